@@ -1,0 +1,1 @@
+"""The host agent: attaches base stations, and profiles and predicts workloads."""

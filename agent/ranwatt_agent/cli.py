@@ -1,0 +1,12 @@
+"""The ``ranwatt-agent`` command."""
+
+from ranwatt_agent.commands import bridge, host, radio
+from ranwatt_common.cli import make_app, run
+
+app = make_app("Attach a base station to the xApp, and profile and predict workloads on its host.")
+for group in (radio, host, bridge):
+    app.add_typer(group.app)
+
+
+def main() -> None:
+    run(app)

@@ -1,0 +1,1 @@
+"""The agent's side of the stream to the xApp, and the base stations behind it."""

@@ -1,0 +1,1 @@
+"""Sources of power readings, behind one interface."""

@@ -1,0 +1,1 @@
+"""What the xApp and the host agent both need."""

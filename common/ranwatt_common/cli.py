@@ -1,0 +1,69 @@
+"""What the three commands share: results on stdout, logs and errors on stderr."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ranwatt_common.errors import RanwattError
+
+TlsOption = Annotated[
+    Path | None,
+    typer.Option("--tls", metavar="DIR", help="Use mutual TLS, with ca.crt, tls.crt and tls.key from DIR."),
+]
+InsecureOption = Annotated[
+    bool, typer.Option("--insecure", help="Allow listening beyond loopback without TLS.")
+]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"ranwatt {version('ranwatt')}")
+        raise typer.Exit
+
+
+def make_app(summary: str) -> typer.Typer:
+    """Return an empty command with ``--version`` and plain-text help."""
+    app = typer.Typer(
+        no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+    )
+
+    @app.callback(help=summary)
+    def _root(
+        _version: Annotated[
+            bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+        ] = False,
+    ) -> None:
+        pass
+
+    return app
+
+
+def run(app: typer.Typer) -> None:
+    """Run a command, turning the failures that a user can act on into one line and exit status 1."""
+    # The matrices here are small: threaded BLAS would only spin on cores that a base station needs.
+    # This takes effect because the commands import NumPy only once they run.
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    for package in ("ranwatt_common", "ranwatt_xapp", "ranwatt_agent", "ranwatt_sim"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    try:
+        app()
+    except (RanwattError, OSError) as error:
+        sys.exit(f"error: {error}")
+
+
+def stop_on_signals() -> threading.Event:
+    """Return an event that Ctrl-C, SIGTERM and a closed terminal set, in place of ending the process."""
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respect nohup.
+            signal.signal(number, lambda *_: stop.set())
+    return stop

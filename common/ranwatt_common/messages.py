@@ -1,0 +1,121 @@
+"""The messages of ``e2.proto`` as plain values. Throughout, ``None`` is unknown; it is not zero."""
+
+from dataclasses import dataclass
+from typing import Final
+
+from ranwatt_common.actions import KNOB_RANGES, KNOBS, Action, ActionSpace
+from ranwatt_common.errors import InputError
+
+MAX_ID_LENGTH: Final = 128
+MAX_INITIAL_SAFE: Final = 64
+MAX_PERIOD_MS: Final = 3_600_000
+MAX_PRBS: Final = 4096
+MAX_RATE_BPS: Final = 1e11
+
+
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """What a node declares about its cell.
+
+    :raises InputError: starting with the name of the field that is unusable.
+    """
+
+    cell_id: str
+    actions: ActionSpace
+    period_ms: int
+    prbs: int | None = None
+    dl_peak_bps: float | None = None
+    """At the top MCS and full airtime."""
+    ul_peak_bps: float | None = None
+    baseline: Action | None = None
+    initial_safe: tuple[Action, ...] = ()
+    observe_only: bool = False
+    power_excludes_radio: bool = False
+    """The reading cannot see the amplifier, as with RAPL."""
+    run_id: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, text in (("cell_id", self.cell_id), ("run_id", self.run_id)):
+            if text is not None and not (text.strip() and len(text) <= MAX_ID_LENGTH and text.isprintable()):
+                raise InputError(f"{name} must be 1 to {MAX_ID_LENGTH} printable characters")
+        for name, value, most in (
+            ("period_ms", self.period_ms, MAX_PERIOD_MS),
+            ("prbs", self.prbs, MAX_PRBS),
+            ("dl_peak_bps", self.dl_peak_bps, MAX_RATE_BPS),
+            ("ul_peak_bps", self.ul_peak_bps, MAX_RATE_BPS),
+        ):
+            if value is not None and not 1 <= value <= most:
+                raise InputError(f"{name} must lie from 1 to {most:,.0f}, and is {value}")
+        if self.baseline is not None:
+            for knob, level in zip(KNOBS, self.baseline.levels(), strict=True):
+                low, high = KNOB_RANGES[knob]
+                if not low <= level <= high:
+                    raise InputError(f"baseline.{knob} must lie from {low:g} to {high:g}, and is {level}")
+        if len(self.initial_safe) > MAX_INITIAL_SAFE:
+            raise InputError(f"initial_safe may hold at most {MAX_INITIAL_SAFE} actions")
+        for index, action in enumerate(self.initial_safe):
+            if action not in self.actions:
+                raise InputError(f"initial_safe[{index}] is not among the declared levels")
+
+    @property
+    def uncontrolled(self) -> Action:
+        """The cell without control: ``baseline``, or else the highest levels."""
+        return self.baseline or self.actions.highest
+
+    @property
+    def safe_actions(self) -> tuple[Action, ...]:
+        """The actions known to be within a cap: ``initial_safe``, or else the lowest levels."""
+        return self.initial_safe or (self.actions.lowest,)
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """One direction over one period. The first four fields are enough to learn from."""
+
+    cqi_mean: float | None = None
+    """0 to 15. The uplink's is derived from its SNR."""
+    cqi_variance: float | None = None
+    arrivals_bps: float | None = None
+    throughput_bps: float | None = None
+    backlog_bits: int | None = None
+    """Queued at the end of the period."""
+    arrivals_admitted_only: bool = False
+    """What a full queue dropped is not counted."""
+    cqi_worst: float | None = None
+    """Of the weakest UE."""
+    airtime_used: float | None = None
+    mcs_used: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """Everything about the period that just ended."""
+
+    sequence: int
+    """Rises from 1 within a run."""
+    applied: Action | None = None
+    """What was really in force, whatever was asked for."""
+    downlink: Link = Link()
+    uplink: Link = Link()
+    power_w: float | None = None
+    modelled_power_w: float | None = None
+    """The part of ``power_w`` that no meter measured."""
+    ue_count: int | None = None
+    end_unix_ms: int | None = None
+    duration_ms: int | None = None
+
+    @property
+    def links(self) -> tuple[Link, Link]:
+        """The downlink, then the uplink."""
+        return self.downlink, self.uplink
+
+
+@dataclass(frozen=True, slots=True)
+class Control:
+    """The answer to a Report, or with sequence 0 to a Setup."""
+
+    sequence: int
+    action: Action
+    fallback: Action
+    """What the node applies if no newer Control arrives within ``valid_for_ms``."""
+    valid_for_ms: int

@@ -1,0 +1,96 @@
+"""How every gRPC service listens and every client connects: on loopback, or with mutual TLS."""
+
+import ipaddress
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Final
+from urllib.parse import urlsplit
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from ranwatt_common.errors import InputError, RanwattError
+
+MAX_MESSAGE_BYTES: Final = 64 * 1024
+_KEEPALIVE: Final = (("grpc.keepalive_time_ms", 10_000), ("grpc.keepalive_timeout_ms", 10_000))
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """Return the host and port of ``HOST:PORT`` or ``[IPv6]:PORT``."""
+    try:
+        parts = urlsplit(f"//{address}")
+        if parts.hostname and parts.port is not None:
+            return parts.hostname, parts.port
+    except ValueError:
+        pass
+    raise InputError(f"{address!r} is not HOST:PORT, such as 127.0.0.1:50051")
+
+
+def check_exposure(address: str, *, allowed: bool) -> None:
+    """Refuse an address beyond loopback, unless TLS or an explicit flag has ``allowed`` it."""
+    host, _ = split_address(address)
+    try:
+        loopback = ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        loopback = host == "localhost"
+    if not (loopback or allowed):
+        raise InputError(f"{address} is reachable from other hosts: give --tls DIR, or --insecure")
+
+
+def _read_pems(tls_dir: Path) -> tuple[bytes, bytes, bytes]:
+    authority, key, certificate = ((tls_dir / name).read_bytes() for name in ("ca.crt", "tls.key", "tls.crt"))
+    return authority, key, certificate
+
+
+def open_channel(address: str, tls_dir: Path | None = None) -> grpc.Channel:
+    """Return a channel to ``address``, with mutual TLS if ``tls_dir`` is given."""
+    split_address(address)
+    options = (*_KEEPALIVE, ("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1))
+    if tls_dir is None:
+        return grpc.insecure_channel(address, options)
+    return grpc.secure_channel(address, grpc.ssl_channel_credentials(*_read_pems(tls_dir)), options)
+
+
+def make_server(max_calls: int) -> grpc.Server:
+    """Return a server that refuses, rather than queues, calls past ``max_calls`` at once."""
+    options = (
+        *_KEEPALIVE,
+        ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+        ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+        ("grpc.so_reuseport", 0),  # A second process on the port must fail, not take half the calls.
+    )
+    return grpc.server(ThreadPoolExecutor(max_calls), options=options, maximum_concurrent_rpcs=max_calls)
+
+
+def start_server(
+    server: grpc.Server,
+    address: str,
+    services: Iterable[str],
+    tls_dir: Path | None = None,
+    *,
+    insecure: bool = False,
+) -> tuple[str, health.HealthServicer]:
+    """Add health and reflection for the named ``services``, and start listening.
+
+    :return: the address in use (port 0 picks a free one), and the health service.
+    """
+    check_exposure(address, allowed=insecure or tls_dir is not None)
+    names = list(services)
+    status = health.HealthServicer()
+    for name in names:
+        status.set(name, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(status, server)
+    reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    try:
+        if tls_dir is None:
+            port = server.add_insecure_port(address)
+        else:
+            authority, key, certificate = _read_pems(tls_dir)
+            credentials = grpc.ssl_server_credentials([(key, certificate)], authority, True)
+            port = server.add_secure_port(address, credentials)
+    except RuntimeError:
+        raise RanwattError(f"cannot listen on {address}: is the port in use, or a TLS file bad?") from None
+    server.start()
+    return f"{address.rpartition(':')[0]}:{port}", status

@@ -1,0 +1,82 @@
+"""Conversions between the plain messages and their protobuf form."""
+
+from dataclasses import asdict, fields
+from typing import Any
+
+from google.protobuf.message import Message
+
+from ranwatt_common.actions import KNOBS, Action, ActionSpace
+from ranwatt_common.errors import InputError
+from ranwatt_common.messages import Control, Link, Report, Setup
+from ranwatt_proto import e2_pb2
+
+
+def encode_setup(setup: Setup) -> e2_pb2.Setup:
+    return e2_pb2.Setup(**asdict(setup))
+
+
+def encode_report(report: Report) -> e2_pb2.Report:
+    return e2_pb2.Report(**asdict(report))
+
+
+def encode_control(control: Control) -> e2_pb2.Control:
+    return e2_pb2.Control(**asdict(control))
+
+
+def decode_setup(message: e2_pb2.Setup) -> Setup:
+    """:raises InputError: starting with the path of the field that is unusable."""
+    if not message.HasField("actions"):
+        raise InputError("actions is required")
+    try:
+        levels: dict[str, Any] = {knob: tuple(getattr(message.actions, knob)) for knob in KNOBS}
+        actions = ActionSpace(**levels, shared_airtime=message.actions.shared_airtime)
+    except InputError as error:
+        raise InputError(f"actions.{error}") from None
+    nested = {
+        "actions": actions,
+        "baseline": _require_action(message.baseline, "baseline") if message.HasField("baseline") else None,
+        "initial_safe": tuple(
+            _require_action(action, f"initial_safe[{index}]")
+            for index, action in enumerate(message.initial_safe)
+        ),
+    }
+    return Setup(**_values(message, Setup) | nested)
+
+
+def decode_report(message: e2_pb2.Report) -> Report:
+    """Return the Report as it was sent, impossible values included. An incomplete action is unknown."""
+    applied = _values(message.applied, Action)
+    nested = {
+        "applied": Action(**applied) if len(applied) == len(KNOBS) else None,
+        "downlink": Link(**_values(message.downlink, Link)),
+        "uplink": Link(**_values(message.uplink, Link)),
+    }
+    return Report(**_values(message, Report) | nested)
+
+
+def decode_control(message: e2_pb2.Control) -> Control:
+    """:raises InputError: if either action is incomplete."""
+    return Control(
+        message.sequence,
+        _require_action(message.action, "action"),
+        _require_action(message.fallback, "fallback"),
+        message.valid_for_ms,
+    )
+
+
+def _values(message: Message, plain_type: type) -> dict[str, Any]:
+    """Return the fields that ``message`` shares with a dataclass, leaving out those that are absent."""
+    declared = message.DESCRIPTOR.fields_by_name
+    return {
+        field.name: getattr(message, field.name)
+        for field in fields(plain_type)
+        if not declared[field.name].has_presence or message.HasField(field.name)
+    }
+
+
+def _require_action(message: e2_pb2.Action, path: str) -> Action:
+    levels = _values(message, Action)
+    for knob in KNOBS:
+        if knob not in levels:
+            raise InputError(f"{path}.{knob} is required")
+    return Action(**levels)

@@ -1,0 +1,42 @@
+"""How a policy learns, as opposed to what it aims for."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ranwatt_common.errors import InputError
+
+
+class Model(StrEnum):
+    """The Gaussian-process model behind a policy."""
+
+    STRUCTURED = "structured"
+    PUBLISHED = "published"
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """A model and its confidence bounds. ``None`` takes the model's own default."""
+
+    model: Model = Model.STRUCTURED
+    explore_sigmas: float | None = None
+    """√β in the choice, μ + √β·σ."""
+    safety_sigmas: float | None = None
+    """β in the bound on power under a cap, μ + β·σ."""
+    growing_beta: bool = False
+    """Let √β grow with the period t, as √(1 + 2·ln t / ln |X|) for |X| actions."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, sigmas in (("explore_sigmas", self.explore_sigmas), ("safety_sigmas", self.safety_sigmas)):
+            if sigmas is not None and not 0 <= sigmas <= 10:
+                raise InputError(f"{name} must lie from 0 to 10, and is {sigmas}")
+
+    def growth(self, period: int, actions: int) -> float:
+        """Return the factor on √β in a period, from 1.
+
+        It is that of β_t = 2·ln(|X|·t²) (Srinivas et al., 2010, Theorem 1), relative to the first period.
+        """
+        if not self.growing_beta:
+            return 1.0
+        return math.sqrt(1 + 2 * math.log(max(period, 1)) / math.log(max(actions, 2)))
