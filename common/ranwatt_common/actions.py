@@ -92,7 +92,7 @@ class ActionSpace:
     def nearest(self, action: Action) -> Action:
         """Return the action of this space that is closest to ``action``, knob by knob."""
         power_db, dl_mcs, dl_airtime, ul_mcs, ul_airtime = (
-            min(levels, key=lambda level: abs(level - wanted))  # noqa: B023
+            min(levels, key=lambda level: abs(level - wanted))
             for levels, wanted in zip(self.levels(), action.levels(), strict=True)
         )
         return Action(

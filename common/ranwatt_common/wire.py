@@ -32,7 +32,7 @@ def decode_setup(message: e2_pb2.Setup) -> Setup:
         actions = ActionSpace(**levels, shared_airtime=message.actions.shared_airtime)
     except InputError as error:
         raise InputError(f"actions.{error}") from None
-    nested = {
+    nested: dict[str, Any] = {
         "actions": actions,
         "baseline": _require_action(message.baseline, "baseline") if message.HasField("baseline") else None,
         "initial_safe": tuple(
@@ -46,7 +46,7 @@ def decode_setup(message: e2_pb2.Setup) -> Setup:
 def decode_report(message: e2_pb2.Report) -> Report:
     """Return the Report as it was sent, impossible values included. An incomplete action is unknown."""
     applied = _values(message.applied, Action)
-    nested = {
+    nested: dict[str, Any] = {
         "applied": Action(**applied) if len(applied) == len(KNOBS) else None,
         "downlink": Link(**_values(message.downlink, Link)),
         "uplink": Link(**_values(message.uplink, Link)),

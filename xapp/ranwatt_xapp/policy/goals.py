@@ -48,7 +48,7 @@ class Balance:
         """Return δ·B(P), element by element."""
         power_w = np.asarray(power_w, dtype=np.float64)
         if not self.cost_curve:
-            return self.delta * power_w
+            return np.asarray(self.delta * power_w)
         knots_w, costs = np.array(self.cost_curve, dtype=np.float64).T
         piece = np.clip(np.searchsorted(knots_w, power_w) - 1, 0, len(knots_w) - 2)
         slopes = np.diff(costs) / np.diff(knots_w)
