@@ -1,0 +1,224 @@
+"""Algorithms 1 and 2 of the paper."""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+
+from ranwatt_common.actions import Action
+from ranwatt_common.lte import MAX_CQI
+from ranwatt_common.messages import Report, Setup
+from ranwatt_xapp.policy.base import RECALL_PERIODS, Decision, Estimate, Mode
+from ranwatt_xapp.policy.cell import blind_to_amplifier, peak_rates_bps
+from ranwatt_xapp.policy.goals import Balance, Cap, Goal, reward
+from ranwatt_xapp.policy.numerics import Array
+from ranwatt_xapp.policy.published.model import Hyperparameters, Posterior
+from ranwatt_xapp.policy.published.search import Grid, Indices
+from ranwatt_xapp.policy.screening import missing, screen
+from ranwatt_xapp.policy.settings import Settings
+
+log = logging.getLogger(__name__)
+
+SIGMAS: Final = 2.5
+_FIRST_FIT_PERIODS: Final = 20
+_MAX_REFIT_PERIODS: Final = 500
+_CQI_VARIANCE_SPAN: Final = 10.0
+_UNSAFE: Final = -1e9
+
+_fitter: Final = ThreadPoolExecutor(1, thread_name_prefix="ranwatt-fit")
+
+
+@dataclass(frozen=True, slots=True)
+class _Period:
+    inputs: Array
+    """z = (ω, x), scaled to about 0 to 1."""
+    action: Action
+    reward: float
+    served_share: float
+    """Of the link that was served worst."""
+    power_w: float
+
+
+class PublishedPolicy:
+    """GP-UCB over context ω and action x, within a safe set S.
+
+    ::
+
+        x_t = argmax over x in S_t of  μ(ω_t, x) + √β·σ(ω_t, x)
+        S_t = S_0 ∪ {x : μᶜ(ω_t, x) + β·σᶜ(ω_t, x) ≤ limit}
+
+    =========  ============  ==============  ============  ====================
+    Goal       Objective     Constraint c    Limit         S_0
+    =========  ============  ==============  ============  ====================
+    Balance    r − δ·B(P)    none
+    Cap        r             P               the cap       the initial safe set
+    Save       −P            −share served   −the share    the uncontrolled cell
+    =========  ============  ==============  ============  ====================
+
+    The paper has the first two. The GPs hold the latest :data:`RECALL_PERIODS` complete reports.
+    """
+
+    def __init__(self, setup: Setup, goal: Goal, settings: Settings) -> None:
+        self._setup, self._goal, self._settings = setup, goal, settings
+        self._grid = Grid(setup.actions)
+        self._rng = np.random.default_rng(settings.seed)
+        self._context_span = np.array([(MAX_CQI, _CQI_VARIANCE_SPAN, peak) for peak in peak_rates_bps(setup)])
+        self._lowest = np.array(setup.actions.lowest.levels())
+        span = np.array(setup.actions.highest.levels()) - self._lowest
+        self._knob_span = np.where(span > 0, span, np.inf)  # A fixed knob says nothing.
+        self._context = np.zeros((2, 3))
+        self._blind = setup.power_excludes_radio
+        self._history: deque[_Period] = deque(maxlen=RECALL_PERIODS)
+        self._periods = 0
+        self._hyperparameters: list[Hyperparameters] | None = None
+        self._fitting: Future[list[Hyperparameters]] | None = None
+        self._next_fit: float = _FIRST_FIT_PERIODS
+
+    @property
+    def goal(self) -> Goal:
+        return self._goal
+
+    @goal.setter
+    def goal(self, goal: Goal) -> None:
+        if goal != self._goal:
+            self._goal, self._hyperparameters, self._fitting = goal, None, None
+            self._next_fit = _FIRST_FIT_PERIODS
+
+    def fit_hyperparameters(self, reports: Iterable[Report]) -> None:
+        """Fix the hyperparameters from earlier reports, which are not kept as observations, as in the paper.
+
+        Without this they are fitted to the cell's own reports in a background thread, ever more rarely.
+        """
+        periods = [period for report in reports if (period := self._read(screen(report)[0]))]
+        if periods:
+            self._hyperparameters = _fit(*self._training_set(periods))
+            self._fitting, self._next_fit = None, math.inf
+
+    def recall(self, reports: Iterable[Report]) -> None:
+        for report in reports:
+            self.observe(report)
+
+    def observe(self, report: Report) -> tuple[str, ...]:
+        report, rejected = screen(report)
+        self._context = self._context_of(report)
+        if report.power_w is not None:
+            self._blind = blind_to_amplifier(self._setup, report)
+        if period := self._read(report):
+            self._history.append(period)
+            self._periods += 1
+        return rejected
+
+    def decide(self) -> Decision:
+        goal, setup = self._goal, self._setup
+        trusted = setup.safe_actions if isinstance(goal, Cap) else (setup.uncontrolled,)
+        if not self._history:
+            return Decision(trusted[0], trusted[0], Mode.FALLBACK, "nothing has been learned yet")
+
+        objective, *constraints = self.posteriors()
+        settings = self._settings
+        explore = SIGMAS if settings.explore_sigmas is None else settings.explore_sigmas
+        explore *= settings.growth(self._periods, setup.actions.size)
+        trusted_rows = self._grid.rows(trusted)
+
+        def score(rows: Indices, sigmas: float = explore) -> Array:
+            mean, std = objective.predict(self.inputs(rows))
+            if not constraints:
+                return mean + sigmas * std
+            excess = self._excess(constraints[0], rows)
+            excess[(rows[:, None] == trusted_rows).all(2).any(1)] = 0
+            # Unsafe rows rank last, and by their excess, so that a climb leads into the safe set.
+            return np.where(excess <= 0, mean + sigmas * std, _UNSAFE - excess)
+
+        sample = self._grid.sample(self._rng)
+        known = self._grid.rows({period.action: None for period in list(self._history)[-64:]})
+        row, _ = self._grid.maximise(score, np.vstack([sample, trusted_rows, known]))
+        means = score(np.vstack([row, known]), 0.0)
+        mode, reason = (
+            (Mode.EXPLOIT, "the highest upper bound, and the best mean among the actions tried")
+            if means[0] >= means.max()
+            else (Mode.EXPLORE, "the highest upper bound")
+        )
+        action = self._grid.action(row)
+        if self._blind:
+            action = setup.actions.nearest(Action(trusted[0].tx_power_db, *action.levels()[1:]))
+        if isinstance(goal, Balance):
+            return Decision(action, trusted[0], mode, reason)
+
+        mean, std = (constraints[0] if isinstance(goal, Cap) else objective).predict(self.inputs(row[None]))
+        power_w = Estimate(abs(float(mean[0])), float(std[0]))
+        if not isinstance(goal, Cap):
+            return Decision(action, trusted[0], mode, reason, power_w)
+        return Decision(
+            action,
+            trusted[0],
+            mode,
+            reason,
+            power_w,
+            safe_share=float(np.mean(self._excess(constraints[0], sample) <= 0)),
+            cap_unreachable=power_w.mean > goal.power_cap_w,
+        )
+
+    def posteriors(self) -> list[Posterior]:
+        """Return the posterior of the objective, then that of the constraint if the goal has one."""
+        inputs, targets = self._training_set(self._history)
+        if self._fitting is not None and self._fitting.done():
+            if error := self._fitting.exception():
+                log.warning("keeping the hyperparameters, because their fit failed: %s", error)
+            else:
+                self._hyperparameters = self._fitting.result()
+            self._fitting = None
+        if self._fitting is None and self._periods >= self._next_fit:
+            self._fitting = _fitter.submit(_fit, inputs, targets)
+            self._next_fit = self._periods + min(self._periods, _MAX_REFIT_PERIODS)
+        priors = self._hyperparameters or [Hyperparameters.guess(inputs, target) for target in targets]
+        return [Posterior(prior, inputs, target) for prior, target in zip(priors, targets, strict=True)]
+
+    def inputs(self, rows: Indices) -> Array:
+        """Return z = (ω, x) for some rows of the grid, in the latest context."""
+        levels = self._grid.levels(rows)
+        if self._blind:
+            trusted = self._setup.safe_actions[0] if isinstance(self._goal, Cap) else self._setup.uncontrolled
+            levels[:, 0] = trusted.tx_power_db
+        return self._join(self._context, levels)
+
+    def _excess(self, constraint: Posterior, rows: Indices) -> Array:
+        """Return μᶜ + β·σᶜ − limit."""
+        assert not isinstance(self._goal, Balance)
+        limit = self._goal.power_cap_w if isinstance(self._goal, Cap) else -self._goal.serve_share
+        sigmas = SIGMAS if self._settings.safety_sigmas is None else self._settings.safety_sigmas
+        mean, std = constraint.predict(self.inputs(rows))
+        return mean + sigmas * std - limit
+
+    def _join(self, context: Array, levels: Array) -> Array:
+        contexts = np.tile((context / self._context_span).ravel(), (len(levels), 1))
+        return np.hstack([contexts, (levels - self._lowest) / self._knob_span])
+
+    def _context_of(self, report: Report) -> Array:
+        """Return ω, in which a missing value keeps its latest known one."""
+        values = np.array([(k.cqi_mean, k.cqi_variance, k.arrivals_bps) for k in report.links], dtype=float)
+        return np.where(np.isnan(values), self._context, values)
+
+    def _read(self, report: Report) -> _Period | None:
+        earned = reward(report)
+        if missing(report) or report.applied is None or report.power_w is None or earned is None:
+            return None
+        inputs = self._join(self._context_of(report), np.array([report.applied.levels()]))[0]
+        shares = [(k.throughput_bps or 0) / k.arrivals_bps for k in report.links if k.arrivals_bps]
+        return _Period(inputs, report.applied, earned, min([1.0, *shares]), report.power_w)
+
+    def _training_set(self, periods: Iterable[_Period]) -> tuple[Array, list[Array]]:
+        """Return Z_T, and y_T for the objective and then any constraint."""
+        inputs = np.array([period.inputs for period in periods])
+        rewards, shares, powers_w = np.array([(p.reward, p.served_share, p.power_w) for p in periods]).T
+        if isinstance(self._goal, Balance):
+            return inputs, [rewards - self._goal.penalty(powers_w)]
+        return inputs, [rewards, powers_w] if isinstance(self._goal, Cap) else [-powers_w, -shares]
+
+
+def _fit(inputs: Array, targets: list[Array]) -> list[Hyperparameters]:
+    return [Hyperparameters.fit(inputs, target) for target in targets]
