@@ -1,0 +1,44 @@
+"""A profile in memory."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One execution of a workload. Times are seconds since it started."""
+
+    name: str  #: unique within its context
+    time_s: NDArray[np.float64]  #: n, rising: when each sample was really taken
+    counts: NDArray[np.float64]  #: n × counters, each since the previous sample; NaN where missing
+    context: str = ""  #: the conditions that it ran under, such as an allocation and an input
+    #: k × 2: each control cycle's start and end, by the workload's own clock
+    cycles_s: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 2)))
+    #: n: the share of each interval that the counters were on the PMU; below 1 the counts are estimates
+    running_ratio: NDArray[np.float64] | None = None
+
+    @property
+    def cycle_times_s(self) -> NDArray[np.float64]:
+        """How long each control cycle took."""
+        return self.cycles_s[:, 1] - self.cycles_s[:, 0]
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """Runs that counted the same events."""
+
+    counters: tuple[str, ...]
+    runs: Sequence[Run]
+    #: Anything that JSON can hold: the CPU, event codes and so on. ``interval_s`` is the sampling interval.
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+    def by_context(self) -> dict[str, list[Run]]:
+        """Return the runs of each context, in order of first appearance."""
+        groups: dict[str, list[Run]] = {}
+        for run in self.runs:
+            groups.setdefault(run.context, []).append(run)
+        return groups

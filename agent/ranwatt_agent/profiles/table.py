@@ -1,0 +1,180 @@
+"""The profile table: a CSV with a row per sample, and a JSON file beside it for its version and metadata.
+
+The table stands alone, so that any CSV tool reads it and a plain ``time_s,run,counter…`` file is a profile.
+"""
+
+import csv
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranwatt_agent.files import replacing
+from ranwatt_agent.profiles.profile import Profile, Run
+from ranwatt_common.errors import InputError
+from ranwatt_common.tables import Table, as_text, column_name, read_table
+
+log = logging.getLogger(__name__)
+
+FORMAT = "ranwatt-profile"
+VERSION = 1
+STARTS, ENDS = "cycle_starts_s", "cycle_ends_s"
+RESERVED = ("time_s", "run", "context", "running_ratio", STARTS, ENDS)
+MAX_COUNT = 2.0**64
+
+
+def metadata_path(path: Path) -> Path:
+    """Return where a table's version and metadata are kept: ``a.csv.json`` for ``a.csv``."""
+    return path.with_name(f"{path.name}.json")
+
+
+def write_profile(path: Path, profile: Profile) -> None:
+    """Write a profile and its metadata. A failure leaves earlier files as they were."""
+    counters = [column_name(counter) for counter in profile.counters]
+    if len({*counters, *RESERVED, ""}) != len(counters) + len(RESERVED) + 1:
+        raise InputError(f"these counters cannot each have a column: {', '.join(profile.counters)}")
+    context = any(run.context for run in profile.runs)
+    ratio = any(run.running_ratio is not None and (run.running_ratio < 1).any() for run in profile.runs)
+    cycles = any(len(run.cycles_s) for run in profile.runs)
+    header = ["time_s", "run", *counters, *["context"] * context, *["running_ratio"] * ratio]
+    document = {"format": FORMAT, "version": VERSION, "metadata": dict(profile.metadata)}
+    with replacing(path) as table, replacing(metadata_path(path)) as metadata:
+        metadata.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
+        with table.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(header + [STARTS, ENDS] * cycles)
+            for run in profile.runs:
+                writer.writerows(zip(*_columns(run, context, ratio, cycles), strict=True))
+
+
+def _columns(run: Run, context: bool, ratio: bool, cycles: bool) -> Iterator[list[str]]:
+    samples = len(run.time_s)
+    yield _cells(run.time_s)
+    yield [as_text(run.name)] * samples
+    yield from map(_cells, run.counts.T)
+    if context:
+        yield [as_text(run.context)] * samples
+    if ratio:
+        yield _cells(np.ones(samples) if run.running_ratio is None else run.running_ratio)
+    if cycles:  # A cycle is listed in the row of the sample during which it ended.
+        rows = np.searchsorted(run.time_s[:-1], run.cycles_s[:, 1]).tolist()
+        for marks in run.cycles_s.T:
+            column = [""] * samples
+            for row, mark in zip(rows, _cells(marks), strict=True):
+                column[row] = f"{column[row]} {mark}".lstrip()
+            yield column
+
+
+def _cells(values: NDArray[np.float64]) -> list[str]:
+    return ["" if value != value else repr(value).removesuffix(".0") for value in values.tolist()]
+
+
+def read_profile(path: Path) -> Profile:
+    """Read a profile table, with its metadata if that is beside it. Rows may come in any order."""
+    metadata = _read_metadata(metadata_path(path))
+    table = read_table(path, ("time_s", "run"))
+    if not len(table):
+        raise InputError(f"{path} has a header and no samples")
+    time_s = table.numbers("time_s")
+    table.require(time_s >= 0, "time_s", "a time since the run started")
+    counters, counts = _read_counters(table)
+    ratio = table.numbers("running_ratio", missing=True) if "running_ratio" in table else None
+    marks = (table.texts(STARTS), table.texts(ENDS)) if STARTS in table or ENDS in table else None
+
+    runs = []
+    for (context, name), rows in _rows_by_run(table).items():
+        order = np.array(rows)[np.argsort(time_s[rows], kind="stable")]
+        if len(repeats := np.flatnonzero(np.diff(time_s[order]) == 0)):
+            first, second = order[repeats[0] : repeats[0] + 2]
+            raise table.error(
+                second,
+                "time_s",
+                f"run {name} has this time in row {table.lines[first]} too; "
+                "give each run a name of its own, or tell them apart in a column named context",
+            )
+        cycles_s = _read_cycles(table, order.tolist(), *marks) if marks else np.empty((0, 2))
+        runs.append(
+            Run(
+                name, time_s[order], counts[order], context, cycles_s, None if ratio is None else ratio[order]
+            )
+        )
+    return Profile(counters, runs, metadata)
+
+
+def read_profiles(paths: Sequence[Path]) -> Profile:
+    """Read tables of the same counters as one profile, with the metadata of the first."""
+    first, *others = map(read_profile, paths)
+    runs = list(first.runs)
+    for number, (path, other) in enumerate(zip(paths[1:], others, strict=True), start=2):
+        if set(other.counters) != set(first.counters):
+            raise InputError(
+                f"{path} counts {', '.join(other.counters)}; {paths[0]} counts {', '.join(first.counters)}"
+            )
+        order = [other.counters.index(counter) for counter in first.counters]
+        runs += [replace(run, name=f"{number}/{run.name}", counts=run.counts[:, order]) for run in other.runs]
+    return replace(first, runs=runs)
+
+
+def _read_metadata(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
+    try:
+        document = json.loads(path.read_bytes())
+        if document["format"] != FORMAT:
+            raise ValueError(f"its format is not {FORMAT}")
+        if document["version"] <= VERSION:
+            return dict(document["metadata"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is not a profile's metadata ({error}); repair or remove it") from None
+    raise InputError(
+        f"{path} is of version {document['version']}, and this release reads up to {VERSION}; upgrade ranwatt"
+    )
+
+
+def _read_counters(table: Table) -> tuple[tuple[str, ...], NDArray[np.float64]]:
+    counters = {}
+    for column in table.columns:
+        if column in RESERVED:
+            continue
+        # A counter that one run never got is a column with nothing in it.
+        if table.holds_numbers(column) or not any(table.texts(column)):
+            counts = counters[column] = table.numbers(column, missing=True)
+            table.require(~((counts < 0) | (counts > MAX_COUNT)), column, "a count, from 0 to 2^64")
+        else:
+            log.info("%s: column %s holds no numbers, so it is not a counter", table.path, column)
+    if not counters:
+        raise InputError(f"{table.path} has no column of counts beside time_s and run")
+    return tuple(counters), np.column_stack(list(counters.values()))
+
+
+def _rows_by_run(table: Table) -> dict[tuple[str, str], list[int]]:
+    contexts = table.texts("context") if "context" in table else [""] * len(table)
+    groups: dict[tuple[str, str], list[int]] = {}
+    for index, key in enumerate(zip(contexts, table.texts("run"), strict=True)):
+        groups.setdefault(key, []).append(index)
+    named = any(context for context, _ in groups)
+    for (context, name), rows in groups.items():
+        if not name or (named and not context):
+            raise table.error(rows[0], "context" if name else "run", "the name is missing")
+    return groups
+
+
+def _read_cycles(table: Table, rows: list[int], starts: list[str], ends: list[str]) -> NDArray[np.float64]:
+    cycles = []
+    for row in rows:
+        if not starts[row] and not ends[row]:
+            continue
+        try:
+            marks = (map(float, column[row].replace(",", ".").split()) for column in (starts, ends))
+            pairs = list(zip(*marks, strict=True))
+        except ValueError:
+            raise table.error(row, ENDS, f"this and {STARTS} must list as many times, with spaces") from None
+        if not all(-np.inf < start <= end < np.inf for start, end in pairs):
+            raise table.error(row, ENDS, "a cycle must have a finite start, and end no earlier")
+        cycles += pairs
+    return np.array(cycles, dtype=np.float64).reshape(-1, 2)

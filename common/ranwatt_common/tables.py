@@ -1,0 +1,206 @@
+"""The one reader of users' CSV tables, as people and spreadsheets save them.
+
+The header is the first line that names the wanted columns, and whichever of comma, semicolon and tab
+splits it is the separator. Blank rows and unnamed columns are passed over. A cell is judged only when its
+column is asked for, so columns that a caller does not know cannot fail a read.
+"""
+
+import csv
+import itertools
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranwatt_common.errors import InputError
+
+MAX_BYTES = 512 * 2**20
+MAX_LINES_ABOVE_HEADER = 100
+
+Cells = np.ndarray[tuple[int, ...], np.dtypes.StringDType]
+
+_SEPARATORS = ",;\t"
+_CHUNK_ROWS = 4096
+_MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
+_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r\n])")
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+_MEANT_AS_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,'\s]{0,40}([eE][+-]?\d+)?( \S+)?")
+_COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+def column_name(heading: str) -> str:
+    """Return the name that a heading goes by: ``Time (s)`` is ``time_s``, ``LLC-loads`` is ``llc_loads``."""
+    return re.sub(r"[\W_]+", "_", heading.casefold()).strip("_")
+
+
+def as_text(text: str) -> str:
+    """Return a cell that a spreadsheet shows as text and never runs. `Table.texts` undoes this."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The data rows of a CSV file. Columns are named as `column_name` gives them."""
+
+    path: Path
+    separator: str
+    header: tuple[str, ...]
+    cells: Cells  #: rows × len(header)
+    lines: NDArray[np.int64]  #: each row's line in the file, from 1
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __contains__(self, column: str) -> bool:
+        return column_name(column) in self.columns
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The named columns, from left to right."""
+        return tuple(dict.fromkeys(filter(None, self.header)))
+
+    def error(self, index: int, column: str, problem: str) -> InputError:
+        """Return the error for one cell. ``index`` counts data rows from 0; the message, lines."""
+        return InputError(f"{self.path}, row {self.lines[index]}, column {column}: {problem}")
+
+    def require(self, valid: NDArray[np.bool_], column: str, expected: str) -> None:
+        """Refuse the first row that is not ``valid``, saying that its cell is not ``expected``."""
+        if not valid.all():
+            index = int(valid.argmin())
+            raise self.error(index, column, f"{self._column(column)[index][:40]!r} is not {expected}")
+
+    def texts(self, column: str) -> list[str]:
+        """Return a column's cells without the space around them."""
+        cells: list[str] = self._column(column).tolist()
+        return [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell for cell in cells]
+
+    def holds_numbers(self, column: str) -> bool:
+        """Tell a column of numbers, some perhaps mistyped, from one of remarks or with nothing in it."""
+        return any(map(_MEANT_AS_NUMBER.fullmatch, self._column(column)))
+
+    def numbers(self, column: str, *, missing: bool = False) -> NDArray[np.float64]:
+        """Return a column as finite numbers. With ``missing``, an empty, ``NaN`` or ``n/a`` cell is NaN."""
+        cells = self._column(column)
+        cells[cells == ""] = "nan"
+        try:
+            values = cells.astype(np.float64)
+        except ValueError:
+            values = None
+        if values is None or (self.separator != "," and self._has_decimal_commas):
+            values = self._numbers_one_by_one(cells.tolist(), column)
+        self.require(~np.isinf(values), column, "a finite number")
+        if not missing and np.isnan(values).any():
+            raise self.error(int(np.isnan(values).argmax()), column, "the number is missing")
+        return values
+
+    def _numbers_one_by_one(self, cells: list[str], column: str) -> NDArray[np.float64]:
+        commas = _shows_decimal_comma(cells) if self.separator == "," else self._has_decimal_commas
+        other_mark = "." if commas else ","
+        values = []
+        for index, cell in enumerate(cells):
+            if other_mark in cell and _COULD_BE_THOUSANDS.fullmatch(cell):
+                problem = f"{cell!r} could be a fraction or thousands; save it without thousands separators"
+                raise self.error(index, column, problem)
+            try:
+                values.append(float(cell.replace(",", ".")))
+            except ValueError:
+                if cell.casefold() not in _MISSING:
+                    problem = f"{cell[:40]!r} is not a plain number, without units or thousands separators"
+                    raise self.error(index, column, problem) from None
+                values.append(np.nan)
+        return np.array(values, dtype=np.float64)
+
+    @cached_property
+    def _has_decimal_commas(self) -> bool:
+        return _shows_decimal_comma(self.cells[np.strings.find(self.cells, ",") >= 0])
+
+    def _column(self, column: str) -> Cells:
+        name = column_name(column)
+        if (count := self.header.count(name)) != 1:
+            raise InputError(f"{self.path} has {count or 'no'} columns named {name}; it needs one")
+        return np.strings.strip(self.cells[:, self.header.index(name)])
+
+
+def _shows_decimal_comma(cells: Iterable[str]) -> bool:
+    return any(
+        "," in cell and _NUMBER.fullmatch(cell) and not _COULD_BE_THOUSANDS.fullmatch(cell)
+        for cell in map(str.strip, cells)
+    )
+
+
+def read_table(
+    path: Path, required: Collection[str] = (), *, any_of: Collection[str] = (), max_bytes: int = MAX_BYTES
+) -> Table:
+    """Read a UTF-8 table whose header names every ``required`` column, and at least one of ``any_of``.
+
+    A header with no rows beneath it gives an empty table.
+    """
+    if path.stat().st_size > max_bytes:
+        raise InputError(f"{path} is larger than the limit of {max_bytes / 2**20:g} MiB; split it")
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            line, separator, header = _find_header(path, file, required, any_of)
+            chunks = list(_read_rows(path, file, line, separator, len(header)))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from None
+    except csv.Error as error:
+        raise InputError(f"{path} is not a CSV table: {error}") from None
+    cells, lines = zip(*chunks, strict=True)
+    return Table(path, separator, header, np.concatenate(cells), np.concatenate(lines))
+
+
+def _find_header(
+    path: Path, file: Iterable[str], required: Collection[str], any_of: Collection[str]
+) -> tuple[int, str, tuple[str, ...]]:
+    needed, alternatives = {column_name(c) for c in required}, {column_name(c) for c in any_of}
+    closest: list[str] = []
+    for line, text in enumerate(itertools.islice(file, MAX_LINES_ABOVE_HEADER + 1), start=1):
+        splits = {s: next(csv.reader([text], delimiter=s, skipinitialspace=True), []) for s in _SEPARATORS}
+        for separator in sorted(splits, key=lambda s: -len(splits[s])):
+            names = [column_name(cell) for cell in splits[separator]]
+            while names and not names[-1]:
+                names.pop()
+            if names and needed <= set(names) and (not alternatives or alternatives & set(names)):
+                return line, separator, tuple(names)
+            if not closest or len(needed & set(names)) > len(needed & set(closest)):
+                closest = names
+    if not closest:
+        raise InputError(f"{path} is empty")
+    lacking = ", ".join(sorted(needed - set(closest))) or " or ".join(sorted(alternatives))
+    raise InputError(
+        f"{path} has no header row that names {lacking} (the closest has: {', '.join(closest)[:200]})"
+    )
+
+
+def _read_rows(
+    path: Path, file: Iterable[str], header_line: int, separator: str, width: int
+) -> Iterator[tuple[Cells, NDArray[np.int64]]]:
+    """Yield the rows in chunks, packed into arrays that take a quarter of the memory of Python's strings."""
+    rows: list[list[str]] = []
+    lines: list[int] = []
+
+    def pack() -> tuple[Cells, NDArray[np.int64]]:
+        return np.array(rows, dtype=np.dtypes.StringDType()).reshape(-1, width), np.array(lines, np.int64)
+
+    reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
+    line = header_line
+    for row in reader:
+        first_line, line = line + 1, header_line + reader.line_num
+        if not any(map(str.strip, row)):
+            continue
+        if line > first_line and row[-1].count(separator) >= max(width - 1, 1):
+            raise InputError(f"{path}, row {first_line}: a quote is never closed")
+        if len(row) != width:
+            if len(row) < width or any(map(str.strip, row[width:])):
+                raise InputError(f"{path}, row {first_line}: {len(row)} cells under a header of {width}")
+            del row[width:]
+        rows.append(row)
+        lines.append(first_line)
+        if len(rows) == _CHUNK_ROWS:
+            yield pack()
+            rows, lines = [], []
+    yield pack()
