@@ -1,0 +1,76 @@
+"""A base station, its meter and its guard, as one source of complete Reports."""
+
+import logging
+import uuid
+from collections.abc import Callable
+from dataclasses import replace
+
+from ranwatt_agent.node.station import BaseStation
+from ranwatt_agent.power.amplifier import Amplifier
+from ranwatt_agent.power.meter import PowerMeter
+from ranwatt_common.guard import Guard
+from ranwatt_common.messages import Report, Setup
+
+log = logging.getLogger(__name__)
+
+
+class GuardedCell:
+    """Every setting goes through :attr:`guard`. The station and the meter stay the caller's to close.
+
+    :param simulated: the meter's window is the station's period by construction, also in the first.
+    """
+
+    def __init__(
+        self,
+        station: BaseStation,
+        meter: PowerMeter,
+        *,
+        amplifier: Amplifier | None = None,
+        observe: bool = False,
+        protect: bool = True,
+        simulated: bool = False,
+        before_change: Callable[[], None] | None = None,
+    ) -> None:
+        self._station, self._meter, self._amplifier = station, meter, amplifier
+        self._simulated = self._in_step = simulated
+        self._sequence = 0
+        declared = station.setup()
+        self.setup = replace(
+            declared,
+            observe_only=observe or declared.observe_only,
+            power_excludes_radio=meter.excludes_radio and amplifier is None,
+            run_id=uuid.uuid4().hex,
+        )
+        if self.setup.power_excludes_radio and len(declared.actions.tx_power_db) > 1:
+            log.info("%s: the meter cannot see the amplifier, so TX power is left alone", declared.cell_id)
+            self.setup = _without_tx_power(self.setup)
+        self.guard = Guard(self.setup, station.apply, protect=protect, before_change=before_change)
+
+    def measure(self) -> Report | None:
+        """Wait for the period to end and describe it, or return ``None`` if the stack said nothing."""
+        report = self._station.measure()
+        reading = self._meter.read()
+        if report is None:
+            self._in_step = self._simulated
+            self.guard.review_silence()
+            return None
+        if not self._in_step:  # The meter's window did not begin with this period.
+            self._in_step, reading = True, None
+        self._sequence += 1
+        report = replace(
+            report,
+            sequence=self._sequence,
+            power_w=reading.power_w if reading else None,
+            modelled_power_w=reading.modelled_power_w if reading else None,
+        )
+        report = self.guard.review(report)
+        return self._amplifier.add_to(report) if self._amplifier else report
+
+
+def _without_tx_power(setup: Setup) -> Setup:
+    power_db = setup.uncontrolled.tx_power_db
+    return replace(
+        setup,
+        actions=replace(setup.actions, tx_power_db=(power_db,)),
+        initial_safe=tuple(replace(action, tx_power_db=power_db) for action in setup.initial_safe),
+    )

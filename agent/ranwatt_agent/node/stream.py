@@ -1,0 +1,166 @@
+"""One cell's stream to the xApp, kept up from a thread of its own."""
+
+import logging
+import random
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+import grpc
+
+from ranwatt_common import transport, wire
+from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.messages import Control, Report, Setup
+from ranwatt_proto import e2_pb2, e2_pb2_grpc
+
+log = logging.getLogger(__name__)
+
+MAX_UNANSWERED: Final = 1000
+"""Reports kept for resending. Past this the oldest are dropped."""
+MAX_LAG: Final = 3
+"""A Control with more unanswered Reports behind it is about the past, and is not followed."""
+FIRST_RETRY_S: Final = 0.1
+LONGEST_RETRY_S: Final = 5.0
+_FINAL: Final = (
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.PERMISSION_DENIED,
+    grpc.StatusCode.UNAUTHENTICATED,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    control: Control
+    received_s: float
+    """On the monotonic clock."""
+
+
+class Stream:
+    """Reconnects with back-off, and resends what was not answered under the same ``run_id``."""
+
+    def __init__(self, address: str, setup: Setup, tls_dir: Path | None = None) -> None:
+        self._address, self._setup, self._tls_dir = address, setup, tls_dir
+        self._changed = threading.Condition()
+        self._unanswered: deque[Report] = deque(maxlen=MAX_UNANSWERED)
+        self._closed = threading.Event()
+        self._refusal: RanwattError | None = None
+        self._channel = transport.open_channel(address, tls_dir)
+        self.answer: Answer | None = None
+        """The newest Control that is worth following."""
+        self.connected = False
+        self.complaint = "no answer"
+        self.connections = 0
+        self.dropped = 0
+        self._thread = threading.Thread(target=self._keep_attached, name="xapp-stream", daemon=True)
+        self._thread.start()
+
+    def send(self, report: Report) -> None:
+        """Queue a report, whose sequence is one above the last. It never blocks."""
+        with self._changed:
+            self.dropped += len(self._unanswered) == MAX_UNANSWERED
+            self._unanswered.append(report)
+            self._changed.notify_all()
+
+    def wait(self, timeout_s: float) -> bool:
+        """Wait until everything sent has been answered, and return whether it has.
+
+        :raises RanwattError: if the xApp has refused the cell for good.
+        """
+        with self._changed:
+            self._changed.wait_for(lambda: self._refusal or self._caught_up(), timeout_s)
+            if self._refusal:
+                raise self._refusal
+            return self._caught_up()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed.set()
+            self._changed.notify_all()
+        if self.connected:
+            self._thread.join(1.0)  # The xApp answers what is left, and ends the stream.
+        with self._changed:
+            self._channel.close()
+        self._thread.join()
+
+    def _caught_up(self) -> bool:
+        return self.answer is not None and not self._unanswered
+
+    def _keep_attached(self) -> None:
+        retry_s = FIRST_RETRY_S
+        while True:
+            started_s = time.monotonic()
+            complaint = self._attach()
+            if self._closed.is_set() or self._refusal:
+                return
+            if self.connected or complaint != self.complaint:
+                log.warning("%s: no xApp at %s (%s); retrying", self._setup.cell_id, self._address, complaint)
+            if self.connected and time.monotonic() - started_s > FIRST_RETRY_S:
+                retry_s = FIRST_RETRY_S
+            self.connected, self.complaint = False, complaint
+            self._closed.wait(retry_s * random.uniform(0.5, 1.0))
+            retry_s = min(2 * retry_s, LONGEST_RETRY_S)
+            self._renew_channel()
+
+    def _renew_channel(self) -> None:
+        """A new channel has no back-off of its own, may reach another replica, and rereads certificates."""
+        with self._changed:
+            if not self._closed.is_set():
+                try:
+                    old, self._channel = self._channel, transport.open_channel(self._address, self._tls_dir)
+                    old.close()
+                except OSError as error:
+                    log.warning("%s: keeping the old certificates: %s", self._setup.cell_id, error)
+
+    def _attach(self) -> str:
+        """Run one stream to its end, and return why it ended."""
+        ended = threading.Event()
+        try:
+            with self._changed:
+                if self._closed.is_set():
+                    return "closed"
+                controls = e2_pb2_grpc.E2Stub(self._channel).Attach(self._messages(ended))
+            for message in controls:
+                self._receive(wire.decode_control(message))
+            return "it ended the stream"
+        except InputError as error:
+            return f"it sent a Control whose {error}"
+        except grpc.RpcError as error:
+            if error.code() in _FINAL:
+                self._refusal = RanwattError(f"the xApp refused {self._setup.cell_id}: {error.details()}")
+            return f"{error.code().name}: {error.details()}"
+        finally:
+            with self._changed:
+                ended.set()
+                self._changed.notify_all()
+
+    def _messages(self, ended: threading.Event) -> Iterator[e2_pb2.NodeMessage]:
+        yield e2_pb2.NodeMessage(setup=wire.encode_setup(self._setup))
+        sent = 0
+        while True:
+            with self._changed:
+                while not (ended.is_set() or (self._unanswered and self._unanswered[-1].sequence > sent)):
+                    if self._closed.is_set():
+                        return
+                    self._changed.wait()
+                if ended.is_set():
+                    return
+                report = self._unanswered[max(sent + 1 - self._unanswered[0].sequence, 0)]
+            sent = report.sequence
+            yield e2_pb2.NodeMessage(report=wire.encode_report(report))
+
+    def _receive(self, control: Control) -> None:
+        with self._changed:
+            if not self.connected:
+                self.connected = True
+                self.connections += 1
+                if self.connections > 1 or self.complaint != "no answer":
+                    log.info("%s: attached to the xApp at %s", self._setup.cell_id, self._address)
+            while self._unanswered and self._unanswered[0].sequence <= control.sequence:
+                self._unanswered.popleft()
+            if len(self._unanswered) <= MAX_LAG:
+                self.answer = Answer(control, time.monotonic())
+            self._changed.notify_all()

@@ -1,0 +1,176 @@
+"""The rules that send a cell back to its baseline, whatever its controller asks for."""
+
+import logging
+import math
+import operator
+from collections import Counter
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Final
+
+from ranwatt_common.actions import Action
+from ranwatt_common.errors import RanwattError
+from ranwatt_common.guard.effects import EffectCheck
+from ranwatt_common.messages import Link, Report, Setup
+
+log = logging.getLogger(__name__)
+
+SUSPECT_PERIODS: Final = 10
+"""How long after a knob was lowered it is blamed for trouble. srsenb lists a lost UE for nine seconds."""
+FIRST_HOLD_PERIODS: Final = 5
+MAX_HOLD_PERIODS: Final = 1280
+_FORGIVE_PERIODS: Final = 30
+_FLOWING_BPS: Final = 50_000
+_STALLED_BPS: Final = 1_000
+
+
+class Trouble(StrEnum):
+    """Why the guard restored the baseline."""
+
+    UE_LOST = "ue_lost"
+    CQI_LOST = "cqi_lost"
+    TRAFFIC_STALLED = "traffic_stalled"
+    SILENCE = "silence"
+
+
+class Guard:
+    """Every setting of one cell goes through :meth:`set`, and every period through :meth:`review`.
+
+    It counts periods and not time, and is not thread-safe.
+
+    :param apply: puts an action in force, or raises :class:`RanwattError` or :class:`OSError`.
+        It is never called if ``setup.observe_only``.
+    :param protect: whether trouble restores the baseline.
+    :param before_change: called once, before the cell first leaves its baseline, to write a journal.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        apply: Callable[[Action], None],
+        *,
+        protect: bool = True,
+        before_change: Callable[[], None] | None = None,
+    ) -> None:
+        self._setup = setup
+        self._apply = apply
+        self._protect = protect
+        self._before_change = before_change
+        self._effects = EffectCheck(setup)
+        self._previous: Report | None = None
+        self._period = 0
+        self._lowered_at = self._hold_until = -math.inf
+        self._hold_periods = FIRST_HOLD_PERIODS
+        self._complaint = ""
+        self.baseline = setup.uncontrolled
+        self.in_force: Action | None = self.baseline
+        """``None`` while unknown, after a setting that failed."""
+        self.troubles: Counter[Trouble] = Counter()
+        self.failures = 0
+        """Settings that the stack refused or never got, or that lay outside the declared levels."""
+
+    @property
+    def holding(self) -> bool:
+        """Whether the baseline is being held after trouble."""
+        return self._period < self._hold_until
+
+    @property
+    def ineffective(self) -> frozenset[str]:
+        """The knobs that the stack acknowledges and ignores."""
+        return self._effects.ineffective
+
+    def set(self, wanted: Action) -> None:
+        """Put ``wanted`` in force, or the baseline if that is being held or ``wanted`` was never declared."""
+        action = self.baseline if self.holding else self._declared(wanted)
+        if self._setup.observe_only or action == self.in_force:
+            return
+        if self._before_change is not None and action != self.baseline:
+            self._before_change()
+            self._before_change = None
+        before = self.in_force or self.baseline
+        if action != self.baseline and any(map(operator.lt, action.levels(), before.levels())):
+            self._lowered_at = self._period
+        self.in_force = None
+        try:
+            self._apply(action)
+        except (RanwattError, OSError) as error:
+            self._fail(f"a setting failed: {error}")
+        else:
+            self.in_force = action
+
+    def restore(self) -> bool:
+        """Put the baseline in force, and return whether it now is."""
+        self.set(self.baseline)
+        return self.in_force == self.baseline
+
+    def review(self, report: Report) -> Report:
+        """Look at the period that just ended, and restore the baseline at once if it shows trouble.
+
+        :return: the report, whose ``applied`` does not credit knobs that are without effect.
+        """
+        self._period += 1
+        if report.applied != self.in_force != self.baseline:
+            self.in_force = None  # The stack may have restarted: have the next setting sent again.
+        if self._previous is not None and (trouble := self._diagnose(self._previous, report)):
+            self._react(trouble)
+        self._previous = report
+        return self._effects.review(report)
+
+    def review_silence(self) -> None:
+        """Note a period in which the stack said nothing. A cell that cannot be seen is not controlled."""
+        self._previous = None
+        self._react(Trouble.SILENCE)
+
+    def _diagnose(self, before: Report, now: Report) -> Trouble | None:
+        listed = now.ue_count is None or before.ue_count is None or now.ue_count >= before.ue_count
+        if listed and _cqi_vanished(before.downlink, now.downlink):
+            return Trouble.CQI_LOST
+        if self._period - self._lowered_at > SUSPECT_PERIODS:
+            return None
+        if not listed:
+            return Trouble.UE_LOST
+        return Trouble.TRAFFIC_STALLED if any(map(_stalled, before.links, now.links)) else None
+
+    def _react(self, trouble: Trouble) -> None:
+        if not self._protect or self.in_force == self.baseline:
+            return
+        if not self.holding:
+            # UEs also leave of their own accord, so only the other troubles lengthen the hold.
+            if self._period - self._hold_until > _FORGIVE_PERIODS:
+                self._hold_periods = FIRST_HOLD_PERIODS
+            elif trouble is not Trouble.UE_LOST:
+                self._hold_periods = min(2 * self._hold_periods, MAX_HOLD_PERIODS)
+            hold = FIRST_HOLD_PERIODS if trouble is Trouble.UE_LOST else self._hold_periods
+            self._hold_until = self._period + hold
+            self.troubles[trouble] += 1
+            log.warning("%s: %s, so the baseline is held for %d periods", self._setup.cell_id, trouble, hold)
+        self.restore()
+
+    def _declared(self, wanted: Action) -> Action:
+        if wanted in (self.baseline, self.in_force):
+            return wanted
+        nearest = self._setup.actions.nearest(wanted)
+        if math.dist(nearest.levels(), wanted.levels()) < 1e-6:
+            return nearest
+        self._fail(f"{wanted} is not among the declared levels, so the baseline is used")
+        return self.baseline
+
+    def _fail(self, complaint: str) -> None:
+        self.failures += 1
+        if complaint != self._complaint:
+            log.warning("%s: %s", self._setup.cell_id, complaint)
+        self._complaint = complaint
+
+
+def _cqi_vanished(before: Link, now: Link) -> bool:
+    """``cqi_worst`` is unknown as soon as one UE stops reporting; ``cqi_mean`` once all have."""
+    return (before.cqi_mean is not None and now.cqi_mean is None) or (
+        before.cqi_worst is not None and now.cqi_worst is None
+    )
+
+
+def _stalled(before: Link, now: Link) -> bool:
+    """Traffic that was flowing has stopped, although more is waiting."""
+    waiting = max(now.arrivals_bps or 0, now.backlog_bits or 0) > _FLOWING_BPS
+    was_flowing = (before.throughput_bps or 0) > _FLOWING_BPS
+    return waiting and was_flowing and now.throughput_bps is not None and now.throughput_bps < _STALLED_BPS
