@@ -28,14 +28,18 @@ def split_address(address: str) -> tuple[str, int]:
     raise InputError(f"{address!r} is not HOST:PORT, such as 127.0.0.1:50051")
 
 
-def check_exposure(address: str, *, allowed: bool) -> None:
-    """Refuse an address beyond loopback, unless TLS or an explicit flag has ``allowed`` it."""
+def is_loopback(address: str) -> bool:
+    """Tell whether ``HOST:PORT`` can be reached from this host only."""
     host, _ = split_address(address)
     try:
-        loopback = ipaddress.ip_address(host).is_loopback
+        return ipaddress.ip_address(host).is_loopback
     except ValueError:
-        loopback = host == "localhost"
-    if not (loopback or allowed):
+        return host == "localhost"
+
+
+def check_exposure(address: str, *, allowed: bool) -> None:
+    """Refuse an address beyond loopback, unless TLS or an explicit flag has ``allowed`` it."""
+    if not (is_loopback(address) or allowed):
         raise InputError(f"{address} is reachable from other hosts: give --tls DIR, or --insecure")
 
 

@@ -1,0 +1,130 @@
+"""Reports as the rows of a table, as ``ranwatt-xapp export`` prints them. An empty cell is unknown."""
+
+import csv
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Final, TextIO
+
+import numpy as np
+
+from ranwatt_common.actions import KNOBS, Action
+from ranwatt_common.errors import InputError
+from ranwatt_common.messages import Link, Report
+from ranwatt_common.tables import Table, as_text, read_table
+
+_LINK: Final[dict[str, type]] = {
+    "cqi_mean": float,
+    "cqi_variance": float,
+    "arrivals_bps": float,
+    "throughput_bps": float,
+    "backlog_bits": int,
+    "arrivals_admitted_only": bool,
+    "cqi_worst": float,
+    "airtime_used": float,
+    "mcs_used": float,
+}
+_TIMING: Final[dict[str, type]] = {"sequence": int, "end_unix_ms": int, "duration_ms": int}
+_HOST: Final[dict[str, type]] = {"power_w": float, "modelled_power_w": float, "ue_count": int}
+
+COLUMNS: Final[dict[str, type]] = {
+    **_TIMING,
+    **dict(zip(KNOBS, (float, int, float, int, float), strict=True)),
+    **{f"{link}_{name}": kind for link in ("dl", "ul") for name, kind in _LINK.items()},
+    **_HOST,
+}
+"""Each column of a Report, with its type. The knobs' columns hold the action that was applied."""
+
+REQUIRED: Final = ("cell_id", "sequence", "dl_arrivals_bps", "ul_arrivals_bps", "power_w")
+_LINK_COLUMNS: Final = tuple({name: f"{link}_{name}" for name in _LINK} for link in ("dl", "ul"))
+_FLAGS: Final = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
+
+
+def flatten(report: Report) -> dict[str, Any]:
+    """Return the value of each of :data:`COLUMNS`."""
+    row = {name: getattr(report, name) for name in (*_TIMING, *_HOST)}
+    row |= {knob: getattr(report.applied, knob, None) for knob in KNOBS}
+    for link, columns in zip(report.links, _LINK_COLUMNS, strict=True):
+        row |= {column: getattr(link, name) for name, column in columns.items()}
+    return row
+
+
+def unflatten(row: Mapping[Any, Any]) -> Report:
+    """Return the Report in a row that has each of :data:`COLUMNS`. An incomplete action is unknown."""
+    levels = [row[knob] for knob in KNOBS]
+    downlink, uplink = (
+        Link(**{name: row[column] for name, column in link.items()}) for link in _LINK_COLUMNS
+    )
+    own = {name: row[name] for name in (*_TIMING, *_HOST)} | {"sequence": row["sequence"] or 0}
+    return Report(
+        applied=None if None in levels else Action(*levels), downlink=downlink, uplink=uplink, **own
+    )
+
+
+def write_rows(stream: TextIO, rows: Iterable[Sequence[Any]]) -> None:
+    """Write rows as CSV, with text that no spreadsheet runs and numbers that read back exactly."""
+    csv.writer(stream, lineterminator="\n").writerows(map(_cell, row) for row in rows)
+
+
+def write_reports(stream: TextIO, cell_id: str, reports: Iterable[Report]) -> None:
+    """Write a header and one cell's Reports, as :func:`read_reports` takes them."""
+    write_rows(stream, [("cell_id", *COLUMNS)])
+    write_rows(stream, ((cell_id, *map(flatten(report).get, COLUMNS)) for report in reports))
+
+
+def read_reports(path: Path, latest: int | None = None) -> dict[str, list[Report]]:
+    """Return each cell's Reports in the file's order. Columns beyond :data:`REQUIRED` may be absent.
+
+    :param latest: keep only so many of each cell, from the end.
+    """
+    table = read_table(path, REQUIRED)
+    if not len(table):
+        raise InputError(f"{path} holds no reports")
+    rows_of: dict[str, list[int]] = {}
+    for index, cell_id in enumerate(table.texts("cell_id")):
+        rows_of.setdefault(cell_id, []).append(index)
+    if "" in rows_of:
+        raise table.error(rows_of[""][0], "cell_id", "the cell's id is missing")
+    columns = {name: _read_column(table, name, kind) for name, kind in COLUMNS.items()}
+
+    def report(index: int) -> Report:
+        values = ((name, float(column[index])) for name, column in columns.items())
+        return unflatten(
+            {name: None if math.isnan(value) else COLUMNS[name](value) for name, value in values}
+        )
+
+    return {cell_id: list(map(report, rows[-(latest or 0) :])) for cell_id, rows in rows_of.items()}
+
+
+def read_cell(path: Path, cell_id: str | None = None) -> list[Report]:
+    """Return the Reports of the cell named, or of the file's only cell."""
+    cells = read_reports(path)
+    if cell_id is None and len(cells) == 1:
+        [cell_id] = cells
+    if cell_id not in cells:
+        problem = "holds several cells" if cell_id is None else f"has no cell {cell_id!r}"
+        raise InputError(f"{path} {problem}; name one of {', '.join(map(repr, list(cells)[:20]))}")
+    return cells[cell_id]
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        return as_text(value)
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return int(value) if isinstance(value, bool) else value
+
+
+def _read_column(table: Table, name: str, kind: type) -> np.typing.NDArray[np.float64]:
+    if name not in table:
+        return np.full(len(table), 0.0 if kind is bool else np.nan)
+    if kind is bool:
+        values = np.array(
+            [_FLAGS.get(text.casefold(), np.nan) for text in table.texts(name)], dtype=np.float64
+        )
+        table.require(~np.isnan(values), name, "0 or 1")
+        return values
+    values = table.numbers(name, missing=True)
+    if kind is int:
+        table.require(np.isnan(values) | (values == np.round(values)), name, "a whole number")
+    return values

@@ -1,0 +1,100 @@
+"""A cell, a policy and a node that are simple enough to check by hand."""
+
+import queue
+import random
+import time
+from dataclasses import replace
+
+from ranwatt_common import transport, wire
+from ranwatt_common.actions import Action, ActionSpace
+from ranwatt_common.lte import DL_RATE_BPS, UL_RATE_BPS
+from ranwatt_common.messages import Link, Report, Setup
+from ranwatt_proto import e2_pb2, e2_pb2_grpc
+from ranwatt_xapp.policy import Decision, Estimate, Mode
+from ranwatt_xapp.policy.screening import screen
+
+SPACE = ActionSpace((-6.0, -3.0, 0.0), (8, 16, 28), (0.2, 0.6, 1.0), (8, 16, 23), (0.2, 0.6, 1.0))
+CHOICE = Action(-3.0, 16, 0.6, 16, 0.6)
+
+
+def setup(cell_id="cell", **changes):
+    return replace(Setup(cell_id, SPACE, period_ms=1000, run_id="run"), **changes)
+
+
+def report(sequence, applied=CHOICE, **changes):
+    """Return a Report of a 13 W cell with a steady load, whose noise depends on the sequence alone."""
+    noise = random.Random(sequence)
+    action = applied or CHOICE
+
+    def link(arrivals_bps, rate_bps, airtime):
+        throughput_bps = min(arrivals_bps, airtime * rate_bps)
+        return Link(13.0, 0.5, arrivals_bps, throughput_bps, airtime_used=throughput_bps / rate_bps)
+
+    downlink = link(noise.uniform(5e6, 6e6), DL_RATE_BPS[action.dl_mcs], action.dl_airtime)
+    uplink = link(noise.uniform(2e6, 3e6), UL_RATE_BPS[action.ul_mcs], action.ul_airtime)
+    amplifier_w = 8 * 10 ** (action.tx_power_db / 10) * (0.2 + downlink.airtime_used)
+    power_w = 10 + amplifier_w + 2 * uplink.airtime_used + noise.gauss(0, 0.02)
+    return replace(Report(sequence, applied, downlink, uplink, power_w, ue_count=2), **changes)
+
+
+class Recorder:
+    """A policy that always picks ``CHOICE``, and remembers what it was told."""
+
+    def __init__(self, setup, goal, settings):
+        self.setup, self.goal, self.settings = setup, goal, settings
+        self.observed, self.recalled = [], []
+        self.decision = Decision(
+            setup.actions.nearest(CHOICE),
+            setup.actions.lowest,
+            Mode.EXPLOIT,
+            "as ever",
+            power_w=Estimate(13.0, 0.25),
+            dl_throughput_bps=Estimate(5.5e6, 1e5),
+            safe_share=0.5,
+        )
+
+    def observe(self, report):
+        self.observed.append(report)
+        return screen(report)[1]
+
+    def recall(self, reports):
+        self.recalled.extend(reports)
+
+    def decide(self):
+        return self.decision
+
+
+class Stream:
+    """A node's end of one Attach call."""
+
+    def __init__(self, address, tls=None):
+        self._channel = transport.open_channel(address, tls)
+        self._outbox = queue.SimpleQueue()
+        self.call = e2_pb2_grpc.E2Stub(self._channel).Attach(iter(self._outbox.get, None))
+
+    def post(self, message):
+        if isinstance(message, Setup):
+            message = e2_pb2.NodeMessage(setup=wire.encode_setup(message))
+        elif isinstance(message, Report):
+            message = e2_pb2.NodeMessage(report=wire.encode_report(message))
+        self._outbox.put(message)
+
+    def receive(self):
+        return wire.decode_control(next(self.call))
+
+    def send(self, message):
+        self.post(message)
+        return self.receive()
+
+    def close(self):
+        self._outbox.put(None)
+        self._channel.close()
+
+
+def eventually(condition, timeout_s=60):
+    """Wait for ``condition()`` to give something true, and return that."""
+    deadline_s = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline_s, "the condition never held"
+        time.sleep(0.02)
+    return result

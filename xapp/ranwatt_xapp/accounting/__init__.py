@@ -1,0 +1,1 @@
+"""What a cell used, served and saved, from its stored periods."""

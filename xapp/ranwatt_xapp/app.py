@@ -1,0 +1,101 @@
+"""The whole xApp, as an object that a command, a simulation or a test can start."""
+
+import contextlib
+import logging
+from typing import Final, Self
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+
+from ranwatt_common import transport
+from ranwatt_common.actions import ActionSpace
+from ranwatt_common.errors import InputError
+from ranwatt_common.messages import Setup
+from ranwatt_proto import e2_pb2_grpc, operator_pb2_grpc
+from ranwatt_xapp.cells import Fleet
+from ranwatt_xapp.config import Config
+from ranwatt_xapp.metrics import FleetCollector
+from ranwatt_xapp.policy import Save, make_policy
+from ranwatt_xapp.services.access import Access
+from ranwatt_xapp.services.e2 import E2Service
+from ranwatt_xapp.services.http import Check, HttpServer
+from ranwatt_xapp.services.operator import OperatorService
+
+log = logging.getLogger(__name__)
+
+SERVICES: Final = ("ranwatt.v1.E2", "ranwatt.v1.Operator")
+_SPARE_CALLS: Final = 64
+_GRACE_S: Final = 2.0
+
+
+class XApp:
+    """Serves from its construction until it is closed. It is also a context manager."""
+
+    def __init__(self, config: Config) -> None:
+        transport.check_exposure(config.listen, allowed=config.insecure or config.tls is not None)
+        if config.metrics and not (
+            transport.is_loopback(config.metrics) or config.insecure or config.expose_metrics
+        ):
+            raise InputError(
+                f"metrics have no TLS, and {config.metrics} is open to other hosts: give --expose-metrics"
+            )
+        self.readiness_checks: list[Check] = []
+        """Asked at each ``GET /readyz``."""
+        self.registry = CollectorRegistry()
+        self.metrics_address: str | None = None
+        self._stopping = False
+
+        with contextlib.ExitStack() as stack:
+            self.fleet = Fleet(config)
+            stack.callback(self.fleet.close)
+            _load_models(config)
+            self.registry.register(FleetCollector(self.fleet))
+            ProcessCollector(registry=self.registry)
+
+            # Each cell may have a new stream while its old one is still being ended.
+            server = transport.make_server(2 * config.max_cells + _SPARE_CALLS)
+            access = Access(tls=config.tls is not None)
+            e2_pb2_grpc.add_E2Servicer_to_server(E2Service(self.fleet, access), server)
+            operator_pb2_grpc.add_OperatorServicer_to_server(OperatorService(self.fleet, access), server)
+            self.address, self._health = transport.start_server(
+                server, config.listen, SERVICES, config.tls, insecure=config.insecure
+            )
+            stack.callback(lambda: server.stop(_GRACE_S).wait())
+            stack.callback(self.fleet.end_all)
+
+            if config.metrics:
+                probes = {"/healthz": self._why_dead, "/readyz": self._why_not_ready}
+                http = HttpServer(config.metrics, self.registry, probes)
+                stack.callback(http.close)
+                self.metrics_address = http.address
+            self._resources = stack.pop_all()
+
+    def close(self) -> None:
+        """Tell every node, store every report, and stop."""
+        self._stopping = True
+        self._health.enter_graceful_shutdown()
+        self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _why_dead(self) -> str | None:
+        return None if self.fleet.store.alive else "the store's thread has died"
+
+    def _why_not_ready(self) -> str | None:
+        # A store that is down is no reason: with every replica out of its Service, no node could reconnect.
+        problems = (
+            "stopping" if self._stopping else self._why_dead(),
+            *(ask() for ask in self.readiness_checks),
+        )
+        return "; ".join(filter(None, problems)) or None
+
+
+def _load_models(config: Config) -> None:
+    """Load the models' libraries, which takes seconds that the first cell should not wait."""
+    for settings in {
+        cell.settings.model: cell.settings for cell in (config.defaults, *config.cells.values())
+    }.values():
+        make_policy(Setup("warm-up", ActionSpace.full(), period_ms=1000), Save(), settings)

@@ -1,0 +1,5 @@
+"""Attaches cells and answers their Reports, whichever way those arrive."""
+
+from ranwatt_xapp.cells.fleet import Attachment, Fleet
+
+__all__ = ["Attachment", "Fleet"]

@@ -1,0 +1,35 @@
+"""What has happened to a cell since it first attached to this process."""
+
+import bisect
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Final
+
+DECISION_BUCKETS_S: Final = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0)
+
+
+@dataclass(slots=True)
+class Tally:
+    """Counts that only rise. One thread writes them, and any may read."""
+
+    reports: int = 0
+    rejected_reports: int = 0
+    repeated_reports: int = 0
+    late_reports: int = 0
+    periods_over_cap: int = 0
+    policy_failures: int = 0
+    energy_j: float = 0.0
+    modelled_energy_j: float = 0.0
+    rejected_fields: Counter[str] = field(default_factory=Counter)
+    missing_fields: Counter[str] = field(default_factory=Counter)
+    ignored_knobs: Counter[str] = field(default_factory=Counter)
+    modes: Counter[str] = field(default_factory=Counter)
+    decision_counts: list[int] = field(default_factory=lambda: [0] * (len(DECISION_BUCKETS_S) + 1))
+    decision_total_s: float = 0.0
+
+    def count_failure(self) -> None:
+        self.policy_failures += 1
+
+    def count_decision_time(self, elapsed_s: float) -> None:
+        self.decision_counts[bisect.bisect_left(DECISION_BUCKETS_S, elapsed_s)] += 1
+        self.decision_total_s += elapsed_s

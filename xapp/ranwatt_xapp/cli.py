@@ -1,0 +1,12 @@
+"""The ``ranwatt-xapp`` command."""
+
+from ranwatt_common.cli import make_app, run
+from ranwatt_xapp.commands import history, operate, serve
+
+app = make_app("Learn which radio settings serve each cell's traffic for the fewest watts.")
+for group in (serve, operate, history):
+    app.add_typer(group.app)
+
+
+def main() -> None:
+    run(app)

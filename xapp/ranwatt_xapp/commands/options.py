@@ -1,0 +1,68 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ranwatt_common.errors import InputError
+
+State = Annotated[Path, typer.Option(metavar="DIR", help="The folder with the xApp's SQLite store.")]
+DatabaseUrl = Annotated[
+    str | None,
+    typer.Option(
+        "--database",
+        metavar="URL",
+        envvar="RANWATT_DATABASE",
+        help="Use PostgreSQL in place of --state, as postgresql://USER@HOST:5432/NAME.",
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")]
+
+Policy = Annotated[
+    str | None,
+    typer.Option(
+        metavar="save|bp|sbp",
+        help="save: the least power that serves the traffic (the default). "
+        "bp: the best trade of traffic against power. sbp: the most traffic under a power cap.",
+    ),
+]
+ServeShare = Annotated[
+    float | None,
+    typer.Option(metavar="SHARE", help="For save: the share of the traffic to serve.  [default: 0.995]"),
+]
+Delta = Annotated[
+    float | None,
+    typer.Option(metavar="X", help="For bp: the reward that one watt, or one unit of cost, is worth."),
+]
+CostCurve = Annotated[
+    str | None,
+    typer.Option(
+        metavar="W:COST,...", help="For bp: the cost of power as rising points, such as 10:0,14:4,16:20."
+    ),
+]
+PowerCap = Annotated[float | None, typer.Option(metavar="W", help="For sbp: the cap, in watts.")]
+
+
+def goal_flags(
+    policy: str | None,
+    serve_share: float | None,
+    delta: float | None,
+    cost_curve: str | None,
+    power_cap_w: float | None,
+) -> dict[str, Any]:
+    """Return the goal's options under their names in the TOML file."""
+    try:
+        pairs = [point.split(":") for point in cost_curve.split(",")] if cost_curve is not None else []
+        points = [(float(watts), float(cost)) for watts, cost in pairs]
+    except ValueError:
+        raise InputError(
+            f"--cost-curve takes points such as 10:0,14:4,16:20, and is {cost_curve!r}"
+        ) from None
+    return {
+        "policy": policy and policy.lower(),
+        "serve_share": serve_share,
+        "delta": delta,
+        "cost_curve": points or None,
+        "power_cap_w": power_cap_w,
+    }

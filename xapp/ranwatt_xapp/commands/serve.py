@@ -1,0 +1,126 @@
+"""The command that runs the xApp."""
+
+import gc
+import logging
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from ranwatt_common.cli import InsecureOption, TlsOption, stop_on_signals
+from ranwatt_xapp import defaults
+from ranwatt_xapp.commands import options
+
+log = logging.getLogger(__name__)
+app = typer.Typer()
+
+
+@app.command()
+def serve(
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where nodes and operators connect, over gRPC.")
+    ] = defaults.LISTEN,
+    metrics: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where /metrics, /healthz and /readyz are served.")
+    ] = defaults.METRICS,
+    state: options.State = defaults.STATE,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A TOML file with goals and settings for each cell.")
+    ] = None,
+    policy: options.Policy = None,
+    serve_share: options.ServeShare = None,
+    delta: options.Delta = None,
+    cost_curve: options.CostCurve = None,
+    power_cap_w: options.PowerCap = None,
+    model: Annotated[
+        Literal["structured", "published"] | None,
+        typer.Option(help="The default model, or the published one that is its baseline."),
+    ] = None,
+    explore_sigmas: Annotated[
+        float | None, typer.Option(metavar="X", help="Standard deviations of optimism in the choice (√β).")
+    ] = None,
+    safety_sigmas: Annotated[
+        float | None, typer.Option(metavar="X", help="Standard deviations of margin under a cap (β).")
+    ] = None,
+    growing_beta: Annotated[
+        bool | None, typer.Option("--growing-beta/--constant-beta", help="Let the optimism grow with time.")
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Seeds the policies' and blocks' draws.")
+    ] = None,
+    start_from: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="First learn from an export of this or a similar cell."),
+    ] = None,
+    uncontrolled_share: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SHARE",
+            help="Leave this share of random blocks uncontrolled, such as 0.1, to measure the saving. "
+            "Never done under a cap.",
+        ),
+    ] = None,
+    block_periods: Annotated[
+        int | None,
+        typer.Option(metavar="N", help=f"Periods in a block.  [default: {defaults.BLOCK_PERIODS}]"),
+    ] = None,
+    database: options.DatabaseUrl = None,
+    retention_days: Annotated[
+        float | None, typer.Option(metavar="DAYS", help="Delete older reports.  [default: keep all]")
+    ] = None,
+    max_cells: Annotated[
+        int, typer.Option(metavar="N", min=1, max=10_000, help="Refuse cells past this many.")
+    ] = defaults.MAX_CELLS,
+    max_unwritten: Annotated[
+        int,
+        typer.Option(metavar="N", min=1, help="Reports to keep in memory while the store is full or down."),
+    ] = defaults.MAX_UNWRITTEN,
+    tls: TlsOption = None,
+    insecure: InsecureOption = False,
+    expose_metrics: Annotated[
+        bool,
+        typer.Option("--expose-metrics", help="Allow serving metrics, which have no TLS, beyond loopback."),
+    ] = False,
+) -> None:
+    """Run the xApp: control the cells that attach, until stopped.
+
+    Every report is stored, and a restart resumes from what was learned. No option is required.
+    """
+    stop = stop_on_signals()
+    from ranwatt_xapp.app import XApp
+    from ranwatt_xapp.config import Config, load_cells
+    from ranwatt_xapp.goal_spec import describe_goal
+    from ranwatt_xapp.policy import Model
+
+    flags = options.goal_flags(policy, serve_share, delta, cost_curve, power_cap_w) | {
+        "model": model and Model(model),
+        "explore_sigmas": explore_sigmas,
+        "safety_sigmas": safety_sigmas,
+        "growing_beta": growing_beta,
+        "seed": seed,
+        "start_from": start_from,
+        "uncontrolled_share": uncontrolled_share,
+        "block_periods": block_periods,
+    }
+    every_cell, named_cells = load_cells(config, flags)
+    settings = Config(
+        state=state,
+        database=database,
+        listen=listen,
+        metrics=metrics,
+        tls=tls,
+        insecure=insecure,
+        expose_metrics=expose_metrics,
+        max_cells=max_cells,
+        max_unwritten=max_unwritten,
+        retention_days=retention_days,
+        defaults=every_cell,
+        cells=named_cells,
+    )
+    with XApp(settings) as xapp:
+        # Each full collection would otherwise walk all of torch's objects, and stall every cell meanwhile.
+        gc.freeze()
+        log.info("goal: %s; store: %s", describe_goal(every_cell.goal), xapp.fleet.store.database.name)
+        log.info("listening on %s, with metrics at http://%s/metrics", xapp.address, xapp.metrics_address)
+        stop.wait()
+        log.info("stopping")

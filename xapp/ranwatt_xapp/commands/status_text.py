@@ -1,0 +1,97 @@
+"""The cells' status as text for a terminal."""
+
+from datetime import timedelta
+from typing import Any
+
+from ranwatt_proto.operator_pb2 import CellStatus, StatusReply
+from ranwatt_xapp.goal_spec import describe_goal
+from ranwatt_xapp.services.goal_wire import decode_goal
+
+
+def render_status(reply: StatusReply) -> str:
+    """Return a paragraph for each cell."""
+    return "\n\n".join(map(_paragraph, reply.cells)) or "No cell has attached yet."
+
+
+def _paragraph(cell: CellStatus) -> str:
+    state = cell.state + (", to be paused" if cell.paused and cell.state != "paused" else "")
+    if cell.HasField("report_age_s"):
+        age = (
+            f"{cell.report_age_s:.1f} s"
+            if cell.report_age_s < 60
+            else timedelta(seconds=int(cell.report_age_s))
+        )
+        state += f", last report {age} ago"
+    lines = {
+        "goal": describe_goal(decode_goal(cell.goal))
+        + (" (set by an operator)" if cell.goal_from_operator else ""),
+        "action": cell.HasField("action") and _action(cell),
+        "power": cell.HasField("report") and _power(cell),
+        "traffic": cell.HasField("report") and _traffic(cell),
+        "why": cell.mode and _why(cell),
+        "expects": _expectations(cell),
+        "warning": "; ".join(
+            ["the cap is unreachable"] * cell.cap_unreachable
+            + [f"the node does not apply {knob}" for knob in cell.ignored_knobs]
+        ),
+    }
+    return "\n".join(
+        [f"{cell.cell_id}: {state}", *(f"  {key:8} {text}" for key, text in lines.items() if text)]
+    )
+
+
+def _action(cell: CellStatus) -> str:
+    action = cell.action
+    return (
+        f"TX {action.tx_power_db:g} dB; DL MCS {action.dl_mcs}, airtime {action.dl_airtime:g};"
+        f" UL MCS {action.ul_mcs}, airtime {action.ul_airtime:g}"
+    )
+
+
+def _why(cell: CellStatus) -> str:
+    chosen = f"{cell.mode}: {cell.reason}"
+    override = {
+        "paused": "paused",
+        "uncontrolled": "a random block at the baseline",
+        "observed": "advice only",
+    }
+    return f"{override[cell.state]}; the policy would {chosen}" if cell.state in override else chosen
+
+
+def _power(cell: CellStatus) -> str:
+    report = cell.report
+    text = f"{report.power_w:.2f} W" if report.HasField("power_w") else "unknown"
+    if report.modelled_power_w:
+        text += f" ({report.modelled_power_w:.2f} W of it modelled)"
+    if cap_w := cell.goal.power_cap_w:
+        text += f", {'OVER' if report.power_w > cap_w else 'against'} a cap of {cap_w:g} W"
+    return text
+
+
+def _traffic(cell: CellStatus) -> str:
+    def mbit_s(link: Any, field: str) -> str:
+        return f"{getattr(link, field) / 1e6:.2f}" if link.HasField(field) else "?"
+
+    links = (("DL", cell.report.downlink), ("UL", cell.report.uplink))
+    rates = [
+        f"{name} {mbit_s(link, 'throughput_bps')} of {mbit_s(link, 'arrivals_bps')}" for name, link in links
+    ]
+    served = f"{100 * cell.served_share:.1f} % served; " if cell.HasField("served_share") else ""
+    return f"{served}{', '.join(rates)} Mbit/s"
+
+
+def _expectations(cell: CellStatus) -> str:
+    estimates = (
+        ("", "predicted_power", "w", "W", 1),
+        ("DL ", "predicted_dl_throughput", "bps", "Mbit/s", 1e6),
+        ("UL ", "predicted_ul_throughput", "bps", "Mbit/s", 1e6),
+    )
+    present = {field.name: value for field, value in cell.ListFields()}
+    parts = [
+        f"{label}{present[mean] / scale:.2f} ± {present[std] / scale:.2f} {unit}"
+        for label, stem, suffix, unit, scale in estimates
+        if (mean := f"{stem}_{suffix}") in present and (std := f"{stem}_std_{suffix}") in present
+    ]
+    if cell.HasField("safe_share"):
+        parts.append(f"{100 * cell.safe_share:.1f} % of actions within the cap")
+    return ", ".join(parts)

@@ -1,0 +1,194 @@
+"""The xApp's Prometheus metrics. They are read off the cells at each scrape, so a period pays nothing."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, Final
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from ranwatt_common.actions import KNOBS
+from ranwatt_common.messages import Link, Report
+from ranwatt_xapp.cells import Fleet
+from ranwatt_xapp.cells.cell import Cell
+from ranwatt_xapp.cells.tally import DECISION_BUCKETS_S
+from ranwatt_xapp.goal_spec import GOAL_TYPES, power_cap_w
+from ranwatt_xapp.policy import Mode, reward
+from ranwatt_xapp.store.records import Regime
+
+_LINKS: Final = ("dl", "ul")
+
+
+@dataclass(frozen=True, slots=True)
+class _Series:
+    """A metric of each cell. ``read`` gives a number or, with ``label``, one for each of its values."""
+
+    name: str
+    help: str
+    read: Callable[[Cell], Any]
+    label: str | None = None
+    lasting: bool = False
+    """Still true of a cell that has detached."""
+
+
+def served_share(*links: Link) -> float | None:
+    """Return the share of the links' arrivals that was served, or ``None`` if unknown or if none came."""
+    offered_bps = served_bps = 0.0
+    for link in links:
+        if link.arrivals_bps is None or (link.arrivals_bps and link.throughput_bps is None):
+            return None
+        offered_bps += link.arrivals_bps
+        served_bps += min(link.throughput_bps or 0.0, link.arrivals_bps)
+    return served_bps / offered_bps if offered_bps else None
+
+
+def _report(read: Callable[[Report], Any]) -> Callable[[Cell], Any]:
+    return lambda cell: cell.believed and read(cell.believed)
+
+
+def _per_link(name: str, text: str, read: Callable[[Link], Any]) -> _Series:
+    return _Series(
+        name, text, _report(lambda report: dict(zip(_LINKS, map(read, report.links), strict=True))), "link"
+    )
+
+
+def _applied(knob: str) -> Callable[[Cell], Any]:
+    return _report(lambda report: getattr(report.applied, knob, None))
+
+
+def _applied_per_link(knob: str) -> Callable[[Cell], Any]:
+    return lambda cell: {link: _applied(f"{link}_{knob}")(cell) for link in _LINKS}
+
+
+def _predicted(quantity: str, part: str) -> Callable[[Cell], Any]:
+    return lambda cell: getattr(getattr(cell.plan.decision, quantity), part, None)
+
+
+def _predicted_per_link(part: str) -> Callable[[Cell], Any]:
+    return lambda cell: {link: _predicted(f"{link}_throughput_bps", part)(cell) for link in _LINKS}
+
+
+def _one_of(name: str, text: str, label: str, values: Any, path: str) -> _Series:
+    return _Series(
+        name, text, lambda cell: {value: value == attrgetter(path)(cell) for value in values}, label
+    )
+
+
+def _counter(name: str, text: str, attribute: str, label: str | None = None, *known: str) -> _Series:
+    def read(cell: Cell) -> Any:
+        value = getattr(cell.tally, attribute)
+        return dict.fromkeys(known, 0) | dict(value) if label else value
+
+    return _Series(f"{name}_total", text, read, label, lasting=True)
+
+
+# fmt: off
+_SERIES: Final = (
+    _Series("period_seconds", "The period that the node declared.",
+            lambda cell: cell.setup.period_ms / 1000, lasting=True),
+    _Series("last_report_timestamp_seconds", "When the latest report arrived, by the xApp's clock.",
+            lambda cell: cell.latest and cell.latest.received_unix_ms / 1000, lasting=True),
+    _one_of("policy", "1 for the policy in force.", "policy", GOAL_TYPES, "plan.goal.name"),
+    _one_of("regime", "1 for who chooses the action.", "regime", Regime, "plan.regime"),
+
+    _per_link("cqi_mean", "Mean CQI.", attrgetter("cqi_mean")),
+    _per_link("cqi_variance", "Variance of the CQI.", attrgetter("cqi_variance")),
+    _per_link("arrivals_bps", "Traffic offered, in bit/s.", attrgetter("arrivals_bps")),
+    _per_link("throughput_bps", "Traffic carried, in bit/s.", attrgetter("throughput_bps")),
+    _per_link("served_ratio", "Throughput over arrivals, at most 1. Absent on an idle link.", served_share),
+    _per_link("backlog_bytes", "Traffic queued at the end of the period.",
+              lambda link: link.backlog_bits and link.backlog_bits / 8),
+    _per_link("airtime_used_ratio", "Share of the radio resources used.", attrgetter("airtime_used")),
+    _Series("ues", "UEs in the cell.", _report(attrgetter("ue_count"))),
+
+    _Series("tx_power_db", "TX power applied, relative to nominal.", _applied("tx_power_db")),
+    _Series("mcs_cap", "MCS cap applied.", _applied_per_link("mcs"), "link"),
+    _Series("airtime_cap_ratio", "Airtime cap applied.", _applied_per_link("airtime"), "link"),
+
+    _Series("power_watts", "Power reported, the modelled part included.", _report(attrgetter("power_w"))),
+    _Series("modelled_power_watts", "The part of the power that no meter measured.",
+            _report(attrgetter("modelled_power_w"))),
+    _Series("power_cap_watts", "The cap. Absent without one.", lambda cell: power_cap_w(cell.plan.goal)),
+    _Series("reward", "The sum of log(1 + served ratio) over the links with traffic.", _report(reward)),
+
+    _one_of("decision_mode", "1 for how the latest decision came about.", "mode", Mode, "plan.decision.mode"),
+    _Series("predicted_power_watts", "Power expected of the latest decision.", _predicted("power_w", "mean")),
+    _Series("predicted_power_std_watts", "Standard deviation of the predicted power.",
+            _predicted("power_w", "std")),
+    _Series("predicted_throughput_bps", "Throughput expected of the latest decision, in bit/s.",
+            _predicted_per_link("mean"), "link"),
+    _Series("predicted_throughput_std_bps", "Standard deviation of the predicted throughput.",
+            _predicted_per_link("std"), "link"),
+    _Series("safe_set_ratio", "Under a cap, the share of all actions that are believed to be within it.",
+            attrgetter("plan.decision.safe_share")),
+    _Series("cap_unreachable", "1 while no known action meets the cap.",
+            attrgetter("plan.decision.cap_unreachable")),
+
+    _counter("reports", "Reports taken in, without repeats.", "reports"),
+    _counter("rejected_reports", "Reports with a value that was missing, impossible or implausible.",
+             "rejected_reports"),
+    _counter("rejected_values", "Values that were impossible or implausible.", "rejected_fields", "field",
+             "power_w"),
+    _counter("missing_values", "Values that learning needs and the node left out.", "missing_fields", "field",
+             "power_w"),
+    _counter("repeated_reports", "Reports that had been sent before.", "repeated_reports"),
+    _counter("late_reports", "Reports that came after a later one.", "late_reports"),
+    _counter("periods_over_cap", "Periods whose reported power was over the cap.", "periods_over_cap"),
+    _counter("ignored_settings", "Periods in which a knob was at neither of the last two levels asked for.",
+             "ignored_knobs", "knob", *KNOBS),
+    _counter("decisions", "Decisions made.", "modes", "mode", *Mode),
+    _counter("policy_failures", "Errors in the policy, each answered with a safe action.", "policy_failures"),
+    _counter("metered_energy_joules", "Energy that a meter measured.", "energy_j"),
+    _counter("modelled_energy_joules", "Energy that the node modelled.", "modelled_energy_j"),
+)
+# fmt: on
+
+
+class FleetCollector(Collector):
+    """Gives Prometheus the cells and the store. A value that is unknown has no sample."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+
+    def collect(self) -> Iterator[Metric]:
+        cells = self._fleet.cells()
+        states = GaugeMetricFamily("ranwatt_attached", "1 while the cell's stream is open.", labels=["cell"])
+        times = HistogramMetricFamily(
+            "ranwatt_decision_seconds", "Time to learn and decide.", labels=["cell"]
+        )
+        bounds = [floatToGoString(bound) for bound in (*DECISION_BUCKETS_S, math.inf)]
+        for cell, attached in cells:
+            states.add_metric([cell.setup.cell_id], attached)
+            buckets = list(zip(bounds, itertools.accumulate(list(cell.tally.decision_counts)), strict=True))
+            times.add_metric([cell.setup.cell_id], buckets, cell.tally.decision_total_s)
+        yield from (states, times)
+        for series in _SERIES:
+            yield _family(series, [cell for cell, attached in cells if attached or series.lasting])
+
+        store, attached_count = self._fleet.store, sum(attached for _, attached in cells)
+        for name, text, value in (
+            ("cells", "Cells attached to this process.", attached_count),
+            ("max_cells", "The most that it takes.", self._fleet.config.max_cells),
+            ("store_up", "1 while the store can be written.", store.error is None),
+            ("store_unwritten_reports", "Reports waiting in memory.", store.writer.unwritten),
+        ):
+            yield GaugeMetricFamily(f"ranwatt_{name}", text, value)
+        yield CounterMetricFamily(
+            "ranwatt_store_dropped_reports", "Reports never stored.", store.writer.dropped
+        )
+
+
+def _family(series: _Series, cells: list[Cell]) -> Metric:
+    kind = CounterMetricFamily if series.name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"ranwatt_{series.name}", series.help, labels=["cell", *filter(None, [series.label])])
+    for cell in cells:
+        reading = series.read(cell)
+        values = reading if isinstance(reading, Mapping) else {None: reading}
+        for key, value in values.items():
+            if value is not None and math.isfinite(value):
+                family.add_metric([cell.setup.cell_id, *([str(key)] if key else [])], float(value))
+    return family

@@ -1,0 +1,77 @@
+"""Who may call what, and the gRPC status of each refusal.
+
+A certificate's rights are its URI names: ``ranwatt://operator``, or ``ranwatt://cell/ID`` for each cell, with
+the id percent-encoded. A final ``*`` stands for any ending.
+"""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Final
+from urllib.parse import quote, unquote
+
+import grpc
+
+from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.transport import is_loopback
+from ranwatt_xapp.errors import AlreadyAttached, LimitReached, Superseded
+
+OPERATOR_URI: Final = "ranwatt://operator"
+CELL_URI: Final = "ranwatt://cell/"
+
+
+class Forbidden(RanwattError):
+    """The caller has no right to this."""
+
+
+class UnknownCell(RanwattError):
+    """No cell of this id has attached or is configured."""
+
+
+_CODES: Final = {
+    InputError: grpc.StatusCode.INVALID_ARGUMENT,
+    Forbidden: grpc.StatusCode.PERMISSION_DENIED,
+    UnknownCell: grpc.StatusCode.NOT_FOUND,
+    AlreadyAttached: grpc.StatusCode.ALREADY_EXISTS,
+    Superseded: grpc.StatusCode.ABORTED,
+    LimitReached: grpc.StatusCode.RESOURCE_EXHAUSTED,
+}
+
+
+@contextlib.contextmanager
+def as_status(context: grpc.ServicerContext) -> Iterator[None]:
+    """End the call with the status that suits an error."""
+    try:
+        yield
+    except RanwattError as error:
+        context.abort(_CODES.get(type(error), grpc.StatusCode.UNAVAILABLE), str(error)[:1000])
+
+
+def grants_cell(uris: Iterable[str], cell_id: str) -> bool:
+    patterns = (uri.removeprefix(CELL_URI) for uri in uris if uri.startswith(CELL_URI))
+    return any(
+        cell_id.startswith(unquote(pattern[:-1])) if pattern.endswith("*") else cell_id == unquote(pattern)
+        for pattern in patterns
+    )
+
+
+class Access:
+    """Checks callers. Without TLS any node may attach any cell, and operators must be on this host."""
+
+    def __init__(self, tls: bool) -> None:
+        self._tls = tls
+
+    def check_node(self, context: grpc.ServicerContext, cell_id: str) -> None:
+        if self._tls and not grants_cell(_uris(context), cell_id):
+            needed = CELL_URI + quote(cell_id, safe="")
+            raise Forbidden(f"to attach this cell, the certificate needs the URI name {needed}")
+
+    def check_operator(self, context: grpc.ServicerContext) -> None:
+        if self._tls and OPERATOR_URI not in _uris(context):
+            raise Forbidden(f"for operators' calls, the certificate needs the URI name {OPERATOR_URI}")
+        # A peer reads "ipv4:127.0.0.1:41234" or "ipv6:%5B::1%5D:41234".
+        if not self._tls and not is_loopback(unquote(context.peer()).partition(":")[2]):
+            raise Forbidden("without TLS, operators' calls are taken only from the xApp's own host")
+
+
+def _uris(context: grpc.ServicerContext) -> list[str]:
+    return [uri.decode(errors="replace") for uri in context.auth_context().get("peer_uri", ())]

@@ -1,0 +1,149 @@
+"""The operator's service: status, goals, pause and resume."""
+
+import logging
+import time
+from collections.abc import Mapping
+from typing import Any, Final
+
+import grpc
+
+from ranwatt_common import wire
+from ranwatt_common.actions import KNOBS
+from ranwatt_common.report_csv import unflatten
+from ranwatt_proto import e2_pb2, operator_pb2, operator_pb2_grpc
+from ranwatt_xapp.cells import Fleet
+from ranwatt_xapp.cells.cell import VALID_PERIODS, Cell
+from ranwatt_xapp.errors import Unavailable
+from ranwatt_xapp.goal_spec import describe_goal
+from ranwatt_xapp.metrics import served_share
+from ranwatt_xapp.services.access import Access, UnknownCell, as_status
+from ranwatt_xapp.services.goal_wire import decode_goal, encode_goal
+from ranwatt_xapp.store import schema
+from ranwatt_xapp.store.records import Orders
+from ranwatt_xapp.store.store import read_orders
+
+log = logging.getLogger(__name__)
+
+_EXPLANATION: Final = schema.PLAN_COLUMNS.keys() & set(operator_pb2.CellStatus.DESCRIPTOR.fields_by_name)
+_SILENCE_ALLOWANCE_S: Final = 2.0
+
+
+class OperatorService(operator_pb2_grpc.OperatorServicer):
+    def __init__(self, fleet: Fleet, access: Access) -> None:
+        self._fleet, self._store, self._access = fleet, fleet.store, access
+
+    def GetStatus(
+        self, request: operator_pb2.StatusRequest, context: grpc.ServicerContext
+    ) -> operator_pb2.StatusReply:
+        with as_status(context):
+            self._access.check_operator(context)
+            wanted = set(request.cell_ids)
+            reply = operator_pb2.StatusReply(store_error=self._store.error)
+            found = {
+                cell.setup.cell_id: self._local_status(cell)
+                for cell, attached in self._fleet.cells()
+                if attached and (not wanted or cell.setup.cell_id in wanted)
+            }
+            try:
+                for cell_id, row in self._store.database.cells(_possible(wanted) if wanted else None).items():
+                    if cell_id not in found:
+                        found[cell_id] = self._stored_status(cell_id, row)
+            except Unavailable as error:
+                reply.store_error = str(error)
+            else:
+                if unknown := wanted - found.keys():
+                    raise self._unknown(min(unknown))
+            reply.cells.extend(found[cell_id] for cell_id in sorted(found))
+            return reply
+
+    def SetGoal(
+        self, request: operator_pb2.SetGoalRequest, context: grpc.ServicerContext
+    ) -> operator_pb2.OrderReply:
+        with as_status(context):
+            self._access.check_operator(context)
+            goal = decode_goal(request.goal) if request.HasField("goal") else None
+            words = f"goal set to {describe_goal(goal) if goal else 'the configured one'}"
+            return self._order(request.cell_id, words, goal=goal)
+
+    def Pause(
+        self, request: operator_pb2.CellRequest, context: grpc.ServicerContext
+    ) -> operator_pb2.OrderReply:
+        with as_status(context):
+            self._access.check_operator(context)
+            return self._order(request.cell_id, "paused", paused=True)
+
+    def Resume(
+        self, request: operator_pb2.CellRequest, context: grpc.ServicerContext
+    ) -> operator_pb2.OrderReply:
+        with as_status(context):
+            self._access.check_operator(context)
+            return self._order(request.cell_id, "resumed", paused=False)
+
+    def _order(self, cell_id: str, words: str, **changes: Any) -> operator_pb2.OrderReply:
+        # A mistyped id must not look like a cap that is in force.
+        if cell_id not in self._known_here() and not self._store.database.cells(_possible({cell_id})):
+            raise self._unknown(cell_id)
+        log.info("cell %r: %s by an operator", cell_id, words)
+        return operator_pb2.OrderReply(stored=self._store.give_orders(cell_id, **changes))
+
+    def _known_here(self) -> set[str]:
+        return {*self._fleet.config.cells, *(cell.setup.cell_id for cell, _ in self._fleet.cells())}
+
+    def _unknown(self, cell_id: str) -> UnknownCell:
+        known = sorted(
+            {*self._store.database.cells(), *(cell.setup.cell_id for cell, _ in self._fleet.cells())}
+        )
+        names = ", ".join(map(repr, known[:10])) + (" and more" if len(known) > 10 else "")
+        return UnknownCell(
+            f"no cell {cell_id[:128]!r} has attached; {f'these have: {names}' if known else 'none has'}"
+        )
+
+    def _local_status(self, cell: Cell) -> operator_pb2.CellStatus:
+        cell_id, latest = cell.setup.cell_id, cell.latest
+        row = (schema.to_row(latest) if latest else {}) | schema.plan_row(cell.plan)
+        status = self._status(cell_id, self._store.orders(cell_id), row, attached=True)
+        status.replica = self._store.replica
+        status.ignored_knobs.extend(cell.ignored_knobs)
+        return status
+
+    def _stored_status(self, cell_id: str, stored: Mapping[Any, Any]) -> operator_pb2.CellStatus:
+        record = {**stored, **self._store.writer.changes(cell_id)}
+        row: Mapping[Any, Any] = next(iter(self._store.database.latest_periods(cell_id, 1)), {})
+        # After a crash the flag stays set, and only a shared database can have another owner.
+        elsewhere = (
+            self._store.database.shared and record["attached"] and record["replica"] != self._store.replica
+        )
+        status = self._status(cell_id, read_orders(record), row, attached=bool(elsewhere))
+        status.replica = record["replica"] or ""
+        return status
+
+    def _status(
+        self, cell_id: str, orders: Orders, row: Mapping[Any, Any], attached: bool
+    ) -> operator_pb2.CellStatus:
+        status = operator_pb2.CellStatus(
+            cell_id=cell_id,
+            state=(row.get("regime") or "controlled") if attached else "detached",
+            goal=encode_goal(orders.goal or self._fleet.config.cell(cell_id).goal),
+            goal_from_operator=orders.goal is not None,
+            paused=orders.paused,
+            **{name: row.get(name) for name in _EXPLANATION},
+        )
+        if row.get("regime"):
+            status.action.CopyFrom(e2_pb2.Action(**{knob: row[f"asked_{knob}"] for knob in KNOBS}))
+        if "received_unix_ms" in row:
+            report = unflatten(row)
+            status.report.CopyFrom(wire.encode_report(report))
+            status.report_age_s = max(time.time() - row["received_unix_ms"] / 1000, 0.0)
+            if (share := served_share(*report.links)) is not None:
+                status.served_share = share
+            if (
+                attached
+                and status.report_age_s > VALID_PERIODS * row["period_ms"] / 1000 + _SILENCE_ALLOWANCE_S
+            ):
+                status.state = "silent"
+        return status
+
+
+def _possible(cell_ids: set[str]) -> list[str]:
+    """Leave out the ids that no Setup can have, some of which a database would choke on."""
+    return [cell_id for cell_id in cell_ids if cell_id.isprintable()]

@@ -1,0 +1,1 @@
+"""What the xApp keeps, in SQLite or PostgreSQL: every period of every cell, and operators' orders."""

@@ -1,0 +1,200 @@
+"""Opens the database, and holds every query."""
+
+import contextlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Final, Self
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_xapp.errors import Unavailable
+from ranwatt_xapp.store import schema
+from ranwatt_xapp.store.schema import cells, periods
+
+SQLITE_FILE: Final = "ranwatt.sqlite"
+_PAGE_ROWS: Final = 2000
+_SCHEMA_LOCK: Final = 0x72616E77  # "ranw"
+
+# Both ends give up on a silent peer within about five seconds, which frees a dead host's cells.
+_POSTGRES_OPTIONS: Final = {
+    "application_name": "ranwatt",
+    "connect_timeout": "3",
+    "keepalives_idle": "2",
+    "keepalives_interval": "1",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "5000",
+    "client_encoding": "utf8",
+}
+_POSTGRES_SESSION: Final = (
+    "SET tcp_keepalives_idle = 2; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 3;"
+    " SET tcp_user_timeout = 5000"
+)
+
+
+class Unstorable(RanwattError):
+    """The database works, but will never take these values."""
+
+
+class Database:
+    """The tables in one database. Every method raises :class:`Unavailable` if it cannot be used."""
+
+    def __init__(self, engine: sa.Engine) -> None:
+        self.engine = engine
+        self.shared = engine.dialect.name == "postgresql"
+        """Whether other replicas may use it too."""
+        self.name = str(
+            engine.url.set(drivername="postgresql", query={}) if self.shared else engine.url.database
+        )
+        self._insert = postgresql.insert if self.shared else sqlite.insert
+
+    @classmethod
+    def open(cls, state: Path, url: str | None = None, *, create: bool = False) -> Self:
+        """Open the PostgreSQL database at ``url`` or, without one, the SQLite file under ``state``."""
+        database = cls(_postgres_engine(url) if url else _sqlite_engine(state / SQLITE_FILE, create))
+        try:
+            database._check_version(create)
+        except BaseException:
+            database.close()
+            raise
+        return database
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextlib.contextmanager
+    def failures(self) -> Iterator[None]:
+        """Turn the database's errors into this package's."""
+        try:
+            yield
+        except (sa.exc.DataError, sa.exc.IntegrityError, OverflowError) as error:
+            raise Unstorable(_cause(error)) from None
+        except sa.exc.SQLAlchemyError as error:
+            raise Unavailable(f"cannot use the store {self.name}: {_cause(error)}") from None
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[sa.Connection]:
+        with self.failures(), self.engine.begin() as connection:
+            yield connection
+
+    def _rows(self, query: sa.Select[Any]) -> Sequence[sa.RowMapping]:
+        with self._transaction() as connection:
+            return connection.execute(query).mappings().all()
+
+    def _check_version(self, create: bool) -> None:
+        with self._transaction() as connection:
+            if self.shared:  # Replicas start together.
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_SCHEMA_LOCK, 0)))
+            exists = sa.inspect(connection).has_table(schema.version.name)
+            found = connection.scalar(sa.select(sa.func.max(schema.version.c.version))) if exists else None
+            if found is None and not create:
+                raise InputError(f"{self.name} holds no xApp state")
+            if found is None:
+                schema.metadata.create_all(connection)
+                connection.execute(schema.version.insert().values(version=schema.VERSION))
+            elif found > schema.VERSION:
+                raise InputError(
+                    f"{self.name} has format {found}, and this release reads up to {schema.VERSION}:"
+                    " upgrade ranwatt"
+                )
+
+    def insert_periods(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Add the rows, leaving out those that are stored already."""
+        with self._transaction() as connection:
+            connection.execute(self._insert(periods).on_conflict_do_nothing(), rows)
+
+    def update_cells(self, changes: Mapping[str, Mapping[str, Any]]) -> None:
+        """Set the columns given for each cell, and leave its others alone."""
+        with self._transaction() as connection:
+            for cell_id, values in sorted(changes.items()):  # One order for all replicas: no deadlock.
+                insert = self._insert(cells).values(cell_id=cell_id, **values)
+                connection.execute(insert.on_conflict_do_update(index_elements=["cell_id"], set_=values))
+
+    def cells(self, cell_ids: Collection[str] | None = None) -> dict[str, sa.RowMapping]:
+        """Return the rows of these cells, or of all, in the order of their ids."""
+        query = (
+            sa.select(cells) if cell_ids is None else sa.select(cells).where(cells.c.cell_id.in_(cell_ids))
+        )
+        return dict(sorted((row["cell_id"], row) for row in self._rows(query)))
+
+    def orders(self, cell_ids: Collection[str]) -> dict[str, sa.RowMapping]:
+        """Return the rows of those among these cells that have orders from an operator."""
+        ordered = sa.or_(cells.c.goal.is_not(None), cells.c.paused)
+        query = sa.select(cells).where(cells.c.cell_id.in_(cell_ids), ordered)
+        return {row["cell_id"]: row for row in self._rows(query)}
+
+    def latest_periods(self, cell_id: str, count: int) -> Sequence[sa.RowMapping]:
+        """Return the cell's latest rows, oldest first."""
+        query = sa.select(periods).where(periods.c.cell_id == cell_id).order_by(periods.c.id.desc())
+        return self._rows(query.limit(count))[::-1]
+
+    def scan(
+        self, columns: Sequence[str], cell_id: str | None = None, since_unix_ms: int | None = None
+    ) -> Iterator[Sequence[sa.Row[Any]]]:
+        """Yield pages of rows in the order stored, each row with its id and then ``columns``.
+
+        Each page is a transaction of its own, so that a slow reader holds nothing up.
+        """
+        query = sa.select(periods.c.id, *(periods.c[name] for name in columns))
+        if cell_id is not None:
+            query = query.where(periods.c.cell_id == cell_id)
+        if since_unix_ms is not None:
+            query = query.where(periods.c.received_unix_ms >= since_unix_ms)
+        after, query = 0, query.order_by(periods.c.id).limit(_PAGE_ROWS)
+        while True:
+            with self._transaction() as connection:
+                page = connection.execute(query.where(periods.c.id > after)).all()
+            if page:
+                yield page
+            if len(page) < _PAGE_ROWS:
+                return
+            after = page[-1][0]
+
+    def delete_periods(self, ids: Collection[int]) -> None:
+        with self._transaction() as connection:
+            connection.execute(periods.delete().where(periods.c.id.in_(ids)))
+
+    def nth_latest_id(self, cell_id: str, count: int) -> int | None:
+        """Return the id of the oldest among the cell's latest ``count`` rows, if it has so many."""
+        query = sa.select(periods.c.id).where(periods.c.cell_id == cell_id).order_by(periods.c.id.desc())
+        return next((row["id"] for row in self._rows(query.offset(count - 1).limit(1))), None)
+
+
+def _cause(error: Exception) -> str:
+    """Return the driver's own words, without the statement and its values."""
+    return str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
+
+
+def _sqlite_engine(path: Path, create: bool) -> sa.Engine:
+    if not (create or path.is_file()):
+        raise InputError(f"{path.parent} holds no xApp state: give the --state that the xApp was served with")
+    engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)))
+    if create:
+        # With a write-ahead log, readers never block the writer, and a commit survives the process.
+        _on_connect(engine, "PRAGMA journal_mode = WAL", "PRAGMA synchronous = NORMAL")
+    return engine
+
+
+def _postgres_engine(text: str) -> sa.Engine:
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgres", "postgresql"):
+        raise InputError("--database must be a URL such as postgresql://USER@HOST:5432/NAME")
+    url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_OPTIONS, **url.query})
+    try:
+        engine = sa.create_engine(url, pool_size=4, max_overflow=0, pool_timeout=10, pool_pre_ping=True)
+    except ImportError:
+        raise RanwattError("PostgreSQL needs its driver: install ranwatt with the [postgres] extra") from None
+    _on_connect(engine, _POSTGRES_SESSION)
+    return engine
+
+
+def _on_connect(engine: sa.Engine, *statements: str) -> None:
+    @sa.event.listens_for(engine, "connect")
+    def _prepare(connection: Any, _record: object) -> None:
+        for statement in statements:
+            connection.execute(statement)
+        connection.commit()

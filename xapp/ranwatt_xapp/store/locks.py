@@ -1,0 +1,123 @@
+"""One owner for each cell.
+
+A state folder has one process, by a file lock. Replicas on PostgreSQL hold an advisory lock for each of their
+cells, which the database frees when their session ends.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Final
+
+import sqlalchemy as sa
+
+from ranwatt_common.errors import RanwattError
+from ranwatt_xapp.errors import AlreadyAttached, Unavailable
+from ranwatt_xapp.store.database import Database
+
+_RESERVE_BYTES: Final = 1 << 20
+_WAIT_S: Final = 4.0
+
+
+class FolderLock:
+    """Keeps a second xApp out of a state folder, and keeps back the room that opening SQLite takes."""
+
+    def __init__(self, state: Path) -> None:
+        state.mkdir(parents=True, exist_ok=True)
+        self._file = (state / "lock").open("ab")
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._file.close()
+            raise RanwattError(
+                f"another xApp is serving from {state}: give this one its own --state"
+            ) from None
+        self._file.truncate(0)
+
+    def reserve(self) -> None:
+        """Take disk space that the next start gives back, so that it works on a full disk."""
+        with contextlib.suppress(OSError):
+            os.pwrite(self._file.fileno(), bytes(_RESERVE_BYTES), 0)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class CellLocks:
+    """The cells that this process owns. On a database that is not shared, it may own any.
+
+    :param in_use: tells whether a cell is wanted. It must be true from before :meth:`acquire` is called.
+    """
+
+    def __init__(self, database: Database, in_use: Callable[[str], bool]) -> None:
+        self._database = database
+        self._in_use = in_use
+        self._mutex = threading.Lock()  # Of the session, and held while the database answers.
+        self._disowning = threading.Lock()  # Makes "not in use, so not owned" one step.
+        self._session: sa.Connection | None = None
+        self._lost: set[str] = set()
+        self.owned: frozenset[str] = frozenset()
+
+    def acquire(self, cell_id: str) -> None:
+        """Become the cell's owner. A cell that is owned already stays so, also while the database is down."""
+        with self._disowning:
+            if cell_id in self.owned:
+                return
+        with self._exclusive():
+            # A session that took a lock twice would have to free it twice.
+            if cell_id not in self.owned and not self._call(sa.func.pg_try_advisory_lock, cell_id):
+                raise AlreadyAttached(f"cell {cell_id!r} is attached to another replica")
+            self._lost.discard(cell_id)
+            self.owned |= {cell_id}
+
+    def release_unless_in_use(self, cell_id: str) -> None:
+        with self._exclusive():
+            with self._disowning:
+                if self._in_use(cell_id) or cell_id not in self.owned:
+                    return
+                self.owned -= {cell_id}
+            self._call(sa.func.pg_advisory_unlock, cell_id)
+
+    def verify(self) -> set[str]:
+        """Check the session, and return the cells that other replicas took while there was none."""
+        with self._exclusive():
+            if self._database.shared:
+                self._connected().execute(sa.select(1))
+            lost, self._lost = self._lost, set()
+            return lost
+
+    def close(self) -> None:
+        if self._session is not None:
+            self._session.invalidate()  # Back in the pool, it would keep its locks.
+            self._session.close()
+            self._session = None
+
+    @contextlib.contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        if not self._mutex.acquire(timeout=_WAIT_S):
+            raise Unavailable(f"the store {self._database.name} does not answer")
+        try:
+            with self._database.failures():
+                yield
+        except Unavailable:
+            self.close()
+            raise
+        finally:
+            self._mutex.release()
+
+    def _call(self, function: Any, cell_id: str) -> bool:
+        if not self._database.shared:
+            return True
+        key = int.from_bytes(hashlib.blake2b(cell_id.encode(), digest_size=8).digest(), signed=True)
+        return bool(self._connected().scalar(sa.select(function(sa.literal(key, sa.BigInteger)))))
+
+    def _connected(self) -> sa.Connection:
+        if self._session is None:
+            self._session = self._database.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+            self._lost |= {cell for cell in self.owned if not self._call(sa.func.pg_try_advisory_lock, cell)}
+            self.owned -= self._lost
+        return self._session

@@ -1,0 +1,55 @@
+"""What the store holds, as plain values."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ranwatt_common.actions import Action
+from ranwatt_common.messages import Report, Setup
+from ranwatt_xapp.policy import Decision, Goal
+
+
+class Regime(StrEnum):
+    """Who chooses a cell's action in a period."""
+
+    CONTROLLED = "controlled"
+    UNCONTROLLED = "uncontrolled"
+    """A block drawn at random to run at the baseline."""
+    PAUSED = "paused"
+    OBSERVED = "observed"
+    """The node applies nothing."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """What the xApp asked of a cell for one period, and why."""
+
+    action: Action
+    """The policy's choice, unless the regime overrides it."""
+    regime: Regime
+    goal: Goal
+    decision: Decision
+    trial_group: int | None = None
+    """Shared by the blocks among which one uncontrolled block was drawn."""
+
+
+@dataclass(frozen=True, slots=True)
+class Period:
+    """One Report, with the plan that was in force while it was measured."""
+
+    setup: Setup
+    report: Report
+    """Without its impossible values."""
+    plan: Plan | None
+    """Unknown for a Report that came late."""
+    rejected: str
+    """The fields not learned from: ``name=value`` if impossible, ``name`` if only implausible."""
+    received_unix_ms: int
+
+
+@dataclass(frozen=True, slots=True)
+class Orders:
+    """What an operator has changed at run time."""
+
+    goal: Goal | None = None
+    """``None`` leaves the configured goal in force."""
+    paused: bool = False

@@ -1,0 +1,135 @@
+"""The tables, and how a period becomes a row."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Final
+
+import sqlalchemy as sa
+
+from ranwatt_common import report_csv
+from ranwatt_common.actions import KNOBS
+from ranwatt_common.messages import Setup
+from ranwatt_xapp.goal_spec import power_cap_w
+from ranwatt_xapp.store.records import Period, Plan
+
+VERSION: Final = 1
+"""Any change to the tables needs a new version, and a migration from each older one."""
+
+CARRIER: Final = ("prbs", "dl_peak_bps", "ul_peak_bps", "power_excludes_radio")
+"""The fields of Setup that must be the same for earlier periods to describe the same cell."""
+_ESTIMATES: Final = {
+    "power_w": ("predicted_power_w", "predicted_power_std_w"),
+    "dl_throughput_bps": ("predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps"),
+    "ul_throughput_bps": ("predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps"),
+}
+
+
+class _Unsigned(sa.TypeDecorator[int]):
+    """A protobuf uint64 in a signed 64-bit column, as its two's complement."""
+
+    impl = sa.BigInteger
+    cache_ok = True
+
+    def process_bind_param(self, value: int | None, dialect: sa.Dialect) -> int | None:
+        return value - 2**64 if value is not None and value >= 2**63 else value
+
+    def process_result_value(self, value: int | None, dialect: sa.Dialect) -> int | None:
+        return value % 2**64 if value is not None else None
+
+
+_SQL_TYPES: Final = {int: sa.BigInteger, float: sa.Double, bool: sa.Boolean, str: sa.Text}
+PLAN_COLUMNS: Final[dict[str, type]] = {
+    "regime": str,
+    "trial_group": int,
+    "policy": str,
+    "power_cap_w": float,
+    **{f"asked_{knob}": report_csv.COLUMNS[knob] for knob in KNOBS},
+    "mode": str,
+    "reason": str,
+    **{column: float for pair in _ESTIMATES.values() for column in pair},
+    "safe_share": float,
+    "cap_unreachable": bool,
+}
+_COLUMNS: Final[dict[str, type]] = {
+    **report_csv.COLUMNS,
+    "rejected": str,
+    **PLAN_COLUMNS,
+    "received_unix_ms": int,
+    "period_ms": int,
+    **dict(zip(CARRIER, (int, float, float, bool), strict=True)),
+}
+
+metadata: Final = sa.MetaData()
+version: Final = sa.Table("ranwatt_version", metadata, sa.Column("version", sa.Integer, primary_key=True))
+cells: Final = sa.Table(
+    "ranwatt_cells",
+    metadata,
+    sa.Column("cell_id", sa.Text, primary_key=True),
+    sa.Column("setup", sa.LargeBinary),  # The latest Setup, in protobuf form.
+    sa.Column("replica", sa.Text),  # The latest owner.
+    sa.Column("attached", sa.Boolean),
+    sa.Column("goal", sa.JSON(none_as_null=True)),
+    sa.Column("paused", sa.Boolean),
+)
+periods: Final = sa.Table(
+    "ranwatt_periods",
+    metadata,
+    # SQLite numbers rows only in a column that is spelled INTEGER.
+    sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("cell_id", sa.Text, nullable=False),
+    sa.Column("run_id", sa.Text, nullable=False),
+    *(
+        sa.Column(name, _Unsigned if name == "sequence" else _SQL_TYPES[kind])
+        for name, kind in _COLUMNS.items()
+    ),
+    sa.UniqueConstraint("cell_id", "run_id", "sequence", name="ranwatt_periods_once"),
+    sa.Index("ranwatt_periods_by_cell", "cell_id", "id"),
+)
+EXPORT_COLUMNS: Final = ("cell_id", "run_id", *_COLUMNS)
+
+
+def to_row(period: Period) -> dict[str, Any]:
+    """Return the values of :data:`EXPORT_COLUMNS`. What is unknown, or not finite, is NULL."""
+    setup = period.setup
+    values = {
+        **report_csv.flatten(period.report),
+        # A Report without a number cannot be told from another, and NULLs never collide.
+        "sequence": period.report.sequence or None,
+        "rejected": period.rejected or None,
+        "received_unix_ms": period.received_unix_ms,
+        "period_ms": setup.period_ms,
+        **{name: getattr(setup, name) for name in CARRIER},
+    }
+    row = {"cell_id": setup.cell_id, "run_id": setup.run_id}
+    row |= {name: _plain(value, _COLUMNS[name]) for name, value in values.items()}
+    return row | (plan_row(period.plan) if period.plan else dict.fromkeys(PLAN_COLUMNS))
+
+
+def same_carrier(row: Mapping[Any, Any], setup: Setup) -> bool:
+    """Tell whether a row was measured with the bandwidth and the kind of meter that ``setup`` declares."""
+    return all(row[name] == getattr(setup, name) for name in CARRIER)
+
+
+def plan_row(plan: Plan) -> dict[str, Any]:
+    """Return the values of :data:`PLAN_COLUMNS`."""
+    decision = plan.decision
+    values = {
+        "regime": plan.regime,
+        "trial_group": plan.trial_group,
+        "policy": plan.goal.name,
+        "power_cap_w": power_cap_w(plan.goal),
+        **{f"asked_{knob}": level for knob, level in zip(KNOBS, plan.action.levels(), strict=True)},
+        "mode": decision.mode,
+        "reason": decision.reason,
+        "safe_share": decision.safe_share,
+        "cap_unreachable": decision.cap_unreachable,
+    }
+    for name, (mean, std) in _ESTIMATES.items():
+        if estimate := getattr(decision, name):
+            values |= {mean: estimate.mean, std: estimate.std}
+    return {name: _plain(values.get(name), kind) for name, kind in PLAN_COLUMNS.items()}
+
+
+def _plain(value: Any, kind: type) -> Any:
+    # Through the type, because the drivers would store a NumPy scalar as bytes, or refuse it.
+    return None if value is None or (kind is float and not math.isfinite(value)) else kind(value)

@@ -1,0 +1,192 @@
+"""The store of a running xApp, and the thread that keeps it in step."""
+
+import contextlib
+import logging
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Final
+
+from ranwatt_common import wire
+from ranwatt_common.messages import Setup
+from ranwatt_xapp.config import Config
+from ranwatt_xapp.errors import Unavailable
+from ranwatt_xapp.goal_spec import goal_spec, make_goal
+from ranwatt_xapp.policy import RECALL_PERIODS
+from ranwatt_xapp.store.database import Database
+from ranwatt_xapp.store.locks import CellLocks, FolderLock
+from ranwatt_xapp.store.records import Orders
+from ranwatt_xapp.store.retention import Retention
+from ranwatt_xapp.store.writer import Writer
+
+log = logging.getLogger(__name__)
+
+SYNC_INTERVAL_S: Final = 0.2
+_SWEEP_INTERVAL_S: Final = 600.0
+_WRITE_WAIT_S: Final = 3.0
+_CLOSE_WAIT_S: Final = 20.0
+
+
+def read_orders(row: Mapping[Any, Any]) -> Orders:
+    """Return the orders in a row of the cells' table."""
+    return Orders(make_goal(row["goal"]) if row.get("goal") else None, bool(row.get("paused")))
+
+
+class Store:
+    """Everything that outlives the process. Nothing that a period needs waits for the database.
+
+    :param in_use: tells whether a cell is attached here, or about to be.
+    :param on_lost: is given each cell that another replica took while the database was out of reach.
+    """
+
+    def __init__(self, config: Config, in_use: Callable[[str], bool], on_lost: Callable[[str], None]) -> None:
+        with contextlib.ExitStack() as stack:
+            folder = None if config.database else FolderLock(config.state)
+            if folder:
+                stack.callback(folder.close)
+            self.database = Database.open(config.state, config.database, create=True)
+            stack.callback(self.database.close)
+            if folder:
+                folder.reserve()
+            self._locks = CellLocks(self.database, in_use)
+            stack.callback(self._locks.close)
+            self._resources = stack.pop_all()
+
+        self.replica = f"{socket.gethostname()}/{secrets.token_hex(3)}"
+        self.writer = Writer(self.database, config.max_unwritten)
+        self.error: str | None = None
+        """Why the latest attempt to write failed, if it did."""
+        self._in_use, self._on_lost = in_use, on_lost
+        self._order_rows: dict[str, Mapping[Any, Any]] = {}
+        self._synced = threading.Condition()
+        self._wake, self._closing = threading.Event(), threading.Event()
+        self._threads = [threading.Thread(target=self._keep_in_step, name="store", daemon=True)]
+        if config.retention_days is not None:
+            retention = Retention(self.database, config.retention_days)
+            self._threads.append(threading.Thread(target=self._sweep, args=[retention], daemon=True))
+        for thread in self._threads:
+            thread.start()
+
+    @property
+    def alive(self) -> bool:
+        return all(thread.is_alive() for thread in self._threads)
+
+    def close(self) -> None:
+        """Write what is left, and give up every cell."""
+        self._closing.set()
+        self._wake.set()
+        for thread in self._threads:
+            thread.join(_CLOSE_WAIT_S)
+        if self.writer.unwritten:
+            log.error("%d reports could not be stored, and are lost", self.writer.unwritten)
+        self._resources.close()
+
+    def claim(self, setup: Setup) -> bool:
+        """Become the cell's owner, and tell whether no other process has owned it since this one did.
+
+        :raises Refusal: if another replica owns it, or if that or its orders cannot be found out.
+        """
+        cell_id = setup.cell_id
+        kept = cell_id in self._locks.owned and cell_id in self._order_rows
+        self._locks.acquire(cell_id)
+        if not kept:
+            unwritten = self.writer.changes(cell_id)
+            row = {**self.database.cells([cell_id]).get(cell_id, {}), **unwritten}
+            with self._synced:
+                self._order_rows[cell_id] = {**row, **self.writer.changes(cell_id)}
+            kept = row.get("replica") == self.replica
+        declared = wire.encode_setup(setup).SerializeToString()
+        self.writer.change_cell(cell_id, setup=declared, replica=self.replica, attached=True)
+        return kept
+
+    def release(self, cell_id: str) -> None:
+        """Give up a cell that is no longer in use, once its reports are written for the next owner."""
+        if cell_id in self._locks.owned:
+            self.writer.change_cell(cell_id, attached=False)
+            self._wake.set()
+
+    def history(self, cell_id: str) -> Sequence[Mapping[Any, Any]]:
+        """Return the rows that a cell resumes from, oldest first."""
+        self._wait_until_written(lambda: not self.writer.holds(cell_id))
+        return self.database.latest_periods(cell_id, RECALL_PERIODS)
+
+    def orders(self, cell_id: str) -> Orders:
+        """Return the orders for a cell that has been claimed."""
+        return read_orders(self._order_rows.get(cell_id, {}))
+
+    def give_orders(self, cell_id: str, **changes: Any) -> bool:
+        """Change fields of a cell's :class:`Orders`, and tell whether that has been stored yet."""
+        if changes.get("goal") is not None:
+            changes["goal"] = goal_spec(changes["goal"])
+        with self._synced:
+            self.writer.change_cell(cell_id, **changes)
+            if cell_id in self._order_rows:
+                self._order_rows[cell_id] = {**self._order_rows[cell_id], **changes}
+        return self._wait_until_written(lambda: not self.writer.changes(cell_id))
+
+    def _wait_until_written(self, written: Callable[[], bool]) -> bool:
+        self._wake.set()
+        with self._synced:
+            self._synced.wait_for(lambda: written() or self.error, _WRITE_WAIT_S)
+        return written()
+
+    def _keep_in_step(self) -> None:
+        closing = False
+        while not closing:
+            self._wake.wait(SYNC_INTERVAL_S)
+            self._wake.clear()
+            closing = self._closing.is_set()
+            try:
+                self._sync()
+            except Unavailable as error:
+                if not self.error:
+                    log.error("%s; control goes on, and reports wait in memory", error)
+                self.error = str(error)
+            else:
+                if self.error:
+                    log.info(
+                        "the store works again (%d reports dropped since the start)", self.writer.dropped
+                    )
+                self.error = None
+            with self._synced:
+                self._synced.notify_all()
+
+    def _sync(self) -> None:
+        for cell_id in self._locks.verify():
+            self._on_lost(cell_id)
+        idle = [cell_id for cell_id in self._locks.owned if not self._in_use(cell_id)]
+        try:
+            self.writer.flush()
+            idle = [cell_id for cell_id in idle if not self.writer.holds(cell_id)]
+        finally:
+            # A database that is only full still passes orders on, and lets cells move.
+            self._refresh_orders()
+            for cell_id in idle:
+                self._locks.release_unless_in_use(cell_id)
+
+    def _refresh_orders(self) -> None:
+        with self._synced:
+            owned = self._locks.owned
+            self._order_rows = {
+                cell_id: row
+                for cell_id, row in self._order_rows.items()
+                if cell_id in owned or self._in_use(cell_id)
+            }
+        if owned and self.database.shared:  # Another replica may have taken the operator's call.
+            rows = self.database.orders(owned)
+            with self._synced:
+                for cell_id in owned:
+                    self._order_rows[cell_id] = {**rows.get(cell_id, {}), **self.writer.changes(cell_id)}
+
+    def _sweep(self, retention: Retention) -> None:
+        while not self._closing.is_set():
+            try:
+                for _ in retention.sweep():
+                    if self._closing.is_set():
+                        return
+                    time.sleep(0.02)  # Lets the writer in.
+            except Unavailable as error:
+                log.warning("old reports were not deleted: %s", error)
+            self._closing.wait(_SWEEP_INTERVAL_S)

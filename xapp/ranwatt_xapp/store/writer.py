@@ -1,0 +1,95 @@
+"""Writes behind the control loop, so that a slow, full or absent store costs no control."""
+
+import itertools
+import logging
+import threading
+from collections import deque
+from collections.abc import Mapping
+from typing import Any, Final
+
+from ranwatt_xapp.store import schema
+from ranwatt_xapp.store.database import Database, Unstorable
+from ranwatt_xapp.store.records import Period
+
+log = logging.getLogger(__name__)
+
+_BATCH_ROWS: Final = 1000
+
+
+class Writer:
+    """Holds changes in memory until :meth:`flush` has stored them.
+
+    Past ``max_unwritten`` periods, the cell with the most loses its oldest, so that one cell's flood does
+    not push out another's.
+    """
+
+    def __init__(self, database: Database, max_unwritten: int) -> None:
+        self._database = database
+        self._max_unwritten = max_unwritten
+        self._mutex = threading.Lock()
+        self._periods: dict[str, deque[Period]] = {}
+        self._changes: dict[str, dict[str, Any]] = {}
+        self.unwritten = 0
+        self.dropped = 0
+
+    def append(self, period: Period) -> None:
+        with self._mutex:
+            self._periods.setdefault(period.setup.cell_id, deque()).append(period)
+            self.unwritten += 1
+            if self.unwritten > self._max_unwritten:
+                max(self._periods.values(), key=len).popleft()
+                self.unwritten -= 1
+                self.dropped += 1
+
+    def change_cell(self, cell_id: str, **columns: Any) -> None:
+        with self._mutex:
+            self._changes[cell_id] = self._changes.get(cell_id, {}) | columns
+
+    def changes(self, cell_id: str) -> Mapping[str, Any]:
+        """Return the cell's columns that are still to be written."""
+        return self._changes.get(cell_id, {})
+
+    def holds(self, cell_id: str) -> bool:
+        """Tell whether anything of the cell is still to be written."""
+        return cell_id in self._periods or cell_id in self._changes
+
+    def flush(self) -> None:
+        """Store everything given so far. Only one thread may call this.
+
+        :raises Unavailable: and keeps what was not stored.
+        """
+        with self._mutex:
+            changes, batches = dict(self._changes), -(-self.unwritten // _BATCH_ROWS)
+        if changes:
+            self._database.update_cells(changes)
+        with self._mutex:
+            self._changes = {cell: new for cell, new in self._changes.items() if new is not changes.get(cell)}
+        for _ in range(batches):
+            self._write_batch()
+
+    def _write_batch(self) -> None:
+        with self._mutex:
+            batch = list(itertools.islice(itertools.chain.from_iterable(self._periods.values()), _BATCH_ROWS))
+        self._insert(batch)
+        with self._mutex:
+            for period in batch:
+                queue = self._periods.get(period.setup.cell_id)
+                if queue and queue[0] is period:  # Otherwise it was pushed out meanwhile.
+                    queue.popleft()
+                    self.unwritten -= 1
+            # The cells just served go to the back, so that a long queue does not keep the others waiting.
+            served = {period.setup.cell_id for period in batch}
+            in_turn = sorted(self._periods.items(), key=lambda item: item[0] in served)
+            self._periods = {cell_id: queue for cell_id, queue in in_turn if queue}
+
+    def _insert(self, batch: list[Period]) -> None:
+        try:
+            if batch:
+                self._database.insert_periods([schema.to_row(period) for period in batch])
+        except Unstorable as error:
+            if len(batch) > 1:
+                self._insert(batch[: len(batch) // 2])
+                self._insert(batch[len(batch) // 2 :])
+            else:
+                log.error("cell %r: the store refuses a report: %s", batch[0].setup.cell_id, error)
+                self.dropped += 1
