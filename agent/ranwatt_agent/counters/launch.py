@@ -1,0 +1,68 @@
+"""Starting a workload so that it is placed and counted from its first instruction, and never orphaned."""
+
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Final
+
+from ranwatt_common.errors import InputError
+
+# Says that it is ready, waits to be released, and becomes the command. Stdout is kept for our results.
+_GATE: Final = 'echo; read -r _ || exit; exec "$@" </dev/null >&2'
+# Leads the workload's process group, and ends it when our end of the pipe closes, as after kill -9.
+_LIFELINE: Final = "trap '' TERM HUP; read -r _; kill -TERM 0; sleep 2; kill -KILL 0"
+_GRACE_S: Final = 2.0
+
+
+class Held:
+    """A process that has not yet executed its command."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self.process = process
+
+    def release(self) -> None:
+        if self.process.stdin:
+            self.process.stdin.write(b"\n")
+
+
+def check_command(command: Sequence[str], folder: Path) -> None:
+    """Refuse a program that a process started in ``folder`` would not find."""
+    program = command[0]
+    if not shutil.which(str(folder.absolute() / program) if os.sep in program else program):
+        raise InputError(f"cannot run {program!r}: no such program, or it is not executable")
+
+
+@contextmanager
+def launch(command: Sequence[str], folder: Path, variables: Mapping[str, str]) -> Iterator[Held]:
+    """Yield ``command``, held before its ``exec``. On leaving, end whatever remains of its process group."""
+    check_command(command, folder)
+    pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
+    with (
+        subprocess.Popen(
+            ["/bin/sh", "-c", _LIFELINE], stdin=pipe, stdout=nowhere, stderr=nowhere, process_group=0
+        ) as lifeline,
+        subprocess.Popen(
+            ["/bin/sh", "-c", _GATE, "ranwatt", *command],
+            bufsize=0,
+            stdin=pipe,
+            stdout=pipe,
+            cwd=folder,
+            env={**os.environ, **variables},
+            process_group=lifeline.pid,
+        ) as process,
+    ):
+        try:
+            if process.stdout:
+                process.stdout.read(1)
+            yield Held(process)
+        finally:
+            if process.poll() is None:
+                process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_GRACE_S)
+            os.killpg(lifeline.pid, signal.SIGKILL)
+            process.kill()  # It may have left the group.
