@@ -1,0 +1,20 @@
+"""The counters predicted over a whole run, for comparison with a process whose phase is unknown."""
+
+from typing import Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranwatt_agent.models import Model
+
+LEVELS: Final = (0.05, 0.5, 0.95)
+_TIMES, _DRAWS = 100, 200
+
+
+def band(model: Model, context: str | None) -> NDArray[np.float64]:
+    """Return LEVELS × counters: quantiles of the counts at a time drawn evenly from the profile's span."""
+    bridge, rng = model.select(context).bridge, np.random.default_rng(0)
+    first_s, last_s = bridge.span_s
+    times_s = first_s + (np.arange(_TIMES) + 0.5) / _TIMES * (last_s - first_s)
+    draws = np.concatenate([bridge.predict(time_s).sample(_DRAWS, rng) for time_s in times_s])
+    return np.asarray(np.quantile(draws, LEVELS, axis=0))

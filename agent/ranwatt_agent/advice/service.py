@@ -1,0 +1,118 @@
+"""Prediction and advice over gRPC."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Final
+
+import grpc
+import numpy as np
+from numpy.typing import NDArray
+
+from ranwatt_agent.advice.band import LEVELS, band
+from ranwatt_agent.advice.deadline import Advice, Assessment, Requirement, advise
+from ranwatt_agent.models import Model
+from ranwatt_common.errors import InputError
+from ranwatt_common.tables import column_name
+from ranwatt_proto import advisor_pb2 as pb
+from ranwatt_proto import advisor_pb2_grpc
+
+SERVICE: Final = "ranwatt.v1.Advisor"
+MAX_CALLS, MAX_LEVELS, MAX_SAMPLES = 8, 100, 10_000
+
+
+@contextmanager
+def _refusing(call: grpc.ServicerContext) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        call.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:2000])  # Clients drop a longer status.
+
+
+class Advisor(advisor_pb2_grpc.AdvisorServicer):
+    """Answers from one model. The command line asks it too, so that both give the same advice."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.band = cache(partial(band, model))
+
+    def advise(self, requirement: Requirement, only_input: str | None) -> Advice:
+        cycle_times_s = {label: self.model.select(label).cycle_times_s for label in self.model.contexts}
+        return advise(cycle_times_s, self.model.metadata, requirement, only_input)
+
+    def Describe(self, request: pb.DescribeRequest, context: grpc.ServicerContext) -> pb.DescribeResponse:
+        response = pb.DescribeResponse(
+            counters=self.model.counters, synthetic=bool(self.model.metadata.get("synthetic"))
+        )
+        for label in self.model.contexts:
+            fitted = self.model.select(label)
+            first_s, last_s = fitted.bridge.span_s
+            response.contexts.add(
+                label=label, runs=fitted.runs, interval_s=fitted.interval_s, first_s=first_s, last_s=last_s
+            )
+        return response
+
+    def Predict(self, request: pb.PredictRequest, context: grpc.ServicerContext) -> pb.PredictResponse:
+        with _refusing(context):
+            levels = list(request.levels) or list(LEVELS)
+            if not request.HasField("time_s"):
+                raise InputError("time_s is required")
+            if len(levels) > MAX_LEVELS or not all(0 <= level <= 1 for level in levels):
+                raise InputError(f"give at most {MAX_LEVELS} levels, each from 0 to 1")
+            if request.samples > MAX_SAMPLES:
+                raise InputError(f"ask for at most {MAX_SAMPLES} samples")
+            limits = dict(self._limit(name, limit) for name, limit in request.limits.items())
+            fitted = self.model.select(request.context or None)
+            prediction = fitted.bridge.predict(request.time_s)
+        response = pb.PredictResponse(
+            interval_s=fitted.interval_s,
+            quantiles=self._quantiles(levels, prediction.quantiles(levels)),
+            exceedance=prediction.exceedance(limits) if limits else None,
+        )
+        if request.samples:
+            rng = np.random.default_rng(request.seed if request.HasField("seed") else None)
+            for counts in prediction.sample(request.samples, rng).tolist():
+                response.samples.add(counts=counts)
+        return response
+
+    def Recommend(self, request: pb.RecommendRequest, context: grpc.ServicerContext) -> pb.RecommendResponse:
+        given = {
+            name: getattr(request, name) for name in ("probability", "confidence") if request.HasField(name)
+        }
+        with _refusing(context):
+            only_input = request.input if request.HasField("input") else None
+            return self.respond(self.advise(Requirement(request.deadline_s, **given), only_input))
+
+    def respond(self, advice: Advice) -> pb.RecommendResponse:
+        response = pb.RecommendResponse(assessments=map(_to_wire, advice.assessments))
+        if choice := advice.choice:
+            response.choice.CopyFrom(_to_wire(choice))
+            response.predicted.extend(self._quantiles(LEVELS, self.band(choice.context)))
+            response.interval_s = self.model.select(choice.context).interval_s
+        return response
+
+    def _limit(self, name: str, limit: float) -> tuple[int, float]:
+        if column_name(name) not in self.model.counters or math.isnan(limit):
+            raise InputError(f"a limit is a number for one of: {', '.join(self.model.counters)}")
+        return self.model.counters.index(column_name(name)), limit
+
+    def _quantiles(self, levels: Sequence[float], counts: NDArray[np.float64]) -> list[pb.CounterQuantiles]:
+        return [
+            pb.CounterQuantiles(counter=counter, levels=levels, counts=column)
+            for counter, column in zip(self.model.counters, counts.T.tolist(), strict=True)
+        ]
+
+
+def _to_wire(assessment: Assessment) -> pb.Assessment:
+    return pb.Assessment(
+        name=assessment.name,
+        allocation=pb.HostAllocation(**assessment.allocation.model_dump()),
+        verdict=pb.Assessment.Verdict.Value(assessment.verdict.name),
+        context=assessment.context,
+        input=assessment.input,
+        runs=assessment.runs,
+        on_time=assessment.on_time,
+        lower_bound=assessment.lower_bound,
+        slowest_s=assessment.slowest_s,
+    )

@@ -1,0 +1,1 @@
+"""Profiling a workload many times, across allocations and inputs."""

@@ -1,0 +1,132 @@
+"""The campaign file: allocations × inputs × runs, in TOML."""
+
+import shlex
+import tomllib
+from pathlib import Path
+from typing import Annotated, Final, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from ranwatt_agent.allocation.spec import Allocation, CpuList, explain
+from ranwatt_agent.campaign.labels import BASELINE, campaign_label
+from ranwatt_agent.campaign.sweep import Context, Corunner, Sweep, make_sampling
+from ranwatt_agent.counters.events import DEFAULT_EVENTS
+from ranwatt_agent.counters.machine import Machine, format_cpus, parse_cpus
+from ranwatt_common.errors import InputError
+
+PLACEHOLDER: Final = "{input}"
+_MAX_BYTES: Final = 2**20
+
+
+def _named(inputs: object) -> object:
+    if not isinstance(inputs, list):
+        return inputs
+    if len(set(map(str, inputs))) < len(inputs):
+        raise ValueError("an input is listed twice")
+    return {str(value): value for value in inputs}
+
+
+Command = Annotated[
+    list[str], BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v), Field(min_length=1)
+]
+Events = Annotated[list[str], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class CorunnerTable(_Table):
+    command: Command
+    cpus: CpuList | None = None
+
+
+class Campaign(_Table):
+    """A campaign file's content. ``docs/profiling.md`` describes each key."""
+
+    command: Command
+    runs: int = Field(ge=1)
+    inputs: Annotated[dict[str, str], BeforeValidator(_named)] = {}
+    allocations: dict[str, Allocation] = {}
+    baseline: bool = True
+    corunners: list[CorunnerTable] = []
+    warmup: int = Field(default=1, ge=0)
+    block: int = Field(default=10, ge=1)
+    seed: int = 0
+    events: Events = list(DEFAULT_EVENTS)
+    kernel: bool = False
+    interval_s: float = 0.01
+    timeout_s: float = 600.0
+    duration_s: float | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.inputs) != any(PLACEHOLDER in word for word in self.command):
+            raise ValueError(f"inputs and {PLACEHOLDER} in the command go together: give both, or neither")
+        for name in (*self.inputs, *self.allocations):
+            if not name or name != name.strip() or not name.isprintable() or {",", "="} & set(name):
+                raise ValueError(
+                    f"{name!r} cannot name a context: leave out commas, = and outer spaces. "
+                    'An input can have a name of its own: inputs = { short = "a,b" }'
+                )
+        if self.baseline and BASELINE in self.allocations:
+            raise ValueError(f"to define {BASELINE} yourself, set baseline = false")
+        if not (self.baseline or self.allocations):
+            raise ValueError("there is nothing to run: no allocations, and no baseline")
+        return self
+
+    def all_allocations(self) -> dict[str, Allocation]:
+        """Add the baseline: the CPUs that the partitioned runs use, with nothing partitioned."""
+        partitioned = [each for each in self.allocations.values() if each.uses_resctrl or each.memguard_mibps]
+        cpus = format_cpus({cpu for each in partitioned for cpu in each.cpu_set})
+        return self.allocations | ({BASELINE: Allocation(cpus=cpus or None)} if self.baseline else {})
+
+    def contexts(self) -> list[Context]:
+        return [
+            Context(
+                campaign_label(name, input_name),
+                allocation,
+                tuple(word.replace(PLACEHOLDER, value) for word in self.command),
+            )
+            for name, allocation in self.all_allocations().items()
+            for input_name, value in (self.inputs or {"": ""}).items()
+        ]
+
+    def sweep(self, machine: Machine, folder: Path) -> Sweep:
+        """Return the work that this file asks of a machine. Commands run in ``folder``."""
+        allocations = self.all_allocations()
+        return Sweep(
+            self.contexts(),
+            make_sampling(
+                machine,
+                self.events,
+                allocations.values(),
+                kernel=self.kernel,
+                interval_s=self.interval_s,
+                timeout_s=self.timeout_s,
+                duration_s=self.duration_s,
+                folder=folder,
+            ),
+            self.runs,
+            self.warmup,
+            self.block,
+            self.seed,
+            [
+                Corunner(tuple(each.command), parse_cpus(each.cpus) if each.cpus else None)
+                for each in self.corunners
+            ],
+            allocations,
+        )
+
+
+def read_campaign(path: Path) -> Campaign:
+    with path.open("rb") as file:
+        data = file.read(_MAX_BYTES + 1)
+    if len(data) > _MAX_BYTES:
+        raise InputError(f"{path} is over 1 MiB, so it is not a campaign file")
+    try:
+        return Campaign.model_validate(tomllib.loads(data.decode("utf-8-sig")))
+    except ValidationError as error:
+        raise InputError(f"{path}: {explain(error)}") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None

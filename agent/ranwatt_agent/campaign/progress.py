@@ -1,0 +1,112 @@
+"""The runs made so far, kept in SQLite so that a campaign survives any interruption."""
+
+import json
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+
+from ranwatt_agent.profiles import Run
+from ranwatt_common.errors import InputError, RanwattError
+
+VERSION: Final = 1
+_SCHEMA: Final = f"""
+BEGIN;
+CREATE TABLE notes (key TEXT PRIMARY KEY, json TEXT NOT NULL);
+CREATE TABLE runs (
+    context TEXT, number INTEGER,
+    failure TEXT, timed_out INTEGER NOT NULL DEFAULT 0,
+    samples INTEGER, table_f8 BLOB, cycles_f8 BLOB,
+    PRIMARY KEY (context, number)
+);
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+
+
+class Failure(NamedTuple):
+    context: str
+    run: int
+    reason: str
+    timed_out: bool
+
+
+class Progress:
+    """Each run's outcome, committed as it ends. Runs are numbered from 1 within their context."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def note(self, key: str, value: object) -> None:
+        self._database.execute("REPLACE INTO notes VALUES (?, ?)", (key, json.dumps(value)))
+
+    def recall(self, key: str) -> Any:
+        row = self._database.execute("SELECT json FROM notes WHERE key = ?", (key,)).fetchone()
+        return json.loads(row[0]) if row else None
+
+    def differences(self, key: str, conditions: Mapping[str, object]) -> list[str]:
+        """Return the conditions that have changed since they were noted."""
+        before = self.recall(key) or {}
+        return [
+            name for name, value in before.items() if json.loads(json.dumps(conditions.get(name))) != value
+        ]
+
+    def settled(self) -> set[tuple[str, int]]:
+        """Return the runs not to be made again. A time-out is a result: repeating it would hide slow runs."""
+        return set(
+            self._database.execute("SELECT context, number FROM runs WHERE failure IS NULL OR timed_out")
+        )
+
+    def add(self, context: str, number: int, run: Run) -> None:
+        ratio = np.ones(len(run.time_s)) if run.running_ratio is None else run.running_ratio
+        table = np.column_stack([run.time_s, ratio, run.counts])
+        blobs = (array.astype("<f8").tobytes() for array in (table, run.cycles_s))
+        self._database.execute(
+            "REPLACE INTO runs VALUES (?, ?, NULL, 0, ?, ?, ?)", (context, number, len(table), *blobs)
+        )
+
+    def fail(self, failure: Failure) -> None:
+        self._database.execute("REPLACE INTO runs VALUES (?, ?, ?, ?, NULL, NULL, NULL)", failure)
+
+    def runs(self, context: str, last: int) -> Iterator[Run]:
+        for number, samples, table_f8, cycles_f8 in self._database.execute(
+            "SELECT number, samples, table_f8, cycles_f8 FROM runs "
+            "WHERE context = ? AND number <= ? AND failure IS NULL ORDER BY number",
+            (context, last),
+        ):
+            table = np.frombuffer(table_f8, "<f8").reshape(samples, -1)
+            cycles_s = np.frombuffer(cycles_f8, "<f8").reshape(-1, 2)
+            yield Run(str(number), table[:, 0], table[:, 2:].round(), context, cycles_s, table[:, 1])
+
+    def failures(self, context: str, last: int) -> list[Failure]:
+        rows = self._database.execute(
+            "SELECT number, failure, timed_out FROM runs "
+            "WHERE context = ? AND number <= ? AND failure IS NOT NULL ORDER BY number",
+            (context, last),
+        )
+        return [Failure(context, number, reason, bool(timed_out)) for number, reason, timed_out in rows]
+
+
+def progress_path(out: Path) -> Path:
+    return out.with_name(f"{out.name}.progress")
+
+
+@contextmanager
+def open_progress(path: Path | None) -> Iterator[Progress]:
+    """Open or create a progress file, and hold it against other campaigns. ``None`` keeps it in memory."""
+    try:
+        with closing(sqlite3.connect(path or ":memory:", timeout=0, isolation_level=None)) as database:
+            database.execute("PRAGMA locking_mode = EXCLUSIVE")
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if version > VERSION:
+                raise InputError(f"{path} is of version {version}, and this release reads {VERSION}: upgrade")
+            database.execute("PRAGMA journal_mode = WAL")
+            database.execute("PRAGMA synchronous = NORMAL")
+            database.executescript("BEGIN EXCLUSIVE; COMMIT;" if version else _SCHEMA)
+            yield Progress(database)
+    except sqlite3.Error as error:
+        busy = error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+        raise RanwattError(f"{path}: {'another campaign is using it' if busy else error}") from None

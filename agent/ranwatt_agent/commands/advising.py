@@ -1,0 +1,217 @@
+"""``recommend`` and ``serve``: putting a model to use."""
+
+import logging
+import socket
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ranwatt_agent.commands.host_options import DryRunOption, RootOption, connect
+from ranwatt_common.cli import InsecureOption, TlsOption, stop_on_signals
+from ranwatt_common.errors import InputError, RanwattError
+
+if TYPE_CHECKING:
+    from ranwatt_agent.advice.deadline import Advice, Requirement
+    from ranwatt_agent.advice.service import Advisor
+    from ranwatt_agent.allocation.spec import Allocation
+    from ranwatt_agent.campaign.host import Host
+    from ranwatt_agent.counters.events import Event
+    from ranwatt_agent.models import Model
+
+log = logging.getLogger(__name__)
+
+ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model from `fit`.")]
+
+
+def recommend(
+    context: typer.Context,
+    path: ModelArgument,
+    deadline: Annotated[float, typer.Option(metavar="SECONDS", help="For one control cycle.")],
+    probability: Annotated[float, typer.Option(help="That a cycle meets the deadline.")] = 0.99,
+    confidence: Annotated[float, typer.Option(help="With which the runs must show that.")] = 0.95,
+    only_input: Annotated[
+        str | None, typer.Option("--input", metavar="NAME", help="Judge by this input alone, not by all.")
+    ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print one JSON object, as gRPC would answer.")
+    ] = False,
+    apply: Annotated[
+        int | None,
+        typer.Option(metavar="PID", min=1, max=2**22, help="Keep this process under it, until either ends."),
+    ] = None,
+    dry_run: DryRunOption = False,
+    root: RootOption = Path("/"),
+) -> None:
+    """Name the smallest profiled allocation that meets a deadline.
+
+    It goes by the measured cycle times, and shows the counters predicted under that allocation.
+    Smallest means the least cache, then the least bandwidth, then the fewest CPUs. If none meets
+    the deadline, the exit status is 1.
+    """
+    from google.protobuf.json_format import MessageToJson
+
+    from ranwatt_agent.advice.deadline import Requirement
+    from ranwatt_agent.advice.service import Advisor
+    from ranwatt_agent.allocation.allocator import rehearse
+    from ranwatt_agent.models import load_model
+
+    requirement = Requirement(deadline, probability, confidence)
+    advisor = Advisor(load_model(path))
+    advice = advisor.advise(requirement, only_input)
+    if advisor.model.metadata.get("synthetic"):
+        log.warning("this model was profiled on the simulated host: its figures are synthetic")
+    if as_json:
+        response = advisor.respond(advice)
+        print(
+            MessageToJson(
+                response, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
+            )
+        )
+    else:
+        _print_advice(advisor, advice, requirement)
+    sys.stdout.flush()
+    if advice.choice is None:
+        raise RanwattError(
+            f"no profiled allocation is shown to meet {deadline:g} s with probability {probability}"
+        )
+    if dry_run:
+        lines = rehearse(connect(context, root).machine, advice.choice.allocation) or ["# nothing to write"]
+        print(*lines, sep="\n", file=sys.stderr if as_json else sys.stdout)
+    elif apply:
+        _hold(connect(context, root), advisor.model, advice.choice.allocation, apply)
+
+
+def _print_advice(advisor: "Advisor", advice: "Advice", requirement: "Requirement") -> None:
+    def table(rows: list[list[str]]) -> None:
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+    rows = [["allocation", "hardest input", "runs", "slowest_s", "on time", "at least", "verdict"]]
+    for each in advice.assessments:
+        slowest = "-" if each.slowest_s is None else f"{each.slowest_s:.4g}"
+        on_time = "-" if each.on_time is None else f"{each.on_time:.4f}"
+        rows.append(
+            [
+                each.name,
+                each.input or "-",
+                str(each.runs),
+                slowest,
+                on_time,
+                f"{each.lower_bound:.4f}",
+                each.verdict,
+            ]
+        )
+    table(rows)
+    if choice := advice.choice:
+        print(f"\nRecommended: {choice.name} ({choice.allocation})")
+        print(
+            f"A cycle ends within {requirement.deadline_s:g} s with probability {choice.lower_bound:.4f} "
+            f"or more, at {requirement.confidence * 100:g} % confidence.\n"
+        )
+        interval_ms = advisor.model.select(choice.context).interval_s * 1000
+        counts = zip(advisor.model.counters, advisor.band(choice.context).T, strict=True)
+        header = [f"predicted per {interval_ms:g} ms", "5 %", "median", "95 %"]
+        table([header, *([name, *(f"{count:,.0f}" for count in band)] for name, band in counts)])
+
+
+def _hold(host: "Host", model: "Model", allocation: "Allocation", pid: int) -> None:
+    from ranwatt_agent.allocation.allocator import allocating
+    from ranwatt_agent.counters.sampler import exit_of
+
+    profiled_on, here = model.metadata.get("cpu"), host.machine.describe()["cpu"]
+    if profiled_on not in (None, here):
+        raise InputError(f"the model was profiled on {profiled_on}, and its advice does not hold on {here}")
+    if not allocation.cpus:
+        log.info("the process needs no allocation")
+        return
+    stop = stop_on_signals()
+    with exit_of(pid) as ended, allocating(host.journal, [allocation], adopts=True) as allocator:
+        allocator.apply(allocation)
+        allocator.adopt(pid)
+        log.info("process %d has %s until it ends, or until Ctrl-C", pid, allocation)
+        while not (stop.is_set() or ended(0.2)):
+            pass
+
+
+def serve(
+    context: typer.Context,
+    path: ModelArgument,
+    listen: Annotated[str, typer.Option(metavar="H:P", help="Where to offer gRPC.")] = "127.0.0.1:50061",
+    metrics: Annotated[str, typer.Option(metavar="H:P", help="Where to offer /metrics.")] = "127.0.0.1:9466",
+    pid: Annotated[int | None, typer.Option(min=1, max=2**22, help="A running process to watch.")] = None,
+    label: Annotated[
+        str | None, typer.Option("--context", metavar="LABEL", help="The model's context that it runs in.")
+    ] = None,
+    cell: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The metrics' cell label. Default: the host's name.")
+    ] = None,
+    tls: TlsOption = None,
+    insecure: InsecureOption = False,
+    root: RootOption = Path("/"),
+) -> None:
+    """Offer prediction and advice over gRPC, and watch a process.
+
+    With --pid, Prometheus gets that process's live counters beside the model's 90 % band.
+    """
+    from prometheus_client import CollectorRegistry, start_http_server
+
+    from ranwatt_agent.advice.exporter import Exporter
+    from ranwatt_agent.advice.service import MAX_CALLS, SERVICE, Advisor
+    from ranwatt_agent.counters.sampler import Sampling, watch
+    from ranwatt_agent.models import load_model
+    from ranwatt_common.transport import check_exposure, make_server, split_address, start_server
+    from ranwatt_proto.advisor_pb2_grpc import add_AdvisorServicer_to_server
+
+    check_exposure(metrics, allowed=insecure or tls is not None)
+    advisor, registry, stop = Advisor(load_model(path)), CollectorRegistry(), stop_on_signals()
+    model, exporter = advisor.model, None
+    if pid or label or len(model.contexts) == 1:
+        interval_s = model.select(label).interval_s
+        exporter = Exporter(cell or socket.gethostname(), model.counters, advisor.band(label), interval_s)
+        registry.register(exporter)
+    with ExitStack() as stack:
+        watched = None
+        if pid:
+            sampling = Sampling(_events(connect(context, root), model, pid), interval_s)
+            watched = stack.enter_context(watch(pid, sampling.events))
+        server = make_server(MAX_CALLS)
+        add_AdvisorServicer_to_server(advisor, server)
+        address, _ = start_server(server, listen, [SERVICE], tls, insecure=insecure)
+        stack.callback(lambda: server.stop(1).wait())
+        metrics_host, metrics_port = split_address(metrics)
+        try:
+            http, _ = start_http_server(metrics_port, metrics_host, registry)
+        except OSError as error:
+            raise RanwattError(f"cannot serve metrics on {metrics} (--metrics): {error.strerror}") from None
+        stack.callback(http.shutdown)
+        log.info(
+            "gRPC on %s, metrics on http://%s:%d/metrics",
+            address,
+            metrics.rpartition(":")[0],
+            http.server_port,
+        )
+        if exporter and watched:
+            exporter.follow(watched, stop)
+            if not stop.is_set():
+                log.warning("process %d has ended; predictions and advice go on", pid)
+        stop.wait()
+
+
+def _events(host: "Host", model: "Model", pid: int) -> tuple["Event", ...]:
+    """Return the events that the model's counters were profiled with."""
+    from ranwatt_agent.allocation.spec import Allocation
+    from ranwatt_agent.campaign.sweep import make_sampling
+    from ranwatt_agent.counters.events import SOFTWARE, Event
+
+    recorded = {event.column: event for event in (Event(**each) for each in model.metadata.get("events", ()))}
+    if not recorded.keys() >= set(model.counters):  # An imported profile: only the names are known.
+        return make_sampling(host.machine, model.counters, [Allocation()], pid, kernel=False).events
+    events = tuple(recorded[name] for name in model.counters)
+    profiled_on, here = model.metadata.get("cpu"), host.machine.describe()["cpu"]
+    if profiled_on != here and any(event.type != SOFTWARE for event in events):
+        raise InputError(f"the model was profiled on {profiled_on}; its event codes may differ on {here}")
+    return events

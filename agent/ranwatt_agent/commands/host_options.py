@@ -1,0 +1,32 @@
+"""What the host's commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from ranwatt_agent.campaign.host import Host
+
+RootOption = Annotated[
+    Path,
+    typer.Option(
+        "--root",
+        metavar="DIR",
+        envvar="RANWATT_HOST_ROOT",
+        exists=True,
+        file_okay=False,
+        help="Where the host's sys/ and proc/ are, if a container mounts them elsewhere.",
+    ),
+]
+DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Print what would be written, and do nothing.")]
+
+
+def connect(context: typer.Context, root: Path) -> "Host":
+    """Return the real host, unless a parent command has supplied a way to reach another."""
+    from ranwatt_agent.campaign.host import Host
+    from ranwatt_agent.counters.machine import Machine
+    from ranwatt_common.guard import default_folder
+
+    host: Host = context.obj() if context.obj else Host(Machine(root), default_folder())
+    return host

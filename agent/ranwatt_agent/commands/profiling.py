@@ -1,0 +1,214 @@
+"""``profile`` and ``campaign``: collecting counters."""
+
+import logging
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ranwatt_agent.commands.host_options import DryRunOption, RootOption, connect
+from ranwatt_agent.counters.events import DEFAULT_EVENTS
+from ranwatt_common.cli import stop_on_signals
+from ranwatt_common.errors import InputError, RanwattError
+
+if TYPE_CHECKING:
+    from ranwatt_agent.profiles import Profile
+
+log = logging.getLogger(__name__)
+
+OutOption = Annotated[
+    Path, typer.Option(metavar="F.csv", help="The profile. Its metadata goes to F.csv.json.")
+]
+_INTERRUPTED = 130
+_LOG_EVERY_S = 30.0
+
+
+def profile(
+    context: typer.Context,
+    out: OutOption,
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="What to run.")
+    ] = None,
+    runs: Annotated[int, typer.Option(min=1, help="Times to run the command, or windows of --pid.")] = 1,
+    events: Annotated[
+        str, typer.Option(metavar="A,B", help="perf's names, llc-requests, llc-misses, or raw: fills=r4844.")
+    ] = ",".join(DEFAULT_EVENTS),
+    interval: Annotated[
+        float, typer.Option(metavar="SECONDS", help="Between samples, from 0.001 to 1.")
+    ] = 0.01,
+    pid: Annotated[
+        int | None, typer.Option(min=1, max=2**22, help="Watch this running process instead.")
+    ] = None,
+    duration: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="End each run after this long. With --pid: 10.")
+    ] = None,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="A run that takes longer has failed.")
+    ] = 600,
+    warmup: Annotated[int, typer.Option(min=0, help="Runs to throw away first.")] = 0,
+    kernel: Annotated[bool, typer.Option("--kernel", help="Count kernel mode as well as user mode.")] = False,
+    cpus: Annotated[str | None, typer.Option(metavar="LIST", help="Pin to these CPUs, such as 2-3.")] = None,
+    cache_ways: Annotated[int | None, typer.Option(help="Isolate this many ways of the LLC (CAT).")] = None,
+    mba_percent: Annotated[int | None, typer.Option(help="Throttle memory with Intel MBA.")] = None,
+    mba_mibps: Annotated[int | None, typer.Option(help="The same on AMD, or under mba_MBps.")] = None,
+    memguard_mibps: Annotated[int | None, typer.Option(help="MemGuard's budget for each CPU.")] = None,
+    dry_run: DryRunOption = False,
+    root: RootOption = Path("/"),
+) -> None:
+    """Sample the counters of a command or a running process.
+
+    All threads and children are counted. Runs that fail are reported and kept out of the profile.
+    An allocation lasts only as long as this command does.
+    """
+    from ranwatt_agent.allocation.allocator import rehearse
+    from ranwatt_agent.allocation.spec import Allocation
+    from ranwatt_agent.campaign.labels import spelled_label
+    from ranwatt_agent.campaign.progress import open_progress
+    from ranwatt_agent.campaign.sweep import Context, Sweep, gather, make_sampling, run_sweep, watch_process
+
+    if bool(command) == (pid is not None):
+        raise InputError("give either a command after --, or --pid")
+    host = connect(context, root)
+    allocation = Allocation.of(
+        cpus=cpus,
+        cache_ways=cache_ways,
+        mba_percent=mba_percent,
+        mba_mibps=mba_mibps,
+        memguard_mibps=memguard_mibps,
+    )
+    if dry_run:
+        print("\n".join(rehearse(host.machine, allocation)) or "# nothing to write")
+        return
+    _check_writable(out)
+    sampling = make_sampling(
+        host.machine,
+        events.split(","),
+        [allocation],
+        pid or 0,
+        kernel=kernel,
+        interval_s=interval,
+        timeout_s=timeout,
+        duration_s=10.0 if pid and duration is None else duration,
+    )
+    sweep = Sweep(
+        [Context(spelled_label(allocation), allocation, tuple(command or ()))], sampling, runs, warmup
+    )
+    stop = stop_on_signals()
+    with open_progress(None) as progress:
+        with _progress_display(runs) as show:
+            if pid:
+                watch_process(host, sweep, pid, progress, stop, show)
+            else:
+                run_sweep(host, sweep, progress, stop, show)
+        gathered = gather(host, sweep, progress)
+    if gathered.runs or not stop.is_set():
+        _save(out, gathered)
+    if stop.is_set():
+        raise typer.Exit(_INTERRUPTED)
+
+
+def campaign(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="The campaign, in TOML. Its commands run in its folder.")],
+    out: OutOption,
+    dry_run: DryRunOption = False,
+    root: RootOption = Path("/"),
+) -> None:
+    """Profile allocations × inputs × runs, in shuffled order.
+
+    Each run is saved to F.csv.progress as it ends. The same command resumes an interrupted campaign,
+    retries its failed runs, or extends it if the file now asks for more.
+    """
+    from ranwatt_agent.allocation.allocator import rehearse
+    from ranwatt_agent.campaign.file import read_campaign
+    from ranwatt_agent.campaign.progress import open_progress, progress_path
+    from ranwatt_agent.campaign.sweep import gather, run_sweep
+
+    plan, host = read_campaign(file), connect(context, root)
+    if dry_run:
+        print(f"# {len(plan.contexts())} contexts × {plan.runs} runs")
+        for name, allocation in plan.all_allocations().items():
+            print(f"# {name}: {allocation}", *rehearse(host.machine, allocation), sep="\n")
+        return
+    sweep = plan.sweep(host.machine, file.parent)
+    _check_writable(out)
+    if out.exists() and not progress_path(out).exists():
+        raise InputError(f"{out} exists, and is not this campaign's: remove it, or give another --out")
+    stop = stop_on_signals()
+    with open_progress(progress_path(out)) as progress:
+        with _progress_display(sweep.total) as show:
+            run_sweep(host, sweep, progress, stop, show)
+        if stop.is_set():
+            log.info("interrupted with %d runs saved; the same command resumes", len(progress.settled()))
+            raise typer.Exit(_INTERRUPTED)
+        _save(out, gather(host, sweep, progress))
+
+
+def include_dir() -> None:
+    """Print the folder of ranwatt.h, which marks control cycles.
+
+    For example: cc -I"$(ranwatt-agent include-dir)" controller.c
+    """
+    from ranwatt_agent.counters.marks import INCLUDE_DIR
+
+    print(INCLUDE_DIR)
+
+
+def _check_writable(out: Path) -> None:
+    """Fail before the runs, not after them."""
+    if (out.exists() and not out.is_file()) or not (out.parent.is_dir() and os.access(out.parent, os.W_OK)):
+        raise InputError(f"cannot write {out}: it must be a file in a folder that you can write to")
+
+
+@contextmanager
+def _progress_display(total: int) -> Iterator[Callable[[int], None]]:
+    """Show a bar on a terminal, and otherwise a line now and then. No thread runs beside the sampler."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console = Console(stderr=True)
+    every_s = 0.2 if console.is_terminal else _LOG_EVERY_S
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, auto_refresh=False, disable=not console.is_terminal) as bar:
+        task, shown_s, first = bar.add_task("runs", total=total), time.monotonic(), True
+
+        def show(done: int) -> None:
+            nonlocal shown_s, first
+            if first and done > 1:
+                log.info("resuming after %d of %d runs", done, total)
+                bar.reset(task, completed=done)
+            first = False
+            bar.update(task, completed=done)
+            if time.monotonic() - shown_s >= every_s:
+                shown_s = time.monotonic()
+                if console.is_terminal:
+                    bar.refresh()
+                else:
+                    log.info("%d of %d runs", done, total)
+
+        yield show
+
+
+def _save(out: Path, gathered: "Profile") -> None:
+    import numpy as np
+
+    from ranwatt_agent.profiles import write_profile
+
+    failed = Counter(failure["reason"] for failure in gathered.metadata["failed_runs"])
+    reasons = "; ".join(f"{count} × {reason}" for reason, count in failed.most_common())
+    if not gathered.runs:
+        raise RanwattError(f"no run succeeded, so nothing was written ({reasons or 'the process ended'})")
+    write_profile(out, gathered)
+    ratios = np.concatenate([run.running_ratio for run in gathered.runs if run.running_ratio is not None])
+    if scaled := int((ratios < 1).sum()):
+        log.warning("%d samples are scaled or missing because the PMU was shared: see running_ratio", scaled)
+    if failed:
+        log.warning("%d failed runs are left out, and listed in the metadata: %s", failed.total(), reasons)
+    cycles = sum(len(run.cycles_s) for run in gathered.runs)
+    summary = f"{len(gathered.runs)} runs, {len(ratios)} samples, {cycles} cycles"
+    print(f"{out}: {summary}, {failed.total()} failed runs" + " (synthetic)" * gathered.metadata["synthetic"])
