@@ -1,0 +1,64 @@
+"""``ranwatt-sim host``: the agent's own commands, on the simulated host."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ranwatt_agent.commands import host_care, profiling
+
+app = typer.Typer(no_args_is_help=True)
+
+
+@app.callback()
+def _host(
+    context: typer.Context,
+    folder: Annotated[
+        Path, typer.Option("--dir", metavar="DIR", help="Where the simulated kernel keeps its files.")
+    ] = Path("ranwatt-simulated-host"),
+    seed: Annotated[int, typer.Option(min=0, help="Seed of the synthetic counts.")] = 0,
+) -> None:
+    """Profile a synthetic workload on a simulated server with CAT, MBA and MemGuard.
+
+    No command is really run, and nothing on this machine is allocated.
+    """
+
+    def connect() -> object:
+        from ranwatt_sim.host.server import simulated_host
+
+        return simulated_host(folder, seed=seed)
+
+    context.obj = connect
+
+
+for command in (profiling.campaign, host_care.doctor, host_care.restore):
+    app.command()(command)
+
+
+@app.command()
+def truth(
+    file: Annotated[Path, typer.Argument(help="A campaign file.")],
+    deadline: Annotated[float, typer.Option(metavar="SECONDS", min=1e-9, help="For one control cycle.")],
+) -> None:
+    """Print each allocation's true chance of meeting a deadline.
+
+    That is on its hardest input, from the simulation's own equations. The output is CSV.
+    """
+    import csv
+    import sys
+
+    from ranwatt_agent.campaign.file import read_campaign
+    from ranwatt_common.tables import as_text
+    from ranwatt_sim.host.hardware import Hardware
+    from ranwatt_sim.host.server import promised
+    from ranwatt_sim.host.workload import Workload
+
+    campaign = read_campaign(file)
+    workloads = {Workload.of(context.command) for context in campaign.contexts()}
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(["allocation", "chance_on_time"])
+    for name, allocation in sorted(campaign.all_allocations().items(), key=lambda item: item[1].size):
+        resources = promised(allocation, Hardware(), len(campaign.corunners))
+        writer.writerow(
+            [as_text(name), f"{min(w.chance_on_time(resources, deadline) for w in workloads):.6f}"]
+        )

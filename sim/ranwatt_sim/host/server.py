@@ -1,0 +1,106 @@
+"""The simulated host: the kernel's files decide what the synthetic workload gets."""
+
+import threading
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Final
+
+import numpy as np
+
+from ranwatt_agent.allocation.spec import Allocation
+from ranwatt_agent.campaign.host import Host
+from ranwatt_agent.counters.sampler import Place, RunTimedOutError, Sampling
+from ranwatt_agent.profiles import Run
+from ranwatt_common.errors import InputError
+from ranwatt_sim.host.hardware import Hardware
+from ranwatt_sim.host.kernel import SimulatedKernel
+from ranwatt_sim.host.workload import EVENTS, Resources, Workload
+
+_CORE_MIBPS: Final = 4000.0  # What one unthrottled core can draw.
+_WORKLOAD, _CORUNNER = 2**22 + 1, 2**22 + 2  # Above every real process id.
+
+
+def _contended(shared_mib: float, corunners: int) -> float:
+    """Return how much of a shared cache the workload keeps against the rest of the host."""
+    return shared_mib / (1.25 + 6 * corunners)
+
+
+class SimulatedServer(SimulatedKernel):
+    """A simulated kernel that also runs commands, each as the synthetic workload, and in no time."""
+
+    def __init__(self, root: Path, hardware: Hardware, seed: int = 0) -> None:
+        super().__init__(root, hardware)
+        # Each visit gets a stream of its own, so that a resumed campaign does not repeat its runs.
+        visit = int(self.get("visits") or 0)
+        (self.root / "visits").write_text(str(visit + 1))
+        self._rng = np.random.default_rng([seed, visit])
+        self._affinities: dict[int, frozenset[int]] = {}
+        self._corunners = 0
+
+    def affinity(self, tid: int) -> frozenset[int]:
+        return self._affinities.get(tid) or self.online_cpus()
+
+    def set_affinity(self, tid: int, cpus: Collection[int]) -> None:
+        self._affinities[tid] = frozenset(cpus)
+
+    def alive(self, tid: int) -> bool:
+        return tid in (_WORKLOAD, _CORUNNER)
+
+    def check(self, command: Sequence[str], sampling: Sampling) -> None:
+        if sampling.duration_s is not None or any(event.name not in EVENTS for event in sampling.events):
+            raise InputError(f"the simulated host counts {', '.join(EVENTS)}, and only over whole runs")
+
+    def run(self, command: Sequence[str], sampling: Sampling, place: Place, stop: threading.Event) -> Run:
+        place(_WORKLOAD)
+        time_s, counts, cycles_s = Workload.of(command).simulate(
+            self._finish(), sampling.interval_s, self._rng
+        )
+        if time_s[-1] > sampling.timeout_s:
+            raise RunTimedOutError(f"still running after {sampling.timeout_s:g} s")
+        return Run(
+            "", time_s, counts[:, [EVENTS.index(event.name) for event in sampling.events]], "", cycles_s
+        )
+
+    @contextmanager
+    def background(self, command: Sequence[str], folder: Path, place: Place) -> Iterator[Callable[[], bool]]:
+        place(_CORUNNER)
+        self._corunners += 1
+        try:
+            yield lambda: True
+        finally:
+            self._corunners -= 1
+
+    def _finish(self) -> Resources:
+        """Return what the kernel's state gave the workload, and end it."""
+        hardware, cpu = self.hardware, min(self._affinities.pop(_WORKLOAD))
+        domain, root = hardware.cache_id(cpu), self.schemata()
+        own = root
+        for group in self.groups():
+            if str(_WORKLOAD) in self.tasks(group):
+                own = self.schemata(group)
+                self._write_task(".", _WORKLOAD)
+        mine, others = (
+            each[hardware.caches[0]][domain] if hardware.caches else hardware.all_bits for each in (own, root)
+        )
+        ways = (mine & ~others).bit_count() + _contended((mine & others).bit_count(), self._corunners)
+        limits_mibps = [_CORE_MIBPS]
+        if hardware.bandwidth:
+            step_mibps = {"percent": _CORE_MIBPS / 100, "mibps": 1, "amd": 125e6 / 2**20}[hardware.bandwidth]
+            limits_mibps.append(own["MB"][domain] * step_mibps)
+        if hardware.memguard and "enforces-nothing" not in hardware.quirks:
+            limits_mibps.append(self.budgets(hardware.budget_files[0])[cpu] * 64_000 / 2**20)
+        return Resources(ways * hardware.way_mib, min(limits_mibps))
+
+
+def promised(allocation: Allocation, hardware: Hardware, corunners: int) -> Resources:
+    """Return what an allocation should give on the default hardware, without going through the kernel."""
+    ways = allocation.cache_ways or _contended(hardware.ways, corunners)
+    throttled_mibps = _CORE_MIBPS * -(-(allocation.mba_percent or 100) // 10) / 10
+    return Resources(ways * hardware.way_mib, min(allocation.memguard_mibps or _CORE_MIBPS, throttled_mibps))
+
+
+def simulated_host(folder: Path, hardware: Hardware | None = None, seed: int = 0) -> Host:
+    """Return the simulated host that lives in ``folder``, creating it if need be."""
+    server = SimulatedServer(folder, hardware or Hardware(), seed)
+    return Host(server, folder / "journal", server, synthetic=True)
