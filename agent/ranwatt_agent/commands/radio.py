@@ -1,3 +1,239 @@
+"""The commands for a base station: ``node``, ``calibrate``, ``telemetry`` and ``inspect``."""
+
+import contextlib
+import json
+import logging
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from ranwatt_common.cli import InsecureOption, TlsOption, stop_on_signals
+
+if TYPE_CHECKING:
+    from ranwatt_agent.node import Period
+
+log = logging.getLogger(__name__)
 app = typer.Typer()
+
+ConfigOption = Annotated[
+    Path,
+    typer.Option("--config", metavar="FILE", help="The TOML file that describes the station and its meter."),
+]
+JournalOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--journal",
+        metavar="DIR",
+        help="Where to note what `restore` must undo. Default: $RANWATT_JOURNAL_DIR, or the state folder.",
+    ),
+]
+
+
+@app.command()
+def node(
+    config_path: ConfigOption = Path("node.toml"),
+    xapp: Annotated[
+        str | None, typer.Option(metavar="H:P", help="The xApp, in place of the config's.")
+    ] = None,
+    observe: Annotated[
+        bool, typer.Option("--observe", help="Print what would be chosen, and set nothing.")
+    ] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Print a line for each period.")] = False,
+    periods: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop after N periods.")] = None,
+    metrics: Annotated[str, typer.Option(metavar="H:P", help="Where to offer /metrics.")] = "127.0.0.1:9465",
+    listen: Annotated[
+        str | None, typer.Option(metavar="H:P", help="Also serve power and context over gRPC.")
+    ] = None,
+    journal: JournalOption = None,
+    tls: TlsOption = None,
+    insecure: InsecureOption = False,
+) -> None:
+    """Attach a srsRAN base station to the xApp.
+
+    The cell is back at its baseline when this ends, even if it is killed, and the base station keeps running.
+    """
+    from ranwatt_agent.node import Node
+    from ranwatt_agent.node.config import load_config
+    from ranwatt_agent.node.knobs import adjustable
+    from ranwatt_agent.node.live import LiveStation
+    from ranwatt_agent.node.metrics import NodeMetrics, serve_metrics
+    from ranwatt_agent.node.site import open_site
+    from ranwatt_agent.node.station import Stopped
+    from ranwatt_agent.node.telemetry import TelemetryServer
+    from ranwatt_common import transport
+    from ranwatt_common.errors import InputError
+    from ranwatt_common.guard import default_folder
+
+    config, stop = load_config(config_path), stop_on_signals()
+    xapp = xapp or config.xapp
+    # Refuse what can be refused before a base station is launched.
+    if config.station is None:
+        raise InputError(f"{config_path} needs a [station] table")
+    transport.open_channel(xapp, tls).close()
+    transport.check_exposure(metrics, allowed=insecure or tls is not None)
+    if listen:
+        transport.check_exposure(listen, allowed=insecure or tls is not None)
+    signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # In the background, reading the keyboard must not halt us.
+
+    with contextlib.suppress(Stopped), contextlib.ExitStack() as stack:
+        site = stack.enter_context(
+            open_site(config, journal or default_folder(), stop, control=not observe, insecure=insecure)
+        )
+        assert isinstance(site.station, LiveStation)
+        gauges = NodeMetrics(config.cell_id, site.station)
+        stack.enter_context(serve_metrics(gauges, metrics))
+        site.await_station()
+        loop = gauges.node = Node(
+            site.station,
+            site.meter,
+            xapp,
+            tls_dir=tls,
+            observe=observe,
+            protect=config.keep_ues,
+            amplifier=config.amplifier,
+            before_change=site.before_change,
+        )
+        knobs = adjustable(loop.cell.setup.actions)
+        log.info(
+            "%s: %s %s",
+            config.cell_id,
+            "observing" if observe else "controlling",
+            ", ".join(knobs) or "no knob",
+        )
+        server = None
+        if listen:
+            server = TelemetryServer(loop.cell.setup, listen, tls, insecure=insecure)
+            stack.callback(server.close)
+            log.info("power and context are served on %s", server.address)
+
+        def on_period(period: "Period") -> None:
+            gauges.note(period)
+            if server:
+                server.publish(period.report)
+            if observe or verbose:
+                print(_summary(period, knobs, "would set" if observe else "set"), flush=True)
+
+        loop.run(periods, stop, on_period)
+
+
+def _summary(period: "Period", knobs: list[str], verb: str) -> str:
+    def show(value: float | None, scale: float = 1.0) -> str:
+        return "?" if value is None else f"{scale * value:.1f}"
+
+    report = period.report
+    links = (
+        f"{name} CQI {show(link.cqi_mean)}, "
+        f"{show(link.throughput_bps, 1e-6)} of {show(link.arrivals_bps, 1e-6)} Mbit/s"
+        for name, link in zip(("DL", "UL"), report.links, strict=True)
+    )
+    modelled = "" if report.modelled_power_w is None else f" ({report.modelled_power_w:.1f} modelled)"
+    levels = " ".join(f"{knob}={getattr(period.action, knob):g}" for knob in knobs) or "nothing"
+    parts = (f"{report.sequence}: {report.ue_count} UE", *links, f"{show(report.power_w)} W{modelled}")
+    return f"{' | '.join(parts)} | {verb} {levels} ({period.source})"
+
+
+@app.command()
+def calibrate(
+    config_path: ConfigOption = Path("node.toml"),
+    blocks: Annotated[int, typer.Option(min=3, max=1000, help="How often each setting is tried.")] = 6,
+    dwell: Annotated[int, typer.Option(min=1, max=1000, help="Periods measured each time.")] = 3,
+    out: Annotated[
+        Path | None, typer.Option(metavar="F.csv", help="Save every period, to warm-start the xApp.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="Fix the order of the settings.")] = None,
+    journal: JournalOption = None,
+    insecure: InsecureOption = False,
+) -> None:
+    """Measure what each knob does to watts and throughput.
+
+    Run it under typical traffic, which it slows for a few periods at a time. It needs no xApp.
+    """
+    from ranwatt_agent.node.calibration import Calibration, describe
+    from ranwatt_agent.node.cell import GuardedCell
+    from ranwatt_agent.node.config import load_config
+    from ranwatt_agent.node.site import open_site
+    from ranwatt_agent.node.station import Stopped
+    from ranwatt_common.errors import InputError
+    from ranwatt_common.guard import default_folder
+    from ranwatt_common.messages import Report
+    from ranwatt_common.report_csv import write_reports
+
+    config, stop = load_config(config_path), stop_on_signals()
+    if out and out.exists():
+        raise InputError(f"{out} exists: remove it, or choose another name")
+    if out:
+        out.touch()  # Fail now, not after minutes of measuring.
+        out.unlink()
+    signal.signal(signal.SIGTTIN, signal.SIG_IGN)
+    reports: list[Report] = []
+    try:
+        with (
+            contextlib.suppress(Stopped),
+            open_site(config, journal or default_folder(), stop, control=True, insecure=insecure) as site,
+        ):
+            site.await_station()
+            cell = GuardedCell(
+                site.station, site.meter, amplifier=config.amplifier, before_change=site.before_change
+            )
+            calibration = Calibration(cell, dwell, seed, reports.append)
+            visits = blocks * (1 + len(calibration.treatments))
+            log.info("%d visits, at least %.0f s", visits, visits * (1 + dwell) * config.period_ms / 1000)
+            calibration.run(blocks)
+            print(describe(calibration))
+    finally:
+        if out and reports:
+            with out.open("w", newline="", encoding="utf-8") as file:
+                write_reports(file, config.cell_id, reports)
+
+
+@app.command()
+def telemetry(
+    config_path: ConfigOption = Path("node.toml"),
+    listen: Annotated[str, typer.Option(metavar="H:P", help="Where to serve gRPC.")] = "127.0.0.1:50052",
+    tls: TlsOption = None,
+    insecure: InsecureOption = False,
+) -> None:
+    """Serve power and context over gRPC, and set nothing.
+
+    This is for an xApp that controls the cell through a RIC. Without a [station] table it serves power alone.
+    """
+    from ranwatt_agent.node.cell import GuardedCell
+    from ranwatt_agent.node.config import load_config
+    from ranwatt_agent.node.site import open_site
+    from ranwatt_agent.node.station import Stopped
+    from ranwatt_agent.node.telemetry import TelemetryServer
+    from ranwatt_common.guard import default_folder
+
+    config, stop = load_config(config_path), stop_on_signals()
+    signal.signal(signal.SIGTTIN, signal.SIG_IGN)
+    with (
+        contextlib.suppress(Stopped),
+        open_site(config, default_folder(), stop, control=False, insecure=insecure) as site,
+    ):
+        cell = GuardedCell(site.station, site.meter, amplifier=config.amplifier, observe=True)
+        with contextlib.closing(TelemetryServer(cell.setup, listen, tls, insecure=insecure)) as server:
+            log.info("power and context are served on %s", server.address)
+            while True:
+                server.publish(cell.measure())
+
+
+@app.command()
+def inspect(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="srsenb's JSON report, or a gNB's JSON metrics.")
+    ],
+    pci: Annotated[int | None, typer.Option(min=0, max=1007, help="The cell, if there are several.")] = None,
+    period_ms: Annotated[
+        int, typer.Option(min=1, help="The stack's period, where the timestamps cannot show it.")
+    ] = 1000,
+) -> None:
+    """Print the Reports that a saved srsRAN metrics file gives, one protobuf JSON object a line."""
+    from google.protobuf.json_format import MessageToDict
+
+    from ranwatt_agent.node.srsran.saved import read_reports
+    from ranwatt_common.wire import encode_report
+
+    for report in read_reports(file, pci, period_ms / 1000):
+        print(json.dumps(MessageToDict(encode_report(report))))

@@ -34,6 +34,9 @@ class GuardedCell:
         self._station, self._meter, self._amplifier = station, meter, amplifier
         self._simulated = self._in_step = simulated
         self._sequence = 0
+        self.metered: bool | None = None
+        """Whether the meter gave a reading for the last period whose start it saw."""
+        self.unmetered_periods = 0
         declared = station.setup()
         self.setup = replace(
             declared,
@@ -56,6 +59,8 @@ class GuardedCell:
             return None
         if not self._in_step:  # The meter's window did not begin with this period.
             self._in_step, reading = True, None
+        else:
+            self._note_meter(reading is not None)
         self._sequence += 1
         report = replace(
             report,
@@ -64,7 +69,13 @@ class GuardedCell:
             modelled_power_w=reading.modelled_power_w if reading else None,
         )
         report = self.guard.review(report)
-        return self._amplifier.add_to(report) if self._amplifier else report
+        return self._amplifier.add_to(report, self.setup) if self._amplifier else report
+
+    def _note_meter(self, metered: bool) -> None:
+        if not metered and self.metered is not False:
+            log.warning("%s: no power reading, so nothing is learned about power", self.setup.cell_id)
+        self.metered = metered
+        self.unmetered_periods += not metered
 
 
 def _without_tx_power(setup: Setup) -> Setup:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Final
 
 from ranwatt_agent.node.cell import GuardedCell
-from ranwatt_agent.node.station import BaseStation
+from ranwatt_agent.node.station import BaseStation, Stopped
 from ranwatt_agent.node.stream import Stream
 from ranwatt_agent.power.amplifier import Amplifier
 from ranwatt_agent.power.meter import PowerMeter
@@ -115,6 +115,8 @@ class Node:
                 done += 1
                 if on_period:
                     on_period(Period(report, control, action, self._source))
+        except Stopped:
+            pass
         finally:
             self.cell.guard.restore()
             stream.close()

@@ -23,3 +23,7 @@ class BaseStation(Protocol):
 
     def close(self) -> None:
         """Let go of the stack, which keeps running."""
+
+
+class Stopped(Exception):
+    """Raised by :meth:`BaseStation.measure` when it is told to stop before the period ends."""

@@ -15,6 +15,29 @@ _FLAG_AT: Final = 3
 _MAX_DOUBT: Final = 5
 _MIN_POWER_STEP_DB: Final = 5.0
 _MAX_ANCHOR_AGE: Final = 20
+_AIRTIMES: Final = ("dl_airtime", "ul_airtime")
+
+
+class _Peak:
+    """What a link carries at full airtime: as declared, or else as seen when it was last saturated."""
+
+    def __init__(self, declared_bps: float | None) -> None:
+        self._declared_bps = declared_bps
+        self._saturated: tuple[float, float] | None = None
+
+    def learn(self, cap: float, link: Link, *, uncontrolled: bool) -> None:
+        if not (link.throughput_bps and cap):
+            return
+        full_bps = link.throughput_bps / cap
+        if self._declared_bps:
+            self._declared_bps = max(self._declared_bps, full_bps)
+        elif uncontrolled and link.cqi_mean and (link.backlog_bits or 0) > max(0.1 * full_bps, 500_000):
+            self._saturated = link.cqi_mean, full_bps
+
+    def at(self, link: Link) -> float | None:
+        if self._saturated and link.cqi_mean and abs(link.cqi_mean - self._saturated[0]) <= 1:
+            return self._saturated[1]
+        return self._declared_bps
 
 
 class EffectCheck:
@@ -24,6 +47,7 @@ class EffectCheck:
         self._setup = setup
         self._baseline = setup.uncontrolled
         self._doubt = dict.fromkeys(KNOBS, 0)
+        self._peaks = {"dl_airtime": _Peak(setup.dl_peak_bps), "ul_airtime": _Peak(setup.ul_peak_bps)}
         self._anchor: Report | None = None
         self._anchor_age = 0
         self.ineffective: frozenset[str] = frozenset()
@@ -38,22 +62,19 @@ class EffectCheck:
             evidence["dl_mcs"] = _mcs_holds(applied.dl_mcs, report.downlink, retransmissions=0.0)
         if applied.ul_mcs < baseline.ul_mcs:
             evidence["ul_mcs"] = _mcs_holds(applied.ul_mcs, report.uplink, retransmissions=0.2)
-        if applied.dl_airtime < baseline.dl_airtime:
-            evidence["dl_airtime"] = _airtime_holds(
-                applied.dl_airtime, report.downlink, self._setup.dl_peak_bps
-            )
-        if applied.ul_airtime < baseline.ul_airtime:
-            evidence["ul_airtime"] = _airtime_holds(
-                applied.ul_airtime, report.uplink, self._setup.ul_peak_bps
-            )
+        for knob, link in zip(_AIRTIMES, report.links, strict=True):
+            cap = getattr(applied, knob)
+            if cap < getattr(baseline, knob):
+                evidence[knob] = _airtime_holds(cap, link, self._peaks[knob].at(link))
+            else:
+                self._peaks[knob].learn(cap, link, uncontrolled=applied == baseline)
         for knob, holds in evidence.items():
             if holds is not None:
                 self._weigh(knob, holds)
 
         ignored = {knob for knob in self.ineffective if not evidence.get(knob)}
-        airtimes = {"dl_airtime", "ul_airtime"}
-        if self._setup.actions.shared_airtime and ignored & airtimes:
-            ignored |= airtimes
+        if self._setup.actions.shared_airtime and ignored.intersection(_AIRTIMES):
+            ignored.update(_AIRTIMES)
         if not ignored:
             return report
         return replace(

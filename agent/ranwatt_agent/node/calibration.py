@@ -1,0 +1,258 @@
+"""Measures what each knob does to watts and throughput, in randomised complete blocks.
+
+Each block visits the baseline and every treatment once, in random order. With y_tb the mean of treatment
+t in block b, and the baseline as t = 0::
+
+    effect_t = mean_b(y_tb − y_0b) ± T_(n − 1, 1 − α / 2m) · sd_b(y_tb − y_0b) / √n
+
+over the n blocks that measured both. Differences within a block take out drift in load and temperature.
+Dividing α = 0.05 among the m treatments keeps to 5 % the chance that any useless one seems to work.
+"""
+
+import logging
+import math
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean, stdev
+from typing import Any, Final
+
+from scipy.special import stdtrit
+
+from ranwatt_agent.node.cell import GuardedCell
+from ranwatt_agent.node.knobs import adjustable
+from ranwatt_agent.node.station import Stopped
+from ranwatt_common.actions import Action
+from ranwatt_common.errors import RanwattError
+from ranwatt_common.guard import Trouble
+from ranwatt_common.messages import Report
+
+log = logging.getLogger(__name__)
+
+ALPHA: Final = 0.05
+MIN_BLOCKS: Final = 3
+POWER_STEP_DB: Final = 3.0
+"""The most that TX power falls in one period, unless its levels lie further apart."""
+LEAST_CQI: Final = 3.0
+_DB_PER_CQI: Final = 2.0
+_MAX_SILENT_PERIODS: Final = 10
+
+
+def _measured_w(report: Report) -> float | None:
+    if report.power_w is None or report.power_w == report.modelled_power_w:
+        return None
+    return report.power_w - (report.modelled_power_w or 0.0)
+
+
+QUANTITIES: Final[dict[str, Callable[[Report], float | None]]] = {
+    "measured_w": _measured_w,
+    "modelled_w": lambda report: report.modelled_power_w,
+    "dl_bps": lambda report: report.downlink.throughput_bps,
+    "ul_bps": lambda report: report.uplink.throughput_bps,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Effect:
+    """A change from the baseline, and the half-width of its interval."""
+
+    change: float
+    margin: float
+
+    @property
+    def measurable(self) -> bool:
+        return abs(self.change) > self.margin + 1e-9
+
+
+@dataclass(slots=True)
+class Treatment:
+    """One knob at one level, with the others at their baseline."""
+
+    knob: str
+    level: float
+    action: Action
+    blocks: dict[int, list[Report]] = field(default_factory=dict)
+    effects: dict[str, Effect] = field(default_factory=dict)
+    """By quantity. One that too few blocks measured is absent."""
+    note: str = ""
+    """Why it was skipped or given up, if it was."""
+    given_up: bool = False
+
+
+def estimate(differences: Sequence[float], treatments: int) -> Effect | None:
+    blocks = len(differences)
+    if blocks < MIN_BLOCKS:
+        return None
+    quantile = float(stdtrit(blocks - 1, 1 - ALPHA / (2 * treatments)))
+    return Effect(fmean(differences), quantile * stdev(differences) / math.sqrt(blocks))
+
+
+class Calibration:
+    """Tries each knob at its lowest and its middle level. Every setting goes through the cell's guard.
+
+    :param dwell: periods measured on each visit, after one to settle.
+    :param on_report: receives every period, those in between too.
+    """
+
+    def __init__(
+        self,
+        cell: GuardedCell,
+        dwell: int,
+        seed: int | None = None,
+        on_report: Callable[[Report], None] | None = None,
+    ) -> None:
+        self._cell, self._dwell, self._on_report = cell, dwell, on_report
+        self._random = random.Random(seed)
+        self._last: Report | None = None
+        space, baseline = cell.setup.actions, cell.guard.baseline
+        self.baseline = Treatment("baseline", 0, baseline)
+        self.treatments: list[Treatment] = []
+        for knob in adjustable(space):
+            shared = space.shared_airtime and knob.endswith("airtime")
+            if shared and knob == "ul_airtime":
+                continue
+            lower = [level for level in getattr(space, knob) if level < getattr(baseline, knob)]
+            for level in sorted({*lower[:1], *lower[len(lower) // 2 :][:1]}, reverse=True):
+                levels: dict[str, Any] = dict.fromkeys(
+                    ("dl_airtime", "ul_airtime") if shared else (knob,), level
+                )
+                self.treatments.append(
+                    Treatment("airtime" if shared else knob, level, replace(baseline, **levels))
+                )
+        if not self.treatments:
+            raise RanwattError("this cell has no knob to calibrate: `ranwatt-agent doctor --config` says why")
+
+    def run(self, blocks: int) -> None:
+        """Run the blocks, or as many as fit before a stop, and fill in each treatment's effects."""
+        try:
+            self._step()
+            for block in range(blocks):
+                log.info("block %d of %d", block + 1, blocks)
+                visits = [self.baseline, *(one for one in self.treatments if not one.given_up)]
+                self._random.shuffle(visits)
+                for treatment in visits:
+                    self._visit(treatment, block)
+        except Stopped:
+            log.info("stopped early")
+        finally:
+            self._cell.guard.restore()
+        for treatment in self.treatments:
+            for name, quantity in QUANTITIES.items():
+                own, base = (_block_means(one, quantity) for one in (treatment, self.baseline))
+                differences = [own[block] - base[block] for block in own.keys() & base.keys()]
+                if effect := estimate(differences, len(self.treatments)):
+                    treatment.effects[name] = effect
+
+    def _visit(self, treatment: Treatment, block: int) -> None:
+        guard = self._cell.guard
+        while guard.holding:
+            guard.restore()
+            self._step()
+        troubles, failures = guard.troubles.copy(), guard.failures
+        if not self._approach(treatment.action):
+            treatment.note = "skipped: no UE, or too little margin for the weakest"
+            reports = []
+        else:
+            guard.set(treatment.action)
+            reports = [self._step() for _ in range(1 + self._dwell) if not guard.holding][1:]
+        if new := guard.troubles - troubles:
+            treatment.given_up = treatment is not self.baseline and new.keys() != {Trouble.SILENCE}
+            treatment.note = f"{'given up' if treatment.given_up else 'interrupted'}: {', '.join(new)}"
+        elif guard.failures > failures:
+            treatment.note = "the setting failed"
+        elif kept := [report for report in reports if report.applied == treatment.action]:
+            treatment.blocks[block] = kept
+        if any(knob.endswith(treatment.knob) for knob in guard.ineffective):
+            treatment.note = "acknowledged, but without effect"
+
+    def _approach(self, action: Action) -> bool:
+        """Lower TX power step by step while the weakest UE can spare it, and return whether it can all."""
+        guard, levels_db = self._cell.guard, self._cell.setup.actions.tx_power_db
+        while (now_db := (guard.in_force or guard.baseline).tx_power_db) > action.tx_power_db:
+            below = [level_db for level_db in levels_db if action.tx_power_db <= level_db < now_db]
+            next_db = min((db for db in below if db >= now_db - POWER_STEP_DB), default=below[-1])
+            cqi = self._last.downlink.cqi_worst if self._last else None
+            if cqi is None or cqi - (now_db - next_db) / _DB_PER_CQI < LEAST_CQI or guard.holding:
+                guard.restore()
+                self._step()
+                return False
+            if next_db == action.tx_power_db:
+                break
+            guard.set(replace(action, tx_power_db=next_db))
+            self._step()
+            if guard.in_force is None:
+                break
+        return True
+
+    def _step(self) -> Report:
+        for _ in range(_MAX_SILENT_PERIODS):
+            if report := self._cell.measure():
+                self._last = report
+                if self._on_report:
+                    self._on_report(report)
+                return report
+        raise RanwattError("the base station has stopped reporting")
+
+
+def _block_means(treatment: Treatment, quantity: Callable[[Report], float | None]) -> dict[int, float]:
+    values = {
+        block: [value for report in reports if (value := quantity(report)) is not None]
+        for block, reports in treatment.blocks.items()
+    }
+    return {block: fmean(known) for block, known in values.items() if known}
+
+
+def describe(calibration: Calibration) -> str:
+    """Return the effects as a table, and what follows from them."""
+    columns = {
+        "measured_w": "measured W",
+        "modelled_w": "modelled W",
+        "dl_bps": "DL Mbit/s",
+        "ul_bps": "UL Mbit/s",
+    }
+    levels = {name: _block_means(calibration.baseline, QUANTITIES[name]) for name in columns}
+    scales = {
+        name: 1e-6 if name.endswith("bps") else 1.0 for name in columns if levels[name] or "bps" in name
+    }
+    rows = [["setting", *(columns[name] for name in scales), ""]]
+    means = {name: scale * fmean(levels[name].values()) for name, scale in scales.items() if levels[name]}
+    rows.append(["baseline", *(f"{means[name]:.2f}" if name in means else "unknown" for name in scales), ""])
+    for one in calibration.treatments:
+        cells = [_cell_text(one.effects.get(name), scale) for name, scale in scales.items()]
+        rows.append([f"{one.knob} = {one.level:g}", *cells, one.note])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines += ["", "Changes from the baseline, with 95 % intervals that hold for a whole column at once."]
+    lines += [_verdict(calibration.treatments, name) for name in scales if name.endswith("_w")] or [
+        "The meter gave no readings, so nothing is known about power."
+    ]
+    if means.get("dl_bps", 0) + means.get("ul_bps", 0) < 0.1:
+        lines.append("The cell was idle. MCS and airtime act only under load: run this again with traffic.")
+    return "\n".join(lines)
+
+
+def _cell_text(effect: Effect | None, scale: float) -> str:
+    if effect is None:
+        return "too few blocks"
+    return (
+        f"{scale * effect.change:+.2f} ± {scale * effect.margin:.2f}"
+        if effect.measurable
+        else "no measurable effect"
+    )
+
+
+def _verdict(treatments: list[Treatment], name: str) -> str:
+    origin = name.removesuffix("_w")
+    effects = [(one.effects[name], one) for one in treatments if name in one.effects]
+    if not effects:
+        return f"Too few blocks to judge {origin} power."
+    savings = [(effect, one) for effect, one in effects if effect.measurable and effect.change < 0]
+    if not savings:
+        bound_w = max(0.0, *(effect.margin - effect.change for effect, _ in effects))
+        return f"No setting measurably saves {origin} power: any saving is under {bound_w:.2f} W."
+    effect, one = min(savings, key=lambda saving: saving[0].change)
+    costs = any(
+        (own := one.effects.get(link)) and own.measurable and own.change < 0 for link in ("dl_bps", "ul_bps")
+    )
+    price = "at a cost in throughput" if costs else "at no measurable cost in throughput"
+    return f"The most {origin} power is saved by {one.knob} = {one.level:g}: {-effect.change:.2f} W, {price}."

@@ -1,0 +1,227 @@
+"""The node's TOML file."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Final, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from ranwatt_agent.power.amplifier import Amplifier
+from ranwatt_agent.power.rapl import POWERCAP
+from ranwatt_common.errors import InputError
+from ranwatt_common.messages import MAX_PRBS, MAX_RATE_BPS
+from ranwatt_common.transport import split_address
+
+MAX_FILE_BYTES: Final = 1 << 20
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("folder", ""), path.expanduser())
+
+
+def _address(address: str) -> str:
+    split_address(address)
+    return address
+
+
+Knob = Literal["tx_power_db", "dl_mcs", "dl_airtime", "ul_mcs", "ul_airtime"]
+File = Annotated[Path, AfterValidator(_beside_config)]
+Address = Annotated[str, AfterValidator(_address)]
+Program = Annotated[tuple[str, ...], Field(min_length=1)]
+Rate = Annotated[float, Field(ge=1, le=MAX_RATE_BPS)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class _Station(_Table):
+    pci: int | None = Field(default=None, ge=0, le=1007)
+    dl_peak_bps: Rate | None = None
+    ul_peak_bps: Rate | None = None
+    console_log: File | None = None
+
+
+class SrsenbConfig(_Station):
+    kind: Literal["srsenb"]
+    console: File
+    report: File = Path("/tmp/enb_report.json")
+    launch: Program | None = None
+    prbs: Literal[6, 15, 25, 50, 75, 100] = 50
+    rr_cell_id: int = Field(default=1, ge=0, le=255)
+    nominal_gain_db: float = Field(default=0.0, ge=-100, le=30)
+
+    @property
+    def output(self) -> Path | None:
+        """The file that holds what srsenb prints."""
+        return self.console_log or (Path(f"{self.console}.log") if self.launch else None)
+
+
+class SliceConfig(_Table):
+    plmn: str = Field(pattern=r"^\d{5,6}$")
+    sst: int = Field(ge=0, le=255)
+    sd: int | None = Field(default=None, ge=0, le=0xFFFFFF)
+
+
+class GnbConfig(_Station):
+    kind: Literal["gnb"]
+    websocket: Address | None = None
+    udp: Address | None = None
+    slice: SliceConfig | None = None
+    prbs: int | None = Field(default=None, ge=1, le=MAX_PRBS)
+    console: File | None = None
+    nominal_gain_db: float | None = Field(default=None, ge=0, le=120)
+    tx_ports: tuple[Annotated[int, Field(ge=0, le=63)], ...] = Field(default=(0,), min_length=1)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.websocket is None) == (self.udp is None):
+            raise ValueError("give either websocket (25.10 and OCUDU) or udp (up to 25.04)")
+        if self.slice and self.udp:
+            raise ValueError("the PRB cap of `slice` needs websocket: the UDP metrics are read-only")
+        if self.nominal_gain_db is not None and self.console is None:
+            raise ValueError("nominal_gain_db needs console, through which the gain is set")
+        return self
+
+
+class KnobConfig(_Table):
+    levels: tuple[float, ...] | None = None
+    baseline: float | None = None
+    console: str | None = None
+    program: Program | None = None
+    shape: str | None = Field(default=None, pattern=r"^[\w.@-]{1,15}$")
+    tc: Program = ("tc",)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if sum(way is not None for way in (self.console, self.program, self.shape)) > 1:
+            raise ValueError("give only one of console, program and shape")
+        template = self.console if self.program is None else " ".join(self.program)
+        if template is not None and "{value}" not in template and "{percent}" not in template:
+            raise ValueError("write {value} or {percent} where the level goes")
+        if self.console is not None and not (self.console.isascii() and self.console.isprintable()):
+            raise ValueError("console must be one line of ASCII")
+        if self.bound and not self.levels:
+            raise ValueError("levels is required")
+        return self
+
+    @property
+    def bound(self) -> bool:
+        return bool(self.console or self.program or self.shape)
+
+
+class RaplConfig(_Table):
+    kind: Literal["rapl"]
+    dram: bool = True
+    root: File = POWERCAP
+
+
+class _Polled(_Table):
+    includes_radio: bool = False
+    interval_ms: int | None = Field(default=None, ge=10, le=60_000)
+
+
+class Gpm8213Config(_Polled):
+    kind: Literal["gpm8213"]
+    device: File | None = None
+    baud: int = Field(default=9600, ge=1200, le=115_200)
+    address: Address | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.device is None) == (self.address is None):
+            raise ValueError('give either device, such as "/dev/ttyACM0", or address, such as "meter:23"')
+        return self
+
+
+class PrometheusConfig(_Polled):
+    kind: Literal["prometheus"]
+    url: str = Field(pattern=r"^https?://")
+    query: str = Field(min_length=1)
+
+
+class GnbPowerConfig(_Table):
+    kind: Literal["gnb"]
+
+
+class CpuTimeConfig(_Table):
+    kind: Literal["cpu_time"]
+    process: str = "srsenb"
+    idle_w: float = Field(gt=0)
+    core_w: float = Field(gt=0)
+
+
+StationConfig = Annotated[SrsenbConfig | GnbConfig, Field(discriminator="kind")]
+MeterConfig = Annotated[
+    RaplConfig | Gpm8213Config | PrometheusConfig | GnbPowerConfig | CpuTimeConfig,
+    Field(discriminator="kind"),
+]
+
+
+class Wiring(_Table):
+    """How a cell's knobs are reached. The journal keeps this, so its keys keep their meaning for good."""
+
+    cell_id: str
+    period_ms: int = Field(default=1000, ge=20, le=60_000)
+    folder: Path = Path()
+    """Where programs run: the folder of the config file."""
+    station: StationConfig | None = None
+    knobs: dict[Knob, KnobConfig] = {}
+
+
+class Config(Wiring):
+    xapp: Address = "127.0.0.1:50051"
+    keep_ues: bool = True
+    initial_safe: tuple[dict[Knob, float], ...] = ()
+    meter: MeterConfig
+    amplifier: Amplifier | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if isinstance(self.meter, GnbPowerConfig) and not isinstance(self.station, GnbConfig):
+            raise ValueError('a meter of kind "gnb" needs a station of kind "gnb"')
+        if self.amplifier and isinstance(self.meter, _Polled) and self.meter.includes_radio:
+            raise ValueError("the meter includes the radio, so [amplifier] would count it twice")
+        if self.amplifier and not self.station:
+            raise ValueError("[amplifier] needs [station], whose load it models")
+        return self
+
+
+def load_config(path: Path) -> Config:
+    """Read a config file. Its relative paths start from its own folder.
+
+    :raises InputError: naming each key that is unusable.
+    """
+    with path.open("rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, so it is no config file")
+    folder = path.absolute().parent
+    try:
+        tables = tomllib.loads(data.decode("utf-8-sig"))
+        return Config.model_validate({"folder": folder} | tables, context={"folder": folder})
+    except ValidationError as error:
+        raise InputError(f"{path}: {'; '.join(map(_describe, error.errors()))}") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
+
+
+def _describe(problem: Any) -> str:
+    place = [str(part) for part in problem["loc"] if part != "[key]"]
+    if place[:1] in (["station"], ["meter"]):
+        del place[1:2]  # The kind, which pydantic puts into the path.
+    message = {
+        "extra_forbidden": "unknown key",
+        "unexpected_keyword_argument": "unknown key",
+        "missing": "required",
+        "union_tag_not_found": "kind is required",
+    }.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+    return f"{'.'.join(place)}: {message}" if place else str(message)

@@ -1,0 +1,148 @@
+"""A real base station: a feed of its metrics, and its knobs."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Final, Protocol
+
+from ranwatt_agent.node.context import Context, Snapshot
+from ranwatt_agent.node.knobs import Knobs
+from ranwatt_agent.node.shaper import Shaper
+from ranwatt_agent.node.srsran.records import Decoder
+from ranwatt_agent.node.station import Stopped
+from ranwatt_common.actions import Action
+from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.messages import Report, Setup
+
+log = logging.getLogger(__name__)
+
+_POLL_S: Final = 0.25
+_GRACE_S: Final = 1.0
+
+
+class Feed(Protocol):
+    """The metrics of a running stack."""
+
+    @property
+    def decoder(self) -> Decoder: ...
+
+    def poll(self, timeout_s: float) -> list[Snapshot]:
+        """Return what has come, waiting about ``timeout_s`` at most.
+
+        :raises InputError: if the config is wrong for this stack.
+        :raises RanwattError, OSError: if the stack cannot be reached now.
+        """
+
+    def renew(self) -> None:
+        """Start afresh after a silence."""
+
+    def close(self) -> None: ...
+
+
+class LiveStation:
+    """A period ends with the stack's own report, and merges several if the stack's period is shorter.
+
+    :param on_power: receives the stack's own figure for each period's power, if it has one.
+    """
+
+    def __init__(
+        self,
+        declared: Setup,
+        feed: Feed,
+        knobs: Knobs,
+        stop: threading.Event,
+        shaper: Shaper | None = None,
+        on_power: Callable[[float], None] | None = None,
+    ) -> None:
+        self._declared, self.feed, self.knobs, self._stop = declared, feed, knobs, stop
+        self._shaper, self._on_power = shaper, on_power
+        self._period_s = self._stack_period_s = declared.period_ms / 1000
+        self._context = Context()
+        self._began_s = time.monotonic()
+        self.complaint: str | None = None
+        """Why the last period was silent."""
+
+    def setup(self) -> Setup:
+        space = self.knobs.space
+        return replace(
+            self._declared, actions=space, initial_safe=tuple(map(space.nearest, self._declared.initial_safe))
+        )
+
+    def apply(self, action: Action) -> None:
+        self.knobs.apply(action)
+
+    def measure(self) -> Report | None:
+        snapshots = self._collect()
+        began_s, self._began_s = self._began_s, time.monotonic()
+        if not snapshots:
+            self._context = Context()
+            self.knobs.forget()
+            self.feed.renew()
+            return None
+        report = self._context.report(snapshots, self._period_s)
+        if self._on_power and report.power_w is not None:
+            self._on_power(report.power_w)
+        if self._shaper:
+            report = replace(report, downlink=self._shaper.add_to(report.downlink, self._began_s - began_s))
+        # A setting that came in the second half of the period leaves it without one action to speak for.
+        settled = self.knobs.changed_s < (began_s + self._began_s) / 2
+        return replace(report, applied=self.knobs.in_force if settled else None)
+
+    def close(self) -> None:
+        self.feed.close()
+
+    def _collect(self) -> list[Snapshot]:
+        snapshots: list[Snapshot] = []
+        complaint = "it sends no metrics, or far less often than period_ms"
+        deadline_s = time.monotonic() + 2 * max(self._period_s, self._stack_period_s) + _GRACE_S
+        while time.monotonic() < deadline_s:
+            if self._stop.is_set():
+                raise Stopped
+            try:
+                snapshots += self.feed.poll(_POLL_S)
+            except InputError:
+                raise
+            except (RanwattError, OSError) as error:
+                complaint = str(error)
+                self._stop.wait(min(_POLL_S, self._period_s))
+            durations_s = [snapshot.duration_s or self._period_s for snapshot in snapshots]
+            if snapshots and sum(durations_s) + durations_s[-1] / 2 >= self._period_s:
+                self._stack_period_s = min(durations_s[-1], 2 * self._stack_period_s)
+                self._note(None)
+                return snapshots
+        self._note(complaint)
+        return []
+
+    def _note(self, complaint: str | None) -> None:
+        if complaint and complaint != self.complaint:
+            log.warning("%s: the base station is silent: %s", self._declared.cell_id, complaint)
+        elif self.complaint and not complaint:
+            log.info("%s: the base station is reporting", self._declared.cell_id)
+        self.complaint = complaint
+
+
+class NoStation:
+    """Only keeps the time, for an agent that has a meter and no base station to read."""
+
+    def __init__(self, declared: Setup, stop: threading.Event) -> None:
+        self._declared, self._stop = declared, stop
+        self._began_s = time.monotonic()
+
+    def setup(self) -> Setup:
+        return self._declared
+
+    def apply(self, action: Action) -> None:
+        raise RanwattError("there is no base station to set")
+
+    def measure(self) -> Report:
+        if self._stop.wait(self._began_s + self._declared.period_ms / 1000 - time.monotonic()):
+            raise Stopped
+        began_s, self._began_s = self._began_s, time.monotonic()
+        return Report(
+            0, end_unix_ms=round(1000 * time.time()), duration_ms=round(1000 * (self._began_s - began_s))
+        )
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,114 @@
+"""The node's own Prometheus metrics. What is unknown is left out, never shown as zero."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+
+from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from ranwatt_agent.node.knobs import adjustable
+from ranwatt_agent.node.live import LiveStation
+from ranwatt_agent.node.loop import Node, Period, Source
+from ranwatt_common.errors import RanwattError
+from ranwatt_common.guard import Trouble
+from ranwatt_common.transport import split_address
+
+log = logging.getLogger(__name__)
+
+
+class NodeMetrics(Collector):
+    """Reads the node's state when scraped. :attr:`node` is unset until the stack has first reported."""
+
+    def __init__(self, cell_id: str, station: LiveStation) -> None:
+        self._cell_id, self._station = cell_id, station
+        self.node: Node | None = None
+        self._last: Period | None = None
+
+    def note(self, period: Period) -> None:
+        self._last = period
+
+    def collect(self) -> Iterator[Metric]:
+        node, station = self.node, self._station
+        reporting = node is not None and station.complaint is None
+        stream = node.stream if node else None
+        yield self._one("station_up", "Whether the base station is reporting.", reporting)
+        yield self._one("xapp_up", "Whether the xApp is answering.", bool(stream and stream.connected))
+        yield self._one("periods_total", "Periods reported.", self._last.report.sequence if self._last else 0)
+        yield self._one("malformed_records_total", "Damaged metrics records.", station.feed.decoder.malformed)
+        if node is None or stream is None:
+            return
+        cell, guard = node.cell, node.cell.guard
+        yield self._one("unmetered_periods_total", "Periods without a power reading.", cell.unmetered_periods)
+        if reporting and cell.metered is not None:
+            yield self._one("meter_up", "Whether the last period had a power reading.", cell.metered)
+        yield self._one("xapp_connections_total", "Streams that the xApp accepted.", stream.connections)
+        yield self._one("dropped_reports_total", "Reports given up before the xApp answered.", stream.dropped)
+        yield self._one(
+            "setting_failures_total", "Settings that were refused or undeliverable.", guard.failures
+        )
+        yield self._one("observe_only", "Whether the node sets nothing.", cell.setup.observe_only)
+        troubles = {trouble.value: guard.troubles[trouble] for trouble in Trouble}
+        yield self._each(
+            "guard_restores_total", "Times that trouble restored the baseline.", "reason", troubles
+        )
+        flags = {knob: knob in guard.ineffective for knob in adjustable(cell.setup.actions)}
+        yield self._each("setting_without_effect", "Whether the stack ignores the knob.", "knob", flags)
+        if reporting and self._last:
+            yield from self._period(self._last)
+
+    def _period(self, period: Period) -> Iterator[Metric]:
+        report = period.report
+        sources = {source.value: source is period.source for source in Source}
+        yield self._each("action_source", "Who chose the action.", "source", sources)
+        yield self._each("chosen", "The level chosen for this period.", "knob", asdict(period.action))
+        if report.applied:
+            yield self._each(
+                "applied", "The level in force in the last period.", "knob", asdict(report.applied)
+            )
+        if report.power_w is not None:
+            modelled_w = report.modelled_power_w
+            parts = {"modelled": modelled_w} if modelled_w is not None else {}
+            if modelled_w != report.power_w:
+                parts["measured"] = report.power_w - (modelled_w or 0.0)
+            yield self._each("power_watts", "Mean power in the last period.", "origin", parts)
+        if report.ue_count is not None:
+            yield self._one("ues", "UEs that the base station lists.", report.ue_count)
+
+    def _one(self, name: str, description: str, value: float) -> Metric:
+        family = _family(name, description, ["cell"])
+        family.add_metric([self._cell_id], value)
+        return family
+
+    def _each(self, name: str, description: str, label: str, values: Mapping[str, float]) -> Metric:
+        family = _family(name, description, ["cell", label])
+        for key, value in values.items():
+            family.add_metric([self._cell_id, key], value)
+        return family
+
+
+def _family(name: str, description: str, labels: list[str]) -> CounterMetricFamily | GaugeMetricFamily:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    return kind(f"ranwatt_node_{name}", description, labels=labels)
+
+
+@contextlib.contextmanager
+def serve_metrics(metrics: NodeMetrics, address: str) -> Iterator[None]:
+    host, port = split_address(address)
+    registry = CollectorRegistry()
+    registry.register(metrics)
+    ProcessCollector(registry=registry)
+    try:
+        server, _ = start_http_server(port, host, registry)
+    except OSError as error:
+        raise RanwattError(
+            f"cannot serve metrics on {address} ({error.strerror}): change --metrics"
+        ) from None
+    log.info("metrics are at http://%s:%d/metrics", address.rpartition(":")[0], server.server_port)
+    try:
+        yield
+    finally:
+        server.shutdown()
+        server.server_close()

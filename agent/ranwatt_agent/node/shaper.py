@@ -1,0 +1,78 @@
+"""A downlink airtime cap for stock stacks: a token bucket on the core's side of the tunnel."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Final
+
+from ranwatt_agent.node.knobs import Refused, run_program
+from ranwatt_common.errors import RanwattError
+from ranwatt_common.messages import Link
+
+_HANDLE: Final = "7277:"
+"""Marks the qdisc as ours, so that nobody else's is ever replaced or deleted."""
+_KERNEL_DEFAULT: Final = "0:"
+_FULL_PACKET_BYTES: Final = 1500
+
+
+class Shaper:
+    """Holds ``device`` to airtime × ``peak_bps`` with ``tc``. At airtime 1 there is no qdisc of ours."""
+
+    def __init__(self, tc: Sequence[str], device: str, peak_bps: float, folder: Path) -> None:
+        self._tc, self._device, self._peak_bps, self._folder = tc, device, peak_bps, folder
+        self._before: dict[str, Any] | None = None
+
+    def set(self, airtime: float) -> None:
+        if airtime >= 1:
+            if self._root().get("handle") == _HANDLE:
+                self._run("qdisc", "del", "dev", self._device, "root")
+            self._before = None
+            return
+        self.check()
+        rate_bps = round(airtime * self._peak_bps)
+        burst_bytes = max(rate_bps // 800, 4 * _FULL_PACKET_BYTES)  # 10 ms.
+        bucket = ("tbf", "rate", f"{rate_bps}bit", "burst", str(burst_bytes), "latency", "50ms")
+        self._run("qdisc", "replace", "dev", self._device, "root", "handle", _HANDLE, *bucket)
+        self._before = self._before or {}
+
+    def check(self) -> None:
+        """:raises Refused: if the device is missing, or has a qdisc that someone chose."""
+        root = self._root()
+        if not root:
+            raise Refused(f"there is no network device {self._device}")
+        if root.get("handle") not in (_HANDLE, _KERNEL_DEFAULT):
+            raise Refused(f"{self._device} has a {root.get('kind')} qdisc of its own, which would be lost")
+
+    def add_to(self, link: Link, duration_s: float) -> Link:
+        """Count what the bucket dropped or holds back as arrivals, which the base station never saw."""
+        if self._before is None or link.arrivals_bps is None:
+            return link
+        try:
+            now = self._root()
+        except RanwattError:
+            return replace(link, arrivals_bps=None)
+        before, self._before = self._before, now
+        sent_bytes, sent, dropped, growth_bytes = (
+            now.get(key, 0) - before.get(key, 0) for key in ("bytes", "packets", "drops", "backlog")
+        )
+        if now.get("handle") != _HANDLE or min(sent, dropped) < 0:
+            return link
+        unseen_bits = 8 * (dropped * (sent_bytes / sent if sent else _FULL_PACKET_BYTES) + growth_bytes)
+        held_bits = 8 * now.get("backlog", 0)
+        return replace(
+            link,
+            arrivals_bps=max(link.arrivals_bps + unseen_bits / duration_s, 0.0),
+            backlog_bits=(link.backlog_bits or 0) + held_bits if held_bits else link.backlog_bits,
+        )
+
+    def _root(self) -> dict[str, Any]:
+        """Return the device's root qdisc with its statistics, or nothing if the device has gone."""
+        try:
+            qdiscs = json.loads(self._run("-s", "-j", "qdisc", "show"))
+            return next((qdisc for qdisc in qdiscs if qdisc["dev"] == self._device and qdisc.get("root")), {})
+        except (ValueError, LookupError, TypeError):
+            raise Refused("tc printed no usable JSON: it needs iproute2 5.5 or later") from None
+
+    def _run(self, *arguments: str) -> str:
+        return run_program([*self._tc, *arguments], self._folder)

@@ -1,0 +1,152 @@
+"""Opens what a config file describes: the base station and its meter."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ranwatt_agent.node import recovery
+from ranwatt_agent.node.config import (
+    Config,
+    CpuTimeConfig,
+    GnbConfig,
+    GnbPowerConfig,
+    Gpm8213Config,
+    PrometheusConfig,
+    RaplConfig,
+    SrsenbConfig,
+)
+from ranwatt_agent.node.live import Feed, LiveStation, NoStation
+from ranwatt_agent.node.srsran.gnb import UdpFeed
+from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
+from ranwatt_agent.node.srsran.launch import Launcher
+from ranwatt_agent.node.srsran.srsenb import SrsenbFeed
+from ranwatt_agent.node.wiring import Wires
+from ranwatt_agent.power.cpu_time import CpuTimeMeter
+from ranwatt_agent.power.gpm8213 import Gpm8213
+from ranwatt_agent.power.meter import PowerMeter
+from ranwatt_agent.power.prometheus import PrometheusQuery
+from ranwatt_agent.power.rapl import RaplMeter
+from ranwatt_agent.power.sampled import PolledMeter, PushedMeter
+from ranwatt_common.actions import Action
+from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.guard.journal import Busy, claim
+from ranwatt_common.transport import check_exposure
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    station: LiveStation | NoStation
+    meter: PowerMeter
+    before_change: Callable[[], None] | None
+    """Writes the journal. ``None`` if the site was opened only to be read."""
+
+    def await_station(self) -> None:
+        """Wait for the stack's first report, and leave out the knobs that it then refuses."""
+        while self.station.measure() is None:
+            pass
+        if self.before_change and isinstance(self.station, LiveStation):
+            self.station.knobs.drop_refused()
+
+
+@contextlib.contextmanager
+def open_site(
+    config: Config, journal: Path, stop: threading.Event, *, control: bool, insecure: bool = False
+) -> Iterator[Site]:
+    """Open the meter and the station, launching srsenb if the config says so.
+
+    :param control: take charge of the cell, which is back at its baseline on leaving.
+    """
+    if control and config.station is None:
+        raise InputError("the config needs a [station] table")
+    if isinstance(config.station, GnbConfig) and config.station.udp:
+        check_exposure(config.station.udp, allowed=insecure)
+    with contextlib.ExitStack() as stack:
+        wires = stack.enter_context(contextlib.closing(Wires(config)))
+        before_change = None
+        if control:
+            before_change = stack.enter_context(recovery.in_charge(journal, config, wires.knobs))
+            try:
+                stack.enter_context(claim(journal, _meter_name(config)))
+            except Busy:
+                raise RanwattError(
+                    "another cell's node uses this meter, and one meter serves one cell"
+                ) from None
+        meter = stack.enter_context(contextlib.closing(open_meter(config)))
+        station = open_station(config, wires, meter, stop)
+        stack.callback(station.close)
+        enb = config.station
+        if isinstance(enb, SrsenbConfig) and enb.launch and isinstance(station, LiveStation):
+            feed = station.feed
+            assert wires.console and isinstance(feed, SrsenbFeed)
+            period_s = config.period_ms / 1000
+            launcher = Launcher(
+                enb, period_s, config.folder, wires.console, lambda: feed.decoder.stopped, stop
+            )
+            stack.callback(launcher.close)
+        yield Site(station, meter, before_change)
+
+
+def open_station(
+    config: Config, wires: Wires, meter: PowerMeter | None, stop: threading.Event
+) -> LiveStation | NoStation:
+    station, period_s = config.station, config.period_ms / 1000
+    declared = wires.declare(tuple(_safe_action(wires, levels) for levels in config.initial_safe))
+    feed: Feed
+    if isinstance(station, SrsenbConfig) and wires.console:
+        feed = SrsenbFeed(station.report, wires.console, station.pci, period_s, wires.knobs.forget)
+    elif isinstance(station, GnbConfig) and station.udp:
+        feed = UdpFeed(station.udp, GnbDecoder(station.pci, period_s))
+    elif wires.websocket:
+        feed = wires.websocket
+    else:
+        return NoStation(declared, stop)
+    on_power = meter.add if config.meter.kind == "gnb" and isinstance(meter, PushedMeter) else None
+    return LiveStation(declared, feed, wires.knobs, stop, wires.shaper, on_power)
+
+
+def open_meter(config: Config) -> PowerMeter:
+    match config.meter:
+        case RaplConfig() as own:
+            rapl = RaplMeter(own.root, dram=own.dram)
+            log.info("power is the sum of the RAPL zones %s", ", ".join(rapl.zones))
+            return rapl
+        case CpuTimeConfig() as own:
+            return CpuTimeMeter(own.process, own.idle_w, own.core_w)
+        case GnbPowerConfig():
+            return PushedMeter()
+        case Gpm8213Config() | PrometheusConfig() as own:
+            instrument = (
+                PrometheusQuery(own.url, own.query)
+                if isinstance(own, PrometheusConfig)
+                else Gpm8213(str(own.device or f"socket://{own.address}"), own.baud)
+            )
+            interval_ms = own.interval_ms or min(config.period_ms / 2, 1000)
+            return PolledMeter(instrument, interval_ms / 1000, excludes_radio=not own.includes_radio)
+
+
+def _meter_name(config: Config) -> str:
+    match config.meter, config.station:
+        case RaplConfig(root=root), _:
+            return f"meter {root.resolve()}"
+        case GnbPowerConfig(), GnbConfig() as gnb:
+            return f"meter gnb {gnb.websocket or gnb.udp}"
+        case _:
+            return (
+                f"meter {config.meter.model_dump(include={'device', 'address', 'url', 'query', 'process'})}"
+            )
+
+
+def _safe_action(wires: Wires, levels: dict[Any, Any]) -> Action:
+    space = wires.knobs.space
+    if space.shared_airtime and "dl_airtime" in levels:
+        levels = {"ul_airtime": levels["dl_airtime"]} | levels
+    action = replace(wires.knobs.baseline, **levels)
+    if action not in space:
+        raise InputError(f"initial_safe: {levels} is not among the levels of the knobs")
+    return space.nearest(action)

@@ -1,0 +1,149 @@
+"""A stack's standard input, reached through a FIFO."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import re
+import select
+import stat
+import sys
+import termios
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Final
+
+from ranwatt_agent.node.knobs import NotRunning, Refused, Unreached
+
+READ_TIMEOUT_S: Final = 2.0
+_ANSWER_TIMEOUT_S: Final = 0.5
+_REFUSAL: Final = re.compile(
+    r"^(cell ID \d+ not found|Usage: .*|Available commands|Invalid .*|.*was not successful.*)", re.MULTILINE
+)
+
+
+def clean(line: str) -> str:
+    """Return a line that cannot crash srsenb, as an empty command or one of only spaces does."""
+    printable = "".join(character if " " <= character <= "~" else " " for character in line)
+    return ";".join(filter(None, (" ".join(command.split()) for command in printable.split(";"))))
+
+
+class Console:
+    """Sends one line at a time: srsenb leaves a second line unread, and the gNB fuses the two.
+
+    :param output: a file that receives what the stack prints, from which its refusals are learned.
+    """
+
+    def __init__(self, fifo: Path, output: Path | None = None) -> None:
+        self._fifo, self._output = fifo, output
+        self._lock = threading.RLock()
+        self._descriptor: int | None = None
+        self._checked = False
+
+    @property
+    def has_reader(self) -> bool:
+        with self._lock:
+            try:
+                self._open()
+            except NotRunning:
+                return False
+            return True
+
+    def set(self, line: str, answer: str | None = None) -> None:
+        """Send a setting.
+
+        :raises Refused: if the stack complains, or could not be told to undo it after a crash.
+        """
+        with self._lock:
+            self._open()
+            self.check_reader()
+            if refusal := _REFUSAL.search(self.send(line, answer)):
+                raise Refused(f"the stack answered {clean(line)!r} with {refusal[0].strip()!r}")
+
+    def send(self, line: str, answer: str | None = None) -> str:
+        """Send a line, wait until it is read, and return what the stack printed up to the pattern ``answer``.
+
+        :raises Unreached: if nothing read it.
+        """
+        data = f"{clean(line)}\n".encode()
+        if len(data) > select.PIPE_BUF:
+            raise Refused(f"a console line may have at most {select.PIPE_BUF} characters")
+        with self._lock:
+            descriptor, start = self._open(), self._output_size()
+            if data.strip():
+                self._await_empty(descriptor)
+                os.write(descriptor, data)
+                self._await_empty(descriptor)
+            if self._output is None or answer is None:
+                time.sleep(0.01)
+            else:
+                _wait_until(lambda: re.search(answer, self._printed(start)), _ANSWER_TIMEOUT_S)
+            return self._printed(start)
+
+    def check_reader(self) -> None:
+        """A stack that only reads the FIFO loses its console for good once the node closes it or dies."""
+        if self._checked:
+            return
+        for stdin in Path("/proc").glob("[0-9]*/fd/0"):
+            with contextlib.suppress(OSError):
+                if stdin.samefile(self._fifo) and not stdin.lstat().st_mode & stat.S_IWUSR:
+                    raise Refused(f"the stack was started with `< {self._fifo}`: use `<> {self._fifo}`")
+        self._checked = True
+
+    def close(self) -> None:
+        with self._lock:
+            if self._descriptor is not None:
+                os.close(self._descriptor)
+            self._descriptor, self._checked = None, False
+
+    def _open(self) -> int:
+        if self._descriptor is not None:
+            watch = select.poll()
+            watch.register(self._descriptor, select.POLLERR)
+            if not watch.poll(0):
+                return self._descriptor
+            self.close()  # Its reader has gone, and a new one may have made the FIFO anew.
+        try:
+            if not stat.S_ISFIFO(self._fifo.stat().st_mode):
+                raise Refused(f"{self._fifo} is not a FIFO: remove it, and run `mkfifo {self._fifo}`")
+            self._descriptor = os.open(self._fifo, os.O_WRONLY | os.O_NONBLOCK)
+        except OSError as error:
+            if error.errno in (errno.ENXIO, errno.ENOENT):
+                raise NotRunning(f"nothing has {self._fifo} as its console") from None
+            raise
+        return self._descriptor
+
+    def _await_empty(self, descriptor: int) -> None:
+        def empty() -> bool:
+            return not int.from_bytes(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)), sys.byteorder)
+
+        if _wait_until(empty, READ_TIMEOUT_S):
+            return
+        # Take it back, so that it cannot take effect at some unknown later time.
+        with os.fdopen(os.open(self._fifo, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe:
+            if pipe.read(1 << 16):
+                raise Unreached(f"the stack is not reading {self._fifo}")
+
+    def _output_size(self) -> int:
+        with contextlib.suppress(OSError):
+            return self._output.stat().st_size if self._output else 0
+        return 0
+
+    def _printed(self, start: int) -> str:
+        if self._output is not None:
+            with contextlib.suppress(OSError), self._output.open("rb") as file:
+                file.seek(start)
+                return file.read(1 << 16).decode(errors="replace")
+        return ""
+
+
+def _wait_until(condition: Callable[[], object], timeout_s: float) -> bool:
+    deadline_s, pause_s = time.monotonic() + timeout_s, 0.001
+    while not condition():
+        if time.monotonic() > deadline_s:
+            return False
+        time.sleep(pause_s)
+        pause_s = min(2 * pause_s, 0.02)
+    return True

@@ -1,0 +1,66 @@
+"""The Reports that a saved metrics file gives."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Final
+
+from ranwatt_agent.node.context import Context, Snapshot
+from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
+from ranwatt_agent.node.srsran.records import Decoder, Record
+from ranwatt_agent.node.srsran.srsenb_json import SrsenbDecoder
+from ranwatt_common.errors import InputError
+from ranwatt_common.messages import Report
+
+log = logging.getLogger(__name__)
+
+_CHUNK_BYTES: Final = 1 << 16
+CSV_REFUSAL: Final = (
+    "is srsenb's CSV, which has no CQI and is written minutes late: "
+    "set report_json_enable = true under [expert] in enb.conf, and use the file of report_json_filename"
+)
+
+
+def is_srsenb_csv(head: bytes) -> bool:
+    return b"nof_ue" in head.lower() and b"{" not in head
+
+
+class _EitherDecoder(Decoder):
+    def __init__(self, pci: int | None, nominal_s: float) -> None:
+        super().__init__()
+        self._srsenb, self._gnb = SrsenbDecoder(pci), GnbDecoder(pci, nominal_s)
+
+    def decode(self, record: Record) -> Snapshot | None:
+        return (self._srsenb if "type" in record else self._gnb).decode(record)
+
+
+def read_reports(path: Path, pci: int | None = None, nominal_s: float = 1.0) -> Iterator[Report]:
+    """Yield a Report for each period in an srsenb's or a gNB's JSON. A last record that is cut is left out.
+
+    :raises InputError: if the file holds no period.
+    """
+    with path.open("rb") as file:
+        if is_srsenb_csv(file.peek(_CHUNK_BYTES)):
+            raise InputError(f"{path} {CSV_REFUSAL}")
+        try:
+            yield from decode_reports(iter(lambda: file.read1(_CHUNK_BYTES), b""), pci, nominal_s)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+
+def decode_reports(
+    chunks: Iterable[bytes], pci: int | None = None, nominal_s: float = 1.0
+) -> Iterator[Report]:
+    """The same for bytes that come in pieces of any size."""
+    decoder, context, sequence = _EitherDecoder(pci, nominal_s), Context(), 0
+    for chunk in chunks:
+        for snapshot in decoder.feed(chunk):
+            sequence += 1
+            yield replace(context.report([snapshot], nominal_s), sequence=sequence)
+    if not sequence:
+        raise InputError(
+            "no metrics found: expected UTF-8 JSON from srsenb's report, or from a gNB's scheduler"
+        )
+    if decoder.malformed:
+        log.warning("skipped %d damaged record(s)", decoder.malformed)

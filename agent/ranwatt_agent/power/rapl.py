@@ -1,0 +1,114 @@
+"""The CPU's own energy counters, through Linux's powercap files."""
+
+import itertools
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+from ranwatt_agent.power.meter import PowerReading
+from ranwatt_common.errors import RanwattError
+
+POWERCAP: Final = Path("/sys/class/powercap")
+_MAX_ZONE_W: Final = 2000.0
+"""A counter that was reset looks as if it had wrapped, and gives itself away by exceeding this."""
+_SUSTAINED_ZONE_W: Final = 500.0
+_MIRROR_UJ: Final = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class _Zone:
+    name: str
+    folder: Path
+    range_uj: int | None
+
+
+class RaplMeter:
+    """The sum of the packages and, if wanted, their DRAM. It sees neither the radio nor the power supply.
+
+    :raises RanwattError: if there are no counters, or they may not be read.
+    """
+
+    excludes_radio = True
+
+    def __init__(
+        self, root: Path = POWERCAP, *, dram: bool = True, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._clock = clock
+        self._zones = _find_zones(root, dram)
+        try:
+            self._before: tuple[float, dict[_Zone, int]] | None = self._sample()
+        except PermissionError as error:
+            raise RanwattError(
+                f"{error.filename} is readable only by root: run as root, or let a group read it with "
+                "the udev rule in docs/node.md"
+            ) from None
+        except (OSError, ValueError) as error:
+            raise RanwattError(f"cannot read RAPL ({error}); a container needs /sys/devices too") from None
+        self.zones = [zone.name for zone in _distinct(self._before[1])]
+        """The names of the zones that are summed."""
+
+    def read(self) -> PowerReading | None:
+        before, self._before = self._before, None
+        try:
+            now_s, now_uj = self._before = self._sample()
+        except (OSError, ValueError):
+            return None
+        if before is None or now_s <= before[0]:
+            return None
+        zones = _distinct(before[1], now_uj)
+        self.zones = [zone.name for zone in zones]
+        total_w = 0.0
+        for zone in zones:
+            power_w = _power_w(zone, now_uj[zone] - before[1][zone], now_s - before[0])
+            if power_w is None:
+                return None
+            total_w += power_w
+        return PowerReading(total_w) if total_w > 0 else None
+
+    def close(self) -> None:
+        pass
+
+    def _sample(self) -> tuple[float, dict[_Zone, int]]:
+        return self._clock(), {zone: int((zone.folder / "energy_uj").read_text()) for zone in self._zones}
+
+
+def _find_zones(root: Path, dram: bool) -> list[_Zone]:
+    """Go by name: ``core`` and ``uncore`` lie inside a package, and ``psys`` covers everything."""
+    zones = []
+    for name_file in sorted(root.glob("intel-rapl:*/name")):  # Not intel-rapl-mmio, which repeats a package.
+        try:
+            range_uj = int(name_file.with_name("max_energy_range_uj").read_text())
+        except (OSError, ValueError):
+            range_uj = None
+        zones.append(_Zone(name_file.read_text().strip(), name_file.parent, range_uj))
+    if any(zone.name.startswith("package-") for zone in zones):
+        return [zone for zone in zones if zone.name.startswith("package-") or (dram and zone.name == "dram")]
+    if platform := [zone for zone in zones if zone.name.startswith("psys")]:
+        return platform[:1]
+    raise RanwattError(
+        f"no RAPL counters in {root}: try `modprobe intel_rapl_msr` (AMD too). Virtual machines have none"
+    )
+
+
+def _distinct(*samples: dict[_Zone, int]) -> list[_Zone]:
+    """Leave out each die that only mirrors the counter of an earlier die in its package."""
+    mirrors = {
+        later
+        for earlier, later in itertools.combinations(samples[0], 2)
+        if (package := re.match(r"package-\d+-die-", earlier.name))
+        and later.name.startswith(package[0])
+        and all(abs(sample[earlier] - sample[later]) < _MIRROR_UJ for sample in samples)
+    }
+    return [zone for zone in samples[0] if zone not in mirrors]
+
+
+def _power_w(zone: _Zone, rise_uj: int, interval_s: float) -> float | None:
+    if zone.range_uj and _SUSTAINED_ZONE_W * interval_s > zone.range_uj / 1e6:
+        return None  # Long enough to hide a whole wrap.
+    if rise_uj < 0:
+        rise_uj += zone.range_uj or 0
+    power_w = rise_uj / 1e6 / interval_s
+    return power_w if 0 <= power_w <= _MAX_ZONE_W else None
