@@ -1,0 +1,111 @@
+"""Each counter's own distribution between two snapshots, and its calibration.
+
+Let Q_σ(u) be a counter's quantile function at snapshot σ. At a time that lies λ of the way to the next,
+
+    X = Q(u) + √(4 λ (1 − λ) · γ · |Q_σ₊₁(u) − Q_σ(u)| · sd) · Z,    u uniform, Z standard normal
+
+Q(u) is the monotone cubic (PCHIP) through the snapshots' quantiles, which follows a ramp's curve and never
+rings after a step. sd is its standard deviation over u. The second term is a Brownian bridge for what
+happened unseen. It vanishes at the snapshots, and at quantiles that do not move, so that a counter which is
+mostly zero stays so.
+
+Runs that switch between phases do not pass through the values in between. So a share w of the mass jumps
+instead: it is drawn from the mixture (1 − λ) μ_σ + λ μ_σ₊₁.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.interpolate import PchipInterpolator
+from scipy.special import ndtri
+
+from ranwatt_agent.bridge.sinkhorn import Array
+from ranwatt_agent.bridge.snapshots import Snapshots
+
+_DIFFUSIONS = np.linspace(0, 1, 11) ** 2
+_JUMPS = (0.0, 0.25, 0.5, 0.75, 1.0)
+_LEVELS = 200  # Quantiles that stand for a distribution during calibration.
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """How mass gets from one snapshot to the next."""
+
+    diffusion: Array  #: counters: γ
+    jump: float  #: w, from 0 to 1
+
+
+def quantiles_between(snapshots: Snapshots, time_s: float, diffusion: Array, levels: int) -> Array:
+    """Return evenly spaced quantiles of X, levels × counters."""
+    edge, _ = snapshots.locate(time_s)
+    path, noise = _path_and_noise(snapshots, range(edge - 1, edge + 3), time_s, levels)
+    return _as_counts(snapshots, path + np.sqrt(diffusion) * noise)
+
+
+def calibrate(snapshots: Snapshots) -> Calibration:
+    """Choose γ and w by predicting each inner snapshot from every second one around it.
+
+    For each w, a counter's γ is the least whose 90 % band holds 90 % of the left-out values. The w that then
+    has the least mean W2 wins. Leaving a snapshot out doubles the gap, and with it a Brownian bridge's
+    variance, so half of that γ is returned.
+    """
+    counters = np.arange(len(snapshots.spread))
+    if len(snapshots) < 3:
+        return Calibration(np.zeros(len(counters)), 0.0)
+    trials = [_leave_out(snapshots, k) for k in range(1, len(snapshots) - 1)]
+    covered = np.mean([covered for covered, _ in trials], axis=0)  # w × γ × counters
+    # A lone burst cannot be covered by any γ. Then the least γ that does nearly as well as any is taken.
+    least = (covered >= np.minimum(0.9, covered.max(axis=1, keepdims=True) - 0.01)).argmax(axis=1)
+    w2 = [
+        np.mean([np.sqrt(squares[w, least[w], counters].sum()) for _, squares in trials])
+        for w in range(len(_JUMPS))
+    ]
+    best = int(np.argmin(w2))
+    return Calibration(_DIFFUSIONS[least[best]] / 2, _JUMPS[best])
+
+
+def _leave_out(snapshots: Snapshots, k: int) -> tuple[Array, Array]:
+    """Return the coverage and the squared W2 of each counter at snapshot k, both w × γ × counters."""
+    times_s, clouds = snapshots.times_s, snapshots.clouds
+    path, noise = _path_and_noise(snapshots, range(k - 3, k + 4, 2), times_s[k], _LEVELS)
+    moved = _as_counts(snapshots, path + np.sqrt(_DIFFUSIONS)[:, None, None] * noise)
+    share = (times_s[k] - times_s[k - 1]) / (times_s[k + 1] - times_s[k - 1])
+    truth = _quantiles(clouds[k], _LEVELS)
+    covered, squares = [], []
+    for jump in _JUMPS:
+        jumpers = round(jump * _LEVELS)
+        later = round(share * jumpers)
+        ends = np.concatenate([_quantiles(clouds[k - 1], jumpers - later), _quantiles(clouds[k + 1], later)])
+        parts = [_quantiles(moved, _LEVELS - jumpers), np.tile(ends, (len(moved), 1, 1))]
+        values = np.sort(np.concatenate(parts, axis=1), axis=1)
+        low, high = values[:, [_LEVELS // 20]], values[:, [-1 - _LEVELS // 20]]
+        covered.append(((low <= truth) & (truth <= high)).mean(axis=1))
+        squares.append(np.square((values - truth) / snapshots.spread).mean(axis=1))
+    return np.array(covered), np.array(squares)
+
+
+def _path_and_noise(
+    snapshots: Snapshots, around: Sequence[int], time_s: float, levels: int
+) -> tuple[Array, Array]:
+    """Return Q(u), and the noise at γ = 1, from four snapshots: two before the time and two after."""
+    knots = {k: _quantiles(snapshots.clouds[k], levels) for k in around if 0 <= k < len(snapshots)}
+    path = PchipInterpolator(snapshots.times_s[list(knots)], list(knots.values()))(time_s)
+    before, after = around[1:3]
+    share = np.interp(time_s, snapshots.times_s[[before, after]], [0, 1])
+    variance = 4 * share * (1 - share) * np.abs(knots[after] - knots[before]) * path.std(axis=0)
+    normals = ndtri((np.arange(1, levels + 1) * _GOLDEN_RATIO) % 1)  # Evenly spread over any run of levels.
+    return path, np.sqrt(variance) * normals[:, None]
+
+
+def _quantiles(values: Array, levels: int) -> Array:
+    """Turn … × points × counters into … × levels × counters of evenly spaced quantiles."""
+    u = (np.arange(levels) + 0.5) / levels
+    return np.sort(values, axis=-2)[..., (u * values.shape[-2]).astype(int), :]
+
+
+def _as_counts(snapshots: Snapshots, values: Array) -> Array:
+    """Sort values, keep them within what was ever measured, and round them where counts are whole."""
+    values = np.sort(np.clip(values, *snapshots.extremes), axis=-2)
+    return np.where(snapshots.whole, values.round(), values)

@@ -1,0 +1,135 @@
+"""From runs that were each sampled at their own moments to snapshots at common times."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+
+from ranwatt_agent.bridge.sinkhorn import Array
+from ranwatt_agent.bridge.snapshots import Snapshots
+from ranwatt_common.errors import InputError
+
+DEFAULT_SNAPSHOTS = 100  #: The most that are taken unless a number is asked for.
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One run. Times are seconds since it started."""
+
+    time_s: Array  #: n, rising
+    counts: Array  #: n × counters, each since the previous sample; NaN where missing
+    cycle_ends_s: Array = field(default_factory=lambda: np.empty(0))
+
+
+def sampling_interval(runs: Sequence[Series]) -> float | None:
+    """Return the interval that the runs were sampled at, or None if their rows are snapshots already.
+
+    Snapshots are rows that share their times. How far apart those lie says nothing about the interval.
+    """
+    times, rows = np.unique(np.concatenate([run.time_s for run in runs]), return_counts=True)
+    longest = max(len(run.time_s) for run in runs)
+    shared = len(times) == longest or (rows.min() > 1 and len(times) <= 1.25 * longest)
+    if longest == 1 or (shared and not any(len(run.cycle_ends_s) for run in runs)):
+        return None
+    median = float(np.median(np.concatenate([np.diff(run.time_s) for run in runs])))
+    nominal = float(f"{median:.2g}")  # A sampler drifts: 10.13 ms was meant as 10.
+    return nominal if abs(nominal / median - 1) < 0.02 else float(f"{median:.3g}")
+
+
+def snapshot_times(
+    runs: Sequence[Series], interval_s: float | None, *, between: int = 4, count: int | None = None
+) -> Array:
+    """Choose the snapshots' times, never closer together than the samples.
+
+    They are the control cycles' mean ends and ``between`` more inside each cycle. Without cycles, or given a
+    ``count``, they are evenly spaced. They stop when only a tenth of the runs, or three, are still going.
+    """
+    if interval_s is None:
+        times = np.unique(np.concatenate([run.time_s for run in runs]))
+        return _thin(times, count or 10 * DEFAULT_SNAPSHOTS)
+
+    ends = np.sort([run.time_s[-1] for run in runs])
+    last = float(ends[-min(len(ends), max(3, len(ends) // 10))])
+    first = interval_s if _counts_from_zero(runs, interval_s) else min(run.time_s[0] for run in runs)
+    knots = _mean_cycle_ends(runs)
+    if count or not len(knots):
+        times = first + interval_s * np.arange(max(0, int((last - first) / interval_s + 1e-6)) + 1)
+        if len(times) > 1 or last > first + interval_s / 2:
+            times = np.append(times[times < last - interval_s / 2], last)
+        return _thin(times.round(9), count or DEFAULT_SNAPSHOTS)
+
+    knots = np.concatenate([[first - interval_s], knots[(knots > first) & (knots < last)], [last]])
+    knots = _thin(_apart(knots, interval_s), max(2, 2 * DEFAULT_SNAPSHOTS // (between + 1)))
+    times = [first]
+    for start, end in pairwise(knots):
+        steps = int(np.clip((end - start) / interval_s + 1e-6, 1, between + 1))
+        times += np.linspace(start, end, steps + 1)[1:].tolist()
+    return _apart(np.maximum(times, first), interval_s / 2).round(9)
+
+
+def take_snapshots(runs: Sequence[Series], times_s: Array, interval_s: float | None) -> Snapshots:
+    """Return, for each time, every run's count over the ``interval_s`` before it.
+
+    A run gives one real sample, since averaging two would narrow the cloud. It is left out where it has
+    ended or a count is missing, and so is a time that no run reaches. Without an interval, rows are
+    taken as they are.
+    """
+    points = np.full((len(times_s), len(runs), runs[0].counts.shape[1]), np.nan)
+    from_zero = interval_s is not None and _counts_from_zero(runs, interval_s)
+    for index, run in enumerate(runs):
+        if interval_s is None:
+            _, wanted, rows = np.intersect1d(times_s, run.time_s, assume_unique=True, return_indices=True)
+            points[wanted, index] = run.counts[rows]
+        else:
+            start_s = 0.0 if from_zero else run.time_s[0] - interval_s
+            points[:, index] = _counts_at(run, times_s, interval_s, start_s)
+    whole = ~np.any([(run.counts % 1 > 0).any(axis=0) for run in runs], axis=0)
+    points[..., whole] = points[..., whole].round()
+
+    complete = ~np.isnan(points).any(axis=2)
+    kept = np.flatnonzero(complete.any(axis=1))
+    if not len(kept):
+        raise InputError("no sample at the snapshots' times has a value for every counter")
+    clouds = [points[k, complete[k]] for k in kept]
+    return Snapshots(times_s[kept], [cloud[np.lexsort(cloud.T)] for cloud in clouds])  # In any order of runs.
+
+
+def _counts_at(run: Series, times_s: Array, interval_s: float, start_s: float) -> Array:
+    """Take the sample that covers the middle of each interval, rescaled if it came early or late."""
+    durations = np.diff(run.time_s, prepend=start_s)
+    # A sliver, as after a late sample or at exit, is mostly noise once rescaled: it joins its neighbour.
+    long = np.flatnonzero(durations >= interval_s / 2)
+    if not len(long):
+        return np.full((len(times_s), run.counts.shape[1]), np.nan)
+    firsts = np.concatenate([[0], long[1:]])
+    durations = np.add.reduceat(durations, firsts)
+    counts = np.add.reduceat(run.counts, firsts) * (interval_s / durations).round(9)[:, None]
+    middles = times_s - interval_s / 2
+    rows = np.searchsorted(start_s + durations.cumsum(), middles)
+    inside = (rows < len(counts)) & (middles > start_s)
+    return np.where(inside[:, None], counts[np.minimum(rows, len(counts) - 1)], np.nan)
+
+
+def _counts_from_zero(runs: Sequence[Series], interval_s: float) -> bool:
+    """Tell whether first samples count from time 0, as they do unless the table's start was cut off."""
+    return bool(0 < np.median([run.time_s[0] for run in runs]) <= 5 * interval_s)
+
+
+def _mean_cycle_ends(runs: Sequence[Series]) -> Array:
+    cycles = np.concatenate([np.arange(len(run.cycle_ends_s)) for run in runs])
+    ends = np.concatenate([np.sort(run.cycle_ends_s) for run in runs])
+    return np.sort(np.bincount(cycles, ends) / np.bincount(cycles))
+
+
+def _apart(times: Array, gap: float) -> Array:
+    """Drop each time that follows the last one kept by less than ``gap``."""
+    kept = [times[0]]
+    for time in times[1:].tolist():
+        if time - kept[-1] >= gap * (1 - 1e-6):
+            kept.append(time)
+    return np.array(kept)
+
+
+def _thin(times: Array, most: int) -> Array:
+    return times[np.linspace(0, len(times) - 1, min(most, len(times))).round().astype(int)]

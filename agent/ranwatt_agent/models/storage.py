@@ -1,0 +1,102 @@
+"""The model file: a NumPy ``.npz`` archive of plain arrays and one JSON header. Nothing in it is pickled."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ranwatt_agent.bridge import Bridge, Calibration, Coupling, Snapshots
+from ranwatt_agent.bridge.sinkhorn import Array
+from ranwatt_agent.files import replacing
+from ranwatt_agent.models.model import Fitted, Model
+from ranwatt_common.errors import InputError, RanwattError
+
+FORMAT = "ranwatt-bridge"
+VERSION = 1
+MAX_BYTES = 4 * 2**30  # Unpacked.
+
+
+def save_model(path: Path, model: Model) -> None:
+    """Write a model. A failure leaves an earlier file as it was."""
+    arrays: dict[str, Any] = {}
+    contexts = []
+    for index, (context, fitted) in enumerate(model.fitted.items()):
+        bridge, couplings, calibration = fitted.bridge, fitted.bridge.couplings, fitted.bridge.calibration
+        contexts.append(
+            {
+                "context": context,
+                "interval_s": fitted.interval_s,
+                "runs": fitted.runs,
+                "times_s": bridge.snapshots.times_s.tolist(),
+                "sizes": [len(cloud) for cloud in bridge.snapshots.clouds],
+                "scales": bridge.scales.tolist(),
+                "diffusion": calibration and calibration.diffusion.tolist(),
+                "jump": calibration and calibration.jump,
+                "epsilons": [coupling.epsilon for coupling in couplings],
+                "marginal_errors": [coupling.marginal_error for coupling in couplings],
+                "iterations": [len(coupling.hilbert) for coupling in couplings],
+            }
+        )
+        arrays[f"{index}/points"] = np.concatenate(bridge.snapshots.clouds)
+        arrays[f"{index}/potentials"] = np.concatenate([coupling.potential for coupling in couplings])
+        arrays[f"{index}/hilbert"] = np.concatenate([coupling.hilbert for coupling in couplings])
+        arrays[f"{index}/cycle_times_s"] = fitted.cycle_times_s
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "counters": model.counters,
+        "metadata": dict(model.metadata),
+        "contexts": contexts,
+    }
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez_compressed(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+
+
+def load_model(path: Path) -> Model:
+    """Read a model of this or any earlier version."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            if sum(member.file_size for member in archive.zip.infolist()) > MAX_BYTES:
+                raise RanwattError(f"it unpacks to more than the limit of {MAX_BYTES // 2**30} GiB")
+            header = json.loads(archive["header"].tobytes())
+            if header["format"] != FORMAT:
+                raise ValueError("another format")
+            if header["version"] > VERSION:
+                raise RanwattError(
+                    f"it is of version {header['version']}, and this release reads up to {VERSION}; "
+                    "upgrade ranwatt"
+                )
+            counters = tuple(header["counters"])
+            fitted = {
+                entry["context"]: _fitted(entry, archive, index, len(counters))
+                for index, entry in enumerate(header["contexts"])
+            }
+            return Model(counters, fitted, header["metadata"])
+    except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
+        raise InputError(f"{path} is not a model from `ranwatt-agent fit`, or is damaged") from None
+    except RanwattError as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+
+
+def _fitted(entry: Mapping[str, Any], archive: Mapping[str, Array], index: int, counters: int) -> Fitted:
+    def split(name: str, sizes: list[int], *trailing: int) -> list[Array]:
+        return np.split(archive[f"{index}/{name}"].reshape(sum(sizes), *trailing), np.cumsum(sizes)[:-1])
+
+    snapshots = Snapshots(np.array(entry["times_s"]), split("points", entry["sizes"], counters))
+    edges = zip(
+        entry["epsilons"],
+        split("potentials", entry["sizes"][1:]),
+        split("hilbert", entry["iterations"]),
+        entry["marginal_errors"],
+        strict=True,
+    )
+    scales = np.reshape(entry["scales"], counters)
+    calibration = None
+    if entry["diffusion"] is not None:
+        calibration = Calibration(np.reshape(entry["diffusion"], counters), float(entry["jump"]))
+    bridge = Bridge(snapshots, scales, [Coupling(*edge) for edge in edges], calibration)
+    return Fitted(bridge, entry["interval_s"], entry["runs"], archive[f"{index}/cycle_times_s"])
