@@ -1,0 +1,104 @@
+"""Runs a policy against a simulated cell in one process, and scores what really happened."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from ranwatt_common.messages import Report, Setup
+from ranwatt_sim import oracle
+from ranwatt_sim.cell import SimulatedCell, Truth
+from ranwatt_sim.faults import Quirks
+from ranwatt_sim.world.base import Floats, World
+from ranwatt_xapp.policy import Balance, Cap, Decision, Goal, Policy
+
+
+@dataclass(frozen=True, slots=True)
+class Scenario:
+    """A world, the node that reports on it, and goals that are worth pursuing there."""
+
+    name: str
+    seed: int
+    world: World
+    balance: Balance
+    cap: Cap
+    quirks: Quirks = field(default_factory=Quirks)
+
+    @property
+    def setup(self) -> Setup:
+        """What the node declares."""
+        return self.cell().setup()
+
+    @property
+    def periods(self) -> int:
+        return len(self.world.offered_bps)
+
+    def cell(self) -> SimulatedCell:
+        """Return the cell before its first period."""
+        return SimulatedCell(self.world, self.quirks, self.seed)
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One run from the world's first period. Arrays run by period. The oracle runs only if asked for."""
+
+    world: World
+    goal: Goal
+    truths: Sequence[Truth]
+    reports: Sequence[Report] = ()
+    decisions: Sequence[Decision] = ()
+
+    def column(self, name: str) -> Floats:
+        """Return a field of :class:`Truth`, such as ``power_w`` or ``served_bps``, by period."""
+        return np.array([getattr(truth, name) for truth in self.truths], dtype=float)
+
+    @property
+    def utility(self) -> Floats:
+        """The goal's objective: r − δ·B(P) for ``bp``, r for ``sbp`` and −P for ``save``."""
+        return self._objective(self.column("reward"), self.column("scored_power_w"))
+
+    @property
+    def best_utility(self) -> Floats:
+        """The oracle's objective."""
+        best = oracle.optimum(self.world, self.goal)
+        return np.resize(self._objective(best.reward, best.power_w), len(self.truths))
+
+    @property
+    def regret(self) -> Floats:
+        """What each period lost. Beating the oracle by dropping a UE or breaking the cap earns nothing.
+
+        For ``save`` it is the watts drawn beyond :attr:`least_power_w`.
+        """
+        if isinstance(self.goal, Balance | Cap):
+            return np.maximum(self.best_utility - self.utility, 0)
+        return np.maximum(self.column("power_w") - self.least_power_w, 0)
+
+    @cached_property
+    def least_power_w(self) -> Floats:
+        """The power of an oracle with the same queues that serves as much, on each link in each period."""
+        periods = len(self.world.offered_bps)
+        return np.array(
+            [
+                oracle.least_power(self.world, period % periods, truth.demand_bps, truth.served_bps)[1]
+                for period, truth in enumerate(self.truths)
+            ]
+        )
+
+    def _objective(self, reward: Floats, power_w: Floats) -> Floats:
+        if isinstance(self.goal, Balance):
+            return reward - self.goal.penalty(power_w)
+        return reward if isinstance(self.goal, Cap) else -power_w
+
+
+def run_episode(scenario: Scenario, policy: Policy) -> Episode:
+    """Let ``policy`` choose each period's action from the reports before it, with no node or guard."""
+    cell = scenario.cell()
+    truths, reports, decisions = [], [], []
+    for _ in range(scenario.periods):
+        decisions.append(policy.decide())
+        cell.apply(decisions[-1].action)
+        reports.append(cell.measure())
+        truths.append(cell.truth)
+        policy.observe(reports[-1])
+    return Episode(scenario.world, policy.goal, truths, reports, decisions)

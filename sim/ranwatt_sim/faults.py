@@ -1,0 +1,47 @@
+"""Ways in which a node's reports fall short of the truth."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Final
+
+import numpy as np
+
+from ranwatt_common.messages import Report
+
+_VALUES: Final = (
+    "power_w",
+    *(
+        f"{link}.{name}"
+        for link in ("downlink", "uplink")
+        for name in ("cqi_mean", "cqi_variance", "arrivals_bps", "throughput_bps")
+    ),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Quirks:
+    """What a node and its stack get wrong or leave out. By default, nothing."""
+
+    bare: bool = False
+    """Report only the first four fields of each link, and no count of UEs."""
+    admitted_only: bool = False
+    """Count as arrivals only what the queue had room for."""
+    no_queue: bool = False
+    """Drop at once what a period does not serve."""
+    ignored_knobs: tuple[str, ...] = ()
+    """Declared with the full grid's levels and acknowledged, but left where they were."""
+    spoiled_share: float = 0.0
+    """The share of reports in which one value is missing or absurd."""
+    late_share: float = 0.0
+    """The share of periods in which the meter repeats its reading of the period before."""
+
+
+def spoil(report: Report, rng: np.random.Generator) -> Report:
+    """Make one value missing or absurd, with equal chances. One time in three it is the power."""
+    path = _VALUES[0] if rng.random() < 1 / 3 else _VALUES[rng.integers(1, len(_VALUES))]
+    owner, _, name = path.rpartition(".")
+    record: Any = getattr(report, owner) if owner else report
+    true = getattr(record, name) or 1.0
+    absurd = (math.nan, math.inf, -true, 1e12, 1000 * true, 100 * true)
+    spoiled = replace(record, **{name: None if rng.random() < 0.5 else absurd[rng.integers(len(absurd))]})
+    return replace(report, **{owner: spoiled}) if owner else spoiled

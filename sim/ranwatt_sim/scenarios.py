@@ -1,0 +1,149 @@
+"""A day, the measured rows, and a scenario for each way in which a real cell departs from the paper's."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Final
+
+import numpy as np
+
+from ranwatt_common.actions import ActionSpace
+from ranwatt_common.errors import InputError
+from ranwatt_common.lte import REFERENCE_PRBS
+from ranwatt_common.messages import Setup
+from ranwatt_sim.episode import Scenario
+from ranwatt_sim.faults import Quirks
+from ranwatt_sim.suite import KINDS, PERIODS, generator, only, suite_cell, with_goals
+from ranwatt_sim.world.base import Floats
+from ranwatt_sim.world.conditions import Conditions, daily_load, spells, swing, wander
+from ranwatt_sim.world.model import ModelledWorld, Radio
+from ranwatt_sim.world.platform import NUC, PRESETS, Platform
+from ranwatt_sim.world.trace import Measurements, TraceWorld
+from ranwatt_xapp.policy import Balance, Cap
+
+DAY_PERIODS: Final = 1440
+STOCK_SRSENB: Final = only("tx_power_db")
+"""The one knob that an unmodified srsenb has at run time."""
+
+_USUAL_SNR_DB: Final = np.array([22.0, 18.0])
+_CAPACITY_BPS: Final = np.array([34e6, 22e6])  # Roughly, at those SNRs.
+
+
+def modelled(
+    name: str,
+    seed: int,
+    conditions: Conditions,
+    platform: Platform = NUC,
+    actions: ActionSpace | None = None,
+    radio: Radio | None = None,
+    quirks: Quirks | None = None,
+) -> Scenario:
+    """Return a 10 MHz srsLTE cell, by default with all five knobs, under the given conditions."""
+    setup = Setup(f"{name}-{seed}", actions or ActionSpace.full(), 1000, prbs=REFERENCE_PRBS)
+    return with_goals(name, seed, ModelledWorld(setup, conditions, platform, radio or Radio()), quirks)
+
+
+def day_conditions(seed: int, periods: int = DAY_PERIODS) -> Conditions:
+    """Return a day from midnight, squeezed into ``periods``, with bursts and fading.
+
+    The hourly load peaks at 75 % of the downlink's capacity and 50 % of the uplink's.
+    """
+    rng = generator("day", seed)
+    bursts = np.column_stack([1 + 0.8 * spells(rng, periods, every=60, lasting=3) for _ in range(2)])
+    load = daily_load(periods)[:, None] * (0.75, 0.5) * bursts * np.exp(wander(rng, (periods, 2), 0.05, 0.8))
+    snr_db = _USUAL_SNR_DB + wander(rng, (periods, 1), 0.3, 0.99) + wander(rng, (periods, 2), 0.3, 0.8)
+    return Conditions.of(load * _CAPACITY_BPS, snr_db, rng)
+
+
+def day(seed: int, periods: int = DAY_PERIODS, actions: ActionSpace | None = None) -> Scenario:
+    """Return the built-in day on the measured platform."""
+    return modelled("day", seed, day_conditions(seed, periods), actions=actions)
+
+
+def replay(measurements: Measurements, seed: int, periods: int = PERIODS) -> Scenario:
+    """Return the measured rows, with goals that suit the i7-8559U."""
+    return Scenario("trace", seed, TraceWorld.of(measurements, seed, periods), Balance(0.25), Cap(12.0))
+
+
+def _calm(name: str, seed: int, load: Floats) -> Conditions:
+    """Return a slow channel and ``load``, given as a share of capacity by period or by period and link."""
+    rng, periods = generator(name, seed), len(load)
+    snr_db = _USUAL_SNR_DB + swing(rng, periods)[:, None] + wander(rng, (periods, 2), 0.15)
+    load = load.reshape(periods, -1) * np.exp(wander(rng, (periods, 2), 0.015))
+    return Conditions.of(load * _CAPACITY_BPS, snr_db, rng)
+
+
+def bursts(seed: int, periods: int = PERIODS) -> Scenario:
+    """Load that triples without warning, for about three periods in thirty."""
+    rng = generator("burst times", seed)
+    load = np.column_stack([0.25 + 0.5 * spells(rng, periods, every=30, lasting=3) for _ in range(2)])
+    return modelled("bursts", seed, _calm("bursts", seed, load))
+
+
+def idle(seed: int, periods: int = PERIODS) -> Scenario:
+    """Links that fall idle straight from overload, so that their queues drain with no arrivals."""
+    rng = generator("idle times", seed)
+    quiet = np.column_stack([spells(rng, periods, every=25, lasting=10) for _ in range(2)])
+    load = np.where(quiet, 0.0, np.where(np.roll(quiet, -1, axis=0), 1.3, 0.4))
+    return modelled("idle", seed, _calm("idle", seed, load))
+
+
+def step(seed: int, periods: int = PERIODS, admitted_only: bool = False) -> Scenario:
+    """A quiet spell, and half way through a tenfold step in load, to 70 % of capacity."""
+    load = np.where(np.arange(periods) < periods // 2, 0.07, 0.7)
+    name = "admitted-only" if admitted_only else "step"
+    return modelled(name, seed, _calm("step", seed, load), quirks=Quirks(admitted_only=admitted_only))
+
+
+def admitted_only(seed: int, periods: int = PERIODS) -> Scenario:
+    """The same step, with a node that counts only the arrivals that its queue admitted."""
+    return step(seed, periods, admitted_only=True)
+
+
+def fragile(seed: int, periods: int = PERIODS) -> Scenario:
+    """Light load, a UE 16 dB below the rest that low power loses, and all UEs lost at the lowest airtime."""
+    radio = Radio(ue_offsets_db=(2.0, 0.0, -16.0), min_airtime=0.08)
+    return modelled("fragile", seed, _calm("fragile", seed, np.full(periods, 0.04)), radio=radio)
+
+
+def bad_readings(seed: int, periods: int = PERIODS) -> Scenario:
+    """One report in ten with a missing or absurd value, and one power reading in twenty a period late."""
+    conditions = _calm("bad-readings", seed, 0.4 + 0.3 * swing(generator("load", seed), periods))
+    return modelled("bad-readings", seed, conditions, quirks=Quirks(spoiled_share=0.1, late_share=0.05))
+
+
+def ignored_knobs(seed: int, periods: int = PERIODS) -> Scenario:
+    """A stack that acknowledges all five knobs, and obeys only TX power."""
+    conditions = _calm("ignored-knobs", seed, 0.4 + 0.3 * swing(generator("load", seed), periods))
+    quirks = Quirks(ignored_knobs=("dl_mcs", "dl_airtime", "ul_mcs", "ul_airtime"))
+    return modelled("ignored-knobs", seed, conditions, actions=STOCK_SRSENB, quirks=quirks)
+
+
+def drift(seed: int, periods: int = PERIODS) -> Scenario:
+    """A busy cell whose power rises by 15 % half way through. Its cap binds before and can be met after."""
+    conditions = _calm("drift", seed, np.full(periods, 0.8))
+    shifted = replace(conditions, power_scale=np.where(np.arange(periods) < periods // 2, 1.0, 1.15))
+    return modelled("drift", seed, shifted, PRESETS["i7-8650U"])
+
+
+PROVOCATIONS: Final[dict[str, Callable[[int, int], Scenario]]] = {
+    "bursts": bursts,
+    "idle": idle,
+    "step": step,
+    "admitted-only": admitted_only,
+    "fragile": fragile,
+    "bad-readings": bad_readings,
+    "ignored-knobs": ignored_knobs,
+    "drift": drift,
+}
+NAMES: Final = ("day", *KINDS, *PROVOCATIONS)
+
+
+def named(name: str, seed: int, periods: int | None = None) -> Scenario:
+    """Return the scenario with one of :data:`NAMES`."""
+    if name == "day":
+        return day(seed, periods or DAY_PERIODS)
+    if name in KINDS:
+        return suite_cell(name, seed, periods or PERIODS)
+    if name in PROVOCATIONS:
+        return PROVOCATIONS[name](seed, periods or PERIODS)
+    raise InputError(f"there is no scenario {name!r}; choose from {', '.join(NAMES)}")

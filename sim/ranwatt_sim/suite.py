@@ -1,0 +1,164 @@
+"""The hard two-link suite: named kinds of cell, each drawn anew from a seed."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Final
+
+import numpy as np
+
+from ranwatt_common.actions import ActionSpace
+from ranwatt_common.lte import REFERENCE_PRBS
+from ranwatt_common.messages import Setup
+from ranwatt_sim import oracle
+from ranwatt_sim.episode import Scenario
+from ranwatt_sim.faults import Quirks
+from ranwatt_sim.world import phy
+from ranwatt_sim.world.base import Pair
+from ranwatt_sim.world.conditions import Conditions, swing, wander
+from ranwatt_sim.world.model import REACH_SNR_DB, ModelledWorld, Radio
+from ranwatt_sim.world.platform import NUC, PRESETS, Platform
+from ranwatt_xapp.policy import Balance, Cap
+
+PERIODS: Final = 300
+JUDGING_SEEDS: Final = range(5)
+
+
+def only(*knobs: str) -> ActionSpace:
+    """Return the full grid with every other knob fixed at its highest level."""
+    full = ActionSpace.full()
+    fixed = {"tx_power_db", "dl_mcs", "dl_airtime", "ul_mcs", "ul_airtime"} - set(knobs)
+    return replace(full, **{knob: getattr(full, knob)[-1:] for knob in fixed})
+
+
+def _server(rng: np.random.Generator) -> Platform:
+    """A 300 W server and radio, with a wall meter that scatters by about 1 %."""
+    return replace(
+        NUC.scaled(90.0, rng.uniform(16, 24)), wall_offset_w=50.0, wall_gain=1.15, meter_noise_w=3.0
+    )
+
+
+def _coupled(rng: np.random.Generator) -> Platform:
+    """A CPU for which decoding near the waterfall and 16QAM cost more than the airtime that they save."""
+    passes, qam16 = rng.uniform((5, 4), (8, 7))
+    return replace(
+        NUC,
+        pass_w_per_mbps=passes * NUC.pass_w_per_mbps,
+        qam16_w=qam16 * NUC.qam16_w,
+        coupling_w=rng.choice((-1.2, 3.0)) * rng.uniform(0.7, 1.0),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    """Ranges that a cell's parameters are drawn from, evenly."""
+
+    summary: str
+    snr_db: tuple[Pair, Pair] = ((16, 22), (12, 20))
+    swing_db: float = 10.0
+    """From trough to crest."""
+    rate_scale: Pair = (0.92, 1.08)
+    adaptation_db: Pair = (0.0, phy.OUTER_LOOP_DB)
+    amplifier_w: Pair = (3.0, 6.0)
+    platform: Callable[[np.random.Generator], Platform] = lambda _: NUC
+    actions: ActionSpace = field(default_factory=ActionSpace.full)
+    nr: bool = False
+    quirks: Quirks = field(default_factory=Quirks)
+
+
+KINDS: Final = {
+    "fast": Kind("rates 30 % above the tables", rate_scale=(1.27, 1.33)),
+    "slow": Kind("rates 30 % below the tables", rate_scale=(0.67, 0.73), adaptation_db=(-2, 1)),
+    "weak": Kind("CQI of 3 to 6, and UEs that low power loses", snr_db=((8, 12), (5, 9)), swing_db=6.0),
+    "saturated": Kind("CQI stuck at 15", snr_db=((38, 44), (37, 40))),
+    "swinging": Kind("channels that swing by 20 dB", snr_db=((17, 21), (15, 18)), swing_db=20.0),
+    "cheap-amplifier": Kind("an amplifier of under half a watt", amplifier_w=(0.1, 0.5)),
+    "costly-amplifier": Kind("an amplifier that outdraws the host", amplifier_w=(20, 40)),
+    "coupled": Kind(
+        "power that couples the links and is not monotonic in MCS",
+        snr_db=((16, 22), (11, 16)),
+        adaptation_db=(4, 5),
+        platform=_coupled,
+    ),
+    "nr-300w": Kind("100 MHz of NR on a 300 W platform", amplifier_w=(70, 110), platform=_server, nr=True),
+    "few-knobs": Kind(
+        "a desktop CPU with fixed TX power and downlink MCS",
+        platform=lambda _: PRESETS["i7-6700"],
+        actions=only("dl_airtime", "ul_mcs", "ul_airtime"),
+    ),
+    "shared-airtime": Kind(
+        "TX power, and one airtime cap for both links",
+        platform=lambda _: PRESETS["i7-8650U"],
+        actions=replace(only("tx_power_db", "dl_airtime", "ul_airtime"), shared_airtime=True),
+    ),
+    "bare": Kind("four fields a link and no hints", rate_scale=(0.7, 1.3), quirks=Quirks(bare=True)),
+}
+
+
+def generator(name: str, seed: int) -> np.random.Generator:
+    """Return a random stream that no other name or seed shares."""
+    return np.random.default_rng([zlib.crc32(name.encode()), seed])
+
+
+def suite_cell(name: str, seed: int, periods: int = PERIODS) -> Scenario:
+    """Draw a cell of a kind in :data:`KINDS`. Its load and channel move smoothly, but never stand still."""
+    kind, rng = KINDS[name], generator(name, seed)
+    setup = Setup(f"{name}-{seed}", kind.actions, 1000, prbs=None if kind.quirks.bare else REFERENCE_PRBS)
+    rate_scale = rng.uniform(*kind.rate_scale, size=2)
+    if kind.nr:
+        # 273 PRBs, TDD with 7 slots in 10 for the downlink, and two layers there.
+        setup = replace(setup, prbs=273, dl_peak_bps=600e6, ul_peak_bps=90e6)
+        rate_scale *= 600e6 / phy.DOWNLINK.rate_bps[-1], 90e6 / phy.UPLINK.rate_bps[-1]
+    spread_db = rng.uniform(1, 3)
+    radio = Radio(
+        (float(rate_scale[0]), float(rate_scale[1])),
+        rng.uniform(*kind.adaptation_db),
+        rng.uniform(0.7, 1.5),
+        (spread_db, 0.0, -spread_db),
+    )
+    platform = replace(kind.platform(rng), amplifier_w=rng.uniform(*kind.amplifier_w))
+    usual_db = np.array([rng.uniform(*snr_db) for snr_db in kind.snr_db])
+    snr_db = usual_db + kind.swing_db / 2 * swing(rng, periods)[:, None] + wander(rng, (periods, 2), 0.15)
+    # Each link's load swings by a factor of 6 to 15, about as a day's does, and peaks at or above what the
+    # cell can usually carry. Over a narrower range one constant action would be nearly the best throughout.
+    load = np.column_stack(
+        [rng.uniform(1.0, 1.5) * rng.uniform(6, 15) ** ((swing(rng, periods) - 1) / 2) for _ in range(2)]
+    )
+    shares = Conditions.of(load * np.exp(wander(rng, (periods, 2), 0.015)), snr_db, rng)
+    world = ModelledWorld(setup, shares, platform, radio)
+    conditions = replace(shares, offered_bps=shares.offered_bps * world.capacity_bps(usual_db))
+    return with_goals(name, seed, replace(world, conditions=conditions), kind.quirks)
+
+
+def with_goals(name: str, seed: int, world: ModelledWorld, quirks: Quirks | None = None) -> Scenario:
+    """Give a world a safe action that keeps its UEs attached, a cap that binds, and a δ that is a trade-off.
+
+    Three mean powers set the scale: the safe action's, the least that serves what the uncontrolled cell
+    serves, and the uncontrolled cell's. The cap lies between the first two, and above the safe action's
+    peak. δ makes the geometric mean of the two steps up from the first cost about the whole reward.
+    """
+    rng, space = generator(f"{name} goals", seed), world.setup.actions
+    floor_db = REACH_SNR_DB + 2 - min(world.radio.ue_offsets_db) - world.conditions.snr_db[:, 0].min()
+    safe = replace(
+        space.lowest,
+        tx_power_db=min(
+            (level for level in space.tx_power_db if level >= floor_db), default=space.tx_power_db[-1]
+        ),
+        dl_airtime=min(level for level in space.dl_airtime if level >= world.radio.min_airtime),
+        ul_airtime=min(level for level in space.ul_airtime if level >= world.radio.min_airtime),
+    )
+    offered_bps = [(dl_bps, ul_bps) for dl_bps, ul_bps in world.offered_bps.tolist()]
+    safe_w = np.array([world.play(t, safe, bps, world.ues).power_w for t, bps in enumerate(offered_bps)])
+    steps_w = []
+    for period in range(0, len(offered_bps), max(len(offered_bps) // 30, 1)):
+        usual = world.play(period, world.setup.uncontrolled, offered_bps[period], world.ues)
+        steps_w.append(
+            (oracle.least_power(world, period, offered_bps[period], usual.served_bps)[1], usual.power_w)
+        )
+    needed_w, usual_w = np.maximum(np.mean(steps_w, axis=0) - safe_w.mean(), 0.01)
+    delta = rng.uniform(0.8, 1.3) / np.sqrt(needed_w * usual_w)
+    cap_w = max(safe_w.mean() + rng.uniform(0.6, 0.85) * needed_w, 1.01 * safe_w.max())
+    world = replace(world, setup=replace(world.setup, initial_safe=(safe,)))
+    return Scenario(
+        name, seed, world, Balance(float(f"{delta:.3g}")), Cap(round(float(cap_w), 2)), quirks or Quirks()
+    )

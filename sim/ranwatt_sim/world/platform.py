@@ -1,0 +1,67 @@
+"""What a base station's host and amplifier draw."""
+
+from dataclasses import dataclass, replace
+from typing import Final, Self
+
+import numpy as np
+
+from ranwatt_sim.world.base import Floats
+
+DOWNLINK_COST: Final = 0.39
+"""srsRAN's CPU time for the downlink relative to the uplink: 0.38 per subframe, and 0.40 per bit."""
+PILOT_SHARE: Final = 0.15
+"""The share of a full downlink's energy that reference, synchronisation and control signals always take."""
+
+
+@dataclass(frozen=True, slots=True)
+class Platform:
+    """The terms of the power at the wall, for used airtimes a and TX power x in dB.
+
+    CPU = idle + Σ over the links of a·(work · cost)
+    P = wall_offset + wall_gain·CPU + coupling·a_dl·a_ul + amplifier·10^(x/10)·(pilot + (1 − pilot)·a_dl)
+
+    The work is :attr:`phy.LinkTable.work`. The idle, uplink and wall terms can be fitted to measurements.
+    The downlink's cost, the coupling and the amplifier are modelled.
+    """
+
+    idle_w: float
+    airtime_w: float
+    coded_w_per_mbps: float
+    qam16_w: float
+    pass_w_per_mbps: float
+    wall_offset_w: float
+    wall_gain: float
+    meter_noise_w: float
+    amplifier_w: float = 4.0
+    """At nominal power and full airtime: 1 W radiated at an efficiency of a quarter."""
+    coupling_w: float = 0.0
+
+    @property
+    def uplink_cost(self) -> Floats:
+        """The CPU's watts for each kind of work."""
+        return np.array([self.airtime_w, self.coded_w_per_mbps, self.qam16_w, self.pass_w_per_mbps])
+
+    def scaled(self, idle_w: float, factor: float) -> Self:
+        """Return a CPU that idles at ``idle_w`` and pays ``factor`` times as much for the same work."""
+        airtime, coded, qam16, passes = (factor * self.uplink_cost).tolist()
+        return replace(
+            self,
+            idle_w=idle_w,
+            airtime_w=airtime,
+            coded_w_per_mbps=coded,
+            qam16_w=qam16,
+            pass_w_per_mbps=passes,
+        )
+
+
+NUC: Final = Platform(3.302, 0.7314, 0.03658, 0.1046, 0.007835, 5.332, 1.572, 0.29)
+"""Fitted to the i7-8559U rows of Ayala-Romero, Khalid, Garcia-Saavedra, Costa-Perez and Iosifidis."""
+
+PRESETS: Final = {
+    "i7-8559U": NUC,
+    # Only these CPUs' ranges of RAPL power are known, so the fitted 3.3 to 5.0 W is stretched to them.
+    **{
+        name: NUC.scaled(low_w, (high_w - low_w) / (5.0 - 3.3))
+        for name, low_w, high_w in (("i7-8650U", 7.9, 12.3), ("i7-6700", 23.0, 29.1), ("i7-9700", 20.9, 27.2))
+    },
+}
