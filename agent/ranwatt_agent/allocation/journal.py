@@ -60,8 +60,6 @@ class Undo:
 
     def perform(self, machine: Machine) -> None:
         """Put everything back. Doing so twice is harmless, and one failure does not stop the other steps."""
-        if machine.get(BOOT_ID) != self.boot_id:
-            return  # None of it survives a reboot.
         failures = []
         for step in (self._undo_threads, self._undo_resctrl, self._undo_memguard):
             try:
@@ -144,18 +142,19 @@ class Journal:
             if (version := record.pop("version")) > VERSION:
                 raise RanwattError(f"{self._path} is of version {version}: restore it with a newer ranwatt")
             record["threads"] = {tid: Thread(**thread) for tid, thread in record["threads"].items()}
-            return Undo(**record)
+            undo = Undo(**record)
         except FileNotFoundError:
             return None
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise RanwattError(f"{self._path} is damaged ({error}): remove it, and restore again") from None
+        return undo if undo.boot_id == self.machine.get(BOOT_ID) else None  # None of it survives a reboot.
 
     def roll_back(self) -> Undo | None:
         """Undo what is recorded, and forget it. The caller holds the lock."""
         if undo := self.load():
             elsewhere = undo.root != str(self.machine.root)
             undo.perform(Machine(Path(undo.root)) if elsewhere else self.machine)
-            self._path.unlink()
+        self._path.unlink(missing_ok=True)
         return undo
 
     def survey(self) -> tuple[str | None, str | None]:

@@ -4,11 +4,13 @@ The module reports success whatever it is given, so everything is checked before
 """
 
 import re
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
-from ranwatt_agent.allocation.spec import Allocation
 from ranwatt_agent.counters.machine import Machine
 from ranwatt_common.errors import InputError, RanwattError
+
+if TYPE_CHECKING:  # The keeper imports this module, and should start at once.
+    from ranwatt_agent.allocation.spec import Allocation
 
 FOLDER: Final = "sys/kernel/debug/memguard"
 LINE_BYTES: Final = 64
@@ -56,7 +58,7 @@ class MemGuard:
     def read(self) -> Budgets:
         return {name: {int(cpu): int(events) for cpu, events, _ in self._lines(name)} for name in self.files}
 
-    def plan(self, allocation: Allocation) -> Budgets:
+    def plan(self, allocation: "Allocation") -> Budgets:
         """Return the budgets that realise an allocation. The other CPUs keep theirs."""
         control = self._machine.get(f"{FOLDER}/control") or ""
         if soft := re.search(r"^(reclaim|exclusive):\s*[1-9]", control, re.MULTILINE):

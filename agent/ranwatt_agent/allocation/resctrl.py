@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
-from ranwatt_agent.allocation.spec import Allocation
 from ranwatt_agent.counters.machine import Machine
 from ranwatt_common.errors import InputError, RanwattError
+
+if TYPE_CHECKING:  # The keeper imports this module, and should start at once.
+    from ranwatt_agent.allocation.spec import Allocation
 
 GROUP: Final = "ranwatt"
 ROOT: Final = "."
@@ -158,14 +160,14 @@ class Resctrl:
             raise RanwattError("this CPU's MBA is not linear, so the kernel refuses it. Use MemGuard")
         return Throttle.PERCENT
 
-    def domains(self, allocation: Allocation) -> set[int]:
+    def domains(self, allocation: "Allocation") -> set[int]:
         """Return the ids of the caches that an allocation's CPUs use. They are not socket numbers."""
         ids = [self._machine.l3(cpu, "id") for cpu in allocation.cpu_set]
         if None in ids:
             raise RanwattError(f"the kernel names no L3 cache for some of CPUs {allocation.cpus}")
         return set(map(int, filter(None, ids)))
 
-    def plan(self, allocation: Allocation) -> tuple[Schemata, Schemata]:
+    def plan(self, allocation: "Allocation") -> tuple[Schemata, Schemata]:
         """Return the schemata of our group and of the root that realise an allocation."""
         group, root = self.schemata(ROOT), self.schemata(ROOT)
         if len(set(self.groups()) - {GROUP}) >= self.capacity():
@@ -201,7 +203,7 @@ class Resctrl:
         mode, cpus = (self._machine.get(self.path(group, name)) for name in ("mode", "cpus_list"))
         return bool(self.tasks(group) or cpus or mode not in (None, "shareable"))
 
-    def _bandwidth(self, allocation: Allocation) -> int:
+    def _bandwidth(self, allocation: "Allocation") -> int:
         throttle = self.throttle()
         if throttle is Throttle.PERCENT and allocation.mba_percent:
             least, step = self._info("MB", "min_bandwidth"), self._info("MB", "bandwidth_gran") or 1
@@ -212,7 +214,7 @@ class Resctrl:
             return math.ceil(allocation.mba_mibps / (_AMD_STEP_MIBPS if throttle is Throttle.AMD else 1))
         raise InputError(f"this host sets memory bandwidth in {throttle}: give {throttle.key}")
 
-    def granted(self, allocation: Allocation) -> dict[str, object]:
+    def granted(self, allocation: "Allocation") -> dict[str, object]:
         """Return what the kernel says our group now has."""
         schemata, cpu = self.schemata(GROUP), min(allocation.cpu_set)
         granted: dict[str, object] = {"schemata": format_schemata(schemata).split()}

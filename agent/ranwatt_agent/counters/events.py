@@ -42,6 +42,7 @@ _LLC: Final = {
 }
 # These happen only inside the kernel. Counted in user mode they would always read zero.
 _KERNEL_ONLY: Final = ("context-switches", "cpu-migrations")
+_PROFILE_COLUMNS: Final = ("time-s", "run", "context", "running-ratio", "cycle-starts-s", "cycle-ends-s")
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,8 @@ def resolve_events(
 
 def _resolve(name: str, machine: Machine, kernel: bool) -> Event:
     if raw := re.fullmatch(r"(?:([a-z][a-z0-9-]*)=)?r(?:0x)?([0-9a-f]{1,16})", name):
+        if raw[1] in (*_CODES, *_PROFILE_COLUMNS):
+            raise InputError(f"{raw[1]!r} cannot name a raw event: it already means something else")
         return Event(raw[1] or name, RAW, int(raw[2], 16), kernel)
     code = _CODES.get(_llc_event(name, machine) if name in _LLC else name)
     if code is None:

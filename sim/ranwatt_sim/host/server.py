@@ -38,6 +38,10 @@ class SimulatedServer(SimulatedKernel):
         self._affinities: dict[int, frozenset[int]] = {}
         self._corunners = 0
 
+    def __reduce__(self) -> tuple[type[SimulatedKernel], tuple[Path, Hardware]]:
+        """Another process shares the kernel's files, and nothing else."""
+        return SimulatedKernel, (self.root, self.hardware)
+
     def affinity(self, tid: int) -> frozenset[int]:
         return self._affinities.get(tid) or self.online_cpus()
 

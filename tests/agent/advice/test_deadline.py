@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+
+from ranwatt_agent.advice.deadline import Requirement, Verdict, advise, lower_bound
+from ranwatt_common.errors import InputError
+
+SMALL, LARGE = "cpus=2,cache_ways=2", "cpus=2,cache_ways=10"
+ONE_SECOND = Requirement(1.0, probability=0.9)
+
+
+def runs(on_time, late=0):
+    return np.array([[0.5] * 3] * on_time + [[1.5] * 3] * late)
+
+
+@pytest.mark.parametrize(("hits", "trials"), [(500, 500), (497, 500), (3, 10), (0, 10)])
+def test_whole_runs_give_the_exact_binomial_bound(hits, trials):
+    exact = binomtest(hits, trials, alternative="greater").proportion_ci(0.95).low
+    assert lower_bound(np.arange(trials) < hits, 0.95) == pytest.approx(exact, abs=1e-9)
+
+
+@pytest.mark.parametrize("correlation", [0.01, 0.5, 0.99])
+def test_the_bound_holds_however_a_runs_cycles_are_correlated(correlation):
+    rng, weight = np.random.default_rng(0), 1 / correlation - 1
+    shares = rng.binomial(20, rng.beta(0.9 * weight, 0.1 * weight, (2000, 60))) / 20
+    assert np.mean([lower_bound(each, 0.95) > 0.9 for each in shares]) <= 0.06
+
+
+def test_a_probability_beyond_the_runs_is_refused_however_many_cycles_they_have():
+    with pytest.raises(InputError, match=r"takes 299 runs.*298 runs can show 0\.9899 at most"):
+        advise({SMALL: np.full((298, 1000), 0.5)}, {}, Requirement(1.0))
+    assert advise({SMALL: runs(299)}, {}, Requirement(1.0)).choice.name == SMALL
+
+
+def test_the_smallest_that_meets_it_is_chosen_and_the_baseline_comes_last():
+    advice = advise({"": runs(50), LARGE: runs(50), SMALL: runs(40, 10)}, {}, ONE_SECOND)
+    assert [(each.name, each.verdict) for each in advice.assessments] == [
+        (SMALL, Verdict.MISSES),
+        (LARGE, Verdict.MEETS),
+        ("baseline", Verdict.MEETS),
+    ]
+    assert advice.choice.name == LARGE
+
+
+def test_a_share_that_may_be_luck_is_not_enough():
+    advice = advise({SMALL: runs(46, 4)}, {}, ONE_SECOND)
+    assert (advice.choice, advice.assessments[0].verdict, advice.assessments[0].on_time) == (
+        None,
+        "unproven",
+        0.92,
+    )
+
+
+def test_the_hardest_input_decides_unless_one_is_named():
+    times_s = {f"{SMALL},input=easy": runs(500), f"{SMALL},input=hard": runs(20, 20)}
+    assert advise(times_s, {}, ONE_SECOND).assessments[0].input == "hard"
+    assert advise(times_s, {}, ONE_SECOND).choice is None
+    assert advise(times_s, {}, ONE_SECOND, "easy").choice.name == SMALL
+    with pytest.raises(InputError, match="has: easy, hard"):
+        advise(times_s, {}, ONE_SECOND, "other")
+
+
+def test_an_input_that_was_never_run_is_not_taken_as_met():
+    times_s = {f"{SMALL},input=a": runs(50), f"{LARGE},input=a": runs(50), f"{LARGE},input=b": runs(50)}
+    small, large = advise(times_s, {}, ONE_SECOND).assessments
+    assert (small.verdict, small.on_time, large.verdict) == (Verdict.TOO_FEW_RUNS, None, Verdict.MEETS)
+
+
+def test_runs_that_timed_out_are_misses():
+    metadata = {"failed_runs": [{"context": SMALL, "timed_out": True}] * 50}
+    assert advise({SMALL: runs(50)}, metadata, ONE_SECOND).assessments[0].on_time == 0.5
+    assert advise({LARGE: runs(50)}, metadata, ONE_SECOND).assessments[0].verdict is Verdict.MISSES
+
+
+def test_padding_is_neither_a_hit_nor_a_miss():
+    times_s = np.array([[0.5, np.nan]] * 30 + [[0.5, 1.5]] * 10 + [[np.nan, np.nan]])
+    (assessment,) = advise({SMALL: times_s}, {}, ONE_SECOND).assessments
+    assert (assessment.runs, assessment.on_time, assessment.slowest_s) == (40, 0.875, 1.5)
+
+
+def test_a_profile_without_cycles_says_how_to_get_them():
+    with pytest.raises(InputError, match=r"ranwatt\.h"):
+        advise({"": np.empty((50, 0))}, {}, ONE_SECOND)
+
+
+@pytest.mark.parametrize("arguments", [(0,), (np.nan,), (1, 1), (1, 99), (1, 0.9, 1)])
+def test_an_impossible_requirement_is_refused(arguments):
+    with pytest.raises(InputError):
+        Requirement(*arguments)
