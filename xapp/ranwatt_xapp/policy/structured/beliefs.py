@@ -1,0 +1,64 @@
+"""Everything that has been learned about a cell. None of it depends on the goal."""
+
+from typing import Final
+
+from ranwatt_common.messages import Report, Setup
+from ranwatt_xapp.policy.cell import blind_to_amplifier, peak_rates_bps, top_mcs
+from ranwatt_xapp.policy.structured.link import LinkState
+from ranwatt_xapp.policy.structured.power import PowerModel
+from ranwatt_xapp.policy.structured.rate import RateModel
+
+_RECONSIDER_PERIODS: Final = 128
+
+
+class Beliefs:
+    """The two links and the power model."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        hints = setup.dl_peak_bps or setup.prbs, setup.ul_peak_bps or setup.prbs
+        downlink, uplink = (
+            RateModel(downlink=at == 0, peak_bps=peak_bps, top_mcs=mcs, hinted=hints[at] is not None)
+            for at, (peak_bps, mcs) in enumerate(zip(peak_rates_bps(setup), top_mcs(setup), strict=True))
+        )
+        self.links = LinkState(downlink), LinkState(uplink)
+        self.power = PowerModel((downlink, uplink), setup.uncontrolled.tx_power_db)
+        self.blind_to_amplifier = setup.power_excludes_radio
+        self.periods = 0
+        self._next_reconsidered = 2
+
+    def note(self, report: Report, tx_power_db: float) -> list[str]:
+        """Take in a screened report, for :meth:`learn`. Return the fields that were not believed.
+
+        :param tx_power_db: as applied or, if the report does not say, as presumed.
+        """
+        self.periods += 1
+        applied = report.applied
+        period_s = (report.duration_ms or self._setup.period_ms) / 1000
+        down, down_rejected = self.links[0].observe(
+            report.downlink, applied and (applied.dl_mcs, applied.dl_airtime), tx_power_db, period_s
+        )
+        up, up_rejected = self.links[1].observe(
+            report.uplink, applied and (applied.ul_mcs, applied.ul_airtime), 0.0, period_s
+        )
+        if report.power_w is not None:
+            self.blind_to_amplifier = blind_to_amplifier(self._setup, report)
+            if applied and down and up:
+                self.power.note(applied, down, up, report.power_w)
+        return [f"downlink.{name}" for name in down_rejected] + [f"uplink.{name}" for name in up_rejected]
+
+    def learn(self) -> list[str]:
+        """Update the GPs with what has been noted. Return the fields that they did not believe."""
+        rejected = [
+            f"{name}.throughput_bps"
+            for name, link in zip(("downlink", "uplink"), self.links, strict=True)
+            if not link.rate.learn()
+        ]
+        if not self.power.learn():
+            rejected.append("power_w")
+        if self.periods >= self._next_reconsidered:
+            self._next_reconsidered = self.periods + min(self.periods // 2 + 1, _RECONSIDER_PERIODS)
+            for link in self.links:
+                link.rate.reconsider()
+            self.power.reconsider()
+        return rejected

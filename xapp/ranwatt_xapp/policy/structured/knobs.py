@@ -1,0 +1,56 @@
+"""Which levels are worth searching: those that the node declares, less the knobs that it turns out to ignore."""
+
+from typing import Final
+
+import numpy as np
+
+from ranwatt_common.actions import KNOBS, Action
+from ranwatt_common.messages import Setup
+from ranwatt_xapp.policy.numerics import Array
+
+_IGNORED_PERIODS: Final = 3
+_POWER_STEPS: Final = np.array([0, 1, 2, 3, 4, 6, 9, 99])
+
+
+class Knobs:
+    """Compares what was asked for with what was applied."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._levels = dict(zip(KNOBS, map(np.array, setup.actions.levels()), strict=True))
+        self._misses = dict.fromkeys(KNOBS, 0)
+        self.asked: Action | None = None
+        self.applied = setup.uncontrolled
+        """The latest action in force, as far as is known."""
+
+    def observe(self, applied: Action | None) -> None:
+        if applied is None:
+            self.applied = self.asked if self.asked and not self.stuck() else self.applied
+            return
+        if self.asked is not None and not self._setup.observe_only:
+            nearest = self._setup.actions.nearest(applied)
+            for knob in KNOBS:
+                if getattr(applied, knob) != getattr(self.applied, knob):
+                    self._misses[knob] = 0
+                elif getattr(nearest, knob) != getattr(self.asked, knob):
+                    self._misses[knob] += 1
+        self.applied = applied
+
+    def stuck(self) -> dict[str, float]:
+        """Return the knobs that have not moved although asked to, with the levels that they are at."""
+        return {
+            knob: getattr(self.applied, knob) for knob, n in self._misses.items() if n >= _IGNORED_PERIODS
+        }
+
+    def levels(self, least_power_db: float, fixed: dict[str, float], *, below: bool) -> dict[str, Array]:
+        """Return the levels to search, with some knobs ``fixed``.
+
+        TX power falls gradually anyway, so a few of its levels suffice: close together from the least that is
+        safe, further apart from there to the highest and, if ``below``, likewise down to the lowest.
+        """
+        powers_db = self._levels["tx_power_db"]
+        if len(powers_db) > len(_POWER_STEPS):
+            steps = np.concatenate([-_POWER_STEPS[3::2], _POWER_STEPS]) if below else _POWER_STEPS
+            first = np.searchsorted(powers_db, least_power_db - 1e-9)
+            powers_db = powers_db[np.unique(np.clip(first + steps, 0, len(powers_db) - 1))]
+        return self._levels | {"tx_power_db": powers_db} | {k: np.array([at]) for k, at in fixed.items()}

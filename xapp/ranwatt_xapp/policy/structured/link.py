@@ -1,0 +1,168 @@
+"""What is known about one link, and how a Report adds to it."""
+
+import math
+from typing import Final
+
+import numpy as np
+
+from ranwatt_common.messages import Link
+from ranwatt_xapp.policy.structured.forecast import Channel, Demand
+from ranwatt_xapp.policy.structured.power import Usage
+from ranwatt_xapp.policy.structured.rate import RateModel
+
+_STANDING_BACKLOG: Final = 0.02  # Of a period's throughput.
+_LEAST_AIRTIME: Final = 0.005
+_HIDDEN_GROWTH: Final = 2.0
+_BLIND_PROBE_PERIODS: Final = 25
+
+
+class LinkState:
+    """One link's rate, channel and demand."""
+
+    def __init__(self, rate: RateModel) -> None:
+        self.rate, self.channel, self.demand = rate, Channel(), Demand()
+        self.backlog_bps = 0.0
+        """The rate that would clear the queue in one period."""
+        self.lost_bps = 0.0
+        """What the latest period neither served nor queued."""
+        self.hidden = False
+        """Whether the link was at its cap while its arrivals leave out what was dropped."""
+        self.collapsed = False
+        """Whether the link carried next to nothing of what it should have."""
+        self.shows_rate = False
+        """Whether reports give the airtime used, and so the rate even of a link that serves everything."""
+        self.caution = 1.0
+        """A factor on the demand of a link that can hide its saturation altogether."""
+        self._blind_periods = 0
+        self._admitted_bps = 0.0
+        self._doubted_arrivals = False
+
+    @property
+    def blind(self) -> bool:
+        """Whether only admitted arrivals are counted, with no backlog or airtime to reveal saturation."""
+        return self._blind_periods > 0
+
+    @property
+    def needs_probe(self) -> bool:
+        """Whether to give a blind link all its capacity for a period, to see if it then carries more."""
+        return self._blind_periods % _BLIND_PROBE_PERIODS == _BLIND_PROBE_PERIODS - 1
+
+    def observe(
+        self, link: Link, caps: tuple[int, float] | None, tx_power_db: float, period_s: float
+    ) -> tuple[Usage | None, list[str]]:
+        """Learn from a period under an MCS cap and an airtime cap, if those are known.
+
+        :return: what the link did, if that is known, and the fields that were not believed.
+        """
+        cqi = float(self.channel.cqi(tx_power_db)) if link.cqi_mean is None else link.cqi_mean
+        if link.cqi_mean is not None:
+            self.channel.update(link.cqi_mean, tx_power_db)
+        arrivals, throughput, rejected = self._believe(link, period_s)
+        was_queued, self.collapsed, self.lost_bps = self.backlog_bps, False, 0.0
+        if link.backlog_bits is not None and "backlog_bits" not in rejected:
+            self.backlog_bps = link.backlog_bits / period_s
+        elif arrivals is not None and throughput is not None:
+            self.backlog_bps = 0.0
+        if throughput is None or caps is None:
+            if arrivals is not None and not self.hidden:
+                self.demand.update(arrivals)
+            return None, rejected
+
+        mcs_cap, airtime_cap = caps
+        saturated, airtime = self._saturated(link, arrivals, throughput, was_queued, caps, cqi)
+        if arrivals is not None:
+            self.lost_bps = max(arrivals + was_queued - throughput - self.backlog_bps, 0)
+            possible = min(arrivals, airtime_cap * self.rate.peak_bps * self._share(mcs_cap, cqi))
+            self.collapsed = throughput < 0.02 * possible and possible > 1e-3 * self.rate.peak_bps
+        self._learn_demand(link, arrivals, throughput, saturated, caps, cqi)
+
+        busy = airtime_cap if airtime is None else airtime
+        if link.cqi_mean is not None and throughput > 0 and busy >= _LEAST_AIRTIME:
+            self.rate.note(mcs_cap, cqi, throughput / busy, is_bound=airtime is None)
+        return Usage(cqi, throughput, airtime), rejected
+
+    def _believe(self, link: Link, period_s: float) -> tuple[float | None, float | None, list[str]]:
+        """Return the arrivals and throughput, unless the queue's own arithmetic rules them out."""
+        arrivals, throughput, rejected = link.arrivals_bps, link.throughput_bps, []
+        expected = max(self.demand.level_bps or 0, throughput or 0, self.rate.peak_bps)
+        if (
+            link.backlog_bits is not None
+            and link.backlog_bits / period_s > 20 * expected + 2 * self.backlog_bps
+        ):
+            rejected.append("backlog_bits")
+        if arrivals is not None:
+            surge = arrivals > 4 * expected
+            from_nowhere = throughput is not None and throughput > 4 * (arrivals + self.backlog_bps)
+            if (
+                from_nowhere
+                and throughput is not None
+                and throughput > 4 * (self.demand.level_bps or math.inf)
+            ):
+                throughput, from_nowhere = None, False
+                rejected.append("throughput_bps")
+            # A real surge is still there in the next period.
+            self._doubted_arrivals = (
+                surge and not self._doubted_arrivals and self.demand.level_bps is not None
+            )
+            if self._doubted_arrivals:
+                arrivals = None
+                rejected.append("arrivals_bps")
+            elif from_nowhere and link.backlog_bits is not None:
+                arrivals = throughput
+        return arrivals, throughput, rejected
+
+    def _saturated(
+        self,
+        link: Link,
+        arrivals: float | None,
+        throughput: float,
+        was_queued: float,
+        caps: tuple[int, float],
+        cqi: float,
+    ) -> tuple[bool, float | None]:
+        """Return whether traffic was left waiting, and the airtime used if that is known."""
+        airtime_cap = caps[1]
+        standing = self.backlog_bps > _STANDING_BACKLOG * throughput
+        short = arrivals is not None and throughput < 0.95 * arrivals
+        self.shows_rate = link.airtime_used is not None
+        if link.airtime_used is not None:
+            return link.airtime_used > 0.97 * airtime_cap or (standing and short), link.airtime_used
+        if link.backlog_bits is not None:
+            throughout = standing and (short or was_queued > _STANDING_BACKLOG * throughput)
+            return standing, airtime_cap if throughout else None
+        if short and arrivals is not None and throughput > 0.7 * arrivals:
+            # Counters that are read at different moments can differ by this much on a link with room to spare.
+            short = throughput > 0.6 * self._least_capacity_bps(caps, cqi)
+        return short, airtime_cap if short else None
+
+    def _learn_demand(
+        self,
+        link: Link,
+        arrivals: float | None,
+        throughput: float,
+        saturated: bool,
+        caps: tuple[int, float],
+        cqi: float,
+    ) -> None:
+        if link.arrivals_admitted_only and link.airtime_used is None and link.backlog_bits is None:
+            saturated = throughput > 0.85 * self._least_capacity_bps(caps, cqi)
+            if self.needs_probe:
+                starved = throughput > 1.1 * self._admitted_bps
+                self.caution = min(self.caution * 1.5, 8.0) if starved else max(self.caution * 0.9, 1.0)
+            self._blind_periods += 1
+            self._admitted_bps = throughput
+        self.hidden = saturated and (link.arrivals_admitted_only or arrivals is None)
+        if self.hidden and arrivals is None and not link.arrivals_admitted_only and self.demand.level_bps:
+            self.hidden = False
+            self.demand.at_least(throughput)
+        elif self.hidden:
+            self.demand.at_least(_HIDDEN_GROWTH * max(throughput, arrivals or 0))
+        elif arrivals is not None or self.demand.level_bps is None:
+            self.demand.update(throughput if arrivals is None else arrivals)
+
+    def _share(self, mcs_cap: int, cqi: float) -> float:
+        return math.exp(self.rate.coding(mcs_cap, cqi).log_share)
+
+    def _least_capacity_bps(self, caps: tuple[int, float], cqi: float) -> float:
+        mean, std = self.rate.predict(np.array([caps[0]]), np.array([cqi]))
+        return caps[1] * math.exp(mean[0] - 1.5 * std[0])

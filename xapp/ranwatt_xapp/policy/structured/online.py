@@ -1,0 +1,202 @@
+"""A GP that learns from a stream of readings: noisy, sometimes absurd, sometimes only bounds, and drifting."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Final
+
+import numpy as np
+from scipy.special import erfcx
+
+from ranwatt_xapp.policy.numerics import Array
+from ranwatt_xapp.policy.structured.kernels import Term
+from ranwatt_xapp.policy.structured.posterior import Basis, Posterior
+
+_DRIFT_AGES: Final = np.array([[30.0], [300.0]])
+_ABSURD_SIGMAS: Final = 4.5
+_ABSURD_UNITS: Final = 0.25
+_OUTLIER_SIGMAS: Final = 3.0
+_NOISE_PRIOR_READINGS: Final = 3.0
+# Page's test on errors clipped to 3 σ. It fires on the third gross error in a row, after about nine of 1.5 σ,
+# and by chance about once in 50,000 readings.
+_CUSUM_SLACK: Final = 0.75
+_CUSUM_LIMIT: Final = 6.5
+
+
+@cache
+def with_drift(basis: Basis, drift: float) -> Basis:
+    """Return the basis extended by the terms that say how the past differs from now, where they are zero."""
+    past = (Term("recent", drift / 3), Term("older", drift), Term("shifted", 0.25), Term("swing", 0.25))
+    return Basis((*basis.terms, *past))
+
+
+class OnlineGP:
+    """Regression over the latest ``capacity`` readings.
+
+    - The noise is estimated from the residuals, and a residual past 3 σ loses weight.
+    - A reading far from its prediction is set aside, until later ones confirm it.
+    - A lower bound enters by expectation propagation, as the Gaussian reading of the same effect.
+    - Older readings may differ from now by a slow drift, and after a sudden shift by any level and scale.
+
+    :param drift: how far the level wanders over 300 readings, in units.
+    :param noise: the noise expected before any is seen, in units.
+    :param relative: whether the unit is the readings' mean, rather than 1.
+    :param notes: how many raw values to keep with each reading, from which to rebuild its features.
+    """
+
+    def __init__(
+        self, basis: Basis, capacity: int, *, drift: float, noise: float, relative: bool, notes: int
+    ) -> None:
+        self.basis = with_drift(basis, drift)
+        self._size, self._capacity = basis.size, capacity
+        self._prior_noise, self._relative = noise, relative
+        self._features = np.zeros((self.basis.size, capacity))
+        self._notes = np.zeros((notes, capacity))
+        # A reading's weight is 0 while it is set aside. For a bound it is its stand-in's precision.
+        self._values, self._targets, self._weights, self._errors, self._stamps = np.zeros((5, capacity))
+        self._is_bound = np.zeros(capacity, dtype=bool)
+        self._runs = {1: (0.0, 0), -1: (0.0, 0)}  # By sign: Page's sum, and the reading where its run began.
+        self.count = 0
+        self.believed = 0
+        """Readings believed since the latest shift."""
+        self.unit = 1.0
+        self.noise = noise
+        self.posterior = self._solve(self._features[:, :0])
+
+    @property
+    def notes(self) -> Array:
+        """The raw values of the readings held, as ``notes x n``."""
+        return self._notes[:, : self.count]
+
+    def add(self, features: Array, values: Array, is_bound: Sequence[bool], notes: Array) -> bool:
+        """Learn that f + noise equals each of ``n`` values, or exceeds it. Return whether all were believed."""
+        if self._relative and not self.count:
+            self.unit = float(values[0])
+            self.noise = self._prior_noise * self.unit
+            self.posterior = self._solve(self._features[:, :0])
+        believed, before = True, self.count
+        means, stds = self.posterior.predict(features)
+        for at, value in enumerate(values.tolist()):
+            mean, std = float(means[at]), float(stds[at])
+            sigmas = (value - mean) / math.hypot(std, self.noise)
+            if is_bound[at] and sigmas < -2.5:
+                continue  # It says nothing new.
+            if self._relative and not mean / 3 < value < 3 * mean:
+                sigmas = math.copysign(math.inf, sigmas)
+            slot = self.count % self._capacity
+            self._features[: self._size, slot], self._features[self._size :, slot] = features[:, at], 0
+            self._notes[:, slot], self._is_bound[slot] = notes[:, at], is_bound[at]
+            self._stamps[slot], self._values[slot], self._errors[slot] = self.count, value, value - mean
+            self.count += 1
+            if abs(sigmas) > _ABSURD_SIGMAS and abs(value - mean) > _ABSURD_UNITS * self.unit:
+                target, weight = value, 0.0
+            elif is_bound[at]:
+                target, weight = map(float, _stand_in(value, mean, std**2, self.noise))
+            else:
+                target, weight = value, (_OUTLIER_SIGMAS / max(abs(sigmas), _OUTLIER_SIGMAS)) ** 2
+            self._targets[slot], self._weights[slot] = target, weight
+            self.believed += weight > 0
+            if not (is_bound[at] and sigmas < 0) and self._shifted(sigmas):
+                self._refit()
+                means, stds = self.posterior.predict(features)
+            believed &= bool(self._weights[slot] > 0)
+        if self.count > before:
+            self._refit()
+        return believed
+
+    def evidence(self, features: Array) -> float:
+        """Return the log marginal likelihood that other features for the same readings would have."""
+        return self._solve(np.vstack([features, self._features[self._size :, : self.count]])).log_evidence
+
+    def replace_features(self, features: Array) -> None:
+        """Describe the readings held by other features."""
+        self._features[: self._size, : self.count] = features
+        self._refit()
+
+    def distrust_level(self) -> None:
+        """Keep the shape that has been learned, and learn the level and scale anew."""
+        self._shift(self.count, 0.0)
+        self._refit()
+
+    def readings(self) -> tuple[Array, Array, Array]:
+        """Return the features, targets and noise precisions that the next posterior will be given."""
+        held = slice(self.count)
+        precisions = self._weights[held] * np.where(self._is_bound[held], 1, self.noise**-2)
+        return self._features[:, held], self._targets[held], precisions
+
+    def _solve(self, features: Array) -> Posterior:
+        _, targets, precisions = self.readings()
+        held = slice(features.shape[1])
+        return Posterior(self.basis, features, targets[held], precisions[held], self.unit)
+
+    def _refit(self) -> None:
+        """Solve once, then take one step on the noise, the weights and the bounds for the next time."""
+        held = slice(self.count)
+        features, weights, is_bound = self._features[:, held], self._weights[held], self._is_bound[held]
+        features[self._size : self._size + 2] = np.minimum((self.count - self._stamps[held]) / _DRIFT_AGES, 1)
+        exact = np.where(is_bound, 0, weights)
+        if self._relative and exact.any():
+            self.unit = float(exact @ np.abs(self._values[held]) / exact.sum())
+        self.posterior = posterior = self._solve(features)
+
+        squares = posterior.residuals**2
+        freedom = max(exact.sum() - posterior.fitted_parameters, 0)
+        prior_squares = _NOISE_PRIOR_READINGS * (self._prior_noise * self.unit) ** 2
+        self.noise = math.sqrt((prior_squares + exact @ squares) / (_NOISE_PRIOR_READINGS + freedom))
+        limit = (_OUTLIER_SIGMAS * self.noise) ** 2
+        np.divide(limit, np.maximum(squares, limit), out=weights, where=exact > 0)
+
+        bounds = np.flatnonzero(is_bound & (weights > 0))
+        if len(bounds):
+            # Take each stand-in out of the posterior, and move it halfway to what the bound now implies.
+            mean, std = posterior.predict(features[:, bounds])
+            target, precision = self._targets[bounds], weights[bounds]
+            variance = 1 / np.maximum(std**-2 - precision, 1e-3)
+            cavity_mean = variance * (mean / std**2 - precision * target)
+            new_target, new_precision = _stand_in(self._values[bounds], cavity_mean, variance, self.noise)
+            weights[bounds] = (precision + new_precision) / 2
+            self._targets[bounds] = (precision * target + new_precision * new_target) / (2 * weights[bounds])
+
+    def _shifted(self, sigmas: float) -> bool:
+        """Count an error, and if a run of them shows that the level has shifted, follow it."""
+        for sign, (total, start) in self._runs.items():
+            total += min(sign * sigmas, _OUTLIER_SIGMAS) - _CUSUM_SLACK
+            self._runs[sign] = (total, start) if total > 0 else (0.0, self.count)
+            if total > _CUSUM_LIMIT:
+                run = np.flatnonzero(self._stamps[: self.count] >= start)
+                step = float(np.median(self._errors[run]))
+                tolerance = abs(step) / 3 + _OUTLIER_SIGMAS * self.noise
+                agreeing = run[np.abs(self._errors[run] - step) < tolerance]
+                if len(agreeing) > 1:
+                    self._weights[agreeing] = np.maximum(self._weights[agreeing], 1)
+                    self._shift(start, step)
+                    self.believed = len(agreeing)
+                    return True
+        return False
+
+    def _shift(self, start: int, step: float) -> None:
+        """Carry the readings before number ``start`` over to a level ``step`` higher, and loosen their hold."""
+        old = np.flatnonzero(self._stamps[: self.count] < start)
+        features, weights = self._features[:, old], self.posterior.weights
+        fitted = weights[: self._size] @ features[: self._size]
+        carried = step - weights[-2:] @ features[-2:]  # What an earlier shift explained is settled.
+        self._values[old] += carried
+        self._targets[old] += carried
+        self._features[-2, old] = 1
+        self._features[-1, old] = (fitted - fitted.mean()) / self.unit if len(old) else 0
+        self._runs = dict.fromkeys(self._runs, (0.0, self.count))
+        self.believed = 0
+
+
+def _stand_in(
+    bound: Array | float, mean: Array | float, variance: Array | float, noise: float
+) -> tuple[Array, Array]:
+    """Return the target and precision of the Gaussian reading that moves N(mean, variance) as a bound does.
+
+    With s² = variance + noise², z = (mean − bound) / s and λ = φ(z) / Φ(z), knowing f + noise > bound adds
+    variance·λ/s to the mean, and takes variance²·λ(λ + z)/s² from the variance (Rasmussen and Williams, 3.58).
+    """
+    spread = np.sqrt(variance + noise**2)
+    z = np.minimum((mean - bound) / spread, 6.0)
+    hazard = math.sqrt(2 / math.pi) / erfcx(-z / math.sqrt(2))
+    return mean + spread / (hazard + z), 1 / (spread**2 / (hazard * (hazard + z)) - variance)

@@ -1,0 +1,92 @@
+"""The posterior of a :class:`~.kernels.StructuredGP`, factorised in NumPy for the hot path.
+
+A low-rank GP is a Bayesian linear model, f(z) = φ(z)ᵀθ with θ ~ N(m, Λ⁻¹). A term's features are w·k_M(x, U),
+and its block of Λ is k_M(U, U) / s².
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+from scipy.linalg import block_diag, lapack
+
+from ranwatt_xapp.policy.numerics import Array, matern32
+from ranwatt_xapp.policy.structured.kernels import Term
+
+Inputs: TypeAlias = Mapping[str, Array | float]
+
+
+class Basis:
+    """The features φ and the prior of θ for a sum of terms."""
+
+    def __init__(self, terms: Sequence[Term]) -> None:
+        self.terms = tuple(terms)
+        blocks = [term.inducing_covariance().numpy() / term.std**2 for term in terms]
+        self.precision: Array = block_diag(*blocks)
+        self.mean = np.repeat([term.mean for term in terms], [len(block) for block in blocks])
+        self.size = len(self.mean)
+        self._layout: list[tuple[slice, str, list[tuple[str, Array, float]]]] = []
+        start = 0
+        for term, block in zip(terms, blocks, strict=True):
+            axes = [
+                (name, term.inducing_points[:, at].numpy(), term.matern.lengthscale[0, at].item())
+                for at, name in enumerate(term.over)
+            ]
+            self._layout.append((slice(start, start + len(block)), term.weight, axes))
+            start += len(block)
+
+    def features(self, inputs: Inputs, shape: tuple[int, ...]) -> Array:
+        """Return φ as ``size x shape``. Each input is read at its own shape, and broadcast only at the end."""
+        features = np.empty((self.size, *shape))
+        column = (-1,) + (1,) * len(shape)
+        for rows, weight, axes in self._layout:
+            if not axes:
+                features[rows] = inputs[weight]
+                continue
+            first, *others = ((inputs[name] - at.reshape(column)) / length for name, at, length in axes)
+            distance = np.sqrt(sum((offset**2 for offset in others), first**2)) if others else np.abs(first)
+            np.multiply(inputs[weight], matern32(distance), out=features[rows])
+        return features
+
+
+class Posterior:
+    """θ given targets y with noise precisions W.
+
+    ::
+
+        Σ = (Λ + Φ W Φᵀ)⁻¹        θ̂ = Σ (Λ m + Φ W y)
+        μ(z) = φ(z)ᵀ θ̂            σ²(z) = φ(z)ᵀ Σ φ(z)
+
+    :param features: Φ, ``size x n``.
+    :param unit: the scale of the prior's mean and standard deviation.
+    """
+
+    def __init__(self, basis: Basis, features: Array, targets: Array, precisions: Array, unit: float) -> None:
+        self._prior_precision, self._prior_mean = basis.precision / unit**2, basis.mean * unit
+        scaled = features * np.sqrt(precisions)
+        cholesky, _ = lapack.dpotrf(self._prior_precision + scaled @ scaled.T, lower=True)
+        self._root: Array = lapack.dtrtri(cholesky, lower=True)[0]  # Σ = rootᵀ root
+        pull = self._prior_precision @ self._prior_mean + features @ (precisions * targets)
+        self.weights: Array = self._root.T @ (self._root @ pull)
+        self.residuals: Array = targets - self.weights @ features
+        self._precisions = precisions
+
+    def predict(self, features: Array) -> tuple[Array, Array]:
+        """Return μ and σ for ``k x …`` features. Any of the basis's features past the first k are zero."""
+        size, *shape = features.shape
+        flat = features.reshape(size, -1)
+        whitened = self._root[:, :size] @ flat
+        std = np.sqrt(np.einsum("kn,kn->n", whitened, whitened))
+        return (self.weights[:size] @ flat).reshape(shape), std.reshape(shape)
+
+    @property
+    def fitted_parameters(self) -> float:
+        """The degrees of freedom that the data determine: size − tr(Λ Σ)."""
+        return len(self.weights) - float(np.vdot(self._root @ self._prior_precision, self._root))
+
+    @property
+    def log_evidence(self) -> float:
+        """The log marginal likelihood, less what depends on neither Φ nor θ."""
+        pulled = self.weights - self._prior_mean
+        misfit = self._precisions @ self.residuals**2 + pulled @ self._prior_precision @ pulled
+        return float(np.log(self._root.diagonal()).sum() - misfit / 2)

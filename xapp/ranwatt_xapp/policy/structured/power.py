@@ -1,0 +1,151 @@
+"""The power of a base station, by the work that its two links do."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Final
+
+import numpy as np
+
+from ranwatt_common.actions import Action
+from ranwatt_xapp.policy.base import RECALL_PERIODS
+from ranwatt_xapp.policy.numerics import Array
+from ranwatt_xapp.policy.structured.kernels import Span, Term
+from ranwatt_xapp.policy.structured.online import OnlineGP
+from ranwatt_xapp.policy.structured.posterior import Basis, Inputs
+from ranwatt_xapp.policy.structured.rate import RateModel
+
+_NOTES_PER_LINK: Final = 5
+
+
+@cache
+def power_basis() -> Basis:
+    """Return the terms of the power, in units of its mean, so that they suit 10 W and 300 W alike."""
+    links = [
+        term
+        for link in ("dl", "ul")
+        for term in (
+            Term(f"{link}_airtime", 0.1, mean=0.05),
+            Term(f"{link}_bits", 0.1, mean=0.05),
+            Term(f"{link}_cap", 0.005),
+            Term(f"{link}_airtime", 0.02, **{f"{link}_airtime": Span(0, 1, 3)}),
+            Term(f"{link}_airtime", 0.03, **{f"{link}_mcs": Span(0, 28, 7)}),
+        )
+    ]
+    return Basis(
+        (
+            Term("one", 0.5, mean=0.8),
+            # An amplifier draws in proportion to its output, or in class AB to the square root of it.
+            Term("gain", 0.15, mean=0.05),
+            Term("radiated", 0.4, mean=0.15),
+            Term("amplitude", 0.05),
+            Term("amplitude_airtime", 0.1),
+            *links,
+            # The turbo decoder takes more passes as the margin shrinks.
+            Term("ul_bits", 0.03, ul_margin=Span(-10, 10, 5)),
+            Term("both_airtimes", 0.05),
+            Term("both_bits", 0.05),
+        )
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """What one link does in a period. The arrays broadcast against each other."""
+
+    airtime_cap: Array
+    airtime: Array
+    throughput_bps: Array
+    mcs: Array
+    margin: Array
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What one link was seen to do."""
+
+    cqi: float
+    throughput_bps: float
+    airtime: float | None
+    """``None`` leaves it to be worked out from the rate."""
+
+
+class PowerModel:
+    """A GP on power: linear in the airtime used, the bits coded and the power radiated, with Matérn remainders.
+
+    ::
+
+        P = θ₀ + Σ over links of (θ_a·a + θ_b·b + a·f(a) + a·g(m)) + b_ul·h(margin) + amplifier + coupling
+
+    Here a is a link's airtime used, b its throughput as a share of the peak, and m its MCS in use.
+    """
+
+    def __init__(self, rates: tuple[RateModel, RateModel], nominal_db: float) -> None:
+        self._rates, self._nominal_db = rates, nominal_db
+        self._peaks_bps = [rate.peak_bps for rate in rates]
+        self._basis = power_basis()
+        self._noted: list[list[float]] = []
+        self.gp = OnlineGP(
+            self._basis, RECALL_PERIODS, drift=0.004, noise=0.02, relative=True, notes=1 + 2 * _NOTES_PER_LINK
+        )
+
+    def predict(self, tx_power_db: Array, downlink: Work, uplink: Work) -> tuple[Array, Array]:
+        """Return the mean and standard deviation of the power in watts."""
+        return self.gp.posterior.predict(self._features(tx_power_db, downlink, uplink))
+
+    def note(self, action: Action, downlink: Usage, uplink: Usage, power_w: float) -> None:
+        """Note a reading and the work behind it."""
+        notes = [power_w, action.tx_power_db]
+        for usage, caps in ((downlink, action.levels()[1:3]), (uplink, action.levels()[3:])):
+            notes += [
+                *caps,
+                usage.cqi,
+                usage.throughput_bps,
+                np.nan if usage.airtime is None else usage.airtime,
+            ]
+        self._noted.append(notes)
+
+    def learn(self) -> bool:
+        """Learn from what has been noted. Return whether it was all believed."""
+        if not self._noted:
+            return True
+        noted, self._noted = np.array(self._noted).T, []
+        return self.gp.add(self._features_of(noted[1:]), noted[0], [False] * len(noted[0]), noted[1:])
+
+    def reconsider(self) -> None:
+        """Describe the readings anew, by what the rate models have learned since."""
+        self._peaks_bps = [rate.peak_bps for rate in self._rates]
+        self.gp.replace_features(self._features_of(self.gp.notes))
+
+    def inputs(self, tx_power_db: Array, downlink: Work, uplink: Work) -> Inputs:
+        """Return the inputs that the terms name."""
+        amplitude = 10 ** ((tx_power_db - self._nominal_db) / 20)
+        gain = amplitude**2
+        inputs: dict[str, Array | float] = {
+            "one": 1.0,
+            "gain": gain,
+            "radiated": gain * downlink.airtime,
+            "amplitude": amplitude,
+            "amplitude_airtime": amplitude * downlink.airtime,
+            "both_airtimes": downlink.airtime * uplink.airtime,
+            "ul_margin": uplink.margin,
+        }
+        for link, work, peak_bps in zip(("dl", "ul"), (downlink, uplink), self._peaks_bps, strict=True):
+            inputs[f"{link}_cap"], inputs[f"{link}_airtime"] = work.airtime_cap, work.airtime
+            inputs[f"{link}_bits"], inputs[f"{link}_mcs"] = work.throughput_bps / peak_bps, work.mcs
+        inputs["both_bits"] = inputs["dl_bits"] * inputs["ul_bits"]
+        return inputs
+
+    def _features(self, tx_power_db: Array, downlink: Work, uplink: Work) -> Array:
+        shape = np.broadcast(tx_power_db, downlink.throughput_bps, uplink.throughput_bps).shape
+        return self._basis.features(self.inputs(tx_power_db, downlink, uplink), shape)
+
+    def _features_of(self, notes: Array) -> Array:
+        works = []
+        for rate, link in zip(self._rates, notes[1:].reshape(2, _NOTES_PER_LINK, -1), strict=True):
+            mcs_cap, airtime_cap, cqi, throughput_bps, airtime = link
+            if np.isnan(airtime).any():
+                needed = throughput_bps / np.exp(rate.predict(mcs_cap, cqi)[0])
+                airtime = np.where(np.isnan(airtime), np.minimum(needed, airtime_cap), airtime)
+            coding = rate.coding(mcs_cap, cqi)
+            works.append(Work(airtime_cap, airtime, throughput_bps, coding.mcs, coding.margin))
+        return self._features(notes[0], *works)

@@ -1,0 +1,113 @@
+"""Keeps the UEs attached. A cell that has lost them looks ideal to a learner, so this is a rule and not a model."""
+
+import math
+from collections import deque
+from typing import Final
+
+from ranwatt_common.actions import KNOBS, Action
+from ranwatt_common.messages import Report, Setup
+from ranwatt_xapp.policy.structured.forecast import snr_from_cqi
+
+MAX_STEP_DOWN_DB: Final = 3.0
+LEAST_CQI: Final = 2.5
+"""For the weakest UE. On srsenb, CQI 3 was ten decibels above the loss of the link."""
+
+_SUSPECT_PERIODS: Final = 12  # srsenb lists a UE for nine seconds after it has lost the signal.
+_STRONG_CQI: Final = 8.0
+_TIGHT_AIRTIME: Final = 0.25
+_HOLD_PERIODS: Final = 3
+_FLOOR_PERIODS: Final = 100
+_MAX_DOUBLINGS: Final = 5
+
+
+class Reach:
+    """The lowest level of each knob that is safe to try next.
+
+    A UE, its CQI or a link's whole throughput that vanishes soon after a knob was lowered is a failure. The cell
+    then runs uncontrolled for a few periods, and the knob stays above that level for longer. Both spans double
+    with each failure, and halve again after a quiet spell.
+    """
+
+    def __init__(self, setup: Setup) -> None:
+        self._space, self._uncontrolled = setup.actions, setup.uncontrolled
+        self._recent: deque[Action] = deque([setup.uncontrolled], maxlen=_SUSPECT_PERIODS)
+        self._ue_counts: deque[int] = deque(maxlen=2)
+        self._weakest_cqi: float | None = None
+        self._least_power_db = -math.inf
+        self._silent_periods = self._collapsed_periods = self._failures = self._hold = self._floors_last = 0
+        self._floors: dict[str, float] = {}
+        self._failure = ""
+        self._empty = self._gives_worst = False
+
+    @property
+    def alarm(self) -> str | None:
+        """Why the cell should now run uncontrolled, if it should."""
+        if self._hold:
+            return self._failure
+        return "the cell has no UEs, and stays reachable for new ones" if self._empty else None
+
+    def floors(self) -> dict[str, float]:
+        """Return the lowest acceptable level of every knob."""
+        floors = dict.fromkeys(KNOBS, -math.inf) | self._floors
+        power_db = self._recent[-1].tx_power_db
+        if self._empty or self._hold:
+            least_db = self._uncontrolled.tx_power_db
+        elif self._silent_periods or self._weakest_cqi is None:
+            least_db = power_db
+        else:
+            next_lower_db = max((level for level in self._space.tx_power_db if level < power_db), default=0)
+            least_db = max(min(power_db - MAX_STEP_DOWN_DB, next_lower_db), self._least_power_db)
+        floors["tx_power_db"] = min(max(floors["tx_power_db"], least_db), self._uncontrolled.tx_power_db)
+        return floors
+
+    def observe(self, report: Report, applied: Action, *, collapsed: bool) -> None:
+        """Take note of a period. ``collapsed`` says that a link with traffic carried next to nothing."""
+        self._recent.append(applied)
+        self._hold = max(self._hold - 1, 0)
+        self._floors_last -= 1
+        if self._floors_last == 0 and self._failures:
+            self._floors, self._failures, self._floors_last = {}, self._failures - 1, _FLOOR_PERIODS
+
+        downlink, ue_count = report.downlink, report.ue_count
+        carrying = any(link.throughput_bps for link in report.links)
+        if ue_count == 0 and carrying:
+            ue_count = None
+        fewer = ue_count is not None and ue_count < min(self._ue_counts, default=0)
+        if ue_count is not None:
+            self._ue_counts.append(ue_count)
+        self._empty = not carrying and (ue_count == 0 or (self._empty and ue_count is None))
+
+        was_strong = (self._weakest_cqi or 0) >= _STRONG_CQI and self._gives_worst
+        # A node that gives the weakest UE's CQI leaves it out when one UE of several falls silent.
+        self._gives_worst |= downlink.cqi_worst is not None
+        self._silent_periods += 1
+        if downlink.cqi_mean is not None and (downlink.cqi_worst is not None or not self._gives_worst):
+            self._silent_periods = 0
+            spread = 2 * math.sqrt(downlink.cqi_variance or 0)
+            weakest = downlink.cqi_mean - spread if downlink.cqi_worst is None else downlink.cqi_worst
+            self._weakest_cqi = weakest
+            self._least_power_db = applied.tx_power_db - snr_from_cqi(weakest) + snr_from_cqi(LEAST_CQI)
+
+        # One report may simply lack a value, so it takes two, or two signs at once.
+        self._collapsed_periods = self._collapsed_periods + 1 if collapsed else 0
+        silent = self._weakest_cqi is not None and self._silent_periods == (2 if carrying else 1)
+        if self._collapsed_periods == 2:
+            self._fail("throughput collapsed after a change", KNOBS)
+        elif fewer or silent:
+            tight = [knob for knob in ("dl_airtime", "ul_airtime") if getattr(applied, knob) < _TIGHT_AIRTIME]
+            suspects = tight if was_strong and not silent else ["tx_power_db", *tight]
+            self._fail("a UE or its CQI vanished after a change", tuple(suspects))
+
+    def _fail(self, failure: str, suspects: tuple[str, ...]) -> None:
+        """Blame those of the suspect knobs that were lowered lately, if any were."""
+        floors = {}
+        for knob, levels in zip(KNOBS, self._space.levels(), strict=True):
+            recent = [getattr(action, knob) for action in self._recent]
+            if knob in suspects and recent[-1] < max(recent):
+                above = recent[-1] + (MAX_STEP_DOWN_DB if knob == "tx_power_db" else 1e-9)
+                floors[knob] = min((level for level in levels if level >= above), default=levels[-1])
+        if floors and not self._hold:
+            self._floors |= floors
+            self._failure = failure
+            self._hold, self._floors_last = _HOLD_PERIODS << self._failures, _FLOOR_PERIODS << self._failures
+            self._failures = min(self._failures + 1, _MAX_DOUBLINGS)
