@@ -1,0 +1,131 @@
+"""The gNB's half of the service models: it writes what the xApp reads, and reads what the xApp writes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Final
+
+from ranwatt_xapp.ric.wire import kpm
+from ranwatt_xapp.ric.wire.aper import Reader, Writer
+from ranwatt_xapp.ric.wire.quota import RC_ACTION, RC_STYLE, Parameter
+
+KPM_OID: Final = "1.3.6.1.4.1.53148.1.2.2.2"
+
+_MAX_DEPTH: Final = 8
+
+
+def encode_function(offered: Mapping[int, Sequence[str]]) -> bytes:
+    """Describe a KPM function by the measurements of each report style."""
+    writer = Writer().flags("01100").name("ORAN-E2SM-KPM")
+    writer.flags("0").u16(len(KPM_OID) - 1).raw(KPM_OID.encode()).name("KPM Monitor")
+    writer.bits(0, 6).flags("0").integer(1).name("Periodic Report").integer(1)
+    writer.bits(len(offered) - 1, 6)
+    for style, names in offered.items():
+        writer.flags("0").integer(style).name(f"Style {style}").integer(style).u16(len(names) - 1)
+        for name in names:
+            writer.flags("00").name(name)
+        writer.integer(1).integer(1 if style == kpm.NODE_STYLE else 3)
+    return bytes(writer)
+
+
+def encode_header(start_unix_s: float, version: int = 3) -> bytes:
+    stamp = (round((start_unix_s + kpm.NTP_TO_UNIX_S) * (1 << 32)) % (1 << 64)).to_bytes(8)
+    return b"\0" + stamp[: 8 if version >= 3 else 4]
+
+
+def encode_message(measured: kpm.Measurements | Mapping[int, kpm.Measurements]) -> bytes:
+    """A ``float`` is sent as a REAL, and an ``int`` as an INTEGER."""
+    if isinstance(measured, kpm.Measurements):
+        return bytes(_write_measurements(Writer().flags("000"), measured))
+    ues = Writer().flags("0").u16(len(measured) - 1)
+    for ue, own in measured.items():
+        _write_measurements(ues.flags("0" + kpm.DU_UE_ID).u32(ue), own)
+    return bytes(Writer().flags("010000000").octets(bytes(ues)))
+
+
+def decode_subscription(trigger: bytes, action: bytes) -> tuple[int, int, tuple[str, ...]]:
+    """Return the period in ms, the report style and the names that are asked for."""
+    reader = Reader(trigger, "KPM trigger")
+    reader.expect("000")
+    period_ms = reader.u32() + 1
+    reader = Reader(action, "KPM action")
+    reader.expect("0")
+    style = reader.integer()
+    if style == kpm.UE_STYLE:
+        reader.expect("10000000", "another format")
+        reader = Reader(reader.octets(), "KPM action for UEs")
+        if reader.raw(len(kpm.EVERY_UE)) != kpm.EVERY_UE:
+            raise reader.error("a choice among the UEs is not supported")
+    elif style != kpm.NODE_STYLE:
+        raise reader.error(f"style {style} is not supported")
+    reader.expect("00000000", "a cell filter")
+    return period_ms, style, kpm.read_names(reader)
+
+
+def decode_rc(header: bytes, message: bytes) -> tuple[int, int]:
+    """Return the UE, and the percentage of the PRBs that it may have."""
+    reader = Reader(header, "RC header")
+    reader.expect("0000" + kpm.DU_UE_ID, "a UE id other than a DU's")
+    ue, style, _, action = reader.u32(), reader.integer(), reader.bits(1), reader.u16() + 1
+    if (style, action) != (RC_STYLE, RC_ACTION):
+        raise reader.error(f"style {style}, action {action} is not supported")
+    reader = Reader(message, "RC message")
+    reader.expect("000")
+    match _read_parameters(reader, reader.u16(), _MAX_DEPTH):
+        case {1: [{2: {11: int(), 12: int(percent), 13: int()}}]}:
+            return ue, percent
+    raise reader.error("a ratio is missing")
+
+
+def _write_measurements(writer: Writer, measured: kpm.Measurements) -> Writer:
+    writer.flags("0").bits(bool(measured.names), 1).bits(bool(measured.granularity_ms), 1)
+    writer.u16(len(measured.rows) - 1)
+    for row in measured.rows:
+        writer.flags("00").length(len(row))
+        for value in row:
+            if value is None:
+                writer.flags("010")
+            elif isinstance(value, int):
+                writer.flags("000").u32(value)
+            else:
+                writer.flags("001").octets(_real(value))
+    if measured.names:
+        kpm.write_names(writer, measured.names)
+    return writer.u32(measured.granularity_ms - 1) if measured.granularity_ms else writer
+
+
+def _real(value: float) -> bytes:
+    """Write m·2^e as srsRAN does: with e in one byte, and m odd and unsigned."""
+    if not value:
+        return b""
+    numerator, denominator = abs(value).as_integer_ratio()
+    twos = (numerator & -numerator).bit_length() - 1
+    mantissa, exponent = numerator >> twos, twos - denominator.bit_length() + 1
+    first = b"\xc0" if value < 0 else b"\x80"
+    return first + exponent.to_bytes(1, signed=True) + mantissa.to_bytes(-(-mantissa.bit_length() // 8))
+
+
+def _read_parameters(reader: Reader, count: int, depth: int) -> dict[int, Parameter]:
+    def structure() -> dict[int, Parameter]:
+        reader.expect("01")
+        return _read_parameters(reader, reader.u16() + 1, depth - 1)
+
+    if not depth:
+        raise reader.error("the parameters are nested too deeply")
+    parameters: dict[int, Parameter] = {}
+    for _ in range(count):
+        reader.expect("00")
+        number = reader.u32() + 1
+        match reader.bits(4):
+            case 0b0010:
+                reader.expect("10")
+                kind = reader.bits(3)
+                if kind not in (0b001, 0b100):
+                    raise reader.error("a value other than an integer or bytes is not supported")
+                parameters[number] = reader.integer() if kind == 0b001 else reader.octets()
+            case 0b0100:
+                parameters[number] = structure()
+            case 0b0110:
+                reader.expect("0")
+                parameters[number] = [structure() for _ in range(reader.u16() + 1)]
+            case _:
+                raise reader.error("a key parameter is not supported")
+    return parameters
