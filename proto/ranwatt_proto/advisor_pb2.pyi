@@ -60,15 +60,17 @@ class DescribeResponse(_message.Message):
             *,
             label: _builtins.str = ...,
             runs: _builtins.int = ...,
-            interval_s: _builtins.float = ...,
+            interval_s: _builtins.float | None = ...,
             first_s: _builtins.float = ...,
             last_s: _builtins.float = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_interval_s", b"_interval_s", "interval_s", b"interval_s"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["first_s", b"first_s", "interval_s", b"interval_s", "label", b"label", "last_s", b"last_s", "runs", b"runs"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_interval_s", b"_interval_s", "first_s", b"first_s", "interval_s", b"interval_s", "label", b"label", "last_s", b"last_s", "runs", b"runs"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
+        _WhichOneofReturnType__interval_s: _TypeAlias = _typing.Literal["interval_s"]  # noqa: Y015
+        _WhichOneofArgType__interval_s: _TypeAlias = _typing.Literal["_interval_s", b"_interval_s"]  # noqa: Y015
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__interval_s) -> _WhichOneofReturnType__interval_s | None: ...
 
     COUNTERS_FIELD_NUMBER: _builtins.int
     CONTEXTS_FIELD_NUMBER: _builtins.int
@@ -232,18 +234,23 @@ class PredictResponse(_message.Message):
     def __init__(
         self,
         *,
-        interval_s: _builtins.float = ...,
+        interval_s: _builtins.float | None = ...,
         quantiles: _abc.Iterable[Global___CounterQuantiles] | None = ...,
         samples: _abc.Iterable[Global___PredictResponse.Sample] | None = ...,
         exceedance: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_exceedance", b"_exceedance", "exceedance", b"exceedance"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_exceedance", b"_exceedance", "_interval_s", b"_interval_s", "exceedance", b"exceedance", "interval_s", b"interval_s"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exceedance", b"_exceedance", "exceedance", b"exceedance", "interval_s", b"interval_s", "quantiles", b"quantiles", "samples", b"samples"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exceedance", b"_exceedance", "_interval_s", b"_interval_s", "exceedance", b"exceedance", "interval_s", b"interval_s", "quantiles", b"quantiles", "samples", b"samples"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exceedance: _TypeAlias = _typing.Literal["exceedance"]  # noqa: Y015
     _WhichOneofArgType__exceedance: _TypeAlias = _typing.Literal["_exceedance", b"_exceedance"]  # noqa: Y015
+    _WhichOneofReturnType__interval_s: _TypeAlias = _typing.Literal["interval_s"]  # noqa: Y015
+    _WhichOneofArgType__interval_s: _TypeAlias = _typing.Literal["_interval_s", b"_interval_s"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__exceedance) -> _WhichOneofReturnType__exceedance | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__interval_s) -> _WhichOneofReturnType__interval_s | None: ...
 
 Global___PredictResponse: _TypeAlias = PredictResponse  # noqa: Y015
 
@@ -450,12 +457,14 @@ class RecommendResponse(_message.Message):
         choice: Global___Assessment | None = ...,
         assessments: _abc.Iterable[Global___Assessment] | None = ...,
         predicted: _abc.Iterable[Global___CounterQuantiles] | None = ...,
-        interval_s: _builtins.float = ...,
+        interval_s: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["choice", b"choice"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_interval_s", b"_interval_s", "choice", b"choice", "interval_s", b"interval_s"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assessments", b"assessments", "choice", b"choice", "interval_s", b"interval_s", "predicted", b"predicted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_interval_s", b"_interval_s", "assessments", b"assessments", "choice", b"choice", "interval_s", b"interval_s", "predicted", b"predicted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__interval_s: _TypeAlias = _typing.Literal["interval_s"]  # noqa: Y015
+    _WhichOneofArgType__interval_s: _TypeAlias = _typing.Literal["_interval_s", b"_interval_s"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__interval_s) -> _WhichOneofReturnType__interval_s | None: ...
 
 Global___RecommendResponse: _TypeAlias = RecommendResponse  # noqa: Y015

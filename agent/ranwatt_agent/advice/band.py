@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ranwatt_agent.models import Model
 
 LEVELS: Final = (0.05, 0.5, 0.95)
-_TIMES, _DRAWS = 100, 200
+_TIMES, _DRAWS = 37, 500  # A prime, so that the times do not fall in step with the control cycles.
 
 
 def band(model: Model, context: str | None) -> NDArray[np.float64]:

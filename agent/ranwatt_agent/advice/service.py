@@ -1,6 +1,5 @@
 """Prediction and advice over gRPC."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
@@ -13,8 +12,8 @@ from numpy.typing import NDArray
 from ranwatt_agent.advice.band import LEVELS, band
 from ranwatt_agent.advice.deadline import Advice, Assessment, Requirement, advise
 from ranwatt_agent.models import Model
+from ranwatt_agent.models.model import find_counter
 from ranwatt_common.errors import InputError
-from ranwatt_common.tables import column_name
 from ranwatt_proto import advisor_pb2 as pb
 from ranwatt_proto import advisor_pb2_grpc
 
@@ -62,13 +61,16 @@ class Advisor(advisor_pb2_grpc.AdvisorServicer):
                 raise InputError(f"give at most {MAX_LEVELS} levels, each from 0 to 1")
             if request.samples > MAX_SAMPLES:
                 raise InputError(f"ask for at most {MAX_SAMPLES} samples")
-            limits = dict(self._limit(name, limit) for name, limit in request.limits.items())
+            limits = {
+                find_counter(name, self.model.counters): limit for name, limit in request.limits.items()
+            }
             fitted = self.model.select(request.context or None)
             prediction = fitted.bridge.predict(request.time_s)
+            exceedance = prediction.exceedance(limits) if limits else None
         response = pb.PredictResponse(
             interval_s=fitted.interval_s,
             quantiles=self._quantiles(levels, prediction.quantiles(levels)),
-            exceedance=prediction.exceedance(limits) if limits else None,
+            exceedance=exceedance,
         )
         if request.samples:
             rng = np.random.default_rng(request.seed if request.HasField("seed") else None)
@@ -85,17 +87,15 @@ class Advisor(advisor_pb2_grpc.AdvisorServicer):
             return self.respond(self.advise(Requirement(request.deadline_s, **given), only_input))
 
     def respond(self, advice: Advice) -> pb.RecommendResponse:
-        response = pb.RecommendResponse(assessments=map(_to_wire, advice.assessments))
-        if choice := advice.choice:
-            response.choice.CopyFrom(_to_wire(choice))
-            response.predicted.extend(self._quantiles(LEVELS, self.band(choice.context)))
-            response.interval_s = self.model.select(choice.context).interval_s
-        return response
-
-    def _limit(self, name: str, limit: float) -> tuple[int, float]:
-        if column_name(name) not in self.model.counters or math.isnan(limit):
-            raise InputError(f"a limit is a number for one of: {', '.join(self.model.counters)}")
-        return self.model.counters.index(column_name(name)), limit
+        choice, assessments = advice.choice, map(_to_wire, advice.assessments)
+        if choice is None:
+            return pb.RecommendResponse(assessments=assessments)
+        return pb.RecommendResponse(
+            choice=_to_wire(choice),
+            assessments=assessments,
+            predicted=self._quantiles(LEVELS, self.band(choice.context)),
+            interval_s=self.model.select(choice.context).interval_s,
+        )
 
     def _quantiles(self, levels: Sequence[float], counts: NDArray[np.float64]) -> list[pb.CounterQuantiles]:
         return [

@@ -23,7 +23,7 @@ def check_host(host: Host) -> list[Check]:
     machine = host.machine
     probes: dict[str, Callable[[], str]] = {
         "software counters": partial(_counters, host, ("task-clock", "page-faults")),
-        "hardware counters": partial(_counters, host, ("instructions", "cycles")),
+        "hardware counters": partial(_counters, host, ("instructions",)),
         "LLC counters": partial(_counters, host, DEFAULT_EVENTS),
         "cache allocation": partial(_cache, machine),
         "MBA": partial(_throttle, machine),

@@ -1,6 +1,7 @@
 """``recommend`` and ``serve``: putting a model to use."""
 
 import logging
+import math
 import socket
 import sys
 from contextlib import ExitStack
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ranwatt_agent.commands.bridge import ModelArgument
 from ranwatt_agent.commands.host_options import DryRunOption, RootOption, connect
 from ranwatt_common.cli import InsecureOption, TlsOption, stop_on_signals
 from ranwatt_common.errors import InputError, RanwattError
@@ -22,8 +24,6 @@ if TYPE_CHECKING:
     from ranwatt_agent.models import Model
 
 log = logging.getLogger(__name__)
-
-ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model from `fit`.")]
 
 
 def recommend(
@@ -84,6 +84,10 @@ def recommend(
         _hold(connect(context, root), advisor.model, advice.choice.allocation, apply)
 
 
+def _floored(probability: float) -> str:
+    return f"{math.floor(probability * 1e4 + 1e-9) / 1e4:.4f}"
+
+
 def _print_advice(advisor: "Advisor", advice: "Advice", requirement: "Requirement") -> None:
     def table(rows: list[list[str]]) -> None:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -93,7 +97,7 @@ def _print_advice(advisor: "Advisor", advice: "Advice", requirement: "Requiremen
     rows = [["allocation", "hardest input", "runs", "slowest_s", "on time", "at least", "verdict"]]
     for each in advice.assessments:
         slowest = "-" if each.slowest_s is None else f"{each.slowest_s:.4g}"
-        on_time = "-" if each.on_time is None else f"{each.on_time:.4f}"
+        on_time = "-" if each.on_time is None else _floored(each.on_time)
         rows.append(
             [
                 each.name,
@@ -101,7 +105,7 @@ def _print_advice(advisor: "Advisor", advice: "Advice", requirement: "Requiremen
                 str(each.runs),
                 slowest,
                 on_time,
-                f"{each.lower_bound:.4f}",
+                _floored(each.lower_bound),
                 each.verdict,
             ]
         )
@@ -109,12 +113,13 @@ def _print_advice(advisor: "Advisor", advice: "Advice", requirement: "Requiremen
     if choice := advice.choice:
         print(f"\nRecommended: {choice.name} ({choice.allocation})")
         print(
-            f"A cycle ends within {requirement.deadline_s:g} s with probability {choice.lower_bound:.4f} "
-            f"or more, at {requirement.confidence * 100:g} % confidence.\n"
+            f"A cycle ends within {requirement.deadline_s:g} s with probability "
+            f"{_floored(choice.lower_bound)} or more, at {requirement.confidence * 100:g} % confidence.\n"
         )
-        interval_ms = advisor.model.select(choice.context).interval_s * 1000
+        interval_s = advisor.model.select(choice.context).interval_s
+        per = f"{interval_s * 1000:g} ms" if interval_s else "sample"
         counts = zip(advisor.model.counters, advisor.band(choice.context).T, strict=True)
-        header = [f"predicted per {interval_ms:g} ms", "5 %", "median", "95 %"]
+        header = [f"predicted per {per}", "5 %", "median", "95 %"]
         table([header, *([name, *(f"{count:,.0f}" for count in band)] for name, band in counts)])
 
 
@@ -168,14 +173,17 @@ def serve(
 
     check_exposure(metrics, allowed=insecure or tls is not None)
     advisor, registry, stop = Advisor(load_model(path)), CollectorRegistry(), stop_on_signals()
-    model, exporter = advisor.model, None
-    if pid or label or len(model.contexts) == 1:
-        interval_s = model.select(label).interval_s
-        exporter = Exporter(cell or socket.gethostname(), model.counters, advisor.band(label), interval_s)
-        registry.register(exporter)
+    model, exporter, watched = advisor.model, None, None
     with ExitStack() as stack:
-        watched = None
+        interval_s = model.select(label).interval_s if pid or label or len(model.contexts) == 1 else None
+        if interval_s:
+            exporter = Exporter(cell or socket.gethostname(), model.counters, advisor.band(label), interval_s)
+            registry.register(exporter)
         if pid:
+            if not interval_s:
+                raise InputError(
+                    "the model does not say what interval its counts are per, so none can be watched"
+                )
             sampling = Sampling(_events(connect(context, root), model, pid), interval_s)
             watched = stack.enter_context(watch(pid, sampling.events))
         server = make_server(MAX_CALLS)

@@ -1,7 +1,6 @@
 """``profile`` and ``campaign``: collecting counters."""
 
 import logging
-import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ import typer
 
 from ranwatt_agent.commands.host_options import DryRunOption, RootOption, connect
 from ranwatt_agent.counters.events import DEFAULT_EVENTS
+from ranwatt_agent.files import check_writable
 from ranwatt_common.cli import stop_on_signals
 from ranwatt_common.errors import InputError, RanwattError
 
@@ -84,7 +84,7 @@ def profile(
     if dry_run:
         print("\n".join(rehearse(host.machine, allocation)) or "# nothing to write")
         return
-    _check_writable(out)
+    check_writable(out)
     sampling = make_sampling(
         host.machine,
         events.split(","),
@@ -136,7 +136,7 @@ def campaign(
             print(f"# {name}: {allocation}", *rehearse(host.machine, allocation), sep="\n")
         return
     sweep = plan.sweep(host.machine, file.parent)
-    _check_writable(out)
+    check_writable(out)
     if out.exists() and not progress_path(out).exists():
         raise InputError(f"{out} exists, and is not this campaign's: remove it, or give another --out")
     stop = stop_on_signals()
@@ -157,12 +157,6 @@ def include_dir() -> None:
     from ranwatt_agent.counters.marks import INCLUDE_DIR
 
     print(INCLUDE_DIR)
-
-
-def _check_writable(out: Path) -> None:
-    """Fail before the runs, not after them."""
-    if (out.exists() and not out.is_file()) or not (out.parent.is_dir() and os.access(out.parent, os.W_OK)):
-        raise InputError(f"cannot write {out}: it must be a file in a folder that you can write to")
 
 
 @contextmanager
