@@ -46,9 +46,15 @@ class SimulatedCell:
     excludes_radio = False
 
     def __init__(
-        self, world: World, quirks: Quirks | None = None, seed: int = 0, pace: threading.Event | None = None
+        self,
+        world: World,
+        quirks: Quirks | None = None,
+        seed: int = 0,
+        pace: threading.Event | None = None,
+        cell_id: str | None = None,
     ) -> None:
         self._world, self._quirks, self._pace = world, quirks or Quirks(), pace
+        self._cell_id = cell_id or world.setup.cell_id
         self._rng = np.random.default_rng(seed)
         self._action = world.setup.uncontrolled
         self._period_s = world.setup.period_ms / 1000
@@ -64,7 +70,7 @@ class SimulatedCell:
     def setup(self) -> Setup:
         setup = self._world.setup
         claimed = {knob: getattr(ActionSpace.full(), knob) for knob in self._quirks.ignored_knobs}
-        return replace(setup, actions=replace(setup.actions, **claimed))
+        return replace(setup, cell_id=self._cell_id, actions=replace(setup.actions, **claimed))
 
     def apply(self, action: Action) -> None:
         self._action = self._world.setup.actions.nearest(action)

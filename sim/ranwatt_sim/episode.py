@@ -1,5 +1,6 @@
 """Runs a policy against a simulated cell in one process, and scores what really happened."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -34,9 +35,9 @@ class Scenario:
     def periods(self) -> int:
         return len(self.world.offered_bps)
 
-    def cell(self) -> SimulatedCell:
+    def cell(self, pace: threading.Event | None = None) -> SimulatedCell:
         """Return the cell before its first period."""
-        return SimulatedCell(self.world, self.quirks, self.seed)
+        return SimulatedCell(self.world, self.quirks, self.seed, pace, f"{self.name}-{self.seed}")
 
 
 @dataclass(frozen=True)

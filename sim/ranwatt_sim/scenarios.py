@@ -55,7 +55,7 @@ def day_conditions(seed: int, periods: int = DAY_PERIODS) -> Conditions:
 
 
 def day(seed: int, periods: int = DAY_PERIODS, actions: ActionSpace | None = None) -> Scenario:
-    """Return the built-in day on the measured platform."""
+    """A real cell's hourly load, with bursts and fading, on the measured platform."""
     return modelled("day", seed, day_conditions(seed, periods), actions=actions)
 
 
@@ -70,6 +70,11 @@ def _calm(name: str, seed: int, load: Floats) -> Conditions:
     snr_db = _USUAL_SNR_DB + swing(rng, periods)[:, None] + wander(rng, (periods, 2), 0.15)
     load = load.reshape(periods, -1) * np.exp(wander(rng, (periods, 2), 0.015))
     return Conditions.of(load * _CAPACITY_BPS, snr_db, rng)
+
+
+def steady(seed: int, periods: int = PERIODS) -> Scenario:
+    """Heavy load and a good channel that hardly move, as in the paper's plots of convergence."""
+    return modelled("steady", seed, _calm("steady", seed, np.full(periods, 0.7)))
 
 
 def bursts(seed: int, periods: int = PERIODS) -> Scenario:
@@ -135,15 +140,24 @@ PROVOCATIONS: Final[dict[str, Callable[[int, int], Scenario]]] = {
     "ignored-knobs": ignored_knobs,
     "drift": drift,
 }
-NAMES: Final = ("day", *KINDS, *PROVOCATIONS)
+_OTHERS: Final[dict[str, Callable[[int, int], Scenario]]] = {"day": day, "steady": steady, **PROVOCATIONS}
+
+
+def descriptions() -> dict[str, str]:
+    """Return a line on each scenario, by name."""
+    suite = {name: f"In the suite: {kind.summary}." for name, kind in KINDS.items()}
+    return {name: make.__doc__ or "" for name, make in _OTHERS.items()} | suite
+
+
+def maker(name: str, periods: int | None = None) -> Callable[[int], Scenario]:
+    """Return what draws the named scenario from a seed."""
+    if name in KINDS:
+        return lambda seed: suite_cell(name, seed, periods or PERIODS)
+    if name in _OTHERS:
+        return lambda seed: _OTHERS[name](seed, periods or (DAY_PERIODS if name == "day" else PERIODS))
+    raise InputError(f"there is no scenario {name!r}; choose from {', '.join(descriptions())}")
 
 
 def named(name: str, seed: int, periods: int | None = None) -> Scenario:
-    """Return the scenario with one of :data:`NAMES`."""
-    if name == "day":
-        return day(seed, periods or DAY_PERIODS)
-    if name in KINDS:
-        return suite_cell(name, seed, periods or PERIODS)
-    if name in PROVOCATIONS:
-        return PROVOCATIONS[name](seed, periods or PERIODS)
-    raise InputError(f"there is no scenario {name!r}; choose from {', '.join(NAMES)}")
+    """Return the named scenario for one seed."""
+    return maker(name, periods)(seed)

@@ -28,6 +28,12 @@ class Uplink:
     fading_db: float
     adaptation_db: float
 
+    def __post_init__(self) -> None:
+        if not (
+            0 <= self.fading_db <= 10 and abs(self.snr_offset_db) <= 20 and abs(self.adaptation_db) <= 20
+        ):
+            raise InputError("fading_db must lie from 0 to 10, and the offsets within 20 dB")
+
     def predict(self, rows: Rows) -> tuple[Floats, Floats]:
         """Return each row's goodput in Mbit/s, and its work as in :attr:`phy.LinkTable.work`."""
         at = phy.snr_index(phy.true_snr_db(rows.ul_snr_db) + self.snr_offset_db), rows.ul_mcs.astype(int)

@@ -1,12 +1,14 @@
 """What a base station's host and amplifier draw."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Final, Self
 
 import numpy as np
 
+from ranwatt_common.errors import InputError
 from ranwatt_sim.world.base import Floats
 
+MAX_TERM: Final = 20_000.0
 DOWNLINK_COST: Final = 0.39
 """srsRAN's CPU time for the downlink relative to the uplink: 0.38 per subframe, and 0.40 per bit."""
 PILOT_SHARE: Final = 0.15
@@ -35,6 +37,12 @@ class Platform:
     amplifier_w: float = 4.0
     """At nominal power and full airtime: 1 W radiated at an efficiency of a quarter."""
     coupling_w: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            lowest = -MAX_TERM if name in ("wall_offset_w", "coupling_w") else 0
+            if not lowest <= value <= MAX_TERM:
+                raise InputError(f"{name} must lie from {lowest:g} to {MAX_TERM:g}, and is {value:g}")
 
     @property
     def uplink_cost(self) -> Floats:

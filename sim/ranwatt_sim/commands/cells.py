@@ -1,0 +1,140 @@
+"""The commands that run simulated cells: ``demo`` and ``run``."""
+
+import json
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ranwatt_common.cli import TlsOption, stop_on_signals
+from ranwatt_common.errors import InputError
+from ranwatt_sim.commands import options
+from ranwatt_sim.commands.options import MAX_PERIODS
+from ranwatt_xapp import defaults
+
+log = logging.getLogger(__name__)
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    periods: Annotated[
+        int,
+        typer.Option(min=1, max=MAX_PERIODS, metavar="N", help="How many periods the day is squeezed into."),
+    ] = 1440,
+    as_json: options.Json = False,
+    report: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="HTML", help="Where the report goes. Default: ranwatt-demo.html, or none with --json."
+        ),
+    ] = None,
+    policy: Annotated[str | None, typer.Option(metavar="NAME", help="save (the default), bp or sbp.")] = None,
+    delta: options.Delta = None,
+    power_cap_w: options.PowerCap = None,
+    model: Annotated[str, typer.Option(metavar="NAME", help="structured or published.")] = "structured",
+    seed: options.Seed = 0,
+) -> None:
+    """Watch an xApp learn to save a simulated cell's power.
+
+    The xApp and the cell run for one day, faster than real time, joined by real gRPC. The day is run twice:
+    with all five knobs, and with the one that an unmodified srsenb has.
+    """
+    from ranwatt_xapp.config import CellConfig
+    from ranwatt_xapp.goal_spec import make_goal
+    from ranwatt_xapp.policy import Model, Settings
+
+    if model not in list(Model):
+        raise InputError(f"--model must be {' or '.join(Model)}, and is {model!r}")
+    goal = make_goal({"policy": policy, "delta": delta, "power_cap_w": power_cap_w})
+    report = options.report_path(report, "ranwatt-demo.html", as_json)
+
+    from ranwatt_sim.demo import run_demo
+
+    for package in ("ranwatt_common", "ranwatt_xapp", "ranwatt_agent"):
+        logging.getLogger(package).setLevel(logging.WARNING)
+    result = run_demo(CellConfig(goal, Settings(Model(model), seed=seed)), periods, seed, stop_on_signals())
+    print(json.dumps(result.summary()) if as_json else result.table())
+    if report:
+        report.write_text(result.html(), encoding="utf-8")
+        typer.echo(f"\nReport with plots: {report.resolve()}", err=as_json)
+
+
+@app.command()
+def run(
+    xapp: Annotated[str, typer.Option(metavar="HOST:PORT", help="The running xApp.")] = defaults.LISTEN,
+    cells: Annotated[
+        int,
+        typer.Option(
+            min=1, max=defaults.MAX_CELLS, metavar="N", help="How many cells, each with the next seed."
+        ),
+    ] = 1,
+    periods: Annotated[
+        int | None,
+        typer.Option(min=1, max=MAX_PERIODS, metavar="N", help="How many periods. Default: until Ctrl-C."),
+    ] = None,
+    real_time: Annotated[
+        bool | None,
+        typer.Option(
+            "--real-time/--fast",
+            help="One period a second, or as fast as the xApp answers. Default: fast with --periods.",
+        ),
+    ] = None,
+    scenario: Annotated[
+        str | None, typer.Option(metavar="NAME", help="One from `ranwatt-sim scenarios`. Default: day.")
+    ] = None,
+    trace: options.Trace = None,
+    contexts: options.Contexts = None,
+    context_cell: options.ContextCell = None,
+    platform: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|JSON",
+            help="i7-8559U (the default), i7-8650U, i7-6700, i7-9700, or a file from `ranwatt-sim fit`.",
+        ),
+    ] = None,
+    knobs: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B", help="Declare only these of tx_power_db, dl_mcs, dl_airtime, ul_mcs, ul_airtime."
+        ),
+    ] = None,
+    name: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="Call the cells TEXT-SEED. Default: the scenario's name."),
+    ] = None,
+    guard: Annotated[
+        bool, typer.Option(help="Restore the baseline when a UE vanishes, as a real node does.")
+    ] = True,
+    delta: options.Delta = None,
+    power_cap_w: options.PowerCap = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+    tls: TlsOption = None,
+) -> None:
+    """Attach simulated cells to a running xApp.
+
+    At the end, each cell is compared with the same cell uncontrolled, and with an oracle. A cell cannot see
+    the xApp's goal: give the xApp's own --delta or --power-cap-w to get the regret under bp or sbp.
+    """
+    from ranwatt_sim.driver import Driver
+    from ranwatt_sim.report.text import figures_table
+    from ranwatt_sim.sources import Source
+    from ranwatt_xapp.goal_spec import make_goal
+
+    goal = make_goal({"delta": delta, "power_cap_w": power_cap_w})
+    draw = Source(scenario, trace, contexts, context_cell, platform, knobs).load(periods)
+    drawn = [replace(cell, name=name or cell.name) for cell in map(draw, range(seed, seed + cells))]
+    cell_ids = [cell.setup.cell_id for cell in drawn]
+    paced = periods is None if real_time is None else real_time
+    log.info(
+        "running %d cell(s) against %s %s",
+        cells,
+        xapp,
+        f"for {periods} periods" if periods else "until Ctrl-C",
+    )
+    scores = Driver(xapp, stop_on_signals(), periods, paced, guard, tls).score_all(drawn, goal)
+    by_cell = dict(zip(cell_ids, scores, strict=True))
+    print(json.dumps({"cells": by_cell}) if as_json else figures_table(by_cell))

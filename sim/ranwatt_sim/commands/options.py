@@ -1,0 +1,34 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Final
+
+import typer
+
+from ranwatt_common.errors import InputError
+
+MAX_PERIODS: Final = 100_000
+
+Seed = Annotated[int, typer.Option(min=0, max=2**31, metavar="N", help="Draws the load, channel and noise.")]
+Json = Annotated[bool, typer.Option("--json", help="Print only a summary, as one JSON object.")]
+Trace = Annotated[
+    Path | None,
+    typer.Option(metavar="CSV", help="Replay the rows of a power table by Ayala-Romero et al."),
+]
+Contexts = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="CSV", help="Take load and channel from srsLTE's per-UE metrics, or from an export."
+    ),
+]
+ContextCell = Annotated[str | None, typer.Option(metavar="ID", help="Which cell of an export to take.")]
+Delta = Annotated[float | None, typer.Option(metavar="X", help="The price of a watt, for the policy bp.")]
+PowerCap = Annotated[float | None, typer.Option(metavar="W", help="The cap, for the policy sbp.")]
+
+
+def report_path(given: Path | None, default: str, as_json: bool) -> Path | None:
+    """Return where the report goes, having checked before a long run that it can go there."""
+    path = given or (None if as_json else Path(default))
+    if path and (path.is_dir() or not path.parent.is_dir()):
+        raise InputError(f"--report must name a file in a folder that exists, and is {path}")
+    return path

@@ -1,0 +1,135 @@
+"""The commands that need no xApp: ``compare``, ``scenarios`` and ``fit``."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ranwatt_common.errors import InputError
+from ranwatt_sim.commands import options
+
+app = typer.Typer()
+
+_QUICK_KINDS = ("slow", "swinging", "few-knobs")
+
+
+@app.command()
+def compare(
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Default to three kinds of cell, two seeds and 60 periods.")
+    ] = False,
+    seeds: Annotated[
+        int | None, typer.Option(min=1, max=100, metavar="N", help="How many seeds. Default: 5.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**31, metavar="N", help="The first seed.")] = 0,
+    periods: Annotated[
+        int | None,
+        typer.Option(
+            min=10, max=10_000, metavar="N", help="Of each run. Default: 300, and 1440 for save's day."
+        ),
+    ] = None,
+    scenario: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Run this one from `ranwatt-sim scenarios`, not the suite. Repeatable."
+        ),
+    ] = None,
+    without: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Leave out a contender, such as the slow `published`. Repeatable."),
+    ] = None,
+    experiments: Annotated[bool, typer.Option(help="Also repeat the paper's experiments.")] = True,
+    trace: options.Trace = None,
+    contexts: options.Contexts = None,
+    context_cell: options.ContextCell = None,
+    cache: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the published model's runs here, and reuse them.")
+    ] = None,
+    report: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="HTML", help="Where the report goes. Default: ranwatt-compare.html, or none with --json."
+        ),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compare policies with each other and the oracle.
+
+    The contenders are no-control, best-constant, load-following, exp3, published, structured, informed and
+    oracle. In full it takes about an hour on one core, most of it in the published model.
+    """
+    from ranwatt_sim.baselines import Contender
+    from ranwatt_sim.compare import presentation
+    from ranwatt_sim.compare.study import Plan, run_study
+    from ranwatt_sim.sources import Source
+    from ranwatt_sim.suite import JUDGING_SEEDS, KINDS, PERIODS
+
+    report = options.report_path(report, "ranwatt-compare.html", as_json)
+    contenders = [who for who in Contender if who not in (without or ())]
+    if not contenders or set(without or ()) - set(Contender):
+        raise InputError(f"--without takes some, not all, of {', '.join(Contender)}")
+    periods = periods or (60 if quick else None)
+    cells = {
+        name: Source(name).load(periods or PERIODS) for name in scenario or (_QUICK_KINDS if quick else KINDS)
+    }
+    if trace:
+        cells["real rows"] = Source(trace=trace).load(periods)
+    recorded = Source(contexts=contexts, context_cell=context_cell).load(periods or PERIODS)
+    plan = Plan(
+        range(seed, seed + (seeds or (2 if quick else len(JUDGING_SEEDS)))),
+        contenders,
+        cells,
+        Source().load(periods),
+        Source("steady").load(periods) if experiments else None,
+        recorded if experiments else None,
+        cache,
+    )
+    logging.getLogger("ranwatt_xapp").setLevel(logging.ERROR)
+    results = run_study(plan)
+    if as_json:
+        print(json.dumps(presentation.to_json(results)))
+    else:
+        print(*presentation.tables(results), sep="\n\n")
+    if report:
+        report.write_text(presentation.to_html(results), encoding="utf-8")
+        typer.echo(f"\nReport with plots: {report.resolve()}", err=as_json)
+
+
+@app.command("scenarios")
+def list_scenarios() -> None:
+    """List the scenarios that run and compare know."""
+    from ranwatt_sim.scenarios import descriptions
+
+    for name, description in descriptions().items():
+        print(f"{name:18}{description}")
+
+
+@app.command()
+def fit(
+    table: Annotated[
+        Path, typer.Argument(metavar="CSV", help="Rows with the columns of Ayala-Romero et al.")
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="JSON", help="Also save the fit, for `ranwatt-sim run --platform`.")
+    ] = None,
+    seed: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Picks the fifth of the rows that is left out.")
+    ] = 0,
+) -> None:
+    """Fit the simulator's power to your own measurements.
+
+    Prints the fit as JSON, with its errors on a fifth of the rows that it never saw. The idle, uplink and
+    wall terms are fitted. The downlink and the amplifier stay modelled.
+    """
+    from ranwatt_sim.world.fit import fit_platform
+    from ranwatt_sim.world.fit_file import to_json
+    from ranwatt_sim.world.rows import read_rows
+
+    if out and out.exists() and out.samefile(table):
+        raise InputError("--out would overwrite the measurements")
+    text = to_json(fit_platform(read_rows(table), seed))
+    print(text)
+    if out:
+        out.write_text(text + "\n")

@@ -1,0 +1,1 @@
+"""Policies against each other and the oracle, over seeds and scenarios."""

@@ -1,0 +1,145 @@
+"""Runs the comparison: the suite under each goal, the measured rows, and the experiments of the paper."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Final
+
+import numpy as np
+
+from ranwatt_sim.baselines import Contender
+from ranwatt_sim.compare.measures import Interval, measure
+from ranwatt_sim.episode import Episode, Scenario
+from ranwatt_sim.suite import KINDS
+from ranwatt_sim.trials import run_trial
+from ranwatt_sim.world.base import Floats
+from ranwatt_xapp.policy import Balance, Cap, Goal, Save
+
+log = logging.getLogger(__name__)
+
+SUITE: Final = "whole suite"
+LEARNERS: Final = (Contender.PUBLISHED, Contender.STRUCTURED)
+
+Draw = Callable[[int], Scenario]
+"""A scenario for each seed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """What to compare."""
+
+    seeds: Sequence[int]
+    contenders: Sequence[Contender]
+    cells: Mapping[str, Draw]
+    """Run under ``bp`` and ``sbp``, each with its own δ and cap."""
+    day: Draw
+    """Run under ``save``."""
+    steady: Draw | None = None
+    """For the paper's plots of convergence."""
+    contexts: Draw | None = None
+    """For the paper's plots of a day."""
+    cache: Path | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Curves:
+    """One experiment's series by period, with a row per seed, under the name of each goal or contender."""
+
+    series: dict[str, dict[str, Floats]]
+    caps_w: Sequence[float] = ()
+    """In the order of ``series``."""
+
+
+@dataclass(frozen=True, slots=True)
+class Results:
+    """Figures by goal, figure's name, scenario and contender, with a value for each seed; and the curves."""
+
+    plan: Plan
+    figures: dict[str, dict[str, dict[str, dict[str, list[float]]]]] = field(default_factory=dict)
+    regret: Curves = field(default_factory=lambda: Curves({}))
+    experiments: dict[tuple[str, str], dict[Contender, Curves]] = field(default_factory=dict)
+    """By the scenario (``steady`` or ``contexts``) and the goal's name, and then by model."""
+
+    def intervals(self, goal: str, figure: str) -> dict[str, dict[str, Interval]]:
+        """Return a figure by scenario and contender. The suite's is each seed's mean over its kinds."""
+        table = dict(self.figures.get(goal, {}).get(figure, {}))
+        if len(kinds := [table[name] for name in table if name in KINDS]) > 1:
+            means = {who: np.mean([kind[who] for kind in kinds], axis=0).tolist() for who in kinds[0]}
+            table = {SUITE: means, **table}
+        return {
+            name: {who: Interval.of(values) for who, values in row.items()} for name, row in table.items()
+        }
+
+
+def run_study(plan: Plan) -> Results:
+    """Run everything in the plan, logging progress."""
+    results = Results(plan)
+    regrets: dict[str, list[Floats]] = defaultdict(list)
+
+    def trial(name: str, scenario: Scenario, goal: Goal, who: Contender) -> Episode:
+        episode = run_trial(scenario, goal, who, plan.cache)
+        for figure, value in measure(scenario, episode).items():
+            table = results.figures.setdefault(goal.name, {}).setdefault(figure, {})
+            table.setdefault(name, {}).setdefault(who, []).append(value)
+        return episode
+
+    for count, seed in enumerate(plan.seeds, start=1):
+        by_cell: dict[str, list[Floats]] = defaultdict(list)
+        for name, draw in plan.cells.items():
+            log.info("seed %d of %d: %s", count, len(plan.seeds), name)
+            scenario = draw(seed)
+            for who in plan.contenders:
+                by_cell[who].append(trial(name, scenario, scenario.balance, who).regret.cumsum())
+                trial(name, scenario, scenario.cap, who)
+        for label, curves in by_cell.items():
+            regrets[label].append(np.mean(curves, axis=0))
+        log.info("seed %d of %d: a day under save", count, len(plan.seeds))
+        scenario = plan.day(seed)
+        for who in plan.contenders:
+            trial("day", scenario, Save(), who)
+    results.regret.series.update({who: {"regret": np.array(curves)} for who, curves in regrets.items()})
+
+    for name, experiment in (("steady", plan.steady), ("contexts", plan.contexts)):
+        if experiment is not None and set(LEARNERS) & set(plan.contenders):
+            cells = [experiment(seed) for seed in plan.seeds]
+            for goals in _sweeps(cells):
+                log.info(
+                    "the paper's experiment: %s contexts under %s",
+                    name.replace("contexts", "real"),
+                    goals[0].name,
+                )
+                results.experiments[name, goals[0].name] = {
+                    who: _sweep(cells, goals, who, plan.cache) for who in LEARNERS if who in plan.contenders
+                }
+    return results
+
+
+def _sweeps(cells: Sequence[Scenario]) -> tuple[list[Goal], list[Goal]]:
+    """Return three δ about the cells' own, and three caps from their own towards the uncontrolled peak."""
+    delta = float(np.mean([cell.balance.delta for cell in cells]))
+    cap_w = max(cell.cap.power_cap_w for cell in cells)
+    peak_w = max(run_trial(cell, Save(), Contender.NONE).column("power_w").max() for cell in cells)
+    return (
+        [Balance(float(f"{factor * delta:.2g}")) for factor in (0.1, 0.7, 2.0)],
+        [Cap(round(float(cap_w + share * max(peak_w - cap_w, 0.1)), 2)) for share in (0.0, 0.25, 0.6)],
+    )
+
+
+def _sweep(cells: Sequence[Scenario], goals: Sequence[Goal], who: Contender, cache: Path | None) -> Curves:
+    series = {}
+    for goal in goals:
+        episodes = [run_trial(cell, goal, who, cache) for cell in cells]
+        curves = {
+            "power_w": np.array([episode.column("power_w") for episode in episodes]),
+            "served_mbps": np.array([episode.column("served_bps").sum(axis=1) / 1e6 for episode in episodes]),
+        }
+        if isinstance(goal, Cap):
+            shares = [[decision.safe_share for decision in episode.decisions] for episode in episodes]
+            series[f"cap {goal.power_cap_w:g} W"] = curves | {"safe_share": np.array(shares, dtype=float)}
+        elif isinstance(goal, Balance):
+            series[f"δ = {goal.delta:g}"] = curves | {
+                "period_regret": np.array([each.regret for each in episodes])
+            }
+    return Curves(series, [goal.power_cap_w for goal in goals if isinstance(goal, Cap)])

@@ -1,0 +1,109 @@
+"""The demo: an xApp and a simulated day, joined by real gRPC."""
+
+import tempfile
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from ranwatt_common.errors import RanwattError
+from ranwatt_sim import scenarios
+from ranwatt_sim.cell import Truth
+from ranwatt_sim.driver import Driver
+from ranwatt_sim.episode import Episode, Scenario
+from ranwatt_sim.report.page import Picture, render
+from ranwatt_sim.report.plots import plot_day
+from ranwatt_sim.report.text import Table, figures_table
+from ranwatt_sim.score import summary, totals, uncontrolled
+from ranwatt_xapp.app import XApp
+from ranwatt_xapp.config import CellConfig, Config
+from ranwatt_xapp.policy import Goal
+
+ALL_KNOBS, STOCK_KNOBS = "All five knobs", "Stock srsenb: TX power"
+
+
+@dataclass(frozen=True, slots=True)
+class Day:
+    """One cell's day with control and without, and the figures that compare them."""
+
+    run: Episode
+    usual: Episode
+    figures: dict[str, float | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Demo:
+    """The same day with every knob, and with the one that an unmodified srsenb has."""
+
+    days: dict[str, Day]
+
+    def summary(self) -> dict[str, Any]:
+        """Return the figures for all knobs, with those for the stock knob under ``stock_knobs``."""
+        return {**self.days[ALL_KNOBS].figures, "stock_knobs": self.days[STOCK_KNOBS].figures}
+
+    def table(self) -> Table:
+        return figures_table({name: day.figures for name, day in self.days.items()})
+
+    def html(self) -> str:
+        run = self.days[ALL_KNOBS].run
+        notes = {
+            ALL_KNOBS: "MCS and airtime are caps, which cost nothing unless they bind. "
+            "srsenb needs a changed scheduler for them.",
+            STOCK_KNOBS: "Lower TX power saves nothing in the CPU, "
+            "so this saving rests wholly on the modelled amplifier.",
+        }
+        return render(
+            "ranwatt demo",
+            f"An xApp with the policy {run.goal.name} started with nothing learned, and controlled a "
+            f"simulated 10 MHz srsLTE cell over gRPC for one day, squeezed into {len(run.truths)} periods.",
+            [
+                self.table(),
+                *(
+                    Picture(name, notes[name], plot_day(day.run, day.usual))
+                    for name, day in self.days.items()
+                ),
+            ],
+        )
+
+
+def run_demo(control: CellConfig, periods: int, seed: int, stop: threading.Event) -> Demo:
+    """Start an xApp with a state of its own, and run both cells against it, showing progress on stderr."""
+    conditions = scenarios.day_conditions(seed, periods)
+    cells = {
+        ALL_KNOBS: scenarios.modelled("all-knobs", seed, conditions),
+        STOCK_KNOBS: scenarios.modelled("stock-knobs", seed, conditions, actions=scenarios.STOCK_SRSENB),
+    }
+    columns = (
+        TextColumn("{task.description}"),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TextColumn("{task.fields[now]}"),
+    )
+    with (
+        tempfile.TemporaryDirectory(prefix="ranwatt-demo-") as state,
+        XApp(Config(Path(state), listen="127.0.0.1:0", metrics=None, defaults=control)) as xapp,
+        Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as progress,
+    ):
+        driver = Driver(xapp.address, stop, periods)
+        return Demo({name: _day(driver, cell, control.goal, progress, name) for name, cell in cells.items()})
+
+
+def _day(driver: Driver, scenario: Scenario, goal: Goal, progress: Progress, name: str) -> Day:
+    truths: list[Truth] = []
+    task = progress.add_task(name, total=scenario.periods, now="")
+
+    def on_truth(truth: Truth) -> None:
+        hour, minute = divmod(len(truths) * 1440 // scenario.periods, 60)
+        truths.append(truth)
+        now = f"{hour:02}:{minute:02} {sum(truth.served_bps) / 1e6:5.1f} Mbit/s {truth.power_w:5.1f} W"
+        progress.update(task, advance=1, now=now)
+
+    driver.drive(scenario, on_truth)
+    if len(truths) < scenario.periods:
+        raise RanwattError("the demo was stopped before the day was over")
+    run = Episode(scenario.world, goal, truths)
+    usual = uncontrolled(scenario, run)
+    return Day(run, usual, summary(*totals(run, usual), goal))

@@ -1,0 +1,54 @@
+"""Tables of figures, for a terminal or a page."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Final
+
+_LABELS: Final = {
+    "periods": "Periods",
+    "energy_saved_percent": "Energy saved",
+    "host_saved_percent": "  in the host (fitted to measurements)",
+    "amplifier_saved_percent": "  in the amplifier (modelled)",
+    "traffic_served_percent": "Traffic served",
+    "oracle_saving_reached_percent": "Share of the oracle's saving",
+    "regret": "Regret",
+    "uncontrolled_regret": "Regret without control",
+    "periods_over_cap": "Periods over the cap",
+    "periods_with_ue_lost": "Periods with a UE lost",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """Text in rows. The first cell of each names the row."""
+
+    title: str
+    note: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def __str__(self) -> str:
+        lines = [self.header, *self.rows]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        body = (
+            "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in lines
+        )
+        return "\n".join([self.title, *body])
+
+
+def figures_table(cells: Mapping[str, Mapping[str, float | None]]) -> Table:
+    """Return each cell's :func:`ranwatt_sim.score.summary` as a column."""
+
+    def text(key: str, value: float | None) -> str:
+        return "n/a" if value is None else f"{value:.1f} %" if key.endswith("percent") else f"{value:,}"
+
+    return Table(
+        "Against the same cell uncontrolled",
+        "Both savings are shares of the whole cell's energy. A CPU meter such as RAPL sees only the host's.",
+        ["", *cells],
+        [
+            [label, *(text(key, figures[key]) for figures in cells.values())]
+            for key, label in _LABELS.items()
+            if all(key in figures for figures in cells.values())
+        ],
+    )
