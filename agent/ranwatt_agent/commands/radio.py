@@ -21,14 +21,6 @@ ConfigOption = Annotated[
     Path,
     typer.Option("--config", metavar="FILE", help="The TOML file that describes the station and its meter."),
 ]
-JournalOption = Annotated[
-    Path | None,
-    typer.Option(
-        "--journal",
-        metavar="DIR",
-        help="Where to note what `restore` must undo. Default: $RANWATT_JOURNAL_DIR, or the state folder.",
-    ),
-]
 
 
 @app.command()
@@ -46,9 +38,12 @@ def node(
     listen: Annotated[
         str | None, typer.Option(metavar="H:P", help="Also serve power and context over gRPC.")
     ] = None,
-    journal: JournalOption = None,
     tls: TlsOption = None,
     insecure: InsecureOption = False,
+    expose_metrics: Annotated[
+        bool,
+        typer.Option("--expose-metrics", help="Allow serving metrics, which have no TLS, beyond loopback."),
+    ] = False,
 ) -> None:
     """Attach a srsRAN base station to the xApp.
 
@@ -72,14 +67,18 @@ def node(
     if config.station is None:
         raise InputError(f"{config_path} needs a [station] table")
     transport.open_channel(xapp, tls).close()
-    transport.check_exposure(metrics, allowed=insecure or tls is not None)
+    transport.split_address(metrics)
+    try:
+        transport.check_exposure(metrics, allowed=insecure or expose_metrics)
+    except InputError:
+        raise InputError(f"{metrics} is reachable from other hosts: give --expose-metrics") from None
     if listen:
         transport.check_exposure(listen, allowed=insecure or tls is not None)
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # In the background, reading the keyboard must not halt us.
 
     with contextlib.suppress(Stopped), contextlib.ExitStack() as stack:
         site = stack.enter_context(
-            open_site(config, journal or default_folder(), stop, control=not observe, insecure=insecure)
+            open_site(config, default_folder(), stop, control=not observe, insecure=insecure)
         )
         assert isinstance(site.station, LiveStation)
         gauges = NodeMetrics(config.cell_id, site.station)
@@ -143,7 +142,6 @@ def calibrate(
         Path | None, typer.Option(metavar="F.csv", help="Save every period, to warm-start the xApp.")
     ] = None,
     seed: Annotated[int | None, typer.Option(help="Fix the order of the settings.")] = None,
-    journal: JournalOption = None,
     insecure: InsecureOption = False,
 ) -> None:
     """Measure what each knob does to watts and throughput.
@@ -171,7 +169,7 @@ def calibrate(
     try:
         with (
             contextlib.suppress(Stopped),
-            open_site(config, journal or default_folder(), stop, control=True, insecure=insecure) as site,
+            open_site(config, default_folder(), stop, control=True, insecure=insecure) as site,
         ):
             site.await_station()
             cell = GuardedCell(

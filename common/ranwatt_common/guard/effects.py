@@ -15,6 +15,8 @@ _FLAG_AT: Final = 3
 _MAX_DOUBT: Final = 5
 _MIN_POWER_STEP_DB: Final = 5.0
 _MAX_ANCHOR_AGE: Final = 20
+_QUEUED_S: Final = 0.05
+_QUEUED_BITS: Final = 500_000
 _AIRTIMES: Final = ("dl_airtime", "ul_airtime")
 
 
@@ -23,15 +25,18 @@ class _Peak:
 
     def __init__(self, declared_bps: float | None) -> None:
         self._declared_bps = declared_bps
+        self._queued = False
         self._saturated: tuple[float, float] | None = None
 
     def learn(self, cap: float, link: Link, *, uncontrolled: bool) -> None:
-        if not (link.throughput_bps and cap):
-            return
-        full_bps = link.throughput_bps / cap
+        full_bps = (link.throughput_bps or 0.0) / cap if cap else 0.0
         if self._declared_bps:
             self._declared_bps = max(self._declared_bps, full_bps)
-        elif uncontrolled and link.cqi_mean and (link.backlog_bits or 0) > max(0.1 * full_bps, 500_000):
+            return
+        # One long queue may be a burst at the period's end. Two in a row enclose a saturated period.
+        was_queued = self._queued
+        self._queued = uncontrolled and (link.backlog_bits or 0) > max(_QUEUED_S * full_bps, _QUEUED_BITS)
+        if was_queued and self._queued and link.cqi_mean and full_bps:
             self._saturated = link.cqi_mean, full_bps
 
     def at(self, link: Link) -> float | None:

@@ -122,12 +122,11 @@ class Guard:
         self._react(Trouble.SILENCE)
 
     def _diagnose(self, before: Report, now: Report) -> Trouble | None:
-        listed = now.ue_count is None or before.ue_count is None or now.ue_count >= before.ue_count
-        if listed and _cqi_vanished(before.downlink, now.downlink):
+        if now.ue_count != 0 and _cqi_vanished(before.downlink, now.downlink):
             return Trouble.CQI_LOST
         if self._period - self._lowered_at > SUSPECT_PERIODS:
             return None
-        if not listed:
+        if now.ue_count is not None and now.ue_count < (before.ue_count or 0):
             return Trouble.UE_LOST
         return Trouble.TRAFFIC_STALLED if any(map(_stalled, before.links, now.links)) else None
 

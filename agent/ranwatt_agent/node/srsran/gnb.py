@@ -1,5 +1,6 @@
 """Reaches a running gNB: over its WebSocket, or by listening to its older UDP metrics."""
 
+import contextlib
 import json
 import socket
 import time
@@ -41,6 +42,7 @@ class WebSocketFeed:
     def __init__(self, address: str, decoder: GnbDecoder, on_restart: Callable[[], None]) -> None:
         self._address, self.decoder, self._on_restart = address, decoder, on_restart
         self._socket: ClientConnection | None = None
+        self._closer = contextlib.ExitStack()
         self._subscribed = False
         self._early: list[bytes] = []
 
@@ -77,8 +79,7 @@ class WebSocketFeed:
         self.close()
 
     def close(self) -> None:
-        if self._socket is not None:
-            self._socket.close()
+        self._closer.close()
         self._socket, self._subscribed = None, False
 
     def _command(self, request: dict[str, Any]) -> None:
@@ -99,7 +100,7 @@ class WebSocketFeed:
 
     def _connect(self) -> ClientConnection:
         try:
-            self._socket = connect(
+            opening = connect(
                 f"ws://{self._address}",
                 proxy=None,
                 compression=None,
@@ -108,6 +109,7 @@ class WebSocketFeed:
                 max_size=MAX_RECORD_BYTES,
                 max_queue=256,
             )
+            self._socket = self._closer.enter_context(opening)
         except ConnectionRefusedError:
             raise NotRunning(f"no gNB listens on {self._address}") from None
         except (OSError, WebSocketException) as error:

@@ -1,0 +1,103 @@
+"""``ranwatt-sim pose``: something for ``ranwatt-agent node`` to control, without a testbed."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ranwatt_common.cli import stop_on_signals
+
+if TYPE_CHECKING:
+    from ranwatt_sim.poses.stage import Stage
+
+log = logging.getLogger(__name__)
+app = typer.Typer(
+    help="Pose as a real base station, for ranwatt-agent node to control.", no_args_is_help=True
+)
+
+DlMbps = Annotated[float, typer.Option(min=0, max=1000, help="Downlink traffic.")]
+UlMbps = Annotated[float, typer.Option(min=0, max=1000, help="Uplink traffic.")]
+SnrDb = Annotated[float, typer.Option(min=-10, max=40, help="The UEs' SNR at nominal power.")]
+Meter = Annotated[
+    str | None, typer.Option(metavar="H:P", help="Also pose as a GPM-8213 wall meter, on loopback.")
+]
+
+
+@app.command()
+def srsenb(
+    report: Annotated[
+        Path,
+        typer.Option("--expert.report_json_filename", "--report", metavar="FILE", help="The JSON report."),
+    ] = Path("enb_report.json"),
+    period_s: Annotated[
+        float,
+        typer.Option("--expert.metrics_period_secs", "--period-s", min=0.01, max=60, help="Its period."),
+    ] = 1.0,
+    _enable: Annotated[str, typer.Option("--expert.report_json_enable", hidden=True)] = "true",
+    sched_caps: Annotated[
+        bool, typer.Option("--sched-caps", help="Have the scheduler change, with MCS and airtime caps.")
+    ] = False,
+    dl_mbps: DlMbps = 6.0,
+    ul_mbps: UlMbps = 2.0,
+    snr_db: SnrDb = 26.0,
+    meter: Meter = None,
+) -> None:
+    """Pose as srsenb: write its JSON report, and read its console from standard input.
+
+    Typing t prints the settings in force, and q quits.
+    """
+    from ranwatt_common.errors import RanwattError
+    from ranwatt_sim.poses.srsenb import Crash, Srsenb
+    from ranwatt_sim.poses.stage import Stage
+
+    stage = Stage(period_s, dl_mbps, ul_mbps, snr_db)
+    _offer_meter(stage, meter)
+    try:
+        Srsenb(stage, report, sys.stdin.fileno(), sys.stdout, sched_caps=sched_caps).run(stop_on_signals())
+    except Crash as crash:
+        raise RanwattError(f"srsenb would have crashed: {crash}") from None
+
+
+@app.command()
+def gnb(
+    listen: Annotated[
+        str, typer.Option(metavar="H:P", help="The WebSocket, on loopback.")
+    ] = "127.0.0.1:8001",
+    period_s: Annotated[float, typer.Option(min=0.01, max=60, help="The metrics' period.")] = 1.0,
+    dl_mbps: DlMbps = 6.0,
+    ul_mbps: UlMbps = 2.0,
+    snr_db: SnrDb = 26.0,
+    meter: Meter = None,
+) -> None:
+    """Pose as a srsRAN Project or OCUDU gNB, with the slice PLMN 00101, SST 1, SD 1."""
+    from ranwatt_sim.poses.gnb import Gnb
+    from ranwatt_sim.poses.stage import Stage
+
+    stage = Stage(period_s, dl_mbps, ul_mbps, snr_db)
+    _offer_meter(stage, meter)
+    pose = Gnb(stage, _on_loopback(listen))
+    log.info("posing as a gNB on %s", pose.address)
+    pose.run(stop_on_signals())
+
+
+def _offer_meter(stage: "Stage", address: str | None) -> None:
+    from ranwatt_sim.poses.meter import WallMeter
+
+    if address:
+        log.info("posing as a GPM-8213 on %s", WallMeter(lambda: stage.wall_w, _on_loopback(address)).address)
+
+
+def _on_loopback(address: str) -> str:
+    from ranwatt_common.errors import InputError
+    from ranwatt_common.transport import check_exposure, split_address
+
+    split_address(address)
+    try:
+        check_exposure(address, allowed=False)
+    except InputError:
+        raise InputError(
+            f"a pose has no authentication, so it listens only on loopback, not {address}"
+        ) from None
+    return address

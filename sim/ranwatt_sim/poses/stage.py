@@ -1,0 +1,114 @@
+"""A simulated cell as a stack sees it: UE by UE, in real time."""
+
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Final
+
+import numpy as np
+
+from ranwatt_common.actions import ActionSpace
+from ranwatt_common.lte import CQI_MIN_SNR_DB
+from ranwatt_common.messages import Link, Setup
+from ranwatt_sim.cell import SimulatedCell
+from ranwatt_sim.faults import Quirks
+from ranwatt_sim.world.conditions import Conditions
+from ranwatt_sim.world.model import ModelledWorld
+from ranwatt_sim.world.platform import NUC
+
+_PERIODS: Final = 3600
+_SPACE: Final = replace(
+    ActionSpace.full(),
+    tx_power_db=(*map(float, range(-60, -20, 5)), *map(float, range(-20, 1))),
+    dl_mcs=tuple(range(29)),
+    ul_mcs=tuple(range(29)),
+    dl_airtime=tuple(step / 20 for step in range(21)),
+    ul_airtime=tuple(step / 20 for step in range(21)),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Ue:
+    """One listed UE. Both links are empty while it has no signal."""
+
+    index: int
+    downlink: Link
+    uplink: Link
+
+    @property
+    def ul_snr_db(self) -> float | None:
+        cqi = self.uplink.cqi_mean
+        return None if cqi is None else float(np.interp(cqi, range(16), (0.0, *CQI_MIN_SNR_DB))) + 0.1
+
+
+class Stage:
+    """Three UEs under a steady load that scatters by a tenth. Any thread may :meth:`set` a knob."""
+
+    def __init__(
+        self, period_s: float, dl_mbps: float = 6.0, ul_mbps: float = 2.0, snr_db: float = 26.0, seed: int = 0
+    ) -> None:
+        rng = np.random.default_rng(seed)
+        offered_bps = 1e6 * np.array([dl_mbps, ul_mbps]) * rng.uniform(0.9, 1.1, (_PERIODS, 2))
+        conditions = Conditions.of(offered_bps, np.full((_PERIODS, 2), snr_db), rng)
+        self._world = ModelledWorld(Setup("pose", _SPACE, max(round(1000 * period_s), 1)), conditions, NUC)
+        self._cell = SimulatedCell(self._world, Quirks(admitted_only=True), seed)
+        self._lock = threading.Lock()
+        self.period_s = period_s
+        self.action = _SPACE.highest
+        self._cell.measure()
+
+    def set(self, **levels: Any) -> None:
+        with self._lock:
+            self.action = _SPACE.nearest(replace(self.action, **levels))
+
+    @property
+    def wall_w(self) -> float:
+        """What a wall meter shows now. It follows a setting at once, not at the end of the period."""
+        truth = self._cell.truth
+        heard = self._world.ues - truth.ues_lost
+        return self._world.play(
+            time.monotonic_ns() % _PERIODS, self.action, truth.demand_bps, heard
+        ).reading_w
+
+    @property
+    def cpu_w(self) -> float:
+        """What RAPL showed in the last period."""
+        truth = self._cell.truth
+        return (truth.power_w - truth.amplifier_w - NUC.wall_offset_w) / NUC.wall_gain
+
+    @property
+    def dl_dropped_bps(self) -> float:
+        """What the downlink's queues had no room for in the last period."""
+        truth = self._cell.truth
+        unserved_bps = truth.demand_bps[0] - truth.served_bps[0]
+        return max(unserved_bps - self._world.queue_bits[0] / self.period_s, 0.0)
+
+    def periods(self, stop: threading.Event) -> Iterator[list[Ue]]:
+        """Yield the listed UEs at the end of each period."""
+        due_s = time.monotonic() + self.period_s
+        while not stop.wait(due_s - time.monotonic()):
+            due_s = max(due_s, time.monotonic() - self.period_s / 2) + self.period_s
+            self._cell.apply(self.action)
+            report = self._cell.measure()
+            heard = self._world.ues - self._cell.truth.ues_lost
+            yield [
+                Ue(index, _share(report.downlink, index, heard), _share(report.uplink, index, heard))
+                for index in range(report.ue_count or 0)
+            ]
+
+
+def _share(link: Link, index: int, heard: int) -> Link:
+    """Give each UE an equal share of the traffic, and a CQI that keeps the link's mean and its worst."""
+    if index >= heard:
+        return Link(arrivals_bps=0.0, throughput_bps=0.0, backlog_bits=0)
+    cqi = link.cqi_worst
+    if index < heard - 1 and link.cqi_mean is not None and cqi is not None:
+        cqi = min((heard * link.cqi_mean - cqi) / (heard - 1), 15.0)
+    return Link(
+        cqi_mean=cqi,
+        arrivals_bps=(link.arrivals_bps or 0.0) / heard,
+        throughput_bps=(link.throughput_bps or 0.0) / heard,
+        backlog_bits=(link.backlog_bits or 0) // heard,
+        mcs_used=link.mcs_used,
+    )

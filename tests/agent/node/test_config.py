@@ -1,0 +1,89 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from ranwatt_agent.node import config as tables
+from ranwatt_agent.node.config import load_config
+from ranwatt_agent.node.knobs import adjustable
+from ranwatt_agent.node.wiring import Wires
+from ranwatt_common.actions import KNOBS
+from ranwatt_common.errors import InputError
+from tests.agent.node.rigs import PosedSrsenb, write_config
+
+ROOT = Path(__file__).parents[3]
+ENB, RAPL = PosedSrsenb.TABLE, '[meter]\nkind = "rapl"'
+GNB = '[station]\nkind = "gnb"\nwebsocket = "127.0.0.1:8001"'
+SLICE = 'slice = { plmn = "00101", sst = 1 }'
+EXAMPLES = {
+    "srsenb": ["tx_power_db"],
+    "srsenb-tc": ["tx_power_db", "dl_airtime"],
+    "srsenb-five-knobs": list(KNOBS),
+    "gnb": ["dl_airtime", "ul_airtime"],
+    "gnb-udp": ["tx_power_db"],
+    "simulated": ["tx_power_db", "dl_airtime", "ul_mcs"],
+}
+
+
+def test_each_example_declares_its_knobs():
+    found = {
+        path.stem: Wires(load_config(path)).declare() for path in (ROOT / "examples/testbed").glob("*.toml")
+    }
+    assert {name: adjustable(setup.actions) for name, setup in found.items()} == EXAMPLES
+
+
+def test_the_reference_names_every_key():
+    page = (ROOT / "docs/node.md").read_text()
+    models = [model for model in vars(tables).values() if getattr(model, "__module__", "") == tables.__name__]
+    keys = {key for model in models for key in getattr(model, "model_fields", ())} - {"folder"}
+    assert {key for key in keys if not re.search(rf"`\[*{key}\b", page)} == set()
+
+
+def test_paths_start_from_the_file_and_a_bom_is_no_obstacle(tmp_path):
+    path = write_config(tmp_path, ENB, RAPL)
+    path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert load_config(path).station.console == tmp_path / "enb.console"
+
+
+def test_a_start_time_cap_is_declared_as_a_fixed_knob(tmp_path):
+    setup = Wires(
+        load_config(write_config(tmp_path, ENB, "prbs = 25", "[knobs.dl_mcs]\nbaseline = 10", RAPL))
+    ).declare()
+    assert (setup.actions.dl_mcs, setup.baseline.dl_mcs, setup.dl_peak_bps) == ((10,), 10, 7.992e6 / 2)
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ((ENB,), "meter: required"),
+        ((ENB, "prb = 50", RAPL), "station.prb: unknown key"),
+        ((ENB, "[meter]"), "meter: kind is required"),
+        ((ENB, RAPL, "[amplifier]\noutput_w = 1\ngain = 2"), "amplifier.gain: unknown key"),
+        ((ENB, RAPL, "[amplifier]\noutput_w = 1\nefficiency = 30"), "efficiency must be"),
+        ((ENB, RAPL, "[knobs.mcs]"), "knobs.mcs: Input should be 'tx_power_db'"),
+        ((ENB, RAPL, "[knobs.dl_mcs]\nlevels = [4]"), "this stack cannot set it"),
+        ((ENB, RAPL, '[knobs.dl_mcs]\nconsole = "cap"\nlevels = [4]'), "write {value}"),
+        ((ENB, RAPL, '[knobs.dl_mcs]\nconsole = "a {value}\\n "\nlevels = [4]'), "one line"),
+        ((ENB, RAPL, '[knobs.dl_mcs]\nconsole = "a {value}"\nlevels = [4.5]'), "whole number"),
+        ((ENB, RAPL, '[knobs.dl_airtime]\nconsole = "a {value}"\nlevels = [0]'), "share above 0"),
+        ((ENB, RAPL, '[knobs.ul_airtime]\nshape = "sgi"\nlevels = [0.5]'), "only for dl_airtime"),
+        ((ENB, RAPL, "[knobs.tx_power_db]\nlevels = [3]"), "may not exceed the baseline"),
+        ((ENB, RAPL, "[knobs.tx_power_db]\nlevels = [nan]"), "finite"),
+        ((ENB, '[meter]\nkind = "gnb"'), 'needs a station of kind "gnb"'),
+        ((ENB, '[meter]\nkind = "prometheus"\nurl = "file:///x"\nquery = "x"'), "meter.url"),
+        (
+            (
+                ENB,
+                '[meter]\nkind = "gpm8213"\ndevice = "d"\nincludes_radio = true\n[amplifier]\noutput_w = 1',
+            ),
+            "twice",
+        ),
+        ((GNB, SLICE, RAPL, "[knobs.dl_airtime]\nlevels = [0.01]"), "may leave under 2"),
+        ((GNB, SLICE, RAPL, "[knobs.dl_airtime]\nlevels = [0.255]"), "whole percentages"),
+        ((GNB.replace("websocket", "udp"), SLICE, RAPL), "read-only"),
+        (("= 3",), "is not TOML"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, parts, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        Wires(load_config(write_config(tmp_path, *parts)))

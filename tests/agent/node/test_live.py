@@ -1,0 +1,152 @@
+"""Stations opened from a config file, in this process."""
+
+import contextlib
+import json
+import socket
+import threading
+from dataclasses import replace
+
+import pytest
+
+from ranwatt_agent.node import live
+from ranwatt_agent.node.cell import GuardedCell
+from ranwatt_agent.node.config import load_config
+from ranwatt_agent.node.site import open_site
+from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.guard import Trouble
+from tests.agent.node.rigs import BASELINE, DATA, PosedGnb, PosedSrsenb, eventually, free_port, write_config
+
+GNB_METER = '[meter]\nkind = "gnb"'
+CPU_METER = '[meter]\nkind = "cpu_time"\nidle_w = 1\ncore_w = 1\n[amplifier]\noutput_w = 1'
+CAPS = "\n".join(
+    f'[knobs.{knob}]\nconsole = "sched_cap {knob} {{value}}"\nlevels = [{level}]'
+    for knob, level in (("dl_mcs", 8), ("dl_airtime", 0.5), ("ul_mcs", 4), ("ul_airtime", 0.3))
+)
+
+
+@pytest.fixture
+def opened(tmp_path, journal):
+    with contextlib.ExitStack() as stack:
+
+        def open_(*tables, cell_id="lab"):
+            config = load_config(write_config(tmp_path, *tables, cell_id=cell_id))
+            return stack.enter_context(open_site(config, journal, threading.Event(), control=True))
+
+        yield open_
+
+
+@pytest.fixture
+def enb(tmp_path, closing):
+    return closing(PosedSrsenb(tmp_path, sched_caps=True, dl_mbps=40, ul_mbps=30))
+
+
+@pytest.fixture
+def gnb(closing):
+    return closing(PosedGnb())
+
+
+def until(source, condition):
+    return eventually(lambda: (report := source.measure()) and condition(report) and report)
+
+
+def test_all_five_knobs_take_effect_through_console_lines(enb, opened):
+    site = opened(enb.TABLE, CAPS, CPU_METER)
+    site.await_station()
+    lowest = replace(site.station.setup().actions.lowest, tx_power_db=-4.0)
+    site.station.apply(lowest)
+    report = until(site.station, lambda report: report.applied == lowest and report.downlink.mcs_used <= 8)
+    assert enb.stage.action == lowest
+    assert report.downlink.throughput_bps == pytest.approx(0.5 * 6.968e6, rel=0.1)
+    assert report.uplink.throughput_bps == pytest.approx(0.3 * 3.24e6, rel=0.1)
+
+
+def test_knobs_that_a_stock_srsenb_refuses_are_not_declared(tmp_path, closing, request, monkeypatch):
+    monkeypatch.setattr("ranwatt_agent.node.srsran.console._ANSWER_TIMEOUT_S", 60)
+    enb = closing(PosedSrsenb(tmp_path))
+    site = request.getfixturevalue("opened")(enb.TABLE, CAPS, CPU_METER)
+    site.await_station()
+    assert [len(levels) for levels in site.station.setup().actions.levels()] == [20, 1, 1, 1, 1]
+
+
+def test_the_gain_is_relative_to_the_cell_s_own(enb, opened):
+    site = opened(enb.TABLE, "nominal_gain_db = -3", CPU_METER)
+    site.station.apply(replace(BASELINE, tx_power_db=-2.0))
+    eventually(lambda: enb.stage.action.tx_power_db == -5)
+
+
+def test_a_lost_cqi_restores_the_baseline_at_once(enb, opened):
+    site = opened(enb.TABLE, "[knobs.tx_power_db]\nlevels = [-40]", CPU_METER)
+    cell = GuardedCell(
+        site.station, site.meter, amplifier=load_config(enb.fifo.with_name("lab.toml")).amplifier
+    )
+    until(cell, lambda report: report.downlink.cqi_worst)
+    cell.guard.set(replace(BASELINE, tx_power_db=-40.0))
+    assert until(cell, lambda report: report.downlink.cqi_worst is None).ue_count == 3
+    assert cell.guard.troubles == {Trouble.CQI_LOST: 1}
+    eventually(lambda: enb.stage.action == BASELINE)
+    until(cell, lambda report: report.downlink.cqi_worst)
+
+
+def test_a_program_gets_its_arguments_without_a_shell(tmp_path, enb, opened):
+    knob = '[knobs.dl_airtime]\nprogram = ["touch", "{percent} {x};$HOME"]\nlevels = [0.25]'
+    opened(enb.TABLE, knob, CPU_METER).station.apply(replace(BASELINE, dl_airtime=0.25))
+    assert (tmp_path / "25 {x};$HOME").exists()
+
+
+def test_a_program_that_fails_leaves_the_action_unknown(enb, opened):
+    knob = '[knobs.dl_mcs]\nprogram = ["test", "{value}", "=", "28"]\nlevels = [8]'
+    station = opened(enb.TABLE, knob, CPU_METER).station
+    with pytest.raises(RanwattError, match="dl_mcs: test ended with status 1"):
+        station.apply(replace(BASELINE, dl_mcs=8))
+    assert until(station, bool).applied is None
+
+
+def test_the_csv_is_refused_as_a_report_file(tmp_path, opened):
+    (tmp_path / "report.json").write_bytes((DATA / "srsenb-metrics.csv").read_bytes())
+    with pytest.raises(InputError, match="report_json_enable"):
+        opened(PosedSrsenb.TABLE, CPU_METER)
+
+
+def test_one_meter_serves_one_cell(gnb, opened):
+    opened(gnb.table(), GNB_METER)
+    with pytest.raises(RanwattError, match="one meter serves one cell"):
+        opened(gnb.table(), GNB_METER, cell_id="second")
+
+
+def test_a_subscription_that_falls_silent_is_made_again(gnb, opened, monkeypatch):
+    monkeypatch.setattr(live, "_GRACE_S", 0.1)
+    station = opened(gnb.table(), GNB_METER).station
+    until(station, bool)
+    gnb.pose.subscribers.clear()
+    eventually(lambda: station.measure() is None)
+    assert until(station, bool).ue_count == 3
+
+
+def test_a_gnb_without_json_metrics_names_the_key(gnb, opened, monkeypatch):
+    monkeypatch.setattr(live, "_GRACE_S", 0.1)
+    gnb.pose._answer = lambda *_: {"cmd": "metrics_subscribe", "error": "Unknown command type"}
+    station = opened(gnb.table(), GNB_METER).station
+    assert station.measure() is None
+    assert "set metrics.enable_json to true" in station.complaint
+
+
+def test_udp_with_many_ues_with_none_and_with_short_periods(opened):
+    port = free_port()
+    station = opened(f'[station]\nkind = "gnb"\nudp = "127.0.0.1:{port}"', GNB_METER).station
+    assert station.setup().actions.size == 1
+
+    def send(at_s, count, cqi=10):
+        ue = {"pci": 1, "cqi": cqi, "dl_brate": 1000.0, "ul_brate": 0.0, "dl_bs": 0, "bsr": 0}
+        ues = [{"ue_container": ue | {"rnti": rnti}} for rnti in range(count)]
+        with socket.socket(type=socket.SOCK_DGRAM) as gnb:
+            return gnb.sendto(
+                json.dumps({"timestamp": at_s, "ue_list": ues}, indent=2).encode(), ("127.0.0.1", port)
+            )
+
+    assert send(1.0, 300) > 50_000
+    assert station.measure().downlink.throughput_bps == 300_000
+    send(1.05, 0)
+    assert station.measure().ue_count == 0
+    send(1.075, 1, cqi=8), send(1.1, 1, cqi=12)
+    report = station.measure()
+    assert (report.duration_ms, report.downlink.cqi_mean, report.downlink.cqi_variance) == (50, 10, 4)

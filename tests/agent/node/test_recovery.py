@@ -1,0 +1,84 @@
+import contextlib
+import json
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from ranwatt_agent.node import recovery
+from ranwatt_agent.node.config import load_config
+from ranwatt_agent.node.wiring import Wires
+from ranwatt_common.errors import RanwattError
+from ranwatt_common.guard import Entry, Journal
+from tests.agent.node.rigs import AGENT, BASELINE, DATA, PosedGnb, PosedSrsenb, write_config
+
+NARROW = replace(BASELINE, dl_airtime=0.5, ul_airtime=0.5)
+RAPL = '[meter]\nkind = "rapl"'
+
+
+def crash(journal, config, action):
+    """Leave a cell at ``action``, and the journal as a power cut would."""
+    with contextlib.closing(Wires(config)) as wires:
+        with recovery.in_charge(journal, config, wires.knobs) as before_change:
+            before_change()
+            assert recovery.describe_leftovers(journal) == recovery.restore(journal) == []  # Its node lives.
+            [path] = journal.rglob("*.json")
+            entry = path.read_bytes()
+        path.write_bytes(entry)
+        wires.knobs.apply(action)
+
+
+def test_restore_undoes_what_a_crash_left(tmp_path, journal, closing):
+    gnb = closing(PosedGnb())
+    crash(journal, load_config(write_config(tmp_path, gnb.table(), RAPL)), NARROW)
+    assert (gnb.stage.action, recovery.describe_leftovers(journal)) == (
+        NARROW,
+        ["cell lab may be off its baseline"],
+    )
+    done = subprocess.run([AGENT, "restore", "--root", tmp_path], capture_output=True, text=True)
+    assert "cell lab is back at its baseline" in done.stdout
+    assert (gnb.stage.action, recovery.describe_leftovers(journal)) == (BASELINE, [])
+
+
+@pytest.mark.parametrize("edit", ["", "prbs = 51"])
+def test_a_new_node_first_restores_what_the_last_one_left(tmp_path, journal, closing, edit):
+    gnb = closing(PosedGnb())
+    crash(journal, load_config(write_config(tmp_path, gnb.table(), RAPL)), NARROW)
+    config = load_config(write_config(tmp_path, gnb.table(), edit, RAPL))
+    with recovery.in_charge(journal, config, closing(Wires(config)).knobs):
+        assert gnb.stage.action == BASELINE
+
+
+def test_a_stack_that_has_ended_has_nothing_to_restore(tmp_path, journal):
+    with contextlib.closing(PosedGnb()) as gnb:
+        crash(journal, load_config(write_config(tmp_path, gnb.table(), RAPL)), NARROW)
+    assert recovery.restore(journal) == ["cell lab is back at its baseline"]
+
+
+def test_a_restore_that_fails_keeps_the_entry(tmp_path, journal):
+    knob = '[knobs.dl_mcs]\nprogram = ["touch", "sub/{value}"]\nlevels = [8]'
+    crash(journal, load_config(write_config(tmp_path, PosedSrsenb.TABLE, knob, RAPL)), BASELINE)
+    with pytest.raises(RanwattError, match=r"cell lab may be off its baseline .*touch ended with status 1"):
+        recovery.restore(journal)
+    (tmp_path / "sub").mkdir()
+    assert recovery.restore(journal)
+    assert (tmp_path / "sub/28").exists()
+
+
+def test_a_version_1_entry_is_restored_and_a_newer_one_refused(tmp_path, journal, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with contextlib.closing(Journal(journal, "lab-1")) as slot:
+        slot.write(Entry("lab-1", BASELINE, "node", {}))
+    [path] = journal.rglob("*.json")
+    frozen = json.loads((DATA / "journal-v1.json").read_text())
+    path.write_text(json.dumps(frozen | {"version": 2}))
+    with pytest.raises(RanwattError, match="newer ranwatt"):
+        recovery.restore(journal)
+    path.write_text(json.dumps(frozen))
+    assert recovery.restore(journal) == ["cell lab-1 is back at its baseline"]
+    assert (tmp_path / "mcs-20").exists()
+
+
+def test_a_missing_journal_is_nothing_to_do(journal):
+    assert recovery.restore(journal) == []
+    assert not journal.exists()

@@ -1,0 +1,31 @@
+import contextlib
+
+import pytest
+
+from ranwatt_common.actions import ActionSpace
+from ranwatt_common.errors import InputError
+from ranwatt_common.guard import Entry, Journal, leftovers
+from ranwatt_common.guard.journal import Busy
+
+ENTRY = Entry("../a cell/é", ActionSpace.full().highest, "node", {"levels": [1, 2]})
+
+
+def test_an_entry_is_left_over_only_once_its_owner_has_gone(tmp_path):
+    with contextlib.closing(Journal(tmp_path, ENTRY.cell_id)) as journal:
+        journal.write(ENTRY)
+        assert list(leftovers(tmp_path)) == []
+        with pytest.raises(Busy, match="in use by another"):
+            Journal(tmp_path, ENTRY.cell_id)
+    assert list(leftovers(tmp_path)) == [ENTRY]
+    with contextlib.closing(Journal(tmp_path, ENTRY.cell_id)) as journal:
+        journal.clear()
+    assert list(leftovers(tmp_path)) == []
+
+
+@pytest.mark.parametrize("content", ["", "[]", '{"version": 1}'])
+def test_a_damaged_entry_is_named(tmp_path, content):
+    with contextlib.closing(Journal(tmp_path, "cell")) as journal:
+        journal.write(ENTRY)
+        next(tmp_path.rglob("*.json")).write_text(content)
+        with pytest.raises(InputError, match="is damaged"):
+            journal.read()

@@ -1,0 +1,140 @@
+import math
+import random
+from dataclasses import replace
+
+import pytest
+
+from ranwatt_common.actions import Action, ActionSpace
+from ranwatt_common.errors import RanwattError
+from ranwatt_common.guard import Guard, Trouble
+from ranwatt_common.messages import Link, Report, Setup
+
+SETUP = Setup("cell", ActionSpace.full(), 1000, dl_peak_bps=30e6)
+BASELINE, LOW = SETUP.uncontrolled, Action(-10.0, 10, 0.2, 10, 0.2)
+FLOWING = Link(15.0, 0.0, 1e6, 1e6, cqi_worst=12.0)
+
+
+class Cell:
+    def __init__(self, setup=SETUP, **options):
+        self.sent, self.broken = [], False
+        self.guard = Guard(setup, self._apply, **options)
+        self.period()
+
+    def _apply(self, action):
+        if self.broken:
+            raise RanwattError("no reply")
+        self.sent.append(action)
+
+    def period(self, wanted=None, downlink=FLOWING, ue_count=2, **fields):
+        if wanted:
+            self.guard.set(wanted)
+        return self.guard.review(Report(0, self.guard.in_force, downlink, ue_count=ue_count, **fields))
+
+    def held_periods(self):
+        return next(count for count in range(9999) if self.period(LOW).applied == LOW)
+
+
+@pytest.mark.parametrize(
+    ("change", "trouble"),
+    [
+        ({"ue_count": 1}, Trouble.UE_LOST),
+        ({"ue_count": 0, "downlink": Link()}, Trouble.UE_LOST),
+        ({"downlink": replace(FLOWING, cqi_worst=None)}, Trouble.CQI_LOST),
+        ({"ue_count": None, "downlink": Link()}, Trouble.CQI_LOST),
+        ({"downlink": replace(FLOWING, throughput_bps=0.0)}, Trouble.TRAFFIC_STALLED),
+    ],
+)
+def test_trouble_after_a_change_restores_the_baseline_at_once_and_holds_it(change, trouble):
+    cell = Cell()
+    assert cell.period(LOW, **change).applied == LOW
+    assert (cell.sent, cell.guard.troubles) == ([LOW, BASELINE], {trouble: 1})
+    assert cell.held_periods() == 5
+
+
+def test_what_is_no_trouble():
+    cell = Cell()
+    cell.period(ue_count=1)  # At the baseline.
+    cell.period(LOW, replace(FLOWING, arrivals_bps=0.0, throughput_bps=0.0))  # The traffic just ended.
+    for _ in range(10):
+        cell.period(LOW)
+    cell.period(LOW, Link(), ue_count=0)  # Long after the change.
+    assert (cell.sent, cell.guard.troubles) == ([LOW], {})
+
+
+def test_a_control_that_keeps_stalling_the_traffic_is_tried_ever_more_rarely():
+    cell, holds = Cell(), []
+    for _ in range(4):
+        cell.period(LOW, replace(FLOWING, throughput_bps=0.0))
+        holds.append(cell.held_periods())
+    for _ in range(40):
+        cell.period(LOW)
+    cell.period(LOW, Link())
+    assert [*holds, cell.held_periods()] == [5, 10, 20, 40, 5]
+
+
+def test_a_control_is_not_resent_blindly_after_the_stack_died():
+    cell = Cell()
+    cell.guard.set(LOW)
+    cell.broken = True
+    cell.guard.review_silence()
+    assert (cell.guard.in_force, cell.guard.failures, cell.guard.restore()) == (None, 1, False)
+    cell.broken = False
+    assert (cell.held_periods(), cell.sent) == (5, [LOW, BASELINE, LOW])
+
+
+def test_protection_can_be_turned_off():
+    cell = Cell(protect=False)
+    cell.period(LOW, Link(), ue_count=0)
+    assert cell.sent == [LOW]
+
+
+@pytest.mark.parametrize("power_db", [-50.0, 3.0, math.nan])
+def test_a_level_that_was_never_declared_gives_the_baseline(power_db):
+    cell = Cell()
+    cell.period(replace(LOW, dl_airtime=0.1 + 0.1 + 1e-12))
+    cell.period(replace(LOW, tx_power_db=power_db))
+    assert (cell.sent, cell.guard.failures) == ([LOW, BASELINE], 1)
+
+
+def test_the_journal_is_written_once_before_the_first_change():
+    cell = Cell(before_change=lambda: cell.sent.append("journal"))
+    for action in (BASELINE, LOW, BASELINE, LOW):
+        cell.period(action)
+    assert cell.sent == ["journal", LOW, BASELINE, LOW]
+
+
+@pytest.mark.parametrize(
+    ("knob", "ignored", "obeyed"),
+    [
+        ("dl_mcs", {"mcs_used": 27.0}, {"mcs_used": 10.0}),
+        ("dl_airtime", {"throughput_bps": 25e6}, {"throughput_bps": 5.9e6}),
+        ("dl_airtime", {"airtime_used": 0.5}, {"airtime_used": 0.2}),
+    ],
+)
+def test_a_cap_without_effect_is_flagged_and_not_credited_until_it_works(knob, ignored, obeyed):
+    cell = Cell()
+    reports = [cell.period(LOW, replace(FLOWING, **ignored)) for _ in range(3)]
+    assert cell.guard.ineffective == {knob}
+    assert reports[-1].applied == cell.period(LOW).applied == replace(LOW, **{knob: getattr(BASELINE, knob)})
+    assert [cell.period(LOW, replace(FLOWING, **obeyed)).applied for _ in range(3)] == [LOW] * 3
+    assert not cell.guard.ineffective
+
+
+def test_retransmission_codes_in_the_uplink_s_mean_are_no_evidence():
+    cell = Cell()
+    for _ in range(9):
+        cell.period(LOW, uplink=Link(mcs_used=0.9 * 10 + 0.1 * 30))
+    assert not cell.guard.ineffective
+
+
+@pytest.mark.parametrize(
+    ("top_cqi", "cqi_per_db", "flagged"), [(12, 0.0, True), (12, 0.5, False), (15, 0.0, False)]
+)
+def test_tx_power_is_judged_by_cqi_where_the_scale_allows(top_cqi, cqi_per_db, flagged):
+    cell, noise, ever = Cell(), random.Random(1), False
+    for _ in range(500):
+        power_db = float(noise.randint(-15, 0))
+        cqi = min(top_cqi + cqi_per_db * power_db + noise.gauss(0, 0.4 if top_cqi < 15 else 0), 15)
+        cell.period(replace(BASELINE, tx_power_db=power_db), replace(FLOWING, cqi_mean=cqi))
+        ever |= "tx_power_db" in cell.guard.ineffective
+    assert ever == flagged

@@ -1,0 +1,63 @@
+"""The poses must have the traps of the real stacks, or the node's tests against them prove nothing."""
+
+import io
+import json
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from websockets.sync.client import connect
+
+from ranwatt_sim.poses.gnb import SLICE, Gnb
+from ranwatt_sim.poses.srsenb import Crash, Srsenb
+from ranwatt_sim.poses.stage import Stage
+from tests.agent.node.rigs import eventually
+
+
+@pytest.fixture
+def run():
+    stop = threading.Event()
+    with ThreadPoolExecutor() as threads:
+        yield lambda pose: threads.submit(pose.run, stop)
+        stop.set()
+
+
+def test_srsenb(tmp_path, run):
+    stage, report, printed, (stdin, keyboard) = (
+        Stage(0.01),
+        tmp_path / "report.json",
+        io.StringIO(),
+        os.pipe(),
+    )
+    ended = run(Srsenb(stage, report, stdin, printed))
+    assert eventually(lambda: report.exists() and report.stat().st_size) % 4096 == 0
+    os.write(keyboard, b"cell_gain 1 -5\ncell_gain 1 -9\n")
+    size = eventually(lambda: stage.action.tx_power_db == -5) and report.stat().st_size
+    eventually(lambda: report.stat().st_size > size + 8192)
+    assert stage.action.tx_power_db == -5  # The second line lies unread.
+    os.write(keyboard, b"cell_gain 1 abc;cell_gain 0x01 -3\n")
+    eventually(lambda: "cell ID 0 not found" in printed.getvalue())
+    assert stage.action.tx_power_db == 0
+    os.write(keyboard, b" \n")
+    with pytest.raises(Crash):
+        ended.result(60)
+
+
+def test_gnb(run):
+    stage = Stage(0.01)
+    run(gnb := Gnb(stage, "127.0.0.1:0"))
+    with connect(f"ws://{gnb.address}", proxy=None) as client:
+
+        def cap(ratio, member):
+            policies = {"resourceType": "PRB", "rRMPolicyMemberList": [member], "min_prb_policy_ratio": 0}
+            client.send(
+                json.dumps(
+                    {"cmd": "rrm_policy_ratio_set", "policies": policies | {"max_prb_policy_ratio": ratio}}
+                )
+            )
+            return "error" in json.loads(client.recv(60)), stage.action.dl_airtime, stage.action.ul_airtime
+
+        assert cap(50.0, SLICE) == (True, 1, 1)
+        assert cap(50, SLICE | {"sd": 2}) == (False, 1, 1)
+        assert cap(50, SLICE) == (False, 0.5, 0.5)
