@@ -1,20 +1,29 @@
 """Writing a file so that a failure leaves the old one whole."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from ranwatt_common.errors import InputError
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, which takes the place of ``path`` if the block succeeds."""
+def check_writable(path: Path, sources: Iterable[Path] = ()) -> None:
+    """Refuse an output that cannot be written, or that is one of the files it is made from."""
     if path.exists() and not path.is_file():
         raise InputError(f"cannot write {path}: it is not a regular file")
     if not path.parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+    if not os.access(path.resolve().parent, os.W_OK | os.X_OK):
+        raise InputError(f"cannot write {path}: you may not write to its folder")
+    if path.exists() and any(path.samefile(source) for source in sources):
+        raise InputError(f"cannot write {path}: it is also an input")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, which takes the place of ``path`` if the block succeeds."""
+    check_writable(path)
     path = path.resolve()
     scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:

@@ -2,12 +2,12 @@
 
 Let Q_σ(u) be a counter's quantile function at snapshot σ. At a time that lies λ of the way to the next,
 
-    X = Q(u) + √(4 λ (1 − λ) · γ · |Q_σ₊₁(u) − Q_σ(u)| · sd) · Z,    u uniform, Z standard normal
+    X = Q_σ(u) + λ Δ(u) + b + √(4 λ (1 − λ) · γ · |Δ(u)| · sd) · Z,    Δ = Q_σ₊₁ − Q_σ
 
-Q(u) is the monotone cubic (PCHIP) through the snapshots' quantiles, which follows a ramp's curve and never
-rings after a step. sd is its standard deviation over u. The second term is a Brownian bridge for what
-happened unseen. It vanishes at the snapshots, and at quantiles that do not move, so that a counter which is
-mostly zero stays so.
+with u uniform, Z standard normal, and sd the standard deviation of the first two terms. The bend b takes the
+mean halfway from that straight line to a cubic spline through the snapshots' means. It is held within
+sd + |Δ(u)|, since a spline rings after a burst. The last term is a Brownian bridge for what happened unseen.
+Both vanish at the snapshots, and where Δ(u) = 0, so that a counter which is mostly zero stays so.
 
 Runs that switch between phases do not pass through the values in between. So a share w of the mass jumps
 instead: it is drawn from the mixture (1 − λ) μ_σ + λ μ_σ₊₁.
@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator
+from scipy.interpolate import CubicSpline
 from scipy.special import ndtri
 
 from ranwatt_agent.bridge.sinkhorn import Array
@@ -40,7 +40,7 @@ class Calibration:
 def quantiles_between(snapshots: Snapshots, time_s: float, diffusion: Array, levels: int) -> Array:
     """Return evenly spaced quantiles of X, levels × counters."""
     edge, _ = snapshots.locate(time_s)
-    path, noise = _path_and_noise(snapshots, range(edge - 1, edge + 3), time_s, levels)
+    path, noise = _path_and_noise(snapshots, range(edge - 2, edge + 4), time_s, levels)
     return _as_counts(snapshots, path + np.sqrt(diffusion) * noise)
 
 
@@ -48,8 +48,10 @@ def calibrate(snapshots: Snapshots) -> Calibration:
     """Choose γ and w by predicting each inner snapshot from every second one around it.
 
     For each w, a counter's γ is the least whose 90 % band holds 90 % of the left-out values. The w that then
-    has the least mean W2 wins. Leaving a snapshot out doubles the gap, and with it a Brownian bridge's
-    variance, so half of that γ is returned.
+    has the least mean W2 wins, if it beats w = 0 by two standard errors: one odd snapshot must not decide.
+
+    Leaving a snapshot out doubles the gap, and an interpolation's error grows at least as the gap does.
+    So a quarter of that γ, which is a variance, is returned.
     """
     counters = np.arange(len(snapshots.spread))
     if len(snapshots) < 3:
@@ -58,18 +60,18 @@ def calibrate(snapshots: Snapshots) -> Calibration:
     covered = np.mean([covered for covered, _ in trials], axis=0)  # w × γ × counters
     # A lone burst cannot be covered by any γ. Then the least γ that does nearly as well as any is taken.
     least = (covered >= np.minimum(0.9, covered.max(axis=1, keepdims=True) - 0.01)).argmax(axis=1)
-    w2 = [
-        np.mean([np.sqrt(squares[w, least[w], counters].sum()) for _, squares in trials])
-        for w in range(len(_JUMPS))
-    ]
-    best = int(np.argmin(w2))
-    return Calibration(_DIFFUSIONS[least[best]] / 2, _JUMPS[best])
+    jumps = np.arange(len(_JUMPS))[:, None]
+    w2 = np.sqrt([squares[jumps, least, counters].sum(axis=1) for _, squares in trials])  # snapshots × w
+    gain = w2[:, :1] - w2
+    clear = gain.mean(axis=0) > 2 * gain.std(axis=0) / np.sqrt(len(gain))
+    best = int(np.where(clear, gain.mean(axis=0), 0).argmax())
+    return Calibration(_DIFFUSIONS[least[best]] / 4, _JUMPS[best])
 
 
 def _leave_out(snapshots: Snapshots, k: int) -> tuple[Array, Array]:
     """Return the coverage and the squared W2 of each counter at snapshot k, both w × γ × counters."""
     times_s, clouds = snapshots.times_s, snapshots.clouds
-    path, noise = _path_and_noise(snapshots, range(k - 3, k + 4, 2), times_s[k], _LEVELS)
+    path, noise = _path_and_noise(snapshots, range(k - 5, k + 6, 2), times_s[k], _LEVELS)
     moved = _as_counts(snapshots, path + np.sqrt(_DIFFUSIONS)[:, None, None] * noise)
     share = (times_s[k] - times_s[k - 1]) / (times_s[k + 1] - times_s[k - 1])
     truth = _quantiles(clouds[k], _LEVELS)
@@ -89,14 +91,20 @@ def _leave_out(snapshots: Snapshots, k: int) -> tuple[Array, Array]:
 def _path_and_noise(
     snapshots: Snapshots, around: Sequence[int], time_s: float, levels: int
 ) -> tuple[Array, Array]:
-    """Return Q(u), and the noise at γ = 1, from four snapshots: two before the time and two after."""
-    knots = {k: _quantiles(snapshots.clouds[k], levels) for k in around if 0 <= k < len(snapshots)}
-    path = PchipInterpolator(snapshots.times_s[list(knots)], list(knots.values()))(time_s)
-    before, after = around[1:3]
-    share = np.interp(time_s, snapshots.times_s[[before, after]], [0, 1])
-    variance = 4 * share * (1 - share) * np.abs(knots[after] - knots[before]) * path.std(axis=0)
+    """Return X without noise, and the noise at γ = 1, from three snapshots on each side of the time."""
+    times_s, clouds = snapshots.times_s, snapshots.clouds
+    before, after = around[2:4]
+    share = np.interp(time_s, times_s[[before, after]], [0, 1])
+    start = _quantiles(clouds[before], levels)
+    step = _quantiles(clouds[after], levels) - start
+    line = start + share * step
+    means = {k: clouds[k].mean(axis=0) for k in around if 0 <= k < len(snapshots)}
+    spline = CubicSpline(times_s[list(means)], list(means.values()))(time_s)
+    bend = (spline - (1 - share) * means[before] - share * means[after]) / 2
+    most = np.where(step == 0, 0, line.std(axis=0) + np.abs(step))
+    variance = 4 * share * (1 - share) * np.abs(step) * line.std(axis=0)
     normals = ndtri((np.arange(1, levels + 1) * _GOLDEN_RATIO) % 1)  # Evenly spread over any run of levels.
-    return path, np.sqrt(variance) * normals[:, None]
+    return line + np.clip(bend, -most, most), np.sqrt(variance) * normals[:, None]
 
 
 def _quantiles(values: Array, levels: int) -> Array:

@@ -54,10 +54,9 @@ def snapshot_times(
     first = interval_s if _counts_from_zero(runs, interval_s) else min(run.time_s[0] for run in runs)
     knots = _mean_cycle_ends(runs)
     if count or not len(knots):
-        times = first + interval_s * np.arange(max(0, int((last - first) / interval_s + 1e-6)) + 1)
-        if len(times) > 1 or last > first + interval_s / 2:
-            times = np.append(times[times < last - interval_s / 2], last)
-        return _thin(times.round(9), count or DEFAULT_SNAPSHOTS)
+        steps = max(0, round((last - first) / interval_s))
+        times = first + interval_s * np.linspace(0, steps, min(steps + 1, count or DEFAULT_SNAPSHOTS)).round()
+        return np.append(times[:-1], last).round(9)
 
     knots = np.concatenate([[first - interval_s], knots[(knots > first) & (knots < last)], [last]])
     knots = _thin(_apart(knots, interval_s), max(2, 2 * DEFAULT_SNAPSHOTS // (between + 1)))

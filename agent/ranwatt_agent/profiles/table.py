@@ -6,7 +6,7 @@ The table stands alone, so that any CSV tool reads it and a plain ``time_s,run,c
 import csv
 import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -54,23 +54,24 @@ def write_profile(path: Path, profile: Profile) -> None:
 
 def _columns(run: Run, context: bool, ratio: bool, cycles: bool) -> Iterator[list[str]]:
     samples = len(run.time_s)
-    yield _cells(run.time_s)
+    yield number_cells(run.time_s)
     yield [as_text(run.name)] * samples
-    yield from map(_cells, run.counts.T)
+    yield from map(number_cells, run.counts.T)
     if context:
         yield [as_text(run.context)] * samples
     if ratio:
-        yield _cells(np.ones(samples) if run.running_ratio is None else run.running_ratio)
+        yield number_cells(np.ones(samples) if run.running_ratio is None else run.running_ratio)
     if cycles:  # A cycle is listed in the row of the sample during which it ended.
         rows = np.searchsorted(run.time_s[:-1], run.cycles_s[:, 1]).tolist()
         for marks in run.cycles_s.T:
             column = [""] * samples
-            for row, mark in zip(rows, _cells(marks), strict=True):
+            for row, mark in zip(rows, number_cells(marks), strict=True):
                 column[row] = f"{column[row]} {mark}".lstrip()
             yield column
 
 
-def _cells(values: NDArray[np.float64]) -> list[str]:
+def number_cells(values: NDArray[np.float64]) -> list[str]:
+    """Return numbers as text that reads back exactly. A missing one is empty."""
     return ["" if value != value else repr(value).removesuffix(".0") for value in values.tolist()]
 
 
@@ -107,9 +108,9 @@ def read_profile(path: Path) -> Profile:
 
 
 def read_profiles(paths: Sequence[Path]) -> Profile:
-    """Read tables of the same counters as one profile, with the metadata of the first."""
+    """Read tables of the same counters as one profile. Where their metadata differ, the first's stands."""
     first, *others = map(read_profile, paths)
-    runs = list(first.runs)
+    runs, metadata = list(first.runs), dict(first.metadata)
     for number, (path, other) in enumerate(zip(paths[1:], others, strict=True), start=2):
         if set(other.counters) != set(first.counters):
             raise InputError(
@@ -117,7 +118,24 @@ def read_profiles(paths: Sequence[Path]) -> Profile:
             )
         order = [other.counters.index(counter) for counter in first.counters]
         runs += [replace(run, name=f"{number}/{run.name}", counts=run.counts[:, order]) for run in other.runs]
-    return replace(first, runs=runs)
+        _merge_metadata(metadata, other.metadata, path)
+    return Profile(first.counters, runs, metadata)
+
+
+def _merge_metadata(merged: dict[str, Any], other: Mapping[str, Any], path: Path) -> None:
+    """Add what advice depends on, and refuse what would change the meaning of the counts."""
+    if merged.get("interval_s") and other.get("interval_s") not in (None, merged["interval_s"]):
+        raise InputError(
+            f"{path} was sampled every {other['interval_s']} s, and the profiles before it every "
+            f"{merged['interval_s']} s"
+        )
+    for name, allocation in other.get("allocations", {}).items():
+        if merged.setdefault("allocations", {}).setdefault(name, allocation) != allocation:
+            raise InputError(f"allocation {name} means one thing in {path} and another in an earlier profile")
+    if "failed_runs" in other:
+        merged["failed_runs"] = merged.get("failed_runs", []) + other["failed_runs"]
+    if other.get("synthetic"):
+        merged["synthetic"] = True
 
 
 def _read_metadata(path: Path) -> dict[str, Any]:

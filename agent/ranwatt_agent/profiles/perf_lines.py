@@ -1,0 +1,132 @@
+"""One line of ``perf stat -I`` output, in any of its three forms: for people, ``-x`` and ``-j``."""
+
+import json
+import math
+import re
+from dataclasses import dataclass
+
+NOT_COUNTED, NOT_SUPPORTED = "<not counted>", "<not supported>"
+
+_LOCALE = "perf wrote decimal commas, which make its fields ambiguous; record again with LC_ALL=C"
+_SEPARATED = re.compile(r"\s*\d+[.,]\d+(?P<separator>[,;|\t])(?![\d.,]+ )")  # Not the total "1.101,01 msec".
+_FOR_PEOPLE = re.compile(r"\s*\d+\.\d{9} ")
+_COLUMNS = re.compile(
+    r"""\s*(?P<time>\d+\.\d+)\s+
+    (?:(?P<scope>CPU\d+|\S+-\d+)\s+|(?P<group>[SN]\d+\S*)\s+\d+\s+)?
+    (?P<value><not\ \w+>|\d(?:[\d.,'’\u00a0\u202f]|\ (?=\d{3}\b))*)
+    (?:\ (?P<unit>[^\s\#]+)(?=\s+[^\s\#(\[]))?\s+
+    (?P<event>[^\s\#]+)(?:\s+(?P<cgroup>[^\s\#(\[]\S*))?(?P<rest>.*)""",
+    re.VERBOSE,
+)
+_GROUP_OF_CPUS = re.compile(r"[SN]\d+(-\w+)*")
+_CPU_OR_THREAD = re.compile(r"CPU\d+|.+-\d+")
+_JSON_SCOPES = ("cpu", "core", "cache", "cluster", "die", "socket", "node", "thread")
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """One event's count over one interval."""
+
+    time_s: float
+    scope: str  #: the CPU, core or thread that it is for, if perf split them
+    event: str  #: with ``@cgroup`` if perf split those
+    unit: str
+    value: float | str  #: or NOT_COUNTED or NOT_SUPPORTED
+    percent_running: float | None  #: None where the line does not say
+
+
+def parse_line(line: str) -> Reading | None:
+    """Return a line's reading, or None for comments, derived metrics, totals and the workload's own output.
+
+    Raises:
+        ValueError: if the line starts as a reading and cannot be understood.
+    """
+    if line.lstrip().startswith('{"interval"'):
+        return _parse_json(line)
+    if match := _SEPARATED.match(line):
+        return _parse_separated(line.strip("\r\n "), match["separator"])
+    if _FOR_PEOPLE.match(line):
+        return _parse_columns(line)
+    return None
+
+
+def _parse_json(line: str) -> Reading | None:
+    if re.search(r'"pcnt-running" *: *\d+,\d', line):
+        raise ValueError(_LOCALE)
+    fields = json.loads(line)
+    if not fields.get("event"):
+        return None
+    if "counter-value" not in fields:
+        raise ValueError("it has no counter-value")
+    percent = fields.get("pcnt-running")
+    return Reading(
+        float(str(fields["interval"])),
+        "/".join(str(fields[key]) for key in _JSON_SCOPES if key in fields),
+        _in_cgroup(str(fields["event"]), fields.get("cgroup")),
+        str(fields.get("unit", "")),
+        _value(str(fields["counter-value"])),
+        None if percent is None else float(str(percent)),
+    )
+
+
+def _parse_separated(line: str, separator: str) -> Reading | None:
+    """Parse ``time,[scope,[cpus,]]value,unit,event,[cgroup,][variance,][run_ns,percent,[metric,unit]]``."""
+    time, *fields = (field.strip() for field in line.split(separator))
+    scope = ""
+    if _GROUP_OF_CPUS.fullmatch(fields[0]):
+        scope, fields = fields[0], fields[2:]
+    elif _CPU_OR_THREAD.fullmatch(fields[0]):
+        scope, fields = fields[0], fields[1:]
+    if len(fields) < 3:
+        raise ValueError("it is cut short")
+    value, unit, event, *rest = fields
+    if not value and not event:
+        return None
+    while event.count("/") == 1 and rest:  # The terms of cpu/event=0x3c,umask=0/ are not quoted.
+        event += separator + rest.pop(0)
+    if rest and not re.fullmatch(r"\d*|[\d.,]+%", rest[0]):
+        event = _in_cgroup(event, rest.pop(0))
+    rest = [field for field in rest if not field.endswith("%") and field]
+    if separator == "," and (
+        unit.isdigit() or (len(rest) > 2 and re.fullmatch(r"\d+,\d\d", ",".join(rest[1:3])))
+    ):
+        raise ValueError(_LOCALE)
+    if not event:
+        raise ValueError("it names no event")
+    percent = float(rest[1].replace(",", ".")) if len(rest) > 1 else None
+    unit = "" if unit == "n/a" else unit
+    return Reading(
+        float(time.replace(",", ".")), scope, event, unit, _value(value.replace(",", ".")), percent
+    )
+
+
+def _parse_columns(line: str) -> Reading | None:
+    if re.match(r"\s*\S+\s+((CPU\d+|[SN]\d\S*\s+\d+)\s+)?#", line):
+        return None
+    if not (match := _COLUMNS.match(line)):
+        raise ValueError("it is not a time, a count and an event")
+    # perf never prints three decimals, so a mark before three last digits groups them, in any locale.
+    value = match["value"]
+    if number := re.fullmatch(r"(\d.*?)(?:[.,](\d{1,2}|\d{4,}))?", value):
+        value = re.sub(r"\D", "", number[1]) + "." + (number[2] or "0")
+    percent = re.search(r"[(\[] *(\d+[.,]\d+)%[)\]]\s*$", match["rest"])
+    return Reading(
+        float(match["time"]),
+        match["scope"] or match["group"] or "",
+        _in_cgroup(match["event"], match["cgroup"]),
+        match["unit"] or ("msec" if match["rest"].startswith(" (msec)") else ""),
+        _value(value),
+        float(percent[1].replace(",", ".")) if percent else None,
+    )
+
+
+def _in_cgroup(event: str, cgroup: str | None) -> str:
+    return f"{event}@{cgroup}" if cgroup else event
+
+
+def _value(text: str) -> float | str:
+    if text in (NOT_COUNTED, NOT_SUPPORTED):
+        return text
+    if not re.fullmatch(r"\d+\.?\d*([eE][+-]?\d+)?", text) or not math.isfinite(float(text)):
+        raise ValueError(f"{text[:40]!r} is not a count")
+    return float(text)
