@@ -13,6 +13,7 @@ import tempfile
 import urllib.request
 from pathlib import Path
 
+import psycopg
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.xapp.toys import eventually
@@ -47,9 +48,17 @@ def read_csv(text):
 class Served:
     """``ranwatt-xapp serve`` on free ports."""
 
-    def __init__(self, *options):
+    def __init__(self, *options, program=(XAPP,)):
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
-        command = [XAPP, "serve", "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0", *map(str, options)]
+        command = [
+            *program,
+            "serve",
+            "--listen",
+            "127.0.0.1:0",
+            "--metrics",
+            "127.0.0.1:0",
+            *map(str, options),
+        ]
         self.process = subprocess.Popen(command, stderr=self._log)
 
     def wait(self):
@@ -73,12 +82,15 @@ class Served:
         self.process.kill()
         self.process.wait()
 
+    def close(self):
+        self.kill()
+        self._log.close()
+
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self.kill()
-        self._log.close()
+        self.close()
 
 
 class Postgres:
@@ -94,7 +106,7 @@ class Postgres:
                 self._prefix, self._user = [], "nobody"
                 shutil.chown(self._folder, self._user)
         self._port = free_port()
-        self._databases = 0
+        self.url = f"postgresql://ranwatt@127.0.0.1:{self._port}/postgres"
         initdb = self._run(
             "initdb", "--auth=trust", "--username=ranwatt", "--no-sync", "-E", "UTF8", "--locale=C"
         )
@@ -105,30 +117,23 @@ class Postgres:
         command = [*self._prefix, program, "-D", self._folder, *options]
         return subprocess.Popen(command, user=self._user, cwd="/", stdout=subprocess.DEVNULL)
 
-    def _url(self, name):
-        return f"postgresql://ranwatt@127.0.0.1:{self._port}/{name}"
+    def _execute(self, statement):
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(statement)
 
-    def execute(self, statement, url=None):
-        import psycopg
-
-        with psycopg.connect(url or self._url("postgres"), autocommit=True) as connection:
-            cursor = connection.execute(statement)
-            return cursor.fetchall() if cursor.description else None
-
-    def new_database(self):
-        self._databases += 1
-        self.execute(f"CREATE DATABASE test{self._databases}")
-        return self._url(f"test{self._databases}")
+    def emptied(self):
+        """Drop every table, and return the database's URL."""
+        self._execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        return self.url
 
     def start(self):
-        import psycopg
-
         def answers():
             assert self._process.poll() is None, "PostgreSQL did not start"
             try:
-                return self.execute("SELECT 1")
+                self._execute("SELECT 1")
             except psycopg.OperationalError:
-                return None
+                return False
+            return True
 
         self._process = self._run("postgres", "-h", "127.0.0.1", "-p", str(self._port), "-k", "", "-F")
         eventually(answers)

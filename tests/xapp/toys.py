@@ -5,6 +5,8 @@ import random
 import time
 from dataclasses import replace
 
+import grpc
+
 from ranwatt_common import transport, wire
 from ranwatt_common.actions import Action, ActionSpace
 from ranwatt_common.lte import DL_RATE_BPS, UL_RATE_BPS
@@ -98,3 +100,18 @@ def eventually(condition, timeout_s=60):
         assert time.monotonic() < deadline_s, "the condition never held"
         time.sleep(0.02)
     return result
+
+
+def stored(fleet, cell_id="cell"):
+    """Return a cell's rows, once all are written."""
+    eventually(lambda: not fleet.store.writer.holds(cell_id))
+    return fleet.store.database.latest_periods(cell_id, 100_000)
+
+
+def refusal(call):
+    """Return the status name and the message with which a gRPC call fails."""
+    try:
+        call()
+    except grpc.RpcError as error:
+        return error.code().name, error.details()
+    raise AssertionError("the call was not refused")

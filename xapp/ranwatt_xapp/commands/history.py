@@ -1,9 +1,12 @@
 """The commands that read the store, whether or not an xApp is running on it."""
 
 import contextlib
+import json
+import logging
 import sys
 import time
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,8 +19,10 @@ from ranwatt_xapp.commands import options
 if TYPE_CHECKING:
     from ranwatt_xapp.store.database import Database
 
+log = logging.getLogger(__name__)
 app = typer.Typer()
 
+_PLOTTED_CELLS = 24
 OneCell = Annotated[str | None, typer.Option(metavar="ID", help="Only this cell.")]
 Days = Annotated[
     float | None, typer.Option(metavar="N", min=0, max=36_500, help="Only what arrived in the last N days.")
@@ -59,3 +64,53 @@ def export(
         write_rows(sys.stdout, [EXPORT_COLUMNS])
         for page in source.scan(EXPORT_COLUMNS, cell, _since_unix_ms(days)):
             write_rows(sys.stdout, (row[1:] for row in page))
+
+
+@app.command()
+def report(
+    state: options.State = defaults.STATE,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The page with plots.  [default: ranwatt-report.html; none with --json]"
+        ),
+    ] = None,
+    cell: OneCell = None,
+    days: Days = None,
+    database: options.DatabaseUrl = None,
+    as_json: options.Json = False,
+) -> None:
+    """Give each cell's energy saved, joules per bit and traffic served, with intervals and plots.
+
+    A saving is called measured only if the xApp ran with --uncontrolled-share. Otherwise it is an estimate.
+    """
+    from ranwatt_xapp.accounting.history import History
+    from ranwatt_xapp.accounting.summary import Summary, summarise
+    from ranwatt_xapp.accounting.wording import describe
+
+    if out is not None and out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out names an HTML page, so it must end in .html, and is {out}")
+    out = out or (None if as_json else Path("ranwatt-report.html"))
+    if out:
+        from ranwatt_xapp.accounting.page import plot, render_page
+
+    cells: list[tuple[Summary, bytes | None]] = []
+    with _open(state, database, cell) as source:
+        for cell_id in source.cells(None if cell is None else [cell]):
+            if history := History.load(source, cell_id, _since_unix_ms(days)):
+                cells.append(
+                    (summarise(history), plot(history) if out and len(cells) < _PLOTTED_CELLS else None)
+                )
+    if not cells:
+        raise InputError(f"no reports are stored{'' if days is None else f' from the last {days:g} days'}")
+    if as_json:
+        print(json.dumps({"cells": [asdict(summary) for summary, _ in cells]}, indent=2))
+    else:
+        for summary, _ in cells:
+            print(
+                summary.cell_id, *(f"  {label:18} {text}" for label, text in describe(summary)), "", sep="\n"
+            )
+        print("Brackets hold 95 % intervals.")
+    if out:
+        out.write_text(render_page(cells), encoding="utf-8")
+        log.info("wrote %s", out)

@@ -105,7 +105,7 @@ def goal(
     new = None if reset else make_goal(spec)
     with _operator(xapp, tls) as operator:
         reply = operator.SetGoal(
-            SetGoalRequest(cell_id=cell, goal=new and encode_goal(new)), timeout=_TIMEOUT_S
+            SetGoalRequest(cell_id=cell, goal=encode_goal(new) if new else None), timeout=_TIMEOUT_S
         )
     _confirm(reply, cell, describe_goal(new) if new else "back to its configured goal")
 

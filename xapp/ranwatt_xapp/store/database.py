@@ -131,7 +131,7 @@ class Database:
 
     def scan(
         self, columns: Sequence[str], cell_id: str | None = None, since_unix_ms: int | None = None
-    ) -> Iterator[Sequence[sa.Row[Any]]]:
+    ) -> Iterator[Sequence[Sequence[Any]]]:
         """Yield pages of rows in the order stored, each row with its id and then ``columns``.
 
         Each page is a transaction of its own, so that a slow reader holds nothing up.

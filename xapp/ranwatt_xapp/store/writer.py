@@ -58,18 +58,21 @@ class Writer:
 
         :raises Unavailable: and keeps what was not stored.
         """
-        with self._mutex:
-            changes, batches = dict(self._changes), -(-self.unwritten // _BATCH_ROWS)
-        if changes:
-            self._database.update_cells(changes)
+        for _ in range(1 + self.unwritten // _BATCH_ROWS):
+            with self._mutex:
+                changes = dict(self._changes)
+                batch = list(itertools.islice(itertools.chain(*self._periods.values()), _BATCH_ROWS))
+            if changes:
+                self._write_changes(changes)
+            if batch:
+                self._write_periods(batch)
+
+    def _write_changes(self, changes: dict[str, dict[str, Any]]) -> None:
+        self._database.update_cells(changes)
         with self._mutex:
             self._changes = {cell: new for cell, new in self._changes.items() if new is not changes.get(cell)}
-        for _ in range(batches):
-            self._write_batch()
 
-    def _write_batch(self) -> None:
-        with self._mutex:
-            batch = list(itertools.islice(itertools.chain.from_iterable(self._periods.values()), _BATCH_ROWS))
+    def _write_periods(self, batch: list[Period]) -> None:
         self._insert(batch)
         with self._mutex:
             for period in batch:
@@ -84,8 +87,7 @@ class Writer:
 
     def _insert(self, batch: list[Period]) -> None:
         try:
-            if batch:
-                self._database.insert_periods([schema.to_row(period) for period in batch])
+            self._database.insert_periods([schema.to_row(period) for period in batch])
         except Unstorable as error:
             if len(batch) > 1:
                 self._insert(batch[: len(batch) // 2])

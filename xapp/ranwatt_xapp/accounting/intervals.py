@@ -1,0 +1,57 @@
+"""Figures with 95 % intervals."""
+
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+from scipy.special import stdtrit
+
+from ranwatt_xapp.policy.numerics import Array
+
+SLICES: Final = 20
+"""Neighbouring periods are alike, so spread is judged between this many long stretches of time."""
+
+
+@dataclass(frozen=True, slots=True)
+class Interval:
+    """A value and the ends of its 95 % interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, value: float, std: float, samples: int) -> "Interval":
+        """Return Student's interval for a standard error judged from ``samples`` values."""
+        margin = float(stdtrit(samples - 1, 0.975) * std)
+        return cls(float(value), float(value) - margin, float(value) + margin)
+
+    def scaled(self, factor: float) -> "Interval":
+        return Interval(self.value * factor, self.low * factor, self.high * factor)
+
+    def clipped(self, low: float, high: float) -> "Interval":
+        return Interval(*(min(max(end, low), high) for end in (self.value, self.low, self.high)))
+
+
+def ratio(numerators: Array, denominators: Array) -> Interval | None:
+    """Return R = Σy / Σx over n independent units, or ``None`` without two units and a positive Σx.
+
+    Its variance is n/(n − 1) · Σ(y − R·x)² / (Σx)², to first order.
+    """
+    count, total = len(numerators), denominators.sum()
+    if count < 2 or total <= 0:
+        return None
+    value = numerators.sum() / total
+    spread = count / (count - 1) * np.sum((numerators - value * denominators) ** 2)
+    return Interval.around(value, np.sqrt(spread) / total, count)
+
+
+def sliced_ratio(numerators: Array, denominators: Array) -> Interval | None:
+    """Return :func:`ratio` for two time series, over the periods in which both are known."""
+    known = ~np.isnan(numerators + denominators)
+    slices = max(min(SLICES, int(known.sum())), 1)
+    tops, bottoms = (
+        np.array([part.sum() for part in np.array_split(series[known], slices)])
+        for series in (numerators, denominators)
+    )
+    return ratio(tops, bottoms)
