@@ -157,9 +157,7 @@ class FleetCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         cells = self._fleet.cells()
         states = GaugeMetricFamily("ranwatt_attached", "1 while the cell's stream is open.", labels=["cell"])
-        times = HistogramMetricFamily(
-            "ranwatt_decision_seconds", "Time to learn and decide.", labels=["cell"]
-        )
+        times = HistogramMetricFamily("ranwatt_decision_seconds", "Time to answer a report.", labels=["cell"])
         bounds = [floatToGoString(bound) for bound in (*DECISION_BUCKETS_S, math.inf)]
         for cell, attached in cells:
             states.add_metric([cell.setup.cell_id], attached)
@@ -167,7 +165,9 @@ class FleetCollector(Collector):
             times.add_metric([cell.setup.cell_id], buckets, cell.tally.decision_total_s)
         yield from (states, times)
         for series in _SERIES:
-            yield _family(series, [cell for cell, attached in cells if attached or series.lasting])
+            # A fleet's scrape is long, so each metric is read, and formatted by the caller, between answers.
+            with self._fleet.turns.take():
+                yield _family(series, [cell for cell, attached in cells if attached or series.lasting])
 
         store, attached_count = self._fleet.store, sum(attached for _, attached in cells)
         for name, text, value in (

@@ -15,6 +15,7 @@ from ranwatt_xapp.cells.learner import Learner
 from ranwatt_xapp.cells.sequencing import Arrival, Sequencer
 from ranwatt_xapp.cells.tally import Tally
 from ranwatt_xapp.cells.trial import Trial
+from ranwatt_xapp.cells.turns import Turns
 from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.errors import Unavailable
 from ranwatt_xapp.goal_spec import describe_goal, power_cap_w
@@ -43,8 +44,8 @@ class Cell:
     plan: Plan
     """For the period under way."""
 
-    def __init__(self, config: CellConfig, store: Store) -> None:
-        self._config, self._store = config, store
+    def __init__(self, config: CellConfig, store: Store, resuming: Turns) -> None:
+        self._config, self._store, self._resuming = config, store, resuming
         self._learner: Learner | None = None
         self._sequencer = Sequencer()
         self._trial: Trial | None = None
@@ -79,8 +80,9 @@ class Cell:
             decision = self.plan.decision if self.plan.goal == self.goal else learner.decide(self.goal)
             log.info("cell %r attached again: %s", setup.cell_id, describe_goal(self.goal))
         else:
-            learner = self._resume(setup, similar)
-            decision = learner.decide(self.goal)
+            with self._resuming.take():
+                learner = self._resume(setup, similar)
+                decision = learner.decide(self.goal)
         if self.goal != self._config.goal:
             configured = describe_goal(self._config.goal)
             log.warning(
@@ -91,9 +93,11 @@ class Cell:
         self._make_plan(decision)
         return self._control(0)
 
-    def answer(self, report: Report) -> Control:
-        """Learn from a Report and store it, unless it was seen before, and return the Control for it."""
-        started_s = time.perf_counter()
+    def answer(self, report: Report, received_s: float) -> Control:
+        """Learn from a Report and store it, unless it was seen before, and return the Control for it.
+
+        :param received_s: by :func:`time.monotonic`.
+        """
         assert self._learner is not None
         screened, impossible = screen(report)
         arrival = self._sequencer.admit(screened)
@@ -113,7 +117,7 @@ class Cell:
             self.orders = orders
             self._make_plan(self._learner.decide(self.goal))
             self.tally.modes[self.plan.decision.mode] += 1
-            self.tally.count_decision_time(time.perf_counter() - started_s)
+            self.tally.count_decision_time(time.monotonic() - received_s)
         return self._control(report.sequence)
 
     def _resume(self, setup: Setup, similar: Sequence[Report]) -> Learner:

@@ -11,6 +11,7 @@ from typing import Final, Self
 from ranwatt_common.messages import Control, Report, Setup
 from ranwatt_common.report_csv import read_reports
 from ranwatt_xapp.cells.cell import Cell
+from ranwatt_xapp.cells.turns import Turns
 from ranwatt_xapp.config import Config
 from ranwatt_xapp.errors import AlreadyAttached, LimitReached, Refusal, Superseded, Unavailable
 from ranwatt_xapp.policy import RECALL_PERIODS, Decision
@@ -52,9 +53,9 @@ class Attachment:
         :raises Refusal: once the attachment has ended.
         """
         self.heard_s = time.monotonic()
-        with self._slot.lock:
+        with self._slot.lock, self._fleet.turns.take():
             self._check()
-            return self._slot.cell.answer(report)
+            return self._slot.cell.answer(report, self.heard_s)
 
     def close(self) -> None:
         self._ended = self._ended or Unavailable("the attachment is closed")
@@ -88,6 +89,9 @@ class Fleet:
         self._slots: dict[str, _Slot] = {}
         self._attachments: dict[str, Attachment] = {}
         self._closed = False
+        self.turns = Turns(patience_s=0.05)
+        """For each answer, and for other work that would hold answers up."""
+        self._resuming = Turns(patience_s=2.0)
         self.store = Store(config, in_use=self._attachments.__contains__, on_lost=self._lose)
 
     def attach(self, setup: Setup, on_end: Callable[[Refusal], None] | None = None) -> Attachment:
@@ -155,7 +159,7 @@ class Fleet:
                 )
             self._attachments[cell_id] = attachment
             if cell_id not in self._slots:
-                self._slots[cell_id] = _Slot(Cell(self.config.cell(cell_id), self.store))
+                self._slots[cell_id] = _Slot(Cell(self.config.cell(cell_id), self.store, self._resuming))
                 self._forget(before_s=time.monotonic() - FORGET_AFTER_S)
             attachment._slot = self._slots[cell_id]
             return attachment._slot

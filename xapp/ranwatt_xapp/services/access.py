@@ -6,7 +6,7 @@ the id percent-encoded. A final ``*`` stands for any ending.
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from typing import Final
+from typing import Final, cast
 from urllib.parse import quote, unquote
 
 import grpc
@@ -74,4 +74,5 @@ class Access:
 
 
 def _uris(context: grpc.ServicerContext) -> list[str]:
-    return [uri.decode(errors="replace") for uri in context.auth_context().get("peer_uri", ())]
+    uris = cast("Iterable[bytes]", context.auth_context().get("peer_uri", ()))
+    return [uri.decode(errors="replace") for uri in uris]

@@ -70,7 +70,7 @@ class E2Service(e2_pb2_grpc.E2Servicer):
     def __init__(self, fleet: Fleet, access: Access) -> None:
         self._fleet, self._access = fleet, access
 
-    def Attach(  # type: ignore[override]
+    def Attach(
         self, request_iterator: Iterator[e2_pb2.NodeMessage], context: grpc.ServicerContext
     ) -> Iterator[e2_pb2.Control]:
         inbox = _Inbox(request_iterator)

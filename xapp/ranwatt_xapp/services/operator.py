@@ -120,13 +120,14 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
     def _status(
         self, cell_id: str, orders: Orders, row: Mapping[Any, Any], attached: bool
     ) -> operator_pb2.CellStatus:
+        explanation: dict[str, Any] = {name: row.get(name) for name in _EXPLANATION}
         status = operator_pb2.CellStatus(
             cell_id=cell_id,
             state=(row.get("regime") or "controlled") if attached else "detached",
             goal=encode_goal(orders.goal or self._fleet.config.cell(cell_id).goal),
             goal_from_operator=orders.goal is not None,
             paused=orders.paused,
-            **{name: row.get(name) for name in _EXPLANATION},
+            **explanation,
         )
         if row.get("regime"):
             status.action.CopyFrom(e2_pb2.Action(**{knob: row[f"asked_{knob}"] for knob in KNOBS}))

@@ -1,0 +1,193 @@
+"""One capped cell against `ranwatt-xapp serve` for a long time, while everything around it goes wrong.
+
+Run from the repository's root: python -m benchmarks.soak
+"""
+
+import contextlib
+import random
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter, deque
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import typer
+
+from ranwatt_sim import scenarios
+from ranwatt_xapp.store.database import Database
+from tests.xapp.servers import Served, scrape
+from tests.xapp.toys import Stream
+
+DAY_PERIODS = 20_000
+FAULTS = ("drop", "repeat", "reorder", "node clock", "xApp clock")
+
+# The real command, with a wall clock that each SIGUSR1 moves by up to a year either way.
+JUMPY_XAPP = """
+import random, signal, time
+from ranwatt_xapp.cli import main
+real_ns, draws, offset_s = time.time_ns, random.Random(0), [0]
+time.time_ns = lambda: real_ns() + offset_s[0] * 10**9
+time.time = lambda: time.time_ns() / 1e9
+signal.signal(signal.SIGUSR1, lambda *_: offset_s.__setitem__(0, draws.randint(-31_536_000, 31_536_000)))
+main()
+"""
+
+
+@dataclass
+class Outcome:
+    faults: Counter = field(default_factory=Counter)
+    calm_power: list = field(default_factory=list)
+    """True power over the cap, by period."""
+    rough_power: list = field(default_factory=list)
+    memory_mb: list = field(default_factory=list)
+    """Of the last process, at ten even steps."""
+    policy_failures: float = 0
+    stored: int = 0
+    stored_twice: int = 0
+    lost_ages_s: list = field(default_factory=list)
+    """For each report that is not stored, how long before the next kill it had been answered."""
+
+
+class Rig:
+    """A simulated cell, its stream and the xApp."""
+
+    def __init__(self, scenario, state):
+        self._scenario, self._state = scenario, state
+        self.server = self._stream = None
+        self.answered_s, self.kills_s = {}, []
+
+    def start_xapp(self):
+        if self.server:
+            self.kills_s.append(time.monotonic())
+            self.server.close()
+        options = ("--state", self._state, "--power-cap-w", self._scenario.cap.power_cap_w)
+        self.server = Served(*options, program=[sys.executable, "-c", JUMPY_XAPP])
+        self.server.wait()
+
+    def new_cell(self, name):
+        self._cell, self._setup = (
+            self._scenario.cell(),
+            replace(self._scenario.setup, cell_id=name, run_id="soak"),
+        )
+        self.clock_offset_ms, self.power, self.recent = 0, [], deque(maxlen=10)
+        self.answered_s.clear()
+        self.connect()
+
+    def connect(self):
+        """Open a new stream before the old one is closed, as after a silent loss."""
+        old, self._stream = self._stream, Stream(self.server.address)
+        self.control = self._stream.send(self._setup)
+        if old:
+            old.close()
+
+    def play(self, action):
+        self._cell.apply(action)
+        report = self._cell.measure()
+        self.power.append(self._cell.truth.power_w / self._scenario.cap.power_cap_w)
+        self.recent.append(
+            replace(report, end_unix_ms=1_800_000_000_000 + 1000 * len(self.power) + self.clock_offset_ms)
+        )
+        return self.recent[-1]
+
+    def send(self, *reports):
+        for report in reports:
+            self.control = self._stream.send(report)
+            assert self.control.sequence == report.sequence
+            self.answered_s.setdefault(report.sequence, time.monotonic())
+
+    def close(self):
+        for part in filter(None, (self._stream, self.server)):
+            part.close()
+
+
+def suffer(rig, fault, draws):
+    if fault in ("kill", "drop"):
+        if fault == "kill":
+            rig.start_xapp()
+        for _ in range(draws.randint(0, 3)):  # The Control has expired, and nobody hears the reports.
+            rig.play(rig.control.fallback)
+        rig.connect()
+        rig.send(*rig.recent)
+    elif fault == "repeat":
+        rig.send(*draws.choices(rig.recent, k=3))
+    elif fault == "reorder":
+        overtaken = rig.play(rig.control.action)
+        rig.send(rig.play(rig.control.action), overtaken)
+    elif fault == "node clock":
+        rig.clock_offset_ms = draws.randint(-(10**11), 10**11)
+    else:
+        rig.server.process.send_signal(signal.SIGUSR1)
+
+
+def soak(periods, kills, fault_share, seed):
+    """Run a calm cell for one day, then its twin for ``periods``.
+
+    The kills come in the first half, so that the second shows the memory of one process.
+    """
+    scenario, draws, outcome = scenarios.day(seed, min(periods, DAY_PERIODS)), random.Random(seed), Outcome()
+    kill_at = sorted(draws.sample(range(periods // 10, periods // 2), kills))
+    memory_at = list(np.linspace(0.55 * periods, periods - 5, 10))
+    with tempfile.TemporaryDirectory() as state, contextlib.closing(Rig(scenario, state)) as rig:
+        rig.start_xapp()
+        rig.new_cell("calm")
+        for _ in range(scenario.periods):
+            rig.send(rig.play(rig.control.action))
+        outcome.calm_power = rig.power
+
+        rig.new_cell("rough")
+        while len(rig.power) < periods:
+            rig.send(rig.play(rig.control.action))
+            fault = draws.choice(FAULTS) if draws.random() < fault_share else None
+            if kill_at and len(rig.power) >= kill_at[0]:
+                del kill_at[0]
+                fault = "kill"
+                outcome.policy_failures += failures(rig.server)
+            if fault:
+                outcome.faults[fault] += 1
+                suffer(rig, fault, draws)
+            if memory_at and len(rig.power) >= memory_at[0]:
+                del memory_at[0]
+                outcome.memory_mb.append(rig.server.memory_mb())
+        outcome.rough_power = rig.power
+        outcome.policy_failures += failures(rig.server)
+        rig.server.process.terminate()
+        rig.server.process.wait()
+
+        with contextlib.closing(Database.open(Path(state))) as database:
+            copies = Counter(
+                sequence for page in database.scan(["sequence"], "rough") for _, sequence in page
+            )
+    outcome.stored, outcome.stored_twice = len(copies), copies.total() - len(copies)
+    outcome.lost_ages_s = [
+        min((kill_s - answered_s for kill_s in rig.kills_s if kill_s > answered_s), default=np.inf)
+        for sequence, answered_s in rig.answered_s.items()
+        if sequence not in copies
+    ]
+    return outcome
+
+
+def failures(server):
+    samples = scrape(server.metrics_address)
+    return sum(value for key, value in samples.items() if key[0] == "ranwatt_policy_failures_total")
+
+
+def main(periods: int = 200_000, kills: int = 10, fault_share: float = 0.02, seed: int = 0):
+    outcome = soak(periods, kills, fault_share, seed)
+    print("faults:", ", ".join(f"{count} {fault}" for fault, count in outcome.faults.most_common()))
+    for name, power in (("calm", np.array(outcome.calm_power)), ("rough", np.array(outcome.rough_power))):
+        print(
+            f"{name}: {len(power):,} periods, {np.mean(power > 1):.3%} over the cap, peak {power.max():.3f}"
+        )
+    print("memory over the second half, MB:", *(f"{value:.0f}" for value in outcome.memory_mb))
+    print(f"memory at the end over that at the start: {outcome.memory_mb[-1] / outcome.memory_mb[0]:.3f}")
+    print(f"policy failures: {outcome.policy_failures:.0f}")
+    print(f"stored {outcome.stored:,} reports, {outcome.stored_twice} twice")
+    lost_s = outcome.lost_ages_s
+    print(f"lost to kills: {len(lost_s)}, the oldest {max(lost_s, default=0):.2f} s old")
+
+
+if __name__ == "__main__":
+    typer.run(main)

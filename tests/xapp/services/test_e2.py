@@ -1,0 +1,137 @@
+import threading
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+
+from ranwatt_common import transport, wire
+from ranwatt_proto import e2_pb2
+from ranwatt_xapp import defaults
+from ranwatt_xapp.app import SERVICES
+from tests.xapp.toys import CHOICE, eventually, refusal, report, setup, stored
+
+
+def setup_message(change):
+    message = wire.encode_setup(setup())
+    change(message)
+    return e2_pb2.NodeMessage(setup=message)
+
+
+@pytest.fixture
+def xapp(open_xapp):
+    return open_xapp()
+
+
+def test_each_message_gets_one_control_and_the_stream_ends_well(xapp, connect):
+    node = connect(xapp)
+    for message in (setup(), report(1), e2_pb2.NodeMessage(report=e2_pb2.Report(sequence=2)), None):
+        node.post(message)
+    controls = [wire.decode_control(control) for control in node.call]
+    assert [(control.sequence, control.action) for control in controls] == [
+        (0, CHOICE),
+        (1, CHOICE),
+        (2, CHOICE),
+    ]
+    assert node.call.code() is grpc.StatusCode.OK
+
+
+def test_health_and_reflection(xapp):
+    with transport.open_channel(xapp.address) as channel:
+        for service in ("", *SERVICES):
+            reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(service=service))
+            assert reply.status == reply.SERVING
+        assert set(SERVICES) <= set(ProtoReflectionDescriptorDatabase(channel).get_services())
+
+
+@pytest.mark.parametrize(
+    ("messages", "field"),
+    [
+        ([setup_message(lambda message: message.ClearField("cell_id"))], "cell_id"),
+        ([setup_message(lambda message: message.ClearField("period_ms"))], "period_ms"),
+        ([setup_message(lambda message: message.actions.dl_airtime.append(1.5))], "actions.dl_airtime"),
+        (
+            [setup_message(lambda message: message.actions.tx_power_db.extend([0] * 30))],
+            "actions.tx_power_db",
+        ),
+        ([report(1)], "setup"),
+        ([e2_pb2.NodeMessage()], "setup"),
+        ([None], "setup"),
+        ([setup(), setup()], "setup"),
+    ],
+)
+def test_a_malformed_stream_is_refused_by_field_and_harms_no_other(xapp, connect, messages, field):
+    sound, broken = connect(xapp), connect(xapp)
+    sound.send(setup("sound"))
+    for message in messages:
+        broken.post(message)
+    code, details = refusal(lambda: list(broken.call))
+    assert (code, details.split()[0]) == ("INVALID_ARGUMENT", field)
+    assert sound.send(report(1)).action == CHOICE
+
+
+def test_a_cell_whose_policy_hangs_delays_no_other(xapp, connect, policies):
+    stuck, sound, release = connect(xapp), connect(xapp), threading.Event()
+    stuck.send(setup("stuck"))
+    policies[0].observe = lambda _: release.wait() and ()
+    stuck.post(report(1))
+    assert [sound.send(message).sequence for message in (setup(), report(1), report(2))] == [0, 1, 2]
+    release.set()
+    assert stuck.receive().sequence == 1
+
+
+def test_a_reconnection_ends_the_old_stream(xapp, connect):
+    old, new = connect(xapp), connect(xapp)
+    for node in (old, new):
+        node.send(setup())
+        node.send(report(1))
+    assert refusal(old.receive)[0] == "ABORTED"
+    assert new.send(report(2)).sequence == 2
+    assert len(stored(xapp.fleet)) == 2
+
+
+def test_a_dropped_stream_frees_its_cell_and_its_threads(xapp, connect):
+    node = connect(xapp)
+    node.send(setup())
+    node.call.cancel()
+    eventually(lambda: [attached for _, attached in xapp.fleet.cells()] == [False])
+    eventually(lambda: "stream" not in {thread.name for thread in threading.enumerate()})
+
+
+def test_stopping_tells_the_nodes(xapp, connect):
+    node = connect(xapp)
+    node.send(setup())
+    xapp.close()
+    assert refusal(node.receive) == ("UNAVAILABLE", "the xApp is stopping")
+
+
+def test_a_message_past_the_size_limit_is_refused(xapp, connect):
+    big = setup_message(lambda message: message.actions.dl_airtime.extend([0.5] * 9000))
+    assert refusal(lambda: connect(xapp).send(big))[0] == "RESOURCE_EXHAUSTED"
+
+
+def test_a_cell_past_the_limit_is_refused(open_xapp, connect):
+    xapp = open_xapp(max_cells=1)
+    connect(xapp).send(setup())
+    assert refusal(lambda: connect(xapp).send(setup("second")))[0] == "RESOURCE_EXHAUSTED"
+
+
+def test_a_stream_without_a_setup_is_not_kept_open(xapp, connect, monkeypatch):
+    monkeypatch.setattr(defaults, "SETUP_TIMEOUT_S", 0.05)
+    assert refusal(connect(xapp).receive) == ("INVALID_ARGUMENT", "setup must come within 0.05 s")
+
+
+def test_only_a_node_that_does_not_wait_meets_the_limit_on_reports(xapp, connect, policies, monkeypatch):
+    monkeypatch.setattr(defaults, "MAX_UNANSWERED", 8)
+    node = connect(xapp)
+    node.send(setup())
+    assert [node.send(report(sequence)).sequence for sequence in range(1, 101)] == list(range(1, 101))
+
+    def slower_than_the_node(_):
+        eventually(lambda: "stream" not in {thread.name for thread in threading.enumerate()})
+
+    policies[0].observe = slower_than_the_node
+    for sequence in range(101, 121):
+        node.post(report(sequence))
+    assert refusal(lambda: list(node.call))[0] == "RESOURCE_EXHAUSTED"
+    assert len(stored(xapp.fleet)) <= 101
