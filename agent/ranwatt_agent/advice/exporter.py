@@ -77,7 +77,7 @@ class Exporter(Collector):
             up, events, samples = self._up, list(self._events), dict(self._samples)
             recent_rows, cycle_rows = list(self._recent), list(self._cycles)
         recent = np.array(recent_rows).reshape(-1, len(self._counters))
-        cell, levels = self._cell, [f"{level:g}" for level in LEVELS]
+        cell, levels = self._cell, [f"{100 * level:g}" for level in LEVELS]
 
         def gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
             return GaugeMetricFamily(f"ranwatt_workload_{name}", text, labels=["cell", *labels])
@@ -88,10 +88,12 @@ class Exporter(Collector):
         alive = gauge("up", "1 while the watched process is being sampled.")
         interval = gauge("interval_seconds", "The interval that observed and predicted counts are per.")
         predicted = gauge(
-            "predicted_events", "Events an interval, as the model has them.", "counter", "quantile"
+            "predicted_events", "Events an interval, as the model has them.", "counter", "percentile"
         )
-        observed = gauge("observed_events", "Events an interval, over the last 15 s.", "counter", "quantile")
-        cycles = gauge("cycle_seconds", "Control cycle times, over the last 15 s.", "quantile")
+        observed = gauge(
+            "observed_events", "Events an interval, over the last 15 s.", "counter", "percentile"
+        )
+        cycles = gauge("cycle_seconds", "Control cycle times, over the last 15 s.", "percentile")
         totals = counter("events", "Events counted since watching began.", "counter")
         places = counter("samples", "Samples, by where they lay against the 90 % band.", "counter", "band")
         alive.add_metric([cell], up)
@@ -107,5 +109,5 @@ class Exporter(Collector):
             places.add_metric([cell, name, where], number)
         if times_s := [(end_ns - begin_ns) / 1e9 for begin_ns, end_ns in cycle_rows]:
             for share in (0.5, 0.99, 1):
-                cycles.add_metric([cell, f"{share:g}"], float(np.quantile(times_s, share)))
+                cycles.add_metric([cell, f"{100 * share:g}"], float(np.quantile(times_s, share)))
         yield from (alive, interval, predicted, observed, cycles, totals, places)

@@ -84,7 +84,9 @@ class MemGuard:
         elif not self._machine.exists(f"{FOLDER}/share"):  # The oldest version has no plain event counts.
             line = " ".join(map(str, events.values()))
         else:
-            raise RanwattError("MemGuard's budgets could not be put back exactly. Set them with `mb …` first")
+            raise RanwattError(
+                "MemGuard's budgets could not be put back exactly. Set them with `mb ...` first"
+            )
         if 0 in events.values():
             raise RanwattError("MemGuard shows a budget of 0, which its parser cannot be given back")
         if len(line) + 2 > _BUFFER_BYTES:

@@ -30,8 +30,10 @@ def recommend(
     context: typer.Context,
     path: ModelArgument,
     deadline: Annotated[float, typer.Option(metavar="SECONDS", help="For one control cycle.")],
-    probability: Annotated[float, typer.Option(help="That a cycle meets the deadline.")] = 0.99,
-    confidence: Annotated[float, typer.Option(help="With which the runs must show that.")] = 0.95,
+    probability: Annotated[float, typer.Option(metavar="P", help="That a cycle meets the deadline.")] = 0.99,
+    confidence: Annotated[
+        float, typer.Option(metavar="P", help="With which the runs must show that.")
+    ] = 0.95,
     only_input: Annotated[
         str | None, typer.Option("--input", metavar="NAME", help="Judge by this input alone, not by all.")
     ] = None,
@@ -147,7 +149,9 @@ def serve(
     path: ModelArgument,
     listen: Annotated[str, typer.Option(metavar="H:P", help="Where to offer gRPC.")] = "127.0.0.1:50061",
     metrics: Annotated[str, typer.Option(metavar="H:P", help="Where to offer /metrics.")] = "127.0.0.1:9466",
-    pid: Annotated[int | None, typer.Option(min=1, max=2**22, help="A running process to watch.")] = None,
+    pid: Annotated[
+        int | None, typer.Option("--pid", metavar="PID", min=1, max=2**22, help="A running process to watch.")
+    ] = None,
     label: Annotated[
         str | None, typer.Option("--context", metavar="LABEL", help="The model's context that it runs in.")
     ] = None,

@@ -31,10 +31,10 @@ _LOG_EVERY_S = 30.0
 def profile(
     context: typer.Context,
     out: OutOption,
-    command: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="What to run.")
-    ] = None,
-    runs: Annotated[int, typer.Option(min=1, help="Times to run the command, or windows of --pid.")] = 1,
+    command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND", help="What to run.")] = None,
+    runs: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Times to run the command, or windows of --pid.")
+    ] = 1,
     events: Annotated[
         str, typer.Option(metavar="A,B", help="perf's names, llc-requests, llc-misses, or raw: fills=r4844.")
     ] = ",".join(DEFAULT_EVENTS),
@@ -42,7 +42,8 @@ def profile(
         float, typer.Option(metavar="SECONDS", help="Between samples, from 0.001 to 1.")
     ] = 0.01,
     pid: Annotated[
-        int | None, typer.Option(min=1, max=2**22, help="Watch this running process instead.")
+        int | None,
+        typer.Option("--pid", metavar="PID", min=1, max=2**22, help="Watch this running process instead."),
     ] = None,
     duration: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="End each run after this long. With --pid: 10.")
@@ -50,13 +51,21 @@ def profile(
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="A run that takes longer has failed.")
     ] = 600,
-    warmup: Annotated[int, typer.Option(min=0, help="Runs to throw away first.")] = 0,
+    warmup: Annotated[int, typer.Option(min=0, metavar="N", help="Runs to throw away first.")] = 0,
     kernel: Annotated[bool, typer.Option("--kernel", help="Count kernel mode as well as user mode.")] = False,
     cpus: Annotated[str | None, typer.Option(metavar="LIST", help="Pin to these CPUs, such as 2-3.")] = None,
-    cache_ways: Annotated[int | None, typer.Option(help="Isolate this many ways of the LLC (CAT).")] = None,
-    mba_percent: Annotated[int | None, typer.Option(help="Throttle memory with Intel MBA.")] = None,
-    mba_mibps: Annotated[int | None, typer.Option(help="The same on AMD, or under mba_MBps.")] = None,
-    memguard_mibps: Annotated[int | None, typer.Option(help="MemGuard's budget for each CPU.")] = None,
+    cache_ways: Annotated[
+        int | None, typer.Option(metavar="N", help="Isolate this many ways of the LLC (CAT).")
+    ] = None,
+    mba_percent: Annotated[
+        int | None, typer.Option(metavar="N", help="Throttle memory with Intel MBA.")
+    ] = None,
+    mba_mibps: Annotated[
+        int | None, typer.Option(metavar="N", help="The same in MiB/s, on AMD or under mba_MBps.")
+    ] = None,
+    memguard_mibps: Annotated[
+        int | None, typer.Option(metavar="N", help="MemGuard's budget for each CPU, in MiB/s.")
+    ] = None,
     dry_run: DryRunOption = False,
     root: RootOption = Path("/"),
 ) -> None:
@@ -119,7 +128,7 @@ def campaign(
     dry_run: DryRunOption = False,
     root: RootOption = Path("/"),
 ) -> None:
-    """Profile allocations × inputs × runs, in shuffled order.
+    """Profile every allocation on every input, in shuffled order.
 
     Each run is saved to F.csv.progress as it ends. The same command resumes an interrupted campaign,
     retries its failed runs, or extends it if the file now asks for more.
@@ -131,7 +140,7 @@ def campaign(
 
     plan, host = read_campaign(file), connect(context, root)
     if dry_run:
-        print(f"# {len(plan.contexts())} contexts × {plan.runs} runs")
+        print(f"# {len(plan.contexts())} contexts of {plan.runs} runs")
         for name, allocation in plan.all_allocations().items():
             print(f"# {name}: {allocation}", *rehearse(host.machine, allocation), sep="\n")
         return
@@ -194,7 +203,7 @@ def _save(out: Path, gathered: "Profile") -> None:
     from ranwatt_agent.profiles import write_profile
 
     failed = Counter(failure["reason"] for failure in gathered.metadata["failed_runs"])
-    reasons = "; ".join(f"{count} × {reason}" for reason, count in failed.most_common())
+    reasons = "; ".join(f"{count} with {reason!r}" for reason, count in failed.most_common())
     if not gathered.runs:
         raise RanwattError(f"no run succeeded, so nothing was written ({reasons or 'the process ended'})")
     write_profile(out, gathered)

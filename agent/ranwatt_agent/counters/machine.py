@@ -49,7 +49,7 @@ class Machine:
         self.root = root.absolute()
 
     def read(self, path: str) -> str:
-        return (self.root / path).read_text().strip()
+        return (self.root / path).read_text(errors="replace").strip()
 
     def get(self, path: str) -> str | None:
         """Read a file that only some kernels have."""

@@ -185,11 +185,11 @@ def test_serve_exports_a_live_process_beside_the_band(tmp_path):
                 )
 
             wait_until(lambda: value("samples_total", counter="task_clock", band="below") >= 3)
-            assert value("observed_events", counter="task_clock", quantile="0.5") == 0  # It sleeps.
-            assert 4e6 < value("predicted_events", counter="task_clock", quantile="0.5") < 6e6
+            assert value("observed_events", counter="task_clock", percentile="50") == 0  # It sleeps.
+            assert 4e6 < value("predicted_events", counter="task_clock", percentile="50") < 6e6
             process.kill()
             wait_until(lambda: value("up") == 0)
-            assert value("observed_events", counter="task_clock", quantile="0.5") is None
+            assert value("observed_events", counter="task_clock", percentile="50") is None
             with open_channel(address) as channel:
                 assert AdvisorStub(channel).Describe(pb.DescribeRequest()).counters == ["task_clock"]
             agent.send_signal(signal.SIGTERM)
