@@ -1,5 +1,6 @@
 """The command that runs the xApp."""
 
+import contextlib
 import gc
 import logging
 from pathlib import Path
@@ -26,6 +27,13 @@ def serve(
     state: options.State = defaults.STATE,
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A TOML file with goals and settings for each cell.")
+    ] = None,
+    ric: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Also run on an O-RAN SC RIC, with the settings in this TOML file or xApp descriptor.",
+        ),
     ] = None,
     policy: options.Policy = None,
     serve_share: options.ServeShare = None,
@@ -91,6 +99,8 @@ def serve(
     from ranwatt_xapp.config import Config, load_cells
     from ranwatt_xapp.goal_spec import describe_goal
     from ranwatt_xapp.policy import Model
+    from ranwatt_xapp.ric.client import RicClient
+    from ranwatt_xapp.ric.config import load_ric
 
     flags = options.goal_flags(policy, serve_share, delta, cost_curve, power_cap_w) | {
         "model": model and Model(model),
@@ -117,7 +127,8 @@ def serve(
         defaults=every_cell,
         cells=named_cells,
     )
-    with XApp(settings) as xapp:
+    on_ric = ric and load_ric(ric)
+    with XApp(settings) as xapp, RicClient(xapp, on_ric) if on_ric else contextlib.nullcontext():
         # Each full collection would otherwise walk all of torch's objects, and stall every cell meanwhile.
         gc.freeze()
         log.info("goal: %s; store: %s", describe_goal(every_cell.goal), xapp.fleet.store.database.name)

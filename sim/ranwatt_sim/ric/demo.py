@@ -1,0 +1,129 @@
+"""One simulated day through the imitation RIC, beside the same day with the same knob over gRPC."""
+
+import contextlib
+import logging
+import queue
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ranwatt_common.errors import RanwattError
+from ranwatt_sim.cell import Truth
+from ranwatt_sim.demo import Day
+from ranwatt_sim.driver import PATIENCE_S, Driver
+from ranwatt_sim.episode import Episode
+from ranwatt_sim.report.page import Picture, render
+from ranwatt_sim.report.plots import plot_day
+from ranwatt_sim.report.text import Table, figures_table
+from ranwatt_sim.ric.cells import prb_day
+from ranwatt_sim.ric.faults import Fault
+from ranwatt_sim.ric.gnb import Gnb
+from ranwatt_sim.ric.platform import ImitationRic
+from ranwatt_sim.score import summary, totals, uncontrolled
+from ranwatt_xapp.app import XApp
+from ranwatt_xapp.config import CellConfig, Config
+from ranwatt_xapp.policy import Save
+from ranwatt_xapp.ric.client import RicClient
+from ranwatt_xapp.ric.config import RicConfig
+from ranwatt_xapp.ric.wire import kpm
+
+log = logging.getLogger(__name__)
+
+VIA_RIC, VIA_GRPC = "Through the imitation RIC", "Over gRPC"
+
+
+@dataclass(frozen=True, slots=True)
+class RicDemo:
+    days: dict[str, Day]
+    controls: dict[str, int]
+    """How many went through the RIC, by outcome."""
+
+    def summary(self) -> dict[str, Any]:
+        """Return the figures through the RIC, with those over gRPC under ``grpc``."""
+        return {**self.days[VIA_RIC].figures, "controls": self.controls, "grpc": self.days[VIA_GRPC].figures}
+
+    def table(self) -> Table:
+        return figures_table({name: day.figures for name, day in self.days.items()})
+
+    def html(self) -> str:
+        run = self.days[VIA_RIC].run
+        note = "The only knob is a cap on the PRBs of both links, which saves power by holding traffic back."
+        return render(
+            "ranwatt demo, through the RIC",
+            f"An xApp with the policy {run.goal.name} controlled a simulated cell for one day, squeezed into "
+            f"{len(run.truths)} periods: by REST, RMR and APER through an imitation of the O-RAN SC RIC, "
+            "and then from scratch over gRPC.",
+            [self.table(), *(Picture(name, note, plot_day(d.run, d.usual)) for name, d in self.days.items())],
+        )
+
+
+def run_ric_demo(
+    control: CellConfig, periods: int, seed: int, stop: threading.Event, faults: Iterable[Fault] = ()
+) -> RicDemo:
+    """Run the day both ways, each with an xApp that has learned nothing."""
+    if isinstance(control.goal, Save):
+        log.info(
+            "a cap on PRBs saves power only by holding traffic back: try --delta 0.5 or --power-cap-w 13.5"
+        )
+    scenario, controls = prb_day(seed, periods), dict[str, int]()
+
+    def day(drive: Callable[[XApp, Callable[[Truth], None]], None]) -> Day:
+        truths: list[Truth] = []
+        with (
+            tempfile.TemporaryDirectory(prefix="ranwatt-demo-") as state,
+            XApp(Config(Path(state), listen="127.0.0.1:0", metrics=None, defaults=control)) as xapp,
+        ):
+            drive(xapp, truths.append)
+        if len(truths) < periods:
+            raise RanwattError("the demo was stopped before the day was over")
+        run = Episode(scenario.world, control.goal, truths)
+        usual = uncontrolled(scenario, run)
+        sums = totals(run, usual)
+        return Day(run, usual, summary(*sums, control.goal) | {"regret": round(sums[0].regret, 3)})
+
+    ric = day(
+        lambda xapp, on_truth: controls.update(
+            _drive(xapp, Gnb(scenario, 0, faults), periods, stop, on_truth)
+        )
+    )
+    grpc = day(lambda xapp, on_truth: Driver(xapp.address, stop, periods).drive(scenario, on_truth))
+    return RicDemo({VIA_RIC: ric, VIA_GRPC: grpc}, controls)
+
+
+def _drive(
+    xapp: XApp, gnb: Gnb, periods: int, stop: threading.Event, on_truth: Callable[[Truth], None]
+) -> dict[str, int]:
+    """Let each period start as soon as the xApp has dealt with the last, and count the controls."""
+    answered: queue.SimpleQueue[str] = queue.SimpleQueue()
+    with contextlib.closing(ImitationRic([gnb])) as ric:
+        config = RicConfig(**ric.settings(), reply_s=PATIENCE_S, silence_s=PATIENCE_S)
+        with RicClient(xapp, config, lambda name, _: answered.put(name)) as client:
+
+            def wait(done: Callable[[], object]) -> None:
+                deadline_s = time.monotonic() + PATIENCE_S
+                while not (done() or stop.is_set()):
+                    if time.monotonic() > deadline_s:
+                        raise RanwattError(f"the xApp does not answer ({client.why_not_ready()})")
+
+            def subscribed() -> bool:
+                stop.wait(0.01)
+                return kpm.NODE_STYLE in dict(list(gnb.subscriptions.values()))
+
+            def dealt_with() -> str | None:
+                with contextlib.suppress(queue.Empty):
+                    return answered.get(timeout=0.1)
+                return None
+
+            wait(subscribed)
+            for _ in range(periods):
+                ric.tick()
+                wait(dealt_with)
+                if stop.is_set():
+                    break
+                on_truth(gnb.cell.truth)
+            outcomes = client.nodes[gnb.name].channel.outcomes
+    return dict(outcomes)

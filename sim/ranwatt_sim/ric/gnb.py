@@ -1,0 +1,207 @@
+"""A simulated cell behind srsRAN's E2 agent, with a host agent beside it."""
+
+import itertools
+import json
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, Final
+
+from ranwatt_agent.node.telemetry import TelemetryServer
+from ranwatt_common.messages import Report
+from ranwatt_sim.episode import Scenario
+from ranwatt_sim.ric import wire
+from ranwatt_sim.ric.faults import Fault
+from ranwatt_xapp.ric.reports import CQI, NODE_NAMES, PRB_USE, THROUGHPUTS, VOLUMES
+from ranwatt_xapp.ric.wire import WireError, e2ap, kpm, quota
+
+KPM, RC, CCC = 2, 3, 4
+FIRST_GNB_ID: Final = 0x19B
+RESTART_PERIODS: Final = 5
+
+_FAILURE: Final = ("misc", 3)
+_FUNCTIONS: Final = (
+    (
+        KPM,
+        Fault.NO_KPM,
+        "2.2.2",
+        wire.encode_function({kpm.NODE_STYLE: NODE_NAMES, kpm.UE_STYLE: NODE_NAMES}),
+    ),
+    (RC, Fault.NO_RC, "1.2.3", b"Slice-level PRB quota"),  # The action's name, and not a whole definition.
+    (CCC, Fault.NO_CCC, "6.2.4", json.dumps({"ranConfigurationStructureName": quota.CCC_STRUCTURE}).encode()),
+)
+
+
+class Gnb:
+    """A DU with one cell, and the one slice SST 1. Any thread may call it, and ``faults`` may change."""
+
+    def __init__(self, scenario: Scenario, index: int = 0, faults: Iterable[Fault] = ()) -> None:
+        self.cell, self.faults = scenario.cell(), set(faults)
+        self.setup = self.cell.setup()
+        self._gnb_id = FIRST_GNB_ID + index
+        self.name = f"gnbd_001_001_{self._gnb_id:06x}_0"
+        self.agent = TelemetryServer(self.setup, "127.0.0.1:0")
+        self._lock = threading.RLock()
+        self._ue_ids = itertools.count()
+        self._clock_s = time.time()
+        self._down_periods = 0
+        self._slice_percent = 100
+        self.ue_percents = {next(self._ue_ids): 100 for _ in range(scenario.world.ues)}
+        self.subscriptions: dict[int, tuple[int, tuple[str, ...]]] = {}
+        """The style and the names, by instance id."""
+        self.controls: deque[tuple[int | None, int]] = deque(maxlen=10_000)
+        """The latest that arrived: the UE, or ``None`` for the slice, and the percentage."""
+
+    @property
+    def connected(self) -> bool:
+        return not self._down_periods and Fault.DOWN not in self.faults
+
+    @property
+    def share(self) -> float:
+        """The cap on the cell. Its UEs have equal traffic, so their own caps add up."""
+        return min(self._slice_percent, sum(self.ue_percents.values())) / 100
+
+    def describe(self) -> dict[str, Any]:
+        """Return the node as the E2 manager does."""
+        functions = [
+            {
+                "ranFunctionId": number,
+                "ranFunctionOid": f"1.3.6.1.4.1.53148.1.{oid}",
+                "ranFunctionDefinition": definition.hex().upper(),
+            }
+            for number, absence, oid, definition in _FUNCTIONS
+            if absence not in self.faults
+        ]
+        return {
+            "ranName": self.name,
+            "connectionStatus": "CONNECTED" if self.connected else "DISCONNECTED",
+            "globalNbId": {"plmnId": "00F110", "nbId": f"{self._gnb_id:022b}"},
+            "gnb": {"ranFunctions": functions},
+        }
+
+    def subscribe(self, instance: int, function: int, trigger: bytes, action: bytes) -> None:
+        """:raises WireError: if the node does not admit the action."""
+        period_ms, style, names = wire.decode_subscription(trigger, action)
+        known = {*NODE_NAMES, *([] if Fault.STRICT_NAMES in self.faults else [CQI])}
+        if function != KPM or not known.issuperset(names):
+            raise WireError("no action was admitted")
+        if period_ms != self.setup.period_ms:
+            raise WireError(f"the imitation reports every {self.setup.period_ms} ms only")
+        with self._lock:
+            self.subscriptions[instance] = style, names
+
+    def unsubscribe(self, instance: int) -> None:
+        with self._lock:
+            self.subscriptions.pop(instance, None)
+
+    def control(self, request: e2ap.ControlRequest) -> e2ap.ControlReply | None:
+        """Carry out a control. Like srsRAN, say nothing to one that is not understood."""
+        try:
+            ue, percent, found, reaches = self._read_control(request)
+        except (ValueError, LookupError, TypeError):
+            return None
+        with self._lock:
+            self.controls.append((ue, percent))
+            if Fault.ABORT in self.faults:
+                self.restart()
+                return None
+            accepted = found and Fault.REFUSE_CONTROLS not in self.faults
+            if accepted and reaches and Fault.IGNORE_CONTROLS not in self.faults:
+                if ue is None:
+                    self._slice_percent = percent
+                else:
+                    self.ue_percents[ue] = percent
+        reply = e2ap.ControlReply(
+            request.requestor, request.instance, request.function, None if accepted else _FAILURE
+        )
+        return None if Fault.DROP_REPLIES in self.faults else reply
+
+    def reattach_ues(self) -> None:
+        """Give every UE a new id, and with it no cap."""
+        with self._lock:
+            self.ue_percents = {next(self._ue_ids): 100 for _ in self.ue_percents}
+
+    def restart(self) -> None:
+        with self._lock:
+            self._down_periods, self._slice_percent = RESTART_PERIODS, 100
+            self.subscriptions.clear()
+            self.reattach_ues()
+
+    def tick(self) -> list[e2ap.Indication]:
+        """Run one period, publish it through the agent, and return its indications."""
+        with self._lock:
+            self.cell.apply(replace(self.setup.uncontrolled, dl_airtime=self.share, ul_airtime=self.share))
+            report = self.cell.measure()
+            if Fault.COLLAPSE in self.faults and self.share < 1:
+                stopped = replace(report.downlink, throughput_bps=0.0, airtime_used=0.0)
+                report = replace(report, downlink=stopped)
+            header = wire.encode_header(self._clock_s, 2 if Fault.KPM_V2 in self.faults else 3)
+            self._clock_s += self.setup.period_ms / 1000
+            self._publish(report)
+            if not self.connected:
+                self.subscriptions.clear()
+            self._down_periods = max(self._down_periods - 1, 0)
+            return [
+                e2ap.Indication(123, instance, KPM, 1, header, wire.encode_message(measured))
+                for instance, (style, names) in self.subscriptions.items()
+                if Fault.SILENT not in self.faults and (measured := self._measure(report, style, names))
+            ]
+
+    def close(self) -> None:
+        self.agent.close()
+
+    def _read_control(self, request: e2ap.ControlRequest) -> tuple[int | None, int, bool, bool]:
+        """Return the UE, the percentage, whether the UE or cell exists, and whether the slice does."""
+        if request.function == RC:
+            ue, percent = wire.decode_rc(request.header, request.message)
+            return ue, percent, ue in self.ue_percents, True
+        (cell,) = json.loads(request.message)["controlMessageFormat"]["listOfCellsControlled"]
+        (structure,) = cell["listOfConfigurationStructures"]
+        policy = structure["newValuesOfAttributes"]["ranConfigurationStructure"]
+        found = int(cell["cellGlobalId"]["nRCellIdentity"], 16) == self._gnb_id << 14
+        reaches = any(member["snssai"] == {"sst": 1} for member in policy["rRMPolicyMemberList"])
+        return None, int(policy["rRMPolicyMaxRatio"]), found, reaches
+
+    def _publish(self, report: Report) -> None:
+        seen = Report(report.sequence, power_w=report.power_w) if Fault.METER_ONLY in self.faults else report
+        # The gNB's own metrics do not give the PRBs in use.
+        downlink, uplink = (replace(link, airtime_used=None) for link in seen.links)
+        self.agent.publish(
+            replace(
+                seen,
+                applied=None,
+                downlink=downlink,
+                uplink=uplink,
+                power_w=None if Fault.NO_POWER in self.faults else seen.power_w,
+                end_unix_ms=round(1000 * self._clock_s),
+                duration_ms=self.setup.period_ms,
+            )
+        )
+
+    def _measure(
+        self, report: Report, style: int, names: tuple[str, ...]
+    ) -> kpm.Measurements | dict[int, kpm.Measurements]:
+        """Round as srsRAN does: down, to whole kbit and whole percent."""
+        period_ms, rlc = self.setup.period_ms, Fault.NO_RLC not in self.faults
+        ues = list(self.ue_percents)[: report.ue_count] if rlc else []
+        split = style == kpm.UE_STYLE or Fault.MEAN_THROUGHPUT in self.faults
+        values: dict[str, float] = {
+            CQI: 1835 if Fault.BAD_CQI in self.faults else round(report.downlink.cqi_mean or 0)
+        }
+        volumes_bits = self._admitted_bits(report), (report.uplink.throughput_bps or 0) * period_ms / 1000
+        for index, link in enumerate(report.links):
+            kbps = rlc * (link.throughput_bps or 0) / 1000
+            values[THROUGHPUTS[index]] = float(int(kbps / max(split * len(ues), 1)))
+            values[VOLUMES[index]] = int(rlc * volumes_bits[index] / 1000)
+            values[PRB_USE[index]] = int(100 * (link.airtime_used or 0) + 1e-9)
+        measured = kpm.Measurements((tuple(values[name] for name in names),), names, period_ms)
+        return measured if style == kpm.NODE_STYLE else dict.fromkeys(ues, measured)
+
+    def _admitted_bits(self, report: Report) -> float:
+        """What entered the downlink's queue: the arrivals, less what neither left it nor stayed in it."""
+        truth, period_s = self.cell.truth, self.setup.period_ms / 1000
+        unserved_bits = (truth.demand_bps[0] - truth.served_bps[0]) * period_s
+        dropped_bits = unserved_bits - (report.downlink.backlog_bits or 0)
+        return max((report.downlink.arrivals_bps or 0) * period_s - dropped_bits, 0)

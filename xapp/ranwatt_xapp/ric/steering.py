@@ -1,0 +1,188 @@
+"""Decides what may be sent to a node, and sees to it that the node gets its baseline back."""
+
+import contextlib
+import logging
+import math
+from dataclasses import asdict, replace
+from typing import Final
+
+from pydantic import TypeAdapter, ValidationError
+
+from ranwatt_common.actions import Action
+from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.guard import Entry, Guard, Journal
+from ranwatt_common.messages import Report, Setup
+from ranwatt_xapp.ric.config import LEAST_PRBS, NodeConfig
+from ranwatt_xapp.ric.controls import FULL, Cap, Channel, SliceCap, Target, Unanswered, make_cap
+from ranwatt_xapp.ric.functions import Functions
+from ranwatt_xapp.ric.reports import Ues
+
+log = logging.getLogger(__name__)
+
+KIND: Final = "ric"
+FAILURES_TO_REST: Final = 3
+MAX_REST_PERIODS: Final = 64
+
+_NARROWEST_PRBS: Final = 24
+_PINNED_PERIODS: Final = 3
+_FORGIVE_PERIODS: Final = 3600
+
+
+class Steering:
+    """One node's guard and journal, from its discovery until the xApp stops.
+
+    :meth:`begin` and :meth:`end` enclose each stretch in which the node reports. A cap that one stretch could
+    not lift stays in the journal, and the next takes it for a leftover, as it would after a crash.
+    """
+
+    def __init__(
+        self, name: str, config: NodeConfig, setup: Setup, channel: Channel, journal: Journal
+    ) -> None:
+        self._name, self._config, self._channel, self._journal = name, config, channel, journal
+        self._least_percent = math.ceil(FULL * LEAST_PRBS / (config.prbs or _NARROWEST_PRBS))
+        self._cap: Cap | None = None
+        self._leftover: Cap | None = None
+        self._period = self._failures = self._rest_until = 0
+        self._unanswered: float | None = None
+        """The share asked for after the node's latest report, if no reply came."""
+        self._deaths = self._died_at = self._pinned_periods = 0
+        self._fatal_share: float | None = None
+        self._journalled = journal.read() is not None
+        self.target: Target | None = None
+        self.guard = Guard(setup, self._apply)
+        self.quarantined = False
+        """Whether the node seems to die of controls."""
+
+    @property
+    def restore_pending(self) -> bool:
+        """Whether a cap that is not being steered may still be in force."""
+        return self._journalled and (self._cap is None or self._leftover is not None)
+
+    def begin(self, functions: Functions) -> None:
+        """Choose the way to control, and look for a leftover cap."""
+        self._failures = self._rest_until = 0
+        self.guard.in_force = self.guard.baseline
+        if entry := self._journal.read():
+            left = _read_target(entry)
+            if left.method in functions.ids:
+                self._leftover = self._make_cap(functions, left, known=False)
+            else:  # Only a restart changes a node's functions, and that lifts every cap.
+                self._forget_leftover()
+        control, nci = self._config.control, functions.nci if self._config.nci is None else self._config.nci
+        methods = functions.offered if control == "auto" else [m for m in functions.ids if m == control]
+        method = next((method for method in methods if method == "rc" or nci is not None), None)
+        self.target = method and Target(method, self._config.slice.member(functions.plmn), nci)
+        self._cap = self.target and self._make_cap(functions, self.target, known=True)
+
+    def review(self, report: Report, ues: Ues | None, *, clean: bool) -> Report:
+        """Add the action that was in force, and let the guard see the period.
+
+        :param clean: whether the whole period came after the last control.
+        """
+        self._period += 1
+        self._unanswered = None
+        if self._period - self._died_at > _FORGIVE_PERIODS and not self.quarantined:
+            self._deaths = 0
+        stale = self._cap is not None and self._cap.see(ues)
+        share = self._cap.share if self._cap else 1.0
+        if self._leftover:
+            share = None
+            self._leftover.see(ues)
+            if self._leftover_is_due(report):
+                self._lift_leftover()
+        if share is not None and clean:
+            report = replace(report, applied=replace(self.guard.baseline, dl_airtime=share, ul_airtime=share))
+        was_ineffective = self.guard.ineffective
+        report = self.guard.review(report)
+        if stale:
+            self.guard.in_force = None
+        if self.guard.ineffective and not was_ineffective and self.target and self.target.method == "ccc":
+            log.warning("%s: is %s in cell_cfg.slicing, and used by the UEs?", self._name, self.target.slice)
+        return report
+
+    def steer(self, action: Action) -> None:
+        """Put ``action`` in force, or the baseline while resting after failures."""
+        self.guard.set(self.guard.baseline if self._period < self._rest_until else action)
+
+    def end(self, *, silent: bool, connected: bool) -> None:
+        """Restore the baseline, unless the node is gone or seems to have died of the last control."""
+        if self._unanswered is not None and (silent or not connected):
+            self._note_death(self._unanswered)
+        elif connected:
+            if not self._deaths:
+                self._lift_leftover()
+            if silent:
+                self.guard.review_silence()
+            else:
+                self.guard.restore()
+        if self._cap and self._cap.lifted and not self._leftover:
+            self._journal.clear()
+            self._journalled = False
+        self._cap = self._leftover = self._unanswered = None
+
+    def _make_cap(self, functions: Functions, target: Target, *, known: bool) -> Cap:
+        return make_cap(self._channel, functions.ids[target.method], target, self._least_percent, known=known)
+
+    def _apply(self, action: Action) -> None:
+        if self._cap is None or self.target is None:
+            return  # The cell is being observed, so the action is its baseline.
+        share = action.dl_airtime
+        if share < 1 and not self._journalled:
+            self._journal.write(Entry(self._name, self.guard.baseline, KIND, asdict(self.target)))
+            self._journalled = True
+        self._set(self._cap, share)
+        if share < 1:
+            self._failures = 0
+
+    def _set(self, cap: Cap, share: float) -> None:
+        try:
+            cap.set(share)
+        except RanwattError as error:
+            if isinstance(error, Unanswered):
+                self._unanswered = share
+            self._failures += 1
+            if self._failures >= FAILURES_TO_REST:
+                doublings = min(self._failures - FAILURES_TO_REST, MAX_REST_PERIODS.bit_length())
+                self._rest_until = self._period + min(4 << doublings, MAX_REST_PERIODS)
+            raise
+
+    def _note_death(self, share: float) -> None:
+        """A node that has acknowledged controls may have gone for another reason, and gets a second try."""
+        self._deaths, self._died_at = self._deaths + 1, self._period
+        proven = self._channel.outcomes["acknowledged"] > 0
+        if self.quarantined or (share == 1 and not proven):
+            self.quarantined, self._fatal_share = True, math.inf  # Even the baseline was too much.
+        elif not proven or self._deaths > 1:
+            self.quarantined, self._fatal_share = True, None if proven else share
+        log.warning("%s fell silent on a control, which will not be sent again", self._name)
+
+    def _leftover_is_due(self, report: Report) -> bool:
+        """A node that died of its first control gets another only if its PRBs show that cap at work."""
+        if self._fatal_share is not None:
+            used = max(link.airtime_used or 0 for link in report.links)
+            if used > 1.25 * self._fatal_share + 0.05 and isinstance(self._leftover, SliceCap):
+                self._forget_leftover()
+            pinned = 0.8 * self._fatal_share < used < 1.1 * self._fatal_share
+            self._pinned_periods = self._pinned_periods + 1 if pinned else 0
+            if self._pinned_periods < _PINNED_PERIODS:
+                return False
+        return self._period >= self._rest_until
+
+    def _lift_leftover(self) -> None:
+        if self._leftover is None or self._config.control == "off":
+            return
+        with contextlib.suppress(RanwattError):  # It is counted, and observing gives it as the reason.
+            self._set(self._leftover, 1.0)
+            log.info("%s is back at its baseline", self._name)
+            self._forget_leftover()
+
+    def _forget_leftover(self) -> None:
+        self._journal.clear()
+        self._leftover, self._journalled, self._failures = None, False, 0
+
+
+def _read_target(entry: Entry) -> Target:
+    try:
+        return TypeAdapter(Target).validate_python(entry.recipe)
+    except ValidationError:
+        raise InputError("its entry in the journal was not written by this release") from None

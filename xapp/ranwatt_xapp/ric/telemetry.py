@@ -1,0 +1,86 @@
+"""Asks the host agent beside a gNB for what E2 does not carry."""
+
+import contextlib
+import logging
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+import grpc
+
+from ranwatt_common import transport, wire
+from ranwatt_common.errors import RanwattError
+from ranwatt_common.messages import Report
+from ranwatt_proto import telemetry_pb2, telemetry_pb2_grpc
+
+log = logging.getLogger(__name__)
+
+SKEW_SHARE: Final = 0.25
+"""The share of a period by which two windows may differ and still count as the same."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    report: Report
+    power_excludes_radio: bool
+
+    def aligned(self, end_unix_s: float, period_ms: int) -> bool:
+        """Whether the gNB's own period, which the agent follows if it reads the gNB, ended with KPM's.
+
+        KPM repeats the gNB's last report, however old. Unless that is fresh, a control lands in the middle
+        of the gNB's next period.
+        """
+        if self.report.ue_count is None or self.report.end_unix_ms is None:
+            return False
+        return abs(1000 * end_unix_s - self.report.end_unix_ms) <= SKEW_SHARE * period_ms
+
+
+class Agent:
+    """Gives each of the agent's periods once, so that a stuck agent's last reading is not taken for news."""
+
+    def __init__(self, address: str, tls_dir: Path | None, period_ms: int, timeout_s: float) -> None:
+        self._address, self._tls_dir = address, tls_dir
+        self._period_ms, self._timeout_s = period_ms, timeout_s
+        self._channel = transport.open_channel(address, tls_dir)
+        self._last: Report | None = None
+        self._warned = False
+
+    def await_period_end(self) -> None:
+        """Return just as the gNB ends a period, if the agent can tell, so that KPM starts in step with it."""
+        with contextlib.suppress(RanwattError):
+            self._last = self._latest().report
+            if self._last.ue_count is not None:
+                self.sample(wait_periods=1)
+
+    def sample(self, wait_periods: float = SKEW_SHARE) -> Sample:
+        """:raises RanwattError: if the agent has nothing new after the wait."""
+        deadline_s = time.monotonic() + wait_periods * self._period_ms / 1000
+        while (sample := self._latest()).report == self._last:
+            if time.monotonic() >= deadline_s:
+                raise RanwattError(f"the agent at {self._address} has no new reading")
+            time.sleep(self._period_ms / 20_000)
+        self._last = sample.report
+        duration_ms = sample.report.duration_ms or self._period_ms
+        if not (self._warned or 0.6 < duration_ms / self._period_ms < 1.6):
+            self._warned = True
+            log.warning(
+                "a period of the agent at %s lasted %d ms, and period_ms is %d: they and the gNB's "
+                "du_report_period should all be equal",
+                *(self._address, duration_ms, self._period_ms),
+            )
+        return sample
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _latest(self) -> Sample:
+        try:
+            stub = telemetry_pb2_grpc.TelemetryStub(self._channel)
+            reply = stub.Latest(telemetry_pb2.TelemetryRequest(), timeout=self._timeout_s)
+        except grpc.RpcError as error:
+            # A channel's own attempts to connect grow two minutes apart.
+            self._channel.close()
+            self._channel = transport.open_channel(self._address, self._tls_dir)
+            raise RanwattError(f"the agent at {self._address} gives nothing: {error.details()}") from None
+        return Sample(wire.decode_report(reply.report), reply.power_excludes_radio)
