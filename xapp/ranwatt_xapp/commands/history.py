@@ -80,9 +80,10 @@ def report(
     database: options.DatabaseUrl = None,
     as_json: options.Json = False,
 ) -> None:
-    """Give each cell's energy saved, joules per bit and traffic served, with intervals and plots.
+    """Give each cell's energy saved, joules per bit and traffic served.
 
-    A saving is called measured only if the xApp ran with --uncontrolled-share. Otherwise it is an estimate.
+    The figures, with 95 % intervals, are printed and written to a page with plots. A saving is called
+    measured only if the xApp ran with --uncontrolled-share. Otherwise it is an estimate.
     """
     from ranwatt_xapp.accounting.history import History
     from ranwatt_xapp.accounting.summary import Summary, summarise
