@@ -14,6 +14,7 @@ from grpc_reflection.v1alpha import reflection
 from ranwatt_common.errors import InputError, RanwattError
 
 MAX_MESSAGE_BYTES: Final = 64 * 1024
+_MAX_REPLY_BYTES: Final = 64 * 2**20  # The status of a large fleet.
 _KEEPALIVE: Final = (("grpc.keepalive_time_ms", 10_000), ("grpc.keepalive_timeout_ms", 10_000))
 
 
@@ -51,7 +52,12 @@ def _read_pems(tls_dir: Path) -> tuple[bytes, bytes, bytes]:
 def open_channel(address: str, tls_dir: Path | None = None) -> grpc.Channel:
     """Return a channel to ``address``, with mutual TLS if ``tls_dir`` is given."""
     split_address(address)
-    options = (*_KEEPALIVE, ("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1))
+    options = (
+        *_KEEPALIVE,
+        ("grpc.enable_http_proxy", 0),
+        ("grpc.use_local_subchannel_pool", 1),
+        ("grpc.max_receive_message_length", _MAX_REPLY_BYTES),
+    )
     if tls_dir is None:
         return grpc.insecure_channel(address, options)
     return grpc.secure_channel(address, grpc.ssl_channel_credentials(*_read_pems(tls_dir)), options)
