@@ -1,5 +1,6 @@
 """The simulated cell: a base station and its power meter, with queues and UEs that come and go."""
 
+import math
 import threading
 import time
 from dataclasses import dataclass, replace
@@ -27,6 +28,8 @@ class Truth:
     demand_bps: Pair
     """The offered traffic and what was waiting in the queue."""
     served_bps: Pair
+    airtime_used: Pair
+    """NaN where the world does not say."""
     power_w: float
     amplifier_w: float
     ues_lost: int
@@ -90,11 +93,15 @@ class SimulatedCell:
 
         outcome = world.play(period, action, demand_bps, heard)
         scored = outcome if demand_bps == arrivals_bps else world.play(period, action, arrivals_bps, heard)
+        dl_used, ul_used = (
+            math.nan if link.airtime_used is None else link.airtime_used for link in outcome.links
+        )
         self.truth = Truth(
             action,
             (dl_offered, ul_offered),
             (dl_offered + dl_waiting, ul_offered + ul_waiting),
             outcome.served_bps,
+            (dl_used, ul_used),
             outcome.power_w,
             outcome.amplifier_w,
             world.ues - heard,

@@ -41,7 +41,8 @@ def plot_day(run: Episode, usual: Episode) -> Figure:
 
     offered_mbps, served_mbps = run.column("offered_bps") / 1e6, run.column("served_bps") / 1e6
     for link, colour in enumerate((BLUE, ORANGE)):
-        load.fill_between(hours, offered_mbps[:, link], color=colour, alpha=0.18, linewidth=0)
+        for panel, values in ((load, offered_mbps), (airtime, run.column("airtime_used"))):
+            panel.fill_between(hours, values[:, link], color=colour, alpha=0.18, linewidth=0)
     draw(
         load,
         "Traffic offered (shaded) and served, Mbit/s",
@@ -56,7 +57,7 @@ def plot_day(run: Episode, usual: Episode) -> Figure:
         "Power, W",
         ("uncontrolled", usual_w, GREY),
         ("with ranwatt", power_w, GREEN),
-        ("the same without the amplifier", power_w - run.column("amplifier_w"), BLACK),
+        ("of which the host", power_w - run.column("amplifier_w"), BLACK),
     )
     if isinstance(run.goal, Cap):
         power.axhline(run.goal.power_cap_w, color=ORANGE, linestyle="--", linewidth=1, label="cap")
@@ -64,7 +65,13 @@ def plot_day(run: Episode, usual: Episode) -> Figure:
     levels = np.array([truth.action.levels() for truth in run.truths]).T
     draw(tx, "TX power, dB from nominal", ("_", levels[0], BLUE))
     draw(caps, "MCS cap", ("downlink", levels[1], BLUE), ("uplink", levels[3], ORANGE))
-    draw(airtime, "Airtime cap", ("downlink", levels[2], BLUE), ("uplink", levels[4], ORANGE))
+    draw(
+        airtime,
+        "Airtime used (shaded) and its cap",
+        ("downlink", levels[2], BLUE),
+        ("uplink", levels[4], ORANGE),
+    )
+    airtime.lines[-1].set_linestyle((0, (4, 4)))  # The two caps often coincide.
     caps.set_ylim(-1, 29)
     airtime.set_ylim(0, 1.05)
     saving = isinstance(run.goal, Save)

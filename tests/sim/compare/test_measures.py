@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+
+from ranwatt_sim.compare.measures import Interval, periods_to_settle
+from ranwatt_sim.score import Totals, summary
+from ranwatt_xapp.policy import Save
+
+
+def test_an_interval_is_students():
+    assert format(Interval.of([1, 2, 3, 4, 5]), ".3f") == "3.000 ± 1.963"  # 2.776 × √(2.5 / 5)
+    assert format(Interval.of([2]), ".1f") == "2.0"
+
+
+@pytest.mark.parametrize(("text", "periods"), [("1" * 12, 0), ("0010" + "1" * 10 + "0", 4), ("1110" * 5, 20)])
+def test_settling_takes_ten_in_a_row(text, periods):
+    assert periods_to_settle(np.array([letter == "1" for letter in text])) == periods
+
+
+def test_a_summary_by_hand():
+    figures = summary(Totals(10, 82, 3, 990, 5), Totals(10, 80, 20, 1000), Save())
+    assert figures == {
+        "periods": 10,
+        "energy_saved_percent": 15,
+        "host_saved_percent": -2,
+        "amplifier_saved_percent": 17,
+        "traffic_served_percent": 99,
+        "oracle_saving_reached_percent": 75,
+        "periods_with_ue_lost": 0,
+    }
+    assert summary(Totals(), Totals(), Save())["traffic_served_percent"] is None

@@ -1,0 +1,127 @@
+import json
+import re
+import socket
+import subprocess
+import sys
+import threading
+
+import pytest
+from typer.testing import CliRunner
+
+from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_sim import driver, scenarios
+from ranwatt_sim.cli import app
+from ranwatt_sim.report.page import render
+from ranwatt_sim.report.text import Table
+from ranwatt_xapp.app import XApp
+from ranwatt_xapp.config import CellConfig, Config
+from ranwatt_xapp.policy import Balance, Save
+from tests.sim import samples
+
+
+@pytest.fixture
+def sim(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ranwatt_sim.commands.cells.stop_on_signals", threading.Event)
+
+    def invoke(*arguments):
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    return invoke
+
+
+@pytest.fixture
+def silent_address():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield f"127.0.0.1:{server.getsockname()[1]}"
+
+
+@pytest.fixture
+def xapp(tmp_path):
+    config = Config(
+        tmp_path / "state", listen="127.0.0.1:0", metrics=None, defaults=CellConfig(Balance(0.25))
+    )
+    with XApp(config) as xapp:
+        yield xapp
+
+
+def test_the_demo_saves_energy_over_grpc_and_prints_only_json(sim, tmp_path):
+    figures = json.loads(sim("demo", "--periods", 120, "--json"))
+    assert figures["periods"] == 120
+    for each in (figures, figures["stock_knobs"]):
+        assert each["energy_saved_percent"] > 3
+        assert each["traffic_served_percent"] > 95
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_demos_report_stands_alone(sim, tmp_path):
+    assert "Periods over the cap" in sim("demo", "--periods", 10, "--power-cap-w", 12)
+    page = (tmp_path / "ranwatt-demo.html").read_text()
+    assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 2
+
+
+def test_run_replays_rows_for_several_cells_and_repeats(sim, xapp, tmp_path):
+    rows = samples.write(tmp_path / "rows.csv", samples.uplink_rows())
+    options = "run", "--xapp", xapp.address, "--trace", rows, "--periods", 25, "--delta", 0.25, "--json"
+    cells = json.loads(sim(*options, "--cells", 2))["cells"]
+    assert {name: cell["periods"] for name, cell in cells.items()} == {"trace-0": 25, "trace-1": 25}
+    assert json.loads(sim(*options, "--name", "again"))["cells"] == {"again-0": cells["trace-0"]}
+
+
+def test_run_takes_a_fitted_platform_and_a_subset_of_knobs(sim, xapp, tmp_path):
+    sim("fit", samples.write(tmp_path / "rows.csv", samples.uplink_rows()), "--out", "fit.json")
+    text = sim("run", "--xapp", xapp.address, "--platform", "fit.json", "--knobs", "UL_MCS", "--periods", 5)
+    assert re.search(r"amplifier \(modelled\) +0\.0 %", text)
+
+
+def test_a_run_goes_on_past_the_end_of_its_world(xapp):
+    figures = driver.Driver(xapp.address, threading.Event(), periods=12).score(scenarios.day(0, 5), Save())
+    assert figures["periods"] == 12
+
+
+def test_a_run_of_fixed_length_gives_up_on_a_silent_xapp(sim, silent_address, monkeypatch):
+    monkeypatch.setattr(driver, "PATIENCE_S", 0.2)
+    with pytest.raises(RanwattError, match="no Control from the xApp"):
+        sim("run", "--xapp", silent_address, "--periods", 5, "--cells", 2)
+
+
+def test_compare_gives_intervals_and_a_report(sim, tmp_path):
+    options = "--scenario", "few-knobs", "--scenario", "shared-airtime", "--seeds", 2, "--periods", 10
+    results = json.loads(sim("compare", *options, "--without", "published", "--json", "--report", "out.html"))
+    regret = results["bp"]["regret"]
+    assert list(regret) == ["whole suite", "few-knobs", "shared-airtime"]
+    suite, *kinds = (row["no-control"]["mean"] for row in regret.values())
+    assert suite == pytest.approx(sum(kinds) / 2)
+    assert regret["whole suite"]["oracle"]["mean"] == pytest.approx(0, abs=1e-9)
+    assert regret["whole suite"]["structured"]["half_width"] > 0
+    assert results["save"]["traffic_served_percent"]["day"]["no-control"]["mean"] == 100
+    assert (tmp_path / "out.html").read_text().count("<img") == 5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run --scenario night", "no scenario 'night'; choose from day"),
+        ("run --knobs volume", "no knob 'volume'"),
+        ("run --platform i9", "neither a file nor one of"),
+        ("run --scenario weak --trace rows.csv", "only one of"),
+        ("run --scenario weak --knobs ul_mcs", "apply only to the day"),
+        ("demo --policy bp", "needs delta"),
+        ("demo --report nowhere/demo.html", "folder that exists"),
+        ("compare --without nobody", "--without takes"),
+    ],
+)
+def test_bad_options_are_refused_before_anything_runs(sim, silent_address, arguments, message):
+    with pytest.raises(InputError, match=message):
+        sim(*arguments.replace("run ", f"run --xapp {silent_address} ").split())
+
+
+def test_text_stays_text_in_a_page():
+    assert "<script>" not in render("<script>", "", [Table("", "", ["<script>"], [["<script>", "<script>"]])])
+
+
+def test_help_loads_no_heavy_library():
+    program = "import sys, ranwatt_sim.cli; print(*{'numpy', 'torch', 'matplotlib'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
