@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 UNMETERED_PERIODS: Final = 10
 """How long control goes on after the last reading of power."""
+BLIND_PERIODS: Final = 3
+"""And after the last of throughput."""
 
 
 class Reason(StrEnum):
@@ -61,7 +63,7 @@ class RicCell:
         self._setup = replace(setup, run_id=uuid.uuid4().hex)
         self._attachment: Attachment | None = None
         self._sequence = self._acknowledged = 0
-        self._unmetered_periods = UNMETERED_PERIODS
+        self._unmetered_periods, self._blind_periods = UNMETERED_PERIODS, BLIND_PERIODS
         self._why_unmetered = _NO_AGENT
         self.reason: Reason | None = None
 
@@ -83,7 +85,9 @@ class RicCell:
         )
         kept = steering.guard.in_force
         report = steering.review(report, reporter.ues, clean=clean)
-        self._observe_for(self._reason(reporter, report))
+        blind = any(link.throughput_bps is None for link in report.links)
+        self._blind_periods = self._blind_periods + 1 if blind else 0
+        self._observe_for(self._reason())
         action = self._attach().answer(report).action
         if self.reason:
             action = steering.guard.baseline
@@ -113,13 +117,13 @@ class RicCell:
             self._setup = replace(self._setup, power_excludes_radio=sample.power_excludes_radio)
         return sample
 
-    def _reason(self, reporter: Reporter, report: Report) -> Reason | None:
+    def _reason(self) -> Reason | None:
         holds = {
             Reason.OFF: self._config.control == "off",
             Reason.NO_CONTROL: self._steering.target is None,
             Reason.NODE_DIED: self._steering.quarantined,
             Reason.RESTORE_PENDING: self._steering.restore_pending,
-            Reason.NO_THROUGHPUT: reporter.rlc_is_off and report.downlink.throughput_bps is None,
+            Reason.NO_THROUGHPUT: self._blind_periods >= BLIND_PERIODS,
             Reason.NO_POWER: self._unmetered_periods >= UNMETERED_PERIODS,
         }
         return next((reason for reason, held in holds.items() if held), None)

@@ -85,8 +85,8 @@ class RicClient:
         nodes, self.nodes = self.nodes, {}
         if capped := [name for name, node in nodes.items() if node.steering.restore_pending]:
             raise RanwattError(
-                f"{', '.join(capped)} may still have a cap on PRBs: restart the gNB, or start again with "
-                "the same --state and with control on"
+                f"{', '.join(capped)} may still have a cap on PRBs, unless it has stopped or restarted. "
+                f"The next start with control on lifts it, by the record in {self._shared.journal_folder}"
             )
 
     def __enter__(self) -> Self:

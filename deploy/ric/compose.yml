@@ -1,0 +1,47 @@
+# Adds ranwatt to the RIC of github.com/srsran/oran-sc-ric. In that repository's folder:
+#
+#   RANWATT=/path/to/ranwatt docker compose -f docker-compose.yml -f /path/to/ranwatt/deploy/ric/compose.yml up
+#
+# Add your node to the settings at the end. Until then every DU is observed, and nothing is sent to it.
+services:
+  ranwatt:
+    image: ranwatt
+    build:
+      context: ${RANWATT:?set RANWATT to the folder of the ranwatt repository}
+      dockerfile: deploy/Dockerfile
+    command: [ranwatt-xapp, serve, --ric, /etc/ranwatt/ric.toml, --state, /var/lib/ranwatt]
+    configs:
+      - source: ranwatt-ric
+        target: /etc/ranwatt/ric.toml
+    volumes:
+      - ranwatt-state:/var/lib/ranwatt
+    # Stopping the xApp first leaves it a way to restore the baseline and to unsubscribe.
+    depends_on: [appmgr, e2mgr, e2term, submgr]
+    stop_grace_period: 30s
+    restart: unless-stopped
+    networks:
+      ric_network:
+        ipv4_address: ${XAPP_PY_RUNNER_IP:-10.0.2.20}
+
+  # The RIC's static routes lead to the address of this container, so it gives way.
+  python_xapp_runner:
+    profiles: [examples]
+
+volumes:
+  ranwatt-state:
+
+configs:
+  ranwatt-ric:
+    content: |
+      e2mgr = "${E2MGR_IP:-10.0.2.11}:3800"
+      submgr = "${SUBMGR_IP:-10.0.2.13}:8088"
+      appmgr = "${APPMGR_IP:-10.0.2.14}:8080"
+      e2term = "${E2TERM_IP:-10.0.2.10}:38000"
+      http = "${XAPP_PY_RUNNER_IP:-10.0.2.20}:8080"
+      rmr = "${XAPP_PY_RUNNER_IP:-10.0.2.20}:4560"
+      expose = true
+
+      # [nodes.gnbd_001_001_00019b_0]
+      # agent = "10.0.2.1:50052"  # ranwatt-agent telemetry, on the Docker host
+      # prbs = 51
+      # slice = { sst = 1 }
