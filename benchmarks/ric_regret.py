@@ -10,7 +10,7 @@ from ranwatt_sim.ric.cells import prb_day
 from ranwatt_sim.ric.demo import run_ric_demo
 from ranwatt_sim.ric.faults import Fault
 from ranwatt_xapp.config import CellConfig
-from ranwatt_xapp.policy import Save, Settings
+from ranwatt_xapp.policy import Balance, Save, Settings
 
 
 def main() -> None:
@@ -18,13 +18,15 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--periods", type=int, default=1440)
     parser.add_argument("--policy", action="append", choices=["save", "bp", "sbp"])
+    parser.add_argument("--delta", type=float, help="for bp, in place of each cell's own")
     parser.add_argument("--fault", action="append", type=Fault, default=[])
     given = parser.parse_args()
     for policy in given.policy or ["save", "bp", "sbp"]:
         ric_sum = grpc_sum = 0.0
         for seed in range(given.seeds):
             day = prb_day(seed, given.periods)
-            goal = {"save": Save(), "bp": day.balance, "sbp": day.cap}[policy]
+            balance = Balance(given.delta) if given.delta else day.balance
+            goal = {"save": Save(), "bp": balance, "sbp": day.cap}[policy]
             control = CellConfig(goal, Settings(seed=seed))
             ric = run_ric_demo(control, given.periods, seed, threading.Event(), given.fault).summary()
             ric_sum, grpc_sum = ric_sum + ric["regret"], grpc_sum + ric["grpc"]["regret"]

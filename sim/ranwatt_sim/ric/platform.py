@@ -46,7 +46,6 @@ class ImitationRic:
         with contextlib.ExitStack() as stack:
             for gnb in gnbs:
                 stack.callback(gnb.close)
-            stack.callback(lambda: [sender.renew() for sender in list(self._senders.values())])
             rest = stack.enter_context(contextlib.closing(serve_http(_local(http), self._route)))
             data = stack.enter_context(
                 contextlib.closing(serve_rmr(_local(e2term), self._control, log.warning))
@@ -81,6 +80,8 @@ class ImitationRic:
 
     def close(self) -> None:
         self._resources.close()
+        for sender in list(self._senders.values()):
+            sender.renew()
 
     def _send(self, address: str, kind: int, payload: bytes, gnb: Gnb, instance: int = -1) -> None:
         with contextlib.suppress(RanwattError):  # RMR drops what it cannot deliver.

@@ -1,7 +1,7 @@
 import pytest
 
 from ranwatt_common.errors import RanwattError
-from ranwatt_xapp.ric.controls import Refused, Unanswered, UeCap
+from ranwatt_xapp.ric.controls import Refused, UeCap, Unanswered
 
 
 class Node:

@@ -163,7 +163,7 @@ def test_a_node_without_kpm_is_never_subscribed_to(rig):
 
 @pytest.mark.parametrize("agent", [(), (Fault.METER_ONLY,)], ids=["full agent", "meter only"])
 def test_capacity_is_back_within_five_periods_of_a_load_step(open_rig, closing, config, agent, monkeypatch):
-    """Orange-OpenSource/ns-O-RAN-flexric#42, with the default policy, kept at the lowest cap until the step."""
+    """Orange-OpenSource/ns-O-RAN-flexric#42. The default policy takes over at the lowest cap."""
     steer = Steering.steer
 
     def steer_low(steering, action):

@@ -79,7 +79,7 @@ class RicCell:
         clean = aligned or acknowledged == self._acknowledged
         self._acknowledged, self._sequence = acknowledged, self._sequence + 1
         report = replace(
-            reporter.report(values, sample and screen(sample.report)[0]),
+            reporter.report(values, screen(sample.report)[0] if sample else None),
             sequence=self._sequence,
             end_unix_ms=round(1000 * end_unix_s) if aligned else None,
         )

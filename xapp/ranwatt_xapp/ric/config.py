@@ -156,6 +156,7 @@ def load_ric(path: Path) -> RicConfig:
 def _explain(error: Any) -> str:
     key = ".".join(map(str, error["loc"]))
     if error["type"] == "extra_forbidden":
-        table = {1: RicConfig, 3: NodeConfig}.get(len(error["loc"]), SliceConfig)
+        tables: dict[int, type[_Table]] = {1: RicConfig, 3: NodeConfig}
+        table = tables.get(len(error["loc"]), SliceConfig)
         return f"{key} is not a setting (these are: {', '.join(table.model_fields)})"
     return ": ".join(filter(None, (key, error["msg"].removeprefix("Value error, "))))

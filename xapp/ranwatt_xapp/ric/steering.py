@@ -71,8 +71,8 @@ class Steering:
         control, nci = self._config.control, functions.nci if self._config.nci is None else self._config.nci
         methods = functions.offered if control == "auto" else [m for m in functions.ids if m == control]
         method = next((method for method in methods if method == "rc" or nci is not None), None)
-        self.target = method and Target(method, self._config.slice.member(functions.plmn), nci)
-        self._cap = self.target and self._make_cap(functions, self.target, known=True)
+        self.target = Target(method, self._config.slice.member(functions.plmn), nci) if method else None
+        self._cap = self._make_cap(functions, self.target, known=True) if self.target else None
 
     def review(self, report: Report, ues: Ues | None, *, clean: bool) -> Report:
         """Add the action that was in force, and let the guard see the period.
