@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,7 @@ from ranwatt_common.errors import InputError
 MAX_BYTES = 512 * 2**20
 MAX_LINES_ABOVE_HEADER = 100
 
-Cells = np.ndarray[tuple[int, ...], np.dtypes.StringDType]
+Cells = NDArray[Any]  # Of StringDType, which has no scalar type to name.
 
 _SEPARATORS = ",;\t"
 _CHUNK_ROWS = 4096

@@ -58,13 +58,13 @@ def snapshot_times(
         times = first + interval_s * np.linspace(0, steps, min(steps + 1, count or DEFAULT_SNAPSHOTS)).round()
         return np.append(times[:-1], last).round(9)
 
-    knots = np.concatenate([[first - interval_s], knots[(knots > first) & (knots < last)], [last]])
+    knots = np.concatenate([[first - interval_s], knots[(knots >= first) & (knots < last)], [last]])
     knots = _thin(_apart(knots, interval_s), max(2, 2 * DEFAULT_SNAPSHOTS // (between + 1)))
-    times = [first]
+    chosen = [first]
     for start, end in pairwise(knots):
         steps = int(np.clip((end - start) / interval_s + 1e-6, 1, between + 1))
-        times += np.linspace(start, end, steps + 1)[1:].tolist()
-    return _apart(np.maximum(times, first), interval_s / 2).round(9)
+        chosen += np.linspace(start, end, steps + 1)[1:].tolist()
+    return _apart(np.maximum([*chosen, last], first), interval_s / 2).round(9)
 
 
 def take_snapshots(runs: Sequence[Series], times_s: Array, interval_s: float | None) -> Snapshots:
@@ -131,4 +131,4 @@ def _apart(times: Array, gap: float) -> Array:
 
 
 def _thin(times: Array, most: int) -> Array:
-    return times[np.linspace(0, len(times) - 1, min(most, len(times))).round().astype(int)]
+    return times[np.linspace(0, len(times) - 1, min(most, len(times))).round().astype(np.intp)]

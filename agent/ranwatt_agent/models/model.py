@@ -11,6 +11,7 @@ import numpy as np
 from ranwatt_agent import bridge
 from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.profiles import Profile, Run
+from ranwatt_agent.profiles.profile import context_key
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.tables import column_name
 
@@ -48,11 +49,7 @@ def find_context(wanted: str | None, contexts: Collection[str]) -> str:
     """Return the context that ``wanted`` names. Letter case and the order of ``a=1,b=2`` do not matter."""
     if wanted in contexts:
         return str(wanted)
-
-    def parts(label: str) -> set[str]:
-        return set("".join(label.casefold().split()).split(","))
-
-    matches = [context for context in contexts if not wanted or parts(wanted) == parts(context)]
+    matches = [context for context in contexts if not wanted or context_key(wanted) == context_key(context)]
     if len(matches) == 1:
         return matches[0]
     if set(contexts) == {""}:

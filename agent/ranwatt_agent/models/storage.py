@@ -60,7 +60,7 @@ def load_model(path: Path) -> Model:
     """Read a model of this or any earlier version."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            if sum(member.file_size for member in archive.zip.infolist()) > MAX_BYTES:
+            if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > MAX_BYTES:
                 raise RanwattError(f"it unpacks to more than the limit of {MAX_BYTES // 2**30} GiB")
             header = json.loads(archive["header"].tobytes())
             if header["format"] != FORMAT:

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ranwatt_agent import bridge
-from ranwatt_agent.bridge import scores
+from ranwatt_agent.bridge import Bridge, Snapshots, scores, snapshot_times, take_snapshots
 from ranwatt_agent.models.model import Model, find_context, find_counter, interval_of, to_series
 from ranwatt_agent.profiles import Profile
 from ranwatt_common.errors import InputError
@@ -22,8 +21,8 @@ class Validation:
     """One context's results."""
 
     context: str
-    bridge: bridge.Bridge
-    holdout: bridge.Snapshots
+    bridge: Bridge
+    holdout: Snapshots
     scores: Mapping[str, scores.Score]  #: by predictor: model, published, nearest and mixture
 
 
@@ -43,7 +42,7 @@ def validate_context(model: Model, holdout: Profile, context: str, seed: int = 0
     interval_s = interval_of(holdout, series)
     first, last = fitted.bridge.span_s
     if interval_s is None:
-        times_s = bridge.snapshot_times(series, None)
+        times_s = snapshot_times(series, None)
         if outside := int(((times_s < first) | (times_s > last)).sum()):
             log.warning("%d of the holdout's %d times are outside the model", outside, len(times_s))
     else:
@@ -60,7 +59,7 @@ def validate_context(model: Model, holdout: Profile, context: str, seed: int = 0
     if not len(times_s):
         raise InputError(f"the holdout has no times within the model's {first:g} to {last:g} s")
 
-    snapshots = bridge.take_snapshots(series, times_s, interval_s)
+    snapshots = take_snapshots(series, times_s, interval_s)
     results = {
         predictor: scores.score(
             predict, snapshots, fitted.bridge.snapshots.spread, np.random.default_rng(seed)

@@ -1,5 +1,6 @@
 """One line of ``perf stat -I`` output, in any of its three forms: for people, ``-x`` and ``-j``."""
 
+import csv
 import json
 import math
 import re
@@ -8,8 +9,16 @@ from dataclasses import dataclass
 NOT_COUNTED, NOT_SUPPORTED = "<not counted>", "<not supported>"
 
 _LOCALE = "perf wrote decimal commas, which make its fields ambiguous; record again with LC_ALL=C"
-_SEPARATED = re.compile(r"\s*\d+[.,]\d+(?P<separator>[,;|\t])(?![\d.,]+ )")  # Not the total "1.101,01 msec".
-_FOR_PEOPLE = re.compile(r"\s*\d+\.\d{9} ")
+# A time and a separator, then a value, a CPU or thread, or a metric's empty fields. Totals have a unit there.
+_SEPARATED = re.compile(
+    r"""\s*"?\d+[.,]\d+(?:[eE][+-]\d+)?"?\ *(?P<separator>[,;|\t])
+    (?![\d.,]+\ \w)(?!\ *"?[A-Za-z/]*"?(?P=separator)\ *"?[^\s\d<,;|"])""",
+    re.VERBOSE,
+)
+_BAD_TIME = re.compile(
+    r"(?!\s*summary)[^#,;]*([,;])(\d+\.?\d*|<not \w+>)\1[A-Za-z]*\1[a-zA-Z][^,;]*\1\d+\1\d"
+)
+_FOR_PEOPLE = re.compile(r"\s*\d+\.\d{9} (?!seconds )")
 _COLUMNS = re.compile(
     r"""\s*(?P<time>\d+\.\d+)\s+
     (?:(?P<scope>CPU\d+|\S+-\d+)\s+|(?P<group>[SN]\d+\S*)\s+\d+\s+)?
@@ -47,6 +56,8 @@ def parse_line(line: str) -> Reading | None:
         return _parse_separated(line.strip("\r\n "), match["separator"])
     if _FOR_PEOPLE.match(line):
         return _parse_columns(line)
+    if _BAD_TIME.match(line):
+        raise ValueError("it does not start with a time")
     return None
 
 
@@ -71,7 +82,9 @@ def _parse_json(line: str) -> Reading | None:
 
 def _parse_separated(line: str, separator: str) -> Reading | None:
     """Parse ``time,[scope,[cpus,]]value,unit,event,[cgroup,][variance,][run_ns,percent,[metric,unit]]``."""
-    time, *fields = (field.strip() for field in line.split(separator))
+    time, *fields = (
+        field.strip() for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    )
     scope = ""
     if _GROUP_OF_CPUS.fullmatch(fields[0]):
         scope, fields = fields[0], fields[2:]
@@ -84,15 +97,17 @@ def _parse_separated(line: str, separator: str) -> Reading | None:
         return None
     while event.count("/") == 1 and rest:  # The terms of cpu/event=0x3c,umask=0/ are not quoted.
         event += separator + rest.pop(0)
-    if rest and not re.fullmatch(r"\d*|[\d.,]+%", rest[0]):
+    if rest and not re.fullmatch(r"[\d.,\s]*%?", rest[0]):
         event = _in_cgroup(event, rest.pop(0))
     rest = [field for field in rest if not field.endswith("%") and field]
     if separator == "," and (
         unit.isdigit() or (len(rest) > 2 and re.fullmatch(r"\d+,\d\d", ",".join(rest[1:3])))
     ):
         raise ValueError(_LOCALE)
-    if not event:
-        raise ValueError("it names no event")
+    if re.fullmatch(r"\d{1,3},\d{3}", value):
+        raise ValueError(f"{value!r} could be a fraction or thousands")
+    if not event or not all(re.fullmatch(r"\d+([.,]\d+)?", field) for field in rest[:2]):
+        raise ValueError("its fields are not a count, a unit, an event, a run time and a percentage")
     percent = float(rest[1].replace(",", ".")) if len(rest) > 1 else None
     unit = "" if unit == "n/a" else unit
     return Reading(

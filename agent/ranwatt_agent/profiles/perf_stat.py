@@ -1,5 +1,6 @@
 """Profiles from saved ``perf stat -I`` output."""
 
+import csv
 import logging
 import re
 from collections import Counter
@@ -55,7 +56,7 @@ def import_perf_stat(paths: Sequence[Path], context: str = "") -> Profile:
         log.warning("not supported or never counted, and so left out: %s", ", ".join(absent))
     columns = _column_names(kept)
 
-    runs = []
+    runs: list[Run] = []
     for (_, intervals), values in zip(recordings, counts, strict=True):
         time_s, ratio = np.array([(i.time_s, i.running_ratio) for i in intervals]).T
         runs.append(Run(str(len(runs)), time_s, values[:, counted], context, running_ratio=ratio))
@@ -96,7 +97,14 @@ def _read_runs(path: Path) -> list[list[_Interval]]:
         if start != previous[0] or time_s < previous[1]:
             runs.append([])
         previous = start, time_s
-        runs[-1].append(_sum_interval([reading for _, reading in group]))
+        readings = [reading for _, reading in group]
+        runs[-1].append(_sum_interval(readings))
+        # perf lists every event in every interval, except that it passes over threads that counted nothing.
+        if not readings[0].scope and (new := runs[-1][-1].counts.keys() - runs[-1][0].counts.keys()):
+            raise InputError(
+                f"{path}: {' '.join(min(new)[:2]).strip()} at {time_s} s is not in the first interval, "
+                "so a line is damaged or cut short"
+            )
     for run in runs:  # In a file that was cut, the last sums lack some CPUs.
         for event in run[0].cpus - run[-1].cpus:
             run[-1].counts[event] = np.nan
@@ -115,7 +123,7 @@ def _readings(path: Path) -> Iterator[tuple[int, Reading]]:
             totals = totals or "Performance counter stats" in line
             try:
                 reading = parse_line(line)
-            except ValueError as error:
+            except (ValueError, csv.Error) as error:
                 raise InputError(f"{path}, line {number}, as output of `perf stat -I`: {error}") from None
             if reading:
                 found = True

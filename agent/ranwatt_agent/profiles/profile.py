@@ -1,11 +1,17 @@
 """A profile in memory."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+
+def context_key(label: str) -> frozenset[str]:
+    """Return what a context's label means, apart from letter case, spaces and the order of ``a=1,b=2``."""
+    return frozenset("".join(unicodedata.normalize("NFKC", label).casefold().split()).split(","))
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranwatt_agent.files import replacing
-from ranwatt_agent.profiles.profile import Profile, Run
+from ranwatt_agent.profiles.profile import Profile, Run, context_key
 from ranwatt_common.errors import InputError
 from ranwatt_common.tables import Table, as_text, column_name, read_table
 
@@ -88,7 +88,7 @@ def read_profile(path: Path) -> Profile:
     marks = (table.texts(STARTS), table.texts(ENDS)) if STARTS in table or ENDS in table else None
 
     runs = []
-    for (context, name), rows in _rows_by_run(table).items():
+    for (context, name), rows in _rows_by_run(table, typed=not metadata).items():
         order = np.array(rows)[np.argsort(time_s[rows], kind="stable")]
         if len(repeats := np.flatnonzero(np.diff(time_s[order]) == 0)):
             first, second = order[repeats[0] : repeats[0] + 2]
@@ -170,8 +170,12 @@ def _read_counters(table: Table) -> tuple[tuple[str, ...], NDArray[np.float64]]:
     return tuple(counters), np.column_stack(list(counters.values()))
 
 
-def _rows_by_run(table: Table) -> dict[tuple[str, str], list[int]]:
+def _rows_by_run(table: Table, *, typed: bool) -> dict[tuple[str, str], list[int]]:
     contexts = table.texts("context") if "context" in table else [""] * len(table)
+    if typed:  # In a table that a person made, Small and small are one context.
+        first: dict[frozenset[str], str] = {}
+        spelling = {label: first.setdefault(context_key(label), label) for label in dict.fromkeys(contexts)}
+        contexts = [spelling[label] for label in contexts]
     groups: dict[tuple[str, str], list[int]] = {}
     for index, key in enumerate(zip(contexts, table.texts("run"), strict=True)):
         groups.setdefault(key, []).append(index)
