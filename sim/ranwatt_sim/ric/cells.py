@@ -1,9 +1,13 @@
 """Simulated cells with the one knob that E2 offers: a cap on the PRBs of both links."""
 
+import threading
 from dataclasses import replace
 
+from ranwatt_common.actions import Action
 from ranwatt_common.lte import REFERENCE_PRBS
+from ranwatt_common.messages import Link, Report
 from ranwatt_sim import scenarios
+from ranwatt_sim.cell import SimulatedCell
 from ranwatt_sim.episode import Scenario
 from ranwatt_sim.suite import with_goals
 from ranwatt_sim.world.conditions import Conditions
@@ -20,3 +24,37 @@ def prb_cell(name: str, seed: int, conditions: Conditions, period_ms: int = 1000
 
 def prb_day(seed: int, periods: int = scenarios.DAY_PERIODS, period_ms: int = 1000) -> Scenario:
     return prb_cell("day", seed, scenarios.day_conditions(seed, periods), period_ms)
+
+
+class RoundedScenario(Scenario):
+    """Gives a node the inputs that E2 would, so that the two ways in can be compared alone.
+
+    Throughput is in whole kbit/s, and airtime in whole percent from 5. The first period is uncontrolled,
+    since an E2 node is first known by its report.
+    """
+
+    def cell(self, pace: threading.Event | None = None) -> SimulatedCell:
+        return _RoundedCell(self.world, self.quirks, self.seed, pace)
+
+
+class _RoundedCell(SimulatedCell):
+    _reported = False
+
+    def apply(self, action: Action) -> None:
+        if self._reported:
+            super().apply(action)
+
+    def measure(self) -> Report:
+        self._reported, report = True, super().measure()
+        return replace(report, downlink=_rounded(report.downlink), uplink=_rounded(report.uplink))
+
+
+def _rounded(link: Link) -> Link:
+    exact_bps, percent = link.throughput_bps or 0.0, int(100 * (link.airtime_used or 0) + 1e-9)
+    throughput_bps = 1000.0 * int(exact_bps / 1000)
+    return replace(
+        link,
+        arrivals_bps=link.arrivals_bps and max(throughput_bps + link.arrivals_bps - exact_bps, 0.0),
+        throughput_bps=throughput_bps,
+        airtime_used=min(percent + 0.5, 100) / 100 if percent >= 5 else None,
+    )

@@ -1,4 +1,4 @@
-"""One simulated day through the imitation RIC, beside the same day with the same knob over gRPC."""
+"""One simulated day through the imitation RIC, and again over gRPC with the same knob and inputs."""
 
 import contextlib
 import logging
@@ -6,7 +6,7 @@ import queue
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,18 +15,18 @@ from ranwatt_common.errors import RanwattError
 from ranwatt_sim.cell import Truth
 from ranwatt_sim.demo import Day
 from ranwatt_sim.driver import PATIENCE_S, Driver
-from ranwatt_sim.episode import Episode
+from ranwatt_sim.episode import Episode, Scenario
 from ranwatt_sim.report.page import Picture, render
 from ranwatt_sim.report.plots import plot_day
 from ranwatt_sim.report.text import Table, figures_table
-from ranwatt_sim.ric.cells import prb_day
+from ranwatt_sim.ric.cells import RoundedScenario, prb_day
 from ranwatt_sim.ric.faults import Fault
 from ranwatt_sim.ric.gnb import Gnb
 from ranwatt_sim.ric.platform import ImitationRic
 from ranwatt_sim.score import summary, totals, uncontrolled
 from ranwatt_xapp.app import XApp
 from ranwatt_xapp.config import CellConfig, Config
-from ranwatt_xapp.policy import Save
+from ranwatt_xapp.policy import Goal, Save
 from ranwatt_xapp.ric.client import RicClient
 from ranwatt_xapp.ric.config import RicConfig
 from ranwatt_xapp.ric.wire import kpm
@@ -56,7 +56,7 @@ class RicDemo:
             "ranwatt demo, through the RIC",
             f"An xApp with the policy {run.goal.name} controlled a simulated cell for one day, squeezed into "
             f"{len(run.truths)} periods: by REST, RMR and APER through an imitation of the O-RAN SC RIC, "
-            "and then from scratch over gRPC.",
+            "and then from scratch over gRPC, with inputs rounded as E2 rounds them.",
             [self.table(), *(Picture(name, note, plot_day(d.run, d.usual)) for name, d in self.days.items())],
         )
 
@@ -66,32 +66,39 @@ def run_ric_demo(
 ) -> RicDemo:
     """Run the day both ways, each with an xApp that has learned nothing."""
     if isinstance(control.goal, Save):
-        log.info(
-            "a cap on PRBs saves power only by holding traffic back: try --delta 0.5 or --power-cap-w 13.5"
-        )
-    scenario, controls = prb_day(seed, periods), dict[str, int]()
+        log.info("a cap on PRBs saves only by holding traffic back: try --delta 0.5 or --power-cap-w 13.5")
+    scenario = prb_day(seed, periods)
+    truths: list[Truth] = []
+    with _fresh_xapp(control) as xapp:
+        controls = _drive(xapp, Gnb(scenario, 0, faults), periods, stop, truths.append)
+    ric = _judge(scenario, control.goal, truths)
+    rounded = RoundedScenario(scenario.name, seed, scenario.world, scenario.balance, scenario.cap)
+    return RicDemo({VIA_RIC: ric, VIA_GRPC: over_grpc(rounded, control, stop)}, controls)
 
-    def day(drive: Callable[[XApp, Callable[[Truth], None]], None]) -> Day:
-        truths: list[Truth] = []
-        with (
-            tempfile.TemporaryDirectory(prefix="ranwatt-demo-") as state,
-            XApp(Config(Path(state), listen="127.0.0.1:0", metrics=None, defaults=control)) as xapp,
-        ):
-            drive(xapp, truths.append)
-        if len(truths) < periods:
-            raise RanwattError("the demo was stopped before the day was over")
-        run = Episode(scenario.world, control.goal, truths)
-        usual = uncontrolled(scenario, run)
-        sums = totals(run, usual)
-        return Day(run, usual, summary(*sums, control.goal) | {"regret": round(sums[0].regret, 3)})
 
-    ric = day(
-        lambda xapp, on_truth: controls.update(
-            _drive(xapp, Gnb(scenario, 0, faults), periods, stop, on_truth)
-        )
-    )
-    grpc = day(lambda xapp, on_truth: Driver(xapp.address, stop, periods).drive(scenario, on_truth))
-    return RicDemo({VIA_RIC: ric, VIA_GRPC: grpc}, controls)
+def over_grpc(scenario: Scenario, control: CellConfig, stop: threading.Event) -> Day:
+    truths: list[Truth] = []
+    with _fresh_xapp(control) as xapp:
+        Driver(xapp.address, stop, scenario.periods).drive(scenario, truths.append)
+    return _judge(scenario, control.goal, truths)
+
+
+@contextlib.contextmanager
+def _fresh_xapp(control: CellConfig) -> Iterator[XApp]:
+    with (
+        tempfile.TemporaryDirectory(prefix="ranwatt-demo-") as state,
+        XApp(Config(Path(state), listen="127.0.0.1:0", metrics=None, defaults=control)) as xapp,
+    ):
+        yield xapp
+
+
+def _judge(scenario: Scenario, goal: Goal, truths: list[Truth]) -> Day:
+    if len(truths) < scenario.periods:
+        raise RanwattError("the demo was stopped before the day was over")
+    run = Episode(scenario.world, goal, truths)
+    usual = uncontrolled(scenario, run)
+    sums = totals(run, usual)
+    return Day(run, usual, summary(*sums, goal) | {"regret": round(sums[0].regret, 3)})
 
 
 def _drive(

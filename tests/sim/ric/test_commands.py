@@ -21,11 +21,11 @@ from tests.xapp.toys import eventually
 NODE = "gnbd_001_001_00019b_0"
 
 
-def test_the_demo_closes_the_loop_about_as_well_as_over_grpc():
+def test_the_demo_closes_the_loop_as_well_as_over_grpc():
     demo = run_ric_demo(CellConfig(prb_day(0, 60).balance), 60, 0, threading.Event())
     ric = demo.summary()
     assert ric["controls"]["acknowledged"] == sum(ric["controls"].values()) > 0
-    assert ric["regret"] < ric["grpc"]["regret"] + 0.05 * ric["uncontrolled_regret"]
+    assert ric["regret"] == pytest.approx(ric["grpc"]["regret"], rel=0.1)
     assert ric["regret"] < 0.2 * ric["uncontrolled_regret"]
     assert "Through the imitation RIC" in str(demo.table())
 
