@@ -1,6 +1,6 @@
 """The interface that the modelled cell and the replay of measured rows share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
@@ -41,7 +41,7 @@ class Choices:
     action: Callable[[int], Action]
 
 
-class World(Protocol):
+class World(Hashable, Protocol):
     """A run of periods whose load and channel are drawn beforehand, so that no action changes them."""
 
     @property

@@ -56,7 +56,8 @@ def _from_metrics(table: Table) -> tuple[Floats, Floats, Floats, Floats]:
         table.require((values >= low) & (values <= high), name, f"a number from {low:g} to {high:g}")
         return values
 
-    time_ms = column("timestamp", 1e14)
+    time_ms = table.numbers("timestamp")
+    table.require((time_ms >= 1e11) & (time_ms <= 1e14), "timestamp", "a Unix time in milliseconds")
     _, second = np.unique((time_ms - time_ms.min()) // 1000, return_inverse=True)
     seconds = int(second.max()) + 1
     _, ue = np.unique(table.numbers("rnti"), return_inverse=True)

@@ -29,7 +29,7 @@ def read_fit(path: Path) -> Fit:
         raise InputError(f"{path} is not JSON: {error}") from None
     version = stored.get("version") if isinstance(stored, dict) else None
     if version != VERSION:
-        raise InputError(f"{path} has format version {version}, and this release reads version {VERSION}")
+        raise InputError(f"{path} has format version {version!r}, and this release reads version {VERSION}")
     try:
         return TypeAdapter(Fit).validate_python(stored)
     except ValidationError as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Final
 
 import numpy as np
@@ -189,11 +189,7 @@ class ModelledWorld:
 
     @cached_property
     def _curves(self) -> tuple[_Curves, _Curves]:
-        cost_w = self.platform.wall_gain * self.platform.uplink_cost
-        return (
-            _curves(phy.DOWNLINK, self.radio, self.radio.rate_scale[0], DOWNLINK_COST * cost_w),
-            _curves(phy.UPLINK, self.radio, self.radio.rate_scale[1], cost_w),
-        )
+        return _both_curves(self.radio, self.platform)
 
     @cached_property
     def _airtimes(self) -> tuple[Floats, Floats]:
@@ -251,6 +247,15 @@ class ModelledWorld:
             space.ul_mcs[ul_mcs],
             float(self._airtimes[1][-1 if has_room[1] else ul_column]),
         )
+
+
+@lru_cache(maxsize=4)  # Cells that differ only in their conditions share these 2.5 MB.
+def _both_curves(radio: Radio, platform: Platform) -> tuple[_Curves, _Curves]:
+    cost_w = platform.wall_gain * platform.uplink_cost
+    return (
+        _curves(phy.DOWNLINK, radio, radio.rate_scale[0], DOWNLINK_COST * cost_w),
+        _curves(phy.UPLINK, radio, radio.rate_scale[1], cost_w),
+    )
 
 
 def _curves(link: phy.Phy, radio: Radio, rate_scale: float, cost_w: Floats) -> _Curves:

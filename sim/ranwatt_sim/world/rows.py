@@ -82,8 +82,9 @@ def read_rows(path: Path) -> Rows:
     if not worked.any():
         raise InputError(f"{path} has no experiment that did not fail")
     for column in ("cpu_platform", "bw"):
-        if column in table and len({text.casefold() for text in table.texts(column)}) > 1:
-            raise InputError(f"{path} mixes several values of {column}; keep the rows of one")
+        if column in table:
+            texts = np.array([text.casefold() for text in table.texts(column)])
+            table.require(texts == texts[0], column, "the first row's; keep the rows of one platform")
     values = {}
     for field, (uplink_only, both_links, low, high) in _COLUMNS.items():
         name = both_links if "selected_mcs_ul" in table else uplink_only

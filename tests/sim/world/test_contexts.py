@@ -18,8 +18,9 @@ HEADER = (
 
 def test_per_ue_metrics_by_hand(tmp_path):
     (path := tmp_path / "metrics.csv").write_text(
-        HEADER + "5000,70,,0,1,9,0,0.5,30\n5500,70,,1000,3,9,0,0.5,0\n5500,71,,0,4,0.1,0,0,0\n"
-        "9000,70,,0,1,0.1,0,0,0\n"
+        HEADER + "1700000005000,70,,0,1,9,0,0.5,30\n1700000005500,70,,1000,3,9,0,0.5,0\n"
+        "1700000005500,71,,0,4,0.1,0,0,0\n"
+        "1700000009000,70,,0,1,0.1,0,0,0\n"
     )
     offered_bps, snr_db = read_contexts(path)
     assert offered_bps.tolist() == [[2e6 + 8000 + 4e6, 0.5e6], [1e6 - 8000, 0]]
@@ -28,8 +29,14 @@ def test_per_ue_metrics_by_hand(tmp_path):
 
 
 def test_a_channel_that_is_never_given_is_not_invented(tmp_path):
-    (path := tmp_path / "metrics.csv").write_text(HEADER + "5000,70,,0,1,9,0,0.5,0\n")
+    (path := tmp_path / "metrics.csv").write_text(HEADER + "1700000005000,70,,0,1,9,0,0.5,0\n")
     with pytest.raises(InputError, match="never gives the uplink SNR"):
+        read_contexts(path)
+
+
+def test_times_in_seconds_are_refused(tmp_path):
+    (path := tmp_path / "metrics.csv").write_text(HEADER + "1700000005,70,,0,1,9,0,0.5,30\n")
+    with pytest.raises(InputError, match=r"row 2, column timestamp: .* in milliseconds"):
         read_contexts(path)
 
 

@@ -89,7 +89,7 @@ def test_a_bad_row_is_named(tmp_path, change, message):
 
 def test_rows_of_several_platforms_are_refused(tmp_path):
     rows = [row | {"cpu_platform": f"cpu {row['txgain']}"} for row in samples.uplink_rows()]
-    with pytest.raises(InputError, match="mixes several values of cpu_platform"):
+    with pytest.raises(InputError, match="row 18, column cpu_platform: 'cpu 34' is not the first row's"):
         replayed(tmp_path, rows)
 
 
