@@ -62,6 +62,11 @@ def test_the_demos_report_stands_alone(sim, tmp_path):
     assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 2
 
 
+def test_the_demo_can_go_through_the_ric(sim):
+    figures = json.loads(sim("demo", "--via", "ric", "--periods", 5, "--delta", 0.5, "--json"))
+    assert figures["periods"] == figures["grpc"]["periods"] == 5
+
+
 def test_run_replays_rows_for_several_cells_and_repeats(sim, xapp, tmp_path):
     rows = samples.write(tmp_path / "rows.csv", samples.uplink_rows())
     options = "run", "--xapp", xapp.address, "--trace", rows, "--periods", 25, "--delta", 0.25, "--json"
@@ -89,7 +94,9 @@ def test_a_run_of_fixed_length_gives_up_on_a_silent_xapp(sim, silent_address, mo
 
 def test_compare_gives_intervals_and_a_report(sim, tmp_path):
     options = "--scenario", "few-knobs", "--scenario", "shared-airtime", "--seeds", 2, "--periods", 10
-    results = json.loads(sim("compare", *options, "--without", "published", "--json", "--report", "out.html"))
+    results = json.loads(
+        sim("compare", "--quick", *options, "--without", "published", "--json", "--report", "out.html")
+    )
     regret = results["bp"]["regret"]
     assert list(regret) == ["whole suite", "few-knobs", "shared-airtime"]
     suite, *kinds = (row["no-control"]["mean"] for row in regret.values())

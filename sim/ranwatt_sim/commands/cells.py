@@ -4,12 +4,11 @@ import json
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from ranwatt_common.cli import TlsOption, stop_on_signals
-from ranwatt_common.errors import InputError
 from ranwatt_sim.commands import options
 from ranwatt_sim.commands.options import MAX_PERIODS
 from ranwatt_xapp import defaults
@@ -31,10 +30,20 @@ def demo(
             metavar="HTML", help="Where the report goes. Default: ranwatt-demo.html, or none with --json."
         ),
     ] = None,
-    policy: Annotated[str | None, typer.Option(metavar="NAME", help="save (the default), bp or sbp.")] = None,
+    policy: Annotated[
+        Literal["save", "bp", "sbp"] | None, typer.Option(help="The xApp's policy. Default: save.")
+    ] = None,
     delta: options.Delta = None,
     power_cap_w: options.PowerCap = None,
-    model: Annotated[str, typer.Option(metavar="NAME", help="structured or published.")] = "structured",
+    model: Annotated[
+        Literal["structured", "published"], typer.Option(help="The default model, or its baseline.")
+    ] = "structured",
+    via: Annotated[
+        Literal["grpc", "ric"],
+        typer.Option(
+            help="With ric, run the day through an imitation of the O-RAN SC RIC, and again over gRPC."
+        ),
+    ] = "grpc",
     seed: options.Seed = 0,
 ) -> None:
     """Watch an xApp learn to save a simulated cell's power.
@@ -46,16 +55,16 @@ def demo(
     from ranwatt_xapp.goal_spec import make_goal
     from ranwatt_xapp.policy import Model, Settings
 
-    if model not in list(Model):
-        raise InputError(f"--model must be {' or '.join(Model)}, and is {model!r}")
     goal = make_goal({"policy": policy, "delta": delta, "power_cap_w": power_cap_w})
     report = options.report_path(report, "ranwatt-demo.html", as_json)
 
     from ranwatt_sim.demo import run_demo
+    from ranwatt_sim.ric.demo import run_ric_demo
 
     for package in ("ranwatt_common", "ranwatt_xapp", "ranwatt_agent"):
         logging.getLogger(package).setLevel(logging.WARNING)
-    result = run_demo(CellConfig(goal, Settings(Model(model), seed=seed)), periods, seed, stop_on_signals())
+    control = CellConfig(goal, Settings(Model(model), seed=seed))
+    result = (run_ric_demo if via == "ric" else run_demo)(control, periods, seed, stop_on_signals())
     print(json.dumps(result.summary()) if as_json else result.table())
     if report:
         report.write_text(result.html(), encoding="utf-8")

@@ -18,7 +18,8 @@ _QUICK_KINDS = ("slow", "swinging", "few-knobs")
 @app.command()
 def compare(
     quick: Annotated[
-        bool, typer.Option("--quick", help="Default to three kinds of cell, two seeds and 60 periods.")
+        bool,
+        typer.Option("--quick", help="Three kinds, three seeds and 60 periods; the experiments on one seed."),
     ] = False,
     seeds: Annotated[
         int | None, typer.Option(min=1, max=100, metavar="N", help="How many seeds. Default: 5.")
@@ -58,7 +59,7 @@ def compare(
     """Compare policies with each other and the oracle.
 
     The contenders are no-control, best-constant, load-following, exp3, published, structured, informed and
-    oracle. In full it takes about an hour on one core, most of it in the published model.
+    oracle. In full it takes tens of minutes on one core, most of it in the published model.
     """
     from ranwatt_sim.baselines import Contender
     from ranwatt_sim.compare import presentation
@@ -78,13 +79,14 @@ def compare(
         cells["real rows"] = Source(trace=trace).load(periods)
     recorded = Source(contexts=contexts, context_cell=context_cell).load(periods or PERIODS)
     plan = Plan(
-        range(seed, seed + (seeds or (2 if quick else len(JUDGING_SEEDS)))),
+        range(seed, seed + (seeds or (3 if quick else len(JUDGING_SEEDS)))),
         contenders,
         cells,
         Source().load(periods),
         Source("steady").load(periods) if experiments else None,
         recorded if experiments else None,
         cache,
+        1 if quick else None,
     )
     logging.getLogger("ranwatt_xapp").setLevel(logging.ERROR)
     results = run_study(plan)

@@ -41,6 +41,8 @@ class Plan:
     contexts: Draw | None = None
     """For the paper's plots of a day."""
     cache: Path | None = None
+    experiment_seeds: int | None = None
+    """How many of the seeds those plots use. ``None`` is all."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +105,7 @@ def run_study(plan: Plan) -> Results:
 
     for name, experiment in (("steady", plan.steady), ("contexts", plan.contexts)):
         if experiment is not None and set(LEARNERS) & set(plan.contenders):
-            cells = [experiment(seed) for seed in plan.seeds]
+            cells = [experiment(seed) for seed in plan.seeds[: plan.experiment_seeds]]
             for goals in _sweeps(cells):
                 log.info(
                     "the paper's experiment: %s contexts under %s",
