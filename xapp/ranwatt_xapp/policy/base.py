@@ -62,8 +62,11 @@ class Policy(Protocol):
             implausible to believe, and were treated as missing.
         """
 
-    def recall(self, reports: Iterable[Report]) -> None:
-        """Learn from earlier periods of this or a similar cell, oldest first."""
+    def recall(self, reports: Iterable[Report], *, similar: bool = False) -> None:
+        """Learn from earlier periods, oldest first. Once a live period has been observed this does nothing.
+
+        :param similar: whether they are another cell's, so that only their shape can be trusted.
+        """
 
     def decide(self) -> Decision:
         """Choose the action for the next period."""

@@ -75,6 +75,7 @@ class PublishedPolicy:
         self._blind = setup.power_excludes_radio
         self._history: deque[_Period] = deque(maxlen=RECALL_PERIODS)
         self._periods = 0
+        self._live = False
         self._hyperparameters: list[Hyperparameters] | None = None
         self._fitting: Future[list[Hyperparameters]] | None = None
         self._next_fit: float = _FIRST_FIT_PERIODS
@@ -94,16 +95,26 @@ class PublishedPolicy:
 
         Without this they are fitted to the cell's own reports in a background thread, ever more rarely.
         """
-        periods = [period for report in reports if (period := self._read(screen(report)[0]))]
-        if periods:
+        if periods := self._read_all(reports):
             self._hyperparameters = _fit(*self._training_set(periods))
             self._fitting, self._next_fit = None, math.inf
 
-    def recall(self, reports: Iterable[Report]) -> None:
+    def recall(self, reports: Iterable[Report], *, similar: bool = False) -> None:
+        """As in the paper, another cell's reports give the hyperparameters and are no observations."""
+        if self._live:
+            return
+        if similar:
+            if periods := self._read_all(reports):
+                self._fitting = _fitter.submit(_fit, *self._training_set(periods))
+            return
         for report in reports:
-            self.observe(report)
+            self._learn(report)
 
     def observe(self, report: Report) -> tuple[str, ...]:
+        self._live = True
+        return self._learn(report)
+
+    def _learn(self, report: Report) -> tuple[str, ...]:
         report, rejected = screen(report)
         self._context = self._context_of(report)
         if report.power_w is not None:
@@ -202,6 +213,9 @@ class PublishedPolicy:
         """Return ω, in which a missing value keeps its latest known one."""
         values = np.array([(k.cqi_mean, k.cqi_variance, k.arrivals_bps) for k in report.links], dtype=float)
         return np.where(np.isnan(values), self._context, values)
+
+    def _read_all(self, reports: Iterable[Report]) -> list[_Period]:
+        return [period for report in reports if (period := self._read(screen(report)[0]))]
 
     def _read(self, report: Report) -> _Period | None:
         earned = reward(report)
