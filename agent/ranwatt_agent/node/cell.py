@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable
 from dataclasses import replace
 
-from ranwatt_agent.node.station import BaseStation
+from ranwatt_agent.node.station import BaseStation, Vouching
 from ranwatt_agent.power.amplifier import Amplifier
 from ranwatt_agent.power.meter import PowerMeter
 from ranwatt_common.guard import Guard
@@ -33,6 +33,7 @@ class GuardedCell:
     ) -> None:
         self._station, self._meter, self._amplifier = station, meter, amplifier
         self._simulated = self._in_step = simulated
+        self._vouched = station.vouched if isinstance(station, Vouching) else tuple
         self._sequence = 0
         self.metered: bool | None = None
         """Whether the meter gave a reading for the last period whose start it saw."""
@@ -68,7 +69,7 @@ class GuardedCell:
             power_w=reading.power_w if reading else None,
             modelled_power_w=reading.modelled_power_w if reading else None,
         )
-        report = self.guard.review(report)
+        report = self.guard.review(report, self._vouched())
         return self._amplifier.add_to(report, self.setup) if self._amplifier else report
 
     def _note_meter(self, metered: bool) -> None:

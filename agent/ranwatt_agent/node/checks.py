@@ -142,7 +142,8 @@ def _check_knobs(config: Config, wires: Wires, meter: PowerMeter | None) -> Iter
         except RanwattError as error:
             yield Finding("shaper", False, str(error))
     knobs = adjustable(wires.knobs.space)
-    remedy = ""
+    by_console = any(own.console for own in config.knobs.values())
+    remedy = "Console lines were not sent: the node tries them when it starts." if by_console else ""
     if "tx_power_db" in knobs and meter and meter.excludes_radio and not config.amplifier:
         knobs.remove("tx_power_db")
         remedy = "tx_power_db stays fixed while the meter cannot see the amplifier: "

@@ -90,6 +90,9 @@ class LiveStation:
         settled = self.knobs.changed_s < (began_s + self._began_s) / 2
         return replace(report, applied=self.knobs.in_force if settled else None)
 
+    def vouched(self) -> tuple[str, ...]:
+        return ("dl_airtime",) if self._shaper and self._shaper.in_path else ()
+
     def close(self) -> None:
         self.feed.close()
 

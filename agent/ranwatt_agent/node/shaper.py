@@ -14,6 +14,7 @@ _HANDLE: Final = "7277:"
 """Marks the qdisc as ours, so that nobody else's is ever replaced or deleted."""
 _KERNEL_DEFAULT: Final = "0:"
 _FULL_PACKET_BYTES: Final = 1500
+_LEAST_PASSED_SHARE: Final = 0.05
 
 
 class Shaper:
@@ -22,6 +23,11 @@ class Shaper:
     def __init__(self, tc: Sequence[str], device: str, peak_bps: float, folder: Path) -> None:
         self._tc, self._device, self._peak_bps, self._folder = tc, device, peak_bps, folder
         self._before: dict[str, Any] | None = None
+        self.in_path = False
+        """Whether the cell's traffic went through the bucket in the last period.
+
+        The throughput cannot tell: a ZeroMQ radio counts its own time, several times slower than tc's.
+        """
 
     def set(self, airtime: float) -> None:
         if airtime >= 1:
@@ -46,6 +52,7 @@ class Shaper:
 
     def add_to(self, link: Link, duration_s: float) -> Link:
         """Count what the bucket dropped or holds back as arrivals, which the base station never saw."""
+        self.in_path = False
         if self._before is None or link.arrivals_bps is None:
             return link
         try:
@@ -58,6 +65,7 @@ class Shaper:
         )
         if now.get("handle") != _HANDLE or min(sent, dropped) < 0:
             return link
+        self.in_path = 8 * sent_bytes > _LEAST_PASSED_SHARE * (link.throughput_bps or 0.0) * duration_s
         unseen_bits = 8 * (dropped * (sent_bytes / sent if sent else _FULL_PACKET_BYTES) + growth_bytes)
         held_bits = 8 * now.get("backlog", 0)
         return replace(

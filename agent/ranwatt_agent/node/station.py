@@ -1,6 +1,6 @@
 """What a node needs from a base station, real or simulated."""
 
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Report, Setup
@@ -23,6 +23,14 @@ class BaseStation(Protocol):
 
     def close(self) -> None:
         """Let go of the stack, which keeps running."""
+
+
+@runtime_checkable
+class Vouching(Protocol):
+    """A station that can see some knobs at work more directly than its Reports show."""
+
+    def vouched(self) -> tuple[str, ...]:
+        """Return the knobs that certainly took effect in the last period."""
 
 
 class Stopped(Exception):

@@ -1,6 +1,7 @@
 """Finds the knobs whose settings the stack acknowledges and ignores."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Final
 
@@ -57,7 +58,7 @@ class EffectCheck:
         self._anchor_age = 0
         self.ineffective: frozenset[str] = frozenset()
 
-    def review(self, report: Report) -> Report:
+    def review(self, report: Report, vouched: Collection[str] = ()) -> Report:
         """Return the report with the baseline's level in ``applied`` for each knob that is without effect."""
         applied, baseline = report.applied, self._baseline
         if applied is None:
@@ -73,6 +74,7 @@ class EffectCheck:
                 evidence[knob] = _airtime_holds(cap, link, self._peaks[knob].at(link))
             else:
                 self._peaks[knob].learn(cap, link, uncontrolled=applied == baseline)
+        evidence |= dict.fromkeys(vouched, True)
         for knob, holds in evidence.items():
             if holds is not None:
                 self._weigh(knob, holds)

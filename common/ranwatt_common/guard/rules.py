@@ -4,7 +4,7 @@ import logging
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from enum import StrEnum
 from typing import Final
 
@@ -103,9 +103,10 @@ class Guard:
         self.set(self.baseline)
         return self.in_force == self.baseline
 
-    def review(self, report: Report) -> Report:
+    def review(self, report: Report, vouched: Collection[str] = ()) -> Report:
         """Look at the period that just ended, and restore the baseline at once if it shows trouble.
 
+        :param vouched: knobs that the caller saw at work, whatever the report suggests.
         :return: the report, whose ``applied`` does not credit knobs that are without effect.
         """
         self._period += 1
@@ -114,7 +115,7 @@ class Guard:
         if self._previous is not None and (trouble := self._diagnose(self._previous, report)):
             self._react(trouble)
         self._previous = report
-        return self._effects.review(report)
+        return self._effects.review(report, vouched)
 
     def review_silence(self) -> None:
         """Note a period in which the stack said nothing. A cell that cannot be seen is not controlled."""

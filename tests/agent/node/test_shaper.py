@@ -65,3 +65,14 @@ def test_arrivals_by_hand(monkeypatch):
     )
     qdisc.update(bytes=250_000, packets=200, backlog=0)
     assert shaper.add_to(Link(arrivals_bps=1e6), 1.0) == Link(arrivals_bps=1e6 - 40_000)
+
+
+def test_the_bucket_vouches_for_itself_only_if_the_traffic_goes_through_it(monkeypatch):
+    qdisc = {"dev": "sgi", "root": True, "handle": "7277:", "bytes": 125_000, "packets": 100}
+    monkeypatch.setattr(module, "run_program", lambda *_: json.dumps([qdisc]))
+    shaper, slow_radio = Shaper(["tc"], "sgi", 1e7, Path()), Link(arrivals_bps=4e6, throughput_bps=4e6)
+    shaper.set(0.1)
+    shaper.add_to(slow_radio, 1.0)
+    assert shaper.in_path
+    shaper.add_to(slow_radio, 1.0)  # Nothing more has passed, so this is some other device.
+    assert not shaper.in_path

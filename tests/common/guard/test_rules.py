@@ -138,3 +138,9 @@ def test_tx_power_is_judged_by_cqi_where_the_scale_allows(top_cqi, cqi_per_db, f
         cell.period(replace(BASELINE, tx_power_db=power_db), replace(FLOWING, cqi_mean=cqi))
         ever |= "tx_power_db" in cell.guard.ineffective
     assert ever == flagged
+
+
+def test_a_knob_that_its_station_vouches_for_is_credited():
+    guard = Cell().guard
+    report = Report(0, LOW, replace(FLOWING, throughput_bps=25e6))
+    assert {guard.review(report, vouched=["dl_airtime"]).applied for _ in range(9)} == {LOW}

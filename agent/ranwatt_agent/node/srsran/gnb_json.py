@@ -104,7 +104,7 @@ def _scheduled(ue: Record, link: str) -> bool:
 
 
 def _uplink_cqi(ue: Record) -> float | None:
-    snr_db = number(ue, "pusch_snr_db", -50, 99)
+    snr_db = number(ue, "pusch_snr_db", -50, 400)
     return cqi_from_snr(snr_db) if snr_db is not None and _scheduled(ue, "ul") else None
 
 

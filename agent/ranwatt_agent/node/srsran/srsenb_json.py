@@ -73,7 +73,7 @@ def _downlink(ue: Record) -> UeLink:
 
 
 def _uplink(ue: Record) -> UeLink:
-    snr_db = number(ue, "ul_snr", -50, 99)
+    snr_db = number(ue, "ul_snr", -50, 400)  # A channel without noise gives well over 100 dB.
     return UeLink(
         cqi=cqi_from_snr(snr_db) if snr_db else None,
         mcs=_mcs(ue, "ul"),

@@ -240,3 +240,8 @@ def test_no_value_breaks_the_reader_or_makes_an_impossible_report(fields, at_s):
     ):
         encode_report(report)
         assert all(0 <= (link.cqi_mean or 0) <= 15 and (link.arrivals_bps or 0) >= 0 for link in report.links)
+
+
+def test_a_zeromq_uplink_without_noise_has_the_top_cqi():
+    enb, gnb = enb_ue(ul_snr=131.4, ul_bitrate=1e6), gnb_ue(pusch_snr_db=99.9, ul_brate=1e6)
+    assert [report.uplink.cqi_mean for report in decoded(enb_record(1, enb), gnb_cells(1, gnb))] == [15, 15]
