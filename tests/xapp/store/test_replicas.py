@@ -3,6 +3,7 @@
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 
 from ranwatt_xapp.errors import AlreadyAttached, Refusal, Superseded, Unavailable
@@ -73,6 +74,20 @@ def test_control_goes_on_without_the_database_and_reports_are_written_later(repl
     eventually(lambda: not other.store.error)
     with pytest.raises(AlreadyAttached):
         other.attach(setup())
+
+
+def test_a_database_that_hangs_counts_as_down(replicas, postgres, monkeypatch):
+    owner, _ = replicas
+    cell = owner.attach(setup())
+    with psycopg.connect(postgres.url) as blocker, monkeypatch.context() as patch:
+        blocker.execute("LOCK TABLE ranwatt_periods")
+        patch.setattr("ranwatt_xapp.store.database._STALL_S", 0.1)
+        assert cell.answer(report(1)).action == CHOICE
+        eventually(lambda: blocker.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchone())
+        eventually(lambda: owner.store.database.stall)
+        with pytest.raises(Unavailable, match="has not answered"):
+            owner.attach(setup("new"))
+    assert len(stored(owner)) == 1
 
 
 def test_a_replica_that_was_cut_off_gives_up_a_cell_taken_meanwhile(replicas):

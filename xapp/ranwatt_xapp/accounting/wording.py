@@ -24,7 +24,7 @@ def describe(summary: Summary) -> list[tuple[str, str]]:
     if against := summary.traffic_against_uncontrolled_percent:
         lines.append(("Traffic, measured", f"{_interval(against, '%')} of what uncontrolled blocks carried"))
     if summary.periods_capped:
-        over = f"{summary.periods_over_cap:,} of {summary.periods_capped:,} readings, the meter's scatter included"
+        over = f"{summary.periods_over_cap:,} of {summary.periods_capped:,} readings, scatter included"
         lines.append(("Over the cap", over))
     if summary.periods_without_power:
         lines.append(

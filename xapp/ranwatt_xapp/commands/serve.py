@@ -135,3 +135,5 @@ def serve(
         log.info("listening on %s, with metrics at http://%s/metrics", xapp.address, xapp.metrics_address)
         stop.wait()
         log.info("stopping")
+    if xapp.fleet.store.writer.unwritten:  # The store has logged how many were lost.
+        raise typer.Exit(1)

@@ -1,6 +1,7 @@
 """Opens the database, and holds every query."""
 
 import contextlib
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final, Self
@@ -15,6 +16,7 @@ from ranwatt_xapp.store.schema import cells, periods
 
 SQLITE_FILE: Final = "ranwatt.sqlite"
 _PAGE_ROWS: Final = 2000
+_STALL_S: Final = 10.0
 _SCHEMA_LOCK: Final = 0x72616E77  # "ranw"
 
 # Both ends give up on a silent peer within about five seconds, which frees a dead host's cells.
@@ -48,6 +50,7 @@ class Database:
             engine.url.set(drivername="postgresql", query={}) if self.shared else engine.url.database
         )
         self._insert = postgresql.insert if self.shared else sqlite.insert
+        self._pending_since_s: dict[object, float] = {}
 
     @classmethod
     def open(cls, state: Path, url: str | None = None, *, create: bool = False) -> Self:
@@ -63,15 +66,27 @@ class Database:
     def close(self) -> None:
         self.engine.dispose()
 
+    @property
+    def stall(self) -> str | None:
+        """What to say while a call hangs, as on a frozen server whose connections stay open."""
+        now_s = time.monotonic()
+        waited_s = now_s - min(self._pending_since_s.copy().values(), default=now_s)
+        return f"the store {self.name} has not answered for {waited_s:.0f} s" if waited_s > _STALL_S else None
+
     @contextlib.contextmanager
     def failures(self) -> Iterator[None]:
-        """Turn the database's errors into this package's."""
+        """Turn the database's errors into this package's, and do not join a call that hangs."""
+        if stall := self.stall:
+            raise Unavailable(stall)
+        self._pending_since_s[call := object()] = time.monotonic()
         try:
             yield
         except (sa.exc.DataError, sa.exc.IntegrityError, OverflowError) as error:
             raise Unstorable(_cause(error)) from None
         except sa.exc.SQLAlchemyError as error:
             raise Unavailable(f"cannot use the store {self.name}: {_cause(error)}") from None
+        finally:
+            del self._pending_since_s[call]
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sa.Connection]:

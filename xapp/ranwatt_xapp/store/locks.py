@@ -102,10 +102,11 @@ class CellLocks:
             raise Unavailable(f"the store {self._database.name} does not answer")
         try:
             with self._database.failures():
-                yield
-        except Unavailable:
-            self.close()
-            raise
+                try:
+                    yield
+                except sa.exc.SQLAlchemyError:
+                    self.close()
+                    raise
         finally:
             self._mutex.release()
 

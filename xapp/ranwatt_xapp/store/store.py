@@ -56,8 +56,7 @@ class Store:
 
         self.replica = f"{socket.gethostname()}/{secrets.token_hex(3)}"
         self.writer = Writer(self.database, config.max_unwritten)
-        self.error: str | None = None
-        """Why the latest attempt to write failed, if it did."""
+        self._error: str | None = None
         self._in_use, self._on_lost = in_use, on_lost
         self._order_rows: dict[str, Mapping[Any, Any]] = {}
         self._synced = threading.Condition()
@@ -68,6 +67,11 @@ class Store:
             self._threads.append(threading.Thread(target=self._sweep, args=[retention], daemon=True))
         for thread in self._threads:
             thread.start()
+
+    @property
+    def error(self) -> str | None:
+        """Why the store cannot be written, while that is so."""
+        return self._error or self.database.stall
 
     @property
     def alive(self) -> bool:
@@ -81,7 +85,8 @@ class Store:
             thread.join(_CLOSE_WAIT_S)
         if self.writer.unwritten:
             log.error("%d reports could not be stored, and are lost", self.writer.unwritten)
-        self._resources.close()
+        if not self.database.stall:  # A connection cannot be closed under a call that hangs on it.
+            self._resources.close()
 
     def claim(self, setup: Setup) -> bool:
         """Become the cell's owner, and tell whether no other process has owned it since this one did.
@@ -141,15 +146,15 @@ class Store:
             try:
                 self._sync()
             except Unavailable as error:
-                if not self.error:
+                if not self._error:
                     log.error("%s; control goes on, and reports wait in memory", error)
-                self.error = str(error)
+                self._error = str(error)
             else:
-                if self.error:
+                if self._error:
                     log.info(
                         "the store works again (%d reports dropped since the start)", self.writer.dropped
                     )
-                self.error = None
+                self._error = None
             with self._synced:
                 self._synced.notify_all()
 
