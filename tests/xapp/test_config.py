@@ -1,5 +1,6 @@
 import inspect
 import json
+from pathlib import Path
 
 import pytest
 
@@ -65,6 +66,11 @@ def test_a_file_from_notepad_reads_the_same(load):
 def test_a_mistake_is_named(load, text, message):
     with pytest.raises(InputError, match=message):
         load(text)
+
+
+def test_the_example_is_valid():
+    common, cells = load_cells(Path(__file__).parents[2] / "examples/cells.toml", {})
+    assert (common.uncontrolled_share, cells["rooftop"].goal) == (0.1, Cap(12))
 
 
 def test_retention_of_nothing_is_refused():
