@@ -70,7 +70,7 @@ class _Baseline:
     def __init__(self, goal: Goal, action: Action) -> None:
         self.goal, self._action = goal, action
 
-    def recall(self, reports: Iterable[Report]) -> None:
+    def recall(self, reports: Iterable[Report], *, similar: bool = False) -> None:
         pass
 
     def decide(self) -> Decision:

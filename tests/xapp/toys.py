@@ -44,7 +44,7 @@ class Recorder:
 
     def __init__(self, setup, goal, settings):
         self.setup, self.goal, self.settings = setup, goal, settings
-        self.observed, self.recalled = [], []
+        self.observed, self.recalled, self.borrowed = [], [], []
         self.decision = Decision(
             setup.actions.nearest(CHOICE),
             setup.actions.lowest,
@@ -59,8 +59,8 @@ class Recorder:
         self.observed.append(report)
         return screen(report)[1]
 
-    def recall(self, reports):
-        self.recalled.extend(reports)
+    def recall(self, reports, *, similar=False):
+        (self.borrowed if similar else self.recalled).extend(reports)
 
     def decide(self):
         return self.decision

@@ -13,6 +13,7 @@ from ranwatt_xapp.accounting.summary import summarise
 from ranwatt_xapp.accounting.wording import describe
 from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.policy import Cap
+from ranwatt_xapp.policy.screening import screen
 from tests.xapp.toys import CHOICE, SPACE, report, setup, stored
 
 TRIAL = CellConfig(uncontrolled_share=0.25, block_periods=2)
@@ -69,13 +70,12 @@ def test_a_hand_worked_trial_keeps_metered_and_modelled_watts_apart(record):
 
 def test_missing_and_disbelieved_readings_are_not_zero_watts(record, policies):
     def gappy(sequence, action):
-        policies[0].observe = lambda sent: ("power_w",) if sent.power_w == 900 else ()
-        return replace(
-            steady(sequence, action), **{1: {"power_w": None}, 5: {"power_w": 900}}.get(sequence % 8, {})
-        )
+        policies[0].observe = lambda sent: ("power_w",) if sent.power_w == 900 else screen(sent)[1]
+        faults = {1: {"power_w": None}, 3: {"modelled_power_w": -1.0}, 5: {"power_w": 900}}
+        return replace(steady(sequence, action), **faults.get(sequence % 8, {}))
 
     summary = summarise(record(gappy, 80, TRIAL))
-    assert summary.periods_without_power == 20
+    assert summary.periods_without_power == 30
     assert summary.metered.savings[0].energy_j.value == pytest.approx(240)
 
 

@@ -41,15 +41,12 @@ def test_a_row_holds_the_report_and_the_decision_that_led_to_it(open_fleet, poli
     assert {name: row[name] for name in expected} == expected
 
 
-def test_repeated_and_late_reports_are_answered_and_stored_and_learned_once(
-    open_fleet, policies, either_store
-):
+def test_repeated_and_late_reports_are_answered_and_stored_once(open_fleet, policies, either_store):
     fleet = open_fleet(**either_store)
     cell = fleet.attach(setup())
     sent = [1, 3, 2, 3, 2, 4]
     assert [cell.answer(report(sequence)).sequence for sequence in sent] == sent
     assert policies[0].observed == [report(1), report(3), report(4)]
-    assert policies[0].recalled == [report(2)]
     assert [(row["sequence"], row["mode"] is None) for row in stored(fleet)] == [
         (1, 0),
         (3, 0),
@@ -93,6 +90,12 @@ def test_a_reading_that_the_policy_disbelieves_is_kept_but_not_counted(open_flee
         20,
         10,
     )
+
+
+def test_watts_with_an_impossible_modelled_part_are_not_counted_as_metered(open_fleet):
+    fleet = open_fleet()
+    fleet.attach(setup()).answer(report(1, power_w=15.0, modelled_power_w=math.nan))
+    assert tally(fleet).energy_j == tally(fleet).modelled_energy_j == 0
 
 
 @pytest.mark.parametrize("method", ["observe", "decide"])

@@ -126,7 +126,17 @@ def test_a_cell_starts_from_a_similar_one_and_then_its_own(open_fleet, policies,
         fleet = open_fleet(CellConfig(start_from=tmp_path / "export.csv"))
         run(fleet, setup())
         fleet.close()
-    assert [policy.recalled for policy in policies] == [similar, similar + REPORTS]
+    assert [(policy.borrowed, policy.recalled) for policy in policies] == [(similar, []), (similar, REPORTS)]
+
+
+def test_a_cell_s_own_export_is_not_taken_for_another_s_nor_learned_twice(open_fleet, policies, tmp_path):
+    first = open_fleet()
+    run(first, setup(), REPORTS[2:])
+    first.close()
+    with (tmp_path / "export.csv").open("w") as file:
+        write_reports(file, "cell", REPORTS[:4])
+    run(open_fleet(CellConfig(start_from=tmp_path / "export.csv")), setup(), [])
+    assert (policies[1].borrowed, policies[1].recalled) == ([], REPORTS)
 
 
 def test_a_bad_file_to_start_from_stops_the_start(open_fleet, tmp_path):

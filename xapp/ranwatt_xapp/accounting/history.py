@@ -52,8 +52,11 @@ class History:
                 np.float64,
             )
             for index, row in enumerate(page):
-                for path in (row[2] or "").split():
-                    if (column := path.replace("downlink.", "dl_").replace("uplink.", "ul_")) in _NUMBERS:
+                for note in (row[2] or "").split():
+                    column = note.partition("=")[0].replace("downlink.", "dl_").replace("uplink.", "ul_")
+                    if column == "modelled_power_w":  # The reading cannot be split, so none of it counts.
+                        column = "power_w"
+                    if column in _NUMBERS:
                         values[index, 2 + _NUMBERS.index(column)] = np.nan
             pages.append(values)
         if not pages:

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import Final
@@ -66,10 +66,10 @@ class Cell:
         """The knobs that have not followed their settings for several periods."""
         return [knob for knob, count in self._ignored_periods.items() if count >= _IGNORED_PERIODS_TO_WARN]
 
-    def begin(self, setup: Setup, similar: Sequence[Report]) -> Control:
+    def begin(self, setup: Setup, exported: Mapping[str, Sequence[Report]]) -> Control:
         """Take ownership of the cell, resume from what is known of it, and answer its Setup.
 
-        :param similar: Reports to learn from before the cell's own.
+        :param exported: Reports by cell, to learn from before those in the store.
         """
         kept = self._store.claim(setup)
         learner, self._learner = self._learner, None
@@ -81,7 +81,7 @@ class Cell:
             log.info("cell %r attached again: %s", setup.cell_id, describe_goal(self.goal))
         else:
             with self._resuming.take():
-                learner = self._resume(setup, similar)
+                learner = self._resume(setup, exported)
                 decision = learner.decide(self.goal)
         if self.goal != self._config.goal:
             configured = describe_goal(self._config.goal)
@@ -106,10 +106,10 @@ class Cell:
             rejected = tuple(dict.fromkeys((*impossible, *self._learner.observe(report))))
             self.latest = self._record(report, screened, self.plan, impossible, rejected)
             self.believed = without(screened, rejected)
-            self._account(self.believed)
+            self._account(self.believed, rejected)
+            self._check_knobs(self.believed.applied)
         elif arrival is Arrival.LATE:
             self.tally.late_reports += 1
-            self._learner.recall([screened])
             self._record(report, screened, None, impossible, impossible)
         else:
             self.tally.repeated_reports += 1
@@ -120,7 +120,7 @@ class Cell:
             self.tally.count_decision_time(time.monotonic() - received_s)
         return self._control(report.sequence)
 
-    def _resume(self, setup: Setup, similar: Sequence[Report]) -> Learner:
+    def _resume(self, setup: Setup, exported: Mapping[str, Sequence[Report]]) -> Learner:
         try:
             rows = self._store.history(setup.cell_id)
         except Unavailable as error:
@@ -136,7 +136,13 @@ class Cell:
                 own.append(report)
         config = self._config
         learner = Learner(setup, self.goal, config.settings, self.tally.count_failure)
-        learner.recall([*similar, *own][-RECALL_PERIODS:])
+        if setup.cell_id in exported:
+            known = set(own)  # The export may have come from this very store.
+            own = [*(report for report in exported[setup.cell_id] if report not in known), *own]
+        elif exported and (room := RECALL_PERIODS - len(own)):
+            learner.recall(max(exported.values(), key=len)[-room:], similar=True)
+        own = own[-RECALL_PERIODS:]
+        learner.recall(own)
         if config.uncontrolled_share:
             seed = repr((config.settings.seed, setup.cell_id, rows[-1]["id"] if rows else 0))
             self._trial = Trial(config.uncontrolled_share, config.block_periods, seed)
@@ -197,21 +203,25 @@ class Cell:
         self._store.writer.append(period)
         return period
 
-    def _account(self, report: Report) -> None:
-        if report.power_w is not None:
+    def _account(self, report: Report, rejected: tuple[str, ...]) -> None:
+        if report.power_w is None:
+            return
+        cap_w = power_cap_w(self.plan.goal)
+        self.tally.periods_over_cap += cap_w is not None and report.power_w > cap_w
+        if "modelled_power_w" not in rejected:  # Otherwise nobody knows how much of the power was metered.
             duration_s = (report.duration_ms or self.setup.period_ms) / 1000
             modelled_w = report.modelled_power_w or 0.0
             self.tally.energy_j += (report.power_w - modelled_w) * duration_s
             self.tally.modelled_energy_j += modelled_w * duration_s
-            cap_w = power_cap_w(self.plan.goal)
-            self.tally.periods_over_cap += cap_w is not None and report.power_w > cap_w
+
+    def _check_knobs(self, applied: Action | None) -> None:
         # A node may take a period to apply a setting, so either of the last two counts as followed.
-        if report.applied is None or self.setup.observe_only or len(self._asked) < 2:
+        if applied is None or self.setup.observe_only or len(self._asked) < 2:
             return
-        rounded = self.setup.actions.nearest(report.applied)
+        rounded = self.setup.actions.nearest(applied)
         for knob in KNOBS:
             asked = [getattr(action, knob) for action in self._asked]
-            if getattr(rounded, knob) in asked or getattr(report.applied, knob) in asked:
+            if getattr(rounded, knob) in asked or getattr(applied, knob) in asked:
                 self._ignored_periods[knob] = 0
             else:
                 self._ignored_periods[knob] += 1

@@ -108,7 +108,7 @@ class Fleet:
                 raise Unavailable(f"cell {setup.cell_id!r} is still busy with its previous stream")
             try:
                 attachment._check()
-                attachment.first_control = slot.cell.begin(setup, self._similar(setup.cell_id))
+                attachment.first_control = slot.cell.begin(setup, self._exported(setup.cell_id))
                 slot.begun = True
             finally:
                 slot.lock.release()
@@ -212,9 +212,6 @@ class Fleet:
         if attachment := self._attachments.get(cell_id):
             attachment._end(Superseded(f"another replica took cell {cell_id!r} while the store was down"))
 
-    def _similar(self, cell_id: str) -> list[Report]:
-        """Return the cell's own rows of its ``start_from`` file, or else those of the cell with the most."""
+    def _exported(self, cell_id: str) -> dict[str, list[Report]]:
         path = self.config.cell(cell_id).start_from
-        if path is None:
-            return []
-        return self._exports[path].get(cell_id) or max(self._exports[path].values(), key=len)
+        return self._exports[path] if path else {}

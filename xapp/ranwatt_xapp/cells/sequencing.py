@@ -13,7 +13,7 @@ PATIENCE: Final = 3
 class Arrival(Enum):
     NEW = auto()
     LATE = auto()
-    """Overtaken by a later one: worth learning from, but not the present."""
+    """Overtaken by a later one: worth storing, but not the present."""
     REPEATED = auto()
 
 
