@@ -1,5 +1,6 @@
 """Everything that has been learned about a cell. None of it depends on the goal."""
 
+from collections.abc import Iterable
 from typing import Final
 
 from ranwatt_common.messages import Report, Setup
@@ -8,7 +9,8 @@ from ranwatt_xapp.policy.structured.link import LinkState
 from ranwatt_xapp.policy.structured.power import PowerModel
 from ranwatt_xapp.policy.structured.rate import RateModel
 
-_RECONSIDER_PERIODS: Final = 128
+_RECONSIDER_PERIODS: Final = 256
+_MAX_RECALL_BATCH: Final = 128
 
 
 class Beliefs:
@@ -46,6 +48,27 @@ class Beliefs:
             if applied and down and up:
                 self.power.note(applied, down, up, report.power_w)
         return [f"downlink.{name}" for name in down_rejected] + [f"uplink.{name}" for name in up_rejected]
+
+    def recall(self, reports: Iterable[Report], *, similar: bool) -> None:
+        """Learn from many screened reports, in batches that grow as the model settles.
+
+        Of a ``similar`` cell only the shapes of the rates and the power are kept: their levels are learned anew.
+        """
+        batch = 0
+        for report in reports:
+            if report.applied is not None:
+                self.note(report, report.applied.tx_power_db)
+                batch += 1
+            if batch > min(self.periods // 2, _MAX_RECALL_BATCH):
+                self.learn()
+                batch = 0
+        self.learn()
+        if similar:
+            self.links = LinkState(self.links[0].rate), LinkState(self.links[1].rate)
+            self.blind_to_amplifier = self._setup.power_excludes_radio
+            self.power.gp.distrust_level()
+            for link in self.links:
+                link.rate.gp.distrust_level()
 
     def learn(self) -> list[str]:
         """Update the GPs with what has been noted. Return the fields that they did not believe."""

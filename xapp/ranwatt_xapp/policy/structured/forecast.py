@@ -10,9 +10,13 @@ from ranwatt_xapp.policy.numerics import Array
 
 _GAINS: Final = ((1.0, 0.0), (0.6, 0.0), (0.3, 0.0), (0.1, 0.0), (0.8, 0.25))
 _ERROR_GAIN: Final = 0.04
+_HIDDEN_DECAY: Final = 0.9
 
-_CQI: Final = np.arange(MAX_CQI + 1.0)
-_SNR_DB: Final = np.array([0, *CQI_MIN_SNR_DB]) + 1.0  # The middle of each CQI's range.
+# srsRAN's table is fed an estimate that behaves like (signal + noise) / noise, plus 0.9 dB. These are the true
+# SNRs at its thresholds, where a mean CQI is halfway between two whole values.
+_THRESHOLDS_DB: Final = 10 * np.log10(10 ** ((np.array(CQI_MIN_SNR_DB) - 0.9) / 10) - 1)
+_SNR_DB: Final = np.array([_THRESHOLDS_DB[0] - 2, *_THRESHOLDS_DB, _THRESHOLDS_DB[-1] + 1])
+_CQI: Final = np.array([0, *np.arange(0.5, MAX_CQI), MAX_CQI])
 
 
 class Smoother:
@@ -114,6 +118,6 @@ class Demand:
         self.active = active
 
     def at_least(self, offered_bps: float) -> None:
-        """Learn that more was offered than could be seen."""
+        """Learn that more was offered than could be seen. What was believed before fades."""
         self.active = True
-        self._log_bps.reset(math.log(max(offered_bps, self.level_bps or 1.0)))
+        self._log_bps.reset(math.log(max(offered_bps, _HIDDEN_DECAY * (self.level_bps or 0), 1.0)))

@@ -1,5 +1,6 @@
 """Which levels are worth searching: those that the node declares, less the knobs that it turns out to ignore."""
 
+from collections.abc import Mapping
 from typing import Final
 
 import numpy as np
@@ -9,7 +10,10 @@ from ranwatt_common.messages import Setup
 from ranwatt_xapp.policy.numerics import Array
 
 _IGNORED_PERIODS: Final = 3
-_POWER_STEPS: Final = np.array([0, 1, 2, 3, 4, 6, 9, 99])
+_POWER_STEPS: Final = np.array([0, 1, 2, 4, 6, 9, 99])
+_POWER_STEPS_DOWN: Final = np.array([-99, -6, -2])
+_MANY_MCS_LEVELS: Final = 12
+_MCS_STRIDE: Final = 5
 
 
 class Knobs:
@@ -19,16 +23,18 @@ class Knobs:
         self._setup = setup
         self._levels = dict(zip(KNOBS, map(np.array, setup.actions.levels()), strict=True))
         self._misses = dict.fromkeys(KNOBS, 0)
+        self._periods = 0
         self.asked: Action | None = None
         self.applied = setup.uncontrolled
         """The latest action in force, as far as is known."""
 
     def observe(self, applied: Action | None) -> None:
+        self._periods += 1
         if applied is None:
             self.applied = self.asked if self.asked and not self.stuck() else self.applied
             return
         if self.asked is not None and not self._setup.observe_only:
-            nearest = self._setup.actions.nearest(applied)
+            nearest = applied if applied == self.asked else self._setup.actions.nearest(applied)
             for knob in KNOBS:
                 if getattr(applied, knob) != getattr(self.applied, knob):
                     self._misses[knob] = 0
@@ -42,15 +48,21 @@ class Knobs:
             knob: getattr(self.applied, knob) for knob, n in self._misses.items() if n >= _IGNORED_PERIODS
         }
 
-    def levels(self, least_power_db: float, fixed: dict[str, float], *, below: bool) -> dict[str, Array]:
-        """Return the levels to search, with some knobs ``fixed``.
+    def levels(self, least_power_db: float, fixed: Mapping[str, float], *, below: bool) -> dict[str, Array]:
+        """Return the levels to search in this period, with some knobs ``fixed``.
 
         TX power falls gradually anyway, so a few of its levels suffice: close together from the least that is
-        safe, further apart from there to the highest and, if ``below``, likewise down to the lowest.
+        safe, further apart from there to the highest and, if ``below``, down to the lowest. With each of
+        those go the downlink MCS caps at the ends and near the one in force, and a fifth of the rest in turn.
         """
-        powers_db = self._levels["tx_power_db"]
+        powers_db, mcs = self._levels["tx_power_db"], self._levels["dl_mcs"]
         if len(powers_db) > len(_POWER_STEPS):
-            steps = np.concatenate([-_POWER_STEPS[3::2], _POWER_STEPS]) if below else _POWER_STEPS
-            first = np.searchsorted(powers_db, least_power_db - 1e-9)
-            powers_db = powers_db[np.unique(np.clip(first + steps, 0, len(powers_db) - 1))]
-        return self._levels | {"tx_power_db": powers_db} | {k: np.array([at]) for k, at in fixed.items()}
+            steps = np.concatenate([_POWER_STEPS_DOWN, _POWER_STEPS]) if below else _POWER_STEPS
+            at = powers_db.searchsorted(least_power_db - 1e-9) + steps
+            powers_db = powers_db[sorted({min(max(index, 0), len(powers_db) - 1) for index in at.tolist()})]
+            if len(mcs) > _MANY_MCS_LEVELS:
+                searched = np.abs(mcs - self.applied.dl_mcs) <= 1
+                searched[2 * self._periods % _MCS_STRIDE :: _MCS_STRIDE] = searched[[0, -1]] = True
+                mcs = mcs[searched]
+        pinned = {knob: np.array([level]) for knob, level in fixed.items()}
+        return self._levels | {"tx_power_db": powers_db, "dl_mcs": mcs} | pinned

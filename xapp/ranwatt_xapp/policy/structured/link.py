@@ -12,6 +12,7 @@ from ranwatt_xapp.policy.structured.rate import RateModel
 
 _STANDING_BACKLOG: Final = 0.02  # Of a period's throughput.
 _LEAST_AIRTIME: Final = 0.005
+_LEAST_CAP: Final = 0.03  # Under this, signalling takes most of the airtime.
 _HIDDEN_GROWTH: Final = 2.0
 _BLIND_PROBE_PERIODS: Final = 25
 
@@ -43,6 +44,18 @@ class LinkState:
         return self._blind_periods > 0
 
     @property
+    def planned_bps(self) -> float:
+        """The median of the traffic to have room for. Until any is seen, that is all the link can carry."""
+        return self.caution * (self.demand.level_bps or self.rate.peak_bps)
+
+    @property
+    def expected_bps(self) -> float:
+        """The traffic expected to arrive."""
+        return self.demand.chance * (
+            self.demand.level_bps or (self.rate.peak_bps if self.demand.active else 0)
+        )
+
+    @property
     def needs_probe(self) -> bool:
         """Whether to give a blind link all its capacity for a period, to see if it then carries more."""
         return self._blind_periods % _BLIND_PROBE_PERIODS == _BLIND_PROBE_PERIODS - 1
@@ -72,12 +85,18 @@ class LinkState:
         saturated, airtime = self._saturated(link, arrivals, throughput, was_queued, caps, cqi)
         if arrivals is not None:
             self.lost_bps = max(arrivals + was_queued - throughput - self.backlog_bps, 0)
-            possible = min(arrivals, airtime_cap * self.rate.peak_bps * self._share(mcs_cap, cqi))
-            self.collapsed = throughput < 0.02 * possible and possible > 1e-3 * self.rate.peak_bps
+            if throughput < 0.02 * arrivals and airtime_cap > _LEAST_CAP:
+                possible = min(arrivals, airtime_cap * self.rate.peak_bps * self._share(mcs_cap, cqi))
+                self.collapsed = throughput < 0.02 * possible and possible > 1e-3 * self.rate.peak_bps
         self._learn_demand(link, arrivals, throughput, saturated, caps, cqi)
 
         busy = airtime_cap if airtime is None else airtime
-        if link.cqi_mean is not None and throughput > 0 and busy >= _LEAST_AIRTIME:
+        if (
+            link.cqi_mean is not None
+            and throughput > 0
+            and busy >= _LEAST_AIRTIME
+            and airtime_cap > _LEAST_CAP
+        ):
             self.rate.note(mcs_cap, cqi, throughput / busy, is_bound=airtime is None)
         return Usage(cqi, throughput, airtime), rejected
 
@@ -164,5 +183,6 @@ class LinkState:
         return math.exp(self.rate.coding(mcs_cap, cqi).log_share)
 
     def _least_capacity_bps(self, caps: tuple[int, float], cqi: float) -> float:
-        mean, std = self.rate.predict(np.array([caps[0]]), np.array([cqi]))
+        at = np.array([cqi])
+        mean, std = self.rate.predict(self.rate.coding(caps[0], at), at)
         return caps[1] * math.exp(mean[0] - 1.5 * std[0])

@@ -12,11 +12,13 @@ from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.policy.structured.kernels import Term
 from ranwatt_xapp.policy.structured.posterior import Basis, Posterior
 
+SKIP = True
 _DRIFT_AGES: Final = np.array([[30.0], [300.0]])
 _ABSURD_SIGMAS: Final = 4.5
 _ABSURD_UNITS: Final = 0.25
 _OUTLIER_SIGMAS: Final = 3.0
 _NOISE_PRIOR_READINGS: Final = 3.0
+_ROUTINE_READINGS: Final = 6
 # Page's test on errors clipped to 3 σ. It fires on the third gross error in a row, after about nine of 1.5 σ,
 # and by chance about once in 50,000 readings.
 _CUSUM_SLACK: Final = 0.75
@@ -48,7 +50,7 @@ class OnlineGP:
         self, basis: Basis, capacity: int, *, drift: float, noise: float, relative: bool, notes: int
     ) -> None:
         self.basis = with_drift(basis, drift)
-        self._size, self._capacity = basis.size, capacity
+        self._size, self._capacity, self._drift = basis.size, capacity, drift
         self._prior_noise, self._relative = noise, relative
         self._features = np.zeros((self.basis.size, capacity))
         self._notes = np.zeros((notes, capacity))
@@ -56,6 +58,7 @@ class OnlineGP:
         self._values, self._targets, self._weights, self._errors, self._stamps = np.zeros((5, capacity))
         self._is_bound = np.zeros(capacity, dtype=bool)
         self._runs = {1: (0.0, 0), -1: (0.0, 0)}  # By sign: Page's sum, and the reading where its run began.
+        self._unfitted = 0.0
         self.count = 0
         self.believed = 0
         """Readings believed since the latest shift."""
@@ -74,13 +77,21 @@ class OnlineGP:
             self.unit = float(values[0])
             self.noise = self._prior_noise * self.unit
             self.posterior = self._solve(self._features[:, :0])
-        believed, before = True, self.count
+        believed = True
         means, stds = self.posterior.predict(features)
         for at, value in enumerate(values.tolist()):
             mean, std = float(means[at]), float(stds[at])
             sigmas = (value - mean) / math.hypot(std, self.noise)
             if is_bound[at] and sigmas < -2.5:
                 continue  # It says nothing new.
+            if (
+                SKIP
+                and abs(sigmas) < _OUTLIER_SIGMAS
+                and self.believed >= _ROUTINE_READINGS
+                and self._holds(value, notes[:, at])
+            ):
+                continue  # A replayed reading repeats its noise, and is no second opinion.
+            self._unfitted += 1 if abs(sigmas) < 2 and std < self.noise / 2 else math.inf
             if self._relative and not mean / 3 < value < 3 * mean:
                 sigmas = math.copysign(math.inf, sigmas)
             slot = self.count % self._capacity
@@ -100,16 +111,20 @@ class OnlineGP:
                 self._refit()
                 means, stds = self.posterior.predict(features)
             believed &= bool(self._weights[slot] > 0)
-        if self.count > before:
+        if self._unfitted >= _ROUTINE_READINGS:
             self._refit()
         return believed
 
-    def evidence(self, features: Array) -> float:
-        """Return the log marginal likelihood that other features for the same readings would have."""
-        return self._solve(np.vstack([features, self._features[self._size :, : self.count]])).log_evidence
+    def evidence(self, basis: Basis, features: Array | None = None) -> float:
+        """Return the log marginal likelihood under another basis of this size, and maybe other features."""
+        held, targets, precisions = self.readings()
+        if features is not None:
+            held = np.vstack([features, held[self._size :]])
+        return Posterior(with_drift(basis, self._drift), held, targets, precisions, self.unit).log_evidence
 
-    def replace_features(self, features: Array) -> None:
-        """Describe the readings held by other features."""
+    def adopt(self, basis: Basis, features: Array) -> None:
+        """Describe the readings held by another basis of this size, and other features."""
+        self.basis = with_drift(basis, self._drift)
         self._features[: self._size, : self.count] = features
         self._refit()
 
@@ -124,6 +139,10 @@ class OnlineGP:
         precisions = self._weights[held] * np.where(self._is_bound[held], 1, self.noise**-2)
         return self._features[:, held], self._targets[held], precisions
 
+    def _holds(self, value: float, notes: Array) -> bool:
+        same = np.flatnonzero(self._values[: self.count] == value)
+        return any(np.array_equal(self._notes[:, slot], notes, equal_nan=True) for slot in same)
+
     def _solve(self, features: Array) -> Posterior:
         _, targets, precisions = self.readings()
         held = slice(features.shape[1])
@@ -131,7 +150,7 @@ class OnlineGP:
 
     def _refit(self) -> None:
         """Solve once, then take one step on the noise, the weights and the bounds for the next time."""
-        held = slice(self.count)
+        self._unfitted, held = 0, slice(self.count)
         features, weights, is_bound = self._features[:, held], self._weights[held], self._is_bound[held]
         features[self._size : self._size + 2] = np.minimum((self.count - self._stamps[held]) / _DRIFT_AGES, 1)
         exact = np.where(is_bound, 0, weights)

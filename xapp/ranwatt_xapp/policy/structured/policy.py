@@ -1,30 +1,30 @@
 """GP-UCB on the structured model, under the rules that keep a real cell alive."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Final
 
 import numpy as np
 
-from ranwatt_common.actions import Action
+from ranwatt_common.actions import KNOBS
 from ranwatt_common.messages import Report, Setup
-from ranwatt_xapp.policy.base import Decision, Estimate, Mode
+from ranwatt_xapp.policy.base import Decision
 from ranwatt_xapp.policy.goals import Balance, Cap, Goal, Save
 from ranwatt_xapp.policy.screening import screen
 from ranwatt_xapp.policy.settings import Settings
+from ranwatt_xapp.policy.structured import choice
 from ranwatt_xapp.policy.structured.beliefs import Beliefs
 from ranwatt_xapp.policy.structured.knobs import Knobs
 from ranwatt_xapp.policy.structured.objectives import BalanceObjective, CapObjective, Objective, SaveObjective
-from ranwatt_xapp.policy.structured.options import Options
 from ranwatt_xapp.policy.structured.reach import Reach
-from ranwatt_xapp.policy.structured.search import BELOW_FLOOR_COST, Search, Shortlist
+from ranwatt_xapp.policy.structured.search import Search
 
 EXPLORE_SIGMAS: Final = 1.0
 SAFETY_SIGMAS: Final = 2.5
-_READINGS_BEFORE_LEAVING_SAFETY: Final = 3
-_FALLBACK_SHARE_OF_CAP: Final = 0.98
-_MAX_RECALL_BATCH: Final = 64
+_REACH_MARGINS_DB: Final = {"save": 6.0, "bp": 3.0, "sbp": 3.0}
+_READINGS_BEFORE_LEAVING_SAFETY: Final = 2
+_CREDIT_TO_PROBE: Final = 0.3
 
 
 class StructuredPolicy:
@@ -36,7 +36,8 @@ class StructuredPolicy:
         self._setup, self._settings = setup, settings
         self._knobs, self._reach = Knobs(setup), Reach(setup)
         self._live = False
-        self._credits = [1.0, 1.0]
+        # What each link may still lose under Save, in periods of its traffic.
+        self._credits = [0.0, 0.0]
 
     def observe(self, report: Report) -> tuple[str, ...]:
         self._live = True
@@ -52,56 +53,65 @@ class StructuredPolicy:
         return tuple(dict.fromkeys([*impossible, *implausible]))
 
     def recall(self, reports: Iterable[Report], *, similar: bool = False) -> None:
-        if self._live:
-            return
-        batch = 0
-        for report in reports:
-            if report.applied is not None and (report := screen(report)[0]).applied is not None:
-                self.beliefs.note(report, report.applied.tx_power_db)
-                batch += 1
-            if batch > min(self.beliefs.periods // 4, _MAX_RECALL_BATCH):
-                self.beliefs.learn()
-                batch = 0
-        self.beliefs.learn()
-        if similar:
-            for model in (self.beliefs.power, *(link.rate for link in self.beliefs.links)):
-                model.gp.distrust_level()
+        if not self._live:
+            self.beliefs.recall((screen(report)[0] for report in reports), similar=similar)
 
     def decide(self) -> Decision:
-        decision = self._decide_under(self.goal) if isinstance(self.goal, Cap) else self._decide()
+        floors = self._reach.floors(_REACH_MARGINS_DB[self.goal.name])
+        search = Search(self.beliefs.links, self.beliefs.power, self._objective(), floors)
+        decision = self._by_rule(search) or self._by_model(search)
         self._knobs.asked = decision.action
         return decision
 
-    def _decide(self) -> Decision:
-        uncontrolled, beliefs = self._setup.uncontrolled, self.beliefs
+    def _by_rule(self, search: Search) -> Decision | None:
+        beliefs, setup = self.beliefs, self._setup
+        if isinstance(self.goal, Cap):
+            if beliefs.power.gp.believed >= _READINGS_BEFORE_LEAVING_SAFETY:
+                return None
+            action = replace(setup.safe_actions[0], **self._pinned())
+            return choice.imposed(search, action, action, "measuring the initial safe action's power")
         reason = self._reach.alarm
         if not beliefs.power.gp.believed:
-            reason = "no complete report with a power reading has been learned from yet"
+            reason = "waiting for a complete report with a power reading"
         elif any(link.needs_probe for link in beliefs.links):
             reason = reason or "checking whether a link carries more without its caps"
-        if reason:
-            return self._explain(uncontrolled, uncontrolled, Mode.FALLBACK, reason)
+        return choice.imposed(search, setup.uncontrolled, setup.uncontrolled, reason) if reason else None
 
-        def choose(fixed: dict[str, float]) -> tuple[Action, Shortlist]:
-            shortlist = self._search(fixed).shortlist()
-            return shortlist.action(int((shortlist.earnings - shortlist.cost).argmax())), shortlist
+    def _by_model(self, search: Search) -> Decision:
+        """Choose around any knobs that are stuck, but keep asking for them, so as to notice if they obey."""
+        pinned = self._pinned()
+        wanted = self._search(search, pinned)
+        if not (stuck := self._knobs.stuck()):
+            return wanted
+        around = self._search(search, stuck | pinned)
+        levels = {}
+        for knob, free, bound in zip(KNOBS, wanted.action.levels(), around.action.levels(), strict=True):
+            # Under a cap the other knobs must be safe whether the stuck ones obey or not.
+            levels[knob] = (
+                free if knob in stuck else min(free, bound) if isinstance(self.goal, Cap) else bound
+            )
+        action = self._setup.actions.nearest(replace(wanted.action, **levels))
+        reason = f"{around.reason}, with {' and '.join(stuck)} not following"
+        return replace(around, action=action, fallback=wanted.fallback, reason=reason)
 
-        action, _ = choose({})
-        return self._explain(action, uncontrolled, Mode.EXPLOIT, "")
+    def _search(self, search: Search, fixed: Mapping[str, float]) -> Decision:
+        goal, setup = self.goal, self._setup
+        levels = self._knobs.levels(search.floors["tx_power_db"], fixed, below=isinstance(goal, Cap))
+        shared = setup.actions.shared_airtime and not fixed.keys() & {"dl_airtime", "ul_airtime"}
+        shortlist = search.shortlist(levels, self._knobs.applied, shared_airtime=shared)
+        if not isinstance(goal, Cap):
+            return choice.best(search, shortlist, setup.uncontrolled)
+        trusted = [replace(action, **fixed) for action in setup.safe_actions]
+        safe_share = np.interp(
+            setup.actions.tx_power_db, levels["tx_power_db"], shortlist.safe_by_power
+        ).mean()
+        return replace(choice.best_within(goal, search, shortlist, trusted), safe_share=float(safe_share))
 
-    def _decide_under(self, cap: Cap) -> Decision:
-        setup = self._setup
-        trusted = setup.safe_actions[0]
-        if self.beliefs.power.gp.believed < _READINGS_BEFORE_LEAVING_SAFETY - (
-            self.beliefs.power.gp.count > 3
-        ):
-            return self._explain(trusted, trusted, Mode.FALLBACK, "measuring the initial safe action")
-        shortlist = self._search({}).shortlist()
-        earnings = np.where(shortlist.cost <= cap.power_cap_w, shortlist.earnings, -np.inf)
-        if earnings.max() < -BELOW_FLOOR_COST / 2:
-            return self._explain(trusted, trusted, Mode.FALLBACK, "nothing else is known to be safe")
-        action = shortlist.action(int(earnings.argmax()))
-        return replace(self._explain(action, trusted, Mode.EXPLOIT, ""), safe_share=shortlist.safe_share)
+    def _pinned(self) -> dict[str, float]:
+        """TX power is never traded against a reading that cannot respond to it."""
+        if not self.beliefs.blind_to_amplifier:
+            return {}
+        return {"tx_power_db": self._setup.actions.nearest(self._setup.uncontrolled).tx_power_db}
 
     def _objective(self) -> Objective:
         settings, goal, beliefs = self._settings, self.goal, self.beliefs
@@ -115,17 +125,6 @@ class StructuredPolicy:
         probing = tuple(
             link
             for link, credit in zip(beliefs.links, self._credits, strict=True)
-            if credit > 0.3 and not (link.shows_rate or link.blind or link.backlog_bps)
+            if credit > _CREDIT_TO_PROBE and not (link.shows_rate or link.blind or link.backlog_bps)
         )
         return SaveObjective(goal, explore, beliefs.power.gp.unit, probing)
-
-    def _search(self, fixed: dict[str, float]) -> Search:
-        beliefs, floors = self.beliefs, self._reach.floors()
-        levels = self._knobs.levels(floors["tx_power_db"], fixed, below=isinstance(self.goal, Cap))
-        shared = self._setup.actions.shared_airtime
-        return Search(
-            beliefs.links, beliefs.power, self._objective(), levels, floors, self._knobs.applied, shared
-        )
-
-    def _explain(self, action: Action, fallback: Action, mode: Mode, reason: str) -> Decision:
-        return Decision(action, fallback, mode, reason)

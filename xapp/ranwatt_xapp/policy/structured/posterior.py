@@ -5,7 +5,8 @@ and its block of Λ is k_M(U, U) / s².
 """
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from enum import Enum, auto
+from typing import Final, TypeAlias
 
 import numpy as np
 from scipy.linalg import block_diag, lapack
@@ -14,6 +15,22 @@ from ranwatt_xapp.policy.numerics import Array, matern32
 from ranwatt_xapp.policy.structured.kernels import Term
 
 Inputs: TypeAlias = Mapping[str, Array | float]
+
+WARINESS: Final = 2.0
+
+
+class Spread(Enum):
+    """Which standard deviation a prediction comes with."""
+
+    OWN = auto()
+    """That of f(z)."""
+    RELATIVE = auto()
+    """That of f(z) less its mean over the readings. Doubt that all actions share is no reason to try one."""
+    WARY = auto()
+    """The error of μ(z) on a cell k = :data:`WARINESS` times further from the prior than the prior allows.
+
+    It is φᵀ(Σ + (k² − 1)·ΣΛΣ)φ in variance: σ² where readings decide, and k²σ² where the prior still does.
+    """
 
 
 class Basis:
@@ -25,6 +42,7 @@ class Basis:
         self.precision: Array = block_diag(*blocks)
         self.mean = np.repeat([term.mean for term in terms], [len(block) for block in blocks])
         self.size = len(self.mean)
+        self.log_determinant = float(np.linalg.slogdet(self.precision)[1])
         self._layout: list[tuple[slice, str, list[tuple[str, Array, float]]]] = []
         start = 0
         for term, block in zip(terms, blocks, strict=True):
@@ -62,6 +80,7 @@ class Posterior:
     """
 
     def __init__(self, basis: Basis, features: Array, targets: Array, precisions: Array, unit: float) -> None:
+        self._basis, self._precisions = basis, precisions
         self._prior_precision, self._prior_mean = basis.precision / unit**2, basis.mean * unit
         scaled = features * np.sqrt(precisions)
         cholesky, _ = lapack.dpotrf(self._prior_precision + scaled @ scaled.T, lower=True)
@@ -69,13 +88,16 @@ class Posterior:
         pull = self._prior_precision @ self._prior_mean + features @ (precisions * targets)
         self.weights: Array = self._root.T @ (self._root @ pull)
         self.residuals: Array = targets - self.weights @ features
-        self._precisions = precisions
+        self._centre: Array = features @ precisions / max(precisions.sum(), 1e-12)
+        self._wary_root: Array | None = None
 
-    def predict(self, features: Array) -> tuple[Array, Array]:
+    def predict(self, features: Array, spread: Spread = Spread.OWN) -> tuple[Array, Array]:
         """Return μ and σ for ``k x …`` features. Any of the basis's features past the first k are zero."""
         size, *shape = features.shape
         flat = features.reshape(size, -1)
-        whitened = self._root[:, :size] @ flat
+        whitened = (self._wary() if spread is Spread.WARY else self._root)[:, :size] @ flat
+        if spread is Spread.RELATIVE:
+            whitened -= self._root[:, :size] @ self._centre[:size, None]
         std = np.sqrt(np.einsum("kn,kn->n", whitened, whitened))
         return (self.weights[:size] @ flat).reshape(shape), std.reshape(shape)
 
@@ -86,7 +108,14 @@ class Posterior:
 
     @property
     def log_evidence(self) -> float:
-        """The log marginal likelihood, less what depends on neither Φ nor θ."""
+        """The log marginal likelihood, less what depends on neither Φ nor the basis."""
         pulled = self.weights - self._prior_mean
         misfit = self._precisions @ self.residuals**2 + pulled @ self._prior_precision @ pulled
-        return float(np.log(self._root.diagonal()).sum() - misfit / 2)
+        return float(np.log(self._root.diagonal()).sum() + (self._basis.log_determinant - misfit) / 2)
+
+    def _wary(self) -> Array:
+        if self._wary_root is None:
+            root = self._root
+            inner = np.eye(len(root)) + (WARINESS**2 - 1) * root @ self._prior_precision @ root.T
+            self._wary_root = lapack.dpotrf(inner)[0] @ root
+        return self._wary_root

@@ -5,45 +5,53 @@ from functools import cache
 from typing import Final
 
 import numpy as np
+from scipy.special import expit
 
 from ranwatt_common.actions import Action
 from ranwatt_xapp.policy.base import RECALL_PERIODS
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.policy.structured.kernels import Span, Term
 from ranwatt_xapp.policy.structured.online import OnlineGP
-from ranwatt_xapp.policy.structured.posterior import Basis, Inputs
+from ranwatt_xapp.policy.structured.posterior import Basis, Inputs, Spread
 from ranwatt_xapp.policy.structured.rate import RateModel
 
 _NOTES_PER_LINK: Final = 5
+_ROUGHNESSES: Final = (0.4, 1.2, 3.2)
+_FIRST_16QAM_MCS: Final = {"dl": 10, "ul": 11}
 
 
 @cache
-def power_basis() -> Basis:
-    """Return the terms of the power, in units of its mean, so that they suit 10 W and 300 W alike."""
+def power_basis(roughness: float) -> Basis:
+    """Return the terms of the power, in units of its mean, so that they suit 10 W and 300 W alike.
+
+    :param roughness: a factor on the terms through which the MCS matters beyond the airtime that it saves.
+    """
     links = [
         term
         for link in ("dl", "ul")
         for term in (
-            Term(f"{link}_airtime", 0.1, mean=0.05),
-            Term(f"{link}_bits", 0.1, mean=0.05),
-            Term(f"{link}_cap", 0.005),
-            Term(f"{link}_airtime", 0.02, **{f"{link}_airtime": Span(0, 1, 3)}),
-            Term(f"{link}_airtime", 0.03, **{f"{link}_mcs": Span(0, 28, 7)}),
+            Term(f"{link}_airtime", 0.06, mean=0.07),
+            Term(f"{link}_bits", 0.07, mean=0.06),
+            Term(f"{link}_cap", 0.002),
+            Term(f"{link}_dense", 0.02 * roughness, mean=0.01),
+            Term(f"{link}_airtime", 0.015, **{f"{link}_airtime": Span(0, 1, 3)}),
+            Term(f"{link}_airtime", 0.02 * roughness, **{f"{link}_mcs": Span(0, 28, 6)}),
         )
     ]
     return Basis(
         (
-            Term("one", 0.5, mean=0.8),
+            Term("one", 0.5, mean=0.7),
             # An amplifier draws in proportion to its output, or in class AB to the square root of it.
-            Term("gain", 0.15, mean=0.05),
-            Term("radiated", 0.4, mean=0.15),
-            Term("amplitude", 0.05),
-            Term("amplitude_airtime", 0.1),
+            Term("gain", 0.1, mean=0.08),
+            Term("radiated", 0.4, mean=0.35),
+            Term("amplitude", 0.02),
+            Term("amplitude_airtime", 0.05),
             *links,
             # The turbo decoder takes more passes as the margin shrinks.
-            Term("ul_bits", 0.03, ul_margin=Span(-10, 10, 5)),
-            Term("both_airtimes", 0.05),
-            Term("both_bits", 0.05),
+            Term("ul_strained", 0.05, mean=0.03),
+            Term("ul_bits", 0.02 * roughness, ul_margin=Span(-10, 10, 5)),
+            Term("both_airtimes", 0.06),
+            Term("both_bits", 0.03),
         )
     )
 
@@ -82,15 +90,18 @@ class PowerModel:
     def __init__(self, rates: tuple[RateModel, RateModel], nominal_db: float) -> None:
         self._rates, self._nominal_db = rates, nominal_db
         self._peaks_bps = [rate.peak_bps for rate in rates]
-        self._basis = power_basis()
+        self.roughness = _ROUGHNESSES[1]
+        self._basis = power_basis(self.roughness)
         self._noted: list[list[float]] = []
         self.gp = OnlineGP(
             self._basis, RECALL_PERIODS, drift=0.004, noise=0.02, relative=True, notes=1 + 2 * _NOTES_PER_LINK
         )
 
-    def predict(self, tx_power_db: Array, downlink: Work, uplink: Work) -> tuple[Array, Array]:
+    def predict(
+        self, tx_power_db: Array, downlink: Work, uplink: Work, spread: Spread = Spread.OWN
+    ) -> tuple[Array, Array]:
         """Return the mean and standard deviation of the power in watts."""
-        return self.gp.posterior.predict(self._features(tx_power_db, downlink, uplink))
+        return self.gp.posterior.predict(self._features(tx_power_db, downlink, uplink), spread)
 
     def note(self, action: Action, downlink: Usage, uplink: Usage, power_w: float) -> None:
         """Note a reading and the work behind it."""
@@ -112,9 +123,12 @@ class PowerModel:
         return self.gp.add(self._features_of(noted[1:]), noted[0], [False] * len(noted[0]), noted[1:])
 
     def reconsider(self) -> None:
-        """Describe the readings anew, by what the rate models have learned since."""
+        """Describe the readings anew, by what the rate models have learned since, and choose the roughness."""
         self._peaks_bps = [rate.peak_bps for rate in self._rates]
-        self.gp.replace_features(self._features_of(self.gp.notes))
+        features = self._features_of(self.gp.notes)
+        self.roughness = max(_ROUGHNESSES, key=lambda each: self.gp.evidence(power_basis(each), features))
+        self._basis = power_basis(self.roughness)
+        self.gp.adopt(self._basis, features)
 
     def inputs(self, tx_power_db: Array, downlink: Work, uplink: Work) -> Inputs:
         """Return the inputs that the terms name."""
@@ -132,6 +146,8 @@ class PowerModel:
         for link, work, peak_bps in zip(("dl", "ul"), (downlink, uplink), self._peaks_bps, strict=True):
             inputs[f"{link}_cap"], inputs[f"{link}_airtime"] = work.airtime_cap, work.airtime
             inputs[f"{link}_bits"], inputs[f"{link}_mcs"] = work.throughput_bps / peak_bps, work.mcs
+            inputs[f"{link}_dense"] = work.airtime * expit(2 * (work.mcs - _FIRST_16QAM_MCS[link]) + 1)
+        inputs["ul_strained"] = inputs["ul_bits"] * expit(-uplink.margin / 2)
         inputs["both_bits"] = inputs["dl_bits"] * inputs["ul_bits"]
         return inputs
 
@@ -143,9 +159,9 @@ class PowerModel:
         works = []
         for rate, link in zip(self._rates, notes[1:].reshape(2, _NOTES_PER_LINK, -1), strict=True):
             mcs_cap, airtime_cap, cqi, throughput_bps, airtime = link
-            if np.isnan(airtime).any():
-                needed = throughput_bps / np.exp(rate.predict(mcs_cap, cqi)[0])
-                airtime = np.where(np.isnan(airtime), np.minimum(needed, airtime_cap), airtime)
             coding = rate.coding(mcs_cap, cqi)
+            if np.isnan(airtime).any():
+                needed = throughput_bps / np.exp(rate.predict(coding, cqi)[0])
+                airtime = np.where(np.isnan(airtime), np.minimum(needed, airtime_cap), airtime)
             works.append(Work(airtime_cap, airtime, throughput_bps, coding.mcs, coding.margin))
         return self._features(notes[0], *works)

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Final
 
 import numpy as np
+from scipy.special import expit
 
 from ranwatt_common.lte import DL_MCS_BY_CQI, DL_RATE_BPS, MAX_CQI, UL_MCS_BY_CQI, UL_RATE_BPS
 from ranwatt_xapp.policy.numerics import Array
@@ -89,9 +90,9 @@ class RateModel:
         margin = np.minimum(np.maximum(bearable - mcs_cap, -_MAX_MARGIN), _MAX_MARGIN)
         return Coding(mcs, margin, np.interp(mcs, _MCS, self._log_shares))
 
-    def predict(self, mcs_cap: Array, cqi: Array) -> tuple[Array, Array]:
+    def predict(self, coding: Coding, cqi: Array) -> tuple[Array, Array]:
         """Return the mean and standard deviation of log ρ, with ρ in bit/s."""
-        mean, std = self.gp.posterior.predict(self._features(mcs_cap, cqi, self.stretch))
+        mean, std = self.gp.posterior.predict(self._features(coding, cqi))
         return mean + self._log_peak, std
 
     def note(self, mcs_cap: int, cqi: float, rate_bps: float, *, is_bound: bool) -> None:
@@ -104,22 +105,23 @@ class RateModel:
             return True
         noted, self._noted = np.array(self._noted).T, []
         mcs_cap, cqi, values, is_bound = noted
-        return self.gp.add(self._features(mcs_cap, cqi, self.stretch), values, list(is_bound > 0), noted[:2])
+        return self.gp.add(
+            self._features(self.coding(mcs_cap, cqi), cqi), values, list(is_bound > 0), noted[:2]
+        )
 
     def reconsider(self) -> None:
         """Choose the stretch κ that the readings make most probable."""
         mcs_cap, cqi = self.gp.notes
         centre, width = _STRETCH_PRIOR
-        offers = {stretch: self._features(mcs_cap, cqi, stretch) for stretch in _STRETCHES}
+        offers = {stretch: self._features(self.coding(mcs_cap, cqi, stretch), cqi) for stretch in _STRETCHES}
         self.stretch = max(
-            offers, key=lambda k: self.gp.evidence(offers[k]) - ((k - centre) / width) ** 2 / 2
+            offers, key=lambda k: self.gp.evidence(self._basis, offers[k]) - ((k - centre) / width) ** 2 / 2
         )
-        self.gp.replace_features(offers[self.stretch])
+        self.gp.adopt(self._basis, offers[self.stretch])
 
-    def inputs(self, mcs_cap: Array, cqi: Array, stretch: float) -> Inputs:
+    def inputs(self, coding: Coding, cqi: Array) -> Inputs:
         """Return the inputs that the terms name."""
-        coding = self.coding(mcs_cap, cqi, stretch)
-        capped = 1 / (1 + np.exp(-coding.margin / 1.5))
+        capped = expit(coding.margin / 1.5)
         return {
             "one": 1.0,
             "table": coding.log_share,
@@ -130,5 +132,5 @@ class RateModel:
             "cqi": cqi,
         }
 
-    def _features(self, mcs_cap: Array, cqi: Array, stretch: float) -> Array:
-        return self._basis.features(self.inputs(mcs_cap, cqi, stretch), np.broadcast(mcs_cap, cqi).shape)
+    def _features(self, coding: Coding, cqi: Array) -> Array:
+        return self._basis.features(self.inputs(coding, cqi), coding.mcs.shape)

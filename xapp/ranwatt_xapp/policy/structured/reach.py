@@ -9,8 +9,8 @@ from ranwatt_common.messages import Report, Setup
 from ranwatt_xapp.policy.structured.forecast import snr_from_cqi
 
 MAX_STEP_DOWN_DB: Final = 3.0
-LEAST_CQI: Final = 2.5
-"""For the weakest UE. On srsenb, CQI 3 was ten decibels above the loss of the link."""
+LINK_LOST_SNR_DB: Final = -4.0
+"""Where srsRAN's lowest downlink MCS starts to fail."""
 
 _SUSPECT_PERIODS: Final = 12  # srsenb lists a UE for nine seconds after it has lost the signal.
 _STRONG_CQI: Final = 8.0
@@ -33,7 +33,7 @@ class Reach:
         self._recent: deque[Action] = deque([setup.uncontrolled], maxlen=_SUSPECT_PERIODS)
         self._ue_counts: deque[int] = deque(maxlen=2)
         self._weakest_cqi: float | None = None
-        self._least_power_db = -math.inf
+        self._losing_power_db = -math.inf
         self._silent_periods = self._collapsed_periods = self._failures = self._hold = self._floors_last = 0
         self._floors: dict[str, float] = {}
         self._failure = ""
@@ -46,8 +46,8 @@ class Reach:
             return self._failure
         return "the cell has no UEs, and stays reachable for new ones" if self._empty else None
 
-    def floors(self) -> dict[str, float]:
-        """Return the lowest acceptable level of every knob."""
+    def floors(self, margin_db: float) -> dict[str, float]:
+        """Return the lowest acceptable level of every knob, keeping the weakest UE ``margin_db`` from loss."""
         floors = dict.fromkeys(KNOBS, -math.inf) | self._floors
         power_db = self._recent[-1].tx_power_db
         if self._empty or self._hold:
@@ -56,7 +56,7 @@ class Reach:
             least_db = power_db
         else:
             next_lower_db = max((level for level in self._space.tx_power_db if level < power_db), default=0)
-            least_db = max(min(power_db - MAX_STEP_DOWN_DB, next_lower_db), self._least_power_db)
+            least_db = max(min(power_db - MAX_STEP_DOWN_DB, next_lower_db), self._losing_power_db + margin_db)
         floors["tx_power_db"] = min(max(floors["tx_power_db"], least_db), self._uncontrolled.tx_power_db)
         return floors
 
@@ -86,7 +86,7 @@ class Reach:
             spread = 2 * math.sqrt(downlink.cqi_variance or 0)
             weakest = downlink.cqi_mean - spread if downlink.cqi_worst is None else downlink.cqi_worst
             self._weakest_cqi = weakest
-            self._least_power_db = applied.tx_power_db - snr_from_cqi(weakest) + snr_from_cqi(LEAST_CQI)
+            self._losing_power_db = applied.tx_power_db - snr_from_cqi(weakest) + LINK_LOST_SNR_DB
 
         # One report may simply lack a value, so it takes two, or two signs at once.
         self._collapsed_periods = self._collapsed_periods + 1 if collapsed else 0

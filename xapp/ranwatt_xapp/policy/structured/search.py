@@ -1,7 +1,7 @@
 """Searches the two links apart, since only power joins them, and then their best few together."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Final, TypeAlias
 
 import numpy as np
@@ -20,95 +20,109 @@ BELOW_FLOOR_COST: Final = 1e3
 _BEST_FEW: Final = 4
 _FRONT_POINTS: Final = 8
 # A better channel means more bits to code, and a worse uplink more decoder passes.
-_CQI_EXTREMES: Final = 2.5 * np.array([(1, 1, -1), (1, -1, 0)]).reshape(2, 3, 1, 1)
+_CQI_EXTREMES: Final = 2.5 * np.array([(1, 1, -1), (1, -1, 0)]).reshape(2, 3, 1, 1, 1)
 
 
 @dataclass(frozen=True, slots=True)
 class Shortlist:
-    """The joint candidates, as ``downlink x uplink`` arrays."""
+    """Whole actions, in arrays that broadcast to the shape of ``earnings``."""
 
     downlink: Options
     uplink: Options
     earnings: Array
-    """Minus infinity where a pair is not an action."""
+    """Minus infinity where a pair of options is not an action."""
     cost: Array
-    safe_share: float | None
+    safe_by_power: Array = field(default_factory=lambda: np.empty(0))
+    """Under a cap, the share of the actions at each TX power searched whose bound is within it."""
+
+    def pick(self, values: Array, flat: int) -> float:
+        """Return one action's entry in an array that broadcasts like the options."""
+        row, column = divmod(flat, self.earnings.shape[2])
+        return float(values[0, row % values.shape[1], column % values.shape[2]])
 
     def action(self, flat: int) -> Action:
-        row, column = divmod(flat, self.earnings.shape[1])
         down, up = self.downlink, self.uplink
-        return Action(
-            float(down.tx_power_db[row, 0]),
-            int(down.mcs_cap[row, 0]),
-            float(down.airtime_cap[row, 0]),
-            int(up.mcs_cap[0, column]),
-            float(up.airtime_cap[0, column]),
-        )
+        levels = down.tx_power_db, down.mcs_cap, down.airtime_cap, up.mcs_cap, up.airtime_cap
+        power_db, dl_mcs, dl_airtime, ul_mcs, ul_airtime = (self.pick(knob, flat) for knob in levels)
+        return Action(power_db, int(dl_mcs), dl_airtime, int(ul_mcs), ul_airtime)
 
 
 @dataclass(frozen=True, slots=True)
 class Search:
-    """One period's search over some levels of each knob.
+    """One period's search.
 
     :param floors: levels under which a knob is taken only if nothing else will do.
-    :param anchor: the action whose other link stands in while one link's options are ranked.
     """
 
     links: tuple[LinkState, LinkState]
     power: PowerModel
     objective: Objective
-    levels: Mapping[str, Array]
     floors: Mapping[str, float]
-    anchor: Action
-    shared_airtime: bool
 
-    def shortlist(self) -> Shortlist:
-        levels, anchor, objective = self.levels, self.anchor, self.objective
+    def shortlist(self, levels: Mapping[str, Array], anchor: Action, *, shared_airtime: bool) -> Shortlist:
+        """Return the most promising actions among some levels of each knob, and the one nearest ``anchor``.
+
+        While one link's options are ranked, the other link is taken to be at the anchor.
+        """
+        objective = self.objective
         down = Options.grid(self.links[0], levels["tx_power_db"], levels["dl_mcs"], levels["dl_airtime"])
         up = Options.grid(self.links[1], np.zeros(1), levels["ul_mcs"], levels["ul_airtime"])
-        (down_earnings, down_work), (up_earnings, up_work) = objective.earnings(down), objective.earnings(up)
-        down_earnings = down_earnings - self._below_floors(down, "dl")
-        up_earnings = up_earnings - self._below_floors(up, "ul")
-
+        (down_earnings, down_work), (up_earnings, up_work) = self._earnings(down), self._earnings(up)
         down_now = down.nearest(anchor.tx_power_db, anchor.dl_mcs, anchor.dl_airtime)
         up_now = up.nearest(0.0, anchor.ul_mcs, anchor.ul_airtime)
+        power_db = down.tx_power_db.take(down_now // (down.mcs_cap.size * down.airtime_cap.size))
         down_cost = self._cost(down.tx_power_db, down_work, _take(up_work, up.shape, up_now))
-        up_cost = self._cost(down.take(down_now).tx_power_db, _take(down_work, down.shape, down_now), up_work)
+        up_cost = self._cost(power_db, _take(down_work, down.shape, down_now), up_work)
 
-        rows, columns = self._best(down_earnings, down_cost)[:, None], self._best(up_earnings, up_cost)[None]
+        rows = np.append(self._best(down_earnings, down_cost, shared_airtime), down_now)[None, :, None]
+        columns = np.append(self._best(up_earnings, up_cost, shared_airtime), up_now)[None, None, :]
         downs, ups = down.take(rows), up.take(columns)
-        earnings = down_earnings.ravel()[rows] + up_earnings.ravel()[columns]
-        if self.shared_airtime:
+        earnings = down_earnings.take(rows) + up_earnings.take(columns)
+        if shared_airtime:
             earnings[downs.airtime_cap != ups.airtime_cap] = -np.inf
         if not isinstance(objective, CapObjective):
             works = _take(down_work, down.shape, rows), _take(up_work, up.shape, columns)
-            return Shortlist(downs, ups, earnings, self._cost(downs.tx_power_db, *works), None)
+            return Shortlist(downs, ups, earnings, self._cost(downs.tx_power_db, *works))
 
         # The links' bounds add up but for their coupling, which is exact enough for counting.
-        room_w = objective.goal.power_cap_w + down_cost.ravel()[down_now] - down_cost.ravel()
-        safe_share = np.searchsorted(np.sort(up_cost, None), room_w, "right").mean() / up_cost.size
-        return Shortlist(downs, ups, earnings, self.bound_w(downs, ups), float(safe_share))
+        room_w = objective.goal.power_cap_w + down_cost.take(down_now) - down_cost
+        if shared_airtime:
+            safe = (up_cost[0] <= room_w[:, :, None]).mean((1, 2, 3))
+        else:
+            safe = np.sort(up_cost, None).searchsorted(room_w, "right").mean((1, 2)) / up_cost.size
+        return Shortlist(downs, ups, earnings, self._bound_w(downs, ups), safe)
 
-    def bound_w(self, downlink: Options, uplink: Options) -> Array:
-        """Return the bound on power whatever the next period's traffic and CQI, for 2-D options."""
+    def only(self, actions: Sequence[Action]) -> Shortlist:
+        """Return a shortlist of given actions."""
+        levels = np.array([action.levels() for action in actions]).T[:, None, :, None]
+        down = Options.of(self.links[0], *levels[:3])
+        up = Options.of(self.links[1], np.zeros_like(levels[0]), *levels[3:])
+        (down_earnings, down_work), (up_earnings, up_work) = self._earnings(down), self._earnings(up)
+        if isinstance(self.objective, CapObjective):
+            return Shortlist(down, up, down_earnings + up_earnings, self._bound_w(down, up))
+        cost = self._cost(down.tx_power_db, down_work, up_work)
+        return Shortlist(down, up, down_earnings + up_earnings, cost)
+
+    def _earnings(self, options: Options) -> tuple[Array, Work]:
+        earnings, work = self.objective.earnings(options)
+        floors, link = self.floors, "dl" if options.link is self.links[0] else "ul"
+        below = (options.mcs_cap < floors[f"{link}_mcs"]) | (options.airtime_cap < floors[f"{link}_airtime"])
+        if link == "dl":
+            short_db = floors["tx_power_db"] - options.tx_power_db
+            below = below + (short_db > 1e-9) * (1 + short_db)
+        return earnings - BELOW_FLOOR_COST * below, work
+
+    def _cost(self, tx_power_db: Array, downlink: Work, uplink: Work) -> Array:
+        return self.objective.cost(*self.power.predict(tx_power_db, downlink, uplink, self.objective.spread))
+
+    def _bound_w(self, downlink: Options, uplink: Options) -> Array:
+        """Return the bound on power whatever the next period's traffic and CQI."""
         works = downlink.flat_out(_CQI_EXTREMES[0]), uplink.flat_out(_CQI_EXTREMES[1])
         return np.asarray(self._cost(downlink.tx_power_db, *works).max(0))
 
-    def _cost(self, tx_power_db: Array, downlink: Work, uplink: Work) -> Array:
-        return self.objective.cost(*self.power.predict(tx_power_db, downlink, uplink))
-
-    def _below_floors(self, options: Options, link: str) -> Array:
-        floors = self.floors
-        power = np.maximum(floors["tx_power_db"] - options.tx_power_db, 0) if link == "dl" else 0
-        mcs, airtime = (
-            options.mcs_cap < floors[f"{link}_mcs"],
-            options.airtime_cap < floors[f"{link}_airtime"],
-        )
-        return np.asarray(BELOW_FLOOR_COST * (power + mcs + airtime))
-
-    def _best(self, earnings: Array, cost: Array) -> Indices:
+    def _best(self, earnings: Array, cost: Array, shared_airtime: bool) -> Indices:
         """Return the flat indices of one link's best options: for each airtime, if the links share it."""
-        groups = earnings.shape[-1] if self.shared_airtime else 1
+        groups = earnings.shape[-1] if shared_airtime else 1
         earnings, cost = earnings.reshape(-1, groups), cost.reshape(-1, groups)
         if isinstance(self.objective, CapObjective):
             cap_w, points = self.objective.goal.power_cap_w, max(_FRONT_POINTS // groups, 2)
@@ -134,5 +148,7 @@ def _front(earnings: Array, cost_w: Array, cap_w: float, points: int) -> Indices
 def _take(work: Work, shape: tuple[int, ...], flat: Indices) -> Work:
     """Return the work at some flat indices of a grid, along whose axes each array is either full or constant."""
     power, mcs, airtime = np.unravel_index(flat, shape)
-    arrays = (getattr(work, field.name) for field in fields(work))
-    return Work(*(a[power % a.shape[0], mcs % a.shape[1], airtime % a.shape[2]] for a in arrays))
+    pair = power * shape[1] + mcs
+    used = work.airtime.take(airtime if work.airtime is work.airtime_cap else flat)
+    coding = work.mcs.take(pair), work.margin.take(pair)
+    return Work(work.airtime_cap.take(airtime), used, work.throughput_bps.take(flat), *coding)
