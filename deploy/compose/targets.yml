@@ -1,0 +1,1 @@
+- targets: ["xapp:9464"]

@@ -1,0 +1,51 @@
+image:
+  # Required: where you pushed the image that deploy/Dockerfile builds.
+  repository: ""
+  # By default, the chart's appVersion.
+  tag: ""
+  pullSecrets: []
+
+# A Secret with ca.crt, tls.crt and tls.key, for mutual TLS. Required, unless insecure is true.
+tlsSecret: ""
+# Without TLS, whatever reaches the Service can attach any cell.
+insecure: false
+
+# A Secret that holds a PostgreSQL URL. Without one, the store is SQLite on a volume.
+database:
+  secret: ""
+  key: uri
+
+# More than one needs the database.
+replicas: 1
+
+# The volume for SQLite. It outlives the release.
+storage:
+  size: 20Gi
+  className: ""
+
+# The text of a --config file: --set-file config=cells.toml
+config: ""
+# More options for `ranwatt-xapp serve`, such as ["--retention-days=30"].
+options: []
+
+# For nodes and operators. Metrics have a Service of their own, which stays inside the cluster.
+service:
+  type: ClusterIP
+  port: 50051
+  annotations: {}
+
+# For the Prometheus Operator.
+monitoring:
+  serviceMonitor: false
+  # The text of a rule file: --set-file monitoring.alerts=deploy/prometheus/alerts.yml
+  alerts: ""
+  # The labels by which your Prometheus selects the two.
+  labels: {}
+
+resources:
+  requests: {cpu: "1", memory: 1Gi}
+  limits: {memory: 3Gi}
+
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []

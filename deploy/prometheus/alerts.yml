@@ -1,0 +1,152 @@
+# A cell's series are joined by (cell), because the cell can move between replicas.
+groups:
+  - name: ranwatt-cells
+    rules:
+      - record: cell:ranwatt_served:ratio5m
+        # Links that are all but idle are left out.
+        expr: |
+          avg by (cell, link) (avg_over_time(ranwatt_throughput_bps[5m]))
+            / (avg by (cell, link) (avg_over_time(ranwatt_arrivals_bps[5m])) > 10e3)
+
+      - alert: RanwattOverCap
+        # A mean, because a wall meter's single readings scatter across the cap.
+        expr: |
+          avg by (cell) (avg_over_time(ranwatt_power_watts[5m])) > max by (cell) (ranwatt_power_cap_watts)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: 'Cell {{ $labels.cell }} draws {{ $value | printf "%.1f" }} W, which is over its cap.'
+
+      - alert: RanwattCapUnreachable
+        expr: max by (cell) (ranwatt_cap_unreachable) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: No known setting keeps cell {{ $labels.cell }} within its cap.
+
+      - alert: RanwattTrafficStarved
+        # bp and sbp give up traffic on purpose, so they get more room than save.
+        expr: |
+          cell:ranwatt_served:ratio5m < 0.5
+            or (cell:ranwatt_served:ratio5m < 0.9 and on (cell) ranwatt_policy{policy="save"} == 1)
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            Cell {{ $labels.cell }} serves {{ $value | humanizePercentage }} of its {{ $labels.link }} traffic.
+
+      - alert: RanwattStandingBacklog
+        # A real stack counts only the arrivals that it admitted, so a starved link can look fully served.
+        # This is a queue that never falls below a quarter of a second's traffic.
+        expr: |
+          8 * min by (cell, link) (min_over_time(ranwatt_backlog_bytes[5m]))
+            > 0.25 * avg by (cell, link) (avg_over_time(ranwatt_throughput_bps[5m]))
+            and on (cell) ranwatt_policy{policy="save"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.link }} queue of cell {{ $labels.cell }} never drains.
+
+      - alert: RanwattCellSilent
+        # Looking back keeps a cell in view after the xApp has restarted or forgotten it.
+        expr: |
+          time() - max by (cell) (last_over_time(ranwatt_last_report_timestamp_seconds[12h]))
+            > 60 + 3 * max by (cell) (last_over_time(ranwatt_period_seconds[12h]))
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Cell {{ $labels.cell }} has not reported for {{ $value | humanizeDuration }}.
+
+      - alert: RanwattSettingWithoutEffect
+        # The xApp sees a level that the node did not apply, and the node one that the stack only acknowledged.
+        expr: |
+          sum by (cell, knob) (rate(ranwatt_ignored_settings_total[5m]))
+            / on (cell) group_left sum by (cell) (rate(ranwatt_reports_total[5m])) > 0.5
+            or max by (cell, knob) (ranwatt_node_setting_without_effect) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Setting {{ $labels.knob }} has no effect on cell {{ $labels.cell }}.
+
+      - alert: RanwattMeterMissing
+        expr: |
+          sum by (cell) (
+            rate(ranwatt_missing_values_total{field="power_w"}[5m])
+              + rate(ranwatt_rejected_values_total{field="power_w"}[5m])
+          ) / sum by (cell) (rate(ranwatt_reports_total[5m])) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Cell {{ $labels.cell }} has no usable power reading in {{ $value | humanizePercentage }} of its periods.
+
+      - alert: RanwattPolicyFailing
+        expr: sum by (cell) (increase(ranwatt_policy_failures_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The policy of cell {{ $labels.cell }} has raised errors. See the xApp's log.
+
+  - name: ranwatt-processes
+    rules:
+      - alert: RanwattDown
+        expr: up{job="ranwatt"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} cannot be scraped.'
+
+      - alert: RanwattSlowDecisions
+        expr: |
+          histogram_quantile(0.99, sum by (instance, le) (rate(ranwatt_decision_seconds_bucket[5m]))) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1 % of the decisions on {{ $labels.instance }} take more than 250 ms.
+
+      - alert: RanwattNearlyFull
+        expr: ranwatt_cells / ranwatt_max_cells > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} holds {{ $value | humanizePercentage }} of --max-cells.'
+
+      - alert: RanwattStoreDown
+        expr: ranwatt_store_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} cannot write its store, and keeps reports in memory.'
+
+      - alert: RanwattReportsLost
+        expr: increase(ranwatt_store_dropped_reports_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} has dropped reports that it could not store.'
+
+  - name: ranwatt-hosts
+    rules:
+      - alert: RanwattStationDown
+        expr: ranwatt_node_station_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The base station of cell {{ $labels.cell }} is not reporting to its node.
+
+      - alert: RanwattXappUnreachable
+        expr: ranwatt_node_xapp_up == 0 and ranwatt_node_station_up == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The node of cell {{ $labels.cell }} gets no answer from the xApp.
+
+      - alert: RanwattWorkloadOffProfile
+        # A tenth of the samples are expected outside the band.
+        expr: |
+          sum by (cell, counter) (rate(ranwatt_workload_samples_total{band=~"below|above"}[5m]))
+            / sum by (cell, counter) (rate(ranwatt_workload_samples_total{band!="missing"}[5m])) > 0.5
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: >-
+            On {{ $labels.cell }}, {{ $labels.counter }} is outside its predicted band
+            in {{ $value | humanizePercentage }} of the samples.
