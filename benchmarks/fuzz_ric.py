@@ -28,7 +28,7 @@ def main() -> None:
         with contextlib.suppress(WireError):
             parse(data)
 
-    corpus = Path(tempfile.mkdtemp(prefix="ranwatt-corpus-"))
+    corpus = Path(tempfile.mkdtemp(prefix="ranwatt-corpus-"))  # It is kept, with any finding.
     for index, seed in enumerate(seeds):
         (corpus / str(index)).write_bytes(seed)
     atheris.Setup([sys.argv[0], *LIMITS, f"-artifact_prefix={corpus}/", *sys.argv[2:], str(corpus)], attempt)

@@ -42,6 +42,6 @@ configs:
       expose = true
 
       # [nodes.gnbd_001_001_00019b_0]
-      # agent = "10.0.2.1:50052"  # ranwatt-agent telemetry, on the Docker host
+      # agent = "10.0.2.1:50052"  # The Docker host, running: ranwatt-agent telemetry --listen 10.0.2.1:50052 --insecure
       # prbs = 51
       # slice = { sst = 1 }

@@ -14,6 +14,7 @@ from ranwatt_sim.world.conditions import Conditions
 from ranwatt_sim.world.model import ModelledWorld
 from ranwatt_sim.world.platform import NUC
 from ranwatt_xapp.ric.config import NodeConfig
+from ranwatt_xapp.ric.reports import airtime_used
 
 
 def prb_cell(name: str, seed: int, conditions: Conditions, period_ms: int = 1000) -> Scenario:
@@ -26,10 +27,15 @@ def prb_day(seed: int, periods: int = scenarios.DAY_PERIODS, period_ms: int = 10
     return prb_cell("day", seed, scenarios.day_conditions(seed, periods), period_ms)
 
 
+def prb_percent(link: Link) -> int:
+    """Return the PRBs in use as srsRAN does: rounded down to whole PRBs, and then to whole percent."""
+    return int(REFERENCE_PRBS * (link.airtime_used or 0) + 1e-9) * 100 // REFERENCE_PRBS
+
+
 class RoundedScenario(Scenario):
     """Gives a node the inputs that E2 would, so that the two ways in can be compared alone.
 
-    Throughput is in whole kbit/s, and airtime in whole percent from 5. The first period is uncontrolled,
+    Throughput is in whole kbit/s, and airtime in whole PRBs from 5 %. The first period is uncontrolled,
     since an E2 node is first known by its report.
     """
 
@@ -50,11 +56,11 @@ class _RoundedCell(SimulatedCell):
 
 
 def _rounded(link: Link) -> Link:
-    exact_bps, percent = link.throughput_bps or 0.0, int(100 * (link.airtime_used or 0) + 1e-9)
+    exact_bps = link.throughput_bps or 0.0
     throughput_bps = 1000.0 * int(exact_bps / 1000)
     return replace(
         link,
         arrivals_bps=link.arrivals_bps and max(throughput_bps + link.arrivals_bps - exact_bps, 0.0),
         throughput_bps=throughput_bps,
-        airtime_used=min(percent + 0.5, 100) / 100 if percent >= 5 else None,
+        airtime_used=airtime_used(prb_percent(link), REFERENCE_PRBS),
     )

@@ -27,6 +27,8 @@ class Fault(StrEnum):
     """The node's throughput is the mean over its UEs, as in srsRAN 24.04."""
     STRICT_NAMES = "strict-names"
     """CQI, which is not advertised, is rejected."""
+    OUT_OF_STEP = "out-of-step"
+    """Indications are stamped half a period after the gNB's own report."""
     KPM_V2 = "kpm-v2"
     NO_KPM = "no-kpm"
     NO_CCC = "no-ccc"

@@ -13,6 +13,7 @@ from ranwatt_agent.node.telemetry import TelemetryServer
 from ranwatt_common.messages import Report
 from ranwatt_sim.episode import Scenario
 from ranwatt_sim.ric import wire
+from ranwatt_sim.ric.cells import prb_percent
 from ranwatt_sim.ric.faults import Fault
 from ranwatt_xapp.ric.reports import CQI, NODE_NAMES, PRB_USE, THROUGHPUTS, VOLUMES
 from ranwatt_xapp.ric.wire import WireError, e2ap, kpm, quota
@@ -100,7 +101,7 @@ class Gnb:
         """Carry out a control. Like srsRAN, say nothing to one that is not understood."""
         try:
             ue, percent, found, reaches = self._read_control(request)
-        except (ValueError, LookupError, TypeError):
+        except WireError:
             return None
         with self._lock:
             self.controls.append((ue, percent))
@@ -137,8 +138,10 @@ class Gnb:
             if Fault.COLLAPSE in self.faults and self.share < 1:
                 stopped = replace(report.downlink, throughput_bps=0.0, airtime_used=0.0)
                 report = replace(report, downlink=stopped)
-            header = wire.encode_header(self._clock_s, 2 if Fault.KPM_V2 in self.faults else 3)
             self._clock_s += self.setup.period_ms / 1000
+            lag_s = self.setup.period_ms / 2000 if Fault.OUT_OF_STEP in self.faults else 0.002
+            # Like srsRAN, give the time of sending as the start of collection.
+            header = wire.encode_header(self._clock_s + lag_s, 2 if Fault.KPM_V2 in self.faults else 3)
             self._publish(report)
             if not self.connected:
                 self.subscriptions.clear()
@@ -157,12 +160,8 @@ class Gnb:
         if request.function == RC:
             ue, percent = wire.decode_rc(request.header, request.message)
             return ue, percent, ue in self.ue_percents, True
-        (cell,) = json.loads(request.message)["controlMessageFormat"]["listOfCellsControlled"]
-        (structure,) = cell["listOfConfigurationStructures"]
-        policy = structure["newValuesOfAttributes"]["ranConfigurationStructure"]
-        found = int(cell["cellGlobalId"]["nRCellIdentity"], 16) == self._gnb_id << 14
-        reaches = any(member["snssai"] == {"sst": 1} for member in policy["rRMPolicyMemberList"])
-        return None, int(policy["rRMPolicyMaxRatio"]), found, reaches
+        nci, slices, percent = wire.decode_ccc(request.message)
+        return None, percent, nci == self._gnb_id << 14, {"sst": 1} in slices
 
     def _publish(self, report: Report) -> None:
         seen = Report(report.sequence, power_w=report.power_w) if Fault.METER_ONLY in self.faults else report
@@ -183,7 +182,7 @@ class Gnb:
     def _measure(
         self, report: Report, style: int, names: tuple[str, ...]
     ) -> kpm.Measurements | dict[int, kpm.Measurements]:
-        """Round as srsRAN does: down, to whole kbit and whole percent."""
+        """Round as srsRAN does: down, to whole kbit and whole PRBs."""
         period_ms, rlc = self.setup.period_ms, Fault.NO_RLC not in self.faults
         ues = list(self.ue_percents)[: report.ue_count] if rlc else []
         split = style == kpm.UE_STYLE or Fault.MEAN_THROUGHPUT in self.faults
@@ -195,7 +194,7 @@ class Gnb:
             kbps = rlc * (link.throughput_bps or 0) / 1000
             values[THROUGHPUTS[index]] = float(int(kbps / max(split * len(ues), 1)))
             values[VOLUMES[index]] = int(rlc * volumes_bits[index] / 1000)
-            values[PRB_USE[index]] = int(100 * (link.airtime_used or 0) + 1e-9)
+            values[PRB_USE[index]] = prb_percent(link)
         measured = kpm.Measurements((tuple(values[name] for name in names),), names, period_ms)
         return measured if style == kpm.NODE_STYLE else dict.fromkeys(ues, measured)
 

@@ -1,9 +1,10 @@
 """The gNB's half of the service models: it writes what the xApp reads, and reads what the xApp writes."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Final
 
-from ranwatt_xapp.ric.wire import kpm
+from ranwatt_xapp.ric.wire import WireError, kpm
 from ranwatt_xapp.ric.wire.aper import Reader, Writer
 from ranwatt_xapp.ric.wire.quota import RC_ACTION, RC_STYLE, Parameter
 
@@ -70,9 +71,24 @@ def decode_rc(header: bytes, message: bytes) -> tuple[int, int]:
     reader = Reader(message, "RC message")
     reader.expect("000")
     match _read_parameters(reader, reader.u16(), _MAX_DEPTH):
-        case {1: [{2: {11: int(), 12: int(percent), 13: int()}}]}:
+        case {1: [{2: {11: int(), 12: int(percent), 13: int()}}]} if 0 <= percent <= 100:
             return ue, percent
-    raise reader.error("a ratio is missing")
+    raise reader.error("a ratio is missing, or is no percentage")
+
+
+def decode_ccc(message: bytes) -> tuple[int, list[object], int]:
+    """Return the cell's identity, the slices' S-NSSAIs, and the percentage of the PRBs that they may have."""
+    try:
+        (cell,) = json.loads(message)["controlMessageFormat"]["listOfCellsControlled"]
+        (structure,) = cell["listOfConfigurationStructures"]
+        policy = structure["newValuesOfAttributes"]["ranConfigurationStructure"]
+        nci, percent = int(cell["cellGlobalId"]["nRCellIdentity"], 16), policy["rRMPolicyMaxRatio"]
+        slices = [member["snssai"] for member in policy["rRMPolicyMemberList"]]
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise WireError(f"CCC message: {error!r}") from None
+    if not (isinstance(percent, int) and 0 <= percent <= 100):
+        raise WireError("CCC message: the ratio is no percentage")
+    return nci, slices, percent
 
 
 def _write_measurements(writer: Writer, measured: kpm.Measurements) -> Writer:

@@ -1,7 +1,11 @@
 import math
 
+import numpy as np
+import pytest
+
 from ranwatt_common.messages import Link, Report
-from ranwatt_xapp.ric.reports import Reporter
+from ranwatt_xapp.ric.reports import Reporter, airtime_used
+from ranwatt_xapp.ric.telemetry import Sample
 from ranwatt_xapp.ric.wire import kpm
 from tests.xapp.ric.wire.parsers import vector
 
@@ -41,3 +45,19 @@ def test_a_list_that_stops_means_no_ues_only_if_the_cell_is_idle():
     reporter.list_ues({7: {}})
     periods = ["style1_idle"] * 3 + ["style1_loaded"]
     assert [reporter.report(values(name), None).ue_count for name in periods] == [1, 1, 0, None]
+
+
+@pytest.mark.parametrize("prbs", [24, 51, 106, 273])
+def test_airtime_is_not_biased_by_srsrans_two_roundings(prbs):
+    used = np.linspace(0.1, 1, 5000)
+    errors = [airtime_used(int(share * prbs) * 100 // prbs, prbs) - share for share in used]
+    assert abs(np.mean(errors)) < 0.001
+    assert np.abs(errors).max() <= max(0.5 / prbs, 0.01)
+
+
+@pytest.mark.parametrize(
+    ("sent_unix_s", "aligned"), [(50.02, True), (49.98, False), (50.5, False), (49, False)]
+)
+def test_only_an_indication_sent_just_after_the_gnbs_report_is_in_step(sent_unix_s, aligned):
+    """One that is sent just before repeats the report that is a whole period old."""
+    assert Sample(Report(1, ue_count=1, end_unix_ms=50_000), False).aligned(sent_unix_s, 1000) == aligned

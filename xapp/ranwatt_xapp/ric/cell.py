@@ -67,13 +67,13 @@ class RicCell:
         self._why_unmetered = _NO_AGENT
         self.reason: Reason | None = None
 
-    def period(self, reporter: Reporter, values: Values, end_unix_s: float) -> Report:
-        """Learn from the period that ended at a time on the node's clock, and steer the next.
+    def period(self, reporter: Reporter, values: Values, sent_unix_s: float) -> Report:
+        """Learn from the period that was reported at a time on the node's clock, and steer the next.
 
         :raises Refusal: if the xApp cannot take the cell now.
         """
         steering, sample = self._steering, self._sample()
-        aligned = sample is not None and sample.aligned(end_unix_s, self._setup.period_ms)
+        aligned = sample is not None and sample.aligned(sent_unix_s, self._setup.period_ms)
         acknowledged = self._channel.outcomes["acknowledged"]
         # Out of step with the gNB, the period after a control is partly under the old cap, and is no lesson.
         clean = aligned or acknowledged == self._acknowledged
@@ -81,7 +81,7 @@ class RicCell:
         report = replace(
             reporter.report(values, screen(sample.report)[0] if sample else None),
             sequence=self._sequence,
-            end_unix_ms=round(1000 * end_unix_s) if aligned else None,
+            end_unix_ms=sample.report.end_unix_ms if sample and aligned else None,
         )
         kept = steering.guard.in_force
         report = steering.review(report, reporter.ues, clean=clean)

@@ -62,7 +62,7 @@ class E2Node:
     ) -> None:
         self.name, self.restore_only, self._shared = name, restore_only, shared
         ric, setup = shared.config, config.setup(name, shared.config.period_ms)
-        self.cell_id = setup.cell_id
+        self.cell_id, self._prbs = setup.cell_id, config.prbs
         self.channel = Channel(name, shared.sender, shared.source, ric.reply_s)
         with contextlib.ExitStack() as stack:
             journal = stack.enter_context(contextlib.closing(Journal(shared.journal_folder, name)))
@@ -75,7 +75,7 @@ class E2Node:
         self.cell = RicCell(shared.fleet, setup, config, self.steering, self.channel, agent)
         self.indications = Counter(dict.fromkeys(("used", "undecodable", "foreign", "skipped"), 0))
         self.subscriptions = Counter(dict.fromkeys(("made", "failed"), 0))
-        self.connected = self.reporting = self.unsuitable = False
+        self.connected = self.reporting = self.unsuitable = self._answered = False
         self.problem = "it has not reported yet"
         """Why it is not ``reporting``."""
         self._inbox: deque[tuple[int, e2ap.Indication]] = deque(maxlen=MAX_WAITING)
@@ -114,7 +114,7 @@ class E2Node:
     def _run(self) -> None:
         stop, polls = self._shared.stop, 1
         while self._await_connection():
-            used = self.indications["used"]
+            self._answered = False
             try:
                 self._follow()
             except (RanwattError, OSError) as error:
@@ -123,7 +123,7 @@ class E2Node:
             except Exception:
                 log.exception("%s: starting again after a fault in the xApp", self.name)
             # The pause also lets the subscription manager finish deleting, which it does after answering.
-            polls = 1 if self.indications["used"] > used else min(2 * polls, MAX_RETRY_POLLS)
+            polls = 1 if self._answered else min(2 * polls, MAX_RETRY_POLLS)
             with self._news:
                 pause_s = polls * self._shared.config.poll_s
                 self._news.wait_for(lambda: stop.is_set() or not self.connected, pause_s)
@@ -199,8 +199,8 @@ class E2Node:
 
     def _read(self, names: dict[int | None, tuple[str, ...]], function: int) -> None:
         """Answer periods until the xApp stops or the node disconnects."""
-        shared, period_ms = self._shared, self._shared.config.period_ms
-        reporter = Reporter(self.cell_id, period_ms)
+        shared = self._shared
+        reporter = Reporter(self.cell_id, shared.config.period_ms, self._prbs)
         deadline_s, self._damage = time.monotonic() + shared.config.patience_s, ""
         while batch := self._take(deadline_s):
             periods = list(self._decode(batch, names, function, reporter))
@@ -209,14 +209,15 @@ class E2Node:
             # Only the newest is still worth an answer.
             self.indications["skipped"] += len(periods) - 1
             self.indications["used"] += 1
-            values, start_unix_s = periods[-1]
+            values, sent_unix_s = periods[-1]
             if self.restore_only:
                 self.steering.review(reporter.report(values, None), reporter.ues, clean=False)
                 if not self.steering.restore_pending:
                     return
             else:
-                report = self.cell.period(reporter, values, start_unix_s + period_ms / 1000)
-                self.reporting, self.problem = True, "it has stopped reporting"
+                report = self.cell.period(reporter, values, sent_unix_s)
+                self.reporting = self._answered = True
+                self.problem = "it has stopped reporting"
                 if shared.on_period:
                     shared.on_period(self.name, report)
             unlisted = reporter.ues is None and reporter.unlisted_periods > _UNLISTED_PERIODS
@@ -247,19 +248,19 @@ class E2Node:
         function: int,
         reporter: Reporter,
     ) -> Iterator[tuple[Values, float]]:
-        """Pass on the lists of UEs, and yield each of the node's own periods with its start."""
+        """Pass on the lists of UEs, and yield each of the node's own periods with its time."""
         for subscription, indication in batch:
             if subscription not in names or indication.function != function:
                 self.indications["foreign"] += 1
                 continue
             try:
-                start_unix_s = kpm.decode_header(indication.header)
+                sent_unix_s = kpm.decode_header(indication.header)
                 measured = kpm.decode_message(indication.message)
                 if isinstance(measured, dict):
                     reporter.list_ues({ue: own.latest(THROUGHPUTS) or {} for ue, own in measured.items()})
                 elif (values := measured.latest(names[subscription])) is None:
                     raise WireError("KPM message: a value is left out of every row")
                 else:
-                    yield values, start_unix_s
+                    yield values, sent_unix_s
             except WireError as error:
                 self.note_damage(error)

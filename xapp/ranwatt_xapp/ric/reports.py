@@ -1,6 +1,7 @@
 """Makes a Report of what srsRAN's KPM says about a period, and of what the host agent adds."""
 
 import logging
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Final, TypeAlias
@@ -15,7 +16,7 @@ THROUGHPUTS: Final = ("DRB.UEThpDl", "DRB.UEThpUl")
 VOLUMES: Final = ("DRB.RlcSduTransmittedVolumeDL", "DRB.RlcSduTransmittedVolumeUL")
 """The kbit that entered the downlink's queues, and that the uplink delivered."""
 PRB_USE: Final = ("RRU.PrbTotDl", "RRU.PrbTotUl")
-"""In percent, rounded down."""
+"""The mean PRBs of a slot, rounded down, and then as a percentage, rounded down again."""
 NODE_NAMES: Final = (*THROUGHPUTS, *PRB_USE, *VOLUMES)
 CQI: Final = "CQI"
 """The first UE's, or 0 without one. srsRAN gives it without advertising it."""
@@ -33,8 +34,8 @@ _MAX_VOTES: Final = 5
 class Reporter:
     """One subscription's memory from period to period."""
 
-    def __init__(self, cell_id: str, period_ms: int) -> None:
-        self._cell_id, self._period_ms = cell_id, period_ms
+    def __init__(self, cell_id: str, period_ms: int, prbs: int | None = None) -> None:
+        self._cell_id, self._period_ms, self._prbs = cell_id, period_ms, prbs
         self._listed: Ues | None = None
         self._blank_periods = self._mean_votes = 0
         self.unlisted_periods = 0
@@ -98,9 +99,8 @@ class Reporter:
 
     def _link(self, index: int, values: Values, seen: Link) -> Link:
         """:param seen: the agent's view of the link, which is empty unless it reads the gNB's metrics."""
-        percent = _number(values, PRB_USE[index], 100)
-        if percent is not None and percent >= _BUSY_PERCENT:  # Below that, the rounding is too coarse.
-            seen = replace(seen, airtime_used=min(percent + 0.5, 100) / 100)
+        if airtime := airtime_used(_number(values, PRB_USE[index], 100) or 0, self._prbs):
+            seen = replace(seen, airtime_used=airtime)
         if (kbps := _number(values, THROUGHPUTS[index])) is None:
             return seen
         throughput_bps = 1000 * self._summed(index, kbps)
@@ -122,6 +122,18 @@ class Reporter:
             vote = 1 if abs(count * kbps - total) < abs(kbps - total) else -1
             self._mean_votes = min(max(self._mean_votes + vote, -_MAX_VOTES), _MAX_VOTES)
         return kbps * max(count, 1) if self._mean_votes > 0 else kbps
+
+
+def airtime_used(percent: float, prbs: int | None) -> float | None:
+    """Return the middle of the shares u of N PRBs that srsRAN reports as p = ⌊100·⌊N·u⌋ / N⌋ percent.
+
+    They are ⌈N·p / 100⌉ ≤ N·u < ⌈N·(p + 1) / 100⌉. For a small p that is too coarse to use.
+    """
+    if percent < _BUSY_PERCENT:
+        return None
+    prbs = prbs or 100
+    low, high = (math.ceil(prbs * p / 100) for p in (percent, percent + 1))
+    return min((low + high) / (2 * prbs), 1.0)
 
 
 def _number(values: Values, name: str, most: float = MAX_RATE_BPS / 1000) -> float | None:

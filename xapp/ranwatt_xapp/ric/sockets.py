@@ -47,7 +47,7 @@ def request(address: str, method: str, path: str, value: object = None) -> Respo
             peer.request(method, path, body, {"Content-Type": "application/json"})
             with peer.getresponse() as response:
                 return Response(response.status, response.read(MAX_RESPONSE_BYTES))
-    except (OSError, http.client.HTTPException) as error:
+    except (OSError, UnicodeError, http.client.HTTPException) as error:
         raise Unreachable(f"no answer from {address}: {error}") from None
 
 
@@ -167,7 +167,7 @@ class RmrSender:
                     self._socket = socket.create_connection(split_address(self._address), TIMEOUT_S)
                     self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 self._socket.sendall(data)
-            except OSError as error:
+            except (OSError, UnicodeError) as error:
                 self.close()
                 raise Unreachable(f"cannot send RMR to {self._address}: {error}") from None
 

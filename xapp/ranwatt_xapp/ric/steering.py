@@ -154,7 +154,7 @@ class Steering:
             self.quarantined, self._fatal_share = True, math.inf  # Even the baseline was too much.
         elif not proven or self._deaths > 1:
             self.quarantined, self._fatal_share = True, None if proven else share
-        log.warning("%s fell silent on a control, which will not be sent again", self._name)
+        log.warning("%s fell silent on a control, and may have died of it", self._name)
 
     def _leftover_is_due(self, report: Report) -> bool:
         """A node that died of its first control gets another only if its PRBs show that cap at work."""

@@ -17,7 +17,7 @@ from ranwatt_proto import telemetry_pb2, telemetry_pb2_grpc
 log = logging.getLogger(__name__)
 
 SKEW_SHARE: Final = 0.25
-"""The share of a period by which two windows may differ and still count as the same."""
+"""The share of a period by which an indication may trail the gNB's own report."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,15 +25,15 @@ class Sample:
     report: Report
     power_excludes_radio: bool
 
-    def aligned(self, end_unix_s: float, period_ms: int) -> bool:
-        """Whether the gNB's own period, which the agent follows if it reads the gNB, ended with KPM's.
+    def aligned(self, sent_unix_s: float, period_ms: int) -> bool:
+        """Whether an indication left just after the gNB's own period, which the agent follows, had ended.
 
         KPM repeats the gNB's last report, however old. Unless that is fresh, a control lands in the middle
         of the gNB's next period.
         """
         if self.report.ue_count is None or self.report.end_unix_ms is None:
             return False
-        return abs(1000 * end_unix_s - self.report.end_unix_ms) <= SKEW_SHARE * period_ms
+        return 0 <= 1000 * sent_unix_s - self.report.end_unix_ms <= SKEW_SHARE * period_ms
 
 
 class Agent:

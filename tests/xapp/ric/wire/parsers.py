@@ -8,6 +8,7 @@ import json
 from pathlib import Path
 
 from ranwatt_sim.ric import wire as gnb
+from ranwatt_xapp.ric.reports import NODE_NAMES, THROUGHPUTS, Reporter
 from ranwatt_xapp.ric.wire import e2ap, kpm, quota, rmr
 
 VECTORS = [json.loads(line) for line in Path(__file__).with_name("vectors.jsonl").read_text().splitlines()]
@@ -40,12 +41,18 @@ def _kpm_indication(data):
     header, message = _split(data)
     kpm.decode_header(header)
     decoded = kpm.decode_message(message)
+    reporter = Reporter("cell", 1000)
+    if isinstance(decoded, dict):
+        reporter.list_ues({ue: own.latest(THROUGHPUTS) or {} for ue, own in decoded.items()})
     for measured in decoded.values() if isinstance(decoded, dict) else [decoded]:
-        measured.latest(["CQI"])
+        reporter.report(measured.latest(NODE_NAMES) or {}, None)
 
 
 def _imitation(data):
-    (gnb.decode_rc if data[:1] == b"\0" else gnb.decode_subscription)(*_split(data[1:]))
+    if data[:1] == b"{":
+        gnb.decode_ccc(data)
+    else:
+        (gnb.decode_rc if data[:1] == b"\0" else gnb.decode_subscription)(*_split(data[1:]))
 
 
 PARSERS = {
@@ -60,6 +67,7 @@ PARSERS = {
         _imitation,
         [
             b"\0" + _pair(*quota.encode_rc(300, quota.Slice("00101", 1, 1), 50)),
+            quota.encode_ccc(0x66C000, quota.Slice("00101", 1, 1), 100, 50)[1],
             *(b"\1" + _pair(vector("trigger_1000ms"), a) for a in _of_type("E2SM-KPM-ActionDefinition")),
         ],
     ),

@@ -64,8 +64,9 @@ def read_names(reader: Reader) -> tuple[str, ...]:
 
 
 def decode_header(data: bytes) -> float:
-    """Return when collection started, in Unix seconds.
+    """Return the start of collection, in Unix seconds.
 
+    srsRAN has started the next collection when it packs the header, so its time is that of sending.
     The time has 4 bytes of NTP seconds, and from version 3 another 4 of fraction. If the sender's names
     follow, the two cannot be told apart, and the fraction is left out.
     """
