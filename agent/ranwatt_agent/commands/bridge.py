@@ -19,10 +19,13 @@ from ranwatt_agent.files import check_writable
 from ranwatt_common.errors import InputError
 
 if TYPE_CHECKING:
+    from ranwatt_agent.models import Model
     from ranwatt_agent.profiles import Profile
 
 log = logging.getLogger(__name__)
 app = typer.Typer()
+
+_SLOW_TO_READ_BYTES = 16 * 2**20
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `fit` wrote.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -87,9 +90,9 @@ def fit(
 @app.command()
 def describe(model_path: ModelArgument, as_json: JsonOption = False) -> None:
     """List a model's counters, contexts and times."""
-    from ranwatt_agent.models import load_model, reports
+    from ranwatt_agent.models import reports
 
-    report = reports.describe_model(load_model(model_path))
+    report = reports.describe_model(open_model(model_path))
     print(json.dumps(report, indent=2) if as_json else reports.model_text(report))
 
 
@@ -117,7 +120,7 @@ def predict(
     """
     import numpy as np
 
-    from ranwatt_agent.models import load_model, reports
+    from ranwatt_agent.models import reports
     from ranwatt_agent.profiles.table import number_cells
 
     if samples and (limit or as_json):
@@ -125,7 +128,7 @@ def predict(
     levels = [_number(part, "--quantiles") for part in quantiles.split(",")]
     pairs = (item.partition("=") for item in limit or ())
     limits = {name: _number(value, f"--limit {name}=N") for name, _, value in pairs}
-    model = load_model(model_path)
+    model = open_model(model_path)
     fitted = model.select(context)
     prediction = fitted.bridge.predict(at)
     if samples:
@@ -156,10 +159,10 @@ def validate(
     Its rivals are the published settings, the nearest snapshot and a mixture of the two neighbouring ones.
     W2 is the 2-Wasserstein distance in standard deviations: lower is better.
     """
-    from ranwatt_agent.models import load_model, reports
+    from ranwatt_agent.models import reports
     from ranwatt_agent.models.validation import validate_context
 
-    model = load_model(model_path)
+    model = open_model(model_path)
     profile = _read(holdout, None)
     if context and not any(profile.by_context()):  # An unlabelled holdout is of the context that is named.
         profile = replace(profile, runs=[replace(run, context=context) for run in profile.runs])
@@ -203,10 +206,22 @@ def import_perf(
     print(f"runs: {len(profile.runs)}\nsamples: {samples}\ncounters: {', '.join(profile.counters)}")
 
 
+def open_model(path: Path) -> "Model":
+    """Load a model, and say so if its counts were never measured."""
+    from ranwatt_agent.models import load_model
+
+    model = load_model(path)
+    if model.metadata.get("synthetic"):
+        log.warning("this model was profiled on the simulated host: its figures are synthetic")
+    return model
+
+
 def _read(paths: list[Path], context: str | None) -> "Profile":
     from ranwatt_agent.profiles import read_profiles
     from ranwatt_agent.profiles.perf_stat import import_perf_stat, is_perf_stat
 
+    if (size := sum(path.stat().st_size for path in paths)) > _SLOW_TO_READ_BYTES:
+        log.info("reading %d MiB", size // 2**20)
     from_perf = paths[0].is_file() and is_perf_stat(paths[0])  # A pipe can be read only once.
     return _only(import_perf_stat(paths) if from_perf else read_profiles(paths), context)
 
@@ -214,8 +229,7 @@ def _read(paths: list[Path], context: str | None) -> "Profile":
 def _only(profile: "Profile", context: str | None) -> "Profile":
     from ranwatt_agent.models.model import find_context
 
-    groups = profile.by_context()
-    return replace(profile, runs=groups[find_context(context, groups)]) if context else profile
+    return profile.only(find_context(context, profile.by_context())) if context else profile
 
 
 def _number(text: str, option: str) -> float:

@@ -1,13 +1,14 @@
 """Scoring a model on a profile that it was not fitted to."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from ranwatt_agent.bridge import Bridge, Snapshots, scores, snapshot_times, take_snapshots
-from ranwatt_agent.models.model import Model, find_context, find_counter, interval_of, to_series
+from ranwatt_agent.bridge import Bridge, Series, Snapshots, scores, snapshot_times, take_snapshots
+from ranwatt_agent.models.model import Fitted, Model, find_context, find_counter, interval_of, to_series
 from ranwatt_agent.profiles import Profile
 from ranwatt_common.errors import InputError
 
@@ -60,6 +61,8 @@ def validate_context(model: Model, holdout: Profile, context: str, seed: int = 0
         raise InputError(f"the holdout has no times within the model's {first:g} to {last:g} s")
 
     snapshots = take_snapshots(series, times_s, interval_s)
+    if _was_fitted_to(fitted, series):
+        log.warning("the model was fitted to these very runs, so its scores are too good")
     results = {
         predictor: scores.score(
             predict, snapshots, fitted.bridge.snapshots.spread, np.random.default_rng(seed)
@@ -67,3 +70,11 @@ def validate_context(model: Model, holdout: Profile, context: str, seed: int = 0
         for predictor, predict in scores.predictors(fitted.bridge).items()
     }
     return Validation(name, fitted.bridge, snapshots, results)
+
+
+def _was_fitted_to(fitted: Fitted, series: Sequence[Series]) -> bool:
+    own = fitted.bridge.snapshots
+    with suppress(InputError):  # They have no samples at the model's times.
+        theirs = take_snapshots(series, own.times_s, fitted.interval_s)
+        return len(theirs) == len(own) and all(map(np.array_equal, theirs.clouds, own.clouds))
+    return False

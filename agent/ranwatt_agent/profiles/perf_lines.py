@@ -11,13 +11,14 @@ NOT_COUNTED, NOT_SUPPORTED = "<not counted>", "<not supported>"
 _LOCALE = "perf wrote decimal commas, which make its fields ambiguous; record again with LC_ALL=C"
 # A time and a separator, then a value, a CPU or thread, or a metric's empty fields. Totals have a unit there.
 _SEPARATED = re.compile(
-    r"""\s*"?\d+[.,]\d+(?:[eE][+-]\d+)?"?\ *(?P<separator>[,;|\t])
+    r"""[\s"]*\d+[.,]\d+(?:[eE][+-]\d+)?"?\ *(?P<separator>[,;|\t])
     (?![\d.,]+\ \w)(?!\ *"?[A-Za-z/]*"?(?P=separator)\ *"?[^\s\d<,;|"])""",
     re.VERBOSE,
 )
 _BAD_TIME = re.compile(
     r"(?!\s*summary)[^#,;]*([,;])(\d+\.?\d*|<not \w+>)\1[A-Za-z]*\1[a-zA-Z][^,;]*\1\d+\1\d"
 )
+_JSON = re.compile(r'\s*\{(?:.*"event"\s*:.*)?"interval"\s*:')
 _FOR_PEOPLE = re.compile(r"\s*\d+\.\d{9} (?!seconds )")
 _COLUMNS = re.compile(
     r"""\s*(?P<time>\d+\.\d+)\s+
@@ -27,6 +28,7 @@ _COLUMNS = re.compile(
     (?P<event>[^\s\#]+)(?:\s+(?P<cgroup>[^\s\#(\[]\S*))?(?P<rest>.*)""",
     re.VERBOSE,
 )
+_DECIMAL = r"\d+([.,]\d+)?([eE][+-]?\d+)?"
 _GROUP_OF_CPUS = re.compile(r"[SN]\d+(-\w+)*")
 _CPU_OR_THREAD = re.compile(r"CPU\d+|.+-\d+")
 _JSON_SCOPES = ("cpu", "core", "cache", "cluster", "die", "socket", "node", "thread")
@@ -50,7 +52,7 @@ def parse_line(line: str) -> Reading | None:
     Raises:
         ValueError: if the line starts as a reading and cannot be understood.
     """
-    if line.lstrip().startswith('{"interval"'):
+    if _JSON.match(line):
         return _parse_json(line)
     if match := _SEPARATED.match(line):
         return _parse_separated(line.strip("\r\n "), match["separator"])
@@ -97,7 +99,7 @@ def _parse_separated(line: str, separator: str) -> Reading | None:
         return None
     while event.count("/") == 1 and rest:  # The terms of cpu/event=0x3c,umask=0/ are not quoted.
         event += separator + rest.pop(0)
-    if rest and not re.fullmatch(r"[\d.,\s]*%?", rest[0]):
+    if rest and not re.fullmatch(rf"({_DECIMAL})?%?|[\d.,\s]*", rest[0]):
         event = _in_cgroup(event, rest.pop(0))
     rest = [field for field in rest if not field.endswith("%") and field]
     if separator == "," and (
@@ -106,7 +108,7 @@ def _parse_separated(line: str, separator: str) -> Reading | None:
         raise ValueError(_LOCALE)
     if re.fullmatch(r"\d{1,3},\d{3}", value):
         raise ValueError(f"{value!r} could be a fraction or thousands")
-    if not event or not all(re.fullmatch(r"\d+([.,]\d+)?", field) for field in rest[:2]):
+    if not event or not all(re.fullmatch(_DECIMAL, field) for field in rest[:2]):
         raise ValueError("its fields are not a count, a unit, an event, a run time and a percentage")
     percent = float(rest[1].replace(",", ".")) if len(rest) > 1 else None
     unit = "" if unit == "n/a" else unit

@@ -34,8 +34,8 @@ def is_perf_stat(path: Path) -> bool:
     """Tell perf's output from a profile table by how it starts."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         start = file.read(2**14)
-    perf = r'^\s*(\d+\.\d{9}\b|\{"interval"|Performance counter stats|# started on)'
-    return bool(re.search(perf, start, re.MULTILINE)) and "time_s" not in column_name(start)
+    perf = r'^\s*(\d+\.\d{9}\b|\{.*"interval"|Performance counter stats|# started on)'
+    return bool(re.search(perf, start, re.MULTILINE)) and "_time_s_" not in f"_{column_name(start)}_"
 
 
 def import_perf_stat(paths: Sequence[Path], context: str = "") -> Profile:
@@ -62,7 +62,7 @@ def import_perf_stat(paths: Sequence[Path], context: str = "") -> Profile:
         runs.append(Run(str(len(runs)), time_s, values[:, counted], context, running_ratio=ratio))
     metadata: dict[str, object] = {
         "source": "perf stat",
-        "events": {column: {"event": e[0], "unit": e[1]} for column, e in zip(columns, kept, strict=True)},
+        "perf_events": {name: {"event": e[0], "unit": e[1]} for name, e in zip(columns, kept, strict=True)},
         "files": [path.name for path, _ in recordings],
     }
     # perf takes whole milliseconds, and then wakes late, never early. A run's last interval is cut short.

@@ -48,3 +48,10 @@ class Profile:
         for run in self.runs:
             groups.setdefault(run.context, []).append(run)
         return groups
+
+    def only(self, context: str) -> "Profile":
+        """Return one context's runs, and of the failed runs only its own."""
+        metadata = dict(self.metadata)
+        if "failed_runs" in metadata:
+            metadata["failed_runs"] = [run for run in metadata["failed_runs"] if run["context"] == context]
+        return Profile(self.counters, self.by_context()[context], metadata)

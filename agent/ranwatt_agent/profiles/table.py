@@ -108,7 +108,7 @@ def read_profile(path: Path) -> Profile:
 
 
 def read_profiles(paths: Sequence[Path]) -> Profile:
-    """Read tables of the same counters as one profile. Where their metadata differ, the first's stands."""
+    """Read tables of the same counters and kind of CPU, which share no run, as one profile."""
     first, *others = map(read_profile, paths)
     runs, metadata = list(first.runs), dict(first.metadata)
     for number, (path, other) in enumerate(zip(paths[1:], others, strict=True), start=2):
@@ -116,10 +116,17 @@ def read_profiles(paths: Sequence[Path]) -> Profile:
             raise InputError(
                 f"{path} counts {', '.join(other.counters)}; {paths[0]} counts {', '.join(first.counters)}"
             )
+        # Advice counts runs as evidence. No two real ones have the same marks and counts.
+        if _marks(runs) & _marks(other.runs):
+            raise InputError(f"{path} repeats runs of an earlier profile; give each run once")
         order = [other.counters.index(counter) for counter in first.counters]
         runs += [replace(run, name=f"{number}/{run.name}", counts=run.counts[:, order]) for run in other.runs]
         _merge_metadata(metadata, other.metadata, path)
     return Profile(first.counters, runs, metadata)
+
+
+def _marks(runs: Sequence[Run]) -> set[bytes]:
+    return {run.cycles_s.tobytes() + run.counts.sum(axis=1).tobytes() for run in runs if len(run.cycles_s)}
 
 
 def _merge_metadata(merged: dict[str, Any], other: Mapping[str, Any], path: Path) -> None:
@@ -129,6 +136,18 @@ def _merge_metadata(merged: dict[str, Any], other: Mapping[str, Any], path: Path
             f"{path} was sampled every {other['interval_s']} s, and the profiles before it every "
             f"{merged['interval_s']} s"
         )
+    if (cpu := other.get("cpu")) and merged.setdefault("cpu", cpu) not in (None, cpu):
+        raise InputError(
+            f"{path} is from another CPU, {cpu}; the profiles before it are from {merged['cpu']}"
+        )
+    for event in other.get("events", ()):
+        if event not in merged.get("events", [event]):
+            raise InputError(
+                f"{path} counted {event['name']} with another code or --kernel than the profiles before it"
+            )
+    for key in ("governor", "smt", "corunners"):
+        if key in other and merged.get(key, other[key]) != other[key]:
+            log.warning("%s differs from the profiles before it in its %s", path, key)
     for name, allocation in other.get("allocations", {}).items():
         if merged.setdefault("allocations", {}).setdefault(name, allocation) != allocation:
             raise InputError(f"allocation {name} means one thing in {path} and another in an earlier profile")

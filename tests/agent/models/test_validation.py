@@ -46,3 +46,9 @@ def test_it_beats_the_published_settings_on_their_authors_data(shared_data):
     assert scores["published"].w2.mean() == pytest.approx(0.56, abs=0.01)
     assert scores["model"].w2.mean() <= 0.94 * scores["published"].w2.mean()
     assert 0.82 <= np.mean(scores["model"].coverage) <= 0.96
+
+
+@pytest.mark.parametrize(("seed", "flagged"), [(0, True), (1, False)])
+def test_the_training_runs_are_not_passed_off_as_held_out(model, caplog, seed, flagged):
+    validate_context(model, ramp(40, seed, ONE), "")
+    assert ("these very runs" in caplog.text) == flagged

@@ -126,3 +126,22 @@ def test_public_totals_are_refused_by_name(shared_data):
     path = shared_data / "perf-stat-public/NOT_interval_decimal_comma_hybrid.txt"
     with pytest.raises(InputError, match=re.escape(f"{path} holds totals only")):
         import_perf_stat([path])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '"     0.010359730","609","","page-faults","4429079","100.00"',
+        '{"counter-value": "609", "event": "page-faults", "interval": 0.01035973}',
+        "0.010359730,6.09E+02,,page-faults,4.43E+06,1.00E+02",
+        "the workload says: time spent 3 s\n0.010359730,609,,page-faults,4429079,100.00",
+    ],
+)
+def test_another_tools_spelling_and_the_workloads_own_output_change_nothing(tmp_path, line):
+    (path := tmp_path / "perf.csv").write_text(f"# started on Thu\n{line}\n")
+    profile = import_perf_stat([path])
+    assert (is_perf_stat(path), profile.counters, profile.runs[0].counts.item()) == (
+        True,
+        ("page_faults",),
+        609,
+    )

@@ -119,9 +119,24 @@ def test_tables_merge_by_counter_name_and_keep_every_failure(tmp_path):
         ("y", {}, "counts y"),
         ("x", {"interval_s": 2}, "sampled every 2 s"),
         ("x", {"allocations": {"s": 2}}, "allocation s means one thing"),
+        ("x", {"cpu": "EPYC"}, "another CPU, EPYC"),
+        ("x", {"events": [{"name": "x", "kernel": True}]}, "counted x with another code or --kernel"),
     ],
 )
 def test_tables_that_mean_different_things_do_not_merge(tmp_path, counter, metadata, message):
-    a = saved(tmp_path, "time_s,run,x\n1,0,1\n", "a.csv", interval_s=1, allocations={"s": 1})
+    host = {"cpu": "Xeon", "events": [{"name": "x", "kernel": False}]}
+    a = saved(tmp_path, "time_s,run,x\n1,0,1\n", "a.csv", interval_s=1, allocations={"s": 1}, **host)
     with pytest.raises(InputError, match=message):
         read_profiles([a, saved(tmp_path, f"time_s,run,{counter}\n1,0,1\n", "b.csv", **metadata)])
+
+
+def test_a_copy_of_a_table_is_not_more_evidence():
+    with pytest.raises(InputError, match="repeats runs"):
+        read_profiles([V1, V1])
+
+
+def test_one_context_keeps_only_its_own_failures(tmp_path):
+    failures = [{"context": "a"}, {"context": "b"}]
+    path = saved(tmp_path, "time_s,run,x,context\n1,0,1,a\n1,0,2,b\n", "p.csv", failed_runs=failures)
+    only = read_profile(path).only("b")
+    assert ([run.counts.item() for run in only.runs], only.metadata["failed_runs"]) == ([2], failures[1:])
