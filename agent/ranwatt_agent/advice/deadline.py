@@ -93,12 +93,15 @@ def advise(
     """Assess each allocation. It must meet the requirement on every input, or on ``only_input``.
 
     :param cycle_times_s: for each context, runs × cycles, padded with NaN.
-    :param metadata: the profile's. Its runs that timed out count as missing every deadline.
+    :param metadata: the profile's. Its runs that timed out count as missing every deadline, and an input
+        whose runs all failed is still one to be met.
     """
     if not any(np.isfinite(times_s).any() for times_s in cycle_times_s.values()):
         raise InputError("the profile has no control cycles: mark them with ranwatt.h (see `include-dir`)")
-    timed_out = [failure["context"] for failure in metadata.get("failed_runs", ()) if failure["timed_out"]]
-    conditions = {label: read_label(label, metadata) for label in dict.fromkeys([*cycle_times_s, *timed_out])}
+    failures = metadata.get("failed_runs", ())
+    timed_out = [failure["context"] for failure in failures if failure["timed_out"]]
+    tried = dict.fromkeys([*cycle_times_s, *(failure["context"] for failure in failures)])
+    conditions = {label: read_label(label, metadata) for label in tried}
     inputs = list(dict.fromkeys(each.input for each in conditions.values()))
     if only_input is not None and only_input not in inputs:
         raise InputError(f"there is no input {only_input!r}; the profile has: {', '.join(inputs) or 'none'}")
@@ -133,10 +136,12 @@ def advise(
         for name, allocation in {each.name: each.allocation for each in conditions.values()}.items()
     ]
     if all(each.verdict is Verdict.TOO_FEW_RUNS for each in assessments):
-        runs = max(each.runs for each in assessments)
+        best = max(assessments, key=lambda each: each.runs)
+        runs, which = best.runs, f" of input {best.input}" if best.input else ""
         most = math.floor((1 - requirement.confidence) ** (1 / runs) * 1e4) / 1e4 if runs else 0
         raise InputError(
             f"a probability of {requirement.probability} takes {requirement.runs_needed} runs a context "
-            f"to show with {requirement.confidence:.0%} confidence; {runs} runs can show {most} at most"
+            f"to show with {requirement.confidence:.0%} confidence; "
+            f"{runs} runs{which} can show {most} at most"
         )
     return Advice(sorted(assessments, key=lambda each: each.allocation.size))

@@ -171,10 +171,11 @@ def watch_process(
         recorder = _Recorder(sweep, allocator, progress, proven=False)
         recorder.enter(context)
         allocator.adopt(pid)
+        placed_ns = watched.restart()  # A cycle that began earlier ran in part without the allocation.
         for number in range(1 - sweep.warmup, sweep.runs + 1):
             if stop.is_set() or watched.ended(0):
                 return
-            outcome = _attempt(partial(watched.record, watched.restart(), sweep.sampling, stop))
+            outcome = _attempt(partial(watched.record, watched.restart(), sweep.sampling, stop, placed_ns))
             if number >= 1:
                 recorder.record(context, number, outcome)
                 on_progress(number)

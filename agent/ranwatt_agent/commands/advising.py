@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ranwatt_agent.commands.bridge import ModelArgument
+from ranwatt_agent.commands.bridge import ModelArgument, open_model
 from ranwatt_agent.commands.host_options import DryRunOption, RootOption, connect
 from ranwatt_common.cli import InsecureOption, TlsOption, stop_on_signals
 from ranwatt_common.errors import InputError, RanwattError
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from ranwatt_agent.advice.service import Advisor
     from ranwatt_agent.allocation.spec import Allocation
     from ranwatt_agent.campaign.host import Host
-    from ranwatt_agent.counters.events import Event
     from ranwatt_agent.models import Model
 
 log = logging.getLogger(__name__)
@@ -58,13 +57,17 @@ def recommend(
     from ranwatt_agent.advice.deadline import Requirement
     from ranwatt_agent.advice.service import Advisor
     from ranwatt_agent.allocation.allocator import rehearse
-    from ranwatt_agent.models import load_model
 
     requirement = Requirement(deadline, probability, confidence)
-    advisor = Advisor(load_model(path))
+    advisor = Advisor(open_model(path))
+    if failed := [run for run in advisor.model.metadata.get("failed_runs", ()) if not run["timed_out"]]:
+        log.warning(
+            "%d runs failed (the first: %s) and are not judged; if being late makes a run fail, "
+            "this advice is too hopeful",
+            len(failed),
+            failed[0]["reason"],
+        )
     advice = advisor.advise(requirement, only_input)
-    if advisor.model.metadata.get("synthetic"):
-        log.warning("this model was profiled on the simulated host: its figures are synthetic")
     if as_json:
         response = advisor.respond(advice)
         print(
@@ -160,6 +163,10 @@ def serve(
     ] = None,
     tls: TlsOption = None,
     insecure: InsecureOption = False,
+    expose_metrics: Annotated[
+        bool,
+        typer.Option("--expose-metrics", help="Allow serving metrics, which have no TLS, beyond loopback."),
+    ] = False,
     root: RootOption = Path("/"),
 ) -> None:
     """Offer prediction and advice over gRPC, and watch a process.
@@ -168,15 +175,17 @@ def serve(
     """
     from prometheus_client import CollectorRegistry, start_http_server
 
+    from ranwatt_agent.advice.events import events_of
     from ranwatt_agent.advice.exporter import Exporter
     from ranwatt_agent.advice.service import MAX_CALLS, SERVICE, Advisor
     from ranwatt_agent.counters.sampler import Sampling, watch
-    from ranwatt_agent.models import load_model
-    from ranwatt_common.transport import check_exposure, make_server, split_address, start_server
+    from ranwatt_common.transport import is_loopback, make_server, split_address, start_server
     from ranwatt_proto.advisor_pb2_grpc import add_AdvisorServicer_to_server
 
-    check_exposure(metrics, allowed=insecure or tls is not None)
-    advisor, registry, stop = Advisor(load_model(path)), CollectorRegistry(), stop_on_signals()
+    metrics_host, metrics_port = split_address(metrics)
+    if not (is_loopback(metrics) or insecure or expose_metrics):
+        raise InputError(f"metrics have no TLS, and {metrics} is open to other hosts: give --expose-metrics")
+    advisor, registry, stop = Advisor(open_model(path)), CollectorRegistry(), stop_on_signals()
     model, exporter, watched = advisor.model, None, None
     with ExitStack() as stack:
         interval_s = model.select(label).interval_s if pid or label or len(model.contexts) == 1 else None
@@ -188,13 +197,12 @@ def serve(
                 raise InputError(
                     "the model does not say what interval its counts are per, so none can be watched"
                 )
-            sampling = Sampling(_events(connect(context, root), model, pid), interval_s)
+            sampling = Sampling(events_of(model, connect(context, root).machine, pid), interval_s)
             watched = stack.enter_context(watch(pid, sampling.events))
         server = make_server(MAX_CALLS)
         add_AdvisorServicer_to_server(advisor, server)
         address, _ = start_server(server, listen, [SERVICE], tls, insecure=insecure)
         stack.callback(lambda: server.stop(1).wait())
-        metrics_host, metrics_port = split_address(metrics)
         try:
             http, _ = start_http_server(metrics_port, metrics_host, registry)
         except OSError as error:
@@ -211,19 +219,3 @@ def serve(
             if not stop.is_set():
                 log.warning("process %d has ended; predictions and advice go on", pid)
         stop.wait()
-
-
-def _events(host: "Host", model: "Model", pid: int) -> tuple["Event", ...]:
-    """Return the events that the model's counters were profiled with."""
-    from ranwatt_agent.allocation.spec import Allocation
-    from ranwatt_agent.campaign.sweep import make_sampling
-    from ranwatt_agent.counters.events import SOFTWARE, Event
-
-    recorded = {event.column: event for event in (Event(**each) for each in model.metadata.get("events", ()))}
-    if not recorded.keys() >= set(model.counters):  # An imported profile: only the names are known.
-        return make_sampling(host.machine, model.counters, [Allocation()], pid, kernel=False).events
-    events = tuple(recorded[name] for name in model.counters)
-    profiled_on, here = model.metadata.get("cpu"), host.machine.describe()["cpu"]
-    if profiled_on != here and any(event.type != SOFTWARE for event in events):
-        raise InputError(f"the model was profiled on {profiled_on}; its event codes may differ on {here}")
-    return events

@@ -1,13 +1,16 @@
 """The reading end of ``include/ranwatt.h``: the control cycles that a workload marks."""
 
+import logging
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Final
 
 from ranwatt_common.errors import RanwattError
+
+log = logging.getLogger(__name__)
 
 INCLUDE_DIR: Final = Path(__file__).parent / "include"
 VARIABLE: Final = "RANWATT_MARKS"
@@ -73,13 +76,19 @@ def new_ring() -> Iterator[Marks]:
 
 @contextmanager
 def ring_of(pid: int) -> Iterator[Marks | None]:
-    """Yield the ring of a running process, if it was started with one."""
-    path = _ring_path(pid)
-    if path is None:
-        yield None
-    else:
-        with path.open("rb") as file:
-            yield Marks(file)
+    """Yield the ring of a running process, if it was started with one and we may read it."""
+    with ExitStack() as stack:
+        marks = None
+        try:
+            if path := _ring_path(pid):
+                marks = Marks(stack.enter_context(path.open("rb")))
+        except PermissionError:  # CAP_PERFMON is enough to count another user's process, but not for this.
+            log.warning(
+                "no cycle marks from process %d: they need its user, or CAP_SYS_PTRACE and "
+                "CAP_DAC_READ_SEARCH",
+                pid,
+            )
+        yield marks
 
 
 def _ring_path(pid: int) -> Path | None:

@@ -154,8 +154,14 @@ class Watch:
             self.marks.skip()
         return time.monotonic_ns()
 
-    def record(self, start_ns: int, sampling: Sampling, stop: threading.Event) -> Run:
-        """Sample until the process ends, ``stop`` is set or the time is up."""
+    def record(
+        self, start_ns: int, sampling: Sampling, stop: threading.Event, since_ns: int | None = None
+    ) -> Run:
+        """Sample until the process ends, ``stop`` is set or the time is up.
+
+        The run gets the cycles that end during it, and began after ``since_ns`` (by default, its start).
+        Consecutive windows must share a ``since_ns``: it is the slowest cycles that straddle two of them.
+        """
         end_ns = start_ns + round(sampling.limit_s * 1e9)
         samples = []
         try:
@@ -165,7 +171,7 @@ class Watch:
                     break
         except MarksLostError as error:
             raise RunFailedError(str(error)) from None
-        return _assemble(samples, start_ns)
+        return _assemble(samples, start_ns, start_ns if since_ns is None else since_ns)
 
 
 @contextmanager
@@ -177,18 +183,17 @@ def watch(pid: int, events: Sequence[Event]) -> Iterator[Watch]:
             yield Watch(counters, marks, ended)
 
 
-def _assemble(samples: list[Sample], start_ns: int) -> Run:
+def _assemble(samples: list[Sample], start_ns: int, since_ns: int) -> Run:
     counts = np.array([sample.interval.counts for sample in samples])
     if np.isnan(counts).any() and not np.nansum(counts):
         raise RunFailedError(
             "the counters never ran: count fewer events, or free the PMU (sysctl kernel.nmi_watchdog=0)"
         )
     cycles_ns = [cycle for sample in samples for cycle in sample.cycles_ns]
-    earliest_ns, latest_ns = start_ns - 10**9, time.monotonic_ns()
+    earliest_ns, latest_ns = since_ns - 10**9, time.monotonic_ns()
     if not all(max(begin_ns, earliest_ns) <= end_ns <= latest_ns for begin_ns, end_ns in cycles_ns):
         raise RunFailedError("a cycle's marks are out of order, or not taken from ranwatt_now_ns()")
-    # A cycle that was under way when sampling began belongs to no run.
-    cycles_ns = sorted((cycle for cycle in cycles_ns if cycle[0] >= start_ns), key=lambda cycle: cycle[1])
+    cycles_ns = sorted((cycle for cycle in cycles_ns if cycle[0] >= since_ns), key=lambda cycle: cycle[1])
     return Run(
         name="",
         time_s=np.array([sample.time_ns - start_ns for sample in samples]) / 1e9,

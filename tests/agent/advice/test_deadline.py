@@ -87,3 +87,11 @@ def test_a_profile_without_cycles_says_how_to_get_them():
 def test_an_impossible_requirement_is_refused(arguments):
     with pytest.raises(InputError):
         Requirement(*arguments)
+
+
+def test_an_input_on_which_every_run_crashed_is_not_forgotten():
+    crashed = {"failed_runs": [{"context": f"{SMALL},input=b", "timed_out": False}]}
+    times_s = {f"{SMALL},input=a": runs(50)}
+    with pytest.raises(InputError, match="0 runs of input b"):
+        advise(times_s, crashed, ONE_SECOND)
+    assert advise(times_s, crashed, ONE_SECOND, "a").choice.runs == 50

@@ -10,7 +10,8 @@ from ranwatt_agent.counters.tasks import threads
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_sim.host.hardware import RESCTRL, Hardware
 from ranwatt_sim.host.kernel import SimulatedKernel
-from tests.agent.counters.support import kernel_state, started, wait_until, workload  # noqa: F401
+from tests.agent.counters.support import kernel_state, started, workload  # noqa: F401
+from tests.waiting import eventually
 
 SMALL = Allocation(cpus="2", cache_ways=2, memguard_mibps=100)
 ELSEWHERE = Allocation(cpus="6", cache_ways=8, mba_percent=50)
@@ -82,7 +83,7 @@ def test_a_running_process_is_moved_whole_and_put_back(workload, tmp_path):  # n
     kernel = SimulatedKernel(tmp_path, Hardware(cpus=max(everywhere) + 2))
     allocation = Allocation(cpus=str(min(everywhere)), cache_ways=2)
     with started(workload, "attach", 0, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as process:
-        wait_until(lambda: len(threads(process.pid)) == 7)
+        eventually(lambda: len(threads(process.pid)) == 7)
         tids = threads(process.pid)
         special = max(tids)
         os.sched_setaffinity(special, {max(everywhere)})

@@ -27,7 +27,8 @@ from ranwatt_proto.advisor_pb2_grpc import AdvisorStub, add_AdvisorServicer_to_s
 from ranwatt_sim.host.commands import app as simulator
 from ranwatt_sim.host.hardware import Hardware
 from ranwatt_sim.host.kernel import SimulatedKernel
-from tests.agent.counters.support import REPOSITORY, agent_on, kernel_state, needs_perf, started, wait_until
+from tests.agent.counters.support import REPOSITORY, agent_on, kernel_state, needs_perf, started
+from tests.waiting import eventually
 
 
 def invoke(command, *arguments):
@@ -111,7 +112,7 @@ def test_advice_is_applied_until_the_process_ends(folder, tmp_path):
     with started("sleep", 600) as process:
         options = ["--deadline", 0.165, "--probability", 0.9, "--apply", process.pid]
         with started(*agent_on(tmp_path), "recommend", tmp_path / "model", *options) as agent:
-            wait_until(lambda: kernel.get("sys/fs/resctrl/ranwatt/tasks"))
+            eventually(lambda: kernel.get("sys/fs/resctrl/ranwatt/tasks"))
             assert (kernel.schemata("ranwatt")["L3"][0], os.sched_getaffinity(process.pid)) == (0xF, {cpu})
             process.kill()
             assert agent.wait() == 0
@@ -154,7 +155,9 @@ def test_a_bad_request_is_told_why(advisor, fields, message):
 
 
 def test_metrics_are_not_exposed_by_accident(folder):
-    assert "--insecure" in str(invoke(app, "serve", folder / "model", "--metrics", "0.0.0.0:0").exception)
+    for options in ([], ["--tls", folder]):  # TLS covers gRPC alone.
+        result = invoke(app, "serve", folder / "absent", "--metrics", "0.0.0.0:0", *options)
+        assert "--expose-metrics" in str(result.exception)
 
 
 @needs_perf
@@ -184,11 +187,11 @@ def test_serve_exports_a_live_process_beside_the_band(tmp_path):
                     (s.value for f in families for s in f.samples if (s.name, s.labels) == wanted), None
                 )
 
-            wait_until(lambda: value("samples_total", counter="task_clock", band="below") >= 3)
+            eventually(lambda: value("samples_total", counter="task_clock", band="below") >= 3)
             assert value("observed_events", counter="task_clock", percentile="50") == 0  # It sleeps.
             assert 4e6 < value("predicted_events", counter="task_clock", percentile="50") < 6e6
             process.kill()
-            wait_until(lambda: value("up") == 0)
+            eventually(lambda: value("up") == 0)
             assert value("observed_events", counter="task_clock", percentile="50") is None
             with open_channel(address) as channel:
                 assert AdvisorStub(channel).Describe(pb.DescribeRequest()).counters == ["task_clock"]

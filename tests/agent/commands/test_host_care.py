@@ -17,7 +17,8 @@ from ranwatt_common.errors import RanwattError
 from ranwatt_sim.host.hardware import Hardware
 from ranwatt_sim.host.kernel import SimulatedKernel
 from ranwatt_sim.host.server import simulated_host
-from tests.agent.counters.support import agent_on, kernel_state, needs_perf, running, started, wait_until
+from tests.agent.counters.support import agent_on, kernel_state, needs_perf, running, started
+from tests.waiting import eventually
 
 
 def invoke(host, *arguments):
@@ -39,12 +40,12 @@ def profiling(host):
     options += ["--events", "task-clock", "--out", root / "p.csv"]
     script = f"sleep 600 & touch {root}/begun; wait"
     with started(*agent_on(root), "profile", *options, "--", "sh", "-c", script, process_group=0) as agent:
-        wait_until((root / "begun").exists)
+        eventually((root / "begun").exists)
         assert host.machine.tasks("ranwatt")
         assert 1638 in host.machine.budgets("read_limit")
         family = threads(agent.pid)
         yield agent, family
-        wait_until(lambda: not any(map(running, family)))
+        eventually(lambda: not any(map(running, family)))
     assert kernel_state(root) == before
     assert invoke(host, "restore").stdout == "nothing to restore\n"
 

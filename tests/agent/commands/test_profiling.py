@@ -8,9 +8,11 @@ from typer.testing import CliRunner
 
 from ranwatt_agent.cli import app
 from ranwatt_agent.commands import profiling
+from ranwatt_agent.counters.marks import VARIABLE
 from ranwatt_agent.profiles import read_profile
 from ranwatt_sim.host.server import simulated_host
-from tests.agent.counters.support import kernel_state, needs_perf, running, started, wait_until
+from tests.agent.counters.support import kernel_state, needs_perf, running, started, workload  # noqa: F401
+from tests.waiting import eventually
 
 
 @pytest.fixture(autouse=True)
@@ -59,6 +61,18 @@ def test_a_running_process_is_profiled_in_windows_and_left_as_it_was(tmp_path):
     assert [run.context for run in read_profile(tmp_path / "p.csv").runs] == [f"cpus={min(cpus)}"] * 2
 
 
+@needs_perf
+def test_a_cycle_that_outlasts_a_window_is_not_lost(workload, tmp_path):  # noqa: F811
+    with started(workload, "slow", 60, env={**os.environ, VARIABLE: "marks"}) as process:
+        eventually(lambda: (tmp_path / "marks").exists() and (tmp_path / "marks").stat().st_size)
+
+        def cycle_times_s():
+            profile("--pid", str(process.pid), "--runs", "10", "--duration", "0.03")
+            return [time_s for run in read_profile(tmp_path / "p.csv").runs for time_s in run.cycle_times_s]
+
+        assert min(eventually(cycle_times_s, 20)) >= 0.06
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -98,10 +112,10 @@ def test_a_campaign_killed_outright_ends_its_corunner_and_resumes(tmp_path):
     """)
     command = ["ranwatt-agent", "campaign", "c.toml", "--out", "p.csv"]
     with started(*command) as agent:
-        wait_until(lambda: (tmp_path / "stuck").exists() and (tmp_path / "corunner").exists())
-        corunner = int(wait_until((tmp_path / "corunner").read_text))
+        eventually(lambda: (tmp_path / "stuck").exists() and (tmp_path / "corunner").exists())
+        corunner = int(eventually((tmp_path / "corunner").read_text))
         agent.send_signal(signal.SIGKILL)
-    wait_until(lambda: not running(corunner))
+    eventually(lambda: not running(corunner))
     assert (
         "resuming after 2 of 4" in subprocess.run(command, check=True, capture_output=True, text=True).stderr
     )

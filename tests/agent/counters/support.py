@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -35,14 +34,6 @@ def workload(tmp_path_factory):
     source = Path(__file__).with_name("workload.c")
     subprocess.run(["cc", "-O1", "-pthread", f"-I{INCLUDE_DIR}", "-o", program, source], check=True)
     return str(program)
-
-
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.02)
-    return result
 
 
 @contextmanager

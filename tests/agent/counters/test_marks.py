@@ -1,9 +1,10 @@
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from ranwatt_agent.counters.marks import INCLUDE_DIR, SLOTS, VARIABLE, MarksLostError, new_ring
+from ranwatt_agent.counters.marks import INCLUDE_DIR, SLOTS, VARIABLE, MarksLostError, new_ring, ring_of
 
 
 def mark(workload, path, *arguments):
@@ -39,3 +40,13 @@ def test_the_header_compiles_without_warnings(flags):
         [*command, "-fsyntax-only", "-"], input='#include "ranwatt.h"', capture_output=True, text=True
     )
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_process_whose_marks_are_private_is_still_watched(monkeypatch, caplog):
+    def refuse(path):
+        raise PermissionError(path)
+
+    monkeypatch.setattr(Path, "read_bytes", refuse)  # Root ignores file modes.
+    with ring_of(os.getpid()) as marks:
+        assert marks is None
+    assert "CAP_SYS_PTRACE" in caplog.text

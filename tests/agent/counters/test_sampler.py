@@ -18,7 +18,8 @@ from ranwatt_agent.counters.sampler import (
 )
 from ranwatt_agent.counters.tasks import threads
 from ranwatt_common.errors import InputError
-from tests.agent.counters.support import SOFTWARE, needs_perf, running, started, wait_until
+from tests.agent.counters.support import SOFTWARE, needs_perf, running, started
+from tests.waiting import eventually
 
 pytestmark = needs_perf
 NEVER = threading.Event()
@@ -35,7 +36,7 @@ def test_page_faults_are_counted_across_threads_and_children(workload):
 
 def test_a_running_process_is_counted_with_the_threads_and_children_that_it_already_has(workload):
     with started(workload, "attach", 5000, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        wait_until(lambda: len(threads(process.pid)) == 7)
+        eventually(lambda: len(threads(process.pid)) == 7)
         with watch(process.pid, SOFTWARE) as watched:
             start_ns = watched.restart()
             process.stdin.close()
@@ -58,7 +59,7 @@ def test_cycles_at_a_kilohertz_are_exact(workload):
 
 def test_a_running_process_gives_its_cycles_too(workload, tmp_path):
     with started(workload, "tick", 10**6, env={**os.environ, VARIABLE: "marks"}, cwd=tmp_path) as process:
-        wait_until(lambda: (tmp_path / "marks").exists() and (tmp_path / "marks").stat().st_size)
+        eventually(lambda: (tmp_path / "marks").exists() and (tmp_path / "marks").stat().st_size)
         with watch(process.pid, SOFTWARE) as watched:
             sampling = Sampling(SOFTWARE, duration_s=0.1)
 
@@ -66,7 +67,7 @@ def test_a_running_process_gives_its_cycles_too(workload, tmp_path):
                 run = watched.record(watched.restart(), sampling, NEVER)
                 return len(run.cycles_s) > 2 and run
 
-            run = wait_until(window)
+            run = eventually(window)
     assert set(np.diff((run.cycle_times_s * 1e9).round())) == {1}
 
 
@@ -98,7 +99,7 @@ def test_a_run_that_hangs_is_ended():
 
 def test_what_a_run_leaves_behind_is_ended(tmp_path):
     sample("sh", "-c", "sleep 600 & echo $! > pid", folder=tmp_path)
-    assert wait_until(lambda: not running(int((tmp_path / "pid").read_text())))
+    assert eventually(lambda: not running(int((tmp_path / "pid").read_text())))
 
 
 def test_marks_on_another_clock_fail_the_run(workload):

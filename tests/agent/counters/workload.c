@@ -3,6 +3,7 @@
  *   attach PAGES    the same, but they start first, say so, and wait for a line on stdin
  *   churn N         N short-lived threads and children each touch 50 pages
  *   tick N          N cycles at 1 kHz, each marked as taking exactly 1000 + its number nanoseconds
+ *   slow MS         cycles of MS milliseconds, back to back, for ever
  *   flood N         N marks at once
  *   wall-clock      a mark on the wrong clock */
 #include <pthread.h>
@@ -49,6 +50,12 @@ int main(int argc, char **argv) {
         spread(argv[1][0] == 'a');
     } else if (!strcmp(argv[1], "churn")) {
         for (pages = 50; n--;) spread(0);
+    } else if (!strcmp(argv[1], "slow")) {
+        for (;;) {
+            uint64_t begin_ns = ranwatt_now_ns();
+            usleep(1000 * n);
+            ranwatt_cycle(begin_ns, ranwatt_now_ns());
+        }
     } else if (!strcmp(argv[1], "wall-clock")) {
         ranwatt_cycle(time(NULL) * 1000000000ull, time(NULL) * 1000000000ull);
     } else {
