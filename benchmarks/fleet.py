@@ -20,8 +20,9 @@ from ranwatt_common.report_csv import write_reports
 from ranwatt_sim import scenarios
 from ranwatt_xapp.policy import RECALL_PERIODS
 from ranwatt_xapp.store.database import Database
+from tests.waiting import eventually
 from tests.xapp.servers import Served, http_get, scrape
-from tests.xapp.toys import Stream, eventually
+from tests.xapp.toys import Stream
 
 SCRAPE_INTERVAL_S = 15
 WORLDS = 8

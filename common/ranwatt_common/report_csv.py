@@ -37,7 +37,10 @@ COLUMNS: Final[dict[str, type]] = {
 
 REQUIRED: Final = ("cell_id", "sequence", "dl_arrivals_bps", "ul_arrivals_bps", "power_w")
 _LINK_COLUMNS: Final = tuple({name: f"{link}_{name}" for name in _LINK} for link in ("dl", "ul"))
-_FLAGS: Final = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
+_FLAGS: Final = {
+    **dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), True),
+    **dict.fromkeys(("0", "0.0", "0,0", "false", "no", ""), False),
+}
 
 
 def flatten(report: Report) -> dict[str, Any]:

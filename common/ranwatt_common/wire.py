@@ -1,5 +1,6 @@
 """Conversions between the plain messages and their protobuf form."""
 
+import math
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -36,7 +37,7 @@ def decode_setup(message: e2_pb2.Setup) -> Setup:
         "actions": actions,
         "baseline": _require_action(message.baseline, "baseline") if message.HasField("baseline") else None,
         "initial_safe": tuple(
-            _require_action(action, f"initial_safe[{index}]")
+            _on_levels(_require_action(action, f"initial_safe[{index}]"), actions)
             for index, action in enumerate(message.initial_safe)
         ),
     }
@@ -72,6 +73,12 @@ def _values(message: Message, plain_type: type) -> dict[str, Any]:
         for field in fields(plain_type)
         if not declared[field.name].has_presence or message.HasField(field.name)
     }
+
+
+def _on_levels(action: Action, actions: ActionSpace) -> Action:
+    """Forgive rounding: a client that declares the level 3 × 0.1 also means it by 0.3."""
+    nearest = actions.nearest(action)
+    return nearest if math.dist(nearest.levels(), action.levels()) < 1e-6 else action
 
 
 def _require_action(message: e2_pb2.Action, path: str) -> Action:

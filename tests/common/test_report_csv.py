@@ -39,6 +39,11 @@ def test_a_spreadsheet_s_copy_gives_the_same(save):
     assert read_cell(save(text)) == [Report(1, None, downlink, Link(arrivals_bps=0), 12.25)]
 
 
+def test_a_data_frame_s_copy_gives_the_same(save):
+    downlink = Link(arrivals_admitted_only=True)
+    assert read_cell(save(HEADER + "a,1.0,,,12.0,1.0")) == [Report(1, None, downlink, power_w=12)]
+
+
 def test_cells_are_kept_apart(save):
     path = save(HEADER + "a,1,,,,\nb,7,,,,\na,2,,,,\n")
     assert read_reports(path, latest=1) == {"a": [Report(2)], "b": [Report(7)]}

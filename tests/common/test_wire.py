@@ -56,6 +56,15 @@ def test_real_bytes_tell_zero_from_absent():
     assert wire.decode_report(message) == Report(7, applied=None, power_w=None, ue_count=0)
 
 
+def test_a_safe_action_may_differ_from_its_levels_by_rounding_only():
+    message = wire.encode_setup(replace(BARE, initial_safe=(FULL.lowest,)))
+    message.initial_safe[0].dl_airtime = 3 * 0.1
+    assert wire.decode_setup(message).initial_safe[0].dl_airtime == 0.3
+    message.initial_safe[0].dl_airtime = 0.31
+    with pytest.raises(InputError, match=r"^initial_safe\[0\] is not among"):
+        wire.decode_setup(message)
+
+
 def test_an_incomplete_message_is_refused_by_path():
     with pytest.raises(InputError, match=r"^actions is required"):
         wire.decode_setup(e2_pb2.Setup(cell_id="cell", period_ms=1000))

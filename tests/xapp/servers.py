@@ -16,7 +16,7 @@ from pathlib import Path
 import psycopg
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.xapp.toys import eventually
+from tests.waiting import eventually
 
 XAPP = str(Path(sys.executable).with_name("ranwatt-xapp"))
 

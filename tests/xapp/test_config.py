@@ -43,6 +43,10 @@ def test_a_cell_comes_before_flags_and_flags_before_the_top_level(load, tmp_path
     assert cells["south.1"].start_from == tmp_path / "old.csv"
 
 
+def test_a_policy_may_be_in_capitals(load):
+    assert load("policy = 'SBP'\npower_cap_w = 12")[0].goal == Cap(12)
+
+
 def test_a_file_from_notepad_reads_the_same(load):
     assert load(FILE.replace("\n", "\r\n"), "utf-8-sig") == load(FILE)
 

@@ -2,7 +2,6 @@
 
 import queue
 import random
-import time
 from dataclasses import replace
 
 import grpc
@@ -14,6 +13,7 @@ from ranwatt_common.messages import Link, Report, Setup
 from ranwatt_proto import e2_pb2, e2_pb2_grpc
 from ranwatt_xapp.policy import Decision, Estimate, Mode
 from ranwatt_xapp.policy.screening import screen
+from tests.waiting import eventually
 
 SPACE = ActionSpace((-6.0, -3.0, 0.0), (8, 16, 28), (0.2, 0.6, 1.0), (8, 16, 23), (0.2, 0.6, 1.0))
 CHOICE = Action(-3.0, 16, 0.6, 16, 0.6)
@@ -91,15 +91,6 @@ class Stream:
     def close(self):
         self._outbox.put(None)
         self._channel.close()
-
-
-def eventually(condition, timeout_s=60):
-    """Wait for ``condition()`` to give something true, and return that."""
-    deadline_s = time.monotonic() + timeout_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline_s, "the condition never held"
-        time.sleep(0.02)
-    return result
 
 
 def stored(fleet, cell_id="cell"):

@@ -22,7 +22,7 @@ def make_goal(spec: dict[str, Any], inherited: Goal | None = None) -> Goal:
     inherited = inherited or Save()
     policy = given.pop(
         "policy", next((_POLICY_OF[key] for key in given if key in _POLICY_OF), inherited.name)
-    )
+    ).lower()
     if policy not in GOAL_TYPES:
         raise InputError(f"policy must be one of {', '.join(GOAL_TYPES)}, and is {policy!r}")
     for key in given:

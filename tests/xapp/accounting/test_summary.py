@@ -113,5 +113,6 @@ def test_one_empty_report_gives_no_figures(record):
     history = record(lambda sequence, _: Report(sequence), 1, CellConfig(goal=Cap(12)))
     summary = summarise(history)
     assert summary.metered is summary.modelled is summary.traffic_served_percent is None
+    assert summary.periods_capped == 0
     assert dict(describe(summary))["Traffic served"].startswith("unknown")
     assert plot(history).startswith(b"\x89PNG")

@@ -10,7 +10,8 @@ from ranwatt_xapp.cells import fleet as fleet_module
 from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.errors import AlreadyAttached, LimitReached, Superseded, Unavailable
 from ranwatt_xapp.policy import Cap, Save
-from tests.xapp.toys import SPACE, eventually, report, setup, stored
+from tests.waiting import eventually
+from tests.xapp.toys import SPACE, report, setup, stored
 
 REPORTS = [report(sequence) for sequence in range(1, 6)]
 

@@ -9,8 +9,9 @@ import pytest
 from typer.testing import CliRunner
 
 from ranwatt_xapp.cli import app
+from tests.waiting import eventually
 from tests.xapp.servers import Served, read_csv, scrape
-from tests.xapp.toys import Stream, eventually, refusal, report, setup
+from tests.xapp.toys import Stream, refusal, report, setup
 
 LESSON_PERIODS = 30
 

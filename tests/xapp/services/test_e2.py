@@ -9,7 +9,8 @@ from ranwatt_common import transport, wire
 from ranwatt_proto import e2_pb2
 from ranwatt_xapp import defaults
 from ranwatt_xapp.app import SERVICES
-from tests.xapp.toys import CHOICE, eventually, refusal, report, setup, stored
+from tests.waiting import eventually
+from tests.xapp.toys import CHOICE, refusal, report, setup, stored
 
 
 def setup_message(change):

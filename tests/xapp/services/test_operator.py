@@ -6,7 +6,8 @@ from ranwatt_proto.operator_pb2_grpc import OperatorStub
 from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.policy import Cap, Save
 from ranwatt_xapp.services import operator as operator_module
-from tests.xapp.toys import eventually, refusal, report, setup, stored
+from tests.waiting import eventually
+from tests.xapp.toys import refusal, report, setup, stored
 
 
 @pytest.fixture
@@ -56,8 +57,9 @@ def test_a_goal_is_set_and_reset(open_xapp, operate, policies):
         assert (status.goal.policy, status.goal_from_operator) == (goal.name, message is not None)
 
 
-def test_a_configured_cell_can_be_paused_before_it_attaches(open_xapp, operate):
+def test_a_configured_cell_is_listed_and_can_be_paused_before_it_attaches(open_xapp, operate):
     xapp = open_xapp(cells={"cell": CellConfig()})
+    assert [status.state for status in operate(xapp).GetStatus(StatusRequest()).cells] == ["detached"]
     operate(xapp).Pause(CellRequest(cell_id="cell"))
     assert operate(xapp).GetStatus(StatusRequest()).cells[0].paused
     assert xapp.fleet.attach(setup()).first_control.action == setup().uncontrolled

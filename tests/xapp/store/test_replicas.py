@@ -8,7 +8,8 @@ import pytest
 
 from ranwatt_xapp.errors import AlreadyAttached, Refusal, Superseded, Unavailable
 from ranwatt_xapp.policy import Cap
-from tests.xapp.toys import CHOICE, SPACE, eventually, report, setup, stored
+from tests.waiting import eventually
+from tests.xapp.toys import CHOICE, SPACE, report, setup, stored
 
 
 @pytest.fixture

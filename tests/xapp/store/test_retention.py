@@ -6,7 +6,8 @@ from ranwatt_xapp.store import database as database_module
 from ranwatt_xapp.store import retention, schema
 from ranwatt_xapp.store.database import Database
 from ranwatt_xapp.store.records import Period
-from tests.xapp.toys import eventually, report, setup
+from tests.waiting import eventually
+from tests.xapp.toys import report, setup
 
 DAY_S = 86_400
 

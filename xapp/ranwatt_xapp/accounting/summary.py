@@ -49,6 +49,7 @@ class Summary:
     periods_controlled: int
     periods_without_power: int
     periods_capped: int
+    """Those that had a cap, and a reading to hold against it."""
     periods_over_cap: int
     metered: Energy | None
     modelled: Energy | None
@@ -74,7 +75,7 @@ def summarise(history: History) -> Summary:
         duration_s=float(duration_s.sum()),
         periods_controlled=int(history.controlled.sum()),
         periods_without_power=int(np.isnan(history["power_w"]).sum()),
-        periods_capped=int(np.sum(~np.isnan(history["power_cap_w"]))),
+        periods_capped=int(np.sum(~np.isnan(history["power_cap_w"] + history["power_w"]))),
         periods_over_cap=int(np.sum(history["power_w"] > history["power_cap_w"])),
         metered=_energy(history, history.metered_w, modelled=False),
         modelled=_energy(history, history.modelled_w, modelled=True),

@@ -60,7 +60,7 @@ def goal_flags(
             f"--cost-curve takes points such as 10:0,14:4,16:20, and is {cost_curve!r}"
         ) from None
     return {
-        "policy": policy and policy.lower(),
+        "policy": policy,
         "serve_share": serve_share,
         "delta": delta,
         "cost_curve": points or None,

@@ -22,6 +22,8 @@ def _paragraph(cell: CellStatus) -> str:
             else timedelta(seconds=int(cell.report_age_s))
         )
         state += f", last report {age} ago"
+    else:
+        state += ", no report yet"
     lines = {
         "goal": describe_goal(decode_goal(cell.goal))
         + (" (set by an operator)" if cell.goal_from_operator else ""),

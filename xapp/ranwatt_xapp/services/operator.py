@@ -51,6 +51,10 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
             except Unavailable as error:
                 reply.store_error = str(error)
             else:
+                # A mistyped id in the configuration must not look like a cap that is in force.
+                for cell_id in self._fleet.config.cells.keys() - found.keys():
+                    if not wanted or cell_id in wanted:
+                        found[cell_id] = self._status(cell_id, Orders(), {}, attached=False)
                 if unknown := wanted - found.keys():
                     raise self._unknown(min(unknown))
             reply.cells.extend(found[cell_id] for cell_id in sorted(found))
