@@ -1,4 +1,5 @@
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -44,6 +45,15 @@ def test_old_rows_go_but_never_those_that_a_cell_resumes_from(database, open_fle
     open_fleet(retention_days=7, **either_store)
     eventually(lambda: left(database, "wrong clock") == [1, 2, 3, 6, 7, 8])
     assert [left(database, name) for name in ("busy", "idle", "new")] == [[4, 5, 6, 7, 8], [3, 4, 5], [1]]
+
+
+def test_a_start_on_a_full_disk_leaves_room_to_delete(open_fleet, config, monkeypatch):
+    reserved_mib = []
+    for free_mib in (1000, 8):
+        monkeypatch.setattr("shutil.disk_usage", lambda _, mib=free_mib: SimpleNamespace(free=mib << 20))
+        open_fleet().close()
+        reserved_mib.append((config.state / "lock").stat().st_size >> 20)
+    assert reserved_mib == [8, 1]
 
 
 def test_a_clock_that_jumps_ahead_deletes_nothing(database, monkeypatch):

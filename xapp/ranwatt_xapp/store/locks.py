@@ -8,6 +8,7 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import shutil
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -19,12 +20,13 @@ from ranwatt_common.errors import RanwattError
 from ranwatt_xapp.errors import AlreadyAttached, Unavailable
 from ranwatt_xapp.store.database import Database
 
-_RESERVE_BYTES: Final = 1 << 20
+_ROOM_TO_OPEN_BYTES: Final = 1 << 20
+_ROOM_TO_DELETE_BYTES: Final = 8 << 20  # Twice the write-ahead log, which must first go into the file.
 _WAIT_S: Final = 4.0
 
 
 class FolderLock:
-    """Keeps a second xApp out of a state folder, and keeps back the room that opening SQLite takes."""
+    """Keeps a second xApp out of a state folder, and keeps back the room that SQLite needs to recover."""
 
     def __init__(self, state: Path) -> None:
         state.mkdir(parents=True, exist_ok=True)
@@ -39,9 +41,10 @@ class FolderLock:
         self._file.truncate(0)
 
     def reserve(self) -> None:
-        """Take disk space that the next start gives back, so that it works on a full disk."""
+        """Take disk space that the next start gives back, so that it can open and prune a full store."""
         with contextlib.suppress(OSError):
-            os.pwrite(self._file.fileno(), bytes(_RESERVE_BYTES), 0)
+            roomy = shutil.disk_usage(self._file.name).free > 2 * _ROOM_TO_DELETE_BYTES
+            os.pwrite(self._file.fileno(), bytes(_ROOM_TO_DELETE_BYTES if roomy else _ROOM_TO_OPEN_BYTES), 0)
 
     def close(self) -> None:
         self._file.close()
