@@ -52,9 +52,14 @@ def snapshot_times(
     ends = np.sort([run.time_s[-1] for run in runs])
     last = float(ends[-min(len(ends), max(3, len(ends) // 10))])
     first = interval_s if _counts_from_zero(runs, interval_s) else min(run.time_s[0] for run in runs)
+    if last - first < interval_s / 2:
+        raise InputError(
+            f"runs of {last:.2g} s are too short for two samples {interval_s:g} s apart; "
+            "profile for longer, or with a lower --interval"
+        )
     knots = _mean_cycle_ends(runs)
     if count or not len(knots):
-        steps = max(0, round((last - first) / interval_s))
+        steps = max(1, round((last - first) / interval_s))
         times = first + interval_s * np.linspace(0, steps, min(steps + 1, count or DEFAULT_SNAPSHOTS)).round()
         return np.append(times[:-1], last).round(9)
 

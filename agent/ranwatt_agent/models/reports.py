@@ -65,7 +65,8 @@ def describe_prediction(
 def prediction_text(report: Report) -> str:
     entries = report["counters"]
     levels = next(iter(entries.values()))["quantiles"]
-    rows = [["counter", "mean", *(f"p{100 * float(level):g}" for level in levels)]]
+    title = f"per {report['interval_s'] * 1000:g} ms" if report["interval_s"] else "counter"
+    rows = [[title, "mean", *(f"p{100 * float(level):g}" for level in levels)]]
     rows += [[name, *map(_count, [e["mean"], *e["quantiles"].values()])] for name, e in entries.items()]
     chances = [
         f"P({name} > {e['limit']:.15g}) = {e['chance_above']:.4f}"

@@ -65,11 +65,17 @@ def import_perf_stat(paths: Sequence[Path], context: str = "") -> Profile:
         "perf_events": {name: {"event": e[0], "unit": e[1]} for name, e in zip(columns, kept, strict=True)},
         "files": [path.name for path, _ in recordings],
     }
-    # perf takes whole milliseconds, and then wakes late, never early. A run's last interval is cut short.
-    gaps_s = np.concatenate([np.diff(run.time_s[:-1], prepend=0) for run in runs])
+    gaps_s = np.concatenate([np.diff(run.time_s[:-1], prepend=0) for run in runs])  # The last is cut short.
     if len(gaps_s):
-        metadata["interval_s"] = max(0.001, round(float(f"{np.quantile(gaps_s, 0.1):.2g}"), 3))
+        metadata["interval_s"] = _asked_interval_s(float(gaps_s.min()))
     return Profile(tuple(columns), runs, metadata)
+
+
+def _asked_interval_s(shortest_s: float) -> float:
+    """perf takes whole milliseconds, and then wakes late, never early: 1001.03 ms was meant as 1000."""
+    whole_ms = max(1, int(shortest_s * 1000 + 0.1))
+    round_ms = float(f"{whole_ms:.2g}")
+    return (round_ms if 0.99 * whole_ms <= round_ms <= whole_ms else whole_ms) / 1000
 
 
 def _column_names(events: Sequence[_Event]) -> list[str]:

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ranwatt_agent.bridge import Series, sampling_interval, snapshot_times, take_snapshots
+from ranwatt_common.errors import InputError
 
 
 def run(times_ms, counts=None, cycle_ends_ms=()):
@@ -76,3 +77,8 @@ def test_a_steady_rate_is_recovered_whatever_the_jitter(seed, count, cycles):
     snapshots = take_snapshots(runs, snapshot_times(runs, 0.01), 0.01)
     assert len(snapshots) > 1
     np.testing.assert_allclose(np.concatenate(snapshots.clouds), 33)
+
+
+def test_runs_that_end_within_a_sample_say_what_to_change():
+    with pytest.raises(InputError, match=r"runs of 0\.001 s are too short.*--interval"):
+        snapshot_times([Series(np.array([0.001]), np.ones((1, 1)))], 0.01)

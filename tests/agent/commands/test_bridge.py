@@ -46,7 +46,7 @@ def test_quantiles_chances_and_draws_agree():
     assert np.median(draws[:, 0]) == pytest.approx(report["quantiles"]["0.5"], abs=2)
     assert (draws[:, 0] > 610).mean() == pytest.approx(report["chance_above"], abs=0.01)
     text = run("predict model --at 0.05 --limit llc_misses=610")
-    assert text.split()[:5] == ["counter", "mean", "p5", "p50", "p95"]
+    assert text.split()[:7] == ["per", "10", "ms", "mean", "p5", "p50", "p95"]
     assert f"P(llc_misses > 610) = {report['chance_above']:.4f}" in text
 
 

@@ -145,3 +145,13 @@ def test_another_tools_spelling_and_the_workloads_own_output_change_nothing(tmp_
         ("page_faults",),
         609,
     )
+
+
+@pytest.mark.parametrize(
+    ("gaps_ms", "interval_s"),
+    [([20.1, *[31.5] * 30], 0.02), ([125.1] * 3, 0.125), ([1001.03, 1013.4], 1), ([10.7, 10.9], 0.01)],
+)
+def test_the_interval_is_the_one_asked_for_however_late_perf_woke(tmp_path, gaps_ms, interval_s):
+    times_s = np.cumsum([*gaps_ms, 2]) / 1000
+    (path := tmp_path / "perf.csv").write_text("".join(f"{t:.9f},1,,cycles,9,100.00\n" for t in times_s))
+    assert import_perf_stat([path]).metadata["interval_s"] == interval_s
