@@ -1,6 +1,9 @@
 import json
+import re
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ranwatt_sim.ric.wire import encode_function
 from ranwatt_xapp.ric.functions import Functions, Unsuitable
@@ -28,6 +31,13 @@ def test_functions_are_found_by_oid_and_the_cell_by_the_gnbs_id():
     found = node(KPM, RC, plmnId="130014", nbId="0000000000000110011011")
     assert (found.kpm, found.ids, found.offered) == (147, {"rc": 9}, ("rc",))
     assert (found.plmn, found.nci, found.node_names) == ("310410", 0x66C000, THROUGHPUTS)
+
+
+@given(st.text("019aF?", max_size=7), st.text("01", min_size=20, max_size=40) | st.text(max_size=3))
+def test_any_id_gives_a_network_and_cell_that_can_be_sent(plmn, gnb):
+    found = node(KPM, plmnId=plmn, nbId=gnb)
+    assert re.fullmatch("[0-9]{5,6}", found.plmn)
+    assert found.nci is None or 0 <= found.nci < 1 << 36
 
 
 def test_rc_needs_the_action_and_a_list_of_ues():
