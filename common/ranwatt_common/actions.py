@@ -100,7 +100,8 @@ class ActionSpace:
         )
 
     def __contains__(self, action: Action) -> bool:
-        return self.nearest(action) == action
+        declared = all(level in levels for level, levels in zip(action.levels(), self.levels(), strict=True))
+        return declared and (not self.shared_airtime or action.dl_airtime == action.ul_airtime)
 
     def __iter__(self) -> Iterator[Action]:
         for levels in itertools.product(

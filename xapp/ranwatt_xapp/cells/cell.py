@@ -218,7 +218,7 @@ class Cell:
         # A node may take a period to apply a setting, so either of the last two counts as followed.
         if applied is None or self.setup.observe_only or len(self._asked) < 2:
             return
-        rounded = self.setup.actions.nearest(applied)
+        rounded = applied if applied in self._asked else self.setup.actions.nearest(applied)
         for knob in KNOBS:
             asked = [getattr(action, knob) for action in self._asked]
             if getattr(rounded, knob) in asked or getattr(applied, knob) in asked:
