@@ -49,6 +49,17 @@ def _read_pems(tls_dir: Path) -> tuple[bytes, bytes, bytes]:
     return authority, key, certificate
 
 
+def _server_credentials(tls_dir: Path) -> grpc.ServerCredentials:
+    """Read the folder again for each connection, so that a renewed certificate needs no restart."""
+
+    def current() -> grpc.ServerCertificateConfiguration:
+        authority, key, certificate = _read_pems(tls_dir)
+        return grpc.ssl_server_certificate_configuration([(key, certificate)], authority)
+
+    # While the files are unreadable or do not match, gRPC logs that and keeps the last good ones.
+    return grpc.dynamic_ssl_server_credentials(current(), current, require_client_authentication=True)
+
+
 def open_channel(address: str, tls_dir: Path | None = None) -> grpc.Channel:
     """Return a channel to ``address``, with mutual TLS if ``tls_dir`` is given."""
     split_address(address)
@@ -97,9 +108,7 @@ def start_server(
         if tls_dir is None:
             port = server.add_insecure_port(address)
         else:
-            authority, key, certificate = _read_pems(tls_dir)
-            credentials = grpc.ssl_server_credentials([(key, certificate)], authority, True)
-            port = server.add_secure_port(address, credentials)
+            port = server.add_secure_port(address, _server_credentials(tls_dir))
     except RuntimeError:
         raise RanwattError(f"cannot listen on {address}: is the port in use, or a TLS file bad?") from None
     server.start()

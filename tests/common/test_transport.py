@@ -66,6 +66,22 @@ def test_both_ends_check_the_other_s_certificate(serve, tmp_path):
     assert {check(address, tls) for tls in (None, client, stranger)} == {grpc.StatusCode.UNAVAILABLE}
 
 
+def test_a_renewed_certificate_needs_no_restart_and_a_broken_one_opens_nothing(serve, tmp_path):
+    old, new = Authority(tmp_path / "old"), Authority(tmp_path / "new")
+    address = serve(tls=(folder := old.server()))
+    clients = old.client("client"), new.client("client"), None
+
+    def admitted():
+        return [check(address, tls) is grpc.StatusCode.OK for tls in clients]
+
+    (folder / "tls.key").unlink()
+    assert admitted() == [True, False, False]
+    shutil.copy((renewed := new.server()) / "tls.key", folder)
+    assert admitted() == [True, False, False]
+    shutil.copytree(renewed, folder, dirs_exist_ok=True)
+    assert admitted() == [False, True, False]
+
+
 def test_a_key_of_another_certificate_stops_the_start(serve, tmp_path):
     authority = Authority(tmp_path)
     server = authority.server()
