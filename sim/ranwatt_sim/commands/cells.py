@@ -16,6 +16,8 @@ from ranwatt_xapp import defaults
 log = logging.getLogger(__name__)
 app = typer.Typer()
 
+_COLUMNS = 6
+
 
 @app.command()
 def demo(
@@ -145,5 +147,6 @@ def run(
         f"for {periods} periods" if periods else "until Ctrl-C",
     )
     scores = Driver(xapp, stop_on_signals(), periods, paced, guard, tls).score_all(drawn, goal)
-    by_cell = dict(zip(cell_ids, scores, strict=True))
-    print(json.dumps({"cells": by_cell}) if as_json else figures_table(by_cell))
+    by_cell = list(zip(cell_ids, scores, strict=True))
+    tables = (figures_table(dict(by_cell[at : at + _COLUMNS])) for at in range(0, cells, _COLUMNS))
+    print(json.dumps({"cells": dict(by_cell)}) if as_json else "\n\n".join(map(str, tables)))

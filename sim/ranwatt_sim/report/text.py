@@ -40,7 +40,7 @@ def figures_table(cells: Mapping[str, Mapping[str, float | None]]) -> Table:
     """Return each cell's :func:`ranwatt_sim.score.summary` as a column."""
 
     def text(key: str, value: float | None) -> str:
-        return "n/a" if value is None else f"{value:.1f} %" if key.endswith("percent") else f"{value:,}"
+        return "n/a" if value is None else f"{value:z.1f} %" if key.endswith("percent") else f"{value:,}"
 
     return Table(
         "Against the same cell uncontrolled",
