@@ -114,7 +114,11 @@ def node(
             if observe or verbose:
                 print(_summary(period, knobs, "would set" if observe else "set"), flush=True)
 
-        loop.run(periods, stop, on_period)
+        def on_silence() -> None:
+            if server:
+                server.publish(None)
+
+        loop.run(periods, stop, on_period, on_silence)
 
 
 def _summary(period: "Period", knobs: list[str], verb: str) -> str:

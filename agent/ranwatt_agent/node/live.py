@@ -86,6 +86,8 @@ class LiveStation:
             self._on_power(report.power_w)
         if self._shaper:
             report = replace(report, downlink=self._shaper.add_to(report.downlink, self._began_s - began_s))
+            if self._shaper.lost:
+                self.knobs.forget()
         # A setting that came in the second half of the period leaves it without one action to speak for.
         settled = self.knobs.changed_s < (began_s + self._began_s) / 2
         return replace(report, applied=self.knobs.in_force if settled else None)

@@ -74,6 +74,7 @@ class Node:
     ) -> None:
         self._xapp, self._tls_dir = xapp, tls_dir
         self._lockstep, self._patience_s = lockstep, patience_s
+        self._protect = protect
         self._source = Source.BASELINE
         self.cell = GuardedCell(
             station,
@@ -91,6 +92,7 @@ class Node:
         periods: int | None = None,
         stop: threading.Event | None = None,
         on_period: Callable[[Period], None] | None = None,
+        on_silence: Callable[[], None] | None = None,
     ) -> int:
         """Run for ``periods`` Reports or until ``stop``, restore the baseline, and return how many ran.
 
@@ -107,6 +109,10 @@ class Node:
                 report = self.cell.measure()
                 if report is None:
                     stream.wait(0)
+                    if not self._protect:  # The guard leaves the cell alone, and Controls still expire.
+                        self._follow(stream)
+                    if on_silence:
+                        on_silence()
                     continue
                 stream.send(report)
                 if not self._await_control(stream, stop):

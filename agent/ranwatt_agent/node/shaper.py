@@ -28,6 +28,8 @@ class Shaper:
 
         The throughput cannot tell: a ZeroMQ radio counts its own time, several times slower than tc's.
         """
+        self.lost = False
+        """Whether the bucket went missing in the last period, as it does when the core restarts."""
 
     def set(self, airtime: float) -> None:
         if airtime >= 1:
@@ -52,7 +54,7 @@ class Shaper:
 
     def add_to(self, link: Link, duration_s: float) -> Link:
         """Count what the bucket dropped or holds back as arrivals, which the base station never saw."""
-        self.in_path = False
+        self.in_path = self.lost = False
         if self._before is None or link.arrivals_bps is None:
             return link
         try:
@@ -63,7 +65,8 @@ class Shaper:
         sent_bytes, sent, dropped, growth_bytes = (
             now.get(key, 0) - before.get(key, 0) for key in ("bytes", "packets", "drops", "backlog")
         )
-        if now.get("handle") != _HANDLE or min(sent, dropped) < 0:
+        self.lost = now.get("handle") != _HANDLE
+        if self.lost or min(sent, dropped) < 0:
             return link
         self.in_path = 8 * sent_bytes > _LEAST_PASSED_SHARE * (link.throughput_bps or 0.0) * duration_s
         unseen_bits = 8 * (dropped * (sent_bytes / sent if sent else _FULL_PACKET_BYTES) + growth_bytes)

@@ -43,7 +43,7 @@ class RaplMeter:
         except PermissionError as error:
             raise RanwattError(
                 f"{error.filename} is readable only by root: run as root, or let a group read it with "
-                "the udev rule in docs/node.md"
+                "the udev rule in deploy/systemd/60-ranwatt-rapl.rules"
             ) from None
         except (OSError, ValueError) as error:
             raise RanwattError(f"cannot read RAPL ({error}); a container needs /sys/devices too") from None

@@ -18,19 +18,12 @@ from ranwatt_proto import e2_pb2_grpc
 from ranwatt_sim.poses.gnb import Gnb
 from ranwatt_sim.poses.srsenb import Srsenb
 from ranwatt_sim.poses.stage import Stage
+from tests.waiting import eventually
 
 AGENT = str(Path(sys.executable).with_name("ranwatt-agent"))
 DATA = Path(__file__).with_name("data")
 PERIOD_S = 0.05
 BASELINE = Action(0.0, 28, 1.0, 28, 1.0)
-
-
-def eventually(condition, timeout_s=60):
-    deadline_s = time.monotonic() + timeout_s
-    while not (result := condition()):
-        assert time.monotonic() < deadline_s, "the condition never held"
-        time.sleep(0.01)
-    return result
 
 
 def free_port():

@@ -22,11 +22,11 @@ from tests.agent.node.rigs import (
     PosedGnb,
     PosedSrsenb,
     ScriptedXApp,
-    eventually,
     free_port,
     wall_table,
     write_config,
 )
+from tests.waiting import eventually
 
 QUIET = replace(BASELINE, tx_power_db=-6.0)
 NARROW = replace(BASELINE, dl_airtime=0.5, ul_airtime=0.5)
@@ -113,9 +113,11 @@ def test_a_gnb_is_set_again_after_its_restart_and_serves_telemetry(tmp_path, clo
     assert xapp.setups[0].power_excludes_radio
     with transport.open_channel(node.said("are served on ")) as channel:
         request = telemetry_pb2.TelemetryRequest(cell_id="lab")
-        assert telemetry_pb2_grpc.TelemetryStub(channel).Latest(request).report.ue_count == 3
+        latest = telemetry_pb2_grpc.TelemetryStub(channel).Latest
+        assert latest(request).report.ue_count == 3
+        gnb.close()
+        eventually(lambda: latest.future(request).code() is grpc.StatusCode.UNAVAILABLE)
 
-    gnb.close()
     gnb = closing(PosedGnb(gnb.address))
     eventually(lambda: gnb.stage.action == NARROW)
     assert (node.end(), gnb.stage.action) == (0, BASELINE)

@@ -14,7 +14,8 @@ from ranwatt_agent.node.config import load_config
 from ranwatt_agent.node.site import open_site
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.guard import Trouble
-from tests.agent.node.rigs import BASELINE, DATA, PosedGnb, PosedSrsenb, eventually, free_port, write_config
+from tests.agent.node.rigs import BASELINE, DATA, PosedGnb, PosedSrsenb, free_port, write_config
+from tests.waiting import eventually
 
 GNB_METER = '[meter]\nkind = "gnb"'
 CPU_METER = '[meter]\nkind = "cpu_time"\nidle_w = 1\ncore_w = 1\n[amplifier]\noutput_w = 1'
@@ -99,6 +100,24 @@ def test_a_program_that_fails_leaves_the_action_unknown(enb, opened):
     with pytest.raises(RanwattError, match="dl_mcs: test ended with status 1"):
         station.apply(replace(BASELINE, dl_mcs=8))
     assert until(station, bool).applied is None
+
+
+def test_a_bucket_that_went_with_the_core_is_not_credited_and_is_set_again(enb, opened, monkeypatch):
+    qdisc = {"dev": "sgi", "root": True, "handle": "0:"}
+
+    def tc(arguments, _):
+        if "replace" in arguments:
+            qdisc["handle"] = "7277:"
+        return json.dumps([qdisc])
+
+    monkeypatch.setattr("ranwatt_agent.node.shaper.run_program", tc)
+    station = opened(enb.TABLE, '[knobs.dl_airtime]\nshape = "sgi"\nlevels = [0.5]', CPU_METER).station
+    station.apply(half := replace(BASELINE, dl_airtime=0.5))
+    until(station, lambda report: report.applied == half)
+    qdisc["handle"] = "0:"
+    assert until(station, bool).applied is None
+    station.apply(half)
+    assert qdisc["handle"] == "7277:"
 
 
 def test_the_csv_is_refused_as_a_report_file(tmp_path, opened):

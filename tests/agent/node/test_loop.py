@@ -13,8 +13,9 @@ from ranwatt_agent.power.meter import PowerReading
 from ranwatt_common.actions import Action, ActionSpace
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.messages import Link, Report, Setup
-from tests.agent.node.rigs import BASELINE, ScriptedXApp, eventually, free_port
+from tests.agent.node.rigs import BASELINE, ScriptedXApp, free_port
 from tests.common.certificates import Authority
+from tests.waiting import eventually
 
 SPACE = ActionSpace((-10.0, 0.0), (10, 28), (0.5, 1.0), (28,), (1.0,))
 LOW, SAFE = Action(-10.0, 10, 0.5, 28, 1.0), Action(0.0, 28, 0.5, 28, 1.0)
@@ -98,6 +99,15 @@ def test_an_expired_control_gives_way_to_its_fallback_until_the_xapp_answers_aga
         xapp.answering.set()
         eventually(lambda: toy.history[-1] == LOW)
     assert toy.history[-1] == BASELINE
+
+
+@pytest.mark.parametrize(("protect", "expected"), [(True, BASELINE), (False, SAFE)])
+def test_a_silent_stack_is_not_left_at_its_last_setting(closing, protect, expected):
+    xapp, toy = closing(ScriptedXApp(LOW, SAFE, valid_for_ms=200)), Toy(0.01)
+    measure = toy.measure
+    toy.measure = lambda: time.sleep(0.01) if LOW in toy.history else measure()
+    with running(Node(toy, toy, xapp.address, protect=protect)):
+        eventually(lambda: toy.history[-2:] == [LOW, expected])
 
 
 def test_what_was_not_answered_is_resent_under_the_same_run_id(closing):

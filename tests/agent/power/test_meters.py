@@ -20,7 +20,8 @@ from ranwatt_agent.power.rapl import RaplMeter
 from ranwatt_agent.power.sampled import PolledMeter, PushedMeter
 from ranwatt_common.errors import RanwattError
 from ranwatt_sim.poses.meter import WallMeter
-from tests.agent.node.rigs import eventually, free_port
+from tests.agent.node.rigs import free_port
+from tests.waiting import eventually
 
 
 class Supply:

@@ -12,7 +12,7 @@ from websockets.sync.client import connect
 from ranwatt_sim.poses.gnb import SLICE, Gnb
 from ranwatt_sim.poses.srsenb import Crash, Srsenb
 from ranwatt_sim.poses.stage import Stage
-from tests.agent.node.rigs import eventually
+from tests.waiting import eventually
 
 
 @pytest.fixture

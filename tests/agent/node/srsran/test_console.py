@@ -9,7 +9,8 @@ from ranwatt_agent.node.knobs import NotRunning, Refused, Unreached
 from ranwatt_agent.node.srsran import console, gnb
 from ranwatt_agent.node.srsran.console import Console, clean
 from ranwatt_agent.node.srsran.srsenb import Tail, send_setting
-from tests.agent.node.rigs import PosedSrsenb, eventually
+from tests.agent.node.rigs import PosedSrsenb
+from tests.waiting import eventually
 
 
 @pytest.fixture
