@@ -227,9 +227,8 @@ class Cell:
                 self._ignored_periods[knob] += 1
                 self.tally.ignored_knobs[knob] += 1
         if knobs := self.ignored_knobs:
-            self._warn(
-                "ignored", f"the node does not apply {', '.join(knobs)}; declare one level if it cannot"
-            )
+            remedy = "unless its guard has stepped in, declare one level"
+            self._warn("ignored", f"the node does not apply {', '.join(knobs)}; {remedy}")
 
     def _warn(self, topic: str, message: str) -> None:
         """Log a trouble when it starts, and only now and then while it lasts."""
