@@ -23,10 +23,13 @@ class Beliefs:
             RateModel(downlink=at == 0, peak_bps=peak_bps, top_mcs=mcs, hinted=hints[at] is not None)
             for at, (peak_bps, mcs) in enumerate(zip(peak_rates_bps(setup), top_mcs(setup), strict=True))
         )
-        self.links = LinkState(downlink), LinkState(uplink)
+        free = [len(levels) > 1 for levels in setup.actions.levels()]
+        self.links = LinkState(downlink, steerable=any(free[:3])), LinkState(uplink, steerable=any(free[3:]))
         self.power = PowerModel((downlink, uplink), setup.uncontrolled.tx_power_db)
         self.blind_to_amplifier = setup.power_excludes_radio
         self.periods = 0
+        self.meter_is_stale = False
+        """Whether the latest period gave no new reading."""
         self._next_reconsidered = 2
 
     def note(self, report: Report, tx_power_db: float) -> list[str]:
@@ -64,11 +67,11 @@ class Beliefs:
                 batch = 0
         self.learn()
         if similar:
-            self.links = LinkState(self.links[0].rate), LinkState(self.links[1].rate)
             self.blind_to_amplifier = self._setup.power_excludes_radio
             self.power.gp.distrust_level()
             for link in self.links:
                 link.rate.gp.distrust_level()
+                link.forget_traffic()
 
     def learn(self) -> list[str]:
         """Update the GPs with what has been noted. Return the fields that they did not believe."""
@@ -77,8 +80,10 @@ class Beliefs:
             for name, link in zip(("downlink", "uplink"), self.links, strict=True)
             if not link.rate.learn()
         ]
+        readings = self.power.gp.count
         if not self.power.learn():
             rejected.append("power_w")
+        self.meter_is_stale = self.power.gp.count == readings
         if self.periods >= self._next_reconsidered:
             self._next_reconsidered = self.periods + min(self.periods // 2 + 1, _RECONSIDER_PERIODS)
             for link in self.links:

@@ -11,7 +11,7 @@ from ranwatt_common.actions import Action
 from ranwatt_xapp.policy.base import Decision, Estimate, Mode
 from ranwatt_xapp.policy.goals import Cap
 from ranwatt_xapp.policy.numerics import Array
-from ranwatt_xapp.policy.structured.objectives import CapObjective, SaveObjective
+from ranwatt_xapp.policy.structured.objectives import CapObjective, Optimism, SaveObjective
 from ranwatt_xapp.policy.structured.search import BELOW_FLOOR_COST, Search, Shortlist
 
 _WORTH_EXPLAINING: Final = 0.002  # In reward, or as a share of the mean power.
@@ -26,18 +26,23 @@ _AIMS: Final = {
 def best(search: Search, shortlist: Shortlist, fallback: Action) -> Decision:
     """Choose the highest upper bound, for a goal without a cap."""
     flat = int((shortlist.earnings - shortlist.cost).argmax())
-    return _explained(search, shortlist, flat, fallback, np.isfinite(shortlist.earnings))
+    power_w = _expected_power_w(search, shortlist)
+    return _explained(search, shortlist, flat, fallback, power_w, np.isfinite(shortlist.earnings))
 
 
-def best_within(cap: Cap, search: Search, shortlist: Shortlist, initial: Sequence[Action]) -> Decision:
+def best_within(
+    objective: CapObjective, search: Search, shortlist: Shortlist, initial: Sequence[Action]
+) -> Decision:
     """Choose the highest upper bound in the safe set or, if that is empty, the lowest power known.
 
     An initial safe action is in the set until the model expects it to break the cap.
     """
+    cap = objective.goal
     safe = shortlist.cost <= cap.power_cap_w
     earnings = np.where(safe, shortlist.earnings, -np.inf)
     roomy = np.where(shortlist.cost <= _FALLBACK_SHARE_OF_CAP * cap.power_cap_w, earnings, -np.inf)
-    flat = int(earnings.argmax())
+    power_w = _expected_power_w(search, shortlist)
+    flat = int((earnings + objective.expansion(search.power.gp, power_w[1])).argmax())
     if earnings.max() < -BELOW_FLOOR_COST / 2 or len(initial) > 1 or roomy.max() == -np.inf:
         trusted = search.only(initial)
         trusted_w = _expected_power_w(search, trusted)[0]
@@ -48,7 +53,7 @@ def best_within(cap: Cap, search: Search, shortlist: Shortlist, initial: Sequenc
         if earnings.max() == -np.inf:
             return _lowest(cap, search, shortlist, trusted)
     fallback = shortlist.action(int(roomy.argmax() if roomy.max() > -BELOW_FLOOR_COST / 2 else flat))
-    return _explained(search, shortlist, flat, fallback, earnings > -np.inf)
+    return _explained(search, shortlist, flat, fallback, power_w, earnings > -np.inf)
 
 
 def imposed(search: Search, action: Action, fallback: Action, reason: str) -> Decision:
@@ -72,18 +77,24 @@ def _lowest(cap: Cap, search: Search, *shortlists: Shortlist) -> Decision:
     return replace(decision, cap_unreachable=unreachable)
 
 
-def _explained(search: Search, shortlist: Shortlist, flat: int, fallback: Action, allowed: Array) -> Decision:
+def _explained(
+    search: Search,
+    shortlist: Shortlist,
+    flat: int,
+    fallback: Action,
+    power_w: tuple[Array, Array],
+    allowed: Array,
+) -> Decision:
     objective = search.objective
-    power_w = _expected_power_w(search, shortlist)
     if isinstance(objective, SaveObjective):
-        means = shortlist.earnings - power_w[0] / objective.unit_w
+        means = shortlist.earnings - power_w[0] / search.power.gp.unit
     else:
-        sober = replace(objective, explore_sigmas=0.0)
+        sober = replace(objective, optimism=Optimism(0, 0))
         means = sober.earnings(shortlist.downlink)[0] + sober.earnings(shortlist.uplink)[0]
-        means = means if isinstance(sober, CapObjective) else means - sober.cost(*power_w)
+        means = means if isinstance(sober, CapObjective) else means - sober.goal.penalty(power_w[0])
     rivals = means[allowed & (shortlist.earnings >= shortlist.earnings.take(flat) - BELOW_FLOOR_COST / 2)]
     mode, reason = Mode.EXPLOIT, _AIMS[objective.goal.name]
-    if isinstance(objective, SaveObjective) and objective.probing:
+    if isinstance(objective, SaveObjective) and any(map(objective.probes, search.links)):
         mode, reason = Mode.EXPLORE, "a tight cap, to learn a rate that the reports do not show"
     elif rivals.max() > means.take(flat) + _WORTH_EXPLAINING:
         mode, reason = Mode.EXPLORE, "uncertain, and may beat the action with the best mean"

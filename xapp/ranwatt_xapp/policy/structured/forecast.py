@@ -91,6 +91,8 @@ class Demand:
         self._log_bps = Smoother(prior_std=0.15, least_std=0.02)
         self._stays_active = {True: 0.98, False: 0.2}  # By whether the period before was active.
         self.active = True
+        self.surprise = 1.0
+        """The latest period's traffic over its forecast."""
 
     @property
     def level_bps(self) -> float | None:
@@ -108,6 +110,7 @@ class Demand:
 
     def update(self, offered_bps: float) -> None:
         active = offered_bps > 0
+        self.surprise = offered_bps / (self.level_bps or math.inf)
         self._stays_active[self.active] += _ERROR_GAIN * (active - self._stays_active[self.active])
         if active and self.active:
             self._log_bps.update(math.log(offered_bps))

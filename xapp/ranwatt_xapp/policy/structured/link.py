@@ -13,6 +13,7 @@ from ranwatt_xapp.policy.structured.rate import RateModel
 _STANDING_BACKLOG: Final = 0.02  # Of a period's throughput.
 _LEAST_AIRTIME: Final = 0.005
 _LEAST_CAP: Final = 0.03  # Under this, signalling takes most of the airtime.
+_LOW_SIGMAS: Final = -1.5
 _HIDDEN_GROWTH: Final = 2.0
 _BLIND_PROBE_PERIODS: Final = 25
 
@@ -20,10 +21,18 @@ _BLIND_PROBE_PERIODS: Final = 25
 class LinkState:
     """One link's rate, channel and demand."""
 
-    def __init__(self, rate: RateModel) -> None:
-        self.rate, self.channel, self.demand = rate, Channel(), Demand()
+    def __init__(self, rate: RateModel, *, steerable: bool) -> None:
+        self.steerable = steerable
+        """Whether any of its knobs has more than one level."""
+        self.rate = rate
+        self.forget_traffic()
+
+    def forget_traffic(self) -> None:
+        """Keep the rate, and start everything else afresh."""
+        self.channel, self.demand = Channel(), Demand()
         self.backlog_bps = 0.0
         """The rate that would clear the queue in one period."""
+        self.throughput_bps = 0.0
         self.lost_bps = 0.0
         """What the latest period neither served nor queued."""
         self.hidden = False
@@ -60,6 +69,12 @@ class LinkState:
         """Whether to give a blind link all its capacity for a period, to see if it then carries more."""
         return self._blind_periods % _BLIND_PROBE_PERIODS == _BLIND_PROBE_PERIODS - 1
 
+    def capacity_bps(self, caps: tuple[int, float], cqi: float, sigmas: float = 0.0) -> float:
+        """Return what fits under an MCS cap and an airtime cap, at a rate ``sigmas`` above its mean."""
+        at = np.array([cqi])
+        mean, std = self.rate.predict(self.rate.coding(caps[0], at), at)
+        return caps[1] * math.exp(mean[0] + sigmas * std[0])
+
     def observe(
         self, link: Link, caps: tuple[int, float] | None, tx_power_db: float, period_s: float
     ) -> tuple[Usage | None, list[str]]:
@@ -82,6 +97,7 @@ class LinkState:
             return None, rejected
 
         mcs_cap, airtime_cap = caps
+        self.throughput_bps = throughput
         saturated, airtime = self._saturated(link, arrivals, throughput, was_queued, caps, cqi)
         if arrivals is not None:
             self.lost_bps = max(arrivals + was_queued - throughput - self.backlog_bps, 0)
@@ -151,7 +167,7 @@ class LinkState:
             return standing, airtime_cap if throughout else None
         if short and arrivals is not None and throughput > 0.7 * arrivals:
             # Counters that are read at different moments can differ by this much on a link with room to spare.
-            short = throughput > 0.6 * self._least_capacity_bps(caps, cqi)
+            short = throughput > 0.6 * self.capacity_bps(caps, cqi, _LOW_SIGMAS)
         return short, airtime_cap if short else None
 
     def _learn_demand(
@@ -164,7 +180,7 @@ class LinkState:
         cqi: float,
     ) -> None:
         if link.arrivals_admitted_only and link.airtime_used is None and link.backlog_bits is None:
-            saturated = throughput > 0.85 * self._least_capacity_bps(caps, cqi)
+            saturated = throughput > 0.85 * self.capacity_bps(caps, cqi, _LOW_SIGMAS)
             if self.needs_probe:
                 starved = throughput > 1.1 * self._admitted_bps
                 self.caution = min(self.caution * 1.5, 8.0) if starved else max(self.caution * 0.9, 1.0)
@@ -181,8 +197,3 @@ class LinkState:
 
     def _share(self, mcs_cap: int, cqi: float) -> float:
         return math.exp(self.rate.coding(mcs_cap, cqi).log_share)
-
-    def _least_capacity_bps(self, caps: tuple[int, float], cqi: float) -> float:
-        at = np.array([cqi])
-        mean, std = self.rate.predict(self.rate.coding(caps[0], at), at)
-        return caps[1] * math.exp(mean[0] - 1.5 * std[0])

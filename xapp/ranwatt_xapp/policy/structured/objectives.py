@@ -3,14 +3,17 @@
 Each splits into what a link earns by itself, and what the two links' power then costs.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Final, TypeAlias
+from typing import Final, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ranwatt_xapp.policy.goals import Balance, Cap, Save
 from ranwatt_xapp.policy.numerics import Array
+from ranwatt_xapp.policy.structured.allowance import Allowance
 from ranwatt_xapp.policy.structured.link import LinkState
+from ranwatt_xapp.policy.structured.online import OnlineGP
 from ranwatt_xapp.policy.structured.options import Options
 from ranwatt_xapp.policy.structured.posterior import Spread
 from ranwatt_xapp.policy.structured.power import Work
@@ -18,74 +21,107 @@ from ranwatt_xapp.policy.structured.power import Work
 # An airtime cap that is not reached saves nothing, so of two equal actions the one with headroom is better.
 _HEADROOM_VALUE: Final = 0.003
 _SHORTFALL_COST: Final = 30.0
+_RESERVE_LOG_STD: Final = 0.08  # However steady a link has been, save plans for this much scatter.
+_WARY_EXCESS: Final = 0.02
+_INFORMATION_VALUE: Final = 0.7
+
+
+class Optimism(NamedTuple):
+    """√β for the rates and for the power."""
+
+    rate: float
+    power: float
+
+    def hoped_w(self, gp: OnlineGP, features: Array) -> Array:
+        """Return μ_P − √β·σ̃_P.
+
+        Here σ̃ = σ²/√(σ² + noise²) is how far one more reading would move the mean, so doubt that the meter
+        is too coarse to settle does not keep the policy exploring.
+        """
+        mean_w, std_w = gp.posterior.predict(features, Spread.RELATIVE)
+        variance = std_w * std_w
+        return mean_w - self.power * variance / np.sqrt(variance + gp.noise**2)
 
 
 @dataclass(frozen=True, slots=True)
 class BalanceObjective:
-    """u = r(μ_ρ + √β·σ_ρ) − δ·B(μ_P − √β·σ_P)."""
+    """u = r(μ_ρ + √β·σ_ρ) − δ·B(μ_P − √β·σ̃_P)."""
 
-    spread: ClassVar = Spread.RELATIVE
     goal: Balance
-    explore_sigmas: float
+    optimism: Optimism
 
     def earnings(self, options: Options) -> tuple[Array, Work]:
         """Return what each option earns, and the work by which its power is judged."""
         link = options.link
-        share = options.share(self.explore_sigmas, link.planned_bps)
+        share = options.share(self.optimism.rate, link.planned_bps)
         earnings = link.demand.chance * np.log1p(share) + _HEADROOM_VALUE * options.airtime_cap
-        return earnings, options.work(self.explore_sigmas, link.expected_bps * share)
+        return earnings, options.work(self.optimism.rate, link.expected_bps * share)
 
-    def cost(self, mean_w: Array, std_w: Array) -> Array:
-        """Return what a power costs, in the unit of the earnings."""
-        return self.goal.penalty(mean_w - self.explore_sigmas * std_w)
+    def cost(self, gp: OnlineGP, features: Array) -> Array:
+        """Return what the power of some work costs, in the unit of the earnings."""
+        return self.goal.penalty(self.optimism.hoped_w(gp, features))
 
 
 @dataclass(frozen=True, slots=True)
 class CapObjective:
-    """r(μ_ρ + √β·σ_ρ), subject to μ_P + β·σ_P ≤ P_max in a burst that fills both airtime caps.
+    """r(μ_ρ + √β·σ_ρ), subject to two bounds on the power of a burst that fills both airtime caps.
 
-    Its cost is that bound in watts, which is compared with the cap rather than subtracted.
+    ::
+
+        μ_P + β·σ_P ≤ P_max        μ_P + β·σ_wary ≤ 1.02·P_max
+
+    The second limits the harm on a cell that is far from the prior. The cost is the higher of the two in
+    watts, and is compared with the cap rather than subtracted.
     """
 
-    spread: ClassVar = Spread.WARY
     goal: Cap
-    explore_sigmas: float
+    optimism: Optimism
     safety_sigmas: float
 
     def earnings(self, options: Options) -> tuple[Array, Work]:
-        share = options.share(self.explore_sigmas, options.link.planned_bps)
+        share = options.share(self.optimism.rate, options.link.planned_bps)
         return options.link.demand.chance * np.log1p(share), options.flat_out()
 
-    def cost(self, mean_w: Array, std_w: Array) -> Array:
-        return mean_w + self.safety_sigmas * std_w
+    def cost(self, gp: OnlineGP, features: Array) -> Array:
+        mean_w, std_w = gp.posterior.predict(features)
+        wary_w = self.safety_sigmas * gp.posterior.predict(features, Spread.WARY)[1]
+        return mean_w + np.maximum(self.safety_sigmas * std_w, wary_w - _WARY_EXCESS * self.goal.power_cap_w)
+
+    def expansion(self, gp: OnlineGP, std_w: Array) -> Array:
+        """Return a bonus for the information, ½·log(1 + σ²/noise²), by which the safe set grows."""
+        return _INFORMATION_VALUE * self.optimism.rate / 2 * np.log1p((std_w / gp.noise) ** 2)
 
 
 @dataclass(frozen=True, slots=True)
 class SaveObjective:
-    """−(μ_P − √β·σ_P) in units of the mean power, subject to each link's share served at μ_ρ − σ_ρ.
+    """−(μ_P − √β·σ̃_P) in units of the mean power, subject to each link's share served at μ_ρ − σ_ρ.
 
-    A link that is ``probing`` is instead held to its optimistic rate, with no headroom, which is how it learns
-    a rate that no report shows.
+    A link that is probing is instead held to its optimistic rate, with no headroom.
     """
 
-    spread: ClassVar = Spread.RELATIVE
     goal: Save
-    explore_sigmas: float
-    unit_w: float
-    probing: tuple[LinkState, ...]
+    optimism: Optimism
+    allowances: Mapping[LinkState, Allowance]
 
     def earnings(self, options: Options) -> tuple[Array, Work]:
         link = options.link
-        probing = link in self.probing
-        # Behind a full link whose drops go uncounted, there may be any demand at all.
-        demand_bps = link.rate.peak_bps if link.hidden else link.planned_bps + link.backlog_bps
-        share = options.share(self.explore_sigmas if probing else -1.0, demand_bps)
-        shortfall = np.maximum(self.goal.serve_share - share / share.max(), 0)
-        headroom = (-1 if probing else 1) * _HEADROOM_VALUE * options.airtime_cap
-        return headroom - _SHORTFALL_COST * shortfall, options.work(0.0, link.expected_bps + link.backlog_bps)
+        allowance = self.allowances[link]
+        demand_bps = allowance.surge * link.planned_bps + link.backlog_bps
+        if link.hidden:  # Behind a full link whose drops go uncounted, there may be any demand at all.
+            demand_bps = link.rate.peak_bps
+        if self.probes(link):
+            share, headroom = options.share(self.optimism.rate, demand_bps), -options.airtime_cap
+        else:
+            share, headroom = options.share(-1.0, demand_bps, _RESERVE_LOG_STD), options.airtime_cap
+        shortfall = np.maximum(self.goal.serve_share - share / max(share.max(), 1e-12), 0)
+        earnings = _HEADROOM_VALUE * headroom - _SHORTFALL_COST * shortfall
+        return earnings, options.work(0.0, link.expected_bps + link.backlog_bps)
 
-    def cost(self, mean_w: Array, std_w: Array) -> Array:
-        return (mean_w - self.explore_sigmas * std_w) / self.unit_w
+    def cost(self, gp: OnlineGP, features: Array) -> Array:
+        return self.optimism.hoped_w(gp, features) / gp.unit
+
+    def probes(self, link: LinkState) -> bool:
+        return self.optimism.rate > 0 and self.allowances[link].may_probe
 
 
 Objective: TypeAlias = BalanceObjective | CapObjective | SaveObjective

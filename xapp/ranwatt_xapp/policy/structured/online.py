@@ -12,23 +12,26 @@ from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.policy.structured.kernels import Term
 from ranwatt_xapp.policy.structured.posterior import Basis, Posterior
 
-SKIP = True
 _DRIFT_AGES: Final = np.array([[30.0], [300.0]])
 _ABSURD_SIGMAS: Final = 4.5
 _ABSURD_UNITS: Final = 0.25
 _OUTLIER_SIGMAS: Final = 3.0
 _NOISE_PRIOR_READINGS: Final = 3.0
 _ROUTINE_READINGS: Final = 6
+_SETTLED_READINGS: Final = 2
+_PERSISTENT_ECHOES: Final = 4
+_TAIL_FREEDOM: Final = 6.0
 # Page's test on errors clipped to 3 σ. It fires on the third gross error in a row, after about nine of 1.5 σ,
 # and by chance about once in 50,000 readings.
 _CUSUM_SLACK: Final = 0.75
 _CUSUM_LIMIT: Final = 6.5
+_MOST_DOUBT: Final = 0.3
 
 
 @cache
 def with_drift(basis: Basis, drift: float) -> Basis:
     """Return the basis extended by the terms that say how the past differs from now, where they are zero."""
-    past = (Term("recent", drift / 3), Term("older", drift), Term("shifted", 0.25), Term("swing", 0.25))
+    past = (Term("recent", drift / 3), Term("older", drift), Term("shifted", 1.0), Term("swing", 1.0))
     return Basis((*basis.terms, *past))
 
 
@@ -56,9 +59,10 @@ class OnlineGP:
         self._notes = np.zeros((notes, capacity))
         # A reading's weight is 0 while it is set aside. For a bound it is its stand-in's precision.
         self._values, self._targets, self._weights, self._errors, self._stamps = np.zeros((5, capacity))
+        self._trust = np.ones(capacity)
         self._is_bound = np.zeros(capacity, dtype=bool)
         self._runs = {1: (0.0, 0), -1: (0.0, 0)}  # By sign: Page's sum, and the reading where its run began.
-        self._unfitted = 0.0
+        self._unfitted, self._echoes = 0.0, 0
         self.count = 0
         self.believed = 0
         """Readings believed since the latest shift."""
@@ -84,13 +88,13 @@ class OnlineGP:
             sigmas = (value - mean) / math.hypot(std, self.noise)
             if is_bound[at] and sigmas < -2.5:
                 continue  # It says nothing new.
-            if (
-                SKIP
-                and abs(sigmas) < _OUTLIER_SIGMAS
-                and self.believed >= _ROUTINE_READINGS
-                and self._holds(value, notes[:, at])
-            ):
-                continue  # A replayed reading repeats its noise, and is no second opinion.
+            if self.believed >= _SETTLED_READINGS and self._holds(value, notes[:, at]):
+                # A copy repeats its noise and is no second opinion, unless it persists against the model.
+                self._echoes = self._echoes + 1 if abs(sigmas) > _OUTLIER_SIGMAS else 0
+                if self._echoes < _PERSISTENT_ECHOES:
+                    continue
+            else:
+                self._echoes = 0
             self._unfitted += 1 if abs(sigmas) < 2 and std < self.noise / 2 else math.inf
             if self._relative and not mean / 3 < value < 3 * mean:
                 sigmas = math.copysign(math.inf, sigmas)
@@ -104,8 +108,9 @@ class OnlineGP:
             elif is_bound[at]:
                 target, weight = map(float, _stand_in(value, mean, std**2, self.noise))
             else:
-                target, weight = value, (_OUTLIER_SIGMAS / max(abs(sigmas), _OUTLIER_SIGMAS)) ** 2
+                target, weight = value, (_TAIL_FREEDOM + 1) / (_TAIL_FREEDOM + min(sigmas**2, 1e6))
             self._targets[slot], self._weights[slot] = target, weight
+            self._trust[slot] = self.noise / math.hypot(std, self.noise) if self._relative else 1
             self.believed += weight > 0
             if not (is_bound[at] and sigmas < 0) and self._shifted(sigmas):
                 self._refit()
@@ -130,13 +135,15 @@ class OnlineGP:
 
     def distrust_level(self) -> None:
         """Keep the shape that has been learned, and learn the level and scale anew."""
-        self._shift(self.count, 0.0)
+        self._shift(self.count, 0.0, _MOST_DOUBT)
         self._refit()
 
     def readings(self) -> tuple[Array, Array, Array]:
         """Return the features, targets and noise precisions that the next posterior will be given."""
         held = slice(self.count)
-        precisions = self._weights[held] * np.where(self._is_bound[held], 1, self.noise**-2)
+        precisions = self._weights[held] * np.where(
+            self._is_bound[held], 1, self._trust[held] / self.noise**2
+        )
         return self._features[:, held], self._targets[held], precisions
 
     def _holds(self, value: float, notes: Array) -> bool:
@@ -159,11 +166,18 @@ class OnlineGP:
         self.posterior = posterior = self._solve(features)
 
         squares = posterior.residuals**2
-        freedom = max(exact.sum() - posterior.fitted_parameters, 0)
+        freedom = max(np.count_nonzero(exact) - posterior.fitted_parameters, 0)
         prior_squares = _NOISE_PRIOR_READINGS * (self._prior_noise * self.unit) ** 2
-        self.noise = math.sqrt((prior_squares + exact @ squares) / (_NOISE_PRIOR_READINGS + freedom))
-        limit = (_OUTLIER_SIGMAS * self.noise) ** 2
-        np.divide(limit, np.maximum(squares, limit), out=weights, where=exact > 0)
+        self.noise = math.sqrt(
+            (prior_squares + (exact * self._trust[held]) @ squares) / (_NOISE_PRIOR_READINGS + freedom)
+        )
+        np.divide(_TAIL_FREEDOM + 1, _TAIL_FREEDOM + squares / self.noise**2, out=weights, where=exact > 0)
+
+        lonely = np.flatnonzero(self._trust[held] < 0.9)
+        if len(lonely):
+            trust = self._trust[lonely]
+            leverage = trust * weights[lonely] * (posterior.predict(features[:, lonely])[1] / self.noise) ** 2
+            self._trust[lonely] = np.sqrt(trust * np.maximum(1 - leverage, 0.01))
 
         bounds = np.flatnonzero(is_bound & (weights > 0))
         if len(bounds):
@@ -188,12 +202,12 @@ class OnlineGP:
                 agreeing = run[np.abs(self._errors[run] - step) < tolerance]
                 if len(agreeing) > 1:
                     self._weights[agreeing] = np.maximum(self._weights[agreeing], 1)
-                    self._shift(start, step)
+                    self._shift(start, step, min(abs(step) / self.unit, _MOST_DOUBT))
                     self.believed = len(agreeing)
                     return True
         return False
 
-    def _shift(self, start: int, step: float) -> None:
+    def _shift(self, start: int, step: float, doubt: float) -> None:
         """Carry the readings before number ``start`` over to a level ``step`` higher, and loosen their hold."""
         old = np.flatnonzero(self._stamps[: self.count] < start)
         features, weights = self._features[:, old], self.posterior.weights
@@ -201,8 +215,8 @@ class OnlineGP:
         carried = step - weights[-2:] @ features[-2:]  # What an earlier shift explained is settled.
         self._values[old] += carried
         self._targets[old] += carried
-        self._features[-2, old] = 1
-        self._features[-1, old] = (fitted - fitted.mean()) / self.unit if len(old) else 0
+        self._features[-2, old] = doubt
+        self._features[-1, old] = doubt * (fitted - fitted.mean()) / self.unit if len(old) else 0
         self._runs = dict.fromkeys(self._runs, (0.0, self.count))
         self.believed = 0
 

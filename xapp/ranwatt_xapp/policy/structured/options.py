@@ -87,10 +87,11 @@ class Options:
             *(values.take(pair) for values in forecasts),
         )
 
-    def share(self, sigmas: float, demand_bps: float) -> Array:
+    def share(self, sigmas: float, demand_bps: float, least_spread: float = 0.0) -> Array:
         """Return the expected share of a demand that is served, with the rate ``sigmas`` above its mean."""
         log_ratio = self.log_rate + (sigmas * self.log_rate_std - math.log(demand_bps))
-        return expected_share(log_ratio + np.log(np.maximum(self.airtime_cap, 1e-9)), self.log_spread)
+        log_ratio = log_ratio + np.log(np.maximum(self.airtime_cap, 1e-9))
+        return expected_share(log_ratio, np.maximum(self.log_spread, least_spread))
 
     def work(self, sigmas: float, traffic_bps: Array | float) -> Work:
         """Return the work of carrying as much of some traffic as fits, at a rate ``sigmas`` above its mean."""
@@ -105,4 +106,5 @@ class Options:
             coding = self.link.rate.coding(self.mcs_cap, self.link.channel.cqi(self.tx_power_db, cqi_sigmas))
         rate_bps = np.exp(self.log_rate + self.log_rate_std + (coding.log_share - self.log_share))
         cap = self.airtime_cap
-        return Work(cap, cap, cap * rate_bps, coding.mcs, coding.margin)
+        busy = cap if self.link.demand.level_bps or self.link.steerable else 0 * cap
+        return Work(cap, busy, busy * rate_bps, coding.mcs, coding.margin)

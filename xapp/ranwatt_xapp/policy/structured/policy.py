@@ -1,6 +1,5 @@
 """GP-UCB on the structured model, under the rules that keep a real cell alive."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Final
@@ -14,9 +13,16 @@ from ranwatt_xapp.policy.goals import Balance, Cap, Goal, Save
 from ranwatt_xapp.policy.screening import screen
 from ranwatt_xapp.policy.settings import Settings
 from ranwatt_xapp.policy.structured import choice
+from ranwatt_xapp.policy.structured.allowance import Allowance
 from ranwatt_xapp.policy.structured.beliefs import Beliefs
 from ranwatt_xapp.policy.structured.knobs import Knobs
-from ranwatt_xapp.policy.structured.objectives import BalanceObjective, CapObjective, Objective, SaveObjective
+from ranwatt_xapp.policy.structured.objectives import (
+    BalanceObjective,
+    CapObjective,
+    Objective,
+    Optimism,
+    SaveObjective,
+)
 from ranwatt_xapp.policy.structured.reach import Reach
 from ranwatt_xapp.policy.structured.search import Search
 
@@ -24,7 +30,7 @@ EXPLORE_SIGMAS: Final = 1.0
 SAFETY_SIGMAS: Final = 2.5
 _REACH_MARGINS_DB: Final = {"save": 6.0, "bp": 3.0, "sbp": 3.0}
 _READINGS_BEFORE_LEAVING_SAFETY: Final = 2
-_CREDIT_TO_PROBE: Final = 0.3
+_POWER_OPTIMISM: Final = 6.0
 
 
 class StructuredPolicy:
@@ -36,8 +42,11 @@ class StructuredPolicy:
         self._setup, self._settings = setup, settings
         self._knobs, self._reach = Knobs(setup), Reach(setup)
         self._live = False
-        # What each link may still lose under Save, in periods of its traffic.
-        self._credits = [0.0, 0.0]
+        (down, up), usual = self.beliefs.links, setup.uncontrolled
+        self._allowances = {
+            down: Allowance(down, usual.tx_power_db, usual.dl_mcs, usual.dl_airtime),
+            up: Allowance(up, 0.0, usual.ul_mcs, usual.ul_airtime),
+        }
 
     def observe(self, report: Report) -> tuple[str, ...]:
         self._live = True
@@ -47,9 +56,8 @@ class StructuredPolicy:
         links = self.beliefs.links
         self._reach.observe(report, self._knobs.applied, collapsed=any(link.collapsed for link in links))
         if isinstance(self.goal, Save):
-            for at, link in enumerate(links):
-                lost = link.lost_bps / (link.demand.level_bps or math.inf)
-                self._credits[at] = min(max(self._credits[at] + 1 - self.goal.serve_share - lost, -0.2), 1)
+            for allowance in self._allowances.values():
+                allowance.settle(self.goal.serve_share)
         return tuple(dict.fromkeys([*impossible, *implausible]))
 
     def recall(self, reports: Iterable[Report], *, similar: bool = False) -> None:
@@ -95,17 +103,21 @@ class StructuredPolicy:
         return replace(around, action=action, fallback=wanted.fallback, reason=reason)
 
     def _search(self, search: Search, fixed: Mapping[str, float]) -> Decision:
-        goal, setup = self.goal, self._setup
-        levels = self._knobs.levels(search.floors["tx_power_db"], fixed, below=isinstance(goal, Cap))
+        objective, setup = search.objective, self._setup
+        levels = self._knobs.levels(
+            search.floors["tx_power_db"], fixed, below=isinstance(objective, CapObjective)
+        )
         shared = setup.actions.shared_airtime and not fixed.keys() & {"dl_airtime", "ul_airtime"}
         shortlist = search.shortlist(levels, self._knobs.applied, shared_airtime=shared)
-        if not isinstance(goal, Cap):
+        if not isinstance(objective, CapObjective):
             return choice.best(search, shortlist, setup.uncontrolled)
         trusted = [replace(action, **fixed) for action in setup.safe_actions]
         safe_share = np.interp(
             setup.actions.tx_power_db, levels["tx_power_db"], shortlist.safe_by_power
         ).mean()
-        return replace(choice.best_within(goal, search, shortlist, trusted), safe_share=float(safe_share))
+        return replace(
+            choice.best_within(objective, search, shortlist, trusted), safe_share=float(safe_share)
+        )
 
     def _pinned(self) -> dict[str, float]:
         """TX power is never traded against a reading that cannot respond to it."""
@@ -114,17 +126,17 @@ class StructuredPolicy:
         return {"tx_power_db": self._setup.actions.nearest(self._setup.uncontrolled).tx_power_db}
 
     def _objective(self) -> Objective:
-        settings, goal, beliefs = self._settings, self.goal, self.beliefs
-        explore = EXPLORE_SIGMAS if settings.explore_sigmas is None else settings.explore_sigmas
-        explore *= settings.growth(beliefs.periods, self._setup.actions.size)
+        settings, goal, space = self._settings, self.goal, self._setup.actions
+        sigmas = EXPLORE_SIGMAS if settings.explore_sigmas is None else settings.explore_sigmas
+        sigmas *= settings.growth(self.beliefs.periods, space.size)
+        if self.beliefs.meter_is_stale:
+            sigmas = 0.0  # Nothing would be learned.
+        # The more knobs, the more actions look good by chance, and the more the same optimism costs.
+        knobs = sum(len(levels) > 1 for levels in space.levels())
+        optimism = Optimism(sigmas, sigmas * _POWER_OPTIMISM / max(knobs, 2))
         if isinstance(goal, Balance):
-            return BalanceObjective(goal, explore)
-        if isinstance(goal, Cap):
-            safety = SAFETY_SIGMAS if settings.safety_sigmas is None else settings.safety_sigmas
-            return CapObjective(goal, explore, safety)
-        probing = tuple(
-            link
-            for link, credit in zip(beliefs.links, self._credits, strict=True)
-            if credit > _CREDIT_TO_PROBE and not (link.shows_rate or link.blind or link.backlog_bps)
-        )
-        return SaveObjective(goal, explore, beliefs.power.gp.unit, probing)
+            return BalanceObjective(goal, optimism)
+        if isinstance(goal, Save):
+            return SaveObjective(goal, optimism, self._allowances)
+        safety_sigmas = SAFETY_SIGMAS if settings.safety_sigmas is None else settings.safety_sigmas
+        return CapObjective(goal, optimism, safety_sigmas)

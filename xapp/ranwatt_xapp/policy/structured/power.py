@@ -12,10 +12,11 @@ from ranwatt_xapp.policy.base import RECALL_PERIODS
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.policy.structured.kernels import Span, Term
 from ranwatt_xapp.policy.structured.online import OnlineGP
-from ranwatt_xapp.policy.structured.posterior import Basis, Inputs, Spread
+from ranwatt_xapp.policy.structured.posterior import Basis, Inputs
 from ranwatt_xapp.policy.structured.rate import RateModel
 
 _NOTES_PER_LINK: Final = 5
+_STRAINED_MARGIN: Final = 3.0
 _ROUGHNESSES: Final = (0.4, 1.2, 3.2)
 _FIRST_16QAM_MCS: Final = {"dl": 10, "ul": 11}
 
@@ -48,7 +49,7 @@ def power_basis(roughness: float) -> Basis:
             Term("amplitude_airtime", 0.05),
             *links,
             # The turbo decoder takes more passes as the margin shrinks.
-            Term("ul_strained", 0.05, mean=0.03),
+            Term("ul_strained", 0.05, mean=0.05),
             Term("ul_bits", 0.02 * roughness, ul_margin=Span(-10, 10, 5)),
             Term("both_airtimes", 0.06),
             Term("both_bits", 0.03),
@@ -97,11 +98,9 @@ class PowerModel:
             self._basis, RECALL_PERIODS, drift=0.004, noise=0.02, relative=True, notes=1 + 2 * _NOTES_PER_LINK
         )
 
-    def predict(
-        self, tx_power_db: Array, downlink: Work, uplink: Work, spread: Spread = Spread.OWN
-    ) -> tuple[Array, Array]:
+    def predict(self, tx_power_db: Array, downlink: Work, uplink: Work) -> tuple[Array, Array]:
         """Return the mean and standard deviation of the power in watts."""
-        return self.gp.posterior.predict(self._features(tx_power_db, downlink, uplink), spread)
+        return self.gp.posterior.predict(self.features(tx_power_db, downlink, uplink))
 
     def note(self, action: Action, downlink: Usage, uplink: Usage, power_w: float) -> None:
         """Note a reading and the work behind it."""
@@ -146,12 +145,14 @@ class PowerModel:
         for link, work, peak_bps in zip(("dl", "ul"), (downlink, uplink), self._peaks_bps, strict=True):
             inputs[f"{link}_cap"], inputs[f"{link}_airtime"] = work.airtime_cap, work.airtime
             inputs[f"{link}_bits"], inputs[f"{link}_mcs"] = work.throughput_bps / peak_bps, work.mcs
-            inputs[f"{link}_dense"] = work.airtime * expit(2 * (work.mcs - _FIRST_16QAM_MCS[link]) + 1)
-        inputs["ul_strained"] = inputs["ul_bits"] * expit(-uplink.margin / 2)
+            inputs[f"{link}_dense"] = work.airtime * np.minimum(
+                np.maximum(work.mcs - _FIRST_16QAM_MCS[link] + 1, 0), 1
+            )
+        inputs["ul_strained"] = inputs["ul_bits"] * expit((_STRAINED_MARGIN - uplink.margin) / 2)
         inputs["both_bits"] = inputs["dl_bits"] * inputs["ul_bits"]
         return inputs
 
-    def _features(self, tx_power_db: Array, downlink: Work, uplink: Work) -> Array:
+    def features(self, tx_power_db: Array, downlink: Work, uplink: Work) -> Array:
         shape = np.broadcast(tx_power_db, downlink.throughput_bps, uplink.throughput_bps).shape
         return self._basis.features(self.inputs(tx_power_db, downlink, uplink), shape)
 
@@ -164,4 +165,4 @@ class PowerModel:
                 needed = throughput_bps / np.exp(rate.predict(coding, cqi)[0])
                 airtime = np.where(np.isnan(airtime), np.minimum(needed, airtime_cap), airtime)
             works.append(Work(airtime_cap, airtime, throughput_bps, coding.mcs, coding.margin))
-        return self._features(notes[0], *works)
+        return self.features(notes[0], *works)

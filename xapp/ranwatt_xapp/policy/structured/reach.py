@@ -91,12 +91,14 @@ class Reach:
         # One report may simply lack a value, so it takes two, or two signs at once.
         self._collapsed_periods = self._collapsed_periods + 1 if collapsed else 0
         silent = self._weakest_cqi is not None and self._silent_periods == (2 if carrying else 1)
+        tight = tuple(
+            knob for knob in ("dl_airtime", "ul_airtime") if getattr(applied, knob) < _TIGHT_AIRTIME
+        )
         if self._collapsed_periods == 2:
-            self._fail("throughput collapsed after a change", KNOBS)
+            self._fail("throughput collapsed after a change", ("tx_power_db", *tight))
         elif fewer or silent:
-            tight = [knob for knob in ("dl_airtime", "ul_airtime") if getattr(applied, knob) < _TIGHT_AIRTIME]
-            suspects = tight if was_strong and not silent else ["tx_power_db", *tight]
-            self._fail("a UE or its CQI vanished after a change", tuple(suspects))
+            suspects = tight if was_strong and not silent else ("tx_power_db", *tight)
+            self._fail("a UE or its CQI vanished after a change", suspects)
 
     def _fail(self, failure: str, suspects: tuple[str, ...]) -> None:
         """Blame those of the suspect knobs that were lowered lately, if any were."""

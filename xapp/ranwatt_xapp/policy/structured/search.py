@@ -113,7 +113,7 @@ class Search:
         return earnings - BELOW_FLOOR_COST * below, work
 
     def _cost(self, tx_power_db: Array, downlink: Work, uplink: Work) -> Array:
-        return self.objective.cost(*self.power.predict(tx_power_db, downlink, uplink, self.objective.spread))
+        return self.objective.cost(self.power.gp, self.power.features(tx_power_db, downlink, uplink))
 
     def _bound_w(self, downlink: Options, uplink: Options) -> Array:
         """Return the bound on power whatever the next period's traffic and CQI."""
@@ -149,6 +149,6 @@ def _take(work: Work, shape: tuple[int, ...], flat: Indices) -> Work:
     """Return the work at some flat indices of a grid, along whose axes each array is either full or constant."""
     power, mcs, airtime = np.unravel_index(flat, shape)
     pair = power * shape[1] + mcs
-    used = work.airtime.take(airtime if work.airtime is work.airtime_cap else flat)
+    used = work.airtime.take(airtime if work.airtime.size == shape[2] else flat)
     coding = work.mcs.take(pair), work.margin.take(pair)
     return Work(work.airtime_cap.take(airtime), used, work.throughput_bps.take(flat), *coding)
