@@ -109,7 +109,7 @@ def advise(
 
     def assess(name: str, allocation: Allocation, input_name: str) -> Assessment:
         label = labels.get((name, input_name))
-        times_s = cycle_times_s[label] if label in cycle_times_s else np.empty((0, 0))
+        times_s = cycle_times_s[label] if label is not None and label in cycle_times_s else np.empty((0, 0))
         cycles = np.isfinite(times_s).sum(axis=1)
         shares = (times_s <= requirement.deadline_s).sum(axis=1)[cycles > 0] / cycles[cycles > 0]
         shares = np.append(shares, np.zeros(timed_out.count(label)))
