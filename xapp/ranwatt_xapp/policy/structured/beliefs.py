@@ -24,7 +24,10 @@ class Beliefs:
             for at, (peak_bps, mcs) in enumerate(zip(peak_rates_bps(setup), top_mcs(setup), strict=True))
         )
         free = [len(levels) > 1 for levels in setup.actions.levels()]
-        self.links = LinkState(downlink, steerable=any(free[:3])), LinkState(uplink, steerable=any(free[3:]))
+        self.links = (
+            LinkState(downlink, steerable=any(free[:3]), prbs=setup.prbs),
+            LinkState(uplink, steerable=any(free[3:]), prbs=setup.prbs),
+        )
         self.power = PowerModel((downlink, uplink), setup.uncontrolled.tx_power_db)
         self.blind_to_amplifier = setup.power_excludes_radio
         self.periods = 0
@@ -40,12 +43,10 @@ class Beliefs:
         self.periods += 1
         applied = report.applied
         period_s = (report.duration_ms or self._setup.period_ms) / 1000
-        down, down_rejected = self.links[0].observe(
-            report.downlink, applied and (applied.dl_mcs, applied.dl_airtime), tx_power_db, period_s
-        )
-        up, up_rejected = self.links[1].observe(
-            report.uplink, applied and (applied.ul_mcs, applied.ul_airtime), 0.0, period_s
-        )
+        dl_caps = (applied.dl_mcs, applied.dl_airtime) if applied else None
+        ul_caps = (applied.ul_mcs, applied.ul_airtime) if applied else None
+        down, down_rejected = self.links[0].observe(report.downlink, dl_caps, tx_power_db, period_s)
+        up, up_rejected = self.links[1].observe(report.uplink, ul_caps, 0.0, period_s)
         if report.power_w is not None:
             self.blind_to_amplifier = blind_to_amplifier(self._setup, report)
             if applied and down and up:
@@ -55,7 +56,7 @@ class Beliefs:
     def recall(self, reports: Iterable[Report], *, similar: bool) -> None:
         """Learn from many screened reports, in batches that grow as the model settles.
 
-        Of a ``similar`` cell only the shapes of the rates and the power are kept: their levels are learned anew.
+        Of a ``similar`` cell only the shapes of the rates and the power are kept, and not their levels.
         """
         batch = 0
         for report in reports:

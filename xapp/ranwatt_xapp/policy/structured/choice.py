@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Final
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ranwatt_common.actions import Action
 from ranwatt_xapp.policy.base import Decision, Estimate, Mode
@@ -83,7 +84,7 @@ def _explained(
     flat: int,
     fallback: Action,
     power_w: tuple[Array, Array],
-    allowed: Array,
+    allowed: NDArray[np.bool_],
 ) -> Decision:
     objective = search.objective
     if isinstance(objective, SaveObjective):
@@ -109,18 +110,20 @@ def _expected_power_w(search: Search, shortlist: Shortlist) -> tuple[Array, Arra
     return search.power.predict(shortlist.downlink.tx_power_db, down, up)
 
 
-def _estimates(shortlist: Shortlist, flat: int, power_w: tuple[Array, Array]) -> list[Estimate]:
+def _estimates(
+    shortlist: Shortlist, flat: int, power_w: tuple[Array, Array]
+) -> tuple[Estimate, Estimate, Estimate]:
     """Return the power and each link's throughput, min(traffic, capacity), with the lesser one's spread."""
-    estimates = [Estimate(*(float(values.take(flat)) for values in power_w))]
+    mean_w, std_w = (float(values.take(flat)) for values in power_w)
+    throughputs = []
     for options in (shortlist.downlink, shortlist.uplink):
         link = options.link
         traffic_bps = link.expected_bps + link.backlog_bps
-        capacity_bps = shortlist.pick(options.airtime_cap, flat) * math.exp(
-            shortlist.pick(options.log_rate, flat)
-        )
+        rate_bps = math.exp(shortlist.pick(options.log_rate, flat))
+        capacity_bps = shortlist.pick(options.airtime_cap, flat) * rate_bps
         if traffic_bps < capacity_bps:
-            estimates.append(Estimate(traffic_bps, traffic_bps * link.demand.log_std))
+            throughputs.append(Estimate(traffic_bps, traffic_bps * link.demand.log_std))
         else:
             log_std = math.hypot(shortlist.pick(options.log_rate_std, flat), link.rate.gp.noise)
-            estimates.append(Estimate(capacity_bps, capacity_bps * log_std))
-    return estimates
+            throughputs.append(Estimate(capacity_bps, capacity_bps * log_std))
+    return Estimate(mean_w, std_w), throughputs[0], throughputs[1]

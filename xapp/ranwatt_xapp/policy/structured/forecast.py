@@ -12,8 +12,8 @@ _GAINS: Final = ((1.0, 0.0), (0.6, 0.0), (0.3, 0.0), (0.1, 0.0), (0.8, 0.25))
 _ERROR_GAIN: Final = 0.04
 _HIDDEN_DECAY: Final = 0.9
 
-# srsRAN's table is fed an estimate that behaves like (signal + noise) / noise, plus 0.9 dB. These are the true
-# SNRs at its thresholds, where a mean CQI is halfway between two whole values.
+# srsRAN's table is fed an estimate that behaves like (signal + noise) / noise, plus 0.9 dB. These are the
+# true SNRs at its thresholds, where a mean CQI is halfway between two whole values.
 _THRESHOLDS_DB: Final = 10 * np.log10(10 ** ((np.array(CQI_MIN_SNR_DB) - 0.9) / 10) - 1)
 _SNR_DB: Final = np.array([_THRESHOLDS_DB[0] - 2, *_THRESHOLDS_DB, _THRESHOLDS_DB[-1] + 1])
 _CQI: Final = np.array([0, *np.arange(0.5, MAX_CQI), MAX_CQI])

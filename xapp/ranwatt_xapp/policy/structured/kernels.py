@@ -25,15 +25,18 @@ class Term(gpytorch.kernels.Kernel):
 
         k(z, z′) = s² · w·w′ · q(x, x′)        q(x, x′) = k_M(x, U) k_M(U, U)⁻¹ k_M(U, x′)
 
-    Here w is the input named ``weight``, x the inputs named in ``over``, and s is ``std``. The kernel k_M is a
-    Matérn 3/2 whose length scales are two spacings of the inducing points U. With no x, q = 1 and the term
-    is linear, with the prior mean ``mean``·w.
+    Here w is the input named ``weight``, x the inputs named in ``over``, and s is ``std``. The kernel k_M
+    is a Matérn 3/2 whose length scales are two spacings of the inducing points U. With no x, q = 1 and the
+    term is linear, with the prior mean ``mean``·w.
 
     Its rank is the number of inducing points, so a posterior costs the same however much has been seen.
     """
 
-    def __init__(self, weight: str, std: float, mean: float = 0.0, **over: Span) -> None:
+    def __init__(
+        self, weight: str, std: float, mean: float = 0.0, over: Mapping[str, Span] | None = None
+    ) -> None:
         super().__init__()
+        over = over or {}
         self.weight, self.std, self.mean, self.over = weight, std, mean, over
         self.columns: Sequence[str] = (weight, *over)
         if over:
@@ -85,7 +88,7 @@ class StructuredGP(gpytorch.models.ExactGP):
         likelihood = gpytorch.likelihoods.FixedNoiseGaussianLikelihood(noise)
         super().__init__(_matrix(inputs, columns), torch.from_numpy(targets), likelihood)
         self.columns = columns
-        scaled = [Term(term.weight, unit * term.std, unit * term.mean, **term.over) for term in terms]
+        scaled = [Term(term.weight, unit * term.std, unit * term.mean, term.over) for term in terms]
         self.mean_module = gpytorch.means.LinearMean(len(columns), bias=False).double()
         self.mean_module.weights.data.zero_()
         for term in scaled:

@@ -1,4 +1,4 @@
-"""Which levels are worth searching: those that the node declares, less the knobs that it turns out to ignore."""
+"""Which levels are worth searching, and which knobs the node turns out to ignore."""
 
 from collections.abc import Mapping
 from typing import Final

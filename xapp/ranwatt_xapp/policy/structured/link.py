@@ -21,7 +21,10 @@ _BLIND_PROBE_PERIODS: Final = 25
 class LinkState:
     """One link's rate, channel and demand."""
 
-    def __init__(self, rate: RateModel, *, steerable: bool) -> None:
+    def __init__(self, rate: RateModel, *, steerable: bool, prbs: int | None) -> None:
+        self._airtime_step = (
+            2 / prbs if prbs else 0.0
+        )  # A gNB rounds its cap and its report down to whole PRBs.
         self.steerable = steerable
         """Whether any of its knobs has more than one level."""
         self.rate = rate
@@ -161,12 +164,13 @@ class LinkState:
         short = arrivals is not None and throughput < 0.95 * arrivals
         self.shows_rate = link.airtime_used is not None
         if link.airtime_used is not None:
-            return link.airtime_used > 0.97 * airtime_cap or (standing and short), link.airtime_used
+            full = link.airtime_used > airtime_cap - max(0.03 * airtime_cap, self._airtime_step)
+            return full or (standing and short), link.airtime_used
         if link.backlog_bits is not None:
             throughout = standing and (short or was_queued > _STANDING_BACKLOG * throughput)
             return standing, airtime_cap if throughout else None
         if short and arrivals is not None and throughput > 0.7 * arrivals:
-            # Counters that are read at different moments can differ by this much on a link with room to spare.
+            # Counters read at different moments can differ by this much on a link with room to spare.
             short = throughput > 0.6 * self.capacity_bps(caps, cqi, _LOW_SIGMAS)
         return short, airtime_cap if short else None
 

@@ -1,4 +1,4 @@
-"""A GP that learns from a stream of readings: noisy, sometimes absurd, sometimes only bounds, and drifting."""
+"""A GP that learns from a stream of readings that are noisy, drifting, and at times absurd or only bounds."""
 
 import math
 from collections.abc import Sequence
@@ -6,23 +6,22 @@ from functools import cache
 from typing import Final
 
 import numpy as np
-from scipy.special import erfcx
 
 from ranwatt_xapp.policy.numerics import Array
+from ranwatt_xapp.policy.structured.bounds import revise, stand_in
 from ranwatt_xapp.policy.structured.kernels import Term
 from ranwatt_xapp.policy.structured.posterior import Basis, Posterior
 
 _DRIFT_AGES: Final = np.array([[30.0], [300.0]])
+_TAIL_FREEDOM: Final = 6.0
+_NOISE_PRIOR_READINGS: Final = 3.0
+_OUTLIER_SIGMAS: Final = 3.0
 _ABSURD_SIGMAS: Final = 4.5
 _ABSURD_UNITS: Final = 0.25
-_OUTLIER_SIGMAS: Final = 3.0
-_NOISE_PRIOR_READINGS: Final = 3.0
-_ROUTINE_READINGS: Final = 6
+_ROUTINE_READINGS: Final = 6  # So many unsurprising ones may wait for a refit.
 _SETTLED_READINGS: Final = 2
 _PERSISTENT_ECHOES: Final = 4
-_TAIL_FREEDOM: Final = 6.0
-# Page's test on errors clipped to 3 σ. It fires on the third gross error in a row, after about nine of 1.5 σ,
-# and by chance about once in 50,000 readings.
+# Page's test on errors clipped to 3 σ. It fires on the third gross error in a row, or the ninth of 1.5 σ.
 _CUSUM_SLACK: Final = 0.75
 _CUSUM_LIMIT: Final = 6.5
 _MOST_DOUBT: Final = 0.3
@@ -38,10 +37,12 @@ def with_drift(basis: Basis, drift: float) -> Basis:
 class OnlineGP:
     """Regression over the latest ``capacity`` readings.
 
-    - The noise is estimated from the residuals, and a residual past 3 σ loses weight.
+    - The noise is Student's t, with its scale estimated from the residuals, so a large residual loses weight.
     - A reading far from its prediction is set aside, until later ones confirm it.
+    - No residual would expose a wrong reading that has no neighbours, so it is trusted only as they come.
+    - A copy of an earlier reading repeats its noise and is no second opinion, unless it persists.
     - A lower bound enters by expectation propagation, as the Gaussian reading of the same effect.
-    - Older readings may differ from now by a slow drift, and after a sudden shift by any level and scale.
+    - Older readings may differ from now by a slow drift and, after a sudden shift, in level and scale.
 
     :param drift: how far the level wanders over 300 readings, in units.
     :param noise: the noise expected before any is seen, in units.
@@ -62,13 +63,13 @@ class OnlineGP:
         self._trust = np.ones(capacity)
         self._is_bound = np.zeros(capacity, dtype=bool)
         self._runs = {1: (0.0, 0), -1: (0.0, 0)}  # By sign: Page's sum, and the reading where its run began.
-        self._unfitted, self._echoes = 0.0, 0
+        self._unfitted = self._echoes = 0
         self.count = 0
         self.believed = 0
         """Readings believed since the latest shift."""
         self.unit = 1.0
         self.noise = noise
-        self.posterior = self._solve(self._features[:, :0])
+        self.posterior = self._solve()
 
     @property
     def notes(self) -> Array:
@@ -76,42 +77,26 @@ class OnlineGP:
         return self._notes[:, : self.count]
 
     def add(self, features: Array, values: Array, is_bound: Sequence[bool], notes: Array) -> bool:
-        """Learn that f + noise equals each of ``n`` values, or exceeds it. Return whether all were believed."""
+        """Learn that f + noise equals each of ``n`` values, or exceeds it. Return if all were believed."""
         if self._relative and not self.count:
             self.unit = float(values[0])
             self.noise = self._prior_noise * self.unit
-            self.posterior = self._solve(self._features[:, :0])
+            self.posterior = self._solve()
         believed = True
         means, stds = self.posterior.predict(features)
         for at, value in enumerate(values.tolist()):
             mean, std = float(means[at]), float(stds[at])
             sigmas = (value - mean) / math.hypot(std, self.noise)
-            if is_bound[at] and sigmas < -2.5:
+            if (is_bound[at] and sigmas < -2.5) or self._is_echo(value, notes[:, at], sigmas):
                 continue  # It says nothing new.
-            if self.believed >= _SETTLED_READINGS and self._holds(value, notes[:, at]):
-                # A copy repeats its noise and is no second opinion, unless it persists against the model.
-                self._echoes = self._echoes + 1 if abs(sigmas) > _OUTLIER_SIGMAS else 0
-                if self._echoes < _PERSISTENT_ECHOES:
-                    continue
-            else:
-                self._echoes = 0
-            self._unfitted += 1 if abs(sigmas) < 2 and std < self.noise / 2 else math.inf
             if self._relative and not mean / 3 < value < 3 * mean:
-                sigmas = math.copysign(math.inf, sigmas)
+                sigmas = math.copysign(1e3, sigmas)
             slot = self.count % self._capacity
             self._features[: self._size, slot], self._features[self._size :, slot] = features[:, at], 0
             self._notes[:, slot], self._is_bound[slot] = notes[:, at], is_bound[at]
             self._stamps[slot], self._values[slot], self._errors[slot] = self.count, value, value - mean
             self.count += 1
-            if abs(sigmas) > _ABSURD_SIGMAS and abs(value - mean) > _ABSURD_UNITS * self.unit:
-                target, weight = value, 0.0
-            elif is_bound[at]:
-                target, weight = map(float, _stand_in(value, mean, std**2, self.noise))
-            else:
-                target, weight = value, (_TAIL_FREEDOM + 1) / (_TAIL_FREEDOM + min(sigmas**2, 1e6))
-            self._targets[slot], self._weights[slot] = target, weight
-            self._trust[slot] = self.noise / math.hypot(std, self.noise) if self._relative else 1
-            self.believed += weight > 0
+            self._weigh(slot, mean, std, sigmas)
             if not (is_bound[at] and sigmas < 0) and self._shifted(sigmas):
                 self._refit()
                 means, stds = self.posterior.predict(features)
@@ -120,11 +105,10 @@ class OnlineGP:
             self._refit()
         return believed
 
-    def evidence(self, basis: Basis, features: Array | None = None) -> float:
-        """Return the log marginal likelihood under another basis of this size, and maybe other features."""
+    def evidence(self, basis: Basis, features: Array) -> float:
+        """Return the log marginal likelihood under another basis of this size, and other features."""
         held, targets, precisions = self.readings()
-        if features is not None:
-            held = np.vstack([features, held[self._size :]])
+        held = np.vstack([features, held[self._size :]])
         return Posterior(with_drift(basis, self._drift), held, targets, precisions, self.unit).log_evidence
 
     def adopt(self, basis: Basis, features: Array) -> None:
@@ -141,54 +125,63 @@ class OnlineGP:
     def readings(self) -> tuple[Array, Array, Array]:
         """Return the features, targets and noise precisions that the next posterior will be given."""
         held = slice(self.count)
-        precisions = self._weights[held] * np.where(
-            self._is_bound[held], 1, self._trust[held] / self.noise**2
-        )
-        return self._features[:, held], self._targets[held], precisions
+        scales = np.where(self._is_bound[held], 1, self._trust[held] / self.noise**2)
+        return self._features[:, held], self._targets[held], self._weights[held] * scales
 
-    def _holds(self, value: float, notes: Array) -> bool:
+    def _is_echo(self, value: float, notes: Array, sigmas: float) -> bool:
         same = np.flatnonzero(self._values[: self.count] == value)
-        return any(np.array_equal(self._notes[:, slot], notes, equal_nan=True) for slot in same)
+        is_copy = any(np.array_equal(self._notes[:, slot], notes, equal_nan=True) for slot in same)
+        self._echoes = self._echoes + 1 if is_copy and abs(sigmas) > _OUTLIER_SIGMAS else 0
+        return is_copy and self.believed >= _SETTLED_READINGS and self._echoes < _PERSISTENT_ECHOES
 
-    def _solve(self, features: Array) -> Posterior:
-        _, targets, precisions = self.readings()
-        held = slice(features.shape[1])
-        return Posterior(self.basis, features, targets[held], precisions[held], self.unit)
+    def _weigh(self, slot: int, mean: float, std: float, sigmas: float) -> None:
+        """Give a new reading its first weight, by how it compares with its prediction."""
+        value = float(self._values[slot])
+        if abs(sigmas) > _ABSURD_SIGMAS and abs(value - mean) > _ABSURD_UNITS * self.unit:
+            target, weight = value, 0.0
+        elif self._is_bound[slot]:
+            target, weight = map(float, stand_in(value, mean, std**2, self.noise))
+        else:
+            target, weight = value, (_TAIL_FREEDOM + 1) / (_TAIL_FREEDOM + sigmas**2)
+        self._targets[slot], self._weights[slot] = target, weight
+        self._trust[slot] = self.noise / math.hypot(std, self.noise) if self._relative else 1
+        self.believed += weight > 0
+        self._unfitted += 1 if abs(sigmas) < 2 and std < self.noise / 2 else _ROUTINE_READINGS
+
+    def _solve(self) -> Posterior:
+        return Posterior(self.basis, *self.readings(), self.unit)
 
     def _refit(self) -> None:
         """Solve once, then take one step on the noise, the weights and the bounds for the next time."""
         self._unfitted, held = 0, slice(self.count)
-        features, weights, is_bound = self._features[:, held], self._weights[held], self._is_bound[held]
+        features, weights, trust = self._features[:, held], self._weights[held], self._trust[held]
         features[self._size : self._size + 2] = np.minimum((self.count - self._stamps[held]) / _DRIFT_AGES, 1)
-        exact = np.where(is_bound, 0, weights)
+        exact = np.where(self._is_bound[held], 0, weights)
         if self._relative and exact.any():
             self.unit = float(exact @ np.abs(self._values[held]) / exact.sum())
-        self.posterior = posterior = self._solve(features)
+        self.posterior = posterior = self._solve()
 
+        # s² = Σ w·r² / (n − fitted parameters), with a few readings' worth of prior; w = (ν + 1)/(ν + r²/s²)
         squares = posterior.residuals**2
         freedom = max(np.count_nonzero(exact) - posterior.fitted_parameters, 0)
-        prior_squares = _NOISE_PRIOR_READINGS * (self._prior_noise * self.unit) ** 2
-        self.noise = math.sqrt(
-            (prior_squares + (exact * self._trust[held]) @ squares) / (_NOISE_PRIOR_READINGS + freedom)
-        )
+        total = _NOISE_PRIOR_READINGS * (self._prior_noise * self.unit) ** 2 + (exact * trust) @ squares
+        self.noise = math.sqrt(total / (_NOISE_PRIOR_READINGS + freedom))
         np.divide(_TAIL_FREEDOM + 1, _TAIL_FREEDOM + squares / self.noise**2, out=weights, where=exact > 0)
 
-        lonely = np.flatnonzero(self._trust[held] < 0.9)
+        # Trust moves halfway, in its logarithm, to 1 − the reading's leverage.
+        lonely = np.flatnonzero(trust < 0.9)
         if len(lonely):
-            trust = self._trust[lonely]
-            leverage = trust * weights[lonely] * (posterior.predict(features[:, lonely])[1] / self.noise) ** 2
-            self._trust[lonely] = np.sqrt(trust * np.maximum(1 - leverage, 0.01))
+            _, std = posterior.predict(features[:, lonely])
+            leverage = trust[lonely] * weights[lonely] * (std / self.noise) ** 2
+            trust[lonely] = np.sqrt(trust[lonely] * np.maximum(1 - leverage, 0.01))
 
-        bounds = np.flatnonzero(is_bound & (weights > 0))
+        bounds = np.flatnonzero(self._is_bound[held] & (weights > 0))
         if len(bounds):
-            # Take each stand-in out of the posterior, and move it halfway to what the bound now implies.
-            mean, std = posterior.predict(features[:, bounds])
-            target, precision = self._targets[bounds], weights[bounds]
-            variance = 1 / np.maximum(std**-2 - precision, 1e-3)
-            cavity_mean = variance * (mean / std**2 - precision * target)
-            new_target, new_precision = _stand_in(self._values[bounds], cavity_mean, variance, self.noise)
-            weights[bounds] = (precision + new_precision) / 2
-            self._targets[bounds] = (precision * target + new_precision * new_target) / (2 * weights[bounds])
+            stand_ins = self._targets[bounds], weights[bounds]
+            marginals = posterior.predict(features[:, bounds])
+            self._targets[bounds], weights[bounds] = revise(
+                self._values[bounds], stand_ins, marginals, self.noise
+            )
 
     def _shifted(self, sigmas: float) -> bool:
         """Count an error, and if a run of them shows that the level has shifted, follow it."""
@@ -208,7 +201,7 @@ class OnlineGP:
         return False
 
     def _shift(self, start: int, step: float, doubt: float) -> None:
-        """Carry the readings before number ``start`` over to a level ``step`` higher, and loosen their hold."""
+        """Raise the readings before number ``start`` by ``step``, with ``doubt`` in their level and scale."""
         old = np.flatnonzero(self._stamps[: self.count] < start)
         features, weights = self._features[:, old], self.posterior.weights
         fitted = weights[: self._size] @ features[: self._size]
@@ -219,17 +212,3 @@ class OnlineGP:
         self._features[-1, old] = doubt * (fitted - fitted.mean()) / self.unit if len(old) else 0
         self._runs = dict.fromkeys(self._runs, (0.0, self.count))
         self.believed = 0
-
-
-def _stand_in(
-    bound: Array | float, mean: Array | float, variance: Array | float, noise: float
-) -> tuple[Array, Array]:
-    """Return the target and precision of the Gaussian reading that moves N(mean, variance) as a bound does.
-
-    With s² = variance + noise², z = (mean − bound) / s and λ = φ(z) / Φ(z), knowing f + noise > bound adds
-    variance·λ/s to the mean, and takes variance²·λ(λ + z)/s² from the variance (Rasmussen and Williams, 3.58).
-    """
-    spread = np.sqrt(variance + noise**2)
-    z = np.minimum((mean - bound) / spread, 6.0)
-    hazard = math.sqrt(2 / math.pi) / erfcx(-z / math.sqrt(2))
-    return mean + spread / (hazard + z), 1 / (spread**2 / (hazard * (hazard + z)) - variance)

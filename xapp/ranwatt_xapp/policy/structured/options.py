@@ -29,7 +29,7 @@ def expected_share(log_ratio: Array, log_std: Array | float) -> Array:
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    """Candidate settings of one link with their forecasts, in 3-D arrays that broadcast against each other."""
+    """Candidate settings of one link with their forecasts, in 3-D arrays that broadcast together."""
 
     link: LinkState
     tx_power_db: Array
@@ -94,13 +94,16 @@ class Options:
         return expected_share(log_ratio, np.maximum(self.log_spread, least_spread))
 
     def work(self, sigmas: float, traffic_bps: Array | float) -> Work:
-        """Return the work of carrying as much of some traffic as fits, at a rate ``sigmas`` above its mean."""
+        """Return the work of carrying what fits of some traffic, at a rate ``sigmas`` above its mean."""
         rate_bps = np.exp(self.log_rate + sigmas * self.log_rate_std)
         airtime = np.minimum(traffic_bps / rate_bps, self.airtime_cap)
         return Work(self.airtime_cap, airtime, airtime * rate_bps, self.mcs, self.margin)
 
     def flat_out(self, cqi_sigmas: Array | None = None) -> Work:
-        """Return the work of a burst that fills the airtime cap, at a CQI some sigmas off its forecast."""
+        """Return the work of a burst that fills the airtime cap, at a CQI some sigmas off its forecast.
+
+        A link that has no knobs and has never carried traffic stays idle: no action could limit its burst.
+        """
         coding = Coding(self.mcs, self.margin, self.log_share)
         if cqi_sigmas is not None:
             coding = self.link.rate.coding(self.mcs_cap, self.link.channel.cqi(self.tx_power_db, cqi_sigmas))

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 
-from ranwatt_common.actions import KNOBS
+from ranwatt_common.actions import KNOBS, Action
 from ranwatt_common.messages import Report, Setup
 from ranwatt_xapp.policy.base import Decision
 from ranwatt_xapp.policy.goals import Balance, Cap, Goal, Save
@@ -76,7 +76,7 @@ class StructuredPolicy:
         if isinstance(self.goal, Cap):
             if beliefs.power.gp.believed >= _READINGS_BEFORE_LEAVING_SAFETY:
                 return None
-            action = replace(setup.safe_actions[0], **self._pinned())
+            action = _with(setup.safe_actions[0], self._pinned())
             return choice.imposed(search, action, action, "measuring the initial safe action's power")
         reason = self._reach.alarm
         if not beliefs.power.gp.believed:
@@ -92,13 +92,11 @@ class StructuredPolicy:
         if not (stuck := self._knobs.stuck()):
             return wanted
         around = self._search(search, stuck | pinned)
-        levels = {}
-        for knob, free, bound in zip(KNOBS, wanted.action.levels(), around.action.levels(), strict=True):
-            # Under a cap the other knobs must be safe whether the stuck ones obey or not.
-            levels[knob] = (
-                free if knob in stuck else min(free, bound) if isinstance(self.goal, Cap) else bound
-            )
-        action = self._setup.actions.nearest(replace(wanted.action, **levels))
+        asked, needed = (dict(zip(KNOBS, each.action.levels(), strict=True)) for each in (wanted, around))
+        if isinstance(self.goal, Cap):  # The other knobs must be safe whether the stuck ones obey or not.
+            needed = {knob: min(level, asked[knob]) for knob, level in needed.items()}
+        free = {knob: level for knob, level in needed.items() if knob not in stuck}
+        action = self._setup.actions.nearest(_with(wanted.action, free))
         reason = f"{around.reason}, with {' and '.join(stuck)} not following"
         return replace(around, action=action, fallback=wanted.fallback, reason=reason)
 
@@ -111,7 +109,7 @@ class StructuredPolicy:
         shortlist = search.shortlist(levels, self._knobs.applied, shared_airtime=shared)
         if not isinstance(objective, CapObjective):
             return choice.best(search, shortlist, setup.uncontrolled)
-        trusted = [replace(action, **fixed) for action in setup.safe_actions]
+        trusted = [_with(action, fixed) for action in setup.safe_actions]
         safe_share = np.interp(
             setup.actions.tx_power_db, levels["tx_power_db"], shortlist.safe_by_power
         ).mean()
@@ -140,3 +138,7 @@ class StructuredPolicy:
             return SaveObjective(goal, optimism, self._allowances)
         safety_sigmas = SAFETY_SIGMAS if settings.safety_sigmas is None else settings.safety_sigmas
         return CapObjective(goal, optimism, safety_sigmas)
+
+
+def _with(action: Action, levels: Mapping[str, Any]) -> Action:
+    return replace(action, **levels)

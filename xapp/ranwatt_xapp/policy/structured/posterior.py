@@ -54,7 +54,7 @@ class Basis:
             start += len(block)
 
     def features(self, inputs: Inputs, shape: tuple[int, ...]) -> Array:
-        """Return φ as ``size x shape``. Each input is read at its own shape, and broadcast only at the end."""
+        """Return φ as ``size x shape``. Inputs keep their own shapes until the last step."""
         features = np.empty((self.size, *shape))
         column = (-1,) + (1,) * len(shape)
         for rows, weight, axes in self._layout:

@@ -34,9 +34,9 @@ def power_basis(roughness: float) -> Basis:
             Term(f"{link}_airtime", 0.06, mean=0.07),
             Term(f"{link}_bits", 0.07, mean=0.06),
             Term(f"{link}_cap", 0.002),
-            Term(f"{link}_dense", 0.02 * roughness, mean=0.01),
-            Term(f"{link}_airtime", 0.015, **{f"{link}_airtime": Span(0, 1, 3)}),
-            Term(f"{link}_airtime", 0.02 * roughness, **{f"{link}_mcs": Span(0, 28, 6)}),
+            Term(f"{link}_dense", 0.025 * max(roughness, 1), mean=0.01),
+            Term(f"{link}_airtime", 0.015, over={f"{link}_airtime": Span(0, 1, 3)}),
+            Term(f"{link}_airtime", 0.02 * roughness, over={f"{link}_mcs": Span(0, 28, 6)}),
         )
     ]
     return Basis(
@@ -50,7 +50,7 @@ def power_basis(roughness: float) -> Basis:
             *links,
             # The turbo decoder takes more passes as the margin shrinks.
             Term("ul_strained", 0.05, mean=0.05),
-            Term("ul_bits", 0.02 * roughness, ul_margin=Span(-10, 10, 5)),
+            Term("ul_bits", 0.02 * roughness, over={"ul_margin": Span(-10, 10, 5)}),
             Term("both_airtimes", 0.06),
             Term("both_bits", 0.03),
         )
@@ -79,11 +79,12 @@ class Usage:
 
 
 class PowerModel:
-    """A GP on power: linear in the airtime used, the bits coded and the power radiated, with Matérn remainders.
+    """A GP on power: linear in the airtime used, the bits coded and the power radiated, plus Matérn terms.
 
     ::
 
-        P = θ₀ + Σ over links of (θ_a·a + θ_b·b + a·f(a) + a·g(m)) + b_ul·h(margin) + amplifier + coupling
+        P = θ₀ + Σ over links of a·(θ_a + θ_q·[m is 16QAM or more] + f(a) + g(m)) + θ_b·b
+               + b_ul·h(margin) + amplifier + coupling
 
     Here a is a link's airtime used, b its throughput as a share of the peak, and m its MCS in use.
     """
@@ -122,7 +123,7 @@ class PowerModel:
         return self.gp.add(self._features_of(noted[1:]), noted[0], [False] * len(noted[0]), noted[1:])
 
     def reconsider(self) -> None:
-        """Describe the readings anew, by what the rate models have learned since, and choose the roughness."""
+        """Describe the readings by what the rate models now know, and choose the most probable roughness."""
         self._peaks_bps = [rate.peak_bps for rate in self._rates]
         features = self._features_of(self.gp.notes)
         self.roughness = max(_ROUGHNESSES, key=lambda each: self.gp.evidence(power_basis(each), features))

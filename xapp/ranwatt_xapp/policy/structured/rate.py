@@ -19,8 +19,8 @@ _MCS: Final = np.arange(29.0)
 _CQI: Final = np.arange(MAX_CQI + 1.0)
 _MAX_MARGIN: Final = 10.0
 
-# A scheduler's outer loop moves off the CQI table: srsenb on a clean channel acts as if the CQI were about 1.5
-# times higher, and a poor receiver as if it were lower. The evidence picks among these stretches.
+# A scheduler's outer loop moves off the CQI table: srsenb on a clean channel acts as if the CQI were about
+# 1.5 times higher, and a poor receiver as if it were lower. The evidence picks among these stretches.
 _STRETCHES: Final = (0.7, 0.85, 1.0, 1.15, 1.3, 1.45, 1.6, 1.8)
 _STRETCH_PRIOR: Final = (1.3, 0.3)
 
@@ -32,9 +32,9 @@ def rate_basis(scale_std: float) -> Basis:
         (
             Term("one", scale_std),
             Term("table", 0.03, mean=1.0),
-            Term("capped", 0.04, mcs=Span(0, 28, 6)),
-            Term("faded", 0.15, cqi=Span(0, 15, 7)),
-            Term("one", 0.04, mcs=Span(0, 28, 4), margin=Span(-_MAX_MARGIN, _MAX_MARGIN, 4)),
+            Term("capped", 0.04, over={"mcs": Span(0, 28, 6)}),
+            Term("faded", 0.15, over={"cqi": Span(0, 15, 7)}),
+            Term("one", 0.04, over={"mcs": Span(0, 28, 4), "margin": Span(-_MAX_MARGIN, _MAX_MARGIN, 4)}),
         )
     )
 

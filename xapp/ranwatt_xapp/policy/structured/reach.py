@@ -1,4 +1,4 @@
-"""Keeps the UEs attached. A cell that has lost them looks ideal to a learner, so this is a rule and not a model."""
+"""Keeps the UEs attached. A cell without them looks ideal to a learner, so this is a rule and not a model."""
 
 import math
 from collections import deque
@@ -23,9 +23,9 @@ _MAX_DOUBLINGS: Final = 5
 class Reach:
     """The lowest level of each knob that is safe to try next.
 
-    A UE, its CQI or a link's whole throughput that vanishes soon after a knob was lowered is a failure. The cell
-    then runs uncontrolled for a few periods, and the knob stays above that level for longer. Both spans double
-    with each failure, and halve again after a quiet spell.
+    A UE, its CQI or a link's whole throughput that vanishes soon after TX power or a tight airtime cap was
+    lowered is a failure. The cell then runs uncontrolled for a few periods, and the knob stays above that
+    level for longer. Both spans double with each failure, and halve again after a quiet spell.
     """
 
     def __init__(self, setup: Setup) -> None:
@@ -47,7 +47,7 @@ class Reach:
         return "the cell has no UEs, and stays reachable for new ones" if self._empty else None
 
     def floors(self, margin_db: float) -> dict[str, float]:
-        """Return the lowest acceptable level of every knob, keeping the weakest UE ``margin_db`` from loss."""
+        """Return the lowest acceptable level of every knob. The weakest UE stays ``margin_db`` from loss."""
         floors = dict.fromkeys(KNOBS, -math.inf) | self._floors
         power_db = self._recent[-1].tx_power_db
         if self._empty or self._hold:

@@ -19,8 +19,8 @@ Indices: TypeAlias = NDArray[np.intp]
 BELOW_FLOOR_COST: Final = 1e3
 _BEST_FEW: Final = 4
 _FRONT_POINTS: Final = 8
-# A better channel means more bits to code, and a worse uplink more decoder passes.
-_CQI_EXTREMES: Final = 2.5 * np.array([(1, 1, -1), (1, -1, 0)]).reshape(2, 3, 1, 1, 1)
+# In sigmas of the next CQI: a better channel means more bits to code, and a worse uplink more decoder passes.
+_CQI_EXTREMES: Final = 1.75 * np.array([(1, 1, -1), (1, -1, 0)]).reshape(2, 3, 1, 1, 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,11 +105,11 @@ class Search:
 
     def _earnings(self, options: Options) -> tuple[Array, Work]:
         earnings, work = self.objective.earnings(options)
-        floors, link = self.floors, "dl" if options.link is self.links[0] else "ul"
-        below = (options.mcs_cap < floors[f"{link}_mcs"]) | (options.airtime_cap < floors[f"{link}_airtime"])
-        if link == "dl":
-            short_db = floors["tx_power_db"] - options.tx_power_db
-            below = below + (short_db > 1e-9) * (1 + short_db)
+        # No MCS has a floor. TX power is ranked by how far below its own it lies.
+        if options.link is self.links[1]:
+            return earnings - BELOW_FLOOR_COST * (options.airtime_cap < self.floors["ul_airtime"]), work
+        short_db = self.floors["tx_power_db"] - options.tx_power_db
+        below = (options.airtime_cap < self.floors["dl_airtime"]) + (short_db > 1e-9) * (1 + short_db)
         return earnings - BELOW_FLOOR_COST * below, work
 
     def _cost(self, tx_power_db: Array, downlink: Work, uplink: Work) -> Array:
@@ -146,7 +146,7 @@ def _front(earnings: Array, cost_w: Array, cap_w: float, points: int) -> Indices
 
 
 def _take(work: Work, shape: tuple[int, ...], flat: Indices) -> Work:
-    """Return the work at some flat indices of a grid, along whose axes each array is either full or constant."""
+    """Return the work at some flat indices of a grid. Its airtime may vary along the last axis alone."""
     power, mcs, airtime = np.unravel_index(flat, shape)
     pair = power * shape[1] + mcs
     used = work.airtime.take(airtime if work.airtime.size == shape[2] else flat)
