@@ -33,7 +33,7 @@ class Allowance:
         """Account for the period that the link has just observed."""
         link = self._link
         lost = 0.0
-        if link.demand.level_bps and link.lost_bps > 0.01 * link.demand.level_bps:
+        if link.demand.level_bps and link.overflowed:
             tx_power_db, mcs_cap, airtime_cap = self._uncontrolled
             cqi = float(link.channel.cqi(tx_power_db))
             spare_bps = link.capacity_bps((mcs_cap, airtime_cap), cqi) - link.throughput_bps

@@ -10,6 +10,7 @@ from ranwatt_xapp.policy.numerics import Array
 
 _GAINS: Final = ((1.0, 0.0), (0.6, 0.0), (0.3, 0.0), (0.1, 0.0), (0.8, 0.25))
 _ERROR_GAIN: Final = 0.04
+_MOST_LOG_STD: Final = 2.0
 _HIDDEN_DECAY: Final = 0.9
 
 # srsRAN's table is fed an estimate that behaves like (signal + noise) / noise, plus 0.9 dB. These are the
@@ -101,7 +102,7 @@ class Demand:
 
     @property
     def log_std(self) -> float:
-        return self._log_bps.std
+        return min(self._log_bps.std, _MOST_LOG_STD)
 
     @property
     def chance(self) -> float:
@@ -109,7 +110,7 @@ class Demand:
         return max(self._stays_active[self.active], 0.02)
 
     def update(self, offered_bps: float) -> None:
-        active = offered_bps > 0
+        active = offered_bps >= 1
         self.surprise = offered_bps / (self.level_bps or math.inf)
         self._stays_active[self.active] += _ERROR_GAIN * (active - self._stays_active[self.active])
         if active and self.active:

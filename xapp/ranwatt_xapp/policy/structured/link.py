@@ -56,6 +56,11 @@ class LinkState:
         return self._blind_periods > 0
 
     @property
+    def overflowed(self) -> bool:
+        """Whether the latest period lost more than the counters' scatter explains."""
+        return self.lost_bps > 0.01 * (self.demand.level_bps or math.inf)
+
+    @property
     def planned_bps(self) -> float:
         """The median of the traffic to have room for. Until any is seen, that is all the link can carry."""
         return self.caution * (self.demand.level_bps or self.rate.peak_bps)
@@ -112,7 +117,7 @@ class LinkState:
         busy = airtime_cap if airtime is None else airtime
         if (
             link.cqi_mean is not None
-            and throughput > 0
+            and throughput >= 1
             and busy >= _LEAST_AIRTIME
             and airtime_cap > _LEAST_CAP
         ):

@@ -106,7 +106,9 @@ class SaveObjective:
     def earnings(self, options: Options) -> tuple[Array, Work]:
         link = options.link
         allowance = self.allowances[link]
-        demand_bps = allowance.surge * link.planned_bps + link.backlog_bps
+        demand_bps = allowance.surge * link.planned_bps
+        if not link.overflowed:  # A queue that is allowed to overflow would only fill again.
+            demand_bps += link.backlog_bps
         if link.hidden:  # Behind a full link whose drops go uncounted, there may be any demand at all.
             demand_bps = link.rate.peak_bps
         if self.probes(link):

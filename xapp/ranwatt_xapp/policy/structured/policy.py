@@ -65,11 +65,15 @@ class StructuredPolicy:
             self.beliefs.recall((screen(report)[0] for report in reports), similar=similar)
 
     def decide(self) -> Decision:
-        floors = self._reach.floors(_REACH_MARGINS_DB[self.goal.name])
-        search = Search(self.beliefs.links, self.beliefs.power, self._objective(), floors)
+        search = self.search()
         decision = self._by_rule(search) or self._by_model(search)
         self._knobs.asked = decision.action
         return decision
+
+    def search(self) -> Search:
+        """Return this period's search, with which any actions can be scored."""
+        floors = self._reach.floors(_REACH_MARGINS_DB[self.goal.name])
+        return Search(self.beliefs.links, self.beliefs.power, self._objective(), floors)
 
     def _by_rule(self, search: Search) -> Decision | None:
         beliefs, setup = self.beliefs, self._setup
@@ -88,10 +92,10 @@ class StructuredPolicy:
     def _by_model(self, search: Search) -> Decision:
         """Choose around any knobs that are stuck, but keep asking for them, so as to notice if they obey."""
         pinned = self._pinned()
-        wanted = self._search(search, pinned)
+        wanted = self._choose(search, pinned)
         if not (stuck := self._knobs.stuck()):
             return wanted
-        around = self._search(search, stuck | pinned)
+        around = self._choose(search, stuck | pinned)
         asked, needed = (dict(zip(KNOBS, each.action.levels(), strict=True)) for each in (wanted, around))
         if isinstance(self.goal, Cap):  # The other knobs must be safe whether the stuck ones obey or not.
             needed = {knob: min(level, asked[knob]) for knob, level in needed.items()}
@@ -100,7 +104,7 @@ class StructuredPolicy:
         reason = f"{around.reason}, with {' and '.join(stuck)} not following"
         return replace(around, action=action, fallback=wanted.fallback, reason=reason)
 
-    def _search(self, search: Search, fixed: Mapping[str, float]) -> Decision:
+    def _choose(self, search: Search, fixed: Mapping[str, float]) -> Decision:
         objective, setup = search.objective, self._setup
         levels = self._knobs.levels(
             search.floors["tx_power_db"], fixed, below=isinstance(objective, CapObjective)
