@@ -15,6 +15,8 @@ from ranwatt_common.errors import RanwattError
 log = logging.getLogger(__name__)
 
 PROGRAM_TIMEOUT_S: Final = 5.0
+SHUTDOWN_S: Final = 8.0
+"""A stack that is shutting down may hold its console, unread, for this long. srsenb gives itself 5 s."""
 
 
 class Refused(RanwattError):
@@ -54,18 +56,20 @@ class Knobs:
     def apply(self, action: Action) -> None:
         """Set the knobs that differ.
 
-        :raises RanwattError: naming those that failed, after trying all.
+        :raises RanwattError: naming those that failed, after trying all; :class:`Unreached` if each was.
         """
-        failures = []
+        failures: dict[str, Exception] = {}
         for binding in self._bindings:
             level = getattr(action, binding.knobs[0])
             if level != self._levels[binding.knobs[0]]:
                 try:
                     self._set(binding, level)
                 except (RanwattError, OSError) as error:
-                    failures.append(f"{binding.knobs[0]}: {error}")
+                    failures[binding.knobs[0]] = error
         if failures:
-            raise RanwattError("; ".join(failures))
+            unreached = all(isinstance(error, Unreached) for error in failures.values())
+            complaint = "; ".join(f"{knob}: {error}" for knob, error in failures.items())
+            raise Unreached(complaint) if unreached else RanwattError(complaint)
 
     def forget(self, *, everything: bool = False) -> None:
         """The stack may have restarted, so a knob that was off its baseline may or may not still be."""

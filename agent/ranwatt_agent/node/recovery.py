@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Final
@@ -10,7 +11,7 @@ from typing import Final
 from pydantic import ValidationError
 
 from ranwatt_agent.node.config import Wiring
-from ranwatt_agent.node.knobs import Knobs
+from ranwatt_agent.node.knobs import SHUTDOWN_S, Knobs, Unreached
 from ranwatt_agent.node.wiring import Wires
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.guard import Entry, Journal, leftovers
@@ -69,12 +70,15 @@ def in_charge(folder: Path, config: Wiring, knobs: Knobs) -> Iterator[Callable[[
 
 
 def _apply_baseline(knobs: Knobs, cell_id: str) -> None:
-    try:
-        knobs.apply(knobs.baseline)
-    except RanwattError as error:
-        raise RanwattError(
-            f"cell {cell_id} may be off its baseline ({error}): mend that, then run `ranwatt-agent restore`"
-        ) from None
+    deadline_s = time.monotonic() + SHUTDOWN_S
+    while True:
+        try:
+            return knobs.apply(knobs.baseline)
+        except RanwattError as error:
+            if not isinstance(error, Unreached) or time.monotonic() > deadline_s:
+                advice = "mend that, then run `ranwatt-agent restore`"
+                raise RanwattError(f"cell {cell_id} may be off its baseline ({error}): {advice}") from None
+        time.sleep(0.1)
 
 
 def _restore_entry(journal: Journal) -> bool:

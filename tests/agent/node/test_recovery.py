@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import subprocess
 from dataclasses import replace
 
@@ -53,6 +54,26 @@ def test_a_stack_that_has_ended_has_nothing_to_restore(tmp_path, journal):
     with contextlib.closing(PosedGnb()) as gnb:
         crash(journal, load_config(write_config(tmp_path, gnb.table(), RAPL)), NARROW)
     assert recovery.restore(journal) == ["cell lab is back at its baseline"]
+
+
+def test_a_stack_that_is_slow_to_shut_down_is_no_failure(tmp_path, journal, closing, monkeypatch):
+    """The real srsenb holds its console for seconds after it has stopped reading it."""
+    monkeypatch.setattr("ranwatt_agent.node.srsran.console.READ_TIMEOUT_S", 0.01)
+    monkeypatch.setattr(recovery, "SHUTDOWN_S", 60)
+    config = load_config(write_config(tmp_path, PosedSrsenb.TABLE, RAPL))
+    os.mkfifo(config.station.console)
+    deaf, wires = closing(config.station.console.open("r+b", buffering=0)), closing(Wires(config))
+    send = wires.console.send
+
+    def send_and_see_it_end(*arguments):
+        with deaf:
+            return send(*arguments)
+
+    wires.console.send = send_and_see_it_end
+    with recovery.in_charge(journal, config, wires.knobs) as before_change:
+        before_change()
+        wires.knobs.forget(everything=True)
+    assert (deaf.closed, recovery.describe_leftovers(journal)) == (True, [])
 
 
 def test_a_restore_that_fails_keeps_the_entry(tmp_path, journal):

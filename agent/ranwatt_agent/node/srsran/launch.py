@@ -56,7 +56,7 @@ class Launcher:
         ]
         self._tail, self._partial = Tail(self._output), ""
         self._process: subprocess.Popen[bytes] | None = None
-        self._closed = threading.Event()
+        self._closed, self._told_to_quit = threading.Event(), False
         if console.has_reader:
             log.info("srsenb is already running on %s", self._fifo)
         else:
@@ -68,8 +68,11 @@ class Launcher:
     def close(self) -> None:
         self._closed.set()
         self._watcher.join()
-        if self._console.has_reader and not self._shut_down():
+        if self._console.has_reader and not self._ended_on_purpose():
             log.info("srsenb is left running: `echo q > %s` ends it", self._fifo)
+
+    def _ended_on_purpose(self) -> bool:
+        return self._told_to_quit or self._shut_down()
 
     def _start(self) -> None:
         self._fifo.parent.mkdir(parents=True, exist_ok=True)
@@ -92,7 +95,7 @@ class Launcher:
             try:
                 self._show_output()
                 status = self._process.poll() if self._process else None
-                if self._console.has_reader or status == 0 or self._shut_down():
+                if self._console.has_reader or status == 0 or self._ended_on_purpose():
                     gone_s = None
                 elif gone_s is None:
                     gone_s = time.monotonic()
@@ -125,4 +128,5 @@ class Launcher:
                 except RanwattError as error:
                     log.warning("%s", error)
                 if "q" in line.split(";"):
+                    self._told_to_quit = True
                     self._stop.set()

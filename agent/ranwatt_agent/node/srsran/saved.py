@@ -59,8 +59,9 @@ def decode_reports(
             sequence += 1
             yield replace(context.report([snapshot], nominal_s), sequence=sequence)
     if not sequence:
-        raise InputError(
-            "no metrics found: expected UTF-8 JSON from srsenb's report, or from a gNB's scheduler"
-        )
+        expected = "expected UTF-8 JSON from srsenb's report, or from a gNB's scheduler"
+        if decoder.malformed:
+            expected += f", and {decoder.malformed} record(s) have foreign syntax, fields or timestamps"
+        raise InputError(f"no metrics found: {expected}")
     if decoder.malformed:
         log.warning("skipped %d damaged record(s)", decoder.malformed)

@@ -221,6 +221,11 @@ def test_damaged_and_foreign_records_are_counted_and_never_quoted(caplog):
     assert "0010101" not in caplog.text
 
 
+def test_a_file_of_only_foreign_timestamps_says_so():
+    with pytest.raises(InputError, match=r"1 record\(s\) have foreign syntax, fields or timestamps"):
+        decoded(gnb_cells("15/05/2026 14:23", gnb_ue()))
+
+
 def test_a_record_that_never_ends_does_not_grow_without_bound(monkeypatch):
     monkeypatch.setattr(records, "MAX_RECORD_BYTES", 1000)
     decoder = records.Decoder()
