@@ -120,7 +120,7 @@ def test_ignored_knobs_are_searched_around_and_named():
     scenario = scenarios.ignored_knobs(SEED)
     episode = play(scenario, Balance(0.3))
     assert episode.regret.sum() < 0.2 * uncontrolled(scenario, episode.goal).regret.sum()
-    assert "not following" in episode.decisions[-1].reason
+    assert "not at the level asked for" in episode.decisions[-1].reason
 
 
 def test_the_cap_holds_again_within_ten_periods_of_a_shift_in_power():

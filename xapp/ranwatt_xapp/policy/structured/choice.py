@@ -17,6 +17,7 @@ from ranwatt_xapp.policy.structured.search import BELOW_FLOOR_COST, Search, Shor
 
 _WORTH_EXPLAINING: Final = 0.002  # In reward, or as a share of the mean power.
 _FALLBACK_SHARE_OF_CAP: Final = 0.98
+_BURST_WEIGHT: Final = 0.1
 _AIMS: Final = {
     "save": "the least power expected to serve the traffic",
     "bp": "the best expected balance of traffic and power",
@@ -67,10 +68,11 @@ def imposed(search: Search, action: Action, fallback: Action, reason: str) -> De
 
 
 def _lowest(cap: Cap, search: Search, *shortlists: Shortlist) -> Decision:
-    """Hold the lowest bound on power. Losing the UEs would not meet the cap either, so the floors stand."""
+    """Hold the lowest power expected. Losing the UEs would not meet the cap either, so the floors stand."""
     offers = []
     for shortlist in shortlists:
-        rank = shortlist.cost * (1 + np.maximum(-shortlist.earnings, 0))
+        below_floors = np.round(np.maximum(-shortlist.earnings, 0) / BELOW_FLOOR_COST, 1)
+        rank = (_expected_power_w(search, shortlist)[0] + _BURST_WEIGHT * shortlist.cost) * (1 + below_floors)
         offers.append((float(rank.min()), shortlist.action(int(rank.argmin()))))
     action = min(offers, key=lambda offer: offer[0])[1]
     decision = imposed(search, action, action, "no action is known to meet the cap: this draws the least")

@@ -48,14 +48,21 @@ class Knobs:
             knob: getattr(self.applied, knob) for knob, n in self._misses.items() if n >= _IGNORED_PERIODS
         }
 
-    def levels(self, least_power_db: float, fixed: Mapping[str, float], *, below: bool) -> dict[str, Array]:
-        """Return the levels to search in this period, with some knobs ``fixed``.
+    def within(self, ceilings: Mapping[str, float]) -> dict[str, Array]:
+        """Return each knob's levels up to the first that is past its ceiling."""
+        return {
+            knob: levels[: levels.searchsorted(ceilings[knob], "right") + 1] if knob in ceilings else levels
+            for knob, levels in self._levels.items()
+        }
+
+    def thinned(self, levels: Mapping[str, Array], least_power_db: float, *, below: bool) -> dict[str, Array]:
+        """Return those of some levels that are to be searched in this period.
 
         TX power falls gradually anyway, so a few of its levels suffice: close together from the least that is
         safe, further apart from there to the highest and, if ``below``, down to the lowest. With each of
         those go the downlink MCS caps at the ends and near the one in force, and a fifth of the rest in turn.
         """
-        powers_db, mcs = self._levels["tx_power_db"], self._levels["dl_mcs"]
+        powers_db, mcs = levels["tx_power_db"], levels["dl_mcs"]
         if len(powers_db) > len(_POWER_STEPS):
             steps = np.concatenate([_POWER_STEPS_DOWN, _POWER_STEPS]) if below else _POWER_STEPS
             at = powers_db.searchsorted(least_power_db - 1e-9) + steps
@@ -64,5 +71,4 @@ class Knobs:
                 searched = np.abs(mcs - self.applied.dl_mcs) <= 1
                 searched[2 * self._periods % _MCS_STRIDE :: _MCS_STRIDE] = searched[[0, -1]] = True
                 mcs = mcs[searched]
-        pinned = {knob: np.array([level]) for knob, level in fixed.items()}
-        return self._levels | {"tx_power_db": powers_db, "dl_mcs": mcs} | pinned
+        return {**levels, "tx_power_db": powers_db, "dl_mcs": mcs}

@@ -15,6 +15,7 @@ _LEAST_AIRTIME: Final = 0.005
 _LEAST_CAP: Final = 0.03  # Under this, signalling takes most of the airtime.
 _LOW_SIGMAS: Final = -1.5
 _HIDDEN_GROWTH: Final = 2.0
+_BLIND_CAUTION: Final = 1.5
 _BLIND_PROBE_PERIODS: Final = 25
 
 
@@ -47,7 +48,7 @@ class LinkState:
         self.caution = 1.0
         """A factor on the demand of a link that can hide its saturation altogether."""
         self._blind_periods = 0
-        self._admitted_bps = 0.0
+        self._admitted = (0, 0.0), 0.0, 0.0  # The caps, CQI and throughput of the latest blind period.
         self._doubted_arrivals = False
 
     @property
@@ -127,31 +128,25 @@ class LinkState:
     def _believe(self, link: Link, period_s: float) -> tuple[float | None, float | None, list[str]]:
         """Return the arrivals and throughput, unless the queue's own arithmetic rules them out."""
         arrivals, throughput, rejected = link.arrivals_bps, link.throughput_bps, []
-        expected = max(self.demand.level_bps or 0, throughput or 0, self.rate.peak_bps)
-        if (
-            link.backlog_bits is not None
-            and link.backlog_bits / period_s > 20 * expected + 2 * self.backlog_bps
-        ):
+        usual_bps = self.demand.level_bps
+        plenty_bps = max(usual_bps or 0, throughput or 0, self.rate.peak_bps)
+        if (link.backlog_bits or 0) / period_s > 20 * plenty_bps + 2 * self.backlog_bps:
             rejected.append("backlog_bits")
-        if arrivals is not None:
-            surge = arrivals > 4 * expected
-            from_nowhere = throughput is not None and throughput > 4 * (arrivals + self.backlog_bps)
-            if (
-                from_nowhere
-                and throughput is not None
-                and throughput > 4 * (self.demand.level_bps or math.inf)
-            ):
-                throughput, from_nowhere = None, False
+        if arrivals is None:
+            return None, throughput, rejected
+
+        # Far more was served than arrived or waited. The one that is further from the usual is wrong.
+        if throughput is not None and throughput > 4 * (arrivals + self.backlog_bps):
+            if throughput > 4 * (usual_bps or math.inf):
+                throughput = None
                 rejected.append("throughput_bps")
-            # A real surge is still there in the next period.
-            self._doubted_arrivals = (
-                surge and not self._doubted_arrivals and self.demand.level_bps is not None
-            )
-            if self._doubted_arrivals:
-                arrivals = None
-                rejected.append("arrivals_bps")
-            elif from_nowhere and link.backlog_bits is not None:
+            elif link.backlog_bits is not None:
                 arrivals = throughput
+        # A real flood is still there in the next period.
+        flood = usual_bps is not None and arrivals > 4 * plenty_bps
+        self._doubted_arrivals = flood and not self._doubted_arrivals
+        if self._doubted_arrivals:
+            return None, throughput, [*rejected, "arrivals_bps"]
         return arrivals, throughput, rejected
 
     def _saturated(
@@ -189,12 +184,17 @@ class LinkState:
         cqi: float,
     ) -> None:
         if link.arrivals_admitted_only and link.airtime_used is None and link.backlog_bits is None:
-            saturated = throughput > 0.85 * self.capacity_bps(caps, cqi, _LOW_SIGMAS)
+            surged = throughput > _HIDDEN_GROWTH * self._admitted[2] > 0
+            saturated = surged or throughput > 0.85 * self.capacity_bps(caps, cqi, _LOW_SIGMAS)
+            self.caution = max(self.caution, _BLIND_CAUTION)
             if self.needs_probe:
-                starved = throughput > 1.1 * self._admitted_bps
-                self.caution = min(self.caution * 1.5, 8.0) if starved else max(self.caution * 0.9, 1.0)
+                (mcs_cap, airtime_cap), earlier_cqi, admitted_bps = self._admitted
+                starved = throughput > 1.1 * admitted_bps
+                if starved and admitted_bps > 0.5 * self.capacity_bps(*self._admitted[:2]) > 0:
+                    self.rate.note(mcs_cap, earlier_cqi, admitted_bps / airtime_cap, is_bound=False)
+                self.caution = min(self.caution * 1.5, 8.0) if starved else self.caution * 0.9
             self._blind_periods += 1
-            self._admitted_bps = throughput
+            self._admitted = caps, cqi, throughput
         self.hidden = saturated and (link.arrivals_admitted_only or arrivals is None)
         if self.hidden and arrivals is None and not link.arrivals_admitted_only and self.demand.level_bps:
             self.hidden = False

@@ -80,7 +80,8 @@ class CapObjective:
 
     def earnings(self, options: Options) -> tuple[Array, Work]:
         share = options.share(self.optimism.rate, options.link.planned_bps)
-        return options.link.demand.chance * np.log1p(share), options.flat_out()
+        headroom = options.log_share + np.log(np.maximum(options.airtime_cap, 1e-3))
+        return options.link.demand.chance * np.log1p(share) + _HEADROOM_VALUE * headroom, options.flat_out()
 
     def cost(self, gp: OnlineGP, features: Array) -> Array:
         mean_w, std_w = gp.posterior.predict(features)

@@ -15,6 +15,7 @@ from ranwatt_xapp.policy.structured.posterior import Basis, Posterior
 _DRIFT_AGES: Final = np.array([[30.0], [300.0]])
 _TAIL_FREEDOM: Final = 6.0
 _NOISE_PRIOR_READINGS: Final = 3.0
+_DOUBTFUL_SIGMAS: Final = 2.5
 _OUTLIER_SIGMAS: Final = 3.0
 _ABSURD_SIGMAS: Final = 4.5
 _ABSURD_UNITS: Final = 0.25
@@ -105,11 +106,29 @@ class OnlineGP:
             self._refit()
         return believed
 
-    def evidence(self, basis: Basis, features: Array) -> float:
-        """Return the log marginal likelihood under another basis of this size, and other features."""
+    @property
+    def features(self) -> Array:
+        """The features of the readings held."""
+        return self._features[: self._size, : self.count]
+
+    def is_surprised(self, features: Array, values: Array) -> bool:
+        """Return whether any of some readings is far from its prediction."""
+        return bool(np.abs(self._errors_of(self.posterior, features, values)[0]).max() > _DOUBTFUL_SIGMAS)
+
+    def evidence(self, basis: Basis, features: Array, coming: tuple[Array, Array] | None = None) -> float:
+        """Return the log marginal likelihood under another basis of this size, and other features.
+
+        :param coming: the features and values of readings that are not held yet, but are to count.
+        """
         held, targets, precisions = self.readings()
         held = np.vstack([features, held[self._size :]])
-        return Posterior(with_drift(basis, self._drift), held, targets, precisions, self.unit).log_evidence
+        posterior = Posterior(with_drift(basis, self._drift), held, targets, precisions, self.unit)
+        if coming is None:
+            return posterior.log_evidence
+        sigmas, spread = self._errors_of(posterior, *coming)
+        # Past some point a reading is simply wrong, and speaks for no basis.
+        log_densities = np.maximum(-(sigmas**2) / 2 - np.log(spread / self.noise), -(_ABSURD_SIGMAS**2) / 2)
+        return posterior.log_evidence + float(log_densities.sum())
 
     def adopt(self, basis: Basis, features: Array) -> None:
         """Describe the readings held by another basis of this size, and other features."""
@@ -127,6 +146,12 @@ class OnlineGP:
         held = slice(self.count)
         scales = np.where(self._is_bound[held], 1, self._trust[held] / self.noise**2)
         return self._features[:, held], self._targets[held], self._weights[held] * scales
+
+    def _errors_of(self, posterior: Posterior, features: Array, values: Array) -> tuple[Array, Array]:
+        """Return the errors of some predictions in sigmas, and those sigmas."""
+        mean, std = posterior.predict(features)
+        spread = np.hypot(std, self.noise)
+        return (values - mean) / spread, spread
 
     def _is_echo(self, value: float, notes: Array, sigmas: float) -> bool:
         same = np.flatnonzero(self._values[: self.count] == value)

@@ -13,6 +13,7 @@ from ranwatt_xapp.policy.structured.link import LinkState
 from ranwatt_xapp.policy.structured.power import Work
 from ranwatt_xapp.policy.structured.rate import Coding
 
+_MCS_DOUBT: Final = 2  # Under a cap that does not bind, the scheduler may run this far above the tables.
 _CQI_SPREAD: Final = np.array([-1.0, 0.0, 1.0]).reshape(3, 1, 1, 1)
 
 
@@ -107,6 +108,8 @@ class Options:
         coding = Coding(self.mcs, self.margin, self.log_share)
         if cqi_sigmas is not None:
             coding = self.link.rate.coding(self.mcs_cap, self.link.channel.cqi(self.tx_power_db, cqi_sigmas))
+            bolder = np.minimum(coding.mcs + _MCS_DOUBT * (cqi_sigmas > 0), self.mcs_cap)
+            coding = Coding(bolder, coding.margin, coding.log_share)
         rate_bps = np.exp(self.log_rate + self.log_rate_std + (coding.log_share - self.log_share))
         cap = self.airtime_cap
         busy = cap if self.link.demand.level_bps or self.link.steerable else 0 * cap

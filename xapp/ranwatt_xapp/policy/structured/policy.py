@@ -30,6 +30,8 @@ EXPLORE_SIGMAS: Final = 1.0
 SAFETY_SIGMAS: Final = 2.5
 _REACH_MARGINS_DB: Final = {"save": 6.0, "bp": 3.0, "sbp": 3.0}
 _READINGS_BEFORE_LEAVING_SAFETY: Final = 2
+_AIRTIME_REACH: Final = 1.8
+_POWER_REACH_DB: Final = 2.5
 _POWER_OPTIMISM: Final = 6.0
 
 
@@ -101,25 +103,38 @@ class StructuredPolicy:
             needed = {knob: min(level, asked[knob]) for knob, level in needed.items()}
         free = {knob: level for knob, level in needed.items() if knob not in stuck}
         action = self._setup.actions.nearest(_with(wanted.action, free))
-        reason = f"{around.reason}, with {' and '.join(stuck)} not following"
+        reason = f"{around.reason}; not at the level asked for: {', '.join(stuck)}"
         return replace(around, action=action, fallback=wanted.fallback, reason=reason)
 
     def _choose(self, search: Search, fixed: Mapping[str, float]) -> Decision:
         objective, setup = search.objective, self._setup
-        levels = self._knobs.levels(
-            search.floors["tx_power_db"], fixed, below=isinstance(objective, CapObjective)
-        )
+        capped = isinstance(objective, CapObjective)
+        allowed = self._knobs.within(self._ceilings() if capped else {})
+        allowed |= {knob: np.array([level]) for knob, level in fixed.items()}
+        levels = self._knobs.thinned(allowed, search.floors["tx_power_db"], below=capped)
         shared = setup.actions.shared_airtime and not fixed.keys() & {"dl_airtime", "ul_airtime"}
         shortlist = search.shortlist(levels, self._knobs.applied, shared_airtime=shared)
         if not isinstance(objective, CapObjective):
             return choice.best(search, shortlist, setup.uncontrolled)
         trusted = [_with(action, fixed) for action in setup.safe_actions]
-        safe_share = np.interp(
-            setup.actions.tx_power_db, levels["tx_power_db"], shortlist.safe_by_power
-        ).mean()
+        safe_share = np.interp(allowed["tx_power_db"], levels["tx_power_db"], shortlist.safe_by_power).mean()
+        for knob, declared in zip(KNOBS[: 4 if shared else 5], setup.actions.levels(), strict=False):
+            safe_share *= 1 if knob in fixed else len(allowed[knob]) / len(declared)
         return replace(
             choice.best_within(objective, search, shortlist, trusted), safe_share=float(safe_share)
         )
+
+    def _ceilings(self) -> dict[str, float]:
+        """No prior is trusted with more than about twice the work whose power has been measured."""
+        power_db, *airtimes = self.beliefs.power.most_measured.tolist()
+        # A blind link may be full without showing it.
+        airtimes = [
+            1.0 if link.blind else most for link, most in zip(self.beliefs.links, airtimes, strict=True)
+        ]
+        if self._setup.actions.shared_airtime:
+            airtimes = [max(airtimes)] * 2
+        dl_airtime, ul_airtime = (_AIRTIME_REACH * most for most in airtimes)
+        return {"tx_power_db": power_db + _POWER_REACH_DB, "dl_airtime": dl_airtime, "ul_airtime": ul_airtime}
 
     def _pinned(self) -> dict[str, float]:
         """TX power is never traded against a reading that cannot respond to it."""

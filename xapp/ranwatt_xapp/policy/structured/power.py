@@ -1,5 +1,6 @@
 """The power of a base station, by the work that its two links do."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import Final
@@ -18,23 +19,26 @@ from ranwatt_xapp.policy.structured.rate import RateModel
 _NOTES_PER_LINK: Final = 5
 _STRAINED_MARGIN: Final = 3.0
 _ROUGHNESSES: Final = (0.4, 1.2, 3.2)
+_SWING_LOG_PRIORS: Final = {1.0: 0.0, 4.0: -1.0, 16.0: -2.0}
+_COARSE_METER_AIRTIME: Final = 0.5
 _FIRST_16QAM_MCS: Final = {"dl": 10, "ul": 11}
 
 
 @cache
-def power_basis(roughness: float) -> Basis:
+def power_basis(roughness: float, swing: float = 1.0) -> Basis:
     """Return the terms of the power, in units of its mean, so that they suit 10 W and 300 W alike.
 
     :param roughness: a factor on the terms through which the MCS matters beyond the airtime that it saves.
+    :param swing: a factor on the linear terms, for a platform whose work costs far more than its idling.
     """
     links = [
         term
         for link in ("dl", "ul")
         for term in (
-            Term(f"{link}_airtime", 0.06, mean=0.07),
-            Term(f"{link}_bits", 0.07, mean=0.06),
-            Term(f"{link}_cap", 0.002),
-            Term(f"{link}_dense", 0.025 * max(roughness, 1), mean=0.01),
+            Term(f"{link}_airtime", 0.06 * swing, mean=0.07),
+            Term(f"{link}_bits", 0.07 * swing, mean=0.06),
+            Term(f"{link}_cap", 0.002 * swing),
+            Term(f"{link}_dense", 0.035 * max(roughness, 1), mean=0.01),
             Term(f"{link}_airtime", 0.015, over={f"{link}_airtime": Span(0, 1, 3)}),
             Term(f"{link}_airtime", 0.02 * roughness, over={f"{link}_mcs": Span(0, 28, 6)}),
         )
@@ -43,10 +47,10 @@ def power_basis(roughness: float) -> Basis:
         (
             Term("one", 0.5, mean=0.7),
             # An amplifier draws in proportion to its output, or in class AB to the square root of it.
-            Term("gain", 0.1, mean=0.08),
-            Term("radiated", 0.4, mean=0.35),
-            Term("amplitude", 0.02),
-            Term("amplitude_airtime", 0.05),
+            Term("gain", 0.1 * swing, mean=0.08),
+            Term("radiated", 0.4 * swing, mean=0.35),
+            Term("amplitude", 0.02 * swing),
+            Term("amplitude_airtime", 0.05 * swing),
             *links,
             # The turbo decoder takes more passes as the margin shrinks.
             Term("ul_strained", 0.05, mean=0.05),
@@ -92,8 +96,10 @@ class PowerModel:
     def __init__(self, rates: tuple[RateModel, RateModel], nominal_db: float) -> None:
         self._rates, self._nominal_db = rates, nominal_db
         self._peaks_bps = [rate.peak_bps for rate in rates]
-        self.roughness = _ROUGHNESSES[1]
-        self._basis = power_basis(self.roughness)
+        self.roughness, self.swing = _ROUGHNESSES[1], 1.0
+        self._basis = power_basis(self.roughness, self.swing)
+        self._unchanged = (math.nan, 0.0)  # The latest reading, and the airtime when it was first given.
+        self._exertions = np.full((3, RECALL_PERIODS), -np.inf)
         self._noted: list[list[float]] = []
         self.gp = OnlineGP(
             self._basis, RECALL_PERIODS, drift=0.004, noise=0.02, relative=True, notes=1 + 2 * _NOTES_PER_LINK
@@ -120,15 +126,49 @@ class PowerModel:
         if not self._noted:
             return True
         noted, self._noted = np.array(self._noted).T, []
-        return self.gp.add(self._features_of(noted[1:]), noted[0], [False] * len(noted[0]), noted[1:])
+        tx_power_db, downlink, uplink = self._work_of(noted[1:])
+        airtimes = downlink.airtime + uplink.airtime
+        live = np.array([self._is_live(*each) for each in zip(noted[0].tolist(), airtimes, strict=True)])
+        if not live.any():
+            return True
+        features, powers_w = self.features(tx_power_db, downlink, uplink)[:, live], noted[0, live]
+        if self.gp.count and self.gp.is_surprised(features, powers_w):
+            self._choose_swing(self.gp.features, (features, powers_w))
+        before = self.gp.count
+        believed = self.gp.add(features, powers_w, [False] * len(powers_w), noted[1:, live])
+        exertion = np.array([tx_power_db, downlink.airtime, uplink.airtime])[:, live].max(1)
+        self._exertions[:, np.arange(before, self.gp.count) % RECALL_PERIODS] = exertion[:, None]
+        return believed
+
+    @property
+    def most_measured(self) -> Array:
+        """The highest TX power, downlink airtime and uplink airtime among the readings held."""
+        return np.asarray(self._exertions.max(1))
 
     def reconsider(self) -> None:
-        """Describe the readings by what the rate models now know, and choose the most probable roughness."""
+        """Describe the readings by what the rate models now know, and choose the most probable prior."""
         self._peaks_bps = [rate.peak_bps for rate in self._rates]
-        features = self._features_of(self.gp.notes)
-        self.roughness = max(_ROUGHNESSES, key=lambda each: self.gp.evidence(power_basis(each), features))
-        self._basis = power_basis(self.roughness)
+        features = self.features(*self._work_of(self.gp.notes))
+        self.roughness = max(
+            _ROUGHNESSES, key=lambda each: self.gp.evidence(power_basis(each, self.swing), features)
+        )
+        self._choose_swing(features)
+
+    def _choose_swing(self, features: Array, coming: tuple[Array, Array] | None = None) -> None:
+        def log_posterior(swing: float) -> float:
+            evidence = self.gp.evidence(power_basis(self.roughness, swing), features, coming)
+            return evidence + _SWING_LOG_PRIORS[swing]
+
+        self.swing = max(_SWING_LOG_PRIORS, key=log_posterior)
+        self._basis = power_basis(self.roughness, self.swing)
         self.gp.adopt(self._basis, features)
+
+    def _is_live(self, power_w: float, airtime: float) -> bool:
+        """Tell a reading from a frozen or late meter's, which stays exactly the same while the work moves."""
+        if power_w != self._unchanged[0]:
+            self._unchanged = power_w, airtime
+        coarse = power_w == round(power_w, 1)
+        return abs(airtime - self._unchanged[1]) <= (_COARSE_METER_AIRTIME if coarse else 0.01)
 
     def inputs(self, tx_power_db: Array, downlink: Work, uplink: Work) -> Inputs:
         """Return the inputs that the terms name."""
@@ -157,7 +197,7 @@ class PowerModel:
         shape = np.broadcast(tx_power_db, downlink.throughput_bps, uplink.throughput_bps).shape
         return self._basis.features(self.inputs(tx_power_db, downlink, uplink), shape)
 
-    def _features_of(self, notes: Array) -> Array:
+    def _work_of(self, notes: Array) -> tuple[Array, Work, Work]:
         works = []
         for rate, link in zip(self._rates, notes[1:].reshape(2, _NOTES_PER_LINK, -1), strict=True):
             mcs_cap, airtime_cap, cqi, throughput_bps, airtime = link
@@ -166,4 +206,4 @@ class PowerModel:
                 needed = throughput_bps / np.exp(rate.predict(coding, cqi)[0])
                 airtime = np.where(np.isnan(airtime), np.minimum(needed, airtime_cap), airtime)
             works.append(Work(airtime_cap, airtime, throughput_bps, coding.mcs, coding.margin))
-        return self.features(notes[0], *works)
+        return notes[0], works[0], works[1]

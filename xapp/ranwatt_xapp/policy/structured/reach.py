@@ -2,10 +2,11 @@
 
 import math
 from collections import deque
+from collections.abc import Iterable
 from typing import Final
 
 from ranwatt_common.actions import KNOBS, Action
-from ranwatt_common.messages import Report, Setup
+from ranwatt_common.messages import Link, Report, Setup
 from ranwatt_xapp.policy.structured.forecast import snr_from_cqi
 
 MAX_STEP_DOWN_DB: Final = 3.0
@@ -15,6 +16,8 @@ LINK_LOST_SNR_DB: Final = -4.0
 _SUSPECT_PERIODS: Final = 12  # srsenb lists a UE for nine seconds after it has lost the signal.
 _STRONG_CQI: Final = 8.0
 _TIGHT_AIRTIME: Final = 0.25
+_WAITING_BPS: Final = 50e3
+_STALLED_BPS: Final = 1e3
 _HOLD_PERIODS: Final = 3
 _FLOOR_PERIODS: Final = 100
 _MAX_DOUBLINGS: Final = 5
@@ -23,9 +26,9 @@ _MAX_DOUBLINGS: Final = 5
 class Reach:
     """The lowest level of each knob that is safe to try next.
 
-    A UE, its CQI or a link's whole throughput that vanishes soon after TX power or a tight airtime cap was
-    lowered is a failure. The cell then runs uncontrolled for a few periods, and the knob stays above that
-    level for longer. Both spans double with each failure, and halve again after a quiet spell.
+    A UE or its CQI that vanishes soon after TX power or a tight airtime cap was lowered is a failure. The
+    cell then runs uncontrolled for a few periods, and the knob stays above that level for longer. Both spans
+    double with each failure, and halve after a quiet spell. A link that carries nothing bars the level too.
     """
 
     def __init__(self, setup: Setup) -> None:
@@ -36,14 +39,13 @@ class Reach:
         self._losing_power_db = -math.inf
         self._silent_periods = self._collapsed_periods = self._failures = self._hold = self._floors_last = 0
         self._floors: dict[str, float] = {}
-        self._failure = ""
         self._empty = self._gives_worst = False
 
     @property
     def alarm(self) -> str | None:
         """Why the cell should now run uncontrolled, if it should."""
         if self._hold:
-            return self._failure
+            return "a UE or its CQI vanished after a change"
         return "the cell has no UEs, and stays reachable for new ones" if self._empty else None
 
     def floors(self, margin_db: float) -> dict[str, float]:
@@ -75,7 +77,8 @@ class Reach:
         fewer = ue_count is not None and ue_count < min(self._ue_counts, default=0)
         if ue_count is not None:
             self._ue_counts.append(ue_count)
-        self._empty = not carrying and (ue_count == 0 or (self._empty and ue_count is None))
+        heard = any(link.cqi_mean is not None for link in report.links)
+        self._empty = not carrying and (ue_count == 0 or (ue_count is None and not heard))
 
         was_strong = (self._weakest_cqi or 0) >= _STRONG_CQI and self._gives_worst
         # A node that gives the weakest UE's CQI leaves it out when one UE of several falls silent.
@@ -94,22 +97,27 @@ class Reach:
         tight = tuple(
             knob for knob in ("dl_airtime", "ul_airtime") if getattr(applied, knob) < _TIGHT_AIRTIME
         )
-        if self._collapsed_periods == 2:
-            self._fail("throughput collapsed after a change", ("tx_power_db", *tight))
-        elif fewer or silent:
+        if fewer or silent:
             suspects = tight if was_strong and not silent else ("tx_power_db", *tight)
-            self._fail("a UE or its CQI vanished after a change", suspects)
+            self._fail(suspects, self._recent, _HOLD_PERIODS)
+        elif self._collapsed_periods == 2 or any(map(_stalled, report.links)):
+            self._fail(("tx_power_db", *tight), [self._uncontrolled], hold=0)
 
-    def _fail(self, failure: str, suspects: tuple[str, ...]) -> None:
-        """Blame those of the suspect knobs that were lowered lately, if any were."""
+    def _fail(self, suspects: tuple[str, ...], earlier: Iterable[Action], hold: int) -> None:
+        """Blame those of the suspect knobs that are lower than in some earlier action, if any are."""
         floors = {}
         for knob, levels in zip(KNOBS, self._space.levels(), strict=True):
-            recent = [getattr(action, knob) for action in self._recent]
-            if knob in suspects and recent[-1] < max(recent):
-                above = recent[-1] + (MAX_STEP_DOWN_DB if knob == "tx_power_db" else 1e-9)
+            now = getattr(self._recent[-1], knob)
+            if knob in suspects and now < max(getattr(action, knob) for action in earlier):
+                above = now + (MAX_STEP_DOWN_DB if knob == "tx_power_db" else 1e-9)
                 floors[knob] = min((level for level in levels if level >= above), default=levels[-1])
         if floors and not self._hold:
             self._floors |= floors
-            self._failure = failure
-            self._hold, self._floors_last = _HOLD_PERIODS << self._failures, _FLOOR_PERIODS << self._failures
+            self._hold, self._floors_last = hold << self._failures, _FLOOR_PERIODS << self._failures
             self._failures = min(self._failures + 1, _MAX_DOUBLINGS)
+
+
+def _stalled(link: Link) -> bool:
+    """Return whether a link carried nothing of plenty, for which the node's guard would step in too."""
+    carried_nothing = link.throughput_bps is not None and link.throughput_bps < _STALLED_BPS
+    return carried_nothing and (link.arrivals_bps or 0) > _WAITING_BPS
