@@ -79,8 +79,14 @@ class Agent:
             stub = telemetry_pb2_grpc.TelemetryStub(self._channel)
             reply = stub.Latest(telemetry_pb2.TelemetryRequest(), timeout=self._timeout_s)
         except grpc.RpcError as error:
-            # A channel's own attempts to connect grow two minutes apart.
-            self._channel.close()
-            self._channel = transport.open_channel(self._address, self._tls_dir)
+            self._renew_channel()
             raise RanwattError(f"the agent at {self._address} gives nothing: {error.details()}") from None
         return Sample(wire.decode_report(reply.report), reply.power_excludes_radio)
+
+    def _renew_channel(self) -> None:
+        """A channel's own attempts to connect grow two minutes apart. A new one also rereads certificates."""
+        try:
+            old, self._channel = self._channel, transport.open_channel(self._address, self._tls_dir)
+            old.close()
+        except OSError as error:
+            log.warning("keeping the old certificates for the agent at %s: %s", self._address, error)
