@@ -92,14 +92,24 @@ class Journal:
 
 
 def leftovers(folder: Path) -> Iterator[Entry]:
-    """Yield the entries of processes that died with their cell off its baseline."""
+    """Yield the entries of processes that died with their cell off its baseline.
+
+    :raises InputError: naming the unreadable entries, after yielding the others.
+    """
+    unreadable = []
     for path in sorted((folder / "cells").glob("*.json")):
-        if (entry := _read(path)) is not None:
-            try:
-                Journal(folder, entry.cell_id).close()
-            except Busy:
+        try:
+            if (entry := _read(path)) is None:
                 continue
+            Journal(folder, entry.cell_id).close()
+        except InputError as error:
+            unreadable.append(str(error))
+        except Busy:
+            continue
+        else:
             yield entry
+    if unreadable:
+        raise InputError("; ".join(unreadable))
 
 
 def _path(folder: Path, name: str, suffix: str) -> Path:

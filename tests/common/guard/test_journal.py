@@ -29,3 +29,13 @@ def test_a_damaged_entry_is_named(tmp_path, content):
         next(tmp_path.rglob("*.json")).write_text(content)
         with pytest.raises(InputError, match="is damaged"):
             journal.read()
+
+
+def test_a_damaged_entry_does_not_keep_other_cells_from_being_restored(tmp_path):
+    with contextlib.closing(Journal(tmp_path, ENTRY.cell_id)) as journal:
+        journal.write(ENTRY)
+    (tmp_path / "cells/0.json").write_text("")  # It sorts first.
+    entries = leftovers(tmp_path)
+    assert next(entries) == ENTRY
+    with pytest.raises(InputError, match=r"0\.json is damaged"):
+        next(entries)
