@@ -20,6 +20,9 @@ TlsOption = Annotated[
 InsecureOption = Annotated[
     bool, typer.Option("--insecure", help="Allow listening beyond loopback without TLS.")
 ]
+ExposeMetricsOption = Annotated[
+    bool, typer.Option("--expose-metrics", help="Allow serving metrics, which have no TLS, beyond loopback.")
+]
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,4 +1,4 @@
-"""Reports as the rows of a table, as ``ranwatt-xapp export`` prints them. An empty cell is unknown."""
+"""Reports as the rows of a table, as ``ranwatt-xapp export`` prints them. An empty field is unknown."""
 
 import csv
 import math

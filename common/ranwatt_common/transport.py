@@ -44,6 +44,12 @@ def check_exposure(address: str, *, allowed: bool) -> None:
         raise InputError(f"{address} is reachable from other hosts: give --tls DIR, or --insecure")
 
 
+def check_metrics_exposure(address: str, *, allowed: bool) -> None:
+    """Refuse to serve metrics beyond loopback, unless an explicit flag has ``allowed`` it."""
+    if not (is_loopback(address) or allowed):
+        raise InputError(f"metrics have no TLS, and {address} is open to other hosts: give --expose-metrics")
+
+
 def _read_pems(tls_dir: Path) -> tuple[bytes, bytes, bytes]:
     authority, key, certificate = ((tls_dir / name).read_bytes() for name in ("ca.crt", "tls.key", "tls.crt"))
     return authority, key, certificate

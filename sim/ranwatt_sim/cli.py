@@ -6,7 +6,7 @@ from ranwatt_sim.host import commands as host
 from ranwatt_sim.poses import commands as poses
 from ranwatt_sim.ric import commands as ric
 
-app = cli.make_app("Simulated cells and hosts, to run ranwatt without hardware.")
+app = cli.make_app("Simulated cells and hosts, to run ranwatt without hardware. Start with demo.")
 app.add_typer(cells.app)
 app.add_typer(studies.app)
 app.add_typer(ric.app)

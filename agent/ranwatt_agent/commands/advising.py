@@ -12,7 +12,7 @@ import typer
 
 from ranwatt_agent.commands.bridge import ModelArgument, open_model
 from ranwatt_agent.commands.host_options import DryRunOption, RootOption, connect
-from ranwatt_common.cli import InsecureOption, TlsOption, stop_on_signals
+from ranwatt_common.cli import ExposeMetricsOption, InsecureOption, TlsOption, stop_on_signals
 from ranwatt_common.errors import InputError, RanwattError
 
 if TYPE_CHECKING:
@@ -28,10 +28,14 @@ log = logging.getLogger(__name__)
 def recommend(
     context: typer.Context,
     path: ModelArgument,
-    deadline: Annotated[float, typer.Option(metavar="SECONDS", help="For one control cycle.")],
-    probability: Annotated[float, typer.Option(metavar="P", help="That a cycle meets the deadline.")] = 0.99,
+    deadline: Annotated[
+        float, typer.Option(metavar="SECONDS", help="The time that one control cycle may take.")
+    ],
+    probability: Annotated[
+        float, typer.Option(metavar="P", help="The least chance that a cycle must have of meeting it.")
+    ] = 0.99,
     confidence: Annotated[
-        float, typer.Option(metavar="P", help="With which the runs must show that.")
+        float, typer.Option(metavar="P", help="The confidence with which the runs must show that chance.")
     ] = 0.95,
     only_input: Annotated[
         str | None, typer.Option("--input", metavar="NAME", help="Judge by this input alone, not by all.")
@@ -41,7 +45,12 @@ def recommend(
     ] = False,
     apply: Annotated[
         int | None,
-        typer.Option(metavar="PID", min=1, max=2**22, help="Keep this process under it, until either ends."),
+        typer.Option(
+            metavar="PID",
+            min=1,
+            max=2**22,
+            help="Hold this process to the allocation until it ends, or until Ctrl-C.",
+        ),
     ] = None,
     dry_run: DryRunOption = False,
     root: RootOption = Path("/"),
@@ -150,23 +159,27 @@ def _hold(host: "Host", model: "Model", allocation: "Allocation", pid: int) -> N
 def serve(
     context: typer.Context,
     path: ModelArgument,
-    listen: Annotated[str, typer.Option(metavar="H:P", help="Where to offer gRPC.")] = "127.0.0.1:50061",
-    metrics: Annotated[str, typer.Option(metavar="H:P", help="Where to offer /metrics.")] = "127.0.0.1:9466",
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where gRPC is served.")
+    ] = "127.0.0.1:50061",
+    metrics: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where /metrics is served.")
+    ] = "127.0.0.1:9466",
     pid: Annotated[
         int | None, typer.Option("--pid", metavar="PID", min=1, max=2**22, help="A running process to watch.")
     ] = None,
     label: Annotated[
-        str | None, typer.Option("--context", metavar="LABEL", help="The model's context that it runs in.")
+        str | None,
+        typer.Option(
+            "--context", metavar="LABEL", help="Which of the model's contexts that process runs in."
+        ),
     ] = None,
     cell: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The metrics' cell label. Default: the host's name.")
+        str | None, typer.Option(metavar="NAME", help="The metrics' cell label.  [default: the host's name]")
     ] = None,
     tls: TlsOption = None,
     insecure: InsecureOption = False,
-    expose_metrics: Annotated[
-        bool,
-        typer.Option("--expose-metrics", help="Allow serving metrics, which have no TLS, beyond loopback."),
-    ] = False,
+    expose_metrics: ExposeMetricsOption = False,
     root: RootOption = Path("/"),
 ) -> None:
     """Offer prediction and advice over gRPC, and watch a process.
@@ -179,12 +192,11 @@ def serve(
     from ranwatt_agent.advice.exporter import Exporter
     from ranwatt_agent.advice.service import MAX_CALLS, SERVICE, Advisor
     from ranwatt_agent.counters.sampler import Sampling, watch
-    from ranwatt_common.transport import is_loopback, make_server, split_address, start_server
+    from ranwatt_common.transport import check_metrics_exposure, make_server, split_address, start_server
     from ranwatt_proto.advisor_pb2_grpc import add_AdvisorServicer_to_server
 
     metrics_host, metrics_port = split_address(metrics)
-    if not (is_loopback(metrics) or insecure or expose_metrics):
-        raise InputError(f"metrics have no TLS, and {metrics} is open to other hosts: give --expose-metrics")
+    check_metrics_exposure(metrics, allowed=insecure or expose_metrics)
     advisor, registry, stop = Advisor(open_model(path)), CollectorRegistry(), stop_on_signals()
     model, exporter, watched = advisor.model, None, None
     with ExitStack() as stack:

@@ -36,7 +36,7 @@ OnlyContextOption = Annotated[str | None, typer.Option(metavar="NAME", help="Onl
 @app.command()
 def fit(
     profiles: Annotated[
-        list[Path], typer.Argument(metavar="PROFILE...", help="Profile tables, or `perf stat -I` files.")
+        list[Path], typer.Argument(metavar="PROFILE", help="Profile tables, or `perf stat -I` files.")
     ],
     out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to write the model.")],
     context: OnlyContextOption = None,
@@ -54,11 +54,11 @@ def fit(
     ] = False,
     scales: Annotated[
         str | None,
-        typer.Option(metavar="X,Y", help="Each counter's factor in the cost. Default: from the data."),
+        typer.Option(metavar="X,Y", help="Each counter's factor in the cost.  [default: from the data]"),
     ] = None,
     epsilon: Annotated[
         float | None,
-        typer.Option(metavar="X", help="Regularisation, in scaled units. Default: from the data."),
+        typer.Option(metavar="X", help="Regularisation, in scaled units.  [default: from the data]"),
     ] = None,
     tolerance: Annotated[float, typer.Option(metavar="X", help="L2 error allowed in a marginal.")] = 1e-6,
     max_iterations: Annotated[
@@ -145,7 +145,7 @@ def predict(
 def validate(
     model_path: ModelArgument,
     holdout: Annotated[
-        list[Path], typer.Argument(metavar="HOLDOUT...", help="Profiles that the model was not fitted to.")
+        list[Path], typer.Argument(metavar="HOLDOUT", help="Profiles that the model was not fitted to.")
     ],
     context: OnlyContextOption = None,
     plots: Annotated[
@@ -185,7 +185,7 @@ def validate(
 
 @app.command()
 def import_perf(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="A file for each run.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="A file for each run.")],
     out: Annotated[Path, typer.Option(metavar="F.csv", help="Where to write the profile table.")],
     context: Annotated[str, typer.Option(metavar="NAME", help="Label the runs with this context.")] = "",
 ) -> None:

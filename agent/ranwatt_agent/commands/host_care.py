@@ -56,7 +56,7 @@ def doctor(
 def restore(context: typer.Context, root: RootOption = Path("/")) -> None:
     """Undo whatever a dead agent left behind.
 
-    That is allocations on this host, and settings on base stations. What a living agent holds is left
+    It undoes allocations on this host, and settings on base stations. What a living agent holds is left
     alone, and having nothing to do is a success.
     """
     from ranwatt_agent.node import recovery

@@ -19,7 +19,9 @@ RootOption = Annotated[
         help="Where the host's sys/ and proc/ are, if a container mounts them elsewhere.",
     ),
 ]
-DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Print what would be written, and do nothing.")]
+DryRunOption = Annotated[
+    bool, typer.Option("--dry-run", help="Print the writes that an allocation would make, and do nothing.")
+]
 
 
 def connect(context: typer.Context, root: Path) -> "Host":

@@ -36,17 +36,28 @@ def profile(
         int, typer.Option(min=1, metavar="N", help="Times to run the command, or windows of --pid.")
     ] = 1,
     events: Annotated[
-        str, typer.Option(metavar="A,B", help="perf's names, llc-requests, llc-misses, or raw: fills=r4844.")
+        str,
+        typer.Option(
+            metavar="A,B",
+            help="What to count: perf's names, llc-requests, llc-misses, or raw codes as in fills=r4844.",
+        ),
     ] = ",".join(DEFAULT_EVENTS),
     interval: Annotated[
-        float, typer.Option(metavar="SECONDS", help="Between samples, from 0.001 to 1.")
+        float, typer.Option(metavar="SECONDS", help="The time between samples, from 0.001 to 1.")
     ] = 0.01,
     pid: Annotated[
         int | None,
-        typer.Option("--pid", metavar="PID", min=1, max=2**22, help="Watch this running process instead."),
+        typer.Option(
+            "--pid",
+            metavar="PID",
+            min=1,
+            max=2**22,
+            help="Watch this running process, in place of a command.",
+        ),
     ] = None,
     duration: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="End each run after this long. With --pid: 10.")
+        float | None,
+        typer.Option(metavar="SECONDS", help="End each run after this long.  [default: 10 with --pid]"),
     ] = None,
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="A run that takes longer has failed.")
@@ -58,10 +69,12 @@ def profile(
         int | None, typer.Option(metavar="N", help="Isolate this many ways of the LLC (CAT).")
     ] = None,
     mba_percent: Annotated[
-        int | None, typer.Option(metavar="N", help="Throttle memory with Intel MBA.")
+        int | None,
+        typer.Option(metavar="N", help="Throttle memory bandwidth to this percentage (Intel MBA)."),
     ] = None,
     mba_mibps: Annotated[
-        int | None, typer.Option(metavar="N", help="The same in MiB/s, on AMD or under mba_MBps.")
+        int | None,
+        typer.Option(metavar="N", help="Limit memory bandwidth, in MiB/s (AMD, or resctrl's mba_MBps)."),
     ] = None,
     memguard_mibps: Annotated[
         int | None, typer.Option(metavar="N", help="MemGuard's budget for each CPU, in MiB/s.")
@@ -123,7 +136,9 @@ def profile(
 
 def campaign(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(help="The campaign, in TOML. Its commands run in its folder.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="The campaign, in TOML. Its commands run in its folder.")
+    ],
     out: OutOption,
     dry_run: DryRunOption = False,
     root: RootOption = Path("/"),

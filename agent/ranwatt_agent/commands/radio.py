@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ranwatt_common.cli import InsecureOption, TlsOption, stop_on_signals
+from ranwatt_common.cli import ExposeMetricsOption, InsecureOption, TlsOption, stop_on_signals
 
 if TYPE_CHECKING:
     from ranwatt_agent.node import Period
@@ -27,23 +27,23 @@ ConfigOption = Annotated[
 def node(
     config_path: ConfigOption = Path("node.toml"),
     xapp: Annotated[
-        str | None, typer.Option(metavar="H:P", help="The xApp, in place of the config's.")
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="The xApp to attach to, in place of the one in --config."),
     ] = None,
     observe: Annotated[
         bool, typer.Option("--observe", help="Print what would be chosen, and set nothing.")
     ] = False,
     verbose: Annotated[bool, typer.Option("--verbose", help="Print a line for each period.")] = False,
     periods: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop after N periods.")] = None,
-    metrics: Annotated[str, typer.Option(metavar="H:P", help="Where to offer /metrics.")] = "127.0.0.1:9465",
+    metrics: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where /metrics is served.")
+    ] = "127.0.0.1:9465",
     listen: Annotated[
-        str | None, typer.Option(metavar="H:P", help="Also serve power and context over gRPC.")
+        str | None, typer.Option(metavar="HOST:PORT", help="Also serve what `telemetry` does, over gRPC.")
     ] = None,
     tls: TlsOption = None,
     insecure: InsecureOption = False,
-    expose_metrics: Annotated[
-        bool,
-        typer.Option("--expose-metrics", help="Allow serving metrics, which have no TLS, beyond loopback."),
-    ] = False,
+    expose_metrics: ExposeMetricsOption = False,
 ) -> None:
     """Attach a srsRAN base station to the xApp.
 
@@ -67,11 +67,7 @@ def node(
     if config.station is None:
         raise InputError(f"{config_path} needs a [station] table")
     transport.open_channel(xapp, tls).close()
-    transport.split_address(metrics)
-    try:
-        transport.check_exposure(metrics, allowed=insecure or expose_metrics)
-    except InputError:
-        raise InputError(f"{metrics} is reachable from other hosts: give --expose-metrics") from None
+    transport.check_metrics_exposure(metrics, allowed=insecure or expose_metrics)
     if listen:
         transport.check_exposure(listen, allowed=insecure or tls is not None)
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # In the background, reading the keyboard must not halt us.
@@ -140,13 +136,22 @@ def _summary(period: "Period", knobs: list[str], verb: str) -> str:
 @app.command()
 def calibrate(
     config_path: ConfigOption = Path("node.toml"),
-    blocks: Annotated[int, typer.Option(min=3, max=1000, help="How often each setting is tried.")] = 6,
-    dwell: Annotated[int, typer.Option(min=1, max=1000, help="Periods measured each time.")] = 3,
+    blocks: Annotated[
+        int, typer.Option(min=3, max=1000, metavar="N", help="How many times each setting is tried.")
+    ] = 6,
+    dwell: Annotated[
+        int, typer.Option(min=1, max=1000, metavar="N", help="Periods measured at each try.")
+    ] = 3,
     out: Annotated[
-        Path | None, typer.Option(metavar="F.csv", help="Save every period, to warm-start the xApp.")
+        Path | None,
+        typer.Option(metavar="F.csv", help="Save every period, for `ranwatt-xapp serve --start-from`."),
     ] = None,
-    seed: Annotated[int | None, typer.Option(help="Fix the order of the settings.")] = None,
-    insecure: InsecureOption = False,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Seeds the order of the settings.  [default: random]")
+    ] = None,
+    insecure: Annotated[
+        bool, typer.Option("--insecure", help="Allow taking a gNB's UDP metrics beyond loopback.")
+    ] = False,
 ) -> None:
     """Measure what each knob does to watts and throughput.
 
@@ -193,13 +198,16 @@ def calibrate(
 @app.command()
 def telemetry(
     config_path: ConfigOption = Path("node.toml"),
-    listen: Annotated[str, typer.Option(metavar="H:P", help="Where to serve gRPC.")] = "127.0.0.1:50052",
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where to serve gRPC.")
+    ] = "127.0.0.1:50052",
     tls: TlsOption = None,
     insecure: InsecureOption = False,
 ) -> None:
-    """Serve power and context over gRPC, and set nothing.
+    """Serve a cell's power, load and channel over gRPC.
 
-    This is for an xApp that controls the cell through a RIC. Without a [station] table it serves power alone.
+    It sets nothing, and is for an xApp that controls the cell through a RIC. Without a [station] table in
+    --config it serves power alone.
     """
     from ranwatt_agent.node.cell import GuardedCell
     from ranwatt_agent.node.config import load_config
@@ -226,12 +234,18 @@ def inspect(
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="srsenb's JSON report, or a gNB's JSON metrics.")
     ],
-    pci: Annotated[int | None, typer.Option(min=0, max=1007, help="The cell, if there are several.")] = None,
+    pci: Annotated[
+        int | None, typer.Option(min=0, max=1007, metavar="PCI", help="Which cell, if the file has several.")
+    ] = None,
     period_ms: Annotated[
-        int, typer.Option(min=1, help="The stack's period, where the timestamps cannot show it.")
+        int,
+        typer.Option(min=1, metavar="MS", help="The stack's period, where the timestamps cannot show it."),
     ] = 1000,
 ) -> None:
-    """Print the Reports that a saved srsRAN metrics file gives, one protobuf JSON object a line."""
+    """Print the reports that a saved srsRAN metrics file gives.
+
+    Each line is one Report of e2.proto, in JSON.
+    """
     from google.protobuf.json_format import MessageToDict
 
     from ranwatt_agent.node.srsran.saved import read_reports

@@ -29,16 +29,20 @@ def demo(
     report: Annotated[
         Path | None,
         typer.Option(
-            metavar="HTML", help="Where the report goes. Default: ranwatt-demo.html, or none with --json."
+            metavar="HTML", help="Where the report goes.  [default: ranwatt-demo.html; none with --json]"
         ),
     ] = None,
     policy: Annotated[
-        Literal["save", "bp", "sbp"] | None, typer.Option(help="The xApp's policy. Default: save.")
+        Literal["save", "bp", "sbp"] | None,
+        typer.Option(
+            help="save (the default): the least power that serves the traffic. bp: trade traffic against "
+            "power, by --delta. sbp: the most traffic under --power-cap-w."
+        ),
     ] = None,
     delta: options.Delta = None,
     power_cap_w: options.PowerCap = None,
     model: Annotated[
-        Literal["structured", "published"], typer.Option(help="The default model, or its baseline.")
+        Literal["structured", "published"], typer.Option(help="ranwatt's own model, or the paper's.")
     ] = "structured",
     via: Annotated[
         Literal["grpc", "ric"],
@@ -84,17 +88,17 @@ def run(
     ] = 1,
     periods: Annotated[
         int | None,
-        typer.Option(min=1, max=MAX_PERIODS, metavar="N", help="How many periods. Default: until Ctrl-C."),
+        typer.Option(min=1, max=MAX_PERIODS, metavar="N", help="How many periods.  [default: until Ctrl-C]"),
     ] = None,
     real_time: Annotated[
         bool | None,
         typer.Option(
             "--real-time/--fast",
-            help="One period a second, or as fast as the xApp answers. Default: fast with --periods.",
+            help="One period a second, or as fast as the xApp answers.  [default: fast with --periods]",
         ),
     ] = None,
     scenario: Annotated[
-        str | None, typer.Option(metavar="NAME", help="One from `ranwatt-sim scenarios`. Default: day.")
+        str | None, typer.Option(metavar="NAME", help="One from `ranwatt-sim scenarios`.  [default: day]")
     ] = None,
     trace: options.Trace = None,
     contexts: options.Contexts = None,
@@ -114,7 +118,7 @@ def run(
     ] = None,
     name: Annotated[
         str | None,
-        typer.Option(metavar="TEXT", help="Call the cells TEXT-SEED. Default: the scenario's name."),
+        typer.Option(metavar="TEXT", help="Call the cells TEXT-SEED.  [default: the scenario's name]"),
     ] = None,
     guard: Annotated[
         bool, typer.Option(help="Restore the baseline when a UE vanishes, as a real node does.")

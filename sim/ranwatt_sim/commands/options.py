@@ -9,21 +9,25 @@ from ranwatt_common.errors import InputError
 
 MAX_PERIODS: Final = 100_000
 
-Seed = Annotated[int, typer.Option(min=0, max=2**31, metavar="N", help="Draws the load, channel and noise.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**31, metavar="N", help="Seeds the load, channel and noise.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only a summary, as one JSON object.")]
 Trace = Annotated[
     Path | None,
-    typer.Option(metavar="CSV", help="Replay the rows of a power table by Ayala-Romero et al."),
+    typer.Option(
+        metavar="CSV",
+        help="Replay this table of measured power, in the layout of Ayala-Romero et al.",
+    ),
 ]
 Contexts = Annotated[
     Path | None,
     typer.Option(
-        metavar="CSV", help="Take load and channel from srsLTE's per-UE metrics, or from an export."
+        metavar="CSV",
+        help="Take load and channel from srsLTE's per-UE metrics, or from `ranwatt-xapp export`.",
     ),
 ]
 ContextCell = Annotated[str | None, typer.Option(metavar="ID", help="Which cell of an export to take.")]
 Delta = Annotated[float | None, typer.Option(metavar="X", help="The price of a watt, for the policy bp.")]
-PowerCap = Annotated[float | None, typer.Option(metavar="W", help="The cap, for the policy sbp.")]
+PowerCap = Annotated[float | None, typer.Option(metavar="W", help="The cap in watts, for the policy sbp.")]
 
 
 def report_path(given: Path | None, default: str, as_json: bool) -> Path | None:

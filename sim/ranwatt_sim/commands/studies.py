@@ -19,16 +19,19 @@ _QUICK_KINDS = ("slow", "swinging", "few-knobs")
 def compare(
     quick: Annotated[
         bool,
-        typer.Option("--quick", help="Three kinds, three seeds and 60 periods; the experiments on one seed."),
+        typer.Option("--quick", help="A short run: three scenarios, three seeds and 60 periods."),
     ] = False,
     seeds: Annotated[
-        int | None, typer.Option(min=1, max=100, metavar="N", help="How many seeds. Default: 5.")
+        int | None, typer.Option(min=1, max=100, metavar="N", help="How many seeds.  [default: 5]")
     ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**31, metavar="N", help="The first seed.")] = 0,
     periods: Annotated[
         int | None,
         typer.Option(
-            min=10, max=10_000, metavar="N", help="Of each run. Default: 300, and 1440 for save's day."
+            min=10,
+            max=10_000,
+            metavar="N",
+            help="Periods in each run.  [default: 300, and 1440 for save's day]",
         ),
     ] = None,
     scenario: Annotated[
@@ -51,12 +54,12 @@ def compare(
     report: Annotated[
         Path | None,
         typer.Option(
-            metavar="HTML", help="Where the report goes. Default: ranwatt-compare.html, or none with --json."
+            metavar="HTML", help="Where the report goes.  [default: ranwatt-compare.html; none with --json]"
         ),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Compare policies with each other and the oracle.
+    """Compare policies with each other, and with an oracle.
 
     The contenders are no-control, best-constant, load-following, exp3, published, structured, informed and
     oracle. In full it takes tens of minutes on one core, most of it in the published model.
@@ -111,7 +114,7 @@ def list_scenarios() -> None:
 @app.command()
 def fit(
     table: Annotated[
-        Path, typer.Argument(metavar="CSV", help="Rows with the columns of Ayala-Romero et al.")
+        Path, typer.Argument(metavar="CSV", help="Your measurements, in the layout of Ayala-Romero et al.")
     ],
     out: Annotated[
         Path | None, typer.Option(metavar="JSON", help="Also save the fit, for `ranwatt-sim run --platform`.")

@@ -16,11 +16,12 @@ def _host(
     folder: Annotated[
         Path, typer.Option("--dir", metavar="DIR", help="Where the simulated kernel keeps its files.")
     ] = Path("ranwatt-simulated-host"),
-    seed: Annotated[int, typer.Option(min=0, help="Seed of the synthetic counts.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Seed of the synthetic counts.")] = 0,
 ) -> None:
-    """Profile a synthetic workload on a simulated server with CAT, MBA and MemGuard.
+    """Profile a synthetic workload on a simulated server.
 
-    No command is really run, and nothing on this machine is allocated.
+    The server has CAT, MBA and MemGuard. No command is really run, and nothing on this machine is
+    allocated.
     """
 
     def connect() -> object:
@@ -37,12 +38,14 @@ for command in (profiling.campaign, host_care.doctor, host_care.restore):
 
 @app.command()
 def truth(
-    file: Annotated[Path, typer.Argument(help="A campaign file.")],
-    deadline: Annotated[float, typer.Option(metavar="SECONDS", min=1e-9, help="For one control cycle.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A campaign file.")],
+    deadline: Annotated[
+        float, typer.Option(metavar="SECONDS", min=1e-9, help="The time that one control cycle may take.")
+    ],
 ) -> None:
     """Print each allocation's true chance of meeting a deadline.
 
-    That is on its hardest input, from the simulation's own equations. The output is CSV.
+    It is the chance on the hardest input, from the simulation's own equations. The output is CSV.
     """
     import csv
     import sys

@@ -17,11 +17,11 @@ app = typer.Typer(
     help="Pose as a real base station, for ranwatt-agent node to control.", no_args_is_help=True
 )
 
-DlMbps = Annotated[float, typer.Option(min=0, max=1000, help="Downlink traffic.")]
-UlMbps = Annotated[float, typer.Option(min=0, max=1000, help="Uplink traffic.")]
-SnrDb = Annotated[float, typer.Option(min=-10, max=40, help="The UEs' SNR at nominal power.")]
+DlMbps = Annotated[float, typer.Option(min=0, max=1000, metavar="RATE", help="Downlink traffic, in Mbit/s.")]
+UlMbps = Annotated[float, typer.Option(min=0, max=1000, metavar="RATE", help="Uplink traffic, in Mbit/s.")]
+SnrDb = Annotated[float, typer.Option(min=-10, max=40, metavar="DB", help="The UEs' SNR at nominal power.")]
 Meter = Annotated[
-    str | None, typer.Option(metavar="H:P", help="Also pose as a GPM-8213 wall meter, on loopback.")
+    str | None, typer.Option(metavar="HOST:PORT", help="Also pose as a GPM-8213 wall meter, on loopback.")
 ]
 
 
@@ -33,20 +33,28 @@ def srsenb(
     ] = Path("enb_report.json"),
     period_s: Annotated[
         float,
-        typer.Option("--expert.metrics_period_secs", "--period-s", min=0.01, max=60, help="Its period."),
+        typer.Option(
+            "--expert.metrics_period_secs",
+            "--period-s",
+            min=0.01,
+            max=60,
+            metavar="SECONDS",
+            help="The report's period.",
+        ),
     ] = 1.0,
     _enable: Annotated[str, typer.Option("--expert.report_json_enable", hidden=True)] = "true",
     sched_caps: Annotated[
-        bool, typer.Option("--sched-caps", help="Have the scheduler change, with MCS and airtime caps.")
+        bool, typer.Option("--sched-caps", help="Take MCS and airtime caps too, as a modified srsenb does.")
     ] = False,
     dl_mbps: DlMbps = 6.0,
     ul_mbps: UlMbps = 2.0,
     snr_db: SnrDb = 26.0,
     meter: Meter = None,
 ) -> None:
-    """Pose as srsenb: write its JSON report, and read its console from standard input.
+    """Pose as srsRAN 4G's srsenb.
 
-    Typing t prints the settings in force, and q quits.
+    It writes srsenb's JSON report, and reads console commands from standard input. Typing t prints the
+    settings in force, and q quits.
     """
     from ranwatt_common.errors import RanwattError
     from ranwatt_sim.poses.srsenb import Crash, Srsenb
@@ -63,15 +71,20 @@ def srsenb(
 @app.command()
 def gnb(
     listen: Annotated[
-        str, typer.Option(metavar="H:P", help="The WebSocket, on loopback.")
+        str, typer.Option(metavar="HOST:PORT", help="The WebSocket, on loopback.")
     ] = "127.0.0.1:8001",
-    period_s: Annotated[float, typer.Option(min=0.01, max=60, help="The metrics' period.")] = 1.0,
+    period_s: Annotated[
+        float, typer.Option(min=0.01, max=60, metavar="SECONDS", help="The metrics' period.")
+    ] = 1.0,
     dl_mbps: DlMbps = 6.0,
     ul_mbps: UlMbps = 2.0,
     snr_db: SnrDb = 26.0,
     meter: Meter = None,
 ) -> None:
-    """Pose as a srsRAN Project or OCUDU gNB, with the slice PLMN 00101, SST 1, SD 1."""
+    """Pose as a srsRAN Project or OCUDU gNB.
+
+    Its one slice has PLMN 00101, SST 1 and SD 1.
+    """
     from ranwatt_sim.poses.gnb import Gnb
     from ranwatt_sim.poses.stage import Stage
 

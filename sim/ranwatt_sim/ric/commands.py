@@ -23,16 +23,20 @@ _TITLE: Final = "# Written by ranwatt-sim ric, for ranwatt-xapp serve --ric.\n"
 @app.command()
 def ric(
     out: Annotated[
-        Path, typer.Option(metavar="FILE", help="Where to write the settings for `serve --ric`.")
+        Path, typer.Option(metavar="FILE", help="Where to write the settings for `ranwatt-xapp serve --ric`.")
     ] = Path("imitation-ric.toml"),
-    cells: Annotated[int, typer.Option(min=1, max=32, metavar="N", help="How many gNBs, of one cell.")] = 1,
-    period_ms: Annotated[int, typer.Option(min=20, max=60_000, metavar="MS", help="A period.")] = 1000,
+    cells: Annotated[
+        int, typer.Option(min=1, max=32, metavar="N", help="How many gNBs, each with one cell.")
+    ] = 1,
+    period_ms: Annotated[
+        int, typer.Option(min=20, max=60_000, metavar="MS", help="The length of a period.")
+    ] = 1000,
     periods: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="How many periods. Default: until Ctrl-C.")
+        int | None, typer.Option(min=1, metavar="N", help="How many periods.  [default: until Ctrl-C]")
     ] = None,
     fault: Annotated[
         list[Fault] | None,
-        typer.Option(metavar="NAME", help=f"Misbehave in this way; may be repeated. {', '.join(Fault)}."),
+        typer.Option(metavar="NAME", help=f"Misbehave in this way. Repeatable. One of: {', '.join(Fault)}."),
     ] = None,
     http: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where the REST services listen. 0 is a free port.")

@@ -55,7 +55,7 @@ def export(
 ) -> None:
     """Print every stored report as CSV, with the decision behind it.
 
-    An empty cell is unknown. The xApp may be running.
+    An empty field is unknown, not zero. The xApp may be running.
     """
     from ranwatt_common.report_csv import write_rows
     from ranwatt_xapp.store.schema import EXPORT_COLUMNS
@@ -83,7 +83,8 @@ def report(
     """Give each cell's energy saved, joules per bit and traffic served.
 
     The figures, with 95 % intervals, are printed and written to a page with plots. A saving is called
-    measured only if the xApp ran with --uncontrolled-share. Otherwise it is an estimate.
+    measured only if the xApp left random blocks uncontrolled (see `serve --help`). Otherwise it is an
+    estimate.
     """
     from ranwatt_xapp.accounting.history import History
     from ranwatt_xapp.accounting.summary import Summary, summarise

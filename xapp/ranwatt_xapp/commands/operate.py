@@ -53,13 +53,13 @@ def _confirm(reply: "OrderReply", cell: str, outcome: str) -> None:
 @app.command()
 def status(
     cells: Annotated[
-        list[str] | None, typer.Argument(metavar="[CELL]...", help="Only these cells.", show_default=False)
+        list[str] | None, typer.Argument(metavar="CELL", help="Only these cells.", show_default=False)
     ] = None,
     xapp: Address = defaults.LISTEN,
     tls: TlsOption = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show each cell's action, power and traffic, and why it chose so."""
+    """Show each cell's action, power and traffic, with the reason."""
     from google.protobuf.json_format import MessageToJson
 
     from ranwatt_proto.operator_pb2 import StatusRequest
@@ -93,7 +93,8 @@ def goal(
 ) -> None:
     """Change a cell's goal, keeping what it has learned.
 
-    The new goal is stored, and overrides the xApp's flags and file until --reset.
+    A parameter implies its policy: --power-cap-w 12 is enough for sbp. The new goal is stored, and overrides
+    the xApp's own options and --config until --reset.
     """
     from ranwatt_proto.operator_pb2 import SetGoalRequest
     from ranwatt_xapp.goal_spec import describe_goal, make_goal

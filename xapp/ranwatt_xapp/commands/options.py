@@ -17,7 +17,7 @@ DatabaseUrl = Annotated[
         help="Use PostgreSQL in place of --state, as postgresql://USER@HOST:5432/NAME.",
     ),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of text.")]
 
 Policy = Annotated[
     str | None,
@@ -33,7 +33,11 @@ ServeShare = Annotated[
 ]
 Delta = Annotated[
     float | None,
-    typer.Option(metavar="X", help="For bp: the reward that one watt, or one unit of cost, is worth."),
+    typer.Option(
+        metavar="X",
+        help="For bp: the price of a watt, or of a unit of cost, such as 0.25. "
+        "Serving all of one link's traffic is worth 0.69.",
+    ),
 ]
 CostCurve = Annotated[
     str | None,
