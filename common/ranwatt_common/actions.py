@@ -82,12 +82,12 @@ class ActionSpace:
     @property
     def highest(self) -> Action:
         """Every knob at its highest level."""
-        return self.nearest(Action(0.0, 28, 1.0, 28, 1.0))
+        return self._at(-1)
 
     @property
     def lowest(self) -> Action:
         """Every knob at its lowest level."""
-        return self.nearest(Action(-100.0, 0, 0.0, 0, 0.0))
+        return self._at(0)
 
     def nearest(self, action: Action) -> Action:
         """Return the action of this space that is closest to ``action``, knob by knob."""
@@ -97,6 +97,11 @@ class ActionSpace:
         )
         return Action(
             power_db, int(dl_mcs), dl_airtime, int(ul_mcs), dl_airtime if self.shared_airtime else ul_airtime
+        )
+
+    def _at(self, at: int) -> Action:
+        return Action(
+            self.tx_power_db[at], self.dl_mcs[at], self.dl_airtime[at], self.ul_mcs[at], self.ul_airtime[at]
         )
 
     def __contains__(self, action: Action) -> bool:

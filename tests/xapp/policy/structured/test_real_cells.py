@@ -111,9 +111,11 @@ def test_an_empty_cell_stays_reachable():
 
 
 def test_bad_and_late_readings_cost_little():
-    scenario = scenarios.bad_readings(SEED)
-    spoiled, clean = (play(each, scenario.balance) for each in (scenario, replace(scenario, quirks=Quirks())))
-    assert clean.utility.sum() - spoiled.utility.sum() < 0.01 * scenario.periods
+    losses = []
+    for scenario in map(scenarios.bad_readings, range(SEED, SEED + 3)):
+        clean, spoiled = (play(s, scenario.balance) for s in (replace(scenario, quirks=Quirks()), scenario))
+        losses.append(np.mean(clean.utility - spoiled.utility))
+    assert np.mean(losses) < 0.01  # Of a reward of up to 1.39.
 
 
 def test_ignored_knobs_are_searched_around_and_named():

@@ -10,7 +10,7 @@ from gpytorch.constraints import Interval
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.spatial.distance import cdist
 
-from ranwatt_xapp.policy.numerics import Array, matern32
+from ranwatt_xapp.policy.numerics import Array
 
 MAX_FIT_POINTS: Final = 400
 
@@ -106,7 +106,8 @@ class Posterior:
 
     def __init__(self, hyperparameters: Hyperparameters, inputs: Array, targets: Array) -> None:
         self._prior = hyperparameters
-        self._inputs = inputs / hyperparameters.lengthscales
+        self._scales = np.sqrt(3) / hyperparameters.lengthscales
+        self._inputs = inputs * self._scales
         covariance = self._kernel(inputs) + hyperparameters.noise_variance * np.eye(len(targets))
         self._cholesky = cholesky(covariance, lower=True, check_finite=False)
         self._weights = cho_solve((self._cholesky, True), targets - hyperparameters.mean, check_finite=False)
@@ -120,4 +121,10 @@ class Posterior:
         return mean, np.sqrt(np.maximum(variance, 0))
 
     def _kernel(self, inputs: Array) -> Array:
-        return self._prior.signal_variance * matern32(cdist(inputs / self._prior.lengthscales, self._inputs))
+        """k = s²·(1 + d)·exp(−d), for d = √3 times the distance in length scales."""
+        distance = cdist(inputs * self._scales, self._inputs)
+        decay = np.exp(-distance)
+        distance += 1
+        decay *= distance
+        decay *= self._prior.signal_variance
+        return np.asarray(decay)

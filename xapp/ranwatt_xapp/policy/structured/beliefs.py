@@ -1,5 +1,6 @@
 """Everything that has been learned about a cell. None of it depends on the goal."""
 
+import zlib
 from collections.abc import Iterable
 from typing import Final
 
@@ -10,6 +11,7 @@ from ranwatt_xapp.policy.structured.power import PowerModel
 from ranwatt_xapp.policy.structured.rate import RateModel
 
 _RECONSIDER_PERIODS: Final = 256
+_SETTLED_PERIODS: Final = 300
 _MAX_RECALL_BATCH: Final = 128
 
 
@@ -34,6 +36,10 @@ class Beliefs:
         self.meter_is_stale = False
         """Whether the latest period gave no new reading."""
         self._next_reconsidered = 2
+        # It takes several decisions' time, so cells that attach together should not all do it together.
+        self._reconsider_periods = (
+            _RECONSIDER_PERIODS + zlib.crc32(setup.cell_id.encode()) % _RECONSIDER_PERIODS
+        )
 
     def note(self, report: Report, tx_power_db: float) -> list[str]:
         """Take in a screened report, for :meth:`learn`. Return the fields that were not believed.
@@ -74,19 +80,25 @@ class Beliefs:
                 link.rate.gp.distrust_level()
                 link.forget_traffic()
 
-    def learn(self) -> list[str]:
-        """Update the GPs with what has been noted. Return the fields that they did not believe."""
+    def learn(self, expected_w: float | None = None) -> list[str]:
+        """Update the GPs with what has been noted. Return the fields that they did not believe.
+
+        :param expected_w: the power that was predicted. Once the model has settled, a period that went as
+            predicted waits for a batch.
+        """
+        lazily = expected_w is not None and self.periods > _SETTLED_PERIODS
         rejected = [
             f"{name}.throughput_bps"
             for name, link in zip(("downlink", "uplink"), self.links, strict=True)
-            if not link.rate.learn()
+            if not link.rate.learn(lazily=lazily)
         ]
-        readings = self.power.gp.count
-        if not self.power.learn():
-            rejected.append("power_w")
-        self.meter_is_stale = self.power.gp.count == readings
+        if not (lazily and expected_w and self.power.can_wait(expected_w)):
+            readings = self.power.gp.count
+            if not self.power.learn():
+                rejected.append("power_w")
+            self.meter_is_stale = self.power.gp.count == readings
         if self.periods >= self._next_reconsidered:
-            self._next_reconsidered = self.periods + min(self.periods // 2 + 1, _RECONSIDER_PERIODS)
+            self._next_reconsidered = self.periods + min(self.periods // 2 + 1, self._reconsider_periods)
             for link in self.links:
                 link.rate.reconsider()
             self.power.reconsider()

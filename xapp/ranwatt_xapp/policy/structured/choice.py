@@ -105,6 +105,8 @@ def _explained(
 
 
 def _expected_power_w(search: Search, shortlist: Shortlist) -> tuple[Array, Array]:
+    if isinstance(search.objective, SaveObjective) and shortlist.features is not None:
+        return search.power.gp.posterior.predict(shortlist.features)  # Its cost is for the work expected.
     down, up = (
         options.work(0.0, options.link.expected_bps + options.link.backlog_bps)
         for options in (shortlist.downlink, shortlist.uplink)

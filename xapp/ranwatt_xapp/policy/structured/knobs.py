@@ -55,6 +55,15 @@ class Knobs:
             for knob, levels in self._levels.items()
         }
 
+    def near_full_airtime(self, levels: Mapping[str, Array]) -> dict[str, Array]:
+        """Return the levels with few airtime caps: the highest, that in force, and one other in turn."""
+        fewer = dict(levels)
+        for knob in ("dl_airtime", "ul_airtime"):
+            caps = levels[knob]
+            in_force = min(int(caps.searchsorted(getattr(self.applied, knob))), len(caps) - 1)
+            fewer[knob] = caps[sorted({len(caps) - 1, in_force, self._periods % len(caps)})]
+        return fewer
+
     def thinned(self, levels: Mapping[str, Array], least_power_db: float, *, below: bool) -> dict[str, Array]:
         """Return those of some levels that are to be searched in this period.
 

@@ -22,6 +22,7 @@ from ranwatt_xapp.policy.structured.power import Work
 _HEADROOM_VALUE: Final = 0.003
 _SHORTFALL_COST: Final = 30.0
 _RESERVE_LOG_STD: Final = 0.08  # However steady a link has been, save plans for this much scatter.
+_MOST_HOPE: Final = 0.05  # Of the mean power.
 _WARY_EXCESS: Final = 0.02
 _INFORMATION_VALUE: Final = 0.7
 
@@ -36,11 +37,13 @@ class Optimism(NamedTuple):
         """Return μ_P − √β·σ̃_P.
 
         Here σ̃ = σ²/√(σ² + noise²) is how far one more reading would move the mean, so doubt that the meter
-        is too coarse to settle does not keep the policy exploring.
+        is too coarse to settle does not keep the policy exploring. It is bounded, because a very wide prior
+        would otherwise hope that more work draws less.
         """
         mean_w, std_w = gp.posterior.predict(features, Spread.RELATIVE)
         variance = std_w * std_w
-        return mean_w - self.power * variance / np.sqrt(variance + gp.noise**2)
+        movable_w = variance / np.sqrt(variance + gp.noise**2)
+        return mean_w - self.power * np.minimum(movable_w, _MOST_HOPE * gp.unit)
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +125,11 @@ class SaveObjective:
 
     def cost(self, gp: OnlineGP, features: Array) -> Array:
         return self.optimism.hoped_w(gp, features) / gp.unit
+
+    @property
+    def wants_headroom(self) -> bool:
+        """Whether nearly all traffic is to be served, so that a tight airtime cap is seldom of use."""
+        return self.goal.serve_share > 0.95 and not any(map(self.probes, self.allowances))
 
     def probes(self, link: LinkState) -> bool:
         return self.optimism.rate > 0 and self.allowances[link].may_probe

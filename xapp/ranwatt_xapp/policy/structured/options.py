@@ -70,10 +70,11 @@ class Options:
         """That of a :meth:`grid`."""
         return self.tx_power_db.size, self.mcs_cap.size, self.airtime_cap.size
 
-    def nearest(self, tx_power_db: float, mcs_cap: int, airtime_cap: float) -> NDArray[np.intp]:
+    def nearest(self, tx_power_db: float, mcs_cap: int, airtime_cap: float) -> int:
         """Return the flat index of the option of a :meth:`grid` that is closest to some levels."""
         axes = self.tx_power_db - tx_power_db, self.mcs_cap - mcs_cap, self.airtime_cap - airtime_cap
-        return np.asarray(np.ravel_multi_index([np.abs(axis).argmin() for axis in axes], self.shape))
+        power, mcs, airtime = (int(np.abs(axis).argmin()) for axis in axes)
+        return (power * self.mcs_cap.size + mcs) * self.airtime_cap.size + airtime
 
     def take(self, flat: NDArray[np.intp]) -> Self:
         """Return the options of a :meth:`grid` at some flat indices, in the shape of those indices."""

@@ -10,6 +10,7 @@ from ranwatt_common.actions import KNOBS, Action
 from ranwatt_common.messages import Report, Setup
 from ranwatt_xapp.policy.base import Decision
 from ranwatt_xapp.policy.goals import Balance, Cap, Goal, Save
+from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.policy.screening import screen
 from ranwatt_xapp.policy.settings import Settings
 from ranwatt_xapp.policy.structured import choice
@@ -24,7 +25,7 @@ from ranwatt_xapp.policy.structured.objectives import (
     SaveObjective,
 )
 from ranwatt_xapp.policy.structured.reach import Reach
-from ranwatt_xapp.policy.structured.search import Search
+from ranwatt_xapp.policy.structured.search import Search, Shortlist
 
 EXPLORE_SIGMAS: Final = 1.0
 SAFETY_SIGMAS: Final = 2.5
@@ -44,6 +45,7 @@ class StructuredPolicy:
         self._setup, self._settings = setup, settings
         self._knobs, self._reach = Knobs(setup), Reach(setup)
         self._live = False
+        self._expected_w: float | None = None
         (down, up), usual = self.beliefs.links, setup.uncontrolled
         self._allowances = {
             down: Allowance(down, usual.tx_power_db, usual.dl_mcs, usual.dl_airtime),
@@ -54,7 +56,8 @@ class StructuredPolicy:
         self._live = True
         report, impossible = screen(report)
         self._knobs.observe(report.applied)
-        implausible = self.beliefs.note(report, self._knobs.applied.tx_power_db) + self.beliefs.learn()
+        implausible = self.beliefs.note(report, self._knobs.applied.tx_power_db)
+        implausible += self.beliefs.learn(self._expected_w if report.power_w else None)
         links = self.beliefs.links
         self._reach.observe(report, self._knobs.applied, collapsed=any(link.collapsed for link in links))
         if isinstance(self.goal, Save):
@@ -70,6 +73,7 @@ class StructuredPolicy:
         search = self.search()
         decision = self._by_rule(search) or self._by_model(search)
         self._knobs.asked = decision.action
+        self._expected_w = decision.power_w.mean if decision.power_w else None
         return decision
 
     def search(self) -> Search:
@@ -108,14 +112,21 @@ class StructuredPolicy:
 
     def _choose(self, search: Search, fixed: Mapping[str, float]) -> Decision:
         objective, setup = search.objective, self._setup
-        capped = isinstance(objective, CapObjective)
-        allowed = self._knobs.within(self._ceilings() if capped else {})
+        allowed = self._knobs.within(self._ceilings() if isinstance(objective, CapObjective) else {})
         allowed |= {knob: np.array([level]) for knob, level in fixed.items()}
-        levels = self._knobs.thinned(allowed, search.floors["tx_power_db"], below=capped)
+        if isinstance(objective, SaveObjective) and objective.wants_headroom:
+            allowed = self._knobs.near_full_airtime(allowed)
         shared = setup.actions.shared_airtime and not fixed.keys() & {"dl_airtime", "ul_airtime"}
-        shortlist = search.shortlist(levels, self._knobs.applied, shared_airtime=shared)
+
+        def search_levels(*, below: bool) -> tuple[dict[str, Array], Shortlist]:
+            levels = self._knobs.thinned(allowed, search.floors["tx_power_db"], below=below)
+            return levels, search.shortlist(levels, self._knobs.applied, shared_airtime=shared)
+
+        levels, shortlist = search_levels(below=False)
         if not isinstance(objective, CapObjective):
             return choice.best(search, shortlist, setup.uncontrolled)
+        if shortlist.cost.min() > objective.goal.power_cap_w:  # The cap comes before the floor on TX power.
+            levels, shortlist = search_levels(below=True)
         trusted = [_with(action, fixed) for action in setup.safe_actions]
         safe_share = np.interp(allowed["tx_power_db"], levels["tx_power_db"], shortlist.safe_by_power).mean()
         for knob, declared in zip(KNOBS[: 4 if shared else 5], setup.actions.levels(), strict=False):

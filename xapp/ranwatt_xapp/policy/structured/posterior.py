@@ -4,6 +4,7 @@ A low-rank GP is a Bayesian linear model, f(z) = φ(z)ᵀθ with θ ~ N(m, Λ⁻
 and its block of Λ is k_M(U, U) / s².
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import Final, TypeAlias
@@ -11,7 +12,7 @@ from typing import Final, TypeAlias
 import numpy as np
 from scipy.linalg import block_diag, lapack
 
-from ranwatt_xapp.policy.numerics import Array, matern32
+from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.policy.structured.kernels import Term
 
 Inputs: TypeAlias = Mapping[str, Array | float]
@@ -43,27 +44,30 @@ class Basis:
         self.mean = np.repeat([term.mean for term in terms], [len(block) for block in blocks])
         self.size = len(self.mean)
         self.log_determinant = float(np.linalg.slogdet(self.precision)[1])
-        self._layout: list[tuple[slice, str, list[tuple[str, Array, float]]]] = []
-        start = 0
-        for term, block in zip(terms, blocks, strict=True):
-            axes = [
-                (name, term.inducing_points[:, at].numpy(), term.matern.lengthscale[0, at].item())
-                for at, name in enumerate(term.over)
+        self._rows = np.cumsum([0, *map(len, blocks)]).tolist()
+        # By term: each input's name, √3 over its length scale, and the inducing points in those units.
+        self._axes = [
+            [
+                (name, scale := math.sqrt(3) / term.matern.lengthscale[0, at].item(), scale * points.numpy())
+                for at, (name, points) in enumerate(zip(term.over, term.inducing_points.T, strict=True))
             ]
-            self._layout.append((slice(start, start + len(block)), term.weight, axes))
-            start += len(block)
+            if term.over
+            else []
+            for term in terms
+        ]
 
     def features(self, inputs: Inputs, shape: tuple[int, ...]) -> Array:
         """Return φ as ``size x shape``. Inputs keep their own shapes until the last step."""
         features = np.empty((self.size, *shape))
-        column = (-1,) + (1,) * len(shape)
-        for rows, weight, axes in self._layout:
+        column = (slice(None),) + (None,) * len(shape)
+        for term, axes, start, stop in zip(self.terms, self._axes, self._rows, self._rows[1:], strict=False):
             if not axes:
-                features[rows] = inputs[weight]
+                features[start] = inputs[term.weight]
                 continue
-            first, *others = ((inputs[name] - at.reshape(column)) / length for name, at, length in axes)
-            distance = np.sqrt(sum((offset**2 for offset in others), first**2)) if others else np.abs(first)
-            np.multiply(inputs[weight], matern32(distance), out=features[rows])
+            offsets = [points[column] - scale * inputs[name] for name, scale, points in axes]
+            # k_M = (1 + d)·exp(−d), for d = √3 times the distance in length scales.
+            distance = np.abs(offsets[0]) if len(axes) == 1 else np.sqrt(sum(each * each for each in offsets))
+            np.multiply(inputs[term.weight], (distance + 1) / np.exp(distance), out=features[start:stop])
         return features
 
 

@@ -13,15 +13,48 @@ from ranwatt_xapp.policy.base import RECALL_PERIODS
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.policy.structured.kernels import Span, Term
 from ranwatt_xapp.policy.structured.online import OnlineGP
-from ranwatt_xapp.policy.structured.posterior import Basis, Inputs
+from ranwatt_xapp.policy.structured.posterior import Basis
 from ranwatt_xapp.policy.structured.rate import RateModel
 
 _NOTES_PER_LINK: Final = 5
+_BATCH: Final = 5
 _STRAINED_MARGIN: Final = 3.0
 _ROUGHNESSES: Final = (0.4, 1.2, 3.2)
 _SWING_LOG_PRIORS: Final = {1.0: 0.0, 4.0: -1.0, 16.0: -2.0}
 _COARSE_METER_AIRTIME: Final = 0.5
 _FIRST_16QAM_MCS: Final = {"dl": 10, "ul": 11}
+
+
+def _link_terms(link: str, roughness: float, swing: float) -> tuple[Term, ...]:
+    return (
+        Term(f"{link}_airtime", 0.06 * swing, mean=0.07),
+        Term(f"{link}_bits", 0.07 * swing, mean=0.06),
+        Term(f"{link}_cap", 0.002 * swing),
+        Term(f"{link}_dense", 0.035 * max(roughness, 1), mean=0.01),
+        Term(f"{link}_airtime", 0.015, over={f"{link}_airtime": Span(0, 1, 3)}),
+        Term(f"{link}_airtime", 0.02 * roughness, over={f"{link}_mcs": Span(0, 28, 6)}),
+    )
+
+
+@cache
+def _sides(roughness: float = 1.0, swing: float = 1.0) -> tuple[Basis, Basis]:
+    """Return the terms of the downlink alone and of the uplink alone. Both begin with airtime and bits."""
+    downlink = (
+        *_link_terms("dl", roughness, swing),
+        Term("one", 0.5, mean=0.7),
+        # An amplifier draws in proportion to its output, or in class AB to the square root of it.
+        Term("gain", 0.1 * swing, mean=0.08),
+        Term("radiated", 0.4 * swing, mean=0.35),
+        Term("amplitude", 0.02 * swing),
+        Term("amplitude_airtime", 0.05 * swing),
+    )
+    uplink = (
+        *_link_terms("ul", roughness, swing),
+        # The turbo decoder takes more passes as the margin shrinks.
+        Term("ul_strained", 0.05, mean=0.05),
+        Term("ul_bits", 0.02 * roughness, over={"ul_margin": Span(-10, 10, 5)}),
+    )
+    return Basis(downlink), Basis(uplink)
 
 
 @cache
@@ -31,34 +64,16 @@ def power_basis(roughness: float, swing: float = 1.0) -> Basis:
     :param roughness: a factor on the terms through which the MCS matters beyond the airtime that it saves.
     :param swing: a factor on the linear terms, for a platform whose work costs far more than its idling.
     """
-    links = [
-        term
-        for link in ("dl", "ul")
-        for term in (
-            Term(f"{link}_airtime", 0.06 * swing, mean=0.07),
-            Term(f"{link}_bits", 0.07 * swing, mean=0.06),
-            Term(f"{link}_cap", 0.002 * swing),
-            Term(f"{link}_dense", 0.035 * max(roughness, 1), mean=0.01),
-            Term(f"{link}_airtime", 0.015, over={f"{link}_airtime": Span(0, 1, 3)}),
-            Term(f"{link}_airtime", 0.02 * roughness, over={f"{link}_mcs": Span(0, 28, 6)}),
-        )
-    ]
-    return Basis(
-        (
-            Term("one", 0.5, mean=0.7),
-            # An amplifier draws in proportion to its output, or in class AB to the square root of it.
-            Term("gain", 0.1 * swing, mean=0.08),
-            Term("radiated", 0.4 * swing, mean=0.35),
-            Term("amplitude", 0.02 * swing),
-            Term("amplitude_airtime", 0.05 * swing),
-            *links,
-            # The turbo decoder takes more passes as the margin shrinks.
-            Term("ul_strained", 0.05, mean=0.05),
-            Term("ul_bits", 0.02 * roughness, over={"ul_margin": Span(-10, 10, 5)}),
-            Term("both_airtimes", 0.06),
-            Term("both_bits", 0.03),
-        )
-    )
+    downlink, uplink = _sides(roughness, swing)
+    return Basis((*downlink.terms, *uplink.terms, Term("both_airtimes", 0.06), Term("both_bits", 0.03)))
+
+
+def join(downlink: Array, uplink: Array) -> Array:
+    """Return the features of :func:`power_basis` from those of each link, which broadcast together."""
+    coupling = downlink[:2] * uplink[:2]
+    features = np.empty((len(downlink) + len(uplink) + 2, *coupling.shape[1:]))
+    features[: len(downlink)], features[len(downlink) : -2], features[-2:] = downlink, uplink, coupling
+    return features
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,12 +112,16 @@ class PowerModel:
         self._rates, self._nominal_db = rates, nominal_db
         self._peaks_bps = [rate.peak_bps for rate in rates]
         self.roughness, self.swing = _ROUGHNESSES[1], 1.0
-        self._basis = power_basis(self.roughness, self.swing)
         self._unchanged = (math.nan, 0.0)  # The latest reading, and the airtime when it was first given.
         self._exertions = np.full((3, RECALL_PERIODS), -np.inf)
         self._noted: list[list[float]] = []
         self.gp = OnlineGP(
-            self._basis, RECALL_PERIODS, drift=0.004, noise=0.02, relative=True, notes=1 + 2 * _NOTES_PER_LINK
+            power_basis(self.roughness, self.swing),
+            RECALL_PERIODS,
+            drift=0.004,
+            noise=0.02,
+            relative=True,
+            notes=1 + 2 * _NOTES_PER_LINK,
         )
 
     def predict(self, tx_power_db: Array, downlink: Work, uplink: Work) -> tuple[Array, Array]:
@@ -120,6 +139,14 @@ class PowerModel:
                 np.nan if usage.airtime is None else usage.airtime,
             ]
         self._noted.append(notes)
+
+    def can_wait(self, expected_w: float) -> bool:
+        """Return whether the latest reading is routine, so that it may be learned with the next few."""
+        if not 0 < len(self._noted) < _BATCH:
+            return False
+        latest_w = self._noted[-1][0]
+        before_w = self._noted[-2][0] if len(self._noted) > 1 else self._unchanged[0]
+        return latest_w != before_w and abs(latest_w - expected_w) < 2 * self.gp.noise
 
     def learn(self) -> bool:
         """Learn from what has been noted. Return whether it was all believed."""
@@ -160,8 +187,7 @@ class PowerModel:
             return evidence + _SWING_LOG_PRIORS[swing]
 
         self.swing = max(_SWING_LOG_PRIORS, key=log_posterior)
-        self._basis = power_basis(self.roughness, self.swing)
-        self.gp.adopt(self._basis, features)
+        self.gp.adopt(power_basis(self.roughness, self.swing), features)
 
     def _is_live(self, power_w: float, airtime: float) -> bool:
         """Tell a reading from a frozen or late meter's, which stays exactly the same while the work moves."""
@@ -170,32 +196,23 @@ class PowerModel:
         coarse = power_w == round(power_w, 1)
         return abs(airtime - self._unchanged[1]) <= (_COARSE_METER_AIRTIME if coarse else 0.01)
 
-    def inputs(self, tx_power_db: Array, downlink: Work, uplink: Work) -> Inputs:
-        """Return the inputs that the terms name."""
-        amplitude = 10 ** ((tx_power_db - self._nominal_db) / 20)
-        gain = amplitude**2
-        inputs: dict[str, Array | float] = {
-            "one": 1.0,
-            "gain": gain,
-            "radiated": gain * downlink.airtime,
-            "amplitude": amplitude,
-            "amplitude_airtime": amplitude * downlink.airtime,
-            "both_airtimes": downlink.airtime * uplink.airtime,
-            "ul_margin": uplink.margin,
-        }
-        for link, work, peak_bps in zip(("dl", "ul"), (downlink, uplink), self._peaks_bps, strict=True):
-            inputs[f"{link}_cap"], inputs[f"{link}_airtime"] = work.airtime_cap, work.airtime
-            inputs[f"{link}_bits"], inputs[f"{link}_mcs"] = work.throughput_bps / peak_bps, work.mcs
-            inputs[f"{link}_dense"] = work.airtime * np.minimum(
-                np.maximum(work.mcs - _FIRST_16QAM_MCS[link] + 1, 0), 1
-            )
-        inputs["ul_strained"] = inputs["ul_bits"] * expit((_STRAINED_MARGIN - uplink.margin) / 2)
-        inputs["both_bits"] = inputs["dl_bits"] * inputs["ul_bits"]
-        return inputs
-
     def features(self, tx_power_db: Array, downlink: Work, uplink: Work) -> Array:
-        shape = np.broadcast(tx_power_db, downlink.throughput_bps, uplink.throughput_bps).shape
-        return self._basis.features(self.inputs(tx_power_db, downlink, uplink), shape)
+        """Return the features of some work, in arrays with the same number of axes."""
+        return join(self.downlink_features(tx_power_db, downlink), self.uplink_features(uplink))
+
+    def downlink_features(self, tx_power_db: Array, work: Work) -> Array:
+        amplitude = 10 ** ((tx_power_db - self._nominal_db) / 20)
+        gain = amplitude * amplitude
+        inputs = _link_inputs("dl", work, self._peaks_bps[0])
+        inputs |= {"one": 1.0, "gain": gain, "radiated": gain * work.airtime}
+        inputs |= {"amplitude": amplitude, "amplitude_airtime": amplitude * work.airtime}
+        return _sides()[0].features(inputs, work.throughput_bps.shape)
+
+    def uplink_features(self, work: Work) -> Array:
+        inputs = _link_inputs("ul", work, self._peaks_bps[1])
+        strain = expit((_STRAINED_MARGIN - work.margin) / 2)
+        inputs |= {"ul_strained": inputs["ul_bits"] * strain, "ul_margin": work.margin}
+        return _sides()[1].features(inputs, work.throughput_bps.shape)
 
     def _work_of(self, notes: Array) -> tuple[Array, Work, Work]:
         works = []
@@ -207,3 +224,14 @@ class PowerModel:
                 airtime = np.where(np.isnan(airtime), np.minimum(needed, airtime_cap), airtime)
             works.append(Work(airtime_cap, airtime, throughput_bps, coding.mcs, coding.margin))
         return notes[0], works[0], works[1]
+
+
+def _link_inputs(link: str, work: Work, peak_bps: float) -> dict[str, Array | float]:
+    dense = np.minimum(np.maximum(work.mcs - (_FIRST_16QAM_MCS[link] - 1), 0), 1)
+    return {
+        f"{link}_airtime": work.airtime,
+        f"{link}_bits": work.throughput_bps / peak_bps,
+        f"{link}_cap": work.airtime_cap,
+        f"{link}_dense": work.airtime * dense,
+        f"{link}_mcs": work.mcs,
+    }

@@ -15,6 +15,8 @@ from ranwatt_xapp.policy.structured.online import OnlineGP
 from ranwatt_xapp.policy.structured.posterior import Basis, Inputs
 
 _CAPACITY: Final = 256
+_BATCH: Final = 6
+_ROUTINE_CHANGE: Final = 0.25
 _MCS: Final = np.arange(29.0)
 _CQI: Final = np.arange(MAX_CQI + 1.0)
 _MAX_MARGIN: Final = 10.0
@@ -74,6 +76,7 @@ class RateModel:
         self._log_peak = math.log(peak_bps)
         self._basis = rate_basis(0.25 if hinted else 1.0)
         self._noted: list[tuple[float, float, float, bool]] = []
+        self._latest = math.nan
         self.stretch = _STRETCH_PRIOR[0]
         self.gp = OnlineGP(self._basis, _CAPACITY, drift=0.03, noise=0.04, relative=False, notes=2)
 
@@ -99,15 +102,21 @@ class RateModel:
         """Note that the rate was ``rate_bps``, or at least that."""
         self._noted.append((mcs_cap, cqi, math.log(rate_bps) - self._log_peak, is_bound))
 
-    def learn(self) -> bool:
-        """Learn from what has been noted. Return whether it was all believed."""
+    def learn(self, *, lazily: bool = False) -> bool:
+        """Learn from what has been noted. Return whether it was all believed.
+
+        :param lazily: whether a few readings that are close to the last one believed may wait for a batch.
+        """
         if not self._noted:
+            return True
+        if lazily and len(self._noted) < _BATCH and abs(self._noted[-1][2] - self._latest) < _ROUTINE_CHANGE:
             return True
         noted, self._noted = np.array(self._noted).T, []
         mcs_cap, cqi, values, is_bound = noted
-        return self.gp.add(
-            self._features(self.coding(mcs_cap, cqi), cqi), values, list(is_bound > 0), noted[:2]
-        )
+        features = self._features(self.coding(mcs_cap, cqi), cqi)
+        believed = self.gp.add(features, values, list(is_bound > 0), noted[:2])
+        self._latest = values[-1] if believed else math.nan
+        return believed
 
     def reconsider(self) -> None:
         """Choose the stretch κ that the readings make most probable."""

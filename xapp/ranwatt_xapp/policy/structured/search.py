@@ -12,7 +12,7 @@ from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.policy.structured.link import LinkState
 from ranwatt_xapp.policy.structured.objectives import CapObjective, Objective
 from ranwatt_xapp.policy.structured.options import Options
-from ranwatt_xapp.policy.structured.power import PowerModel, Work
+from ranwatt_xapp.policy.structured.power import PowerModel, Work, join
 
 Indices: TypeAlias = NDArray[np.intp]
 
@@ -32,6 +32,8 @@ class Shortlist:
     earnings: Array
     """Minus infinity where a pair of options is not an action."""
     cost: Array
+    features: Array | None = None
+    """Those of the work that the cost is for, where they are at hand."""
     safe_by_power: Array = field(default_factory=lambda: np.empty(0))
     """Under a cap, the share of the actions at each TX power searched whose bound is within it."""
 
@@ -64,15 +66,18 @@ class Search:
 
         While one link's options are ranked, the other link is taken to be at the anchor.
         """
-        objective = self.objective
+        objective, gp = self.objective, self.power.gp
         down = Options.grid(self.links[0], levels["tx_power_db"], levels["dl_mcs"], levels["dl_airtime"])
         up = Options.grid(self.links[1], np.zeros(1), levels["ul_mcs"], levels["ul_airtime"])
         (down_earnings, down_work), (up_earnings, up_work) = self._earnings(down), self._earnings(up)
         down_now = down.nearest(anchor.tx_power_db, anchor.dl_mcs, anchor.dl_airtime)
         up_now = up.nearest(0.0, anchor.ul_mcs, anchor.ul_airtime)
-        power_db = down.tx_power_db.take(down_now // (down.mcs_cap.size * down.airtime_cap.size))
-        down_cost = self._cost(down.tx_power_db, down_work, _take(up_work, up.shape, up_now))
-        up_cost = self._cost(power_db, _take(down_work, down.shape, down_now), up_work)
+        down_features = self.power.downlink_features(down.tx_power_db, down_work).reshape(
+            -1, down_earnings.size
+        )
+        up_features = self.power.uplink_features(up_work).reshape(-1, up_earnings.size)
+        down_cost = objective.cost(gp, join(down_features, up_features[:, up_now, None])).reshape(down.shape)
+        up_cost = objective.cost(gp, join(down_features[:, down_now, None], up_features)).reshape(up.shape)
 
         rows = np.append(self._best(down_earnings, down_cost, shared_airtime), down_now)[None, :, None]
         columns = np.append(self._best(up_earnings, up_cost, shared_airtime), up_now)[None, None, :]
@@ -81,8 +86,8 @@ class Search:
         if shared_airtime:
             earnings[downs.airtime_cap != ups.airtime_cap] = -np.inf
         if not isinstance(objective, CapObjective):
-            works = _take(down_work, down.shape, rows), _take(up_work, up.shape, columns)
-            return Shortlist(downs, ups, earnings, self._cost(downs.tx_power_db, *works))
+            features = join(down_features[:, rows], up_features[:, columns])
+            return Shortlist(downs, ups, earnings, objective.cost(gp, features), features)
 
         # The links' bounds add up but for their coupling, which is exact enough for counting.
         room_w = objective.goal.power_cap_w + down_cost.take(down_now) - down_cost
@@ -90,7 +95,7 @@ class Search:
             safe = (up_cost[0] <= room_w[:, :, None]).mean((1, 2, 3))
         else:
             safe = np.sort(up_cost, None).searchsorted(room_w, "right").mean((1, 2)) / up_cost.size
-        return Shortlist(downs, ups, earnings, self._bound_w(downs, ups), safe)
+        return Shortlist(downs, ups, earnings, self._bound_w(downs, ups), safe_by_power=safe)
 
     def only(self, actions: Sequence[Action]) -> Shortlist:
         """Return a shortlist of given actions."""
@@ -143,12 +148,3 @@ def _front(earnings: Array, cost_w: Array, cap_w: float, points: int) -> Indices
     around = np.searchsorted(cost_w[front], cap_w) + np.arange(-points, points // 2)
     spread = np.linspace(0, len(front) - 1, points).astype(np.intp)
     return front[np.union1d(spread, np.clip(around, 0, len(front) - 1))]
-
-
-def _take(work: Work, shape: tuple[int, ...], flat: Indices) -> Work:
-    """Return the work at some flat indices of a grid. Its airtime may vary along the last axis alone."""
-    power, mcs, airtime = np.unravel_index(flat, shape)
-    pair = power * shape[1] + mcs
-    used = work.airtime.take(airtime if work.airtime.size == shape[2] else flat)
-    coding = work.mcs.take(pair), work.margin.take(pair)
-    return Work(work.airtime_cap.take(airtime), used, work.throughput_bps.take(flat), *coding)
