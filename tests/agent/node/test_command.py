@@ -198,14 +198,14 @@ def test_telemetry_serves_a_meter_alone(tmp_path, closing):
     assert agent.end() == 0
 
 
-@pytest.mark.parametrize("option", ["--metrics", "--listen"])
-def test_no_port_is_opened_to_other_hosts_unasked(tmp_path, option):
+@pytest.mark.parametrize(("option", "flag"), [("--metrics", b"--expose-metrics"), ("--listen", b"--tls")])
+def test_no_port_is_opened_to_other_hosts_unasked(tmp_path, option, flag):
     config = write_config(tmp_path, PosedSrsenb.TABLE, '[meter]\nkind = "rapl"')
     done = subprocess.run(
         [AGENT, "node", "--config", config, option, f"0.0.0.0:{free_port()}"], capture_output=True
     )
     assert done.returncode == 1
-    assert b"reachable from other hosts" in done.stderr
+    assert b"other hosts: give " + flag in done.stderr
 
 
 def test_inspect_prints_protobuf_json():
