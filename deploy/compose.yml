@@ -52,7 +52,7 @@ services:
     <<: *confined
     image: grafana/grafana:12.1.0
     environment:
-      # Anyone on this host may look, and there is no account with a known password.
+      # Anyone on this host may look, and nobody can log in, even with Grafana's default password.
       GF_AUTH_ANONYMOUS_ENABLED: "true"
       GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
       GF_AUTH_BASIC_ENABLED: "false"

@@ -80,6 +80,14 @@ groups:
           summary: >-
             Cell {{ $labels.cell }} has no usable power reading in {{ $value | humanizePercentage }} of its periods.
 
+      - alert: RanwattRicCellUncontrolled
+        # Such a cell goes on reporting. "off" is a choice, and "no_power" is RanwattMeterMissing.
+        expr: max by (cell, reason) (ranwatt_ric_observing{reason!~"off|no_power"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'Cell {{ $labels.cell }} cannot be controlled through the RIC: {{ $labels.reason }}.'
+
       - alert: RanwattPolicyFailing
         expr: sum by (cell) (increase(ranwatt_policy_failures_total[15m])) > 0
         labels: {severity: warning}

@@ -19,6 +19,10 @@ services:
     depends_on: [appmgr, e2mgr, e2term, submgr]
     stop_grace_period: 30s
     restart: unless-stopped
+    # Not read_only: Compose could then not copy the settings in.
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    logging: {driver: local}  # It rotates, which the default does not.
     networks:
       ric_network:
         ipv4_address: ${XAPP_PY_RUNNER_IP:-10.0.2.20}

@@ -129,6 +129,21 @@ tests:
           - exp_labels: {cell: bad, severity: warning}
             exp_annotations: {summary: The policy of cell bad has raised errors. See the xApp's log.}
 
+  - name: cells on a RIC
+    interval: 1m
+    input_series:
+      - {series: 'ranwatt_ric_observing{cell="stuck", reason="restore_pending"}', values: 1x10}
+      - {series: 'ranwatt_ric_observing{cell="stuck", reason="node_died"}', values: 0x10}
+      - {series: 'ranwatt_ric_observing{cell="starting", reason="no_throughput"}', values: 1x2 0x8}
+      - {series: 'ranwatt_ric_observing{cell="left-alone", reason="off"}', values: 1x10}
+      - {series: 'ranwatt_ric_observing{cell="unmetered", reason="no_power"}', values: 1x10}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: RanwattRicCellUncontrolled
+        exp_alerts:
+          - exp_labels: {cell: stuck, reason: restore_pending, severity: warning}
+            exp_annotations: {summary: 'Cell stuck cannot be controlled through the RIC: restore_pending.'}
+
   - name: processes
     interval: 1m
     input_series:

@@ -43,6 +43,12 @@ def test_compose_publishes_on_loopback_only():
     assert {port.split(":")[0] for port in ports} == {"127.0.0.1"}
 
 
+def test_the_xapp_on_a_ric_has_no_privileges_and_a_log_that_rotates():
+    on_ric = yaml.safe_load((DEPLOY / "ric/compose.yml").read_text())["services"]["ranwatt"]
+    for key in ("cap_drop", "security_opt", "logging"):
+        assert on_ric[key] == COMPOSE["xapp"][key]
+
+
 def test_compose_mounts_files_that_exist():
     sources = [
         volume.partition(":")[0] for service in COMPOSE.values() for volume in service.get("volumes", ())
@@ -65,8 +71,10 @@ def test_the_default_targets_are_where_the_units_serve_metrics():
         unit_command("ranwatt-node.service"),
         advisor[advisor.index("sh") + 1 :],
     ]
-    targets = yaml.safe_load((DEPLOY / "prometheus/targets.yml").read_text())
-    assert targets == [{"targets": [parse(words)["metrics"] for words in commands]}]
+    xapp, node, optional = (parse(words)["metrics"] for words in commands)
+    text = (DEPLOY / "prometheus/targets.yml").read_text()
+    assert yaml.safe_load(text) == [{"targets": [xapp, node]}]
+    assert f"# - {optional} " in text
 
 
 @pytest.mark.parametrize("unit", AGENT_UNITS)

@@ -99,7 +99,9 @@ def stack(tmp_path_factory):
 
         options = [f"--config.file={config}", "--storage.tsdb.path=data", f"--web.listen-address={at['web']}"]
         stack.start(["prometheus", *options, "--log.level=warn"])
-        stack.start(COMPOSE["xapp"]["command"].split())
+        stack.start(["ranwatt-sim", "ric", "--out", "ric.toml"])
+        eventually((folder / "ric.toml").exists)
+        stack.start([*COMPOSE["xapp"]["command"].split(), "--ric", "ric.toml"])
         stack.start(COMPOSE["simulator"]["command"].split())
         stack.start(
             [
@@ -112,7 +114,7 @@ def stack(tmp_path_factory):
         node = stack.start(unit_command("ranwatt-node.service", options=node_options))
         stack.callback(node.wait)
         stack.callback(node.terminate)  # Killed, it would leave its watchdog behind.
-        stack.await_data("count(rate(ranwatt_reports_total[1m]) > 0) == 5")
+        stack.await_data("count(rate(ranwatt_reports_total[1m]) > 0) == 6")
         yield stack
 
 
