@@ -138,3 +138,15 @@ def test_under_a_cap_that_nothing_meets_it_holds_the_lowest_power_and_says_so():
     assert toys.report(0, action).power_w <= toys.report(0, toys.SPACE.lowest).power_w
     policy.goal = Cap(14.0)
     assert not policy.decide().cap_unreachable
+
+
+def test_a_node_that_leaves_out_its_airtime_for_a_while_is_not_taken_as_blind_for_good():
+    policy = make_policy(toys.setup(), Save())
+    for sequence in range(1, 40):
+        report = toys.report(sequence, policy.decide().action)
+        downlink = replace(report.downlink, arrivals_admitted_only=True)
+        policy.observe(
+            replace(report, downlink=replace(downlink, airtime_used=None) if sequence < 25 else downlink)
+        )
+    assert policy.decide().mode is not Mode.FALLBACK
+    assert policy.beliefs.links[0].planned_bps == pytest.approx(5.5e6, rel=0.15)

@@ -195,6 +195,8 @@ class LinkState:
                 self.caution = min(self.caution * 1.5, 8.0) if starved else self.caution * 0.9
             self._blind_periods += 1
             self._admitted = caps, cqi, throughput
+        else:
+            self._blind_periods, self.caution = 0, 1.0
         self.hidden = saturated and (link.arrivals_admitted_only or arrivals is None)
         if self.hidden and arrivals is None and not link.arrivals_admitted_only and self.demand.level_bps:
             self.hidden = False
