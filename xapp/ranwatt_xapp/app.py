@@ -8,7 +8,6 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 
 from ranwatt_common import transport
 from ranwatt_common.actions import ActionSpace
-from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Setup
 from ranwatt_proto import e2_pb2_grpc, operator_pb2_grpc
 from ranwatt_xapp.cells import Fleet
@@ -32,12 +31,8 @@ class XApp:
 
     def __init__(self, config: Config) -> None:
         transport.check_exposure(config.listen, allowed=config.insecure or config.tls is not None)
-        if config.metrics and not (
-            transport.is_loopback(config.metrics) or config.insecure or config.expose_metrics
-        ):
-            raise InputError(
-                f"metrics have no TLS, and {config.metrics} is open to other hosts: give --expose-metrics"
-            )
+        if config.metrics:
+            transport.check_metrics_exposure(config.metrics, allowed=config.insecure or config.expose_metrics)
         self.readiness_checks: list[Check] = []
         """Asked at each ``GET /readyz``."""
         self.registry = CollectorRegistry()

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from ranwatt_common.cli import InsecureOption, TlsOption, stop_on_signals
+from ranwatt_common.cli import ExposeMetricsOption, InsecureOption, TlsOption, stop_on_signals
 from ranwatt_xapp import defaults
 from ranwatt_xapp.commands import options
 
@@ -42,23 +42,27 @@ def serve(
     power_cap_w: options.PowerCap = None,
     model: Annotated[
         Literal["structured", "published"] | None,
-        typer.Option(help="The default model, or the published one that is its baseline."),
+        typer.Option(help="ranwatt's own model, or the paper's.  [default: structured]"),
     ] = None,
     explore_sigmas: Annotated[
-        float | None, typer.Option(metavar="X", help="Standard deviations of optimism in the choice (√β).")
+        float | None,
+        typer.Option(metavar="X", help="Sigmas of optimism in the choice (√β).  [default: 1; published 2.5]"),
     ] = None,
     safety_sigmas: Annotated[
-        float | None, typer.Option(metavar="X", help="Standard deviations of margin under a cap (β).")
+        float | None,
+        typer.Option(metavar="X", help="Standard deviations of margin under a cap (β).  [default: 2.5]"),
     ] = None,
     growing_beta: Annotated[
         bool | None, typer.Option("--growing-beta/--constant-beta", help="Let the optimism grow with time.")
     ] = None,
     seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Seeds the policies' and blocks' draws.")
+        int | None, typer.Option(metavar="N", help="Seeds the policies' and blocks' draws.  [default: 0]")
     ] = None,
     start_from: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="First learn from an export of this or a similar cell."),
+        typer.Option(
+            metavar="FILE", help="First learn from `ranwatt-xapp export` of this or a similar cell."
+        ),
     ] = None,
     uncontrolled_share: Annotated[
         float | None,
@@ -85,10 +89,7 @@ def serve(
     ] = defaults.MAX_UNWRITTEN,
     tls: TlsOption = None,
     insecure: InsecureOption = False,
-    expose_metrics: Annotated[
-        bool,
-        typer.Option("--expose-metrics", help="Allow serving metrics, which have no TLS, beyond loopback."),
-    ] = False,
+    expose_metrics: ExposeMetricsOption = False,
 ) -> None:
     """Run the xApp: control the cells that attach, until stopped.
 
