@@ -64,22 +64,23 @@ def served(periods, *options):
 
 
 def main(periods: int = typer.Option(20_000, min=2000), kinds: str = "fast,slow,weak,swinging,coupled"):
+    cap = "--power-cap-w", scenarios.day(0).cap.power_cap_w
+    goals = {"save": (), "bp": ("--delta", 0.25), "sbp": cap}
+    for name, goal in goals.items():
+        latencies_s, _, peak_mb = served(WINDOW_PERIODS, "--model", "published", *goal)
+        print(f"published {name}, {WINDOW_PERIODS:,} periods: {in_ms(latencies_s)}; {peak_mb:.0f} MB at most")
+
     times_s, losses = np.array([exhaustive(kind) for kind in kinds.split(",")]).T
     baseline_s = times_s.min()
     print(f"exhaustive UCB over {OBSERVATIONS} observations: {baseline_s:.2f} s at best")
     print(f"the published model's search misses, in % of the bounds' span: {(100 * losses).round(2)}")
 
-    cap = "--power-cap-w", scenarios.day(0).cap.power_cap_w
-    for name, goal in (("save", ()), ("bp", ("--delta", 0.25)), ("sbp", cap)):
+    for name, goal in goals.items():
         latencies_s, memory_mb, _ = served(periods, *goal)
         print(f"{name}: {in_ms(latencies_s)}; {baseline_s / np.median(latencies_s):,.0f} times faster")
         for at in (1, len(memory_mb) - 1):
             median_ms = 1000 * np.median(latencies_s[at])
             print(f"  at {(at + 1) * WINDOW_PERIODS:,} periods: {median_ms:.2f} ms, {memory_mb[at]:.0f} MB")
-        latencies_s, _, peak_mb = served(WINDOW_PERIODS, "--model", "published", *goal)
-        print(
-            f"  published, through {WINDOW_PERIODS:,} periods: {in_ms(latencies_s)}; {peak_mb:.0f} MB at most"
-        )
 
 
 if __name__ == "__main__":
