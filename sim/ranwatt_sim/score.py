@@ -17,7 +17,7 @@ class Totals:
     amplifier_j: float = 0.0
     served_bits: float = 0.0
     regret: float = 0.0
-    """In the goal's own unit; for ``save``, watts × periods."""
+    """In the goal's own unit; for ``save``, joules."""
     periods_over_cap: int = 0
     periods_with_ue_lost: int = 0
 
@@ -26,12 +26,13 @@ class Totals:
         """Sum an episode. Unless it is ``judged``, the oracle is spared and the regret left at 0."""
         period_s, power_w = episode.world.setup.period_ms / 1000, episode.column("power_w")
         amplifier_j = float(episode.column("amplifier_w").sum()) * period_s
+        regret = float(episode.regret.sum()) if judged else 0.0
         return cls(
             len(power_w),
             float(power_w.sum()) * period_s - amplifier_j,
             amplifier_j,
             float(episode.column("served_bps").sum()) * period_s,
-            float(episode.regret.sum()) if judged else 0.0,
+            regret if isinstance(episode.goal, Balance | Cap) else regret * period_s,
             int((power_w > episode.goal.power_cap_w).sum()) if isinstance(episode.goal, Cap) else 0,
             int((episode.column("ues_lost") > 0).sum()),
         )

@@ -1,8 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from ranwatt_sim.compare.measures import Interval, periods_to_settle
+from ranwatt_sim import scenarios
+from ranwatt_sim.baselines import Contender
+from ranwatt_sim.compare.measures import Interval, measure, periods_to_settle
 from ranwatt_sim.score import Totals, summary
+from ranwatt_sim.trials import run_trial
 from ranwatt_xapp.policy import Save
 
 
@@ -28,3 +33,14 @@ def test_a_summary_by_hand():
         "periods_with_ue_lost": 0,
     }
     assert summary(Totals(), Totals(), Save())["traffic_served_percent"] is None
+
+
+def test_the_share_of_the_oracles_saving_does_not_depend_on_the_periods_length():
+    def share(period_ms):
+        day = scenarios.day(0, 12)
+        world = replace(day.world, setup=replace(day.world.setup, period_ms=period_ms))
+        day = replace(day, world=world, quirks=replace(day.quirks, no_queue=True))
+        return measure(day, run_trial(day, Save(), Contender.RULE))["oracle_saving_reached_percent"]
+
+    assert 0 < share(1000) < 100
+    assert share(100) == pytest.approx(share(1000))
