@@ -125,6 +125,16 @@ def test_bad_options_are_refused_before_anything_runs(sim, silent_address, argum
         sim(*arguments.replace("run ", f"run --xapp {silent_address} ").split())
 
 
+@pytest.mark.parametrize("option", ["--trace", "--contexts"])
+def test_a_report_does_not_overwrite_the_measurements(sim, tmp_path, option):
+    rows = samples.write(tmp_path / "rows.csv", samples.uplink_rows())
+    before = rows.read_bytes()
+    short = "--scenario", "few-knobs", "--seeds", 1, "--periods", 10, "--no-experiments"
+    with pytest.raises(InputError, match="would overwrite"):
+        sim("compare", *short, "--without", "published", option, rows, "--report", "rows.csv")
+    assert rows.read_bytes() == before
+
+
 def test_text_stays_text_in_a_page():
     assert "<script>" not in render("<script>", "", [Table("", "", ["<script>"], [["<script>", "<script>"]])])
 

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Final
 
@@ -30,9 +31,16 @@ Delta = Annotated[float | None, typer.Option(metavar="X", help="The price of a w
 PowerCap = Annotated[float | None, typer.Option(metavar="W", help="The cap in watts, for the policy sbp.")]
 
 
-def report_path(given: Path | None, default: str, as_json: bool) -> Path | None:
-    """Return where the report goes, having checked before a long run that it can go there."""
+def report_path(
+    given: Path | None, default: str, as_json: bool, sources: Iterable[Path | None] = ()
+) -> Path | None:
+    """Return where the report goes, having checked before a long run that it can go there.
+
+    :param sources: the files that the run reads.
+    """
     path = given or (None if as_json else Path(default))
     if path and (path.is_dir() or not path.parent.is_dir()):
         raise InputError(f"--report must name a file in a folder that exists, and is {path}")
+    if path and path.exists() and any(path.samefile(source) for source in sources if source):
+        raise InputError(f"--report would overwrite the measurements in {path}")
     return path

@@ -70,7 +70,7 @@ def compare(
     from ranwatt_sim.sources import Source
     from ranwatt_sim.suite import JUDGING_SEEDS, KINDS, PERIODS
 
-    report = options.report_path(report, "ranwatt-compare.html", as_json)
+    report = options.report_path(report, "ranwatt-compare.html", as_json, (trace, contexts))
     contenders = [who for who in Contender if who not in (without or ())]
     if not contenders or set(without or ()) - set(Contender):
         raise InputError(f"--without takes some, not all, of {', '.join(Contender)}")
