@@ -205,7 +205,8 @@ def allocating(
     with ExitStack() as stack:
         if recorded:
             if not stack.enter_context(journal.lock()):
-                raise RanwattError(f"a host takes one allocation at a time, and this has {journal.load()}")
+                held = journal.load() or "one that is starting or ending"
+                raise RanwattError(f"a host takes one allocation at a time, and this has {held}")
             if left := journal.roll_back() or journal.remove_unrecorded():
                 log.warning("restored what an earlier process left: %s", left)
         allocator = Allocator(journal, allocations)

@@ -100,3 +100,13 @@ def test_a_running_process_is_moved_whole_and_put_back(workload, tmp_path):  # n
         process.stdin.close()
         process.wait()
     assert os.sched_getaffinity(0) == everywhere
+
+
+def test_an_allocation_that_has_no_record_yet_still_refuses_a_second(make_host):
+    host = make_host()
+    with (
+        host.journal.lock(),
+        pytest.raises(RanwattError, match=r"one allocation at a time.*one that is starting or ending"),
+        allocating(host.journal, [SMALL]),
+    ):
+        pass
