@@ -18,6 +18,7 @@ class Prediction:
 
     @property
     def mean(self) -> Array:
+        """Each counter's mean."""
         return np.asarray(self.points.mean(axis=0))
 
     def quantiles(self, levels: Sequence[float]) -> Array:

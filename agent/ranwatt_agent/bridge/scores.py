@@ -27,13 +27,17 @@ class Score:
 
 
 def wasserstein(x: Array, y: Array) -> float:
-    """Return the exact 2-Wasserstein distance between two clouds of equal size."""
+    """Return the exact 2-Wasserstein distance between two clouds of equal size, each n × d.
+
+    W2² = min over the permutations π of (1/n) Σ ‖x_i − y_π(i)‖²
+    """
     cost = cdist(x - x.mean(axis=0), y - y.mean(axis=0), "sqeuclidean")  # Centred clouds match far sooner.
     shift = np.square(x.mean(axis=0) - y.mean(axis=0)).sum()
     return float(np.sqrt(cost[linear_sum_assignment(cost)].mean() + shift))
 
 
 def nearest_snapshot(snapshots: Snapshots, time_s: float) -> Prediction:
+    """Return μ_σ up to λ = ½, and μ_σ₊₁ beyond."""
     edge, share = snapshots.locate(time_s)
     return Prediction(snapshots.clouds[edge + (share > 0.5)])
 

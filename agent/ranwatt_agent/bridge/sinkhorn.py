@@ -100,7 +100,14 @@ def _fill_kernel(out: Array, x: Array, y: Array, potential: Array, epsilon: floa
 def _iterate(
     kernel: Array, tolerance: float, max_iterations: int, hilbert: list[float]
 ) -> tuple[Array, float]:
-    """Iterate from v = 1 until the error is tolerable or v needs absorbing. Return log v and the error."""
+    """Iterate from v = 1 until the error is tolerable or v needs absorbing. Return log v and the error.
+
+    With u eliminated, the recursion and the dual objective that it raises are
+
+        log v ← log v − log(m · Mᵀ 1),    D(v) = mean(log v) − mean(log K v)
+
+    Each iteration appends its distance to ``hilbert``, whose length counts against ``max_iterations``.
+    """
     n, m = kernel.shape
     anderson = _Anderson(m)
     log_v = trial = step = np.zeros(m)
@@ -148,7 +155,12 @@ def _stride(kernel: Array, log_v: Array, step: Array) -> float:
 
 
 class _Anderson:
-    """Anderson's acceleration of z ← T(z): mix the recent T(z) so that their residuals nearly cancel."""
+    """Anderson's acceleration of z ← T(z): mix the recent T(z) so that their residuals nearly cancel.
+
+        z ← Σ α_i T(z_i),  where α minimises ‖Σ α_i r_i‖ subject to Σ α_i = 1,  and r_i = T(z_i) − z_i
+
+    So α ∝ G⁻¹ 1 for the Gram matrix G_ij = r_i · r_j, which a slight ridge keeps invertible.
+    """
 
     def __init__(self, size: int) -> None:
         self._images = np.empty((_MEMORY, size))
@@ -160,6 +172,7 @@ class _Anderson:
         self._count = 0
 
     def extrapolate(self, image: Array, residual: Array) -> Array:
+        """Remember T(z) and r, and return the next z. The leap from T(z) is limited, so e^z stays finite."""
         slot = self._count % _MEMORY
         self._count += 1
         k = min(self._count, _MEMORY)

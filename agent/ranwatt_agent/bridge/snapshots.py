@@ -15,8 +15,8 @@ from ranwatt_common.errors import InputError
 class Snapshots:
     """The empirical measures μ_σ at times τ_σ. Clouds may differ in size."""
 
-    times_s: Array  #: s, rising
-    clouds: Sequence[Array]  #: s arrays, each runs × counters
+    times_s: Array  #: snapshots, rising
+    clouds: Sequence[Array]  #: one for each time, each runs × counters
 
     def __post_init__(self) -> None:
         if not len(self.clouds) or self.times_s.shape != (len(self.clouds),):
