@@ -105,6 +105,7 @@ def _mounted(machine: Machine) -> Resctrl | None:
 
 
 def _numbered(pairs: list[tuple[str, Any]]) -> dict[str | int, Any]:
+    """Turn back into integers the keys that JSON made text: caches, CPUs and threads."""
     return {int(key) if key.isdigit() else key: value for key, value in pairs}
 
 

@@ -52,6 +52,7 @@ class MemGuard:
         return -(-events * LINE_BYTES * self._periods_per_s // 2**20)
 
     def _lines(self, name: str) -> list[tuple[str, str, str]]:
+        """Return each CPU, its events per period, and the rest of its line, which says if it is exempt."""
         text = self._machine.read(f"{FOLDER}/{name}")
         return re.findall(r"^CPU(\d+): (\d+) \(-?\d+MB/s(.*)$", text, re.MULTILINE)
 

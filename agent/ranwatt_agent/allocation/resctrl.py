@@ -116,6 +116,7 @@ class Resctrl:
         return os.path.normpath(f"{self.mount}/{group}/{name}")
 
     def _info(self, resource: str, name: str, base: int = 10) -> int:
+        """Read a number under ``info``. It is 0 where the kernel or the resource lacks the feature."""
         return int(self._machine.get(self.path("info", f"{resource}/{name}")) or "0", base)
 
     def groups(self) -> list[str]:
@@ -145,6 +146,7 @@ class Resctrl:
         raise RanwattError(NO_L3)
 
     def way_mib(self, cpu: int) -> float | None:
+        """Return the size of one way of a CPU's L3 cache, if the kernel gives the cache's size."""
         size = self._machine.l3(cpu, "size")
         return int(size.removesuffix("K")) / 1024 / self.cache().all_bits.bit_count() if size else None
 
@@ -185,6 +187,7 @@ class Resctrl:
         return group, root
 
     def _carve(self, cache: Cache, ways: int, roots: list[int], domain: int) -> int:
+        """Return a mask that no other group in use shares, or else say how many ways would fit."""
         taken, others = 0, [name for name in self.groups() if name != GROUP and self._in_use(name)]
         for other in others:
             for name, masks in self.schemata(other).items():
@@ -204,6 +207,7 @@ class Resctrl:
         return bool(self.tasks(group) or cpus or mode not in (None, "shareable"))
 
     def _bandwidth(self, allocation: "Allocation") -> int:
+        """Return the number for the ``MB`` line, in the unit of :meth:`throttle`."""
         throttle = self.throttle()
         if throttle is Throttle.PERCENT and allocation.mba_percent:
             least, step = self._info("MB", "min_bandwidth"), self._info("MB", "bandwidth_gran") or 1

@@ -58,6 +58,7 @@ def scale(before: Sequence[Sequence[int]], after: Sequence[Sequence[int]]) -> In
 
 
 def _perf_event_open(event: Event, tid: int, leader: int, flags: int) -> int:
+    """Return a counter's descriptor. It joins the group of the descriptor ``leader``, or leads one if −1."""
     number = _SYSCALLS.get(platform.machine())
     if number is None:
         raise RanwattError(f"counters are supported on {', '.join(_SYSCALLS)}, not {platform.machine()}")
@@ -111,6 +112,9 @@ class Counters:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._close_from(0)
         self._leaders.clear()
 
@@ -128,7 +132,7 @@ class Counters:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         for _ in range(_ATTACH_ATTEMPTS):
-            self.__exit__()
+            self.close()
             tids = threads(pid)
             for tid in tids:
                 with suppress(ProcessLookupError):

@@ -57,9 +57,11 @@ class Sampling:
 
 
 class Sample(NamedTuple):
+    """What happened since the previous sample. Times are on the monotonic clock."""
+
     time_ns: int
     interval: Interval
-    cycles_ns: list[tuple[int, int]]
+    cycles_ns: list[tuple[int, int]]  # Each cycle's begin and end.
 
 
 class Runner(Protocol):

@@ -5,8 +5,14 @@ import os
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from ranwatt_agent.power.meter import PowerReading
+
+
+class _Sample(NamedTuple):
+    time_s: float
+    cpu_s: float
 
 
 class CpuTimeMeter:
@@ -26,7 +32,7 @@ class CpuTimeMeter:
         self._name = process[:15]  # All that the kernel keeps.
         self._idle_w, self._core_w, self._proc, self._clock = idle_w, core_w, proc, clock
         self._stat: Path | None = None
-        self._before: tuple[float, float] | None = None
+        self._before: _Sample | None = None
         self.read()
 
     def read(self) -> PowerReading | None:
@@ -36,10 +42,10 @@ class CpuTimeMeter:
         if cpu_s is None:
             self._stat = None
             return None
-        now_s, _ = self._before = self._clock(), cpu_s
-        if before is None or now_s <= before[0] or cpu_s < before[1]:
+        now = self._before = _Sample(self._clock(), cpu_s)
+        if before is None or now.time_s <= before.time_s or now.cpu_s < before.cpu_s:
             return None
-        power_w = self._idle_w + self._core_w * (cpu_s - before[1]) / (now_s - before[0])
+        power_w = self._idle_w + self._core_w * (now.cpu_s - before.cpu_s) / (now.time_s - before.time_s)
         return PowerReading(power_w, modelled_power_w=power_w)
 
     def close(self) -> None:
@@ -50,9 +56,11 @@ class CpuTimeMeter:
         return found[0] if len(found) == 1 else None
 
     def _cpu_s(self, stat: Path) -> float | None:
+        """Return a process's user and system time, if it has the name and is no zombie."""
         with contextlib.suppress(OSError):
             head, _, tail = stat.read_text(errors="replace").rpartition(") ")
             fields = tail.split()
             if head.partition(" (")[2] == self._name and fields[0] != "Z":
-                return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+                user_ticks, system_ticks = map(int, fields[11:13])
+                return (user_ticks + system_ticks) / os.sysconf("SC_CLK_TCK")
         return None

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
 
 from ranwatt_agent.power.meter import PowerReading
 from ranwatt_common.errors import RanwattError
@@ -15,7 +15,9 @@ POWERCAP: Final = Path("/sys/class/powercap")
 _MAX_ZONE_W: Final = 2000.0
 """A counter that was reset looks as if it had wrapped, and gives itself away by exceeding this."""
 _SUSTAINED_ZONE_W: Final = 500.0
+"""The most that a zone is taken to draw for long, which says how soon its counter can wrap."""
 _MIRROR_UJ: Final = 1_000_000
+"""Two dies whose counters stay this close are showing one counter."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +25,11 @@ class _Zone:
     name: str
     folder: Path
     range_uj: int | None
+
+
+class _Sample(NamedTuple):
+    time_s: float
+    energy_uj: dict[_Zone, int]
 
 
 class RaplMeter:
@@ -39,7 +46,7 @@ class RaplMeter:
         self._clock = clock
         self._zones = _find_zones(root, dram)
         try:
-            self._before: tuple[float, dict[_Zone, int]] | None = self._sample()
+            self._before: _Sample | None = self._sample()
         except PermissionError as error:
             raise RanwattError(
                 f"{error.filename} is readable only by root: run as root, or let a group read it with "
@@ -47,22 +54,22 @@ class RaplMeter:
             ) from None
         except (OSError, ValueError) as error:
             raise RanwattError(f"cannot read RAPL ({error}); a container needs /sys/devices too") from None
-        self.zones = [zone.name for zone in _distinct(self._before[1])]
+        self.zones = [zone.name for zone in _distinct(self._before.energy_uj)]
         """The names of the zones that are summed."""
 
     def read(self) -> PowerReading | None:
         before, self._before = self._before, None
         try:
-            now_s, now_uj = self._before = self._sample()
+            now = self._before = self._sample()
         except (OSError, ValueError):
             return None
-        if before is None or now_s <= before[0]:
+        if before is None or now.time_s <= before.time_s:
             return None
-        zones = _distinct(before[1], now_uj)
+        zones = _distinct(before.energy_uj, now.energy_uj)
         self.zones = [zone.name for zone in zones]
         total_w = 0.0
         for zone in zones:
-            power_w = _power_w(zone, now_uj[zone] - before[1][zone], now_s - before[0])
+            power_w = _power_w(zone, now.energy_uj[zone] - before.energy_uj[zone], now.time_s - before.time_s)
             if power_w is None:
                 return None
             total_w += power_w
@@ -71,8 +78,10 @@ class RaplMeter:
     def close(self) -> None:
         pass
 
-    def _sample(self) -> tuple[float, dict[_Zone, int]]:
-        return self._clock(), {zone: int((zone.folder / "energy_uj").read_text()) for zone in self._zones}
+    def _sample(self) -> _Sample:
+        return _Sample(
+            self._clock(), {zone: int((zone.folder / "energy_uj").read_text()) for zone in self._zones}
+        )
 
 
 def _find_zones(root: Path, dram: bool) -> list[_Zone]:
