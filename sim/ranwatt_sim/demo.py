@@ -1,10 +1,12 @@
 """The demo: an xApp and a simulated day, joined by real gRPC."""
 
+import contextlib
 import tempfile
 import threading
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
@@ -17,7 +19,7 @@ from ranwatt_sim.episode import Episode, Scenario
 from ranwatt_sim.report.page import Picture, render
 from ranwatt_sim.report.plots import plot_day
 from ranwatt_sim.report.text import Table, figures_table
-from ranwatt_sim.score import summary, totals, uncontrolled
+from ranwatt_sim.score import Totals, summary, totals, uncontrolled
 from ranwatt_xapp.app import XApp
 from ranwatt_xapp.config import CellConfig, Config
 from ranwatt_xapp.policy import Goal
@@ -32,6 +34,21 @@ class Day:
     run: Episode
     usual: Episode
     figures: dict[str, float | None]
+    totals: Totals
+    """Of ``run``."""
+
+    @classmethod
+    def of(cls, scenario: Scenario, goal: Goal, truths: Sequence[Truth]) -> Self:
+        """Judge what happened in a scenario.
+
+        :raises RanwattError: if some of its periods never ran.
+        """
+        if len(truths) < scenario.periods:
+            raise RanwattError("the demo was stopped before the day was over")
+        run = Episode(scenario.world, goal, truths)
+        usual = uncontrolled(scenario, run)
+        run_totals, usual_totals = totals(run, usual)
+        return cls(run, usual, summary(run_totals, usual_totals, goal), run_totals)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +86,16 @@ class Demo:
         )
 
 
+@contextlib.contextmanager
+def fresh_xapp(control: CellConfig) -> Iterator[XApp]:
+    """Yield an xApp on loopback that has learned nothing, and leaves no state behind."""
+    with (
+        tempfile.TemporaryDirectory(prefix="ranwatt-demo-") as state,
+        XApp(Config(Path(state), listen="127.0.0.1:0", metrics=None, defaults=control)) as xapp,
+    ):
+        yield xapp
+
+
 def run_demo(control: CellConfig, periods: int, seed: int, stop: threading.Event) -> Demo:
     """Start an xApp with a state of its own, and run both cells against it, showing progress on stderr."""
     conditions = scenarios.day_conditions(seed, periods)
@@ -83,8 +110,7 @@ def run_demo(control: CellConfig, periods: int, seed: int, stop: threading.Event
         TextColumn("{task.fields[now]}"),
     )
     with (
-        tempfile.TemporaryDirectory(prefix="ranwatt-demo-") as state,
-        XApp(Config(Path(state), listen="127.0.0.1:0", metrics=None, defaults=control)) as xapp,
+        fresh_xapp(control) as xapp,
         Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as progress,
     ):
         driver = Driver(xapp.address, stop, periods)
@@ -102,8 +128,4 @@ def _day(driver: Driver, scenario: Scenario, goal: Goal, progress: Progress, nam
         progress.update(task, advance=1, now=now)
 
     driver.drive(scenario, on_truth)
-    if len(truths) < scenario.periods:
-        raise RanwattError("the demo was stopped before the day was over")
-    run = Episode(scenario.world, goal, truths)
-    usual = uncontrolled(scenario, run)
-    return Day(run, usual, summary(*totals(run, usual), goal))
+    return Day.of(scenario, goal, truths)

@@ -3,19 +3,17 @@
 import contextlib
 import logging
 import queue
-import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ranwatt_common.errors import RanwattError
 from ranwatt_sim.cell import Truth
-from ranwatt_sim.demo import Day
+from ranwatt_sim.demo import Day, fresh_xapp
 from ranwatt_sim.driver import PATIENCE_S, Driver
-from ranwatt_sim.episode import Episode, Scenario
+from ranwatt_sim.episode import Scenario
 from ranwatt_sim.report.page import Picture, render
 from ranwatt_sim.report.plots import plot_day
 from ranwatt_sim.report.text import Table, figures_table
@@ -23,9 +21,8 @@ from ranwatt_sim.ric.cells import RoundedScenario, prb_day
 from ranwatt_sim.ric.faults import Fault
 from ranwatt_sim.ric.gnb import Gnb
 from ranwatt_sim.ric.platform import ImitationRic
-from ranwatt_sim.score import summary, totals, uncontrolled
 from ranwatt_xapp.app import XApp
-from ranwatt_xapp.config import CellConfig, Config
+from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.policy import Goal, Save
 from ranwatt_xapp.ric.client import RicClient
 from ranwatt_xapp.ric.config import RicConfig
@@ -38,6 +35,8 @@ VIA_RIC, VIA_GRPC = "Through the imitation RIC", "Over gRPC"
 
 @dataclass(frozen=True, slots=True)
 class RicDemo:
+    """The same day by each of the xApp's two ways in."""
+
     days: dict[str, Day]
     controls: dict[str, int]
     """How many went through the RIC, by outcome."""
@@ -69,7 +68,7 @@ def run_ric_demo(
         log.info("a cap on PRBs saves only by holding traffic back: try --delta 0.5 or --power-cap-w 13.5")
     scenario = prb_day(seed, periods)
     truths: list[Truth] = []
-    with _fresh_xapp(control) as xapp:
+    with fresh_xapp(control) as xapp:
         controls = _drive(xapp, Gnb(scenario, 0, faults), periods, stop, truths.append)
     ric = _judge(scenario, control.goal, truths)
     rounded = RoundedScenario(scenario.name, seed, scenario.world, scenario.balance, scenario.cap)
@@ -77,28 +76,17 @@ def run_ric_demo(
 
 
 def over_grpc(scenario: Scenario, control: CellConfig, stop: threading.Event) -> Day:
+    """Run a day through a node, with an xApp that has learned nothing."""
     truths: list[Truth] = []
-    with _fresh_xapp(control) as xapp:
+    with fresh_xapp(control) as xapp:
         Driver(xapp.address, stop, scenario.periods).drive(scenario, truths.append)
     return _judge(scenario, control.goal, truths)
 
 
-@contextlib.contextmanager
-def _fresh_xapp(control: CellConfig) -> Iterator[XApp]:
-    with (
-        tempfile.TemporaryDirectory(prefix="ranwatt-demo-") as state,
-        XApp(Config(Path(state), listen="127.0.0.1:0", metrics=None, defaults=control)) as xapp,
-    ):
-        yield xapp
-
-
 def _judge(scenario: Scenario, goal: Goal, truths: list[Truth]) -> Day:
-    if len(truths) < scenario.periods:
-        raise RanwattError("the demo was stopped before the day was over")
-    run = Episode(scenario.world, goal, truths)
-    usual = uncontrolled(scenario, run)
-    sums = totals(run, usual)
-    return Day(run, usual, summary(*sums, goal) | {"regret": round(sums[0].regret, 3)})
+    """Give the regret under every goal, since the two ways in are compared by it."""
+    day = Day.of(scenario, goal, truths)
+    return replace(day, figures=day.figures | {"regret": round(day.totals.regret, 3)})
 
 
 def _drive(
