@@ -7,7 +7,7 @@ from typing import Final
 
 import numpy as np
 
-from ranwatt_common.actions import ActionSpace
+from ranwatt_common.actions import KNOBS, ActionSpace
 from ranwatt_common.lte import REFERENCE_PRBS
 from ranwatt_common.messages import Setup
 from ranwatt_sim import oracle
@@ -27,7 +27,7 @@ JUDGING_SEEDS: Final = range(5)
 def only(*knobs: str) -> ActionSpace:
     """Return the full grid with every other knob fixed at its highest level."""
     full = ActionSpace.full()
-    fixed = {"tx_power_db", "dl_mcs", "dl_airtime", "ul_mcs", "ul_airtime"} - set(knobs)
+    fixed = set(KNOBS) - set(knobs)
     return replace(full, **{knob: getattr(full, knob)[-1:] for knob in fixed})
 
 

@@ -43,6 +43,7 @@ class _Curves:
 
     rate_bps: Floats
     busy_w: Floats
+    """What the link's work adds at the wall."""
     mcs: Floats
     cqi: Floats
     """By n − 1 and SNR: the mean, the variance and the weakest UE's mean."""
@@ -54,12 +55,18 @@ class _Side:
 
     served_bps: Floats
     airtime: Floats
+    """The share in use, which may be less than the cap."""
     power_w: Floats
+    """Without the coupling. The downlink's includes the idle power and the amplifier."""
 
 
 @dataclass(frozen=True, eq=False)
 class ModelledWorld:
-    """A :class:`World` whose links meet only in the power that they draw."""
+    """A :class:`World` whose links meet only in the power that they draw.
+
+    A link with demand d serves R = min(d, rate · airtime cap) in the airtime a = R / rate, where the rate
+    depends on the SNR and the MCS cap. :class:`Platform` gives the power for those airtimes.
+    """
 
     setup: Setup
     conditions: Conditions
@@ -97,12 +104,9 @@ class ModelledWorld:
         now = self.conditions
         rows = phy.snr_index(now.snr_db[period] + (action.tx_power_db, 0))
         caps = (action.dl_mcs, action.dl_airtime), (action.ul_mcs, action.ul_airtime)
-        served_bps, airtime, links, host_w = (
-            [0.0, 0.0],
-            [0.0, 0.0],
-            [Link(throughput_bps=0.0)] * 2,
-            self._idle_w,
-        )
+        served_bps, airtime = [0.0, 0.0], [0.0, 0.0]
+        links = [Link(throughput_bps=0.0)] * 2
+        host_w = self._idle_w
         for link, (mcs_cap, airtime_cap) in enumerate(caps if ues else ()):
             curves, at = self._curves[link], (ues - 1, rows[link], mcs_cap)
             rate_bps = float(curves.rate_bps[at])
@@ -213,6 +217,7 @@ class ModelledWorld:
         ]
 
     def _sides(self, period: int, demand_bps: Pair, powers_db: Floats) -> tuple[_Side, _Side]:
+        """Return the downlink's and the uplink's settings, with every UE attached."""
         space, snr_db = self.setup.actions, self.conditions.snr_db[period]
         sides = []
         for link, (shifts_db, caps) in enumerate(((powers_db, space.dl_mcs), (np.zeros(1), space.ul_mcs))):
@@ -259,7 +264,12 @@ def _both_curves(radio: Radio, platform: Platform) -> tuple[_Curves, _Curves]:
 
 
 def _curves(link: phy.Phy, radio: Radio, rate_scale: float, cost_w: Floats) -> _Curves:
-    """UEs with equal traffic take airtime in inverse proportion to their rates."""
+    """Combine the UEs. With equal traffic they take airtime in inverse proportion to their rates r_k, so
+
+        rate = n / Σ 1/r_k
+
+    and the power and the MCS are means weighted by 1/r_k. ``cost_w`` prices each kind of work.
+    """
     table = phy.tabulate(link, radio.fading_db, radio.adaptation_db)
     offsets_db = np.array(sorted(radio.ue_offsets_db, reverse=True))
     rows = phy.snr_index(np.maximum(offsets_db[:, None] + phy.SNR_GRID_DB, REACH_SNR_DB))
@@ -283,15 +293,8 @@ def _front(side: _Side, settings: NDArray[np.intp], coupling_w: float) -> NDArra
     """
     order = settings[np.argsort(-side.served_bps.take(settings))]
     if coupling_w:  # Caps that do not bind give many copies of one outcome.
-        order = order[
-            (
-                np.diff(
-                    [side.served_bps.take(order), side.power_w.take(order), side.airtime.take(order)],
-                    prepend=-1,
-                )
-                != 0
-            ).any(axis=0)
-        ]
+        outcomes = [values.take(order) for values in (side.served_bps, side.power_w, side.airtime)]
+        order = order[np.diff(outcomes, prepend=-1).any(axis=0)]
     for mine, other in ((0, 1), (1, 0)) if coupling_w else ((0, 0),):
         alone_w = side.power_w.take(order)
         powers_w = alone_w, alone_w + coupling_w * side.airtime.take(order)

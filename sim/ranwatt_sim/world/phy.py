@@ -53,11 +53,17 @@ class Phy:
     """How fast the decoder's extra passes fall with SNR, where the base station is the one that decodes."""
 
     def bler(self, snr_db: ArrayLike) -> Floats:
-        """Return the share of blocks lost, with a last axis for the MCS."""
+        """Return the share of blocks lost, with a last axis for the MCS.
+
+        BLER = 1 / (1 + 81^(margin / waterfall)),  where margin = SNR − half_lost, in dB
+        """
         return np.asarray(expit(-self._margin_db(snr_db) * 2 * np.log(9) / _WATERFALL_DB))
 
     def extra_passes(self, snr_db: ArrayLike) -> Floats:
-        """Return the turbo decoder's passes above its minimum of 2, which stop at its limit of 8."""
+        """Return the turbo decoder's passes above its minimum of 2, which stop at its limit of 8.
+
+        passes = 6 · exp(−max(margin + 0.1, 0) / decay)
+        """
         margin_db = self._margin_db(snr_db)
         if self.pass_decay_db is None:
             return np.zeros_like(margin_db)
@@ -128,5 +134,5 @@ def snr_index(snr_db: ArrayLike) -> NDArray[np.intp]:
 
 
 def true_snr_db(estimate_db: ArrayLike) -> Floats:
-    """Return the SNR behind srsenb's uplink estimate."""
+    """Return the SNR behind srsRAN's estimate of (signal + noise) / noise, but no less than about −15 dB."""
     return np.asarray(10 * np.log10(np.maximum(10 ** (np.asarray(estimate_db) / 10) - 1, 0.03)))

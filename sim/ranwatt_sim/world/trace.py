@@ -20,7 +20,7 @@ from ranwatt_sim.world.rows import Rows
 MAX_ENTRIES: Final = 4_000_000
 """The limit on UE gains × actions."""
 
-_MCS_AXES, _AIRTIME_AXES = (2, 4), (3, 5)
+_MCS_AXES, _AIRTIME_AXES = (2, 4), (3, 5)  # Of Measurements.values.
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,9 +108,8 @@ class TraceWorld:
         _, firsts, counts = np.unique(self.gain_index, return_index=True, return_counts=True)
         for each, share in zip(map(at, firsts), counts / counts.sum(), strict=True):
             means += share * np.array([each.dl_bps, each.ul_bps, each.reward, each.power_w])
-        return Choices(
-            means[0], means[1], means[2], means[3], self._action
-        ), lambda period: at(period).power_w
+        dl_bps, ul_bps, reward, power_w = means
+        return Choices(dl_bps, ul_bps, reward, power_w, self._action), lambda period: at(period).power_w
 
     def _action(self, index: int) -> Action:
         levels = self.setup.actions.levels()
