@@ -6,6 +6,8 @@ from typing import Final, Literal
 
 RESCTRL: Final = "sys/fs/resctrl"
 MEMGUARD: Final = "sys/kernel/debug/memguard"
+EVENT_BYTES_PER_S: Final = 64 * 1000
+"""What a MemGuard budget of one event allows: a cache line in each period of 1 ms."""
 Quirk = Literal["widens-masks", "ignores-budgets", "enforces-nothing", "ignores-tasks", "unprivileged"]
 
 
@@ -34,17 +36,14 @@ class Hardware:
 
     @property
     def unlimited(self) -> int:
+        """The number on the ``MB`` line that throttles nothing."""
         return {"mibps": 2**32 - 1, "amd": 2048}.get(self.bandwidth or "", 100)
 
     @property
     def budget_files(self) -> tuple[str, ...]:
-        return (
-            ("read_limit", "write_limit")
-            if self.memguard == "current"
-            else ("limit",)
-            if self.memguard
-            else ()
-        )
+        if self.memguard is None:
+            return ()
+        return ("read_limit", "write_limit") if self.memguard == "current" else ("limit",)
 
     def cache_id(self, cpu: int) -> int:
         return self.cache_ids[cpu * len(self.cache_ids) // self.cpus]
@@ -64,7 +63,9 @@ class Hardware:
     def budgets(self, events: list[int]) -> str:
         """Print a MemGuard limit file."""
         ending = {"2014": ", 25 pct, w0)", "2018": ")"}.get(self.memguard or "", ")\t No")
-        lines = [f"CPU{cpu}: {n} ({-(-n * 64_000 // 2**20)}MB/s{ending}" for cpu, n in enumerate(events)]
+        lines = [
+            f"CPU{cpu}: {n} ({-(-n * EVENT_BYTES_PER_S // 2**20)}MB/s{ending}" for cpu, n in enumerate(events)
+        ]
         footer = ["g_budget_max_bw: 8000 MB/s"] * (self.memguard == "2014")
         return "\n".join(["cpu  |budget (MB/s)", "-" * 31, *lines, *footer, ""])
 

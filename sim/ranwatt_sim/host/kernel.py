@@ -13,7 +13,7 @@ from pathlib import Path, PurePath
 from typing import NoReturn
 
 from ranwatt_agent.counters.machine import Machine
-from ranwatt_sim.host.hardware import MEMGUARD, RESCTRL, Hardware
+from ranwatt_sim.host.hardware import EVENT_BYTES_PER_S, MEMGUARD, RESCTRL, Hardware
 
 
 class SimulatedKernel(Machine):
@@ -139,9 +139,14 @@ class SimulatedKernel(Machine):
             if not (number := re.match(r"[1-9]\d*", word)):
                 break
             value = int(number[0])
-            if not in_mibps and self.hardware.memguard == "2014":
-                value = 8000 * 100 // value
-            events[cpu] = value * 2**20 // 64_000 if in_mibps or self.hardware.memguard == "2014" else value
+            if in_mibps:
+                events[cpu] = value * 2**20 // EVENT_BYTES_PER_S
+            elif (
+                self.hardware.memguard == "2014"
+            ):  # It takes a plain number for a percentage, and inverts it.
+                events[cpu] = 8000 * 100 // value * 2**20 // EVENT_BYTES_PER_S
+            else:
+                events[cpu] = value
         self._store(f"{MEMGUARD}/{name}", self.hardware.budgets(events))
 
     def _store(self, path: str, content: str) -> None:

@@ -13,7 +13,7 @@ from ranwatt_agent.campaign.host import Host
 from ranwatt_agent.counters.sampler import Place, RunTimedOutError, Sampling
 from ranwatt_agent.profiles import Run
 from ranwatt_common.errors import InputError
-from ranwatt_sim.host.hardware import Hardware
+from ranwatt_sim.host.hardware import EVENT_BYTES_PER_S, Hardware
 from ranwatt_sim.host.kernel import SimulatedKernel
 from ranwatt_sim.host.workload import EVENTS, Resources, Workload
 
@@ -21,9 +21,9 @@ _CORE_MIBPS: Final = 4000.0  # What one unthrottled core can draw.
 _WORKLOAD, _CORUNNER = 2**22 + 1, 2**22 + 2  # Above every real process id.
 
 
-def _contended(shared_mib: float, corunners: int) -> float:
-    """Return how much of a shared cache the workload keeps against the rest of the host."""
-    return shared_mib / (1.25 + 6 * corunners)
+def _contended(shared_ways: int, corunners: int) -> float:
+    """Return how many of the ways that it shares the workload keeps against the rest of the host."""
+    return shared_ways / (1.25 + 6 * corunners)
 
 
 class SimulatedServer(SimulatedKernel):
@@ -62,9 +62,8 @@ class SimulatedServer(SimulatedKernel):
         )
         if time_s[-1] > sampling.timeout_s:
             raise RunTimedOutError(f"still running after {sampling.timeout_s:g} s")
-        return Run(
-            "", time_s, counts[:, [EVENTS.index(event.name) for event in sampling.events]], "", cycles_s
-        )
+        columns = [EVENTS.index(event.name) for event in sampling.events]
+        return Run(name="", time_s=time_s, counts=counts[:, columns], cycles_s=cycles_s)
 
     @contextmanager
     def background(self, command: Sequence[str], folder: Path, place: Place) -> Iterator[Callable[[], bool]]:
@@ -93,7 +92,7 @@ class SimulatedServer(SimulatedKernel):
             step_mibps = {"percent": _CORE_MIBPS / 100, "mibps": 1, "amd": 125e6 / 2**20}[hardware.bandwidth]
             limits_mibps.append(own["MB"][domain] * step_mibps)
         if hardware.memguard and "enforces-nothing" not in hardware.quirks:
-            limits_mibps.append(self.budgets(hardware.budget_files[0])[cpu] * 64_000 / 2**20)
+            limits_mibps.append(self.budgets(hardware.budget_files[0])[cpu] * EVENT_BYTES_PER_S / 2**20)
         return Resources(ways * hardware.way_mib, min(limits_mibps))
 
 

@@ -104,13 +104,8 @@ def _offer_meter(stage: "Stage", address: str | None) -> None:
 
 def _on_loopback(address: str) -> str:
     from ranwatt_common.errors import InputError
-    from ranwatt_common.transport import check_exposure, split_address
+    from ranwatt_common.transport import is_loopback
 
-    split_address(address)
-    try:
-        check_exposure(address, allowed=False)
-    except InputError:
-        raise InputError(
-            f"a pose has no authentication, so it listens only on loopback, not {address}"
-        ) from None
+    if not is_loopback(address):
+        raise InputError(f"a pose has no authentication, so it listens only on loopback, not {address}")
     return address

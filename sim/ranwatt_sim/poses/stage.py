@@ -67,9 +67,8 @@ class Stage:
         """What a wall meter shows now. It follows a setting at once, not at the end of the period."""
         truth = self._cell.truth
         heard = self._world.ues - truth.ues_lost
-        return self._world.play(
-            time.monotonic_ns() % _PERIODS, self.action, truth.demand_bps, heard
-        ).reading_w
+        any_period = time.monotonic_ns() % _PERIODS  # For a fresh draw of the meter's noise at each look.
+        return self._world.play(any_period, self.action, truth.demand_bps, heard).reading_w
 
     @property
     def cpu_w(self) -> float:

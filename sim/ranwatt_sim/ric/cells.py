@@ -18,12 +18,14 @@ from ranwatt_xapp.ric.reports import airtime_used
 
 
 def prb_cell(name: str, seed: int, conditions: Conditions, period_ms: int = 1000) -> Scenario:
+    """Return a cell on the measured platform, with goals that suit its one knob."""
     setup = NodeConfig(prbs=REFERENCE_PRBS).setup(f"{name}-{seed}", period_ms)
     scenario = with_goals(name, seed, ModelledWorld(setup, conditions, NUC))
     return replace(scenario, world=ModelledWorld(setup, conditions, NUC))  # Declared as the xApp declares it.
 
 
 def prb_day(seed: int, periods: int = scenarios.DAY_PERIODS, period_ms: int = 1000) -> Scenario:
+    """Return such a cell under the built-in day."""
     return prb_cell("day", seed, scenarios.day_conditions(seed, periods), period_ms)
 
 

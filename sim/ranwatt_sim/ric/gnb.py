@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from ranwatt_agent.node.telemetry import TelemetryServer
 from ranwatt_common.messages import Report
@@ -22,6 +22,7 @@ KPM, RC, CCC = 2, 3, 4
 FIRST_GNB_ID: Final = 0x19B
 RESTART_PERIODS: Final = 5
 
+_CELL_ID_BITS: Final = 14  # A cell's identity has 36 bits, and begins with the gNB's 22.
 _FAILURE: Final = ("misc", 3)
 _FUNCTIONS: Final = (
     (
@@ -33,6 +34,15 @@ _FUNCTIONS: Final = (
     (RC, Fault.NO_RC, "1.2.3", b"Slice-level PRB quota"),  # The action's name, and not a whole definition.
     (CCC, Fault.NO_CCC, "6.2.4", json.dumps({"ranConfigurationStructureName": quota.CCC_STRUCTURE}).encode()),
 )
+
+
+class _Cap(NamedTuple):
+    """What a control asks for."""
+
+    ue: int | None  # None for the slice.
+    percent: int
+    target_exists: bool  # The UE or the cell. If not, the control is refused.
+    slice_exists: bool  # If not, the control is acknowledged and does nothing.
 
 
 class Gnb:
@@ -100,20 +110,20 @@ class Gnb:
     def control(self, request: e2ap.ControlRequest) -> e2ap.ControlReply | None:
         """Carry out a control. Like srsRAN, say nothing to one that is not understood."""
         try:
-            ue, percent, found, reaches = self._read_control(request)
+            cap = self._read_control(request)
         except WireError:
             return None
         with self._lock:
-            self.controls.append((ue, percent))
+            self.controls.append((cap.ue, cap.percent))
             if Fault.ABORT in self.faults:
                 self.restart()
                 return None
-            accepted = found and Fault.REFUSE_CONTROLS not in self.faults
-            if accepted and reaches and Fault.IGNORE_CONTROLS not in self.faults:
-                if ue is None:
-                    self._slice_percent = percent
+            accepted = cap.target_exists and Fault.REFUSE_CONTROLS not in self.faults
+            if accepted and cap.slice_exists and Fault.IGNORE_CONTROLS not in self.faults:
+                if cap.ue is None:
+                    self._slice_percent = cap.percent
                 else:
-                    self.ue_percents[ue] = percent
+                    self.ue_percents[cap.ue] = cap.percent
         reply = e2ap.ControlReply(
             request.requestor, request.instance, request.function, None if accepted else _FAILURE
         )
@@ -155,13 +165,12 @@ class Gnb:
     def close(self) -> None:
         self.agent.close()
 
-    def _read_control(self, request: e2ap.ControlRequest) -> tuple[int | None, int, bool, bool]:
-        """Return the UE, the percentage, whether the UE or cell exists, and whether the slice does."""
+    def _read_control(self, request: e2ap.ControlRequest) -> _Cap:
         if request.function == RC:
             ue, percent = wire.decode_rc(request.header, request.message)
-            return ue, percent, ue in self.ue_percents, True
+            return _Cap(ue, percent, ue in self.ue_percents, slice_exists=True)
         nci, slices, percent = wire.decode_ccc(request.message)
-        return None, percent, nci == self._gnb_id << 14, {"sst": 1} in slices
+        return _Cap(None, percent, nci == self._gnb_id << _CELL_ID_BITS, {"sst": 1} in slices)
 
     def _publish(self, report: Report) -> None:
         seen = Report(report.sequence, power_w=report.power_w) if Fault.METER_ONLY in self.faults else report

@@ -28,6 +28,7 @@ def encode_function(offered: Mapping[int, Sequence[str]]) -> bytes:
 
 
 def encode_header(start_unix_s: float, version: int = 3) -> bytes:
+    """Write an indication's header: an NTP timestamp, which has a fraction only from KPM version 3."""
     stamp = (round((start_unix_s + kpm.NTP_TO_UNIX_S) * (1 << 32)) % (1 << 64)).to_bytes(8)
     return b"\0" + stamp[: 8 if version >= 3 else 4]
 
@@ -70,6 +71,7 @@ def decode_rc(header: bytes, message: bytes) -> tuple[int, int]:
         raise reader.error(f"style {style}, action {action} is not supported")
     reader = Reader(message, "RC message")
     reader.expect("000")
+    # The policy list (1) holds one group (2), with its minimum (11), maximum (12) and dedicated (13) ratios.
     match _read_parameters(reader, reader.u16(), _MAX_DEPTH):
         case {1: [{2: {11: int(), 12: int(percent), 13: int()}}]} if 0 <= percent <= 100:
             return ue, percent
