@@ -1,7 +1,7 @@
 """How every gRPC service listens and every client connects: on loopback, or with mutual TLS."""
 
 import ipaddress
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Final
@@ -16,6 +16,12 @@ from ranwatt_common.errors import InputError, RanwattError
 MAX_MESSAGE_BYTES: Final = 64 * 1024
 _MAX_REPLY_BYTES: Final = 64 * 2**20  # The status of a large fleet.
 _KEEPALIVE: Final = (("grpc.keepalive_time_ms", 10_000), ("grpc.keepalive_timeout_ms", 10_000))
+SERVER_OPTIONS: Final = (
+    *_KEEPALIVE,
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.so_reuseport", 0),  # A second process on the port must fail, not take half the calls.
+)
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -82,34 +88,16 @@ def open_channel(address: str, tls_dir: Path | None = None) -> grpc.Channel:
 
 def make_server(max_calls: int) -> grpc.Server:
     """Return a server that refuses, rather than queues, calls past ``max_calls`` at once."""
-    options = (
-        *_KEEPALIVE,
-        ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
-        ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-        ("grpc.so_reuseport", 0),  # A second process on the port must fail, not take half the calls.
+    return grpc.server(
+        ThreadPoolExecutor(max_calls), options=SERVER_OPTIONS, maximum_concurrent_rpcs=max_calls
     )
-    return grpc.server(ThreadPoolExecutor(max_calls), options=options, maximum_concurrent_rpcs=max_calls)
 
 
-def start_server(
-    server: grpc.Server,
-    address: str,
-    services: Iterable[str],
-    tls_dir: Path | None = None,
-    *,
-    insecure: bool = False,
-) -> tuple[str, health.HealthServicer]:
-    """Add health and reflection for the named ``services``, and start listening.
-
-    :return: the address in use (port 0 picks a free one), and the health service.
-    """
-    check_exposure(address, allowed=insecure or tls_dir is not None)
-    names = list(services)
-    status = health.HealthServicer()
-    for name in names:
-        status.set(name, health_pb2.HealthCheckResponse.SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(status, server)
-    reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+def bind(
+    server: grpc.Server | grpc.aio.Server, address: str, services: Iterable[str], tls_dir: Path | None
+) -> str:
+    """Add reflection for the named ``services``, and a port. Return its address: port 0 picks a free one."""
+    reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     try:
         if tls_dir is None:
             port = server.add_insecure_port(address)
@@ -117,5 +105,26 @@ def start_server(
             port = server.add_secure_port(address, _server_credentials(tls_dir))
     except RuntimeError:
         raise RanwattError(f"cannot listen on {address}: is the port in use, or a TLS file bad?") from None
+    return f"{address.rpartition(':')[0]}:{port}"
+
+
+def start_server(
+    server: grpc.Server,
+    address: str,
+    services: Sequence[str],
+    tls_dir: Path | None = None,
+    *,
+    insecure: bool = False,
+) -> tuple[str, health.HealthServicer]:
+    """Add health and reflection for the named ``services``, and start listening.
+
+    :return: the address in use, and the health service.
+    """
+    check_exposure(address, allowed=insecure or tls_dir is not None)
+    status = health.HealthServicer()
+    for name in services:
+        status.set(name, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(status, server)
+    address = bind(server, address, services, tls_dir)
     server.start()
-    return f"{address.rpartition(':')[0]}:{port}", status
+    return address, status

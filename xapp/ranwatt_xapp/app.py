@@ -2,28 +2,21 @@
 
 import contextlib
 import logging
-from typing import Final, Self
+from typing import Self
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 
 from ranwatt_common import transport
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.messages import Setup
-from ranwatt_proto import e2_pb2_grpc, operator_pb2_grpc
 from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.config import Config
 from ranwatt_xapp.metrics import FleetCollector
 from ranwatt_xapp.policy import Save, make_policy
-from ranwatt_xapp.services.access import Access
-from ranwatt_xapp.services.e2 import E2Service
 from ranwatt_xapp.services.http import Check, HttpServer
-from ranwatt_xapp.services.operator import OperatorService
+from ranwatt_xapp.services.rpc import RpcServer
 
 log = logging.getLogger(__name__)
-
-SERVICES: Final = ("ranwatt.v1.E2", "ranwatt.v1.Operator")
-_SPARE_CALLS: Final = 64
-_GRACE_S: Final = 2.0
 
 
 class XApp:
@@ -46,16 +39,9 @@ class XApp:
             self.registry.register(FleetCollector(self.fleet))
             ProcessCollector(registry=self.registry)
 
-            # Each cell may have a new stream while its old one is still being ended.
-            server = transport.make_server(2 * config.max_cells + _SPARE_CALLS)
-            access = Access(tls=config.tls is not None)
-            e2_pb2_grpc.add_E2Servicer_to_server(E2Service(self.fleet, access), server)
-            operator_pb2_grpc.add_OperatorServicer_to_server(OperatorService(self.fleet, access), server)
-            self.address, self._health = transport.start_server(
-                server, config.listen, SERVICES, config.tls, insecure=config.insecure
-            )
-            stack.callback(lambda: server.stop(_GRACE_S).wait())
-            stack.callback(self.fleet.end_all)
+            server = RpcServer(self.fleet)
+            stack.callback(server.close)
+            self.address = server.address
 
             if config.metrics:
                 probes = {"/healthz": self._why_dead, "/readyz": self._why_not_ready}
@@ -67,7 +53,6 @@ class XApp:
     def close(self) -> None:
         """Tell every node, store every report, and stop."""
         self._stopping = True
-        self._health.enter_graceful_shutdown()
         self._resources.close()
 
     def __enter__(self) -> Self:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
@@ -21,6 +22,7 @@ from ranwatt_xapp.policy import Mode, reward
 from ranwatt_xapp.store.records import Regime
 
 _LINKS: Final = ("dl", "ul")
+_REST_PER_WORK: Final = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,9 +167,10 @@ class FleetCollector(Collector):
             times.add_metric([cell.setup.cell_id], buckets, cell.tally.decision_total_s)
         yield from (states, times)
         for series in _SERIES:
-            # A fleet's scrape is long, so each metric is read, and formatted by the caller, between answers.
-            with self._fleet.turns.take():
-                yield _family(series, [cell for cell, attached in cells if attached or series.lasting])
+            start_s = time.thread_time()
+            yield _family(series, [cell for cell, attached in cells if attached or series.lasting])
+            # By now the caller has formatted it. A fleet's scrape is long, so it leaves room for answers.
+            time.sleep(_REST_PER_WORK * (time.thread_time() - start_s))
 
         store, attached_count = self._fleet.store, sum(attached for _, attached in cells)
         for name, text, value in (

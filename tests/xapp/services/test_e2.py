@@ -1,3 +1,4 @@
+import asyncio
 import threading
 
 import grpc
@@ -8,9 +9,9 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 from ranwatt_common import transport, wire
 from ranwatt_proto import e2_pb2
 from ranwatt_xapp import defaults
-from ranwatt_xapp.app import SERVICES
+from ranwatt_xapp.services.rpc import SERVICES, _event_loop
 from tests.waiting import eventually
-from tests.xapp.toys import CHOICE, refusal, report, setup, stored
+from tests.xapp.toys import CHOICE, Recorder, refusal, report, setup, stored
 
 
 def setup_message(change):
@@ -91,12 +92,24 @@ def test_a_reconnection_ends_the_old_stream(xapp, connect):
     assert len(stored(xapp.fleet)) == 2
 
 
-def test_a_dropped_stream_frees_its_cell_and_its_threads(xapp, connect):
-    node = connect(xapp)
+def test_a_dropped_stream_frees_its_cell_and_its_tasks(xapp, connect):
+    node, idle = connect(xapp), len(asyncio.all_tasks(_event_loop()))
     node.send(setup())
     node.call.cancel()
     eventually(lambda: [attached for _, attached in xapp.fleet.cells()] == [False])
-    eventually(lambda: "stream" not in {thread.name for thread in threading.enumerate()})
+    eventually(lambda: len(asyncio.all_tasks(_event_loop())) <= idle)
+
+
+def test_a_node_that_leaves_while_its_cell_resumes_does_not_keep_it(xapp, connect, monkeypatch):
+    resuming, left, decide = threading.Event(), threading.Event(), Recorder.decide
+    monkeypatch.setattr(Recorder, "decide", lambda self: resuming.set() or (left.wait() and decide(self)))
+    node, idle = connect(xapp), len(asyncio.all_tasks(_event_loop()))
+    node.post(setup())
+    resuming.wait()
+    node.call.cancel()
+    eventually(lambda: len(asyncio.all_tasks(_event_loop())) <= idle)
+    left.set()
+    eventually(lambda: [attached for _, attached in xapp.fleet.cells()] == [False])
 
 
 def test_stopping_tells_the_nodes(xapp, connect):
@@ -109,6 +122,9 @@ def test_stopping_tells_the_nodes(xapp, connect):
 def test_a_message_past_the_size_limit_is_refused(xapp, connect):
     big = setup_message(lambda message: message.actions.dl_airtime.extend([0.5] * 9000))
     assert refusal(lambda: connect(xapp).send(big))[0] == "RESOURCE_EXHAUSTED"
+    attached = connect(xapp)
+    attached.send(setup())
+    assert refusal(lambda: attached.send(big))[0] == "RESOURCE_EXHAUSTED"
 
 
 def test_a_cell_past_the_limit_is_refused(open_xapp, connect):
@@ -122,17 +138,36 @@ def test_a_stream_without_a_setup_is_not_kept_open(xapp, connect, monkeypatch):
     assert refusal(connect(xapp).receive) == ("INVALID_ARGUMENT", "setup must come within 0.05 s")
 
 
-def test_only_a_node_that_does_not_wait_meets_the_limit_on_reports(xapp, connect, policies, monkeypatch):
+def test_a_node_that_waits_never_meets_the_limit_on_reports(xapp, connect, monkeypatch):
     monkeypatch.setattr(defaults, "MAX_UNANSWERED", 8)
     node = connect(xapp)
     node.send(setup())
     assert [node.send(report(sequence)).sequence for sequence in range(1, 101)] == list(range(1, 101))
 
-    def slower_than_the_node(_):
-        eventually(lambda: "stream" not in {thread.name for thread in threading.enumerate()})
 
-    policies[0].observe = slower_than_the_node
-    for sequence in range(101, 121):
+def test_a_node_may_send_ahead_up_to_the_limit_and_a_flood_is_cut_short(xapp, connect):
+    node, limit = connect(xapp), defaults.MAX_UNANSWERED
+    node.send(setup())
+    for sequence in range(1, limit + 1):
         node.post(report(sequence))
+    assert [node.receive().sequence for _ in range(limit)] == list(range(1, limit + 1))
+    flood = e2_pb2.NodeMessage(report=e2_pb2.Report())
+    for _ in range(20 * limit):
+        node.post(flood)
+    node.post(None)
     assert refusal(lambda: list(node.call))[0] == "RESOURCE_EXHAUSTED"
-    assert len(stored(xapp.fleet)) <= 101
+
+
+def test_calls_past_the_limit_are_refused_until_one_ends(open_xapp, closing):
+    channel = closing(transport.open_channel(open_xapp(max_cells=1).address))
+    health, request = health_pb2_grpc.HealthStub(channel), health_pb2.HealthCheckRequest()
+    watches = [health.Watch(request) for _ in range(2 + 64)]
+    assert all(next(watch).status for watch in watches)
+    assert refusal(lambda: health.Check(request))[0] == "RESOURCE_EXHAUSTED"
+    watches[0].cancel()
+    eventually(lambda: health.Check.future(request).code() is grpc.StatusCode.OK)
+
+
+def test_bytes_that_are_no_message_are_refused(xapp, closing):
+    attach = closing(transport.open_channel(xapp.address)).stream_stream("/ranwatt.v1.E2/Attach")
+    assert refusal(lambda: list(attach(iter([b"\xff\xff"]))))[0] == "INVALID_ARGUMENT"

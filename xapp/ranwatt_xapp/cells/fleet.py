@@ -47,15 +47,16 @@ class Attachment:
         self._ended: Refusal | None = None
         self._slot: _Slot
 
-    def answer(self, report: Report) -> Control:
+    def answer(self, report: Report, received_s: float | None = None) -> Control:
         """Return the Control for a Report, whatever values it holds.
 
+        :param received_s: by :func:`time.monotonic`, if the Report has had to wait.
         :raises Refusal: once the attachment has ended.
         """
         self.heard_s = time.monotonic()
-        with self._slot.lock, self._fleet.turns.take():
+        with self._slot.lock:
             self._check()
-            return self._slot.cell.answer(report, self.heard_s)
+            return self._slot.cell.answer(report, received_s or self.heard_s)
 
     def close(self) -> None:
         self._ended = self._ended or Unavailable("the attachment is closed")
@@ -89,8 +90,6 @@ class Fleet:
         self._slots: dict[str, _Slot] = {}
         self._attachments: dict[str, Attachment] = {}
         self._closed = False
-        self.turns = Turns(patience_s=0.05)
-        """For each answer, and for other work that would hold answers up."""
         self._resuming = Turns(patience_s=2.0)
         self.store = Store(config, in_use=self._attachments.__contains__, on_lost=self._lose)
 

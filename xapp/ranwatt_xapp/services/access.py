@@ -5,8 +5,8 @@ the id percent-encoded. A final ``*`` stands for any ending.
 """
 
 import contextlib
-from collections.abc import Iterable, Iterator
-from typing import Final, cast
+from collections.abc import AsyncIterator, Iterable
+from typing import Any, Final, TypeAlias
 from urllib.parse import quote, unquote
 
 import grpc
@@ -17,6 +17,9 @@ from ranwatt_xapp.errors import AlreadyAttached, LimitReached, Superseded
 
 OPERATOR_URI: Final = "ranwatt://operator"
 CELL_URI: Final = "ranwatt://cell/"
+
+Context: TypeAlias = grpc.aio.ServicerContext[Any, Any]
+"""Only for its own call's task: gRPC frees what is behind it when that ends."""
 
 
 class Forbidden(RanwattError):
@@ -37,13 +40,13 @@ _CODES: Final = {
 }
 
 
-@contextlib.contextmanager
-def as_status(context: grpc.ServicerContext) -> Iterator[None]:
+@contextlib.asynccontextmanager
+async def as_status(context: Context) -> AsyncIterator[None]:
     """End the call with the status that suits an error."""
     try:
         yield
     except RanwattError as error:
-        context.abort(_CODES.get(type(error), grpc.StatusCode.UNAVAILABLE), str(error)[:1000])
+        await context.abort(_CODES.get(type(error), grpc.StatusCode.UNAVAILABLE), str(error)[:1000])
 
 
 def grants_cell(uris: Iterable[str], cell_id: str) -> bool:
@@ -60,12 +63,12 @@ class Access:
     def __init__(self, tls: bool) -> None:
         self._tls = tls
 
-    def check_node(self, context: grpc.ServicerContext, cell_id: str) -> None:
+    def check_node(self, context: Context, cell_id: str) -> None:
         if self._tls and not grants_cell(_uris(context), cell_id):
             needed = CELL_URI + quote(cell_id, safe="")
             raise Forbidden(f"to attach this cell, the certificate needs the URI name {needed}")
 
-    def check_operator(self, context: grpc.ServicerContext) -> None:
+    def check_operator(self, context: Context) -> None:
         if self._tls and OPERATOR_URI not in _uris(context):
             raise Forbidden(f"for operators' calls, the certificate needs the URI name {OPERATOR_URI}")
         # A peer reads "ipv4:127.0.0.1:41234" or "ipv6:%5B::1%5D:41234".
@@ -73,6 +76,6 @@ class Access:
             raise Forbidden("without TLS, operators' calls are taken only from the xApp's own host")
 
 
-def _uris(context: grpc.ServicerContext) -> list[str]:
-    uris = cast("Iterable[bytes]", context.auth_context().get("peer_uri", ()))
+def _uris(context: Context) -> list[str]:
+    uris = context.auth_context().get("peer_uri", ())
     return [uri.decode(errors="replace") for uri in uris]

@@ -1,11 +1,11 @@
 """The operator's service: status, goals, pause and resume."""
 
+import asyncio
 import logging
 import time
-from collections.abc import Mapping
-from typing import Any, Final
-
-import grpc
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from typing import Any, Final, TypeVar
 
 from ranwatt_common import wire
 from ranwatt_common.actions import KNOBS
@@ -16,7 +16,7 @@ from ranwatt_xapp.cells.cell import VALID_PERIODS, Cell
 from ranwatt_xapp.errors import Unavailable
 from ranwatt_xapp.goal_spec import describe_goal
 from ranwatt_xapp.metrics import served_share
-from ranwatt_xapp.services.access import Access, UnknownCell, as_status
+from ranwatt_xapp.services.access import Access, Context, UnknownCell, as_status
 from ranwatt_xapp.services.goal_wire import decode_goal, encode_goal
 from ranwatt_xapp.store import schema
 from ranwatt_xapp.store.records import Orders
@@ -26,62 +26,63 @@ log = logging.getLogger(__name__)
 
 _EXPLANATION: Final = schema.PLAN_COLUMNS.keys() & set(operator_pb2.CellStatus.DESCRIPTOR.fields_by_name)
 _SILENCE_ALLOWANCE_S: Final = 2.0
+Reply = TypeVar("Reply")
 
 
 class OperatorService(operator_pb2_grpc.OperatorServicer):
-    def __init__(self, fleet: Fleet, access: Access) -> None:
-        self._fleet, self._store, self._access = fleet, fleet.store, access
+    """:param waiters: do each call's work, which waits for the store."""
 
-    def GetStatus(
-        self, request: operator_pb2.StatusRequest, context: grpc.ServicerContext
+    def __init__(self, fleet: Fleet, access: Access, waiters: Executor) -> None:
+        self._fleet, self._store, self._access, self._waiters = fleet, fleet.store, access, waiters
+
+    async def GetStatus(
+        self, request: operator_pb2.StatusRequest, context: Context
     ) -> operator_pb2.StatusReply:
-        with as_status(context):
-            self._access.check_operator(context)
-            wanted = set(request.cell_ids)
-            reply = operator_pb2.StatusReply(store_error=self._store.error)
-            found = {
-                cell.setup.cell_id: self._local_status(cell)
-                for cell, attached in self._fleet.cells()
-                if attached and (not wanted or cell.setup.cell_id in wanted)
-            }
-            try:
-                for cell_id, row in self._store.database.cells(_possible(wanted) if wanted else None).items():
-                    if cell_id not in found:
-                        found[cell_id] = self._stored_status(cell_id, row)
-            except Unavailable as error:
-                reply.store_error = str(error)
-            else:
-                # A mistyped id in the configuration must not look like a cap that is in force.
-                for cell_id in self._fleet.config.cells.keys() - found.keys():
-                    if not wanted or cell_id in wanted:
-                        found[cell_id] = self._status(cell_id, Orders(), {}, attached=False)
-                if unknown := wanted - found.keys():
-                    raise self._unknown(min(unknown))
-            reply.cells.extend(found[cell_id] for cell_id in sorted(found))
-            return reply
+        return await self._serve(context, lambda: self._statuses(set(request.cell_ids)))
 
-    def SetGoal(
-        self, request: operator_pb2.SetGoalRequest, context: grpc.ServicerContext
+    async def SetGoal(
+        self, request: operator_pb2.SetGoalRequest, context: Context
     ) -> operator_pb2.OrderReply:
-        with as_status(context):
-            self._access.check_operator(context)
-            goal = decode_goal(request.goal) if request.HasField("goal") else None
-            words = f"goal set to {describe_goal(goal) if goal else 'the configured one'}"
-            return self._order(request.cell_id, words, goal=goal)
+        return await self._serve(context, lambda: self._set_goal(request))
 
-    def Pause(
-        self, request: operator_pb2.CellRequest, context: grpc.ServicerContext
-    ) -> operator_pb2.OrderReply:
-        with as_status(context):
-            self._access.check_operator(context)
-            return self._order(request.cell_id, "paused", paused=True)
+    async def Pause(self, request: operator_pb2.CellRequest, context: Context) -> operator_pb2.OrderReply:
+        return await self._serve(context, lambda: self._order(request.cell_id, "paused", paused=True))
 
-    def Resume(
-        self, request: operator_pb2.CellRequest, context: grpc.ServicerContext
-    ) -> operator_pb2.OrderReply:
-        with as_status(context):
+    async def Resume(self, request: operator_pb2.CellRequest, context: Context) -> operator_pb2.OrderReply:
+        return await self._serve(context, lambda: self._order(request.cell_id, "resumed", paused=False))
+
+    async def _serve(self, context: Context, work: Callable[[], Reply]) -> Reply:
+        async with as_status(context):
             self._access.check_operator(context)
-            return self._order(request.cell_id, "resumed", paused=False)
+            return await asyncio.wrap_future(self._waiters.submit(work))
+
+    def _statuses(self, wanted: set[str]) -> operator_pb2.StatusReply:
+        reply = operator_pb2.StatusReply(store_error=self._store.error)
+        found = {
+            cell.setup.cell_id: self._local_status(cell)
+            for cell, attached in self._fleet.cells()
+            if attached and (not wanted or cell.setup.cell_id in wanted)
+        }
+        try:
+            for cell_id, row in self._store.database.cells(_possible(wanted) if wanted else None).items():
+                if cell_id not in found:
+                    found[cell_id] = self._stored_status(cell_id, row)
+        except Unavailable as error:
+            reply.store_error = str(error)
+        else:
+            # A mistyped id in the configuration must not look like a cap that is in force.
+            for cell_id in self._fleet.config.cells.keys() - found.keys():
+                if not wanted or cell_id in wanted:
+                    found[cell_id] = self._status(cell_id, Orders(), {}, attached=False)
+            if unknown := wanted - found.keys():
+                raise self._unknown(min(unknown))
+        reply.cells.extend(found[cell_id] for cell_id in sorted(found))
+        return reply
+
+    def _set_goal(self, request: operator_pb2.SetGoalRequest) -> operator_pb2.OrderReply:
+        goal = decode_goal(request.goal) if request.HasField("goal") else None
+        words = f"goal set to {describe_goal(goal) if goal else 'the configured one'}"
+        return self._order(request.cell_id, words, goal=goal)
 
     def _order(self, cell_id: str, words: str, **changes: Any) -> operator_pb2.OrderReply:
         # A mistyped id must not look like a cap that is in force.
