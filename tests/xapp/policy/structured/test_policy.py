@@ -59,13 +59,14 @@ def test_a_new_goal_keeps_what_was_learned():
 
 @pytest.mark.parametrize("scale", [0.6, 1.0, 1.4])
 def test_a_similar_cells_reports_speed_learning_and_never_break_the_cap(scale):
-    scenario, other = scenarios.steady(SEED, 60), scenarios.steady(SEED + 1, 200)
-    borrowed = [
-        replace(report, power_w=scale * report.power_w) for report in play(other, other.balance).reports
-    ]
-    policy = make_policy(scenario.setup, scenario.cap)
-    policy.recall(borrowed, similar=True)
-    warm = run_episode(scenario, policy)
-    assert warm.column("power_w").max() < 1.03 * scenario.cap.power_cap_w
-    if scale == 1:
-        assert warm.regret.sum() < 0.9 * play(scenario, scenario.cap).regret.sum()
+    warm_regret = cold_regret = 0
+    for seed in range(SEED, SEED + 4):
+        scenario, other = scenarios.steady(seed, 60), scenarios.steady(seed + 1, 200)
+        borrowed = play(other, other.balance).reports
+        policy = make_policy(scenario.setup, scenario.cap)
+        policy.recall([replace(report, power_w=scale * report.power_w) for report in borrowed], similar=True)
+        warm = run_episode(scenario, policy)
+        assert warm.column("power_w").max() < 1.03 * scenario.cap.power_cap_w
+        warm_regret += warm.regret.sum()
+        cold_regret += play(scenario, scenario.cap).regret.sum()
+    assert scale != 1 or warm_regret < 0.9 * cold_regret

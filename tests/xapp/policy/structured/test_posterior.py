@@ -7,7 +7,7 @@ from scipy import stats
 from ranwatt_xapp.policy.structured.bounds import stand_in
 from ranwatt_xapp.policy.structured.kernels import Span, StructuredGP, Term
 from ranwatt_xapp.policy.structured.options import expected_share
-from ranwatt_xapp.policy.structured.posterior import WARINESS, Basis, Posterior, Spread
+from ranwatt_xapp.policy.structured.posterior import WARINESS, Basis, Posterior, Spread, log_evidence
 from ranwatt_xapp.policy.structured.power import power_basis
 from ranwatt_xapp.policy.structured.rate import rate_basis
 
@@ -33,16 +33,27 @@ def test_it_equals_gpytorchs(basis, unit):
     assert std == pytest.approx(their_std, rel=1e-6)
 
 
-def test_evidence_ranks_bases_as_the_marginal_likelihood_does():
+def test_evidence_ranks_bases_and_features_as_the_marginal_likelihood_does():
     rng = np.random.default_rng(1)
     inputs, targets = draw(power_basis(1.0), rng, 25), rng.normal(1, 0.1, 25)
-    ours, exact = [], []
-    for basis in map(power_basis, (0.4, 3.2)):
-        features = basis.features(inputs, (25,))
-        ours.append(Posterior(basis, features, targets, np.full(25, 400.0), 1.0).log_evidence)
-        covariance = features.T @ np.linalg.inv(basis.precision) @ features + np.eye(25) / 400
-        exact.append(stats.multivariate_normal(basis.mean @ features, covariance).logpdf(targets))
-    assert ours[1] - ours[0] == pytest.approx(exact[1] - exact[0])
+    bases, unit = [power_basis(0.4), power_basis(3.2)], 1.5
+    offers = np.array([bases[0].features(each, (25,)) for each in (inputs, draw(bases[0], rng, 25))])
+
+    def exact(basis, features):
+        covariance = unit**2 * features.T @ np.linalg.inv(basis.precision) @ features + np.eye(25) / 400
+        return stats.multivariate_normal(unit * basis.mean @ features, covariance).logpdf(targets)
+
+    by_basis = log_evidence(bases, offers[0], targets, np.full(25, 400.0), unit)
+    by_features = log_evidence(bases[:1], offers, targets, np.full(25, 400.0), unit)
+    first = exact(bases[0], offers[0])
+    assert by_basis[1] - by_basis[0] == pytest.approx(exact(bases[1], offers[0]) - first)
+    assert by_features[1] - by_features[0] == pytest.approx(exact(bases[0], offers[1]) - first)
+
+
+def test_a_basis_that_rounding_defeats_has_the_least_evidence():
+    basis = power_basis(1.0)
+    features = basis.features(draw(basis, np.random.default_rng(2), 3), (3,))
+    assert log_evidence([basis], features, np.full(3, 1e4), np.full(3, 1e24), 1.0) == -np.inf
 
 
 def test_the_wary_spread_is_the_error_on_cells_far_from_the_prior():

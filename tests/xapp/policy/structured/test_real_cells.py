@@ -112,7 +112,7 @@ def test_an_empty_cell_stays_reachable():
 
 def test_bad_and_late_readings_cost_little():
     losses = []
-    for scenario in map(scenarios.bad_readings, range(SEED, SEED + 3)):
+    for scenario in map(scenarios.bad_readings, range(SEED, SEED + 10)):  # One seed's scatter is 0.01.
         clean, spoiled = (play(s, scenario.balance) for s in (replace(scenario, quirks=Quirks()), scenario))
         losses.append(np.mean(clean.utility - spoiled.utility))
     assert np.mean(losses) < 0.01  # Of a reward of up to 1.39.

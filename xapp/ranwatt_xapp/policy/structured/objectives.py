@@ -20,6 +20,7 @@ from ranwatt_xapp.policy.structured.power import Work
 
 # An airtime cap that is not reached saves nothing, so of two equal actions the one with headroom is better.
 _HEADROOM_VALUE: Final = 0.003
+_TIE_BREAK: Final = 1e-9  # MCS caps far above the channel are all alike. Rounding must not pick among them.
 _SHORTFALL_COST: Final = 30.0
 _RESERVE_LOG_STD: Final = 0.08  # However steady a link has been, save plans for this much scatter.
 _MOST_HOPE: Final = 0.05  # Of the mean power.
@@ -58,6 +59,7 @@ class BalanceObjective:
         link = options.link
         share = options.share(self.optimism.rate, link.planned_bps)
         earnings = link.demand.chance * np.log1p(share) + _HEADROOM_VALUE * options.airtime_cap
+        earnings += _TIE_BREAK * options.mcs_cap
         return earnings, options.work(self.optimism.rate, link.expected_bps * share)
 
     def cost(self, gp: OnlineGP, features: Array) -> Array:
@@ -120,7 +122,7 @@ class SaveObjective:
         else:
             share, headroom = options.share(-1.0, demand_bps, _RESERVE_LOG_STD), options.airtime_cap
         shortfall = np.maximum(self.goal.serve_share - share / max(share.max(), 1e-12), 0)
-        earnings = _HEADROOM_VALUE * headroom - _SHORTFALL_COST * shortfall
+        earnings = _HEADROOM_VALUE * headroom - _SHORTFALL_COST * shortfall + _TIE_BREAK * options.mcs_cap
         return earnings, options.work(0.0, link.expected_bps + link.backlog_bps)
 
     def cost(self, gp: OnlineGP, features: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.policy.structured.bounds import revise, stand_in
 from ranwatt_xapp.policy.structured.kernels import Term
-from ranwatt_xapp.policy.structured.posterior import Basis, Posterior
+from ranwatt_xapp.policy.structured.posterior import Basis, Posterior, log_evidence
 
 _DRIFT_AGES: Final = np.array([[30.0], [300.0]])
 _TAIL_FREEDOM: Final = 6.0
@@ -115,20 +115,24 @@ class OnlineGP:
         """Return whether any of some readings is far from its prediction."""
         return bool(np.abs(self._errors_of(self.posterior, features, values)[0]).max() > _DOUBTFUL_SIGMAS)
 
-    def evidence(self, basis: Basis, features: Array, coming: tuple[Array, Array] | None = None) -> float:
-        """Return the log marginal likelihood under another basis of this size, and other features.
+    def evidence(self, bases: Sequence[Basis], features: Array) -> Array:
+        """Return the log marginal likelihood under other bases of this size, and other features.
 
-        :param coming: the features and values of readings that are not held yet, but are to count.
+        :param features: ``… x size x n``, which broadcasts against ``bases``.
         """
         held, targets, precisions = self.readings()
-        held = np.vstack([features, held[self._size :]])
-        posterior = Posterior(with_drift(basis, self._drift), held, targets, precisions, self.unit)
-        if coming is None:
-            return posterior.log_evidence
-        sigmas, spread = self._errors_of(posterior, *coming)
+        offered = np.empty((*features.shape[:-2], *held.shape))
+        offered[..., : self._size, :], offered[..., self._size :, :] = features, held[self._size :]
+        bases = [with_drift(basis, self._drift) for basis in bases]
+        return log_evidence(bases, offered, targets, precisions, self.unit)
+
+    def foresight(self, basis: Basis, features: Array, values: Array) -> float:
+        """Return the log density, under another basis of this size, of readings that are not held yet."""
+        posterior = Posterior(with_drift(basis, self._drift), *self.readings(), self.unit)
+        sigmas, spread = self._errors_of(posterior, features, values)
         # Past some point a reading is simply wrong, and speaks for no basis.
         log_densities = np.maximum(-(sigmas**2) / 2 - np.log(spread / self.noise), -(_ABSURD_SIGMAS**2) / 2)
-        return posterior.log_evidence + float(log_densities.sum())
+        return float(log_densities.sum())
 
     def adopt(self, basis: Basis, features: Array) -> None:
         """Describe the readings held by another basis of this size, and other features."""
@@ -154,7 +158,7 @@ class OnlineGP:
         return (values - mean) / spread, spread
 
     def _is_echo(self, value: float, notes: Array, sigmas: float) -> bool:
-        same = np.flatnonzero(self._values[: self.count] == value)
+        same = (self._values[: self.count] == value).nonzero()[0].tolist()
         is_copy = any(np.array_equal(self._notes[:, slot], notes, equal_nan=True) for slot in same)
         self._echoes = self._echoes + 1 if is_copy and abs(sigmas) > _OUTLIER_SIGMAS else 0
         return is_copy and self.believed >= _SETTLED_READINGS and self._echoes < _PERSISTENT_ECHOES
@@ -194,13 +198,13 @@ class OnlineGP:
         np.divide(_TAIL_FREEDOM + 1, _TAIL_FREEDOM + squares / self.noise**2, out=weights, where=exact > 0)
 
         # Trust moves halfway, in its logarithm, to 1 − the reading's leverage.
-        lonely = np.flatnonzero(trust < 0.9)
+        lonely = (trust < 0.9).nonzero()[0]
         if len(lonely):
             _, std = posterior.predict(features[:, lonely])
             leverage = trust[lonely] * weights[lonely] * (std / self.noise) ** 2
             trust[lonely] = np.sqrt(trust[lonely] * np.maximum(1 - leverage, 0.01))
 
-        bounds = np.flatnonzero(self._is_bound[held] & (weights > 0))
+        bounds = (self._is_bound[held] & (weights > 0)).nonzero()[0]
         if len(bounds):
             stand_ins = self._targets[bounds], weights[bounds]
             marginals = posterior.predict(features[:, bounds])

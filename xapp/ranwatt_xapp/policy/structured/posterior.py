@@ -40,35 +40,45 @@ class Basis:
     def __init__(self, terms: Sequence[Term]) -> None:
         self.terms = tuple(terms)
         blocks = [term.inducing_covariance().numpy() / term.std**2 for term in terms]
+        sizes = [len(block) for block in blocks]
         self.precision: Array = block_diag(*blocks)
-        self.mean = np.repeat([term.mean for term in terms], [len(block) for block in blocks])
+        self.mean = np.repeat([term.mean for term in terms], sizes)
         self.size = len(self.mean)
         self.log_determinant = float(np.linalg.slogdet(self.precision)[1])
-        self._rows = np.cumsum([0, *map(len, blocks)]).tolist()
-        # By term: each input's name, √3 over its length scale, and the inducing points in those units.
-        self._axes = [
-            [
-                (name, scale := math.sqrt(3) / term.matern.lengthscale[0, at].item(), scale * points.numpy())
-                for at, (name, points) in enumerate(zip(term.over, term.inducing_points.T, strict=True))
-            ]
-            if term.over
-            else []
-            for term in terms
-        ]
+
+        over = list(dict.fromkeys(name for term in terms for name in term.over))
+        self._inputs = list(dict.fromkeys([*over, *(term.weight for term in terms)]))
+        self._weights = np.repeat([self._inputs.index(term.weight) for term in terms], sizes)
+        scales, points = np.hstack([_inducing(term, over) for term in terms])
+        curved = np.flatnonzero(scales.any(1))
+        self._curved = slice(curved[0], curved[-1] + 1) if over else slice(0)
+        # d² = Σ a·(x − u)² = (−2·a·u)ᵀx + aᵀx² + aᵀu², so one product gives every feature's distance.
+        self._quadratic = np.hstack([-2 * scales * points, scales])[self._curved]
+        self._constant = (scales * points**2).sum(1, keepdims=True)[self._curved]
+        self._over = len(over)
 
     def features(self, inputs: Inputs, shape: tuple[int, ...]) -> Array:
-        """Return φ as ``size x shape``. Inputs keep their own shapes until the last step."""
-        features = np.empty((self.size, *shape))
-        column = (slice(None),) + (None,) * len(shape)
-        for term, axes, start, stop in zip(self.terms, self._axes, self._rows, self._rows[1:], strict=False):
-            if not axes:
-                features[start] = inputs[term.weight]
-                continue
-            offsets = [points[column] - scale * inputs[name] for name, scale, points in axes]
-            # k_M = (1 + d)·exp(−d), for d = √3 times the distance in length scales.
-            distance = np.abs(offsets[0]) if len(axes) == 1 else np.sqrt(sum(each * each for each in offsets))
-            np.multiply(inputs[term.weight], (distance + 1) / np.exp(distance), out=features[start:stop])
-        return features
+        """Return φ as ``size x shape``, for inputs that broadcast to ``shape``."""
+        values = np.empty((len(self._inputs), *shape))
+        for row, name in enumerate(self._inputs):
+            values[row] = inputs[name]
+        values = values.reshape(len(values), math.prod(shape))
+        features, x = values.take(self._weights, axis=0), values[: self._over]
+        # k_M = (1 + d)·exp(−d), for d = √3 times the distance in length scales.
+        distance = np.sqrt(np.abs(self._quadratic @ np.concatenate([x, x * x]) + self._constant))
+        features[self._curved] *= (distance + 1) / np.exp(distance)
+        return features.reshape(self.size, *shape)
+
+
+def _inducing(term: Term, names: Sequence[str]) -> Array:
+    """Return a = 3/ℓ² and u as ``2 x features x names``, with zeros for the inputs that the term lacks."""
+    if not term.over:
+        return np.zeros((2, 1, len(names)))
+    both = np.zeros((2, len(term.inducing_points), len(names)))
+    columns = [names.index(name) for name in term.over]
+    both[0][:, columns] = 3 / term.matern.lengthscale.detach().numpy() ** 2
+    both[1][:, columns] = term.inducing_points.numpy()
+    return both
 
 
 class Posterior:
@@ -84,12 +94,11 @@ class Posterior:
     """
 
     def __init__(self, basis: Basis, features: Array, targets: Array, precisions: Array, unit: float) -> None:
-        self._basis, self._precisions = basis, precisions
-        self._prior_precision, self._prior_mean = basis.precision / unit**2, basis.mean * unit
+        self._prior_precision = basis.precision / unit**2
         scaled = features * np.sqrt(precisions)
         cholesky, _ = lapack.dpotrf(self._prior_precision + scaled @ scaled.T, lower=True)
         self._root: Array = lapack.dtrtri(cholesky, lower=True)[0]  # Σ = rootᵀ root
-        pull = self._prior_precision @ self._prior_mean + features @ (precisions * targets)
+        pull = self._prior_precision @ (basis.mean * unit) + features @ (precisions * targets)
         self.weights: Array = self._root.T @ (self._root @ pull)
         self.residuals: Array = targets - self.weights @ features
         self._centre: Array = features @ precisions / max(precisions.sum(), 1e-12)
@@ -99,10 +108,11 @@ class Posterior:
         """Return μ and σ for ``k x …`` features. Any of the basis's features past the first k are zero."""
         size, *shape = features.shape
         flat = features.reshape(size, -1)
-        whitened = (self._wary() if spread is Spread.WARY else self._root)[:, :size] @ flat
+        root = (self._wary() if spread is Spread.WARY else self._root)[:, :size]
+        whitened = flat.T @ root.T
         if spread is Spread.RELATIVE:
-            whitened -= self._root[:, :size] @ self._centre[:size, None]
-        std = np.sqrt(np.einsum("kn,kn->n", whitened, whitened))
+            whitened -= root @ self._centre[:size]
+        std = np.sqrt(np.vecdot(whitened, whitened))
         return (self.weights[:size] @ flat).reshape(shape), std.reshape(shape)
 
     @property
@@ -110,16 +120,41 @@ class Posterior:
         """The degrees of freedom that the data determine: size − tr(Λ Σ)."""
         return len(self.weights) - float(np.vdot(self._root @ self._prior_precision, self._root))
 
-    @property
-    def log_evidence(self) -> float:
-        """The log marginal likelihood, less what depends on neither Φ nor the basis."""
-        pulled = self.weights - self._prior_mean
-        misfit = self._precisions @ self.residuals**2 + pulled @ self._prior_precision @ pulled
-        return float(np.log(self._root.diagonal()).sum() + (self._basis.log_determinant - misfit) / 2)
-
     def _wary(self) -> Array:
         if self._wary_root is None:
             root = self._root
             inner = np.eye(len(root)) + (WARINESS**2 - 1) * root @ self._prior_precision @ root.T
             self._wary_root = lapack.dpotrf(inner)[0] @ root
         return self._wary_root
+
+
+def log_evidence(
+    bases: Sequence[Basis], features: Array, targets: Array, precisions: Array, unit: float
+) -> Array:
+    """Return log marginal likelihoods, less what depends on neither Φ nor the basis.
+
+    ::
+
+        2·log p(y) = log |Λ| − log |Λ + Φ W Φᵀ| − misfit
+
+    Border Λ + Φ W Φᵀ with the residuals r = y − Φᵀm, as one more feature of prior precision 1. Its Cholesky
+    factor's last pivot is then √(1 + misfit), and the others give the determinant.
+
+    :param bases: of one size and one prior mean.
+    :param features: Φ, ``… x size x n``, which broadcasts against ``bases``.
+    """
+    size = bases[0].size
+    residuals = targets - unit * bases[0].mean @ features
+    scaled = np.concatenate([features, residuals[..., None, :]], axis=-2) * np.sqrt(precisions)
+    priors = np.tile(np.eye(size + 1), (len(bases), 1, 1))
+    priors[:, :size, :size] = [basis.precision / unit**2 for basis in bases]
+    fits = np.array([_log_fit(bordered) for bordered in priors + scaled @ scaled.mT])
+    return fits + [basis.log_determinant / 2 for basis in bases]
+
+
+def _log_fit(bordered: Array) -> float:
+    cholesky, failed = lapack.dpotrf(bordered, lower=True)
+    if failed:  # Readings so wild that rounding swamps the prior.
+        return -math.inf
+    pivots = cholesky.diagonal()
+    return float(-(pivots[-1] ** 2) / 2 - np.log(pivots[:-1]).sum())

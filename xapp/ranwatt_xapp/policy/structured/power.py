@@ -1,5 +1,6 @@
 """The power of a base station, by the work that its two links do."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from functools import cache
@@ -12,15 +13,17 @@ from ranwatt_common.actions import Action
 from ranwatt_xapp.policy.base import RECALL_PERIODS
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.policy.structured.kernels import Span, Term
-from ranwatt_xapp.policy.structured.online import OnlineGP
+from ranwatt_xapp.policy.structured.online import OnlineGP, with_drift
 from ranwatt_xapp.policy.structured.posterior import Basis
 from ranwatt_xapp.policy.structured.rate import RateModel
 
 _NOTES_PER_LINK: Final = 5
 _BATCH: Final = 5
+_DRIFT: Final = 0.004
 _STRAINED_MARGIN: Final = 3.0
 _ROUGHNESSES: Final = (0.4, 1.2, 3.2)
-_SWING_LOG_PRIORS: Final = {1.0: 0.0, 4.0: -1.0, 16.0: -2.0}
+_SWINGS: Final = (1.0, 4.0, 16.0)
+_SWING_LOG_PRIORS: Final = (0.0, -1.0, -2.0)
 _COARSE_METER_AIRTIME: Final = 0.5
 _FIRST_16QAM_MCS: Final = {"dl": 10, "ul": 11}
 
@@ -118,11 +121,14 @@ class PowerModel:
         self.gp = OnlineGP(
             power_basis(self.roughness, self.swing),
             RECALL_PERIODS,
-            drift=0.004,
+            drift=_DRIFT,
             noise=0.02,
             relative=True,
             notes=1 + 2 * _NOTES_PER_LINK,
         )
+        # A basis takes as long to build as ten decisions, so the process's first model builds them all.
+        for roughness, swing in itertools.product(_ROUGHNESSES, _SWINGS):
+            with_drift(power_basis(roughness, swing), _DRIFT)
 
     def predict(self, tx_power_db: Array, downlink: Work, uplink: Work) -> tuple[Array, Array]:
         """Return the mean and standard deviation of the power in watts."""
@@ -176,17 +182,17 @@ class PowerModel:
         """Describe the readings by what the rate models now know, and choose the most probable prior."""
         self._peaks_bps = [rate.peak_bps for rate in self._rates]
         features = self.features(*self._work_of(self.gp.notes))
-        self.roughness = max(
-            _ROUGHNESSES, key=lambda each: self.gp.evidence(power_basis(each, self.swing), features)
-        )
+        bases = [power_basis(roughness, self.swing) for roughness in _ROUGHNESSES]
+        self.roughness = _ROUGHNESSES[self.gp.evidence(bases, features).argmax()]
         self._choose_swing(features)
 
     def _choose_swing(self, features: Array, coming: tuple[Array, Array] | None = None) -> None:
-        def log_posterior(swing: float) -> float:
-            evidence = self.gp.evidence(power_basis(self.roughness, swing), features, coming)
-            return evidence + _SWING_LOG_PRIORS[swing]
-
-        self.swing = max(_SWING_LOG_PRIORS, key=log_posterior)
+        """:param coming: the features and values of readings that are not held yet, but are to count."""
+        bases = [power_basis(self.roughness, swing) for swing in _SWINGS]
+        log_posteriors = self.gp.evidence(bases, features) + _SWING_LOG_PRIORS
+        if coming:
+            log_posteriors += [self.gp.foresight(basis, *coming) for basis in bases]
+        self.swing = _SWINGS[log_posteriors.argmax()]
         self.gp.adopt(power_basis(self.roughness, self.swing), features)
 
     def _is_live(self, power_w: float, airtime: float) -> bool:

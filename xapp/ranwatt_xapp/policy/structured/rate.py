@@ -18,12 +18,12 @@ _CAPACITY: Final = 256
 _BATCH: Final = 6
 _ROUTINE_CHANGE: Final = 0.25
 _MCS: Final = np.arange(29.0)
-_CQI: Final = np.arange(MAX_CQI + 1.0)
+_STRETCHED_CQI: Final = np.arange(2 * MAX_CQI + 1.0)
 _MAX_MARGIN: Final = 10.0
 
 # A scheduler's outer loop moves off the CQI table: srsenb on a clean channel acts as if the CQI were about
 # 1.5 times higher, and a poor receiver as if it were lower. The evidence picks among these stretches.
-_STRETCHES: Final = (0.7, 0.85, 1.0, 1.15, 1.3, 1.45, 1.6, 1.8)
+_STRETCHES: Final = np.array([0.7, 0.85, 1.0, 1.15, 1.3, 1.45, 1.6, 1.8])
 _STRETCH_PRIOR: Final = (1.3, 0.3)
 
 
@@ -72,7 +72,9 @@ class RateModel:
     def __init__(self, *, downlink: bool, peak_bps: float, top_mcs: int, hinted: bool) -> None:
         rates_bps = np.array(DL_RATE_BPS if downlink else UL_RATE_BPS)
         self._log_shares = np.log(rates_bps / rates_bps[top_mcs])
-        self._mcs_by_cqi = np.array(DL_MCS_BY_CQI if downlink else UL_MCS_BY_CQI, dtype=np.float64)
+        table = np.interp(_STRETCHED_CQI, range(MAX_CQI + 1), DL_MCS_BY_CQI if downlink else UL_MCS_BY_CQI)
+        # Past the table's end the channel keeps gaining margin, at two MCS levels a CQI step.
+        self._bearable_mcs = table + 2 * np.maximum(_STRETCHED_CQI - 13, 0)
         self._log_peak = math.log(peak_bps)
         self._basis = rate_basis(0.25 if hinted else 1.0)
         self._noted: list[tuple[float, float, float, bool]] = []
@@ -85,13 +87,8 @@ class RateModel:
         """The peak rate as learned."""
         return math.exp(self._log_peak + self.gp.posterior.weights[0])
 
-    def coding(self, mcs_cap: Array | float, cqi: Array | float, stretch: float | None = None) -> Coding:
-        stretched = (stretch or self.stretch) * cqi
-        # Past the table's end the channel keeps gaining margin, at two MCS levels a CQI step.
-        bearable = np.interp(stretched, _CQI, self._mcs_by_cqi) + 2 * np.maximum(stretched - 13, 0)
-        mcs = np.minimum(mcs_cap, bearable)
-        margin = np.minimum(np.maximum(bearable - mcs_cap, -_MAX_MARGIN), _MAX_MARGIN)
-        return Coding(mcs, margin, np.interp(mcs, _MCS, self._log_shares))
+    def coding(self, mcs_cap: Array | float, cqi: Array | float) -> Coding:
+        return self._coding(mcs_cap, self.stretch * cqi)
 
     def predict(self, coding: Coding, cqi: Array) -> tuple[Array, Array]:
         """Return the mean and standard deviation of log ρ, with ρ in bit/s."""
@@ -122,11 +119,10 @@ class RateModel:
         """Choose the stretch κ that the readings make most probable."""
         mcs_cap, cqi = self.gp.notes
         centre, width = _STRETCH_PRIOR
-        offers = {stretch: self._features(self.coding(mcs_cap, cqi, stretch), cqi) for stretch in _STRETCHES}
-        self.stretch = max(
-            offers, key=lambda k: self.gp.evidence(self._basis, offers[k]) - ((k - centre) / width) ** 2 / 2
-        )
-        self.gp.adopt(self._basis, offers[self.stretch])
+        offers = self._features(self._coding(mcs_cap, _STRETCHES[:, None] * cqi), cqi).swapaxes(0, 1)
+        best = (self.gp.evidence([self._basis], offers) - ((_STRETCHES - centre) / width) ** 2 / 2).argmax()
+        self.stretch = float(_STRETCHES[best])
+        self.gp.adopt(self._basis, offers[best])
 
     def inputs(self, coding: Coding, cqi: Array) -> Inputs:
         """Return the inputs that the terms name."""
@@ -143,3 +139,9 @@ class RateModel:
 
     def _features(self, coding: Coding, cqi: Array) -> Array:
         return self._basis.features(self.inputs(coding, cqi), coding.mcs.shape)
+
+    def _coding(self, mcs_cap: Array | float, stretched_cqi: Array | float) -> Coding:
+        bearable = np.interp(stretched_cqi, _STRETCHED_CQI, self._bearable_mcs)
+        mcs = np.minimum(mcs_cap, bearable)
+        margin = np.minimum(np.maximum(bearable - mcs_cap, -_MAX_MARGIN), _MAX_MARGIN)
+        return Coding(mcs, margin, np.interp(mcs, _MCS, self._log_shares))

@@ -140,11 +140,12 @@ class Search:
 
 def _front(earnings: Array, cost_w: Array, cap_w: float, points: int) -> Indices:
     """Return options that no cheaper one out-earns: ``points`` evenly spread, and as many around the cap."""
-    order = np.argsort(cost_w)
+    order = cost_w.argsort()
     best_yet = np.maximum.accumulate(earnings[order])
-    front = order[np.flatnonzero(np.diff(best_yet, prepend=-np.inf) > 1e-4)]
+    front: Indices = order[np.concatenate([[True], best_yet[1:] - best_yet[:-1] > 1e-4])]
     if len(front) <= 2 * points:
         return front
-    around = np.searchsorted(cost_w[front], cap_w) + np.arange(-points, points // 2)
-    spread = np.linspace(0, len(front) - 1, points).astype(np.intp)
-    return front[np.union1d(spread, np.clip(around, 0, len(front) - 1))]
+    last, at_cap = len(front) - 1, int(cost_w[front].searchsorted(cap_w))
+    spread = (last * step // (points - 1) for step in range(points))
+    around = range(max(at_cap - points, 0), min(at_cap + points // 2, len(front)))
+    return front[sorted({*spread, *around})]
