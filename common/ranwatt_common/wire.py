@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import asdict, fields
+from functools import cache
 from typing import Any
 
+from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import Message
 
 from ranwatt_common.actions import KNOBS, Action, ActionSpace
@@ -21,7 +23,13 @@ def encode_report(report: Report) -> e2_pb2.Report:
 
 
 def encode_control(control: Control) -> e2_pb2.Control:
-    return e2_pb2.Control(**asdict(control))
+    action, fallback = (
+        e2_pb2.Action(**{knob: getattr(each, knob) for knob in KNOBS})
+        for each in (control.action, control.fallback)
+    )
+    return e2_pb2.Control(
+        sequence=control.sequence, action=action, fallback=fallback, valid_for_ms=control.valid_for_ms
+    )
 
 
 def decode_setup(message: e2_pb2.Setup) -> Setup:
@@ -67,12 +75,17 @@ def decode_control(message: e2_pb2.Control) -> Control:
 
 def _values(message: Message, plain_type: type) -> dict[str, Any]:
     """Return the fields that ``message`` shares with a dataclass, leaving out those that are absent."""
-    declared = message.DESCRIPTOR.fields_by_name
     return {
-        field.name: getattr(message, field.name)
-        for field in fields(plain_type)
-        if not declared[field.name].has_presence or message.HasField(field.name)
+        name: getattr(message, name)
+        for name, may_be_absent in _shared_fields(message.DESCRIPTOR, plain_type)
+        if not may_be_absent or message.HasField(name)
     }
+
+
+@cache
+def _shared_fields(descriptor: Descriptor, plain_type: type) -> list[tuple[str, bool]]:
+    declared = descriptor.fields_by_name
+    return [(field.name, declared[field.name].has_presence) for field in fields(plain_type)]
 
 
 def _on_levels(action: Action, actions: ActionSpace) -> Action:

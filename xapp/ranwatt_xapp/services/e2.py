@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Final
 
 from ranwatt_common import wire
@@ -23,13 +23,12 @@ _PATIENCE_S: Final = 0.05
 class E2Service(e2_pb2_grpc.E2Servicer):
     """Answers the cells one after another.
 
-    :param deciders: run the policies.
     :param waiters: attach cells, which waits for the store.
     """
 
-    def __init__(self, fleet: Fleet, access: Access, deciders: Executor, waiters: Executor) -> None:
-        self._fleet, self._access = fleet, access
-        self._deciders, self._waiters = deciders, waiters
+    def __init__(self, fleet: Fleet, access: Access, waiters: Executor) -> None:
+        self._fleet, self._access, self._waiters = fleet, access, waiters
+        self._decider = ThreadPoolExecutor(1, "decider")
 
     # It writes rather than yields: a generator that gRPC abandons would hold its cell until collected.
     async def Attach(  # type: ignore[override]
@@ -62,10 +61,12 @@ class E2Service(e2_pb2_grpc.E2Servicer):
         each, and a report would cost a third more. The thread is there so that a slow policy can be left
         behind.
         """
-        answering = self._deciders.submit(attachment.answer, received.report, received.at_s)
+        answering = self._decider.submit(attachment.answer, received.report, received.at_s)
         try:
             return answering.result(_PATIENCE_S)
         except TimeoutError:
+            self._decider.shutdown(wait=False)
+            self._decider = ThreadPoolExecutor(1, "decider")
             return await asyncio.wrap_future(answering)
 
 

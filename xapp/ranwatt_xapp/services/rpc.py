@@ -42,8 +42,6 @@ class RpcServer:
         self._fleet = fleet
         # Each cell may have a new stream while its old one is still being ended.
         self._max_calls = 2 * fleet.config.max_cells + _SPARE_CALLS
-        # Answers never wait for a thread behind calls that wait for the store.
-        self._deciders = ThreadPoolExecutor(self._max_calls, "decider")
         self._waiters = ThreadPoolExecutor(self._max_calls, "waiter")
         self.address = _run(self._start())
 
@@ -52,8 +50,7 @@ class RpcServer:
         _run(self._health.enter_graceful_shutdown())
         self._fleet.end_all()
         _run(self._server.stop(_GRACE_S))
-        for threads in (self._deciders, self._waiters):
-            threads.shutdown(wait=False)
+        self._waiters.shutdown(wait=False)
 
     async def _start(self) -> str:
         fleet, config = self._fleet, self._fleet.config
@@ -64,7 +61,7 @@ class RpcServer:
         for name in SERVICES:
             await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
         access = Access(tls=config.tls is not None)
-        nodes = E2Service(fleet, access, self._deciders, self._waiters)
+        nodes = E2Service(fleet, access, self._waiters)
         operators = OperatorService(fleet, access, self._waiters)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         e2_pb2_grpc.add_E2Servicer_to_server(nodes, self._server)
