@@ -148,8 +148,8 @@ def log_evidence(
     scaled = np.concatenate([features, residuals[..., None, :]], axis=-2) * np.sqrt(precisions)
     priors = np.tile(np.eye(size + 1), (len(bases), 1, 1))
     priors[:, :size, :size] = [basis.precision / unit**2 for basis in bases]
-    fits = np.array([_log_fit(bordered) for bordered in priors + scaled @ scaled.mT])
-    return fits + [basis.log_determinant / 2 for basis in bases]
+    fits = [_log_fit(bordered) for bordered in priors + scaled @ scaled.mT]
+    return np.add(fits, [basis.log_determinant / 2 for basis in bases])
 
 
 def _log_fit(bordered: Array) -> float:
