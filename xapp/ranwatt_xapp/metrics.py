@@ -22,7 +22,7 @@ from ranwatt_xapp.policy import Mode, reward
 from ranwatt_xapp.store.records import Regime
 
 _LINKS: Final = ("dl", "ul")
-_REST_PER_WORK: Final = 3
+_REST_PER_WORK: Final = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,19 +158,12 @@ class FleetCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         cells = self._fleet.cells()
-        states = GaugeMetricFamily("ranwatt_attached", "1 while the cell's stream is open.", labels=["cell"])
-        times = HistogramMetricFamily("ranwatt_decision_seconds", "Time to answer a report.", labels=["cell"])
-        bounds = [floatToGoString(bound) for bound in (*DECISION_BUCKETS_S, math.inf)]
-        for cell, attached in cells:
-            states.add_metric([cell.setup.cell_id], attached)
-            buckets = list(zip(bounds, itertools.accumulate(list(cell.tally.decision_counts)), strict=True))
-            times.add_metric([cell.setup.cell_id], buckets, cell.tally.decision_total_s)
-        yield from (states, times)
-        for series in _SERIES:
-            start_s = time.thread_time()
-            yield _family(series, [cell for cell, attached in cells if attached or series.lasting])
+        start_s = time.thread_time()
+        for family in _cell_families(cells):
+            yield family
             # By now the caller has formatted it. A fleet's scrape is long, so it leaves room for answers.
             time.sleep(_REST_PER_WORK * (time.thread_time() - start_s))
+            start_s = time.thread_time()
 
         store, attached_count = self._fleet.store, sum(attached for _, attached in cells)
         for name, text, value in (
@@ -183,6 +176,19 @@ class FleetCollector(Collector):
         yield CounterMetricFamily(
             "ranwatt_store_dropped_reports", "Reports never stored.", store.writer.dropped
         )
+
+
+def _cell_families(cells: list[tuple[Cell, bool]]) -> Iterator[Metric]:
+    states = GaugeMetricFamily("ranwatt_attached", "1 while the cell's stream is open.", labels=["cell"])
+    times = HistogramMetricFamily("ranwatt_decision_seconds", "Time to answer a report.", labels=["cell"])
+    bounds = [floatToGoString(bound) for bound in (*DECISION_BUCKETS_S, math.inf)]
+    for cell, attached in cells:
+        states.add_metric([cell.setup.cell_id], attached)
+        buckets = list(zip(bounds, itertools.accumulate(list(cell.tally.decision_counts)), strict=True))
+        times.add_metric([cell.setup.cell_id], buckets, cell.tally.decision_total_s)
+    yield from (states, times)
+    for series in _SERIES:
+        yield _family(series, [cell for cell, attached in cells if attached or series.lasting])
 
 
 def _family(series: _Series, cells: list[Cell]) -> Metric:
