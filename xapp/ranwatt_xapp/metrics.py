@@ -23,6 +23,8 @@ from ranwatt_xapp.store.records import Regime
 
 _LINKS: Final = ("dl", "ul")
 _REST_PER_WORK: Final = 5
+_LONGEST_REST_S: Final = 0.1
+"""For each family, so that the rests add up to less than half of Prometheus's default timeout."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,7 +164,7 @@ class FleetCollector(Collector):
         for family in _cell_families(cells):
             yield family
             # By now the caller has formatted it. A fleet's scrape is long, so it leaves room for answers.
-            time.sleep(_REST_PER_WORK * (time.thread_time() - start_s))
+            time.sleep(min(_REST_PER_WORK * (time.thread_time() - start_s), _LONGEST_REST_S))
             start_s = time.thread_time()
 
         store, attached_count = self._fleet.store, sum(attached for _, attached in cells)
