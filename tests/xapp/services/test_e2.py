@@ -1,5 +1,7 @@
 import asyncio
+import gc
 import threading
+import time
 
 import grpc
 import pytest
@@ -9,6 +11,8 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 from ranwatt_common import transport, wire
 from ranwatt_proto import e2_pb2
 from ranwatt_xapp import defaults
+from ranwatt_xapp.app import XApp
+from ranwatt_xapp.config import Config
 from ranwatt_xapp.services.rpc import SERVICES, _event_loop
 from tests.waiting import eventually
 from tests.xapp.toys import CHOICE, Recorder, refusal, report, setup, stored
@@ -82,6 +86,21 @@ def test_a_cell_whose_policy_hangs_delays_no_other(xapp, connect, policies):
     assert stuck.receive().sequence == 1
 
 
+def test_a_decision_s_time_counts_its_wait_for_other_cells(xapp, connect, policies):
+    late, *busy = nodes = [connect(xapp) for _ in range(31)]
+    for index, node in enumerate(nodes):
+        node.send(setup(f"cell-{index}"))
+    decided, work_s = threading.Semaphore(0), 0.03
+    for policy in policies[1:]:
+        policy.observe = lambda _: decided.release() or time.sleep(work_s) or ()
+    for node in busy:
+        node.post(report(1))
+    for _ in range(10):
+        decided.acquire()
+    late.send(report(1))
+    assert xapp.fleet.cells()[0][0].tally.decision_total_s > 5 * work_s
+
+
 def test_a_reconnection_ends_the_old_stream(xapp, connect):
     old, new = connect(xapp), connect(xapp)
     for node in (old, new):
@@ -117,6 +136,12 @@ def test_stopping_tells_the_nodes(xapp, connect):
     node.send(setup())
     xapp.close()
     assert refusal(node.receive) == ("UNAVAILABLE", "the xApp is stopping")
+
+
+def test_grpc_s_poller_outlasts_a_server(tmp_path):
+    XApp(Config(state=tmp_path, listen="127.0.0.1:0", metrics=None)).close()
+    gc.collect()
+    assert any("_poll_wrapper" in thread.name for thread in threading.enumerate())
 
 
 def test_a_message_past_the_size_limit_is_refused(xapp, connect):

@@ -29,6 +29,7 @@ class E2Service(e2_pb2_grpc.E2Servicer):
     def __init__(self, fleet: Fleet, access: Access, waiters: Executor) -> None:
         self._fleet, self._access, self._waiters = fleet, access, waiters
         self._decider = ThreadPoolExecutor(1, "decider")
+        self._turn = asyncio.Lock()
 
     # It writes rather than yields: a generator that gRPC abandons would hold its cell until collected.
     async def Attach(  # type: ignore[override]
@@ -61,13 +62,15 @@ class E2Service(e2_pb2_grpc.E2Servicer):
         each, and a report would cost a third more. The thread is there so that a slow policy can be left
         behind.
         """
-        answering = self._decider.submit(attachment.answer, received.report, received.at_s)
-        try:
-            return answering.result(_PATIENCE_S)
-        except TimeoutError:
-            self._decider.shutdown(wait=False)
-            self._decider = ThreadPoolExecutor(1, "decider")
-            return await asyncio.wrap_future(answering)
+        async with self._turn:
+            await asyncio.sleep(0)  # Between any two decisions, the loop reads, writes and takes other calls.
+            answering = self._decider.submit(attachment.answer, received.report, received.at_s)
+            try:
+                return answering.result(_PATIENCE_S)
+            except TimeoutError:
+                self._decider.shutdown(wait=False)
+                self._decider = ThreadPoolExecutor(1, "decider")
+        return await asyncio.wrap_future(answering)
 
 
 def _detach(attaching: Future[Attachment]) -> None:

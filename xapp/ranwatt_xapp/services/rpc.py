@@ -27,6 +27,8 @@ T = TypeVar("T")
 def _event_loop() -> asyncio.AbstractEventLoop:
     """Return the process's one loop. gRPC keeps hold of any loop that it has used, so it is never closed."""
     loop = asyncio.new_event_loop()
+    # Or gRPC would close its poller under the loop, from whichever thread collects the last server.
+    loop.call_soon(grpc.aio.init_grpc_aio)
     threading.Thread(target=loop.run_forever, name="grpc", daemon=True).start()
     return loop
 
