@@ -159,3 +159,15 @@ def test_a_closed_fleet_ends_its_cells_and_takes_no_more(open_fleet):
     for call in (lambda: cell.answer(report(1)), lambda: fleet.attach(setup("new"))):
         with pytest.raises(Unavailable, match="stopping"):
             call()
+
+
+def test_cells_that_wait_to_resume_do_not_hold_up_a_stop(open_fleet, policies):
+    fleet = open_fleet()
+    with ThreadPoolExecutor() as pool:
+        with fleet._resuming.take():
+            attaching = pool.submit(fleet.attach, setup())
+            eventually(lambda: fleet.store._order_rows)
+            fleet.end_all()
+        with pytest.raises(Unavailable, match="stopping"):
+            attaching.result()
+    assert not policies

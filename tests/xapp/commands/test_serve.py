@@ -2,6 +2,7 @@
 
 import contextlib
 import resource
+import sys
 import time
 
 import grpc
@@ -14,6 +15,13 @@ from tests.xapp.servers import Served, read_csv, scrape
 from tests.xapp.toys import Stream, refusal, report, setup
 
 LESSON_PERIODS = 30
+HANGING_XAPP = """
+import logging, threading
+from ranwatt_xapp.cli import main
+from ranwatt_xapp.store.store import Store
+Store.history = lambda *_: logging.error("hanging") or threading.Event().wait()
+main()
+"""
 
 
 def drive(node, control, sequences):
@@ -83,3 +91,11 @@ def test_a_killed_replica_s_cell_moves_to_the_other_with_its_learning(postgres, 
         else:
             pytest.fail("the cell did not move within five periods")
         eventually(lambda: len(export("--database", url)) == LESSON_PERIODS + 1)
+
+
+def test_a_call_that_hangs_on_the_store_does_not_keep_the_process_alive(tmp_path, connect):
+    with Served("--state", tmp_path, program=(sys.executable, "-c", HANGING_XAPP)) as server:
+        connect(server.wait()).post(setup())
+        eventually(lambda: "hanging" in server.log)
+        server.process.terminate()
+        assert server.process.wait(timeout=60) == 0

@@ -3,7 +3,8 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from operator import attrgetter
 from typing import Final
@@ -15,7 +16,6 @@ from ranwatt_xapp.cells.learner import Learner
 from ranwatt_xapp.cells.sequencing import Arrival, Sequencer
 from ranwatt_xapp.cells.tally import Tally
 from ranwatt_xapp.cells.trial import Trial
-from ranwatt_xapp.cells.turns import Turns
 from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.errors import Unavailable
 from ranwatt_xapp.goal_spec import describe_goal, power_cap_w
@@ -37,6 +37,8 @@ class Cell:
     """A cell's learner and state. It outlasts a stream, and its methods need one caller at a time.
 
     Any thread may read the public attributes, once :meth:`begin` has returned.
+
+    :param turn: is held while the cell resumes, which is long work.
     """
 
     setup: Setup
@@ -44,8 +46,10 @@ class Cell:
     plan: Plan
     """For the period under way."""
 
-    def __init__(self, config: CellConfig, store: Store, resuming: Turns) -> None:
-        self._config, self._store, self._resuming = config, store, resuming
+    def __init__(
+        self, config: CellConfig, store: Store, turn: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        self._config, self._store, self._turn = config, store, turn
         self._learner: Learner | None = None
         self._sequencer = Sequencer()
         self._trial: Trial | None = None
@@ -80,7 +84,7 @@ class Cell:
             decision = self.plan.decision if self.plan.goal == self.goal else learner.decide(self.goal)
             log.info("cell %r attached again: %s", setup.cell_id, describe_goal(self.goal))
         else:
-            with self._resuming.take():
+            with self._turn():
                 learner = self._resume(setup, exported)
                 decision = learner.decide(self.goal)
         if self.goal != self._config.goal:

@@ -1,10 +1,11 @@
 """The cells of one process, and which stream controls each."""
 
+import contextlib
 import logging
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Final, Self
 
@@ -158,7 +159,9 @@ class Fleet:
                 )
             self._attachments[cell_id] = attachment
             if cell_id not in self._slots:
-                self._slots[cell_id] = _Slot(Cell(self.config.cell(cell_id), self.store, self._resuming))
+                self._slots[cell_id] = _Slot(
+                    Cell(self.config.cell(cell_id), self.store, self._turn_to_resume)
+                )
                 self._forget(before_s=time.monotonic() - FORGET_AFTER_S)
             attachment._slot = self._slots[cell_id]
             return attachment._slot
@@ -185,6 +188,13 @@ class Fleet:
                 )
             self._changed.wait(0.05)
         raise Unavailable("the xApp is stopping")
+
+    @contextlib.contextmanager
+    def _turn_to_resume(self) -> Iterator[None]:
+        with self._resuming.take():
+            if self._closed:
+                raise Unavailable("the xApp is stopping")
+            yield
 
     def _vacate(self, attachment: Attachment) -> None:
         cell_id = attachment.setup.cell_id

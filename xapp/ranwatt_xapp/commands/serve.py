@@ -3,8 +3,10 @@
 import contextlib
 import gc
 import logging
+import os
+import threading
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal, NoReturn
 
 import typer
 
@@ -14,6 +16,8 @@ from ranwatt_xapp.commands import options
 
 log = logging.getLogger(__name__)
 app = typer.Typer()
+
+_EXIT_WAIT_S: Final = 2.0
 
 
 @app.command()
@@ -136,5 +140,12 @@ def serve(
         log.info("listening on %s, with metrics at http://%s/metrics", xapp.address, xapp.metrics_address)
         stop.wait()
         log.info("stopping")
-    if xapp.fleet.store.writer.unwritten:  # The store has logged how many were lost.
-        raise typer.Exit(1)
+    _exit(1 if xapp.fleet.store.writer.unwritten else 0)  # The store has logged how many were lost.
+
+
+def _exit(status: int) -> NoReturn:
+    """Exit even if a thread hangs, as on a frozen database. Python would wait for it for ever."""
+    deadline = threading.Timer(_EXIT_WAIT_S, os._exit, [status])
+    deadline.daemon = True
+    deadline.start()
+    raise typer.Exit(status)
