@@ -62,6 +62,7 @@ def main(
     seconds: int = 60,
     capped: bool = typer.Option(False, help="Run sbp in place of save."),
     together: bool = typer.Option(False, help="Report at one instant, rather than at random phases."),
+    pinned: bool = typer.Option(False, help="Keep the xApp on one core, and the nodes off it."),
     fresh: bool = typer.Option(False, help="Start every cell with no history, when learning costs most."),
 ):
     worlds = [scenarios.day(seed) for seed in range(WORLDS)]
@@ -78,7 +79,13 @@ def main(
 
         history = () if fresh else ("--start-from", folder / "history.csv")
         options = "--state", folder / "fleet", "--max-cells", cells, *history, *goal
+        first, *others = sorted(os.sched_getaffinity(0))
+        if pinned:
+            os.sched_setaffinity(0, {first})  # The xApp inherits it.
         server = stack.enter_context(Served(*options)).wait()
+        for thread in Path("/proc/self/task").iterdir() if pinned else ():
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread.name), others)
         pool = stack.enter_context(ThreadPoolExecutor(cells))
         empty_mb, start_s = server.memory_mb(), time.monotonic()
         nodes = list(
