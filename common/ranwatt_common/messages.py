@@ -1,6 +1,7 @@
 """The messages of ``e2.proto`` as plain values. Throughout, ``None`` is unknown; it is not zero."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Final
 
 from ranwatt_common.actions import KNOB_RANGES, KNOBS, Action, ActionSpace
@@ -11,6 +12,17 @@ MAX_INITIAL_SAFE: Final = 64
 MAX_PERIOD_MS: Final = 3_600_000
 MAX_PRBS: Final = 4096
 MAX_RATE_BPS: Final = 1e11
+
+
+class Ruler(StrEnum):
+    """Who chose the action that a period ran under."""
+
+    XAPP = "xapp"
+    FALLBACK = "fallback"
+    """No Control was valid: the last had expired, or none had come."""
+    GUARD = "guard"
+    OPERATOR = "operator"
+    """A pause, a block left uncontrolled, or a calibration."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,9 +45,12 @@ class Setup:
     power_excludes_radio: bool = False
     """The reading cannot see the amplifier, as with RAPL."""
     run_id: str | None = None
+    meter: str | None = None
+    """The kind of meter, such as ``rapl``. Readings of different kinds are never mixed."""
+    simulated: bool = False
 
     def __post_init__(self) -> None:
-        for name, text in (("cell_id", self.cell_id), ("run_id", self.run_id)):
+        for name, text in (("cell_id", self.cell_id), ("run_id", self.run_id), ("meter", self.meter)):
             if text is not None and not (text.strip() and len(text) <= MAX_ID_LENGTH and text.isprintable()):
                 raise InputError(f"{name} must be 1 to {MAX_ID_LENGTH} printable characters")
         for name, value, most in (
@@ -103,6 +118,15 @@ class Report:
     ue_count: int | None = None
     end_unix_ms: int | None = None
     duration_ms: int | None = None
+    ruled_by: str | None = None
+    """A :class:`Ruler`."""
+    control_sequence: int | None = None
+    """Of the Control that was followed."""
+    power_span_ms: int | None = None
+    """``power_w`` is the mean over this long, which ended ``power_age_ms`` before the period did."""
+    power_age_ms: int | None = None
+    ues_lost: int | None = None
+    """UEs that left because their link failed, and not by going idle, detaching or handing over."""
 
     @property
     def links(self) -> tuple[Link, Link]:

@@ -61,6 +61,8 @@ class Setup(_message.Message):
     OBSERVE_ONLY_FIELD_NUMBER: _builtins.int
     POWER_EXCLUDES_RADIO_FIELD_NUMBER: _builtins.int
     RUN_ID_FIELD_NUMBER: _builtins.int
+    METER_FIELD_NUMBER: _builtins.int
+    SIMULATED_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
     period_ms: _builtins.int
     prbs: _builtins.int
@@ -78,6 +80,10 @@ class Setup(_message.Message):
     """Stays the same across reconnections while sequence keeps rising, so that a Report
     sent twice is stored once. Absent: each stream is a run of its own.
     """
+    meter: _builtins.str
+    """The kind of meter, such as "rapl" or "gpm8213". Readings of different kinds are never mixed."""
+    simulated: _builtins.bool
+    """The cell and its meter are a simulation."""
     @_builtins.property
     def actions(self) -> Global___ActionSpace: ...
     @_builtins.property
@@ -102,13 +108,17 @@ class Setup(_message.Message):
         observe_only: _builtins.bool = ...,
         power_excludes_radio: _builtins.bool = ...,
         run_id: _builtins.str | None = ...,
+        meter: _builtins.str | None = ...,
+        simulated: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_dl_peak_bps", b"_dl_peak_bps", "_prbs", b"_prbs", "_run_id", b"_run_id", "_ul_peak_bps", b"_ul_peak_bps", "actions", b"actions", "baseline", b"baseline", "dl_peak_bps", b"dl_peak_bps", "prbs", b"prbs", "run_id", b"run_id", "ul_peak_bps", b"ul_peak_bps"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_dl_peak_bps", b"_dl_peak_bps", "_meter", b"_meter", "_prbs", b"_prbs", "_run_id", b"_run_id", "_ul_peak_bps", b"_ul_peak_bps", "actions", b"actions", "baseline", b"baseline", "dl_peak_bps", b"dl_peak_bps", "meter", b"meter", "prbs", b"prbs", "run_id", b"run_id", "ul_peak_bps", b"ul_peak_bps"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dl_peak_bps", b"_dl_peak_bps", "_prbs", b"_prbs", "_run_id", b"_run_id", "_ul_peak_bps", b"_ul_peak_bps", "actions", b"actions", "baseline", b"baseline", "cell_id", b"cell_id", "dl_peak_bps", b"dl_peak_bps", "initial_safe", b"initial_safe", "observe_only", b"observe_only", "period_ms", b"period_ms", "power_excludes_radio", b"power_excludes_radio", "prbs", b"prbs", "run_id", b"run_id", "ul_peak_bps", b"ul_peak_bps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dl_peak_bps", b"_dl_peak_bps", "_meter", b"_meter", "_prbs", b"_prbs", "_run_id", b"_run_id", "_ul_peak_bps", b"_ul_peak_bps", "actions", b"actions", "baseline", b"baseline", "cell_id", b"cell_id", "dl_peak_bps", b"dl_peak_bps", "initial_safe", b"initial_safe", "meter", b"meter", "observe_only", b"observe_only", "period_ms", b"period_ms", "power_excludes_radio", b"power_excludes_radio", "prbs", b"prbs", "run_id", b"run_id", "simulated", b"simulated", "ul_peak_bps", b"ul_peak_bps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__dl_peak_bps: _TypeAlias = _typing.Literal["dl_peak_bps"]  # noqa: Y015
     _WhichOneofArgType__dl_peak_bps: _TypeAlias = _typing.Literal["_dl_peak_bps", b"_dl_peak_bps"]  # noqa: Y015
+    _WhichOneofReturnType__meter: _TypeAlias = _typing.Literal["meter"]  # noqa: Y015
+    _WhichOneofArgType__meter: _TypeAlias = _typing.Literal["_meter", b"_meter"]  # noqa: Y015
     _WhichOneofReturnType__prbs: _TypeAlias = _typing.Literal["prbs"]  # noqa: Y015
     _WhichOneofArgType__prbs: _TypeAlias = _typing.Literal["_prbs", b"_prbs"]  # noqa: Y015
     _WhichOneofReturnType__run_id: _TypeAlias = _typing.Literal["run_id"]  # noqa: Y015
@@ -117,6 +127,8 @@ class Setup(_message.Message):
     _WhichOneofArgType__ul_peak_bps: _TypeAlias = _typing.Literal["_ul_peak_bps", b"_ul_peak_bps"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__dl_peak_bps) -> _WhichOneofReturnType__dl_peak_bps | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__meter) -> _WhichOneofReturnType__meter | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__prbs) -> _WhichOneofReturnType__prbs | None: ...
     @_typing.overload
@@ -317,6 +329,11 @@ class Report(_message.Message):
     UE_COUNT_FIELD_NUMBER: _builtins.int
     END_UNIX_MS_FIELD_NUMBER: _builtins.int
     DURATION_MS_FIELD_NUMBER: _builtins.int
+    RULED_BY_FIELD_NUMBER: _builtins.int
+    CONTROL_SEQUENCE_FIELD_NUMBER: _builtins.int
+    POWER_SPAN_MS_FIELD_NUMBER: _builtins.int
+    POWER_AGE_MS_FIELD_NUMBER: _builtins.int
+    UES_LOST_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """Rises from 1 within a run."""
     power_w: _builtins.float
@@ -325,6 +342,19 @@ class Report(_message.Message):
     ue_count: _builtins.int
     end_unix_ms: _builtins.int
     duration_ms: _builtins.int
+    ruled_by: _builtins.str
+    """Who chose the period's action: "xapp", "fallback" (no Control was valid), "guard" or "operator"."""
+    control_sequence: _builtins.int
+    """Of the Control that was followed."""
+    power_span_ms: _builtins.int
+    """power_w is the mean over power_span_ms, which ended power_age_ms before the period did.
+    Absent: the xApp infers both from when the reading changes.
+    """
+    power_age_ms: _builtins.int
+    ues_lost: _builtins.int
+    """UEs that left because their link failed, and not by going idle, detaching or handing over.
+    Absent: a UE that leaves is judged by the state of the link before it did.
+    """
     @_builtins.property
     def applied(self) -> Global___Action:
         """What was really in force, whatever the xApp asked for."""
@@ -345,21 +375,38 @@ class Report(_message.Message):
         ue_count: _builtins.int | None = ...,
         end_unix_ms: _builtins.int | None = ...,
         duration_ms: _builtins.int | None = ...,
+        ruled_by: _builtins.str | None = ...,
+        control_sequence: _builtins.int | None = ...,
+        power_span_ms: _builtins.int | None = ...,
+        power_age_ms: _builtins.int | None = ...,
+        ues_lost: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_duration_ms", b"_duration_ms", "_end_unix_ms", b"_end_unix_ms", "_modelled_power_w", b"_modelled_power_w", "_power_w", b"_power_w", "_ue_count", b"_ue_count", "applied", b"applied", "downlink", b"downlink", "duration_ms", b"duration_ms", "end_unix_ms", b"end_unix_ms", "modelled_power_w", b"modelled_power_w", "power_w", b"power_w", "ue_count", b"ue_count", "uplink", b"uplink"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_control_sequence", b"_control_sequence", "_duration_ms", b"_duration_ms", "_end_unix_ms", b"_end_unix_ms", "_modelled_power_w", b"_modelled_power_w", "_power_age_ms", b"_power_age_ms", "_power_span_ms", b"_power_span_ms", "_power_w", b"_power_w", "_ruled_by", b"_ruled_by", "_ue_count", b"_ue_count", "_ues_lost", b"_ues_lost", "applied", b"applied", "control_sequence", b"control_sequence", "downlink", b"downlink", "duration_ms", b"duration_ms", "end_unix_ms", b"end_unix_ms", "modelled_power_w", b"modelled_power_w", "power_age_ms", b"power_age_ms", "power_span_ms", b"power_span_ms", "power_w", b"power_w", "ruled_by", b"ruled_by", "ue_count", b"ue_count", "ues_lost", b"ues_lost", "uplink", b"uplink"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_duration_ms", b"_duration_ms", "_end_unix_ms", b"_end_unix_ms", "_modelled_power_w", b"_modelled_power_w", "_power_w", b"_power_w", "_ue_count", b"_ue_count", "applied", b"applied", "downlink", b"downlink", "duration_ms", b"duration_ms", "end_unix_ms", b"end_unix_ms", "modelled_power_w", b"modelled_power_w", "power_w", b"power_w", "sequence", b"sequence", "ue_count", b"ue_count", "uplink", b"uplink"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_control_sequence", b"_control_sequence", "_duration_ms", b"_duration_ms", "_end_unix_ms", b"_end_unix_ms", "_modelled_power_w", b"_modelled_power_w", "_power_age_ms", b"_power_age_ms", "_power_span_ms", b"_power_span_ms", "_power_w", b"_power_w", "_ruled_by", b"_ruled_by", "_ue_count", b"_ue_count", "_ues_lost", b"_ues_lost", "applied", b"applied", "control_sequence", b"control_sequence", "downlink", b"downlink", "duration_ms", b"duration_ms", "end_unix_ms", b"end_unix_ms", "modelled_power_w", b"modelled_power_w", "power_age_ms", b"power_age_ms", "power_span_ms", b"power_span_ms", "power_w", b"power_w", "ruled_by", b"ruled_by", "sequence", b"sequence", "ue_count", b"ue_count", "ues_lost", b"ues_lost", "uplink", b"uplink"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__control_sequence: _TypeAlias = _typing.Literal["control_sequence"]  # noqa: Y015
+    _WhichOneofArgType__control_sequence: _TypeAlias = _typing.Literal["_control_sequence", b"_control_sequence"]  # noqa: Y015
     _WhichOneofReturnType__duration_ms: _TypeAlias = _typing.Literal["duration_ms"]  # noqa: Y015
     _WhichOneofArgType__duration_ms: _TypeAlias = _typing.Literal["_duration_ms", b"_duration_ms"]  # noqa: Y015
     _WhichOneofReturnType__end_unix_ms: _TypeAlias = _typing.Literal["end_unix_ms"]  # noqa: Y015
     _WhichOneofArgType__end_unix_ms: _TypeAlias = _typing.Literal["_end_unix_ms", b"_end_unix_ms"]  # noqa: Y015
     _WhichOneofReturnType__modelled_power_w: _TypeAlias = _typing.Literal["modelled_power_w"]  # noqa: Y015
     _WhichOneofArgType__modelled_power_w: _TypeAlias = _typing.Literal["_modelled_power_w", b"_modelled_power_w"]  # noqa: Y015
+    _WhichOneofReturnType__power_age_ms: _TypeAlias = _typing.Literal["power_age_ms"]  # noqa: Y015
+    _WhichOneofArgType__power_age_ms: _TypeAlias = _typing.Literal["_power_age_ms", b"_power_age_ms"]  # noqa: Y015
+    _WhichOneofReturnType__power_span_ms: _TypeAlias = _typing.Literal["power_span_ms"]  # noqa: Y015
+    _WhichOneofArgType__power_span_ms: _TypeAlias = _typing.Literal["_power_span_ms", b"_power_span_ms"]  # noqa: Y015
     _WhichOneofReturnType__power_w: _TypeAlias = _typing.Literal["power_w"]  # noqa: Y015
     _WhichOneofArgType__power_w: _TypeAlias = _typing.Literal["_power_w", b"_power_w"]  # noqa: Y015
+    _WhichOneofReturnType__ruled_by: _TypeAlias = _typing.Literal["ruled_by"]  # noqa: Y015
+    _WhichOneofArgType__ruled_by: _TypeAlias = _typing.Literal["_ruled_by", b"_ruled_by"]  # noqa: Y015
     _WhichOneofReturnType__ue_count: _TypeAlias = _typing.Literal["ue_count"]  # noqa: Y015
     _WhichOneofArgType__ue_count: _TypeAlias = _typing.Literal["_ue_count", b"_ue_count"]  # noqa: Y015
+    _WhichOneofReturnType__ues_lost: _TypeAlias = _typing.Literal["ues_lost"]  # noqa: Y015
+    _WhichOneofArgType__ues_lost: _TypeAlias = _typing.Literal["_ues_lost", b"_ues_lost"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__control_sequence) -> _WhichOneofReturnType__control_sequence | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__duration_ms) -> _WhichOneofReturnType__duration_ms | None: ...
     @_typing.overload
@@ -367,9 +414,17 @@ class Report(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__modelled_power_w) -> _WhichOneofReturnType__modelled_power_w | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__power_age_ms) -> _WhichOneofReturnType__power_age_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__power_span_ms) -> _WhichOneofReturnType__power_span_ms | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__power_w) -> _WhichOneofReturnType__power_w | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ruled_by) -> _WhichOneofReturnType__ruled_by | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__ue_count) -> _WhichOneofReturnType__ue_count | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ues_lost) -> _WhichOneofReturnType__ues_lost | None: ...
 
 Global___Report: _TypeAlias = Report  # noqa: Y015
 

@@ -235,6 +235,7 @@ class CellStatus(_message.Message):
     SAFE_SHARE_FIELD_NUMBER: _builtins.int
     CAP_UNREACHABLE_FIELD_NUMBER: _builtins.int
     IGNORED_KNOBS_FIELD_NUMBER: _builtins.int
+    METER_WARNING_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
     state: _builtins.str
     """"controlled", "uncontrolled" (a random block), "paused", "observed", "silent" or "detached"."""
@@ -256,6 +257,8 @@ class CellStatus(_message.Message):
     predicted_ul_throughput_std_bps: _builtins.float
     safe_share: _builtins.float
     cap_unreachable: _builtins.bool
+    meter_warning: _builtins.str
+    """Why its readings cannot be learned from. Likewise."""
     @_builtins.property
     def goal(self) -> Global___Goal: ...
     @_builtins.property
@@ -294,13 +297,16 @@ class CellStatus(_message.Message):
         safe_share: _builtins.float | None = ...,
         cap_unreachable: _builtins.bool | None = ...,
         ignored_knobs: _abc.Iterable[_builtins.str] | None = ...,
+        meter_warning: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable", "_mode", b"_mode", "_predicted_dl_throughput_bps", b"_predicted_dl_throughput_bps", "_predicted_dl_throughput_std_bps", b"_predicted_dl_throughput_std_bps", "_predicted_power_std_w", b"_predicted_power_std_w", "_predicted_power_w", b"_predicted_power_w", "_predicted_ul_throughput_bps", b"_predicted_ul_throughput_bps", "_predicted_ul_throughput_std_bps", b"_predicted_ul_throughput_std_bps", "_reason", b"_reason", "_report_age_s", b"_report_age_s", "_safe_share", b"_safe_share", "_served_share", b"_served_share", "action", b"action", "cap_unreachable", b"cap_unreachable", "goal", b"goal", "mode", b"mode", "predicted_dl_throughput_bps", b"predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps", b"predicted_dl_throughput_std_bps", "predicted_power_std_w", b"predicted_power_std_w", "predicted_power_w", b"predicted_power_w", "predicted_ul_throughput_bps", b"predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps", b"predicted_ul_throughput_std_bps", "reason", b"reason", "report", b"report", "report_age_s", b"report_age_s", "safe_share", b"safe_share", "served_share", b"served_share"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable", "_meter_warning", b"_meter_warning", "_mode", b"_mode", "_predicted_dl_throughput_bps", b"_predicted_dl_throughput_bps", "_predicted_dl_throughput_std_bps", b"_predicted_dl_throughput_std_bps", "_predicted_power_std_w", b"_predicted_power_std_w", "_predicted_power_w", b"_predicted_power_w", "_predicted_ul_throughput_bps", b"_predicted_ul_throughput_bps", "_predicted_ul_throughput_std_bps", b"_predicted_ul_throughput_std_bps", "_reason", b"_reason", "_report_age_s", b"_report_age_s", "_safe_share", b"_safe_share", "_served_share", b"_served_share", "action", b"action", "cap_unreachable", b"cap_unreachable", "goal", b"goal", "meter_warning", b"meter_warning", "mode", b"mode", "predicted_dl_throughput_bps", b"predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps", b"predicted_dl_throughput_std_bps", "predicted_power_std_w", b"predicted_power_std_w", "predicted_power_w", b"predicted_power_w", "predicted_ul_throughput_bps", b"predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps", b"predicted_ul_throughput_std_bps", "reason", b"reason", "report", b"report", "report_age_s", b"report_age_s", "safe_share", b"safe_share", "served_share", b"served_share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable", "_mode", b"_mode", "_predicted_dl_throughput_bps", b"_predicted_dl_throughput_bps", "_predicted_dl_throughput_std_bps", b"_predicted_dl_throughput_std_bps", "_predicted_power_std_w", b"_predicted_power_std_w", "_predicted_power_w", b"_predicted_power_w", "_predicted_ul_throughput_bps", b"_predicted_ul_throughput_bps", "_predicted_ul_throughput_std_bps", b"_predicted_ul_throughput_std_bps", "_reason", b"_reason", "_report_age_s", b"_report_age_s", "_safe_share", b"_safe_share", "_served_share", b"_served_share", "action", b"action", "cap_unreachable", b"cap_unreachable", "cell_id", b"cell_id", "goal", b"goal", "goal_from_operator", b"goal_from_operator", "ignored_knobs", b"ignored_knobs", "mode", b"mode", "paused", b"paused", "predicted_dl_throughput_bps", b"predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps", b"predicted_dl_throughput_std_bps", "predicted_power_std_w", b"predicted_power_std_w", "predicted_power_w", b"predicted_power_w", "predicted_ul_throughput_bps", b"predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps", b"predicted_ul_throughput_std_bps", "reason", b"reason", "replica", b"replica", "report", b"report", "report_age_s", b"report_age_s", "safe_share", b"safe_share", "served_share", b"served_share", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable", "_meter_warning", b"_meter_warning", "_mode", b"_mode", "_predicted_dl_throughput_bps", b"_predicted_dl_throughput_bps", "_predicted_dl_throughput_std_bps", b"_predicted_dl_throughput_std_bps", "_predicted_power_std_w", b"_predicted_power_std_w", "_predicted_power_w", b"_predicted_power_w", "_predicted_ul_throughput_bps", b"_predicted_ul_throughput_bps", "_predicted_ul_throughput_std_bps", b"_predicted_ul_throughput_std_bps", "_reason", b"_reason", "_report_age_s", b"_report_age_s", "_safe_share", b"_safe_share", "_served_share", b"_served_share", "action", b"action", "cap_unreachable", b"cap_unreachable", "cell_id", b"cell_id", "goal", b"goal", "goal_from_operator", b"goal_from_operator", "ignored_knobs", b"ignored_knobs", "meter_warning", b"meter_warning", "mode", b"mode", "paused", b"paused", "predicted_dl_throughput_bps", b"predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps", b"predicted_dl_throughput_std_bps", "predicted_power_std_w", b"predicted_power_std_w", "predicted_power_w", b"predicted_power_w", "predicted_ul_throughput_bps", b"predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps", b"predicted_ul_throughput_std_bps", "reason", b"reason", "replica", b"replica", "report", b"report", "report_age_s", b"report_age_s", "safe_share", b"safe_share", "served_share", b"served_share", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cap_unreachable: _TypeAlias = _typing.Literal["cap_unreachable"]  # noqa: Y015
     _WhichOneofArgType__cap_unreachable: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable"]  # noqa: Y015
+    _WhichOneofReturnType__meter_warning: _TypeAlias = _typing.Literal["meter_warning"]  # noqa: Y015
+    _WhichOneofArgType__meter_warning: _TypeAlias = _typing.Literal["_meter_warning", b"_meter_warning"]  # noqa: Y015
     _WhichOneofReturnType__mode: _TypeAlias = _typing.Literal["mode"]  # noqa: Y015
     _WhichOneofArgType__mode: _TypeAlias = _typing.Literal["_mode", b"_mode"]  # noqa: Y015
     _WhichOneofReturnType__predicted_dl_throughput_bps: _TypeAlias = _typing.Literal["predicted_dl_throughput_bps"]  # noqa: Y015
@@ -325,6 +331,8 @@ class CellStatus(_message.Message):
     _WhichOneofArgType__served_share: _TypeAlias = _typing.Literal["_served_share", b"_served_share"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cap_unreachable) -> _WhichOneofReturnType__cap_unreachable | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__meter_warning) -> _WhichOneofReturnType__meter_warning | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__mode) -> _WhichOneofReturnType__mode | None: ...
     @_typing.overload

@@ -73,7 +73,9 @@ class SimulatedCell:
     def setup(self) -> Setup:
         setup = self._world.setup
         claimed = {knob: getattr(ActionSpace.full(), knob) for knob in self._quirks.ignored_knobs}
-        return replace(setup, cell_id=self._cell_id, actions=replace(setup.actions, **claimed))
+        return replace(
+            setup, cell_id=self._cell_id, actions=replace(setup.actions, **claimed), simulated=True
+        )
 
     def apply(self, action: Action) -> None:
         self._action = self._world.setup.actions.nearest(action)

@@ -60,6 +60,7 @@ class Cell:
         self.latest: Period | None = None
         self.believed: Report | None = None
         """The latest Report, without the values that were rejected."""
+        self.meter_warning: str | None = None
 
     @property
     def goal(self) -> Goal:

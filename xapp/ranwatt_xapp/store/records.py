@@ -17,6 +17,10 @@ class Regime(StrEnum):
     PAUSED = "paused"
     OBSERVED = "observed"
     """The node applies nothing."""
+    FALLBACK = "fallback"
+    """No valid Control reached the node."""
+    GUARD = "guard"
+    """The node's guard overrode the Control."""
 
 
 @dataclass(frozen=True, slots=True)
