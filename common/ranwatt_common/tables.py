@@ -32,6 +32,10 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _MEANT_AS_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,'\s]{0,40}([eE][+-]?\d+)?( \S+)?")
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
+# One cell of a profile lists every cycle of a sample, which outgrows the default of 128 KiB. The csv module
+# has only this process-wide setting.
+csv.field_size_limit(MAX_BYTES)
+
 
 def column_name(heading: str) -> str:
     """Return the name that a heading goes by: ``Time (s)`` is ``time_s``, ``LLC-loads`` is ``llc_loads``."""

@@ -90,3 +90,9 @@ def test_text_is_never_a_formula_and_reads_back(tmp_path_factory, text):
         csv.writer(file).writerows([["n", "name"], [1, as_text(text)]])
     assert not as_text(text).startswith(tuple("=+-@"))
     assert read_table(path, ["name"]).texts("name") == [text]
+
+
+def test_a_cell_may_be_as_long_as_the_file(tmp_path):
+    marks = " ".join(["0.123456789"] * 20_000)
+    (tmp_path / "t.csv").write_text(f"time_s,marks\n1,{marks}\n")
+    assert read_table(tmp_path / "t.csv", ["time_s"]).texts("marks") == [marks]
