@@ -4,13 +4,14 @@ import csv
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Final, TextIO
+from typing import Any, Final, NamedTuple, TextIO
 
 import numpy as np
 
 from ranwatt_common.actions import KNOBS, Action
 from ranwatt_common.errors import InputError
-from ranwatt_common.messages import Link, Report
+from ranwatt_common.messages import Link, Report, Setup
+from ranwatt_common.origin import ORIGIN_COLUMNS, Origin
 from ranwatt_common.tables import Table, as_text, read_table
 
 _LINK: Final[dict[str, type]] = {
@@ -25,7 +26,16 @@ _LINK: Final[dict[str, type]] = {
     "mcs_used": float,
 }
 _TIMING: Final[dict[str, type]] = {"sequence": int, "end_unix_ms": int, "duration_ms": int}
-_HOST: Final[dict[str, type]] = {"power_w": float, "modelled_power_w": float, "ue_count": int}
+_HOST: Final[dict[str, type]] = {
+    "power_w": float,
+    "modelled_power_w": float,
+    "ue_count": int,
+    "ruled_by": str,
+    "control_sequence": int,
+    "power_span_ms": int,
+    "power_age_ms": int,
+    "ues_lost": int,
+}
 
 COLUMNS: Final[dict[str, type]] = {
     **_TIMING,
@@ -39,8 +49,15 @@ REQUIRED: Final = ("cell_id", "sequence", "dl_arrivals_bps", "ul_arrivals_bps", 
 _LINK_COLUMNS: Final = tuple({name: f"{link}_{name}" for name in _LINK} for link in ("dl", "ul"))
 _FLAGS: Final = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), True),
-    **dict.fromkeys(("0", "0.0", "0,0", "false", "no", ""), False),
+    **dict.fromkeys(("0", "0.0", "0,0", "false", "no"), False),
 }
+
+
+class Sourced(NamedTuple):
+    """A Report, and what its power reading could see."""
+
+    report: Report
+    origin: Origin
 
 
 def flatten(report: Report) -> dict[str, Any]:
@@ -56,7 +73,8 @@ def unflatten(row: Mapping[Any, Any]) -> Report:
     """Return the Report in a row that has each of :data:`COLUMNS`. An incomplete action is unknown."""
     levels = [row[knob] for knob in KNOBS]
     downlink, uplink = (
-        Link(**{name: row[column] for name, column in link.items()}) for link in _LINK_COLUMNS
+        Link(**{name: row[column] for name, column in link.items() if row[column] is not None})
+        for link in _LINK_COLUMNS
     )
     own = {name: row[name] for name in (*_TIMING, *_HOST)} | {"sequence": row["sequence"] or 0}
     return Report(
@@ -69,13 +87,18 @@ def write_rows(stream: TextIO, rows: Iterable[Sequence[Any]]) -> None:
     csv.writer(stream, lineterminator="\n").writerows(map(_cell, row) for row in rows)
 
 
-def write_reports(stream: TextIO, cell_id: str, reports: Iterable[Report]) -> None:
-    """Write a header and one cell's Reports, as :func:`read_reports` takes them."""
-    write_rows(stream, [("cell_id", *COLUMNS)])
-    write_rows(stream, ((cell_id, *map(flatten(report).get, COLUMNS)) for report in reports))
+def write_reports(stream: TextIO, cell: Setup | str, reports: Iterable[Report]) -> None:
+    """Write a header and one cell's Reports, as :func:`read_reports` takes them.
+
+    :param cell: with only an id, the readings have no origin, so ``--start-from`` learns no power from them.
+    """
+    cell_id = cell if isinstance(cell, str) else cell.cell_id
+    origin = [getattr(cell, name, None) for name in ORIGIN_COLUMNS]
+    write_rows(stream, [("cell_id", *COLUMNS, *ORIGIN_COLUMNS)])
+    write_rows(stream, ((cell_id, *map(flatten(report).get, COLUMNS), *origin) for report in reports))
 
 
-def read_reports(path: Path, latest: int | None = None) -> dict[str, list[Report]]:
+def read_sourced(path: Path, latest: int | None = None) -> dict[str, list[Sourced]]:
     """Return each cell's Reports in the file's order. Columns beyond :data:`REQUIRED` may be absent.
 
     :param latest: keep only so many of each cell, from the end.
@@ -88,15 +111,19 @@ def read_reports(path: Path, latest: int | None = None) -> dict[str, list[Report
         rows_of.setdefault(cell_id, []).append(index)
     if "" in rows_of:
         raise table.error(rows_of[""][0], "cell_id", "the cell's id is missing")
-    columns = {name: _read_column(table, name, kind) for name, kind in COLUMNS.items()}
+    kinds = COLUMNS | ORIGIN_COLUMNS
+    columns = {name: _read_column(table, name, kind) for name, kind in kinds.items()}
 
-    def report(index: int) -> Report:
-        values = ((name, float(column[index])) for name, column in columns.items())
-        return unflatten(
-            {name: None if math.isnan(value) else COLUMNS[name](value) for name, value in values}
-        )
+    def sourced(index: int) -> Sourced:
+        row = {name: column[index] for name, column in columns.items()}
+        return Sourced(unflatten(row), Origin.of_row(row))
 
-    return {cell_id: list(map(report, rows[-(latest or 0) :])) for cell_id, rows in rows_of.items()}
+    return {cell_id: list(map(sourced, rows[-(latest or 0) :])) for cell_id, rows in rows_of.items()}
+
+
+def read_reports(path: Path, latest: int | None = None) -> dict[str, list[Report]]:
+    """Return what :func:`read_sourced` does, without the origins."""
+    return {cell: [report for report, _ in rows] for cell, rows in read_sourced(path, latest).items()}
 
 
 def read_cell(path: Path, cell_id: str | None = None) -> list[Report]:
@@ -118,16 +145,16 @@ def _cell(value: Any) -> Any:
     return int(value) if isinstance(value, bool) else value
 
 
-def _read_column(table: Table, name: str, kind: type) -> np.typing.NDArray[np.float64]:
+def _read_column(table: Table, name: str, kind: type) -> list[Any]:
     if name not in table:
-        return np.full(len(table), 0.0 if kind is bool else np.nan)
+        return [None] * len(table)
+    if kind is str:
+        return [text or None for text in table.texts(name)]
     if kind is bool:
-        values = np.array(
-            [_FLAGS.get(text.casefold(), np.nan) for text in table.texts(name)], dtype=np.float64
-        )
-        table.require(~np.isnan(values), name, "0 or 1")
-        return values
+        texts = [text.casefold() for text in table.texts(name)]
+        table.require(np.array([not text or text in _FLAGS for text in texts]), name, "0 or 1")
+        return [_FLAGS.get(text) for text in texts]
     values = table.numbers(name, missing=True)
     if kind is int:
         table.require(np.isnan(values) | (values == np.round(values)), name, "a whole number")
-    return values
+    return [None if math.isnan(value) else kind(value) for value in values.tolist()]

@@ -122,7 +122,7 @@ def test_orders_keep_the_learning_and_outlast_a_restart(open_fleet, policies, ei
 def test_a_cell_starts_from_a_similar_one_and_then_its_own(open_fleet, policies, tmp_path):
     similar = [report(sequence) for sequence in (70, 71)]
     with (tmp_path / "export.csv").open("w") as file:
-        write_reports(file, "neighbour", similar)
+        write_reports(file, setup("neighbour"), similar)
     for _ in range(2):
         fleet = open_fleet(CellConfig(start_from=tmp_path / "export.csv"))
         run(fleet, setup())
@@ -135,7 +135,7 @@ def test_a_cell_s_own_export_is_not_taken_for_another_s_nor_learned_twice(open_f
     run(first, setup(), REPORTS[2:])
     first.close()
     with (tmp_path / "export.csv").open("w") as file:
-        write_reports(file, "cell", REPORTS[:4])
+        write_reports(file, setup(), REPORTS[:4])
     run(open_fleet(CellConfig(start_from=tmp_path / "export.csv")), setup(), [])
     assert (policies[1].borrowed, policies[1].recalled) == ([], REPORTS)
 

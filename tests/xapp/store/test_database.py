@@ -1,11 +1,16 @@
 import contextlib
 import sqlite3
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
+from typer.testing import CliRunner
 
 from ranwatt_common.errors import InputError
+from ranwatt_common.report_csv import read_sourced
+from ranwatt_xapp.cli import app
 from ranwatt_xapp.errors import Unavailable
 from ranwatt_xapp.policy import Balance
 from ranwatt_xapp.store import database as database_module
@@ -14,10 +19,11 @@ from ranwatt_xapp.store.database import SQLITE_FILE, Database
 from tests.xapp.toys import SPACE, report, setup, stored
 
 
-def thaw(state):
+def thaw(state, version=1):
     state.mkdir()
     with contextlib.closing(sqlite3.connect(state / SQLITE_FILE)) as connection:
-        connection.executescript(Path(__file__).with_name("version-1.sql").read_text())
+        connection.executescript(Path(__file__).with_name(f"version-{version}.sql").read_text())
+        connection.execute("PRAGMA journal_mode = WAL")
 
 
 def test_a_version_1_store_opens_whole(config, open_fleet, policies):
@@ -30,11 +36,61 @@ def test_a_version_1_store_opens_whole(config, open_fleet, policies):
     assert [row["sequence"] for row in stored(fleet)] == [1, 2, 3]
 
 
-def test_the_tables_are_still_those_of_version_1(config, closing):
-    thaw(config.state)
-    inspector = sa.inspect(closing(Database.open(config.state)).engine)
+@pytest.mark.parametrize("version", range(1, schema.VERSION + 1))
+def test_every_version_s_sample_gets_today_s_columns(config, closing, version):
+    thaw(config.state, version)
+    inspector = sa.inspect(closing(Database.open(config.state, create=True)).engine)
     for table in schema.metadata.tables.values():
-        assert [column["name"] for column in inspector.get_columns(table.name)] == table.columns.keys()
+        assert {column["name"] for column in inspector.get_columns(table.name)} == set(table.columns.keys())
+
+
+@pytest.mark.parametrize("version", range(1, schema.VERSION + 1))
+def test_every_version_exports_its_sample_and_is_not_written_to(config, version):
+    thaw(config.state, version)
+    before = (config.state / SQLITE_FILE).read_bytes()
+    printed = CliRunner().invoke(app, ["export", "--state", str(config.state)]).stdout
+    sample = Path(__file__).with_name(f"export-{version}.csv")
+    for line, old in zip(printed.splitlines(), sample.read_text().splitlines(), strict=True):
+        assert line.startswith(old)
+    (config.state / "export.csv").write_text(printed)
+    assert read_sourced(config.state / "export.csv") == read_sourced(sample)
+    assert CliRunner().invoke(app, ["report", "--json", "--state", str(config.state)]).exit_code == 0
+    assert (config.state / SQLITE_FILE).read_bytes() == before
+
+
+_KILLED_WHILE_UPGRADING = """
+import os, sys, pathlib, sqlalchemy as sa
+from ranwatt_xapp.store.database import Database
+
+@sa.event.listens_for(sa.Engine, "after_cursor_execute")
+def die(connection, cursor, statement, *_):
+    if "ADD COLUMN ues_lost" in statement:
+        os.kill(os.getpid(), 9)
+
+Database.open(pathlib.Path(sys.argv[1]), *sys.argv[2:], create=True)
+"""
+
+
+def test_an_upgrade_that_is_killed_leaves_the_old_version(config, either_store, open_fleet, closing):
+    fleet, url = open_fleet(**either_store), either_store.get("database")
+    fleet.attach(setup()).answer(report(1))
+    stored(fleet)
+    fleet.close()
+    with contextlib.closing(Database.open(config.state, url, create=True)) as old, old.engine.begin() as sql:
+        sql.execute(schema.version.update().values(version=1))
+        for name in schema.added_since(1):
+            sql.exec_driver_sql(f"ALTER TABLE ranwatt_periods DROP COLUMN {name}")
+    command = [sys.executable, "-c", _KILLED_WHILE_UPGRADING, config.state, *either_store.values()]
+    assert subprocess.run(command).returncode == -9
+    columns = sa.inspect(closing(Database.open(config.state, url)).engine).get_columns("ranwatt_periods")
+    assert "ruled_by" not in {column["name"] for column in columns}
+
+    fleet = open_fleet(**either_store)
+    fleet.attach(setup(meter="rapl")).answer(report(2, ruled_by="xapp", control_sequence=2**64 - 1))
+    assert [(row["meter"], row["ruled_by"], row["control_sequence"]) for row in stored(fleet)] == [
+        (None, None, None),
+        ("rapl", "xapp", 2**64 - 1),
+    ]
 
 
 def test_a_newer_format_is_refused(config, either_store, closing):

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from operator import attrgetter
@@ -13,16 +13,16 @@ from ranwatt_common.actions import KNOBS, Action
 from ranwatt_common.messages import Control, Report, Setup
 from ranwatt_common.report_csv import unflatten
 from ranwatt_xapp.cells.learner import Learner
+from ranwatt_xapp.cells.recall import Exported, choose_reports
 from ranwatt_xapp.cells.sequencing import Arrival, Sequencer
 from ranwatt_xapp.cells.tally import Tally
 from ranwatt_xapp.cells.trial import Trial
 from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.errors import Unavailable
 from ranwatt_xapp.goal_spec import describe_goal, power_cap_w
-from ranwatt_xapp.policy import RECALL_PERIODS, Cap, Decision, Goal
+from ranwatt_xapp.policy import Cap, Decision, Goal
 from ranwatt_xapp.policy.screening import missing, screen, without
 from ranwatt_xapp.store.records import Orders, Period, Plan, Regime
-from ranwatt_xapp.store.schema import same_carrier
 from ranwatt_xapp.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ class Cell:
         """The knobs that have not followed their settings for several periods."""
         return [knob for knob, count in self._ignored_periods.items() if count >= _IGNORED_PERIODS_TO_WARN]
 
-    def begin(self, setup: Setup, exported: Mapping[str, Sequence[Report]]) -> Control:
+    def begin(self, setup: Setup, exported: Exported) -> Control:
         """Take ownership of the cell, resume from what is known of it, and answer its Setup.
 
         :param exported: Reports by cell, to learn from before those in the store.
@@ -125,28 +125,20 @@ class Cell:
             self.tally.count_decision_time(time.monotonic() - received_s)
         return self._control(report.sequence)
 
-    def _resume(self, setup: Setup, exported: Mapping[str, Sequence[Report]]) -> Learner:
+    def _resume(self, setup: Setup, exported: Exported) -> Learner:
         try:
             rows = self._store.history(setup.cell_id)
         except Unavailable as error:
             log.warning("cell %r starts without its earlier periods: %s", setup.cell_id, error)
             rows = []
         self._sequencer = Sequencer()
-        own = []
         for row in rows:
-            report = unflatten(row)
             if row["run_id"] == setup.run_id:
-                self._sequencer.admit(report)
-            if same_carrier(row, setup):
-                own.append(report)
+                self._sequencer.admit(unflatten(row))
         config = self._config
         learner = Learner(setup, self.goal, config.settings, self.tally.count_failure)
-        if setup.cell_id in exported:
-            known = set(own)  # The export may have come from this very store.
-            own = [*(report for report in exported[setup.cell_id] if report not in known), *own]
-        elif exported and (room := RECALL_PERIODS - len(own)):
-            learner.recall(max(exported.values(), key=len)[-room:], similar=True)
-        own = own[-RECALL_PERIODS:]
+        similar, own = choose_reports(setup, rows, exported)
+        learner.recall(similar, similar=True)
         learner.recall(own)
         if config.uncontrolled_share:
             seed = repr((config.settings.seed, setup.cell_id, rows[-1]["id"] if rows else 0))

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field, replace
 from typing import Final, Self
 
 from ranwatt_common.messages import Control, Report, Setup
-from ranwatt_common.report_csv import read_reports
+from ranwatt_common.report_csv import read_sourced
 from ranwatt_xapp.cells.cell import Cell
+from ranwatt_xapp.cells.recall import Exported
 from ranwatt_xapp.cells.turns import Turns
 from ranwatt_xapp.config import Config
 from ranwatt_xapp.errors import AlreadyAttached, LimitReached, Refusal, Superseded, Unavailable
@@ -86,7 +87,7 @@ class Fleet:
     def __init__(self, config: Config) -> None:
         self.config = config
         paths = {cell.start_from for cell in (config.defaults, *config.cells.values()) if cell.start_from}
-        self._exports = {path: read_reports(path, latest=RECALL_PERIODS) for path in paths}
+        self._exports = {path: read_sourced(path, latest=RECALL_PERIODS) for path in paths}
         self._changed = threading.Condition()
         self._slots: dict[str, _Slot] = {}
         self._attachments: dict[str, Attachment] = {}
@@ -221,6 +222,6 @@ class Fleet:
         if attachment := self._attachments.get(cell_id):
             attachment._end(Superseded(f"another replica took cell {cell_id!r} while the store was down"))
 
-    def _exported(self, cell_id: str) -> dict[str, list[Report]]:
+    def _exported(self, cell_id: str) -> Exported:
         path = self.config.cell(cell_id).start_from
         return self._exports[path] if path else {}

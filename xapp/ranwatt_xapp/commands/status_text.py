@@ -35,6 +35,7 @@ def _paragraph(cell: CellStatus) -> str:
         "warning": "; ".join(
             ["the cap is unreachable"] * cell.cap_unreachable
             + [f"the node does not apply {knob}" for knob in cell.ignored_knobs]
+            + [cell.meter_warning] * bool(cell.meter_warning)
         ),
     }
     return "\n".join(

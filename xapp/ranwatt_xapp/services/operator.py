@@ -109,6 +109,8 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
         status = self._status(cell_id, self._store.orders(cell_id), row, attached=True)
         status.replica = self._store.replica
         status.ignored_knobs.extend(cell.ignored_knobs)
+        if cell.meter_warning:
+            status.meter_warning = cell.meter_warning
         return status
 
     def _stored_status(self, cell_id: str, stored: Mapping[Any, Any]) -> operator_pb2.CellStatus:

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final, Self
 
@@ -51,10 +51,14 @@ class Database:
         )
         self._insert = postgresql.insert if self.shared else sqlite.insert
         self._pending_since_s: dict[object, float] = {}
+        self._absent: Collection[str] = ()
 
     @classmethod
     def open(cls, state: Path, url: str | None = None, *, create: bool = False) -> Self:
-        """Open the PostgreSQL database at ``url`` or, without one, the SQLite file under ``state``."""
+        """Open the PostgreSQL database at ``url`` or, without one, the SQLite file under ``state``.
+
+        :param create: make or upgrade the tables. Without it, an older format is read as it is.
+        """
         database = cls(_postgres_engine(url) if url else _sqlite_engine(state / SQLITE_FILE, create))
         try:
             database._check_version(create)
@@ -101,6 +105,8 @@ class Database:
         with self._transaction() as connection:
             if self.shared:  # Replicas start together.
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_SCHEMA_LOCK, 0)))
+            elif create:  # Python's driver would commit each change of a table by itself.
+                connection.exec_driver_sql("BEGIN")
             exists = sa.inspect(connection).has_table(schema.version.name)
             found = connection.scalar(sa.select(sa.func.max(schema.version.c.version))) if exists else None
             if found is None and not create:
@@ -113,6 +119,18 @@ class Database:
                     f"{self.name} has format {found}, and this release reads up to {schema.VERSION}:"
                     " upgrade ranwatt"
                 )
+            elif not create:
+                self._absent = schema.added_since(found)
+            elif found < schema.VERSION:
+                for name in schema.added_since(found):
+                    column = sa.schema.CreateColumn(periods.c[name]).compile(connection)
+                    connection.exec_driver_sql(f"ALTER TABLE {periods.name} ADD COLUMN {column}")
+                connection.execute(schema.version.update().values(version=schema.VERSION))
+
+    def _select_periods(self, columns: Iterable[str]) -> sa.Select[Any]:
+        return sa.select(
+            *(sa.null().label(name) if name in self._absent else periods.c[name] for name in columns)
+        )
 
     def insert_periods(self, rows: Sequence[Mapping[str, Any]]) -> None:
         """Add the rows, leaving out those that are stored already."""
@@ -141,8 +159,8 @@ class Database:
 
     def latest_periods(self, cell_id: str, count: int) -> Sequence[sa.RowMapping]:
         """Return the cell's latest rows, oldest first."""
-        query = sa.select(periods).where(periods.c.cell_id == cell_id).order_by(periods.c.id.desc())
-        return self._rows(query.limit(count))[::-1]
+        query = self._select_periods(periods.c.keys()).where(periods.c.cell_id == cell_id)
+        return self._rows(query.order_by(periods.c.id.desc()).limit(count))[::-1]
 
     def scan(
         self, columns: Sequence[str], cell_id: str | None = None, since_unix_ms: int | None = None
@@ -151,7 +169,7 @@ class Database:
 
         Each page is a transaction of its own, so that a slow reader holds nothing up.
         """
-        query = sa.select(periods.c.id, *(periods.c[name] for name in columns))
+        query = self._select_periods(["id", *columns])
         if cell_id is not None:
             query = query.where(periods.c.cell_id == cell_id)
         if since_unix_ms is not None:

@@ -9,13 +9,17 @@ import sqlalchemy as sa
 from ranwatt_common import report_csv
 from ranwatt_common.actions import KNOBS
 from ranwatt_common.messages import Setup
+from ranwatt_common.origin import ORIGIN_COLUMNS
 from ranwatt_xapp.goal_spec import power_cap_w
 from ranwatt_xapp.store.records import Period, Plan
 
-VERSION: Final = 1
-"""Any change to the tables needs a new version, and a migration from each older one."""
+ADDED_COLUMNS: Final = {
+    2: ("ruled_by", "control_sequence", "power_span_ms", "power_age_ms", "ues_lost", "meter", "simulated"),
+}
+"""The periods' columns that each version brought. A line here is the whole migration: older rows get NULL."""
+VERSION: Final = max(ADDED_COLUMNS)
 
-CARRIER: Final = ("prbs", "dl_peak_bps", "ul_peak_bps", "power_excludes_radio")
+CARRIER: Final[dict[str, type]] = {"prbs": int, "dl_peak_bps": float, "ul_peak_bps": float}
 """The fields of Setup that must be the same for earlier periods to describe the same cell."""
 _ESTIMATES: Final = {
     "power_w": ("predicted_power_w", "predicted_power_std_w"),
@@ -56,8 +60,15 @@ _COLUMNS: Final[dict[str, type]] = {
     **PLAN_COLUMNS,
     "received_unix_ms": int,
     "period_ms": int,
-    **dict(zip(CARRIER, (int, float, float, bool), strict=True)),
+    **CARRIER,
+    **ORIGIN_COLUMNS,
 }
+
+
+def added_since(version: int) -> list[str]:
+    """Return the periods' columns that a store of this version lacks."""
+    return [name for later, names in ADDED_COLUMNS.items() if later > version for name in names]
+
 
 metadata: Final = sa.MetaData()
 version: Final = sa.Table("ranwatt_version", metadata, sa.Column("version", sa.Integer, primary_key=True))
@@ -79,13 +90,19 @@ periods: Final = sa.Table(
     sa.Column("cell_id", sa.Text, nullable=False),
     sa.Column("run_id", sa.Text, nullable=False),
     *(
-        sa.Column(name, _Unsigned if name == "sequence" else _SQL_TYPES[kind])
+        sa.Column(name, _Unsigned if name in ("sequence", "control_sequence") else _SQL_TYPES[kind])
         for name, kind in _COLUMNS.items()
     ),
     sa.UniqueConstraint("cell_id", "run_id", "sequence", name="ranwatt_periods_once"),
     sa.Index("ranwatt_periods_by_cell", "cell_id", "id"),
 )
-EXPORT_COLUMNS: Final = ("cell_id", "run_id", *_COLUMNS)
+EXPORT_COLUMNS: Final = (
+    "cell_id",
+    "run_id",
+    *(name for name in _COLUMNS if name not in added_since(1)),
+    *added_since(1),
+)
+"""New columns come last, so that each keeps its place."""
 
 
 def to_row(period: Period) -> dict[str, Any]:
@@ -98,7 +115,7 @@ def to_row(period: Period) -> dict[str, Any]:
         "rejected": period.rejected or None,
         "received_unix_ms": period.received_unix_ms,
         "period_ms": setup.period_ms,
-        **{name: getattr(setup, name) for name in CARRIER},
+        **{name: getattr(setup, name) for name in (*CARRIER, *ORIGIN_COLUMNS)},
     }
     row = {"cell_id": setup.cell_id, "run_id": setup.run_id}
     row |= {name: _plain(value, _COLUMNS[name]) for name, value in values.items()}
@@ -106,7 +123,7 @@ def to_row(period: Period) -> dict[str, Any]:
 
 
 def same_carrier(row: Mapping[Any, Any], setup: Setup) -> bool:
-    """Tell whether a row was measured with the bandwidth and the kind of meter that ``setup`` declares."""
+    """Tell whether a row was measured with the bandwidth that ``setup`` declares."""
     return all(row[name] == getattr(setup, name) for name in CARRIER)
 
 
