@@ -15,6 +15,7 @@ from ranwatt_xapp.policy.screening import screen
 MAX_BYTES: Final = 128 * 2**20
 
 _METRICS_MARK, _EXPORT_MARK = "tx_brate_downlink_mbps", "dl_arrivals_bps"
+_ROUNDED_MS: Final = 10_000  # The finest decimal rounding that is coarser than a period.
 _EDGES_DB: Final = np.array([0.0, *lte.CQI_MIN_SNR_DB, 31.0])
 _ESTIMATE_BY_CQI_DB: Final = (_EDGES_DB[:-1] + _EDGES_DB[1:]) / 2
 
@@ -56,11 +57,9 @@ def _from_metrics(table: Table) -> tuple[Floats, Floats, Floats, Floats]:
         table.require((values >= low) & (values <= high), name, f"a number from {low:g} to {high:g}")
         return values
 
-    time_ms = table.numbers("timestamp")
-    table.require((time_ms >= 1e11) & (time_ms <= 1e14), "timestamp", "a Unix time in milliseconds")
+    time_ms, ue = _times_and_ues(table)
     _, second = np.unique((time_ms - time_ms.min()) // 1000, return_inverse=True)
     seconds = int(second.max()) + 1
-    _, ue = np.unique(table.numbers("rnti"), return_inverse=True)
 
     def mean(values: Floats, rows: np.typing.NDArray[np.bool_]) -> Floats:
         counts = np.bincount(second[rows], minlength=seconds)
@@ -81,6 +80,30 @@ def _from_metrics(table: Table) -> tuple[Floats, Floats, Floats, Floats]:
         _snr_db(mean(cqi, cqi > 0.1), phy.DOWNLINK),  # srsenb writes 0.1 for no CQI, and 0 for no SINR.
         phy.true_snr_db(mean(sinr_db, sinr_db != 0)),
     )
+
+
+def _times_and_ues(table: Table) -> tuple[Floats, np.typing.NDArray[np.intp]]:
+    """Return each row's time in Unix ms, and its UE, numbered from 0. A table that names none has one."""
+    time_ms = table.numbers("timestamp")
+    table.require((time_ms >= 1e11) & (time_ms <= 1e14), "timestamp", "a Unix time in milliseconds")
+    key = next((name for name in ("rnti", "imsi") if name in table), None)
+    _, ue = np.unique(table.numbers(key) if key else np.zeros(len(table)), return_inverse=True)
+    _, firsts = np.unique(np.column_stack([time_ms, ue]), axis=0, return_index=True)
+    if len(repeats := np.setdiff1d(np.arange(len(table)), firsts)):
+        row = int(repeats[0])
+        # Judged by value, since a rounded time may have been saved again with all its zeros.
+        if not (time_ms % _ROUNDED_MS).any():
+            raise table.error(
+                row,
+                "timestamp",
+                "the times were rounded, as a spreadsheet does, and several rows of one UE now have "
+                f"{table.texts('timestamp')[row][:40]!r}; use the original file, with all 13 digits",
+            )
+        if key != "rnti":  # A spreadsheet rounds IMSIs too, and so merges their UEs.
+            raise table.error(
+                row, "timestamp", "an earlier row has this time too; several UEs need a column named RNTI"
+            )
+    return time_ms, ue
 
 
 def _from_export(path: Path, cell_id: str | None) -> tuple[Floats, Floats, Floats, Floats]:

@@ -34,6 +34,45 @@ def test_a_channel_that_is_never_given_is_not_invented(tmp_path):
         read_contexts(path)
 
 
+def ten_seconds(path, time=str, header=HEADER, ues=("70,",)):
+    """Four rows a second for each UE: five seconds of 1 Mbit/s, then five of 9."""
+    rows = (
+        f"{time(1_667_414_995_000 + 250 * row)},{ue},0,{1 if row < 20 else 9},12,0,0.5,25\n"
+        for row in range(40)
+        for ue in ues
+    )
+    path.write_text(header + "".join(rows))
+    return path
+
+
+@pytest.mark.parametrize(
+    "time",
+    ["{:.1E}".format, "{:.5E}".format, lambda ms: round(ms, -7), lambda ms: round(ms, -4)],
+    ids=["one time", "two times", "saved again in full", "to ten seconds"],
+)
+def test_times_that_a_spreadsheet_rounded_are_refused(tmp_path, time):
+    with pytest.raises(InputError, match="row 3, column timestamp: the times were rounded"):
+        read_contexts(ten_seconds(tmp_path / "metrics.csv", time))
+
+
+@pytest.mark.parametrize("time", [str, "{:.12E}".format])
+def test_times_with_all_their_digits_give_every_second(tmp_path, time):
+    offered_bps, _ = read_contexts(ten_seconds(tmp_path / "metrics.csv", time))
+    assert offered_bps[:, 0].tolist() == [1e6] * 5 + [9e6] * 5
+
+
+def test_one_ue_needs_no_rnti(tmp_path):
+    path = ten_seconds(tmp_path / "metrics.csv", header=HEADER.replace("RNTI,", ""), ues=[""])
+    assert read_contexts(path)[0][:, 0].tolist() == [1e6] * 5 + [9e6] * 5
+
+
+def test_several_ues_without_an_rnti_are_never_averaged(tmp_path):
+    path = ten_seconds(tmp_path / "metrics.csv", header=HEADER.replace("RNTI", "IMSI"), ues=["1,", "2,"])
+    assert read_contexts(path)[0][:, 0].tolist() == [2e6] * 5 + [18e6] * 5
+    with pytest.raises(InputError, match=r"row 3.*several UEs need a column named RNTI"):
+        read_contexts(ten_seconds(path, header=HEADER.replace("RNTI,", ""), ues=["", ""]))
+
+
 def test_times_in_seconds_are_refused(tmp_path):
     (path := tmp_path / "metrics.csv").write_text(HEADER + "1700000005,70,,0,1,9,0,0.5,30\n")
     with pytest.raises(InputError, match=r"row 2, column timestamp: .* in milliseconds"):
