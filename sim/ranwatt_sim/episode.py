@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Report, Setup
 from ranwatt_sim import oracle
 from ranwatt_sim.cell import SimulatedCell, Truth
@@ -93,12 +94,20 @@ class Episode:
 
 
 def run_episode(scenario: Scenario, policy: Policy) -> Episode:
-    """Let ``policy`` choose each period's action from the reports before it, with no node or guard."""
-    cell = scenario.cell()
+    """Let ``policy`` choose each period's action from the reports before it, with no node or guard.
+
+    :raises InputError: if it chooses an action that the cell does not declare.
+    """
+    cell, space = scenario.cell(), scenario.setup.actions
     truths, reports, decisions = [], [], []
-    for _ in range(scenario.periods):
+    for period in range(1, scenario.periods + 1):
         decisions.append(policy.decide())
-        cell.apply(decisions[-1].action)
+        if (action := decisions[-1].action) not in space:
+            raise InputError(
+                f"in period {period} the policy chose {action}, which the cell cannot set; "
+                f"`setup.actions.nearest` gives {space.nearest(action)}"
+            )
+        cell.apply(action)
         reports.append(cell.measure())
         truths.append(cell.truth)
         policy.observe(reports[-1])

@@ -49,14 +49,21 @@ def truth(
     """
     import csv
     import sys
+    import tempfile
 
+    from ranwatt_agent.allocation.allocator import make_plan
     from ranwatt_agent.campaign.file import read_campaign
     from ranwatt_common.tables import as_text
     from ranwatt_sim.host.hardware import Hardware
+    from ranwatt_sim.host.kernel import SimulatedKernel
     from ranwatt_sim.host.server import promised
     from ranwatt_sim.host.workload import Workload
 
     campaign = read_campaign(file)
+    with tempfile.TemporaryDirectory() as folder:  # What this host cannot grant has no true answer.
+        kernel = SimulatedKernel(Path(folder), Hardware())
+        for allocation in campaign.all_allocations().values():
+            make_plan(kernel, allocation)
     workloads = {Workload.of(context.command) for context in campaign.contexts()}
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["allocation", "chance_on_time"])
