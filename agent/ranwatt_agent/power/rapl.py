@@ -87,19 +87,36 @@ class RaplMeter:
 def _find_zones(root: Path, dram: bool) -> list[_Zone]:
     """Go by name: ``core`` and ``uncore`` lie inside a package, and ``psys`` covers everything."""
     zones = []
-    for name_file in sorted(root.glob("intel-rapl:*/name")):  # Not intel-rapl-mmio, which repeats a package.
+    for folder in _zone_folders(root):
         try:
-            range_uj = int(name_file.with_name("max_energy_range_uj").read_text())
+            range_uj = int((folder / "max_energy_range_uj").read_text())
         except (OSError, ValueError):
             range_uj = None
-        zones.append(_Zone(name_file.read_text().strip(), name_file.parent, range_uj))
+        zones.append(_Zone((folder / "name").read_text().strip(), folder, range_uj))
     if any(zone.name.startswith("package-") for zone in zones):
         return [zone for zone in zones if zone.name.startswith("package-") or (dram and zone.name == "dram")]
     if platform := [zone for zone in zones if zone.name.startswith("psys")]:
         return platform[:1]
     raise RanwattError(
-        f"no RAPL counters in {root}: try `modprobe intel_rapl_msr` (AMD too). Virtual machines have none"
+        f"no RAPL counters in {root}: try `modprobe intel_rapl_msr` (AMD too). Virtual machines have none, "
+        "and a container needs the host's /sys/devices/virtual/powercap mounted"
     )
+
+
+def _zone_folders(root: Path) -> list[Path]:
+    """Return each zone once. ``class/powercap`` links to them all side by side, and ``devices`` nests them.
+
+    ``intel-rapl-mmio`` is left out, because it repeats a package.
+    """
+    packages = [*root.glob("intel-rapl:*"), *root.glob("intel-rapl/intel-rapl:*")]
+    found = [*packages, *(inner for package in packages for inner in package.glob("intel-rapl:*"))]
+    folders = {folder.name: folder for folder in found if folder.exists()}
+    if dangling := [link for link in found if link.name not in folders]:
+        raise RanwattError(
+            f"{min(dangling)} links to {min(dangling).resolve()}, which is not mounted here: "
+            "mount the host's /sys/devices/virtual/powercap, and give that folder as the meter's root"
+        )
+    return [folders[name] for name in sorted(folders)]
 
 
 def _distinct(*samples: dict[_Zone, int]) -> list[_Zone]:

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ class Tree:
     def __init__(self, root, *zones, range_uj=RANGE_UJ):
         self.root, self.now_s, self.folders = root, 0.0, [root / folder for folder, _, _ in zones]
         for folder, (_, name, joules) in zip(self.folders, zones, strict=True):
-            folder.mkdir()
+            folder.mkdir(parents=True)
             (folder / "name").write_text(f"{name}\n")
             (folder / "energy_uj").write_text(f"{round(1e6 * joules)}\n")
             (folder / "max_energy_range_uj").write_text(f"{range_uj}\n")
@@ -81,6 +82,39 @@ def test_zones_go_by_name_and_none_counts_twice(tmp_path, dram, total_w):
     tree.draw(25, 14, 2, 90, 25, 25)
     assert meter.read().power_w == total_w
     assert meter.zones == (["package-0", "dram", "package-1"] if dram else ["package-0", "package-1"])
+
+
+def sysfs(root):
+    """The kernel's own layout: nested zones under devices, and a link to each under class."""
+    devices = root / "devices/virtual/powercap"
+    tree = Tree(
+        devices,
+        ("intel-rapl/intel-rapl:0", "package-0", 1),
+        ("intel-rapl/intel-rapl:0/intel-rapl:0:0", "dram", 1),
+        ("intel-rapl-mmio/intel-rapl-mmio:0", "package-0", 1),
+    )
+    (root / "class/powercap").mkdir(parents=True)
+    for folder in (devices / "intel-rapl", *tree.folders):
+        (root / "class/powercap" / folder.name).symlink_to("../.." / folder.relative_to(root))
+    return tree
+
+
+@pytest.mark.parametrize("under", ["", "intel-rapl"])
+@pytest.mark.parametrize("root", ["class/powercap", "devices/virtual/powercap"])
+def test_every_view_of_the_zones_gives_the_same_power(tmp_path, root, under):
+    tree = sysfs(tmp_path)
+    meter = RaplMeter(tmp_path / root / under, clock=lambda: tree.now_s)
+    tree.draw(80, 20, 80)
+    assert (meter.read().power_w, meter.zones) == (100, ["package-0", "dram"])
+
+
+@pytest.mark.parametrize("hidden", ["intel-rapl", "intel-rapl/intel-rapl:0/intel-rapl:0:0"])
+def test_links_whose_targets_a_container_hides_name_the_mount(tmp_path, hidden):
+    shutil.rmtree(sysfs(tmp_path).root / hidden)
+    with pytest.raises(
+        RanwattError, match="not mounted here: mount the host's /sys/devices/virtual/powercap"
+    ):
+        RaplMeter(tmp_path / "class/powercap")
 
 
 def test_a_counter_that_is_root_s_alone_stops_the_run_with_the_fix(tmp_path, monkeypatch):
