@@ -4,6 +4,7 @@ The module reports success whatever it is given, so everything is checked before
 """
 
 import re
+import time
 from typing import TYPE_CHECKING, Final
 
 from ranwatt_agent.counters.machine import Machine
@@ -17,6 +18,7 @@ LINE_BYTES: Final = 64
 _PARAMETERS: Final = "sys/module/memguard/parameters"
 _BUFFER_BYTES: Final = 256
 _MAX_EVENTS: Final = 2**31 - 1
+_POLLS, _POLL_S = 250, 0.002
 
 Budgets = dict[str, dict[int, int]]
 """File, then CPU, to events per period."""
@@ -105,5 +107,9 @@ class MemGuard:
                 self._machine.write(f"{FOLDER}/{name}", f"{line}\n\0")  # Its buffer is not terminated.
             except PermissionError:
                 raise RanwattError("MemGuard needs root, and a kernel that is not in lockdown") from None
-            if not events.items() <= self.read()[name].items():
+            for _ in range(_POLLS):  # Each CPU takes up its budget in an interrupt that nothing waits for.
+                if events.items() <= self.read()[name].items():
+                    break
+                time.sleep(_POLL_S)
+            else:
                 raise RanwattError(f"MemGuard ignored `{line}`: {name} does not read back so. See dmesg")

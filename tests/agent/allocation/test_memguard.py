@@ -28,6 +28,24 @@ def test_a_write_that_succeeds_and_is_ignored_is_caught(make_host, version):
         allocator.apply(BUDGET)
 
 
+@VERSIONS
+def test_a_budget_that_the_module_applies_late_is_waited_for(make_host, monkeypatch, version):
+    host = make_host(memguard=version)
+    read, write, stale = host.machine.read, host.machine.write, {}
+
+    def write_late(path, text):
+        before = read(path)
+        write(path, text)
+        stale[path] = [before] * 3
+
+    monkeypatch.setattr(host.machine, "write", write_late)
+    monkeypatch.setattr(
+        host.machine, "read", lambda path: stale[path].pop() if stale.get(path) else read(path)
+    )
+    with allocating(host.journal, [BUDGET]) as allocator:
+        assert allocator.apply(BUDGET)["memguard"]["events_per_period"] == [1638]
+
+
 def test_a_budget_on_an_unpinned_workload_is_refused():
     with pytest.raises(InputError, match="pin the workload"):
         Allocation.of(memguard_mibps=100)
