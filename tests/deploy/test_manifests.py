@@ -89,6 +89,20 @@ def test_every_stop_of_the_agent_restores_from_its_users_own_journal(unit, monke
     assert unit_values(unit, "Environment") == [f"RANWATT_JOURNAL_DIR={default_folder()}"]
 
 
+@pytest.mark.parametrize("option", ["--pid=1", "--no-such-option"])
+def test_the_advisor_is_not_restarted_after_a_refusal(tmp_path, option):
+    command = ["ranwatt-agent", "serve", tmp_path / "absent.model", option]
+    status = subprocess.run(command, capture_output=True).returncode
+    assert (
+        str(status) in " ".join(unit_values("ranwatt-advisor@.service", "RestartPreventExitStatus")).split()
+    )
+
+
+def test_the_install_steps_lower_the_level_that_refuses_the_advisor():
+    [name] = re.findall(r"install .* (deploy/\S+) /etc/sysctl\.d/", (ROOT / "docs/deployment.md").read_text())
+    assert "kernel.perf_event_paranoid = 2" in (ROOT / name).read_text().splitlines()
+
+
 @needs("systemd-analyze")
 def test_systemd_accepts_the_units(tmp_path):
     for unit in DEPLOY.glob("systemd/*.service"):

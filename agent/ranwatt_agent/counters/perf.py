@@ -80,6 +80,13 @@ def _remedy(error: OSError, event: Event) -> str:
             level = "unknown"
             with suppress(OSError):
                 level = Path("/proc/sys/kernel/perf_event_paranoid").read_text().strip()
+            if level.isdecimal() and int(level) > 2:
+                return (
+                    f"permission denied (kernel.perf_event_paranoid is {level}, at which Debian and "
+                    "Ubuntu refuse even CAP_PERFMON). Run as root, or after "
+                    f"`sysctl kernel.perf_event_paranoid={1 if event.kernel else 2}`. "
+                    "For the advisor's unit, install deploy/systemd/60-ranwatt-perf.conf in /etc/sysctl.d"
+                )
             return (
                 f"permission denied (kernel.perf_event_paranoid is {level}). Run as root, or as the "
                 f"workload's user after `sysctl kernel.perf_event_paranoid={1 if event.kernel else 2}`. "
