@@ -1,5 +1,6 @@
 """Running contexts × runs in shuffled blocks, and gathering the results into a profile."""
 
+import hashlib
 import logging
 import random
 import threading
@@ -16,6 +17,7 @@ from ranwatt_agent.allocation.spec import Allocation
 from ranwatt_agent.campaign.host import Host
 from ranwatt_agent.campaign.progress import Failure, Progress
 from ranwatt_agent.counters.events import resolve_events
+from ranwatt_agent.counters.launch import check_command
 from ranwatt_agent.counters.machine import Machine, format_cpus
 from ranwatt_agent.counters.sampler import RunFailedError, RunTimedOutError, Sampling, watch
 from ranwatt_agent.profiles import Profile, Run
@@ -119,6 +121,21 @@ def _check_resumable(host: Host, sweep: Sweep, progress: Progress) -> None:
         progress.note(key, now)
 
 
+def _check_builds(sweep: Sweep, progress: Progress) -> None:
+    """Refuse to add runs of one build of a program to those of another."""
+    builds = (progress.recall("builds") or {}) if progress.settled() else {}
+    for program in {context.command[0] for context in sweep.contexts}:
+        # A program may be executable and not readable.
+        with suppress(PermissionError), check_command([program], sweep.sampling.folder).open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+            if builds.setdefault(program, digest) != digest:
+                raise InputError(
+                    f"cannot resume: {program} was rebuilt since the earlier runs. Put that build back, "
+                    "give another --out, or lower runs to get a table of what there is"
+                )
+    progress.note("builds", builds)
+
+
 def run_sweep(
     host: Host, sweep: Sweep, progress: Progress, stop: threading.Event, on_progress: Callable[[int], None]
 ) -> None:
@@ -132,6 +149,8 @@ def run_sweep(
         return
     for command in {context.command for context in sweep.contexts}:
         host.runner.check(command, sweep.sampling)
+    if not host.synthetic:  # A simulated host runs no program.
+        _check_builds(sweep, progress)
     with ExitStack() as stack:
         allocator = stack.enter_context(allocating(host.journal, [c.allocation for c in sweep.contexts]))
         check_corunners = _start_corunners(host, sweep, allocator, stack)

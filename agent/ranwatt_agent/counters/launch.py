@@ -29,11 +29,12 @@ class Held:
             self.process.stdin.write(b"\n")
 
 
-def check_command(command: Sequence[str], folder: Path) -> None:
-    """Refuse a program that a process started in ``folder`` would not find."""
+def check_command(command: Sequence[str], folder: Path) -> Path:
+    """Return the program that a process started in ``folder`` would find, or refuse it."""
     program = command[0]
-    if not shutil.which(str(folder.absolute() / program) if os.sep in program else program):
-        raise InputError(f"cannot run {program!r}: no such program, or it is not executable")
+    if found := shutil.which(str(folder.absolute() / program) if os.sep in program else program):
+        return Path(found)
+    raise InputError(f"cannot run {program!r}: no such program, or it is not executable")
 
 
 @contextmanager

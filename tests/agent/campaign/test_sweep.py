@@ -103,6 +103,19 @@ def test_runs_made_under_other_conditions_are_not_mixed_in(host, tmp_path, chang
     assert len(conduct(host, tmp_path / "p")[0].runs) == 16
 
 
+def test_runs_of_a_rebuilt_program_are_not_mixed_in(host, tmp_path):
+    host, program = replace(host, synthetic=False), tmp_path / "w"
+    program.touch(0o755)
+    keys = {"command": f"{program} {{input}}"}
+    conduct(host, tmp_path / "p", runs=2, **keys)
+    program.write_text("another build")
+    with pytest.raises(InputError, match=r"cannot resume: .*w was rebuilt"):
+        conduct(host, tmp_path / "p", **keys)
+    assert len(conduct(host, tmp_path / "p", runs=2, **keys)[0].runs) == 8
+    program.write_text("")
+    assert len(conduct(host, tmp_path / "p", **keys)[0].runs) == 16
+
+
 def test_failed_runs_are_reported_kept_out_and_retried(host, tmp_path):
     crash = failing(RunFailedError("exit status 3"), lambda _, name: name == "b")
     profile, _ = conduct(host, tmp_path / "p", trouble=crash)
