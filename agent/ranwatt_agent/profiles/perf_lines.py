@@ -4,7 +4,9 @@ import csv
 import json
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from ranwatt_agent.profiles.profile import printable
 
 NOT_COUNTED, NOT_SUPPORTED = "<not counted>", "<not supported>"
 
@@ -22,10 +24,22 @@ _JSON = re.compile(r'\s*\{(?:.*"event"\s*:.*)?"interval"\s*:')
 _FOR_PEOPLE = re.compile(r"\s*\d+\.\d{9} (?!seconds )")
 _COLUMNS = re.compile(
     r"""\s*(?P<time>\d+\.\d+)\s+
-    (?:(?P<scope>CPU\d+|\S+-\d+)\s+|(?P<group>[SN]\d+\S*)\s+\d+\s+)?
+    (?:(?P<scope>CPU\d+)\s+|(?P<group>[SN]\d+\S*)\s+\d+\s+)?
     (?P<value><not\ \w+>|\d(?:[\d.,'’\u00a0\u202f]|\ (?=\d{3}\b))*)
     (?:\ (?P<unit>[^\s\#]+)(?=\s+[^\s\#(\[]))?\s+
     (?P<event>[^\s\#]+)(?:\s+(?P<cgroup>[^\s\#(\[]\S*))?(?P<rest>.*)""",
+    re.VERBOSE,
+)
+# A thread's name is any 15 characters, which perf does not quote, and then its id. What follows tells it
+# from an event that ends in a number: a count with its unit and event, or the blanks before a metric.
+# In columns, a number and two spaces are a count already.
+_THREAD = re.compile(
+    r"""\s*\d+\.\d{9}(?:(?P<separator>[,;|\t])|\ ++)
+    (?P<cut>(?P<thread>(?:(?![\d.,]+\ \ ).{0,15}|[^\s,;|]+)-\d+)(?(separator)(?P=separator)|\ +))
+    (?=(?(separator)
+        (?:(?:\d+(?:[.,]\d+)?|<not\ \w+>)(?P=separator)[A-Za-z]*(?P=separator)[A-Za-z]|(?P=separator){3})
+        |(?:[\d<]|\#\ )
+    ))""",
     re.VERBOSE,
 )
 _DECIMAL = r"\d+([.,]\d+)?([eE][+-]?\d+)?"
@@ -54,6 +68,13 @@ def parse_line(line: str) -> Reading | None:
     """
     if _JSON.match(line):
         return _parse_json(line)
+    if match := _THREAD.match(line):  # Its name could pass for any other field, so it is taken out first.
+        reading = _parse_text(line[: match.start("cut")] + line[match.end("cut") :])
+        return reading and replace(reading, scope=match["thread"])
+    return _parse_text(line)
+
+
+def _parse_text(line: str) -> Reading | None:
     if match := _SEPARATED.match(line):
         return _parse_separated(line.strip("\r\n "), match["separator"])
     if _FOR_PEOPLE.match(line):
@@ -138,7 +159,7 @@ def _parse_columns(line: str) -> Reading | None:
 
 
 def _in_cgroup(event: str, cgroup: str | None) -> str:
-    return f"{event}@{cgroup}" if cgroup else event
+    return printable(f"{event}@{cgroup}" if cgroup else event)
 
 
 def _value(text: str) -> float | str:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranwatt_agent.files import replacing
-from ranwatt_agent.profiles.profile import Profile, Run, context_key
+from ranwatt_agent.profiles.profile import Profile, Run, context_key, printable
 from ranwatt_common.errors import InputError
 from ranwatt_common.tables import Table, as_text, column_name, read_table
 
@@ -64,10 +64,10 @@ def _columns(run: Run, context: bool, ratio: bool, cycles: bool) -> Iterator[lis
     if cycles:  # A cycle is listed in the row of the sample during which it ended.
         rows = np.searchsorted(run.time_s[:-1], run.cycles_s[:, 1]).tolist()
         for marks in run.cycles_s.T:
-            column = [""] * samples
+            column: list[list[str]] = [[] for _ in range(samples)]
             for row, mark in zip(rows, number_cells(marks), strict=True):
-                column[row] = f"{column[row]} {mark}".lstrip()
-            yield column
+                column[row].append(mark)
+            yield list(map(" ".join, column))
 
 
 def number_cells(values: NDArray[np.float64]) -> list[str]:
@@ -95,8 +95,8 @@ def read_profile(path: Path) -> Profile:
             raise table.error(
                 second,
                 "time_s",
-                f"run {name} has this time in row {table.lines[first]} too; "
-                "give each run a name of its own, or tell them apart in a column named context",
+                f"run {printable(name)} has this time in row {table.lines[first]} too; unless the times were "
+                "rounded, give each run a name of its own, or tell them apart in a column named context",
             )
         cycles_s = _read_cycles(table, order.tolist(), *marks) if marks else np.empty((0, 2))
         runs.append(
@@ -138,19 +138,22 @@ def _merge_metadata(merged: dict[str, Any], other: Mapping[str, Any], path: Path
         )
     if (cpu := other.get("cpu")) and merged.setdefault("cpu", cpu) not in (None, cpu):
         raise InputError(
-            f"{path} is from another CPU, {cpu}; the profiles before it are from {merged['cpu']}"
+            printable(f"{path} is from another CPU, {cpu}; the profiles before it are from {merged['cpu']}")
         )
     for event in other.get("events", ()):
         if event not in merged.get("events", [event]):
             raise InputError(
-                f"{path} counted {event['name']} with another code or --kernel than the profiles before it"
+                f"{path} counted {printable(event['name'])} with another code or --kernel "
+                "than the profiles before it"
             )
     for key in ("governor", "smt", "corunners"):
         if key in other and merged.get(key, other[key]) != other[key]:
             log.warning("%s differs from the profiles before it in its %s", path, key)
     for name, allocation in other.get("allocations", {}).items():
         if merged.setdefault("allocations", {}).setdefault(name, allocation) != allocation:
-            raise InputError(f"allocation {name} means one thing in {path} and another in an earlier profile")
+            raise InputError(
+                f"allocation {printable(name)} means one thing in {path} and another in an earlier profile"
+            )
     if "failed_runs" in other:
         merged["failed_runs"] = merged.get("failed_runs", []) + other["failed_runs"]
     if other.get("synthetic"):

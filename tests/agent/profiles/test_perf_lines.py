@@ -88,3 +88,28 @@ def test_totals_metrics_and_other_output_are_passed_over(line):
 def test_a_damaged_line_is_refused(line, message):
     with pytest.raises(ValueError, match=message):
         parse_line(line)
+
+
+@pytest.mark.parametrize(
+    "name", ["rx handler", "1 worker", "# 2", "rx,tx", "a;b|c", "a-1 2 b", "S0 4", '"q', ""]
+)
+@pytest.mark.parametrize(
+    ("reading", "metric"),
+    [
+        ("  {:>24}          1.14 msec task-clock   #  0.011 CPUs utilized", "  {:>24}         #  0.50  insn"),
+        (",{},1.14,msec,task-clock,1140000,100.00,0.011,CPUs utilized", ",{},,,,,0.50,insn"),
+        (";{};1,14;msec;task-clock;1140000;100,00;0;CPUs utilized", ";{};;;;;0,50;insn"),
+    ],
+    ids=["plain", "commas", "semicolons"],
+)
+def test_a_thread_may_have_any_name(name, reading, metric):
+    thread = f"{name}-20351"
+    assert astuple(parse_line(T + reading.format(thread)))[:5] == (1.5, thread, "task-clock", "msec", 1.14)
+    assert parse_line(T + metric.format(thread)) is None
+
+
+@pytest.mark.parametrize(
+    "line", [",8,,l-2,900,100.00,,", ",8,,l-2,900,100.00,5,M/sec", "    8   l-2   # 5 M/sec"]
+)
+def test_an_event_that_ends_in_a_number_is_no_thread(line):
+    assert astuple(parse_line(T + line))[:5] == (1.5, "", "l-2", "", 8)

@@ -43,6 +43,13 @@ def test_recorded_files(name, counter, start, samples):
     assert is_perf_stat(RECORDED / name)
 
 
+def test_threads_with_a_space_in_their_name_are_summed():
+    assert columns(RECORDED / "per-thread.txt") == {
+        "task_clock_msec": [2.21, 2.38, 2.5],
+        "context_switches": [35, 39, 38],
+    }
+
+
 @pytest.mark.parametrize("name", ["6.1-interval-de_DE.csv", "6.1-interval-de_DE.jsonl"])
 def test_a_german_locale_is_refused_with_the_remedy(name):
     with pytest.raises(InputError, match=r"line 3.*decimal commas.*LC_ALL=C"):
