@@ -12,6 +12,7 @@ from scipy.special import betaincinv
 
 from ranwatt_agent.allocation.spec import Allocation
 from ranwatt_agent.campaign.labels import read_label
+from ranwatt_agent.profiles.profile import printable
 from ranwatt_common.errors import InputError
 
 
@@ -104,8 +105,12 @@ def advise(
     conditions = {label: read_label(label, metadata) for label in tried}
     inputs = list(dict.fromkeys(each.input for each in conditions.values()))
     if only_input is not None and only_input not in inputs:
-        raise InputError(f"there is no input {only_input!r}; the profile has: {', '.join(inputs) or 'none'}")
-    labels = {(each.name, each.input): label for label, each in conditions.items()}
+        known = printable(", ".join(inputs)) or "none"
+        raise InputError(f"there is no input {only_input!r}; the profile has: {known}")
+    labels: dict[tuple[str, str], str] = {}
+    for label, each in conditions.items():
+        if (first := labels.setdefault((each.name, each.input), label)) != label:
+            raise InputError(f"contexts {first!r} and {label!r} mean the same; give their runs one label")
 
     def assess(name: str, allocation: Allocation, input_name: str) -> Assessment:
         label = labels.get((name, input_name))
@@ -137,7 +142,7 @@ def advise(
     ]
     if all(each.verdict is Verdict.TOO_FEW_RUNS for each in assessments):
         best = max(assessments, key=lambda each: each.runs)
-        runs, which = best.runs, f" of input {best.input}" if best.input else ""
+        runs, which = best.runs, f" of input {printable(best.input)}" if best.input else ""
         most = math.floor((1 - requirement.confidence) ** (1 / runs) * 1e4) / 1e4 if runs else 0
         raise InputError(
             f"a probability of {requirement.probability} takes {requirement.runs_needed} runs a context "

@@ -16,7 +16,7 @@ def events_of(model: Model, machine: Machine, pid: int) -> tuple[Event, ...]:
     events = tuple(recorded[counter] for counter in model.counters)
     profiled_on, here = model.metadata.get("cpu"), machine.describe()["cpu"]
     if profiled_on != here and any(event.type != SOFTWARE for event in events):
-        raise InputError(f"the model was profiled on {profiled_on}; its event codes may differ on {here}")
+        raise InputError(f"the model was profiled on {profiled_on!r}; its event codes may differ on {here}")
     return events
 
 

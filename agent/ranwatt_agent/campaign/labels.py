@@ -12,6 +12,7 @@ from ranwatt_agent.allocation.spec import Allocation
 from ranwatt_common.errors import InputError
 
 BASELINE: Final = "baseline"
+_KEYS: Final = ("allocation", "input", *Allocation.model_fields)
 
 
 @dataclass(frozen=True)
@@ -32,22 +33,31 @@ def spelled_label(allocation: Allocation) -> str:
 
 
 def read_label(label: str, metadata: Mapping[str, Any]) -> Conditions:
-    """Return a context's allocation. Whatever else its label says is taken for the input."""
-    name, spelled, rest = None, dict[str, object](), []
-    for part in filter(None, map(str.strip, label.split(","))):
-        key, _, value = (word.strip() for word in part.partition("="))
-        if key == "allocation":
-            name = value
-        elif key in Allocation.model_fields:
-            spelled[key] = int(value) if value.isdecimal() else value.replace("+", ",")
-        else:
-            rest.append(value if key == "input" else part)
+    """Return a context's allocation and input.
+
+    Any other key is refused: taken for part of the input, it would merge allocations that differ.
+    """
+    parts = [
+        part.partition("=") for part in label.split(",") if part.strip().casefold() not in ("", BASELINE)
+    ]
+    values = {key.strip().casefold(): value.strip() for key, _, value in parts}
+    if len(values) < len(parts) or not all(values.values()) or not values.keys() <= set(_KEYS):
+        raise InputError(
+            f"context {label!r} does not say what its allocation was. Write it as in "
+            f"cpus=2+3,cache_ways=4,input=a, with each key once. The keys are {', '.join(_KEYS)}"
+        )
+    name, input_name = values.pop("allocation", None), values.pop("input", "")
     if name is None:
+        spelled = {
+            key: int(text) if text.isdecimal() else text.replace("+", ",") for key, text in values.items()
+        }
         allocation = Allocation.of(**spelled)
-        return Conditions(spelled_label(allocation) or BASELINE, allocation, ",".join(rest))
+        return Conditions(spelled_label(allocation) or BASELINE, allocation, input_name)
+    if values:
+        raise InputError(f"context {label!r} both names its allocation and spells it out; keep one")
     if name not in metadata.get("allocations", {}):
         raise InputError(
             f"nothing says what allocation {name!r} was: fit the model with the campaign's .csv.json "
             "beside its table, and from one campaign only"
         )
-    return Conditions(name, Allocation.of(**metadata["allocations"][name]), ",".join(rest))
+    return Conditions(name, Allocation.of(**metadata["allocations"][name]), input_name)

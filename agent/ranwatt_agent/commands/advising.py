@@ -71,7 +71,7 @@ def recommend(
     advisor = Advisor(open_model(path))
     if failed := [run for run in advisor.model.metadata.get("failed_runs", ()) if not run["timed_out"]]:
         log.warning(
-            "%d runs failed (the first: %s) and are not judged; if being late makes a run fail, "
+            "%d runs failed (the first: %r) and are not judged; if being late makes a run fail, "
             "this advice is too hopeful",
             len(failed),
             failed[0]["reason"],
@@ -103,7 +103,10 @@ def _floored(probability: float) -> str:
 
 
 def _print_advice(advisor: "Advisor", advice: "Advice", requirement: "Requirement") -> None:
+    from ranwatt_agent.profiles.profile import printable
+
     def table(rows: list[list[str]]) -> None:
+        rows = [list(map(printable, row)) for row in rows]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
             print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
@@ -125,7 +128,7 @@ def _print_advice(advisor: "Advisor", advice: "Advice", requirement: "Requiremen
         )
     table(rows)
     if choice := advice.choice:
-        print(f"\nRecommended: {choice.name} ({choice.allocation})")
+        print(f"\nRecommended: {printable(choice.name)} ({choice.allocation})")
         print(
             f"A cycle ends within {requirement.deadline_s:g} s with probability "
             f"{_floored(choice.lower_bound)} or more, at {requirement.confidence * 100:g} % confidence.\n"
@@ -143,7 +146,7 @@ def _hold(host: "Host", model: "Model", allocation: "Allocation", pid: int) -> N
 
     profiled_on, here = model.metadata.get("cpu"), host.machine.describe()["cpu"]
     if profiled_on not in (None, here):
-        raise InputError(f"the model was profiled on {profiled_on}, and its advice does not hold on {here}")
+        raise InputError(f"the model was profiled on {profiled_on!r}, and its advice does not hold on {here}")
     if not allocation.cpus:
         log.info("the process needs no allocation")
         return

@@ -1,23 +1,26 @@
 """Fitting a profile, and finding a context or a counter by the name that a user types."""
 
+import hashlib
 import logging
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ranwatt_agent import bridge
 from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.profiles import Profile, Run
-from ranwatt_agent.profiles.profile import context_key
+from ranwatt_agent.profiles.profile import context_key, printable
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.tables import column_name
 
 log = logging.getLogger(__name__)
 
 FEW_RUNS = 19  # The least and greatest of n values hold (n − 1)/(n + 1) of new ones: 90 % needs 19.
+_TELLING_COUNTS = 6  # Two runs with fewer different counts than this may well agree by chance.
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +31,8 @@ class Fitted:
     interval_s: float | None  #: what the counts are per; None if the table held snapshots and did not say
     runs: int
     cycle_times_s: Array  #: runs × cycles, padded with NaN
+    #: the `digests` of its runs; a model from an earlier release has none
+    run_digests: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +60,7 @@ def find_context(wanted: str | None, contexts: Collection[str]) -> str:
     if set(contexts) == {""}:
         raise InputError(f"there is no context {wanted!r}: the profile names none, so leave it out")
     problem = f"there is no context {wanted!r}" if wanted else "choose a context"
-    raise InputError(f"{problem}; the contexts are:\n  " + "\n  ".join(contexts))
+    raise InputError(f"{problem}; the contexts are:\n  " + "\n  ".join(map(printable, contexts)))
 
 
 def find_counter(wanted: str, counters: Sequence[str]) -> int:
@@ -68,6 +73,16 @@ def find_counter(wanted: str, counters: Sequence[str]) -> int:
 
 def to_series(runs: Sequence[Run], columns: list[int]) -> list[bridge.Series]:
     return [bridge.Series(run.time_s, run.counts[:, columns], run.cycles_s[:, 1]) for run in runs]
+
+
+def digests(series: Sequence[bridge.Series]) -> NDArray[np.uint64]:
+    """Return, sorted, a number for each run by which it is known again under any name and in any file."""
+    found = (
+        hashlib.blake2b(np.nan_to_num(run.counts, nan=-1).astype("<f8").tobytes(), digest_size=8).digest()
+        for run in series
+        if len(np.unique(run.counts)) >= _TELLING_COUNTS
+    )
+    return np.sort(np.frombuffer(b"".join(found), "<u8"))
 
 
 def interval_of(profile: Profile, series: Sequence[bridge.Series]) -> float | None:
@@ -117,7 +132,10 @@ def fit_model(
     for context, (clouds, interval_s) in problems.items():
         with _naming(context):
             solved = bridge.fit(clouds, settings, advance)
-        fitted[context] = Fitted(solved, interval_s, len(groups[context]), _cycle_times_s(groups[context]))
+        runs = groups[context]
+        fitted[context] = Fitted(
+            solved, interval_s, len(runs), _cycle_times_s(runs), digests(to_series(runs, columns))
+        )
     return Model(tuple(column_name(profile.counters[c]) for c in columns), fitted, profile.metadata)
 
 
@@ -126,7 +144,7 @@ def _naming(context: str) -> Iterator[None]:
     try:
         yield
     except RanwattError as error:
-        raise (type(error)(f"context {context}: {error}") if context else error) from None
+        raise (type(error)(f"context {printable(context)}: {error}") if context else error) from None
 
 
 def _measured_columns(profile: Profile) -> list[int]:

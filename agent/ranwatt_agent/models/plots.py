@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from ranwatt_agent.models.validation import Validation
+from ranwatt_agent.profiles.profile import printable
 
 MAX_COUNTERS = 8
 _PANELS = 5
@@ -28,7 +29,7 @@ def save_plots(validation: Validation, counters: Sequence[str], folder: Path, pr
     paths = [folder / f"{prefix}{name}.png" for name in figures]
     for path, figure in zip(paths, figures.values(), strict=True):
         if validation.context:
-            figure.suptitle(validation.context, parse_math=False)
+            figure.suptitle(printable(validation.context), parse_math=False)
         figure.savefig(path, dpi=110)
     return paths
 

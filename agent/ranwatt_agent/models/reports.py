@@ -8,6 +8,7 @@ import numpy as np
 from ranwatt_agent.bridge import Prediction
 from ranwatt_agent.models.model import Model, find_counter
 from ranwatt_agent.models.validation import Validation
+from ranwatt_agent.profiles.profile import printable
 
 Report = dict[str, Any]
 
@@ -40,7 +41,11 @@ def model_text(report: Report) -> str:
         times_s = entry["snapshot_times_s"]
         numbers = entry["runs"], len(times_s), times_s[0], times_s[-1], entry["iterations"]
         rows.append(
-            [entry["context"] or "-", *(f"{n:.9g}" for n in numbers), f"{entry['marginal_error']:.1e}"]
+            [
+                printable(entry["context"]) or "-",
+                *(f"{n:.9g}" for n in numbers),
+                f"{entry['marginal_error']:.1e}",
+            ]
         )
     return f"counters: {', '.join(report['counters'])}\n{_aligned(rows)}"
 
@@ -103,7 +108,7 @@ def validation_text(report: Report) -> str:
         figures = f"{entry['mean_w2']:.3f}", "-" if ratio is None else f"{ratio:.3f}"
         rows.append([_PREDICTORS[name], *figures, f"{100 * entry['coverage_90']:.1f} %"])
     title = f"{len(report['times_s'])} held-out snapshots"
-    return f"{title}{' of ' if report['context'] else ''}{report['context']}\n{_aligned(rows)}"
+    return f"{title}{' of ' if report['context'] else ''}{printable(report['context'])}\n{_aligned(rows)}"
 
 
 def _count(value: float) -> str:

@@ -45,6 +45,7 @@ def save_model(path: Path, model: Model) -> None:
         arrays[f"{index}/potentials"] = np.concatenate([coupling.potential for coupling in couplings])
         arrays[f"{index}/hilbert"] = np.concatenate([coupling.hilbert for coupling in couplings])
         arrays[f"{index}/cycle_times_s"] = fitted.cycle_times_s
+        arrays[f"{index}/run_digests"] = fitted.run_digests
     header = {
         "format": FORMAT,
         "version": VERSION,
@@ -99,4 +100,5 @@ def _fitted(entry: Mapping[str, Any], archive: Mapping[str, Array], index: int, 
     if entry["diffusion"] is not None:
         calibration = Calibration(np.reshape(entry["diffusion"], counters), float(entry["jump"]))
     bridge = Bridge(snapshots, scales, [Coupling(*edge) for edge in edges], calibration)
-    return Fitted(bridge, entry["interval_s"], entry["runs"], archive[f"{index}/cycle_times_s"])
+    digests = np.asarray(archive.get(f"{index}/run_digests", ()), np.uint64)
+    return Fitted(bridge, entry["interval_s"], entry["runs"], archive[f"{index}/cycle_times_s"], digests)

@@ -8,7 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ranwatt_agent.bridge import Bridge, Series, Snapshots, scores, snapshot_times, take_snapshots
-from ranwatt_agent.models.model import Fitted, Model, find_context, find_counter, interval_of, to_series
+from ranwatt_agent.models.model import (
+    Fitted,
+    Model,
+    digests,
+    find_context,
+    find_counter,
+    interval_of,
+    to_series,
+)
 from ranwatt_agent.profiles import Profile
 from ranwatt_common.errors import InputError
 
@@ -40,6 +48,11 @@ def validate_context(model: Model, holdout: Profile, context: str, seed: int = 0
     except InputError as error:
         raise InputError(f"in the holdout, {error}") from None
     series = to_series(holdout.by_context()[context], columns)
+    if known := _runs_fitted_to(fitted, series):
+        raise InputError(
+            f"the model was fitted to {known} of these {len(series)} runs, so its scores would be too good; "
+            "validate on new runs only"
+        )
     interval_s = interval_of(holdout, series)
     first, last = fitted.bridge.span_s
     if interval_s is None:
@@ -61,8 +74,6 @@ def validate_context(model: Model, holdout: Profile, context: str, seed: int = 0
         raise InputError(f"the holdout has no times within the model's {first:g} to {last:g} s")
 
     snapshots = take_snapshots(series, times_s, interval_s)
-    if _was_fitted_to(fitted, series):
-        log.warning("the model was fitted to these very runs, so its scores are too good")
     results = {
         predictor: scores.score(
             predict, snapshots, fitted.bridge.snapshots.spread, np.random.default_rng(seed)
@@ -72,9 +83,13 @@ def validate_context(model: Model, holdout: Profile, context: str, seed: int = 0
     return Validation(name, fitted.bridge, snapshots, results)
 
 
-def _was_fitted_to(fitted: Fitted, series: Sequence[Series]) -> bool:
+def _runs_fitted_to(fitted: Fitted, series: Sequence[Series]) -> int:
+    """Count the runs that were in training. A workload that repeats itself exactly proves nothing so."""
     own = fitted.bridge.snapshots
     with suppress(InputError):  # They have no samples at the model's times.
         theirs = take_snapshots(series, own.times_s, fitted.interval_s)
-        return len(theirs) == len(own) and all(map(np.array_equal, theirs.clouds, own.clouds))
-    return False
+        same = len(theirs) == len(own) and all(map(np.array_equal, theirs.clouds, own.clouds))
+        if same and any(np.ptp(cloud, axis=0).any() for cloud in own.clouds):
+            return len(series)
+    repeats = len(np.unique(fitted.run_digests)) < len(fitted.run_digests)
+    return 0 if repeats else int(np.isin(digests(series), fitted.run_digests).sum())

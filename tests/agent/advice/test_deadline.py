@@ -95,3 +95,29 @@ def test_an_input_on_which_every_run_crashed_is_not_forgotten():
     with pytest.raises(InputError, match="0 runs of input b"):
         advise(times_s, crashed, ONE_SECOND)
     assert advise(times_s, crashed, ONE_SECOND, "a").choice.runs == 50
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ("ways=2,input=a", "ways=20,input=a"),
+        ("cpus=2,ways=2", "cpus=2,ways=20"),
+        ("small", "large"),
+        ("cpus=2,3", "cpus=2,4"),
+        ("cpus=2,cpus=3", "cpus=4"),
+    ],
+)
+def test_contexts_that_name_no_known_allocation_are_not_merged_into_one(labels):
+    keys = "allocation, input, cpus, cache_ways, mba_percent, mba_mibps, memguard_mibps"
+    with pytest.raises(InputError, match=f"{labels[0]}.*The keys are {keys}"):
+        advise(dict.fromkeys(labels, runs(50)), {}, ONE_SECOND)
+
+
+def test_keys_are_read_in_any_letter_case():
+    times_s = {"CPUs=2, Cache_Ways=2": runs(0, 50), "CPUs=2, Cache_Ways=10": runs(50), "Baseline": runs(50)}
+    assert [each.name for each in advise(times_s, {}, ONE_SECOND).assessments] == [SMALL, LARGE, "baseline"]
+
+
+def test_one_spelling_of_a_context_does_not_hide_anothers_misses():
+    with pytest.raises(InputError, match="mean the same"):
+        advise({"cache_ways=2,cpus=2": runs(0, 50), SMALL: runs(50)}, {}, ONE_SECOND)

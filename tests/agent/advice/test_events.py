@@ -30,5 +30,5 @@ def test_what_would_not_compare_with_perfs_counts_is_refused(tmp_path, unit, eve
 
 def test_another_cpus_hardware_codes_are_not_used():
     metadata = {"cpu": "another", "events": [{"name": "cycles", "type": HARDWARE, "config": 0}]}
-    with pytest.raises(InputError, match="profiled on another"):
+    with pytest.raises(InputError, match="profiled on 'another'"):
         events_of(Model(("cycles",), {}, metadata), Machine(), 0)

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from ranwatt_agent.cli import app as agent
 from ranwatt_agent.commands.bridge import app
-from ranwatt_agent.profiles import read_profile, write_profile
+from ranwatt_agent.models import load_model
+from ranwatt_agent.profiles import Profile, Run, read_profile, write_profile
 from ranwatt_common.errors import InputError
 from tests.agent.models.workloads import ramp
 
@@ -66,6 +68,15 @@ def test_a_table_saved_another_way_gives_the_same_model(respell):
     assert Path("again").read_bytes() == Path("model").read_bytes()
 
 
+def test_a_loop_of_12_khz_sampled_each_second_fits():
+    starts_s = np.arange(36_000) / 12_000
+    cycles_s = np.column_stack([starts_s, starts_s + 1e-6])
+    fast = Run("1", np.array([1.0, 2.0, 3.0]), np.array([[5.0], [7.0], [6.0]]), cycles_s=cycles_s)
+    write_profile(Path("fast.csv"), Profile(("page_faults",), [fast], {"interval_s": 1}))
+    run("fit fast.csv --out fast.model")
+    assert load_model(Path("fast.model")).select().cycle_times_s == pytest.approx(np.full((1, 36_000), 1e-6))
+
+
 def test_validate_scores_four_predictors_and_plots():
     write_profile(Path("new.csv"), ramp(seed=1, contexts={"": 400}))
     lines = run("validate model new.csv --plots plots").splitlines()
@@ -92,6 +103,7 @@ def test_perfs_output_fits_directly_or_through_a_table():
         ("predict model --at 0.05 --limit cycles=3", "counters are llc_misses, page_faults"),
         ("predict model --at 0.05 --limit llc_misses", "needs a number"),
         ("predict p.csv --at 0.05", "not a model"),
+        ("validate model p.csv --plots plots", "was fitted to"),
         ("fit p.csv --out p.csv", "also an input"),
         ("fit p.csv --out p.csv.json", "exists and is not a model"),
         ("fit p.csv --out absent/model", "no folder absent"),
@@ -112,3 +124,27 @@ def test_the_installed_command_fails_in_one_line_when_it_cannot_converge():
     assert result.stderr.splitlines()[-1].startswith(
         "error: context small: Sinkhorn's recursion did not converge"
     )
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fit odd.csv --out odd",
+        "fit odd.csv --out odd --max-iterations 1",
+        "describe odd",
+        "validate odd new.csv",
+        "predict odd --at 0.05 --context other",
+        "recommend odd --deadline 1 --probability 0.5",
+        "recommend odd --deadline 1",
+        "recommend odd --deadline 1 --input other",
+    ],
+)
+def test_escape_codes_in_a_contexts_name_are_shown_as_text(command):
+    contexts = {"input=é\x1b]0;title\x07\x9b2J": 400}
+    write_profile(Path("odd.csv"), ramp(contexts=contexts))
+    write_profile(Path("new.csv"), ramp(seed=1, contexts=contexts))
+    run("fit odd.csv --out odd --between 1")
+    result = CliRunner().invoke(agent, command.split())
+    shown = f"{result.output}{result.exception}"
+    assert r"é\x1b]0;title\x07\x9b2J" in shown
+    assert shown.replace("\n", "").isprintable()

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ranwatt_agent.models import fit_model
+from ranwatt_agent.models import fit_model, load_model, save_model
 from ranwatt_agent.models.validation import validate_context
 from ranwatt_agent.profiles import read_profile
 from ranwatt_common.errors import InputError
@@ -35,7 +35,7 @@ def test_new_runs_are_scored_between_the_snapshots(model):
 )
 def test_a_holdout_of_something_else_is_refused(model, change, message):
     with pytest.raises(InputError, match=message):
-        validate_context(model, replace(ramp(2, contexts=ONE), **change), "")
+        validate_context(model, replace(ramp(2, 1, ONE), **change), "")
 
 
 def test_it_beats_the_published_settings_on_their_authors_data(shared_data):
@@ -48,7 +48,23 @@ def test_it_beats_the_published_settings_on_their_authors_data(shared_data):
     assert 0.82 <= np.mean(scores["model"].coverage) <= 0.96
 
 
-@pytest.mark.parametrize(("seed", "flagged"), [(0, True), (1, False)])
-def test_the_training_runs_are_not_passed_off_as_held_out(model, caplog, seed, flagged):
-    validate_context(model, ramp(40, seed, ONE), "")
-    assert ("these very runs" in caplog.text) == flagged
+@pytest.mark.parametrize(("old", "new"), [(40, 0), (40, 10), (5, 0), (1, 39)])
+def test_training_runs_are_not_passed_off_as_held_out(model, tmp_path, old, new):
+    save_model(tmp_path / "model", model)
+    holdout = ramp(new, 1, ONE)
+    runs = [*holdout.runs, *(replace(run, name=f"old-{run.name}") for run in ramp(old, 0, ONE).runs)]
+    with pytest.raises(InputError, match=f"fitted to {old} of these {old + new} runs"):
+        validate_context(load_model(tmp_path / "model"), replace(holdout, runs=runs), "")
+
+
+def test_training_runs_with_few_different_counts_are_known_by_their_snapshots():
+    model = fit_model(ramp(40, 0, ONE), counters=["page_faults"])
+    assert len(validate_context(model, ramp(40, 1, ONE), "").scores) == 4
+    with pytest.raises(InputError, match="fitted to 40 of these 40 runs"):
+        validate_context(model, ramp(40, 0, ONE), "")
+
+
+def test_a_workload_that_always_counts_the_same_can_be_validated():
+    profile = ramp(1, 0, ONE)
+    profile = replace(profile, runs=[replace(profile.runs[0], name=str(number)) for number in range(20)])
+    assert validate_context(fit_model(profile), profile, "").holdout.clouds[0].shape == (20, 2)
