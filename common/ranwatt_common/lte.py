@@ -4,6 +4,8 @@ from typing import Final
 
 REFERENCE_PRBS: Final = 50
 MAX_CQI: Final = 15
+DB_PER_CQI: Final = 2.0
+"""Roughly, across the scale."""
 
 # fmt: off
 DL_RATE_BPS: Final = tuple(1000.0 * bits for bits in (

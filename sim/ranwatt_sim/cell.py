@@ -24,7 +24,7 @@ class Truth:
 
     action: Action
     offered_bps: Pair
-    """By all UEs, attached or not, and whether or not the queue had room."""
+    """By all UEs that are not idle, attached or not, and whether or not the queue had room."""
     demand_bps: Pair
     """The offered traffic and what was waiting in the queue."""
     served_bps: Pair
@@ -66,6 +66,7 @@ class SimulatedCell:
         self._silent_s = [0.0] * world.ues  # From the strongest UE to the weakest.
         self._reading_w: float | None = None
         self._on_time_w: float | None = None
+        self._shown_w: float | None = None
         self._due_s = time.monotonic()
         self.truth: Truth
         """Of the period that :meth:`measure` last ended."""
@@ -87,9 +88,10 @@ class SimulatedCell:
         world, action = self._world, self._action
         period = self._periods % len(world.offered_bps)
         self._periods += 1
-        heard, listed = self._connect(world.reach(period, action))
-        dl_offered, ul_offered = world.offered_bps[period].tolist()
-        arrivals_bps = dl_offered * (heard / world.ues), ul_offered * (heard / world.ues)
+        awake = self._awake()
+        heard, listed, dropped = self._connect(world.reach(period, action), awake)
+        dl_offered, ul_offered = (world.offered_bps[period] * (awake / world.ues)).tolist()
+        arrivals_bps = dl_offered * (heard / max(awake, 1)), ul_offered * (heard / max(awake, 1))
         dl_waiting, ul_waiting = (bits / self._period_s if heard else 0.0 for bits in self._backlog_bits)
         demand_bps = arrivals_bps[0] + dl_waiting, arrivals_bps[1] + ul_waiting
 
@@ -106,7 +108,7 @@ class SimulatedCell:
             (dl_used, ul_used),
             outcome.power_w,
             outcome.amplifier_w,
-            world.ues - heard,
+            awake - heard,
             float(
                 link_reward(scored.served_bps[0], dl_offered) + link_reward(scored.served_bps[1], ul_offered)
             ),
@@ -119,9 +121,8 @@ class SimulatedCell:
             for link in (0, 1)
         )
         ue_count = None if self._quirks.bare else listed
-        return self._disturb(
-            Report(self._periods, action, downlink, uplink, outcome.reading_w, None, ue_count)
-        )
+        report = Report(self._periods, action, downlink, uplink, outcome.reading_w, None, ue_count)
+        return self._disturb(replace(report, ues_lost=dropped) if self._quirks.tells_losses else report)
 
     def read(self) -> PowerReading | None:
         return None if self._reading_w is None else PowerReading(self._reading_w)
@@ -129,14 +130,21 @@ class SimulatedCell:
     def close(self) -> None:
         pass
 
-    def _connect(self, in_reach: int) -> tuple[int, int]:
-        """Count the UEs that carry traffic and those listed. A released UE takes a period to attach."""
-        heard = listed = 0
-        for ue, silent_s in enumerate(self._silent_s):
+    def _awake(self) -> int:
+        """Count the UEs that are not idle. The weakest go first."""
+        every, ues = self._quirks.idle_every_periods, self._world.ues
+        resting = every and (self._periods - 1) % every >= every - self._quirks.idle_periods
+        return max(ues - self._quirks.idle_ues, 0) if resting else ues
+
+    def _connect(self, in_reach: int, awake: int) -> tuple[int, int, int]:
+        """Count the UEs that carry traffic, those listed and those just dropped. Attaching takes a period."""
+        heard = listed = dropped = 0
+        for ue, silent_s in enumerate(self._silent_s[:awake]):
             heard += ue < in_reach and silent_s <= LISTED_WITHOUT_SIGNAL_S
             self._silent_s[ue] = 0.0 if ue < in_reach else silent_s + self._period_s
             listed += self._silent_s[ue] <= LISTED_WITHOUT_SIGNAL_S
-        return heard, listed
+            dropped += silent_s <= LISTED_WITHOUT_SIGNAL_S < self._silent_s[ue]
+        return heard, listed, dropped
 
     def _queue(self, link: int, seen: Link, arrivals_bps: float, unserved_bps: float) -> Link:
         """Queue what was not served, drop what does not fit, and report the link."""
@@ -156,6 +164,12 @@ class SimulatedCell:
         )
 
     def _disturb(self, report: Report) -> Report:
+        quirks, period = self._quirks, self._periods - 1
+        frozen = quirks.meter_frozen_from is not None and period > quirks.meter_frozen_from
+        if report.power_w is not None and not frozen and period % quirks.meter_refresh_periods == 0:
+            step_w = quirks.meter_step_w
+            self._shown_w = step_w * round(report.power_w / step_w) if step_w else report.power_w
+        report = replace(report, power_w=self._shown_w)
         previous_w, self._on_time_w = self._on_time_w, report.power_w
         late, spoiled = self._rng.random(2)
         if late < self._quirks.late_share:

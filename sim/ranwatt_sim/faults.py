@@ -34,6 +34,18 @@ class Quirks:
     """The share of reports in which one value is missing or absurd."""
     late_share: float = 0.0
     """The share of periods in which the meter repeats its reading of the period before."""
+    meter_refresh_periods: int = 1
+    """The meter shows one period's power until so many have passed, as a scraped one does."""
+    meter_step_w: float = 0.0
+    """What its readings are rounded to."""
+    meter_frozen_from: int | None = None
+    """The period, from 0, whose reading it keeps for good."""
+    idle_every_periods: int = 0
+    """How often ``idle_ues`` of the UEs are released, taking their traffic with them."""
+    idle_periods: int = 5
+    idle_ues: int = 1
+    tells_losses: bool = False
+    """Report ``ues_lost``, as a node that reads the stack's events does."""
 
 
 def spoil(report: Report, rng: np.random.Generator) -> Report:

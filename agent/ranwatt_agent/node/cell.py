@@ -3,7 +3,7 @@
 import logging
 import uuid
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from ranwatt_agent.node.station import BaseStation, Vouching
 from ranwatt_agent.power.amplifier import Amplifier
@@ -63,12 +63,9 @@ class GuardedCell:
         else:
             self._note_meter(reading is not None)
         self._sequence += 1
-        report = replace(
-            report,
-            sequence=self._sequence,
-            power_w=reading.power_w if reading else None,
-            modelled_power_w=reading.modelled_power_w if reading else None,
-        )
+        report = replace(report, sequence=self._sequence, power_w=None, modelled_power_w=None)
+        if reading:
+            report = replace(report, **asdict(reading))
         report = self.guard.review(report, self._vouched())
         return self._amplifier.add_to(report, self.setup) if self._amplifier else report
 

@@ -5,7 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Final
@@ -17,7 +17,7 @@ from ranwatt_agent.power.amplifier import Amplifier
 from ranwatt_agent.power.meter import PowerMeter
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import RanwattError
-from ranwatt_common.messages import Control, Report
+from ranwatt_common.messages import Control, Report, Ruler
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,10 @@ class Source(StrEnum):
     GUARD = "guard"
     BASELINE = "baseline"
     """The xApp has not answered yet."""
+
+    @property
+    def ruler(self) -> Ruler:
+        return Ruler.FALLBACK if self is Source.BASELINE else Ruler(self.value)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +58,7 @@ class Node:
     :param lockstep: wait for every Control, as a simulation can. Controls then never expire.
     :param patience_s: in lockstep, how long to wait for one Control before giving up.
     :param observe: report, and set nothing.
-    :param protect: restore the baseline when a UE, its CQI or its traffic vanishes.
+    :param protect: put the fallback in force when a UE, its CQI or its traffic is lost.
     :param before_change: called once, before the cell first leaves its baseline.
     """
 
@@ -76,6 +80,7 @@ class Node:
         self._lockstep, self._patience_s = lockstep, patience_s
         self._protect = protect
         self._source = Source.BASELINE
+        self._followed: Control | None = None
         self.cell = GuardedCell(
             station,
             meter,
@@ -109,11 +114,12 @@ class Node:
                 report = self.cell.measure()
                 if report is None:
                     stream.wait(0)
-                    if not self._protect:  # The guard leaves the cell alone, and Controls still expire.
-                        self._follow(stream)
+                    self._follow(stream)
                     if on_silence:
                         on_silence()
                     continue
+                followed = self._followed.sequence if self._followed else None
+                report = replace(report, ruled_by=self._source.ruler, control_sequence=followed)
                 stream.send(report)
                 if not self._await_control(stream, stop):
                     break
@@ -143,8 +149,10 @@ class Node:
 
     def _follow(self, stream: Stream) -> tuple[Control | None, Action]:
         guard, answer = self.cell.guard, stream.answer
+        if answer is not None:
+            self._followed, guard.refuge = answer.control, answer.control.fallback
         if guard.holding or answer is None:
-            action, source = guard.baseline, Source.GUARD if guard.holding else Source.BASELINE
+            action, source = guard.refuge, Source.GUARD if guard.holding else Source.BASELINE
         else:
             valid_for_ms = answer.control.valid_for_ms or 3 * self.cell.setup.period_ms + 1000
             if self._lockstep or time.monotonic() - answer.received_s <= valid_for_ms / 1000:
@@ -155,4 +163,4 @@ class Node:
             log.warning("%s: the last Control has expired, so its fallback applies", self.cell.setup.cell_id)
         self._source = source
         guard.set(action)
-        return answer.control if answer else None, action
+        return self._followed, action

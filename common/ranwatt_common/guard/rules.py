@@ -1,36 +1,27 @@
-"""The rules that send a cell back to its baseline, whatever its controller asks for."""
+"""The rules that send a cell to its refuge, whatever its controller asks for."""
 
 import logging
 import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Collection
-from enum import StrEnum
 from typing import Final
 
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import RanwattError
+from ranwatt_common.guard.departures import Departures, Trouble
 from ranwatt_common.guard.effects import EffectCheck
 from ranwatt_common.messages import Link, Report, Setup
 
 log = logging.getLogger(__name__)
 
 SUSPECT_PERIODS: Final = 10
-"""How long after a knob was lowered it is blamed for trouble. srsenb lists a lost UE for nine seconds."""
+"""How long after a knob was lowered it is blamed for traffic that stalls."""
 FIRST_HOLD_PERIODS: Final = 5
 MAX_HOLD_PERIODS: Final = 1280
 _FORGIVE_PERIODS: Final = 30
 _FLOWING_BPS: Final = 50_000
 _STALLED_BPS: Final = 1_000
-
-
-class Trouble(StrEnum):
-    """Why the guard restored the baseline."""
-
-    UE_LOST = "ue_lost"
-    CQI_LOST = "cqi_lost"
-    TRAFFIC_STALLED = "traffic_stalled"
-    SILENCE = "silence"
 
 
 class Guard:
@@ -40,7 +31,7 @@ class Guard:
 
     :param apply: puts an action in force, or raises :class:`RanwattError` or :class:`OSError`.
         It is never called if ``setup.observe_only``.
-    :param protect: whether trouble restores the baseline.
+    :param protect: whether trouble puts :attr:`refuge` in force.
     :param before_change: called once, before the cell first leaves its baseline, to write a journal.
     """
 
@@ -57,12 +48,15 @@ class Guard:
         self._protect = protect
         self._before_change = before_change
         self._effects = EffectCheck(setup)
+        self._departures = Departures()
         self._previous: Report | None = None
         self._period = 0
         self._lowered_at = self._hold_until = -math.inf
         self._hold_periods = FIRST_HOLD_PERIODS
         self._complaint = ""
         self.baseline = setup.uncontrolled
+        self.refuge = self.baseline
+        """Where trouble sends the cell. Set it to each Control's fallback, which is within any cap."""
         self.in_force: Action | None = self.baseline
         """``None`` while unknown, after a setting that failed."""
         self.troubles: Counter[Trouble] = Counter()
@@ -71,7 +65,7 @@ class Guard:
 
     @property
     def holding(self) -> bool:
-        """Whether the baseline is being held after trouble."""
+        """Whether the refuge is being held after trouble."""
         return self._period < self._hold_until
 
     @property
@@ -80,8 +74,10 @@ class Guard:
         return self._effects.ineffective
 
     def set(self, wanted: Action) -> None:
-        """Put ``wanted`` in force, or the baseline if that is being held or ``wanted`` was never declared."""
-        action = self.baseline if self.holding else self._declared(wanted)
+        """Put ``wanted`` in force, or the refuge if that is being held or ``wanted`` was never declared."""
+        self._put(self._declared(self.refuge if self.holding else wanted))
+
+    def _put(self, action: Action) -> None:
         if self._setup.observe_only or action == self.in_force:
             return
         if self._before_change is not None and action != self.baseline:
@@ -100,11 +96,11 @@ class Guard:
 
     def restore(self) -> bool:
         """Put the baseline in force, and return whether it now is."""
-        self.set(self.baseline)
+        self._put(self.baseline)
         return self.in_force == self.baseline
 
     def review(self, report: Report, vouched: Collection[str] = ()) -> Report:
-        """Look at the period that just ended, and restore the baseline at once if it shows trouble.
+        """Look at the period that just ended, and take refuge at once if it shows trouble.
 
         :param vouched: knobs that the caller saw at work, whatever the report suggests.
         :return: the report, whose ``applied`` does not credit knobs that are without effect.
@@ -112,9 +108,8 @@ class Guard:
         self._period += 1
         if report.applied != self.in_force != self.baseline:
             self.in_force = None  # The stack may have restarted: have the next setting sent again.
-        if self._previous is not None and (trouble := self._diagnose(self._previous, report)):
+        if trouble := self._diagnose(report):
             self._react(trouble)
-        self._previous = report
         return self._effects.review(report, vouched)
 
     def review_silence(self) -> None:
@@ -122,29 +117,24 @@ class Guard:
         self._previous = None
         self._react(Trouble.SILENCE)
 
-    def _diagnose(self, before: Report, now: Report) -> Trouble | None:
-        if now.ue_count != 0 and _cqi_vanished(before.downlink, now.downlink):
-            return Trouble.CQI_LOST
-        if self._period - self._lowered_at > SUSPECT_PERIODS:
+    def _diagnose(self, now: Report) -> Trouble | None:
+        before, self._previous = self._previous, now
+        if trouble := self._departures.review(now, now.applied or self.in_force or self.baseline):
+            return trouble
+        if before is None or self._period - self._lowered_at > SUSPECT_PERIODS or self._departures.left:
             return None
-        if now.ue_count is not None and now.ue_count < (before.ue_count or 0):
-            return Trouble.UE_LOST
         return Trouble.TRAFFIC_STALLED if any(map(_stalled, before.links, now.links)) else None
 
     def _react(self, trouble: Trouble) -> None:
-        if not self._protect or self.in_force == self.baseline:
+        if not self._protect or self.in_force in (self.baseline, self.refuge):
             return
         if not self.holding:
-            # UEs also leave of their own accord, so only the other troubles lengthen the hold.
-            if self._period - self._hold_until > _FORGIVE_PERIODS:
-                self._hold_periods = FIRST_HOLD_PERIODS
-            elif trouble is not Trouble.UE_LOST:
-                self._hold_periods = min(2 * self._hold_periods, MAX_HOLD_PERIODS)
-            hold = FIRST_HOLD_PERIODS if trouble is Trouble.UE_LOST else self._hold_periods
-            self._hold_until = self._period + hold
+            forgiven = self._period - self._hold_until > _FORGIVE_PERIODS
+            hold = FIRST_HOLD_PERIODS if forgiven else min(2 * self._hold_periods, MAX_HOLD_PERIODS)
+            self._hold_periods, self._hold_until = hold, self._period + hold
             self.troubles[trouble] += 1
-            log.warning("%s: %s, so the baseline is held for %d periods", self._setup.cell_id, trouble, hold)
-        self.restore()
+            log.warning("%s: %s, so the fallback is held for %d periods", self._setup.cell_id, trouble, hold)
+        self.set(self.refuge)
 
     def _declared(self, wanted: Action) -> Action:
         if wanted in (self.baseline, self.in_force):
@@ -152,21 +142,14 @@ class Guard:
         nearest = self._setup.actions.nearest(wanted)
         if math.dist(nearest.levels(), wanted.levels()) < 1e-6:
             return nearest
-        self._fail(f"{wanted} is not among the declared levels, so the baseline is used")
-        return self.baseline
+        self._fail(f"{wanted} is not among the declared levels, so it is not used")
+        return self.baseline if wanted is self.refuge else self._declared(self.refuge)
 
     def _fail(self, complaint: str) -> None:
         self.failures += 1
         if complaint != self._complaint:
             log.warning("%s: %s", self._setup.cell_id, complaint)
         self._complaint = complaint
-
-
-def _cqi_vanished(before: Link, now: Link) -> bool:
-    """``cqi_worst`` is unknown as soon as one UE stops reporting; ``cqi_mean`` once all have."""
-    return (before.cqi_mean is not None and now.cqi_mean is None) or (
-        before.cqi_worst is not None and now.cqi_worst is None
-    )
 
 
 def _stalled(before: Link, now: Link) -> bool:

@@ -78,15 +78,17 @@ def test_an_observing_node_reports_the_advice_and_sets_nothing(closing):
     assert (periods[-1].action, periods[-1].report.applied, toy.history) == (LOW, BASELINE, [BASELINE])
 
 
-def test_applied_is_the_baseline_while_the_guard_overrides_the_xapp(closing):
-    xapp, toy, periods = closing(ScriptedXApp(BASELINE)), Toy(fragile=True), []
+def test_the_guard_puts_the_fallback_in_force_and_the_reports_say_so(closing):
+    xapp, toy, periods = closing(ScriptedXApp(BASELINE, SAFE)), Toy(fragile=True), []
 
     def lower(period):
         periods.append(period)
         xapp.action = LOW
 
     Node(toy, toy, xapp.address, lockstep=True).run(9, on_period=lower)
-    assert [report.applied for report in xapp.reports] == [BASELINE] * 2 + [LOW] + [BASELINE] * 5 + [LOW]
+    assert [report.applied for report in xapp.reports] == [BASELINE] * 2 + [LOW] + [SAFE] * 5 + [LOW]
+    assert [report.ruled_by for report in xapp.reports] == ["xapp"] * 3 + ["guard"] * 5 + ["xapp"]
+    assert [report.control_sequence for report in xapp.reports] == list(range(9))
     assert [period.source for period in periods[2:7]] == [Source.GUARD] * 5
 
 
@@ -101,13 +103,13 @@ def test_an_expired_control_gives_way_to_its_fallback_until_the_xapp_answers_aga
     assert toy.history[-1] == BASELINE
 
 
-@pytest.mark.parametrize(("protect", "expected"), [(True, BASELINE), (False, SAFE)])
-def test_a_silent_stack_is_not_left_at_its_last_setting(closing, protect, expected):
+@pytest.mark.parametrize("protect", [True, False])
+def test_a_silent_stack_is_not_left_at_its_last_setting(closing, protect):
     xapp, toy = closing(ScriptedXApp(LOW, SAFE, valid_for_ms=200)), Toy(0.01)
     measure = toy.measure
     toy.measure = lambda: time.sleep(0.01) if LOW in toy.history else measure()
     with running(Node(toy, toy, xapp.address, protect=protect)):
-        eventually(lambda: toy.history[-2:] == [LOW, expected])
+        eventually(lambda: toy.history[-2:] == [LOW, SAFE])
 
 
 def test_what_was_not_answered_is_resent_under_the_same_run_id(closing):

@@ -57,8 +57,37 @@ def test_what_is_no_trouble():
     cell.period(LOW, replace(FLOWING, arrivals_bps=0.0, throughput_bps=0.0))  # The traffic just ended.
     for _ in range(10):
         cell.period(LOW)
-    cell.period(LOW, Link(), ue_count=0)  # Long after the change.
+    cell.period(LOW, Link(), ue_count=0)  # With a sound link, at levels that it had borne.
     assert (cell.sent, cell.guard.troubles) == ([LOW], {})
+
+
+def test_the_stack_s_word_on_a_ue_that_has_gone_outweighs_its_link():
+    cell = Cell()
+    cell.period(LOW, ue_count=1, ues_lost=0)
+    for _ in range(20):
+        cell.period(LOW, ue_count=1, ues_lost=0)
+    assert not cell.guard.troubles
+    cell.period(LOW, ue_count=1, ues_lost=1)  # Another took its place.
+    assert cell.guard.troubles == {Trouble.UE_LOST: 1}
+
+
+@pytest.mark.parametrize(("cqi", "troubles"), [(6.0, {}), (1.0, {Trouble.UE_LOST: 1})])
+def test_without_it_the_link_before_tells_leaving_from_loss(cqi, troubles):
+    cell = Cell()
+    for _ in range(3):
+        cell.period(LOW, replace(FLOWING, cqi_worst=cqi))
+    cell.period(LOW, Link(), ue_count=0)
+    cell.period(LOW, Link(), ue_count=1)  # It is back, and has yet to report.
+    assert cell.guard.troubles == troubles
+
+
+def test_trouble_goes_to_the_refuge_and_the_end_to_the_baseline():
+    cell, within_cap = Cell(), replace(LOW, tx_power_db=-4.0)
+    cell.guard.refuge = within_cap
+    cell.period(LOW, replace(FLOWING, cqi_worst=None))
+    cell.period(LOW)
+    assert cell.guard.restore()
+    assert cell.sent == [LOW, within_cap, BASELINE]
 
 
 def test_a_control_that_keeps_stalling_the_traffic_is_tried_ever_more_rarely():

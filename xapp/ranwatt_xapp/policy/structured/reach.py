@@ -3,9 +3,11 @@
 import math
 from collections import deque
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Final
 
 from ranwatt_common.actions import KNOBS, Action
+from ranwatt_common.guard.departures import TIGHT_AIRTIME, Departures, weakest_cqi
 from ranwatt_common.messages import Link, Report, Setup
 from ranwatt_xapp.policy.structured.forecast import snr_from_cqi
 
@@ -14,8 +16,8 @@ LINK_LOST_SNR_DB: Final = -4.0
 """Where srsRAN's lowest downlink MCS starts to fail."""
 
 _SUSPECT_PERIODS: Final = 12  # srsenb lists a UE for nine seconds after it has lost the signal.
-_STRONG_CQI: Final = 8.0
-_TIGHT_AIRTIME: Final = 0.25
+_CAMPED_S: Final = 54 * 60  # An idle UE that is still there shows itself within timer T3412.
+_RETURN_S: Final = 60  # The longest that a newcomer beyond the reach of an empty cell waits for it.
 _WAITING_BPS: Final = 50e3
 _STALLED_BPS: Final = 1e3
 _HOLD_PERIODS: Final = 3
@@ -26,39 +28,47 @@ _MAX_DOUBLINGS: Final = 5
 class Reach:
     """The lowest level of each knob that is safe to try next.
 
-    A UE or its CQI that vanishes soon after TX power or a tight airtime cap was lowered is a failure. The
+    A UE that is lost soon after TX power or a tight airtime cap was lowered is a failure. The
     cell then runs uncontrolled for a few periods, and the knob stays above that level for longer. Both spans
     double with each failure, and halve after a quiet spell. A link that carries nothing bars the level too.
     """
 
     def __init__(self, setup: Setup) -> None:
         self._space, self._uncontrolled = setup.actions, setup.uncontrolled
+        self._period_s = setup.period_ms / 1000
         self._recent: deque[Action] = deque([setup.uncontrolled], maxlen=_SUSPECT_PERIODS)
-        self._ue_counts: deque[int] = deque(maxlen=2)
+        self._departures = Departures(patient=True)
         self._weakest_cqi: float | None = None
-        self._losing_power_db = -math.inf
-        self._silent_periods = self._collapsed_periods = self._failures = self._hold = self._floors_last = 0
+        self._losing_power_db = self._idle_losing_power_db = -math.inf
+        self._idle_s = self._empty_s = math.inf
+        self._collapsed_periods = self._failures = self._hold = self._floors_last = 0
         self._floors: dict[str, float] = {}
-        self._empty = self._gives_worst = False
 
     @property
-    def alarm(self) -> str | None:
-        """Why the cell should now run uncontrolled, if it should."""
+    def alarm(self) -> tuple[Action, str] | None:
+        """The action that the cell needs now and why, if it needs one."""
         if self._hold:
-            return "a UE or its CQI vanished after a change"
-        return "the cell has no UEs, and stays reachable for new ones" if self._empty else None
+            return self._uncontrolled, "a UE or its CQI was lost after a change"
+        if not self._departures.empty:
+            return None
+        if self._empty_s > _RETURN_S:
+            return self._uncontrolled, "the cell has no UEs, and stays reachable for new ones"
+        action = replace(self._uncontrolled, tx_power_db=self._recent[-1].tx_power_db)
+        action = self._uncontrolled if action == self._uncontrolled else self._space.nearest(action)
+        return action, "the UEs have gone idle, and TX power stays where it reached them"
 
     def floors(self, margin_db: float) -> dict[str, float]:
         """Return the lowest acceptable level of every knob. The weakest UE stays ``margin_db`` from loss."""
         floors = dict.fromkeys(KNOBS, -math.inf) | self._floors
         power_db = self._recent[-1].tx_power_db
-        if self._empty or self._hold:
-            least_db = self._uncontrolled.tx_power_db
-        elif self._silent_periods or self._weakest_cqi is None:
+        if alarm := self.alarm:
+            least_db = alarm[0].tx_power_db
+        elif not self._departures.all_heard or self._weakest_cqi is None:
             least_db = power_db
         else:
             next_lower_db = max((level for level in self._space.tx_power_db if level < power_db), default=0)
-            least_db = max(min(power_db - MAX_STEP_DOWN_DB, next_lower_db), self._losing_power_db + margin_db)
+            losing_db = max(self._losing_power_db, self._idle_losing_power_db)
+            least_db = max(min(power_db - MAX_STEP_DOWN_DB, next_lower_db), losing_db + margin_db)
         floors["tx_power_db"] = min(max(floors["tx_power_db"], least_db), self._uncontrolled.tx_power_db)
         return floors
 
@@ -70,38 +80,28 @@ class Reach:
         if self._floors_last == 0 and self._failures:
             self._floors, self._failures, self._floors_last = {}, self._failures - 1, _FLOOR_PERIODS
 
-        downlink, ue_count = report.downlink, report.ue_count
-        carrying = any(link.throughput_bps for link in report.links)
-        if ue_count == 0 and carrying:
-            ue_count = None
-        fewer = ue_count is not None and ue_count < min(self._ue_counts, default=0)
-        if ue_count is not None:
-            self._ue_counts.append(ue_count)
-        heard = any(link.cqi_mean is not None for link in report.links)
-        self._empty = not carrying and (ue_count == 0 or (ue_count is None and not heard))
+        trouble = self._departures.review(report, applied)
+        self._remember_idle_ues(lost=trouble is not None)
+        if self._departures.all_heard and (cqi := weakest_cqi(report.downlink)) is not None:
+            self._weakest_cqi = cqi
+            self._losing_power_db = applied.tx_power_db - snr_from_cqi(cqi) + LINK_LOST_SNR_DB
 
-        was_strong = (self._weakest_cqi or 0) >= _STRONG_CQI and self._gives_worst
-        # A node that gives the weakest UE's CQI leaves it out when one UE of several falls silent.
-        self._gives_worst |= downlink.cqi_worst is not None
-        self._silent_periods += 1
-        if downlink.cqi_mean is not None and (downlink.cqi_worst is not None or not self._gives_worst):
-            self._silent_periods = 0
-            spread = 2 * math.sqrt(downlink.cqi_variance or 0)
-            weakest = downlink.cqi_mean - spread if downlink.cqi_worst is None else downlink.cqi_worst
-            self._weakest_cqi = weakest
-            self._losing_power_db = applied.tx_power_db - snr_from_cqi(weakest) + LINK_LOST_SNR_DB
-
-        # One report may simply lack a value, so it takes two, or two signs at once.
+        # One report may simply lack a value, so a collapse takes two.
         self._collapsed_periods = self._collapsed_periods + 1 if collapsed else 0
-        silent = self._weakest_cqi is not None and self._silent_periods == (2 if carrying else 1)
-        tight = tuple(
-            knob for knob in ("dl_airtime", "ul_airtime") if getattr(applied, knob) < _TIGHT_AIRTIME
-        )
-        if fewer or silent:
-            suspects = tight if was_strong and not silent else ("tx_power_db", *tight)
-            self._fail(suspects, self._recent, _HOLD_PERIODS)
-        elif self._collapsed_periods == 2 or any(map(_stalled, report.links)):
+        tight = (knob for knob in ("dl_airtime", "ul_airtime") if getattr(applied, knob) < TIGHT_AIRTIME)
+        if trouble:
+            self._fail(("tx_power_db", *tight), self._recent, _HOLD_PERIODS)
+        elif not self._departures.left and (self._collapsed_periods == 2 or any(map(_stalled, report.links))):
             self._fail(("tx_power_db", *tight), [self._uncontrolled], hold=0)
+
+    def _remember_idle_ues(self, *, lost: bool) -> None:
+        """An idle UE reports nothing, and must still find the cell when it wakes."""
+        self._idle_s += self._period_s
+        self._empty_s = math.inf if lost else 0.0 if self._departures.left else self._empty_s + self._period_s
+        if self._idle_s > _CAMPED_S:
+            self._idle_losing_power_db = -math.inf
+        if self._departures.left and self._losing_power_db >= self._idle_losing_power_db:
+            self._idle_losing_power_db, self._idle_s = self._losing_power_db, 0.0
 
     def _fail(self, suspects: tuple[str, ...], earlier: Iterable[Action], hold: int) -> None:
         """Blame those of the suspect knobs that are lower than in some earlier action, if any are."""

@@ -1,0 +1,101 @@
+"""Tells a UE that was lost from one that left. Phones go idle all day, and that is no trouble."""
+
+import math
+import operator
+from collections import deque
+from enum import StrEnum
+from typing import Final
+
+from ranwatt_common.actions import Action
+from ranwatt_common.lte import DB_PER_CQI
+from ranwatt_common.messages import Link, Report
+
+TIGHT_AIRTIME: Final = 0.25
+"""Under this cap a UE's signalling may starve."""
+_FAILING_CQI: Final = 2.0  # About 4 dB above where the lowest MCS fails: one fade away.
+_PROVEN_PERIODS: Final = 100
+
+
+class Trouble(StrEnum):
+    """Why a cell is taken out of its controller's hands."""
+
+    UE_LOST = "ue_lost"
+    CQI_LOST = "cqi_lost"
+    TRAFFIC_STALLED = "traffic_stalled"
+    SILENCE = "silence"
+
+
+def weakest_cqi(downlink: Link) -> float | None:
+    """Return the weakest UE's CQI: as reported, or else two standard deviations below the mean."""
+    if downlink.cqi_worst is not None or downlink.cqi_mean is None:
+        return downlink.cqi_worst
+    return downlink.cqi_mean - 2 * math.sqrt(downlink.cqi_variance or 0)
+
+
+class Departures:
+    """Follows one cell's UEs.
+
+    A UE that is still listed and has stopped reporting CQI has lost its link. Of one that has gone, the
+    stack's own word counts. Without that, it was lost if its link was about to fail, or if it went as soon as
+    a knob reached a level that it had not been seen to bear.
+
+    :param patient: whether a report may simply lack its CQI, so that it takes two while traffic flows.
+    """
+
+    def __init__(self, *, patient: bool = False) -> None:
+        self._patient = patient
+        self._heard: deque[tuple[Action, int]] = deque(maxlen=_PROVEN_PERIODS)
+        """The action and the count of UEs in the periods in which every UE reported."""
+        self._count = 0
+        self._cqi = math.inf
+        self._gives_worst = self._carrying = False
+        self._unheard_periods = 0
+        self.left = False
+        """Whether a UE left of its own accord in the latest period."""
+        self.empty = False
+
+    @property
+    def all_heard(self) -> bool:
+        """Whether the latest period has the CQI of every UE."""
+        return not self._unheard_periods
+
+    def review(self, report: Report, applied: Action) -> Trouble | None:
+        """Take in a period that ran under ``applied``, and return what befell a UE in it."""
+        downlink, count = report.downlink, report.ue_count
+        carrying = any(link.throughput_bps for link in report.links)
+        # A node that gives the weakest UE's CQI leaves it out when one UE of several falls silent.
+        self._gives_worst |= downlink.cqi_worst is not None
+        cqi = downlink.cqi_worst if self._gives_worst else weakest_cqi(downlink)
+        was_carrying, self._carrying = self._carrying, carrying
+        if count is None:  # A UE is released only after a spell without traffic.
+            count = int(carrying or was_carrying or any(link.cqi_mean is not None for link in report.links))
+            count *= max(self._count, 1)
+        gone, self._count, self.empty = count < self._count, count, count == 0
+        self._unheard_periods = 0 if cqi is not None else self._unheard_periods + 1
+
+        lost = gone and self._was_failing(applied) if report.ues_lost is None else report.ues_lost > 0
+        self.left = gone and not lost
+        patience = 2 if self._patient and carrying and downlink.cqi_mean is None else 1
+        silent = bool(self._heard) and count > 0 and not gone and self._unheard_periods == patience
+        if cqi is not None:
+            self._heard.append((applied, count))
+            self._cqi = cqi
+        elif gone:
+            self._unheard_periods = 2  # Those that come next have yet to report, and have not fallen silent.
+        return Trouble.UE_LOST if lost else Trouble.CQI_LOST if silent else None
+
+    def _was_failing(self, applied: Action) -> bool:
+        if not self._heard:
+            return False
+        *earlier, (before, _) = self._heard
+        cqi = self._cqi + (applied.tx_power_db - before.tx_power_db) / DB_PER_CQI
+        if self._unheard_periods > 1 or cqi < _FAILING_CQI:
+            return True
+        borne = [action for action, count in earlier if count > self._count] or [before]
+        lowest = map(min, zip(*map(_risks, borne), strict=True))
+        return any(map(operator.lt, _risks(applied), lowest))
+
+
+def _risks(action: Action) -> tuple[float, ...]:
+    airtime = min(action.dl_airtime, action.ul_airtime, TIGHT_AIRTIME)
+    return action.tx_power_db, action.dl_mcs, action.ul_mcs, airtime
