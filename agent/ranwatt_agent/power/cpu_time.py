@@ -46,7 +46,7 @@ class CpuTimeMeter:
         if before is None or now.time_s <= before.time_s or now.cpu_s < before.cpu_s:
             return None
         power_w = self._idle_w + self._core_w * (now.cpu_s - before.cpu_s) / (now.time_s - before.time_s)
-        return PowerReading(power_w, modelled_power_w=power_w)
+        return PowerReading(power_w, power_w, round(1000 * (now.time_s - before.time_s)), 0)
 
     def close(self) -> None:
         pass

@@ -7,6 +7,7 @@ from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import urlopen
 
+from ranwatt_agent.power.sampled import Sample
 from ranwatt_common.errors import RanwattError
 
 _MAX_REPLY_BYTES: Final = 1 << 20
@@ -16,13 +17,22 @@ class PrometheusQuery:
     """An :class:`~ranwatt_agent.power.sampled.Instrument`, whose ``query`` gives one value in watts."""
 
     def __init__(self, url: str, query: str, timeout_s: float = 2.0) -> None:
-        self._url = f"{url.rstrip('/')}/api/v1/query?{urlencode({'query': query})}"
-        self._timeout_s = timeout_s
+        self._url, self._query, self._timeout_s = f"{url.rstrip('/')}/api/v1/query", query, timeout_s
 
-    def sample_w(self) -> float:
+    def sample(self) -> Sample:
+        """``timestamp`` gives the scrape's time for a plain series, and the query's own for an expression."""
+        now_s, power_w = self._ask(query=self._query)
+        try:
+            _, scraped_s = self._ask(query=f"timestamp({self._query}\n)", time=now_s)
+        except RanwattError:  # A scalar has no timestamp.
+            return Sample(power_w)
+        return Sample(power_w, now_s - scraped_s if scraped_s < now_s else None)
+
+    def _ask(self, **parameters: str | float) -> tuple[float, float]:
+        """Return the time of the query by the server's clock, and its value."""
         try:
             try:
-                response = urlopen(self._url, timeout=self._timeout_s)
+                response = urlopen(f"{self._url}?{urlencode(parameters)}", timeout=self._timeout_s)
             except HTTPError as refusal:
                 response = refusal  # Its body says what is wrong with the query.
             with response:
@@ -30,11 +40,11 @@ class PrometheusQuery:
             if reply["status"] != "success":
                 raise RanwattError(f"Prometheus refused the query: {reply['error']}")
             result = reply["data"]["result"]
-            if reply["data"]["resultType"] == "scalar":
-                return float(result[1])
-            if len(result) != 1:
-                raise RanwattError(f"the query must give one series, and gives {len(result)}")
-            return float(result[0]["value"][1])
+            if reply["data"]["resultType"] != "scalar":
+                if len(result) != 1:
+                    raise RanwattError(f"the query must give one series, and gives {len(result)}")
+                result = result[0]["value"]
+            return float(result[0]), float(result[1])
         except (ValueError, LookupError, TypeError, HTTPException):
             raise RanwattError("the reply is not one value from Prometheus's query API") from None
 

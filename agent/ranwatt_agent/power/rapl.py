@@ -73,7 +73,8 @@ class RaplMeter:
             if power_w is None:
                 return None
             total_w += power_w
-        return PowerReading(total_w) if total_w > 0 else None
+        span_ms = round(1000 * (now.time_s - before.time_s))
+        return PowerReading(total_w, power_span_ms=span_ms, power_age_ms=0) if total_w > 0 else None
 
     def close(self) -> None:
         pass

@@ -1,9 +1,11 @@
 """Meters that give instantaneous readings, which are averaged over the period."""
 
 import logging
+import math
 import threading
 import time
-from typing import Final, Protocol
+from dataclasses import replace
+from typing import Final, NamedTuple, Protocol
 
 from ranwatt_agent.power.meter import PowerReading
 from ranwatt_common.errors import RanwattError
@@ -23,7 +25,7 @@ class PushedMeter:
 
     def __init__(self, *, excludes_radio: bool = True) -> None:
         self.excludes_radio = excludes_radio
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._sum_w, self._count = 0.0, 0
 
     def add(self, power_w: float) -> None:
@@ -42,39 +44,69 @@ class PushedMeter:
         pass
 
 
+class Sample(NamedTuple):
+    """One answer of an instrument."""
+
+    power_w: float
+    age_s: float | None = None
+    """How long ago it was measured, if the instrument can tell."""
+
+
 class Instrument(Protocol):
     """Something that can be asked for the power now. It reconnects by itself."""
 
-    def sample_w(self) -> float:
+    def sample(self) -> Sample:
         """:raises RanwattError, OSError: if there is no reading."""
 
     def close(self) -> None: ...
 
 
 class PolledMeter(PushedMeter):
-    """Asks an instrument from a thread of its own, so that a slow or dead one never delays the loop."""
+    """Asks an instrument from a thread of its own, so that a slow or dead one never delays the loop.
+
+    An instrument that is slower than the polls repeats itself. A period's first answers may so be those of
+    the period before, and they are left out of its mean once a new one comes.
+    """
 
     def __init__(self, instrument: Instrument, interval_s: float, *, excludes_radio: bool = True) -> None:
         super().__init__(excludes_radio=excludes_radio)
         self._instrument, self._interval_s = instrument, interval_s
         self._closed = threading.Event()
+        self._latest_w = self._carried_w = math.nan
+        self._measured_s: float | None = None
         self.complaint: str | None = None
         """Why the last attempt gave no reading."""
         self._thread = threading.Thread(target=self._poll, name="meter", daemon=True)
         self._thread.start()
+
+    def read(self) -> PowerReading | None:
+        with self._lock:
+            self._carried_w, reading = self._latest_w, super().read()
+            if reading is None or self._measured_s is None:
+                return reading
+            return replace(reading, power_age_ms=max(round(1000 * (time.monotonic() - self._measured_s)), 0))
 
     def close(self) -> None:
         self._closed.set()
         self._thread.join()
         self._instrument.close()
 
+    def _take(self, sample: Sample) -> None:
+        with self._lock:
+            if sample.power_w != self._latest_w == self._carried_w:
+                self._sum_w, self._count, self._carried_w = 0.0, 0, math.nan
+            self.add(sample.power_w)
+            self._latest_w = sample.power_w
+            self._measured_s = None if sample.age_s is None else time.monotonic() - sample.age_s
+
     def _poll(self) -> None:
         while not self._closed.is_set():
             started_s = time.monotonic()
             try:
-                power_w = self._instrument.sample_w()
-                complaint = None if plausible(power_w) else f"it reads {power_w:g} W"
-                self.add(power_w)
+                sample = self._instrument.sample()
+                complaint = None if plausible(sample.power_w) else f"it reads {sample.power_w:g} W"
+                if not complaint:
+                    self._take(sample)
             except (RanwattError, OSError) as error:
                 complaint = str(error)
             if complaint and not self.complaint:

@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import os
+import queue
 import subprocess
 import threading
 import tty
@@ -17,7 +18,7 @@ from ranwatt_agent.power.gpm8213 import Gpm8213
 from ranwatt_agent.power.meter import PowerReading
 from ranwatt_agent.power.prometheus import PrometheusQuery
 from ranwatt_agent.power.rapl import RaplMeter
-from ranwatt_agent.power.sampled import PolledMeter, PushedMeter
+from ranwatt_agent.power.sampled import PolledMeter, PushedMeter, Sample
 from ranwatt_common.errors import RanwattError
 from ranwatt_sim.poses.meter import WallMeter
 from tests.agent.node.rigs import free_port
@@ -161,7 +162,7 @@ def test_a_real_gpm_8213_s_replies(shared_data):
     replies, asked = json.loads((shared_data / "host/meters/gpm8213-replies.json").read_text())["replies"], []
     with serial_port(lambda query: asked.append(query) or replies.get(query, "").strip()) as port:
         with contextlib.closing(Gpm8213(port)) as meter:
-            assert meter.sample_w() == 17.688  # Another item is NAN.
+            assert meter.sample().power_w == 17.688  # Another item is NAN.
         eventually(lambda: asked[-1] == ":COMM:REM 0")
     assert [query for query in asked[:-1] if not query.endswith("?")] == []
 
@@ -179,17 +180,42 @@ def test_a_gpm_8213_that_lacks_power_or_answers_out_of_turn():
 
     with serial_port(answer) as port, contextlib.closing(Gpm8213(port, timeout_s=60)) as meter:
         with pytest.raises(RanwattError, match="GPM-8213 at /dev/"):
-            meter.sample_w()
-        assert meter.sample_w() == 17.5
+            meter.sample()
+        assert meter.sample().power_w == 17.5
+
+
+def test_a_slow_instrument_s_old_answers_are_not_mixed_with_its_new_one():
+    answers = queue.Queue()
+
+    class Scripted:
+        def sample(self):
+            return answers.get()
+
+        def close(self):
+            pass
+
+    def period(*samples):
+        for sample in (*samples, Sample(math.nan), Sample(math.nan)):  # These two show that the rest are in.
+            answers.put(sample)
+        eventually(answers.empty)
+        return meter.read()
+
+    meter = PolledMeter(Scripted(), 0)
+    assert period(Sample(10.0), Sample(12.0)) == PowerReading(11.0)
+    assert period(Sample(12.0, 3.0)).power_age_ms >= 3000
+    assert period(Sample(12.0), Sample(12.0), Sample(15.0)) == PowerReading(15.0)
+    threading.Timer(0.05, answers.put, [Sample(1.0)]).start()
+    meter.close()
 
 
 def test_a_real_prometheus(tmp_path):
-    (tmp_path / "prometheus.yml").write_text("{}")
     address = f"127.0.0.1:{free_port()}"
+    scrape = {"job_name": "self", "scrape_interval": "2s", "static_configs": [{"targets": [address]}]}
+    (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scrape]}))
 
     def ask(query):
         try:
-            return PrometheusQuery(f"http://{address}/", query, timeout_s=60).sample_w()
+            return PrometheusQuery(f"http://{address}/", query, timeout_s=60).sample().power_w
         except (RanwattError, OSError) as error:
             return str(error)
 
@@ -206,5 +232,8 @@ def test_a_real_prometheus(tmp_path):
             assert ask('watts{plug="a&b"}') == "the query must give one series, and gives 0"
             assert ask('vector(1) or label_replace(vector(2), "a", "b", "", "")').endswith("gives 2")
             assert "refused the query: invalid parameter" in ask("watts{")
+            eventually(lambda: ask("up") == 1)
+            plain, derived = (PrometheusQuery(f"http://{address}", q, 60).sample() for q in ("up", "2 * up"))
+            assert 0 < plain.age_s < 60 and derived == (2, None)
         finally:
             server.kill()
