@@ -66,8 +66,8 @@ def served(periods, *options):
 def main(periods: int = typer.Option(20_000, min=2000), kinds: str = "fast,slow,weak,swinging,coupled"):
     cap = "--power-cap-w", scenarios.day(0).cap.power_cap_w
     goals = {"save": (), "bp": ("--delta", 0.25), "sbp": cap}
-    for name, goal in goals.items():
-        latencies_s, _, peak_mb = served(WINDOW_PERIODS, "--model", "published", *goal)
+    for name in ("bp", "sbp"):
+        latencies_s, _, peak_mb = served(WINDOW_PERIODS, "--model", "published", *goals[name])
         print(f"published {name}, {WINDOW_PERIODS:,} periods: {in_ms(latencies_s)}; {peak_mb:.0f} MB at most")
 
     times_s, losses = np.array([exhaustive(kind) for kind in kinds.split(",")]).T

@@ -44,7 +44,7 @@ class Recorder:
 
     def __init__(self, setup, goal, settings):
         self.setup, self.goal, self.settings = setup, goal, settings
-        self.observed, self.recalled, self.borrowed = [], [], []
+        self.observed, self.rulers, self.recalled, self.borrowed = [], [], [], []
         self.decision = Decision(
             setup.actions.nearest(CHOICE),
             setup.actions.lowest,
@@ -56,7 +56,8 @@ class Recorder:
         )
 
     def observe(self, report):
-        self.observed.append(report)
+        self.observed.append(replace(report, ruled_by=None))
+        self.rulers.append(report.ruled_by)
         return screen(report)[1]
 
     def recall(self, reports, *, similar=False):

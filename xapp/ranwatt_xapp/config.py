@@ -63,6 +63,8 @@ class Config:
     cells: Mapping[str, CellConfig] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        for cell in (self.defaults, *self.cells.values()):
+            cell.settings.check(cell.goal)
         if self.retention_days is not None and not 0 < self.retention_days <= 36_500:
             raise InputError(
                 f"--retention-days must be above 0 and at most 36500, and is {self.retention_days}"

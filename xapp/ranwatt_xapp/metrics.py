@@ -97,7 +97,7 @@ _SERIES: Final = (
     _Series("last_report_timestamp_seconds", "When the latest report arrived, by the xApp's clock.",
             lambda cell: cell.latest and cell.latest.received_unix_ms / 1000, lasting=True),
     _one_of("policy", "1 for the policy in force.", "policy", GOAL_TYPES, "plan.goal.name"),
-    _one_of("regime", "1 for who chooses the action.", "regime", Regime, "plan.regime"),
+    _one_of("regime", "1 for who ruled the latest period.", "regime", Regime, "regime"),
 
     _per_link("cqi_mean", "Mean CQI.", attrgetter("cqi_mean")),
     _per_link("cqi_variance", "Variance of the CQI.", attrgetter("cqi_variance")),
@@ -116,6 +116,8 @@ _SERIES: Final = (
     _Series("power_watts", "Power reported, the modelled part included.", _report(attrgetter("power_w"))),
     _Series("modelled_power_watts", "The part of the power that no meter measured.",
             _report(attrgetter("modelled_power_w"))),
+    _Series("meter_stale", "1 while the meter repeats one reading for longer than its pace explains.",
+            attrgetter("meter_stale")),
     _Series("power_cap_watts", "The cap. Absent without one.", lambda cell: power_cap_w(cell.plan.goal)),
     _Series("reward", "The sum of log(1 + served ratio) over the links with traffic.", _report(reward)),
 
@@ -142,7 +144,7 @@ _SERIES: Final = (
     _counter("repeated_reports", "Reports that had been sent before.", "repeated_reports"),
     _counter("late_reports", "Reports that came after a later one.", "late_reports"),
     _counter("periods_over_cap", "Periods whose reported power was over the cap.", "periods_over_cap"),
-    _counter("ignored_settings", "Periods in which a knob was at neither of the last two levels asked for.",
+    _counter("ignored_settings", "Periods in which a knob was not where a Control had put it.",
              "ignored_knobs", "knob", *KNOBS),
     _counter("decisions", "Decisions made.", "modes", "mode", *Mode),
     _counter("policy_failures", "Errors in the policy, each answered with a safe action.", "policy_failures"),

@@ -100,7 +100,8 @@ def run_study(plan: Plan) -> Results:
         log.info("seed %d of %d: a day under save", count, len(plan.seeds))
         scenario = plan.day(seed)
         for who in plan.contenders:
-            trial("day", scenario, Save(), who)
+            if who is not Contender.PUBLISHED:  # The paper has no such goal.
+                trial("day", scenario, Save(), who)
     results.regret.series.update({who: {"regret": np.array(curves)} for who, curves in regrets.items()})
 
     for name, experiment in (("steady", plan.steady), ("contexts", plan.contexts)):

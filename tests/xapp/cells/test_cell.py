@@ -1,4 +1,5 @@
 import math
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -182,3 +183,38 @@ def test_a_paused_cell_is_held_within_any_cap_and_still_learns(open_fleet, polic
     fleet.store.give_orders("cell", paused=False)
     assert cell.answer(report(2)).action == CHOICE
     assert len(policies[0].observed) == 2
+
+
+@pytest.mark.parametrize("ruler", ["fallback", "guard", None])
+def test_periods_that_the_xapp_did_not_rule_are_stored_so_and_blame_no_knob(open_fleet, policies, ruler):
+    fleet = open_fleet()
+    cell = fleet.attach(setup())
+    for sequence in range(1, 21):
+        cut_off = 5 < sequence <= 15
+        cell.answer(report(sequence, SPACE.lowest, ruled_by=ruler) if cut_off else report(sequence))
+    regimes = [row["regime"] for row in stored(fleet)]
+    assert regimes == ["controlled"] * 5 + [ruler or "fallback"] * 10 + ["controlled"] * 5
+    assert not tally(fleet).ignored_knobs
+    assert policies[0].rulers[4:6] == ["xapp", ruler or "fallback"]
+
+
+def test_reports_from_before_the_first_control_blame_no_knob(open_fleet):
+    fleet, waiting_since_s = open_fleet(), time.monotonic()
+    cell = fleet.attach(setup())
+    for sequence in range(1, 11):
+        cell.answer(report(sequence, SPACE.highest), waiting_since_s)
+    assert {row["regime"] for row in stored(fleet)} == {"fallback"}
+    assert not tally(fleet).ignored_knobs
+    for sequence in range(11, 21):
+        cell.answer(report(sequence, SPACE.highest))
+    assert tally(fleet).ignored_knobs["tx_power_db"] == 10
+
+
+def test_a_period_is_stored_with_the_control_that_the_node_followed(open_fleet, policies):
+    fleet = open_fleet()
+    cell = fleet.attach(setup())
+    policies[0].decision = replace(policies[0].decision, action=SPACE.lowest, reason="never arrived")
+    for sequence, followed in enumerate([0, 0, 0, 77], 1):
+        cell.answer(report(sequence, ruled_by="xapp", control_sequence=followed))
+    assert [row["reason"] for row in stored(fleet)] == ["as ever"] * 3 + [None]
+    assert not tally(fleet).ignored_knobs

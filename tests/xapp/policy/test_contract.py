@@ -4,11 +4,13 @@ import math
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from ranwatt_common.actions import Action, ActionSpace
+from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Link, Report
+from ranwatt_xapp.config import CellConfig, Config
 from ranwatt_xapp.policy import Balance, Cap, Model, Save, Settings, make_policy
 from tests.xapp import toys
 
@@ -20,6 +22,10 @@ SPACES = [
     ActionSpace.full(),
 ]
 models = pytest.mark.parametrize("model", Model)
+
+
+def goals_of(model):
+    return GOALS[1:] if model is Model.PUBLISHED else GOALS
 
 
 def run(policy, periods, **changes):
@@ -62,6 +68,7 @@ reports = st.builds(
 @settings(max_examples=120, deadline=None, derandomize=True)
 @given(st.sampled_from(GOALS), st.sampled_from(SPACES), st.lists(reports, min_size=4, max_size=14))
 def test_any_reports_give_declared_actions_and_finite_estimates(model, goal, space, stream):
+    assume(goal in goals_of(model))
     policy = make_policy(toys.setup(actions=space), goal, Settings(model))
     for report in stream:
         decision = policy.decide()
@@ -75,8 +82,15 @@ def test_any_reports_give_declared_actions_and_finite_estimates(model, goal, spa
 def test_it_starts_uncontrolled_or_under_a_cap_from_the_initial_safe_action(model):
     safe, baseline = Action(-3.0, 8, 0.2, 8, 0.2), Action(0.0, 28, 1.0, 20, 1.0)
     setup = toys.setup(initial_safe=(safe,), baseline=baseline)
-    first = [make_policy(setup, goal, Settings(model)).decide().action for goal in GOALS]
-    assert first == [baseline, baseline, safe]
+    first = [make_policy(setup, goal, Settings(model)).decide().action for goal in goals_of(model)]
+    assert first == [*[baseline] * (len(first) - 1), safe]
+
+
+def test_the_published_model_refuses_the_goal_that_the_paper_lacks():
+    with pytest.raises(InputError, match="has no save policy"):
+        make_policy(toys.setup(), Save(), Settings(Model.PUBLISHED))
+    with pytest.raises(InputError, match="has no save policy"):
+        Config(defaults=CellConfig(settings=Settings(Model.PUBLISHED)))
 
 
 @models
@@ -90,8 +104,7 @@ def test_impossible_values_are_named_and_change_nothing(model):
     assert spoiled.decide() == clean.decide()
 
 
-@models
-@pytest.mark.parametrize("goal", GOALS, ids=lambda goal: goal.name)
+@pytest.mark.parametrize(("model", "goal"), [(m, goal) for m in Model for goal in goals_of(m)], ids=str)
 def test_tx_power_is_not_traded_against_a_reading_that_cannot_see_it(model, goal):
     safe = Action(0.0, 8, 0.2, 8, 0.2)
     setup = toys.setup(power_excludes_radio=True, initial_safe=(safe,))

@@ -2,18 +2,19 @@
 
 import logging
 import time
-from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from operator import attrgetter
 from typing import Final
+from urllib.parse import quote
 
-from ranwatt_common.actions import KNOBS, Action
+from ranwatt_common.actions import Action
 from ranwatt_common.messages import Control, Report, Setup
 from ranwatt_common.report_csv import unflatten
 from ranwatt_xapp.cells.learner import Learner
 from ranwatt_xapp.cells.recall import Exported, choose_reports
+from ranwatt_xapp.cells.ruling import Rulings
 from ranwatt_xapp.cells.sequencing import Arrival, Sequencer
 from ranwatt_xapp.cells.tally import Tally
 from ranwatt_xapp.cells.trial import Trial
@@ -21,6 +22,7 @@ from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.errors import Unavailable
 from ranwatt_xapp.goal_spec import describe_goal, power_cap_w
 from ranwatt_xapp.policy import Cap, Decision, Goal
+from ranwatt_xapp.policy.metering import Metering
 from ranwatt_xapp.policy.screening import missing, screen, without
 from ranwatt_xapp.store.records import Orders, Period, Plan, Regime
 from ranwatt_xapp.store.store import Store
@@ -30,6 +32,7 @@ log = logging.getLogger(__name__)
 VALID_PERIODS: Final = 3
 _DECISION_ALLOWANCE_MS: Final = 1000
 _IGNORED_PERIODS_TO_WARN: Final = 5
+_SLOW_METER_PERIODS: Final = 3
 _QUIET_REPORTS: Final = 1000
 
 
@@ -45,6 +48,8 @@ class Cell:
     orders: Orders
     plan: Plan
     """For the period under way."""
+    _rulings: Rulings
+    _metering: Metering
 
     def __init__(
         self, config: CellConfig, store: Store, turn: Callable[[], AbstractContextManager[None]]
@@ -53,18 +58,24 @@ class Cell:
         self._learner: Learner | None = None
         self._sequencer = Sequencer()
         self._trial: Trial | None = None
-        self._asked: deque[Action] = deque(maxlen=2)
-        self._ignored_periods = dict.fromkeys(KNOBS, 0)
+        self._ignored_periods: dict[str, int] = {}
         self._warned_at: dict[str, int] = {}
         self.tally = Tally()
         self.latest: Period | None = None
         self.believed: Report | None = None
         """The latest Report, without the values that were rejected."""
+        self.meter_stale = False
         self.meter_warning: str | None = None
 
     @property
     def goal(self) -> Goal:
         return self.orders.goal or self._config.goal
+
+    @property
+    def regime(self) -> Regime:
+        """As planned, unless the node's fallback or guard ruled the latest period."""
+        ruled = self.latest.plan.regime if self.latest and self.latest.plan else None
+        return ruled if ruled in (Regime.FALLBACK, Regime.GUARD) else self.plan.regime
 
     @property
     def ignored_knobs(self) -> list[str]:
@@ -88,13 +99,13 @@ class Cell:
             with self._turn():
                 learner = self._resume(setup, exported)
                 decision = learner.decide(self.goal)
+            self._rulings, self._metering = Rulings(setup), Metering(setup.period_ms)
         if self.goal != self._config.goal:
             configured = describe_goal(self._config.goal)
             log.warning(
                 "cell %r: an operator's goal overrides the configured one (%s)", setup.cell_id, configured
             )
         self.setup, self._learner = setup, learner
-        self._asked.clear()
         self._make_plan(decision)
         return self._control(0)
 
@@ -108,11 +119,7 @@ class Cell:
         arrival = self._sequencer.admit(screened)
         orders = self._store.orders(self.setup.cell_id)
         if arrival is Arrival.NEW:
-            rejected = tuple(dict.fromkeys((*impossible, *self._learner.observe(report))))
-            self.latest = self._record(report, screened, self.plan, impossible, rejected)
-            self.believed = without(screened, rejected)
-            self._account(self.believed, rejected)
-            self._check_knobs(self.believed.applied)
+            self._take_in(report, screened, impossible, received_s)
         elif arrival is Arrival.LATE:
             self.tally.late_reports += 1
             self._record(report, screened, None, impossible, impossible)
@@ -124,6 +131,23 @@ class Cell:
             self.tally.modes[self.plan.decision.mode] += 1
             self.tally.count_decision_time(time.monotonic() - received_s)
         return self._control(report.sequence)
+
+    def _take_in(self, report: Report, screened: Report, impossible: tuple[str, ...], at_s: float) -> None:
+        assert self._learner is not None
+        ruling, meter = self._rulings.judge(screened, at_s), self._metering
+        doubted = self._learner.observe(replace(report, ruled_by=ruling.ruler))
+        meter.observe(screened)
+        self._check_meter(screened.power_w)
+        # A slow meter's last reading is still the best figure for the present. A stale one's is none.
+        stale = ("power_w",) if self.meter_stale and screened.power_w is not None else ()
+        rejected, held = tuple(dict.fromkeys((*impossible, *doubted, *stale))), meter.held
+        if screened.power_w is not None and not held and meter.span > 1 and not screened.power_span_ms:
+            screened = replace(screened, power_span_ms=meter.span * self.setup.period_ms)
+        self.latest = self._record(report, screened, ruling.plan, impossible, rejected, held=held)
+        self.believed = without(screened, rejected)
+        self._account(self.believed, rejected)
+        if ruling.ignored is not None:
+            self._check_knobs(ruling.ignored)
 
     def _resume(self, setup: Setup, exported: Exported) -> Learner:
         try:
@@ -166,7 +190,6 @@ class Cell:
             cap_w = power_cap_w(self.goal)
             self._warn("cap", f"the cap of {cap_w} W is unreachable; holding the lowest power known")
         self.plan = Plan(action, regime, self.goal, decision, group)
-        self._asked.append(action)
 
     def _control(self, sequence: int) -> Control:
         plan = self.plan
@@ -174,7 +197,9 @@ class Cell:
             plan.action if plan.regime in (Regime.PAUSED, Regime.UNCONTROLLED) else plan.decision.fallback
         )
         valid_for_ms = VALID_PERIODS * self.setup.period_ms + _DECISION_ALLOWANCE_MS
-        return Control(sequence, plan.action, fallback, valid_for_ms)
+        control = Control(sequence, plan.action, fallback, valid_for_ms)
+        self._rulings.send(control, plan)
+        return control
 
     def _record(
         self,
@@ -183,8 +208,11 @@ class Cell:
         plan: Plan | None,
         impossible: tuple[str, ...],
         rejected: tuple[str, ...],
+        *,
+        held: bool = False,
     ) -> Period:
-        notes = " ".join(f"{path}={_shown(sent, path)}" if path in impossible else path for path in rejected)
+        paths = dict.fromkeys((*rejected, "power_w") if held else rejected)
+        notes = " ".join(f"{path}={_shown(sent, path)}" if path in impossible else path for path in paths)
         absent = missing(sent)
         self.tally.reports += 1
         self.tally.rejected_reports += bool(rejected or absent)
@@ -211,21 +239,24 @@ class Cell:
             self.tally.energy_j += (report.power_w - modelled_w) * duration_s
             self.tally.modelled_energy_j += modelled_w * duration_s
 
-    def _check_knobs(self, applied: Action | None) -> None:
-        # A node may take a period to apply a setting, so either of the last two counts as followed.
-        if applied is None or self.setup.observe_only or len(self._asked) < 2:
-            return
-        rounded = applied if applied in self._asked else self.setup.actions.nearest(applied)
-        for knob in KNOBS:
-            asked = [getattr(action, knob) for action in self._asked]
-            if getattr(rounded, knob) in asked or getattr(applied, knob) in asked:
-                self._ignored_periods[knob] = 0
-            else:
-                self._ignored_periods[knob] += 1
-                self.tally.ignored_knobs[knob] += 1
+    def _check_knobs(self, ignored: tuple[str, ...]) -> None:
+        self.tally.ignored_knobs.update(ignored)
+        self._ignored_periods = {knob: self._ignored_periods.get(knob, 0) + 1 for knob in ignored}
         if knobs := self.ignored_knobs:
-            remedy = "unless its guard has stepped in, declare one level"
-            self._warn("ignored", f"the node does not apply {', '.join(knobs)}; {remedy}")
+            self._warn("ignored", f"the node does not apply {', '.join(knobs)}; declare one level")
+
+    def _check_meter(self, power_w: float | None) -> None:
+        meter, expected_w = self._metering, self.plan.decision.power_w
+        # A coarse meter rightly stands still until the power has moved by a step.
+        explained = expected_w and power_w and abs(expected_w.mean - power_w) <= meter.step_w
+        self.meter_stale = meter.overdue and not explained
+        self.meter_warning = None
+        if self.meter_stale:
+            self.meter_warning = f"the meter is stale: {meter.reading_w:.2f} W for {meter.run} periods"
+            self._warn("stale", f"{self.meter_warning}; nothing is learned about power until it moves")
+        elif meter.pace >= _SLOW_METER_PERIODS:
+            self.meter_warning = f"the meter is slow: each setting is held for its {meter.pace} periods"
+            self._warn("slow", self.meter_warning)
 
     def _warn(self, topic: str, message: str) -> None:
         """Log a trouble when it starts, and only now and then while it lasts."""
@@ -236,4 +267,6 @@ class Cell:
 
 def _shown(report: Report, path: str) -> str:
     value = attrgetter(path)(report)
+    if isinstance(value, str):  # A node's own text, which must not pass for further notes.
+        return quote(value[:40], safe="")
     return "/".join(map(str, value.levels())) if isinstance(value, Action) else str(value)

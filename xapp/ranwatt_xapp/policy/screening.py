@@ -6,7 +6,7 @@ from typing import Final
 
 from ranwatt_common.actions import KNOB_RANGES
 from ranwatt_common.lte import MAX_CQI
-from ranwatt_common.messages import MAX_PERIOD_MS, MAX_RATE_BPS, Report
+from ranwatt_common.messages import MAX_PERIOD_MS, MAX_RATE_BPS, Report, Ruler
 
 MAX_POWER_W: Final = 20_000.0
 
@@ -26,7 +26,9 @@ _REPORT_RANGES: Final = {
     "ue_count": (0, 65_535),
     "end_unix_ms": (0, 253_402_300_799_000),  # The end of the year 9999.
     "duration_ms": (1, 10 * MAX_PERIOD_MS),
+    "ues_lost": (0, 65_535),
 }
+_RULERS: Final = frozenset(Ruler)
 _ESSENTIAL: Final = ("cqi_mean", "arrivals_bps", "throughput_bps")
 
 
@@ -35,6 +37,8 @@ def screen(report: Report) -> tuple[Report, tuple[str, ...]]:
     own = _out_of_range(report, _REPORT_RANGES)
     if report.applied is not None and _out_of_range(report.applied, KNOB_RANGES):
         own.append("applied")
+    if report.ruled_by is not None and report.ruled_by not in _RULERS:
+        own.append("ruled_by")
     if "power_w" not in own and (report.modelled_power_w or 0) > (report.power_w or MAX_POWER_W):
         own = list(dict.fromkeys([*own, "modelled_power_w"]))
     downlink, uplink = (_out_of_range(link, _LINK_RANGES) for link in report.links)

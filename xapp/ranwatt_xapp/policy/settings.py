@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ranwatt_common.errors import InputError
+from ranwatt_xapp.policy.goals import Goal, Save
 
 
 class Model(StrEnum):
@@ -31,6 +32,11 @@ class Settings:
         for name, sigmas in (("explore_sigmas", self.explore_sigmas), ("safety_sigmas", self.safety_sigmas)):
             if sigmas is not None and not 0 <= sigmas <= 10:
                 raise InputError(f"{name} must lie from 0 to 10, and is {sigmas}")
+
+    def check(self, goal: Goal) -> None:
+        """:raises InputError: if the model cannot pursue ``goal``."""
+        if self.model is Model.PUBLISHED and isinstance(goal, Save):
+            raise InputError("the published model has no save policy: give --delta or --power-cap-w")
 
     def growth(self, period: int, actions: int) -> float:
         """Return the factor on √β in a period, from 1.

@@ -100,14 +100,31 @@ def test_a_cqi_that_vanishes_after_a_change_restores_the_cell_and_bars_that_powe
     assert decision.action.tx_power_db == -3
 
 
-def test_an_empty_cell_stays_reachable():
+def test_an_empty_cell_waits_a_minute_for_its_idle_ues_and_then_reaches_for_new_ones():
     policy, action = settled(Save())
-    assert action.tx_power_db < 0
+    kept_db, powers_db = action.tx_power_db, []
     nothing = Link(arrivals_bps=0.0, throughput_bps=0.0)
-    for sequence in range(30, 60):
+    for sequence in range(30, 100):
         policy.observe(toys.report(sequence, action, downlink=nothing, uplink=nothing, ue_count=0))
         action = policy.decide().action
-        assert action == toys.SPACE.highest
+        powers_db.append(action.tx_power_db)
+    assert kept_db < 0
+    assert powers_db == [kept_db] * 61 + [0] * 9
+    assert action == toys.SPACE.highest
+
+
+def test_tx_power_stays_where_an_idle_weak_ue_finds_the_cell_again():
+    quirks = Quirks(idle_every_periods=40, idle_periods=25)
+    episode = play(replace(scenarios.fragile(SEED, 130), quirks=quirks), Save())
+    assert not episode.column("ues_lost").any()
+    assert min(report.ue_count for report in episode.reports) == 2
+
+
+def test_with_tx_power_as_the_only_knob_no_cap_is_given_as_the_reason():
+    scenario = replace(scenarios.day(SEED, 200, scenarios.STOCK_SRSENB), quirks=Quirks(bare=True))
+    decisions = play(scenario, Save()).decisions
+    assert not any("cap," in decision.reason for decision in decisions)
+    assert np.mean([decision.mode is Mode.EXPLOIT for decision in decisions]) > 0.5
 
 
 def test_bad_and_late_readings_cost_little():

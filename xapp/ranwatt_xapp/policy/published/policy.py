@@ -16,6 +16,7 @@ from ranwatt_common.messages import Report, Setup
 from ranwatt_xapp.policy.base import RECALL_PERIODS, Decision, Estimate, Mode
 from ranwatt_xapp.policy.cell import blind_to_amplifier, peak_rates_bps
 from ranwatt_xapp.policy.goals import Balance, Cap, Goal, reward
+from ranwatt_xapp.policy.metering import Metering
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.policy.published.model import Hyperparameters, Posterior
 from ranwatt_xapp.policy.published.search import Grid, Indices
@@ -39,8 +40,6 @@ class _Period:
     """z = (ω, x), scaled to about 0 to 1."""
     action: Action
     reward: float
-    served_share: float
-    """Of the link that was served worst."""
     power_w: float
 
 
@@ -50,21 +49,17 @@ class PublishedPolicy:
     ::
 
         x_t = argmax over x in S_t of  μ(ω_t, x) + √β·σ(ω_t, x)
-        S_t = S_0 ∪ {x : μᶜ(ω_t, x) + β·σᶜ(ω_t, x) ≤ limit}
+        S_t = S_0 ∪ {x : μᶜ(ω_t, x) + β·σᶜ(ω_t, x) ≤ P_max}
 
-    =========  ============  ==============  ============  ====================
-    Goal       Objective     Constraint c    Limit         S_0
-    =========  ============  ==============  ============  ====================
-    Balance    r − δ·B(P)    none
-    Cap        r             P               the cap       the initial safe set
-    Save       −P            −share served   −the share    the uncontrolled cell
-    =========  ============  ==============  ============  ====================
-
-    The paper has the first two. The GPs hold the latest :data:`RECALL_PERIODS` complete reports.
+    For ``bp`` the target is r − δ·B(P), and every action is safe. For ``sbp`` it is r, the constraint c is
+    the power, and S_0 is the initial safe set.
+    The GPs hold the latest :data:`RECALL_PERIODS` complete reports.
     """
 
     def __init__(self, setup: Setup, goal: Goal, settings: Settings) -> None:
+        settings.check(goal)
         self._setup, self._goal, self._settings = setup, goal, settings
+        self._metering = Metering(setup.period_ms)
         self._grid = Grid(setup.actions)
         self._rng = np.random.default_rng(settings.seed)
         self._context_span = np.array([(MAX_CQI, _CQI_VARIANCE_SPAN, peak) for peak in peak_rates_bps(setup)])
@@ -76,6 +71,7 @@ class PublishedPolicy:
         self._history: deque[_Period] = deque(maxlen=RECALL_PERIODS)
         self._periods = 0
         self._live = False
+        self._chosen: Action | None = None
         self._hyperparameters: list[Hyperparameters] | None = None
         self._fitting: Future[list[Hyperparameters]] | None = None
         self._next_fit: float = _FIRST_FIT_PERIODS
@@ -86,8 +82,9 @@ class PublishedPolicy:
 
     @goal.setter
     def goal(self, goal: Goal) -> None:
+        self._settings.check(goal)
         if goal != self._goal:
-            self._goal, self._hyperparameters, self._fitting = goal, None, None
+            self._goal, self._hyperparameters, self._fitting, self._chosen = goal, None, None, None
             self._next_fit = _FIRST_FIT_PERIODS
 
     def fit_hyperparameters(self, reports: Iterable[Report]) -> None:
@@ -119,7 +116,8 @@ class PublishedPolicy:
         self._context = self._context_of(report)
         if report.power_w is not None:
             self._blind = blind_to_amplifier(self._setup, report)
-        if period := self._read(report):
+        self._metering.observe(report)
+        if self._metering.covered and (period := self._read(report)):
             self._history.append(period)
             self._periods += 1
         return rejected
@@ -129,6 +127,8 @@ class PublishedPolicy:
         trusted = setup.safe_actions if isinstance(goal, Cap) else (setup.uncontrolled,)
         if not self._history:
             return Decision(trusted[0], trusted[0], Mode.FALLBACK, "nothing has been learned yet")
+        if self._metering.waiting and self._chosen:
+            return Decision(self._chosen, trusted[0], Mode.FALLBACK, "waiting for the meter's next reading")
 
         objective, *constraints = self.posteriors()
         settings = self._settings
@@ -157,13 +157,12 @@ class PublishedPolicy:
         action = self._grid.action(row)
         if self._blind:
             action = setup.actions.nearest(Action(trusted[0].tx_power_db, *action.levels()[1:]))
-        if isinstance(goal, Balance):
+        self._chosen = action
+        if not isinstance(goal, Cap):
             return Decision(action, trusted[0], mode, reason)
 
-        mean, std = (constraints[0] if isinstance(goal, Cap) else objective).predict(self.inputs(row[None]))
-        power_w = Estimate(abs(float(mean[0])), float(std[0]))
-        if not isinstance(goal, Cap):
-            return Decision(action, trusted[0], mode, reason, power_w)
+        mean, std = constraints[0].predict(self.inputs(row[None]))
+        power_w = Estimate(float(mean[0]), float(std[0]))
         return Decision(
             action,
             trusted[0],
@@ -198,12 +197,11 @@ class PublishedPolicy:
         return self._join(self._context, levels)
 
     def _excess(self, constraint: Posterior, rows: Indices) -> Array:
-        """Return μᶜ + β·σᶜ − limit."""
-        assert not isinstance(self._goal, Balance)
-        limit = self._goal.power_cap_w if isinstance(self._goal, Cap) else -self._goal.serve_share
+        """Return μᶜ + β·σᶜ − P_max."""
+        assert isinstance(self._goal, Cap)
         sigmas = SIGMAS if self._settings.safety_sigmas is None else self._settings.safety_sigmas
         mean, std = constraint.predict(self.inputs(rows))
-        return mean + sigmas * std - limit
+        return mean + sigmas * std - self._goal.power_cap_w
 
     def _join(self, context: Array, levels: Array) -> Array:
         contexts = np.tile((context / self._context_span).ravel(), (len(levels), 1))
@@ -222,16 +220,15 @@ class PublishedPolicy:
         if missing(report) or report.applied is None or report.power_w is None or earned is None:
             return None
         inputs = self._join(self._context_of(report), np.array([report.applied.levels()]))[0]
-        shares = [(k.throughput_bps or 0) / k.arrivals_bps for k in report.links if k.arrivals_bps]
-        return _Period(inputs, report.applied, earned, min([1.0, *shares]), report.power_w)
+        return _Period(inputs, report.applied, earned, report.power_w)
 
     def _training_set(self, periods: Iterable[_Period]) -> tuple[Array, list[Array]]:
         """Return Z_T, and y_T for the objective and then any constraint."""
         inputs = np.array([period.inputs for period in periods])
-        rewards, shares, powers_w = np.array([(p.reward, p.served_share, p.power_w) for p in periods]).T
+        rewards, powers_w = np.array([(p.reward, p.power_w) for p in periods]).T
         if isinstance(self._goal, Balance):
             return inputs, [rewards - self._goal.penalty(powers_w)]
-        return inputs, [rewards, powers_w] if isinstance(self._goal, Cap) else [-powers_w, -shares]
+        return inputs, [rewards, powers_w]
 
 
 def _fit(inputs: Array, targets: list[Array]) -> list[Hyperparameters]:

@@ -1,13 +1,15 @@
 """Everything that has been learned about a cell. None of it depends on the goal."""
 
 import zlib
+from collections import deque
 from collections.abc import Iterable
 from typing import Final
 
 from ranwatt_common.messages import Report, Setup
 from ranwatt_xapp.policy.cell import blind_to_amplifier, peak_rates_bps, top_mcs
+from ranwatt_xapp.policy.metering import MAX_COVERED_PERIODS, Metering
 from ranwatt_xapp.policy.structured.link import LinkState
-from ranwatt_xapp.policy.structured.power import PowerModel
+from ranwatt_xapp.policy.structured.power import PowerModel, Usage
 from ranwatt_xapp.policy.structured.rate import RateModel
 
 _RECONSIDER_PERIODS: Final = 256
@@ -32,6 +34,8 @@ class Beliefs:
         )
         self.power = PowerModel((downlink, uplink), setup.uncontrolled.tx_power_db)
         self.blind_to_amplifier = setup.power_excludes_radio
+        self.metering = Metering(setup.period_ms)
+        self._usages: deque[tuple[Usage, Usage] | None] = deque(maxlen=MAX_COVERED_PERIODS)
         self.periods = 0
         self.meter_is_stale = False
         """Whether the latest period gave no new reading."""
@@ -53,10 +57,17 @@ class Beliefs:
         ul_caps = (applied.ul_mcs, applied.ul_airtime) if applied else None
         down, down_rejected = self.links[0].observe(report.downlink, dl_caps, tx_power_db, period_s)
         up, up_rejected = self.links[1].observe(report.uplink, ul_caps, 0.0, period_s)
+        self._usages.appendleft((down, up) if down and up else None)
+        (meter := self.metering).observe(report)
         if report.power_w is not None:
             self.blind_to_amplifier = blind_to_amplifier(self._setup, report)
-            if applied and down and up:
+            self.power.gp.least_noise = meter.step_w / 2  # A flicker to the next step is no outlier.
+            covered = [both for ago in meter.covered if (both := self._usages[ago])]
+            if applied and covered:
+                down, up = (Usage.mean(link) for link in zip(*covered, strict=True))
                 self.power.note(applied, down, up, report.power_w)
+            elif applied and down and up and meter.step_w:
+                self.power.note_unmoved(applied, down, up, report.power_w, meter.step_w)
         return [f"downlink.{name}" for name in down_rejected] + [f"uplink.{name}" for name in up_rejected]
 
     def recall(self, reports: Iterable[Report], *, similar: bool) -> None:
@@ -74,6 +85,7 @@ class Beliefs:
                 batch = 0
         self.learn()
         if similar:
+            self.metering = Metering(self._setup.period_ms)
             self.blind_to_amplifier = self._setup.power_excludes_radio
             self.power.gp.distrust_level()
             for link in self.links:

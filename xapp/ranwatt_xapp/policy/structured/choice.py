@@ -97,11 +97,18 @@ def _explained(
         means = means if isinstance(sober, CapObjective) else means - sober.goal.penalty(power_w[0])
     rivals = means[allowed & (shortlist.earnings >= shortlist.earnings.take(flat) - BELOW_FLOOR_COST / 2)]
     mode, reason = Mode.EXPLOIT, _AIMS[objective.goal.name]
-    if isinstance(objective, SaveObjective) and any(map(objective.probes, search.links)):
-        mode, reason = Mode.EXPLORE, "a tight cap, to learn a rate that the reports do not show"
+    if isinstance(objective, SaveObjective) and _is_probe(objective, shortlist, flat):
+        mode, reason = Mode.EXPLORE, "little headroom, to learn a rate that the reports do not show"
     elif rivals.max() > means.take(flat) + _WORTH_EXPLAINING:
         mode, reason = Mode.EXPLORE, "uncertain, and may beat the action with the best mean"
     return Decision(shortlist.action(flat), fallback, mode, reason, *_estimates(shortlist, flat, power_w))
+
+
+def _is_probe(objective: SaveObjective, shortlist: Shortlist, flat: int) -> bool:
+    """Return whether a link gets less room than it would if it were not probing."""
+    sober = replace(objective, optimism=Optimism(0, 0))
+    links = (sober.earnings(o)[0] for o in (shortlist.downlink, shortlist.uplink) if objective.probes(o.link))
+    return any(shortlist.pick(earnings, flat) < earnings.max() - _WORTH_EXPLAINING for earnings in links)
 
 
 def _expected_power_w(search: Search, shortlist: Shortlist) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ from typing import Final
 import numpy as np
 
 from ranwatt_common.actions import KNOBS, Action
-from ranwatt_common.messages import Setup
+from ranwatt_common.messages import Report, Ruler, Setup
 from ranwatt_xapp.policy.numerics import Array
 
 _IGNORED_PERIODS: Final = 3
@@ -28,8 +28,11 @@ class Knobs:
         self.applied = setup.uncontrolled
         """The latest action in force, as far as is known."""
 
-    def observe(self, applied: Action | None) -> None:
+    def observe(self, report: Report) -> None:
         self._periods += 1
+        applied = report.applied
+        if report.ruled_by not in (None, Ruler.XAPP):
+            self.asked = None
         if applied is None:
             self.applied = self.asked if self.asked and not self.stuck() else self.applied
             return

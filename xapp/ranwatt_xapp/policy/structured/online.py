@@ -69,7 +69,7 @@ class OnlineGP:
         self.believed = 0
         """Readings believed since the latest shift."""
         self.unit = 1.0
-        self.noise = noise
+        self.noise, self.least_noise = noise, 0.0
         self.posterior = self._solve()
 
     @property
@@ -194,7 +194,7 @@ class OnlineGP:
         squares = posterior.residuals**2
         freedom = max(np.count_nonzero(exact) - posterior.fitted_parameters, 0)
         total = _NOISE_PRIOR_READINGS * (self._prior_noise * self.unit) ** 2 + (exact * trust) @ squares
-        self.noise = math.sqrt(total / (_NOISE_PRIOR_READINGS + freedom))
+        self.noise = max(math.sqrt(total / (_NOISE_PRIOR_READINGS + freedom)), self.least_noise)
         np.divide(_TAIL_FREEDOM + 1, _TAIL_FREEDOM + squares / self.noise**2, out=weights, where=exact > 0)
 
         # Trust moves halfway, in its logarithm, to 1 − the reading's leverage.

@@ -1,5 +1,6 @@
 """GP-UCB on the structured model, under the rules that keep a real cell alive."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Final
@@ -7,7 +8,7 @@ from typing import Any, Final
 import numpy as np
 
 from ranwatt_common.actions import KNOBS, Action
-from ranwatt_common.messages import Report, Setup
+from ranwatt_common.messages import Report, Ruler, Setup
 from ranwatt_xapp.policy.base import Decision
 from ranwatt_xapp.policy.goals import Balance, Cap, Goal, Save
 from ranwatt_xapp.policy.numerics import Array
@@ -34,6 +35,8 @@ _READINGS_BEFORE_LEAVING_SAFETY: Final = 2
 _AIRTIME_REACH: Final = 1.8
 _POWER_REACH_DB: Final = 2.5
 _POWER_OPTIMISM: Final = 6.0
+_WAITING_EXCESS: Final = 1.01  # An action's bound starts at the cap, where any fade would end the wait.
+_WORTH_A_READING: Final = 0.1  # In reward: a fifth of one link's traffic.
 
 
 class StructuredPolicy:
@@ -44,7 +47,7 @@ class StructuredPolicy:
         self.beliefs = Beliefs(setup)
         self._setup, self._settings = setup, settings
         self._knobs, self._reach = Knobs(setup), Reach(setup)
-        self._live = False
+        self._live = self._paused = False
         self._expected_w: float | None = None
         (down, up), usual = self.beliefs.links, setup.uncontrolled
         self._allowances = {
@@ -55,7 +58,8 @@ class StructuredPolicy:
     def observe(self, report: Report) -> tuple[str, ...]:
         self._live = True
         report, impossible = screen(report)
-        self._knobs.observe(report.applied)
+        self._knobs.observe(report)
+        self._paused = report.ruled_by == Ruler.OPERATOR
         implausible = self.beliefs.note(report, self._knobs.applied.tx_power_db)
         implausible += self.beliefs.learn(self._expected_w if report.power_w else None)
         links = self.beliefs.links
@@ -71,7 +75,9 @@ class StructuredPolicy:
 
     def decide(self) -> Decision:
         search = self.search()
-        decision = self._by_rule(search) or self._by_model(search)
+        decision = self._by_rule(search) or self._paced(search, self._by_model(search))
+        if isinstance(self.goal, Cap):
+            decision = replace(decision, fallback=self._steadied(search, decision.fallback))
         self._knobs.asked = decision.action
         self._expected_w = decision.power_w.mean if decision.power_w else None
         return decision
@@ -84,16 +90,39 @@ class StructuredPolicy:
     def _by_rule(self, search: Search) -> Decision | None:
         beliefs, setup = self.beliefs, self._setup
         if isinstance(self.goal, Cap):
-            if beliefs.power.gp.believed >= _READINGS_BEFORE_LEAVING_SAFETY:
+            if beliefs.power.gp.believed + (beliefs.metering.run > 1) >= _READINGS_BEFORE_LEAVING_SAFETY:
                 return None
             action = _with(setup.safe_actions[0], self._pinned())
             return choice.imposed(search, action, action, "measuring the initial safe action's power")
-        reason = self._reach.alarm
+        action, reason = self._reach.alarm or (setup.uncontrolled, None)
         if not beliefs.power.gp.believed:
-            reason = "waiting for a complete report with a power reading"
+            action, reason = setup.uncontrolled, "waiting for a complete report with a power reading"
         elif any(link.needs_probe for link in beliefs.links):
             reason = reason or "checking whether a link carries more without its caps"
-        return choice.imposed(search, setup.uncontrolled, setup.uncontrolled, reason) if reason else None
+        return choice.imposed(search, action, setup.uncontrolled, reason) if reason else None
+
+    def _paced(self, search: Search, decision: Decision) -> Decision:
+        """Keep the action until a slow meter has read it, unless the cap or the traffic cannot wait."""
+        kept = self._knobs.applied
+        if not self.beliefs.metering.waiting or self._knobs.stuck() or kept not in self._setup.actions:
+            return decision
+        both = search.only([kept, decision.action])
+        (kept_earnings, earnings), kept_cost = both.earnings.ravel(), both.cost.flat[0]
+        limit = search.objective.goal.power_cap_w if isinstance(search.objective, CapObjective) else np.inf
+        if kept_cost > _WAITING_EXCESS * limit or kept_earnings < earnings - _WORTH_A_READING:
+            return decision
+        waiting = choice.imposed(search, kept, decision.fallback, "waiting for the meter's next reading")
+        return replace(waiting, safe_share=decision.safe_share)
+
+    def _steadied(self, search: Search, fallback: Action) -> Action:
+        """A paused cell runs its fallback, which therefore moves only to the baseline or for the cap."""
+        assert isinstance(search.objective, CapObjective)
+        if not (self._paused and self.beliefs.power.gp.believed):
+            return fallback
+        usual, kept = self._setup.uncontrolled, self._knobs.applied
+        offers = [usual, kept] if usual.tx_power_db <= self._ceilings()["tx_power_db"] else [kept]
+        within = search.only(offers).cost.ravel() <= search.objective.goal.power_cap_w
+        return next(itertools.compress(offers, within), fallback)
 
     def _by_model(self, search: Search) -> Decision:
         """Choose around any knobs that are stuck, but keep asking for them, so as to notice if they obey."""
@@ -167,7 +196,10 @@ class StructuredPolicy:
         if isinstance(goal, Save):
             return SaveObjective(goal, optimism, self._allowances)
         safety_sigmas = SAFETY_SIGMAS if settings.safety_sigmas is None else settings.safety_sigmas
-        return CapObjective(goal, optimism, safety_sigmas)
+        meter = self.beliefs.metering
+        safety_sigmas += not meter.covered and meter.run > 2 * meter.pace  # No reading would reveal an error.
+        within = Cap(max(goal.power_cap_w - meter.rounding_w, 1e-9))
+        return CapObjective(within, optimism, safety_sigmas)
 
 
 def _with(action: Action, levels: Mapping[str, Any]) -> Action:

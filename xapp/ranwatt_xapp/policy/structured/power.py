@@ -2,9 +2,10 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Final
+from typing import Final, Self
 
 import numpy as np
 from scipy.special import expit
@@ -24,7 +25,6 @@ _STRAINED_MARGIN: Final = 3.0
 _ROUGHNESSES: Final = (0.4, 1.2, 3.2)
 _SWINGS: Final = (1.0, 4.0, 16.0)
 _SWING_LOG_PRIORS: Final = (0.0, -1.0, -2.0)
-_COARSE_METER_AIRTIME: Final = 0.5
 _FIRST_16QAM_MCS: Final = {"dl": 10, "ul": 11}
 
 
@@ -99,6 +99,14 @@ class Usage:
     airtime: float | None
     """``None`` leaves it to be worked out from the rate."""
 
+    @classmethod
+    def mean(cls, periods: Sequence[Self]) -> Self:
+        if len(periods) == 1:
+            return periods[0]
+        rows = np.array([(each.cqi, each.throughput_bps, each.airtime) for each in periods], dtype=float)
+        cqi, throughput_bps, airtime = rows.mean(0).tolist()
+        return cls(cqi, throughput_bps, None if math.isnan(airtime) else airtime)
+
 
 class PowerModel:
     """A GP on power: linear in the airtime used, the bits coded and the power radiated, plus Matérn terms.
@@ -115,7 +123,6 @@ class PowerModel:
         self._rates, self._nominal_db = rates, nominal_db
         self._peaks_bps = [rate.peak_bps for rate in rates]
         self.roughness, self.swing = _ROUGHNESSES[1], 1.0
-        self._unchanged = (math.nan, 0.0)  # The latest reading, and the airtime when it was first given.
         self._exertions = np.full((3, RECALL_PERIODS), -np.inf)
         self._noted: list[list[float]] = []
         self.gp = OnlineGP(
@@ -136,23 +143,19 @@ class PowerModel:
 
     def note(self, action: Action, downlink: Usage, uplink: Usage, power_w: float) -> None:
         """Note a reading and the work behind it."""
-        notes = [power_w, action.tx_power_db]
-        for usage, caps in ((downlink, action.levels()[1:3]), (uplink, action.levels()[3:])):
-            notes += [
-                *caps,
-                usage.cqi,
-                usage.throughput_bps,
-                np.nan if usage.airtime is None else usage.airtime,
-            ]
-        self._noted.append(notes)
+        self._noted.append([power_w, *_notes(action, downlink, uplink)])
+
+    def note_unmoved(self, action: Action, down: Usage, up: Usage, power_w: float, step_w: float) -> None:
+        """Count work as measured if a coarse meter was not expected to show it. It teaches nothing more."""
+        tx_power_db, downlink, uplink = self._work_of(np.array([_notes(action, down, up)]).T)
+        if self.gp.count and abs(self.predict(tx_power_db, downlink, uplink)[0][0] - power_w) <= step_w:
+            exertion = np.concatenate([tx_power_db, downlink.airtime, uplink.airtime])
+            slot = (self.gp.count - 1) % RECALL_PERIODS
+            self._exertions[:, slot] = np.maximum(self._exertions[:, slot], exertion)
 
     def can_wait(self, expected_w: float) -> bool:
         """Return whether the latest reading is routine, so that it may be learned with the next few."""
-        if not 0 < len(self._noted) < _BATCH:
-            return False
-        latest_w = self._noted[-1][0]
-        before_w = self._noted[-2][0] if len(self._noted) > 1 else self._unchanged[0]
-        return latest_w != before_w and abs(latest_w - expected_w) < 2 * self.gp.noise
+        return 0 < len(self._noted) < _BATCH and abs(self._noted[-1][0] - expected_w) < 2 * self.gp.noise
 
     def learn(self) -> bool:
         """Learn from what has been noted. Return whether it was all believed."""
@@ -160,16 +163,12 @@ class PowerModel:
             return True
         noted, self._noted = np.array(self._noted).T, []
         tx_power_db, downlink, uplink = self._work_of(noted[1:])
-        airtimes = downlink.airtime + uplink.airtime
-        live = np.array([self._is_live(*each) for each in zip(noted[0].tolist(), airtimes, strict=True)])
-        if not live.any():
-            return True
-        features, powers_w = self.features(tx_power_db, downlink, uplink)[:, live], noted[0, live]
+        features, powers_w = self.features(tx_power_db, downlink, uplink), noted[0]
         if self.gp.count and self.gp.is_surprised(features, powers_w):
             self._choose_swing(self.gp.features, (features, powers_w))
         before = self.gp.count
-        believed = self.gp.add(features, powers_w, [False] * len(powers_w), noted[1:, live])
-        exertion = np.array([tx_power_db, downlink.airtime, uplink.airtime])[:, live].max(1)
+        believed = self.gp.add(features, powers_w, [False] * len(powers_w), noted[1:])
+        exertion = np.array([tx_power_db, downlink.airtime, uplink.airtime]).max(1)
         self._exertions[:, np.arange(before, self.gp.count) % RECALL_PERIODS] = exertion[:, None]
         return believed
 
@@ -194,13 +193,6 @@ class PowerModel:
             log_posteriors += [self.gp.foresight(basis, *coming) for basis in bases]
         self.swing = _SWINGS[log_posteriors.argmax()]
         self.gp.adopt(power_basis(self.roughness, self.swing), features)
-
-    def _is_live(self, power_w: float, airtime: float) -> bool:
-        """Tell a reading from a frozen or late meter's, which stays exactly the same while the work moves."""
-        if power_w != self._unchanged[0]:
-            self._unchanged = power_w, airtime
-        coarse = power_w == round(power_w, 1)
-        return abs(airtime - self._unchanged[1]) <= (_COARSE_METER_AIRTIME if coarse else 0.01)
 
     def features(self, tx_power_db: Array, downlink: Work, uplink: Work) -> Array:
         """Return the features of some work, in arrays with the same number of axes."""
@@ -230,6 +222,13 @@ class PowerModel:
                 airtime = np.where(np.isnan(airtime), np.minimum(needed, airtime_cap), airtime)
             works.append(Work(airtime_cap, airtime, throughput_bps, coding.mcs, coding.margin))
         return notes[0], works[0], works[1]
+
+
+def _notes(action: Action, downlink: Usage, uplink: Usage) -> list[float]:
+    notes = [action.tx_power_db]
+    for usage, caps in ((downlink, action.levels()[1:3]), (uplink, action.levels()[3:])):
+        notes += [*caps, usage.cqi, usage.throughput_bps, np.nan if usage.airtime is None else usage.airtime]
+    return notes
 
 
 def _link_inputs(link: str, work: Work, peak_bps: float) -> dict[str, Array | float]:
