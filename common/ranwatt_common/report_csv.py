@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final, NamedTuple, TextIO
@@ -47,6 +48,7 @@ COLUMNS: Final[dict[str, type]] = {
 
 REQUIRED: Final = ("cell_id", "sequence", "dl_arrivals_bps", "ul_arrivals_bps", "power_w")
 _LINK_COLUMNS: Final = tuple({name: f"{link}_{name}" for name in _LINK} for link in ("dl", "ul"))
+_SUMMARY: Final = re.compile(r"\s*(grand |sub-?)?(totals?|sum|average|mean)\W*", re.IGNORECASE)
 _FLAGS: Final = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), True),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "no"), False),
@@ -76,7 +78,8 @@ def unflatten(row: Mapping[Any, Any]) -> Report:
         Link(**{name: row[column] for name, column in link.items() if row[column] is not None})
         for link in _LINK_COLUMNS
     )
-    own = {name: row[name] for name in (*_TIMING, *_HOST)} | {"sequence": row["sequence"] or 0}
+    own = {name: row[name] for name in (*_TIMING, *_HOST)}
+    own["sequence"] = row["sequence"] or 0
     return Report(
         applied=None if None in levels else Action(*levels), downlink=downlink, uplink=uplink, **own
     )
@@ -101,16 +104,15 @@ def write_reports(stream: TextIO, cell: Setup | str, reports: Iterable[Report]) 
 def read_sourced(path: Path, latest: int | None = None) -> dict[str, list[Sourced]]:
     """Return each cell's Reports in the file's order. Columns beyond :data:`REQUIRED` may be absent.
 
-    :param latest: keep only so many of each cell, from the end.
+    :param latest: keep only so many of each cell, from the end. The file may then be of any size.
     """
-    table = read_table(path, REQUIRED)
+    table = read_table(path, REQUIRED, key="cell_id", latest=latest)
     if not len(table):
         raise InputError(f"{path} holds no reports")
     rows_of: dict[str, list[int]] = {}
     for index, cell_id in enumerate(table.texts("cell_id")):
         rows_of.setdefault(cell_id, []).append(index)
-    if "" in rows_of:
-        raise table.error(rows_of[""][0], "cell_id", "the cell's id is missing")
+    _check_ids(table, rows_of)
     kinds = COLUMNS | ORIGIN_COLUMNS
     columns = {name: _read_column(table, name, kind) for name, kind in kinds.items()}
 
@@ -135,6 +137,18 @@ def read_cell(path: Path, cell_id: str | None = None) -> list[Report]:
         problem = "holds several cells" if cell_id is None else f"has no cell {cell_id!r}"
         raise InputError(f"{path} {problem}; name one of {', '.join(map(repr, list(cells)[:20]))}")
     return cells[cell_id]
+
+
+def _check_ids(table: Table, rows_of: Mapping[str, Sequence[int]]) -> None:
+    """Refuse a row without an id, and a spreadsheet's total: a lone row that lacks an export's ``run_id``."""
+    runs = _read_column(table, "run_id", str)
+    for cell_id, (index, *others) in rows_of.items():
+        if not cell_id.strip():
+            raise table.error(index, "cell_id", "the cell's id is missing")
+        if not (others or runs[index]) and (any(runs) or _SUMMARY.fullmatch(cell_id)):
+            raise table.error(
+                index, "cell_id", f"{cell_id[:40]!r} is a total or a remark, not a report; delete the row"
+            )
 
 
 def _cell(value: Any) -> Any:

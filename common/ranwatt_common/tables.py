@@ -7,12 +7,14 @@ column is asked for, so columns that a caller does not know cannot fail a read.
 
 import csv
 import itertools
+import pickle
 import re
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +25,7 @@ MAX_BYTES = 512 * 2**20
 MAX_LINES_ABOVE_HEADER = 100
 
 Cells = NDArray[Any]  # Of StringDType, which has no scalar type to name.
+_Row: TypeAlias = tuple[int, list[str]]  # With its line.
 
 _SEPARATORS = ",;\t"
 _CHUNK_ROWS = 4096
@@ -56,6 +59,7 @@ class Table:
     header: tuple[str, ...]
     cells: Cells  #: rows × len(header)
     lines: NDArray[np.int64]  #: each row's line in the file, from 1
+    key: str | None = None  #: a column whose spaces are part of its text
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -79,7 +83,7 @@ class Table:
             raise self.error(index, column, f"{self._column(column)[index][:40]!r} is not {expected}")
 
     def texts(self, column: str) -> list[str]:
-        """Return a column's cells without the space around them."""
+        """Return a column's cells without the space around them, unless it is the key."""
         cells: list[str] = self._column(column).tolist()
         return [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell for cell in cells]
 
@@ -127,7 +131,8 @@ class Table:
         name = column_name(column)
         if (count := self.header.count(name)) != 1:
             raise InputError(f"{self.path} has {count or 'no'} columns named {name}; it needs one")
-        return np.strings.strip(self.cells[:, self.header.index(name)])
+        cells = self.cells[:, self.header.index(name)]
+        return cells.copy() if name == self.key else np.strings.strip(cells)
 
 
 def _shows_decimal_comma(cells: Iterable[str]) -> bool:
@@ -138,29 +143,45 @@ def _shows_decimal_comma(cells: Iterable[str]) -> bool:
 
 
 def read_table(
-    path: Path, required: Collection[str] = (), *, any_of: Collection[str] = (), max_bytes: int = MAX_BYTES
+    path: Path,
+    required: Collection[str] = (),
+    *,
+    any_of: Collection[str] = (),
+    max_bytes: int = MAX_BYTES,
+    key: str | None = None,
+    latest: int | None = None,
 ) -> Table:
     """Read a UTF-8 table whose header names every ``required`` column, and at least one of ``any_of``.
 
     A header with no rows beneath it gives an empty table.
+
+    :param key: a required column of ids. Spaces around an id are part of it, unless the header is padded too.
+    :param latest: keep only so many rows of each id, from the end. ``max_bytes`` then limits what is kept.
     """
-    if path.stat().st_size > max_bytes:
+    if not latest and path.stat().st_size > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes / 2**20:g} MiB; split it")
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            line, separator, header = _find_header(path, file, required, any_of)
-            chunks = list(_read_rows(path, file, line, separator, len(header)))
+            line, text, separator, header = _find_header(path, file, required, any_of)
+            padded = any(cell != cell.strip() for cell in text.rstrip("\r\n").split(separator))
+            exact = key is not None and not padded
+            rows = _read_rows(path, file, line, separator, len(header), skip_spaces=not exact)
+            if key and latest:
+                rows = _latest_rows(path, rows, header.index(key), latest, max_bytes)
+            chunks = list(_packed(rows, len(header)))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from None
     except csv.Error as error:
         raise InputError(f"{path} is not a CSV table: {error}") from None
     cells, lines = zip(*chunks, strict=True)
-    return Table(path, separator, header, np.concatenate(cells), np.concatenate(lines))
+    return Table(
+        path, separator, header, np.concatenate(cells), np.concatenate(lines), key if exact else None
+    )
 
 
 def _find_header(
     path: Path, file: Iterable[str], required: Collection[str], any_of: Collection[str]
-) -> tuple[int, str, tuple[str, ...]]:
+) -> tuple[int, str, str, tuple[str, ...]]:
     needed, alternatives = {column_name(c) for c in required}, {column_name(c) for c in any_of}
     closest: list[str] = []
     for line, text in enumerate(itertools.islice(file, MAX_LINES_ABOVE_HEADER + 1), start=1):
@@ -170,7 +191,7 @@ def _find_header(
             while names and not names[-1]:
                 names.pop()
             if names and needed <= set(names) and (not alternatives or alternatives & set(names)):
-                return line, separator, tuple(names)
+                return line, text, separator, tuple(names)
             if not closest or len(needed & set(names)) > len(needed & set(closest)):
                 closest = names
     if not closest:
@@ -182,16 +203,9 @@ def _find_header(
 
 
 def _read_rows(
-    path: Path, file: Iterable[str], header_line: int, separator: str, width: int
-) -> Iterator[tuple[Cells, NDArray[np.int64]]]:
-    """Yield the rows in chunks, packed into arrays that take a quarter of the memory of Python's strings."""
-    rows: list[list[str]] = []
-    lines: list[int] = []
-
-    def pack() -> tuple[Cells, NDArray[np.int64]]:
-        return np.array(rows, dtype=np.dtypes.StringDType()).reshape(-1, width), np.array(lines, np.int64)
-
-    reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
+    path: Path, file: Iterable[str], header_line: int, separator: str, width: int, *, skip_spaces: bool
+) -> Iterator[_Row]:
+    reader = csv.reader(file, delimiter=separator, skipinitialspace=skip_spaces)
     line = header_line
     for row in reader:
         first_line, line = line + 1, header_line + reader.line_num
@@ -203,9 +217,28 @@ def _read_rows(
             if len(row) < width or any(map(str.strip, row[width:])):
                 raise InputError(f"{path}, row {first_line}: {len(row)} cells under a header of {width}")
             del row[width:]
-        rows.append(row)
-        lines.append(first_line)
-        if len(rows) == _CHUNK_ROWS:
-            yield pack()
-            rows, lines = [], []
-    yield pack()
+        yield first_line, row
+
+
+def _latest_rows(path: Path, rows: Iterable[_Row], key_at: int, count: int, max_bytes: int) -> Iterator[_Row]:
+    """Yield the last ``count`` rows of each key. They wait pickled, in a fraction of the memory."""
+    kept: dict[str, deque[tuple[int, bytes]]] = {}
+    kept_bytes = 0
+    for line, row in rows:
+        queue = kept.setdefault(row[key_at], deque())
+        queue.append((line, pickle.dumps(row)))
+        kept_bytes += len(queue[-1][1]) - (len(queue.popleft()[1]) if len(queue) > count else 0)
+        if kept_bytes > max_bytes:
+            raise InputError(f"{path} holds more than {max_bytes / 2**20:g} MiB of rows to keep; split it")
+    for line, packed in sorted(itertools.chain(*kept.values())):
+        yield line, pickle.loads(packed)
+
+
+def _packed(rows: Iterator[_Row], width: int) -> Iterator[tuple[Cells, NDArray[np.int64]]]:
+    """Yield the rows in chunks, packed into arrays that take a quarter of the memory of Python's strings."""
+    while True:
+        chunk = list(itertools.islice(rows, _CHUNK_ROWS))
+        cells = np.array([row for _, row in chunk], dtype=np.dtypes.StringDType()).reshape(-1, width)
+        yield cells, np.array([line for line, _ in chunk], np.int64)
+        if len(chunk) < _CHUNK_ROWS:
+            return
