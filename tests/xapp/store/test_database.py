@@ -71,7 +71,7 @@ Database.open(pathlib.Path(sys.argv[1]), *sys.argv[2:], create=True)
 """
 
 
-def test_an_upgrade_that_is_killed_leaves_the_old_version(config, either_store, open_fleet, closing):
+def test_an_upgrade_that_is_killed_leaves_the_old_version(config, either_store, open_fleet):
     fleet, url = open_fleet(**either_store), either_store.get("database")
     fleet.attach(setup()).answer(report(1))
     stored(fleet)
@@ -82,7 +82,8 @@ def test_an_upgrade_that_is_killed_leaves_the_old_version(config, either_store, 
             sql.exec_driver_sql(f"ALTER TABLE ranwatt_periods DROP COLUMN {name}")
     command = [sys.executable, "-c", _KILLED_WHILE_UPGRADING, config.state, *either_store.values()]
     assert subprocess.run(command).returncode == -9
-    columns = sa.inspect(closing(Database.open(config.state, url)).engine).get_columns("ranwatt_periods")
+    with contextlib.closing(Database.open(config.state, url)) as killed:
+        columns = sa.inspect(killed.engine).get_columns("ranwatt_periods")
     assert "ruled_by" not in {column["name"] for column in columns}
 
     fleet = open_fleet(**either_store)

@@ -20,7 +20,8 @@ from ranwatt_xapp.accounting.intervals import SLICES, Interval
 from ranwatt_xapp.policy.cell import peak_rates_bps, top_mcs
 from ranwatt_xapp.policy.numerics import Array
 
-MIN_PERIODS: Final = 40
+MIN_READINGS: Final = 40
+_MIN_READINGS_FOR_LOWEST: Final = 20  # About three for each weight.
 _DB_PER_CQI: Final = 2.0
 _TABLES: Final = {"dl": (lte.DL_RATE_BPS, lte.DL_MCS_BY_CQI), "ul": (lte.UL_RATE_BPS, lte.UL_MCS_BY_CQI)}
 
@@ -31,17 +32,15 @@ def estimate_saving_w(history: History, power_w: Array, periods: NDArray[np.bool
     The interval covers the scatter of the readings and what they leave undetermined, but not a wrong model.
     """
     actual, baseline = _features(history)
-    usable = ~np.isnan(power_w + actual.sum(1) + baseline.sum(1))
-    if usable.sum() < MIN_PERIODS or not (usable & periods).any():
+    inputs, targets = _readings(history, actual, power_w)
+    periods = periods & ~np.isnan(power_w + actual.sum(1) + baseline.sum(1))
+    if len(targets) < MIN_READINGS or not periods.any():
         return None
-    change = np.average((baseline - actual)[usable & periods], 0, history.duration_s[usable & periods])
-    inputs, targets = actual[usable], power_w[usable]
+    change = np.average((baseline - actual)[periods], 0, history.duration_s[periods])
 
-    # A Gaussian prior as wide as the power itself leaves a knob that never moved uncertain, rather than free.
-    noise_variance = np.mean((targets - inputs @ np.linalg.lstsq(inputs, targets)[0]) ** 2)
-    prior_variance = max(float(np.mean(targets**2)), 1e-12)
-    noise_variance = max(noise_variance, 1e-8 * prior_variance)
-    precision = inputs.T @ inputs + noise_variance / prior_variance * np.eye(inputs.shape[1])
+    # The Gaussian prior leaves a knob that never moved uncertain, rather than free.
+    noise_variance, ridge = _noise_and_prior(inputs, targets)
+    precision = inputs.T @ inputs + ridge * np.eye(inputs.shape[1])
     moment = inputs.T @ targets
     posterior_variance = noise_variance * change @ np.linalg.solve(precision, change)
 
@@ -50,6 +49,41 @@ def estimate_saving_w(history: History, power_w: Array, periods: NDArray[np.bool
     left_out = [change @ np.linalg.solve(precision - x.T @ x, moment - x.T @ y) for x, y in parts]
     variance = max(posterior_variance, (SLICES - 1) * np.var(left_out))
     return Interval.around(float(change @ np.linalg.solve(precision, moment)), math.sqrt(variance), SLICES)
+
+
+def lowest_power_w(history: History) -> float | None:
+    """Return the lowest power known, or ``None`` if there are too few readings to say.
+
+    That is the lowest reading or, if lower, the fit at no traffic and the lowest TX power: a cell that has
+    always been busy can still be throttled. Here the prior is centred on a power that nothing moves, so the
+    fit goes only as low as the readings lead it.
+    """
+    if history.coverage.distinct.sum() < _MIN_READINGS_FOR_LOWEST:
+        return None
+    lowest_w = float(np.nanmin(history.power_w))
+    inputs, targets = _readings(history, _features(history)[0], history.power_w)
+    if len(targets) < _MIN_READINGS_FOR_LOWEST:
+        return lowest_w
+    idle = np.array([1, 0, 0, 0, 0, 10 ** (history.setup.actions.lowest.tx_power_db / 10), 0])
+    centred = inputs - inputs.mean(0)
+    precision = centred.T @ centred + _noise_and_prior(inputs, targets)[1] * np.eye(len(idle))
+    slopes = np.linalg.solve(precision, centred.T @ targets)
+    return min(lowest_w, float(targets.mean() + (idle - inputs.mean(0)) @ slopes))
+
+
+def _readings(history: History, features: Array, power_w: Array) -> tuple[Array, Array]:
+    """Return each complete reading once, with the mean of the features over the periods that it covers."""
+    inputs = history.coverage.mean(features, history.duration_s)
+    usable = history.coverage.distinct & ~np.isnan(power_w + inputs.sum(1))
+    return inputs[usable], power_w[usable]
+
+
+def _noise_and_prior(inputs: Array, targets: Array) -> tuple[float, float]:
+    """Return the variance of the noise, and its ratio to that of a prior as wide as the power itself."""
+    noise_variance = float(np.mean((targets - inputs @ np.linalg.lstsq(inputs, targets)[0]) ** 2))
+    prior_variance = max(float(np.mean(targets**2)), 1e-12)
+    noise_variance = max(noise_variance, 1e-8 * prior_variance)
+    return noise_variance, noise_variance / prior_variance
 
 
 def _features(history: History) -> tuple[Array, Array]:

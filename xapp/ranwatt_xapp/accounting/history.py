@@ -1,16 +1,19 @@
 """A cell's stored periods, as arrays."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Final, Self
+from typing import Any, Final, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ranwatt_common import wire
 from ranwatt_common.actions import KNOBS
-from ranwatt_common.messages import Setup
+from ranwatt_common.messages import Ruler, Setup
+from ranwatt_common.origin import ORIGIN_COLUMNS, Origin
 from ranwatt_proto import e2_pb2
+from ranwatt_xapp.accounting.readings import Coverage, Mask
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.store.database import Database
 from ranwatt_xapp.store.records import Regime
@@ -25,64 +28,97 @@ _LINK_COLUMNS: Final = (
 )
 _NUMBERS: Final = (
     *("duration_ms", "period_ms", "trial_group", "power_w", "modelled_power_w", "power_cap_w"),
-    "received_unix_ms",
+    *("power_span_ms", "power_age_ms", "received_unix_ms"),
     *KNOBS,
     *(f"{link}_{name}" for link in LINKS for name in _LINK_COLUMNS),
 )
+_STORED: Final = ("run_id", "sequence", "regime", "ruled_by", "rejected", *ORIGIN_COLUMNS, *_NUMBERS)
+_COLUMNS: Final = (*_NUMBERS, "regime", "follows", "held", "origin")
+_REGIME_CODES: Final[dict[str | None, int]] = {regime: code for code, regime in enumerate(Regime)}
+_REGIME_OF_RULER: Final = {Ruler.FALLBACK: Regime.FALLBACK, Ruler.GUARD: Regime.GUARD}
 
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """A value for each period, in the order stored. NaN is unknown, as is whatever was rejected."""
+    """A value for each period of one origin, in the order stored. NaN is unknown, as is what was rejected."""
 
     setup: Setup
-    """The latest."""
+    """The cell's latest."""
+    origin: Origin
     columns: dict[str, Array]
-    controlled: NDArray[np.bool_]
-    uncontrolled: NDArray[np.bool_]
-    """In a block drawn at random."""
 
     @classmethod
-    def load(cls, database: Database, cell_id: str, since_unix_ms: int | None = None) -> Self | None:
-        """Return the cell's periods, or ``None`` if it has none."""
-        pages = []
-        for page in database.scan(["regime", "rejected", *_NUMBERS], cell_id, since_unix_ms):
-            values = np.array(
-                [(row[1] == Regime.CONTROLLED, row[1] == Regime.UNCONTROLLED, *row[3:]) for row in page],
-                np.float64,
-            )
-            for index, row in enumerate(page):
-                for note in (row[2] or "").split():
-                    column = note.partition("=")[0].replace("downlink.", "dl_").replace("uplink.", "ul_")
-                    if column == "modelled_power_w":  # The reading cannot be split, so none of it counts.
-                        column = "power_w"
-                    if column in _NUMBERS:
-                        values[index, 2 + _NUMBERS.index(column)] = np.nan
-            pages.append(values)
+    def by_origin(
+        cls, database: Database, cell_id: str, since_unix_ms: int | None = None, latest: int | None = None
+    ) -> list[Self]:
+        """Return the cell's periods, or only its ``latest`` so many. The origin last seen comes last."""
+        pages: list[Array] = []
+        codes: dict[Origin, int] = {}
+        before: Mapping[str, Any] = {}
+        from_id = database.nth_latest_id(cell_id, latest) if latest else None
+        for page in database.scan(_STORED, cell_id, since_unix_ms, from_id):
+            rows = []
+            for stored in page:
+                row = dict(zip(_STORED, stored[1:], strict=True))
+                values = _believed(row, before)
+                values["origin"] = codes.setdefault(Origin.of_row(row), len(codes))
+                rows.append([values[name] for name in _COLUMNS])
+                before = row
+            pages.append(np.array(rows, np.float64))
         if not pages:
-            return None
-        controlled, uncontrolled, *columns = np.concatenate(pages).T
+            return []
+        columns = dict(zip(_COLUMNS, np.concatenate(pages).T, strict=True))
+        _join_unread(columns["origin"], ~np.isnan(columns["power_w"]), codes)
         setup = wire.decode_setup(e2_pb2.Setup.FromString(database.cells([cell_id])[cell_id]["setup"]))
-        return cls(setup, dict(zip(_NUMBERS, columns, strict=True)), controlled == 1, uncontrolled == 1)
+        periods = {origin: np.flatnonzero(columns["origin"] == code) for origin, code in codes.items()}
+        return [
+            cls(setup, origin, {name: column[periods[origin]] for name, column in columns.items()})
+            for origin in sorted(periods, key=lambda origin: periods[origin].max(initial=-1))
+            if len(periods[origin])
+        ]
+
+    @classmethod
+    def load(cls, database: Database, cell_id: str, latest: int | None = None) -> Self | None:
+        """Return the periods of the origin last seen, or ``None`` if the cell has none."""
+        return next(reversed(cls.by_origin(database, cell_id, latest=latest)), None)
 
     def __len__(self) -> int:
-        return len(self.controlled)
+        return len(self["regime"])
 
     def __getitem__(self, column: str) -> Array:
         return self.columns[column]
 
+    def under(self, regime: Regime) -> Mask:
+        return np.asarray(self["regime"] == _REGIME_CODES[regime])
+
     @cached_property
     def duration_s(self) -> Array:
-        return np.where(np.isnan(self["duration_ms"]), self["period_ms"], self["duration_ms"]) / 1000
+        return self._duration_ms / 1000
+
+    @property
+    def _duration_ms(self) -> Array:
+        return np.where(np.isnan(self["duration_ms"]), self["period_ms"], self["duration_ms"])
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        follows, read, held = self["follows"] == 1, ~np.isnan(self["power_w"]), self["held"] == 1
+        return Coverage.of(
+            self._duration_ms, follows, read, held, self["power_span_ms"], self["power_age_ms"]
+        )
+
+    @cached_property
+    def power_w(self) -> Array:
+        """The reading that covers each period. The column of this name has the one that came with it."""
+        return self.coverage.spread(self["power_w"])
 
     @cached_property
     def modelled_w(self) -> Array:
         """The part of the power that no meter measured. A node that names no such part has none."""
-        return np.where(np.isnan(self["power_w"]), np.nan, np.nan_to_num(self["modelled_power_w"]))
+        return self.coverage.spread(np.nan_to_num(self["modelled_power_w"]))
 
     @cached_property
     def metered_w(self) -> Array:
-        return self["power_w"] - self.modelled_w
+        return self.power_w - self.modelled_w
 
     def throughput_bps(self, link: str) -> Array:
         """Return what a link carried. One that was offered nothing need not say that it carried nothing."""
@@ -96,3 +132,34 @@ class History:
     @cached_property
     def offered_bps(self) -> Array:
         return self["dl_arrivals_bps"] + self["ul_arrivals_bps"]
+
+
+def _join_unread(origin: Array, read: Mask, codes: Mapping[Origin, int]) -> None:
+    """Give periods without a reading the origin of the one before, as only a reading shows modelled watts."""
+    for each, code in codes.items():
+        if each.partly_modelled and (plain := codes.get(replace(each, partly_modelled=False))) is not None:
+            alike = np.isin(origin, (code, plain))
+            unread, known = np.flatnonzero(alike & ~read), np.flatnonzero(alike & read)
+            if len(known):
+                origin[unread] = origin[known[np.maximum(np.searchsorted(known, unread) - 1, 0)]]
+
+
+def _believed(row: Mapping[str, Any], before: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a row without what was rejected, and with what follows from it and the one before."""
+    values = dict(row)
+    for note in (row["rejected"] or "").split():
+        column = note.partition("=")[0].replace("downlink.", "dl_").replace("uplink.", "ul_")
+        # Without these, the reading cannot be split or placed, so none of it counts.
+        values["power_w" if column in ("modelled_power_w", "power_span_ms", "power_age_ms") else column] = (
+            None
+        )
+    # A Report that came late has no regime, but may say that the node ruled itself.
+    values["regime"] = _REGIME_CODES.get(row["regime"] or _REGIME_OF_RULER.get(row["ruled_by"]), -1)
+    next_sequence = before.get("sequence") and before["sequence"] + 1
+    values["follows"] = (row["run_id"], row["sequence"]) == (before.get("run_id"), next_sequence)
+    values["held"] = values["power_w"] is None and math.isclose(_metered_w(row), _metered_w(before))
+    return values
+
+
+def _metered_w(row: Mapping[str, Any]) -> float:
+    return (row.get("power_w") or math.nan) - (row.get("modelled_power_w") or 0.0)

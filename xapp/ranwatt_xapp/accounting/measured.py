@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ranwatt_xapp.accounting.history import LINKS, History
+from ranwatt_xapp.accounting.readings import Mask
 from ranwatt_xapp.policy.numerics import Array
+from ranwatt_xapp.store.records import Regime
 
 MIN_GROUPS: Final = 5
 
@@ -23,7 +24,7 @@ class Comparison:
     """The controlled periods in these groups."""
 
 
-def compare(history: History, rate: Array, *, at_equal_load: bool) -> Comparison | None:
+def compare(history: History, rate: Array, controlled: Mask, *, at_equal_load: bool) -> Comparison | None:
     """Compare a rate, such as watts, in the groups that have it from both sides. ``None``: too few have.
 
     One block of each group was drawn at random, so its mean rate u estimates what the others would have had.
@@ -33,24 +34,23 @@ def compare(history: History, rate: Array, *, at_equal_load: bool) -> Comparison
 
     for the links' mean arrivals d. The slope b is fitted to the other groups' uncontrolled blocks. As the
     draw is blind to the load, a wrong slope only widens the interval.
+
+    :param controlled: the periods to hold against the uncontrolled ones.
     """
     in_trial = ~np.isnan(history["trial_group"])
     _, group = np.unique(history["trial_group"][in_trial], return_inverse=True)
-    controlled, uncontrolled, rate = (
-        history.controlled[in_trial],
-        history.uncontrolled[in_trial],
-        rate[in_trial],
-    )
+    controlled, rate = controlled[in_trial], rate[in_trial]
+    uncontrolled = history.under(Regime.UNCONTROLLED)[in_trial]
     duration_s, known = history.duration_s[in_trial], ~np.isnan(rate)
 
-    def total(values: Array | float, periods: NDArray[np.bool_]) -> Array:
+    def total(values: Array | float, periods: Mask) -> Array:
         return np.bincount(group, np.where(periods, values * duration_s, 0.0)).astype(np.float64)
 
     both = (total(1.0, controlled & known) > 0) & (total(1.0, uncontrolled & known) > 0)
     if both.sum() < MIN_GROUPS:
         return None
 
-    def mean(values: Array, side: NDArray[np.bool_]) -> Array:
+    def mean(values: Array, side: Mask) -> Array:
         return total(values, side & known)[both] / total(1.0, side & known)[both]
 
     without_control = mean(rate, uncontrolled)

@@ -13,6 +13,7 @@ from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.accounting.summary import Summary
 from ranwatt_xapp.accounting.wording import describe
 from ranwatt_xapp.policy.numerics import Array
+from ranwatt_xapp.store.records import Regime
 
 _POINTS: Final = 300
 
@@ -47,23 +48,24 @@ def plot(history: History) -> bytes:
     figure = Figure(figsize=(10, 9), layout="constrained")
     power, traffic, per_bit, gain, caps = figure.subplots(5, sharex=True, height_ratios=(3, 2, 2, 1.5, 2))
 
+    uncontrolled = history.under(Regime.UNCONTROLLED)
     for name, power_w, colour in (
-        ("metered", history.metered_w, "C0"),
+        ("simulated" if history.origin.simulated else "metered", history.metered_w, "C0"),
         ("modelled", history.modelled_w, "C1"),
     ):
         if not np.nansum(power_w):
             continue
         style = "--" if name == "modelled" else "-"
-        power.plot(time, mean(np.where(history.uncontrolled, np.nan, power_w)), style, c=colour, label=name)
-        if history.uncontrolled.any():
-            blocks_w = mean(np.where(history.uncontrolled, power_w, np.nan))
+        power.plot(time, mean(np.where(uncontrolled, np.nan, power_w)), style, c=colour, label=name)
+        if uncontrolled.any():
+            blocks_w = mean(np.where(uncontrolled, power_w, np.nan))
             power.plot(time, blocks_w, "x", ms=4, c=colour, label=f"{name}, uncontrolled")
         carried_bps = mean(history.carried_bps)
         joules_per_bit = mean(power_w) / np.where(carried_bps > 0, carried_bps, np.nan)
         per_bit.plot(time, 1e6 * joules_per_bit, style, c=colour, label=name)
     if not np.isnan(history["power_cap_w"]).all():
         if np.nansum(history.modelled_w):
-            power.plot(time, mean(history["power_w"]), c="0.3", label="both")
+            power.plot(time, mean(history.power_w), c="0.3", label="both")
         power.plot(time, mean(history["power_cap_w"]), ":", c="C3", label="cap")
     traffic.fill_between(time, mean(history.offered_bps) / 1e6, color="0.85", label="offered")
     traffic.plot(time, mean(history.carried_bps) / 1e6, c="C2", label="carried")

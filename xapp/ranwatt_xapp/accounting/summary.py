@@ -1,4 +1,4 @@
-"""The figures of one cell."""
+"""The figures of one cell, under one kind of meter."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,11 +6,13 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from ranwatt_common.origin import Origin
 from ranwatt_xapp.accounting.estimated import estimate_saving_w
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.intervals import Interval, ratio, sliced_ratio
 from ranwatt_xapp.accounting.measured import compare
 from ranwatt_xapp.policy.numerics import Array
+from ranwatt_xapp.store.records import Regime
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,12 +44,18 @@ class Summary:
     """``None`` is unknown."""
 
     cell_id: str
+    origin: Origin
     first_unix_ms: int
     last_unix_ms: int
     periods: int
     duration_s: float
     periods_controlled: int
+    periods_on_fallback: int
+    periods_under_guard: int
+    """Neither these nor those on the fallback count as controlled, or as uncontrolled."""
     periods_without_power: int
+    periods_repeating_power: int
+    """Those whose reading says nothing of its span, and is exactly the one before."""
     periods_capped: int
     """Those that had a cap, and a reading to hold against it."""
     periods_over_cap: int
@@ -65,18 +73,26 @@ def summarise(history: History) -> Summary:
     duration_s = history.duration_s
     served = sliced_ratio(history.carried_bps * duration_s, history.offered_bps * duration_s)
     # Not at equal load: UEs that control had driven away would take their arrivals with them.
-    traffic = compare(history, history.carried_bps, at_equal_load=False)
+    # The guard steps in when control has done harm, so what is lost under it is control's doing.
+    by_control = history.under(Regime.CONTROLLED) | history.under(Regime.GUARD)
+    traffic = compare(history, history.carried_bps, by_control, at_equal_load=False)
     against = ratio(traffic.controlled, traffic.uncontrolled) if traffic else None
+    cap_w = np.where(history.coverage.unchanged(history["power_cap_w"]), history["power_cap_w"], np.nan)
+    unspanned_w = np.where(np.isnan(history["power_span_ms"]), history["power_w"], np.nan)
     return Summary(
         cell_id=history.setup.cell_id,
+        origin=history.origin,
         first_unix_ms=int(history["received_unix_ms"].min()),
         last_unix_ms=int(history["received_unix_ms"].max()),
         periods=len(history),
         duration_s=float(duration_s.sum()),
-        periods_controlled=int(history.controlled.sum()),
-        periods_without_power=int(np.isnan(history["power_w"]).sum()),
-        periods_capped=int(np.sum(~np.isnan(history["power_cap_w"] + history["power_w"]))),
-        periods_over_cap=int(np.sum(history["power_w"] > history["power_cap_w"])),
+        periods_controlled=int(history.under(Regime.CONTROLLED).sum()),
+        periods_on_fallback=int(history.under(Regime.FALLBACK).sum()),
+        periods_under_guard=int(history.under(Regime.GUARD).sum()),
+        periods_without_power=int(np.isnan(history.power_w).sum()),
+        periods_repeating_power=int(np.sum(np.diff(unspanned_w) == 0)),
+        periods_capped=int(np.sum(~np.isnan(cap_w + history.power_w))),
+        periods_over_cap=int(np.sum(history.power_w > cap_w)),
         metered=_energy(history, history.metered_w, modelled=False),
         modelled=_energy(history, history.modelled_w, modelled=True),
         traffic_served_percent=served and served.scaled(100).clipped(0, 100),
@@ -90,7 +106,8 @@ def _energy(history: History, power_w: Array, *, modelled: bool) -> Energy | Non
     if not np.nansum(energy_j):
         return None
     measured = _measured_saving(history, power_w, modelled)
-    rest = history.controlled & np.isnan(history["trial_group"]) if measured else history.controlled
+    controlled = history.under(Regime.CONTROLLED)
+    rest = controlled & np.isnan(history["trial_group"]) if measured else controlled
     estimated = _estimated_saving(history, power_w, rest, modelled) if rest.any() else None
     per_bit = sliced_ratio(energy_j, history.carried_bps * history.duration_s)
     savings = [saving for saving in (measured, estimated) if saving]
@@ -98,7 +115,8 @@ def _energy(history: History, power_w: Array, *, modelled: bool) -> Energy | Non
 
 
 def _measured_saving(history: History, power_w: Array, modelled: bool) -> Saving | None:
-    energy = compare(history, power_w, at_equal_load=True)
+    one_sided_w = np.where(history.coverage.unchanged(history["regime"]), power_w, np.nan)
+    energy = compare(history, one_sided_w, history.under(Regime.CONTROLLED), at_equal_load=True)
     if energy is None:
         return None
     saved_j = energy.uncontrolled - energy.controlled

@@ -3,6 +3,7 @@
 import math
 from datetime import UTC, datetime, timedelta
 
+from ranwatt_common.origin import Origin
 from ranwatt_xapp.accounting.intervals import Interval
 from ranwatt_xapp.accounting.summary import Energy, Summary
 
@@ -14,11 +15,9 @@ def describe(summary: Summary) -> list[tuple[str, str]]:
     )
     duration = timedelta(seconds=round(summary.duration_s))
     lines = [
+        ("Meter", _meter(summary.origin)),
         ("Received", f"{first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} UTC"),
-        (
-            "Periods",
-            f"{summary.periods:,} lasting {duration}, of which {summary.periods_controlled:,} controlled",
-        ),
+        ("Periods", f"{summary.periods:,} lasting {duration}, of which {_regimes(summary)}"),
         ("Traffic served", _served(summary)),
     ]
     if against := summary.traffic_against_uncontrolled_percent:
@@ -30,10 +29,36 @@ def describe(summary: Summary) -> list[tuple[str, str]]:
         lines.append(
             ("No power reading", f"{summary.periods_without_power:,} periods, left out of energy used")
         )
-    for name, energy in (("Metered", summary.metered), ("Modelled", summary.modelled)):
+    if summary.periods_repeating_power > summary.periods / 2:
+        count = f"{summary.periods_repeating_power:,} repeat the one before"
+        lines.append(("Doubtful readings", f"{count}: if the meter is slow, the saving is understated"))
+    metered = "Simulated" if summary.origin.simulated else "Metered"
+    for name, energy in ((metered, summary.metered), ("Modelled", summary.modelled)):
         if energy:
             lines += _energy_lines(name, energy, summary)
     return lines
+
+
+def _meter(origin: Origin) -> str:
+    if origin.simulated:
+        return "none: the cell is simulated, and so is every figure below"
+    kind = origin.meter or "not named"
+    if origin.power_excludes_radio:
+        return f"{kind}; it cannot see the radio"
+    return f"{kind}; a part of the power is modelled" if origin.partly_modelled else kind
+
+
+def _regimes(summary: Summary) -> str:
+    others = {
+        "on the node's fallback": summary.periods_on_fallback,
+        "overridden by its guard": summary.periods_under_guard,
+    }
+    return ", ".join(
+        [
+            f"{summary.periods_controlled:,} controlled",
+            *(f"{n:,} {words}" for words, n in others.items() if n),
+        ]
+    )
 
 
 def _served(summary: Summary) -> str:
@@ -54,7 +79,7 @@ def _energy_lines(name: str, energy: Energy, summary: Summary) -> list[tuple[str
         text = f"{amount}{percent} in {saving.periods:,} periods, against {saving.against}"
         lines.append((f"Saving, {saving.basis}", text))
     if not energy.savings:
-        why = "too few complete periods" if summary.periods_controlled else "no period was controlled"
+        why = "too few complete readings" if summary.periods_controlled else "no period was controlled"
         lines.append((f"{name} saving", f"unknown: {why}"))
     return lines
 

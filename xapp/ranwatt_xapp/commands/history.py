@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ranwatt_common.errors import InputError
+from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.files import private
 from ranwatt_xapp import defaults
 from ranwatt_xapp.commands import options
 
@@ -42,6 +43,17 @@ def _open(state: Path, url: str | None, cell: str | None) -> Iterator["Database"
         yield database
 
 
+@contextlib.contextmanager
+def _writing(target: Path | str) -> Iterator[None]:
+    """Name what could not be written, which the error of a full disk does not."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise RanwattError(f"cannot write {target}: {error.strerror}") from None
+
+
 def _since_unix_ms(days: float | None) -> int | None:
     return None if days is None else round(1000 * (time.time() - days * 86_400))
 
@@ -60,10 +72,11 @@ def export(
     from ranwatt_common.report_csv import write_rows
     from ranwatt_xapp.store.schema import EXPORT_COLUMNS
 
-    with _open(state, database, cell) as source:
+    with _open(state, database, cell) as source, _writing("the export to standard output"):
         write_rows(sys.stdout, [EXPORT_COLUMNS])
         for page in source.scan(EXPORT_COLUMNS, cell, _since_unix_ms(days)):
             write_rows(sys.stdout, (row[1:] for row in page))
+        sys.stdout.flush()
 
 
 @app.command()
@@ -84,7 +97,7 @@ def report(
 
     The figures, with 95 % intervals, are printed and written to a page with plots. A saving is called
     measured only if the xApp left random blocks uncontrolled (see `serve --help`). Otherwise it is an
-    estimate.
+    estimate. A cell whose kind of meter changed has figures for each kind.
     """
     from ranwatt_xapp.accounting.history import History
     from ranwatt_xapp.accounting.summary import Summary, summarise
@@ -99,7 +112,7 @@ def report(
     cells: list[tuple[Summary, bytes | None]] = []
     with _open(state, database, cell) as source:
         for cell_id in source.cells(None if cell is None else [cell]):
-            if history := History.load(source, cell_id, _since_unix_ms(days)):
+            for history in History.by_origin(source, cell_id, _since_unix_ms(days)):
                 cells.append(
                     (summarise(history), plot(history) if out and len(cells) < _PLOTTED_CELLS else None)
                 )
@@ -114,5 +127,7 @@ def report(
             )
         print("Brackets hold 95 % intervals.")
     if out:
-        out.write_text(render_page(cells), encoding="utf-8")
+        page = render_page(cells)
+        with _writing(out), open(out, "w", encoding="utf-8", opener=private) as file:
+            file.write(page)
         log.info("wrote %s", out)

@@ -1,6 +1,7 @@
 """Opens the database, and holds every query."""
 
 import contextlib
+import sqlite3
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,8 +14,8 @@ from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_xapp.errors import Unavailable
 from ranwatt_xapp.store import schema
 from ranwatt_xapp.store.schema import cells, periods
+from ranwatt_xapp.store.sqlite_file import SQLITE_FILE, WrittenFile, reading_engine
 
-SQLITE_FILE: Final = "ranwatt.sqlite"
 _PAGE_ROWS: Final = 2000
 _STALL_S: Final = 10.0
 _SCHEMA_LOCK: Final = 0x72616E77  # "ranw"
@@ -44,6 +45,8 @@ class Database:
 
     def __init__(self, engine: sa.Engine) -> None:
         self.engine = engine
+        self.file: WrittenFile | None = None
+        """Of an SQLite store that is being written."""
         self.shared = engine.dialect.name == "postgresql"
         """Whether other replicas may use it too."""
         self.name = str(
@@ -59,9 +62,16 @@ class Database:
 
         :param create: make or upgrade the tables. Without it, an older format is read as it is.
         """
-        database = cls(_postgres_engine(url) if url else _sqlite_engine(state / SQLITE_FILE, create))
+        file = WrittenFile(state / SQLITE_FILE) if create and not url else None
+        database = cls(
+            file.engine if file else _postgres_engine(url) if url else reading_engine(state / SQLITE_FILE)
+        )
         try:
             database._check_version(create)
+            if file:
+                with database.failures():
+                    file.hold()
+                database.file = file
         except BaseException:
             database.close()
             raise
@@ -69,6 +79,8 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+        if self.file:
+            self.file.close()
 
     @property
     def stall(self) -> str | None:
@@ -87,7 +99,7 @@ class Database:
             yield
         except (sa.exc.DataError, sa.exc.IntegrityError, OverflowError) as error:
             raise Unstorable(_cause(error)) from None
-        except sa.exc.SQLAlchemyError as error:
+        except (sa.exc.SQLAlchemyError, sqlite3.Error, OSError) as error:
             raise Unavailable(f"cannot use the store {self.name}: {_cause(error)}") from None
         finally:
             del self._pending_since_s[call]
@@ -163,7 +175,11 @@ class Database:
         return self._rows(query.order_by(periods.c.id.desc()).limit(count))[::-1]
 
     def scan(
-        self, columns: Sequence[str], cell_id: str | None = None, since_unix_ms: int | None = None
+        self,
+        columns: Sequence[str],
+        cell_id: str | None = None,
+        since_unix_ms: int | None = None,
+        from_id: int | None = None,
     ) -> Iterator[Sequence[Sequence[Any]]]:
         """Yield pages of rows in the order stored, each row with its id and then ``columns``.
 
@@ -174,7 +190,7 @@ class Database:
             query = query.where(periods.c.cell_id == cell_id)
         if since_unix_ms is not None:
             query = query.where(periods.c.received_unix_ms >= since_unix_ms)
-        after, query = 0, query.order_by(periods.c.id).limit(_PAGE_ROWS)
+        after, query = (from_id or 1) - 1, query.order_by(periods.c.id).limit(_PAGE_ROWS)
         while True:
             with self._transaction() as connection:
                 page = connection.execute(query.where(periods.c.id > after)).all()
@@ -199,16 +215,6 @@ def _cause(error: Exception) -> str:
     return str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
 
 
-def _sqlite_engine(path: Path, create: bool) -> sa.Engine:
-    if not (create or path.is_file()):
-        raise InputError(f"{path.parent} holds no xApp state: give the --state that the xApp was served with")
-    engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)))
-    if create:
-        # With a write-ahead log, readers never block the writer, and a commit survives the process.
-        _on_connect(engine, "PRAGMA journal_mode = WAL", "PRAGMA synchronous = NORMAL")
-    return engine
-
-
 def _postgres_engine(text: str) -> sa.Engine:
     try:
         url = sa.make_url(text)
@@ -221,13 +227,10 @@ def _postgres_engine(text: str) -> sa.Engine:
         engine = sa.create_engine(url, pool_size=4, max_overflow=0, pool_timeout=10, pool_pre_ping=True)
     except ImportError:
         raise RanwattError("PostgreSQL needs its driver: install ranwatt with the [postgres] extra") from None
-    _on_connect(engine, _POSTGRES_SESSION)
-    return engine
 
-
-def _on_connect(engine: sa.Engine, *statements: str) -> None:
     @sa.event.listens_for(engine, "connect")
     def _prepare(connection: Any, _record: object) -> None:
-        for statement in statements:
-            connection.execute(statement)
+        connection.execute(_POSTGRES_SESSION)
         connection.commit()
+
+    return engine

@@ -12,11 +12,11 @@ import shutil
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, BinaryIO, Final
 
 import sqlalchemy as sa
 
-from ranwatt_common.errors import RanwattError
+from ranwatt_common.files import private
 from ranwatt_xapp.errors import AlreadyAttached, Unavailable
 from ranwatt_xapp.store.database import Database
 
@@ -29,16 +29,30 @@ class FolderLock:
     """Keeps a second xApp out of a state folder, and keeps back the room that SQLite needs to recover."""
 
     def __init__(self, state: Path) -> None:
-        state.mkdir(parents=True, exist_ok=True)
-        self._file = (state / "lock").open("ab")
+        self._path = state / "lock"
+        self._file = self._take()
+
+    def _take(self) -> BinaryIO:
+        self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        file = open(self._path, "ab", opener=private)  # noqa: SIM115
         try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            self._file.close()
-            raise RanwattError(
-                f"another xApp is serving from {state}: give this one its own --state"
+            file.close()
+            raise Unavailable(
+                f"another xApp is serving from {self._path.parent}: give this one its own --state"
             ) from None
-        self._file.truncate(0)
+        file.truncate(0)
+        return file
+
+    def keep(self) -> None:
+        """Make the folder and its lock again, if they have been removed."""
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.samestat(self._path.stat(), os.fstat(self._file.fileno())):
+                return
+        removed, self._file = self._file, self._take()
+        removed.close()
+        self.reserve()
 
     def reserve(self) -> None:
         """Take disk space that the next start gives back, so that it can open and prune a full store."""

@@ -43,7 +43,7 @@ class Store:
 
     def __init__(self, config: Config, in_use: Callable[[str], bool], on_lost: Callable[[str], None]) -> None:
         with contextlib.ExitStack() as stack:
-            folder = None if config.database else FolderLock(config.state)
+            folder = self._folder = None if config.database else FolderLock(config.state)
             if folder:
                 stack.callback(folder.close)
             self.database = Database.open(config.state, config.database, create=True)
@@ -158,7 +158,17 @@ class Store:
             with self._synced:
                 self._synced.notify_all()
 
+    def _keep_files(self) -> None:
+        """Put back what was removed. SQLite would go on writing to a file that no longer has a name."""
+        if self._folder and (file := self.database.file):
+            with self.database.failures():
+                self._folder.keep()
+                if file.is_removed():
+                    file.put_back()
+                    log.error("the store %s was removed, and has been written again", self.database.name)
+
     def _sync(self) -> None:
+        self._keep_files()
         for cell_id in self._locks.verify():
             self._on_lost(cell_id)
         idle = [cell_id for cell_id in self._locks.owned if not self._in_use(cell_id)]

@@ -1,0 +1,170 @@
+"""What ``ranwatt-xapp report`` makes of a reading's origin and age, and of who ruled a period."""
+
+import json
+import random
+from dataclasses import replace
+from statistics import fmean
+
+import pytest
+from typer.testing import CliRunner
+
+from ranwatt_common.messages import Link, Report
+from ranwatt_xapp.cli import app
+from ranwatt_xapp.policy import Decision, Mode, Save
+from ranwatt_xapp.store.records import Period, Plan, Regime
+from tests.xapp.toys import CHOICE, SPACE, report, setup
+
+LINKS = Link(12.0, 0.0, 4e6, 4e6), Link(12.0, 0.0, 1e6, 1e6)
+BLOCK, GROUP = 20, 80
+
+
+@pytest.fixture
+def figures(open_fleet, config, tmp_path):
+    """Store some periods, and return ``report``'s JSON for each entry, or its text."""
+
+    def figures(periods, *, text=False):
+        fleet = open_fleet()
+        fleet.attach(periods[-1].setup).close()
+        for each in periods:
+            fleet.store.writer.append(each)
+        fleet.close()
+        form = ["--out", str(tmp_path / "page.html")] if text else ["--json"]
+        result = CliRunner().invoke(
+            app, ["report", "--state", str(config.state), *form], catch_exceptions=False
+        )
+        return result.stdout if text else json.loads(result.stdout)["cells"]
+
+    return figures
+
+
+def period(sent, regime="controlled", group=None, cell=None, rejected=""):
+    plan = Plan(sent.applied, Regime(regime), Save(), Decision(CHOICE, CHOICE, Mode.EXPLOIT, ""), group)
+    return Period(cell or setup(), sent, plan, rejected, 1_700_000_000_000)
+
+
+def trial(count=12 * GROUP, cell=None, start=0):
+    """10 W under control and 12.5 W without, so the saving is 20 %."""
+    periods = []
+    for index in range(start, start + count):
+        group = index // GROUP
+        free = index % GROUP // BLOCK == group % 4
+        sent = Report(index + 1, SPACE.highest if free else CHOICE, *LINKS, 12.5 if free else 10.0)
+        periods.append(period(sent, "uncontrolled" if free else "controlled", group, cell))
+    return periods
+
+
+def changed(each, **changes):
+    return replace(each, report=replace(each.report, **changes))
+
+
+def slowly(periods, every, *, stated):
+    """Return the periods as a meter gives them that refreshes its mean once in ``every``."""
+    true_w, seen = [each.report.power_w for each in periods], []
+    for count, each in enumerate(periods, 1):
+        age = count % every
+        mean_w = fmean(true_w[count - age - every : count - age]) if count >= every else None
+        if stated:
+            seen.append(changed(each, power_w=mean_w, power_span_ms=1000 * every, power_age_ms=1000 * age))
+        else:
+            seen.append(replace(changed(each, power_w=mean_w), rejected="power_w" if age else ""))
+    return seen
+
+
+def saving_percent(cell):
+    [saving] = cell["metered"]["savings"]
+    assert saving["basis"] == "measured"
+    return saving["percent"]["value"]
+
+
+@pytest.mark.parametrize("change", ["kind", "radio", "amplifier", "simulated"])
+def test_each_origin_has_its_own_figures(figures, change):
+    first, second = {
+        "kind": lambda: (setup(meter="redfish"), setup(meter="gpm8213")),
+        "radio": lambda: (setup(power_excludes_radio=True), setup()),
+        "amplifier": lambda: (setup(), setup()),
+        "simulated": lambda: (setup(simulated=True), setup()),
+    }[change]()
+    modelled_w = 1.0 if change == "amplifier" else 0.0
+    before = [
+        changed(each, power_w=each.report.power_w + modelled_w, modelled_power_w=modelled_w or None)
+        for each in trial(400, first)
+    ]
+    for unread in (0, 100):
+        before[unread] = changed(before[unread], power_w=None, modelled_power_w=None)
+    after = [changed(each, power_w=each.report.power_w + 37.5) for each in trial(480, second, start=400)]
+    cells = figures(before + after)
+    assert [(cell["periods"], saving_percent(cell)) for cell in cells] == [
+        (400, pytest.approx(20)),
+        (480, pytest.approx(5)),
+    ]
+
+
+def test_a_simulated_cell_is_not_called_metered(figures, tmp_path):
+    text = figures(trial(40, setup(simulated=True)), text=True)
+    for shown in (text, (tmp_path / "page.html").read_text()):
+        assert "the cell is simulated" in shown and "Simulated energy" in shown and "Metered" not in shown
+
+
+@pytest.mark.parametrize("stated", [True, False])
+def test_a_slow_meter_gives_the_true_saving_and_energy(figures, stated):
+    periods = trial(24 * GROUP)
+    [cell] = figures(slowly(periods, 15, stated=stated))
+    assert saving_percent(cell) == pytest.approx(20)
+    # A meter that does not state its span shows its pace with its second refresh.
+    unread = 0 if stated else 29 - 1
+    assert cell["periods_without_power"] == unread
+    true_j = sum(each.report.power_w for each in periods)
+    assert cell["metered"]["used_j"] == pytest.approx(true_j * (1 - unread / len(periods)), rel=0.003)
+
+
+def test_a_late_meter_s_readings_count_for_the_periods_that_they_measured(figures):
+    periods = trial()
+    late = [
+        changed(
+            each, power_w=periods[max(index - 5, 0)].report.power_w, power_span_ms=1000, power_age_ms=5000
+        )
+        for index, each in enumerate(periods)
+    ]
+    [cell] = figures(late)
+    assert (saving_percent(cell), cell["periods_without_power"]) == (pytest.approx(20), 5)
+
+
+def test_a_frozen_meter_covers_nothing(figures):
+    periods = trial()
+    stuck_w = periods[499].report.power_w
+    periods[500:800] = [
+        replace(changed(each, power_w=stuck_w), rejected="power_w") for each in periods[500:800]
+    ]
+    assert figures(periods)[0]["periods_without_power"] == 300
+
+
+def test_a_slow_meter_s_estimate_is_near_the_truth(figures):
+    actions = random.Random(0).choices([action for action in SPACE if action.tx_power_db < 0], k=1000)
+    periods = [period(report(index, action)) for index, action in enumerate(actions, 1)]
+    true_j = sum(
+        report(each.report.sequence, SPACE.highest).power_w - each.report.power_w for each in periods
+    )
+    [saving] = figures(slowly(periods, 10, stated=True))[0]["metered"]["savings"]
+    assert saving["energy_j"]["value"] == pytest.approx(true_j, rel=0.1)
+
+
+def test_repeated_readings_that_nobody_marked_are_named(figures):
+    unmarked = [replace(each, rejected="") for each in slowly(trial(), 15, stated=False)]
+    assert "if the meter is slow" in figures(unmarked, text=True)
+
+
+def test_fallback_and_guard_periods_are_on_neither_side_but_the_guard_s_losses_count(figures):
+    periods, dead = trial(), replace(LINKS[0], throughput_bps=0.0)
+    for index, each in enumerate(periods):
+        if each.plan.regime == "controlled" and index % BLOCK < 10:
+            regime = Regime.GUARD if index % BLOCK < 2 else Regime.FALLBACK
+            each = changed(each, applied=SPACE.highest, power_w=12.5, ruled_by=regime.value)
+            each = changed(each, downlink=dead) if regime == "guard" else each
+            late = regime == "fallback" and index % 2
+            periods[index] = replace(each, plan=None if late else replace(each.plan, regime=regime))
+    [cell] = figures(periods)
+    assert saving_percent(cell) == pytest.approx(20)
+    assert cell["traffic_against_uncontrolled_percent"]["value"] == pytest.approx(100 * (10 + 2 / 5) / 12)
+    assert "360 controlled, 288 on the node's fallback, 72 overridden by its guard" in figures(
+        periods, text=True
+    )
