@@ -66,7 +66,10 @@ class SetGoalRequest(_message.Message):
 
     CELL_ID_FIELD_NUMBER: _builtins.int
     GOAL_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
+    force: _builtins.bool
+    """Without it, a cap below the lowest power known gets FAILED_PRECONDITION."""
     @_builtins.property
     def goal(self) -> Global___Goal:
         """Absent: back to the goal in the xApp's configuration."""
@@ -76,10 +79,11 @@ class SetGoalRequest(_message.Message):
         *,
         cell_id: _builtins.str = ...,
         goal: Global___Goal | None = ...,
+        force: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["goal", b"goal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell_id", b"cell_id", "goal", b"goal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell_id", b"cell_id", "force", b"force", "goal", b"goal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -238,7 +242,9 @@ class CellStatus(_message.Message):
     METER_WARNING_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
     state: _builtins.str
-    """"controlled", "uncontrolled" (a random block), "paused", "observed", "silent" or "detached"."""
+    """"controlled", "uncontrolled" (a random block), "paused", "observed", "silent" or "detached";
+    or "fallback" or "guard", if that ruled the latest period in place of the xApp.
+    """
     replica: _builtins.str
     """The latest owner."""
     goal_from_operator: _builtins.bool

@@ -27,7 +27,8 @@ if _version_not_supported:
 
 class OperatorStub:
     """The xApp's northbound service. Any replica answers for every cell.
-    With TLS a caller needs an operator's certificate; without, it must be on the xApp's host.
+    With TLS a caller needs an operator's certificate; without, it must be on the xApp's host,
+    and only the xApp's own user and root may give orders.
     """
 
     def __init__(self, channel):
@@ -60,7 +61,8 @@ class OperatorStub:
 
 class OperatorServicer:
     """The xApp's northbound service. Any replica answers for every cell.
-    With TLS a caller needs an operator's certificate; without, it must be on the xApp's host.
+    With TLS a caller needs an operator's certificate; without, it must be on the xApp's host,
+    and only the xApp's own user and root may give orders.
     """
 
     def GetStatus(self, request, context):
@@ -121,7 +123,8 @@ def add_OperatorServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class Operator:
     """The xApp's northbound service. Any replica answers for every cell.
-    With TLS a caller needs an operator's certificate; without, it must be on the xApp's host.
+    With TLS a caller needs an operator's certificate; without, it must be on the xApp's host,
+    and only the xApp's own user and root may give orders.
     """
 
     @staticmethod

@@ -28,7 +28,8 @@ GRPC_VERSION: str
 
 class OperatorStub:
     """The xApp's northbound service. Any replica answers for every cell.
-    With TLS a caller needs an operator's certificate; without, it must be on the xApp's host.
+    With TLS a caller needs an operator's certificate; without, it must be on the xApp's host,
+    and only the xApp's own user and root may give orders.
     """
 
     @_typing.overload
@@ -44,7 +45,8 @@ class OperatorStub:
 @_typing.type_check_only
 class OperatorAsyncStub(OperatorStub):
     """The xApp's northbound service. Any replica answers for every cell.
-    With TLS a caller needs an operator's certificate; without, it must be on the xApp's host.
+    With TLS a caller needs an operator's certificate; without, it must be on the xApp's host,
+    and only the xApp's own user and root may give orders.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -56,7 +58,8 @@ class OperatorAsyncStub(OperatorStub):
 
 class OperatorServicer(metaclass=_abc_1.ABCMeta):
     """The xApp's northbound service. Any replica answers for every cell.
-    With TLS a caller needs an operator's certificate; without, it must be on the xApp's host.
+    With TLS a caller needs an operator's certificate; without, it must be on the xApp's host,
+    and only the xApp's own user and root may give orders.
     """
 
     @_abc_1.abstractmethod

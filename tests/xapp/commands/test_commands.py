@@ -1,4 +1,5 @@
 import json
+import random
 import subprocess
 import sys
 from dataclasses import replace
@@ -7,12 +8,14 @@ import pytest
 from typer.testing import CliRunner
 
 from ranwatt_common.errors import RanwattError
+from ranwatt_common.messages import Link
 from ranwatt_common.report_csv import read_reports
 from ranwatt_xapp.cli import app
 from ranwatt_xapp.config import CellConfig
-from ranwatt_xapp.policy import Balance, Cap
+from ranwatt_xapp.policy import Balance, Cap, Estimate
+from ranwatt_xapp.store.records import Regime
 from tests.xapp.servers import read_csv
-from tests.xapp.toys import report, setup, stored
+from tests.xapp.toys import SPACE, report, setup, stored
 
 ODD_ID = '=1+1,"<script>x</script>{{7*7}}$\\'
 
@@ -42,7 +45,7 @@ def test_status_explains_a_cell(open_xapp, policies):
         "  goal     sbp, cap 12 W",
         "  action   TX -3 dB; DL MCS 16, airtime 0.6; UL MCS 16, airtime 0.6",
         "  power    12.50 W (2.00 W of it modelled), OVER a cap of 12 W",
-        "  traffic  80.0 % served; DL 6.00 of 8.00, UL 3.00 of 2.00 Mbit/s",
+        "  traffic  80.0 % served; DL 6.00 of 8.00 Mbit/s, UL 3.00 of 2.00 Mbit/s",
         "  why      exploit: as ever",
         "  expects  13.00 ± 0.25 W, DL 5.50 ± 0.10 Mbit/s, 50.0 % of actions within the cap",
         "  warning  the cap is unreachable",
@@ -101,3 +104,46 @@ def test_the_report_is_one_page_on_which_ids_are_text(open_fleet, config, tmp_pa
     assert (summary["cell_id"], summary["periods"], summary["modelled"]) == (ODD_ID, 40, None)
     with pytest.raises(RanwattError, match=r"must end in \.html"):
         run("report", "--state", config.state, "--out", config.state / "ranwatt.sqlite")
+
+
+def test_status_gives_small_rates_in_units_that_fit(open_xapp, policies):
+    xapp = open_xapp()
+    cell = xapp.fleet.attach(setup())
+    policies[0].decision = replace(policies[0].decision, dl_throughput_bps=Estimate(3200, 400))
+    cell.answer(report(1, downlink=Link(12, 0, 3500, 3400), uplink=Link(12, 0, 672, 672)))
+    text = run("status", "--xapp", xapp.address)
+    assert "DL 3.40 of 3.50 kbit/s, UL 672.00 of 672.00 bit/s" in text and "DL 3.20 ± 0.40 kbit/s" in text
+
+
+def test_status_says_when_the_node_ruled_itself_and_what_is_wrong_with_the_meter(open_xapp):
+    xapp = open_xapp()
+    xapp.fleet.attach(setup(period_ms=600_000)).answer(report(1))
+    [(cell, _)] = xapp.fleet.cells()
+    cell.meter_warning = "the meter is frozen"
+    for regime, words in ((Regime.FALLBACK, "ran its fallback"), (Regime.GUARD, "guard overrode")):
+        cell.latest = replace(cell.latest, plan=replace(cell.latest.plan, regime=regime))
+        text = run("status", "--xapp", xapp.address)
+        assert text.startswith(f"cell: {regime}, ") and words in text
+        assert text.endswith("  warning  the meter is frozen\n")
+
+
+def test_any_replica_refuses_a_cap_below_the_lowest_power_known(open_xapp, either_store):
+    owner = open_xapp(**either_store)
+    at = ("--xapp", (open_xapp(**either_store) if either_store else owner).address)
+    cell, actions = owner.fleet.attach(setup()), random.Random(0).choices(list(SPACE), k=60)
+    reports = [report(sequence, action) for sequence, action in enumerate(actions, 1)]
+    for sent in reports:
+        cell.answer(sent)
+    stored(owner.fleet)
+    # With no traffic, at its lowest TX power, the toy draws 10 + 8 · 10^−0.6 · 0.2 = 10.4 W.
+    with pytest.raises(RanwattError, match=r"lowest power known of cell 'cell' is 10\.[34]\d W.*--force"):
+        run("goal", "cell", "--power-cap-w", 10, *at)
+    assert not json.loads(run("status", "--json", *at))["cells"][0]["goal_from_operator"]
+    assert min(sent.power_w for sent in reports) > 10.7  # So only throttling reaches the next cap.
+    assert run("goal", "cell", "--power-cap-w", 10.7, *at) == "cell: sbp, cap 10.7 W\n"
+    assert run("goal", "cell", "--power-cap-w", 10, "--force", *at) == "cell: sbp, cap 10 W\n"
+
+    cell.close()
+    owner.fleet.attach(setup(power_excludes_radio=True))
+    stored(owner.fleet)
+    assert run("goal", "cell", "--power-cap-w", 9, *at) == "cell: sbp, cap 9 W\n"

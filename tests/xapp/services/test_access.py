@@ -1,4 +1,8 @@
+import os
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import grpc
@@ -104,3 +108,30 @@ def test_listening_beyond_loopback_takes_a_flag(config, monkeypatch, option, fla
     monkeypatch.delattr("ranwatt_xapp.app.Fleet")  # Whatever happens, nothing gets as far as listening.
     with pytest.raises(InputError, match=flag):
         XApp(replace(config, **{option: "0.0.0.0:0"}))
+
+
+CALLS_AS_USER = """
+import os, sys, grpc
+channel = grpc.insecure_channel(sys.argv[1], [("grpc.enable_http_proxy", 0)])  # It connects when first used.
+os.setuid(int(sys.argv[2]))
+for name in ("GetStatus", "SetGoal", "Pause", "Resume"):
+    call = channel.unary_unary(f"/ranwatt.v1.Operator/{name}")
+    print(call.future(b"\\n\\x04cell").code().name)
+"""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+@pytest.mark.parametrize("listen", ["127.0.0.1:0", "[::1]:0"])
+def test_without_tls_only_root_and_the_xapp_s_user_give_orders(open_xapp, monkeypatch, listen):
+    if "::" in listen and "0" * 31 + "1" not in Path("/proc/net/if_inet6").read_text():
+        pytest.skip("this host has no IPv6 loopback")
+    xapp = open_xapp(listen=listen)
+    xapp.fleet.attach(setup())
+    monkeypatch.setattr(os, "geteuid", lambda: 54321)
+
+    def codes(uid):
+        command = [sys.executable, "-c", CALLS_AS_USER, xapp.address, str(uid)]
+        return subprocess.check_output(command, text=True).split()
+
+    assert codes(54322) == ["OK", *["PERMISSION_DENIED"] * 3]
+    assert codes(54321) == codes(0) == ["OK"] * 4

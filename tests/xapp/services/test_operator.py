@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from ranwatt_common import transport, wire
@@ -80,3 +82,31 @@ def test_a_bad_goal_or_a_mistyped_id_changes_nothing(open_xapp, operate, either_
     assert refusal(lambda: operator.GetStatus(StatusRequest(cell_ids=["Cell"])))[0] == "NOT_FOUND"
     [status] = operator.GetStatus(StatusRequest()).cells
     assert not status.goal_from_operator and not status.paused
+
+
+@pytest.mark.parametrize("method", ["GetStatus", "SetGoal", "Pause", "Resume"])
+def test_malformed_bytes_are_an_invalid_argument(open_xapp, closing, caplog, method):
+    call = closing(transport.open_channel(open_xapp().address)).unary_unary(f"/ranwatt.v1.Operator/{method}")
+    assert refusal(lambda: call(b"\xff\xff\xff"))[0] == "INVALID_ARGUMENT"
+    assert "Traceback" not in caplog.text
+
+
+def test_no_call_waits_for_a_store_that_hangs(open_xapp, operate, monkeypatch, request):
+    monkeypatch.setattr(operator_module, "_STORE_DEADLINE_S", 0.1, raising=False)
+    xapp, thawed = open_xapp(), threading.Event()
+    xapp.fleet.attach(setup())
+    operator, database = operate(xapp), xapp.fleet.store.database
+    database.update_cells({"elsewhere": {"attached": True}})
+    request.addfinalizer(thawed.set)
+    for name in ("cells", "nth_latest_id"):
+        query = getattr(database, name)
+        monkeypatch.setattr(database, name, lambda *given, query=query: thawed.wait() and query(*given))
+
+    code, details = refusal(lambda: operator.Pause(CellRequest(cell_id="elsewhere"), timeout=10))
+    assert (code, "has not answered" in details) == ("UNAVAILABLE", True)
+    operator.SetGoal(SetGoalRequest(cell_id="cell", goal=Goal(power_cap_w=12)), timeout=10)
+    reply = operator.GetStatus(StatusRequest(), timeout=10)
+    assert [cell.goal.power_cap_w for cell in reply.cells] == [12] and "has not answered" in reply.store_error
+    thawed.set()
+    xapp.close()
+    assert not database.cells()["elsewhere"]["paused"]

@@ -88,6 +88,9 @@ def goal(
     reset: Annotated[
         bool, typer.Option("--reset", help="Go back to the goal in the xApp's configuration.")
     ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Set a cap even if it is below the lowest power known.")
+    ] = False,
     xapp: Address = defaults.LISTEN,
     tls: TlsOption = None,
 ) -> None:
@@ -106,7 +109,8 @@ def goal(
     new = None if reset else make_goal(spec)
     with _operator(xapp, tls) as operator:
         reply = operator.SetGoal(
-            SetGoalRequest(cell_id=cell, goal=encode_goal(new) if new else None), timeout=_TIMEOUT_S
+            SetGoalRequest(cell_id=cell, goal=encode_goal(new) if new else None, force=force),
+            timeout=_TIMEOUT_S,
         )
     _confirm(reply, cell, describe_goal(new) if new else "back to its configured goal")
 

@@ -1,8 +1,8 @@
 """The cells' status as text for a terminal."""
 
 from datetime import timedelta
-from typing import Any
 
+from ranwatt_proto.e2_pb2 import Link
 from ranwatt_proto.operator_pb2 import CellStatus, StatusReply
 from ranwatt_xapp.goal_spec import describe_goal
 from ranwatt_xapp.services.goal_wire import decode_goal
@@ -57,6 +57,8 @@ def _why(cell: CellStatus) -> str:
         "paused": "paused",
         "uncontrolled": "a random block at the baseline",
         "observed": "advice only",
+        "fallback": "no valid Control reached the node, so it ran its fallback",
+        "guard": "the node's guard overrode the Control",
     }
     return f"{override[cell.state]}; the policy would {chosen}" if cell.state in override else chosen
 
@@ -71,23 +73,31 @@ def _power(cell: CellStatus) -> str:
     return text
 
 
-def _traffic(cell: CellStatus) -> str:
-    def mbit_s(link: Any, field: str) -> str:
-        return f"{getattr(link, field) / 1e6:.2f}" if link.HasField(field) else "?"
+def _rate_unit(rate_bps: float) -> tuple[str, float]:
+    """Return the unit that suits a rate, and its size in bit/s."""
+    units = (("Gbit/s", 1e9), ("Mbit/s", 1e6), ("kbit/s", 1e3))
+    return next(((unit, size) for unit, size in units if rate_bps >= size), ("bit/s", 1))
 
-    links = (("DL", cell.report.downlink), ("UL", cell.report.uplink))
-    rates = [
-        f"{name} {mbit_s(link, 'throughput_bps')} of {mbit_s(link, 'arrivals_bps')}" for name, link in links
-    ]
+
+def _link(link: Link) -> str:
+    unit, size = _rate_unit(max(link.throughput_bps, link.arrivals_bps))
+    carried, offered = (
+        f"{getattr(link, field) / size:.2f}" if link.HasField(field) else "?"
+        for field in ("throughput_bps", "arrivals_bps")
+    )
+    return f"{carried} of {offered} {unit}"
+
+
+def _traffic(cell: CellStatus) -> str:
     served = f"{100 * cell.served_share:.1f} % served; " if cell.HasField("served_share") else ""
-    return f"{served}{', '.join(rates)} Mbit/s"
+    return f"{served}DL {_link(cell.report.downlink)}, UL {_link(cell.report.uplink)}"
 
 
 def _expectations(cell: CellStatus) -> str:
     estimates = (
         ("", "predicted_power", "w", "W", 1),
-        ("DL ", "predicted_dl_throughput", "bps", "Mbit/s", 1e6),
-        ("UL ", "predicted_ul_throughput", "bps", "Mbit/s", 1e6),
+        ("DL ", "predicted_dl_throughput", "bps", *_rate_unit(cell.predicted_dl_throughput_bps)),
+        ("UL ", "predicted_ul_throughput", "bps", *_rate_unit(cell.predicted_ul_throughput_bps)),
     )
     present = {field.name: value for field, value in cell.ListFields()}
     parts = [

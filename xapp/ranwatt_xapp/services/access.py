@@ -4,7 +4,9 @@ A certificate's rights are its URI names: ``ranwatt://operator``, or ``ranwatt:/
 the id percent-encoded. A final ``*`` stands for any ending.
 """
 
+import asyncio
 import contextlib
+import os
 from collections.abc import AsyncIterator, Iterable
 from typing import Any, Final, TypeAlias
 from urllib.parse import quote, unquote
@@ -14,6 +16,7 @@ import grpc
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.transport import is_loopback
 from ranwatt_xapp.errors import AlreadyAttached, LimitReached, Superseded
+from ranwatt_xapp.services.local_user import owners
 
 OPERATOR_URI: Final = "ranwatt://operator"
 CELL_URI: Final = "ranwatt://cell/"
@@ -30,7 +33,12 @@ class UnknownCell(RanwattError):
     """No cell of this id has attached or is configured."""
 
 
+class CapTooLow(RanwattError):
+    """The cell is not known to get by on so little."""
+
+
 _CODES: Final = {
+    CapTooLow: grpc.StatusCode.FAILED_PRECONDITION,
     InputError: grpc.StatusCode.INVALID_ARGUMENT,
     Forbidden: grpc.StatusCode.PERMISSION_DENIED,
     UnknownCell: grpc.StatusCode.NOT_FOUND,
@@ -62,6 +70,8 @@ class Access:
 
     def __init__(self, tls: bool) -> None:
         self._tls = tls
+        self.port = 0
+        """The server's, once it is bound."""
 
     def check_node(self, context: Context, cell_id: str) -> None:
         if self._tls and not grants_cell(_uris(context), cell_id):
@@ -71,9 +81,22 @@ class Access:
     def check_operator(self, context: Context) -> None:
         if self._tls and OPERATOR_URI not in _uris(context):
             raise Forbidden(f"for operators' calls, the certificate needs the URI name {OPERATOR_URI}")
-        # A peer reads "ipv4:127.0.0.1:41234" or "ipv6:%5B::1%5D:41234".
-        if not self._tls and not is_loopback(unquote(context.peer()).partition(":")[2]):
+        if not self._tls and not is_loopback(_peer(context)):
             raise Forbidden("without TLS, operators' calls are taken only from the xApp's own host")
+
+    async def check_orders(self, context: Context) -> None:
+        """Check an operator who wants to change something. A caller that cannot be found is refused."""
+        if not self._tls:
+            uids = await asyncio.to_thread(owners, _peer(context), self.port)
+            if not uids or uids - {0, os.geteuid()}:
+                raise Forbidden(
+                    f"without TLS, only root and the xApp's own user (uid {os.geteuid()}) give orders"
+                )
+
+
+def _peer(context: Context) -> str:
+    # It reads "ipv4:127.0.0.1:41234" or "ipv6:%5B::1%5D:41234".
+    return unquote(context.peer()).partition(":")[2]
 
 
 def _uris(context: Context) -> list[str]:

@@ -4,28 +4,33 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, Final, TypeVar
 
 from ranwatt_common import wire
 from ranwatt_common.actions import KNOBS
+from ranwatt_common.origin import Origin
 from ranwatt_common.report_csv import unflatten
 from ranwatt_proto import e2_pb2, operator_pb2, operator_pb2_grpc
+from ranwatt_xapp.accounting.estimated import lowest_power_w
+from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.cells.cell import VALID_PERIODS, Cell
 from ranwatt_xapp.errors import Unavailable
-from ranwatt_xapp.goal_spec import describe_goal
+from ranwatt_xapp.goal_spec import describe_goal, power_cap_w
 from ranwatt_xapp.metrics import served_share
-from ranwatt_xapp.services.access import Access, Context, UnknownCell, as_status
+from ranwatt_xapp.policy import RECALL_PERIODS
+from ranwatt_xapp.services.access import Access, CapTooLow, Context, UnknownCell, as_status
 from ranwatt_xapp.services.goal_wire import decode_goal, encode_goal
 from ranwatt_xapp.store import schema
-from ranwatt_xapp.store.records import Orders
+from ranwatt_xapp.store.records import Orders, Regime
 from ranwatt_xapp.store.store import read_orders
 
 log = logging.getLogger(__name__)
 
 _EXPLANATION: Final = schema.PLAN_COLUMNS.keys() & set(operator_pb2.CellStatus.DESCRIPTOR.fields_by_name)
 _SILENCE_ALLOWANCE_S: Final = 2.0
+_STORE_DEADLINE_S: Final = 5.0
 Reply = TypeVar("Reply")
 
 
@@ -34,11 +39,13 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
 
     def __init__(self, fleet: Fleet, access: Access, waiters: Executor) -> None:
         self._fleet, self._store, self._access, self._waiters = fleet, fleet.store, access, waiters
+        self._database = fleet.store.database
+        self._readers = ThreadPoolExecutor(thread_name_prefix="reader")
 
     async def GetStatus(
         self, request: operator_pb2.StatusRequest, context: Context
     ) -> operator_pb2.StatusReply:
-        return await self._serve(context, lambda: self._statuses(set(request.cell_ids)))
+        return await self._serve(context, lambda: self._statuses(set(request.cell_ids)), orders=False)
 
     async def SetGoal(
         self, request: operator_pb2.SetGoalRequest, context: Context
@@ -51,10 +58,23 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
     async def Resume(self, request: operator_pb2.CellRequest, context: Context) -> operator_pb2.OrderReply:
         return await self._serve(context, lambda: self._order(request.cell_id, "resumed", paused=False))
 
-    async def _serve(self, context: Context, work: Callable[[], Reply]) -> Reply:
+    async def _serve(self, context: Context, work: Callable[[], Reply], *, orders: bool = True) -> Reply:
         async with as_status(context):
             self._access.check_operator(context)
+            if orders:
+                await self._access.check_orders(context)
             return await asyncio.wrap_future(self._waiters.submit(work))
+
+    def _read(self, query: Callable[..., Reply], *arguments: Any) -> Reply:
+        """Ask the store, and leave the query behind if it hangs. So an order that is refused stays so."""
+        reading = self._readers.submit(query, *arguments)
+        try:
+            return reading.result(_STORE_DEADLINE_S)
+        except TimeoutError:
+            reading.cancel()
+            raise Unavailable(
+                f"the store {self._database.name} has not answered within {_STORE_DEADLINE_S:g} s"
+            ) from None
 
     def _statuses(self, wanted: set[str]) -> operator_pb2.StatusReply:
         reply = operator_pb2.StatusReply(store_error=self._store.error)
@@ -64,7 +84,9 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
             if attached and (not wanted or cell.setup.cell_id in wanted)
         }
         try:
-            for cell_id, row in self._store.database.cells(_possible(wanted) if wanted else None).items():
+            for cell_id, row in self._read(
+                self._database.cells, _possible(wanted) if wanted else None
+            ).items():
                 if cell_id not in found:
                     found[cell_id] = self._stored_status(cell_id, row)
         except Unavailable as error:
@@ -82,11 +104,28 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
     def _set_goal(self, request: operator_pb2.SetGoalRequest) -> operator_pb2.OrderReply:
         goal = decode_goal(request.goal) if request.HasField("goal") else None
         words = f"goal set to {describe_goal(goal) if goal else 'the configured one'}"
+        if goal and (cap_w := power_cap_w(goal)) and not request.force and _possible({request.cell_id}):
+            self._check_cap(request.cell_id, cap_w)
         return self._order(request.cell_id, words, goal=goal)
+
+    def _check_cap(self, cell_id: str, cap_w: float) -> None:
+        try:
+            history = self._read(History.load, self._database, cell_id, RECALL_PERIODS)
+        except Unavailable as error:  # A cap may be urgent, and must not wait for the store.
+            log.warning("cell %r: its cap is not checked against its readings: %s", cell_id, error)
+            return
+        if history is None:
+            return
+        present = Origin.of_setup(history.setup, partly_modelled=history.origin.partly_modelled)
+        if history.origin == present and (lowest_w := lowest_power_w(history)) and cap_w < lowest_w:
+            raise CapTooLow(
+                f"the lowest power known of cell {cell_id!r} is {lowest_w:.2f} W, so a cap of {cap_w:g} W"
+                " would throttle its traffic and still be missed; --force sets it all the same"
+            )
 
     def _order(self, cell_id: str, words: str, **changes: Any) -> operator_pb2.OrderReply:
         # A mistyped id must not look like a cap that is in force.
-        if cell_id not in self._known_here() and not self._store.database.cells(_possible({cell_id})):
+        if cell_id not in self._known_here() and not self._read(self._database.cells, _possible({cell_id})):
             raise self._unknown(cell_id)
         log.info("cell %r: %s by an operator", cell_id, words)
         return operator_pb2.OrderReply(stored=self._store.give_orders(cell_id, **changes))
@@ -96,7 +135,7 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
 
     def _unknown(self, cell_id: str) -> UnknownCell:
         known = sorted(
-            {*self._store.database.cells(), *(cell.setup.cell_id for cell, _ in self._fleet.cells())}
+            {*self._read(self._database.cells), *(cell.setup.cell_id for cell, _ in self._fleet.cells())}
         )
         names = ", ".join(map(repr, known[:10])) + (" and more" if len(known) > 10 else "")
         return UnknownCell(
@@ -105,7 +144,10 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
 
     def _local_status(self, cell: Cell) -> operator_pb2.CellStatus:
         cell_id, latest = cell.setup.cell_id, cell.latest
-        row = (schema.to_row(latest) if latest else {}) | schema.plan_row(cell.plan)
+        past = schema.to_row(latest) if latest else {}
+        row = past | schema.plan_row(cell.plan)
+        if past.get("regime") in (Regime.FALLBACK, Regime.GUARD):  # No plan can foresee these.
+            row["regime"] = past["regime"]
         status = self._status(cell_id, self._store.orders(cell_id), row, attached=True)
         status.replica = self._store.replica
         status.ignored_knobs.extend(cell.ignored_knobs)
@@ -115,11 +157,9 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
 
     def _stored_status(self, cell_id: str, stored: Mapping[Any, Any]) -> operator_pb2.CellStatus:
         record = {**stored, **self._store.writer.changes(cell_id)}
-        row: Mapping[Any, Any] = next(iter(self._store.database.latest_periods(cell_id, 1)), {})
+        row: Mapping[Any, Any] = next(iter(self._read(self._database.latest_periods, cell_id, 1)), {})
         # After a crash the flag stays set, and only a shared database can have another owner.
-        elsewhere = (
-            self._store.database.shared and record["attached"] and record["replica"] != self._store.replica
-        )
+        elsewhere = self._database.shared and record["attached"] and record["replica"] != self._store.replica
         status = self._status(cell_id, read_orders(record), row, attached=bool(elsewhere))
         status.replica = record["replica"] or ""
         return status

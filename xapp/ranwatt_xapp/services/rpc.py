@@ -15,6 +15,7 @@ from ranwatt_proto import e2_pb2_grpc, operator_pb2_grpc
 from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.services.access import Access
 from ranwatt_xapp.services.e2 import E2Service
+from ranwatt_xapp.services.malformed import RefuseMalformed
 from ranwatt_xapp.services.operator import OperatorService
 
 SERVICES: Final = ("ranwatt.v1.E2", "ranwatt.v1.Operator")
@@ -57,7 +58,9 @@ class RpcServer:
     async def _start(self) -> str:
         fleet, config = self._fleet, self._fleet.config
         self._server = grpc.aio.server(
-            options=transport.SERVER_OPTIONS, maximum_concurrent_rpcs=self._max_calls
+            interceptors=[RefuseMalformed()],
+            options=transport.SERVER_OPTIONS,
+            maximum_concurrent_rpcs=self._max_calls,
         )
         self._health = health.aio.HealthServicer()
         for name in SERVICES:
@@ -69,5 +72,6 @@ class RpcServer:
         e2_pb2_grpc.add_E2Servicer_to_server(nodes, self._server)
         operator_pb2_grpc.add_OperatorServicer_to_server(operators, self._server)
         address = transport.bind(self._server, config.listen, SERVICES, config.tls)
+        _, access.port = transport.split_address(address)
         await self._server.start()
         return address
