@@ -1,26 +1,54 @@
-"""The five knobs of a cell, and the levels that they can take."""
+"""A cell's knobs, and the levels that they can take."""
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Final, Self
+from typing import Any, Final, Generic, Self, TypeVar
 
 from ranwatt_common.errors import InputError
+from ranwatt_common.knobs import knob_spec
 
 KNOBS: Final = ("tx_power_db", "dl_mcs", "dl_airtime", "ul_mcs", "ul_airtime")
-KNOB_RANGES: Final = {
-    "tx_power_db": (-100.0, 0.0),
-    "dl_mcs": (0, 28),
-    "dl_airtime": (0.0, 1.0),
-    "ul_mcs": (0, 28),
-    "ul_airtime": (0.0, 1.0),
-}
+"""The five that every cell has. Any others are in ``more``."""
+KNOB_RANGES: Final = {knob: (knob_spec(knob).low, knob_spec(knob).high) for knob in KNOBS}
 MAX_LEVELS_PER_KNOB: Final = 32
+MAX_MORE_KNOBS: Final = 8
+
+T = TypeVar("T")
+
+
+class _ByName(dict[str, T]):
+    """A mapping in the order of its names, which can be hashed and so must not be changed."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self.items()))
+
+
+class _ByKnob(Generic[T]):
+    """Something for each knob: five in fields of their own, and the rest in ``more``."""
+
+    __slots__ = ()
+    more: Mapping[str, T]
+
+    @property
+    def knobs(self) -> tuple[str, ...]:
+        """The five, and then the others by name."""
+        return (*KNOBS, *self.more) if self.more else KNOBS
+
+    def levels(self) -> tuple[T, ...]:
+        """Return what each of :attr:`knobs` has."""
+        return tuple(map(self.__getitem__, self.knobs))
+
+    def items(self) -> Iterator[tuple[str, T]]:
+        return zip(self.knobs, self.levels(), strict=True)
+
+    def __getitem__(self, knob: str) -> T:
+        return getattr(self, knob) if knob in KNOBS else self.more[knob]  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, slots=True)
-class Action:
+class Action(_ByKnob[float]):
     """One level for each knob. MCS and airtime are caps: the scheduler may use less."""
 
     tx_power_db: float
@@ -30,14 +58,26 @@ class Action:
     """Share of the link's radio resources, 0 to 1."""
     ul_mcs: int
     ul_airtime: float
+    more: Mapping[str, float] = _ByName()
 
-    def levels(self) -> tuple[float, int, float, int, float]:
-        """Return the five levels in the order of :data:`KNOBS`."""
-        return self.tx_power_db, self.dl_mcs, self.dl_airtime, self.ul_mcs, self.ul_airtime
+    def __post_init__(self) -> None:
+        if type(self.more) is not _ByName:
+            object.__setattr__(self, "more", _ByName(sorted(self.more.items())))
+
+    @classmethod
+    def of(cls, levels: Mapping[str, float]) -> Self:
+        """Return the action with these levels by knob."""
+        more: dict[str, Any] = {k: (int if knob_spec(k).whole else float)(v) for k, v in levels.items()}
+        five = [more.pop(knob) for knob in KNOBS]
+        return cls(*five, more)  # type: ignore[call-arg]
+
+    def with_levels(self, levels: Mapping[str, float]) -> Self:
+        """Return a copy in which some knobs are at other levels."""
+        return self.of({**dict(self.items()), **levels})
 
 
 @dataclass(frozen=True, slots=True)
-class ActionSpace:
+class ActionSpace(_ByKnob[tuple[float, ...]]):
     """The levels that a node can really set, ascending. A knob with one level is fixed.
 
     :raises InputError: starting with the name of the knob whose levels are unusable.
@@ -50,14 +90,19 @@ class ActionSpace:
     ul_airtime: tuple[float, ...]
     shared_airtime: bool = False
     """One cap serves both links, so the two airtimes are always equal."""
+    more: Mapping[str, tuple[float, ...]] = _ByName()
 
     def __post_init__(self) -> None:
-        for knob, levels in zip(KNOBS, self.levels(), strict=True):
-            low, high = KNOB_RANGES[knob]
+        more = _ByName(sorted((knob, tuple(levels)) for knob, levels in self.more.items()))
+        object.__setattr__(self, "more", more)
+        if len(more) > MAX_MORE_KNOBS or more.keys() & KNOBS:
+            raise InputError(f"more may hold at most {MAX_MORE_KNOBS} knobs, and none of {', '.join(KNOBS)}")
+        for knob, levels in self.items():
+            spec = knob_spec(knob)
             if not 1 <= len(levels) <= MAX_LEVELS_PER_KNOB:
                 raise InputError(f"{knob} needs 1 to {MAX_LEVELS_PER_KNOB} levels, and has {len(levels)}")
-            if not all(low <= level <= high for level in levels):
-                raise InputError(f"{knob} levels must lie from {low:g} to {high:g}")
+            if not all(spec.low <= level <= spec.high for level in levels):
+                raise InputError(f"{knob} levels must lie from {spec.low:g} to {spec.high:g}")
             if any(lower >= upper for lower, upper in itertools.pairwise(levels)):
                 raise InputError(f"{knob} levels must ascend, without repeats")
         if self.shared_airtime and self.dl_airtime != self.ul_airtime:
@@ -70,47 +115,51 @@ class ActionSpace:
         powers_db = tuple(float(power_db) for power_db in range(-19, 1))
         return cls(powers_db, tuple(range(1, 29)), airtimes, tuple(range(24)), airtimes)
 
-    def levels(self) -> tuple[tuple[float, ...], ...]:
-        """Return each knob's levels in the order of :data:`KNOBS`."""
-        return self.tx_power_db, self.dl_mcs, self.dl_airtime, self.ul_mcs, self.ul_airtime
+    @property
+    def tied(self) -> Mapping[str, str]:
+        """The knobs that only follow another, each with the one that it follows."""
+        return {"ul_airtime": "dl_airtime"} if self.shared_airtime else {}
+
+    @property
+    def free(self) -> dict[str, tuple[float, ...]]:
+        """The levels of each knob that follows no other."""
+        return {knob: levels for knob, levels in self.items() if knob not in self.tied}
 
     @property
     def size(self) -> int:
         """The number of actions."""
-        return math.prod(map(len, self.levels()[: 4 if self.shared_airtime else 5]))
+        return math.prod(map(len, self.free.values()))
 
     @property
     def highest(self) -> Action:
         """Every knob at its highest level."""
-        return self._at(-1)
+        return Action.of({knob: levels[-1] for knob, levels in self.items()})
 
     @property
     def lowest(self) -> Action:
         """Every knob at its lowest level."""
-        return self._at(0)
+        return Action.of({knob: levels[0] for knob, levels in self.items()})
+
+    def complete(self, free: Mapping[str, float]) -> Action:
+        """Return the action with these levels for the :attr:`free` knobs."""
+        return Action.of({knob: free[self.tied.get(knob, knob)] for knob in self.knobs})
 
     def nearest(self, action: Action) -> Action:
-        """Return the action of this space that is closest to ``action``, knob by knob."""
-        power_db, dl_mcs, dl_airtime, ul_mcs, ul_airtime = (
-            min(levels, key=lambda level: abs(level - wanted))
-            for levels, wanted in zip(self.levels(), action.levels(), strict=True)
-        )
-        return Action(
-            power_db, int(dl_mcs), dl_airtime, int(ul_mcs), dl_airtime if self.shared_airtime else ul_airtime
-        )
-
-    def _at(self, at: int) -> Action:
-        return Action(
-            self.tx_power_db[at], self.dl_mcs[at], self.dl_airtime[at], self.ul_mcs[at], self.ul_airtime[at]
+        """Return the closest action of this space, knob by knob. A knob that it lacks takes its last level."""
+        if action in self:
+            return action
+        wanted = dict(self.highest.items()) | dict(action.items())
+        return self.complete(
+            {k: min(levels, key=lambda level: abs(level - wanted[k])) for k, levels in self.free.items()}
         )
 
     def __contains__(self, action: Action) -> bool:
-        declared = all(level in levels for level, levels in zip(action.levels(), self.levels(), strict=True))
-        return declared and (not self.shared_airtime or action.dl_airtime == action.ul_airtime)
+        return (
+            action.knobs == self.knobs
+            and all(level in levels for level, levels in zip(action.levels(), self.levels(), strict=True))
+            and all(action[knob] == action[leader] for knob, leader in self.tied.items())
+        )
 
     def __iter__(self) -> Iterator[Action]:
-        for levels in itertools.product(
-            self.tx_power_db, self.dl_mcs, self.dl_airtime, self.ul_mcs, self.ul_airtime
-        ):
-            if not self.shared_airtime or levels[2] == levels[4]:
-                yield Action(*levels)
+        free = self.free
+        return (self.complete(dict(zip(free, each, strict=True))) for each in itertools.product(*free.values()))

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Final
 
-from ranwatt_common.actions import KNOB_RANGES, KNOBS, Action, ActionSpace
+from ranwatt_common.actions import Action, ActionSpace
 from ranwatt_common.errors import InputError
+from ranwatt_common.knobs import knob_spec
 
 MAX_ID_LENGTH: Final = 128
 MAX_INITIAL_SAFE: Final = 64
@@ -62,8 +63,10 @@ class Setup:
             if value is not None and not 1 <= value <= most:
                 raise InputError(f"{name} must lie from 1 to {most:,.0f}, and is {value}")
         if self.baseline is not None:
-            for knob, level in zip(KNOBS, self.baseline.levels(), strict=True):
-                low, high = KNOB_RANGES[knob]
+            if self.baseline.knobs != self.actions.knobs:
+                raise InputError("baseline.more needs a level for each of actions.more, and no other")
+            for knob, level in self.baseline.items():
+                low, high = knob_spec(knob).low, knob_spec(knob).high
                 if not low <= level <= high:
                     raise InputError(f"baseline.{knob} must lie from {low:g} to {high:g}, and is {level}")
         if len(self.initial_safe) > MAX_INITIAL_SAFE:
@@ -79,8 +82,14 @@ class Setup:
 
     @property
     def safe_actions(self) -> tuple[Action, ...]:
-        """The actions known to be within a cap: ``initial_safe``, or else the lowest levels."""
-        return self.initial_safe or (self.actions.lowest,)
+        """The actions known to be within a cap: ``initial_safe``, or else the lowest levels.
+
+        A knob whose lowest level need not draw the least stays at its baseline.
+        """
+        if self.initial_safe:
+            return self.initial_safe
+        lowest = {k: level for k, level in self.actions.lowest.items() if knob_spec(k).lowest_draws_least}
+        return (self.actions.nearest(self.uncontrolled.with_levels(lowest)),)
 
 
 @dataclass(frozen=True, slots=True)
