@@ -74,7 +74,7 @@ def main(
             node = stack.enter_context(contextlib.closing(Node(worlds[0], "alone", server.wait().address)))
             alone_s = [node.period() for _ in range(RECALL_PERIODS)]
         with (folder / "history.csv").open("w") as file:
-            write_reports(file, "alone", node.reports)
+            write_reports(file, replace(worlds[0].setup, cell_id="alone", simulated=True), node.reports)
         print(f"one cell alone: {in_ms(alone_s)}")
 
         history = () if fresh else ("--start-from", folder / "history.csv")

@@ -162,4 +162,6 @@ class ActionSpace(_ByKnob[tuple[float, ...]]):
 
     def __iter__(self) -> Iterator[Action]:
         free = self.free
-        return (self.complete(dict(zip(free, each, strict=True))) for each in itertools.product(*free.values()))
+        return (
+            self.complete(dict(zip(free, each, strict=True))) for each in itertools.product(*free.values())
+        )

@@ -112,6 +112,16 @@ class Link:
 
 
 @dataclass(frozen=True, slots=True)
+class Processing:
+    """How close the stack came to its slot deadline. A share of 1 is the whole time allowed."""
+
+    peak_share: float | None = None
+    """Of the period's slowest slot."""
+    mean_share: float | None = None
+    late_slots: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Report:
     """Everything about the period that just ended."""
 
@@ -136,6 +146,7 @@ class Report:
     power_age_ms: int | None = None
     ues_lost: int | None = None
     """UEs that left because their link failed, and not by going idle, detaching or handing over."""
+    processing: Processing = Processing()
 
     @property
     def links(self) -> tuple[Link, Link]:

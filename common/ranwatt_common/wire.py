@@ -10,23 +10,31 @@ from google.protobuf.message import Message
 
 from ranwatt_common.actions import KNOBS, Action, ActionSpace
 from ranwatt_common.errors import InputError
-from ranwatt_common.messages import Control, Link, Report, Setup
+from ranwatt_common.messages import Control, Link, Processing, Report, Setup
 from ranwatt_proto import e2_pb2
 
 
 def encode_setup(setup: Setup) -> e2_pb2.Setup:
-    return e2_pb2.Setup(**asdict(setup))
+    values = asdict(setup)
+    values["actions"]["more"] = [
+        {"name": name, "levels": levels} for name, levels in setup.actions.more.items()
+    ]
+    return e2_pb2.Setup(**values)
 
 
 def encode_report(report: Report) -> e2_pb2.Report:
-    return e2_pb2.Report(**asdict(report))
+    values = asdict(report)
+    if report.processing == Processing():
+        del values["processing"]
+    return e2_pb2.Report(**values)
+
+
+def encode_action(action: Action) -> e2_pb2.Action:
+    return e2_pb2.Action(**{knob: getattr(action, knob) for knob in KNOBS}, more=action.more)
 
 
 def encode_control(control: Control) -> e2_pb2.Control:
-    action, fallback = (
-        e2_pb2.Action(**{knob: getattr(each, knob) for knob in KNOBS})
-        for each in (control.action, control.fallback)
-    )
+    action, fallback = encode_action(control.action), encode_action(control.fallback)
     return e2_pb2.Control(
         sequence=control.sequence, action=action, fallback=fallback, valid_for_ms=control.valid_for_ms
     )
@@ -38,7 +46,10 @@ def decode_setup(message: e2_pb2.Setup) -> Setup:
         raise InputError("actions is required")
     try:
         levels: dict[str, Any] = {knob: tuple(getattr(message.actions, knob)) for knob in KNOBS}
-        actions = ActionSpace(**levels, shared_airtime=message.actions.shared_airtime)
+        more = {knob.name: tuple(knob.levels) for knob in message.actions.more}
+        if len(more) < len(message.actions.more):
+            raise InputError("more names a knob twice")
+        actions = ActionSpace(**levels, shared_airtime=message.actions.shared_airtime, more=more)
     except InputError as error:
         raise InputError(f"actions.{error}") from None
     nested: dict[str, Any] = {
@@ -56,9 +67,10 @@ def decode_report(message: e2_pb2.Report) -> Report:
     """Return the Report as it was sent, impossible values included. An incomplete action is unknown."""
     applied = _values(message.applied, Action)
     nested: dict[str, Any] = {
-        "applied": Action(**applied) if len(applied) == len(KNOBS) else None,
+        "applied": Action(**applied) if applied.keys() >= set(KNOBS) else None,
         "downlink": Link(**_values(message.downlink, Link)),
         "uplink": Link(**_values(message.uplink, Link)),
+        "processing": Processing(**_values(message.processing, Processing)),
     }
     return Report(**_values(message, Report) | nested)
 
@@ -91,7 +103,8 @@ def _shared_fields(descriptor: Descriptor, plain_type: type) -> list[tuple[str, 
 def _on_levels(action: Action, actions: ActionSpace) -> Action:
     """Forgive rounding: a client that declares the level 3 × 0.1 also means it by 0.3."""
     nearest = actions.nearest(action)
-    return nearest if math.dist(nearest.levels(), action.levels()) < 1e-6 else action
+    alike = nearest.knobs == action.knobs and math.dist(nearest.levels(), action.levels()) < 1e-6
+    return nearest if alike else action
 
 
 def _require_action(message: e2_pb2.Action, path: str) -> Action:

@@ -92,7 +92,7 @@ class Setup(_message.Message):
 
     @_builtins.property
     def initial_safe(self) -> _containers.RepeatedCompositeFieldContainer[Global___Action]:
-        """Known to be within a cap. Absent: the lowest levels."""
+        """Known to be within a cap. Absent: the five's lowest levels."""
 
     def __init__(
         self,
@@ -150,6 +150,7 @@ class ActionSpace(_message.Message):
     UL_MCS_FIELD_NUMBER: _builtins.int
     UL_AIRTIME_FIELD_NUMBER: _builtins.int
     SHARED_AIRTIME_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
     shared_airtime: _builtins.bool
     """One cap serves both links, so the two airtimes must be equal."""
     @_builtins.property
@@ -162,6 +163,8 @@ class ActionSpace(_message.Message):
     def ul_mcs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
     def ul_airtime(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def more(self) -> _containers.RepeatedCompositeFieldContainer[Global___Knob]: ...
     def __init__(
         self,
         *,
@@ -171,14 +174,45 @@ class ActionSpace(_message.Message):
         ul_mcs: _abc.Iterable[_builtins.int] | None = ...,
         ul_airtime: _abc.Iterable[_builtins.float] | None = ...,
         shared_airtime: _builtins.bool = ...,
+        more: _abc.Iterable[Global___Knob] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dl_airtime", b"dl_airtime", "dl_mcs", b"dl_mcs", "shared_airtime", b"shared_airtime", "tx_power_db", b"tx_power_db", "ul_airtime", b"ul_airtime", "ul_mcs", b"ul_mcs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dl_airtime", b"dl_airtime", "dl_mcs", b"dl_mcs", "more", b"more", "shared_airtime", b"shared_airtime", "tx_power_db", b"tx_power_db", "ul_airtime", b"ul_airtime", "ul_mcs", b"ul_mcs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ActionSpace: _TypeAlias = ActionSpace  # noqa: Y015
+
+@_typing.final
+class Knob(_message.Message):
+    """A knob beyond the five. `cpu_mhz` and `uncore_mhz` cap the host's clocks. Any other name is
+    the user's own, and what it does to power and rate is learned.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    LEVELS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Lower-case letters, digits and underscores."""
+    @_builtins.property
+    def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Ascending. Unless Setup.baseline says otherwise, the last is the baseline."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        levels: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["levels", b"levels", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Knob: _TypeAlias = Knob  # noqa: Y015
 
 @_typing.final
 class Action(_message.Message):
@@ -186,11 +220,32 @@ class Action(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class MoreEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     TX_POWER_DB_FIELD_NUMBER: _builtins.int
     DL_MCS_FIELD_NUMBER: _builtins.int
     DL_AIRTIME_FIELD_NUMBER: _builtins.int
     UL_MCS_FIELD_NUMBER: _builtins.int
     UL_AIRTIME_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
     tx_power_db: _builtins.float
     """Relative to the cell's nominal power, so 0 or below."""
     dl_mcs: _builtins.int
@@ -198,6 +253,10 @@ class Action(_message.Message):
     """Share of the link's radio resources, 0 to 1."""
     ul_mcs: _builtins.int
     ul_airtime: _builtins.float
+    @_builtins.property
+    def more(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """A level for each of ActionSpace.more."""
+
     def __init__(
         self,
         *,
@@ -206,10 +265,11 @@ class Action(_message.Message):
         dl_airtime: _builtins.float | None = ...,
         ul_mcs: _builtins.int | None = ...,
         ul_airtime: _builtins.float | None = ...,
+        more: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_dl_airtime", b"_dl_airtime", "_dl_mcs", b"_dl_mcs", "_tx_power_db", b"_tx_power_db", "_ul_airtime", b"_ul_airtime", "_ul_mcs", b"_ul_mcs", "dl_airtime", b"dl_airtime", "dl_mcs", b"dl_mcs", "tx_power_db", b"tx_power_db", "ul_airtime", b"ul_airtime", "ul_mcs", b"ul_mcs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dl_airtime", b"_dl_airtime", "_dl_mcs", b"_dl_mcs", "_tx_power_db", b"_tx_power_db", "_ul_airtime", b"_ul_airtime", "_ul_mcs", b"_ul_mcs", "dl_airtime", b"dl_airtime", "dl_mcs", b"dl_mcs", "tx_power_db", b"tx_power_db", "ul_airtime", b"ul_airtime", "ul_mcs", b"ul_mcs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dl_airtime", b"_dl_airtime", "_dl_mcs", b"_dl_mcs", "_tx_power_db", b"_tx_power_db", "_ul_airtime", b"_ul_airtime", "_ul_mcs", b"_ul_mcs", "dl_airtime", b"dl_airtime", "dl_mcs", b"dl_mcs", "more", b"more", "tx_power_db", b"tx_power_db", "ul_airtime", b"ul_airtime", "ul_mcs", b"ul_mcs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__dl_airtime: _TypeAlias = _typing.Literal["dl_airtime"]  # noqa: Y015
     _WhichOneofArgType__dl_airtime: _TypeAlias = _typing.Literal["_dl_airtime", b"_dl_airtime"]  # noqa: Y015
@@ -329,6 +389,7 @@ class Report(_message.Message):
     UE_COUNT_FIELD_NUMBER: _builtins.int
     END_UNIX_MS_FIELD_NUMBER: _builtins.int
     DURATION_MS_FIELD_NUMBER: _builtins.int
+    PROCESSING_FIELD_NUMBER: _builtins.int
     RULED_BY_FIELD_NUMBER: _builtins.int
     CONTROL_SEQUENCE_FIELD_NUMBER: _builtins.int
     POWER_SPAN_MS_FIELD_NUMBER: _builtins.int
@@ -363,6 +424,8 @@ class Report(_message.Message):
     def downlink(self) -> Global___Link: ...
     @_builtins.property
     def uplink(self) -> Global___Link: ...
+    @_builtins.property
+    def processing(self) -> Global___Processing: ...
     def __init__(
         self,
         *,
@@ -375,15 +438,16 @@ class Report(_message.Message):
         ue_count: _builtins.int | None = ...,
         end_unix_ms: _builtins.int | None = ...,
         duration_ms: _builtins.int | None = ...,
+        processing: Global___Processing | None = ...,
         ruled_by: _builtins.str | None = ...,
         control_sequence: _builtins.int | None = ...,
         power_span_ms: _builtins.int | None = ...,
         power_age_ms: _builtins.int | None = ...,
         ues_lost: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_control_sequence", b"_control_sequence", "_duration_ms", b"_duration_ms", "_end_unix_ms", b"_end_unix_ms", "_modelled_power_w", b"_modelled_power_w", "_power_age_ms", b"_power_age_ms", "_power_span_ms", b"_power_span_ms", "_power_w", b"_power_w", "_ruled_by", b"_ruled_by", "_ue_count", b"_ue_count", "_ues_lost", b"_ues_lost", "applied", b"applied", "control_sequence", b"control_sequence", "downlink", b"downlink", "duration_ms", b"duration_ms", "end_unix_ms", b"end_unix_ms", "modelled_power_w", b"modelled_power_w", "power_age_ms", b"power_age_ms", "power_span_ms", b"power_span_ms", "power_w", b"power_w", "ruled_by", b"ruled_by", "ue_count", b"ue_count", "ues_lost", b"ues_lost", "uplink", b"uplink"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_control_sequence", b"_control_sequence", "_duration_ms", b"_duration_ms", "_end_unix_ms", b"_end_unix_ms", "_modelled_power_w", b"_modelled_power_w", "_power_age_ms", b"_power_age_ms", "_power_span_ms", b"_power_span_ms", "_power_w", b"_power_w", "_ruled_by", b"_ruled_by", "_ue_count", b"_ue_count", "_ues_lost", b"_ues_lost", "applied", b"applied", "control_sequence", b"control_sequence", "downlink", b"downlink", "duration_ms", b"duration_ms", "end_unix_ms", b"end_unix_ms", "modelled_power_w", b"modelled_power_w", "power_age_ms", b"power_age_ms", "power_span_ms", b"power_span_ms", "power_w", b"power_w", "processing", b"processing", "ruled_by", b"ruled_by", "ue_count", b"ue_count", "ues_lost", b"ues_lost", "uplink", b"uplink"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_control_sequence", b"_control_sequence", "_duration_ms", b"_duration_ms", "_end_unix_ms", b"_end_unix_ms", "_modelled_power_w", b"_modelled_power_w", "_power_age_ms", b"_power_age_ms", "_power_span_ms", b"_power_span_ms", "_power_w", b"_power_w", "_ruled_by", b"_ruled_by", "_ue_count", b"_ue_count", "_ues_lost", b"_ues_lost", "applied", b"applied", "control_sequence", b"control_sequence", "downlink", b"downlink", "duration_ms", b"duration_ms", "end_unix_ms", b"end_unix_ms", "modelled_power_w", b"modelled_power_w", "power_age_ms", b"power_age_ms", "power_span_ms", b"power_span_ms", "power_w", b"power_w", "ruled_by", b"ruled_by", "sequence", b"sequence", "ue_count", b"ue_count", "ues_lost", b"ues_lost", "uplink", b"uplink"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_control_sequence", b"_control_sequence", "_duration_ms", b"_duration_ms", "_end_unix_ms", b"_end_unix_ms", "_modelled_power_w", b"_modelled_power_w", "_power_age_ms", b"_power_age_ms", "_power_span_ms", b"_power_span_ms", "_power_w", b"_power_w", "_ruled_by", b"_ruled_by", "_ue_count", b"_ue_count", "_ues_lost", b"_ues_lost", "applied", b"applied", "control_sequence", b"control_sequence", "downlink", b"downlink", "duration_ms", b"duration_ms", "end_unix_ms", b"end_unix_ms", "modelled_power_w", b"modelled_power_w", "power_age_ms", b"power_age_ms", "power_span_ms", b"power_span_ms", "power_w", b"power_w", "processing", b"processing", "ruled_by", b"ruled_by", "sequence", b"sequence", "ue_count", b"ue_count", "ues_lost", b"ues_lost", "uplink", b"uplink"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__control_sequence: _TypeAlias = _typing.Literal["control_sequence"]  # noqa: Y015
     _WhichOneofArgType__control_sequence: _TypeAlias = _typing.Literal["_control_sequence", b"_control_sequence"]  # noqa: Y015
@@ -427,6 +491,45 @@ class Report(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__ues_lost) -> _WhichOneofReturnType__ues_lost | None: ...
 
 Global___Report: _TypeAlias = Report  # noqa: Y015
+
+@_typing.final
+class Processing(_message.Message):
+    """How close the stack came to its slot deadline. A share of 1 is the whole time allowed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PEAK_SHARE_FIELD_NUMBER: _builtins.int
+    MEAN_SHARE_FIELD_NUMBER: _builtins.int
+    LATE_SLOTS_FIELD_NUMBER: _builtins.int
+    peak_share: _builtins.float
+    """Of the period's slowest slot."""
+    mean_share: _builtins.float
+    late_slots: _builtins.int
+    def __init__(
+        self,
+        *,
+        peak_share: _builtins.float | None = ...,
+        mean_share: _builtins.float | None = ...,
+        late_slots: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_late_slots", b"_late_slots", "_mean_share", b"_mean_share", "_peak_share", b"_peak_share", "late_slots", b"late_slots", "mean_share", b"mean_share", "peak_share", b"peak_share"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_late_slots", b"_late_slots", "_mean_share", b"_mean_share", "_peak_share", b"_peak_share", "late_slots", b"late_slots", "mean_share", b"mean_share", "peak_share", b"peak_share"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__late_slots: _TypeAlias = _typing.Literal["late_slots"]  # noqa: Y015
+    _WhichOneofArgType__late_slots: _TypeAlias = _typing.Literal["_late_slots", b"_late_slots"]  # noqa: Y015
+    _WhichOneofReturnType__mean_share: _TypeAlias = _typing.Literal["mean_share"]  # noqa: Y015
+    _WhichOneofArgType__mean_share: _TypeAlias = _typing.Literal["_mean_share", b"_mean_share"]  # noqa: Y015
+    _WhichOneofReturnType__peak_share: _TypeAlias = _typing.Literal["peak_share"]  # noqa: Y015
+    _WhichOneofArgType__peak_share: _TypeAlias = _typing.Literal["_peak_share", b"_peak_share"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__late_slots) -> _WhichOneofReturnType__late_slots | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__mean_share) -> _WhichOneofReturnType__mean_share | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__peak_share) -> _WhichOneofReturnType__peak_share | None: ...
+
+Global___Processing: _TypeAlias = Processing  # noqa: Y015
 
 @_typing.final
 class Control(_message.Message):

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
 
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -63,10 +62,10 @@ class NodeMetrics(Collector):
         report = period.report
         sources = {source.value: source is period.source for source in Source}
         yield self._each("action_source", "Who chose the action.", "source", sources)
-        yield self._each("chosen", "The level chosen for this period.", "knob", asdict(period.action))
+        yield self._each("chosen", "The level chosen for this period.", "knob", dict(period.action.items()))
         if report.applied:
             yield self._each(
-                "applied", "The level in force in the last period.", "knob", asdict(report.applied)
+                "applied", "The level in force in the last period.", "knob", dict(report.applied.items())
             )
         if report.power_w is not None:
             modelled_w = report.modelled_power_w
