@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from ranwatt_proto import e2_pb2 as ranwatt__proto_dot_e2__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dranwatt_proto/telemetry.proto\x12\nranwatt.v1\x1a\x16ranwatt_proto/e2.proto\"#\n\x10TelemetryRequest\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\"d\n\x0fTelemetrySample\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\"\n\x06report\x18\x02 \x01(\x0b\x32\x12.ranwatt.v1.Report\x12\x1c\n\x14power_excludes_radio\x18\x03 \x01(\x08\x32\x96\x01\n\tTelemetry\x12\x43\n\x06Latest\x12\x1c.ranwatt.v1.TelemetryRequest\x1a\x1b.ranwatt.v1.TelemetrySample\x12\x44\n\x05Watch\x12\x1c.ranwatt.v1.TelemetryRequest\x1a\x1b.ranwatt.v1.TelemetrySample0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dranwatt_proto/telemetry.proto\x12\nranwatt.v1\x1a\x16ranwatt_proto/e2.proto\"#\n\x10TelemetryRequest\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\"\x95\x01\n\x0fTelemetrySample\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\"\n\x06report\x18\x02 \x01(\x0b\x32\x12.ranwatt.v1.Report\x12\x1c\n\x14power_excludes_radio\x18\x03 \x01(\x08\x12\x12\n\x05meter\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x11\n\tsimulated\x18\x05 \x01(\x08\x42\x08\n\x06_meter2\x96\x01\n\tTelemetry\x12\x43\n\x06Latest\x12\x1c.ranwatt.v1.TelemetryRequest\x1a\x1b.ranwatt.v1.TelemetrySample\x12\x44\n\x05Watch\x12\x1c.ranwatt.v1.TelemetryRequest\x1a\x1b.ranwatt.v1.TelemetrySample0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,8 +34,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_TELEMETRYREQUEST']._serialized_start=69
   _globals['_TELEMETRYREQUEST']._serialized_end=104
-  _globals['_TELEMETRYSAMPLE']._serialized_start=106
-  _globals['_TELEMETRYSAMPLE']._serialized_end=206
-  _globals['_TELEMETRY']._serialized_start=209
-  _globals['_TELEMETRY']._serialized_end=359
+  _globals['_TELEMETRYSAMPLE']._serialized_start=107
+  _globals['_TELEMETRYSAMPLE']._serialized_end=256
+  _globals['_TELEMETRY']._serialized_start=259
+  _globals['_TELEMETRY']._serialized_end=409
 # @@protoc_insertion_point(module_scope)

@@ -44,13 +44,19 @@ class TelemetrySample(_message.Message):
     CELL_ID_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
     POWER_EXCLUDES_RADIO_FIELD_NUMBER: _builtins.int
+    METER_FIELD_NUMBER: _builtins.int
+    SIMULATED_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
     power_excludes_radio: _builtins.bool
     """The reading cannot see the amplifier, as with RAPL."""
+    meter: _builtins.str
+    """As in Setup."""
+    simulated: _builtins.bool
+    """As in Setup."""
     @_builtins.property
     def report(self) -> _e2_pb2.Report:
-        """Power is the mean over the duration_ms before end_unix_ms, and is absent if the meter
-        gave nothing. The links are empty if the agent has a meter and no base station.
+        """Power is absent if the meter gave nothing, and its span and age count from end_unix_ms.
+        The links are empty if the agent has a meter and no base station.
         """
 
     def __init__(
@@ -59,11 +65,15 @@ class TelemetrySample(_message.Message):
         cell_id: _builtins.str = ...,
         report: _e2_pb2.Report | None = ...,
         power_excludes_radio: _builtins.bool = ...,
+        meter: _builtins.str | None = ...,
+        simulated: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_meter", b"_meter", "meter", b"meter", "report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell_id", b"cell_id", "power_excludes_radio", b"power_excludes_radio", "report", b"report"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_meter", b"_meter", "cell_id", b"cell_id", "meter", b"meter", "power_excludes_radio", b"power_excludes_radio", "report", b"report", "simulated", b"simulated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__meter: _TypeAlias = _typing.Literal["meter"]  # noqa: Y015
+    _WhichOneofArgType__meter: _TypeAlias = _typing.Literal["_meter", b"_meter"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__meter) -> _WhichOneofReturnType__meter | None: ...
 
 Global___TelemetrySample: _TypeAlias = TelemetrySample  # noqa: Y015

@@ -38,6 +38,8 @@ class TelemetryServer(telemetry_pb2_grpc.TelemetryServicer):
                 cell_id=self._setup.cell_id,
                 report=wire.encode_report(report),
                 power_excludes_radio=self._setup.power_excludes_radio,
+                meter=self._setup.meter,
+                simulated=self._setup.simulated,
             )
         with self._changed:
             self._sample = sample
