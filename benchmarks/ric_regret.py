@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument("--periods", type=int, default=300)
     parser.add_argument("--delta", type=float, default=0.5, help="for bp; 0 leaves it out")
     parser.add_argument("--power-cap-w", type=float, default=13.5, help="for sbp; 0 leaves it out")
-    parser.add_argument("--fault", action="append", type=Fault, default=[], help="such as no-ccc")
+    parser.add_argument("--fault", action="append", type=Fault, default=[], help="such as meter-only")
     given, stop = parser.parse_args(), threading.Event()
     for goal in [kind(value) for kind, value in ((Balance, given.delta), (Cap, given.power_cap_w)) if value]:
         print(f"{goal}\nseed  controls       RIC  same inputs  exact inputs")

@@ -16,7 +16,7 @@ services:
     volumes:
       - ranwatt-state:/var/lib/ranwatt
     # Stopping the xApp first leaves it a way to restore the baseline and to unsubscribe.
-    depends_on: [appmgr, e2mgr, e2term, submgr]
+    depends_on: [e2mgr, e2term, submgr]
     stop_grace_period: 30s
     restart: unless-stopped
     # Not read_only: Compose could then not copy the settings in.
@@ -39,7 +39,6 @@ configs:
     content: |
       e2mgr = "${E2MGR_IP:-10.0.2.11}:3800"
       submgr = "${SUBMGR_IP:-10.0.2.13}:8088"
-      appmgr = "${APPMGR_IP:-10.0.2.14}:8080"
       e2term = "${E2TERM_IP:-10.0.2.10}:38000"
       http = "${XAPP_PY_RUNNER_IP:-10.0.2.20}:8080"
       rmr = "${XAPP_PY_RUNNER_IP:-10.0.2.20}:4560"
@@ -48,4 +47,3 @@ configs:
       # [nodes.gnbd_001_001_00019b_0]
       # agent = "10.0.2.1:50052"  # The Docker host, running: ranwatt-agent telemetry --listen 10.0.2.1:50052 --insecure
       # prbs = 51
-      # slice = { sst = 1 }

@@ -29,16 +29,16 @@ def prb_day(seed: int, periods: int = scenarios.DAY_PERIODS, period_ms: int = 10
     return prb_cell("day", seed, scenarios.day_conditions(seed, periods), period_ms)
 
 
-def prb_percent(link: Link) -> int:
-    """Return the PRBs in use as srsRAN does: rounded down to whole PRBs, and then to whole percent."""
-    return int(REFERENCE_PRBS * (link.airtime_used or 0) + 1e-9) * 100 // REFERENCE_PRBS
+def prb_percent(link: Link, ues: int = 1) -> int:
+    """Return the PRBs of one of so many equal UEs as srsRAN does: down to whole PRBs, then percent."""
+    return int(REFERENCE_PRBS * (link.airtime_used or 0) / ues + 1e-9) * 100 // REFERENCE_PRBS
 
 
 class RoundedScenario(Scenario):
     """Gives a node the inputs that E2 would, so that the two ways in can be compared alone.
 
-    Throughput is in whole kbit/s, and airtime in whole PRBs from 5 %. The first period is uncontrolled,
-    since an E2 node is first known by its report.
+    Airtime is in whole PRBs from 5 %. The first period is uncontrolled, since an E2 node is first known by
+    its report.
     """
 
     def cell(self, pace: threading.Event | None = None) -> SimulatedCell:
@@ -58,11 +58,4 @@ class _RoundedCell(SimulatedCell):
 
 
 def _rounded(link: Link) -> Link:
-    exact_bps = link.throughput_bps or 0.0
-    throughput_bps = 1000.0 * int(exact_bps / 1000)
-    return replace(
-        link,
-        arrivals_bps=link.arrivals_bps and max(throughput_bps + link.arrivals_bps - exact_bps, 0.0),
-        throughput_bps=throughput_bps,
-        airtime_used=airtime_used(prb_percent(link), REFERENCE_PRBS),
-    )
+    return replace(link, airtime_used=airtime_used(prb_percent(link), REFERENCE_PRBS))

@@ -23,6 +23,7 @@ FIRST_GNB_ID: Final = 0x19B
 RESTART_PERIODS: Final = 5
 
 _CELL_ID_BITS: Final = 14  # A cell's identity has 36 bits, and begins with the gNB's 22.
+_DEPARTED_KBPS: Final = 5000
 _FAILURE: Final = ("misc", 3)
 _FUNCTIONS: Final = (
     (
@@ -36,6 +37,14 @@ _FUNCTIONS: Final = (
 )
 
 
+class Shares(NamedTuple):
+    """A slice's percentages of the PRBs."""
+
+    least: int = 0
+    most: int = 100
+    dedicated: int = 0
+
+
 class _Cap(NamedTuple):
     """What a control asks for."""
 
@@ -43,22 +52,30 @@ class _Cap(NamedTuple):
     percent: int
     target_exists: bool  # The UE or the cell. If not, the control is refused.
     slice_exists: bool  # If not, the control is acknowledged and does nothing.
+    least_percent: int = 0
 
 
 class Gnb:
-    """A DU with one cell, and the one slice SST 1. Any thread may call it, and ``faults`` may change."""
+    """A DU with one cell, and the one slice SST 1. Any thread may call it, and ``faults`` may change.
 
-    def __init__(self, scenario: Scenario, index: int = 0, faults: Iterable[Fault] = ()) -> None:
+    :param shares: those of the slice, as configured.
+    """
+
+    def __init__(
+        self, scenario: Scenario, index: int = 0, faults: Iterable[Fault] = (), shares: Shares | None = None
+    ) -> None:
         self.cell, self.faults = scenario.cell(), set(faults)
         self.setup = self.cell.setup()
         self._gnb_id = FIRST_GNB_ID + index
         self.name = f"gnbd_001_001_{self._gnb_id:06x}_0"
-        self.agent = TelemetryServer(self.setup, "127.0.0.1:0")
+        self.agent = TelemetryServer(replace(self.setup, meter="gnb"), "127.0.0.1:0")
         self._lock = threading.RLock()
         self._ue_ids = itertools.count()
         self._clock_s = time.time()
         self._down_periods = 0
-        self._slice_percent = 100
+        self._previous_w: float | None = None
+        self.shares = self._configured_shares = shares or Shares()
+        self.frozen = False
         self.ue_percents = {next(self._ue_ids): 100 for _ in range(scenario.world.ues)}
         self.subscriptions: dict[int, tuple[int, tuple[str, ...]]] = {}
         """The style and the names, by instance id."""
@@ -72,7 +89,7 @@ class Gnb:
     @property
     def share(self) -> float:
         """The cap on the cell. Its UEs have equal traffic, so their own caps add up."""
-        return min(self._slice_percent, sum(self.ue_percents.values())) / 100
+        return min(self.shares.most, sum(self.ue_percents.values())) / 100
 
     def describe(self) -> dict[str, Any]:
         """Return the node as the E2 manager does."""
@@ -118,12 +135,15 @@ class Gnb:
             if Fault.ABORT in self.faults:
                 self.restart()
                 return None
+            self.frozen |= cap.ue is None and Fault.ONE_WORKER in self.faults
+            if self.frozen:
+                return None
             accepted = cap.target_exists and Fault.REFUSE_CONTROLS not in self.faults
             if accepted and cap.slice_exists and Fault.IGNORE_CONTROLS not in self.faults:
-                if cap.ue is None:
-                    self._slice_percent = cap.percent
-                else:
+                if cap.ue is not None:
                     self.ue_percents[cap.ue] = cap.percent
+                elif cap.least_percent <= cap.percent:  # Otherwise srsRAN only logs a warning.
+                    self.shares = Shares(cap.least_percent, cap.percent)  # It drops the dedicated share.
         reply = e2ap.ControlReply(
             request.requestor, request.instance, request.function, None if accepted else _FAILURE
         )
@@ -136,13 +156,15 @@ class Gnb:
 
     def restart(self) -> None:
         with self._lock:
-            self._down_periods, self._slice_percent = RESTART_PERIODS, 100
+            self._down_periods, self.shares, self.frozen = RESTART_PERIODS, self._configured_shares, False
             self.subscriptions.clear()
             self.reattach_ues()
 
     def tick(self) -> list[e2ap.Indication]:
         """Run one period, publish it through the agent, and return its indications."""
         with self._lock:
+            if self.frozen:
+                return []
             self.cell.apply(replace(self.setup.uncontrolled, dl_airtime=self.share, ul_airtime=self.share))
             report = self.cell.measure()
             if Fault.COLLAPSE in self.faults and self.share < 1:
@@ -169,11 +191,16 @@ class Gnb:
         if request.function == RC:
             ue, percent = wire.decode_rc(request.header, request.message)
             return _Cap(ue, percent, ue in self.ue_percents, slice_exists=True)
-        nci, slices, percent = wire.decode_ccc(request.message)
-        return _Cap(None, percent, nci == self._gnb_id << _CELL_ID_BITS, {"sst": 1} in slices)
+        nci, slices, least, most = wire.decode_ccc(request.message)
+        return _Cap(None, most, nci == self._gnb_id << _CELL_ID_BITS, {"sst": 1} in slices, least)
 
     def _publish(self, report: Report) -> None:
         seen = Report(report.sequence, power_w=report.power_w) if Fault.METER_ONLY in self.faults else report
+        earlier_w, self._previous_w = self._previous_w, report.power_w
+        if Fault.POWER_CLOCK in self.faults:
+            mean_w = earlier_w and report.power_w and (earlier_w + report.power_w) / 2
+            period_ms = self.setup.period_ms
+            seen = replace(seen, power_w=mean_w, power_span_ms=period_ms, power_age_ms=period_ms // 2)
         # The gNB's own metrics do not give the PRBs in use.
         downlink, uplink = (replace(link, airtime_used=None) for link in seen.links)
         self.agent.publish(
@@ -192,20 +219,34 @@ class Gnb:
         self, report: Report, style: int, names: tuple[str, ...]
     ) -> kpm.Measurements | dict[int, kpm.Measurements]:
         """Round as srsRAN does: down, to whole kbit and whole PRBs."""
-        period_ms, rlc = self.setup.period_ms, Fault.NO_RLC not in self.faults
-        ues = list(self.ue_percents)[: report.ue_count] if rlc else []
-        split = style == kpm.UE_STYLE or Fault.MEAN_THROUGHPUT in self.faults
-        values: dict[str, float] = {
+        period_ms, count = self.setup.period_ms, len(list(self.ue_percents)[: report.ue_count])
+        ues = [] if Fault.NO_RLC in self.faults else list(self.ue_percents)[:count]
+        idle = len(ues) if Fault.IDLE_BEARERS in self.faults else int(Fault.ONE_IDLE_BEARER in self.faults)
+        departed_kbps = _DEPARTED_KBPS * (Fault.DEPARTED_UE in self.faults)
+        node: dict[str, float] = {
             CQI: 1835 if Fault.BAD_CQI in self.faults else round(report.downlink.cqi_mean or 0)
         }
+        each = {ue: dict(node) for ue in ues}
         volumes_bits = self._admitted_bits(report), (report.uplink.throughput_bps or 0) * period_ms / 1000
-        for index, link in enumerate(report.links):
-            kbps = rlc * (link.throughput_bps or 0) / 1000
-            values[THROUGHPUTS[index]] = float(int(kbps / max(split * len(ues), 1)))
-            values[VOLUMES[index]] = int(rlc * volumes_bits[index] / 1000)
-            values[PRB_USE[index]] = prb_percent(link)
-        measured = kpm.Measurements((tuple(values[name] for name in names),), names, period_ms)
-        return measured if style == kpm.NODE_STYLE else dict.fromkeys(ues, measured)
+        for link, volume_bits, rate, volume, prbs in zip(
+            report.links, volumes_bits, THROUGHPUTS, VOLUMES, PRB_USE, strict=True
+        ):
+            for rank, own in enumerate(each.values()):
+                part = (rank >= idle) / count
+                own[rate] = float(int(part * (link.throughput_bps or 0) / 1000))
+                own[volume] = int(part * volume_bits / 1000)
+                own[prbs] = prb_percent(link, count)
+            total_kbps = sum(own[rate] for own in each.values()) + departed_kbps
+            node[rate] = float(
+                total_kbps // (count or 1) if Fault.MEAN_THROUGHPUT in self.faults else total_kbps
+            )
+            node[volume] = sum(own[volume] for own in each.values()) + departed_kbps * period_ms // 1000
+            node[prbs] = prb_percent(link)
+
+        def row(values: dict[str, float]) -> kpm.Measurements:
+            return kpm.Measurements((tuple(values[name] for name in names),), names, period_ms)
+
+        return row(node) if style == kpm.NODE_STYLE else {ue: row(own) for ue, own in each.items()}
 
     def _admitted_bits(self, report: Report) -> float:
         """What entered the downlink's queue: the arrivals, less what neither left it nor stayed in it."""

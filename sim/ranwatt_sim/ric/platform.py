@@ -120,6 +120,8 @@ class ImitationRic:
                     if gone := self.subscriptions.pop(key, None):
                         gone.gnb.unsubscribe(gone.instance)
             case "POST", "ric", "v1", "register":
+                if any(Fault.NO_APPMGR in gnb.faults for gnb in self.gnbs.values()):
+                    return Response(HTTPStatus.SERVICE_UNAVAILABLE)
                 asked = json.loads(body)
                 answer = request(_local(asked["httpEndpoint"]), "GET", asked["configPath"])
                 self.registered[asked["appName"]] = json.loads(json.loads(answer.body)[0]["config"])
@@ -146,14 +148,25 @@ class ImitationRic:
             key = next((key for key, old in self.subscriptions.items() if old.body == body), uuid.uuid4().hex)
             made = self.subscriptions.setdefault(key, _Subscription(body, gnb, next(self._instances), route))
         outcome = {"XappEventInstanceId": details["XappEventInstanceId"], "E2EventInstanceId": made.instance}
-        try:
-            gnb.subscribe(made.instance, asked["RANFunctionID"], trigger, definition)
-        except WireError as error:
-            outcome |= {"E2EventInstanceId": 0, "ErrorCause": str(error), "ErrorSource": "E2Node"}
+        if not (failure := self._own_failure(gnb)):
+            try:
+                gnb.subscribe(made.instance, asked["RANFunctionID"], trigger, definition)
+            except WireError as error:
+                failure = {"ErrorCause": str(error), "ErrorSource": "E2Node"}
+        if failure:
+            outcome |= {"E2EventInstanceId": 0, **failure}
         # The outcome beats the answer, as it can on the real platform.
         notice = {"SubscriptionId": key, "SubscriptionInstances": [outcome]}
         request(http, "POST", "/ric/v1/subscriptions/response", notice)
         return Response.of(HTTPStatus.CREATED, {"SubscriptionId": key, "SubscriptionInstances": None})
+
+    def _own_failure(self, gnb: Gnb) -> dict[str, str] | None:
+        """Why a subscription fails before the node has said anything, if it does."""
+        if Fault.NO_ROUTE in gnb.faults or (Fault.NO_APPMGR in gnb.faults and not self.registered):
+            return {"ErrorCause": "no route was made", "ErrorSource": "RTMGR"}
+        if Fault.E2_TIMEOUT in gnb.faults or gnb.frozen:
+            return {"ErrorCause": "no answer in time", "ErrorSource": "SUBMGR", "TimeoutType": "E2-Timeout"}
+        return None
 
 
 def _local(address: str) -> str:

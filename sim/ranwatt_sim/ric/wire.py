@@ -78,19 +78,20 @@ def decode_rc(header: bytes, message: bytes) -> tuple[int, int]:
     raise reader.error("a ratio is missing, or is no percentage")
 
 
-def decode_ccc(message: bytes) -> tuple[int, list[object], int]:
-    """Return the cell's identity, the slices' S-NSSAIs, and the percentage of the PRBs that they may have."""
+def decode_ccc(message: bytes) -> tuple[int, list[object], int, int]:
+    """Return the cell's identity, the slices' S-NSSAIs, and their least and most percent of the PRBs."""
     try:
         (cell,) = json.loads(message)["controlMessageFormat"]["listOfCellsControlled"]
         (structure,) = cell["listOfConfigurationStructures"]
         policy = structure["newValuesOfAttributes"]["ranConfigurationStructure"]
-        nci, percent = int(cell["cellGlobalId"]["nRCellIdentity"], 16), policy["rRMPolicyMaxRatio"]
+        nci = int(cell["cellGlobalId"]["nRCellIdentity"], 16)
+        least, most = policy["rRMPolicyMinRatio"], policy["rRMPolicyMaxRatio"]
         slices = [member["snssai"] for member in policy["rRMPolicyMemberList"]]
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise WireError(f"CCC message: {error!r}") from None
-    if not (isinstance(percent, int) and 0 <= percent <= 100):
-        raise WireError("CCC message: the ratio is no percentage")
-    return nci, slices, percent
+    if not all(isinstance(percent, int) and 0 <= percent <= 100 for percent in (least, most)):
+        raise WireError("CCC message: a ratio is no percentage")
+    return nci, slices, least, most
 
 
 def _write_measurements(writer: Writer, measured: kpm.Measurements) -> Writer:

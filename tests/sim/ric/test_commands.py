@@ -40,12 +40,12 @@ def test_after_a_kill_the_next_start_restores_the_baseline(tmp_path):
         with Served(*options) as first:
             first.wait()
             eventually(lambda: scrape(first.metrics_address)[acknowledged])
-        # Without power the second run only observes, so the one control that it sends is the baseline.
+        # Without power the second run only observes, so all that it sends is each UE's baseline.
         assert request(load_ric(settings).e2mgr, "POST", "/imitation/faults/no-power").status == 204
         with Served(*options) as second:
             second.wait()
             eventually(lambda: f"{NODE} is back at its baseline" in second.log)
-            assert scrape(second.metrics_address)[acknowledged] == 1
+            assert scrape(second.metrics_address)[acknowledged] == 3
             second.process.send_signal(signal.SIGTERM)
             assert second.process.wait(60) == 0
         assert not list(tmp_path.glob("ric-journal/cells/*.json"))

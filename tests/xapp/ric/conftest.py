@@ -21,6 +21,9 @@ NODE = "gnbd_001_001_00019b_0"
 PERIOD_MS = 200
 LOAD_BPS = (20e6, 4e6)
 """About 60 % of the downlink's PRBs, and 20 % of the uplink's."""
+CCC = {"control": "ccc"}
+
+both_methods = pytest.mark.parametrize("method", [CCC, {}], ids=["ccc", "rc"])
 
 
 def cell(offered_bps=(LOAD_BPS,) * 4):
@@ -80,14 +83,17 @@ class Rig:
 
 @pytest.fixture
 def wish(policies, monkeypatch):
-    """Make every policy ask for ``wish.share`` of the PRBs."""
+    """Make every policy ask for ``wish.share`` of the PRBs. A ``wish.fallback`` below 1 is a cap's."""
 
     class Wishful(Recorder):
-        share = 0.3
+        share, fallback = 0.3, 1.0
 
         def decide(self):
-            action = replace(self.setup.uncontrolled, dl_airtime=self.share, ul_airtime=self.share)
-            return replace(self.decision, action=action)
+            action, fallback = (
+                self.setup.actions.nearest(replace(self.setup.uncontrolled, dl_airtime=a, ul_airtime=a))
+                for a in (self.share, self.fallback)
+            )
+            return replace(self.decision, action=action, fallback=fallback)
 
     monkeypatch.setattr(learner, "make_policy", Wishful)
     return Wishful
@@ -97,8 +103,8 @@ def wish(policies, monkeypatch):
 def open_rig(closing, caplog):
     caplog.set_level(logging.INFO)
 
-    def open_rig(xapp, *faults, scenario=None):
-        gnb = Gnb(scenario or cell(), 0, faults)
+    def open_rig(xapp, *faults, scenario=None, **options):
+        gnb = Gnb(scenario or cell(), 0, faults, **options)
         return closing(Rig(xapp, gnb, closing(ImitationRic([gnb]))))
 
     yield open_rig

@@ -8,19 +8,18 @@ import pytest
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.transport import split_address
 from ranwatt_sim.ric.faults import Fault
+from ranwatt_sim.ric.gnb import Shares
 from ranwatt_xapp.ric.client import JOURNAL_FOLDER
 from ranwatt_xapp.ric.sockets import MAX_REQUEST_BYTES, request
 from ranwatt_xapp.ric.wire import rmr
-from tests.xapp.ric.conftest import LOAD_BPS, NODE, PERIOD_MS
+from tests.xapp.ric.conftest import CCC, LOAD_BPS, NODE, PERIOD_MS, both_methods
 from tests.xapp.servers import free_port
 from tests.xapp.toys import eventually, stored
-
-both_methods = pytest.mark.parametrize("method", [(), (Fault.NO_CCC,)], ids=["ccc", "rc"])
 
 
 @both_methods
 def test_the_loop_closes_and_leaves_nothing_behind(rig, method):
-    rig = rig(*method).start()
+    rig = rig().start(method)
     free, capped = rig.run(2)
     assert (free.applied.dl_airtime, capped.applied.dl_airtime, rig.gnb.share) == (1, 0.3, 0.3)
     assert free.downlink.throughput_bps == pytest.approx(LOAD_BPS[0], rel=0.01)
@@ -29,7 +28,7 @@ def test_the_loop_closes_and_leaves_nothing_behind(rig, method):
     assert capped.downlink.airtime_used == pytest.approx(0.31)
     assert capped.downlink.cqi_variance > 0
     assert capped.power_w == rig.gnb.cell.read().power_w == rig.metric("power_watts")
-    assert list(rig.gnb.controls) == ([(0, 10), (1, 10), (2, 10)] if method else [(None, 30)])
+    assert list(rig.gnb.controls) == ([(None, 30)] if method else [(0, 10), (1, 10), (2, 10)])
     eventually(lambda: rig.client.registered)
     assert "RIC_INDICATION" in rig.ric.registered["ranwatt"]["rmr"]["rxMessages"]
 
@@ -100,16 +99,16 @@ def test_a_node_that_rejects_cqi_is_asked_without_it(rig):
 
 
 def test_a_throughput_that_is_the_mean_over_ues_is_summed(rig):
-    report = rig(Fault.MEAN_THROUGHPUT).start().run()[0]
+    report = rig(Fault.MEAN_THROUGHPUT, Fault.METER_ONLY).start().run()[0]
     assert [link.throughput_bps for link in report.links] == pytest.approx(LOAD_BPS, rel=0.01)
 
 
 def test_a_wrong_slice_is_found_out_and_a_wrong_cell_refused(rig, caplog):
-    rig = rig().start({"slice": {"sst": 2}})
+    rig = rig().start(CCC | {"slice": {"sst": 2}})
     rig.run(5)
     assert "in cell_cfg.slicing" in caplog.text
     rig.client.close()
-    rig.start({"nci": 1}).run()
+    rig.start(CCC | {"nci": 1}).run()
     assert rig.controls("failed") == 1
 
 
@@ -126,7 +125,7 @@ def test_a_node_that_restarts_is_subscribed_to_and_capped_again(rig):
 @both_methods
 @pytest.mark.parametrize("nodes", [{NODE: {}}, {"another": {}}], ids=["named", "no longer named"])
 def test_a_cap_that_could_not_be_lifted_is_lifted_at_the_next_start(rig, method, nodes):
-    rig = rig(*method).start()
+    rig = rig().start(method)
     rig.run()
     rig.gnb.faults.add(Fault.DOWN)
     eventually(lambda: rig.metric("ric_restore_pending"))
@@ -141,16 +140,16 @@ def test_a_cap_that_could_not_be_lifted_is_lifted_at_the_next_start(rig, method,
 def test_a_journal_of_version_1_is_honoured_with_its_own_slice(rig, config):
     shutil.copytree(Path(__file__).with_name("journal-v1"), config.state / JOURNAL_FOLDER / "cells")
     rig = rig()
-    rig.gnb._slice_percent = 20
+    rig.gnb.shares = Shares(0, 20)
     rig.start({"control": "off"}).run(2)
     assert (rig.gnb.share, rig.metric("ric_restore_pending")) == (0.2, 1)
     rig.close()
-    rig.start({"slice": {"sst": 2}}).run()
+    rig.start(CCC | {"slice": {"sst": 2}}).run()
     assert (rig.gnb.share, rig.metric("ric_restore_pending")) == (1, 0)
 
 
 def test_a_cap_whose_reply_was_lost_with_the_node_is_lifted_once_it_binds(rig):
-    rig = rig(Fault.DROP_REPLIES).start(reply_s=0.1)
+    rig = rig(Fault.DROP_REPLIES).start(CCC, reply_s=0.1)
     rig.run()
     eventually(lambda: rig.gnb.share == 0.3)
     rig.gnb.faults = {Fault.DOWN}

@@ -48,6 +48,13 @@ def test_a_file_from_windows(load, tmp_path):
         ("[nodes.du]\nlevels = [0.255, 1]", "whole percentages"),
         ("[nodes.du]\nlevels = [0.05, 1]\nprbs = 24", "fewer than 2 of 24 PRBs"),
         ('[nodes.du]\nslice = { sd = "000010" }', "slice.sd: .*integer"),
+        ("[nodes.du]\nslice = { min_percent = 60, max_percent = 30 }", "must be below max_percent"),
+        ("[nodes.du]\nslice = { min_percent = 0.3 }", "slice.min_percent: .*integer"),
+        ("[nodes.du]\nslice = { max_percent = 20 }", "levels: none lies from"),
+        (
+            '[nodes.du]\ncontrol = "ccc"\nslice = { min_percent = 30, dedicated_percent = 10 }',
+            "takes that share away",
+        ),
         ('[nodes.a]\n[nodes.b]\ncell_id = "a"', "same cell_id"),
         ("e2mgr: x", "is not TOML"),
     ],

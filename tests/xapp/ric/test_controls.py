@@ -18,18 +18,19 @@ class Node:
 
 
 @pytest.mark.parametrize(
-    ("rates", "percent"),
+    ("used", "percent"),
     [
-        ([(900, 0), (0, 0), (10, 0)], 60),
-        ([(900, 0), (900, 0), (0, 0)], 30),
-        ([(900, 9), (900, 9), (900, 9)], 20),
-        ([(900, 500), (900, 0), (900, 0)], 60),
-        ([(5, 5)] * 30, 4),
+        ([(90, 0), (0, 0), (1, 0)], 60),
+        ([(45, 0), (45, 0), (0, 0)], 30),
+        ([(30, 9), (30, 9), (30, 9)], 20),
+        ([(30, 9), (30, 0), (30, 0)], 20),
+        ([(2, 90), (2, 0), (2, 0)], 60),
+        ([(3, 3)] * 30, 4),
     ],
 )
-def test_the_share_is_split_among_the_ues_that_compete(rates, percent):
-    node = Node(*range(len(rates)))
-    node.cap.see(dict(enumerate(rates)))
+def test_the_share_is_split_among_the_ues_that_compete(used, percent):
+    node = Node(*range(len(used)))
+    node.cap.see(dict(enumerate(used)))
     node.cap.set(0.6)
     assert set(node.percents.values()) == {percent}
     assert node.cap.share == 0.6

@@ -29,7 +29,7 @@ RC = (9, "1.2.3", b"Slice-level PRB quota".hex())
 
 def test_functions_are_found_by_oid_and_the_cell_by_the_gnbs_id():
     found = node(KPM, RC, plmnId="130014", nbId="0000000000000110011011")
-    assert (found.kpm, found.ids, found.offered) == (147, {"rc": 9}, ("rc",))
+    assert (found.kpm, found.ids, found.offers_prb_quota) == (147, {"rc": 9}, True)
     assert (found.plmn, found.nci, found.node_names) == ("310410", 0x66C000, THROUGHPUTS)
 
 
@@ -41,7 +41,7 @@ def test_any_id_gives_a_network_and_cell_that_can_be_sent(plmn, gnb):
 
 
 def test_rc_needs_the_action_and_a_list_of_ues():
-    assert node(KPM, (9, "1.2.3", b"Handover".hex())).offered == ()
+    assert not node(KPM, (9, "1.2.3", b"Handover".hex())).offers_prb_quota
     assert node((2, "2.2.2", encode_function({1: THROUGHPUTS}).hex()), RC).ids == {}
 
 

@@ -26,12 +26,12 @@ def test_an_idle_cell_has_no_traffic_and_no_cqi():
     assert (downlink.throughput_bps, downlink.arrivals_bps, downlink.cqi_mean) == (0, 0, None)
 
 
-def test_the_agent_adds_power_the_channel_and_what_the_queue_kept():
+def test_kpm_adds_only_the_prbs_to_what_an_agent_has_seen():
     seen = Link(9.5, 2.0, 9e6, 7.5e6, 1_500_000, False, 7.0)
     report = Reporter("cell", 1000).report(
         values("style1_loaded"), Report(1, None, seen, Link(), 12.5, None, 2)
     )
-    assert report.downlink == Link(9.5, 2.0, 8.6e6, 7.1e6, 1_500_000, False, 7.0, 0.215)
+    assert report.downlink == Link(9.5, 2.0, 9e6, 7.5e6, 1_500_000, False, 7.0, 0.215)
     assert (report.power_w, report.ue_count) == (12.5, 2)
 
 
@@ -45,6 +45,46 @@ def test_a_list_that_stops_means_no_ues_only_if_the_cell_is_idle():
     reporter.list_ues({7: {}})
     periods = ["style1_idle"] * 3 + ["style1_loaded"]
     assert [reporter.report(values(name), None).ue_count for name in periods] == [1, 1, 0, None]
+
+
+def downlink(kbps, percent, **more):
+    return {"DRB.UEThpDl": kbps, "RRU.PrbTotDl": percent, **more}
+
+
+@pytest.mark.parametrize(
+    ("kbps", "percent", "believed"),
+    [(0, 70, False), (40, 70, False), (1200, 70, True), (0, 3, True), (40_000, 0, False), (900, 0, True)],
+    ids=["idle bearer", "voice bearer", "MCS 0", "signalling", "UE that has left", "under one PRB"],
+)
+def test_traffic_is_believed_only_if_the_prbs_can_have_carried_it(kbps, percent, believed):
+    reporter = Reporter("cell", 1000, 51)
+    reporter.list_ues({1: downlink(kbps, percent)})
+    link = reporter.report(downlink(kbps, percent), None).downlink
+    assert link.throughput_bps == link.arrivals_bps == (1000 * kbps if believed else None)
+
+
+def test_traffic_that_was_hidden_is_not_believed_again_until_busy_prbs_bear_it_out():
+    reporter = Reporter("cell", 1000, 51)
+    periods = [(0, 70)] * 3 + [(0, 0), (9000, 20), (0, 0)]
+    rates = [reporter.report(downlink(*period), None).downlink.throughput_bps for period in periods]
+    assert rates == [None, None, None, None, 9e6, 0]
+
+
+def test_when_the_last_ue_has_left_its_traffic_is_gone():
+    reporter, stale = Reporter("cell", 1000, 51), downlink(5000, 0, **{"RRU.PrbTotUl": 0, "CQI": 0})
+    reporter.list_ues({1: downlink(5000, 10)})
+    reporter.report(downlink(5000, 10), None)
+    reports = [reporter.report(stale, None) for _ in range(2)]
+    assert [report.downlink.throughput_bps for report in reports] == [0, 0]
+    assert reports[-1].ue_count == 0
+
+
+def test_prbs_that_are_listed_under_the_wrong_ue_or_under_none_still_count():
+    """srsRAN looks a UE up by its index in a list that has closed the gaps."""
+    reporter = Reporter("cell", 1000, 51)
+    reporter.list_ues({1: downlink(0, 30), 2: downlink(9000, 0), 3: downlink(9000, None)})
+    assert reporter.report(downlink(18_000, 60), None).downlink.throughput_bps == 18e6
+    assert sorted(used for used, _ in reporter.ues.values()) == [0, 30, 30]
 
 
 @pytest.mark.parametrize("prbs", [24, 51, 106, 273])

@@ -4,19 +4,17 @@ import pytest
 
 from ranwatt_sim.ric.faults import Fault
 from ranwatt_xapp.app import XApp
-from ranwatt_xapp.ric.reports import THROUGHPUTS
+from ranwatt_xapp.ric.reports import CQI
 from ranwatt_xapp.ric.steering import Steering
 from ranwatt_xapp.ric.wire import kpm
-from tests.xapp.ric.conftest import LOAD_BPS, NODE, cell
+from tests.xapp.ric.conftest import CCC, LOAD_BPS, NODE, both_methods, cell
 from tests.xapp.toys import eventually, stored
-
-both_methods = pytest.mark.parametrize("method", [(), (Fault.NO_CCC,)], ids=["ccc", "rc"])
 
 
 @both_methods
 def test_a_cap_that_is_acknowledged_and_ignored_is_flagged_and_not_credited(rig, method, caplog):
     """srsran/oran-sc-ric#21"""
-    rig = rig(Fault.IGNORE_CONTROLS, *method).start()
+    rig = rig(Fault.IGNORE_CONTROLS).start(method)
     last = rig.run(6)[-1]
     assert rig.controls("acknowledged") > 0
     assert rig.metric("ric_control_ineffective") == 1
@@ -27,7 +25,7 @@ def test_a_cap_that_is_acknowledged_and_ignored_is_flagged_and_not_credited(rig,
 @both_methods
 def test_when_a_cap_stops_the_traffic_the_baseline_is_restored_and_held(rig, method):
     """srsran/oran-sc-ric#63"""
-    rig = rig(Fault.COLLAPSE, *method).start()
+    rig = rig(Fault.COLLAPSE).start(method)
     stalled = [period for period, report in enumerate(rig.run(30)) if report.downlink.throughput_bps == 0]
     assert stalled == [1, 7, 18]  # The hold doubles from five periods.
     assert rig.metric("ric_guard_troubles_total", trouble="traffic_stalled") == 3
@@ -47,7 +45,7 @@ def test_observing_sends_nothing(rig):
 @both_methods
 def test_a_node_that_dies_of_a_control_gets_no_other(rig, method):
     """srsran/oran-sc-ric#72"""
-    rig = rig(Fault.ABORT, *method).start(reply_s=0.2)
+    rig = rig(Fault.ABORT).start(method, reply_s=0.2)
     eventually(rig.subscribed)
     rig.ric.tick()
     eventually(lambda: rig.client.nodes[NODE].steering.quarantined)
@@ -60,12 +58,12 @@ def test_a_node_that_dies_of_a_control_gets_no_other(rig, method):
 
 def test_failures_and_timeouts_are_counted_and_not_credited(rig):
     """srsran/srsRAN_Project#1464"""
-    rig = rig(Fault.REFUSE_CONTROLS, Fault.NO_CCC).start()
+    rig = rig(Fault.REFUSE_CONTROLS).start()
     assert {report.applied.dl_airtime for report in rig.run(6)} == {1}
     assert rig.controls("failed") == 3 * 3  # Three UEs three times, and then a rest.
     rig.client.close()
 
-    rig.gnb.faults = {Fault.DROP_REPLIES, Fault.NO_CCC}
+    rig.gnb.faults = {Fault.DROP_REPLIES}
     rig.start(reply_s=0.1)
     rig.run()
     assert (rig.controls("timed_out"), rig.controls("acknowledged")) == (1, 0)
@@ -74,7 +72,7 @@ def test_failures_and_timeouts_are_counted_and_not_credited(rig):
 
 def test_ues_that_attach_again_are_capped_under_their_new_ids(rig):
     """srsran/srsRAN_Project#1464"""
-    rig = rig(Fault.NO_CCC).start()
+    rig = rig().start()
     rig.run(2)
     assert rig.gnb.ue_percents == {0: 10, 1: 10, 2: 10}
     rig.gnb.reattach_ues()
@@ -101,12 +99,12 @@ def test_an_impossible_cqi_is_rejected_and_no_ue_is_asked_for_one(rig):
     assert 1 <= rig.run()[0].downlink.cqi_mean <= 15
     rig.gnb.faults.add(Fault.BAD_CQI)
     assert rig.run()[0].downlink.cqi_mean is None
-    assert dict(rig.gnb.subscriptions.values())[kpm.UE_STYLE] == THROUGHPUTS
+    assert CQI not in dict(rig.gnb.subscriptions.values())[kpm.UE_STYLE]
 
 
 def test_busy_prbs_with_no_throughput_name_the_key_and_are_not_zero(rig, caplog):
     """srsran/srsRAN_Project#1228"""
-    rig = rig(Fault.NO_RLC, Fault.METER_ONLY).start()
+    rig = rig(Fault.NO_RLC, Fault.METER_ONLY).start(CCC)
     assert {report.downlink.throughput_bps for report in rig.run(4)} == {None}
     assert "set metrics.layers.enable_rlc" in caplog.text
     assert rig.observing("no_throughput") == 1

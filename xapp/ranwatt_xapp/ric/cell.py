@@ -20,9 +20,9 @@ from ranwatt_xapp.ric.telemetry import Agent, Sample
 log = logging.getLogger(__name__)
 
 UNMETERED_PERIODS: Final = 10
-"""How long control goes on after the last reading of power."""
+"""How long control goes on after a reading of power was due."""
 BLIND_PERIODS: Final = 3
-"""And after the last of throughput."""
+"""And after the last of throughput, or the last list of UEs."""
 
 
 class Reason(StrEnum):
@@ -32,16 +32,18 @@ class Reason(StrEnum):
     NO_CONTROL = "no_control"
     NODE_DIED = "node_died"
     RESTORE_PENDING = "restore_pending"
+    NO_UES = "no_ues"
     NO_THROUGHPUT = "no_throughput"
     NO_POWER = "no_power"
 
 
 _EXPLANATIONS: Final = {
     Reason.OFF: 'control is "off"',
-    Reason.NO_CONTROL: "the node offers no cap on PRBs (see e2.e2sm_ccc_enabled and e2.e2sm_rc_enabled)",
-    Reason.NODE_DIED: "the node seems to die of controls; update it, then restart the xApp",
+    Reason.NO_CONTROL: "the node lacks the control: set e2.e2sm_rc_enabled, or e2.e2sm_ccc_enabled for CCC",
+    Reason.NODE_DIED: "the node seems to die of controls; update it or leave CCC, then restart the xApp",
     Reason.RESTORE_PENDING: "an earlier cap has not been lifted yet",
-    Reason.NO_THROUGHPUT: "throughput is unknown (see metrics.layers.enable_rlc)",
+    Reason.NO_UES: "RC caps each UE, and the node lists none (see metrics.layers.enable_rlc)",
+    Reason.NO_THROUGHPUT: "throughput is unknown: give the agent a [station] (see metrics.layers.enable_rlc)",
 }
 _NO_AGENT: Final = "E2 carries no power: run `ranwatt-agent telemetry` beside the gNB, and give it as agent"
 
@@ -65,6 +67,7 @@ class RicCell:
         self._sequence = self._acknowledged = 0
         self._unmetered_periods, self._blind_periods = UNMETERED_PERIODS, BLIND_PERIODS
         self._why_unmetered = _NO_AGENT
+        self._power_capped = False
         self.reason: Reason | None = None
 
     def period(self, reporter: Reporter, values: Values, sent_unix_s: float) -> Report:
@@ -87,10 +90,13 @@ class RicCell:
         report = steering.review(report, reporter.ues, clean=clean)
         blind = any(link.throughput_bps is None for link in report.links)
         self._blind_periods = self._blind_periods + 1 if blind else 0
-        self._observe_for(self._reason())
-        action = self._attach().answer(report).action
+        unlisted = reporter.ues is None and reporter.unlisted_periods >= BLIND_PERIODS
+        self._observe_for(self._reason(unlisted=unlisted))
+        control = self._attach().answer(report)
+        action, steering.guard.refuge = control.action, control.fallback
+        self._power_capped = control.fallback != steering.guard.baseline
         if self.reason:
-            action = steering.guard.baseline
+            action = steering.guard.refuge = steering.guard.baseline
         elif not clean and kept and action.dl_airtime < kept.dl_airtime:
             action = kept  # It gets one whole period, unless the cell needs more.
         steering.steer(action)
@@ -110,21 +116,30 @@ class RicCell:
         except RanwattError as error:
             self._why_unmetered = f"there is no power reading, since {error}"
             return None
+        self._setup = replace(
+            self._setup,
+            power_excludes_radio=sample.power_excludes_radio,
+            meter=sample.meter,
+            simulated=sample.simulated,
+        )
         if screen(sample.report)[0].power_w is None:
             self._why_unmetered = "the agent's meter gives no power reading"
         else:
-            self._unmetered_periods = 0
-            self._setup = replace(self._setup, power_excludes_radio=sample.power_excludes_radio)
+            # A slow meter's next reading is not due until another span has passed.
+            self._unmetered_periods = min(1 - (sample.report.power_span_ms or 0) // self._setup.period_ms, 0)
         return sample
 
-    def _reason(self) -> Reason | None:
+    def _reason(self, *, unlisted: bool) -> Reason | None:
+        """Observing brings back the baseline. So missing figures do not end control under a cap on power."""
+        capped = self._power_capped and self._agent is not None
         holds = {
             Reason.OFF: self._config.control == "off",
             Reason.NO_CONTROL: self._steering.target is None,
             Reason.NODE_DIED: self._steering.quarantined,
             Reason.RESTORE_PENDING: self._steering.restore_pending,
-            Reason.NO_THROUGHPUT: self._blind_periods >= BLIND_PERIODS,
-            Reason.NO_POWER: self._unmetered_periods >= UNMETERED_PERIODS,
+            Reason.NO_UES: unlisted and self._steering.needs_ues and not (capped and self._steering.capping),
+            Reason.NO_THROUGHPUT: self._blind_periods >= BLIND_PERIODS and not capped,
+            Reason.NO_POWER: self._unmetered_periods >= UNMETERED_PERIODS and not capped,
         }
         return next((reason for reason, held in holds.items() if held), None)
 

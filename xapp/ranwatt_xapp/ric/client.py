@@ -41,6 +41,7 @@ class RicClient:
         self._platform = Platform(config, self._stop)
         self._listed: dict[str, bool] = {}
         self._logged: dict[str, str] = {}
+        self._unregistered: str | None = None
         self._poller = threading.Thread(target=self._poll, name="ric", daemon=True)
         self.nodes: dict[str, E2Node] = {}
         """Replaced whole when it grows, so that any thread may walk it."""
@@ -104,8 +105,8 @@ class RicClient:
         )
 
     def why_not_ready(self) -> str | None:
-        if self.problem:
-            return self.problem
+        if problem := self.problem or self._unregistered:
+            return problem
         named = self._config.nodes
         nodes = [
             node
@@ -134,21 +135,26 @@ class RicClient:
 
     def _poll(self) -> None:
         while not self._stop.is_set():
-            if self._config.appmgr and not self.registered:
-                try:
-                    self._platform.register(self._config.appmgr)
-                    self.registered = True
-                except RanwattError as error:
-                    self._warn("appmgr", f"not registered with the application manager yet: {error}")
+            self._register()
             try:
                 self._listed = self._platform.nodes()
             except RanwattError as error:  # The nodes carry on, since their reports do not pass through it.
                 self.problem = f"cannot list the E2 nodes: {error}"
             else:
-                self._discover()
+                if not self._unregistered:  # The route manager makes no route to an xApp that it lacks.
+                    self._discover()
                 self.problem = None
             self._warn("e2mgr", self.problem)
             self._stop.wait(self._config.poll_s)
+
+    def _register(self) -> None:
+        if self._config.appmgr and not self.registered:
+            try:
+                self._platform.register(self._config.appmgr)
+                self.registered, self._unregistered = True, None
+            except RanwattError as error:
+                self._unregistered = f"not registered with the application manager yet: {error}"
+            self._warn("appmgr", self._unregistered)
 
     def _discover(self) -> None:
         for name, connected in self._listed.items():

@@ -35,6 +35,7 @@ def _address(text: str) -> str:
 
 Address = Annotated[str, AfterValidator(_address)]
 NodeName = Annotated[str, Field(pattern=rf"^[!-~]{{1,{MAX_MEID_BYTES}}}$")]
+Percent = Annotated[int, Field(ge=0, le=100, strict=True)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 
 
@@ -47,9 +48,19 @@ class SliceConfig(_Table):
     """By default the node's own."""
     sst: int = Field(default=1, ge=0, le=255, strict=True)
     sd: int | None = Field(default=None, ge=0, le=0xFFFFFF, strict=True)
+    min_percent: Percent = 0
+    max_percent: Percent = 100
+    dedicated_percent: Percent = 0
+    """The slice's own shares of the PRBs, which no gNB can be asked for."""
+
+    @model_validator(mode="after")
+    def _check_shares(self) -> Self:
+        if not self.dedicated_percent <= self.min_percent < self.max_percent:
+            raise ValueError("dedicated_percent may not exceed min_percent, which must be below max_percent")
+        return self
 
     def member(self, node_plmn: str) -> Slice:
-        return Slice(self.plmn or node_plmn, self.sst, self.sd)
+        return Slice(self.plmn or node_plmn, self.sst, self.sd, self.min_percent, self.max_percent)
 
 
 class NodeConfig(_Table):
@@ -76,11 +87,28 @@ class NodeConfig(_Table):
             raise ValueError("levels must be whole percentages, such as 0.25")
         if self.prbs and self.levels[0] * self.prbs < LEAST_PRBS:
             raise ValueError(f"levels: {self.levels[0]:g} leaves fewer than {LEAST_PRBS} of {self.prbs} PRBs")
+        if len(self._shares) < 2:
+            raise ValueError("levels: none lies from slice.min_percent to below slice.max_percent")
         return self
+
+    @model_validator(mode="after")
+    def _check_control(self) -> Self:
+        if self.control == "ccc" and self.slice.dedicated_percent:
+            raise ValueError(
+                "slice.dedicated_percent: a CCC control takes that share away until the gNB restarts, "
+                'so use control = "rc"'
+            )
+        return self
+
+    @property
+    def _shares(self) -> tuple[float, ...]:
+        """The levels within the slice's own shares. Its maximum is the baseline."""
+        least, most = self.slice.min_percent / 100, self.slice.max_percent / 100
+        return (*(level for level in self.levels if least <= level < most), most)
 
     def setup(self, name: str, period_ms: int) -> Setup:
         """Declare the cell. E2 offers one knob: a cap on the PRBs of both links."""
-        actions = ActionSpace((0.0,), (28,), self.levels, (28,), self.levels, shared_airtime=True)
+        actions = ActionSpace((0.0,), (28,), self._shares, (28,), self._shares, shared_airtime=True)
         return Setup(self.cell_id or name, actions, period_ms, self.prbs, self.dl_peak_bps, self.ul_peak_bps)
 
 

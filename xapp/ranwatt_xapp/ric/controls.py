@@ -91,6 +91,9 @@ class Cap(Protocol):
     def set(self, share: float) -> None:
         """Send whatever differs from what is in force."""
 
+    def doubt(self) -> None:
+        """Take it that the node may have restarted, and lost what was sent."""
+
 
 def make_cap(channel: Channel, function: int, target: Target, least_percent: int, *, known: bool) -> Cap:
     """:param known: whether the node is known to be without a cap."""
@@ -134,13 +137,16 @@ class SliceCap:
                 raise
             self._percent = percent
 
+    def doubt(self) -> None:
+        self._percent = None
+
 
 class UeCap:
     """A cap on each UE's grants, by E2SM-RC.
 
     Several UEs together would pass a cap that each keeps. So each is allowed a / n of the PRBs, for the
-    cell's share a and n = Σ R / max R rounded, where R is each UE's throughput. That counts the UEs that
-    compete: a lone busy UE among idle ones gets the whole share.
+    cell's share a and n = Σ u / max u rounded, where u is each UE's use of the busier link's PRBs. That
+    counts the UEs that compete: a lone busy UE among idle ones gets the whole share.
     """
 
     def __init__(self, send: Callable[[int, int], None], least_percent: int, *, known: bool) -> None:
@@ -172,10 +178,10 @@ class UeCap:
         elif ues:
             self._capped = {ue: percent for ue, percent in self._capped.items() if ue in ues}
         else:  # Either they have all left, and an id may be given out again, or their list has been lost.
-            self._capped = dict.fromkeys(self._capped)
-        counts = [sum(rates) / max(rates) for rates in zip(*ues.values(), strict=True) if max(rates)]
-        if counts and abs(min(counts) - self._competing) > _HYSTERESIS_UES:
-            self._competing = round(min(counts))
+            self.doubt()
+        used = max(zip(*ues.values(), strict=True), key=sum, default=())
+        if any(used) and abs(sum(used) / max(used) - self._competing) > _HYSTERESIS_UES:
+            self._competing = round(sum(used) / max(used))
         return self._percent != self._each(self._share)
 
     def set(self, share: float) -> None:
@@ -193,6 +199,9 @@ class UeCap:
                     refusal = error
         if refusal:
             raise refusal
+
+    def doubt(self) -> None:
+        self._capped = dict.fromkeys(self._capped)
 
     def _each(self, share: float) -> int:
         each = math.ceil(round(FULL * share) / self._competing)

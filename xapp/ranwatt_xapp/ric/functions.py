@@ -6,15 +6,15 @@ from typing import Final, Literal, Self, TypeAlias
 
 from ranwatt_common.errors import RanwattError
 from ranwatt_xapp.ric.platform import NodeInfo, RanFunction
-from ranwatt_xapp.ric.reports import NODE_NAMES, THROUGHPUTS
-from ranwatt_xapp.ric.wire import kpm, quota
+from ranwatt_xapp.ric.reports import NODE_NAMES, THROUGHPUTS, UE_NAMES
+from ranwatt_xapp.ric.wire import kpm
 
 Method: TypeAlias = Literal["ccc", "rc"]
 
 _OID: Final = re.compile(r"1\.3\.6\.1\.4\.1\.53148\.1\.([0-9]{1,3})\.2\.([234])")
 """The service model's version, then its number. The ids of functions have changed between releases."""
 _MODELS: Final = {"2": "kpm", "3": "rc", "4": "ccc"}
-_CONTROL_NAMES: Final[dict[Method, bytes]] = {"ccc": quota.CCC_STRUCTURE.encode(), "rc": b"PRB quota"}
+_METHODS: Final[tuple[Method, ...]] = ("rc", "ccc")
 
 
 class Unsuitable(RanwattError):
@@ -26,11 +26,12 @@ class Functions:
     kpm: int
     node_names: tuple[str, ...]
     """The measurements that are both wanted and offered."""
-    lists_ues: bool
+    ue_names: tuple[str, ...]
+    """The same for each UE. None are, if the node cannot list its UEs."""
     ids: dict[Method, int]
     """Of the functions that can carry a control."""
-    offered: tuple[Method, ...]
-    """Those that name a cap on PRBs in their definition, the better first."""
+    offers_prb_quota: bool
+    """Whether RC's definition names the action that caps a UE."""
     plmn: str
     nci: int | None
     """Of the gNB's cell 0."""
@@ -55,15 +56,16 @@ class Functions:
         names = styles.get(kpm.NODE_STYLE, frozenset())
         if not names.issuperset(THROUGHPUTS):
             raise Unsuitable(f"it does not report {' and '.join(THROUGHPUTS)}, as a DU does")
-        lists_ues = styles.get(kpm.UE_STYLE, frozenset()).issuperset(THROUGHPUTS)
-        usable = [method for method in _CONTROL_NAMES if method in found and (method == "ccc" or lists_ues)]
+        ue_names = styles.get(kpm.UE_STYLE, frozenset())
+        lists_ues = ue_names.issuperset(THROUGHPUTS)
+        usable = [method for method in _METHODS if method in found and (method == "ccc" or lists_ues)]
         gnb_bits = info.global_nb_id.nb_id
         return cls(
             found["kpm"].ran_function_id,
             tuple(name for name in NODE_NAMES if name in names),
-            lists_ues,
+            tuple(name for name in UE_NAMES if lists_ues and name in ue_names),
             {method: found[method].ran_function_id for method in usable},
-            tuple(method for method in usable if _CONTROL_NAMES[method] in _definition(found[method])),
+            "rc" in usable and b"PRB quota" in _definition(found["rc"]),
             _plmn(info.global_nb_id.plmn_id),
             int(gnb_bits.ljust(36, "0"), 2) if re.fullmatch("[01]{22,32}", gnb_bits) else None,
         )

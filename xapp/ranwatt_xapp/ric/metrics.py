@@ -31,10 +31,10 @@ _SERIES: Final[tuple[tuple[str, str, str | None, Callable[[E2Node], Any]], ...]]
         None,
         lambda node: bool(node.steering.guard.ineffective),
     ),
-    ("guard_holding", "1 while the baseline is held.", None, lambda node: node.steering.guard.holding),
+    ("guard_holding", "1 while the fallback is held.", None, lambda node: node.steering.guard.holding),
     (
         "guard_troubles_total",
-        "Times that the guard restored the baseline.",
+        "Times that the guard stepped in.",
         "trouble",
         lambda node: {trouble: node.steering.guard.troubles[trouble] for trouble in Trouble},
     ),

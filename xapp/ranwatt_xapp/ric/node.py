@@ -19,7 +19,7 @@ from ranwatt_xapp.ric.config import NodeConfig, RicConfig
 from ranwatt_xapp.ric.controls import Channel
 from ranwatt_xapp.ric.functions import Functions, Unsuitable
 from ranwatt_xapp.ric.platform import Platform, Rejected
-from ranwatt_xapp.ric.reports import CQI, THROUGHPUTS, Reporter, Values
+from ranwatt_xapp.ric.reports import CQI, Reporter, Values
 from ranwatt_xapp.ric.sockets import RmrSender
 from ranwatt_xapp.ric.steering import Steering
 from ranwatt_xapp.ric.telemetry import Agent
@@ -127,6 +127,8 @@ class E2Node:
             with self._news:
                 pause_s = polls * self._shared.config.poll_s
                 self._news.wait_for(lambda: stop.is_set() or not self.connected, pause_s)
+        if self.connected:
+            self.steering.release()
 
     def _await_connection(self) -> bool:
         stop = self._shared.stop
@@ -151,22 +153,24 @@ class E2Node:
                 # The UEs come first, so that their list is fresh when the node's own report arrives.
                 ues = self._subscribe_to_ues(subscriptions, functions)
                 node, names = self._subscribe_to_node(subscriptions, functions)
-                self._read({ues: THROUGHPUTS, node: names}, functions.kpm)
+                self._read({ues: functions.ue_names, node: names}, functions.kpm)
             except Silence:
                 silent = True
                 raise
             finally:
                 self.reporting = False
                 self.cell.detach()
+                if self._shared.stop.is_set():
+                    self.steering.release()
                 self.steering.end(silent=silent, connected=self.connected)
 
     def _subscribe_to_ues(self, stack: contextlib.ExitStack, functions: Functions) -> int | None:
+        if not functions.ue_names:
+            return None
         try:
-            return (
-                self._subscribe(stack, functions, kpm.UE_STYLE, THROUGHPUTS) if functions.lists_ues else None
-            )
+            return self._subscribe(stack, functions, kpm.UE_STYLE, functions.ue_names)
         except Rejected:
-            if self._needs_ues:
+            if self.steering.needs_ues:
                 raise
             return None
 
@@ -193,10 +197,6 @@ class E2Node:
         stack.callback(platform.unsubscribe, subscription.id)
         return subscription.instance
 
-    @property
-    def _needs_ues(self) -> bool:
-        return self.steering.target is not None and self.steering.target.method == "rc"
-
     def _read(self, names: dict[int | None, tuple[str, ...]], function: int) -> None:
         """Answer periods until the xApp stops or the node disconnects."""
         shared = self._shared
@@ -221,7 +221,7 @@ class E2Node:
                 if shared.on_period:
                     shared.on_period(self.name, report)
             unlisted = reporter.ues is None and reporter.unlisted_periods > _UNLISTED_PERIODS
-            if unlisted and self._needs_ues and not reporter.rlc_is_off:
+            if unlisted and self.steering.needs_ues and not reporter.traffic_is_hidden:
                 raise RanwattError("it carries traffic but lists no UEs, so subscribing again")
             deadline_s = time.monotonic() + shared.config.patience_s
 
@@ -256,9 +256,10 @@ class E2Node:
             try:
                 sent_unix_s = kpm.decode_header(indication.header)
                 measured = kpm.decode_message(indication.message)
+                subscribed = names[subscription]
                 if isinstance(measured, dict):
-                    reporter.list_ues({ue: own.latest(THROUGHPUTS) or {} for ue, own in measured.items()})
-                elif (values := measured.latest(names[subscription])) is None:
+                    reporter.list_ues({ue: own.latest(subscribed) or {} for ue, own in measured.items()})
+                elif (values := measured.latest(subscribed)) is None:
                     raise WireError("KPM message: a value is left out of every row")
                 else:
                     yield values, sent_unix_s

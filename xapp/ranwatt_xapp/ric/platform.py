@@ -28,7 +28,7 @@ _Model = TypeVar("_Model")
 
 
 class Rejected(RanwattError):
-    """The node did not accept a subscription."""
+    """The node itself refused a subscription, so the same request would fail again."""
 
 
 class _E2mgr(BaseModel):
@@ -71,6 +71,13 @@ class _Instance(_Submgr):
     instance: int = Field(default=0, alias="E2EventInstanceId")
     error_cause: str | None = None
     error_source: str | None = None
+    timeout_type: str | None = None
+
+    @property
+    def refused(self) -> bool:
+        """The manager also fails for want of a route or an answer, and blames the node for a lost link."""
+        lost = self.timeout_type or self.error_cause == "E2 interface down"
+        return self.error_source == "E2Node" and not lost
 
 
 class _Outcome(_Submgr):
@@ -127,8 +134,10 @@ class Platform:
             return Subscription(key, outcome.instance)
         self.unsubscribe(key)
         if outcome:
-            cause = f"{outcome.error_source}: {outcome.error_cause}"
-            raise Rejected(f"the subscription was rejected: {cause[:200]!r}")
+            cause = f"{outcome.error_source}: {outcome.error_cause}"[:200]
+            if outcome.refused:
+                raise Rejected(f"the subscription was rejected: {cause!r}")
+            raise RanwattError(f"the RIC could not subscribe, and will be asked again: {cause!r}")
         raise RanwattError(
             f"the subscription was never confirmed: can the RIC reach {self._config.host}:{self.http_port}?"
         )

@@ -11,11 +11,12 @@ from pydantic import TypeAdapter, ValidationError
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.guard import Entry, Guard, Journal
-from ranwatt_common.messages import Report, Setup
+from ranwatt_common.messages import Report, Ruler, Setup
 from ranwatt_xapp.ric.config import LEAST_PRBS, NodeConfig
 from ranwatt_xapp.ric.controls import FULL, Cap, Channel, SliceCap, Target, Unanswered, make_cap
-from ranwatt_xapp.ric.functions import Functions
+from ranwatt_xapp.ric.functions import Functions, Method
 from ranwatt_xapp.ric.reports import Ues
+from ranwatt_xapp.ric.wire.quota import Slice
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,8 @@ KIND: Final = "ric"
 FAILURES_TO_REST: Final = 3
 MAX_REST_PERIODS: Final = 64
 
+_FATAL: Final = "fatal"
+"""Marks the journal of a node that fell silent on a control without ever having acknowledged one."""
 _NARROWEST_PRBS: Final = 24
 _PINNED_PERIODS: Final = 3
 _FORGIVE_PERIODS: Final = 3600
@@ -33,6 +36,7 @@ class Steering:
 
     :meth:`begin` and :meth:`end` enclose each stretch in which the node reports. A cap that one stretch could
     not lift stays in the journal, and the next takes it for a leftover, as it would after a crash.
+    Under a cap on power the guard's refuge is kept from one stretch to the next, until :meth:`release`.
     """
 
     def __init__(
@@ -42,6 +46,8 @@ class Steering:
         self._least_percent = math.ceil(FULL * LEAST_PRBS / (config.prbs or _NARROWEST_PRBS))
         self._cap: Cap | None = None
         self._leftover: Cap | None = None
+        self._kept: Cap | None = None
+        self._ruler = Ruler.XAPP
         self._period = self._failures = self._rest_until = 0
         self._unanswered: float | None = None
         """The share asked for after the node's latest report, if no reply came."""
@@ -58,24 +64,34 @@ class Steering:
         """Whether a cap that is not being steered may still be in force."""
         return self._journalled and (self._cap is None or self._leftover is not None)
 
+    @property
+    def capping(self) -> bool:
+        """Whether a cap that is being steered may be in force."""
+        return self._cap is not None and not self._cap.lifted
+
+    @property
+    def needs_ues(self) -> bool:
+        return self.target is not None and self.target.method == "rc"
+
     def begin(self, functions: Functions) -> None:
         """Choose the way to control, and look for a leftover cap."""
         self._failures = self._rest_until = 0
+        member = self._config.slice.member(functions.plmn)
+        nci = functions.nci if self._config.nci is None else self._config.nci
+        method = self._method(functions, nci)
+        earlier, self.target = self.target, Target(method, member, nci) if method else None
+        kept, self._kept = self._kept, None
+        if kept and self.target == earlier:
+            kept.doubt()
+            self._cap, self.guard.in_force = kept, None
+            return
         self.guard.in_force = self.guard.baseline
         if entry := self._journal.read():
-            left = _read_target(entry)
-            if left.method in functions.ids:
-                self._leftover = self._make_cap(functions, left, known=False)
-            else:  # Only a restart changes a node's functions, and that lifts every cap.
-                self._forget_leftover()
-        control, nci = self._config.control, functions.nci if self._config.nci is None else self._config.nci
-        methods = functions.offered if control == "auto" else [m for m in functions.ids if m == control]
-        method = next((method for method in methods if method == "rc" or nci is not None), None)
-        self.target = Target(method, self._config.slice.member(functions.plmn), nci) if method else None
+            self._find_leftover(entry, functions, member)
         self._cap = self._make_cap(functions, self.target, known=True) if self.target else None
 
     def review(self, report: Report, ues: Ues | None, *, clean: bool) -> Report:
-        """Add the action that was in force, and let the guard see the period.
+        """Add the action that was in force and who chose it, and let the guard see the period.
 
         :param clean: whether the whole period came after the last control.
         """
@@ -91,9 +107,10 @@ class Steering:
             if self._leftover_is_due(report):
                 self._lift_leftover()
         if share is not None and clean:
+            share = min(share, self.guard.baseline.dl_airtime)
             report = replace(report, applied=replace(self.guard.baseline, dl_airtime=share, ul_airtime=share))
         was_ineffective = self.guard.ineffective
-        report = self.guard.review(report)
+        report = self.guard.review(replace(report, ruled_by=self._ruler))
         if stale:
             self.guard.in_force = None
         if self.guard.ineffective and not was_ineffective and self.target and self.target.method == "ccc":
@@ -101,11 +118,14 @@ class Steering:
         return report
 
     def steer(self, action: Action) -> None:
-        """Put ``action`` in force, or the baseline while resting after failures."""
-        self.guard.set(self.guard.baseline if self._period < self._rest_until else action)
+        """Put ``action`` in force, or the guard's refuge while resting after failures."""
+        guard = self.guard
+        overridden = (guard.holding or self._period < self._rest_until) and action != guard.refuge
+        self._ruler = Ruler.GUARD if overridden else Ruler.XAPP
+        guard.set(guard.refuge if overridden else action)
 
     def end(self, *, silent: bool, connected: bool) -> None:
-        """Restore the baseline, unless the node is gone or seems to have died of the last control."""
+        """Go to the guard's refuge, unless the node is gone or seems to have died of the last control."""
         if self._unanswered is not None and (silent or not connected):
             self._note_death(self._unanswered)
         elif connected:
@@ -114,11 +134,46 @@ class Steering:
             if silent:
                 self.guard.review_silence()
             else:
-                self.guard.restore()
+                self.guard.set(self.guard.refuge)
         if self._cap and self._cap.lifted and not self._leftover:
             self._journal.clear()
             self._journalled = False
+        elif self.guard.refuge != self.guard.baseline and not (self._leftover or self._deaths):
+            self._kept = self._cap
         self._cap = self._leftover = self._unanswered = None
+        self._ruler = Ruler.GUARD if self._kept else Ruler.XAPP
+
+    def release(self) -> None:
+        """Make the baseline the refuge, as the xApp stops, and lift a cap that was kept for it."""
+        self.guard.refuge = self.guard.baseline
+        if self._kept:
+            self._leftover, self._kept = self._kept, None
+            self._lift_leftover()
+
+    def _method(self, functions: Functions, nci: int | None) -> Method | None:
+        """Never CCC unless asked. Up to 26.04 its first control freezes a gNB with one worker thread."""
+        match self._config.control:
+            case "auto" if functions.offers_prb_quota:
+                return "rc"
+            case "rc" if "rc" in functions.ids:
+                return "rc"
+            case "ccc" if "ccc" in functions.ids and nci is not None:
+                return "ccc"
+        return None
+
+    def _find_leftover(self, entry: Entry, functions: Functions, configured: Slice) -> None:
+        left = _read_target(entry, configured)
+        given_up = self._config.control != "off" and left.method != (self.target and self.target.method)
+        if entry.recipe.get(_FATAL) and given_up:
+            log.warning(
+                "%s stopped at its first control by E2SM-%s, so it gets no other. Its restart lifted any cap",
+                *(self._name, left.method.upper()),
+            )
+            self._forget_leftover()
+        elif left.method in functions.ids:
+            self._leftover = self._make_cap(functions, left, known=False)
+        else:  # Only a restart changes a node's functions, and that lifts every cap.
+            self._forget_leftover()
 
     def _make_cap(self, functions: Functions, target: Target, *, known: bool) -> Cap:
         return make_cap(self._channel, functions.ids[target.method], target, self._least_percent, known=known)
@@ -126,7 +181,7 @@ class Steering:
     def _apply(self, action: Action) -> None:
         if self._cap is None or self.target is None:
             return  # The cell is being observed, so the action is its baseline.
-        share = action.dl_airtime
+        share = 1.0 if action == self.guard.baseline else action.dl_airtime  # 1 leaves the slice its own.
         if share < 1 and not self._journalled:
             self._journal.write(Entry(self._name, self.guard.baseline, KIND, asdict(self.target)))
             self._journalled = True
@@ -154,6 +209,8 @@ class Steering:
             self.quarantined, self._fatal_share = True, math.inf  # Even the baseline was too much.
         elif not proven or self._deaths > 1:
             self.quarantined, self._fatal_share = True, None if proven else share
+        if not proven and (entry := self._journal.read()):
+            self._journal.write(replace(entry, recipe={**entry.recipe, _FATAL: True}))
         log.warning("%s fell silent on a control, and may have died of it", self._name)
 
     def _leftover_is_due(self, report: Report) -> bool:
@@ -181,8 +238,12 @@ class Steering:
         self._leftover, self._journalled, self._failures = None, False, 0
 
 
-def _read_target(entry: Entry) -> Target:
+def _read_target(entry: Entry, configured: Slice) -> Target:
+    """Shares that the settings state for the same slice win, since the journal may lack them."""
     try:
-        return TypeAdapter(Target).validate_python(entry.recipe)
+        left = TypeAdapter(Target).validate_python(entry.recipe)
     except ValidationError:
         raise InputError("its entry in the journal was not written by this release") from None
+    bare = Slice(left.slice.plmn, left.slice.sst, left.slice.sd)
+    same = bare == Slice(configured.plmn, configured.sst, configured.sd)
+    return replace(left, slice=configured) if same and configured != bare else left

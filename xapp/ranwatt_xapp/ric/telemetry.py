@@ -24,6 +24,8 @@ SKEW_SHARE: Final = 0.25
 class Sample:
     report: Report
     power_excludes_radio: bool
+    meter: str | None = None
+    simulated: bool = False
 
     def aligned(self, sent_unix_s: float, period_ms: int) -> bool:
         """Whether an indication left just after the gNB's own period, which the agent follows, had ended.
@@ -81,7 +83,8 @@ class Agent:
         except grpc.RpcError as error:
             self._renew_channel()
             raise RanwattError(f"the agent at {self._address} gives nothing: {error.details()}") from None
-        return Sample(wire.decode_report(reply.report), reply.power_excludes_radio)
+        report = wire.decode_report(reply.report)
+        return Sample(report, reply.power_excludes_radio, reply.meter or None, reply.simulated)
 
     def _renew_channel(self) -> None:
         """A channel's own attempts to connect grow two minutes apart. A new one also rereads certificates."""

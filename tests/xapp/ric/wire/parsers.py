@@ -8,7 +8,7 @@ import json
 from pathlib import Path
 
 from ranwatt_sim.ric import wire as gnb
-from ranwatt_xapp.ric.reports import NODE_NAMES, THROUGHPUTS, Reporter
+from ranwatt_xapp.ric.reports import NODE_NAMES, UE_NAMES, Reporter
 from ranwatt_xapp.ric.wire import e2ap, kpm, quota, rmr
 
 VECTORS = [json.loads(line) for line in Path(__file__).with_name("vectors.jsonl").read_text().splitlines()]
@@ -43,7 +43,7 @@ def _kpm_indication(data):
     decoded = kpm.decode_message(message)
     reporter = Reporter("cell", 1000)
     if isinstance(decoded, dict):
-        reporter.list_ues({ue: own.latest(THROUGHPUTS) or {} for ue, own in decoded.items()})
+        reporter.list_ues({ue: own.latest(UE_NAMES) or {} for ue, own in decoded.items()})
     for measured in decoded.values() if isinstance(decoded, dict) else [decoded]:
         reporter.report(measured.latest(NODE_NAMES) or {}, None)
 

@@ -16,7 +16,7 @@ Parameter: TypeAlias = "int | bytes | dict[int, Parameter] | list[dict[int, Para
 
 _NO_SD: Final = 0xFFFFFF
 _DEDICATED_PERCENT: Final = 100
-"""srsRAN demands this ratio and ignores it. The value is that of its own example xApps."""
+"""srsRAN demands this ratio, by CCC above 0, and ignores it. The value is that of its own example xApps."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +25,12 @@ class Slice:
     """The MCC and the MNC, as 5 or 6 digits."""
     sst: int
     sd: int | None = None
+    min_percent: int = 0
+    max_percent: int = 100
+    """Its own shares of the PRBs, as the gNB's configuration has them."""
+
+    def __str__(self) -> str:
+        return f"the slice with PLMN {self.plmn}, SST {self.sst} and SD {self.sd}"
 
 
 def pack_plmn(plmn: str) -> bytes:
@@ -34,7 +40,10 @@ def pack_plmn(plmn: str) -> bytes:
 
 
 def encode_ccc(nci: int, member: Slice, old_percent: int, max_percent: int) -> tuple[bytes, bytes]:
-    """Cap a slice of the cell with the 36-bit identity ``nci``. srsRAN applies it to both links."""
+    """Cap a slice of the cell with the 36-bit identity ``nci``. srsRAN applies it to both links.
+
+    A control overwrites all the slice's shares, so it repeats the minimum and keeps to the maximum.
+    """
     plmn = {"mcc": member.plmn[:3], "mnc": member.plmn[3:]}
     snssai = {"sst": member.sst, **({} if member.sd is None else {"sd": f"{member.sd:06X}"})}
 
@@ -43,8 +52,8 @@ def encode_ccc(nci: int, member: Slice, old_percent: int, max_percent: int) -> t
             "ranConfigurationStructure": {
                 "resourceType": "PRB_DL",
                 "rRMPolicyMemberList": [{"plmnId": plmn, "snssai": snssai}],
-                "rRMPolicyMaxRatio": percent,
-                "rRMPolicyMinRatio": 0,
+                "rRMPolicyMaxRatio": min(percent, member.max_percent),
+                "rRMPolicyMinRatio": member.min_percent,
                 "rRMPolicyDedicatedRatio": _DEDICATED_PERCENT,
             }
         }
@@ -64,7 +73,10 @@ def encode_ccc(nci: int, member: Slice, old_percent: int, max_percent: int) -> t
 
 
 def encode_rc(ue: int, member: Slice, max_percent: int, min_percent: int = 0) -> tuple[bytes, bytes]:
-    """Cap each grant of the UE with the F1AP id ``ue``. srsRAN reads the slice, and selects nothing by it."""
+    """Cap each grant of the UE with the F1AP id ``ue``. srsRAN reads the slice, and leaves it alone.
+
+    :param min_percent: the least size of a grant, which has nothing to do with the slice's minimum.
+    """
     header = Writer().flags("0000" + DU_UE_ID).u32(ue).integer(RC_STYLE).flags("0").u16(RC_ACTION - 1)
     sd = _NO_SD if member.sd is None else member.sd
     snssai: Parameter = {9: bytes([member.sst]), 10: sd.to_bytes(3)}
