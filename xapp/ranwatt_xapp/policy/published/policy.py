@@ -5,7 +5,7 @@ import math
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 import numpy as np
@@ -156,7 +156,7 @@ class PublishedPolicy:
         )
         action = self._grid.action(row)
         if self._blind:
-            action = setup.actions.nearest(Action(trusted[0].tx_power_db, *action.levels()[1:]))
+            action = setup.actions.nearest(replace(action, tx_power_db=trusted[0].tx_power_db))
         self._chosen = action
         if not isinstance(goal, Cap):
             return Decision(action, trusted[0], mode, reason)
@@ -218,6 +218,8 @@ class PublishedPolicy:
     def _read(self, report: Report) -> _Period | None:
         earned = reward(report)
         if missing(report) or report.applied is None or report.power_w is None or earned is None:
+            return None
+        if report.applied.knobs != self._setup.actions.knobs:
             return None
         inputs = self._join(self._context_of(report), np.array([report.applied.levels()]))[0]
         return _Period(inputs, report.applied, earned, report.power_w)

@@ -23,23 +23,22 @@ class Grid:
     def __init__(self, space: ActionSpace) -> None:
         self._space = space
         self._levels = [np.array(levels, dtype=np.float64) for levels in space.levels()]
-        self._columns = (0, 1, 2, 3, 2 if space.shared_airtime else 4)
-        self.shape = tuple(len(levels) for levels in self._levels[: max(self._columns) + 1])
+        self._free = list(space.free)
+        self._columns = [self._free.index(space.tied.get(knob, knob)) for knob in space.knobs]
+        self.shape = tuple(map(len, space.free.values()))
 
     def levels(self, rows: Indices) -> Array:
-        """Return the ``n x 5`` knob levels of some rows."""
+        """Return the levels of some rows, with a column for each knob."""
         return np.column_stack([self._levels[knob][rows[:, at]] for knob, at in enumerate(self._columns)])
 
     def action(self, row: Indices) -> Action:
-        power_db, dl_mcs, dl_airtime, ul_mcs, ul_airtime = self.levels(row[None])[0].tolist()
-        return Action(power_db, int(dl_mcs), dl_airtime, int(ul_mcs), ul_airtime)
+        return Action.of(dict(zip(self._space.knobs, self.levels(row[None])[0].tolist(), strict=True)))
 
     def rows(self, actions: Iterable[Action]) -> Indices:
         """Return the rows nearest to some actions."""
-        wanted = np.array([action.levels() for action in actions]).reshape(-1, 5)
-        return np.column_stack(
-            [np.abs(wanted[:, [knob]] - self._levels[knob]).argmin(1) for knob in range(len(self.shape))]
-        )
+        wanted = np.array([[action[knob] for knob in self._free] for action in actions])
+        columns = zip(wanted.reshape(-1, len(self.shape)).T, self._space.free.values(), strict=True)
+        return np.column_stack([np.abs(column[:, None] - levels).argmin(1) for column, levels in columns])
 
     def sample(self, rng: np.random.Generator) -> Indices:
         """Return every row of a small grid, or a uniform sample of a large one."""
