@@ -12,7 +12,7 @@ from ranwatt_common.messages import Setup
 from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.config import Config
 from ranwatt_xapp.metrics import FleetCollector
-from ranwatt_xapp.policy import Save, make_policy
+from ranwatt_xapp.policy import make_policy
 from ranwatt_xapp.services.http import Check, HttpServer
 from ranwatt_xapp.services.rpc import RpcServer
 
@@ -74,8 +74,7 @@ class XApp:
 
 
 def _load_models(config: Config) -> None:
-    """Load the models' libraries, which takes seconds that the first cell should not wait."""
-    for settings in {
-        cell.settings.model: cell.settings for cell in (config.defaults, *config.cells.values())
-    }.values():
-        make_policy(Setup("warm-up", ActionSpace.full(), period_ms=1000), Save(), settings)
+    """Load the models' libraries, which takes seconds, and refuse one that is broken or lacks its goal."""
+    cells = (config.defaults, *config.cells.values())
+    for cell in {(cell.settings.model, cell.goal.name): cell for cell in cells}.values():
+        make_policy(Setup("warm-up", ActionSpace.full(), period_ms=1000), cell.goal, cell.settings)

@@ -11,7 +11,8 @@ from pydantic import BaseModel, ConfigDict, StrictBool, StrictFloat, StrictInt, 
 from ranwatt_common.errors import InputError
 from ranwatt_xapp import defaults
 from ranwatt_xapp.goal_spec import GOAL_KEYS, make_goal
-from ranwatt_xapp.policy import Goal, Model, Save, Settings
+from ranwatt_xapp.policy import Goal, Save, Settings
+from ranwatt_xapp.policy.registry import find_policy
 
 _SETTINGS_KEYS: Final = tuple(setting.name for setting in fields(Settings))
 
@@ -29,6 +30,7 @@ class CellConfig:
     block_periods: int = defaults.BLOCK_PERIODS
 
     def __post_init__(self) -> None:
+        find_policy(self.settings.model)
         if not (self.uncontrolled_share == 0 or 0.001 <= self.uncontrolled_share <= 0.5):
             raise InputError(
                 f"uncontrolled_share must be 0, or from 0.001 to 0.5, and is {self.uncontrolled_share}"
@@ -83,7 +85,7 @@ class _CellTable(BaseModel):
     delta: StrictFloat | None = None
     cost_curve: list[tuple[StrictFloat, StrictFloat]] | None = None
     power_cap_w: StrictFloat | None = None
-    model: Model | None = None
+    model: str | None = None
     explore_sigmas: StrictFloat | None = None
     safety_sigmas: StrictFloat | None = None
     growing_beta: StrictBool | None = None

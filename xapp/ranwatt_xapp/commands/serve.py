@@ -6,7 +6,7 @@ import logging
 import os
 import threading
 from pathlib import Path
-from typing import Annotated, Final, Literal, NoReturn
+from typing import Annotated, Final, NoReturn
 
 import typer
 
@@ -45,8 +45,12 @@ def serve(
     cost_curve: options.CostCurve = None,
     power_cap_w: options.PowerCap = None,
     model: Annotated[
-        Literal["structured", "published"] | None,
-        typer.Option(help="ranwatt's own model, or the paper's.  [default: structured]"),
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="structured (ranwatt's own), published (the paper's), or an installed plug-in.  "
+            "[default: structured]",
+        ),
     ] = None,
     explore_sigmas: Annotated[
         float | None,
@@ -103,12 +107,11 @@ def serve(
     from ranwatt_xapp.app import XApp
     from ranwatt_xapp.config import Config, load_cells
     from ranwatt_xapp.goal_spec import describe_goal
-    from ranwatt_xapp.policy import Model
     from ranwatt_xapp.ric.client import RicClient
     from ranwatt_xapp.ric.config import load_ric
 
     flags = options.goal_flags(policy, serve_share, delta, cost_curve, power_cap_w) | {
-        "model": model and Model(model),
+        "model": model,
         "explore_sigmas": explore_sigmas,
         "safety_sigmas": safety_sigmas,
         "growing_beta": growing_beta,

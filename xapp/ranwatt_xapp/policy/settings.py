@@ -9,7 +9,7 @@ from ranwatt_xapp.policy.goals import Goal, Save
 
 
 class Model(StrEnum):
-    """The Gaussian-process model behind a policy."""
+    """The policies that are built in, by their Gaussian-process models."""
 
     STRUCTURED = "structured"
     PUBLISHED = "published"
@@ -19,7 +19,8 @@ class Model(StrEnum):
 class Settings:
     """A model and its confidence bounds. ``None`` takes the model's own default."""
 
-    model: Model = Model.STRUCTURED
+    model: str = Model.STRUCTURED
+    """A :class:`Model`, or a name in the entry point group ``ranwatt.policies``."""
     explore_sigmas: float | None = None
     """√β in the choice, μ + √β·σ."""
     safety_sigmas: float | None = None
@@ -35,7 +36,7 @@ class Settings:
 
     def check(self, goal: Goal) -> None:
         """:raises InputError: if the model cannot pursue ``goal``."""
-        if self.model is Model.PUBLISHED and isinstance(goal, Save):
+        if self.model == Model.PUBLISHED and isinstance(goal, Save):
             raise InputError("the published model has no save policy: give --delta or --power-cap-w")
 
     def growth(self, period: int, actions: int) -> float:
