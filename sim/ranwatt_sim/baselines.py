@@ -1,5 +1,6 @@
 """The policies that ours is compared with."""
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import Final
 import numpy as np
 
 from ranwatt_common import lte
-from ranwatt_common.actions import Action, ActionSpace
+from ranwatt_common.actions import Action
 from ranwatt_common.messages import Link, Report, Setup
 from ranwatt_sim import oracle
 from ranwatt_sim.episode import Scenario, run_episode
@@ -44,8 +45,8 @@ class Contender(StrEnum):
     ORACLE = "oracle"
 
 
-def make_contender(contender: Contender, scenario: Scenario, goal: Goal) -> Policy:
-    """Return a contender, ready for the scenario's first period."""
+def make_contender(contender: str, scenario: Scenario, goal: Goal) -> Policy:
+    """Return a :class:`Contender` or a plug-in by name, ready for the scenario's first period."""
     setup = scenario.setup
     match contender:
         case Contender.NONE:
@@ -58,12 +59,12 @@ def make_contender(contender: Contender, scenario: Scenario, goal: Goal) -> Poli
             return Exp3(setup, goal, scenario.periods, scenario.seed)
         case Contender.PUBLISHED:
             return _published(scenario, goal)
-        case Contender.STRUCTURED:
-            return make_policy(setup, goal, Settings(seed=scenario.seed))
         case Contender.INFORMED:
             return Script(goal, [_first_action(setup, goal), *oracle.optimum(scenario.world, goal).actions])
         case Contender.ORACLE:
             return Script(goal, oracle.optimum(scenario.world, goal).actions)
+        case _:
+            return make_policy(setup, goal, Settings(contender, seed=scenario.seed))
 
 
 class _Baseline:
@@ -90,7 +91,7 @@ class Script(_Baseline):
 
 
 class LoadFollowing(_Baseline):
-    """What an engineer might write in an afternoon. It leaves the MCS to the scheduler.
+    """What an engineer might write in an afternoon. It leaves the MCS and any further knob alone.
 
     Each airtime cap follows the airtime that the load needs, with half as much again to spare. TX power
     steps down while the downlink needs under half of its airtime and CQI is above 4, and up, twice as fast,
@@ -135,14 +136,17 @@ class Exp3(_Baseline):
 
     It draws arm x with probability y(x) = γ/K + (1 − γ)·w(x)/Σw, and multiplies w(x) by exp(γ·f/(K·y(x)))
     for a payoff f in [0, 1], with γ = min(1, √(K·ln K / ((e − 1)·T))). That bound grows with the K arms, so
-    it gets two levels of each knob: the middle one and the highest.
+    it gets two levels of each knob: the middle one and the baseline's.
     """
 
     def __init__(self, setup: Setup, goal: Goal, periods: int, seed: int) -> None:
         super().__init__(goal, setup.uncontrolled)
         space = setup.actions
-        levels = [tuple(sorted({knob[(len(knob) - 1) // 2], knob[-1]})) for knob in space.levels()]
-        coarse = ActionSpace(*levels, shared_airtime=space.shared_airtime)  # type: ignore[arg-type,misc]
+        usual = space.nearest(setup.uncontrolled)
+        pairs = (sorted({levels[(len(levels) - 1) // 2], usual[knob]}) for knob, levels in space.free.items())
+        coarse = [
+            space.complete(dict(zip(space.free, each, strict=True))) for each in itertools.product(*pairs)
+        ]
         self._arms = list(dict.fromkeys([*coarse, *(setup.safe_actions if isinstance(goal, Cap) else ())]))
         arms = len(self._arms)
         self._gamma = min(1.0, math.sqrt(arms * math.log(arms) / ((math.e - 1) * periods)))
@@ -196,7 +200,7 @@ def _published(scenario: Scenario, goal: Goal) -> Policy:
 
     rng, space = np.random.default_rng(scenario.seed), scenario.setup.actions
     actions = [
-        space.nearest(Action(*(levels[rng.integers(len(levels))] for levels in space.levels())))  # type: ignore[arg-type]
+        space.complete({knob: levels[rng.integers(len(levels))] for knob, levels in space.items()})
         for _ in range(scenario.periods)
     ]
     reports = run_episode(scenario, Script(goal, actions)).reports

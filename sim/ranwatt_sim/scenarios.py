@@ -15,6 +15,8 @@ from ranwatt_sim.faults import Quirks
 from ranwatt_sim.suite import KINDS, PERIODS, generator, only, suite_cell, with_goals
 from ranwatt_sim.world.base import Floats
 from ranwatt_sim.world.conditions import Conditions, daily_load, spells, swing, wander
+from ranwatt_sim.world.fan import FAN
+from ranwatt_sim.world.further import FurtherWorld, SimulatedKnob
 from ranwatt_sim.world.model import ModelledWorld, Radio
 from ranwatt_sim.world.platform import NUC, PRESETS, Platform
 from ranwatt_sim.world.trace import Measurements, TraceWorld
@@ -23,6 +25,8 @@ from ranwatt_xapp.policy import Balance, Cap
 DAY_PERIODS: Final = 1440
 STOCK_SRSENB: Final = only("tx_power_db")
 """The one knob that an unmodified srsenb has at run time."""
+FURTHER_KNOBS: Final = {knob.name: knob for knob in (FAN,)}
+"""Those that ``--knobs`` can add."""
 
 _USUAL_SNR_DB: Final = np.array([22.0, 18.0])
 _CAPACITY_BPS: Final = np.array([34e6, 22e6])  # Roughly, at those SNRs.
@@ -36,10 +40,13 @@ def modelled(
     actions: ActionSpace | None = None,
     radio: Radio | None = None,
     quirks: Quirks | None = None,
+    further: tuple[SimulatedKnob, ...] = (),
 ) -> Scenario:
     """Return a 10 MHz srsLTE cell, by default with all five knobs, under the given conditions."""
     setup = Setup(f"{name}-{seed}", actions or ActionSpace.full(), 1000, prbs=REFERENCE_PRBS)
-    return with_goals(name, seed, ModelledWorld(setup, conditions, platform, radio or Radio()), quirks)
+    scenario = with_goals(name, seed, ModelledWorld(setup, conditions, platform, radio or Radio()), quirks)
+    assert isinstance(scenario.world, ModelledWorld)
+    return replace(scenario, world=FurtherWorld(scenario.world, further)) if further else scenario
 
 
 def day_conditions(seed: int, periods: int = DAY_PERIODS) -> Conditions:
@@ -130,6 +137,12 @@ def drift(seed: int, periods: int = PERIODS) -> Scenario:
     return modelled("drift", seed, shifted, PRESETS["i7-8650U"])
 
 
+def own_knob(seed: int, periods: int = PERIODS, actions: ActionSpace = STOCK_SRSENB) -> Scenario:
+    """TX power and a user's own knob: a fan that runs at 80 %, draws least at 50 %, and costs rate below."""
+    conditions = _calm("own-knob", seed, 0.5 + 0.25 * swing(generator("load", seed), periods))
+    return modelled("own-knob", seed, conditions, actions=actions, further=(FAN,))
+
+
 PROVOCATIONS: Final[dict[str, Callable[[int, int], Scenario]]] = {
     "bursts": bursts,
     "idle": idle,
@@ -140,7 +153,12 @@ PROVOCATIONS: Final[dict[str, Callable[[int, int], Scenario]]] = {
     "ignored-knobs": ignored_knobs,
     "drift": drift,
 }
-_OTHERS: Final[dict[str, Callable[[int, int], Scenario]]] = {"day": day, "steady": steady, **PROVOCATIONS}
+_OTHERS: Final[dict[str, Callable[[int, int], Scenario]]] = {
+    "day": day,
+    "steady": steady,
+    **PROVOCATIONS,
+    "own-knob": own_knob,
+}
 
 
 def descriptions() -> dict[str, str]:

@@ -50,18 +50,24 @@ class Source:
 
         platform, radio = self._platform()
         knobs = [knob.strip().lower() for knob in self.knobs.split(",")] if self.knobs else KNOBS
-        if unknown := set(knobs) - set(KNOBS):
-            raise InputError(f"there is no knob {min(unknown)!r}; choose from {', '.join(KNOBS)}")
+        known = (*KNOBS, *scenarios.FURTHER_KNOBS)
+        if unknown := set(knobs) - set(known):
+            raise InputError(f"there is no knob {min(unknown)!r}; choose from {', '.join(known)}")
+        further = tuple(knob for name, knob in scenarios.FURTHER_KNOBS.items() if name in knobs)
         recorded = read_contexts(self.contexts, self.context_cell) if self.contexts else None
 
         def make(seed: int) -> Scenario:
             if recorded is None:
                 conditions = scenarios.day_conditions(seed, periods or scenarios.DAY_PERIODS)
-                return scenarios.modelled("day", seed, conditions, platform, only(*knobs), radio)
+                return scenarios.modelled(
+                    "day", seed, conditions, platform, only(*knobs), radio, further=further
+                )
             offered_bps, snr_db = (np.resize(values, (periods or len(values), 2)) for values in recorded)
             conditions = Conditions.of(offered_bps, snr_db, generator("contexts", seed))
             one_ue = replace(radio, ue_offsets_db=(0.0,))
-            return scenarios.modelled("contexts", seed, conditions, platform, only(*knobs), one_ue)
+            return scenarios.modelled(
+                "contexts", seed, conditions, platform, only(*knobs), one_ue, further=further
+            )
 
         return make
 

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 from ranwatt_common.actions import ActionSpace
 from ranwatt_sim import oracle
+from ranwatt_sim.world.fan import FAN
+from ranwatt_sim.world.further import FurtherWorld, SimulatedKnob
 from ranwatt_sim.world.model import Radio
 from ranwatt_sim.world.platform import NUC
 from ranwatt_xapp.policy import Balance, Cap, Save
@@ -76,6 +78,32 @@ def test_the_oracle_and_the_best_constant_equal_brute_force(seed, coupling_w, sh
             constant = actions.index(oracle.best_constant(world, goal))
             assert always[constant]
             assert value[constant].sum() == pytest.approx(value[always].sum(axis=1).max(), abs=1e-7)
+
+
+def muffled(world, antennas):
+    """One antenna of two: 2 W less, and 9 dB less at the UEs."""
+    off = 2 - antennas
+    return replace(
+        world,
+        platform=replace(world.platform, wall_offset_w=world.platform.wall_offset_w - 2 * off),
+        conditions=replace(world.conditions, snr_db=world.conditions.snr_db - 9 * off),
+    )
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+def test_the_oracles_search_further_knobs_too(seed):
+    plain = small_world(seed, 0.0, shared=True)
+    knobs = (replace(FAN, levels=(20.0, 50.0, 80.0)), SimulatedKnob("antennas", (1.0, 2.0), 2.0, muffled))
+    world, goal = FurtherWorld(plain, knobs), Balance(0.1)
+    actions, attached, reward, power_w, *_ = brute_force(world)
+    value = np.where(attached, reward - 0.1 * power_w, -np.inf)
+    best = oracle.optimum(world, goal).actions
+    assert value[list(map(actions.index, best)), range(PERIODS)] == pytest.approx(value.max(axis=0))
+    assert {action["fan_percent"] for action in best} == {50}
+    constant = actions.index(oracle.best_constant(world, goal))
+    assert value[constant].sum() == pytest.approx(value.sum(axis=1).max())
+    usual = world.play(0, world.setup.uncontrolled, (5e6, 5e6), world.ues)
+    assert usual == plain.play(0, plain.setup.uncontrolled, (5e6, 5e6), world.ues)
 
 
 def test_under_a_cap_out_of_reach_it_draws_the_least():

@@ -42,7 +42,11 @@ def demo(
     delta: options.Delta = None,
     power_cap_w: options.PowerCap = None,
     model: Annotated[
-        Literal["structured", "published"], typer.Option(help="ranwatt's own model, or the paper's.")
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="structured (ranwatt's own), published (the paper's), or an installed plug-in.",
+        ),
     ] = "structured",
     via: Annotated[
         Literal["grpc", "ric"],
@@ -59,7 +63,7 @@ def demo(
     """
     from ranwatt_xapp.config import CellConfig
     from ranwatt_xapp.goal_spec import make_goal
-    from ranwatt_xapp.policy import Model, Settings
+    from ranwatt_xapp.policy import Settings
 
     goal = make_goal({"policy": policy, "delta": delta, "power_cap_w": power_cap_w})
     report = options.report_path(report, "ranwatt-demo.html", as_json)
@@ -69,7 +73,7 @@ def demo(
 
     for package in ("ranwatt_common", "ranwatt_xapp", "ranwatt_agent"):
         logging.getLogger(package).setLevel(logging.WARNING)
-    control = CellConfig(goal, Settings(Model(model), seed=seed))
+    control = CellConfig(goal, Settings(model, seed=seed))
     result = (run_ric_demo if via == "ric" else run_demo)(control, periods, seed, stop_on_signals())
     print(json.dumps(result.summary()) if as_json else result.table())
     if report:
@@ -113,7 +117,8 @@ def run(
     knobs: Annotated[
         str | None,
         typer.Option(
-            metavar="A,B", help="Declare only these of tx_power_db, dl_mcs, dl_airtime, ul_mcs, ul_airtime."
+            metavar="A,B",
+            help="Declare only these of tx_power_db, dl_mcs, dl_airtime, ul_mcs, ul_airtime and fan_percent.",
         ),
     ] = None,
     name: Annotated[

@@ -32,7 +32,11 @@ def panels(rows: int, columns: int, size: tuple[float, float], x_label: str) -> 
 def plot_day(run: Episode, usual: Episode) -> Figure:
     """Plot a controlled day's load, actions, power and regret beside the uncontrolled cell's."""
     hours = np.arange(len(run.truths)) * 24 / len(run.world.offered_bps)
-    figure, (load, power, tx, caps, airtime, regret) = panels(3, 2, (10, 6.4), "Hour of the day")
+    space = run.world.setup.actions
+    rows = 3 + (len(space.more) + 1) // 2
+    figure, (load, power, tx, caps, airtime, regret, *further) = panels(
+        rows, 2, (10, 0.4 + 2 * rows), "Hour of the day"
+    )
 
     def draw(panel: Axes, title: str, *lines: tuple[str, np.typing.ArrayLike, str]) -> None:
         panel.set_title(title, loc="left", fontsize=10)
@@ -62,15 +66,17 @@ def plot_day(run: Episode, usual: Episode) -> Figure:
     if isinstance(run.goal, Cap):
         power.axhline(run.goal.power_cap_w, color=ORANGE, linestyle="--", linewidth=1, label="cap")
 
-    levels = np.array([truth.action.levels() for truth in run.truths]).T
-    draw(tx, "TX power, dB from nominal", ("_", levels[0], BLUE))
-    draw(caps, "MCS cap", ("downlink", levels[1], BLUE), ("uplink", levels[3], ORANGE))
+    levels = {knob: [truth.action[knob] for truth in run.truths] for knob in space.knobs}
+    draw(tx, "TX power, dB from nominal", ("_", levels["tx_power_db"], BLUE))
+    draw(caps, "MCS cap", ("downlink", levels["dl_mcs"], BLUE), ("uplink", levels["ul_mcs"], ORANGE))
     draw(
         airtime,
         "Airtime used (shaded) and its cap",
-        ("downlink", levels[2], BLUE),
-        ("uplink", levels[4], ORANGE),
+        ("downlink", levels["dl_airtime"], BLUE),
+        ("uplink", levels["ul_airtime"], ORANGE),
     )
+    for panel, knob in zip(further, space.more, strict=False):
+        draw(panel, knob, ("_", levels[knob], BLUE))
     airtime.lines[-1].set_linestyle((0, (4, 4)))  # The two caps often coincide.
     caps.set_ylim(-1, 29)
     airtime.set_ylim(0, 1.05)

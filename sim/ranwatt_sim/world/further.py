@@ -1,0 +1,108 @@
+"""Knobs beyond the five. Each is a piece of physics: the cell that one of its levels makes of another."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ranwatt_common.actions import Action
+from ranwatt_common.messages import Setup
+from ranwatt_sim.world.base import Choices, Floats, Outcome, Pair
+from ranwatt_sim.world.model import ModelledWorld
+
+
+@dataclass(frozen=True, slots=True)
+class SimulatedKnob:
+    """A knob that a simulated cell declares in ``ActionSpace.more``."""
+
+    name: str
+    levels: tuple[float, ...]
+    baseline: float
+    physics: Callable[[ModelledWorld, float], ModelledWorld]
+    """Gives the cell at a level. It may change the platform's power, the radio's rates or the SNR, but not
+    the load, and at ``baseline`` it changes nothing."""
+
+
+@dataclass(frozen=True, eq=False)
+class FurtherWorld:
+    """A :class:`World` that is a modelled cell for each combination of the further knobs' levels."""
+
+    plain: ModelledWorld
+    knobs: tuple[SimulatedKnob, ...]
+
+    @cached_property
+    def setup(self) -> Setup:
+        setup, baselines = self.plain.setup, {knob.name: knob.baseline for knob in self.knobs}
+        return replace(
+            setup,
+            actions=replace(setup.actions, more={knob.name: knob.levels for knob in self.knobs}),
+            baseline=setup.uncontrolled.with_levels(baselines),
+            initial_safe=tuple(action.with_levels(baselines) for action in setup.initial_safe),
+        )
+
+    @property
+    def offered_bps(self) -> Floats:
+        return self.plain.offered_bps
+
+    @property
+    def ues(self) -> int:
+        return self.plain.ues
+
+    @property
+    def queue_bits(self) -> Pair:
+        return self.plain.queue_bits
+
+    def reach(self, period: int, action: Action) -> int:
+        return self._under(action).reach(period, action)
+
+    def play(self, period: int, action: Action, demand_bps: Pair, ues: int) -> Outcome:
+        return self._under(action).play(period, action, demand_bps, ues)
+
+    def choices(self, period: int, demand_bps: Pair) -> Choices:
+        worlds = self._attached(lambda world, action: world.reach(period, action))
+        return self._join({levels: world.choices(period, demand_bps) for levels, world in worlds.items()})
+
+    def constants(self) -> tuple[Choices, Callable[[int], Floats]]:
+        periods = range(len(self.offered_bps))
+        worlds = self._attached(lambda world, action: min(world.reach(t, action) for t in periods))
+        parts = {levels: world.constants() for levels, world in worlds.items()}
+        return (
+            self._join({levels: means for levels, (means, _) in parts.items()}),
+            lambda period: np.concatenate([powers_w(period) for _, powers_w in parts.values()]),
+        )
+
+    @cached_property
+    def _worlds(self) -> dict[tuple[float, ...], ModelledWorld]:
+        worlds = {}
+        for levels in itertools.product(*(knob.levels for knob in self.knobs)):
+            world = self.plain
+            for knob, level in zip(self.knobs, levels, strict=True):
+                world = knob.physics(world, level)
+            worlds[levels] = world
+        return worlds
+
+    def _under(self, action: Action) -> ModelledWorld:
+        return self._worlds[tuple(action[knob.name] for knob in self.knobs)]
+
+    def _attached(
+        self, reach: Callable[[ModelledWorld, Action], int]
+    ) -> dict[tuple[float, ...], ModelledWorld]:
+        """Leave out the levels that lose a UE whatever the five knobs do."""
+        ues = {levels: reach(world, world.setup.actions.highest) for levels, world in self._worlds.items()}
+        return {levels: self._worlds[levels] for levels in ues if ues[levels] == max(ues.values())}
+
+    def _join(self, parts: Mapping[tuple[float, ...], Choices]) -> Choices:
+        starts = np.cumsum([0, *(len(part.power_w) for part in parts.values())])
+
+        def action(index: int) -> Action:
+            at = int(np.searchsorted(starts, index, side="right")) - 1
+            levels, part = list(parts.items())[at]
+            further = {knob.name: level for knob, level in zip(self.knobs, levels, strict=True)}
+            return part.action(int(index - starts[at])).with_levels(further)
+
+        dl_bps, ul_bps, reward, power_w = np.hstack(
+            [(part.dl_bps, part.ul_bps, part.reward, part.power_w) for part in parts.values()]
+        )
+        return Choices(dl_bps, ul_bps, reward, power_w, action)
