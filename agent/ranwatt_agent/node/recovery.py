@@ -1,6 +1,7 @@
 """Puts a cell back at its baseline when the node that controlled it has died."""
 
 import contextlib
+import logging
 import subprocess
 import sys
 import time
@@ -13,9 +14,11 @@ from pydantic import ValidationError
 from ranwatt_agent.node.config import Wiring
 from ranwatt_agent.node.knobs import SHUTDOWN_S, Knobs, Unreached
 from ranwatt_agent.node.wiring import Wires
-from ranwatt_common.errors import RanwattError
+from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.guard import Entry, Journal, leftovers
-from ranwatt_common.guard.journal import Busy
+from ranwatt_common.guard.journal import Busy, Damaged
+
+log = logging.getLogger(__name__)
 
 KIND: Final = "node"
 _HANDOVER_S: Final = 5.0
@@ -24,7 +27,8 @@ _HANDOVER_S: Final = 5.0
 
 def describe_leftovers(folder: Path) -> list[str]:
     """Return a line for each cell that a dead node may have left off its baseline."""
-    return [f"cell {entry.cell_id} may be off its baseline" for entry in leftovers(folder)]
+    entries, unreadable = _survey(folder)
+    return [f"cell {entry.cell_id} may be off its baseline" for entry in entries] + unreadable
 
 
 def restore(folder: Path) -> list[str]:
@@ -32,8 +36,8 @@ def restore(folder: Path) -> list[str]:
 
     :raises RanwattError: naming those that failed, after trying all.
     """
-    restored, failures = [], []
-    for entry in leftovers(folder):
+    restored, (entries, failures) = [], _survey(folder)
+    for entry in entries:
         try:
             with contextlib.suppress(Busy), contextlib.closing(Journal(folder, entry.cell_id)) as journal:
                 if _restore_entry(journal):
@@ -55,18 +59,36 @@ def in_charge(folder: Path, config: Wiring, knobs: Knobs) -> Iterator[Callable[[
     recipe = config.model_dump(mode="json", include=set(Wiring.model_fields), exclude_none=True)
     entry = Entry(config.cell_id, knobs.baseline, KIND, recipe)
     with contextlib.closing(Journal(folder, config.cell_id, _HANDOVER_S)) as journal:
-        if (left := journal.read()) == entry:
+        try:
+            left = journal.read()
+        except Damaged as damage:
+            log.warning("%s is damaged, so the baseline in the config is restored", damage.path)
+            left = entry
+        if left:
+            if left != entry:
+                _restore_entry(journal)
             knobs.forget(everything=True)  # The stack may be down. Each setting will now be sent afresh.
             with contextlib.suppress(RanwattError):
                 knobs.apply(knobs.baseline)
-        elif left:
-            _restore_entry(journal)
+            with contextlib.suppress(RanwattError):  # A full disk must not end this before the restore.
+                journal.write(entry)
         with _watchdog(folder, config.cell_id):
             try:
                 yield lambda: journal.write(entry)
             finally:
                 _apply_baseline(knobs, config.cell_id)
                 journal.clear()
+
+
+def _survey(folder: Path) -> tuple[list[Entry], list[str]]:
+    """Return the entries that were left over, and what is wrong with those that cannot be read."""
+    entries: list[Entry] = []
+    try:
+        for entry in leftovers(folder):
+            entries.append(entry)
+    except InputError as error:
+        return entries, [str(error)]
+    return entries, []
 
 
 def _apply_baseline(knobs: Knobs, cell_id: str) -> None:

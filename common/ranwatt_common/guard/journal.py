@@ -1,8 +1,10 @@
 """A record on disk of each cell that is off its baseline, for restoring it after a crash."""
 
+import contextlib
 import fcntl
 import hashlib
 import json
+import logging
 import os
 import time
 from collections.abc import Iterator, Mapping
@@ -13,11 +15,24 @@ from typing import IO, Any, Final
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError, RanwattError
 
+log = logging.getLogger(__name__)
+
 FORMAT_VERSION: Final = 1
+_SPARE: Final = ".spare"
+"""A second copy of each entry. Nothing else tells ``restore`` how to reach the cell."""
 
 
 class Busy(RanwattError):
     """A living process holds what was asked for."""
+
+
+class Damaged(InputError):
+    """An entry cannot be read, and nor can its spare."""
+
+    def __init__(self, path: Path) -> None:
+        remedy = "start the cell's node, which restores the baseline in its config"
+        super().__init__(f"{path} is damaged: {remedy}, or check the cell's settings and delete the file")
+        self.path = path
 
 
 def default_folder() -> Path:
@@ -47,7 +62,7 @@ def claim(folder: Path, name: str, wait_s: float = 0.0) -> IO[bytes]:
     """
     path = _path(folder, name, ".lock")
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    lock = path.open("ab")
+    lock = open(path, "ab", opener=_private)  # noqa: SIM115 - the caller closes it
     deadline = time.monotonic() + wait_s
     while True:
         try:
@@ -71,21 +86,34 @@ class Journal:
         self._path = _path(folder, f"cell {cell_id}", ".json")
 
     def read(self) -> Entry | None:
-        """Return the entry, if the cell may be off its baseline."""
+        """Return the entry, if the cell may be off its baseline.
+
+        :raises Damaged: if it may be, and nothing says how to restore it.
+        """
         return _read(self._path)
 
     def write(self, entry: Entry) -> None:
-        """Record ``entry``, whole or not at all. Call it before the first change to the cell."""
+        """Record ``entry``, whole or not at all. Call it before the first change to the cell.
+
+        :raises RanwattError: naming the file, as when its disk is full.
+        """
         draft = self._path.with_suffix(".draft")
-        with draft.open("w", encoding="utf-8") as file:
-            json.dump({"version": FORMAT_VERSION, **asdict(entry)}, file, indent=2)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._path)
+        try:
+            for path in (self._path.with_suffix(_SPARE), self._path):
+                with open(draft, "w", encoding="utf-8", opener=_private) as file:
+                    json.dump({"version": FORMAT_VERSION, **asdict(entry)}, file, indent=2)
+                    file.flush()
+                    os.fsync(file.fileno())
+                draft.replace(path)
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+            raise RanwattError(f"cannot write the journal {self._path}: {error.strerror}") from None
 
     def clear(self) -> None:
         """Record that the cell is back at its baseline."""
-        self._path.unlink(missing_ok=True)
+        for path in (self._path, self._path.with_suffix(_SPARE)):
+            path.unlink(missing_ok=True)
 
     def close(self) -> None:
         self._lock.close()
@@ -117,7 +145,22 @@ def _path(folder: Path, name: str, suffix: str) -> Path:
     return folder / "cells" / (hashlib.sha256(name.encode()).hexdigest()[:24] + suffix)
 
 
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
 def _read(path: Path) -> Entry | None:
+    try:
+        return _parse(path)
+    except Damaged:
+        with contextlib.suppress(Damaged):
+            if spare := _parse(path.with_suffix(_SPARE)):
+                log.warning("%s is damaged, so its spare copy is used", path)
+                return spare
+        raise
+
+
+def _parse(path: Path) -> Entry | None:
     try:
         stored = json.loads(path.read_bytes())
         if stored["version"] <= FORMAT_VERSION:
@@ -125,5 +168,5 @@ def _read(path: Path) -> Entry | None:
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged: check the cell's settings by hand, then delete it") from None
+        raise Damaged(path) from None
     raise InputError(f"{path} was written by a newer ranwatt: restore the cell with that release")

@@ -23,9 +23,9 @@ def crash(journal, config, action):
         with recovery.in_charge(journal, config, wires.knobs) as before_change:
             before_change()
             assert recovery.describe_leftovers(journal) == recovery.restore(journal) == []  # Its node lives.
-            [path] = journal.rglob("*.json")
-            entry = path.read_bytes()
-        path.write_bytes(entry)
+            files = {path: path.read_bytes() for path in journal.rglob("*.*")}
+        for path, content in files.items():
+            path.write_bytes(content)
         wires.knobs.apply(action)
 
 
@@ -103,3 +103,28 @@ def test_a_version_1_entry_is_restored_and_a_newer_one_refused(tmp_path, journal
 def test_a_missing_journal_is_nothing_to_do(journal):
     assert recovery.restore(journal) == []
     assert not journal.exists()
+
+
+def test_restore_gets_past_an_emptied_journal(tmp_path, journal, closing):
+    gnb = closing(PosedGnb())
+    crash(journal, load_config(write_config(tmp_path, gnb.table(), RAPL)), NARROW)
+    next(journal.rglob("*.json")).write_text("")
+    done = subprocess.run([AGENT, "restore", "--root", tmp_path], capture_output=True, text=True)
+    assert (done.returncode, gnb.stage.action, recovery.describe_leftovers(journal)) == (0, BASELINE, [])
+
+
+def test_a_node_restores_the_configured_baseline_when_all_of_the_journal_is_lost(tmp_path, journal, closing):
+    gnb = closing(PosedGnb())
+    crash(journal, config := load_config(write_config(tmp_path, gnb.table(), RAPL)), NARROW)
+    for path in journal.rglob("*.*"):
+        path.write_text("")
+    with contextlib.closing(Wires(config)) as wires, recovery.in_charge(journal, config, wires.knobs):
+        assert gnb.stage.action == BASELINE
+    assert recovery.describe_leftovers(journal) == []
+
+
+def test_a_journal_that_cannot_be_read_is_listed_with_its_remedy(journal):
+    (journal / "cells").mkdir(parents=True)
+    (journal / "cells/0.json").write_text("")
+    [line] = recovery.describe_leftovers(journal)
+    assert line.startswith(f"{journal}/cells/0.json is damaged: start the cell's node")
