@@ -1,4 +1,4 @@
-"""The commands for a base station: ``node``, ``calibrate``, ``telemetry`` and ``inspect``."""
+"""The commands for a base station: ``launch``, ``node``, ``calibrate``, ``telemetry`` and ``inspect``."""
 
 import contextlib
 import json
@@ -21,6 +21,21 @@ ConfigOption = Annotated[
     Path,
     typer.Option("--config", metavar="FILE", help="The TOML file that describes the station and its meter."),
 ]
+
+
+@app.command()
+def launch(config_path: ConfigOption = Path("node.toml")) -> None:
+    """Start the config's srsenb, and leave it running.
+
+    It sets nothing. UEs can then attach, and doctor, calibrate and node find that srsenb again.
+    """
+    from ranwatt_agent.node.config import load_config
+    from ranwatt_agent.node.site import launch_srsenb
+    from ranwatt_agent.node.station import Stopped
+
+    config, stop = load_config(config_path), stop_on_signals()
+    with contextlib.suppress(Stopped):
+        launch_srsenb(config, stop)
 
 
 @app.command()
@@ -155,7 +170,8 @@ def calibrate(
 ) -> None:
     """Measure what each knob does to watts and throughput.
 
-    Run it under typical traffic, which it slows for a few periods at a time. It needs no xApp.
+    It waits for a UE with traffic, which should be typical, and slows it for a few periods at a time.
+    It needs no xApp.
     """
     from ranwatt_agent.node.calibration import Calibration, describe
     from ranwatt_agent.node.cell import GuardedCell
@@ -191,6 +207,7 @@ def calibrate(
             print(describe(calibration))
     finally:
         if out and reports:
+            out.touch(0o600)
             with out.open("w", newline="", encoding="utf-8") as file:
                 write_reports(file, config.cell_id, reports)
 

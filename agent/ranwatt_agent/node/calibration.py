@@ -20,12 +20,13 @@ from typing import Any, Final
 from scipy.special import stdtrit
 
 from ranwatt_agent.node.cell import GuardedCell
+from ranwatt_agent.node.context import IDLE_BPS
 from ranwatt_agent.node.knobs import adjustable
 from ranwatt_agent.node.station import Stopped
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.guard import Trouble
-from ranwatt_common.messages import Report
+from ranwatt_common.messages import Report, Ruler
 
 log = logging.getLogger(__name__)
 
@@ -125,7 +126,7 @@ class Calibration:
     def run(self, blocks: int) -> None:
         """Run the blocks, or as many as fit before a stop, and fill in each treatment's effects."""
         try:
-            self._step()
+            self._await_traffic()
             for block in range(blocks):
                 log.info("block %d of %d", block + 1, blocks)
                 visits = [self.baseline, *(one for one in self.treatments if not one.given_up)]
@@ -143,11 +144,21 @@ class Calibration:
                 if effect := estimate(differences, len(self.treatments)):
                     treatment.effects[name] = effect
 
+    def _await_traffic(self) -> None:
+        """MCS and airtime act only under load, and only a UE can show how low TX power may go."""
+        self._cell.guard.restore()
+        if not _loaded(self._step()):
+            log.info("waiting for a UE with traffic of %g Mbit/s or more", IDLE_BPS / 1e6)
+            while not _loaded(self._step()):
+                pass
+
     def _visit(self, treatment: Treatment, block: int) -> None:
         guard = self._cell.guard
         while guard.holding:
             guard.restore()
             self._step()
+        if self._last and self._last.ue_count == 0:
+            self._await_traffic()
         troubles, failures = guard.troubles.copy(), guard.failures
         if not self._approach(treatment.action):
             treatment.note = "skipped: no UE, or too little margin for the weakest"
@@ -186,12 +197,17 @@ class Calibration:
 
     def _step(self) -> Report:
         for _ in range(_MAX_SILENT_PERIODS):
+            held = self._cell.guard.holding
             if report := self._cell.measure():
-                self._last = report
+                report = self._last = replace(report, ruled_by=Ruler.GUARD if held else Ruler.OPERATOR)
                 if self._on_report:
                     self._on_report(report)
                 return report
         raise RanwattError("the base station has stopped reporting")
+
+
+def _loaded(report: Report) -> bool:
+    return report.ue_count != 0 and sum(link.throughput_bps or 0.0 for link in report.links) >= IDLE_BPS
 
 
 def _block_means(treatment: Treatment, quantity: Callable[[Report], float | None]) -> dict[int, float]:
@@ -226,7 +242,7 @@ def describe(calibration: Calibration) -> str:
     lines += [_verdict(calibration.treatments, name) for name in scales if name.endswith("_w")] or [
         "The meter gave no readings, so nothing is known about power."
     ]
-    if means.get("dl_bps", 0) + means.get("ul_bps", 0) < 0.1:
+    if means.get("dl_bps", 0) + means.get("ul_bps", 0) < IDLE_BPS / 1e6:
         lines.append("The cell was idle. MCS and airtime act only under load: run this again with traffic.")
     return "\n".join(lines)
 

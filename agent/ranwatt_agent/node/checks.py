@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
-from ranwatt_agent.node.config import Config, GnbConfig, SrsenbConfig, load_config
-from ranwatt_agent.node.knobs import adjustable
+from ranwatt_agent.node.config import Config, GnbConfig, SliceConfig, SrsenbConfig, load_config
+from ranwatt_agent.node.context import IDLE_BPS
+from ranwatt_agent.node.knobs import Refused, adjustable
 from ranwatt_agent.node.live import LiveStation
-from ranwatt_agent.node.site import open_meter, open_station
+from ranwatt_agent.node.site import launches_srsenb, open_meter, open_station
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
 from ranwatt_agent.node.wiring import Wires
 from ranwatt_agent.power.meter import PowerMeter
@@ -22,6 +23,10 @@ from ranwatt_common.messages import Report
 from ranwatt_common.transport import split_address
 
 _PERIODS: Final = 3
+_POWERS_A_PERIOD: Final = 10
+"""The gNB's power runs on a clock of its own, so one reading of each period straddles two actions."""
+_TEST_UE_BACKLOG_BITS: Final = 8 * 10_000_000
+"""What each UE of the gNB's test mode always has waiting. It is on a signalling bearer, unseen by the RLC."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +54,10 @@ def check_config(path: Path) -> list[Finding]:
         if config.station:
             findings += _check_station(config, wires, meter)
             findings += _check_knobs(config, wires, meter)
-        if meter:
+        unlaunched = launches_srsenb(config) and wires.console and not wires.console.has_reader
+        if unlaunched and config.meter.kind == "cpu_time":
+            findings.append(Finding("meter", True, "it has nothing to read until srsenb runs"))
+        elif meter:
             findings.append(_check_meter(config, meter))
     return findings
 
@@ -77,8 +85,12 @@ def stack_lines(config: Config) -> str:
         f"remote_control: {{enabled: true, bind_addr: {host}, port: {port}}}\n"
         "metrics:\n  enable_json: true\n"
         "  layers: {enable_sched: true, enable_rlc: true, enable_app_usage: true}\n"
-        f"  periodicity: {{du_report_period: {period_ms}, app_usage_report_period: {period_ms}}}"
+        f"  periodicity: {{du_report_period: {period_ms}, {_power_period(config)}}}"
     )
+
+
+def _power_period(config: Config) -> str:
+    return f"app_usage_report_period: {config.period_ms // _POWERS_A_PERIOD}"
 
 
 def _check_station(config: Config, wires: Wires, meter: PowerMeter | None) -> Iterator[Finding]:
@@ -89,10 +101,11 @@ def _check_station(config: Config, wires: Wires, meter: PowerMeter | None) -> It
                 wires.console.check_reader()
                 yield Finding("console", True, f"the stack holds {stack.console}")
             elif isinstance(stack, SrsenbConfig) and stack.launch:
-                yield _check_program("srsenb", stack.launch[0], config.folder, "the node will start it")
+                later = "`ranwatt-agent launch` starts it, so that its metrics can be checked too"
+                yield _check_program("srsenb", stack.launch[0], config.folder, later)
                 return
             else:
-                remedy = f"Start the stack with:\nmkfifo {stack.console}\nCOMMAND <> {stack.console}"
+                remedy = f"Start the stack with:\nmkfifo -m 600 {stack.console}\nCOMMAND <> {stack.console}"
                 yield Finding("console", False, f"nothing holds {stack.console}", remedy)
         except (RanwattError, OSError) as error:
             yield Finding("console", False, str(error))
@@ -116,19 +129,44 @@ def _check_station(config: Config, wires: Wires, meter: PowerMeter | None) -> It
     if shortest_ms > 1.4 * config.period_ms:
         detail = f"it reports every {shortest_ms} ms, and period_ms is {config.period_ms}"
         yield Finding("period", False, detail, stack_lines(config))
-    decoder = station.feed.decoder
-    if isinstance(decoder, GnbDecoder) and reports[-1].ue_count and "rlc_metrics" not in decoder.kinds:
-        remedy = "In the gNB's YAML, from 25.04:\nmetrics:\n  layers: {enable_rlc: true}"
-        yield Finding("arrivals", False, "without RLC metrics, downlink drops go unseen", remedy)
+    if isinstance(decoder := station.feed.decoder, GnbDecoder):
+        yield from _check_layers(config, decoder, reports[-1])
     if isinstance(stack, GnbConfig) and stack.slice:
-        member = ", ".join(
-            f"{k}: {v}" for k, v in stack.slice.model_dump(exclude={"plmn"}, exclude_none=True).items()
-        )
-        remedy = "Make sure that the gNB's YAML has this, and that the UEs use it:\n"
-        remedy += f"cell_cfg:\n  slicing: [{{{member}}}]"
-        yield Finding(
-            "slice", decoder.cells == 1, f"the gNB has {decoder.cells} cell(s), and the cap needs 1", remedy
-        )
+        yield _check_slice(stack.slice, wires)
+
+
+def _check_layers(config: Config, decoder: GnbDecoder, report: Report) -> Iterator[Finding]:
+    if "rlc_metrics" not in decoder.kinds:
+        remedy = "In the gNB's YAML, from 25.04:\nmetrics:\n  layers: {enable_rlc: true}"
+        if (report.downlink.throughput_bps or 0) < IDLE_BPS:
+            yield Finding("arrivals", True, "RLC metrics cannot be checked without downlink traffic")
+        elif report.downlink.backlog_bits == _TEST_UE_BACKLOG_BITS * (report.ue_count or 0):
+            yield Finding("arrivals", True, "the UEs are the gNB's test mode, which gives no RLC metrics")
+        else:
+            yield Finding("arrivals", False, "without RLC metrics, downlink drops go unseen", remedy)
+    if config.meter.kind == "gnb" and "app_resource_usage" in decoder.kinds:
+        power_ms = 1000 * decoder.power_cadence.usual_s
+        if power_ms > 2 * config.period_ms / _POWERS_A_PERIOD:  # Twice leaves room for jitter.
+            detail = f"the gNB gives its power every {power_ms:.0f} ms, so a reading mixes two actions"
+            remedy = f"In the gNB's YAML:\nmetrics:\n  periodicity: {{{_power_period(config)}}}"
+            yield Finding("power period", False, detail, remedy)
+
+
+def _check_slice(member: SliceConfig, wires: Wires) -> Finding:
+    assert wires.websocket
+    try:
+        wires.websocket.check_prb_cap(member)
+    except Refused as error:
+        return Finding("slice", False, str(error))
+    name = f"sst: {member.sst}" if member.sd is None else f"sst: {member.sst}, sd: {member.sd}"
+    shares = f"min_prb_policy_ratio: {member.min_percent}, max_prb_policy_ratio: {member.max_percent}"
+    return Finding(
+        "slice",
+        True,
+        f"it will be restored to {member.min_percent} to {member.max_percent} % of the PRBs",
+        "The gNB cannot be asked. Make sure that the UEs use this slice, and that its YAML amounts to:\n"
+        f"slicing: [{{{name}, sched_cfg: {{{shares}}}}}]",
+    )
 
 
 def _check_knobs(config: Config, wires: Wires, meter: PowerMeter | None) -> Iterator[Finding]:

@@ -36,6 +36,7 @@ Knob = Literal["tx_power_db", "dl_mcs", "dl_airtime", "ul_mcs", "ul_airtime"]
 File = Annotated[Path, AfterValidator(_beside_config)]
 Address = Annotated[str, AfterValidator(_address)]
 Program = Annotated[tuple[str, ...], Field(min_length=1)]
+Percent = Annotated[int, Field(ge=0, le=100, strict=True)]
 Rate = Annotated[float, Field(ge=1, le=MAX_RATE_BPS)]
 
 
@@ -69,6 +70,23 @@ class SliceConfig(_Table):
     plmn: str = Field(pattern=r"^\d{5,6}$")
     sst: int = Field(ge=0, le=255)
     sd: int | None = Field(default=None, ge=0, le=0xFFFFFF)
+    # The gNB cannot be asked for the slice's own shares, and each cap overwrites all three.
+    min_percent: Percent = 0
+    max_percent: Percent = 100
+    dedicated_percent: Percent = 0
+    exclusive: bool = False
+    """No other cell of the gNB has this slice."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.dedicated_percent <= self.min_percent < self.max_percent:
+            raise ValueError("dedicated_percent may not exceed min_percent, which must be below max_percent")
+        if self.dedicated_percent:
+            raise ValueError(
+                "any cap ends a slice's dedicated share until the gNB restarts, so it could not be restored: "
+                "give the slice only a minimum, or leave `slice` out"
+            )
+        return self
 
 
 class GnbConfig(_Station):

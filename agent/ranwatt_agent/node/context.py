@@ -1,39 +1,19 @@
 """Turns a stack's per-UE metrics into Reports."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean
 from typing import Final
 
+from ranwatt_agent.node.departures import Departures, count_lost
+from ranwatt_agent.node.snapshot import PowerSample, Snapshot, UeLink
 from ranwatt_common.messages import Link, Report
 
+IDLE_BPS: Final = 1e5
+"""A cell that carries less than this has little but signalling."""
 _LEAST_PAYLOAD_SHARE: Final = 0.9
 """Headers and padding take at most the rest of a loaded link's throughput."""
-
-
-@dataclass(frozen=True, slots=True)
-class UeLink:
-    """One UE in one direction. ``None`` stands wherever the stack wrote a placeholder."""
-
-    cqi: float | None
-    mcs: float | None
-    throughput_bps: float | None
-    backlog_bits: float | None
-
-
-@dataclass(frozen=True, slots=True)
-class Snapshot:
-    """One cell over one of the stack's own periods."""
-
-    end_unix_s: float
-    duration_s: float | None
-    downlink: dict[int, UeLink]
-    """By RNTI, as is ``uplink``."""
-    uplink: dict[int, UeLink]
-    dl_counted_bps: float | None = None
-    """What a counter saw entering the downlink's queues."""
-    dl_drops_counted: bool = False
-    power_w: float | None = None
+_STRAY_SHARE: Final = 0.1
+"""Power that owes at most this share to other times counts as the period's own."""
 
 
 class Context:
@@ -41,13 +21,19 @@ class Context:
 
     def __init__(self) -> None:
         self._downlink, self._uplink = _Direction(), _Direction()
+        self._departures = Departures()
 
     def report(self, snapshots: Sequence[Snapshot], nominal_s: float) -> Report:
         """Merge consecutive snapshots into one period, taking ``nominal_s`` for an unknown duration."""
+        followed = [self._departures.follow(snapshot, nominal_s) for snapshot in snapshots]
+        snapshots = [snapshot for snapshot, _ in followed]
         last = snapshots[-1]
         weights = [snapshot.duration_s or nominal_s for snapshot in snapshots]
         timed = all(snapshot.duration_s for snapshot in snapshots)
-        powers_w = [snapshot.power_w for snapshot in snapshots if snapshot.power_w is not None]
+        if not timed:
+            self._downlink.before = self._uplink.before = None
+        samples = [sample for snapshot in snapshots for sample in snapshot.powers]
+        power = _power(samples, last.end_unix_s - sum(weights), last.end_unix_s)
         return Report(
             sequence=0,
             downlink=self._downlink.link(
@@ -57,16 +43,34 @@ class Context:
                 drops_counted=all(snapshot.dl_drops_counted for snapshot in snapshots),
             ),
             uplink=self._uplink.link([snapshot.uplink for snapshot in snapshots], weights),
-            power_w=fmean(powers_w) if powers_w else None,
+            power_w=power.power_w if power else None,
             ue_count=len(last.downlink),
             end_unix_ms=round(1000 * last.end_unix_s),
             duration_ms=max(round(1000 * sum(weights)), 1) if timed else None,
+            power_span_ms=max(round(1000 * (power.end_unix_s - power.start_unix_s)), 1) if power else None,
+            power_age_ms=max(round(1000 * (last.end_unix_s - power.end_unix_s)), 0) if power else None,
+            ues_lost=count_lost([verdict for _, verdicts in followed for verdict in verdicts]),
         )
+
+
+def _power(samples: list[PowerSample], start_s: float, end_s: float) -> PowerSample | None:
+    """P = Σ oᵢ Pᵢ / Σ oᵢ, where oᵢ is the time that sample i shares with the period."""
+    overlaps_s = {one: min(one.end_unix_s, end_s) - max(one.start_unix_s, start_s) for one in samples}
+    overlaps_s = {one: overlap_s for one, overlap_s in overlaps_s.items() if overlap_s > 0}
+    if not overlaps_s:
+        return None
+    weights = list(overlaps_s.values())
+    own_share = fmean([s / (one.end_unix_s - one.start_unix_s) for one, s in overlaps_s.items()], weights)
+    first_s, last_s = min(one.start_unix_s for one in overlaps_s), max(one.end_unix_s for one in overlaps_s)
+    if own_share >= 1 - _STRAY_SHARE:
+        first_s = max(first_s, start_s)
+    return PowerSample(first_s, last_s, fmean([one.power_w for one in overlaps_s], weights))
 
 
 class _Direction:
     def __init__(self) -> None:
-        self._before: dict[int, UeLink] | None = None
+        self.before: dict[int, UeLink] | None = None
+        """The UEs at the end of the last period, unless a gap lies between."""
         self._had_cqi: set[int] = set()
 
     def link(
@@ -92,7 +96,7 @@ class _Direction:
         throughput_bps = _mean([_sum([ue.throughput_bps for ue in s.values()]) for s in samples], weights)
         arrivals_bps = self._arrivals_bps(last, sum(weights), throughput_bps, counted_bps)
         backlog_bits = _sum([ue.backlog_bits for ue in last.values()])
-        self._before = last
+        self.before = last
         served = [ue for sample in samples for ue in sample.values() if ue.mcs is not None]
         return Link(
             cqi_mean=cqi_mean,
@@ -116,9 +120,9 @@ class _Direction:
         if served_bps is None:
             return counted_bps
         growth_bits = 0.0
-        if self._before is not None:
+        if self.before is not None:
             for rnti, ue in last.items():
-                earlier_bits = self._before[rnti].backlog_bits if rnti in self._before else 0.0
+                earlier_bits = self.before[rnti].backlog_bits if rnti in self.before else 0.0
                 if ue.backlog_bits is not None and earlier_bits is not None:
                     growth_bits += ue.backlog_bits - earlier_bits
         implied_bps = max(served_bps + growth_bits / duration_s, 0.0)

@@ -38,6 +38,8 @@ class Binding:
     knobs: tuple[str, ...]
     set: Callable[[float], None]
     by_console: bool = False
+    check: Callable[[], None] | None = None
+    """Raises :class:`Refused` if the running stack turns out not to allow it. It sets nothing."""
 
 
 class Knobs:
@@ -79,18 +81,20 @@ class Knobs:
                     self._levels[knob] = None
 
     def drop_refused(self) -> None:
-        """Send each console knob its baseline, and fix those that the stack refuses."""
-        for binding in [binding for binding in self._bindings if binding.by_console]:
-            (knob,) = binding.knobs
-            level = getattr(self.baseline, knob)
+        """Fix the knobs that the stack does not allow. To find out, console knobs are sent their baseline."""
+        for binding in list(self._bindings):
+            level = getattr(self.baseline, binding.knobs[0])
             try:
-                with contextlib.suppress(Unreached):
-                    binding.set(level)
+                if binding.check:
+                    binding.check()
+                elif binding.by_console:
+                    with contextlib.suppress(Unreached):
+                        binding.set(level)
             except Refused as error:
-                log.warning("%s is left out: %s", knob, error)
+                log.warning("%s is left out: %s", " and ".join(binding.knobs), error)
                 self._bindings.remove(binding)
-                self._levels[knob] = level
-                fixed: dict[str, Any] = {knob: (level,)}
+                self._levels |= dict.fromkeys(binding.knobs, level)
+                fixed: dict[str, Any] = dict.fromkeys(binding.knobs, (level,))
                 self.space = replace(self.space, **fixed)
 
     def _set(self, binding: Binding, level: float) -> None:

@@ -7,11 +7,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Final, Protocol
 
-from ranwatt_agent.node.context import Context, Snapshot
+from ranwatt_agent.node.context import Context
 from ranwatt_agent.node.knobs import Knobs
 from ranwatt_agent.node.shaper import Shaper
+from ranwatt_agent.node.snapshot import Snapshot
 from ranwatt_agent.node.srsran.records import Decoder
 from ranwatt_agent.node.station import Stopped
+from ranwatt_agent.power.meter import PowerReading
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.messages import Report, Setup
@@ -41,6 +43,25 @@ class Feed(Protocol):
     def close(self) -> None: ...
 
 
+class StackMeter:
+    """The stack's own figure for the power, which comes with its metrics. It is RAPL's."""
+
+    excludes_radio = True
+
+    def __init__(self) -> None:
+        self._reading: PowerReading | None = None
+
+    def take(self, reading: PowerReading) -> None:
+        self._reading = reading
+
+    def read(self) -> PowerReading | None:
+        reading, self._reading = self._reading, None
+        return reading
+
+    def close(self) -> None:
+        pass
+
+
 class LiveStation:
     """A period ends with the stack's own report, and merges several if the stack's period is shorter.
 
@@ -54,7 +75,7 @@ class LiveStation:
         knobs: Knobs,
         stop: threading.Event,
         shaper: Shaper | None = None,
-        on_power: Callable[[float], None] | None = None,
+        on_power: Callable[[PowerReading], None] | None = None,
     ) -> None:
         self._declared, self.feed, self.knobs, self._stop = declared, feed, knobs, stop
         self._shaper, self._on_power = shaper, on_power
@@ -83,7 +104,8 @@ class LiveStation:
             return None
         report = self._context.report(snapshots, self._period_s)
         if self._on_power and report.power_w is not None:
-            self._on_power(report.power_w)
+            self._on_power(PowerReading(report.power_w, None, report.power_span_ms, report.power_age_ms))
+        report = replace(report, power_span_ms=None, power_age_ms=None)  # They are the meter's to give.
         if self._shaper:
             report = replace(report, downlink=self._shaper.add_to(report.downlink, self._began_s - began_s))
             if self._shaper.lost:
@@ -117,7 +139,7 @@ class LiveStation:
                 self._stack_period_s = min(durations_s[-1], 2 * self._stack_period_s)
                 self._note(None)
                 return snapshots
-        self._note(complaint)
+        self._note(self.feed.decoder.doubt or complaint)
         return []
 
     def _note(self, complaint: str | None) -> None:

@@ -19,18 +19,18 @@ from ranwatt_agent.node.config import (
     RaplConfig,
     SrsenbConfig,
 )
-from ranwatt_agent.node.live import Feed, LiveStation, NoStation
+from ranwatt_agent.node.live import Feed, LiveStation, NoStation, StackMeter
 from ranwatt_agent.node.srsran.gnb import UdpFeed
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
 from ranwatt_agent.node.srsran.launch import Launcher
 from ranwatt_agent.node.srsran.srsenb import SrsenbFeed
-from ranwatt_agent.node.wiring import Wires
+from ranwatt_agent.node.wiring import Wires, knob_level
 from ranwatt_agent.power.cpu_time import CpuTimeMeter
 from ranwatt_agent.power.gpm8213 import Gpm8213
 from ranwatt_agent.power.meter import PowerMeter
 from ranwatt_agent.power.prometheus import PrometheusQuery
 from ranwatt_agent.power.rapl import RaplMeter
-from ranwatt_agent.power.sampled import PolledMeter, PushedMeter
+from ranwatt_agent.power.sampled import PolledMeter
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.guard.journal import Busy, claim
@@ -80,16 +80,52 @@ def open_site(
         meter = stack.enter_context(contextlib.closing(open_meter(config)))
         station = open_station(config, wires, meter, stop)
         stack.callback(station.close)
-        enb = config.station
-        if isinstance(enb, SrsenbConfig) and enb.launch and isinstance(station, LiveStation):
-            feed = station.feed
-            assert wires.console and isinstance(feed, SrsenbFeed)
-            period_s = config.period_ms / 1000
-            launcher = Launcher(
-                enb, period_s, config.folder, wires.console, lambda: feed.decoder.stopped, stop
-            )
-            stack.callback(launcher.close)
+        if launches_srsenb(config):
+            stack.callback(_launcher(config, wires, station, stop).close)
         yield Site(station, meter, before_change)
+
+
+def launches_srsenb(config: Config) -> bool:
+    return isinstance(config.station, SrsenbConfig) and config.station.launch is not None
+
+
+def launch_srsenb(config: Config, stop: threading.Event) -> None:
+    """Start the config's srsenb unless it is running, wait for its first report, and leave it running.
+
+    :raises RanwattError: if it ends instead.
+    """
+    if not launches_srsenb(config):
+        raise InputError('only a station of kind "srsenb" with `launch` can be launched')
+    with (
+        contextlib.closing(Wires(config)) as wires,
+        contextlib.closing(open_station(config, wires, None, stop)) as station,
+        contextlib.closing(_launcher(config, wires, station, stop, attend=False)),
+    ):
+        while station.measure() is None:
+            if wires.console and not wires.console.has_reader:
+                raise RanwattError("srsenb ended before its first report")
+
+
+def _launcher(
+    config: Config,
+    wires: Wires,
+    station: LiveStation | NoStation,
+    stop: threading.Event,
+    *,
+    attend: bool = True,
+) -> Launcher:
+    assert isinstance(config.station, SrsenbConfig) and isinstance(station, LiveStation)
+    feed, period_s = station.feed, config.period_ms / 1000
+    assert wires.console and isinstance(feed, SrsenbFeed)
+    return Launcher(
+        config.station,
+        period_s,
+        config.folder,
+        wires.console,
+        lambda: feed.decoder.stopped,
+        stop,
+        attend=attend,
+    )
 
 
 def open_station(
@@ -97,6 +133,7 @@ def open_station(
 ) -> LiveStation | NoStation:
     station, period_s = config.station, config.period_ms / 1000
     declared = wires.declare(tuple(_safe_action(wires, levels) for levels in config.initial_safe))
+    declared = replace(declared, meter=config.meter.kind)
     feed: Feed
     if isinstance(station, SrsenbConfig) and wires.console:
         feed = SrsenbFeed(station.report, wires.console, station.pci, period_s, wires.knobs.forget)
@@ -106,7 +143,7 @@ def open_station(
         feed = wires.websocket
     else:
         return NoStation(declared, stop)
-    on_power = meter.add if config.meter.kind == "gnb" and isinstance(meter, PushedMeter) else None
+    on_power = meter.take if isinstance(meter, StackMeter) else None
     return LiveStation(declared, feed, wires.knobs, stop, wires.shaper, on_power)
 
 
@@ -119,7 +156,7 @@ def open_meter(config: Config) -> PowerMeter:
         case CpuTimeConfig() as own:
             return CpuTimeMeter(own.process, own.idle_w, own.core_w)
         case GnbPowerConfig():
-            return PushedMeter()
+            return StackMeter()
         case Gpm8213Config() | PrometheusConfig() as own:
             instrument = (
                 PrometheusQuery(own.url, own.query)
@@ -144,6 +181,7 @@ def _meter_name(config: Config) -> str:
 
 def _safe_action(wires: Wires, levels: dict[Any, Any]) -> Action:
     space = wires.knobs.space
+    levels = {knob: knob_level(knob, level) for knob, level in levels.items()}
     if space.shared_airtime and "dl_airtime" in levels:
         levels = {"ul_airtime": levels["dl_airtime"]} | levels
     action = replace(wires.knobs.baseline, **levels)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Final
 
-from ranwatt_agent.node.config import GnbConfig, KnobConfig, SrsenbConfig, Wiring
+from ranwatt_agent.node.config import GnbConfig, KnobConfig, SliceConfig, SrsenbConfig, Wiring
 from ranwatt_agent.node.knobs import Binding, Knobs, fill, run_program
 from ranwatt_agent.node.shaper import Shaper
 from ranwatt_agent.node.srsran import gnb, srsenb
@@ -69,8 +69,12 @@ class Wires:
                 wire.close()
 
     def _baseline_level(self, knob: str) -> Any:
-        given = self._knobs[knob].baseline
-        return getattr(_UNCAPPED, knob) if given is None else _level(knob, given)
+        given, station = self._knobs[knob].baseline, self._config.station
+        if knob.endswith("airtime") and isinstance(station, GnbConfig) and station.slice:
+            if given not in (None, own := station.slice.max_percent / 100):
+                raise InputError(f"knobs.{knob}: the baseline of the PRB cap is station.slice.max_percent")
+            return own
+        return getattr(_UNCAPPED, knob) if given is None else knob_level(knob, given)
 
     def _peaks(self) -> tuple[float | None, float | None]:
         station = self._config.station
@@ -87,7 +91,7 @@ class Wires:
         given = self._knobs[knob].levels
         if given and max(given) > baseline:
             raise InputError(f"knobs.{knob}: levels may not exceed the baseline, {baseline:g}")
-        levels = {_level(knob, level) for level in given or default if level < baseline}
+        levels = {knob_level(knob, level) for level in given or default if level < baseline}
         self._levels[knob] = (*sorted(levels), baseline)
 
     def _stock_bindings(self) -> list[Binding]:
@@ -110,19 +114,22 @@ class Wires:
             self._offer("tx_power_db", tuple(level_db for level_db in _GAINS_DB if level_db >= floor_db))
             bindings.append(Binding(("tx_power_db",), set_gain, by_console=True))
         if isinstance(station, GnbConfig) and station.slice and self.websocket:
-            self._offer_prb_shares(station.prbs)
+            self._offer_prb_shares(station.slice, station.prbs)
+            cap, check = self.websocket.set_prb_cap, self.websocket.check_prb_cap
+            airtimes = ("dl_airtime", "ul_airtime")
             bindings.append(
-                Binding(("dl_airtime", "ul_airtime"), partial(self.websocket.set_prb_cap, station.slice))
+                Binding(airtimes, partial(cap, station.slice), check=partial(check, station.slice))
             )
         return bindings
 
-    def _offer_prb_shares(self, prbs: int | None) -> None:
+    def _offer_prb_shares(self, member: SliceConfig, prbs: int | None) -> None:
         if self._knobs["dl_airtime"].bound or self._knobs["ul_airtime"] != KnobConfig():
             raise InputError("station.slice sets both airtimes at once: give only knobs.dl_airtime.levels")
-        if self._baseline.dl_airtime != 1:
-            raise InputError("knobs.dl_airtime: the baseline of the PRB cap is 1")
-        self._offer("dl_airtime", _PRB_SHARES)
+        least = member.min_percent / 100
+        self._offer("dl_airtime", tuple(max(share, least) for share in _PRB_SHARES))
         shares = self._levels["ul_airtime"] = self._levels["dl_airtime"]
+        if shares[0] < least:
+            raise InputError(f"knobs.dl_airtime: {shares[0]:g} is below station.slice.min_percent")
         if any(abs(100 * share - round(100 * share)) > 1e-6 for share in shares):
             raise InputError("knobs.dl_airtime: the PRB cap takes whole percentages, such as 0.25")
         if shares[0] * (prbs or 24) < _LEAST_PRBS:  # 24 PRBs are 10 MHz at 30 kHz.
@@ -161,7 +168,7 @@ class Wires:
         return lambda level: send(fill(template, level))
 
 
-def _level(knob: str, value: float) -> float:
+def knob_level(knob: str, value: float) -> float:
     if knob.endswith("mcs"):
         if value not in range(29):
             raise InputError(f"knobs.{knob}: {value:g} is not a whole number from 0 to 28")

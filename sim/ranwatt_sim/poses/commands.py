@@ -20,6 +20,9 @@ app = typer.Typer(
 DlMbps = Annotated[float, typer.Option(min=0, max=1000, metavar="RATE", help="Downlink traffic, in Mbit/s.")]
 UlMbps = Annotated[float, typer.Option(min=0, max=1000, metavar="RATE", help="Uplink traffic, in Mbit/s.")]
 SnrDb = Annotated[float, typer.Option(min=-10, max=40, metavar="DB", help="The UEs' SNR at nominal power.")]
+IdleEveryS = Annotated[
+    float | None, typer.Option(min=0.1, metavar="SECONDS", help="One UE goes idle and returns this often.")
+]
 Meter = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="Also pose as a GPM-8213 wall meter, on loopback.")
 ]
@@ -49,6 +52,7 @@ def srsenb(
     dl_mbps: DlMbps = 6.0,
     ul_mbps: UlMbps = 2.0,
     snr_db: SnrDb = 26.0,
+    idle_every_s: IdleEveryS = None,
     meter: Meter = None,
 ) -> None:
     """Pose as srsRAN 4G's srsenb.
@@ -60,7 +64,7 @@ def srsenb(
     from ranwatt_sim.poses.srsenb import Crash, Srsenb
     from ranwatt_sim.poses.stage import Stage
 
-    stage = Stage(period_s, dl_mbps, ul_mbps, snr_db)
+    stage = Stage(period_s, dl_mbps, ul_mbps, snr_db, idle_every_s=idle_every_s)
     _offer_meter(stage, meter)
     try:
         Srsenb(stage, report, sys.stdin.fileno(), sys.stdout, sched_caps=sched_caps).run(stop_on_signals())
@@ -76,21 +80,38 @@ def gnb(
     period_s: Annotated[
         float, typer.Option(min=0.01, max=60, metavar="SECONDS", help="The metrics' period.")
     ] = 1.0,
+    power_period_s: Annotated[
+        float | None,
+        typer.Option(
+            min=0.001, max=60, metavar="SECONDS", help="The period of its power.  [default: a tenth of that]"
+        ),
+    ] = None,
+    udp: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Send 25.04's UDP metrics there, in place of the WebSocket."),
+    ] = None,
+    neighbour: Annotated[bool, typer.Option("--neighbour", help="Add a second cell, without UEs.")] = False,
     dl_mbps: DlMbps = 6.0,
     ul_mbps: UlMbps = 2.0,
     snr_db: SnrDb = 26.0,
+    idle_every_s: IdleEveryS = None,
     meter: Meter = None,
 ) -> None:
     """Pose as a srsRAN Project or OCUDU gNB.
 
-    Its one slice has PLMN 00101, SST 1 and SD 1.
+    Its cell has PCI 1, and its one slice has PLMN 00101, SST 1 and SD 1.
     """
-    from ranwatt_sim.poses.gnb import Gnb
+    from ranwatt_sim.poses.gnb import Gnb, UdpGnb
     from ranwatt_sim.poses.stage import Stage
 
-    stage = Stage(period_s, dl_mbps, ul_mbps, snr_db)
+    stage = Stage(period_s, dl_mbps, ul_mbps, snr_db, idle_every_s=idle_every_s)
     _offer_meter(stage, meter)
-    pose = Gnb(stage, _on_loopback(listen))
+    if udp:
+        UdpGnb(stage, _on_loopback(udp), neighbour=neighbour, power_period_s=power_period_s).run(
+            stop_on_signals()
+        )
+        return
+    pose = Gnb(stage, _on_loopback(listen), neighbour=neighbour, power_period_s=power_period_s)
     log.info("posing as a gNB on %s", pose.address)
     pose.run(stop_on_signals())
 
@@ -107,5 +128,5 @@ def _on_loopback(address: str) -> str:
     from ranwatt_common.transport import is_loopback
 
     if not is_loopback(address):
-        raise InputError(f"a pose has no authentication, so it listens only on loopback, not {address}")
+        raise InputError(f"a pose has no authentication, so it works only on loopback, not {address}")
     return address

@@ -5,7 +5,7 @@ import socket
 import threading
 from collections.abc import Callable
 
-from ranwatt_common.transport import split_address
+from ranwatt_sim.poses.listening import listen
 
 
 class WallMeter:
@@ -13,9 +13,8 @@ class WallMeter:
 
     def __init__(self, power_w: Callable[[], float], address: str) -> None:
         self._power_w = power_w
-        self._listener = socket.create_server(split_address(address))
+        self._listener, self.address = listen(address)
         self._client: socket.socket | None = None
-        self.address = f"{address.rpartition(':')[0]}:{self._listener.getsockname()[1]}"
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 

@@ -14,6 +14,10 @@ from ranwatt_sim.poses.stage import Stage, Ue
 
 BLOCK_BYTES: Final = 4096
 TEST_IMSI: Final = "001010123456780"
+_FIRST_RNTI: Final = 70
+_CONNECTION_RELEASE: Final = 10
+_INACTIVITY: Final = 1
+_RADIO_CONNECTION_LOST: Final = 4
 
 
 class Crash(Exception):
@@ -23,9 +27,11 @@ class Crash(Exception):
 class Srsenb:
     """The quirks are srsenb's own:
 
-    - The report grows in 4096-byte blocks until ``flush``, and a start overwrites it.
+    - The report grows in 4096-byte blocks until ``flush``, and a start overwrites it. It is
+      not opened for appending, so truncating it only makes a hole.
     - Missing values are 0, or a CQI of 0.1. The bearer is UM, so it shows no backlog and counts no drops.
     - Events carry the subscriber's identity.
+    - A UE that is released stays listed for a moment, without a CQI. Only events say why a UE went.
     - A number that does not parse is 0, a line of spaces is fatal, and the end of input ends the console.
     - One line is read each time that input is waiting, so the second of two can lie unread.
 
@@ -38,7 +44,7 @@ class Srsenb:
         self._stage, self._report, self._stdin, self._stdout = stage, report, stdin, stdout
         self._sched_caps = sched_caps
         self._lock = threading.Lock()
-        self._unwritten = b""
+        self._unwritten, self._offset = b"", 0
         self._total_bytes: Counter[tuple[int, str]] = Counter()
         self._crash: Crash | None = None
 
@@ -46,11 +52,18 @@ class Srsenb:
         """:raises Crash: after a line that kills the real one."""
         self._report.write_bytes(b"")
         self._event("sector_start", {"pci": 1, "cell_identity": "1", "sib9_home_enb_name": ""})
-        self._event("rrc_log", {"rnti": 70, "asn1_message": f"0741{TEST_IMSI}"})
+        self._event("rrc_log", {"rnti": _FIRST_RNTI, "asn1_message": f"0741{TEST_IMSI}"})
         self._print("==== eNodeB started ===")
         console = threading.Thread(target=self._console, args=(stop,), daemon=True)
         console.start()
+        connected: set[int] = set()
         for ues in self._stage.periods(stop):
+            for connection in connected - {ue.connection for ue in ues}:
+                self._event("rlf_detected", {"rnti": _FIRST_RNTI + connection, "type": "dl_rlf"})
+                self._release(connection, _RADIO_CONNECTION_LOST)
+            for connection in (ue.connection for ue in ues if ue.released):
+                self._release(connection, _INACTIVITY)
+            connected = {ue.connection for ue in ues if not ue.released}
             cell = {"carrier_id": 0, "pci": 1, "nof_rach": 3, "ue_list": [self._ue(ue) for ue in ues]}
             self._record("metrics", cell_list=[{"cell_container": cell}])
         console.join()
@@ -62,19 +75,19 @@ class Srsenb:
     def _ue(self, ue: Ue) -> dict[str, Any]:
         downlink, uplink = ue.downlink, ue.uplink
         for name, rate_bps in (("dl", downlink.arrivals_bps), ("ul", uplink.throughput_bps)):
-            self._total_bytes[ue.index, name] += round((rate_bps or 0) * self._stage.period_s / 8)
+            self._total_bytes[ue.connection, name] += round((rate_bps or 0) * self._stage.period_s / 8)
         bearer = {
             "bearer_id": 3,
             "qci": 7,
-            "dl_total_bytes": self._total_bytes[ue.index, "dl"],
-            "ul_total_bytes": self._total_bytes[ue.index, "ul"],
+            "dl_total_bytes": self._total_bytes[ue.connection, "dl"],
+            "ul_total_bytes": self._total_bytes[ue.connection, "ul"],
             "dl_latency": 0.0,
             "ul_latency": 0.0,
             "dl_buffered_bytes": 0,
             "ul_buffered_bytes": 0,
         }
         container = {
-            "ue_rnti": 70 + ue.index,
+            "ue_rnti": _FIRST_RNTI + ue.connection,
             "dl_cqi": max(downlink.cqi_mean or 0.0, 0.1),
             "dl_mcs": downlink.mcs_used or 0.0,
             "dl_bitrate": downlink.throughput_bps,
@@ -88,6 +101,13 @@ class Srsenb:
         }
         return {"ue_container": container}
 
+    def _release(self, connection: int, cause: int) -> None:
+        rnti = _FIRST_RNTI + connection
+        self._event("s1_context_delete", {"rnti": rnti})
+        self._event("rrc_log", {"rnti": rnti, "asn1_type": _CONNECTION_RELEASE, "additional": cause})
+        for link in ("dl", "ul"):
+            del self._total_bytes[connection, link]
+
     def _event(self, name: str, data: dict[str, Any]) -> None:
         self._record("event", carrier_id=0, cell_id=1, event_name=name, event_data=data)
 
@@ -96,10 +116,11 @@ class Srsenb:
         self._write(f"{json.dumps(record, indent=2)}\n".encode())
 
     def _write(self, data: bytes, *, flush: bool = False) -> None:
-        with self._lock, self._report.open("ab") as file:
+        with self._lock, self._report.open("r+b") as file:
             data = self._unwritten + data
             end = len(data) if flush else len(data) - len(data) % BLOCK_BYTES
-            file.write(data[:end])
+            file.seek(self._offset)
+            self._offset += file.write(data[:end])
             self._unwritten = data[end:]
 
     def _console(self, stop: threading.Event) -> None:
@@ -138,7 +159,7 @@ class Srsenb:
             case ["cell_gain", *_]:
                 self._print("Usage: cell_gain [cell identifier] [gain in dB]")
             case ["sched_cap", knob, level] if self._sched_caps and knob in KNOBS[1:]:
-                self._stage.set(**{knob: _number(level)})
+                self._stage.set(**{knob: round(_number(level)) if knob.endswith("mcs") else _number(level)})
             case _:
                 self._print("Available commands: t, q, cell_gain, flush")
 

@@ -1,5 +1,6 @@
 """A simulated cell as a stack sees it: UE by UE, in real time."""
 
+import itertools
 import threading
 import time
 from collections.abc import Iterator
@@ -10,14 +11,17 @@ import numpy as np
 
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.lte import CQI_MIN_SNR_DB
-from ranwatt_common.messages import Link, Setup
+from ranwatt_common.messages import Link, Report, Setup
 from ranwatt_sim.cell import SimulatedCell
 from ranwatt_sim.faults import Quirks
+from ranwatt_sim.world.base import Outcome
 from ranwatt_sim.world.conditions import Conditions
 from ranwatt_sim.world.model import ModelledWorld
 from ranwatt_sim.world.platform import NUC
 
 _PERIODS: Final = 3600
+_LEAST_IDLE_CYCLE: Final = 8
+"""In periods: one to be released in, and one to be away."""
 _SPACE: Final = replace(
     ActionSpace.full(),
     tx_power_db=(*map(float, range(-60, -20, 5)), *map(float, range(-20, 1))),
@@ -35,6 +39,10 @@ class Ue:
     index: int
     downlink: Link
     uplink: Link
+    connection: int
+    """Counts the cell's connections from 0. Each gets a new RNTI."""
+    released: bool = False
+    """It has gone idle, and is listed for the last time."""
 
     @property
     def ul_snr_db(self) -> float | None:
@@ -43,10 +51,19 @@ class Ue:
 
 
 class Stage:
-    """Three UEs under a steady load that scatters by a tenth. Any thread may :meth:`set` a knob."""
+    """Three UEs under a steady load that scatters by a tenth. Any thread may :meth:`set` a knob.
+
+    :param idle_every_s: the first UE goes idle this often, for a quarter of the time.
+    """
 
     def __init__(
-        self, period_s: float, dl_mbps: float = 6.0, ul_mbps: float = 2.0, snr_db: float = 26.0, seed: int = 0
+        self,
+        period_s: float,
+        dl_mbps: float = 6.0,
+        ul_mbps: float = 2.0,
+        snr_db: float = 26.0,
+        seed: int = 0,
+        idle_every_s: float | None = None,
     ) -> None:
         rng = np.random.default_rng(seed)
         offered_bps = 1e6 * np.array([dl_mbps, ul_mbps]) * rng.uniform(0.9, 1.1, (_PERIODS, 2))
@@ -56,25 +73,37 @@ class Stage:
         self._lock = threading.Lock()
         self.period_s = period_s
         self.action = _SPACE.highest
+        self._idle_every = max(round(idle_every_s / period_s), _LEAST_IDLE_CYCLE) if idle_every_s else 0
+        self._connections: dict[int, int] = {}
+        self._numbers = itertools.count()
+        self._cpu_j = self._cpu_w = 0.0
+        self._cpu_at_s = time.monotonic()
         self._cell.measure()
+        self._count_energy()
 
     def set(self, **levels: Any) -> None:
         with self._lock:
             self.action = _SPACE.nearest(replace(self.action, **levels))
+        self._count_energy()
+
+    def _count_energy(self) -> None:
+        """Call this when the setting or the load has changed."""
+        with self._lock:
+            now_s, outcome = time.monotonic(), self._play(0)
+            self._cpu_j += self._cpu_w * (now_s - self._cpu_at_s)
+            self._cpu_at_s = now_s
+            self._cpu_w = (outcome.power_w - outcome.amplifier_w - NUC.wall_offset_w) / NUC.wall_gain
 
     @property
     def wall_w(self) -> float:
         """What a wall meter shows now. It follows a setting at once, not at the end of the period."""
-        truth = self._cell.truth
-        heard = self._world.ues - truth.ues_lost
-        any_period = time.monotonic_ns() % _PERIODS  # For a fresh draw of the meter's noise at each look.
-        return self._world.play(any_period, self.action, truth.demand_bps, heard).reading_w
+        return self._play(time.monotonic_ns() % _PERIODS).reading_w  # A fresh draw of noise at each look.
 
-    @property
-    def cpu_w(self) -> float:
-        """What RAPL showed in the last period."""
-        truth = self._cell.truth
-        return (truth.power_w - truth.amplifier_w - NUC.wall_offset_w) / NUC.wall_gain
+    def cpu_energy(self) -> tuple[float, float]:
+        """Return the time in seconds, and RAPL's counter then in joules. It too follows a setting at once."""
+        with self._lock:
+            now_s = time.monotonic()
+            return now_s, self._cpu_j + self._cpu_w * (now_s - self._cpu_at_s)
 
     @property
     def dl_dropped_bps(self) -> float:
@@ -86,15 +115,32 @@ class Stage:
     def periods(self, stop: threading.Event) -> Iterator[list[Ue]]:
         """Yield the listed UEs at the end of each period."""
         due_s = time.monotonic() + self.period_s
-        while not stop.wait(due_s - time.monotonic()):
+        for period in itertools.count():
+            if stop.wait(due_s - time.monotonic()):
+                return
             due_s = max(due_s, time.monotonic() - self.period_s / 2) + self.period_s
             self._cell.apply(self.action)
             report = self._cell.measure()
-            heard = self._world.ues - self._cell.truth.ues_lost
-            yield [
-                Ue(index, _share(report.downlink, index, heard), _share(report.uplink, index, heard))
-                for index in range(report.ue_count or 0)
-            ]
+            self._count_energy()
+            yield self._listed(report, period)
+
+    def _listed(self, report: Report, period: int) -> list[Ue]:
+        heard = self._world.ues - self._cell.truth.ues_lost
+        idle_for = period % self._idle_every - self._idle_every * 3 // 4 if self._idle_every else -1
+        self._connections = {
+            index: self._connections[index] if index in self._connections else next(self._numbers)
+            for index in range(idle_for > 0, report.ue_count or 0)
+        }
+        ues = []
+        for index, connection in self._connections.items():
+            released = index == 0 and idle_for == 0
+            downlink, uplink = (_share(link, index, 0 if released else heard) for link in report.links)
+            ues.append(Ue(index, downlink, uplink, connection, released))
+        return ues
+
+    def _play(self, period: int) -> Outcome:
+        truth = self._cell.truth
+        return self._world.play(period, self.action, truth.demand_bps, self._world.ues - truth.ues_lost)
 
 
 def _share(link: Link, index: int, heard: int) -> Link:

@@ -15,7 +15,7 @@ from ranwatt_common import transport, wire
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Control
 from ranwatt_proto import e2_pb2_grpc
-from ranwatt_sim.poses.gnb import Gnb
+from ranwatt_sim.poses.gnb import Gnb, UdpGnb
 from ranwatt_sim.poses.srsenb import Srsenb
 from ranwatt_sim.poses.stage import Stage
 from tests.waiting import eventually
@@ -112,19 +112,26 @@ class PosedSrsenb(_Posed):
 
 
 class PosedGnb(_Posed):
-    def __init__(self, address="127.0.0.1:0", rapl=True, **load):
-        self.stage = Stage(PERIOD_S, **load)
-        self.pose = Gnb(self.stage, address, rapl=rapl)
+    def __init__(self, address="127.0.0.1:0", dl_mbps=6.0, idle_every_s=None, **quirks):
+        self.stage = Stage(PERIOD_S, dl_mbps, idle_every_s=idle_every_s)
+        self.pose = Gnb(self.stage, address, **quirks)
         self.address = self.pose.address
         self._run(self.pose)
 
-    def table(self, sd=1):
+    def table(self, sd=1, more=""):
         return f"""
             [station]
             kind = "gnb"
             websocket = "{self.address}"
-            slice = {{ plmn = "00101", sst = 1, sd = {sd} }}
+            slice = {{ plmn = "00101", sst = 1, sd = {sd}{more} }}
         """
+
+
+class PosedUdpGnb(_Posed):
+    def __init__(self, **quirks):
+        self.stage, address = Stage(PERIOD_S), f"127.0.0.1:{free_port()}"
+        self.table = f'[station]\nkind = "gnb"\nudp = "{address}"'
+        self._run(UdpGnb(self.stage, address, **quirks))
 
 
 def write_config(folder, *tables, cell_id="lab"):

@@ -103,6 +103,20 @@ def test_a_level_that_loses_a_ue_is_tried_once():
     assert sum(action.ul_mcs == 4 for action in bench.history) == 1
 
 
+def test_nothing_is_set_or_compared_until_a_ue_has_traffic():
+    class Late(Bench):
+        def measure(self):
+            report = super().measure()
+            if self.period > 200:
+                return report
+            assert self.history == [BASELINE]
+            idle = Link(throughput_bps=0.0)
+            return Report(0, BASELINE, idle, idle, ue_count=int(self.period > 100))
+
+    _, found = calibrated(Late(1))
+    assert found["dl_airtime", 0.5].effects["dl_bps"].change == -1e7
+
+
 def test_modelled_watts_stay_apart():
     _, found = calibrated(Bench(1), amplifier=Amplifier(output_w=1.0, efficiency=0.1))
     effects = found["tx_power_db", -12].effects
@@ -131,4 +145,5 @@ def test_the_command_saves_rows_that_the_xapp_can_start_from(tmp_path, closing):
         1,
     }
     assert gnb.stage.action == BASELINE
+    assert (tmp_path / "rows.csv").stat().st_mode & 0o777 == 0o600
     assert "exists" in subprocess.run(command, capture_output=True, text=True).stderr

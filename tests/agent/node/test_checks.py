@@ -1,9 +1,13 @@
+import json
+import socket
+import threading
+
 import pytest
 
 from ranwatt_agent.node import live
 from ranwatt_agent.node.checks import check_config
 from ranwatt_sim.poses.meter import WallMeter
-from tests.agent.node.rigs import PosedGnb, PosedSrsenb, free_port, wall_table, write_config
+from tests.agent.node.rigs import DATA, PERIOD_S, PosedGnb, PosedSrsenb, free_port, wall_table, write_config
 
 GNB_METER = '[meter]\nkind = "gnb"'
 
@@ -42,7 +46,14 @@ def test_an_absent_srsenb_gets_its_lines(tmp_path, impatient):
                 "use station.websocket",
             ],
         ),
-        ("websocket", ["remote_control: {enabled: true", "du_report_period: 50", "use station.udp"]),
+        (
+            "websocket",
+            [
+                "remote_control: {enabled: true",
+                "du_report_period: 50, app_usage_report_period: 5}",
+                "use station.udp",
+            ],
+        ),
     ],
 )
 def test_a_silent_gnb_gets_the_yaml_for_each_release(tmp_path, impatient, key, lines):
@@ -52,8 +63,43 @@ def test_a_silent_gnb_gets_the_yaml_for_each_release(tmp_path, impatient, key, l
 
 def test_a_gnb_without_rlc_metrics_or_rapl_is_told_the_keys(tmp_path, closing):
     gnb = closing(PosedGnb(rapl=False))
-    metrics = gnb.pose._metrics
-    gnb.pose._metrics = lambda ues: (message for message in metrics(ues) if "rlc_metrics" not in message)
+    gnb.pose._clocks._bearer = lambda *_: {"du": {}}
     found = failures(tmp_path, gnb.table(), GNB_METER)
     assert "enable_rlc: true" in found["arrivals"]
     assert "enable_app_usage: true" in found["meter"]
+
+
+@pytest.mark.parametrize(("power_period_s", "asked"), [(PERIOD_S, True), (PERIOD_S / 50, False)])
+def test_power_that_is_as_slow_as_the_period_is_asked_for_ten_times_as_often(
+    tmp_path, closing, power_period_s, asked
+):
+    found = failures(tmp_path, closing(PosedGnb(power_period_s=power_period_s)).table(), GNB_METER)
+    assert ("app_usage_report_period: 5}" in found.get("power period", "")) is asked
+
+
+def test_a_real_gnb_in_test_mode_is_not_asked_for_rlc_metrics(tmp_path):
+    """They were on in this capture, but the test UE has no data bearer."""
+    port, stop = free_port(), threading.Event()
+    lines = (DATA / "ocudu-one-cell.jsonl").read_text().splitlines()
+    message = next(message for message in map(json.loads, lines) if "cells" in message)
+
+    def replay():
+        with socket.socket(type=socket.SOCK_DGRAM) as gnb:
+            while not stop.wait(PERIOD_S):
+                gnb.sendto(json.dumps(message).encode(), ("127.0.0.1", port))
+
+    (thread := threading.Thread(target=replay)).start()
+    try:
+        found = failures(tmp_path, f'[station]\nkind = "gnb"\nudp = "127.0.0.1:{port}"', GNB_METER)
+        assert found.keys() == {"knobs", "meter"}
+    finally:
+        stop.set()
+        thread.join()
+
+
+def test_an_srsenb_that_is_yet_to_be_launched_fails_nothing(tmp_path):
+    meter = (
+        '[meter]\nkind = "cpu_time"\nprocess = "absent"\nidle_w = 1\ncore_w = 1\n[amplifier]\noutput_w = 1'
+    )
+    findings = check_config(write_config(tmp_path, PosedSrsenb.TABLE, 'launch = ["cat"]', meter))
+    assert {one.subject: one.ok for one in findings} == {"srsenb": True, "knobs": True, "meter": True}

@@ -80,6 +80,18 @@ def test_a_start_time_cap_is_declared_as_a_fixed_knob(tmp_path):
         ),
         ((GNB, SLICE, RAPL, "[knobs.dl_airtime]\nlevels = [0.01]"), "may leave under 2"),
         ((GNB, SLICE, RAPL, "[knobs.dl_airtime]\nlevels = [0.255]"), "whole percentages"),
+        (
+            (GNB, SLICE.replace("}", ", min_percent = 70, max_percent = 60 }"), RAPL),
+            "must be below max_percent",
+        ),
+        (
+            (GNB, SLICE.replace("}", ", min_percent = 9, dedicated_percent = 9 }"), RAPL),
+            "could not be restored",
+        ),
+        (
+            (GNB, SLICE.replace("}", ", min_percent = 30 }"), RAPL, "[knobs.dl_airtime]\nlevels = [0.2]"),
+            "0.2 is below station.slice.min_percent",
+        ),
         ((GNB.replace("websocket", "udp"), SLICE, RAPL), "read-only"),
         (("= 3",), "is not TOML"),
     ],

@@ -11,10 +11,22 @@ import pytest
 from ranwatt_agent.node import live
 from ranwatt_agent.node.cell import GuardedCell
 from ranwatt_agent.node.config import load_config
+from ranwatt_agent.node.knobs import adjustable
 from ranwatt_agent.node.site import open_site
+from ranwatt_common import wire
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.guard import Trouble
-from tests.agent.node.rigs import BASELINE, DATA, PosedGnb, PosedSrsenb, free_port, write_config
+from ranwatt_sim.poses.gnb import Shares
+from tests.agent.node.rigs import (
+    BASELINE,
+    DATA,
+    PERIOD_S,
+    PosedGnb,
+    PosedSrsenb,
+    PosedUdpGnb,
+    free_port,
+    write_config,
+)
 from tests.waiting import eventually
 
 GNB_METER = '[meter]\nkind = "gnb"'
@@ -169,3 +181,80 @@ def test_udp_with_many_ues_with_none_and_with_short_periods(opened):
     send(1.075, 1, cqi=8), send(1.1, 1, cqi=12)
     report = station.measure()
     assert (report.duration_ms, report.downlink.cqi_mean, report.downlink.cqi_variance) == (50, 10, 4)
+
+
+def test_the_meter_s_kind_is_declared(gnb, opened):
+    assert opened(gnb.table(), GNB_METER).station.setup().meter == "gnb"
+
+
+def test_a_slice_s_own_shares_are_kept_and_restored(tmp_path, journal, closing):
+    gnb = closing(PosedGnb(shares=Shares(35, 60)))
+    config = load_config(
+        write_config(tmp_path, gnb.table(more=", min_percent = 35, max_percent = 60"), GNB_METER)
+    )
+    with open_site(config, journal, threading.Event(), control=True) as site:
+        setup = site.station.setup()
+        assert (setup.actions.dl_airtime, setup.baseline.ul_airtime) == ((0.35, 0.4, 0.5, 0.6), 0.6)
+        site.station.apply(replace(BASELINE, dl_airtime=0.4, ul_airtime=0.4))
+        assert gnb.pose.shares == (35, 40, 0)
+    assert gnb.pose.shares == (35, 60, 0)
+
+
+@pytest.mark.parametrize(("more", "knobs"), [("", []), (", exclusive = true", ["dl_airtime", "ul_airtime"])])
+def test_with_two_cells_the_cap_is_only_for_a_slice_that_is_ours_alone(closing, opened, more, knobs):
+    gnb = closing(PosedGnb(neighbour=True))
+    site = opened(gnb.table(more=more), "pci = 1", GNB_METER)
+    site.await_station()
+    actions = site.station.setup().actions
+    site.station.apply(actions.lowest)
+    assert (adjustable(actions), gnb.stage.action) == (knobs, actions.lowest)
+
+
+def test_an_idle_neighbour_s_udp_messages_are_not_our_periods(closing, opened):
+    station = opened(closing(PosedUdpGnb(neighbour=True)).table, "pci = 1", GNB_METER).station
+    until(station, lambda report: report.ue_count and report.duration_ms)
+    reports = [until(station, bool) for _ in range(8)]
+    assert {report.ue_count for report in reports} == {3}
+    assert all(5e6 < report.downlink.throughput_bps < 7e6 for report in reports)
+
+
+def test_the_gnb_s_power_says_when_it_reaches_into_the_period_before(closing, opened):
+    site = opened(closing(PosedGnb(power_period_s=4 * PERIOD_S)).table(), GNB_METER)
+    report = until(
+        GuardedCell(site.station, site.meter), lambda report: report.power_w and report.sequence > 9
+    )
+    assert report.power_span_ms > 3000 * PERIOD_S
+
+
+@pytest.mark.parametrize("stack", ["srsenb", "gnb"])
+def test_a_ue_that_goes_idle_is_neither_lost_nor_silent(tmp_path, closing, request, stack):
+    if stack == "srsenb":
+        table = closing(PosedSrsenb(tmp_path, idle_every_s=12 * PERIOD_S)).TABLE
+    else:
+        table = closing(PosedGnb(idle_every_s=12 * PERIOD_S)).table()
+    station, reports = request.getfixturevalue("opened")(table, CPU_METER).station, []
+    until(station, lambda report: report.ue_count == 3 and report.duration_ms)
+    until(station, lambda report: reports.append(report) or report.ue_count == 2)
+    assert {(report.ues_lost, report.downlink.cqi_worst is None) for report in reports} == {(0, False)}
+
+
+def test_ues_whose_links_fail_are_lost(tmp_path, closing, request, monkeypatch):
+    monkeypatch.setattr("ranwatt_sim.cell.LISTED_WITHOUT_SIGNAL_S", 3 * PERIOD_S)
+    enb = closing(PosedSrsenb(tmp_path))
+    station = request.getfixturevalue("opened")(enb.TABLE, CPU_METER).station
+    until(station, lambda report: report.ue_count == 3)
+    enb.stage.set(tx_power_db=-60.0)
+    assert until(station, lambda report: report.ue_count == 0).ues_lost == 3
+
+
+def test_a_report_in_an_old_layout_is_named_as_the_cause_of_the_silence(tmp_path, opened, monkeypatch):
+    monkeypatch.setattr(live, "_GRACE_S", 0.1)
+    station = opened(PosedSrsenb.TABLE, CPU_METER).station
+    (tmp_path / "report.json").write_bytes((DATA / "srsenb-21.04.json").read_bytes())
+    assert station.measure() is None
+    assert "from release 21.10" in station.complaint
+
+
+def test_an_mcs_in_initial_safe_can_be_sent(enb, opened):
+    setup = opened("initial_safe = [{ dl_mcs = 8 }]", enb.TABLE, CAPS, CPU_METER).station.setup()
+    assert wire.encode_setup(setup).initial_safe[0].dl_mcs == 8

@@ -1,15 +1,19 @@
 """The poses must have the traps of the real stacks, or the node's tests against them prove nothing."""
 
+import contextlib
 import io
 import json
 import os
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from websockets.sync.client import connect
 
-from ranwatt_sim.poses.gnb import SLICE, Gnb
+from ranwatt_common.transport import split_address
+from ranwatt_sim.poses.gnb import SLICE, Gnb, Shares
+from ranwatt_sim.poses.meter import WallMeter
 from ranwatt_sim.poses.srsenb import Crash, Srsenb
 from ranwatt_sim.poses.stage import Stage
 from tests.waiting import eventually
@@ -46,7 +50,7 @@ def test_srsenb(tmp_path, run):
 
 def test_gnb(run):
     stage = Stage(0.01)
-    run(gnb := Gnb(stage, "127.0.0.1:0"))
+    run(gnb := Gnb(stage, "127.0.0.1:0", shares=Shares(30, 100, 10)))
     with connect(f"ws://{gnb.address}", proxy=None) as client:
 
         def cap(ratio, member):
@@ -60,4 +64,28 @@ def test_gnb(run):
 
         assert cap(50.0, SLICE) == (True, 1, 1)
         assert cap(50, SLICE | {"sd": 2}) == (False, 1, 1)
+        assert gnb.shares == (30, 100, 10)
         assert cap(50, SLICE) == (False, 0.5, 0.5)
+        assert gnb.shares == (0, 50, 0)
+
+
+def has_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
+
+
+@pytest.mark.skipif(not has_ipv6(), reason="this host has no IPv6 loopback")
+def test_the_poses_listen_on_the_ipv6_loopback(run):
+    run(gnb := Gnb(Stage(0.01), "[::1]:0"))
+    with connect(f"ws://{gnb.address}", proxy=None) as client:
+        client.send('{"cmd": "metrics_unsubscribe"}')
+        assert json.loads(client.recv(60))["cmd"] == "metrics_unsubscribe"
+    with (
+        contextlib.closing(WallMeter(lambda: 12.0, "[::1]:0")) as meter,
+        socket.create_connection(split_address(meter.address), 60) as line,
+    ):
+        line.sendall(b"*IDN?\n")
+        assert line.recv(99).startswith(b"GWInstek")

@@ -107,7 +107,7 @@ class Console:
             self.close()  # Its reader has gone, and a new one may have made the FIFO anew.
         try:
             if not stat.S_ISFIFO(self._fifo.stat().st_mode):
-                raise Refused(f"{self._fifo} is not a FIFO: remove it, and run `mkfifo {self._fifo}`")
+                raise Refused(f"{self._fifo} is not a FIFO: remove it, and run `mkfifo -m 600 {self._fifo}`")
             self._descriptor = os.open(self._fifo, os.O_WRONLY | os.O_NONBLOCK)
         except OSError as error:
             if error.errno in (errno.ENXIO, errno.ENOENT):

@@ -11,8 +11,8 @@ from websockets.exceptions import WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from ranwatt_agent.node.config import SliceConfig
-from ranwatt_agent.node.context import Snapshot
 from ranwatt_agent.node.knobs import NotRunning, Refused, Unreached
+from ranwatt_agent.node.snapshot import Snapshot
 from ranwatt_agent.node.srsran.console import Console
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
 from ranwatt_agent.node.srsran.records import MAX_RECORD_BYTES
@@ -61,16 +61,28 @@ class WebSocketFeed:
             frames.append(frame)
         return self.decoder.feed(b"\n".join(frames) + b"\n") if frames else []
 
+    def check_prb_cap(self, member: SliceConfig) -> None:
+        """The request names no cell. The gNB works it out for each that has the slice, in that cell's PRBs,
+        and gives all the results to its first.
+
+        :raises Refused: if it could throttle another cell, or leave ours with another's width.
+        """
+        if self.decoder.cells > 1 and not member.exclusive:
+            raise Refused(
+                f"the PRB cap names no cell, and the gNB has {self.decoder.cells}: give the slice to "
+                "its first cell alone, follow that one, and add exclusive = true to station.slice"
+            )
+
     def set_prb_cap(self, member: SliceConfig, share: float) -> None:
         """Cap the PRBs of a slice in both links. The gNB also acknowledges a slice that it does not have."""
-        if self.decoder.cells > 1 and share < 1:
-            raise Refused("the PRB cap names no cell, so it needs a gNB with only one")
+        if round(100 * share) < member.max_percent:
+            self.check_prb_cap(member)
         policies = {
             "resourceType": "PRB",
-            "rRMPolicyMemberList": [member.model_dump(exclude_none=True)],
-            "min_prb_policy_ratio": 0,
+            "rRMPolicyMemberList": [member.model_dump(include={"plmn", "sst", "sd"}, exclude_none=True)],
+            "min_prb_policy_ratio": member.min_percent,
             "max_prb_policy_ratio": round(100 * share),
-            "dedicated_ratio": 0,
+            "dedicated_ratio": member.dedicated_percent,
         }
         self._command({"cmd": "rrm_policy_ratio_set", "policies": policies})
 

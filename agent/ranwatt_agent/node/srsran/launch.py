@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import Final
 
 from ranwatt_agent.node.config import SrsenbConfig
+from ranwatt_agent.node.srsran import trim
 from ranwatt_agent.node.srsran.console import Console, clean
 from ranwatt_agent.node.srsran.srsenb import FLUSHED, Tail
 from ranwatt_common.errors import RanwattError
 
 log = logging.getLogger(__name__)
 
-MAX_OUTPUT_BYTES: Final = 16 << 20
+_PRIVATE_UMASK: Final = 0o077
+"""The report holds subscriber identities, and so may srsenb's logs and captures."""
 _LONGEST_PAUSE_S: Final = 60.0
 
 
@@ -30,6 +32,7 @@ class Launcher:
 
     :param shut_down: whether srsenb has announced its own end.
     :param stop: set when the user types ``q``.
+    :param attend: whether to start it again after a crash, and to pass the keyboard through.
     """
 
     def __init__(
@@ -40,9 +43,12 @@ class Launcher:
         console: Console,
         shut_down: Callable[[], bool],
         stop: threading.Event,
+        *,
+        attend: bool = True,
     ) -> None:
         assert config.launch and config.output
         self._fifo, self._output, self._folder = config.console, config.output, folder
+        self._report, self._attend = config.report, attend
         self._console, self._shut_down, self._stop = console, shut_down, stop
         wanted = {
             "--expert.report_json_enable": "true",
@@ -59,11 +65,13 @@ class Launcher:
         self._closed, self._told_to_quit = threading.Event(), False
         if console.has_reader:
             log.info("srsenb is already running on %s", self._fifo)
+            self._start_trimmer()
         else:
             self._start()
         self._watcher = threading.Thread(target=self._watch, name="srsenb-output", daemon=True)
         self._watcher.start()
-        threading.Thread(target=self._forward_input, name="srsenb-input", daemon=True).start()
+        if attend:
+            threading.Thread(target=self._forward_input, name="srsenb-input", daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
@@ -75,9 +83,14 @@ class Launcher:
         return self._told_to_quit or self._shut_down()
 
     def _start(self) -> None:
-        self._fifo.parent.mkdir(parents=True, exist_ok=True)
+        self._fifo.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with contextlib.suppress(FileExistsError):
             os.mkfifo(self._fifo, 0o600)
+        # srsenb overwrites its report anyway, but would keep the old one's owner, mode and readers.
+        if self._report.is_file():
+            self._report.unlink()
+        self._report.touch(0o600, exist_ok=False)
+        self._output.touch(0o600)
         with self._fifo.open("r+b", buffering=0) as stdin, self._output.open("ab") as stdout:
             self._process = subprocess.Popen(
                 self._command,
@@ -86,16 +99,33 @@ class Launcher:
                 stderr=stdout,
                 cwd=self._folder,
                 start_new_session=True,
+                umask=_PRIVATE_UMASK,
             )
         log.info("started srsenb as process %d", self._process.pid)
+        self._start_trimmer()
+
+    def _start_trimmer(self) -> None:
+        """It outlives the node as srsenb does, and what it prints is shown with srsenb's output."""
+        for path in (self._report, self._output):  # An earlier node may have left them open to all.
+            with contextlib.suppress(OSError):
+                if path.is_file():
+                    path.chmod(0o600)
+        files = map(str, (self._fifo, self._report, self._output))
+        command = [sys.executable, "-I", "-S", trim.__file__, *files]
+        self._output.touch(0o600)
+        with self._output.open("ab") as output:
+            self._trimmer = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+            )
 
     def _watch(self) -> None:
         pause_s, gone_s, started_s = 1.0, None, time.monotonic()
         while not self._closed.wait(0.2):
             try:
                 self._show_output()
+                self._trimmer.poll()
                 status = self._process.poll() if self._process else None
-                if self._console.has_reader or status == 0 or self._ended_on_purpose():
+                if not self._attend or self._console.has_reader or status == 0 or self._ended_on_purpose():
                     gone_s = None
                 elif gone_s is None:
                     gone_s = time.monotonic()
@@ -116,8 +146,6 @@ class Launcher:
         with contextlib.suppress(OSError):  # The terminal may have gone.
             sys.stdout.writelines(f"{line}\n" for line in lines if line != FLUSHED)
             sys.stdout.flush()
-            if data and self._output.stat().st_size > MAX_OUTPUT_BYTES:
-                os.truncate(self._output, 0)
 
     def _forward_input(self) -> None:
         with contextlib.suppress(OSError), open(0, "rb", buffering=0, closefd=False) as keyboard:

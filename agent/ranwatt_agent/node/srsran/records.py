@@ -3,18 +3,18 @@
 import codecs
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any, Final
 
-from ranwatt_agent.node.context import Snapshot
+from ranwatt_agent.node.snapshot import Snapshot
+from ranwatt_agent.node.srsran.cadence import Cadence
 from ranwatt_common.errors import InputError
 
 MAX_RECORD_BYTES: Final = 4 << 20
 MAX_COUNT: Final = 1e11
 """No rate in bit/s, and no backlog or period's count in bytes, comes near this."""
 _LAST_UNIX_S: Final = 253_402_300_799
-_LONGEST_PERIOD_S: Final = 600.0
 _CONTENT: Final = re.compile(r"[^\s,\[\]]")
 
 Record = Mapping[str, Any]
@@ -26,47 +26,55 @@ class Decoder:
     Nothing of a record's text is kept or quoted, because srsenb's events hold subscriber identities.
 
     :param pci: the cell to follow, if the stack has several.
+    :param nominal_s: the stack's period, until two messages have shown it.
     """
 
-    def __init__(self, pci: int | None = None) -> None:
-        self._pci = pci
+    def __init__(self, pci: int | None = None, nominal_s: float = 1.0) -> None:
+        self._pci, self._cadence = pci, Cadence(nominal_s)
+        self._pcis: set[Any] = set()
         self._characters = codecs.getincrementaldecoder("utf-8-sig")("replace")
         self._text = ""
         self._last_end_s: float | None = None
         self.malformed = 0
-        self.cells = 0
-        """How many the stack last reported."""
+
+    @property
+    def cells(self) -> int:
+        """How many the stack has shown."""
+        return len(self._pcis)
+
+    @property
+    def doubt(self) -> str | None:
+        """Why the records so far give no snapshot, if something in them says so."""
+        return None
 
     def feed(self, data: bytes) -> list[Snapshot]:
         """:raises InputError: if the records do not hold exactly one cell to follow."""
         snapshots = []
         for record in self._split(data):
             try:
-                snapshot = self.decode(record)
+                snapshots += self.decode(record)
             except InputError:
                 raise
             except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
                 self.malformed += 1
-            else:
-                snapshots += [snapshot] if snapshot else []
         return snapshots
 
-    def decode(self, record: Record) -> Snapshot | None:
-        """Take in one record, and return a snapshot if it ends one of the stack's periods."""
+    def decode(self, record: Record) -> list[Snapshot]:
+        """Take in one record, and return a snapshot for each of the stack's periods that it ends."""
         raise NotImplementedError
 
-    def _choose(self, cells: Mapping[Any, Record]) -> Record:
-        self.cells = len(cells)
-        if self._pci in cells:
-            return cells[self._pci]
-        if self._pci is None and len(cells) == 1:
+    def _choose(self, cells: Mapping[Any, Record]) -> Record | None:
+        """Return our cell. One that is starting or late can be missing from a record."""
+        self._pcis.update(cells)
+        if self._pci in self._pcis:
+            return cells.get(self._pci)
+        if self._pci is None and len(self._pcis) == 1:
             return next(iter(cells.values()))
-        found = ", ".join(str(pci) for pci in cells if isinstance(pci, int))
-        raise InputError(f"the stack's cells have PCI {found}: choose one with `pci`")
+        raise choose_a_cell(self._pcis)
 
     def _elapsed_s(self, end_s: float) -> float | None:
         before_s, self._last_end_s = self._last_end_s, end_s
-        return end_s - before_s if before_s and 0.001 <= end_s - before_s <= _LONGEST_PERIOD_S else None
+        return self._cadence.period_s(before_s, end_s)
 
     def _split(self, data: bytes) -> list[Record]:
         text, start = self._text + self._characters.decode(data), 0
@@ -88,6 +96,12 @@ class Decoder:
             start = following if following >= 0 else len(text)
         self._text = text[start:]
         return records
+
+
+def choose_a_cell(pcis: Iterable[Any], *, unnamed: bool = False) -> InputError:
+    found = ", ".join(map(str, sorted(pci for pci in pcis if isinstance(pci, int))))
+    more = ", and another has no UE to name it" if unnamed else ""
+    return InputError(f"the stack's cells have PCI {found}{more}: choose one with `pci`")
 
 
 def number(record: Record, key: str, low: float = 0.0, high: float = MAX_COUNT) -> float | None:

@@ -1,12 +1,14 @@
 """The Reports that a saved metrics file gives."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Final
 
-from ranwatt_agent.node.context import Context, Snapshot
+from ranwatt_agent.node.context import Context
+from ranwatt_agent.node.snapshot import Snapshot
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
 from ranwatt_agent.node.srsran.records import Decoder, Record
 from ranwatt_agent.node.srsran.srsenb_json import SrsenbDecoder
@@ -16,6 +18,8 @@ from ranwatt_common.messages import Report
 log = logging.getLogger(__name__)
 
 _CHUNK_BYTES: Final = 1 << 16
+_HOLE: Final = re.compile(b"\0+")
+"""What has been trimmed from a launched srsenb's report reads as zeros, gigabytes of them."""
 CSV_REFUSAL: Final = (
     "is srsenb's CSV, which has no CQI and is written minutes late: "
     "set report_json_enable = true under [expert] in enb.conf, and use the file of report_json_filename"
@@ -31,7 +35,11 @@ class _EitherDecoder(Decoder):
         super().__init__()
         self._srsenb, self._gnb = SrsenbDecoder(pci), GnbDecoder(pci, nominal_s)
 
-    def decode(self, record: Record) -> Snapshot | None:
+    @property
+    def doubt(self) -> str | None:
+        return self._srsenb.doubt or self._gnb.doubt
+
+    def decode(self, record: Record) -> list[Snapshot]:
         return (self._srsenb if "type" in record else self._gnb).decode(record)
 
 
@@ -55,9 +63,11 @@ def decode_reports(
     """The same for bytes that come in pieces of any size."""
     decoder, context, sequence = _EitherDecoder(pci, nominal_s), Context(), 0
     for chunk in chunks:
-        for snapshot in decoder.feed(chunk):
+        for snapshot in decoder.feed(_HOLE.sub(b"\0", chunk)):
             sequence += 1
             yield replace(context.report([snapshot], nominal_s), sequence=sequence)
+    if decoder.doubt:
+        raise InputError(decoder.doubt)
     if not sequence:
         expected = "expected UTF-8 JSON from srsenb's report, or from a gNB's scheduler"
         if decoder.malformed:

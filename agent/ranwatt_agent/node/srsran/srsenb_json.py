@@ -1,8 +1,24 @@
 """srsenb's JSON report, as written with ``expert.report_json_enable``."""
 
-from ranwatt_agent.node.context import Snapshot, UeLink
+import re
+from typing import Final
+
+from ranwatt_agent.node.snapshot import Release, Snapshot, UeLink
 from ranwatt_agent.node.srsran.records import Decoder, Record, bits, number, unix_s
 from ranwatt_common.lte import MAX_CQI, cqi_from_snr
+
+_CONNECTION_RELEASE: Final = 10
+"""The ``asn1_type`` of an ``rrc_log`` event, whose ``additional`` is then the cause."""
+_NORMAL_CAUSES: Final = (0, 1)
+"""None, as when the core asks after a detach, and inactivity."""
+_FAILURE_CAUSES: Final = (4, 6)
+"""The radio connection was lost, or a procedure on it failed."""
+_EVENTS: Final = {
+    "rlf_detected": Release.FAILURE,
+    "ho_command": Release.NORMAL,
+    "s1_context_delete": Release.NORMAL,  # After a failure, that has been announced before.
+}
+_WHAT_WORKS: Final = "ranwatt reads that of srsRAN 4G from release 21.10"
 
 
 class SrsenbDecoder(Decoder):
@@ -10,32 +26,54 @@ class SrsenbDecoder(Decoder):
 
     def __init__(self, pci: int | None = None) -> None:
         super().__init__(pci)
+        self._releases: dict[int, Release] = {}
+        self._foreign: str | None = None
         self._rntis: list[int] = []
         self._admitted_bytes: dict[tuple[int, int], float] | None = None
         self.stopped = False
         """Whether srsenb has announced that it is shutting down."""
 
-    def decode(self, record: Record) -> Snapshot | None:
-        if record["type"] != "metrics":
-            if record.get("event_name") in ("sector_start", "sector_stop"):
-                self.stopped = record["event_name"] == "sector_stop"
-            return None
+    @property
+    def doubt(self) -> str | None:
+        return self._foreign if self._last_end_s is None else None
+
+    def decode(self, record: Record) -> list[Snapshot]:
+        if record["type"] == "event":
+            self._note_event(record)
+            return []
+        if foreign := _foreign_layout(record):
+            self._foreign = f"the report has {foreign}: {_WHAT_WORKS}"
+            return []
         cells = [entry["cell_container"] for entry in record["cell_list"]]
-        if not cells:
-            return None
-        ues = [
-            entry["ue_container"] for entry in self._choose({cell["pci"]: cell for cell in cells})["ue_list"]
-        ]
+        if not cells or (cell := self._choose({cell["pci"]: cell for cell in cells})) is None:
+            return []
+        ues = [entry["ue_container"] for entry in cell["ue_list"]]
         end_s = unix_s(record["timestamp"])
         duration_s = self._elapsed_s(end_s)
         admitted_bits = self._admitted_bits(ues)
-        return Snapshot(
+        releases, self._releases = self._releases, {}
+        snapshot = Snapshot(
             end_s,
             duration_s,
             downlink={ue["ue_rnti"]: _downlink(ue) for ue in ues},
             uplink={ue["ue_rnti"]: _uplink(ue) for ue in ues},
             dl_counted_bps=admitted_bits / duration_s if admitted_bits is not None and duration_s else None,
+            releases=releases,
         )
+        return [snapshot]
+
+    def _note_event(self, event: Record) -> None:
+        name, data = event.get("event_name", ""), event.get("event_data", {})
+        if name in ("sector_start", "sector_stop"):
+            self.stopped = name == "sector_stop"
+        release = _EVENTS.get(name)
+        if name == "rrc_log" and data.get("asn1_type") == _CONNECTION_RELEASE:
+            if data["additional"] in _NORMAL_CAUSES:
+                release = Release.NORMAL
+            else:
+                release = Release.FAILURE if data["additional"] in _FAILURE_CAUSES else Release.UNEXPLAINED
+        if release and self._releases.get(data["rnti"]) is not Release.FAILURE:
+            self._releases[data["rnti"]] = release
 
     def _admitted_bits(self, ues: list[Record]) -> float | None:
         """srsenb joins its layers' lists by position, so counters can be swapped while UEs come and go."""
@@ -51,6 +89,16 @@ class SrsenbDecoder(Decoder):
             return None
         rises = [total - before.get(bearer, 0.0) for bearer, total in now.items()]
         return 8 * sum(rises) if min(rises, default=0) >= 0 else None
+
+
+def _foreign_layout(record: Record) -> str | None:
+    if "sector_list" in record:
+        return "the layout of release 21.04 and before, with `sector_list`"
+    if (kind := record["type"]) == "metrics":
+        return None
+    # Only a plain word is quoted: it can hold neither an identity nor a terminal's codes.
+    name = f'"{kind}"' if re.fullmatch(r"[A-Za-z_]{1,32}", kind) else "an unknown one"
+    return f"the layout of a fork, whose records' type is {name}"
 
 
 def _bearers(ue: Record) -> list[Record]:
@@ -69,6 +117,7 @@ def _downlink(ue: Record) -> UeLink:
         mcs=_mcs(ue, "dl"),
         throughput_bps=number(ue, "dl_bitrate"),
         backlog_bits=8 * sum(queues) if queues else None,
+        bler=_bler(ue, "dl"),
     )
 
 
@@ -79,7 +128,13 @@ def _uplink(ue: Record) -> UeLink:
         mcs=_mcs(ue, "ul"),
         throughput_bps=number(ue, "ul_bitrate"),
         backlog_bits=bits(number(ue, "ul_bsr")),
+        bler=_bler(ue, "ul"),
     )
+
+
+def _bler(ue: Record, link: str) -> float | None:
+    percent = number(ue, f"{link}_bler", high=100)
+    return None if percent is None else percent / 100
 
 
 def _mcs(ue: Record, link: str) -> float | None:

@@ -13,6 +13,7 @@ from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Link
 from ranwatt_common.wire import encode_report
 from tests.agent.node.rigs import DATA
+from tests.agent.node.srsran.records import decoded, enb_record, enb_ue, gnb_cells, gnb_ue
 
 CAPTURES = {"idle": 8, "attach_load_detach": 90, "cell_gain_sweep": 95, "ul_high_snr": 17}
 
@@ -24,39 +25,6 @@ def capture(name):
 
 def in_pieces(data, size):
     return list(decode_reports(data[start : start + size] for start in range(0, len(data), size)))
-
-
-def decoded(*messages, **options):
-    return list(decode_reports([f"{json.dumps(message)}\n".encode() for message in messages], **options))
-
-
-def enb_record(at_s, *ues, pci=1):
-    cell = {"pci": pci, "ue_list": [{"ue_container": ue} for ue in ues]}
-    return {"type": "metrics", "timestamp": at_s, "cell_list": [{"cell_container": cell}]}
-
-
-def enb_ue(rnti=70, total=0, buffered=0, latency=0.0, **fields):
-    bearer = {"bearer_id": 3, "dl_total_bytes": total, "dl_buffered_bytes": buffered, "dl_latency": latency}
-    zeros = dict.fromkeys(
-        ["dl_mcs", "dl_bitrate", "dl_bler", "ul_snr", "ul_mcs", "ul_bitrate", "ul_bler", "ul_bsr"], 0
-    )
-    return zeros | {"ue_rnti": rnti, "dl_cqi": 10.0, "bearer_list": [{"bearer_container": bearer}]} | fields
-
-
-def gnb_cells(at_s, *ues):
-    return {"timestamp": at_s, "cells": [{"cell_metrics": {"pci": 1}, "ue_list": list(ues)}]}
-
-
-def gnb_ue(ue=0, **fields):
-    return {
-        "ue": ue,
-        "rnti": 17921 + ue,
-        "cqi": 12,
-        "dl_brate": 0,
-        "ul_brate": 0,
-        "dl_bs": 0,
-        "bsr": 0,
-    } | fields
 
 
 @pytest.mark.parametrize(("name", "periods"), CAPTURES.items())
@@ -250,3 +218,33 @@ def test_no_value_breaks_the_reader_or_makes_an_impossible_report(fields, at_s):
 def test_a_zeromq_uplink_without_noise_has_the_top_cqi():
     enb, gnb = enb_ue(ul_snr=131.4, ul_bitrate=1e6), gnb_ue(pusch_snr_db=99.9, ul_brate=1e6)
     assert [report.uplink.cqi_mean for report in decoded(enb_record(1, enb), gnb_cells(1, gnb))] == [15, 15]
+
+
+def test_a_step_of_the_clock_is_a_gap():
+    durations_ms = [report.duration_ms for report in capture("clock-step").values()]
+    assert durations_ms.count(None) == 2  # The first period, and the one with the step.
+    assert all(990 < duration_ms < 1010 for duration_ms in filter(None, durations_ms))
+
+
+@pytest.mark.parametrize("step_s", [5, 3600, -300])
+@pytest.mark.parametrize("record", [enb_record, gnb_cells])
+def test_a_step_of_any_size_is_a_gap_on_both_stacks(record, step_s):
+    reports = decoded(*(record(1000 + n + step_s * (n > 2)) for n in range(5)))
+    assert [report.duration_ms for report in reports] == [None, 1000, 1000, None, 1000]
+
+
+def test_a_period_that_stays_longer_is_no_gap():
+    reports = decoded(*(gnb_cells(at_s) for at_s in (1, 2, 3, *range(13, 70, 10))))
+    assert reports[-1].duration_ms == 10_000
+
+
+def test_a_foreign_layout_is_named_with_the_oldest_release_that_works():
+    with pytest.raises(InputError, match=r"21\.04 and before, with `sector_list`.* from release 21\.10"):
+        capture("21.04")
+    with pytest.raises(
+        InputError, match=r'a fork, whose records. type is "enb_metrics".* from release 21\.10'
+    ):
+        decoded(enb_record(1) | {"type": "enb_metrics"})
+    with pytest.raises(InputError, match="type is an unknown one"):
+        decoded(enb_record(1) | {"type": "\x1b[2J"})
+    assert len(decoded(enb_record(1), {"type": "more"}, enb_record(2))) == 2

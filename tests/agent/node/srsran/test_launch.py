@@ -1,0 +1,76 @@
+"""What a launched srsenb leaves on the disk."""
+
+import contextlib
+import os
+import subprocess
+import threading
+
+import pytest
+
+from ranwatt_agent.node.config import load_config
+from ranwatt_agent.node.site import open_site
+from ranwatt_agent.node.srsran.saved import read_reports
+from tests.agent.node.rigs import AGENT, DATA, PosedSrsenb, write_config
+from tests.waiting import eventually
+
+METER = '[meter]\nkind = "cpu_time"\nidle_w = 1\ncore_w = 1'
+
+
+@pytest.fixture
+def shell(tmp_path, journal):
+    """A node comes and goes, and leaves a shell running as its srsenb. Return what types a line at it."""
+
+    def type_line(line):
+        (tmp_path / "enb.console").write_text(f"{line}\n")
+
+    for name in ("report.json", "enb.out"):  # As an earlier release left them.
+        (tmp_path / name).touch()
+        (tmp_path / name).chmod(0o644)
+    config = load_config(write_config(tmp_path, PosedSrsenb.TABLE, 'launch = ["sh", "-s", "--"]', METER))
+    with open_site(config, journal, threading.Event(), control=False):
+        pass
+    yield type_line
+    type_line("exit")
+
+
+def test_what_it_writes_is_private(tmp_path, shell):
+    shell("echo IMSI > report.json; : > enb.pcap")
+    eventually((tmp_path / "enb.pcap").exists)
+    names = ("report.json", "enb.out", "enb.console", "enb.pcap")
+    assert {name: (tmp_path / name).stat().st_mode & 0o777 for name in names} == dict.fromkeys(names, 0o600)
+
+
+def test_its_report_stays_bounded_without_a_node_and_can_still_be_read(tmp_path, shell):
+    report, capture = tmp_path / "report.json", DATA / "srsenb-idle.json"
+    shell(f"exec 3> report.json; cat '{capture}' >&3; yes '' | head -c 30000000 >&3; cat '{capture}' >&3")
+    eventually(lambda: report.stat().st_size == 30_000_000 + 2 * capture.stat().st_size)
+    eventually(lambda: 512 * report.stat().st_blocks < 9 << 20, 20)
+    ends_ms = [one.end_unix_ms for one in read_reports(capture)]
+    assert [one.end_unix_ms for one in read_reports(report)][-len(ends_ms) :] == ends_ms
+
+
+def test_launch_leaves_srsenb_reporting(tmp_path):
+    config = write_config(tmp_path, PosedSrsenb.TABLE, 'launch = ["ranwatt-sim", "pose", "srsenb"]', METER)
+    try:
+        done = subprocess.run(
+            [AGENT, "launch", "--config", config], stdin=subprocess.DEVNULL, capture_output=True
+        )
+        assert done.returncode == 0, done.stderr
+        periods = len(list(read_reports(tmp_path / "report.json")))
+        eventually(lambda: len(list(read_reports(tmp_path / "report.json"))) > periods)
+    finally:
+        with contextlib.suppress(OSError):
+            console = os.open(tmp_path / "enb.console", os.O_WRONLY | os.O_NONBLOCK)
+            os.write(console, b"q\n")
+            os.close(console)
+
+
+def test_launch_shows_why_srsenb_would_not_start(tmp_path):
+    config = write_config(
+        tmp_path, PosedSrsenb.TABLE, 'launch = ["sh", "-c", "echo no radio; exit 1"]', METER
+    )
+    done = subprocess.run(
+        [AGENT, "launch", "--config", config], stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout) == (1, "no radio\n")
+    assert "srsenb ended before its first report" in done.stderr
