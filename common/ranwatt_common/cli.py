@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from ranwatt_common.errors import RanwattError
+from ranwatt_common.text import printable
 
 TlsOption = Annotated[
     Path | None,
@@ -48,19 +49,32 @@ def make_app(summary: str) -> typer.Typer:
     return app
 
 
+def _printable_lines(text: str) -> str:
+    """Indent every line but the first, so that none can pass for a message of its own."""
+    first, *others = map(printable, text.split("\n"))
+    return "\n".join([first, *(line if line.startswith(" ") else f"  {line}" for line in others)])
+
+
+class _PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return _printable_lines(super().format(record))
+
+
 def run(app: typer.Typer) -> None:
     """Run a command, turning the failures that a user can act on into one line and exit status 1."""
     # The matrices here are small: threaded BLAS would only spin on cores that a base station needs.
     # This takes effect because the commands import NumPy only once they run.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PrintableFormatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
     for package in ("ranwatt_common", "ranwatt_xapp", "ranwatt_agent", "ranwatt_sim"):
         logging.getLogger(package).setLevel(logging.INFO)
     try:
         app()
     except (RanwattError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(_printable_lines(f"error: {error}"))
 
 
 def stop_on_signals() -> threading.Event:

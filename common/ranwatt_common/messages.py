@@ -1,18 +1,39 @@
 """The messages of ``e2.proto`` as plain values. Throughout, ``None`` is unknown; it is not zero."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Final
+from typing import Annotated, Final, Self
 
 from ranwatt_common.actions import Action, ActionSpace
 from ranwatt_common.errors import InputError
 from ranwatt_common.knobs import knob_spec
+from ranwatt_common.lte import MAX_CQI
 
 MAX_ID_LENGTH: Final = 128
 MAX_INITIAL_SAFE: Final = 64
 MAX_PERIOD_MS: Final = 3_600_000
 MAX_PRBS: Final = 4096
 MAX_RATE_BPS: Final = 1e11
+MAX_POWER_W: Final = 20_000.0
+
+_RATES: Final = (0, MAX_RATE_BPS)
+_UES: Final = (0, 65_535)
+_SLOT_SHARES: Final = (0, 1e6)  # A stalled stack overruns its slot by any factor.
+
+
+@dataclass(frozen=True, slots=True)
+class Measured:
+    """What is known of a field of :class:`Report` or of its parts. Its unit ends its name."""
+
+    possible: tuple[float, float] | None = None
+    """A value outside this range is treated as unknown."""
+    metric: str | None = None
+    """Its Prometheus gauge, after ``ranwatt_``."""
+    meaning: str = ""
+    metric_scale: float = 1.0
+    """Prometheus wants base units, such as bytes for bits."""
+    since: int = 1
+    """The version of the store that brought its column. Older stores are migrated by this alone."""
 
 
 class Ruler(StrEnum):
@@ -96,29 +117,47 @@ class Setup:
 class Link:
     """One direction over one period. The first four fields are enough to learn from."""
 
-    cqi_mean: float | None = None
-    """0 to 15. The uplink's is derived from its SNR."""
-    cqi_variance: float | None = None
-    arrivals_bps: float | None = None
-    throughput_bps: float | None = None
-    backlog_bits: int | None = None
-    """Queued at the end of the period."""
+    cqi_mean: Annotated[float | None, Measured((0, MAX_CQI), "cqi_mean", "Mean CQI.")] = None
+    """The uplink's is derived from its SNR."""
+    cqi_variance: Annotated[
+        float | None, Measured((0, MAX_CQI**2 / 2), "cqi_variance", "Variance of the CQI.")
+    ] = None
+    """At most the sample variance of the two extremes."""
+    arrivals_bps: Annotated[float | None, Measured(_RATES, "arrivals_bps", "Traffic offered, in bit/s.")] = (
+        None
+    )
+    throughput_bps: Annotated[
+        float | None, Measured(_RATES, "throughput_bps", "Traffic carried, in bit/s.")
+    ] = None
+    backlog_bits: Annotated[
+        int | None, Measured(_RATES, "backlog_bytes", "Traffic queued at the end of the period.", 1 / 8)
+    ] = None
     arrivals_admitted_only: bool = False
     """What a full queue dropped is not counted."""
-    cqi_worst: float | None = None
+    cqi_worst: Annotated[float | None, Measured((0, MAX_CQI))] = None
     """Of the weakest UE."""
-    airtime_used: float | None = None
-    mcs_used: float | None = None
+    airtime_used: Annotated[
+        float | None, Measured((0, 1 + 1e-6), "airtime_used_ratio", "Share of the radio resources used.")
+    ] = None
+    mcs_used: Annotated[float | None, Measured((0, 31))] = None
 
 
 @dataclass(frozen=True, slots=True)
 class Processing:
     """How close the stack came to its slot deadline. A share of 1 is the whole time allowed."""
 
-    peak_share: float | None = None
-    """Of the period's slowest slot."""
-    mean_share: float | None = None
-    late_slots: int | None = None
+    peak_share: Annotated[
+        float | None,
+        Measured(_SLOT_SHARES, "slot_peak_ratio", "The slowest slot's time over the time allowed.", since=2),
+    ] = None
+    mean_share: Annotated[
+        float | None,
+        Measured(_SLOT_SHARES, "slot_mean_ratio", "The mean slot's time over the time allowed.", since=2),
+    ] = None
+    late_slots: Annotated[
+        int | None,
+        Measured((0, 2**32), "late_slots", "Slots of the period that missed their deadline.", since=2),
+    ] = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,20 +170,26 @@ class Report:
     """What was really in force, whatever was asked for."""
     downlink: Link = Link()
     uplink: Link = Link()
-    power_w: float | None = None
-    modelled_power_w: float | None = None
-    """The part of ``power_w`` that no meter measured."""
-    ue_count: int | None = None
-    end_unix_ms: int | None = None
-    duration_ms: int | None = None
-    ruled_by: str | None = None
+    power_w: Annotated[
+        float | None,
+        Measured((0.01, MAX_POWER_W), "power_watts", "Power reported, the modelled part included."),
+    ] = None
+    """A host that reports draws power: zero is a meter that has failed."""
+    modelled_power_w: Annotated[
+        float | None,
+        Measured((0, MAX_POWER_W), "modelled_power_watts", "The part of the power that no meter measured."),
+    ] = None
+    ue_count: Annotated[int | None, Measured(_UES, "ues", "UEs in the cell.")] = None
+    end_unix_ms: Annotated[int | None, Measured((0, 253_402_300_799_000))] = None  # To the end of 9999.
+    duration_ms: Annotated[int | None, Measured((1, 10 * MAX_PERIOD_MS))] = None
+    ruled_by: Annotated[str | None, Measured(since=2)] = None
     """A :class:`Ruler`."""
-    control_sequence: int | None = None
+    control_sequence: Annotated[int | None, Measured(since=2)] = None
     """Of the Control that was followed."""
-    power_span_ms: int | None = None
+    power_span_ms: Annotated[int | None, Measured(since=2)] = None
     """``power_w`` is the mean over this long, which ended ``power_age_ms`` before the period did."""
-    power_age_ms: int | None = None
-    ues_lost: int | None = None
+    power_age_ms: Annotated[int | None, Measured(since=2)] = None
+    ues_lost: Annotated[int | None, Measured(_UES, since=2)] = None
     """UEs that left because their link failed, and not by going idle, detaching or handing over."""
     processing: Processing = Processing()
 
@@ -152,6 +197,15 @@ class Report:
     def links(self) -> tuple[Link, Link]:
         """The downlink, then the uplink."""
         return self.downlink, self.uplink
+
+    def for_knobs(self, actions: ActionSpace) -> Self:
+        """Return the report with only the declared knobs in ``applied``, which is unknown if it lacks one."""
+        applied = self.applied
+        if applied is None or applied.knobs == actions.knobs:
+            return self
+        if actions.more.keys() - applied.more.keys():
+            return replace(self, applied=None)
+        return replace(self, applied=replace(applied, more={knob: applied[knob] for knob in actions.more}))
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,43 +11,25 @@ import numpy as np
 
 from ranwatt_common.actions import KNOBS, Action
 from ranwatt_common.errors import InputError
-from ranwatt_common.messages import Link, Report, Setup
+from ranwatt_common.knob_columns import KNOB_LIST, find_knob_column, knob_columns
+from ranwatt_common.knobs import knob_spec
+from ranwatt_common.measurements import MEASUREMENTS, PARTS
+from ranwatt_common.messages import Report, Setup
 from ranwatt_common.origin import ORIGIN_COLUMNS, Origin
 from ranwatt_common.tables import Table, as_text, read_table
 
-_LINK: Final[dict[str, type]] = {
-    "cqi_mean": float,
-    "cqi_variance": float,
-    "arrivals_bps": float,
-    "throughput_bps": float,
-    "backlog_bits": int,
-    "arrivals_admitted_only": bool,
-    "cqi_worst": float,
-    "airtime_used": float,
-    "mcs_used": float,
-}
-_TIMING: Final[dict[str, type]] = {"sequence": int, "end_unix_ms": int, "duration_ms": int}
-_HOST: Final[dict[str, type]] = {
-    "power_w": float,
-    "modelled_power_w": float,
-    "ue_count": int,
-    "ruled_by": str,
-    "control_sequence": int,
-    "power_span_ms": int,
-    "power_age_ms": int,
-    "ues_lost": int,
-}
+_TIMING: Final = ("sequence", "end_unix_ms", "duration_ms")
+# Later columns come last, so that each keeps its place.
+_IN_ORDER: Final = sorted(MEASUREMENTS, key=lambda each: (each.spec.since, each.part is None))
 
 COLUMNS: Final[dict[str, type]] = {
-    **_TIMING,
-    **dict(zip(KNOBS, (float, int, float, int, float), strict=True)),
-    **{f"{link}_{name}": kind for link in ("dl", "ul") for name, kind in _LINK.items()},
-    **_HOST,
+    **dict.fromkeys(_TIMING, int),
+    **{knob: int if knob_spec(knob).whole else float for knob in KNOBS},
+    **{each.column: each.kind for each in _IN_ORDER},
 }
 """Each column of a Report, with its type. The knobs' columns hold the action that was applied."""
 
 REQUIRED: Final = ("cell_id", "sequence", "dl_arrivals_bps", "ul_arrivals_bps", "power_w")
-_LINK_COLUMNS: Final = tuple({name: f"{link}_{name}" for name in _LINK} for link in ("dl", "ul"))
 _SUMMARY: Final = re.compile(r"\s*(grand |sub-?)?(totals?|sum|average|mean)\W*", re.IGNORECASE)
 _FLAGS: Final = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), True),
@@ -63,26 +45,22 @@ class Sourced(NamedTuple):
 
 
 def flatten(report: Report) -> dict[str, Any]:
-    """Return the value of each of :data:`COLUMNS`."""
-    row = {name: getattr(report, name) for name in (*_TIMING, *_HOST)}
+    """Return the value of each of :data:`COLUMNS`, and under ``more`` the levels of any further knobs."""
+    row = {each.column: each.read(report) for each in MEASUREMENTS}
     row |= {knob: getattr(report.applied, knob, None) for knob in KNOBS}
-    for link, columns in zip(report.links, _LINK_COLUMNS, strict=True):
-        row |= {column: getattr(link, name) for name, column in columns.items()}
-    return row
+    return row | {"more": report.applied.more if report.applied else {}}
 
 
 def unflatten(row: Mapping[Any, Any]) -> Report:
-    """Return the Report in a row that has each of :data:`COLUMNS`. An incomplete action is unknown."""
-    levels = [row[knob] for knob in KNOBS]
-    downlink, uplink = (
-        Link(**{name: row[column] for name, column in link.items() if row[column] is not None})
-        for link in _LINK_COLUMNS
-    )
-    own = {name: row[name] for name in (*_TIMING, *_HOST)}
-    own["sequence"] = row["sequence"] or 0
-    return Report(
-        applied=None if None in levels else Action(*levels), downlink=downlink, uplink=uplink, **own
-    )
+    """Return the Report in a row as :func:`flatten` gives it. An incomplete action is unknown."""
+    values: dict[str | None, dict[str, Any]] = {None: {"sequence": 0}, **{part: {} for part in PARTS}}
+    for each in MEASUREMENTS:
+        if (value := row[each.column]) is not None:
+            values[each.part][each.name] = value
+    five, more = {knob: row[knob] for knob in KNOBS}, row["more"] or {}
+    applied = None if None in (*five.values(), *more.values()) else Action(**five, more=more)
+    parts = {part: record(**values[part]) for part, (record, _) in PARTS.items()}
+    return Report(applied=applied, **values[None], **parts)
 
 
 def write_rows(stream: TextIO, rows: Iterable[Sequence[Any]]) -> None:
@@ -97,8 +75,14 @@ def write_reports(stream: TextIO, cell: Setup | str, reports: Iterable[Report]) 
     """
     cell_id = cell if isinstance(cell, str) else cell.cell_id
     origin = [getattr(cell, name, None) for name in ORIGIN_COLUMNS]
-    write_rows(stream, [("cell_id", *COLUMNS, *ORIGIN_COLUMNS)])
-    write_rows(stream, ((cell_id, *map(flatten(report).get, COLUMNS), *origin) for report in reports))
+    header, rows = ("cell_id", *COLUMNS, *ORIGIN_COLUMNS), list(map(flatten, reports))
+    further = knob_columns({knob for row in rows for knob in row["more"]}, (*header, "run_id"))
+    write_rows(stream, [(*header, KNOB_LIST, *further.values())])
+    for row in rows:
+        more = row["more"]
+        write_rows(
+            stream, [(cell_id, *map(row.get, COLUMNS), *origin, " ".join(more), *map(more.get, further))]
+        )
 
 
 def read_sourced(path: Path, latest: int | None = None) -> dict[str, list[Sourced]]:
@@ -115,6 +99,7 @@ def read_sourced(path: Path, latest: int | None = None) -> dict[str, list[Source
     _check_ids(table, rows_of)
     kinds = COLUMNS | ORIGIN_COLUMNS
     columns = {name: _read_column(table, name, kind) for name, kind in kinds.items()}
+    columns["more"] = _read_further_knobs(table)
 
     def sourced(index: int) -> Sourced:
         row = {name: column[index] for name, column in columns.items()}
@@ -149,6 +134,13 @@ def _check_ids(table: Table, rows_of: Mapping[str, Sequence[int]]) -> None:
             raise table.error(
                 index, "cell_id", f"{cell_id[:40]!r} is a total or a remark, not a report; delete the row"
             )
+
+
+def _read_further_knobs(table: Table) -> list[dict[str, float | None]]:
+    listed = [(text or "").casefold().split() for text in _read_column(table, KNOB_LIST, str)]
+    knobs = {knob for row in listed for knob in row}
+    levels = {knob: _read_column(table, find_knob_column(knob, table.columns), float) for knob in knobs}
+    return [{knob: levels[knob][index] for knob in row} for index, row in enumerate(listed)]
 
 
 def _cell(value: Any) -> Any:

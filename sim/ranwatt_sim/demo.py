@@ -12,13 +12,14 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from ranwatt_common.errors import RanwattError
+from ranwatt_common.page import Picture, Table
 from ranwatt_sim import scenarios
 from ranwatt_sim.cell import Truth
 from ranwatt_sim.driver import Driver
 from ranwatt_sim.episode import Episode, Scenario
-from ranwatt_sim.report.page import Picture, render
+from ranwatt_sim.report.page import render
 from ranwatt_sim.report.plots import plot_day
-from ranwatt_sim.report.text import Table, figures_table
+from ranwatt_sim.report.text import figures_table
 from ranwatt_sim.score import Totals, summary, totals, uncontrolled
 from ranwatt_xapp.app import XApp
 from ranwatt_xapp.config import CellConfig, Config

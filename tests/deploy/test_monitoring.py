@@ -103,6 +103,7 @@ def stack(tmp_path_factory):
         eventually((folder / "ric.toml").exists)
         stack.start([*COMPOSE["xapp"]["command"].split(), "--ric", "ric.toml"])
         stack.start(COMPOSE["simulator"]["command"].split())
+        stack.start(["ranwatt-sim", "run", "--scenario", "own-knob", "--xapp", at["grpc"]])
         stack.start(
             [
                 "sh",
@@ -114,7 +115,7 @@ def stack(tmp_path_factory):
         node = stack.start(unit_command("ranwatt-node.service", options=node_options))
         stack.callback(node.wait)
         stack.callback(node.terminate)  # Killed, it would leave its watchdog behind.
-        stack.await_data("count(rate(ranwatt_reports_total[1m]) > 0) == 6")
+        stack.await_data("count(rate(ranwatt_reports_total[1m]) > 0) == 7")
         yield stack
 
 
@@ -141,6 +142,7 @@ def advisor(stack, workload):  # noqa: F811
 def interpolate(text):
     """Fill in Grafana's variables. Its own escaping leaves quotes open, so ids go raw between backticks."""
     cell = NODE_ID if "modelled_power" in text else "sim-0"  # The simulator's own cells model no power.
+    cell = "own-knob-0" if "knob_level" in text else cell
     chosen = {"cell": cell, "node": NODE_ID, "host": "host", "counter": "task_clock"}
     text = re.sub(r"\$\{(\w+):raw\}", lambda match: chosen[match[1]], text)
     return text.replace("$__rate_interval", "1m").replace("$__range", "30m")

@@ -9,10 +9,10 @@ import pytest
 from typer.testing import CliRunner
 
 from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.page import Table
 from ranwatt_sim import driver, scenarios
 from ranwatt_sim.cli import app
 from ranwatt_sim.report.page import render
-from ranwatt_sim.report.text import Table
 from ranwatt_xapp.app import XApp
 from ranwatt_xapp.config import CellConfig, Config
 from ranwatt_xapp.policy import Balance, Save

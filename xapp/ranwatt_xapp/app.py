@@ -8,12 +8,12 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 
 from ranwatt_common import transport
 from ranwatt_common.actions import ActionSpace
+from ranwatt_common.http_server import Check, HttpServer
 from ranwatt_common.messages import Setup
 from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.config import Config
 from ranwatt_xapp.metrics import FleetCollector
 from ranwatt_xapp.policy import make_policy
-from ranwatt_xapp.services.http import Check, HttpServer
 from ranwatt_xapp.services.rpc import RpcServer
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from ranwatt_common.actions import KNOBS
+from ranwatt_common.measurements import MEASUREMENTS, PARTS, Measurement
 from ranwatt_common.messages import Link, Report
 from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.cells.cell import Cell
@@ -54,10 +54,19 @@ def _report(read: Callable[[Report], Any]) -> Callable[[Cell], Any]:
     return lambda cell: cell.believed and read(cell.believed)
 
 
-def _per_link(name: str, text: str, read: Callable[[Link], Any]) -> _Series:
-    return _Series(
-        name, text, _report(lambda report: dict(zip(_LINKS, map(read, report.links), strict=True))), "link"
-    )
+def _measured(each: Measurement) -> _Series:
+    """Return the gauge of a measurement. A link's has a sample for each link."""
+    twins = [other for other in MEASUREMENTS if other.spec.metric == each.spec.metric]
+    links = {PARTS[twin.part or ""][1]: twin for twin in twins} if len(twins) > 1 else {}
+
+    def scaled(measurement: Measurement, report: Report) -> float | None:
+        value = measurement.read(report)
+        return None if value is None else value * measurement.spec.metric_scale
+
+    def read(report: Report) -> Any:
+        return {link: scaled(twin, report) for link, twin in links.items()} or scaled(each, report)
+
+    return _Series(each.spec.metric or "", each.spec.meaning, _report(read), "link" if links else None)
 
 
 def _applied(knob: str) -> Callable[[Cell], Any]:
@@ -99,23 +108,16 @@ _SERIES: Final = (
     _one_of("policy", "1 for the policy in force.", "policy", GOAL_TYPES, "plan.goal.name"),
     _one_of("regime", "1 for who ruled the latest period.", "regime", Regime, "regime"),
 
-    _per_link("cqi_mean", "Mean CQI.", attrgetter("cqi_mean")),
-    _per_link("cqi_variance", "Variance of the CQI.", attrgetter("cqi_variance")),
-    _per_link("arrivals_bps", "Traffic offered, in bit/s.", attrgetter("arrivals_bps")),
-    _per_link("throughput_bps", "Traffic carried, in bit/s.", attrgetter("throughput_bps")),
-    _per_link("served_ratio", "Throughput over arrivals, at most 1. Absent on an idle link.", served_share),
-    _per_link("backlog_bytes", "Traffic queued at the end of the period.",
-              lambda link: link.backlog_bits and link.backlog_bits / 8),
-    _per_link("airtime_used_ratio", "Share of the radio resources used.", attrgetter("airtime_used")),
-    _Series("ues", "UEs in the cell.", _report(attrgetter("ue_count"))),
+    *{each.spec.metric: _measured(each) for each in MEASUREMENTS if each.spec.metric}.values(),
+    _Series("served_ratio", "Throughput over arrivals, at most 1. Absent on an idle link.",
+            _report(lambda report: dict(zip(_LINKS, map(served_share, report.links), strict=True))), "link"),
 
     _Series("tx_power_db", "TX power applied, relative to nominal.", _applied("tx_power_db")),
     _Series("mcs_cap", "MCS cap applied.", _applied_per_link("mcs"), "link"),
     _Series("airtime_cap_ratio", "Airtime cap applied.", _applied_per_link("airtime"), "link"),
+    _Series("knob_level", "The level applied, of each knob beyond the five.",
+            _report(lambda report: report.applied and report.applied.more), "knob"),
 
-    _Series("power_watts", "Power reported, the modelled part included.", _report(attrgetter("power_w"))),
-    _Series("modelled_power_watts", "The part of the power that no meter measured.",
-            _report(attrgetter("modelled_power_w"))),
     _Series("meter_stale", "1 while the meter repeats one reading for longer than its pace explains.",
             attrgetter("meter_stale")),
     _Series("power_cap_watts", "The cap. Absent without one.", lambda cell: power_cap_w(cell.plan.goal)),
@@ -144,8 +146,9 @@ _SERIES: Final = (
     _counter("repeated_reports", "Reports that had been sent before.", "repeated_reports"),
     _counter("late_reports", "Reports that came after a later one.", "late_reports"),
     _counter("periods_over_cap", "Periods whose reported power was over the cap.", "periods_over_cap"),
-    _counter("ignored_settings", "Periods in which a knob was not where a Control had put it.",
-             "ignored_knobs", "knob", *KNOBS),
+    _Series("ignored_settings_total", "Periods in which a knob was not where a Control had put it.",
+            lambda cell: dict.fromkeys(cell.setup.actions.knobs, 0) | dict(cell.tally.ignored_knobs), "knob",
+            lasting=True),
     _counter("decisions", "Decisions made.", "modes", "mode", *Mode),
     _counter("policy_failures", "Errors in the policy, each answered with a safe action.", "policy_failures"),
     _counter("metered_energy_joules", "Energy that a meter measured.", "energy_j"),

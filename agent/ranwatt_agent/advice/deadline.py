@@ -12,8 +12,8 @@ from scipy.special import betaincinv
 
 from ranwatt_agent.allocation.spec import Allocation
 from ranwatt_agent.campaign.labels import read_label
-from ranwatt_agent.profiles.profile import printable
 from ranwatt_common.errors import InputError
+from ranwatt_common.text import printable
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from ranwatt_agent.commands.bridge import ModelArgument, open_model
 from ranwatt_agent.commands.host_options import DryRunOption, RootOption, connect
 from ranwatt_common.cli import ExposeMetricsOption, InsecureOption, TlsOption, stop_on_signals
 from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.text import printable
 
 if TYPE_CHECKING:
     from ranwatt_agent.advice.deadline import Advice, Requirement
@@ -103,8 +104,6 @@ def _floored(probability: float) -> str:
 
 
 def _print_advice(advisor: "Advisor", advice: "Advice", requirement: "Requirement") -> None:
-    from ranwatt_agent.profiles.profile import printable
-
     def table(rows: list[list[str]]) -> None:
         rows = [list(map(printable, row)) for row in rows]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -189,16 +188,16 @@ def serve(
 
     With --pid, Prometheus gets that process's live counters beside the model's 90 % band.
     """
-    from prometheus_client import CollectorRegistry, start_http_server
+    from prometheus_client import CollectorRegistry
 
     from ranwatt_agent.advice.events import events_of
     from ranwatt_agent.advice.exporter import Exporter
     from ranwatt_agent.advice.service import MAX_CALLS, SERVICE, Advisor
     from ranwatt_agent.counters.sampler import Sampling, watch
-    from ranwatt_common.transport import check_metrics_exposure, make_server, split_address, start_server
+    from ranwatt_common.http_server import HttpServer
+    from ranwatt_common.transport import check_metrics_exposure, make_server, start_server
     from ranwatt_proto.advisor_pb2_grpc import add_AdvisorServicer_to_server
 
-    metrics_host, metrics_port = split_address(metrics)
     check_metrics_exposure(metrics, allowed=insecure or expose_metrics)
     advisor, registry, stop = Advisor(open_model(path)), CollectorRegistry(), stop_on_signals()
     model, exporter, watched = advisor.model, None, None
@@ -218,17 +217,9 @@ def serve(
         add_AdvisorServicer_to_server(advisor, server)
         address, _ = start_server(server, listen, [SERVICE], tls, insecure=insecure)
         stack.callback(lambda: server.stop(1).wait())
-        try:
-            http, _ = start_http_server(metrics_port, metrics_host, registry)
-        except OSError as error:
-            raise RanwattError(f"cannot serve metrics on {metrics} (--metrics): {error.strerror}") from None
-        stack.callback(http.shutdown)
-        log.info(
-            "gRPC on %s, metrics on http://%s:%d/metrics",
-            address,
-            metrics.rpartition(":")[0],
-            http.server_port,
-        )
+        http = HttpServer(metrics, registry)
+        stack.callback(http.close)
+        log.info("gRPC on %s, metrics on http://%s/metrics", address, http.address)
         if exporter and watched:
             exporter.follow(watched, stop)
             if not stop.is_set():

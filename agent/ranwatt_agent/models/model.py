@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from ranwatt_agent import bridge
 from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.profiles import Profile, Run
-from ranwatt_agent.profiles.profile import context_key, printable
+from ranwatt_agent.profiles.profile import context_key
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.tables import column_name
+from ranwatt_common.text import printable
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from ranwatt_agent.models.validation import Validation
-from ranwatt_agent.profiles.profile import printable
+from ranwatt_common.text import printable
 
 MAX_COUNTERS = 8
 _PANELS = 5

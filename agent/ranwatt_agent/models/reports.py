@@ -8,7 +8,7 @@ import numpy as np
 from ranwatt_agent.bridge import Prediction
 from ranwatt_agent.models.model import Model, find_counter
 from ranwatt_agent.models.validation import Validation
-from ranwatt_agent.profiles.profile import printable
+from ranwatt_common.text import printable
 
 Report = dict[str, Any]
 

@@ -4,16 +4,15 @@ import contextlib
 import logging
 from collections.abc import Iterator, Mapping
 
-from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from ranwatt_agent.node.knobs import adjustable
 from ranwatt_agent.node.live import LiveStation
 from ranwatt_agent.node.loop import Node, Period, Source
-from ranwatt_common.errors import RanwattError
 from ranwatt_common.guard import Trouble
-from ranwatt_common.transport import split_address
+from ranwatt_common.http_server import HttpServer
 
 log = logging.getLogger(__name__)
 
@@ -95,19 +94,9 @@ def _family(name: str, description: str, labels: list[str]) -> CounterMetricFami
 
 @contextlib.contextmanager
 def serve_metrics(metrics: NodeMetrics, address: str) -> Iterator[None]:
-    host, port = split_address(address)
     registry = CollectorRegistry()
     registry.register(metrics)
     ProcessCollector(registry=registry)
-    try:
-        server, _ = start_http_server(port, host, registry)
-    except OSError as error:
-        raise RanwattError(
-            f"cannot serve metrics on {address} ({error.strerror}): change --metrics"
-        ) from None
-    log.info("metrics are at http://%s:%d/metrics", address.rpartition(":")[0], server.server_port)
-    try:
+    with contextlib.closing(HttpServer(address, registry)) as server:
+        log.info("metrics are at http://%s/metrics", server.address)
         yield
-    finally:
-        server.shutdown()
-        server.server_close()

@@ -6,7 +6,7 @@ import math
 import re
 from dataclasses import dataclass, replace
 
-from ranwatt_agent.profiles.profile import printable
+from ranwatt_common.text import printable
 
 NOT_COUNTED, NOT_SUPPORTED = "<not counted>", "<not supported>"
 

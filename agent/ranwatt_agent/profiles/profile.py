@@ -14,11 +14,6 @@ def context_key(label: str) -> frozenset[str]:
     return frozenset("".join(unicodedata.normalize("NFKC", label).casefold().split()).split(","))
 
 
-def printable(text: str) -> str:
-    """Return a user's text with its control codes spelled out, so that a terminal never obeys it."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
-
-
 @dataclass(frozen=True, eq=False)
 class Run:
     """One execution of a workload. Times are seconds since it started."""

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranwatt_agent.files import replacing
-from ranwatt_agent.profiles.profile import Profile, Run, context_key, printable
+from ranwatt_agent.profiles.profile import Profile, Run, context_key
 from ranwatt_common.errors import InputError
 from ranwatt_common.tables import Table, as_text, column_name, read_table
 
@@ -95,7 +95,7 @@ def read_profile(path: Path) -> Profile:
             raise table.error(
                 second,
                 "time_s",
-                f"run {printable(name)} has this time in row {table.lines[first]} too; unless the times were "
+                f"run {name} has this time in row {table.lines[first]} too; unless the times were "
                 "rounded, give each run a name of its own, or tell them apart in a column named context",
             )
         cycles_s = _read_cycles(table, order.tolist(), *marks) if marks else np.empty((0, 2))
@@ -138,22 +138,19 @@ def _merge_metadata(merged: dict[str, Any], other: Mapping[str, Any], path: Path
         )
     if (cpu := other.get("cpu")) and merged.setdefault("cpu", cpu) not in (None, cpu):
         raise InputError(
-            printable(f"{path} is from another CPU, {cpu}; the profiles before it are from {merged['cpu']}")
+            f"{path} is from another CPU, {cpu}; the profiles before it are from {merged['cpu']}"
         )
     for event in other.get("events", ()):
         if event not in merged.get("events", [event]):
             raise InputError(
-                f"{path} counted {printable(event['name'])} with another code or --kernel "
-                "than the profiles before it"
+                f"{path} counted {event['name']} with another code or --kernel than the profiles before it"
             )
     for key in ("governor", "smt", "corunners"):
         if key in other and merged.get(key, other[key]) != other[key]:
             log.warning("%s differs from the profiles before it in its %s", path, key)
     for name, allocation in other.get("allocations", {}).items():
         if merged.setdefault("allocations", {}).setdefault(name, allocation) != allocation:
-            raise InputError(
-                f"allocation {printable(name)} means one thing in {path} and another in an earlier profile"
-            )
+            raise InputError(f"allocation {name} means one thing in {path} and another in an earlier profile")
     if "failed_runs" in other:
         merged["failed_runs"] = merged.get("failed_runs", []) + other["failed_runs"]
     if other.get("synthetic"):

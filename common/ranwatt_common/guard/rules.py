@@ -2,7 +2,6 @@
 
 import logging
 import math
-import operator
 from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Final
@@ -16,7 +15,7 @@ from ranwatt_common.messages import Link, Report, Setup
 log = logging.getLogger(__name__)
 
 SUSPECT_PERIODS: Final = 10
-"""How long after a knob was lowered it is blamed for traffic that stalls."""
+"""How long after a knob moved away from its baseline it is blamed for traffic that stalls."""
 FIRST_HOLD_PERIODS: Final = 5
 MAX_HOLD_PERIODS: Final = 1280
 _FORGIVE_PERIODS: Final = 30
@@ -51,7 +50,7 @@ class Guard:
         self._departures = Departures()
         self._previous: Report | None = None
         self._period = 0
-        self._lowered_at = self._hold_until = -math.inf
+        self._ventured_at = self._hold_until = -math.inf
         self._hold_periods = FIRST_HOLD_PERIODS
         self._complaint = ""
         self.baseline = setup.uncontrolled
@@ -84,8 +83,8 @@ class Guard:
             self._before_change()
             self._before_change = None
         before = self.in_force or self.baseline
-        if action != self.baseline and any(map(operator.lt, action.levels(), before.levels())):
-            self._lowered_at = self._period
+        if any(map(_ventures, action.levels(), before.levels(), self.baseline.levels())):
+            self._ventured_at = self._period
         self.in_force = None
         try:
             self._apply(action)
@@ -106,6 +105,7 @@ class Guard:
         :return: the report, whose ``applied`` does not credit knobs that are without effect.
         """
         self._period += 1
+        report = report.for_knobs(self._setup.actions)
         if report.applied != self.in_force != self.baseline:
             self.in_force = None  # The stack may have restarted: have the next setting sent again.
         if trouble := self._diagnose(report):
@@ -121,7 +121,7 @@ class Guard:
         before, self._previous = self._previous, now
         if trouble := self._departures.review(now, now.applied or self.in_force or self.baseline):
             return trouble
-        if before is None or self._period - self._lowered_at > SUSPECT_PERIODS or self._departures.left:
+        if before is None or self._period - self._ventured_at > SUSPECT_PERIODS or self._departures.left:
             return None
         return Trouble.TRAFFIC_STALLED if any(map(_stalled, before.links, now.links)) else None
 
@@ -140,7 +140,7 @@ class Guard:
         if wanted in (self.baseline, self.in_force):
             return wanted
         nearest = self._setup.actions.nearest(wanted)
-        if math.dist(nearest.levels(), wanted.levels()) < 1e-6:
+        if nearest.knobs == wanted.knobs and math.dist(nearest.levels(), wanted.levels()) < 1e-6:
             return nearest
         self._fail(f"{wanted} is not among the declared levels, so it is not used")
         return self.baseline if wanted is self.refuge else self._declared(self.refuge)
@@ -150,6 +150,11 @@ class Guard:
         if complaint != self._complaint:
             log.warning("%s: %s", self._setup.cell_id, complaint)
         self._complaint = complaint
+
+
+def _ventures(level: float, before: float, baseline: float) -> bool:
+    """A knob is safest at its baseline, so any step that does not lead towards it is a risk."""
+    return not min(before, baseline) <= level <= max(before, baseline)
 
 
 def _stalled(before: Link, now: Link) -> bool:

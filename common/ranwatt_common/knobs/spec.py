@@ -2,11 +2,16 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Final
+from typing import TYPE_CHECKING, Final, Protocol
 
 from ranwatt_common.errors import InputError
+
+if TYPE_CHECKING:  # They are built on the knobs.
+    from ranwatt_common.actions import Action
+    from ranwatt_common.messages import Report, Setup
 
 _NAME: Final = re.compile(r"[a-z0-9_]{1,40}")
 _MAX_LEVEL: Final = 1e12
@@ -19,6 +24,13 @@ class Scope(StrEnum):
     UPLINK = "ul"
     HOST = "host"
     """Both links, or neither."""
+
+
+class Verifier(Protocol):
+    """Watches one knob of one cell, period by period."""
+
+    def took_effect(self, report: "Report", applied: "Action") -> bool | None:
+        """Return whether the period shows the knob at work, or ``None`` if it shows neither."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +51,8 @@ class KnobSpec:
     """The range of levels that cannot lose a UE."""
     lowest_draws_least: bool = False
     """Whether a cell under a cap can start from its lowest level, rather than from its baseline."""
+    verifier: "Callable[[Setup, KnobSpec], Verifier] | None" = None
+    """Makes what verifies its effect in a cell. Without one, the stack is taken at its word."""
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):

@@ -1,5 +1,6 @@
 """A comparison's results as JSON, as text and as a page."""
 
+import itertools
 from dataclasses import asdict
 from typing import Any, Final
 
@@ -7,11 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ranwatt_common.page import Picture, Table
 from ranwatt_sim.baselines import Contender
 from ranwatt_sim.compare.study import Curves, Results
-from ranwatt_sim.report.page import Picture, render
+from ranwatt_sim.report.page import render
 from ranwatt_sim.report.plots import COLOURS, panels
-from ranwatt_sim.report.text import Table
 
 # Goal and figure: its title, its format, and how to read it.
 _TABLES: Final = {
@@ -141,7 +142,7 @@ def _plot_sweep(models: dict[Contender, Curves]) -> Figure:
 
 
 def _draw(panel: Axes, curves: Curves, name: str) -> None:
-    for (label, series), colour in zip(curves.series.items(), COLOURS, strict=False):
+    for (label, series), colour in zip(curves.series.items(), itertools.cycle(COLOURS), strict=False):
         values = series[name]
         periods = np.arange(1, values.shape[1] + 1)
         panel.fill_between(

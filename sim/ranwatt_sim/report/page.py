@@ -1,35 +1,16 @@
-"""A page of tables and plots, as one HTML file that needs nothing else."""
+"""The simulator's pages, which all say what is fitted and what is modelled."""
 
-import base64
-import io
 from collections.abc import Sequence
-from dataclasses import dataclass
-from importlib.metadata import version
+from typing import Final
 
-import jinja2
-from matplotlib.figure import Figure
+from ranwatt_common import page
 
-from ranwatt_sim.report.text import Table
-
-
-@dataclass(frozen=True, slots=True)
-class Picture:
-    """A figure, with a note that says how to read it."""
-
-    title: str
-    note: str
-    figure: Figure
-
-    @property
-    def png_base64(self) -> str:
-        image = io.BytesIO()
-        self.figure.savefig(image, format="png", dpi=110)
-        return base64.b64encode(image.getvalue()).decode()
+_FOOTER: Final = (
+    "Every figure is simulated. The host's idle and uplink power are fitted to srsLTE measurements by "
+    "Ayala-Romero, Khalid, Garcia-Saavedra, Costa-Perez and Iosifidis; its downlink power and the amplifier "
+    "are modelled. The day's hourly load is CTTC's, from an LTE cell in Barcelona."
+)
 
 
-def render(title: str, introduction: str, sections: Sequence[Table | Picture]) -> str:
-    """Return the page, with every text escaped."""
-    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    return templates.get_template("page.html.jinja").render(
-        title=title, introduction=introduction, sections=sections, version=version("ranwatt")
-    )
+def render(title: str, introduction: str, sections: Sequence[page.Table | page.Picture]) -> str:
+    return page.render(title, introduction, sections, _FOOTER)

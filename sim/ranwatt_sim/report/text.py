@@ -1,8 +1,9 @@
 """Tables of figures, for a terminal or a page."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Final
+
+from ranwatt_common.page import Table
 
 _LABELS: Final = {
     "periods": "Periods",
@@ -16,24 +17,6 @@ _LABELS: Final = {
     "periods_over_cap": "Periods over the cap",
     "periods_with_ue_lost": "Periods with a UE lost",
 }
-
-
-@dataclass(frozen=True, slots=True)
-class Table:
-    """Text in rows. The first cell of each names the row."""
-
-    title: str
-    note: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-
-    def __str__(self) -> str:
-        lines = [self.header, *self.rows]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        body = (
-            "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in lines
-        )
-        return "\n".join([self.title, *body])
 
 
 def figures_table(cells: Mapping[str, Mapping[str, float | None]]) -> Table:

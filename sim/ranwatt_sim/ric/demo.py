@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ranwatt_common.errors import RanwattError
+from ranwatt_common.page import Picture, Table
 from ranwatt_sim.cell import Truth
 from ranwatt_sim.demo import Day, fresh_xapp
 from ranwatt_sim.driver import PATIENCE_S, Driver
 from ranwatt_sim.episode import Scenario
-from ranwatt_sim.report.page import Picture, render
+from ranwatt_sim.report.page import render
 from ranwatt_sim.report.plots import plot_day
-from ranwatt_sim.report.text import Table, figures_table
+from ranwatt_sim.report.text import figures_table
 from ranwatt_sim.ric.cells import RoundedScenario, prb_day
 from ranwatt_sim.ric.faults import Fault
 from ranwatt_sim.ric.gnb import Gnb

@@ -7,7 +7,8 @@ import pytest
 from ranwatt_common.actions import Action, ActionSpace
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.guard import Guard, Trouble
-from ranwatt_common.messages import Link, Report, Setup
+from ranwatt_common.knobs import KnobSpec, register
+from ranwatt_common.messages import Link, Processing, Report, Setup
 
 SETUP = Setup("cell", ActionSpace.full(), 1000, dl_peak_bps=30e6)
 BASELINE, LOW = SETUP.uncontrolled, Action(-10.0, 10, 0.2, 10, 0.2)
@@ -173,3 +174,35 @@ def test_a_knob_that_its_station_vouches_for_is_credited():
     guard = Cell().guard
     report = Report(0, LOW, replace(FLOWING, throughput_bps=25e6))
     assert {guard.review(report, vouched=["dl_airtime"]).applied for _ in range(9)} == {LOW}
+
+
+def with_knob(name):
+    space = replace(SETUP.actions, more={name: (1.0, 2.0, 3.0)})
+    return replace(SETUP, actions=space, baseline=BASELINE.with_levels({name: 2}))
+
+
+@pytest.mark.parametrize("level", [1, 3])
+def test_a_step_to_either_side_of_the_baseline_is_blamed_for_a_stall(level):
+    cell = Cell(with_knob("bias"))
+    cell.period(BASELINE.with_levels({"bias": level}), replace(FLOWING, throughput_bps=0.0))
+    assert (cell.guard.troubles, cell.sent[-1]["bias"]) == ({Trouble.TRAFFIC_STALLED: 1}, 2)
+
+
+def test_an_action_that_lacks_a_declared_knob_is_neither_set_nor_believed():
+    cell = Cell(with_knob("bias"))
+    cell.guard.set(LOW)
+    assert (cell.sent, cell.guard.failures) == ([], 1)
+    assert cell.guard.review(Report(0, LOW, FLOWING, ue_count=2)).applied is None
+
+
+def test_a_new_knob_brings_its_own_verifier():
+    class NeverLate:
+        def took_effect(self, report, applied):
+            return report.processing.late_slots == 0
+
+    register(KnobSpec("verified_clock", verifier=lambda setup, spec: NeverLate()))
+    cell = Cell(with_knob("verified_clock"))
+    wanted = BASELINE.with_levels({"verified_clock": 3})
+    reports = [cell.period(wanted, processing=Processing(late_slots=5)) for _ in range(3)]
+    assert cell.guard.ineffective == {"verified_clock"}
+    assert [each.applied["verified_clock"] for each in reports] == [3, 2, 2]

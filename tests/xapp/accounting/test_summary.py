@@ -8,7 +8,7 @@ from scipy import stats
 from ranwatt_common.messages import Link, Report
 from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.accounting.intervals import ratio
-from ranwatt_xapp.accounting.page import plot
+from ranwatt_xapp.accounting.page import plot, render_page
 from ranwatt_xapp.accounting.summary import summarise
 from ranwatt_xapp.accounting.wording import describe
 from ranwatt_xapp.config import CellConfig
@@ -80,13 +80,13 @@ def test_missing_and_disbelieved_readings_are_not_zero_watts(record, policies):
 
 
 def test_a_node_that_ignores_its_settings_is_credited_nothing(record):
-    history = record(lambda sequence, _: report(sequence, SPACE.highest), 80)
+    history = record(lambda sequence, _: report(sequence, SPACE.highest, ruled_by="xapp"), 80)
     assert summarise(history).metered.savings[0].energy_j.value == pytest.approx(0, abs=1e-6)
 
 
 def test_without_blocks_the_saving_is_an_estimate_near_the_truth(record):
     actions = random.Random(0).choices([action for action in SPACE if action.tx_power_db < 0], k=200)
-    history = record(lambda sequence, _: report(sequence, actions[sequence - 1]), 200)
+    history = record(lambda sequence, _: report(sequence, actions[sequence - 1], ruled_by="xapp"), 200)
     truth_j = sum(
         report(index, SPACE.highest).power_w - report(index, action).power_w
         for index, action in enumerate(actions, 1)
@@ -115,4 +115,4 @@ def test_one_empty_report_gives_no_figures(record):
     assert summary.metered is summary.modelled is summary.traffic_served_percent is None
     assert summary.periods_capped == 0
     assert dict(describe(summary))["Traffic served"].startswith("unknown")
-    assert plot(history).startswith(b"\x89PNG")
+    assert "data:image/png;base64,iVBOR" in render_page([(summarise(history), plot(history))])

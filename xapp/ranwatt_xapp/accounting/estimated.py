@@ -2,10 +2,11 @@
 
 A cell's power is fitted as
 
-    P = w · (1, a_dl, a_ul, R_dl, R_ul, g, g·a_dl)
+    P = w · (1, a_dl, a_ul, R_dl, R_ul, g, g·a_dl) + Σ f_k(x_k)
 
-for each link's airtime in use a and throughput R, and the linear TX gain g. The fit is then read off at
-what the baseline action would have made of the same traffic and channel, by the LTE tables.
+for each link's airtime in use a and throughput R, and the linear TX gain g. Each further knob k adds a
+piecewise linear f_k of its level, which is 0 at its baseline. The fit is then read off at what the baseline
+action would have made of the same traffic and channel, by the LTE tables.
 """
 
 import math
@@ -15,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranwatt_common import lte
+from ranwatt_common.actions import MAX_LEVELS_PER_KNOB
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.intervals import SLICES, Interval
 from ranwatt_xapp.policy.cell import peak_rates_bps, top_mcs
@@ -54,9 +56,9 @@ def estimate_saving_w(history: History, power_w: Array, periods: NDArray[np.bool
 def lowest_power_w(history: History) -> float | None:
     """Return the lowest power known, or ``None`` if there are too few readings to say.
 
-    That is the lowest reading or, if lower, the fit at no traffic and the lowest TX power: a cell that has
-    always been busy can still be throttled. Here the prior is centred on a power that nothing moves, so the
-    fit goes only as low as the readings lead it.
+    That is the lowest reading or, if lower, the fit at no traffic, the lowest TX power and each further
+    knob's best level: a cell that has always been busy can still be throttled. Here the prior is centred on a
+    power that nothing moves, so the fit goes only as low as the readings lead it.
     """
     if history.coverage.distinct.sum() < _MIN_READINGS_FOR_LOWEST:
         return None
@@ -64,11 +66,14 @@ def lowest_power_w(history: History) -> float | None:
     inputs, targets = _readings(history, _features(history)[0], history.power_w)
     if len(targets) < _MIN_READINGS_FOR_LOWEST:
         return lowest_w
-    idle = np.array([1, 0, 0, 0, 0, 10 ** (history.setup.actions.lowest.tx_power_db / 10), 0])
     centred = inputs - inputs.mean(0)
-    precision = centred.T @ centred + _noise_and_prior(inputs, targets)[1] * np.eye(len(idle))
+    precision = centred.T @ centred + _noise_and_prior(inputs, targets)[1] * np.eye(inputs.shape[1])
     slopes = np.linalg.solve(precision, centred.T @ targets)
-    return min(lowest_w, float(targets.mean() + (idle - inputs.mean(0)) @ slopes))
+    idle = [1, 0, 0, 0, 0, 10 ** (history.setup.actions.lowest.tx_power_db / 10), 0]
+    for knob in history.more:
+        added_w = slopes[len(idle) :][: _hats(history, knob).shape[1]]
+        idle += list(added_w == added_w.min(initial=0))
+    return min(lowest_w, float(targets.mean() + (np.array(idle) - inputs.mean(0)) @ slopes))
 
 
 def _readings(history: History, features: Array, power_w: Array) -> tuple[Array, Array]:
@@ -99,7 +104,24 @@ def _features(history: History) -> tuple[Array, Array]:
         return np.column_stack([np.ones(len(history)), *downlink, *uplink, gain, gain * downlink[0]])
 
     baseline_db = np.full(len(history), uncontrolled.tx_power_db)
-    return join(dl, ul, history["tx_power_db"]), join(dl_baseline, ul_baseline, baseline_db)
+    actual = np.hstack(
+        [join(dl, ul, history["tx_power_db"]), *(_hats(history, knob) for knob in history.more)]
+    )
+    baseline = join(dl_baseline, ul_baseline, baseline_db)
+    return actual, np.pad(baseline, ((0, 0), (0, actual.shape[1] - baseline.shape[1])))
+
+
+def _hats(history: History, knob: str) -> Array:
+    """Return the basis of a further knob's f: a column for each level that it has had, but its baseline."""
+    levels, baseline = history.more[knob], history.setup.uncontrolled.more.get(knob, np.nan)
+    knots = np.unique(np.append(levels, baseline))
+    knots = knots[~np.isnan(knots)]
+    # A node may report levels between those that it declared, and so any number of them.
+    knots = knots[
+        (np.arange(len(knots)) % (1 + len(knots) // (MAX_LEVELS_PER_KNOB + 2)) == 0) | (knots == baseline)
+    ]
+    hats = [np.interp(levels, knots, knots == knot) for knot in knots if knot != baseline]
+    return np.where(np.isnan(levels), 0.0, np.reshape(hats, (-1, len(levels)))).T
 
 
 def _link_use(history: History, link: str, cqi_gain: Array | float) -> tuple[Array, Array]:

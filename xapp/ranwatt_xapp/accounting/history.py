@@ -1,7 +1,7 @@
 """A cell's stored periods, as arrays."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Final, Self
@@ -10,6 +10,7 @@ import numpy as np
 
 from ranwatt_common import wire
 from ranwatt_common.actions import KNOBS
+from ranwatt_common.measurements import MEASUREMENTS, PROCESSING
 from ranwatt_common.messages import Ruler, Setup
 from ranwatt_common.origin import ORIGIN_COLUMNS, Origin
 from ranwatt_proto import e2_pb2
@@ -31,9 +32,11 @@ _NUMBERS: Final = (
     *("power_span_ms", "power_age_ms", "received_unix_ms"),
     *KNOBS,
     *(f"{link}_{name}" for link in LINKS for name in _LINK_COLUMNS),
+    *(each.column for each in PROCESSING),
 )
-_STORED: Final = ("run_id", "sequence", "regime", "ruled_by", "rejected", *ORIGIN_COLUMNS, *_NUMBERS)
+_STORED: Final = ("run_id", "sequence", "regime", "ruled_by", "rejected", "more", *ORIGIN_COLUMNS, *_NUMBERS)
 _COLUMNS: Final = (*_NUMBERS, "regime", "follows", "held", "origin")
+_COLUMN_OF_PATH: Final = {each.path: each.column for each in MEASUREMENTS}
 _REGIME_CODES: Final[dict[str | None, int]] = {regime: code for code, regime in enumerate(Regime)}
 _REGIME_OF_RULER: Final = {Ruler.FALLBACK: Regime.FALLBACK, Ruler.GUARD: Regime.GUARD}
 
@@ -46,6 +49,9 @@ class History:
     """The cell's latest."""
     origin: Origin
     columns: dict[str, Array]
+    more: dict[str, Array]
+    """The levels of each further knob that the cell has had. Before it had one, that was at its baseline.
+    Once it has lost one, the level is NaN."""
 
     @classmethod
     def by_origin(
@@ -53,6 +59,7 @@ class History:
     ) -> list[Self]:
         """Return the cell's periods, or only its ``latest`` so many. The origin last seen comes last."""
         pages: list[Array] = []
+        more: list[dict[str, Array]] = []
         codes: dict[Origin, int] = {}
         before: Mapping[str, Any] = {}
         from_id = database.nth_latest_id(cell_id, latest) if latest else None
@@ -65,14 +72,26 @@ class History:
                 rows.append([values[name] for name in _COLUMNS])
                 before = row
             pages.append(np.array(rows, np.float64))
+            more.append(_by_knob([stored[1 + _STORED.index("more")] or {} for stored in page]))
         if not pages:
             return []
         columns = dict(zip(_COLUMNS, np.concatenate(pages).T, strict=True))
         _join_unread(columns["origin"], ~np.isnan(columns["power_w"]), codes)
         setup = wire.decode_setup(e2_pb2.Setup.FromString(database.cells([cell_id])[cell_id]["setup"]))
+        levels = {}
+        for knob in sorted(set(setup.actions.more).union(*more)):
+            level = np.concatenate(
+                [part.get(knob, np.full(len(page), np.nan)) for part, page in zip(more, pages, strict=True)]
+            )
+            lacked = np.isnan(level) & ~np.isnan(columns[KNOBS[0]])
+            levels[knob] = np.where(lacked, setup.uncontrolled.more.get(knob, np.nan), level)
+
+        def of(table: dict[str, Array], origin: Origin) -> dict[str, Array]:
+            return {name: column[periods[origin]] for name, column in table.items()}
+
         periods = {origin: np.flatnonzero(columns["origin"] == code) for origin, code in codes.items()}
         return [
-            cls(setup, origin, {name: column[periods[origin]] for name, column in columns.items()})
+            cls(setup, origin, of(columns, origin), of(levels, origin))
             for origin in sorted(periods, key=lambda origin: periods[origin].max(initial=-1))
             if len(periods[origin])
         ]
@@ -134,6 +153,11 @@ class History:
         return self["dl_arrivals_bps"] + self["ul_arrivals_bps"]
 
 
+def _by_knob(rows: Sequence[Mapping[str, float]]) -> dict[str, Array]:
+    knobs = {knob for row in rows for knob in row}
+    return {knob: np.array([row.get(knob) for row in rows], np.float64) for knob in knobs}
+
+
 def _join_unread(origin: Array, read: Mask, codes: Mapping[Origin, int]) -> None:
     """Give periods without a reading the origin of the one before, as only a reading shows modelled watts."""
     for each, code in codes.items():
@@ -148,7 +172,7 @@ def _believed(row: Mapping[str, Any], before: Mapping[str, Any]) -> dict[str, An
     """Return a row without what was rejected, and with what follows from it and the one before."""
     values = dict(row)
     for note in (row["rejected"] or "").split():
-        column = note.partition("=")[0].replace("downlink.", "dl_").replace("uplink.", "ul_")
+        column = _COLUMN_OF_PATH.get(path := note.partition("=")[0], path)
         # Without these, the reading cannot be split or placed, so none of it counts.
         values["power_w" if column in ("modelled_power_w", "power_span_ms", "power_age_ms") else column] = (
             None

@@ -1,14 +1,13 @@
 """The report as one HTML page that needs no other file."""
 
-import base64
-import io
 from collections.abc import Iterable
 from typing import Final
 
-import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
+from ranwatt_common.measurements import PROCESSING
+from ranwatt_common.page import Picture, Table, render
 from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.accounting.summary import Summary
 from ranwatt_xapp.accounting.wording import describe
@@ -16,25 +15,27 @@ from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.store.records import Regime
 
 _POINTS: Final = 300
+_INTRODUCTION: Final = (
+    "Brackets hold 95 % intervals. A saving is 'measured' only against blocks of periods that were drawn at "
+    "random to run uncontrolled. An 'estimate' comes from a fit of the cell's power, and its interval does "
+    "not cover a fit of the wrong form. 'Modelled' watts were measured by no meter, and are never added to "
+    "the others."
+)
 
 
-def render_page(cells: Iterable[tuple[Summary, bytes | None]]) -> str:
+def render_page(cells: Iterable[tuple[Summary, Figure | None]]) -> str:
     """Return the page for some cells, each with its :func:`plot` if it has one."""
-    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    return environment.get_template("page.html").render(
-        cells=[
-            {
-                "id": summary.cell_id,
-                "lines": describe(summary),
-                "plot": png and base64.b64encode(png).decode(),
-            }
-            for summary, png in cells
-        ]
-    )
+    sections: list[Table | Picture] = []
+    for summary, figure in cells:
+        note = "" if figure else "For this cell's plots, ask for it with --cell."
+        sections.append(Table(summary.cell_id, note, (), list(describe(summary))))
+        if figure:
+            sections.append(Picture(f"{summary.cell_id} over time", "", figure))
+    return render("ranwatt energy report", _INTRODUCTION, sections)
 
 
-def plot(history: History) -> bytes:
-    """Return a PNG of a cell's power, traffic, energy per bit and actions."""
+def plot(history: History) -> Figure:
+    """Plot a cell's power, traffic, energy per bit, actions and slot times."""
     bins = np.arange(len(history)) * min(_POINTS, len(history)) // len(history)
 
     def mean(values: Array) -> Array:
@@ -45,8 +46,13 @@ def plot(history: History) -> bytes:
     elapsed_s = np.cumsum(history.duration_s)
     unit, unit_s = ("hours", 3600) if elapsed_s[-1] > 7200 else ("minutes", 60)
     time = mean(elapsed_s) / unit_s
-    figure = Figure(figsize=(10, 9), layout="constrained")
-    power, traffic, per_bit, gain, caps = figure.subplots(5, sharex=True, height_ratios=(3, 2, 2, 1.5, 2))
+    series = [*history.more.items(), *((each.name, history[each.column]) for each in PROCESSING)]
+    series = [(name, values) for name, values in series if not np.isnan(values).all()]
+    heights = (3, 2, 2, 1.5, 2, *[1.5] * len(series))
+    figure = Figure(figsize=(10, 0.85 * sum(heights)), layout="constrained")
+    power, traffic, per_bit, gain, caps, *further = figure.subplots(
+        len(heights), sharex=True, height_ratios=heights
+    )
 
     uncontrolled = history.under(Regime.UNCONTROLLED)
     for name, power_w, colour in (
@@ -73,13 +79,15 @@ def plot(history: History) -> bytes:
     for link, colour in (("dl", "C0"), ("ul", "C1")):
         caps.plot(time, mean(history[f"{link}_airtime"]), c=colour, label=f"{link.upper()} airtime")
         caps.plot(time, mean(history[f"{link}_mcs"]) / 28, ":", c=colour, label=f"{link.upper()} MCS / 28")
+    for axes, (name, values) in zip(further, series, strict=True):
+        axes.plot(time, mean(values), c="C4")
+        axes.set_title(name, loc="left", fontsize=10)
+        axes.grid(alpha=0.3)
 
-    for axes, label in zip(figure.axes, ("Power, W", "Mbit/s", "µJ/bit", "TX, dB", "Caps"), strict=True):
+    for axes, label in zip(figure.axes, ("Power, W", "Mbit/s", "µJ/bit", "TX, dB", "Caps"), strict=False):
         axes.set_ylabel(label)
         axes.grid(alpha=0.3)
         if axes.lines:
             axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-    caps.set_xlabel(f"Time reported, in {unit}")
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=100)
-    return image.getvalue()
+    figure.axes[-1].set_xlabel(f"Time reported, in {unit}")
+    return figure

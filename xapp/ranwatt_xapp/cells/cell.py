@@ -115,6 +115,7 @@ class Cell:
         :param received_s: by :func:`time.monotonic`.
         """
         assert self._learner is not None
+        report = report.for_knobs(self.setup.actions)
         screened, impossible = screen(report)
         arrival = self._sequencer.admit(screened)
         orders = self._store.orders(self.setup.cell_id)

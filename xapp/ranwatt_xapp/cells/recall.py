@@ -50,9 +50,22 @@ def choose_reports(setup: Setup, rows: Sequence[Mapping[Any, Any]], exported: Ex
         )
 
     def usable(periods: Sequence[Sourced]) -> list[Report]:
-        return [report if origin == present else _without_power(report) for report, origin in periods]
+        return [
+            _on_knobs_of(setup, report if origin == present else _without_power(report))
+            for report, origin in periods
+        ]
 
     return Recalled(usable(similar), usable(own))
+
+
+def _on_knobs_of(setup: Setup, report: Report) -> Report:
+    """A knob that the cell has gained was at its baseline. One that it has lost drew a power now unknown."""
+    applied, baseline = report.applied, setup.uncontrolled
+    if applied is None or applied.knobs == baseline.knobs:
+        return report
+    more = {knob: applied.more.get(knob, level) for knob, level in baseline.more.items()}
+    report = replace(report, applied=replace(applied, more=more))
+    return _without_power(report) if applied.more.keys() - more.keys() else report
 
 
 def _without_power(report: Report) -> Report:

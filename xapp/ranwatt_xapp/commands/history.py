@@ -18,6 +18,8 @@ from ranwatt_xapp import defaults
 from ranwatt_xapp.commands import options
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from ranwatt_xapp.store.database import Database
 
 log = logging.getLogger(__name__)
@@ -70,12 +72,10 @@ def export(
     An empty field is unknown, not zero. The xApp may be running.
     """
     from ranwatt_common.report_csv import write_rows
-    from ranwatt_xapp.store.schema import EXPORT_COLUMNS
+    from ranwatt_xapp.store.export import export_rows
 
     with _open(state, database, cell) as source, _writing("the export to standard output"):
-        write_rows(sys.stdout, [EXPORT_COLUMNS])
-        for page in source.scan(EXPORT_COLUMNS, cell, _since_unix_ms(days)):
-            write_rows(sys.stdout, (row[1:] for row in page))
+        write_rows(sys.stdout, export_rows(source, cell, _since_unix_ms(days)))
         sys.stdout.flush()
 
 
@@ -109,7 +109,7 @@ def report(
     if out:
         from ranwatt_xapp.accounting.page import plot, render_page
 
-    cells: list[tuple[Summary, bytes | None]] = []
+    cells: list[tuple[Summary, Figure | None]] = []
     with _open(state, database, cell) as source:
         for cell_id in source.cells(None if cell is None else [cell]):
             for history in History.by_origin(source, cell_id, _since_unix_ms(days)):

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from ranwatt_common.measurements import PROCESSING
 from ranwatt_proto.e2_pb2 import Link
 from ranwatt_proto.operator_pb2 import CellStatus, StatusReply
 from ranwatt_xapp.goal_spec import describe_goal
@@ -30,6 +31,7 @@ def _paragraph(cell: CellStatus) -> str:
         "action": cell.HasField("action") and _action(cell),
         "power": cell.HasField("report") and _power(cell),
         "traffic": cell.HasField("report") and _traffic(cell),
+        "slots": _slots(cell),
         "why": cell.mode and _why(cell),
         "expects": _expectations(cell),
         "warning": "; ".join(
@@ -48,6 +50,15 @@ def _action(cell: CellStatus) -> str:
     return (
         f"TX {action.tx_power_db:g} dB; DL MCS {action.dl_mcs}, airtime {action.dl_airtime:g};"
         f" UL MCS {action.ul_mcs}, airtime {action.ul_airtime:g}"
+    ) + "".join(f"; {knob} {level:g}" for knob, level in sorted(action.more.items()))
+
+
+def _slots(cell: CellStatus) -> str:
+    given = {field.name: value for field, value in cell.report.processing.ListFields()}
+    return ", ".join(
+        f"{each.name.replace('_', ' ')} {round(given[each.name], 2)}"
+        for each in PROCESSING
+        if each.name in given
     )
 
 

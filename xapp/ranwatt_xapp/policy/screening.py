@@ -1,49 +1,35 @@
 """Turns a Report's impossible values into missing ones, so that they teach nothing false."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Final
 
-from ranwatt_common.actions import KNOB_RANGES
-from ranwatt_common.lte import MAX_CQI
-from ranwatt_common.messages import MAX_PERIOD_MS, MAX_RATE_BPS, Report, Ruler
+from ranwatt_common.actions import Action
+from ranwatt_common.errors import InputError
+from ranwatt_common.knobs import knob_spec
+from ranwatt_common.measurements import MEASUREMENTS
+from ranwatt_common.messages import MAX_POWER_W, Report, Ruler
 
-MAX_POWER_W: Final = 20_000.0
-
-_LINK_RANGES: Final = {
-    "cqi_mean": (0, MAX_CQI),
-    "cqi_variance": (0, MAX_CQI**2 / 2),  # The sample variance of the two extremes.
-    "arrivals_bps": (0, MAX_RATE_BPS),
-    "throughput_bps": (0, MAX_RATE_BPS),
-    "backlog_bits": (0, MAX_RATE_BPS),
-    "cqi_worst": (0, MAX_CQI),
-    "airtime_used": (0, 1 + 1e-6),
-    "mcs_used": (0, 31),
-}
-_REPORT_RANGES: Final = {
-    "power_w": (0.01, MAX_POWER_W),  # A host that reports draws power: zero is a meter that has failed.
-    "modelled_power_w": (0, MAX_POWER_W),
-    "ue_count": (0, 65_535),
-    "end_unix_ms": (0, 253_402_300_799_000),  # The end of the year 9999.
-    "duration_ms": (1, 10 * MAX_PERIOD_MS),
-    "ues_lost": (0, 65_535),
-}
+_RANGES: Final = tuple((each, *each.spec.possible) for each in MEASUREMENTS if each.spec.possible)
 _RULERS: Final = frozenset(Ruler)
 _ESSENTIAL: Final = ("cqi_mean", "arrivals_bps", "throughput_bps")
 
 
 def screen(report: Report) -> tuple[Report, tuple[str, ...]]:
     """Return the report without its impossible values, and the paths of the fields that held them."""
-    own = _out_of_range(report, _REPORT_RANGES)
-    if report.applied is not None and _out_of_range(report.applied, KNOB_RANGES):
-        own.append("applied")
+    # NaN fails the comparison, and so is out of range.
+    rejected = [
+        each.path
+        for each, low, high in _RANGES
+        if (value := each.read(report)) is not None and not low <= value <= high
+    ]
+    if report.applied is not None and not _possible(report.applied):
+        rejected.append("applied")
     if report.ruled_by is not None and report.ruled_by not in _RULERS:
-        own.append("ruled_by")
-    if "power_w" not in own and (report.modelled_power_w or 0) > (report.power_w or MAX_POWER_W):
-        own = list(dict.fromkeys([*own, "modelled_power_w"]))
-    downlink, uplink = (_out_of_range(link, _LINK_RANGES) for link in report.links)
-    rejected = (*own, *(f"downlink.{name}" for name in downlink), *(f"uplink.{name}" for name in uplink))
-    return without(report, rejected), rejected
+        rejected.append("ruled_by")
+    if "power_w" not in rejected and (report.modelled_power_w or 0) > (report.power_w or MAX_POWER_W):
+        rejected.append("modelled_power_w")
+    paths = tuple(dict.fromkeys(rejected))
+    return without(report, paths), paths
 
 
 def without(report: Report, paths: tuple[str, ...]) -> Report:
@@ -64,10 +50,8 @@ def missing(report: Report) -> tuple[str, ...]:
     return tuple(absent)
 
 
-def _out_of_range(record: object, ranges: Mapping[str, tuple[float, float]]) -> list[str]:
-    # NaN fails the comparison, and so is out of range.
-    return [
-        name
-        for name, (low, high) in ranges.items()
-        if (value := getattr(record, name)) is not None and not low <= value <= high
-    ]
+def _possible(action: Action) -> bool:
+    try:
+        return all(knob_spec(knob).low <= level <= knob_spec(knob).high for knob, level in action.items())
+    except InputError:  # No knob can have that name.
+        return False

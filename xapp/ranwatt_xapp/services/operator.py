@@ -177,7 +177,7 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
             **explanation,
         )
         if row.get("regime"):
-            status.action.CopyFrom(e2_pb2.Action(**{knob: row[f"asked_{knob}"] for knob in KNOBS}))
+            status.action.CopyFrom(e2_pb2.Action(**{name: row[f"asked_{name}"] for name in (*KNOBS, "more")}))
         if "received_unix_ms" in row:
             report = unflatten(row)
             status.report.CopyFrom(wire.encode_report(report))

@@ -8,16 +8,20 @@ import sqlalchemy as sa
 
 from ranwatt_common import report_csv
 from ranwatt_common.actions import KNOBS
+from ranwatt_common.measurements import MEASUREMENTS
 from ranwatt_common.messages import Setup
 from ranwatt_common.origin import ORIGIN_COLUMNS
 from ranwatt_xapp.goal_spec import power_cap_w
 from ranwatt_xapp.store.records import Period, Plan
 
-ADDED_COLUMNS: Final = {
-    2: ("ruled_by", "control_sequence", "power_span_ms", "power_age_ms", "ues_lost", "meter", "simulated"),
+MORE_COLUMNS: Final = ("more", "asked_more")
+"""The levels of the knobs beyond the five, by name, as JSON. So a new knob needs no migration."""
+_SINCE: Final = {
+    **{each.column: each.spec.since for each in MEASUREMENTS},
+    **dict.fromkeys(("meter", "simulated", *MORE_COLUMNS), 2),
 }
-"""The periods' columns that each version brought. A line here is the whole migration: older rows get NULL."""
-VERSION: Final = max(ADDED_COLUMNS)
+"""The version that brought each of the periods' columns. That is the whole migration: older rows get NULL."""
+VERSION: Final = max(_SINCE.values())
 
 CARRIER: Final[dict[str, type]] = {"prbs": int, "dl_peak_bps": float, "ul_peak_bps": float}
 """The fields of Setup that must be the same for earlier periods to describe the same cell."""
@@ -41,13 +45,20 @@ class _Unsigned(sa.TypeDecorator[int]):
         return value % 2**64 if value is not None else None
 
 
-_SQL_TYPES: Final = {int: sa.BigInteger, float: sa.Double, bool: sa.Boolean, str: sa.Text}
+_SQL_TYPES: Final[dict[type, Any]] = {
+    int: sa.BigInteger,
+    float: sa.Double,
+    bool: sa.Boolean,
+    str: sa.Text,
+    dict: sa.JSON(none_as_null=True),
+}
 PLAN_COLUMNS: Final[dict[str, type]] = {
     "regime": str,
     "trial_group": int,
     "policy": str,
     "power_cap_w": float,
     **{f"asked_{knob}": report_csv.COLUMNS[knob] for knob in KNOBS},
+    "asked_more": dict,
     "mode": str,
     "reason": str,
     **{column: float for pair in _ESTIMATES.values() for column in pair},
@@ -56,6 +67,7 @@ PLAN_COLUMNS: Final[dict[str, type]] = {
 }
 _COLUMNS: Final[dict[str, type]] = {
     **report_csv.COLUMNS,
+    "more": dict,
     "rejected": str,
     **PLAN_COLUMNS,
     "received_unix_ms": int,
@@ -67,7 +79,7 @@ _COLUMNS: Final[dict[str, type]] = {
 
 def added_since(version: int) -> list[str]:
     """Return the periods' columns that a store of this version lacks."""
-    return [name for later, names in ADDED_COLUMNS.items() if later > version for name in names]
+    return [name for name, since in _SINCE.items() if since > version]
 
 
 metadata: Final = sa.MetaData()
@@ -99,14 +111,13 @@ periods: Final = sa.Table(
 EXPORT_COLUMNS: Final = (
     "cell_id",
     "run_id",
-    *(name for name in _COLUMNS if name not in added_since(1)),
-    *added_since(1),
+    *sorted((name for name in _COLUMNS if name not in MORE_COLUMNS), key=lambda name: _SINCE.get(name, 1)),
 )
-"""New columns come last, so that each keeps its place."""
+"""Later columns come last, so that each keeps its place."""
 
 
 def to_row(period: Period) -> dict[str, Any]:
-    """Return the values of :data:`EXPORT_COLUMNS`. What is unknown, or not finite, is NULL."""
+    """Return a period's row. What is unknown, or not finite, is NULL."""
     setup = period.setup
     values = {
         **report_csv.flatten(period.report),
@@ -135,7 +146,8 @@ def plan_row(plan: Plan) -> dict[str, Any]:
         "trial_group": plan.trial_group,
         "policy": plan.goal.name,
         "power_cap_w": power_cap_w(plan.goal),
-        **{f"asked_{knob}": level for knob, level in zip(KNOBS, plan.action.levels(), strict=True)},
+        **{f"asked_{knob}": plan.action[knob] for knob in KNOBS},
+        "asked_more": plan.action.more,
         "mode": decision.mode,
         "reason": decision.reason,
         "safe_share": decision.safe_share,
@@ -148,5 +160,7 @@ def plan_row(plan: Plan) -> dict[str, Any]:
 
 
 def _plain(value: Any, kind: type) -> Any:
+    if kind is dict:
+        return {name: float(level) for name, level in value.items()} or None
     # Through the type, because the drivers would store a NumPy scalar as bytes, or refuse it.
     return None if value is None or (kind is float and not math.isfinite(value)) else kind(value)

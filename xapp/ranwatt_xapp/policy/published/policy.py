@@ -112,7 +112,7 @@ class PublishedPolicy:
         return self._learn(report)
 
     def _learn(self, report: Report) -> tuple[str, ...]:
-        report, rejected = screen(report)
+        report, rejected = screen(report.for_knobs(self._setup.actions))
         self._context = self._context_of(report)
         if report.power_w is not None:
             self._blind = blind_to_amplifier(self._setup, report)
@@ -213,13 +213,12 @@ class PublishedPolicy:
         return np.where(np.isnan(values), self._context, values)
 
     def _read_all(self, reports: Iterable[Report]) -> list[_Period]:
-        return [period for report in reports if (period := self._read(screen(report)[0]))]
+        screened = (screen(report.for_knobs(self._setup.actions))[0] for report in reports)
+        return [period for report in screened if (period := self._read(report))]
 
     def _read(self, report: Report) -> _Period | None:
         earned = reward(report)
         if missing(report) or report.applied is None or report.power_w is None or earned is None:
-            return None
-        if report.applied.knobs != self._setup.actions.knobs:
             return None
         inputs = self._join(self._context_of(report), np.array([report.applied.levels()]))[0]
         return _Period(inputs, report.applied, earned, report.power_w)

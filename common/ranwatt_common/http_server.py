@@ -1,4 +1,4 @@
-"""Serves ``/metrics`` to Prometheus, and ``/healthz`` and ``/readyz`` to probes."""
+"""Serves ``/metrics`` to Prometheus, and any probes such as ``/healthz``."""
 
 import socket
 import threading
@@ -19,7 +19,10 @@ Check: TypeAlias = Callable[[], str | None]
 class HttpServer:
     """Listens from its construction until it is closed."""
 
-    def __init__(self, address: str, registry: CollectorRegistry, probes: Mapping[str, Check]) -> None:
+    def __init__(
+        self, address: str, registry: CollectorRegistry, probes: Mapping[str, Check] | None = None
+    ) -> None:
+        checks = probes or {}
         host, port = split_address(address)
 
         class Handler(MetricsHandler):
@@ -29,9 +32,9 @@ class HttpServer:
                 path = self.path.partition("?")[0]
                 if path in ("/", "/metrics"):
                     super().do_GET()
-                elif path not in probes:
-                    self._reply(HTTPStatus.NOT_FOUND, f"try /metrics, {' or '.join(probes)}")
-                elif problem := probes[path]():
+                elif path not in checks:
+                    self._reply(HTTPStatus.NOT_FOUND, f"try {' or '.join(['/metrics', *checks])}")
+                elif problem := checks[path]():
                     self._reply(HTTPStatus.SERVICE_UNAVAILABLE, problem)
                 else:
                     self._reply(HTTPStatus.OK, "ok")
