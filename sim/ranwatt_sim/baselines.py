@@ -1,6 +1,7 @@
 """The policies that ours is compared with."""
 
 import itertools
+import logging
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ import numpy as np
 
 from ranwatt_common import lte
 from ranwatt_common.actions import Action
+from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Link, Report, Setup
 from ranwatt_sim import oracle
 from ranwatt_sim.episode import Scenario, run_episode
@@ -22,11 +24,14 @@ from ranwatt_xapp.policy import (
     Mode,
     Model,
     Policy,
+    Save,
     Settings,
     make_policy,
     reward,
 )
 from ranwatt_xapp.policy.screening import screen
+
+log = logging.getLogger(__name__)
 
 PUBLISHED_FIT_PERIODS: Final = 200
 
@@ -43,6 +48,27 @@ class Contender(StrEnum):
     INFORMED = "informed"
     """The true model, acting on the previous period's context. No learner can expect less regret."""
     ORACLE = "oracle"
+
+
+def goals_pursued(contender: str, scenario: Scenario) -> set[str]:
+    """Return the names of the goals that a contender has. A plug-in refuses the others.
+
+    :raises InputError: if a plug-in refuses them all, as a broken one does.
+    """
+    goals: list[Goal] = [scenario.balance, scenario.cap, Save()]
+    if contender in set(Contender):  # The paper has no goal `save`.
+        return {goal.name for goal in (goals[:2] if contender == Contender.PUBLISHED else goals)}
+    refusals = {}
+    for goal in goals:
+        try:
+            make_contender(contender, scenario, goal)
+        except InputError as error:
+            refusals[goal.name] = error
+    if len(refusals) == len(goals):
+        raise refusals[goals[0].name]
+    for name, refusal in refusals.items():
+        log.warning("%s is left out under %s: %s", contender, name, refusal)
+    return {goal.name for goal in goals} - refusals.keys()
 
 
 def make_contender(contender: str, scenario: Scenario, goal: Goal) -> Policy:

@@ -1,42 +1,19 @@
 """A cell, a policy and a node that are simple enough to check by hand."""
 
 import queue
-import random
 from dataclasses import replace
 
 import grpc
 
 from ranwatt_common import transport, wire
-from ranwatt_common.actions import Action, ActionSpace
-from ranwatt_common.lte import DL_RATE_BPS, UL_RATE_BPS
-from ranwatt_common.messages import Link, Report, Setup
+from ranwatt_common.messages import Report, Setup
 from ranwatt_proto import e2_pb2, e2_pb2_grpc
 from ranwatt_xapp.policy import Decision, Estimate, Mode
 from ranwatt_xapp.policy.screening import screen
+from ranwatt_xapp.testing.toy_cell import CHOICE, SPACE, report, setup
 from tests.waiting import eventually
 
-SPACE = ActionSpace((-6.0, -3.0, 0.0), (8, 16, 28), (0.2, 0.6, 1.0), (8, 16, 23), (0.2, 0.6, 1.0))
-CHOICE = Action(-3.0, 16, 0.6, 16, 0.6)
-
-
-def setup(cell_id="cell", **changes):
-    return replace(Setup(cell_id, SPACE, period_ms=1000, run_id="run"), **changes)
-
-
-def report(sequence, applied=CHOICE, **changes):
-    """Return a Report of a 13 W cell with a steady load, whose noise depends on the sequence alone."""
-    noise = random.Random(sequence)
-    action = applied or CHOICE
-
-    def link(arrivals_bps, rate_bps, airtime):
-        throughput_bps = min(arrivals_bps, airtime * rate_bps)
-        return Link(13.0, 0.5, arrivals_bps, throughput_bps, airtime_used=throughput_bps / rate_bps)
-
-    downlink = link(noise.uniform(5e6, 6e6), DL_RATE_BPS[action.dl_mcs], action.dl_airtime)
-    uplink = link(noise.uniform(2e6, 3e6), UL_RATE_BPS[action.ul_mcs], action.ul_airtime)
-    amplifier_w = 8 * 10 ** (action.tx_power_db / 10) * (0.2 + downlink.airtime_used)
-    power_w = 10 + amplifier_w + 2 * uplink.airtime_used + noise.gauss(0, 0.02)
-    return replace(Report(sequence, applied, downlink, uplink, power_w, ue_count=2), **changes)
+__all__ = ["CHOICE", "SPACE", "Recorder", "Stream", "refusal", "report", "setup", "stored"]
 
 
 class Recorder:

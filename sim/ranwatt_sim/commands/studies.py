@@ -44,6 +44,10 @@ def compare(
         list[str] | None,
         typer.Option(metavar="NAME", help="Leave out a contender, such as the slow `published`. Repeatable."),
     ] = None,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Add an installed plug-in policy as a contender. Repeatable."),
+    ] = None,
     experiments: Annotated[bool, typer.Option(help="Also repeat the paper's experiments.")] = True,
     trace: options.Trace = None,
     contexts: options.Contexts = None,
@@ -69,11 +73,17 @@ def compare(
     from ranwatt_sim.compare.study import Plan, run_study
     from ranwatt_sim.sources import Source
     from ranwatt_sim.suite import JUDGING_SEEDS, KINDS, PERIODS
+    from ranwatt_xapp.policy import Model
 
     report = options.report_path(report, "ranwatt-compare.html", as_json, (trace, contexts))
-    contenders = [who for who in Contender if who not in (without or ())]
+    ours = [who for who in Contender if who not in (without or ())]
+    contenders = list(dict.fromkeys([*ours, *(model or ())]))
     if not contenders or set(without or ()) - set(Contender):
         raise InputError(f"--without takes some, not all, of {', '.join(Contender)}")
+    if taken := set(model or ()) & (set(Contender) - set(Model)):
+        raise InputError(
+            f"--model {min(taken)}: that is the name of a contender of ours; a plug-in needs another"
+        )
     periods = periods or (60 if quick else None)
     cells = {
         name: Source(name).load(periods or PERIODS) for name in scenario or (_QUICK_KINDS if quick else KINDS)

@@ -1,6 +1,7 @@
 """Runs the comparison: the suite under each goal, the measured rows, and the experiments of the paper."""
 
 import logging
+import traceback
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,8 @@ from typing import Final
 
 import numpy as np
 
-from ranwatt_sim.baselines import Contender
+from ranwatt_common.errors import RanwattError
+from ranwatt_sim.baselines import Contender, goals_pursued
 from ranwatt_sim.compare.measures import Interval, measure
 from ranwatt_sim.episode import Episode, Scenario
 from ranwatt_sim.suite import KINDS
@@ -31,7 +33,8 @@ class Plan:
     """What to compare."""
 
     seeds: Sequence[int]
-    contenders: Sequence[Contender]
+    contenders: Sequence[str]
+    """Each a :class:`Contender`, or the name of a plug-in."""
     cells: Mapping[str, Draw]
     """Run under ``bp`` and ``sbp``, each with its own δ and cap."""
     day: Draw
@@ -80,8 +83,23 @@ def run_study(plan: Plan) -> Results:
     results = Results(plan)
     regrets: dict[str, list[Floats]] = defaultdict(list)
 
-    def trial(name: str, scenario: Scenario, goal: Goal, who: Contender) -> Episode:
-        episode = run_trial(scenario, goal, who, plan.cache)
+    sample = next(iter(plan.cells.values()), plan.day)(plan.seeds[0])
+    pursued = {who: goals_pursued(who, sample) for who in plan.contenders}
+
+    def contenders(goal: Goal) -> list[str]:
+        return [who for who in plan.contenders if goal.name in pursued[who]]
+
+    def trial(name: str, scenario: Scenario, goal: Goal, who: str) -> Episode:
+        try:
+            episode = run_trial(scenario, goal, who, plan.cache)
+        except Exception as error:
+            if who in set(Contender):
+                raise
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            raise RanwattError(
+                f"the model {who!r} failed on {name} under {goal.name}: {type(error).__name__}: {error} "
+                f"({where.filename}, line {where.lineno})"
+            ) from error
         for figure, value in measure(scenario, episode).items():
             table = results.figures.setdefault(goal.name, {}).setdefault(figure, {})
             table.setdefault(name, {}).setdefault(who, []).append(value)
@@ -92,16 +110,16 @@ def run_study(plan: Plan) -> Results:
         for name, draw in plan.cells.items():
             log.info("seed %d of %d: %s", count, len(plan.seeds), name)
             scenario = draw(seed)
-            for who in plan.contenders:
+            for who in contenders(scenario.balance):
                 by_cell[who].append(trial(name, scenario, scenario.balance, who).regret.cumsum())
+            for who in contenders(scenario.cap):
                 trial(name, scenario, scenario.cap, who)
         for label, curves in by_cell.items():
             regrets[label].append(np.mean(curves, axis=0))
         log.info("seed %d of %d: a day under save", count, len(plan.seeds))
         scenario = plan.day(seed)
-        for who in plan.contenders:
-            if who is not Contender.PUBLISHED:  # The paper has no such goal.
-                trial("day", scenario, Save(), who)
+        for who in contenders(Save()):
+            trial("day", scenario, Save(), who)
     results.regret.series.update({who: {"regret": np.array(curves)} for who, curves in regrets.items()})
 
     for name, experiment in (("steady", plan.steady), ("contexts", plan.contexts)):
