@@ -48,16 +48,17 @@ class Departures:
         for rnti, release in snapshot.releases.items():
             if (ue := self._ues.get(rnti)) and ue.release is not Release.FAILURE:
                 ue.release = release
-        listed = dict(snapshot.downlink)
+        listed, period_s = dict(snapshot.downlink), snapshot.duration_s or nominal_s
         for rnti, link in snapshot.downlink.items():
             if link.cqi is not None:
                 ue = self._ues.setdefault(rnti, _Ue(release=snapshot.releases.get(rnti)))
-                ue.sound, ue.silent_s = _sound(link, snapshot.uplink[rnti]), 0.0
+                ue.sound = _sound(link, snapshot.uplink[rnti])
+                ue.silent_s = 0.0 if link.cqi >= 1 else period_s  # CQI 0 says "out of range".
             elif ue := self._ues.get(rnti):
                 if ue.release is Release.NORMAL and ue.silent_s < _SILENT_S:
                     del listed[rnti]  # The stack lists it for a moment after it has gone.
                 else:
-                    ue.silent_s += snapshot.duration_s or nominal_s
+                    ue.silent_s += period_s
         gone = [self._ues.pop(rnti) for rnti in self._ues.keys() - listed.keys()]
         if gone and not self._ues:
             listed = {}  # Those still attaching would pass for the one that left, fallen silent.

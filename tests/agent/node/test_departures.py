@@ -25,9 +25,18 @@ def departures(name):
     return [now.ues_lost for before, now in itertools.pairwise(reports) if now.ue_count < before.ue_count]
 
 
-@pytest.mark.parametrize(("name", "lost"), [("attach_load_detach", 0), ("inactivity", 0)])
+@pytest.mark.parametrize(
+    ("name", "lost"), [("attach_load_detach", 0), ("inactivity", 0), ("out_of_coverage", 1)]
+)
 def test_a_real_srsenb_s_releases(name, lost):
+    """The UE that went out of coverage was released for inactivity too."""
     assert departures(name) == [lost]
+
+
+def test_a_ue_that_reestablishes_its_connection_had_lost_it():
+    """In this fade of 24 dB the CQI fell to 0.2, and the UE was back under a new RNTI a period later."""
+    reports = list(read_reports(DATA / "srsenb-reestablishment.json"))
+    assert ({report.ue_count for report in reports}, sum(r.ues_lost for r in reports[1:])) == ({1}, 1)
 
 
 @pytest.mark.parametrize(
@@ -38,6 +47,7 @@ def test_a_real_srsenb_s_releases(name, lost):
         (HEARD, [event("rlf_detected"), event("s1_context_delete"), release(0)], 1),
         (HEARD, [event("s1_context_delete"), release(6)], 1),
         (SILENT, [release(1)], 1),  # An idle UE out of coverage.
+        (enb_ue(70, dl_cqi=0.6), [release(1)], 1),
         (SILENT, [], 1),
         (HEARD, [], None),
     ],

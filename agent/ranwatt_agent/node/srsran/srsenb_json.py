@@ -7,12 +7,17 @@ from ranwatt_agent.node.snapshot import Release, Snapshot, UeLink
 from ranwatt_agent.node.srsran.records import Decoder, Record, bits, number, unix_s
 from ranwatt_common.lte import MAX_CQI, cqi_from_snr
 
+# The ``asn1_type`` of ``rrc_log`` events. A release's ``additional`` is its cause.
+_REESTABLISHMENT_REQUEST: Final = 5
+_REESTABLISHMENT: Final = 6
 _CONNECTION_RELEASE: Final = 10
-"""The ``asn1_type`` of an ``rrc_log`` event, whose ``additional`` is then the cause."""
-_NORMAL_CAUSES: Final = (0, 1)
-"""None, as when the core asks after a detach, and inactivity."""
-_FAILURE_CAUSES: Final = (4, 6)
-"""The radio connection was lost, or a procedure on it failed."""
+_OLD_RNTI: Final = re.compile(r'"c-RNTI":"([01]{16})"')
+_CAUSES: Final = {
+    0: Release.NORMAL,  # None, as when the core asks after a detach.
+    1: Release.NORMAL,  # Inactivity.
+    4: Release.FAILURE,  # The radio connection was lost.
+    6: Release.FAILURE,  # A procedure on it failed.
+}
 _EVENTS: Final = {
     "rlf_detected": Release.FAILURE,
     "ho_command": Release.NORMAL,
@@ -27,6 +32,7 @@ class SrsenbDecoder(Decoder):
     def __init__(self, pci: int | None = None) -> None:
         super().__init__(pci)
         self._releases: dict[int, Release] = {}
+        self._returning_rnti: int | None = None
         self._foreign: str | None = None
         self._rntis: list[int] = []
         self._admitted_bytes: dict[tuple[int, int], float] | None = None
@@ -66,14 +72,25 @@ class SrsenbDecoder(Decoder):
         name, data = event.get("event_name", ""), event.get("event_data", {})
         if name in ("sector_start", "sector_stop"):
             self.stopped = name == "sector_stop"
-        release = _EVENTS.get(name)
-        if name == "rrc_log" and data.get("asn1_type") == _CONNECTION_RELEASE:
-            if data["additional"] in _NORMAL_CAUSES:
-                release = Release.NORMAL
-            else:
-                release = Release.FAILURE if data["additional"] in _FAILURE_CAUSES else Release.UNEXPLAINED
-        if release and self._releases.get(data["rnti"]) is not Release.FAILURE:
-            self._releases[data["rnti"]] = release
+        elif name == "rrc_log":
+            self._note_rrc(data)
+        elif name in _EVENTS:
+            self._note_release(data["rnti"], _EVENTS[name])
+
+    def _note_rrc(self, data: Record) -> None:
+        """A UE whose link fails may come back under a new RNTI, before srsenb has noticed anything."""
+        kind = data.get("asn1_type")
+        if kind == _REESTABLISHMENT_REQUEST:
+            old = _OLD_RNTI.search(data["asn1_message"])
+            self._returning_rnti = int(old[1], 2) if old else None
+        elif kind == _REESTABLISHMENT and self._returning_rnti is not None:  # So it was this srsenb's.
+            self._note_release(self._returning_rnti, Release.FAILURE)
+        elif kind == _CONNECTION_RELEASE:
+            self._note_release(data["rnti"], _CAUSES.get(data["additional"], Release.UNEXPLAINED))
+
+    def _note_release(self, rnti: int, release: Release) -> None:
+        if self._releases.get(rnti) is not Release.FAILURE:
+            self._releases[rnti] = release
 
     def _admitted_bits(self, ues: list[Record]) -> float | None:
         """srsenb joins its layers' lists by position, so counters can be swapped while UEs come and go."""
