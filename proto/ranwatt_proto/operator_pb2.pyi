@@ -117,11 +117,33 @@ class Goal(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class LimitsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     POLICY_FIELD_NUMBER: _builtins.int
     SERVE_SHARE_FIELD_NUMBER: _builtins.int
     DELTA_FIELD_NUMBER: _builtins.int
     COST_CURVE_FIELD_NUMBER: _builtins.int
     POWER_CAP_W_FIELD_NUMBER: _builtins.int
+    SPEED_SHARE_FIELD_NUMBER: _builtins.int
+    LIMITS_FIELD_NUMBER: _builtins.int
     policy: _builtins.str
     """"save", "bp" or "sbp"."""
     serve_share: _builtins.float
@@ -130,9 +152,15 @@ class Goal(_message.Message):
     """bp"""
     power_cap_w: _builtins.float
     """sbp"""
+    speed_share: _builtins.float
+    """Of their uncontrolled speed, the share that users keep."""
     @_builtins.property
     def cost_curve(self) -> _containers.RepeatedCompositeFieldContainer[Global___CostPoint]:
         """bp"""
+
+    @_builtins.property
+    def limits(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """Further constraints, by name."""
 
     def __init__(
         self,
@@ -142,10 +170,12 @@ class Goal(_message.Message):
         delta: _builtins.float | None = ...,
         cost_curve: _abc.Iterable[Global___CostPoint] | None = ...,
         power_cap_w: _builtins.float | None = ...,
+        speed_share: _builtins.float | None = ...,
+        limits: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_policy", b"_policy", "_power_cap_w", b"_power_cap_w", "_serve_share", b"_serve_share", "delta", b"delta", "policy", b"policy", "power_cap_w", b"power_cap_w", "serve_share", b"serve_share"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_policy", b"_policy", "_power_cap_w", b"_power_cap_w", "_serve_share", b"_serve_share", "_speed_share", b"_speed_share", "delta", b"delta", "policy", b"policy", "power_cap_w", b"power_cap_w", "serve_share", b"serve_share", "speed_share", b"speed_share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_policy", b"_policy", "_power_cap_w", b"_power_cap_w", "_serve_share", b"_serve_share", "cost_curve", b"cost_curve", "delta", b"delta", "policy", b"policy", "power_cap_w", b"power_cap_w", "serve_share", b"serve_share"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_delta", b"_delta", "_policy", b"_policy", "_power_cap_w", b"_power_cap_w", "_serve_share", b"_serve_share", "_speed_share", b"_speed_share", "cost_curve", b"cost_curve", "delta", b"delta", "limits", b"limits", "policy", b"policy", "power_cap_w", b"power_cap_w", "serve_share", b"serve_share", "speed_share", b"speed_share"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__delta: _TypeAlias = _typing.Literal["delta"]  # noqa: Y015
     _WhichOneofArgType__delta: _TypeAlias = _typing.Literal["_delta", b"_delta"]  # noqa: Y015
@@ -155,6 +185,8 @@ class Goal(_message.Message):
     _WhichOneofArgType__power_cap_w: _TypeAlias = _typing.Literal["_power_cap_w", b"_power_cap_w"]  # noqa: Y015
     _WhichOneofReturnType__serve_share: _TypeAlias = _typing.Literal["serve_share"]  # noqa: Y015
     _WhichOneofArgType__serve_share: _TypeAlias = _typing.Literal["_serve_share", b"_serve_share"]  # noqa: Y015
+    _WhichOneofReturnType__speed_share: _TypeAlias = _typing.Literal["speed_share"]  # noqa: Y015
+    _WhichOneofArgType__speed_share: _TypeAlias = _typing.Literal["_speed_share", b"_speed_share"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__delta) -> _WhichOneofReturnType__delta | None: ...
     @_typing.overload
@@ -163,6 +195,8 @@ class Goal(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__power_cap_w) -> _WhichOneofReturnType__power_cap_w | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__serve_share) -> _WhichOneofReturnType__serve_share | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__speed_share) -> _WhichOneofReturnType__speed_share | None: ...
 
 Global___Goal: _TypeAlias = Goal  # noqa: Y015
 
