@@ -54,7 +54,7 @@ def served(periods, *options):
     """Return each period's round trip over gRPC, and the xApp's memory by thousands and at its peak."""
     with tempfile.TemporaryDirectory() as state, Served("--state", state, *options) as server:
         os.sched_setaffinity(server.process.pid, {min(os.sched_getaffinity(0))})
-        with contextlib.closing(Node(scenarios.day(0), "cell", server.wait().address)) as node:
+        with contextlib.closing(Node(scenarios.inelastic_day(0), "cell", server.wait().address)) as node:
             latencies_s, memory_mb = [], []
             for _ in range(periods // WINDOW_PERIODS):
                 latencies_s.append([node.period() for _ in range(WINDOW_PERIODS)])
@@ -64,7 +64,7 @@ def served(periods, *options):
 
 
 def main(periods: int = typer.Option(20_000, min=2000), kinds: str = "fast,slow,weak,swinging,coupled"):
-    cap = "--power-cap-w", scenarios.day(0).cap.power_cap_w
+    cap = "--power-cap-w", scenarios.inelastic_day(0).cap.power_cap_w
     goals = {"save": (), "bp": ("--delta", 0.25), "sbp": cap}
     for name in ("bp", "sbp"):
         latencies_s, _, peak_mb = served(WINDOW_PERIODS, "--model", "published", *goals[name])

@@ -65,7 +65,7 @@ def main(
     pinned: bool = typer.Option(False, help="Keep the xApp on one core, and the nodes off it."),
     fresh: bool = typer.Option(False, help="Start every cell with no history, when learning costs most."),
 ):
-    worlds = [scenarios.day(seed) for seed in range(WORLDS)]
+    worlds = [scenarios.inelastic_day(seed) for seed in range(WORLDS)]
     goal = ("--power-cap-w", worlds[0].cap.power_cap_w) if capped else ()
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         folder = Path(scratch)

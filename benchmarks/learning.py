@@ -101,7 +101,7 @@ class Bench:
 
     def save(self):
         """save: a day with default settings"""
-        figures = self.figures([scenarios.day(seed) for seed in self.seeds], lambda _: Save())
+        figures = self.figures([scenarios.inelastic_day(seed) for seed in self.seeds], lambda _: Save())
         print(f"  energy saved, %: {figures['energy_saved_percent'].round(1)}")
         self.check("% of the uncontrolled traffic served", figures["traffic_served_percent"].mean(), "≥", 99)
         self.check("% of the oracle's saving", figures["oracle_saving_reached_percent"].mean(), "≥", 85)

@@ -83,7 +83,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=seed_range, default=range(3), metavar="FIRST-LAST")
     logging.disable(logging.WARNING)
-    days = [scenarios.day(seed, PERIODS) for seed in parser.parse_args().seeds]
+    days = [scenarios.inelastic_day(seed, PERIODS) for seed in parser.parse_args().seeds]
     raise SystemExit(not all([*caps(days), *savings(days)]))
 
 

@@ -25,7 +25,7 @@ def one_day(seed, periods, share, block_periods):
 
     The truth comes from a twin of the cell that meets the same load and channel, and is never controlled.
     """
-    scenario = scenarios.day(seed, periods)
+    scenario = scenarios.inelastic_day(seed, periods)
     cell, twin = scenario.cell(), scenario.cell()
     config = CellConfig(settings=Settings(seed=seed), uncontrolled_share=share, block_periods=block_periods)
     saved_w = np.empty(periods)

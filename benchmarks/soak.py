@@ -127,7 +127,11 @@ def soak(periods, kills, fault_share, seed):
 
     The kills come in the first half, so that the second shows the memory of one process.
     """
-    scenario, draws, outcome = scenarios.day(seed, min(periods, DAY_PERIODS)), random.Random(seed), Outcome()
+    scenario, draws, outcome = (
+        scenarios.inelastic_day(seed, min(periods, DAY_PERIODS)),
+        random.Random(seed),
+        Outcome(),
+    )
     kill_at = sorted(draws.sample(range(periods // 10, periods // 2), kills))
     memory_at = list(np.linspace(0.55 * periods, periods - 5, 10))
     with tempfile.TemporaryDirectory() as state, contextlib.closing(Rig(scenario, state)) as rig:

@@ -11,6 +11,7 @@ import numpy as np
 from ranwatt_agent.power.meter import PowerReading
 from ranwatt_common.actions import Action, ActionSpace
 from ranwatt_common.messages import Link, Report, Setup
+from ranwatt_sim.elastic.flows import Experience
 from ranwatt_sim.faults import Quirks, spoil
 from ranwatt_sim.world.base import Pair, World, link_reward
 
@@ -37,6 +38,8 @@ class Truth:
     """Of the action on this period's offered traffic alone, as if the queues had been empty."""
     scored_power_w: float
     """The power that goes with ``reward``."""
+    users: tuple[Experience, Experience] | None = None
+    """Where the traffic is files."""
 
 
 class SimulatedCell:
@@ -58,7 +61,7 @@ class SimulatedCell:
     ) -> None:
         self._world, self._quirks, self._pace = world, quirks or Quirks(), pace
         self._cell_id = cell_id or world.setup.cell_id
-        self._rng = np.random.default_rng(seed)
+        self._seed, self._rng = seed, np.random.default_rng(seed)
         self._action = world.setup.uncontrolled
         self._period_s = world.setup.period_ms / 1000
         self._periods = 0
@@ -90,6 +93,21 @@ class SimulatedCell:
         self._periods += 1
         awake = self._awake()
         heard, listed, dropped = self._connect(world.reach(period, action), awake)
+        self.truth, links, reading_w = self._carry(period, action, awake, heard)
+        downlink, uplink = map(self._told, links)
+        ue_count = None if self._quirks.bare else listed
+        report = Report(self._periods, action, downlink, uplink, reading_w, None, ue_count)
+        return self._disturb(replace(report, ues_lost=dropped) if self._quirks.tells_losses else report)
+
+    def read(self) -> PowerReading | None:
+        return None if self._reading_w is None else PowerReading(self._reading_w)
+
+    def close(self) -> None:
+        pass
+
+    def _carry(self, period: int, action: Action, awake: int, heard: int) -> tuple[Truth, list[Link], float]:
+        """Run one period's traffic. Return its truth, all that a node could see, and the meter's reading."""
+        world = self._world
         dl_offered, ul_offered = (world.offered_bps[period] * (awake / world.ues)).tolist()
         arrivals_bps = dl_offered * (heard / max(awake, 1)), ul_offered * (heard / max(awake, 1))
         dl_waiting, ul_waiting = (bits / self._period_s if heard else 0.0 for bits in self._backlog_bits)
@@ -100,7 +118,7 @@ class SimulatedCell:
         dl_used, ul_used = (
             math.nan if link.airtime_used is None else link.airtime_used for link in outcome.links
         )
-        self.truth = Truth(
+        truth = Truth(
             action,
             (dl_offered, ul_offered),
             (dl_offered + dl_waiting, ul_offered + ul_waiting),
@@ -114,21 +132,13 @@ class SimulatedCell:
             ),
             scored.power_w,
         )
-        downlink, uplink = (
+        links = [
             self._queue(
                 link, outcome.links[link], arrivals_bps[link], demand_bps[link] - outcome.served_bps[link]
             )
             for link in (0, 1)
-        )
-        ue_count = None if self._quirks.bare else listed
-        report = Report(self._periods, action, downlink, uplink, outcome.reading_w, None, ue_count)
-        return self._disturb(replace(report, ues_lost=dropped) if self._quirks.tells_losses else report)
-
-    def read(self) -> PowerReading | None:
-        return None if self._reading_w is None else PowerReading(self._reading_w)
-
-    def close(self) -> None:
-        pass
+        ]
+        return truth, links, outcome.reading_w
 
     def _awake(self) -> int:
         """Count the UEs that are not idle. The weakest go first."""
@@ -152,16 +162,24 @@ class SimulatedCell:
         if self._world.queue_bits is not None and not self._quirks.no_queue:
             self._backlog_bits[link] = min(unserved_bps * self._period_s, self._world.queue_bits[link])
             backlog_bits = round(self._backlog_bits[link])
-        admitted_only = self._quirks.admitted_only
+        admitted_only = self._quirks.admitted_only or self._quirks.stock_srsenb
         if admitted_only:
             arrivals_bps = max(arrivals_bps - unserved_bps + self._backlog_bits[link] / self._period_s, 0.0)
-        if self._quirks.bare:
-            return Link(
-                seen.cqi_mean, seen.cqi_variance, arrivals_bps, seen.throughput_bps, None, admitted_only
-            )
         return replace(
             seen, arrivals_bps=arrivals_bps, backlog_bits=backlog_bits, arrivals_admitted_only=admitted_only
         )
+
+    def _told(self, link: Link) -> Link:
+        """Leave out what this node cannot see."""
+        if self._quirks.bare:
+            return Link(
+                link.cqi_mean,
+                link.cqi_variance,
+                link.arrivals_bps,
+                link.throughput_bps,
+                arrivals_admitted_only=link.arrivals_admitted_only,
+            )
+        return replace(link, airtime_used=None) if self._quirks.stock_srsenb else link
 
     def _disturb(self, report: Report) -> Report:
         quirks, period = self._quirks, self._periods - 1

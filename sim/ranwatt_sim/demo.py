@@ -48,7 +48,7 @@ class Day:
             raise RanwattError("the demo was stopped before the day was over")
         run = Episode(scenario.world, goal, truths)
         usual = uncontrolled(scenario, run)
-        run_totals, usual_totals = totals(run, usual)
+        run_totals, usual_totals = totals(scenario, run, usual)
         return cls(run, usual, summary(run_totals, usual_totals, goal), run_totals)
 
 

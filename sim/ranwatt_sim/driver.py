@@ -52,7 +52,7 @@ class Driver:
         def settle() -> None:
             nonlocal run, usual
             episode = Episode(scenario.world, goal, tuple(truths))
-            more, usual_more = totals(episode, uncontrolled(scenario, episode))
+            more, usual_more = totals(scenario, episode, uncontrolled(scenario, episode))
             run, usual = run + more, usual + usual_more
             truths.clear()
 

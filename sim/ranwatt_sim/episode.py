@@ -1,16 +1,18 @@
 """Runs a policy against a simulated cell in one process, and scores what really happened."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
+from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Report, Setup
 from ranwatt_sim import oracle
 from ranwatt_sim.cell import SimulatedCell, Truth
+from ranwatt_sim.elastic.cell import ElasticCell
 from ranwatt_sim.faults import Quirks
 from ranwatt_sim.world.base import Floats, World
 from ranwatt_xapp.policy import Balance, Cap, Decision, Goal, Policy
@@ -26,6 +28,8 @@ class Scenario:
     balance: Balance
     cap: Cap
     quirks: Quirks = field(default_factory=Quirks)
+    elastic: bool = False
+    """The world's load is the mean of files that users transfer, and not a stream that comes regardless."""
 
     @property
     def setup(self) -> Setup:
@@ -38,7 +42,17 @@ class Scenario:
 
     def cell(self, pace: threading.Event | None = None) -> SimulatedCell:
         """Return the cell before its first period."""
-        return SimulatedCell(self.world, self.quirks, self.seed, pace, f"{self.name}-{self.seed}")
+        kind = ElasticCell if self.elastic else SimulatedCell
+        return kind(self.world, self.quirks, self.seed, pace, f"{self.name}-{self.seed}")
+
+    def play(self, actions: Iterable[Action]) -> list[Truth]:
+        """Return what comes of taking these actions in turn, from the first period."""
+        cell, truths = self.cell(), []
+        for action in actions:
+            cell.apply(action)
+            cell.measure()
+            truths.append(cell.truth)
+        return truths
 
 
 @dataclass(frozen=True)

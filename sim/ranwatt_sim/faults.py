@@ -24,10 +24,12 @@ class Quirks:
 
     bare: bool = False
     """Report only the first four fields of each link, and no count of UEs."""
+    stock_srsenb: bool = False
+    """Report only what the node of an unmodified srsenb can: no airtime, and only admitted arrivals."""
     admitted_only: bool = False
     """Count as arrivals only what the queue had room for."""
     no_queue: bool = False
-    """Drop at once what a period does not serve."""
+    """Drop at once what a period does not serve. Files are never dropped so."""
     ignored_knobs: tuple[str, ...] = ()
     """Declared with the full grid's levels and acknowledged, but left where they were."""
     spoiled_share: float = 0.0

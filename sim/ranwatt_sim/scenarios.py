@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.errors import InputError
@@ -25,11 +26,15 @@ from ranwatt_xapp.policy import Balance, Cap
 DAY_PERIODS: Final = 1440
 STOCK_SRSENB: Final = only("tx_power_db")
 """The one knob that an unmodified srsenb has at run time."""
+STOCK: Final[dict[str, Any]] = {"actions": STOCK_SRSENB, "quirks": Quirks(stock_srsenb=True)}
+"""Its knob and its reports, as in ``near(seed, **STOCK)``."""
 FURTHER_KNOBS: Final = {knob.name: knob for knob in (FAN,)}
 """Those that ``--knobs`` can add."""
 
 _USUAL_SNR_DB: Final = np.array([22.0, 18.0])
 _CAPACITY_BPS: Final = np.array([34e6, 22e6])  # Roughly, at those SNRs.
+_FIVE_UES_DB: Final = (6.0, 3.0, 0.0, -3.0, -6.0)  # With a path loss of d^3.5, distances within a factor 2.2.
+_UPLINK_LOAD: Final = 0.4  # As a share of the downlink's, each relative to its own capacity.
 
 
 def modelled(
@@ -57,13 +62,64 @@ def day_conditions(seed: int, periods: int = DAY_PERIODS) -> Conditions:
     rng = generator("day", seed)
     bursts = np.column_stack([1 + 0.8 * spells(rng, periods, every=60, lasting=3) for _ in range(2)])
     load = daily_load(periods)[:, None] * (0.75, 0.5) * bursts * np.exp(wander(rng, (periods, 2), 0.05, 0.8))
-    snr_db = _USUAL_SNR_DB + wander(rng, (periods, 1), 0.3, 0.99) + wander(rng, (periods, 2), 0.3, 0.8)
-    return Conditions.of(load * _CAPACITY_BPS, snr_db, rng)
+    return Conditions.of(load * _CAPACITY_BPS, _shadowed_db(_USUAL_SNR_DB, rng, periods), rng)
 
 
-def day(seed: int, periods: int = DAY_PERIODS, actions: ActionSpace | None = None) -> Scenario:
-    """A real cell's hourly load, with bursts and fading, on the measured platform."""
-    return modelled("day", seed, day_conditions(seed, periods), actions=actions)
+def _shadowed_db(usual_db: Floats, rng: np.random.Generator, periods: int) -> Floats:
+    """Return SNRs that wander slowly by 2 dB on both links together, and quickly by 0.5 dB on each."""
+    return usual_db + wander(rng, (periods, 1), 0.3, 0.99) + wander(rng, (periods, 2), 0.3, 0.8)
+
+
+def inelastic_day(
+    seed: int, periods: int = DAY_PERIODS, actions: ActionSpace | None = None, **equipment: Any
+) -> Scenario:
+    """A real cell's hourly load as streams that come whatever the cell carries, with bursts and fading."""
+    scenario = modelled("day", seed, day_conditions(seed, periods), actions=actions, **equipment)
+    return replace(scenario, name="inelastic-day")
+
+
+def _files(
+    name: str,
+    seed: int,
+    load: Floats,
+    usual_db: ArrayLike,
+    platform: Platform = NUC,
+    actions: ActionSpace | None = None,
+    radio: Radio | None = None,
+    quirks: Quirks | None = None,
+    further: tuple[SimulatedKnob, ...] = (),
+) -> Scenario:
+    """Return five UEs that transfer files, at a ``load`` by period that is a share of the usual capacity."""
+    rng, periods, usual_db = generator(f"{name} files", seed), len(load), np.asarray(usual_db, dtype=float)
+    radio = replace(radio or Radio(), ue_offsets_db=_FIVE_UES_DB)
+    shares = Conditions.of(np.outer(load, (1, _UPLINK_LOAD)), _shadowed_db(usual_db, rng, periods), rng)
+    capacity_bps = ModelledWorld(Setup(name, ActionSpace.full(), 1000), shares, platform, radio).capacity_bps
+    conditions = replace(shares, offered_bps=shares.offered_bps * capacity_bps(usual_db))
+    scenario = modelled(name, seed, conditions, platform, actions, radio, quirks, further)
+    # Files can fill both links in any period, and the safe action must hold the cap even then.
+    world, safe = scenario.world, scenario.setup.safe_actions[0]
+    full_w = max(world.play(t, safe, (np.inf, np.inf), world.ues).power_w for t in range(periods))
+    return replace(scenario, elastic=True, cap=Cap(max(scenario.cap.power_cap_w, round(1.02 * full_w, 2))))
+
+
+def day(seed: int, periods: int = DAY_PERIODS, **equipment: Any) -> Scenario:
+    """Five UEs that download and upload files, at a real cell's hourly load, which peaks at 60 %."""
+    return _files("day", seed, 0.6 * daily_load(periods), _USUAL_SNR_DB, **equipment)
+
+
+def near(seed: int, periods: int = PERIODS, **equipment: Any) -> Scenario:
+    """Files at 25 % load, for UEs at 32 to 44 dB: all have SNR to spare behind a CQI of 15."""
+    return _files("near", seed, np.full(periods, 0.25), (38, 28), **equipment)
+
+
+def far(seed: int, periods: int = PERIODS, **equipment: Any) -> Scenario:
+    """Files at 25 % load, for UEs at 6 to 18 dB: every decibel costs speed."""
+    return _files("far", seed, np.full(periods, 0.25), (12, 10), **equipment)
+
+
+def busy(seed: int, periods: int = PERIODS, **equipment: Any) -> Scenario:
+    """Files at 60 % load, for UEs at 16 to 28 dB: the day's busiest hour, without end."""
+    return _files("busy", seed, np.full(periods, 0.6), _USUAL_SNR_DB, **equipment)
 
 
 def replay(measurements: Measurements, seed: int, periods: int = PERIODS) -> Scenario:
@@ -153,8 +209,16 @@ PROVOCATIONS: Final[dict[str, Callable[[int, int], Scenario]]] = {
     "ignored-knobs": ignored_knobs,
     "drift": drift,
 }
-_OTHERS: Final[dict[str, Callable[[int, int], Scenario]]] = {
+EQUIPPABLE: Final[dict[str, Callable[..., Scenario]]] = {
     "day": day,
+    "near": near,
+    "far": far,
+    "busy": busy,
+    "inelastic-day": inelastic_day,
+}
+"""Those that also take the optional arguments of :func:`modelled`."""
+_OTHERS: Final[dict[str, Callable[..., Scenario]]] = {
+    **EQUIPPABLE,
     "steady": steady,
     **PROVOCATIONS,
     "own-knob": own_knob,
@@ -167,12 +231,12 @@ def descriptions() -> dict[str, str]:
     return {name: make.__doc__ or "" for name, make in _OTHERS.items()} | suite
 
 
-def maker(name: str, periods: int | None = None) -> Callable[[int], Scenario]:
+def maker(name: str, periods: int | None = None, **equipment: Any) -> Callable[[int], Scenario]:
     """Return what draws the named scenario from a seed."""
     if name in KINDS:
         return lambda seed: suite_cell(name, seed, periods or PERIODS)
     if name in _OTHERS:
-        return lambda seed: _OTHERS[name](seed, periods or (DAY_PERIODS if name == "day" else PERIODS))
+        return lambda seed: _OTHERS[name](seed, *([periods] if periods else []), **equipment)
     raise InputError(f"there is no scenario {name!r}; choose from {', '.join(descriptions())}")
 
 

@@ -40,12 +40,14 @@ class Source:
         if self.context_cell and not self.contexts:
             raise InputError("--context-cell needs --contexts")
         name = self.scenario or "day"
-        if (self.trace or name != "day") and (self.platform or self.knobs):
-            raise InputError("--platform and --knobs apply only to the day and to --contexts")
+        if (self.trace or name not in scenarios.EQUIPPABLE) and (self.platform or self.knobs):
+            raise InputError(
+                f"--platform and --knobs apply only to {', '.join(scenarios.EQUIPPABLE)} and --contexts"
+            )
         if self.trace:
             measurements = Measurements.of(read_rows(self.trace))
             return lambda seed: scenarios.replay(measurements, seed, periods or PERIODS)
-        if name != "day":
+        if name not in scenarios.EQUIPPABLE:
             return scenarios.maker(name, periods)
 
         platform, radio = self._platform()
@@ -54,14 +56,13 @@ class Source:
         if unknown := set(knobs) - set(known):
             raise InputError(f"there is no knob {min(unknown)!r}; choose from {', '.join(known)}")
         further = tuple(knob for name, knob in scenarios.FURTHER_KNOBS.items() if name in knobs)
-        recorded = read_contexts(self.contexts, self.context_cell) if self.contexts else None
+        if not self.contexts:
+            return scenarios.maker(
+                name, periods, platform=platform, actions=only(*knobs), radio=radio, further=further
+            )
+        recorded = read_contexts(self.contexts, self.context_cell)
 
         def make(seed: int) -> Scenario:
-            if recorded is None:
-                conditions = scenarios.day_conditions(seed, periods or scenarios.DAY_PERIODS)
-                return scenarios.modelled(
-                    "day", seed, conditions, platform, only(*knobs), radio, further=further
-                )
             offered_bps, snr_db = (np.resize(values, (periods or len(values), 2)) for values in recorded)
             conditions = Conditions.of(offered_bps, snr_db, generator("contexts", seed))
             one_ue = replace(radio, ue_offsets_db=(0.0,))

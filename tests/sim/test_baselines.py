@@ -20,7 +20,7 @@ def test_exp3_settles_on_the_better_arm():
 
 
 def test_the_rule_saves_power_and_serves_the_day():
-    cell = scenarios.day(100, periods=300)
+    cell = scenarios.inelastic_day(100, periods=300)
     figures = measure(cell, run_trial(cell, Save(), Contender.RULE))
     assert figures["traffic_served_percent"] > 95
     assert figures["energy_saved_percent"] > 3

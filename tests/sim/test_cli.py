@@ -82,7 +82,9 @@ def test_run_takes_a_fitted_platform_and_a_subset_of_knobs(sim, xapp, tmp_path):
 
 
 def test_a_run_goes_on_past_the_end_of_its_world(xapp):
-    figures = driver.Driver(xapp.address, threading.Event(), periods=12).score(scenarios.day(0, 5), Save())
+    figures = driver.Driver(xapp.address, threading.Event(), periods=12).score(
+        scenarios.inelastic_day(0, 5), Save()
+    )
     assert figures["periods"] == 12
 
 
@@ -114,7 +116,7 @@ def test_compare_gives_intervals_and_a_report(sim, tmp_path):
         ("run --knobs volume", "no knob 'volume'"),
         ("run --platform i9", "neither a file nor one of"),
         ("run --scenario weak --trace rows.csv", "only one of"),
-        ("run --scenario weak --knobs ul_mcs", "apply only to the day"),
+        ("run --scenario weak --knobs ul_mcs", "apply only to day, near"),
         ("demo --policy bp", "needs delta"),
         ("demo --report nowhere/demo.html", "folder that exists"),
         ("compare --without nobody", "--without takes"),

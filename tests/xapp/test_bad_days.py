@@ -78,7 +78,7 @@ def test_a_lost_ue_is_rescued_within_the_cap(run):
 @pytest.mark.parametrize("quirks", [Quirks(), Quirks(tells_losses=True)], ids=["inferred", "told"])
 def test_ues_that_go_idle_keep_the_saving(run, quirks):
     def saved_share(idle_every_periods):
-        scenario = scenarios.day(SEED, 200, scenarios.STOCK_SRSENB)
+        scenario = scenarios.inelastic_day(SEED, 200, scenarios.STOCK_SRSENB)
         scenario = replace(
             scenario, quirks=replace(quirks, idle_every_periods=idle_every_periods, idle_ues=3)
         )
@@ -106,7 +106,7 @@ def test_a_cell_that_is_paused_under_a_cap_keeps_one_action(run, cap_w):
 
 
 def test_uncontrolled_blocks_are_not_taken_for_a_knob_that_is_ignored(run):
-    _, xapp = run(scenarios.day(SEED, 120, scenarios.STOCK_SRSENB), Save(), uncontrolled_share=0.5)
-    rows = stored(xapp.fleet, f"day-{SEED}")
+    _, xapp = run(scenarios.inelastic_day(SEED, 120, scenarios.STOCK_SRSENB), Save(), uncontrolled_share=0.5)
+    rows = stored(xapp.fleet, f"inelastic-day-{SEED}")
     assert sum(row["regime"] == "uncontrolled" for row in rows) == 60
     assert not any("not at the level" in row["reason"] for row in rows)

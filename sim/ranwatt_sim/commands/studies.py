@@ -90,7 +90,9 @@ def compare(
     }
     if trace:
         cells["real rows"] = Source(trace=trace).load(periods)
-    recorded = Source(contexts=contexts, context_cell=context_cell).load(periods or PERIODS)
+    recorded = Source(
+        None if contexts else "inelastic-day", contexts=contexts, context_cell=context_cell
+    ).load(periods or PERIODS)
     plan = Plan(
         range(seed, seed + (seeds or (3 if quick else len(JUDGING_SEEDS)))),
         contenders,

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
 from ranwatt_sim.episode import Episode, Scenario
-from ranwatt_sim.score import summary, totals, uncontrolled
+from ranwatt_sim.score import judge
 from ranwatt_xapp.policy import Balance, Cap
 
 SETTLED_PERIODS: Final = 10
@@ -48,7 +48,7 @@ def measure(scenario: Scenario, episode: Episode) -> dict[str, float]:
     elif isinstance(episode.goal, Balance):
         figures = {"regret": episode.regret.sum()}
     else:
-        figures = summary(*totals(episode, uncontrolled(scenario, episode)), episode.goal)
+        figures = judge(scenario, episode)
     return {name: float(value) for name, value in figures.items() if value is not None}
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Setup
-from ranwatt_sim.world.base import Choices, Floats, Outcome, Pair
+from ranwatt_sim.world.base import Choices, Floats, Outcome, Pair, World
 from ranwatt_sim.world.model import ModelledWorld
 
 
@@ -55,10 +55,10 @@ class FurtherWorld:
         return self.plain.queue_bits
 
     def reach(self, period: int, action: Action) -> int:
-        return self._under(action).reach(period, action)
+        return self.under(action).reach(period, action)
 
     def play(self, period: int, action: Action, demand_bps: Pair, ues: int) -> Outcome:
-        return self._under(action).play(period, action, demand_bps, ues)
+        return self.under(action).play(period, action, demand_bps, ues)
 
     def choices(self, period: int, demand_bps: Pair) -> Choices:
         worlds = self._attached(lambda world, action: world.reach(period, action))
@@ -83,7 +83,8 @@ class FurtherWorld:
             worlds[levels] = world
         return worlds
 
-    def _under(self, action: Action) -> ModelledWorld:
+    def under(self, action: Action) -> ModelledWorld:
+        """Return the cell at the action's levels of the further knobs."""
         return self._worlds[tuple(action[knob.name] for knob in self.knobs)]
 
     def _attached(
@@ -106,3 +107,10 @@ class FurtherWorld:
             [(part.dl_bps, part.ul_bps, part.reward, part.power_w) for part in parts.values()]
         )
         return Choices(dl_bps, ul_bps, reward, power_w, action)
+
+
+def modelled_under(world: World, action: Action) -> ModelledWorld:
+    """Return the modelled cell that ``action`` meets. Measured rows have no UEs, and so no such cell."""
+    cell = world.under(action) if isinstance(world, FurtherWorld) else world
+    assert isinstance(cell, ModelledWorld)
+    return cell

@@ -1,9 +1,9 @@
 """The modelled cell: srsRAN's radio, a platform's power, and a few UEs."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Final
+from typing import Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ QUEUE_BITS: Final = (256 * 1400 * 8.0, 150_000 * 8.0)
 """srsenb's 256 packets, and the uplink buffer at which srsue's status report stops."""
 
 _BLOCK_PERIODS: Final = 100
+_COUNTER_SCATTER: Final = 0.002
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,16 @@ class Radio:
     """Each UE's SNR relative to the cell's."""
     min_airtime: float = 0.01
     """Below this cap on either link, signalling starves and every UE is lost."""
+
+
+class UeLink(NamedTuple):
+    """One UE alone on a link, at full airtime."""
+
+    rate_bps: float
+    busy_w: float
+    mcs: float
+    cqi_mean: float
+    cqi_variance: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +125,7 @@ class ModelledWorld:
             airtime[link] = min(served_bps[link] / rate_bps, airtime_cap)
             host_w += airtime[link] * float(curves.busy_w[at])
             # A full link's goodput scatters with its block errors; any link's with the counters' timing.
-            scatter = 0.01 if served_bps[link] < demand_bps[link] else 0.002
+            scatter = 0.01 if served_bps[link] < demand_bps[link] else _COUNTER_SCATTER
             mean, variance, worst = curves.cqi[at[:2]].tolist()
             heard = link == 0 or airtime[link] > 0  # The uplink's SNR is measured on its data.
             links[link] = Link(
@@ -125,6 +136,83 @@ class ModelledWorld:
                 airtime_used=airtime[link],
                 mcs_used=float(curves.mcs[at]) if airtime[link] else None,
             )
+        return self._outcome(period, action, host_w, served_bps, airtime, links)
+
+    def ue_links(self, period: int, action: Action) -> list[list[UeLink]]:
+        """Return each link's UEs, from the strongest to the weakest."""
+        rows = self._ue_rows(self.conditions.snr_db[period] + (action.tx_power_db, 0))
+        return [
+            list(map(UeLink._make, table[rows[link], mcs_cap].tolist()))
+            for link, (table, mcs_cap) in enumerate(
+                zip(self._ue_tables, (action.dl_mcs, action.ul_mcs), strict=True)
+            )
+        ]
+
+    def carry(
+        self, period: int, action: Action, ues: list[list[UeLink]], served_bps: list[list[float]]
+    ) -> Outcome:
+        """Return what comes of serving each attached UE its own amount, by link as in :meth:`ue_links`."""
+        host_w, totals_bps, airtime, links = self._idle_w, [sum(each, 0.0) for each in served_bps], [], []
+        for link, total_bps in enumerate(totals_bps):
+            attached = list(zip(ues[link], served_bps[link], strict=False))
+            airtime.append(min(sum((bps / ue.rate_bps for ue, bps in attached), 0.0), 1.0))
+            host_w += sum(bps / ue.rate_bps * ue.busy_w for ue, bps in attached)
+            noise = _COUNTER_SCATTER * float(self.conditions.rate_noise[period, link])
+            heard = [ue for ue, bps in attached if link == 0 or bps]  # The uplink's SNR is that of its data.
+            mean = variance = None
+            if heard:
+                mean = sum(ue.cqi_mean for ue in heard) / len(heard)
+                variance = sum(ue.cqi_variance + (ue.cqi_mean - mean) ** 2 for ue in heard) / len(heard)
+            links.append(
+                Link(
+                    cqi_mean=mean,
+                    cqi_variance=variance,
+                    throughput_bps=total_bps * (1 + noise),
+                    cqi_worst=heard[-1].cqi_mean if heard else None,
+                    airtime_used=airtime[link],
+                    mcs_used=sum(bps * ue.mcs for ue, bps in attached) / total_bps if total_bps else None,
+                )
+            )
+        return self._outcome(period, action, host_w, totals_bps, airtime, links)
+
+    def expected(self, link: int, action: Action) -> tuple[Floats, Floats]:
+        """Return by period a file's expected speed on a link at the mean load, and the link's power.
+
+        The speed is negative under overload, and −∞ where a UE is out of reach. The downlink's power includes
+        the idle power and the amplifier.
+        """
+        now = self.conditions
+        snr_db = now.snr_db[:, link] + (action.tx_power_db, 0)[link]
+        ues = self._ue_tables[link][self._ue_rows(snr_db), (action.dl_mcs, action.ul_mcs)[link]]
+        rate_bps, busy_w = ues[..., 0], ues[..., 1]
+        airtimes = now.offered_bps[:, link, None] / self.ues / rate_bps
+        airtime = airtimes.sum(axis=1)
+        speed_bps = rate_bps.mean(axis=1) * ((action.dl_airtime, action.ul_airtime)[link] - airtime)
+        power_w = (airtimes * busy_w).sum(axis=1)
+        if link == 0:
+            speed_bps[snr_db + min(self.radio.ue_offsets_db) < REACH_SNR_DB] = -np.inf
+            power_w += self._idle_w + self._amplifier_w(action.tx_power_db, airtime)
+        return speed_bps, power_w * now.power_scale
+
+    def _ue_rows(self, snr_db: Floats) -> NDArray[np.intp]:
+        """Return the tables' rows, with a last axis for the UEs."""
+        offsets_db = sorted(self.radio.ue_offsets_db, reverse=True)
+        return phy.snr_index(snr_db[..., None] + offsets_db)
+
+    @cached_property
+    def _ue_tables(self) -> tuple[Floats, ...]:
+        return _ue_tables(replace(self.radio, ue_offsets_db=(0.0,)), self.platform)
+
+    def _outcome(
+        self,
+        period: int,
+        action: Action,
+        host_w: float,
+        served_bps: Sequence[float],
+        airtime: Sequence[float],
+        links: Sequence[Link],
+    ) -> Outcome:
+        now = self.conditions
         drift = float(now.power_scale[period])
         amplifier_w = drift * float(self._amplifier_w(action.tx_power_db, airtime[0]))
         power_w = drift * (host_w + self.platform.coupling_w * airtime[0] * airtime[1]) + amplifier_w
@@ -260,6 +348,18 @@ def _both_curves(radio: Radio, platform: Platform) -> tuple[_Curves, _Curves]:
     return (
         _curves(phy.DOWNLINK, radio, radio.rate_scale[0], DOWNLINK_COST * cost_w),
         _curves(phy.UPLINK, radio, radio.rate_scale[1], cost_w),
+    )
+
+
+@lru_cache(maxsize=4)
+def _ue_tables(one_ue: Radio, platform: Platform) -> tuple[Floats, ...]:
+    """Return for each link the fields of :class:`UeLink`, by SNR and MCS cap."""
+    return tuple(
+        np.stack(
+            np.broadcast_arrays(c.rate_bps[0], c.busy_w[0], c.mcs[0], c.cqi[0, :, :1], c.cqi[0, :, 1:2]),
+            axis=-1,
+        )
+        for c in _both_curves(one_ue, platform)
     )
 
 

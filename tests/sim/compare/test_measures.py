@@ -31,13 +31,14 @@ def test_a_summary_by_hand():
         "traffic_served_percent": 99,
         "oracle_saving_reached_percent": 75,
         "periods_with_ue_lost": 0,
+        "periods_with_change_percent": None,
     }
     assert summary(Totals(), Totals(), Save())["traffic_served_percent"] is None
 
 
 def test_the_share_of_the_oracles_saving_does_not_depend_on_the_periods_length():
     def share(period_ms):
-        day = scenarios.day(0, 12)
+        day = scenarios.inelastic_day(0, 12)
         world = replace(day.world, setup=replace(day.world.setup, period_ms=period_ms))
         day = replace(day, world=world, quirks=replace(day.quirks, no_queue=True))
         return measure(day, run_trial(day, Save(), Contender.RULE))["oracle_saving_reached_percent"]

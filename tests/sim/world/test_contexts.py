@@ -80,7 +80,7 @@ def test_times_in_seconds_are_refused(tmp_path):
 
 
 def test_an_export_gives_back_the_load_and_the_channel_at_nominal_power(tmp_path):
-    scenario = scenarios.day(1, periods=50)
+    scenario = scenarios.inelastic_day(1, periods=50)
     episode = run_episode(scenario, Script(Save(), [Action(-8.0, 28, 1.0, 23, 1.0)]))
     with (path := tmp_path / "export.csv").open("w") as file:
         write_reports(file, "cell", episode.reports)

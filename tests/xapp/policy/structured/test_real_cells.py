@@ -121,7 +121,7 @@ def test_tx_power_stays_where_an_idle_weak_ue_finds_the_cell_again():
 
 
 def test_with_tx_power_as_the_only_knob_no_cap_is_given_as_the_reason():
-    scenario = replace(scenarios.day(SEED, 200, scenarios.STOCK_SRSENB), quirks=Quirks(bare=True))
+    scenario = replace(scenarios.inelastic_day(SEED, 200, scenarios.STOCK_SRSENB), quirks=Quirks(bare=True))
     decisions = play(scenario, Save()).decisions
     assert not any("cap," in decision.reason for decision in decisions)
     assert np.mean([decision.mode is Mode.EXPLOIT for decision in decisions]) > 0.5

@@ -1,0 +1,129 @@
+"""The least energy at which the users could have kept a given speed.
+
+The oracle knows every UE's true rate under every setting, and each period's mean load, but not when files
+will come. In each period it takes the cheapest setting that keeps every UE attached and leaves each link a
+share s of the uncontrolled cell's expected speed:
+
+    speed = mean(r_k) · (1 − ρ),  ρ = load · mean(1 / r_k),  for the UEs' rates r_k
+
+That formula only ranks the settings. Each link's s is the lowest, found by bisection, at which the plan
+reaches the wanted mean and slowest twentieth when it is played against the very same files. One s holds for
+the whole run, as the goal's does: the oracle may not slow the night's users to spare those at noon.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+
+from ranwatt_common.actions import Action
+from ranwatt_sim.cell import Truth
+from ranwatt_sim.elastic.speeds import Speeds
+from ranwatt_sim.episode import Scenario
+from ranwatt_sim.world.base import Floats
+from ranwatt_sim.world.further import modelled_under
+
+_HALVINGS: Final = 8
+"""They resolve the mean TX power to about 0.1 dB."""
+_KNOBS: Final = ("tx_power_db", "ul_mcs")
+"""One for each link. The same files take the same airtime under an airtime cap, and more under a cap on the
+downlink's MCS, so neither can save energy."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Options:
+    """One link's settings, by further knobs' levels, period and the level of the link's own knob."""
+
+    levels: Sequence[float]
+    share: Floats
+    """Of the uncontrolled cell's expected speed, up to 1. It is −1 where a UE would be lost."""
+    power_w: Floats
+
+
+def held_to(scenario: Scenario, wanted: Sequence[Speeds], periods: int) -> list[Truth]:
+    """Return the oracle's first periods, with at least the ``wanted`` speeds on each link if any plan has."""
+    bases, options = _options(scenario)
+
+    def play(shares: Sequence[float]) -> list[Truth]:
+        costs_w = [np.where(o.share >= s, o.power_w, np.inf) for o, s in zip(options, shares, strict=True)]
+        base = (costs_w[0].min(axis=2) + costs_w[1].min(axis=2)).argmin(axis=0)
+        dl, ul = (cost_w[base, np.arange(len(base))].argmin(axis=1) for cost_w in costs_w)
+        picks = list(zip(base.tolist(), dl.tolist(), ul.tolist(), strict=True))
+        actions = {
+            (b, i, j): bases[b].with_levels(
+                {_KNOBS[0]: options[0].levels[i], _KNOBS[1]: options[1].levels[j]}
+            )
+            for b, i, j in set(picks)
+        }
+        return scenario.play([actions[pick] for pick in picks[:periods]])
+
+    last = 2**_HALVINGS - 1
+    # Steps in s that each change about as many periods' settings: near 1, the saving is steep in s.
+    steps = [
+        np.append(np.quantile([0, *o.share[(o.share > 0) & (o.share < 1)]], np.arange(last) / last), 1.0)
+        for o in options
+    ]
+    return _lowest(lambda at: play([steps[link][at[link]] for link in (0, 1)]), wanted)
+
+
+def best_constant(scenario: Scenario, wanted: Sequence[Speeds]) -> Action:
+    """Return the cheapest single action that reaches the ``wanted`` speeds, or else the uncontrolled one.
+
+    The links' levels are tried from the cheapest up, as the mean load prices them, on the same files.
+    """
+    bases, options = _options(scenario)
+    found = {scenario.setup.uncontrolled: scenario.play([scenario.setup.uncontrolled] * scenario.periods)}
+    for index, base in enumerate(bases):
+        action = base
+        for link, (knob, option) in enumerate(zip(_KNOBS, options, strict=True)):
+            attached = np.flatnonzero(option.share[index].min(axis=0) >= 0)
+            for level in attached[option.power_w[index].mean(axis=0)[attached].argsort()]:
+                tried = action.with_levels({knob: option.levels[level]})
+                truths = scenario.play([tried] * scenario.periods)
+                if Speeds.of(truths, link).reaches(wanted[link]):
+                    action = tried
+                    break
+            else:
+                break
+        else:
+            found[action] = truths
+    return min(found, key=lambda action: sum(truth.power_w for truth in found[action]))
+
+
+def _lowest(play: Callable[[Sequence[int]], list[Truth]], wanted: Sequence[Speeds]) -> list[Truth]:
+    """Bisect both links' steps in the same runs, since neither link slows the other."""
+    enough = [2**_HALVINGS - 1] * 2
+    for halving in reversed(range(_HALVINGS)):
+        tried = [step - 2**halving for step in enough]
+        truths = play(tried)
+        enough = [tried[k] if Speeds.of(truths, k).reaches(wanted[k]) else enough[k] for k in (0, 1)]
+    return truths if enough == tried else play(enough)
+
+
+def _options(scenario: Scenario) -> tuple[list[Action], list[_Options]]:
+    """Return the uncontrolled action at each level of the further knobs, and each link's settings there."""
+    space = scenario.world.setup.actions
+    usual = space.nearest(scenario.world.setup.uncontrolled)
+    bases = [
+        usual.with_levels(dict(zip(space.more, levels, strict=True)))
+        for levels in itertools.product(*space.more.values())
+    ]
+
+    def expected(link: int, action: Action) -> tuple[Floats, Floats]:
+        return modelled_under(scenario.world, action).expected(link, action)
+
+    options = []
+    for link, knob in enumerate(_KNOBS):
+        usual_bps = expected(link, usual)[0][:, None]
+        speed_bps, power_w = np.moveaxis(
+            [[expected(link, base.with_levels({knob: level})) for level in space[knob]] for base in bases],
+            (2, 1),
+            (0, 3),
+        )
+        # Where even the uncontrolled cell is overloaded or loses a UE, only as good a setting will do.
+        share = np.where(speed_bps >= usual_bps, 1.0, np.maximum(speed_bps, 0) / np.maximum(usual_bps, 1))
+        lost = np.isneginf(speed_bps) & (np.array(space[knob]) != usual[knob])
+        options.append(_Options(space[knob], np.where(lost, -1.0, share), power_w))
+    return bases, options
