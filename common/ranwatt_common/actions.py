@@ -11,7 +11,6 @@ from ranwatt_common.knobs import knob_spec
 
 KNOBS: Final = ("tx_power_db", "dl_mcs", "dl_airtime", "ul_mcs", "ul_airtime")
 """The five that every cell has. Any others are in ``more``."""
-KNOB_RANGES: Final = {knob: (knob_spec(knob).low, knob_spec(knob).high) for knob in KNOBS}
 MAX_LEVELS_PER_KNOB: Final = 32
 MAX_MORE_KNOBS: Final = 8
 
@@ -44,7 +43,7 @@ class _ByKnob(Generic[T]):
         return zip(self.knobs, self.levels(), strict=True)
 
     def __getitem__(self, knob: str) -> T:
-        return getattr(self, knob) if knob in KNOBS else self.more[knob]  # type: ignore[no-any-return]
+        return getattr(self, knob) if knob in KNOBS else self.more[knob]
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,7 +144,7 @@ class ActionSpace(_ByKnob[tuple[float, ...]]):
         return Action.of({knob: free[self.tied.get(knob, knob)] for knob in self.knobs})
 
     def nearest(self, action: Action) -> Action:
-        """Return the closest action of this space, knob by knob. A knob that it lacks takes its last level."""
+        """Return the closest action of this space, knob by knob. A knob that it lacks is at its last."""
         if action in self:
             return action
         wanted = dict(self.highest.items()) | dict(action.items())

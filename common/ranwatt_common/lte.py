@@ -3,6 +3,7 @@
 from typing import Final
 
 REFERENCE_PRBS: Final = 50
+MAX_MCS: Final = 28
 MAX_CQI: Final = 15
 DB_PER_CQI: Final = 2.0
 """Roughly, across the scale."""
@@ -20,6 +21,8 @@ UL_RATE_BPS: Final = tuple(1000.0 * bits for bits in (
 ))
 """The same over the 45 PRBs that the control channel leaves for uplink data."""
 # fmt: on
+
+FIRST_16QAM_MCS: Final = {"dl": 10, "ul": 11}
 
 DL_MCS_BY_CQI: Final = (0, 0, 2, 5, 7, 11, 12, 15, 18, 20, 22, 25, 27, 28, 28, 28)
 """The highest MCS that the scheduler picks at each CQI, before its outer loop adds an offset."""

@@ -56,8 +56,8 @@ def test_a_file_from_notepad_reads_the_same(load):
     [
         ("[cells.a]\npower_cap = 12", "cells.a.power_cap is not a setting"),
         ("[cells.a]\npolicy = 'sbp'", "cells.a: policy sbp needs power_cap_w"),
-        ("policy = 'save'\npower_cap_w = 12", "power_cap_w belongs to policy sbp"),
-        ("delta = 1\npower_cap_w = 12", "power_cap_w belongs to policy sbp"),
+        ("policy = 'save'\ndelta = 1", "delta belongs to policy bp"),
+        ("speed_share = 1.5", "speed_share must be above 0 and at most 1"),
         ("policy = 'fast'", "policy must be one of save, bp, sbp"),
         ("power_cap_w = '12 W'", "power_cap_w: Input should be a valid number"),
         ("power_cap_w = true", "power_cap_w: Input should be a valid number"),

@@ -4,14 +4,23 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, Self
 
-from pydantic import BaseModel, ConfigDict, StrictBool, StrictFloat, StrictInt, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
+    ValidationError,
+    model_validator,
+)
 
 from ranwatt_common.errors import InputError
 from ranwatt_xapp import defaults
-from ranwatt_xapp.goal_spec import GOAL_KEYS, make_goal
+from ranwatt_xapp.goal_spec import goal_keys, make_goal
 from ranwatt_xapp.policy import Goal, Save, Settings
+from ranwatt_xapp.policy.constraints import CONSTRAINTS
 from ranwatt_xapp.policy.registry import find_policy
 
 _SETTINGS_KEYS: Final = tuple(setting.name for setting in fields(Settings))
@@ -41,7 +50,7 @@ class CellConfig:
     def updated(self, values: Mapping[str, Any]) -> "CellConfig":
         """Return a copy with ``values``, named as in the TOML file. ``None`` changes nothing."""
         given = {key: value for key, value in values.items() if value is not None}
-        goal = make_goal({key: given.pop(key) for key in GOAL_KEYS if key in given}, self.goal)
+        goal = make_goal({key: given.pop(key) for key in goal_keys() if key in given}, self.goal)
         settings = replace(self.settings, **{key: given.pop(key) for key in _SETTINGS_KEYS if key in given})
         return replace(self, goal=goal, settings=settings, **given)
 
@@ -78,13 +87,13 @@ class Config:
 
 
 class _CellTable(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Any]
+    """The limits of the goal's constraints."""
 
     policy: str | None = None
-    serve_share: StrictFloat | None = None
     delta: StrictFloat | None = None
     cost_curve: list[tuple[StrictFloat, StrictFloat]] | None = None
-    power_cap_w: StrictFloat | None = None
     model: str | None = None
     explore_sigmas: StrictFloat | None = None
     safety_sigmas: StrictFloat | None = None
@@ -93,6 +102,16 @@ class _CellTable(BaseModel):
     start_from: Path | None = None
     uncontrolled_share: StrictFloat | None = None
     block_periods: StrictInt | None = None
+
+    @model_validator(mode="after")
+    def _check_limits(self) -> Self:
+        for key, limit in self.__pydantic_extra__.items():
+            if key not in CONSTRAINTS:
+                known = ", ".join([*_CellTable.model_fields, *CONSTRAINTS])
+                raise ValueError(f"{key} is not a setting (these are: {known})")
+            if type(limit) not in (int, float):
+                raise ValueError(f"{key}: Input should be a valid number")
+        return self
 
 
 class _ConfigFile(_CellTable):
@@ -128,6 +147,6 @@ def load_cells(path: Path | None, flags: Mapping[str, Any]) -> tuple[CellConfig,
 
 def _explain(error: Mapping[str, Any]) -> str:
     key = ".".join(map(str, error["loc"]))
-    if error["type"] == "extra_forbidden":
-        return f"{key} is not a setting (these are: {', '.join(_CellTable.model_fields)})"
+    if error["type"] == "value_error":
+        return ".".join([*map(str, error["loc"]), error["msg"].removeprefix("Value error, ")])
     return f"{key}: {error['msg']}"

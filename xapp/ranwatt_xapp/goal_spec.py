@@ -1,58 +1,54 @@
 """Goals as users give them, the same in flags, in TOML, over gRPC and in the store."""
 
-from dataclasses import MISSING, asdict, fields
+import inspect
+from dataclasses import asdict
 from typing import Any, Final
 
 from ranwatt_common.errors import InputError
 from ranwatt_xapp.policy import Balance, Cap, Goal, Save
+from ranwatt_xapp.policy.constraints import CONSTRAINTS
 
-GOAL_TYPES: Final[dict[str, type[Goal]]] = {kind.name: kind for kind in (Save, Balance, Cap)}
-_POLICY_OF: Final = {field.name: name for name, kind in GOAL_TYPES.items() for field in fields(kind)}
-GOAL_KEYS: Final = ("policy", *_POLICY_OF)
+GOAL_TYPES: Final[dict[str, type[Goal]]] = {"save": Save, "bp": Balance, "sbp": Cap}
+_IMPLIED: Final = {"serve_share": "save", "delta": "bp", "cost_curve": "bp", "power_cap_w": "sbp"}
+
+
+def goal_keys() -> tuple[str, ...]:
+    """Return the names of a goal's settings."""
+    return tuple(dict.fromkeys(("policy", *_IMPLIED, *CONSTRAINTS)))
 
 
 def make_goal(spec: dict[str, Any], inherited: Goal | None = None) -> Goal:
-    """Return the goal that ``spec`` describes, with what it leaves out taken from ``inherited``.
+    """Return the goal that ``spec`` describes. Under the policy of ``inherited``, that fills the gaps.
 
-    A parameter implies its policy, so that a cap is never ignored for want of ``policy = "sbp"``.
+    Without a policy the parameters imply one, so that a cap alone means ``sbp``.
 
-    :param spec: any of :data:`GOAL_KEYS`. ``None`` counts as left out.
+    :param spec: any of :func:`goal_keys`. ``None`` counts as left out.
     """
     given = {key: value for key, value in spec.items() if value is not None}
     inherited = inherited or Save()
-    policy = given.pop(
-        "policy", next((_POLICY_OF[key] for key in given if key in _POLICY_OF), inherited.name)
-    ).lower()
+    implied = next((policy for key, policy in _IMPLIED.items() if key in given), inherited.name)
+    if implied == "sbp" and inherited.power_cap_w:  # Only the size of its cap changes.
+        implied = inherited.name
+    policy = given.pop("policy", implied).lower()
     if policy not in GOAL_TYPES:
         raise InputError(f"policy must be one of {', '.join(GOAL_TYPES)}, and is {policy!r}")
-    for key in given:
-        if _POLICY_OF[key] != policy:
-            raise InputError(f"{key} belongs to policy {_POLICY_OF[key]}, and the policy is {policy}")
-    values = (asdict(inherited) if inherited.name == policy else {}) | given
-    for field in fields(GOAL_TYPES[policy]):
-        if field.default is MISSING and field.name not in values:
-            raise InputError(f"policy {policy} needs {field.name} (--{field.name.replace('_', '-')})")
-    if "cost_curve" in values:
-        values["cost_curve"] = tuple((watts, cost) for watts, cost in values["cost_curve"])
+    for key in given.keys() - CONSTRAINTS.keys():
+        if _IMPLIED.get(key, policy) != policy:
+            raise InputError(f"{key} belongs to policy {_IMPLIED[key]}, and the policy is {policy}")
+    values = (goal_spec(inherited) if inherited.name == policy else {}) | given
+    values.pop("policy", None)
+    for name, parameter in inspect.signature(GOAL_TYPES[policy]).parameters.items():
+        if parameter.default is parameter.empty and name in _IMPLIED and name not in values:
+            raise InputError(f"policy {policy} needs {name} (--{name.replace('_', '-')})")
     return GOAL_TYPES[policy](**values)
 
 
 def goal_spec(goal: Goal) -> dict[str, Any]:
     """Return what :func:`make_goal` turns back into ``goal``."""
-    return {"policy": goal.name, **asdict(goal)}
+    objective: Any = goal.objective
+    return {"policy": goal.name, **asdict(objective), "speed_share": goal.speed_share, **goal.limits}
 
 
 def describe_goal(goal: Goal) -> str:
     """Return the goal in a few words."""
-    match goal:
-        case Save():
-            return f"save, serving {100 * goal.serve_share:g} %"
-        case Balance():
-            return f"bp, delta {goal.delta:g}{' on a cost curve' if goal.cost_curve else ''}"
-        case Cap():
-            return f"sbp, cap {goal.power_cap_w:g} W"
-
-
-def power_cap_w(goal: Goal) -> float | None:
-    """Return the goal's cap, if it has one."""
-    return goal.power_cap_w if isinstance(goal, Cap) else None
+    return ", ".join(map(str, (goal.objective, *sorted(goal.constraints, key=lambda each: each.key))))

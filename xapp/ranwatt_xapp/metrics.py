@@ -17,7 +17,7 @@ from ranwatt_common.messages import Link, Report
 from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.cells.cell import Cell
 from ranwatt_xapp.cells.tally import DECISION_BUCKETS_S
-from ranwatt_xapp.goal_spec import GOAL_TYPES, power_cap_w
+from ranwatt_xapp.goal_spec import GOAL_TYPES
 from ranwatt_xapp.policy import Mode, reward
 from ranwatt_xapp.store.records import Regime
 
@@ -120,7 +120,7 @@ _SERIES: Final = (
 
     _Series("meter_stale", "1 while the meter repeats one reading for longer than its pace explains.",
             attrgetter("meter_stale")),
-    _Series("power_cap_watts", "The cap. Absent without one.", lambda cell: power_cap_w(cell.plan.goal)),
+    _Series("power_cap_watts", "The cap. Absent without one.", lambda cell: cell.plan.goal.power_cap_w),
     _Series("reward", "The sum of log(1 + served ratio) over the links with traffic.", _report(reward)),
 
     _one_of("decision_mode", "1 for how the latest decision came about.", "mode", Mode, "plan.decision.mode"),

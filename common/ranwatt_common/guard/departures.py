@@ -1,17 +1,17 @@
 """Tells a UE that was lost from one that left. Phones go idle all day, and that is no trouble."""
 
 import math
-import operator
 from collections import deque
 from enum import StrEnum
 from typing import Final
 
 from ranwatt_common.actions import Action
+from ranwatt_common.knobs import knob_spec
 from ranwatt_common.lte import DB_PER_CQI
 from ranwatt_common.messages import Link, Report
 
-TIGHT_AIRTIME: Final = 0.25
-"""Under this cap a UE's signalling may starve."""
+_FLOWING_BPS: Final = 50_000  # More than signalling alone makes.
+_STALLED_BPS: Final = 1_000
 _FAILING_CQI: Final = 2.0  # About 4 dB above where the lowest MCS fails: one fade away.
 _PROVEN_PERIODS: Final = 100
 
@@ -42,13 +42,14 @@ class Departures:
     :param patient: whether a report may simply lack its CQI, so that it takes two while traffic flows.
     """
 
-    def __init__(self, *, patient: bool = False) -> None:
-        self._patient = patient
+    def __init__(self, baseline: Action, *, patient: bool = False) -> None:
+        self._baseline, self._patient = baseline, patient
+        self._links = Link(), Link()
         self._heard: deque[tuple[Action, int]] = deque(maxlen=_PROVEN_PERIODS)
         """The action and the count of UEs in the periods in which every UE reported."""
         self._count = 0
         self._cqi = math.inf
-        self._gives_worst = self._carrying = False
+        self._gives_worst = False
         self._unheard_periods = 0
         self.left = False
         """Whether a UE left of its own accord in the latest period."""
@@ -66,7 +67,8 @@ class Departures:
         # A node that gives the weakest UE's CQI leaves it out when one UE of several falls silent.
         self._gives_worst |= downlink.cqi_worst is not None
         cqi = downlink.cqi_worst if self._gives_worst else weakest_cqi(downlink)
-        was_carrying, self._carrying = self._carrying, carrying
+        before, self._links = self._links, report.links
+        was_carrying = any(link.throughput_bps for link in before)
         if count is None:  # A UE is released only after a spell without traffic.
             count = int(carrying or was_carrying or any(link.cqi_mean is not None for link in report.links))
             count *= max(self._count, 1)
@@ -82,7 +84,13 @@ class Departures:
             self._cqi = cqi
         elif gone:
             self._unheard_periods = 2  # Those that come next have yet to report, and have not fallen silent.
-        return Trouble.UE_LOST if lost else Trouble.CQI_LOST if silent else None
+        if lost or silent:
+            return Trouble.UE_LOST if lost else Trouble.CQI_LOST
+        return Trouble.TRAFFIC_STALLED if not gone and any(map(_stalled, before, report.links)) else None
+
+    def forget_traffic(self) -> None:
+        """Have the next period judged without the one before."""
+        self._links = Link(), Link()
 
     def _was_failing(self, applied: Action) -> bool:
         if not self._heard:
@@ -92,10 +100,15 @@ class Departures:
         if self._unheard_periods > 1 or cqi < _FAILING_CQI:
             return True
         borne = [action for action, count in earlier if count > self._count] or [before]
-        lowest = map(min, zip(*map(_risks, borne), strict=True))
-        return any(map(operator.lt, _risks(applied), lowest))
+        for knob, level in applied.items():
+            levels = [action[knob] for action in (self._baseline, *borne)]
+            if not (min(levels) <= level <= max(levels) or knob_spec(knob).is_harmless(level)):
+                return True
+        return False
 
 
-def _risks(action: Action) -> tuple[float, ...]:
-    airtime = min(action.dl_airtime, action.ul_airtime, TIGHT_AIRTIME)
-    return action.tx_power_db, action.dl_mcs, action.ul_mcs, airtime
+def _stalled(before: Link, now: Link) -> bool:
+    """Traffic that was flowing has stopped, although more is waiting."""
+    waiting = max(now.arrivals_bps or 0, now.backlog_bits or 0) > _FLOWING_BPS
+    was_flowing = (before.throughput_bps or 0) > _FLOWING_BPS
+    return waiting and was_flowing and now.throughput_bps is not None and now.throughput_bps < _STALLED_BPS

@@ -10,7 +10,7 @@ from ranwatt_common.actions import Action
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.guard.departures import Departures, Trouble
 from ranwatt_common.guard.effects import EffectCheck
-from ranwatt_common.messages import Link, Report, Setup
+from ranwatt_common.messages import Report, Setup
 
 log = logging.getLogger(__name__)
 
@@ -19,8 +19,6 @@ SUSPECT_PERIODS: Final = 10
 FIRST_HOLD_PERIODS: Final = 5
 MAX_HOLD_PERIODS: Final = 1280
 _FORGIVE_PERIODS: Final = 30
-_FLOWING_BPS: Final = 50_000
-_STALLED_BPS: Final = 1_000
 
 
 class Guard:
@@ -47,8 +45,7 @@ class Guard:
         self._protect = protect
         self._before_change = before_change
         self._effects = EffectCheck(setup)
-        self._departures = Departures()
-        self._previous: Report | None = None
+        self._departures = Departures(setup.uncontrolled)
         self._period = 0
         self._ventured_at = self._hold_until = -math.inf
         self._hold_periods = FIRST_HOLD_PERIODS
@@ -108,22 +105,17 @@ class Guard:
         report = report.for_knobs(self._setup.actions)
         if report.applied != self.in_force != self.baseline:
             self.in_force = None  # The stack may have restarted: have the next setting sent again.
-        if trouble := self._diagnose(report):
+        trouble = self._departures.review(report, report.applied or self.in_force or self.baseline)
+        if trouble and (
+            trouble is not Trouble.TRAFFIC_STALLED or self._period - self._ventured_at <= SUSPECT_PERIODS
+        ):
             self._react(trouble)
         return self._effects.review(report, vouched)
 
     def review_silence(self) -> None:
         """Note a period in which the stack said nothing. A cell that cannot be seen is not controlled."""
-        self._previous = None
+        self._departures.forget_traffic()
         self._react(Trouble.SILENCE)
-
-    def _diagnose(self, now: Report) -> Trouble | None:
-        before, self._previous = self._previous, now
-        if trouble := self._departures.review(now, now.applied or self.in_force or self.baseline):
-            return trouble
-        if before is None or self._period - self._ventured_at > SUSPECT_PERIODS or self._departures.left:
-            return None
-        return Trouble.TRAFFIC_STALLED if any(map(_stalled, before.links, now.links)) else None
 
     def _react(self, trouble: Trouble) -> None:
         if not self._protect or self.in_force in (self.baseline, self.refuge):
@@ -155,10 +147,3 @@ class Guard:
 def _ventures(level: float, before: float, baseline: float) -> bool:
     """A knob is safest at its baseline, so any step that does not lead towards it is a risk."""
     return not min(before, baseline) <= level <= max(before, baseline)
-
-
-def _stalled(before: Link, now: Link) -> bool:
-    """Traffic that was flowing has stopped, although more is waiting."""
-    waiting = max(now.arrivals_bps or 0, now.backlog_bits or 0) > _FLOWING_BPS
-    was_flowing = (before.throughput_bps or 0) > _FLOWING_BPS
-    return waiting and was_flowing and now.throughput_bps is not None and now.throughput_bps < _STALLED_BPS

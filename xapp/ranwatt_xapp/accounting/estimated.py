@@ -19,7 +19,7 @@ from ranwatt_common import lte
 from ranwatt_common.actions import MAX_LEVELS_PER_KNOB
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.intervals import SLICES, Interval
-from ranwatt_xapp.policy.cell import peak_rates_bps, top_mcs
+from ranwatt_xapp.policy.carrier import peak_rates_bps, top_mcs
 from ranwatt_xapp.policy.numerics import Array
 
 MIN_READINGS: Final = 40

@@ -20,8 +20,8 @@ from ranwatt_xapp.cells.tally import Tally
 from ranwatt_xapp.cells.trial import Trial
 from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.errors import Unavailable
-from ranwatt_xapp.goal_spec import describe_goal, power_cap_w
-from ranwatt_xapp.policy import Cap, Decision, Goal
+from ranwatt_xapp.goal_spec import describe_goal
+from ranwatt_xapp.policy import Decision, Goal
 from ranwatt_xapp.policy.metering import Metering
 from ranwatt_xapp.policy.screening import missing, screen, without
 from ranwatt_xapp.store.records import Orders, Period, Plan, Regime
@@ -31,7 +31,6 @@ log = logging.getLogger(__name__)
 
 VALID_PERIODS: Final = 3
 _DECISION_ALLOWANCE_MS: Final = 1000
-_IGNORED_PERIODS_TO_WARN: Final = 5
 _SLOW_METER_PERIODS: Final = 3
 _QUIET_REPORTS: Final = 1000
 
@@ -58,7 +57,6 @@ class Cell:
         self._learner: Learner | None = None
         self._sequencer = Sequencer()
         self._trial: Trial | None = None
-        self._ignored_periods: dict[str, int] = {}
         self._warned_at: dict[str, int] = {}
         self.tally = Tally()
         self.latest: Period | None = None
@@ -80,7 +78,7 @@ class Cell:
     @property
     def ignored_knobs(self) -> list[str]:
         """The knobs that have not followed their settings for several periods."""
-        return [knob for knob, count in self._ignored_periods.items() if count >= _IGNORED_PERIODS_TO_WARN]
+        return self._rulings.compliance.ignored
 
     def begin(self, setup: Setup, exported: Exported) -> Control:
         """Take ownership of the cell, resume from what is known of it, and answer its Setup.
@@ -147,8 +145,9 @@ class Cell:
         self.latest = self._record(report, screened, ruling.plan, impossible, rejected, held=held)
         self.believed = without(screened, rejected)
         self._account(self.believed, rejected)
-        if ruling.ignored is not None:
-            self._check_knobs(ruling.ignored)
+        self.tally.ignored_knobs.update(ruling.missed)
+        if knobs := self.ignored_knobs:
+            self._warn("ignored", f"the node does not apply {', '.join(knobs)}; declare one level")
 
     def _resume(self, setup: Setup, exported: Exported) -> Learner:
         try:
@@ -175,7 +174,7 @@ class Cell:
         return learner
 
     def _make_plan(self, decision: Decision) -> None:
-        capped = isinstance(self.goal, Cap)
+        capped = self.goal.power_cap_w is not None
         action, regime, group = decision.action, Regime.CONTROLLED, None
         if self.setup.observe_only:
             regime = Regime.OBSERVED
@@ -188,7 +187,7 @@ class Cell:
         if self._trial and group is None:
             self._trial.restart()
         if decision.cap_unreachable:
-            cap_w = power_cap_w(self.goal)
+            cap_w = self.goal.power_cap_w
             self._warn("cap", f"the cap of {cap_w} W is unreachable; holding the lowest power known")
         self.plan = Plan(action, regime, self.goal, decision, group)
 
@@ -232,19 +231,13 @@ class Cell:
     def _account(self, report: Report, rejected: tuple[str, ...]) -> None:
         if report.power_w is None:
             return
-        cap_w = power_cap_w(self.plan.goal)
+        cap_w = self.plan.goal.power_cap_w
         self.tally.periods_over_cap += cap_w is not None and report.power_w > cap_w
         if "modelled_power_w" not in rejected:  # Otherwise nobody knows how much of the power was metered.
             duration_s = (report.duration_ms or self.setup.period_ms) / 1000
             modelled_w = report.modelled_power_w or 0.0
             self.tally.energy_j += (report.power_w - modelled_w) * duration_s
             self.tally.modelled_energy_j += modelled_w * duration_s
-
-    def _check_knobs(self, ignored: tuple[str, ...]) -> None:
-        self.tally.ignored_knobs.update(ignored)
-        self._ignored_periods = {knob: self._ignored_periods.get(knob, 0) + 1 for knob in ignored}
-        if knobs := self.ignored_knobs:
-            self._warn("ignored", f"the node does not apply {', '.join(knobs)}; declare one level")
 
     def _check_meter(self, power_w: float | None) -> None:
         meter, expected_w = self._metering, self.plan.decision.power_w

@@ -2,10 +2,11 @@
 
 import time
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final, NamedTuple
 
-from ranwatt_common.actions import KNOBS, Action
+from ranwatt_common.guard.compliance import Compliance
 from ranwatt_common.messages import Control, Report, Ruler, Setup
 from ranwatt_xapp.store.records import Plan, Regime
 
@@ -26,8 +27,8 @@ class Ruling(NamedTuple):
     """With the regime that really held. ``None`` if it was an earlier process's."""
     ruler: Ruler
     """The xApp only if the period followed the policy's latest choices."""
-    ignored: tuple[str, ...] | None = None
-    """The knobs that were not where the node was to put them. ``None`` if the period cannot tell."""
+    missed: Sequence[str] = ()
+    """The knobs that were not where the node was to put them."""
 
 
 class Rulings:
@@ -41,6 +42,7 @@ class Rulings:
         self._setup = setup
         self._sent: deque[_Sent] = deque(maxlen=_KEPT_CONTROLS)
         self._has_obeyed = False
+        self.compliance = Compliance(setup.actions)
 
     def send(self, control: Control, plan: Plan) -> None:
         self._sent.appendleft(_Sent(control, plan, time.monotonic()))
@@ -67,7 +69,7 @@ class Rulings:
             return Ruling(plan, ruler)
         # A node may take a period to apply a setting, so the Control before counts too.
         recent = list(self._sent)[age : age + 2]
-        ignored = self._differing(report.applied, [sent.plan.action for sent in recent])
+        ignored = self.compliance.missed(report.applied, [sent.plan.action for sent in recent])
         refuges = (self._setup.uncontrolled, *(sent.control.fallback for sent in self._sent))
         at_refuge = report.applied in refuges
         self._has_obeyed |= not (ignored or at_refuge)
@@ -77,10 +79,7 @@ class Rulings:
             plan = replace(plan, regime=Regime.FALLBACK) if ignored else recent[-1].plan
             if ignored and excused:
                 return Ruling(plan, Ruler.FALLBACK)
-        return Ruling(plan, ruler, ignored if len(recent) > 1 else None)
-
-    def _differing(self, applied: Action, asked: list[Action]) -> tuple[str, ...]:
-        if applied in asked:
-            return ()
-        seen = applied, self._setup.actions.nearest(applied)
-        return tuple(k for k in KNOBS if not {getattr(a, k) for a in seen} & {getattr(a, k) for a in asked})
+        if len(recent) == 1:  # The first Control may have come too late for its period.
+            return Ruling(plan, ruler)
+        self.compliance.count(ignored)
+        return Ruling(plan, ruler, ignored)

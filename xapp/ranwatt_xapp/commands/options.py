@@ -23,7 +23,7 @@ Policy = Annotated[
     str | None,
     typer.Option(
         metavar="save|bp|sbp",
-        help="save: the least power that serves the traffic (the default). "
+        help="save: the least power that keeps users' speed (the default). "
         "bp: the best trade of traffic against power. sbp: the most traffic under a power cap.",
     ),
 ]
@@ -45,7 +45,18 @@ CostCurve = Annotated[
         metavar="W:COST,...", help="For bp: the cost of power as rising points, such as 10:0,14:4,16:20."
     ),
 ]
-PowerCap = Annotated[float | None, typer.Option(metavar="W", help="For sbp: the cap, in watts.")]
+PowerCap = Annotated[float | None, typer.Option(metavar="W", help="A cap in watts. Alone, it means sbp.")]
+SpeedShare = Annotated[
+    float | None,
+    typer.Option(
+        metavar="SHARE",
+        help="The share of their uncontrolled speed that users keep.  [default: 0.9 under save, otherwise 0]",
+    ),
+]
+Limits = Annotated[
+    list[str] | None,
+    typer.Option("--limit", metavar="KEY=VALUE", help="Any constraint, by its key. Repeatable."),
+]
 
 
 def goal_flags(
@@ -54,6 +65,8 @@ def goal_flags(
     delta: float | None,
     cost_curve: str | None,
     power_cap_w: float | None,
+    speed_share: float | None = None,
+    limits: list[str] | None = None,
 ) -> dict[str, Any]:
     """Return the goal's options under their names in the TOML file."""
     try:
@@ -63,10 +76,19 @@ def goal_flags(
         raise InputError(
             f"--cost-curve takes points such as 10:0,14:4,16:20, and is {cost_curve!r}"
         ) from None
+    from ranwatt_xapp.policy.constraints import CONSTRAINTS
+
+    try:
+        more = {key: float(value) for key, _, value in (each.partition("=") for each in limits or ())}
+    except ValueError:
+        more = {"": 0.0}
+    if not more.keys() <= CONSTRAINTS.keys():
+        raise InputError(f"--limit takes KEY=NUMBER, with a key among {', '.join(CONSTRAINTS)}")
     return {
         "policy": policy,
         "serve_share": serve_share,
         "delta": delta,
         "cost_curve": points or None,
         "power_cap_w": power_cap_w,
-    }
+        "speed_share": speed_share,
+    } | more

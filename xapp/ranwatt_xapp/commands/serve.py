@@ -44,6 +44,8 @@ def serve(
     delta: options.Delta = None,
     cost_curve: options.CostCurve = None,
     power_cap_w: options.PowerCap = None,
+    speed_share: options.SpeedShare = None,
+    limits: options.Limits = None,
     model: Annotated[
         str | None,
         typer.Option(
@@ -110,7 +112,7 @@ def serve(
     from ranwatt_xapp.ric.client import RicClient
     from ranwatt_xapp.ric.config import load_ric
 
-    flags = options.goal_flags(policy, serve_share, delta, cost_curve, power_cap_w) | {
+    flags = options.goal_flags(policy, serve_share, delta, cost_curve, power_cap_w, speed_share, limits) | {
         "model": model,
         "explore_sigmas": explore_sigmas,
         "safety_sigmas": safety_sigmas,

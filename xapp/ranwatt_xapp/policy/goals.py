@@ -1,73 +1,107 @@
-"""What a cell is asked to achieve, and the reward that every goal builds on."""
+"""What a cell is asked to achieve: an objective and any constraints."""
 
-import itertools
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import Final
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Report
+from ranwatt_xapp.policy.constraints import CONSTRAINTS, Constraint, PowerCap, ServedShare, SpeedShare
+from ranwatt_xapp.policy.numerics import Array
+from ranwatt_xapp.policy.objectives import BestTrade, LeastPower, MostTraffic, Objective
+
+SERVE_SHARE: Final = 0.995
+SPEED_SHARE: Final = 0.9
 
 
-@dataclass(frozen=True, slots=True)
-class Save:
-    """Draw the least power that still serves ``serve_share`` of each link's traffic.
+@dataclass(frozen=True)
+class Goal:
+    """Maximise ``objective`` subject to ``constraints``. Save, Balance and Cap build one."""
 
-    Where even the uncontrolled cell could not serve it all, the share is of what that cell would serve.
+    objective: Objective
+    constraints: frozenset[Constraint] = frozenset()
+
+    @property
+    def name(self) -> str:
+        return self.objective.policy
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """Each constraint's limit by its key."""
+        return dict(sorted((constraint.key, constraint.limit) for constraint in self.constraints))
+
+    @property
+    def power_cap_w(self) -> float | None:
+        return self.limits.get(PowerCap.key)
+
+    @property
+    def serve_share(self) -> float:
+        return self.limits.get(ServedShare.key, 0.0)
+
+    @property
+    def speed_share(self) -> float:
+        return self.limits.get(SpeedShare.key, 0.0)
+
+
+def _constraints(limits: dict[str, float | None]) -> frozenset[Constraint]:
+    """``None`` is no limit, and nor is a speed share of 0."""
+    given = {
+        key: limit for key, limit in limits.items() if limit is not None and (limit or key != SpeedShare.key)
+    }
+    if unknown := given.keys() - CONSTRAINTS.keys():
+        raise InputError(f"there is no constraint {min(unknown)!r}; these are: {', '.join(CONSTRAINTS)}")
+    return frozenset(CONSTRAINTS[key](limit) for key, limit in given.items())
+
+
+class Save(Goal):
+    """Draw the least power that serves the traffic, and keeps users' speed.
+
+    Both shares are of what the uncontrolled cell would give.
+
+    :param limits: further constraints by their keys, such as ``power_cap_w=12``.
     """
 
-    name: ClassVar[str] = "save"
-    serve_share: float = 0.995
+    def __init__(
+        self, serve_share: float = SERVE_SHARE, speed_share: float = SPEED_SHARE, **limits: float | None
+    ) -> None:
+        super().__init__(
+            LeastPower(), _constraints({"serve_share": serve_share, "speed_share": speed_share} | limits)
+        )
 
-    def __post_init__(self) -> None:
-        if not 0 < self.serve_share <= 1:
-            raise InputError(f"serve_share must be above 0 and at most 1, and is {self.serve_share}")
 
-
-@dataclass(frozen=True, slots=True)
-class Balance:
+class Balance(Goal):
     """BP-vRAN: maximise u = r − δ·B(P), for reward r and power P."""
 
-    name: ClassVar[str] = "bp"
-    delta: float
-    cost_curve: tuple[tuple[float, float], ...] = ()
-    """B as rising (watts, cost) points, joined and extended by straight lines. Empty: B(P) = P."""
+    objective: BestTrade
 
-    def __post_init__(self) -> None:
-        if not 0 <= self.delta < math.inf:
-            raise InputError(f"delta must be 0 or more, and is {self.delta}")
-        points = self.cost_curve
-        rising = all(a[0] < b[0] and a[1] <= b[1] for a, b in itertools.pairwise(points))
-        if len(points) == 1 or not rising or not np.isfinite(points).all():
-            raise InputError("cost_curve needs two or more (watts, cost) points, rising in both")
+    def __init__(
+        self, delta: float, cost_curve: Iterable[Sequence[float]] = (), **limits: float | None
+    ) -> None:
+        super().__init__(
+            BestTrade(delta, tuple((watts, cost) for watts, cost in cost_curve)), _constraints(limits)
+        )
 
-    def penalty(self, power_w: ArrayLike) -> NDArray[np.float64]:
+    @property
+    def delta(self) -> float:
+        return self.objective.delta
+
+    def penalty(self, power_w: ArrayLike) -> Array:
         """Return δ·B(P), element by element."""
-        power_w = np.asarray(power_w, dtype=np.float64)
-        if not self.cost_curve:
-            return np.asarray(self.delta * power_w)
-        knots_w, costs = np.array(self.cost_curve, dtype=np.float64).T
-        piece = np.clip(np.searchsorted(knots_w, power_w) - 1, 0, len(knots_w) - 2)
-        slopes = np.diff(costs) / np.diff(knots_w)
-        return np.asarray(self.delta * (costs[piece] + slopes[piece] * (power_w - knots_w[piece])))
+        return self.objective.penalty(power_w)
 
 
-@dataclass(frozen=True, slots=True)
-class Cap:
+class Cap(Goal):
     """SBP-vRAN: maximise the reward r subject to P ≤ ``power_cap_w``."""
 
-    name: ClassVar[str] = "sbp"
-    power_cap_w: float
+    def __init__(self, power_cap_w: float, **limits: float | None) -> None:
+        super().__init__(MostTraffic(), _constraints({"power_cap_w": power_cap_w} | limits))
 
-    def __post_init__(self) -> None:
-        if not 0 < self.power_cap_w < math.inf:
-            raise InputError(f"power_cap_w must be above 0, and is {self.power_cap_w}")
-
-
-Goal: TypeAlias = Save | Balance | Cap
+    @property
+    def power_cap_w(self) -> float:
+        return self.limits[PowerCap.key]
 
 
 def reward(report: Report) -> float | None:

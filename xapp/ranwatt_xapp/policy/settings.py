@@ -3,9 +3,12 @@
 import math
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Final
 
 from ranwatt_common.errors import InputError
-from ranwatt_xapp.policy.goals import Goal, Save
+from ranwatt_xapp.policy.goals import Goal
+
+_PUBLISHED_GOALS: Final = (("bp",), ("sbp", "power_cap_w"))
 
 
 class Model(StrEnum):
@@ -28,6 +31,8 @@ class Settings:
     growing_beta: bool = False
     """Let √β grow with the period t, as √(1 + 2·ln t / ln |X|) for |X| actions."""
     seed: int = 0
+    fit_in_background: bool = False
+    """Fit the priors on another thread, as the xApp does. Otherwise ``observe`` does, and runs repeat."""
 
     def __post_init__(self) -> None:
         for name, sigmas in (("explore_sigmas", self.explore_sigmas), ("safety_sigmas", self.safety_sigmas)):
@@ -36,8 +41,10 @@ class Settings:
 
     def check(self, goal: Goal) -> None:
         """:raises InputError: if the model cannot pursue ``goal``."""
-        if self.model == Model.PUBLISHED and isinstance(goal, Save):
-            raise InputError("the published model has no save policy: give --delta or --power-cap-w")
+        if self.model == Model.PUBLISHED and (goal.name, *goal.limits) not in _PUBLISHED_GOALS:
+            raise InputError(
+                "the published model has no save policy or further limits: give --delta or --power-cap-w"
+            )
 
     def growth(self, period: int, actions: int) -> float:
         """Return the factor on √β in a period, from 1.

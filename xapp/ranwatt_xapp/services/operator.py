@@ -17,7 +17,7 @@ from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.cells.cell import VALID_PERIODS, Cell
 from ranwatt_xapp.errors import Unavailable
-from ranwatt_xapp.goal_spec import describe_goal, power_cap_w
+from ranwatt_xapp.goal_spec import describe_goal
 from ranwatt_xapp.metrics import served_share
 from ranwatt_xapp.policy import RECALL_PERIODS
 from ranwatt_xapp.services.access import Access, CapTooLow, Context, UnknownCell, as_status
@@ -104,7 +104,7 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
     def _set_goal(self, request: operator_pb2.SetGoalRequest) -> operator_pb2.OrderReply:
         goal = decode_goal(request.goal) if request.HasField("goal") else None
         words = f"goal set to {describe_goal(goal) if goal else 'the configured one'}"
-        if goal and (cap_w := power_cap_w(goal)) and not request.force and _possible({request.cell_id}):
+        if goal and (cap_w := goal.power_cap_w) and not request.force and _possible({request.cell_id}):
             self._check_cap(request.cell_id, cap_w)
         return self._order(request.cell_id, words, goal=goal)
 

@@ -11,7 +11,6 @@ from ranwatt_common.actions import KNOBS
 from ranwatt_common.measurements import MEASUREMENTS
 from ranwatt_common.messages import Setup
 from ranwatt_common.origin import ORIGIN_COLUMNS
-from ranwatt_xapp.goal_spec import power_cap_w
 from ranwatt_xapp.store.records import Period, Plan
 
 MORE_COLUMNS: Final = ("more", "asked_more")
@@ -145,7 +144,7 @@ def plan_row(plan: Plan) -> dict[str, Any]:
         "regime": plan.regime,
         "trial_group": plan.trial_group,
         "policy": plan.goal.name,
-        "power_cap_w": power_cap_w(plan.goal),
+        "power_cap_w": plan.goal.power_cap_w,
         **{f"asked_{knob}": plan.action[knob] for knob in KNOBS},
         "asked_more": plan.action.more,
         "mode": decision.mode,

@@ -4,7 +4,7 @@ import logging
 import math
 from collections import deque
 from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from typing import Final
 
@@ -14,7 +14,8 @@ from ranwatt_common.actions import Action
 from ranwatt_common.lte import MAX_CQI
 from ranwatt_common.messages import Report, Setup
 from ranwatt_xapp.policy.base import RECALL_PERIODS, Decision, Estimate, Mode
-from ranwatt_xapp.policy.cell import blind_to_amplifier, peak_rates_bps
+from ranwatt_xapp.policy.carrier import blind_to_amplifier, peak_rates_bps
+from ranwatt_xapp.policy.fitters import BACKGROUND
 from ranwatt_xapp.policy.goals import Balance, Cap, Goal, reward
 from ranwatt_xapp.policy.metering import Metering
 from ranwatt_xapp.policy.numerics import Array
@@ -30,8 +31,6 @@ _FIRST_FIT_PERIODS: Final = 20
 _MAX_REFIT_PERIODS: Final = 500
 _CQI_VARIANCE_SPAN: Final = 10.0
 _UNSAFE: Final = -1e9
-
-_fitter: Final = ThreadPoolExecutor(1, thread_name_prefix="ranwatt-fit")
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +101,7 @@ class PublishedPolicy:
             return
         if similar:
             if periods := self._read_all(reports):
-                self._fitting = _fitter.submit(_fit, *self._training_set(periods))
+                self._fitting = BACKGROUND.submit(_fit, *self._training_set(periods))
             return
         for report in reports:
             self._learn(report)
@@ -183,7 +182,7 @@ class PublishedPolicy:
                 self._hyperparameters = self._fitting.result()
             self._fitting = None
         if self._fitting is None and self._periods >= self._next_fit:
-            self._fitting = _fitter.submit(_fit, inputs, targets)
+            self._fitting = BACKGROUND.submit(_fit, inputs, targets)
             self._next_fit = self._periods + min(self._periods, _MAX_REFIT_PERIODS)
         priors = self._hyperparameters or [Hyperparameters.guess(inputs, target) for target in targets]
         return [Posterior(prior, inputs, target) for prior, target in zip(priors, targets, strict=True)]

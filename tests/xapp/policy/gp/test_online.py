@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+
+from ranwatt_xapp.policy.fitters import INLINE
+from ranwatt_xapp.policy.gp import OnlineGP, Term
+
+LINE = (Term("one", 0.5, mean=0.8), Term("load", 0.5))
+
+
+class Meter:
+    """Readings of P = 10 + 4·load, with a scatter of 0.1."""
+
+    def __init__(self, capacity=200):
+        self.gp = OnlineGP(
+            LINE,
+            lambda records: {"one": 1.0, **records},
+            capacity=capacity,
+            drift=0.004,
+            noise=0.02,
+            relative=True,
+        )
+        self.rng = np.random.default_rng(0)
+
+    def give(self, load, power_w):
+        self.gp.add({"load": load}, power_w)
+        return self.gp.learn()
+
+    def read(self, count, scale=1.0):
+        for load in self.rng.random(count):
+            self.give(load, scale * (10 + 4 * load) + self.rng.normal(0, 0.1))
+
+    def expects(self, load):
+        return self.gp.predict({"one": 1.0, "load": load}).mean
+
+
+def test_it_learns_the_line_and_the_noise():
+    meter = Meter()
+    meter.read(150)
+    assert [meter.expects(0), meter.expects(1)] == pytest.approx([10, 14], abs=0.08)
+    assert meter.gp.noise == pytest.approx(0.1, rel=0.25)
+
+
+@pytest.mark.parametrize("absurd_w", [0.012, 1200.0])
+@pytest.mark.parametrize("before", [0, 1, 40])
+def test_an_absurd_reading_leaves_no_trace_even_as_the_first(absurd_w, before):
+    meter = Meter()
+    meter.read(before)
+    assert meter.give(0.5, absurd_w) == (before == 0)
+    meter.read(40)
+    assert [meter.expects(0), meter.expects(1)] == pytest.approx([10, 14], abs=0.3)
+
+
+@pytest.mark.parametrize("scale", [0.5, 1.15, 4.0])
+def test_a_lasting_shift_is_followed(scale):
+    meter = Meter()
+    meter.read(100)
+    meter.read(40, scale)
+    assert meter.expects(0.5) == pytest.approx(12 * scale, rel=0.03)
+
+
+def test_a_surprise_widens_the_prior_and_a_fit_narrows_it_again():
+    steep, flat = Meter(), Meter()
+    for load in (0.01, 0.01, 0.02, 0.04, 0.08):
+        steep.give(load, 10 + 150 * load)
+    assert steep.expects(0.16) == pytest.approx(34, rel=0.05)
+    for load in flat.rng.random(100):
+        flat.give(load, flat.rng.normal(10, 0.1))
+    flat.gp.fit(INLINE)
+    flat.gp.learn()
+    assert flat.gp.scales[1] < 0.7
+
+
+def test_only_the_latest_readings_are_held():
+    meter = Meter(capacity=50)
+    meter.read(400)
+    assert sorted(meter.gp.window["number"]) == list(range(350, 400))
+
+
+def test_a_lower_bound_raises_the_estimate_and_a_slack_one_does_not_lower_it():
+    gp = OnlineGP((Term("one", 1.0),), lambda records: records, capacity=50, drift=0.01, noise=0.05)
+    gp.add({"one": 1.0}, 1.0, at_least=True)
+    gp.learn()
+    raised = gp.posterior.weights[0]
+    assert raised == pytest.approx(1.52, abs=0.02)  # E[X | X > 1] = 1.525 for a standard normal X.
+    for bound in np.linspace(-3, -1, 20):
+        gp.add({"one": 1.0}, bound, at_least=True)
+    gp.learn()
+    assert gp.posterior.weights[0] == raised

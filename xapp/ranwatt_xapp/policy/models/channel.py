@@ -1,0 +1,81 @@
+"""One link's CQI under any action."""
+
+from typing import Final
+
+import numpy as np
+
+from ranwatt_common.actions import Action
+from ranwatt_common.knobs import Scope
+from ranwatt_common.lte import CQI_MIN_SNR_DB, DB_PER_CQI, MAX_CQI
+from ranwatt_xapp.policy.gp import Inputs, basis_of
+from ranwatt_xapp.policy.models.further_knobs import FurtherKnobs
+from ranwatt_xapp.policy.models.smoothing import Smoother
+from ranwatt_xapp.policy.numerics import Array
+
+# srsRAN's table is fed an estimate that behaves like (signal + noise) / noise, plus 0.9 dB. These are the
+# true SNRs at its thresholds, where a mean CQI is halfway between two whole values.
+_THRESHOLDS_DB: Final = 10 * np.log10(10 ** ((np.array(CQI_MIN_SNR_DB) - 0.9) / 10) - 1)
+_SNR_DB: Final = np.array([_THRESHOLDS_DB[0] - 2, *_THRESHOLDS_DB, _THRESHOLDS_DB[-1] + 1])
+_CQI: Final = np.array([0, *np.arange(1 / 2, MAX_CQI), MAX_CQI])
+
+
+class Channel:
+    """SNR = level + TX power + Σ g(knob) in dB, where the level wanders and only the downlink has TX power.
+
+    Each g is a curve over a further knob. It is learned from the jumps in SNR when that knob moves, by
+    recursive least squares.
+    """
+
+    def __init__(self, link: Scope, further: FurtherKnobs) -> None:
+        self._downlink, self._further = link is Scope.DOWNLINK, further
+        self._level_db = Smoother(prior_std=1.0)
+        self._curves = basis_of(further.terms("one", DB_PER_CQI)) if further.names else None
+        if self._curves:
+            self._weights, self._covariance = self._curves.mean, np.linalg.inv(self._curves.precision)
+            self._before = np.zeros_like(self._weights)
+
+    @property
+    def level_db(self) -> float | None:
+        """The SNR at nominal TX power, once a CQI has been seen."""
+        return self._level_db.mean
+
+    def observe(self, cqi: float, action: Action) -> None:
+        levels = dict(action.items())
+        level_db = float(np.interp(cqi, _CQI, _SNR_DB) - self._gain_db(levels))
+        expected_db = self._level_db.mean
+        if cqi >= MAX_CQI - 1 / 4:  # CQI stops at 15, so the SNR is this or more.
+            self._level_db.reset(level_db if expected_db is None else max(level_db, expected_db))
+        else:
+            self._level_db.update(level_db - self._learn_jump(levels, level_db - (expected_db or level_db)))
+
+    def snr_db(self, levels: Inputs) -> Array:
+        """Return the SNR expected in the next period. Unknown is the best."""
+        level_db = np.inf if self._level_db.mean is None else self._level_db.mean
+        return np.asarray(level_db + self._gain_db(levels))
+
+    def cqi(self, levels: Inputs, sigmas: Array | float = 0.0) -> Array:
+        """Return the CQI expected, ``sigmas`` standard deviations up."""
+        return np.asarray(np.interp(self.snr_db(levels) + sigmas * self._level_db.std, _SNR_DB, _CQI))
+
+    def _gain_db(self, levels: Inputs) -> Array | float:
+        gain_db = levels["tx_power_db"] if self._downlink else 0.0
+        return gain_db + np.tensordot(self._weights, self._features(levels), 1) if self._curves else gain_db
+
+    def _features(self, levels: Inputs) -> Array:
+        assert self._curves
+        return self._curves.features({"one": 1.0, **self._further.inputs(levels)})
+
+    def _learn_jump(self, levels: Inputs, jump_db: float) -> float:
+        """Return how much of the jump is now put down to the knobs."""
+        if not self._curves:
+            return 0.0
+        features = self._features(levels)
+        moved, self._before = (features - self._before) * self._before.any(), features
+        pull = self._covariance @ moved
+        gain = pull / (moved @ pull + self._level_db.std**2)
+        self._weights, self._covariance = (
+            self._weights + gain * jump_db,
+            self._covariance - np.outer(gain, pull),
+        )
+        self._level_db.shift(-float(gain @ (features - moved)) * jump_db)
+        return float(gain @ features) * jump_db

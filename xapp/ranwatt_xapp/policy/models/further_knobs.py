@@ -1,0 +1,22 @@
+"""Knobs beyond the five, of which nothing is assumed but that neighbouring levels act alike."""
+
+import numpy as np
+
+from ranwatt_common.actions import ActionSpace
+from ranwatt_xapp.policy.gp import Curve, Inputs, Term
+from ranwatt_xapp.policy.numerics import Array
+
+
+class FurtherKnobs:
+    """Each enters a model as a curve over the rank of its level, from 0 to 1."""
+
+    def __init__(self, space: ActionSpace) -> None:
+        self._ranks = {k: (v, np.linspace(0, 1, len(v))) for k, v in space.more.items() if len(v) > 1}
+        self.names = tuple(self._ranks)
+
+    def terms(self, weight: str, std: float) -> tuple[Term, ...]:
+        curves = (Curve(f"rank of {knob}", 0, 1, len(levels)) for knob, (levels, _) in self._ranks.items())
+        return tuple(Term(weight, std, curve=curve) for curve in curves)
+
+    def inputs(self, levels: Inputs) -> dict[str, Array | float]:
+        return {f"rank of {knob}": np.interp(levels[knob], *ranks) for knob, ranks in self._ranks.items()}

@@ -1,0 +1,62 @@
+"""What one link's counters say of a period: its traffic, and whether the link was full."""
+
+import math
+from collections.abc import Callable
+from typing import Final
+
+from ranwatt_common.messages import Link
+
+IMPLAUSIBLE: Final = 4.0
+"""A counter that is so many times beyond what the others allow is wrong."""
+COUNTER_SCATTER: Final = 0.03
+"""Counters that are read at different moments differ by this share."""
+
+
+class Queue:
+    """Follows arrivals − throughput = Δbacklog + loss, and doubts the values that break it.
+
+    :param prbs: a gNB rounds its airtime cap, and the airtime that it reports, down to whole PRBs.
+    """
+
+    def __init__(self, prbs: int | None) -> None:
+        self._rounding = 2 / prbs if prbs else 0.0
+        self._flooded = False
+        self.arrivals_bps: float | None = None
+        self.throughput_bps: float | None = None
+        self.backlog_bps = self._was_queued_bps = 0.0
+        """The rate that would clear the queue in one period."""
+        self.lost_bps = 0.0
+        """What the period neither served nor queued."""
+
+    def observe(self, link: Link, period_s: float, usual_bps: float | None, peak_bps: float) -> list[str]:
+        """Take in a period, and return the fields that were not believed."""
+        arrivals, throughput, rejected = link.arrivals_bps, link.throughput_bps, []
+        backlog = None if link.backlog_bits is None else link.backlog_bits / period_s
+        most_bps = IMPLAUSIBLE * max(usual_bps or 0, throughput or 0, peak_bps)
+        if backlog is not None and backlog > IMPLAUSIBLE * (most_bps + self.backlog_bps):
+            backlog, rejected = self.backlog_bps, ["backlog_bits"]
+        waiting_bps = math.inf if arrivals is None else arrivals + self.backlog_bps
+        if (throughput or 0) > IMPLAUSIBLE * max(waiting_bps, usual_bps or math.inf):
+            throughput, rejected = None, [*rejected, "throughput_bps"]
+        # A real flood is still there in the next period.
+        self._flooded = bool(usual_bps) and (arrivals or 0) > most_bps and not self._flooded
+        if self._flooded:
+            arrivals, rejected = None, [*rejected, "arrivals_bps"]
+
+        self._was_queued_bps, self.backlog_bps, self.lost_bps = self.backlog_bps, backlog or 0.0, 0.0
+        self.arrivals_bps, self.throughput_bps = arrivals, throughput
+        if arrivals is not None and throughput is not None:
+            lost_bps = arrivals + self._was_queued_bps - throughput - self.backlog_bps
+            self.lost_bps = lost_bps if lost_bps > COUNTER_SCATTER * arrivals else 0.0
+        return rejected
+
+    def was_full(self, link: Link, airtime_cap: float, least_capacity_bps: Callable[[], float]) -> bool:
+        """Return whether the link ran at its airtime cap throughout the period."""
+        throughput = self.throughput_bps or 0.0
+        if link.airtime_used is not None:
+            return link.airtime_used > airtime_cap - max(COUNTER_SCATTER * airtime_cap, self._rounding)
+        arrivals = self.arrivals_bps or 0.0
+        standing = min(self.backlog_bps, self._was_queued_bps) > COUNTER_SCATTER * throughput
+        short = throughput < (1 - 2 * COUNTER_SCATTER) * arrivals
+        # A download that straddles the period's end looks the same on a link with room to spare.
+        return (standing or short) and (2 * throughput > least_capacity_bps() or 2 * throughput < arrivals)
