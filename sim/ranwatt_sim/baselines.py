@@ -15,6 +15,8 @@ from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Link, Report, Setup
 from ranwatt_sim import oracle
+from ranwatt_sim.elastic import oracle as speed_oracle
+from ranwatt_sim.elastic.speeds import Speeds, limits
 from ranwatt_sim.episode import Scenario, run_episode
 from ranwatt_xapp.policy import (
     Balance,
@@ -78,7 +80,7 @@ def make_contender(contender: str, scenario: Scenario, goal: Goal) -> Policy:
         case Contender.NONE:
             return Script(goal, [setup.uncontrolled])
         case Contender.CONSTANT:
-            return Script(goal, [oracle.best_constant(scenario.world, goal)])
+            return Script(goal, [_best_constant(scenario, goal)])
         case Contender.RULE:
             return LoadFollowing(setup, goal)
         case Contender.EXP3:
@@ -86,11 +88,30 @@ def make_contender(contender: str, scenario: Scenario, goal: Goal) -> Policy:
         case Contender.PUBLISHED:
             return _published(scenario, goal)
         case Contender.INFORMED:
-            return Script(goal, [_first_action(setup, goal), *oracle.optimum(scenario.world, goal).actions])
+            return Script(goal, [_first_action(setup, goal), *_best_actions(scenario, goal)])
         case Contender.ORACLE:
-            return Script(goal, oracle.optimum(scenario.world, goal).actions)
+            return Script(goal, _best_actions(scenario, goal))
         case _:
             return make_policy(setup, goal, Settings(contender, seed=scenario.seed))
+
+
+def _speeds_to_keep(scenario: Scenario, goal: Goal) -> list[Speeds] | None:
+    """Return the limits of a ``save`` that minds users' speed. Other goals are planned on the mean load."""
+    if not (scenario.elastic and goal.speed_share) or isinstance(goal, Balance | Cap):
+        return None
+    return limits(goal, scenario.play([scenario.setup.uncontrolled] * scenario.periods))
+
+
+def _best_actions(scenario: Scenario, goal: Goal) -> Sequence[Action]:
+    if wanted := _speeds_to_keep(scenario, goal):
+        return [truth.action for truth in speed_oracle.held_to(scenario, wanted, scenario.periods)]
+    return oracle.optimum(scenario.world, goal).actions
+
+
+def _best_constant(scenario: Scenario, goal: Goal) -> Action:
+    if wanted := _speeds_to_keep(scenario, goal):
+        return speed_oracle.best_constant(scenario, wanted)
+    return oracle.best_constant(scenario.world, goal)
 
 
 class _Baseline:
@@ -123,17 +144,20 @@ class LoadFollowing(_Baseline):
     steps down while the downlink needs under half of its airtime and CQI is above 4, and up, twice as fast,
     from 70 % or below CQI 3. Under a cap, a ceiling on all three moves by additive increase and
     multiplicative decrease.
+
+    To keep a share s of users' speed it leaves the airtime open, since any cap slows a download, and lets
+    TX power fall only while the downlink is idle for that share of the time.
     """
 
     def __init__(self, setup: Setup, goal: Goal) -> None:
         super().__init__(goal, _first_action(setup, goal))
         self._setup = setup
-        self._ceiling = 0.0 if isinstance(goal, Cap) else 1.0
+        self._ceiling = 0.0 if goal.power_cap_w else 1.0
 
     def observe(self, report: Report) -> tuple[str, ...]:
         report, rejected = screen(report)
         setup, action = self._setup, report.applied or self._action
-        if isinstance(self.goal, Cap) and report.power_w is not None:
+        if self.goal.power_cap_w and report.power_w is not None:
             over = report.power_w > self.goal.power_cap_w
             self._ceiling = 0.7 * self._ceiling if over else min(self._ceiling + 0.02, 1.0)
         width = (setup.prbs or lte.REFERENCE_PRBS) / lte.REFERENCE_PRBS
@@ -142,7 +166,10 @@ class LoadFollowing(_Baseline):
         dl_need = _need(report.downlink, dl_scale, lte.DL_RATE_BPS, lte.DL_MCS_BY_CQI)
         ul_need = _need(report.uplink, ul_scale, lte.UL_RATE_BPS[:24], lte.UL_MCS_BY_CQI)
         cqi = report.downlink.cqi_worst or report.downlink.cqi_mean or 0
-        step_db = 2 if dl_need > 0.7 or cqi < 3 else -1 if dl_need < 0.5 and cqi > 4 else 0
+        room = min(0.5, 1 - self.goal.speed_share)
+        step_db = 2 if dl_need > 1.4 * room or cqi < 3 else -1 if dl_need < room and cqi > 4 else 0
+        if self.goal.speed_share:
+            dl_need = ul_need = 1.0
         if setup.actions.shared_airtime:
             dl_need = ul_need = max(dl_need, ul_need)
         floor, top = setup.safe_actions[0], setup.uncontrolled
@@ -173,7 +200,7 @@ class Exp3(_Baseline):
         coarse = [
             space.complete(dict(zip(space.free, each, strict=True))) for each in itertools.product(*pairs)
         ]
-        self._arms = list(dict.fromkeys([*coarse, *(setup.safe_actions if isinstance(goal, Cap) else ())]))
+        self._arms = list(dict.fromkeys([*coarse, *(setup.safe_actions if goal.power_cap_w else ())]))
         arms = len(self._arms)
         self._gamma = min(1.0, math.sqrt(arms * math.log(arms) / ((math.e - 1) * periods)))
         self._log_weights = np.zeros(arms)
@@ -192,10 +219,12 @@ class Exp3(_Baseline):
         return rejected
 
     def _value(self, report: Report, earned: float, power_w: float) -> float:
+        if self.goal.power_cap_w and power_w > self.goal.power_cap_w:
+            return min(self._low, 0.0)
         if isinstance(self.goal, Balance):
             return earned - float(self.goal.penalty(power_w))
         if isinstance(self.goal, Cap):
-            return earned if power_w <= self.goal.power_cap_w else 0.0
+            return earned
         busy_links = sum(bool(link.arrivals_bps) for link in report.links)
         return 1 / power_w if earned >= busy_links * math.log1p(self.goal.serve_share) else 0.0
 
@@ -207,7 +236,7 @@ class Exp3(_Baseline):
 
 
 def _first_action(setup: Setup, goal: Goal) -> Action:
-    return setup.safe_actions[0] if isinstance(goal, Cap) else setup.uncontrolled
+    return setup.safe_actions[0] if goal.power_cap_w else setup.uncontrolled
 
 
 def _need(link: Link, scale: float, rates_bps: Sequence[float], mcs_by_cqi: Sequence[int]) -> float:

@@ -4,7 +4,7 @@ import contextlib
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -68,7 +68,7 @@ class Demo:
     def html(self) -> str:
         run = self.days[ALL_KNOBS].run
         notes = {
-            ALL_KNOBS: "MCS and airtime are caps, which cost nothing unless they bind. "
+            ALL_KNOBS: "MCS and airtime are caps, which slow a download and save next to nothing. "
             "srsenb needs a changed scheduler for them.",
             STOCK_KNOBS: "Lower TX power saves nothing in the CPU, "
             "so this saving rests wholly on the modelled amplifier.",
@@ -76,7 +76,8 @@ class Demo:
         return render(
             "ranwatt demo",
             f"An xApp with the policy {run.goal.name} started with nothing learned, and controlled a "
-            f"simulated 10 MHz srsLTE cell over gRPC for one day, squeezed into {len(run.truths)} periods.",
+            f"simulated 10 MHz srsLTE cell over gRPC for one day, squeezed into {len(run.truths)} periods. "
+            "Five UEs download and upload files. All but the settings are plotted as hourly means.",
             [
                 self.table(),
                 *(
@@ -99,10 +100,9 @@ def fresh_xapp(control: CellConfig) -> Iterator[XApp]:
 
 def run_demo(control: CellConfig, periods: int, seed: int, stop: threading.Event) -> Demo:
     """Start an xApp with a state of its own, and run both cells against it, showing progress on stderr."""
-    conditions = scenarios.day_conditions(seed, periods)
     cells = {
-        ALL_KNOBS: scenarios.modelled("all-knobs", seed, conditions),
-        STOCK_KNOBS: scenarios.modelled("stock-knobs", seed, conditions, actions=scenarios.STOCK_SRSENB),
+        ALL_KNOBS: replace(scenarios.day(seed, periods), name="all-knobs"),
+        STOCK_KNOBS: replace(scenarios.day(seed, periods, **scenarios.STOCK), name="stock-knobs"),
     }
     columns = (
         TextColumn("{task.description}"),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranwatt_common.actions import Action
 from ranwatt_sim.world.base import Choices, Floats, Pair, World
@@ -27,13 +28,8 @@ def optimum(world: World, goal: Goal) -> Optimum:
     actions, reward, power_w = [], [], []
     for period, (dl_bps, ul_bps) in enumerate(world.offered_bps.tolist()):
         choices = world.choices(period, (dl_bps, ul_bps))
-        if isinstance(goal, Balance):
-            best = int((choices.reward - goal.penalty(choices.power_w)).argmax())
-        elif isinstance(goal, Cap):
-            best = _best_under(choices, choices.power_w, goal.power_cap_w)
-        else:
-            usual = world.play(period, world.setup.uncontrolled, (dl_bps, ul_bps), world.ues).served_bps
-            best = _cheapest(choices, (goal.serve_share * usual[0], goal.serve_share * usual[1]))
+        usual = world.play(period, world.setup.uncontrolled, (dl_bps, ul_bps), world.ues)
+        best = _best(choices, goal, choices.power_w, usual.served_bps)
         actions.append(choices.action(best))
         reward.append(choices.reward[best])
         power_w.append(choices.power_w[best])
@@ -60,28 +56,32 @@ def best_constant(world: World, goal: Goal) -> Action:
         outcomes = (world.play(t, action, tuple(world.offered_bps[t]), world.ues) for t in periods)
         return np.array([(*outcome.served_bps, outcome.power_w) for outcome in outcomes])
 
+    dl_bps, ul_bps, _ = play(world.setup.uncontrolled).mean(axis=0)
+    # Each period in which the favourite peaks rules out every action that breaks the cap then.
+    peaks_w, seen = means.power_w, set()
+    while True:
+        action = means.action(_best(means, goal, peaks_w, (dl_bps, ul_bps)))
+        if goal.power_cap_w is None or (worst := int(play(action)[:, 2].argmax())) in seen:
+            return action
+        seen.add(worst)
+        peaks_w = np.maximum(peaks_w, powers_w(worst))
+
+
+def _best(choices: Choices, goal: Goal, peaks_w: Floats, usual_bps: Pair) -> int:
+    """Return the goal's best choice among those whose peak is within any cap, or else is the lowest."""
+    allowed = peaks_w <= max(goal.power_cap_w or np.inf, peaks_w.min())
     if isinstance(goal, Balance):
-        return means.action(int((means.reward - goal.penalty(means.power_w)).argmax()))
-    if isinstance(goal, Cap):
-        # Each period in which the favourite peaks rules out every action that breaks the cap then.
-        peaks_w, seen = means.power_w, set()
-        while True:
-            action = means.action(_best_under(means, peaks_w, goal.power_cap_w))
-            if (worst := int(play(action)[:, 2].argmax())) in seen:
-                return action
-            seen.add(worst)
-            peaks_w = np.maximum(peaks_w, powers_w(worst))
-    dl_bps, ul_bps, _ = goal.serve_share * play(world.setup.uncontrolled).mean(axis=0)
-    return means.action(_cheapest(means, (dl_bps, ul_bps)))
+        value = choices.reward - goal.penalty(choices.power_w)
+    elif isinstance(goal, Cap):
+        value = choices.reward - _ROUNDING * peaks_w  # Of equals, the cheapest.
+    else:
+        return _cheapest(choices, (goal.serve_share * usual_bps[0], goal.serve_share * usual_bps[1]), allowed)
+    return int(np.where(allowed, value, -np.inf).argmax())
 
 
-def _best_under(choices: Choices, power_w: Floats, cap_w: float) -> int:
-    """Return the highest reward within the cap and, of equals, the cheapest; or else the lowest power."""
-    return int(np.where(power_w <= cap_w, choices.reward - _ROUNDING * power_w, -1 - power_w).argmax())
-
-
-def _cheapest(choices: Choices, served_bps: Pair) -> int:
-    """Return the cheapest of the choices that fall the least short of ``served_bps``."""
+def _cheapest(choices: Choices, served_bps: Pair, allowed: ArrayLike = True) -> int:
+    """Return the cheapest of the allowed choices that fall the least short of ``served_bps``."""
     short_bps = np.maximum(served_bps[0] - choices.dl_bps, 0) + np.maximum(served_bps[1] - choices.ul_bps, 0)
+    short_bps = np.where(allowed, short_bps, np.inf)
     enough = short_bps <= short_bps.min() + _ROUNDING * sum(served_bps)
     return int(np.where(enough, choices.power_w, np.inf).argmin())

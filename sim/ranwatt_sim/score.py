@@ -40,7 +40,7 @@ class Totals:
     def of(cls, episode: Episode, regret: float = 0.0) -> Self:
         period_s, power_w = episode.world.setup.period_ms / 1000, episode.column("power_w")
         amplifier_j = float(episode.column("amplifier_w").sum()) * period_s
-        cap_w, truths = getattr(episode.goal, "power_cap_w", None), episode.truths
+        cap_w, truths = episode.goal.power_cap_w, episode.truths
         changed = [a.action != b.action for a, b in itertools.pairwise(truths[SETTLING_PERIODS - 1 :])]
         delays_s = [truth.users[0].delay_s for truth in truths if truth.users and truth.users[0].delay_s]
         return cls(
@@ -73,15 +73,10 @@ def uncontrolled(scenario: Scenario, like: Episode) -> Episode:
     return Episode(scenario.world, like.goal, truths)
 
 
-def totals(scenario: Scenario, run: Episode, usual: Episode, *, judged: bool = True) -> tuple[Totals, Totals]:
-    """Return what :func:`summary` needs of a run and of the same periods without control.
-
-    Unless the run is ``judged``, the oracle is spared and the regret left at 0.
-    """
+def totals(scenario: Scenario, run: Episode, usual: Episode) -> tuple[Totals, Totals]:
+    """Return what :func:`summary` needs of a run and of the same periods without control."""
     mine = Totals.of(run)
-    if not judged:
-        regret = 0.0
-    elif isinstance(run.goal, Balance | Cap):
+    if isinstance(run.goal, Balance | Cap):
         regret = float(run.regret.sum())
     elif scenario.elastic:
         # A percentile of some hundred files is noisy, and luck with it must not tie the oracle's hands.
@@ -94,7 +89,7 @@ def totals(scenario: Scenario, run: Episode, usual: Episode, *, judged: bool = T
         regret = mine.energy_j - Totals.of(replace(run, truths=best)).energy_j
     else:
         regret = float(run.regret.sum()) * run.world.setup.period_ms / 1000
-    usual_regret = float(usual.regret.sum()) if judged and isinstance(usual.goal, Balance) else 0.0
+    usual_regret = float(usual.regret.sum()) if isinstance(usual.goal, Balance) else 0.0
     return replace(mine, regret=regret), Totals.of(usual, usual_regret)
 
 
@@ -137,9 +132,12 @@ def summary(run: Totals, usual: Totals, goal: Goal) -> dict[str, float | None]:
             "delay_ms": delay_ms(run),
             "uncontrolled_delay_ms": delay_ms(usual),
         }
-    if getattr(goal, "power_cap_w", None) is not None:
+    if goal.power_cap_w is not None:
         figures["periods_over_cap"] = run.periods_over_cap
     if not isinstance(goal, Balance | Cap):
-        return figures | {"oracle_saving_reached_percent": percent(saved_j, saved_j + run.regret)}
+        return figures | {
+            "oracle_saved_percent": percent(saved_j + run.regret, usual.energy_j),
+            "oracle_saving_reached_percent": percent(saved_j, saved_j + run.regret),
+        }
     figures["regret"] = round(run.regret, 3)
     return figures | ({"uncontrolled_regret": round(usual.regret, 3)} if isinstance(goal, Balance) else {})

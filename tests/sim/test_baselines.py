@@ -21,7 +21,7 @@ def test_exp3_settles_on_the_better_arm():
 
 def test_the_rule_saves_power_and_serves_the_day():
     cell = scenarios.inelastic_day(100, periods=300)
-    figures = measure(cell, run_trial(cell, Save(), Contender.RULE))
+    figures = measure(cell, run_trial(cell, Save(speed_share=0), Contender.RULE))
     assert figures["traffic_served_percent"] > 95
     assert figures["energy_saved_percent"] > 3
 
@@ -49,3 +49,12 @@ def test_the_cache_replays_the_published_model_and_tells_cells_apart(tmp_path, m
     path.write_text('{"version": 2}')
     with pytest.raises(InputError, match="another release"):
         run_trial(cell, cell.cap, Contender.PUBLISHED, tmp_path)
+
+
+@pytest.mark.parametrize("who", [Contender.ORACLE, Contender.CONSTANT])
+def test_the_oracles_hold_a_cap_under_any_objective(who):
+    cell = suite_cell("shared-airtime", 100, periods=30)
+    cap_w = cell.cap.power_cap_w
+    for make in (Save, lambda **limits: Balance(0.01, **limits)):
+        free, capped = (run_trial(cell, goal, who) for goal in (make(), make(power_cap_w=cap_w)))
+        assert capped.column("scored_power_w").max() <= cap_w < free.column("scored_power_w").max()

@@ -51,13 +51,15 @@ def test_the_demo_saves_energy_over_grpc_and_prints_only_json(sim, tmp_path):
     figures = json.loads(sim("demo", "--periods", 120, "--json"))
     assert figures["periods"] == 120
     for each in (figures, figures["stock_knobs"]):
-        assert each["energy_saved_percent"] > 3
-        assert each["traffic_served_percent"] > 95
+        assert each["energy_saved_percent"] > 0.5
+        assert 85 < each["speed_kept_percent"] < 100
+        assert each["delay_ms"] > each["uncontrolled_delay_ms"] - 0.05 > 5
     assert not list(tmp_path.iterdir())
 
 
 def test_the_demos_report_stands_alone(sim, tmp_path):
-    assert "Periods over the cap" in sim("demo", "--periods", 10, "--power-cap-w", 12)
+    text = sim("demo", "--periods", 10, "--power-cap-w", 12)
+    assert "Periods over the cap" in text and "Download speed kept" in text and "served" not in text
     page = (tmp_path / "ranwatt-demo.html").read_text()
     assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 2
 
@@ -105,8 +107,11 @@ def test_compare_gives_intervals_and_a_report(sim, tmp_path):
     assert suite == pytest.approx(sum(kinds) / 2)
     assert regret["whole suite"]["oracle"]["mean"] == pytest.approx(0, abs=1e-9)
     assert regret["whole suite"]["structured"]["half_width"] > 0
-    assert results["save"]["traffic_served_percent"]["day"]["no-control"]["mean"] == 100
-    assert (tmp_path / "out.html").read_text().count("<img") == 5
+    assert results["save"]["speed_kept_percent"]["day"]["no-control"]["mean"] == 100
+    assert set(results["by_speed_share"]) == {"structured", "load-following", "best-constant", "oracle"}
+    saved = results["by_speed_share"]["oracle"]["energy_saved_percent"]
+    assert saved["0.5"]["mean"] > saved["0.97"]["mean"]
+    assert (tmp_path / "out.html").read_text().count("<img") == 6
 
 
 @pytest.mark.parametrize(
@@ -117,6 +122,8 @@ def test_compare_gives_intervals_and_a_report(sim, tmp_path):
         ("run --platform i9", "neither a file nor one of"),
         ("run --scenario weak --trace rows.csv", "only one of"),
         ("run --scenario weak --knobs ul_mcs", "apply only to day, near"),
+        ("demo --speed-share 90", "speed_share must be"),
+        ("compare --speed-share -1", "speed_share must be"),
         ("demo --policy bp", "needs delta"),
         ("demo --report nowhere/demo.html", "folder that exists"),
         ("compare --without nobody", "--without takes"),

@@ -35,12 +35,13 @@ def demo(
     policy: Annotated[
         Literal["save", "bp", "sbp"] | None,
         typer.Option(
-            help="save (the default): the least power that serves the traffic. bp: trade traffic against "
+            help="save (the default): the least power that keeps users' speed. bp: trade traffic against "
             "power, by --delta. sbp: the most traffic under --power-cap-w."
         ),
     ] = None,
     delta: options.Delta = None,
     power_cap_w: options.PowerCap = None,
+    speed_share: options.SpeedShare = None,
     model: Annotated[
         str,
         typer.Option(
@@ -65,7 +66,9 @@ def demo(
     from ranwatt_xapp.goal_spec import make_goal
     from ranwatt_xapp.policy import Settings
 
-    goal = make_goal({"policy": policy, "delta": delta, "power_cap_w": power_cap_w})
+    goal = make_goal(
+        {"policy": policy, "delta": delta, "power_cap_w": power_cap_w, "speed_share": speed_share}
+    )
     report = options.report_path(report, "ranwatt-demo.html", as_json)
 
     from ranwatt_sim.demo import run_demo
@@ -130,6 +133,7 @@ def run(
     ] = True,
     delta: options.Delta = None,
     power_cap_w: options.PowerCap = None,
+    speed_share: options.SpeedShare = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
     tls: TlsOption = None,
@@ -137,14 +141,14 @@ def run(
     """Attach simulated cells to a running xApp.
 
     At the end, each cell is compared with the same cell uncontrolled, and with an oracle. A cell cannot see
-    the xApp's goal: give the xApp's own --delta or --power-cap-w to get the regret under bp or sbp.
+    the xApp's goal: give the xApp's own --delta, --power-cap-w or --speed-share to be judged by it.
     """
     from ranwatt_sim.driver import Driver
     from ranwatt_sim.report.text import figures_table
     from ranwatt_sim.sources import Source
     from ranwatt_xapp.goal_spec import make_goal
 
-    goal = make_goal({"delta": delta, "power_cap_w": power_cap_w})
+    goal = make_goal({"delta": delta, "power_cap_w": power_cap_w, "speed_share": speed_share})
     draw = Source(scenario, trace, contexts, context_cell, platform, knobs).load(periods)
     drawn = [replace(cell, name=name or cell.name) for cell in map(draw, range(seed, seed + cells))]
     cell_ids = [cell.setup.cell_id for cell in drawn]

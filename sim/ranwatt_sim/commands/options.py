@@ -29,6 +29,13 @@ Contexts = Annotated[
 ContextCell = Annotated[str | None, typer.Option(metavar="ID", help="Which cell of an export to take.")]
 Delta = Annotated[float | None, typer.Option(metavar="X", help="The price of a watt, for the policy bp.")]
 PowerCap = Annotated[float | None, typer.Option(metavar="W", help="The cap in watts, for the policy sbp.")]
+SpeedShare = Annotated[
+    float | None,
+    typer.Option(
+        metavar="S",
+        help="The share of their uncontrolled speed that users keep, or 0.  [default: 0.9 under save]",
+    ),
+]
 
 
 def report_path(

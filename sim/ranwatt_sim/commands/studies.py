@@ -49,6 +49,7 @@ def compare(
         typer.Option(metavar="NAME", help="Add an installed plug-in policy as a contender. Repeatable."),
     ] = None,
     experiments: Annotated[bool, typer.Option(help="Also repeat the paper's experiments.")] = True,
+    speed_share: options.SpeedShare = None,
     trace: options.Trace = None,
     contexts: options.Contexts = None,
     context_cell: options.ContextCell = None,
@@ -73,8 +74,10 @@ def compare(
     from ranwatt_sim.compare.study import Plan, run_study
     from ranwatt_sim.sources import Source
     from ranwatt_sim.suite import JUDGING_SEEDS, KINDS, PERIODS
+    from ranwatt_xapp.goal_spec import make_goal
     from ranwatt_xapp.policy import Model
 
+    save = make_goal({"speed_share": speed_share})
     report = options.report_path(report, "ranwatt-compare.html", as_json, (trace, contexts))
     ours = [who for who in Contender if who not in (without or ())]
     contenders = list(dict.fromkeys([*ours, *(model or ())]))
@@ -102,6 +105,7 @@ def compare(
         recorded if experiments else None,
         cache,
         1 if quick else None,
+        save,
     )
     logging.getLogger("ranwatt_xapp").setLevel(logging.ERROR)
     results = run_study(plan)

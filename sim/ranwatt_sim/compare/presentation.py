@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from ranwatt_common.page import Picture, Table
 from ranwatt_sim.baselines import Contender
-from ranwatt_sim.compare.study import Curves, Results
+from ranwatt_sim.compare.study import SPEED_SHARES, Curves, Results
 from ranwatt_sim.report.page import render
 from ranwatt_sim.report.plots import COLOURS, panels
 
@@ -33,17 +33,21 @@ _TABLES: Final = {
         "Over the last third of the run. It means little for a contender that breaks the cap.",
     ),
     ("save", "energy_saved_percent"): ("save: energy saved, %", ".1f", "Against the uncontrolled cell."),
-    ("save", "traffic_served_percent"): (
-        "save: traffic served, %",
+    ("save", "speed_kept_percent"): (
+        "save: download speed kept, %",
         ".1f",
-        "Of what the uncontrolled cell serves.",
+        "The mean over the same files, against the uncontrolled cell's.",
     ),
+    ("save", "slowest_speed_kept_percent"): ("save: the slowest twentieth's speed kept, %", ".1f", ""),
+    ("save", "delay_ms"): ("save: a small packet's delay, ms", ".1f", ""),
+    ("save", "periods_with_change_percent"): ("save: periods with a change, once settled, %", ".1f", ""),
     ("save", "oracle_saving_reached_percent"): (
         "save: share of the oracle's saving, %",
         ".1f",
-        "That oracle must serve as much as the contender did, on each link in each period.",
+        "That oracle must keep the mean speed that the contender kept, on each link.",
     ),
 }
+_TRADED: Final = ("energy_saved_percent", "speed_kept_percent", "slowest_speed_kept_percent")
 _SERIES: Final = {
     "power_w": "Power, W",
     "served_mbps": "Served, Mbit/s",
@@ -61,12 +65,19 @@ _EXPERIMENTS: Final = {
 def to_json(results: Results) -> dict[str, Any]:
     """Return every figure by goal, name, scenario and contender, with its interval."""
     figures: dict[str, Any] = {}
-    for goal, figure in _TABLES:
+    for goal, figure in (*_TABLES, ("save", "traffic_served_percent")):
         figures.setdefault(goal, {})[figure] = {
             name: {who: asdict(interval) for who, interval in row.items()}
             for name, row in results.intervals(goal, figure).items()
         }
-    return {"seeds": list(results.plan.seeds), **figures}
+    trade_off = {
+        who: {
+            figure: {str(share): asdict(each) for share, each in results.traded(who, figure).items()}
+            for figure in _TRADED
+        }
+        for who in results.trade_off
+    }
+    return {"seeds": list(results.plan.seeds), **figures, "by_speed_share": trade_off}
 
 
 def tables(results: Results) -> list[Table]:
@@ -104,6 +115,12 @@ def to_html(results: Results) -> str:
                 _plot_regret(results.regret),
             ),
             *others,
+            Picture(
+                "save: energy saved against speed kept",
+                f"On the day, at speed shares of {', '.join(map(str, SPEED_SHARES))}, as means over the "
+                "seeds. Up and to the right is better.",
+                _plot_trade_off(results),
+            ),
             *(
                 Picture(_EXPERIMENTS[key], shading, _plot_sweep(models))
                 for key, models in results.experiments.items()
@@ -122,6 +139,21 @@ def _plot_regret(curves: Curves) -> Figure:
     panel.set_ylabel("Cumulative regret", fontsize=9)
     if panel.lines:
         figure.legend(loc="outside right upper", fontsize=9, frameon=False)
+    return figure
+
+
+def _plot_trade_off(results: Results) -> Figure:
+    figure, axes = panels(1, 2, (10, 4), "")
+    for panel, name, label in zip(axes, _TRADED[1:], ("Mean", "The slowest twentieth's"), strict=True):
+        for who, colour in zip(results.trade_off, itertools.cycle(COLOURS), strict=False):
+            saved, kept = results.traded(who, _TRADED[0]), results.traded(who, name)
+            points = [each.mean for each in kept.values()], [saved[share].mean for share in kept]
+            panel.plot(*points, "o-", color=colour, linewidth=1.1, markersize=4, label=who)
+        panel.margins(x=0.03)
+        panel.set_xlabel(f"{label} download speed kept, %", fontsize=9)
+    axes[0].set_ylabel("Energy saved, %", fontsize=9)
+    if results.trade_off:
+        axes[0].legend(fontsize=9, frameon=False)
     return figure
 
 

@@ -14,6 +14,7 @@ from ranwatt_common.errors import RanwattError
 from ranwatt_sim.baselines import Contender, goals_pursued
 from ranwatt_sim.compare.measures import Interval, measure
 from ranwatt_sim.episode import Episode, Scenario
+from ranwatt_sim.score import Totals, summary, uncontrolled
 from ranwatt_sim.suite import KINDS
 from ranwatt_sim.trials import run_trial
 from ranwatt_sim.world.base import Floats
@@ -23,6 +24,9 @@ log = logging.getLogger(__name__)
 
 SUITE: Final = "whole suite"
 LEARNERS: Final = (Contender.PUBLISHED, Contender.STRUCTURED)
+TRADERS: Final = (Contender.STRUCTURED, Contender.RULE, Contender.CONSTANT, Contender.ORACLE)
+"""Those whose energy is plotted against speed, as is any plug-in's."""
+SPEED_SHARES: Final = (0.5, 0.7, 0.8, 0.9, 0.97)
 
 Draw = Callable[[int], Scenario]
 """A scenario for each seed."""
@@ -45,7 +49,8 @@ class Plan:
     """For the paper's plots of a day."""
     cache: Path | None = None
     experiment_seeds: int | None = None
-    """How many of the seeds those plots use. ``None`` is all."""
+    """How many of the seeds those plots and that of speed against energy use. ``None`` is all."""
+    save: Goal = field(default_factory=Save)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +71,16 @@ class Results:
     regret: Curves = field(default_factory=lambda: Curves({}))
     experiments: dict[tuple[str, str], dict[Contender, Curves]] = field(default_factory=dict)
     """By the scenario (``steady`` or ``contexts``) and the goal's name, and then by model."""
+    trade_off: dict[str, dict[float, list[dict[str, float | None]]]] = field(default_factory=dict)
+    """The day's figures by contender and speed share, for each seed."""
+
+    def traded(self, who: str, figure: str) -> dict[float, Interval]:
+        """Return a contender's figure by speed share. A run in which no download ended has no speed."""
+        values = {
+            share: [value for run in runs if (value := run[figure]) is not None]
+            for share, runs in self.trade_off[who].items()
+        }
+        return {share: Interval.of(each) for share, each in values.items() if each}
 
     def intervals(self, goal: str, figure: str) -> dict[str, dict[str, Interval]]:
         """Return a figure by scenario and contender. The suite's is each seed's mean over its kinds."""
@@ -89,9 +104,9 @@ def run_study(plan: Plan) -> Results:
     def contenders(goal: Goal) -> list[str]:
         return [who for who in plan.contenders if goal.name in pursued[who]]
 
-    def trial(name: str, scenario: Scenario, goal: Goal, who: str) -> Episode:
+    def attempt(name: str, scenario: Scenario, goal: Goal, who: str) -> Episode:
         try:
-            episode = run_trial(scenario, goal, who, plan.cache)
+            return run_trial(scenario, goal, who, plan.cache)
         except Exception as error:
             if who in set(Contender):
                 raise
@@ -100,6 +115,9 @@ def run_study(plan: Plan) -> Results:
                 f"the model {who!r} failed on {name} under {goal.name}: {type(error).__name__}: {error} "
                 f"({where.filename}, line {where.lineno})"
             ) from error
+
+    def trial(name: str, scenario: Scenario, goal: Goal, who: str) -> Episode:
+        episode = attempt(name, scenario, goal, who)
         for figure, value in measure(scenario, episode).items():
             table = results.figures.setdefault(goal.name, {}).setdefault(figure, {})
             table.setdefault(name, {}).setdefault(who, []).append(value)
@@ -118,8 +136,13 @@ def run_study(plan: Plan) -> Results:
             regrets[label].append(np.mean(curves, axis=0))
         log.info("seed %d of %d: a day under save", count, len(plan.seeds))
         scenario = plan.day(seed)
-        for who in contenders(Save()):
-            trial("day", scenario, Save(), who)
+        for who in contenders(plan.save):
+            trial("day", scenario, plan.save, who)
+            if seed in plan.seeds[: plan.experiment_seeds] and (who in TRADERS or who not in set(Contender)):
+                for share in SPEED_SHARES:
+                    run = attempt("day", scenario, Save(speed_share=share), who)
+                    figures = summary(Totals.of(run), Totals.of(uncontrolled(scenario, run)), run.goal)
+                    results.trade_off.setdefault(who, {}).setdefault(share, []).append(figures)
     results.regret.series.update({who: {"regret": np.array(curves)} for who, curves in regrets.items()})
 
     for name, experiment in (("steady", plan.steady), ("contexts", plan.contexts)):

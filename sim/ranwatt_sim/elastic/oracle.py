@@ -14,6 +14,7 @@ the whole run, as the goal's does: the oracle may not slow the night's users to 
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Final
 
 import numpy as np
@@ -25,7 +26,7 @@ from ranwatt_sim.episode import Scenario
 from ranwatt_sim.world.base import Floats
 from ranwatt_sim.world.further import modelled_under
 
-_HALVINGS: Final = 8
+_STEPS: Final = 256
 """They resolve the mean TX power to about 0.1 dB."""
 _KNOBS: Final = ("tx_power_db", "ul_mcs")
 """One for each link. The same files take the same airtime under an airtime cap, and more under a cap on the
@@ -40,6 +41,16 @@ class _Options:
     share: Floats
     """Of the uncontrolled cell's expected speed, up to 1. It is −1 where a UE would be lost."""
     power_w: Floats
+
+    def worthwhile(self, base: int) -> list[float]:
+        """Return from the cheapest up the levels that never lose a UE, and are faster than any cheaper."""
+        levels, fastest = [], -1.0
+        for level in self.power_w[base].mean(axis=0).argsort():
+            share = self.share[base, :, level]
+            if share.min() >= 0 and share.mean() > fastest:
+                levels.append(self.levels[level])
+                fastest = share.mean()
+        return levels
 
 
 def held_to(scenario: Scenario, wanted: Sequence[Speeds], periods: int) -> list[Truth]:
@@ -59,47 +70,45 @@ def held_to(scenario: Scenario, wanted: Sequence[Speeds], periods: int) -> list[
         }
         return scenario.play([actions[pick] for pick in picks[:periods]])
 
-    last = 2**_HALVINGS - 1
     # Steps in s that each change about as many periods' settings: near 1, the saving is steep in s.
     steps = [
-        np.append(np.quantile([0, *o.share[(o.share > 0) & (o.share < 1)]], np.arange(last) / last), 1.0)
+        [*np.quantile([0, *o.share[(o.share > 0) & (o.share < 1)]], np.linspace(0, 1, _STEPS - 1)), 1.0]
         for o in options
     ]
-    return _lowest(lambda at: play([steps[link][at[link]] for link in (0, 1)]), wanted)
+    return _first_enough(play, steps, wanted)
 
 
 def best_constant(scenario: Scenario, wanted: Sequence[Speeds]) -> Action:
-    """Return the cheapest single action that reaches the ``wanted`` speeds, or else the uncontrolled one.
-
-    The links' levels are tried from the cheapest up, as the mean load prices them, on the same files.
-    """
+    """Return the cheapest single action that reaches the ``wanted`` speeds, or else the uncontrolled one."""
     bases, options = _options(scenario)
-    found = {scenario.setup.uncontrolled: scenario.play([scenario.setup.uncontrolled] * scenario.periods)}
+
+    def play(base: Action, levels: Sequence[float]) -> list[Truth]:
+        return scenario.play([base.with_levels(dict(zip(_KNOBS, levels, strict=True)))] * scenario.periods)
+
+    runs = [scenario.play([scenario.setup.uncontrolled] * scenario.periods)]
     for index, base in enumerate(bases):
-        action = base
-        for link, (knob, option) in enumerate(zip(_KNOBS, options, strict=True)):
-            attached = np.flatnonzero(option.share[index].min(axis=0) >= 0)
-            for level in attached[option.power_w[index].mean(axis=0)[attached].argsort()]:
-                tried = action.with_levels({knob: option.levels[level]})
-                truths = scenario.play([tried] * scenario.periods)
-                if Speeds.of(truths, link).reaches(wanted[link]):
-                    action = tried
-                    break
-            else:
-                break
-        else:
-            found[action] = truths
-    return min(found, key=lambda action: sum(truth.power_w for truth in found[action]))
+        if all(steps := [option.worthwhile(index) for option in options]):
+            truths = _first_enough(partial(play, base), steps, wanted)
+            if all(Speeds.of(truths, link).reaches(wanted[link]) for link in (0, 1)):
+                runs.append(truths)
+    return min(runs, key=lambda truths: sum(truth.power_w for truth in truths))[0].action
 
 
-def _lowest(play: Callable[[Sequence[int]], list[Truth]], wanted: Sequence[Speeds]) -> list[Truth]:
-    """Bisect both links' steps in the same runs, since neither link slows the other."""
-    enough = [2**_HALVINGS - 1] * 2
-    for halving in reversed(range(_HALVINGS)):
-        tried = [step - 2**halving for step in enough]
-        truths = play(tried)
-        enough = [tried[k] if Speeds.of(truths, k).reaches(wanted[k]) else enough[k] for k in (0, 1)]
-    return truths if enough == tried else play(enough)
+def _first_enough(
+    play: Callable[[Sequence[float]], list[Truth]], steps: Sequence[Sequence[float]], wanted: Sequence[Speeds]
+) -> list[Truth]:
+    """Return the run at each link's first step that is fast enough, or else at its last.
+
+    Both links are bisected in the same runs, since neither slows the other.
+    """
+    low, high = np.zeros(2, dtype=int), np.array([len(each) - 1 for each in steps])
+    while True:
+        middle = (low + high) // 2
+        truths = play([steps[link][middle[link]] for link in (0, 1)])
+        if (low == high).all():
+            return truths
+        enough = [Speeds.of(truths, link).reaches(wanted[link]) for link in (0, 1)]
+        low, high = np.where(enough, low, np.minimum(middle + 1, high)), np.where(enough, middle, high)
 
 
 def _options(scenario: Scenario) -> tuple[list[Action], list[_Options]]:

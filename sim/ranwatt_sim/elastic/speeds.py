@@ -43,9 +43,12 @@ class Speeds:
 
 
 def limits(goal: Goal, usual: Sequence[Truth]) -> list[Speeds]:
-    """Return the speeds that a goal asks for on each link, given the uncontrolled run."""
-    share = getattr(goal, "speed_share", 0.9)
+    """Return the speeds that a goal asks for on each link, given the uncontrolled run.
+
+    The slowest twentieth may lose twice as much as the mean.
+    """
+    share = goal.speed_share
     return [
-        Speeds(link.files, share * link.mean_bps, min(share, 0.8) * link.slowest_bps)
+        Speeds(link.files, share * link.mean_bps, max(2 * share - 1, 0) * link.slowest_bps)
         for link in (Speeds.of(usual, 0), Speeds.of(usual, 1))
     ]

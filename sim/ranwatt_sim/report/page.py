@@ -8,7 +8,7 @@ from ranwatt_common import page
 _FOOTER: Final = (
     "Every figure is simulated. The host's idle and uplink power are fitted to srsLTE measurements by "
     "Ayala-Romero, Khalid, Garcia-Saavedra, Costa-Perez and Iosifidis; its downlink power and the amplifier "
-    "are modelled. The day's hourly load is CTTC's, from an LTE cell in Barcelona."
+    "are modelled, as are the users. The day's hourly load is CTTC's, from an LTE cell in Barcelona."
 )
 
 

@@ -10,12 +10,18 @@ _LABELS: Final = {
     "energy_saved_percent": "Energy saved",
     "host_saved_percent": "  in the host (fitted to measurements)",
     "amplifier_saved_percent": "  in the amplifier (modelled)",
-    "traffic_served_percent": "Traffic served",
+    "speed_kept_percent": "Download speed kept",
+    "slowest_speed_kept_percent": "  by the slowest twentieth",
+    "upload_speed_kept_percent": "Upload speed kept",
+    "delay_ms": "A small packet's delay, ms",
+    "uncontrolled_delay_ms": "  without control",
+    "traffic_served_percent": "Inelastic traffic served",
     "oracle_saving_reached_percent": "Share of the oracle's saving",
     "regret": "Regret",
     "uncontrolled_regret": "Regret without control",
     "periods_over_cap": "Periods over the cap",
     "periods_with_ue_lost": "Periods with a UE lost",
+    "periods_with_change_percent": "Periods with a change, once settled",
 }
 
 
@@ -25,6 +31,9 @@ def figures_table(cells: Mapping[str, Mapping[str, float | None]]) -> Table:
     def text(key: str, value: float | None) -> str:
         return "n/a" if value is None else f"{value:z.1f} %" if key.endswith("percent") else f"{value:,}"
 
+    shown = set(_LABELS).intersection(*cells.values())
+    if "speed_kept_percent" in shown:  # Files wait, so even a very slow cell delivers nearly all their bits.
+        shown.remove("traffic_served_percent")
     return Table(
         "Against the same cell uncontrolled",
         "Both savings are shares of the whole cell's energy. A CPU meter such as RAPL sees only the host's.",
@@ -32,6 +41,6 @@ def figures_table(cells: Mapping[str, Mapping[str, float | None]]) -> Table:
         [
             [label, *(text(key, figures[key]) for figures in cells.values())]
             for key, label in _LABELS.items()
-            if all(key in figures for figures in cells.values())
+            if key in shown
         ],
     )

@@ -29,6 +29,7 @@ def test_a_summary_by_hand():
         "host_saved_percent": -2,
         "amplifier_saved_percent": 17,
         "traffic_served_percent": 99,
+        "oracle_saved_percent": 20,
         "oracle_saving_reached_percent": 75,
         "periods_with_ue_lost": 0,
         "periods_with_change_percent": None,
@@ -41,7 +42,9 @@ def test_the_share_of_the_oracles_saving_does_not_depend_on_the_periods_length()
         day = scenarios.inelastic_day(0, 12)
         world = replace(day.world, setup=replace(day.world.setup, period_ms=period_ms))
         day = replace(day, world=world, quirks=replace(day.quirks, no_queue=True))
-        return measure(day, run_trial(day, Save(), Contender.RULE))["oracle_saving_reached_percent"]
+        return measure(day, run_trial(day, Save(speed_share=0), Contender.RULE))[
+            "oracle_saving_reached_percent"
+        ]
 
     assert 0 < share(1000) < 100
     assert share(100) == pytest.approx(share(1000))
