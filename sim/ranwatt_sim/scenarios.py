@@ -83,19 +83,16 @@ def _files(
     seed: int,
     load: Floats,
     usual_db: ArrayLike,
-    platform: Platform = NUC,
-    actions: ActionSpace | None = None,
     radio: Radio | None = None,
-    quirks: Quirks | None = None,
-    further: tuple[SimulatedKnob, ...] = (),
+    **equipment: Any,
 ) -> Scenario:
     """Return five UEs that transfer files, at a ``load`` by period that is a share of the usual capacity."""
     rng, periods, usual_db = generator(f"{name} files", seed), len(load), np.asarray(usual_db, dtype=float)
     radio = replace(radio or Radio(), ue_offsets_db=_FIVE_UES_DB)
     shares = Conditions.of(np.outer(load, (1, _UPLINK_LOAD)), _shadowed_db(usual_db, rng, periods), rng)
-    capacity_bps = ModelledWorld(Setup(name, ActionSpace.full(), 1000), shares, platform, radio).capacity_bps
+    capacity_bps = ModelledWorld(Setup(name, ActionSpace.full(), 1000), shares, NUC, radio).capacity_bps
     conditions = replace(shares, offered_bps=shares.offered_bps * capacity_bps(usual_db))
-    scenario = modelled(name, seed, conditions, platform, actions, radio, quirks, further)
+    scenario = modelled(name, seed, conditions, radio=radio, **equipment)
     # Files can fill both links in any period, and the safe action must hold the cap even then.
     world, safe = scenario.world, scenario.setup.safe_actions[0]
     full_w = max(world.play(t, safe, (np.inf, np.inf), world.ues).power_w for t in range(periods))

@@ -148,11 +148,8 @@ def _options(scenario: Scenario) -> tuple[list[Action], list[_Options]]:
     options = []
     for link, knob in enumerate(_KNOBS):
         usual_bps = expected(link, usual)[0][:, None]
-        speed_bps, power_w = np.moveaxis(
-            [[expected(link, base.with_levels({knob: level})) for level in space[knob]] for base in bases],
-            (2, 1),
-            (0, 3),
-        )
+        each = [[expected(link, base.with_levels({knob: level})) for level in space[knob]] for base in bases]
+        speed_bps, power_w = np.array(each).transpose(2, 0, 3, 1)
         # Where even the uncontrolled cell is overloaded or loses a UE, only as good a setting will do.
         share = np.where(speed_bps >= usual_bps, 1.0, np.maximum(speed_bps, 0) / np.maximum(usual_bps, 1))
         lost = np.isneginf(speed_bps) & (np.array(space[knob]) != usual[knob])
