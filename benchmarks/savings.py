@@ -18,6 +18,7 @@ from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.config import CellConfig, Config
 from ranwatt_xapp.policy import Settings
 from ranwatt_xapp.store.database import Database
+from ranwatt_xapp.store.records import Regime
 
 
 def one_day(seed, periods, share, block_periods):
@@ -41,9 +42,8 @@ def one_day(seed, periods, share, block_periods):
         with contextlib.closing(Database.open(Path(state))) as database:
             history = History.load(database, scenario.setup.cell_id)
     [saving] = summarise(history).metered.savings
-    covered = np.flatnonzero(history.controlled)[
-        : saving.periods
-    ]  # Only a last, partial group can be left out.
+    # Only a last, partial group can be left out.
+    covered = np.flatnonzero(history.under(Regime.CONTROLLED))[: saving.periods]
     return saving, float(saved_w[covered] @ history.duration_s[covered])
 
 

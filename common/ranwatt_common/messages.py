@@ -140,6 +140,13 @@ class Link:
         float | None, Measured((0, 1 + 1e-6), "airtime_used_ratio", "Share of the radio resources used.")
     ] = None
     mcs_used: Annotated[float | None, Measured((0, 31))] = None
+    bler: Annotated[
+        float | None, Measured((0, 1), "bler_ratio", "Share of the transmissions that failed.", since=2)
+    ] = None
+    delay_ms: Annotated[
+        float | None,
+        Measured((0, MAX_PERIOD_MS), "delay_seconds", "A packet's mean time in the stack.", 1e-3, since=2),
+    ] = None
 
 
 @dataclass(frozen=True, slots=True)

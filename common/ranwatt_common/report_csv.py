@@ -85,27 +85,38 @@ def write_reports(stream: TextIO, cell: Setup | str, reports: Iterable[Report]) 
         )
 
 
-def read_sourced(path: Path, latest: int | None = None) -> dict[str, list[Sourced]]:
-    """Return each cell's Reports in the file's order. Columns beyond :data:`REQUIRED` may be absent.
+def read_rows(
+    path: Path, further: Mapping[str, type], required: Sequence[str] = (), latest: int | None = None
+) -> dict[str, list[dict[str, Any]]]:
+    """Return each cell's rows in the file's order, as :func:`flatten` gives them and with their origin.
 
+    :param further: other columns to read. Those beyond :data:`REQUIRED` and ``required`` may be absent.
     :param latest: keep only so many of each cell, from the end. The file may then be of any size.
     """
-    table = read_table(path, REQUIRED, key="cell_id", latest=latest)
+    table = read_table(path, (*REQUIRED, *required), key="cell_id", latest=latest)
     if not len(table):
         raise InputError(f"{path} holds no reports")
     rows_of: dict[str, list[int]] = {}
     for index, cell_id in enumerate(table.texts("cell_id")):
         rows_of.setdefault(cell_id, []).append(index)
     _check_ids(table, rows_of)
-    kinds = COLUMNS | ORIGIN_COLUMNS
+    kinds = {**COLUMNS, **ORIGIN_COLUMNS, **further}
     columns = {name: _read_column(table, name, kind) for name, kind in kinds.items()}
     columns["more"] = _read_further_knobs(table)
+    return {
+        cell_id: [
+            {name: column[index] for name, column in columns.items()} for index in rows[-(latest or 0) :]
+        ]
+        for cell_id, rows in rows_of.items()
+    }
 
-    def sourced(index: int) -> Sourced:
-        row = {name: column[index] for name, column in columns.items()}
-        return Sourced(unflatten(row), Origin.of_row(row))
 
-    return {cell_id: list(map(sourced, rows[-(latest or 0) :])) for cell_id, rows in rows_of.items()}
+def read_sourced(path: Path, latest: int | None = None) -> dict[str, list[Sourced]]:
+    """Return the Reports in the rows of :func:`read_rows`."""
+    return {
+        cell_id: [Sourced(unflatten(row), Origin.of_row(row)) for row in rows]
+        for cell_id, rows in read_rows(path, {}, latest=latest).items()
+    }
 
 
 def read_reports(path: Path, latest: int | None = None) -> dict[str, list[Report]]:

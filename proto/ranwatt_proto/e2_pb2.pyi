@@ -309,6 +309,8 @@ class Link(_message.Message):
     CQI_WORST_FIELD_NUMBER: _builtins.int
     AIRTIME_USED_FIELD_NUMBER: _builtins.int
     MCS_USED_FIELD_NUMBER: _builtins.int
+    BLER_FIELD_NUMBER: _builtins.int
+    DELAY_MS_FIELD_NUMBER: _builtins.int
     cqi_mean: _builtins.float
     """0 to 15. The uplink's is derived from its SNR."""
     cqi_variance: _builtins.float
@@ -322,6 +324,10 @@ class Link(_message.Message):
     """Of the weakest UE."""
     airtime_used: _builtins.float
     mcs_used: _builtins.float
+    bler: _builtins.float
+    """Share of the transmissions that failed, 0 to 1."""
+    delay_ms: _builtins.float
+    """A packet's mean time in the stack, its queue included."""
     def __init__(
         self,
         *,
@@ -334,10 +340,12 @@ class Link(_message.Message):
         cqi_worst: _builtins.float | None = ...,
         airtime_used: _builtins.float | None = ...,
         mcs_used: _builtins.float | None = ...,
+        bler: _builtins.float | None = ...,
+        delay_ms: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_airtime_used", b"_airtime_used", "_arrivals_bps", b"_arrivals_bps", "_backlog_bits", b"_backlog_bits", "_cqi_mean", b"_cqi_mean", "_cqi_variance", b"_cqi_variance", "_cqi_worst", b"_cqi_worst", "_mcs_used", b"_mcs_used", "_throughput_bps", b"_throughput_bps", "airtime_used", b"airtime_used", "arrivals_bps", b"arrivals_bps", "backlog_bits", b"backlog_bits", "cqi_mean", b"cqi_mean", "cqi_variance", b"cqi_variance", "cqi_worst", b"cqi_worst", "mcs_used", b"mcs_used", "throughput_bps", b"throughput_bps"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_airtime_used", b"_airtime_used", "_arrivals_bps", b"_arrivals_bps", "_backlog_bits", b"_backlog_bits", "_bler", b"_bler", "_cqi_mean", b"_cqi_mean", "_cqi_variance", b"_cqi_variance", "_cqi_worst", b"_cqi_worst", "_delay_ms", b"_delay_ms", "_mcs_used", b"_mcs_used", "_throughput_bps", b"_throughput_bps", "airtime_used", b"airtime_used", "arrivals_bps", b"arrivals_bps", "backlog_bits", b"backlog_bits", "bler", b"bler", "cqi_mean", b"cqi_mean", "cqi_variance", b"cqi_variance", "cqi_worst", b"cqi_worst", "delay_ms", b"delay_ms", "mcs_used", b"mcs_used", "throughput_bps", b"throughput_bps"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_airtime_used", b"_airtime_used", "_arrivals_bps", b"_arrivals_bps", "_backlog_bits", b"_backlog_bits", "_cqi_mean", b"_cqi_mean", "_cqi_variance", b"_cqi_variance", "_cqi_worst", b"_cqi_worst", "_mcs_used", b"_mcs_used", "_throughput_bps", b"_throughput_bps", "airtime_used", b"airtime_used", "arrivals_admitted_only", b"arrivals_admitted_only", "arrivals_bps", b"arrivals_bps", "backlog_bits", b"backlog_bits", "cqi_mean", b"cqi_mean", "cqi_variance", b"cqi_variance", "cqi_worst", b"cqi_worst", "mcs_used", b"mcs_used", "throughput_bps", b"throughput_bps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_airtime_used", b"_airtime_used", "_arrivals_bps", b"_arrivals_bps", "_backlog_bits", b"_backlog_bits", "_bler", b"_bler", "_cqi_mean", b"_cqi_mean", "_cqi_variance", b"_cqi_variance", "_cqi_worst", b"_cqi_worst", "_delay_ms", b"_delay_ms", "_mcs_used", b"_mcs_used", "_throughput_bps", b"_throughput_bps", "airtime_used", b"airtime_used", "arrivals_admitted_only", b"arrivals_admitted_only", "arrivals_bps", b"arrivals_bps", "backlog_bits", b"backlog_bits", "bler", b"bler", "cqi_mean", b"cqi_mean", "cqi_variance", b"cqi_variance", "cqi_worst", b"cqi_worst", "delay_ms", b"delay_ms", "mcs_used", b"mcs_used", "throughput_bps", b"throughput_bps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__airtime_used: _TypeAlias = _typing.Literal["airtime_used"]  # noqa: Y015
     _WhichOneofArgType__airtime_used: _TypeAlias = _typing.Literal["_airtime_used", b"_airtime_used"]  # noqa: Y015
@@ -345,12 +353,16 @@ class Link(_message.Message):
     _WhichOneofArgType__arrivals_bps: _TypeAlias = _typing.Literal["_arrivals_bps", b"_arrivals_bps"]  # noqa: Y015
     _WhichOneofReturnType__backlog_bits: _TypeAlias = _typing.Literal["backlog_bits"]  # noqa: Y015
     _WhichOneofArgType__backlog_bits: _TypeAlias = _typing.Literal["_backlog_bits", b"_backlog_bits"]  # noqa: Y015
+    _WhichOneofReturnType__bler: _TypeAlias = _typing.Literal["bler"]  # noqa: Y015
+    _WhichOneofArgType__bler: _TypeAlias = _typing.Literal["_bler", b"_bler"]  # noqa: Y015
     _WhichOneofReturnType__cqi_mean: _TypeAlias = _typing.Literal["cqi_mean"]  # noqa: Y015
     _WhichOneofArgType__cqi_mean: _TypeAlias = _typing.Literal["_cqi_mean", b"_cqi_mean"]  # noqa: Y015
     _WhichOneofReturnType__cqi_variance: _TypeAlias = _typing.Literal["cqi_variance"]  # noqa: Y015
     _WhichOneofArgType__cqi_variance: _TypeAlias = _typing.Literal["_cqi_variance", b"_cqi_variance"]  # noqa: Y015
     _WhichOneofReturnType__cqi_worst: _TypeAlias = _typing.Literal["cqi_worst"]  # noqa: Y015
     _WhichOneofArgType__cqi_worst: _TypeAlias = _typing.Literal["_cqi_worst", b"_cqi_worst"]  # noqa: Y015
+    _WhichOneofReturnType__delay_ms: _TypeAlias = _typing.Literal["delay_ms"]  # noqa: Y015
+    _WhichOneofArgType__delay_ms: _TypeAlias = _typing.Literal["_delay_ms", b"_delay_ms"]  # noqa: Y015
     _WhichOneofReturnType__mcs_used: _TypeAlias = _typing.Literal["mcs_used"]  # noqa: Y015
     _WhichOneofArgType__mcs_used: _TypeAlias = _typing.Literal["_mcs_used", b"_mcs_used"]  # noqa: Y015
     _WhichOneofReturnType__throughput_bps: _TypeAlias = _typing.Literal["throughput_bps"]  # noqa: Y015
@@ -362,11 +374,15 @@ class Link(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__backlog_bits) -> _WhichOneofReturnType__backlog_bits | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__bler) -> _WhichOneofReturnType__bler | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cqi_mean) -> _WhichOneofReturnType__cqi_mean | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cqi_variance) -> _WhichOneofReturnType__cqi_variance | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cqi_worst) -> _WhichOneofReturnType__cqi_worst | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__delay_ms) -> _WhichOneofReturnType__delay_ms | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__mcs_used) -> _WhichOneofReturnType__mcs_used | None: ...
     @_typing.overload

@@ -252,6 +252,27 @@ Global___StatusReply: _TypeAlias = StatusReply  # noqa: Y015
 class CellStatus(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class SpeedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___SpeedKept: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___SpeedKept | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     CELL_ID_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     REPLICA_FIELD_NUMBER: _builtins.int
@@ -274,6 +295,9 @@ class CellStatus(_message.Message):
     CAP_UNREACHABLE_FIELD_NUMBER: _builtins.int
     IGNORED_KNOBS_FIELD_NUMBER: _builtins.int
     METER_WARNING_FIELD_NUMBER: _builtins.int
+    SPEED_FIELD_NUMBER: _builtins.int
+    SAVED_POWER_W_FIELD_NUMBER: _builtins.int
+    SAVED_MODELLED_POWER_W_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
     state: _builtins.str
     """"controlled", "uncontrolled" (a random block), "paused", "observed", "silent" or "detached";
@@ -285,7 +309,7 @@ class CellStatus(_message.Message):
     paused: _builtins.bool
     report_age_s: _builtins.float
     served_share: _builtins.float
-    """Of that period's arrivals."""
+    """Of that period's arrivals, on the links that count them all. Absent if each knows only what it admitted."""
     mode: _builtins.str
     """"explore", "exploit" or "fallback"."""
     reason: _builtins.str
@@ -299,6 +323,9 @@ class CellStatus(_message.Message):
     cap_unreachable: _builtins.bool
     meter_warning: _builtins.str
     """Why its readings cannot be learned from. Likewise."""
+    saved_power_w: _builtins.float
+    saved_modelled_power_w: _builtins.float
+    """Apart from that, in watts that no meter measured."""
     @_builtins.property
     def goal(self) -> Global___Goal: ...
     @_builtins.property
@@ -312,6 +339,12 @@ class CellStatus(_message.Message):
     @_builtins.property
     def ignored_knobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Known only to the cell's own replica."""
+
+    @_builtins.property
+    def speed(self) -> _containers.MessageMap[_builtins.str, Global___SpeedKept]:
+        """Estimates over the latest 300 periods, against the uncontrolled cell. Likewise.
+        By link: "dl" and "ul".
+        """
 
     def __init__(
         self,
@@ -338,10 +371,13 @@ class CellStatus(_message.Message):
         cap_unreachable: _builtins.bool | None = ...,
         ignored_knobs: _abc.Iterable[_builtins.str] | None = ...,
         meter_warning: _builtins.str | None = ...,
+        speed: _abc.Mapping[_builtins.str, Global___SpeedKept] | None = ...,
+        saved_power_w: _builtins.float | None = ...,
+        saved_modelled_power_w: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable", "_meter_warning", b"_meter_warning", "_mode", b"_mode", "_predicted_dl_throughput_bps", b"_predicted_dl_throughput_bps", "_predicted_dl_throughput_std_bps", b"_predicted_dl_throughput_std_bps", "_predicted_power_std_w", b"_predicted_power_std_w", "_predicted_power_w", b"_predicted_power_w", "_predicted_ul_throughput_bps", b"_predicted_ul_throughput_bps", "_predicted_ul_throughput_std_bps", b"_predicted_ul_throughput_std_bps", "_reason", b"_reason", "_report_age_s", b"_report_age_s", "_safe_share", b"_safe_share", "_served_share", b"_served_share", "action", b"action", "cap_unreachable", b"cap_unreachable", "goal", b"goal", "meter_warning", b"meter_warning", "mode", b"mode", "predicted_dl_throughput_bps", b"predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps", b"predicted_dl_throughput_std_bps", "predicted_power_std_w", b"predicted_power_std_w", "predicted_power_w", b"predicted_power_w", "predicted_ul_throughput_bps", b"predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps", b"predicted_ul_throughput_std_bps", "reason", b"reason", "report", b"report", "report_age_s", b"report_age_s", "safe_share", b"safe_share", "served_share", b"served_share"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable", "_meter_warning", b"_meter_warning", "_mode", b"_mode", "_predicted_dl_throughput_bps", b"_predicted_dl_throughput_bps", "_predicted_dl_throughput_std_bps", b"_predicted_dl_throughput_std_bps", "_predicted_power_std_w", b"_predicted_power_std_w", "_predicted_power_w", b"_predicted_power_w", "_predicted_ul_throughput_bps", b"_predicted_ul_throughput_bps", "_predicted_ul_throughput_std_bps", b"_predicted_ul_throughput_std_bps", "_reason", b"_reason", "_report_age_s", b"_report_age_s", "_safe_share", b"_safe_share", "_saved_modelled_power_w", b"_saved_modelled_power_w", "_saved_power_w", b"_saved_power_w", "_served_share", b"_served_share", "action", b"action", "cap_unreachable", b"cap_unreachable", "goal", b"goal", "meter_warning", b"meter_warning", "mode", b"mode", "predicted_dl_throughput_bps", b"predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps", b"predicted_dl_throughput_std_bps", "predicted_power_std_w", b"predicted_power_std_w", "predicted_power_w", b"predicted_power_w", "predicted_ul_throughput_bps", b"predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps", b"predicted_ul_throughput_std_bps", "reason", b"reason", "report", b"report", "report_age_s", b"report_age_s", "safe_share", b"safe_share", "saved_modelled_power_w", b"saved_modelled_power_w", "saved_power_w", b"saved_power_w", "served_share", b"served_share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable", "_meter_warning", b"_meter_warning", "_mode", b"_mode", "_predicted_dl_throughput_bps", b"_predicted_dl_throughput_bps", "_predicted_dl_throughput_std_bps", b"_predicted_dl_throughput_std_bps", "_predicted_power_std_w", b"_predicted_power_std_w", "_predicted_power_w", b"_predicted_power_w", "_predicted_ul_throughput_bps", b"_predicted_ul_throughput_bps", "_predicted_ul_throughput_std_bps", b"_predicted_ul_throughput_std_bps", "_reason", b"_reason", "_report_age_s", b"_report_age_s", "_safe_share", b"_safe_share", "_served_share", b"_served_share", "action", b"action", "cap_unreachable", b"cap_unreachable", "cell_id", b"cell_id", "goal", b"goal", "goal_from_operator", b"goal_from_operator", "ignored_knobs", b"ignored_knobs", "meter_warning", b"meter_warning", "mode", b"mode", "paused", b"paused", "predicted_dl_throughput_bps", b"predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps", b"predicted_dl_throughput_std_bps", "predicted_power_std_w", b"predicted_power_std_w", "predicted_power_w", b"predicted_power_w", "predicted_ul_throughput_bps", b"predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps", b"predicted_ul_throughput_std_bps", "reason", b"reason", "replica", b"replica", "report", b"report", "report_age_s", b"report_age_s", "safe_share", b"safe_share", "served_share", b"served_share", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable", "_meter_warning", b"_meter_warning", "_mode", b"_mode", "_predicted_dl_throughput_bps", b"_predicted_dl_throughput_bps", "_predicted_dl_throughput_std_bps", b"_predicted_dl_throughput_std_bps", "_predicted_power_std_w", b"_predicted_power_std_w", "_predicted_power_w", b"_predicted_power_w", "_predicted_ul_throughput_bps", b"_predicted_ul_throughput_bps", "_predicted_ul_throughput_std_bps", b"_predicted_ul_throughput_std_bps", "_reason", b"_reason", "_report_age_s", b"_report_age_s", "_safe_share", b"_safe_share", "_saved_modelled_power_w", b"_saved_modelled_power_w", "_saved_power_w", b"_saved_power_w", "_served_share", b"_served_share", "action", b"action", "cap_unreachable", b"cap_unreachable", "cell_id", b"cell_id", "goal", b"goal", "goal_from_operator", b"goal_from_operator", "ignored_knobs", b"ignored_knobs", "meter_warning", b"meter_warning", "mode", b"mode", "paused", b"paused", "predicted_dl_throughput_bps", b"predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps", b"predicted_dl_throughput_std_bps", "predicted_power_std_w", b"predicted_power_std_w", "predicted_power_w", b"predicted_power_w", "predicted_ul_throughput_bps", b"predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps", b"predicted_ul_throughput_std_bps", "reason", b"reason", "replica", b"replica", "report", b"report", "report_age_s", b"report_age_s", "safe_share", b"safe_share", "saved_modelled_power_w", b"saved_modelled_power_w", "saved_power_w", b"saved_power_w", "served_share", b"served_share", "speed", b"speed", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cap_unreachable: _TypeAlias = _typing.Literal["cap_unreachable"]  # noqa: Y015
     _WhichOneofArgType__cap_unreachable: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable"]  # noqa: Y015
@@ -367,6 +403,10 @@ class CellStatus(_message.Message):
     _WhichOneofArgType__report_age_s: _TypeAlias = _typing.Literal["_report_age_s", b"_report_age_s"]  # noqa: Y015
     _WhichOneofReturnType__safe_share: _TypeAlias = _typing.Literal["safe_share"]  # noqa: Y015
     _WhichOneofArgType__safe_share: _TypeAlias = _typing.Literal["_safe_share", b"_safe_share"]  # noqa: Y015
+    _WhichOneofReturnType__saved_modelled_power_w: _TypeAlias = _typing.Literal["saved_modelled_power_w"]  # noqa: Y015
+    _WhichOneofArgType__saved_modelled_power_w: _TypeAlias = _typing.Literal["_saved_modelled_power_w", b"_saved_modelled_power_w"]  # noqa: Y015
+    _WhichOneofReturnType__saved_power_w: _TypeAlias = _typing.Literal["saved_power_w"]  # noqa: Y015
+    _WhichOneofArgType__saved_power_w: _TypeAlias = _typing.Literal["_saved_power_w", b"_saved_power_w"]  # noqa: Y015
     _WhichOneofReturnType__served_share: _TypeAlias = _typing.Literal["served_share"]  # noqa: Y015
     _WhichOneofArgType__served_share: _TypeAlias = _typing.Literal["_served_share", b"_served_share"]  # noqa: Y015
     @_typing.overload
@@ -394,6 +434,42 @@ class CellStatus(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__safe_share) -> _WhichOneofReturnType__safe_share | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__saved_modelled_power_w) -> _WhichOneofReturnType__saved_modelled_power_w | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__saved_power_w) -> _WhichOneofReturnType__saved_power_w | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__served_share) -> _WhichOneofReturnType__served_share | None: ...
 
 Global___CellStatus: _TypeAlias = CellStatus  # noqa: Y015
+
+@_typing.final
+class SpeedKept(_message.Message):
+    """A download's speed, as a share of what it would be without control."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MEAN_SHARE_FIELD_NUMBER: _builtins.int
+    WEAKEST_SHARE_FIELD_NUMBER: _builtins.int
+    mean_share: _builtins.float
+    weakest_share: _builtins.float
+    """Of the weakest UE."""
+    def __init__(
+        self,
+        *,
+        mean_share: _builtins.float | None = ...,
+        weakest_share: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_mean_share", b"_mean_share", "_weakest_share", b"_weakest_share", "mean_share", b"mean_share", "weakest_share", b"weakest_share"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_mean_share", b"_mean_share", "_weakest_share", b"_weakest_share", "mean_share", b"mean_share", "weakest_share", b"weakest_share"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__mean_share: _TypeAlias = _typing.Literal["mean_share"]  # noqa: Y015
+    _WhichOneofArgType__mean_share: _TypeAlias = _typing.Literal["_mean_share", b"_mean_share"]  # noqa: Y015
+    _WhichOneofReturnType__weakest_share: _TypeAlias = _typing.Literal["weakest_share"]  # noqa: Y015
+    _WhichOneofArgType__weakest_share: _TypeAlias = _typing.Literal["_weakest_share", b"_weakest_share"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__mean_share) -> _WhichOneofReturnType__mean_share | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weakest_share) -> _WhichOneofReturnType__weakest_share | None: ...
+
+Global___SpeedKept: _TypeAlias = SpeedKept  # noqa: Y015

@@ -10,6 +10,7 @@ from ranwatt_common import transport
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.http_server import Check, HttpServer
 from ranwatt_common.messages import Setup
+from ranwatt_xapp.accounting.live import Accountant
 from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.config import Config
 from ranwatt_xapp.metrics import FleetCollector
@@ -36,10 +37,12 @@ class XApp:
             self.fleet = Fleet(config)
             stack.callback(self.fleet.close)
             _load_models(config)
-            self.registry.register(FleetCollector(self.fleet))
+            accountant = Accountant(self.fleet)
+            stack.callback(accountant.close)
+            self.registry.register(FleetCollector(self.fleet, accountant))
             ProcessCollector(registry=self.registry)
 
-            server = RpcServer(self.fleet)
+            server = RpcServer(self.fleet, accountant)
             stack.callback(server.close)
             self.address = server.address
 

@@ -14,6 +14,7 @@ from prometheus_client.utils import floatToGoString
 
 from ranwatt_common.measurements import MEASUREMENTS, PARTS, Measurement
 from ranwatt_common.messages import Link, Report
+from ranwatt_xapp.accounting.live import Accountant, Figures
 from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.cells.cell import Cell
 from ranwatt_xapp.cells.tally import DECISION_BUCKETS_S
@@ -33,16 +34,20 @@ class _Series:
 
     name: str
     help: str
-    read: Callable[[Cell], Any]
+    read: Callable[[Any], Any]
+    """Of the :class:`Cell`, or of its :class:`Figures`."""
     label: str | None = None
     lasting: bool = False
     """Still true of a cell that has detached."""
 
 
 def served_share(*links: Link) -> float | None:
-    """Return the share of the links' arrivals that was served, or ``None`` if unknown or if none came."""
+    """Return the share of the links' arrivals that was served, or ``None`` if unknown or if none came.
+
+    A link that counts only what it admitted is left out: that share cannot fall, however slow the link is.
+    """
     offered_bps = served_bps = 0.0
-    for link in links:
+    for link in (link for link in links if not link.arrivals_admitted_only):
         if link.arrivals_bps is None or (link.arrivals_bps and link.throughput_bps is None):
             return None
         offered_bps += link.arrivals_bps
@@ -99,17 +104,42 @@ def _counter(name: str, text: str, attribute: str, label: str | None = None, *kn
     return _Series(f"{name}_total", text, read, label, lasting=True)
 
 
+def _saved_j(part: str) -> Callable[[Figures], Any]:
+    def read(figures: Figures) -> Any:
+        return {
+            basis: sum(getattr(saving.energy_j, part) for saving in figures.savings if saving.basis == basis)
+            for basis in {saving.basis for saving in figures.savings}
+        }
+
+    return read
+
+
+def _speed(part: str) -> Callable[[Figures], Any]:
+    return lambda figures: {link: getattr(kept, part) for link, kept in figures.speed.items()}
+
+
 # fmt: off
+_ACCOUNTS: Final = (
+    _Series("saved_joules", "Energy saved since the cell attached here.", _saved_j("value"), "basis",
+            lasting=True),
+    _Series("saved_margin_joules", "Half the width of its 95 % interval.", _saved_j("margin"), "basis",
+            lasting=True),
+    _Series("saved_watts", "Power saved recently, by a fit.", attrgetter("saved_w"), "basis"),
+    _Series("speed_ratio", "An estimate of the mean download's speed, over the uncontrolled cell's.",
+            _speed("mean_share"), "link"),
+    _Series("weakest_speed_ratio", "The same for the weakest UE.", _speed("weakest_share"), "link"),
+)
 _SERIES: Final = (
     _Series("period_seconds", "The period that the node declared.",
             lambda cell: cell.setup.period_ms / 1000, lasting=True),
     _Series("last_report_timestamp_seconds", "When the latest report arrived, by the xApp's clock.",
             lambda cell: cell.latest and cell.latest.received_unix_ms / 1000, lasting=True),
     _one_of("policy", "1 for the policy in force.", "policy", GOAL_TYPES, "plan.goal.name"),
+    _Series("goal_limit", "Each constraint of the goal in force.", attrgetter("plan.goal.limits"), "key"),
     _one_of("regime", "1 for who ruled the latest period.", "regime", Regime, "regime"),
 
     *{each.spec.metric: _measured(each) for each in MEASUREMENTS if each.spec.metric}.values(),
-    _Series("served_ratio", "Throughput over arrivals, at most 1. Absent on an idle link.",
+    _Series("served_ratio", "Throughput over arrivals, at most 1. Absent if only admitted ones are known.",
             _report(lambda report: dict(zip(_LINKS, map(served_share, report.links), strict=True))), "link"),
 
     _Series("tx_power_db", "TX power applied, relative to nominal.", _applied("tx_power_db")),
@@ -160,13 +190,13 @@ _SERIES: Final = (
 class FleetCollector(Collector):
     """Gives Prometheus the cells and the store. A value that is unknown has no sample."""
 
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, fleet: Fleet, accountant: Accountant) -> None:
+        self._fleet, self._accountant = fleet, accountant
 
     def collect(self) -> Iterator[Metric]:
-        cells = self._fleet.cells()
+        figures, cells = self._accountant.figures(), self._fleet.cells()
         start_s = time.thread_time()
-        for family in _cell_families(cells):
+        for family in _cell_families(cells, figures):
             yield family
             # By now the caller has formatted it. A fleet's scrape is long, so it leaves room for answers.
             time.sleep(min(_REST_PER_WORK * (time.thread_time() - start_s), _LONGEST_REST_S))
@@ -185,7 +215,7 @@ class FleetCollector(Collector):
         )
 
 
-def _cell_families(cells: list[tuple[Cell, bool]]) -> Iterator[Metric]:
+def _cell_families(cells: list[tuple[Cell, bool]], figures: Mapping[Cell, Figures]) -> Iterator[Metric]:
     states = GaugeMetricFamily("ranwatt_attached", "1 while the cell's stream is open.", labels=["cell"])
     times = HistogramMetricFamily("ranwatt_decision_seconds", "Time to answer a report.", labels=["cell"])
     bounds = [floatToGoString(bound) for bound in (*DECISION_BUCKETS_S, math.inf)]
@@ -194,17 +224,19 @@ def _cell_families(cells: list[tuple[Cell, bool]]) -> Iterator[Metric]:
         buckets = list(zip(bounds, itertools.accumulate(list(cell.tally.decision_counts)), strict=True))
         times.add_metric([cell.setup.cell_id], buckets, cell.tally.decision_total_s)
     yield from (states, times)
-    for series in _SERIES:
-        yield _family(series, [cell for cell, attached in cells if attached or series.lasting])
+    for table, sources in ((_SERIES, {cell: cell for cell, _ in cells}), (_ACCOUNTS, figures)):
+        for series in table:
+            shown = [cell for cell, attached in cells if (attached or series.lasting) and cell in sources]
+            yield _family(series, {cell.setup.cell_id: sources[cell] for cell in shown})
 
 
-def _family(series: _Series, cells: list[Cell]) -> Metric:
+def _family(series: _Series, cells: Mapping[str, object]) -> Metric:
     kind = CounterMetricFamily if series.name.endswith("_total") else GaugeMetricFamily
     family = kind(f"ranwatt_{series.name}", series.help, labels=["cell", *filter(None, [series.label])])
-    for cell in cells:
-        reading = series.read(cell)
+    for cell_id, source in cells.items():
+        reading = series.read(source)
         values = reading if isinstance(reading, Mapping) else {None: reading}
         for key, value in values.items():
             if value is not None and math.isfinite(value):
-                family.add_metric([cell.setup.cell_id, *([str(key)] if key else [])], float(value))
+                family.add_metric([cell_id, *([str(key)] if key else [])], float(value))
     return family

@@ -3,6 +3,7 @@
 import json
 import random
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 
 import pytest
@@ -12,6 +13,7 @@ from ranwatt_common.messages import Link, Report
 from ranwatt_xapp.cli import app
 from ranwatt_xapp.policy import Decision, Mode, Save
 from ranwatt_xapp.store.records import Period, Plan, Regime
+from tests.xapp.commands.test_commands import run
 from tests.xapp.toys import CHOICE, SPACE, report, setup
 
 LINKS = Link(12.0, 0.0, 4e6, 4e6), Link(12.0, 0.0, 1e6, 1e6)
@@ -168,3 +170,61 @@ def test_fallback_and_guard_periods_are_on_neither_side_but_the_guard_s_losses_c
     assert "360 controlled, 288 on the node's fallback, 72 overridden by its guard" in figures(
         periods, text=True
     )
+
+
+def test_nothing_is_called_served_of_which_only_the_admitted_part_is_known(figures):
+    downlink, uplink = (replace(link, arrivals_admitted_only=True) for link in LINKS)
+    text = figures([changed(each, downlink=downlink, uplink=uplink) for each in trial(40)], text=True)
+    assert "Traffic served     unknown: the node counts only the traffic that it admitted" in text
+
+
+def test_delay_and_bler_are_given_with_and_without_control(figures):
+    def seen(each):
+        delay_ms, bler = (60, 0.2) if each.plan.regime == "controlled" else (20, 0.05)
+        return changed(each, downlink=replace(LINKS[0], delay_ms=delay_ms, bler=bler))
+
+    text = figures(list(map(seen, trial(GROUP))), text=True)
+    assert "DL delay           60.0 ms [60.0 to 60.0] under control; 20.0 ms [20.0 to 20.0] without" in text
+    assert "DL BLER            20.0 % [20.0 to 20.0] under control; 5.0 % [5.0 to 5.0] without" in text
+    assert "UL delay" not in text
+
+
+def test_it_says_how_long_until_the_saving_is_measured(figures):
+    [cell] = figures(trial(2 * GROUP + 30))
+    assert cell["metered"]["measured_in_s"] == 3 * GROUP - 30
+
+
+def test_the_total_is_in_money_and_co2_and_keeps_kinds_of_watts_apart(figures, config):
+    figures(
+        [
+            changed(each, power_w=each.report.power_w + 1, modelled_power_w=1.0)
+            for each in trial(cell=setup("a"))
+        ]
+    )
+    figures(trial(cell=setup("b")))
+    figures(trial(cell=setup("c", simulated=True)))
+    factors = ("--price-per-kwh", "0.36", "--co2-g-per-kwh", "720")
+    total = json.loads(run("report", "--state", config.state, "--json", *factors))["total"]
+    one_j = 2.5 * 12 * (GROUP - BLOCK)
+    measured = total["savings"]["measured"]
+    assert [measured[name]["value"] for name in ("energy_j", "money", "co2_kg")] == pytest.approx(
+        [2 * one_j, 2 * one_j * 1e-7, 2 * one_j * 2e-7]
+    )
+    assert total["savings"]["simulated measured"]["energy_j"]["value"] == pytest.approx(one_j)
+    assert (total["cells"], total["used_j"]["modelled"]) == (3, 12 * GROUP)
+
+
+def test_an_export_gives_the_store_s_figures(figures, config, tmp_path):
+    periods = trial(6 * GROUP)
+    periods[7] = replace(changed(periods[7], power_w=900.0), rejected="power_w")
+    cells = figures(periods)
+    (tmp_path / "export.csv").write_text(run("export", "--state", config.state))
+    assert json.loads(run("report", "--export", tmp_path / "export.csv", "--json"))["cells"] == cells
+
+
+def test_a_real_srsenb_that_served_everything_shows_its_users_loss():
+    """Its 1 MB downloads took 555 ms in place of 337 ms. The bulk transfer that would follow is left out."""
+    export = Path(__file__).with_name("srsenb-downloads.csv")
+    [cell] = json.loads(run("report", "--export", export, "--json"))["cells"]
+    assert cell["speed"]["dl"]["mean_share"] == pytest.approx(337 / 555, abs=0.12)
+    assert cell["traffic_served_percent"] is None

@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -41,6 +42,9 @@ def test_status_explains_a_cell(open_xapp, policies):
     cell.answer(replace(sent, **links, uplink=replace(sent.uplink, arrivals_bps=2e6, throughput_bps=3e6)))
     first, *lines = run("status", "--xapp", xapp.address).splitlines()
     assert first.startswith("cell: controlled, last report ")
+    assert re.fullmatch(
+        r"  speed    DL \d+ %; UL \d+ %, of the uncontrolled cell's \(estimate\)", lines.pop(3)
+    )
     assert lines == [
         "  goal     sbp, cap 12 W",
         "  action   TX -3 dB; DL MCS 16, airtime 0.6; UL MCS 16, airtime 0.6",
@@ -70,6 +74,39 @@ def test_goal_pause_and_resume(open_xapp):
         run("goal", "cell", *at)
     with pytest.raises(RanwattError, match="these have: 'cell'"):
         run("pause", "other", *at)
+
+
+def test_one_command_orders_several_cells_or_all(open_xapp):
+    xapp, names = open_xapp(), ("a", "b", "c")
+    at, orders = ("--xapp", xapp.address), xapp.fleet.store.orders
+    for name in names:
+        xapp.fleet.attach(setup(name))
+    assert run("pause", "--all", *at) == "a: paused\nb: paused\nc: paused\n"
+    with pytest.raises(RanwattError, match="no cell 'typo'"):
+        run("resume", "a", "typo", "c", *at)
+    assert [orders(name).paused for name in names] == [False, True, False]
+    run("goal", "a", "b", "--power-cap-w", 12, *at)
+    assert [orders(name).goal for name in names] == [Cap(12), Cap(12), None]
+    run("goal", "c", "--speed-share", 0.7, "--limit", "serve_share=0.8", *at)
+    assert orders("c").goal.limits == {"serve_share": 0.8, "speed_share": 0.7}
+    for cells in ((), ("a", "--all")):
+        with pytest.raises(RanwattError, match="either the ids of cells, or --all"):
+            run("pause", *cells, *at)
+
+
+def test_status_calls_nothing_served_of_which_only_the_admitted_part_is_known(open_xapp):
+    xapp = open_xapp()
+    cell, counted = xapp.fleet.attach(setup()), Link(12, 0, 4e6, 3e6)
+    admitted = Link(12, 0, 2e6, 2e6, arrivals_admitted_only=True, bler=0.25, delay_ms=40)
+    for sequence, (downlink, start) in enumerate(
+        {
+            admitted: "DL 2.00 Mbit/s (delay 40 ms, BLER 25.0 %), ",
+            counted: "75.0 % served on the DL; ",
+        }.items(),
+        1,
+    ):
+        cell.answer(report(sequence, downlink=downlink, uplink=admitted))
+        assert f"  traffic  {start}" in run("status", "--xapp", xapp.address)
 
 
 def test_an_export_reads_back_exactly_and_keeps_ids_as_text(open_fleet, config, tmp_path):

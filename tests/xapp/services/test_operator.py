@@ -28,6 +28,7 @@ def test_any_replica_gives_a_cell_s_status(open_xapp, postgres, operate, monkeyp
     def status(xapp):
         [found] = operate(xapp).GetStatus(StatusRequest()).cells
         found.ClearField("report_age_s")
+        found.ClearField("speed")  # Only the owner estimates it.
         return found
 
     near = status(owner)

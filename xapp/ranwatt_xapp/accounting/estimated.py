@@ -10,47 +10,122 @@ action would have made of the same traffic and channel, by the LTE tables.
 """
 
 import math
-from typing import Final
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Final, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from ranwatt_common import lte
 from ranwatt_common.actions import MAX_LEVELS_PER_KNOB
+from ranwatt_common.capacity import RateTable
 from ranwatt_xapp.accounting.history import LINKS, History
-from ranwatt_xapp.accounting.intervals import SLICES, Interval
-from ranwatt_xapp.policy.carrier import peak_rates_bps, top_mcs
+from ranwatt_xapp.accounting.intervals import SLICES, Interval, merge_smallest
+from ranwatt_xapp.accounting.readings import Mask
 from ranwatt_xapp.policy.numerics import Array
 
 MIN_READINGS: Final = 40
 _MIN_READINGS_FOR_LOWEST: Final = 20  # About three for each weight.
-_DB_PER_CQI: Final = 2.0
-_TABLES: Final = {"dl": (lte.DL_RATE_BPS, lte.DL_MCS_BY_CQI), "ul": (lte.UL_RATE_BPS, lte.UL_MCS_BY_CQI)}
 
 
-def estimate_saving_w(history: History, power_w: Array, periods: NDArray[np.bool_]) -> Interval | None:
-    """Return the mean power saved over ``periods``, or ``None`` if too few are complete.
+@dataclass(frozen=True, slots=True)
+class Change:
+    """Sums over the periods whose saving is wanted."""
 
-    The interval covers the scatter of the readings and what they leave undetermined, but not a wrong model.
-    """
-    actual, baseline = _features(history)
-    inputs, targets = _readings(history, actual, power_w)
-    periods = periods & ~np.isnan(power_w + actual.sum(1) + baseline.sum(1))
-    if len(targets) < MIN_READINGS or not periods.any():
-        return None
-    change = np.average((baseline - actual)[periods], 0, history.duration_s[periods])
+    periods: int
+    duration_s: float
+    complete_s: float
+    """The time with a reading and all the fit's inputs, which the next two are summed over."""
+    energy_j: float
+    inputs_s: Array
+    """What the baseline would have added to each input."""
 
-    # The Gaussian prior leaves a knob that never moved uncertain, rather than free.
-    noise_variance, ridge = _noise_and_prior(inputs, targets)
-    precision = inputs.T @ inputs + ridge * np.eye(inputs.shape[1])
-    moment = inputs.T @ targets
-    posterior_variance = noise_variance * change @ np.linalg.solve(precision, change)
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
 
-    # Errors that last, as from drift, show when each stretch of time is left out in turn.
-    parts = zip(np.array_split(inputs, SLICES), np.array_split(targets, SLICES), strict=True)
-    left_out = [change @ np.linalg.solve(precision - x.T @ x, moment - x.T @ y) for x, y in parts]
-    variance = max(posterior_variance, (SLICES - 1) * np.var(left_out))
-    return Interval.around(float(change @ np.linalg.solve(precision, moment)), math.sqrt(variance), SLICES)
+
+@dataclass(frozen=True, slots=True)
+class Fit:
+    """The normal equations [X y]ᵀ[X y] of each stretch of time. Those of later readings can be added."""
+
+    grams: Array
+
+    def __add__(self, later: Self) -> Self:
+        grams = np.r_[self.grams, later.grams]
+        return type(self)(np.add.reduceat(grams, merge_smallest(grams[:, 0, 0], SLICES)))
+
+    def saving_w(self, change: Change) -> Interval | None:
+        """Return the mean power saved, or ``None`` if too few periods are complete.
+
+        The interval covers the readings' scatter and what they leave undetermined, but not a wrong model.
+        """
+        gram = self.grams.sum(0)
+        if gram[0, 0] < MIN_READINGS or not change.complete_s:
+            return None
+        step = change.inputs_s / change.complete_s
+
+        # The Gaussian prior leaves a knob that never moved uncertain, rather than free.
+        noise_variance, ridge = _noise_and_prior(gram)
+        precision, moment = gram[:-1, :-1] + ridge * np.eye(len(step)), gram[:-1, -1]
+        posterior_variance = noise_variance * step @ np.linalg.solve(precision, step)
+
+        # Errors that last, as from drift, show when each stretch of time is left out in turn.
+        left_out = step @ np.linalg.solve(
+            precision - self.grams[:, :-1, :-1], moment[:, None] - self.grams[:, :-1, -1:]
+        )
+        variance = max(posterior_variance, (SLICES - 1) * np.var(left_out))
+        return Interval.around(float(step @ np.linalg.solve(precision, moment)), math.sqrt(variance), SLICES)
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    """The inputs of the fit, a row for each period: as it was, and as it would have been."""
+
+    history: History
+    actual: Array
+    baseline: Array
+
+    @classmethod
+    def of(cls, history: History, knots: Mapping[str, ArrayLike] | None = None) -> Self:
+        """:param knots: the further knobs to fit, and their levels. By default, all that there were."""
+        uncontrolled = history.setup.uncontrolled
+        raised_db = uncontrolled.tx_power_db - history["tx_power_db"]
+        (dl, dl_baseline), (ul, ul_baseline) = (
+            _link_use(history, link, raised_db / lte.DB_PER_CQI if link == "dl" else 0.0) for link in LINKS
+        )
+
+        def join(downlink: Array, uplink: Array, tx_power_db: Array) -> Array:
+            gain = 10 ** (tx_power_db / 10)
+            return np.column_stack([np.ones(len(history)), *downlink, *uplink, gain, gain * downlink[0]])
+
+        hats = (_hats(history, *each) for each in (history.more if knots is None else knots).items())
+        actual = np.hstack([join(dl, ul, history["tx_power_db"]), *hats])
+        baseline = join(dl_baseline, ul_baseline, np.full(len(history), uncontrolled.tx_power_db))
+        return cls(history, actual, np.pad(baseline, ((0, 0), (0, actual.shape[1] - baseline.shape[1]))))
+
+    def readings(self, power_w: Array, periods: Mask | bool = True) -> Array:
+        """Return [X y]: each complete reading once, with the inputs' mean over the periods that it covers."""
+        coverage = self.history.coverage
+        rows = np.column_stack([coverage.mean(self.actual, self.history.duration_s), power_w])
+        return np.asarray(rows[periods & coverage.distinct & ~np.isnan(rows.sum(1))])
+
+    def fit(self, power_w: Array, periods: Mask) -> Fit:
+        return Fit(
+            np.array([rows.T @ rows for rows in np.array_split(self.readings(power_w, periods), SLICES)])
+        )
+
+    def change(self, power_w: Array, periods: Mask) -> Change:
+        steps = self.baseline - self.actual
+        complete = periods & ~np.isnan(power_w + steps.sum(1))
+        duration_s = self.history.duration_s[complete]
+        return Change(
+            int(periods.sum()),
+            float(self.history.duration_s[periods].sum()),
+            float(duration_s.sum()),
+            float(duration_s @ power_w[complete]),
+            duration_s @ steps[complete],
+        )
 
 
 def lowest_power_w(history: History) -> float | None:
@@ -63,58 +138,35 @@ def lowest_power_w(history: History) -> float | None:
     if history.coverage.distinct.sum() < _MIN_READINGS_FOR_LOWEST:
         return None
     lowest_w = float(np.nanmin(history.power_w))
-    inputs, targets = _readings(history, _features(history)[0], history.power_w)
+    rows = Model.of(history).readings(history.power_w)
+    inputs, targets = rows[:, :-1], rows[:, -1]
     if len(targets) < _MIN_READINGS_FOR_LOWEST:
         return lowest_w
     centred = inputs - inputs.mean(0)
-    precision = centred.T @ centred + _noise_and_prior(inputs, targets)[1] * np.eye(inputs.shape[1])
+    precision = centred.T @ centred + _noise_and_prior(rows.T @ rows)[1] * np.eye(inputs.shape[1])
     slopes = np.linalg.solve(precision, centred.T @ targets)
     idle = [1, 0, 0, 0, 0, 10 ** (history.setup.actions.lowest.tx_power_db / 10), 0]
-    for knob in history.more:
-        added_w = slopes[len(idle) :][: _hats(history, knob).shape[1]]
+    for knob, levels in history.more.items():
+        added_w = slopes[len(idle) :][: _hats(history, knob, levels).shape[1]]
         idle += list(added_w == added_w.min(initial=0))
     return min(lowest_w, float(targets.mean() + (np.array(idle) - inputs.mean(0)) @ slopes))
 
 
-def _readings(history: History, features: Array, power_w: Array) -> tuple[Array, Array]:
-    """Return each complete reading once, with the mean of the features over the periods that it covers."""
-    inputs = history.coverage.mean(features, history.duration_s)
-    usable = history.coverage.distinct & ~np.isnan(power_w + inputs.sum(1))
-    return inputs[usable], power_w[usable]
-
-
-def _noise_and_prior(inputs: Array, targets: Array) -> tuple[float, float]:
+def _noise_and_prior(gram: Array) -> tuple[float, float]:
     """Return the variance of the noise, and its ratio to that of a prior as wide as the power itself."""
-    noise_variance = float(np.mean((targets - inputs @ np.linalg.lstsq(inputs, targets)[0]) ** 2))
-    prior_variance = max(float(np.mean(targets**2)), 1e-12)
+    means = gram / gram[0, 0]
+    noise_variance = float(
+        means[-1, -1] - means[-1, :-1] @ np.linalg.lstsq(means[:-1, :-1], means[:-1, -1])[0]
+    )
+    prior_variance = max(float(means[-1, -1]), 1e-12)
     noise_variance = max(noise_variance, 1e-8 * prior_variance)
     return noise_variance, noise_variance / prior_variance
 
 
-def _features(history: History) -> tuple[Array, Array]:
-    """Return the inputs of the fit, a row for each period: as it was, and as it would have been."""
-    uncontrolled = history.setup.uncontrolled
-    raised_db = uncontrolled.tx_power_db - history["tx_power_db"]
-    (dl, dl_baseline), (ul, ul_baseline) = (
-        _link_use(history, link, raised_db / _DB_PER_CQI if link == "dl" else 0.0) for link in LINKS
-    )
-
-    def join(downlink: Array, uplink: Array, tx_power_db: Array) -> Array:
-        gain = 10 ** (tx_power_db / 10)
-        return np.column_stack([np.ones(len(history)), *downlink, *uplink, gain, gain * downlink[0]])
-
-    baseline_db = np.full(len(history), uncontrolled.tx_power_db)
-    actual = np.hstack(
-        [join(dl, ul, history["tx_power_db"]), *(_hats(history, knob) for knob in history.more)]
-    )
-    baseline = join(dl_baseline, ul_baseline, baseline_db)
-    return actual, np.pad(baseline, ((0, 0), (0, actual.shape[1] - baseline.shape[1])))
-
-
-def _hats(history: History, knob: str) -> Array:
-    """Return the basis of a further knob's f: a column for each level that it has had, but its baseline."""
+def _hats(history: History, knob: str, at: ArrayLike) -> Array:
+    """Return the basis of a further knob's f: a column for each level in ``at``, but its baseline."""
     levels, baseline = history.more[knob], history.setup.uncontrolled.more.get(knob, np.nan)
-    knots = np.unique(np.append(levels, baseline))
+    knots = np.unique(np.append(at, baseline))
     knots = knots[~np.isnan(knots)]
     # A node may report levels between those that it declared, and so any number of them.
     knots = knots[
@@ -126,13 +178,11 @@ def _hats(history: History, knob: str) -> Array:
 
 def _link_use(history: History, link: str, cqi_gain: Array | float) -> tuple[Array, Array]:
     """Return a link's airtime in use and its throughput over its peak: as it was, and at the baseline."""
-    rates_bps, mcs_by_cqi = _TABLES[link]
-    peak_bps = peak_rates_bps(history.setup)[LINKS.index(link)]
-    peak_mcs = top_mcs(history.setup)[LINKS.index(link)]
+    table = RateTable(history.setup, link)
+    peak_bps = table.peak_bps
 
     def rate(mcs_cap: Array | int, cqi: Array) -> Array:
-        mcs = np.minimum(mcs_cap, np.interp(cqi, range(len(mcs_by_cqi)), mcs_by_cqi))
-        return np.asarray(np.interp(mcs, range(len(rates_bps)), rates_bps) / rates_bps[peak_mcs])
+        return table.rates_bps(cqi, mcs_cap) / peak_bps
 
     carried, offered = history.throughput_bps(link) / peak_bps, history[f"{link}_arrivals_bps"] / peak_bps
     cqi = history[f"{link}_cqi_mean"]

@@ -1,16 +1,18 @@
 """A cell's stored periods, as arrays."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, Final, Self
 
 import numpy as np
 
 from ranwatt_common import wire
 from ranwatt_common.actions import KNOBS
-from ranwatt_common.measurements import MEASUREMENTS, PROCESSING
+from ranwatt_common.capacity import LINKS as LINKS
+from ranwatt_common.measurements import MEASUREMENTS
 from ranwatt_common.messages import Ruler, Setup
 from ranwatt_common.origin import ORIGIN_COLUMNS, Origin
 from ranwatt_proto import e2_pb2
@@ -19,23 +21,15 @@ from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.store.database import Database
 from ranwatt_xapp.store.records import Regime
 
-LINKS: Final = ("dl", "ul")
-_LINK_COLUMNS: Final = (
-    "cqi_mean",
-    "arrivals_bps",
-    "throughput_bps",
-    "airtime_used",
-    "arrivals_admitted_only",
-)
 _NUMBERS: Final = (
     *("duration_ms", "period_ms", "trial_group", "power_w", "modelled_power_w", "power_cap_w"),
-    *("power_span_ms", "power_age_ms", "received_unix_ms"),
+    *("power_span_ms", "power_age_ms", "received_unix_ms", "ue_count"),
     *KNOBS,
-    *(f"{link}_{name}" for link in LINKS for name in _LINK_COLUMNS),
-    *(each.column for each in PROCESSING),
+    *(each.column for each in MEASUREMENTS if each.part),
 )
 _STORED: Final = ("run_id", "sequence", "regime", "ruled_by", "rejected", "more", *ORIGIN_COLUMNS, *_NUMBERS)
-_COLUMNS: Final = (*_NUMBERS, "regime", "follows", "held", "origin")
+_COLUMNS: Final = (*_NUMBERS, "id", "regime", "follows", "held", "origin")
+_in_columns: Final = itemgetter(*_COLUMNS)
 _COLUMN_OF_PATH: Final = {each.path: each.column for each in MEASUREMENTS}
 _REGIME_CODES: Final[dict[str | None, int]] = {regime: code for code, regime in enumerate(Regime)}
 _REGIME_OF_RULER: Final = {Ruler.FALLBACK: Regime.FALLBACK, Ruler.GUARD: Regime.GUARD}
@@ -55,29 +49,38 @@ class History:
 
     @classmethod
     def by_origin(
-        cls, database: Database, cell_id: str, since_unix_ms: int | None = None, latest: int | None = None
+        cls, database: Database, cell_id: str, since_unix_ms: int | None = None, from_id: int | None = None
     ) -> list[Self]:
-        """Return the cell's periods, or only its ``latest`` so many. The origin last seen comes last."""
+        """Return the cell's stored periods. The origin last seen comes last."""
+        declared = database.cells([cell_id]).get(cell_id)
+        if not (declared and declared["setup"]):
+            return []
+        pages = (
+            [dict(zip(("id", *_STORED), stored, strict=True)) for stored in page]
+            for page in database.scan(_STORED, cell_id, since_unix_ms, from_id)
+        )
+        return cls.of_rows(pages, wire.decode_setup(e2_pb2.Setup.FromString(declared["setup"])))
+
+    @classmethod
+    def of_rows(cls, stored: Iterable[Sequence[Mapping[str, Any]]], setup: Setup) -> list[Self]:
+        """Return the periods in some pages of the store's rows, by origin."""
         pages: list[Array] = []
         more: list[dict[str, Array]] = []
         codes: dict[Origin, int] = {}
         before: Mapping[str, Any] = {}
-        from_id = database.nth_latest_id(cell_id, latest) if latest else None
-        for page in database.scan(_STORED, cell_id, since_unix_ms, from_id):
+        for page in stored:
             rows = []
-            for stored in page:
-                row = dict(zip(_STORED, stored[1:], strict=True))
+            for row in page:
                 values = _believed(row, before)
                 values["origin"] = codes.setdefault(Origin.of_row(row), len(codes))
-                rows.append([values[name] for name in _COLUMNS])
+                rows.append(_in_columns(values))
                 before = row
             pages.append(np.array(rows, np.float64))
-            more.append(_by_knob([stored[1 + _STORED.index("more")] or {} for stored in page]))
+            more.append(_by_knob([row["more"] or {} for row in page]))
         if not pages:
             return []
         columns = dict(zip(_COLUMNS, np.concatenate(pages).T, strict=True))
         _join_unread(columns["origin"], ~np.isnan(columns["power_w"]), codes)
-        setup = wire.decode_setup(e2_pb2.Setup.FromString(database.cells([cell_id])[cell_id]["setup"]))
         levels = {}
         for knob in sorted(set(setup.actions.more).union(*more)):
             level = np.concatenate(
@@ -99,13 +102,21 @@ class History:
     @classmethod
     def load(cls, database: Database, cell_id: str, latest: int | None = None) -> Self | None:
         """Return the periods of the origin last seen, or ``None`` if the cell has none."""
-        return next(reversed(cls.by_origin(database, cell_id, latest=latest)), None)
+        from_id = database.nth_latest_id(cell_id, latest) if latest else None
+        return next(reversed(cls.by_origin(database, cell_id, from_id=from_id)), None)
 
     def __len__(self) -> int:
         return len(self["regime"])
 
     def __getitem__(self, column: str) -> Array:
         return self.columns[column]
+
+    @property
+    def at_baseline(self) -> Mask:
+        levels = self.more | {knob: self[knob] for knob in KNOBS}
+        return np.asarray(
+            np.all([levels[knob] == level for knob, level in self.setup.uncontrolled.items()], 0)
+        )
 
     def under(self, regime: Regime) -> Mask:
         return np.asarray(self["regime"] == _REGIME_CODES[regime])
@@ -177,6 +188,8 @@ def _believed(row: Mapping[str, Any], before: Mapping[str, Any]) -> dict[str, An
         values["power_w" if column in ("modelled_power_w", "power_span_ms", "power_age_ms") else column] = (
             None
         )
+    if "applied" in values:  # It was rejected.
+        values |= dict.fromkeys(KNOBS)
     # A Report that came late has no regime, but may say that the node ruled itself.
     values["regime"] = _REGIME_CODES.get(row["regime"] or _REGIME_OF_RULER.get(row["ruled_by"]), -1)
     next_sequence = before.get("sequence") and before["sequence"] + 1

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from ranwatt_xapp.policy.numerics import Array
@@ -25,6 +26,10 @@ class Interval:
         """Return Student's interval for a standard error judged from ``samples`` values."""
         margin = float(stdtrit(samples - 1, 0.975) * std)
         return cls(float(value), float(value) - margin, float(value) + margin)
+
+    @property
+    def margin(self) -> float:
+        return (self.high - self.low) / 2
 
     def scaled(self, factor: float) -> "Interval":
         return Interval(self.value * factor, self.low * factor, self.high * factor)
@@ -55,3 +60,12 @@ def sliced_ratio(numerators: Array, denominators: Array) -> Interval | None:
         for series in (numerators, denominators)
     )
     return ratio(tops, bottoms)
+
+
+def merge_smallest(sizes: Array, most: int) -> NDArray[np.intp]:
+    """Return where each stretch starts, once the smallest neighbours are joined until ``most`` remain."""
+    starts = np.arange(len(sizes))
+    while len(starts) > most:
+        joined = np.add.reduceat(sizes, starts)
+        starts = np.delete(starts, 1 + np.argmin(joined[:-1] + joined[1:]))
+    return starts

@@ -1,16 +1,18 @@
 """The saving as measured, against the blocks that ran uncontrolled."""
 
 from dataclasses import dataclass
-from typing import Final
+from typing import Final, Self
 
 import numpy as np
 
 from ranwatt_xapp.accounting.history import LINKS, History
+from ranwatt_xapp.accounting.intervals import merge_smallest
 from ranwatt_xapp.accounting.readings import Mask
 from ranwatt_xapp.policy.numerics import Array
-from ranwatt_xapp.store.records import Regime
 
 MIN_GROUPS: Final = 5
+_MOST_GROUPS: Final = 64
+"""Of a sum that keeps growing. Beyond it, neighbouring groups are pooled, which leaves the draw as fair."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,52 +26,77 @@ class Comparison:
     """The controlled periods in these groups."""
 
 
-def compare(history: History, rate: Array, controlled: Mask, *, at_equal_load: bool) -> Comparison | None:
-    """Compare a rate, such as watts, in the groups that have it from both sides. ``None``: too few have.
+@dataclass(frozen=True, slots=True)
+class GroupSums:
+    """What a comparison needs of each group of blocks. Those of later periods can be added."""
 
-    One block of each group was drawn at random, so its mean rate u estimates what the others would have had.
-    With ``at_equal_load`` that becomes
+    groups: Array
+    """Their names, in the order of time."""
+    moments: Array
+    """Σ z·zᵀ·duration for z = (1, d_dl, d_ul, rate), by group and by side: controlled, then uncontrolled."""
+    totals: Array
+    """By group, the controlled seconds and periods, also those whose rate is unknown."""
 
-        u + b · (d_controlled − d_uncontrolled)
+    @classmethod
+    def of(cls, history: History, rate: Array, controlled: Mask, uncontrolled: Mask) -> Self:
+        """:param rate: such as watts."""
+        at = np.flatnonzero((controlled | uncontrolled) & ~np.isnan(history["trial_group"]))
+        names, first, group = np.unique(history["trial_group"][at], return_index=True, return_inverse=True)
+        group = first.argsort().argsort()[group]  # In the order of time.
+        loads = (_or_mean(history[f"{link}_arrivals_bps"][at]) for link in LINKS)
+        z = np.column_stack([np.ones(len(at)), *loads, np.nan_to_num(rate[at])])
+        duration_s = history.duration_s[at]
+        weighted = z * np.where(np.isnan(rate[at]), 0.0, duration_s)[:, None]
+        moments, totals = np.zeros((len(names), 2, 4, 4)), np.zeros((len(names), 2))
+        np.add.at(moments, (group, uncontrolled[at].astype(np.intp)), weighted[:, :, None] * z[:, None])
+        np.add.at(totals, group, controlled[at, None] * np.column_stack([duration_s, np.ones(len(at))]))
+        return cls(names[first.argsort()], moments, totals)
 
-    for the links' mean arrivals d. The slope b is fitted to the other groups' uncontrolled blocks. As the
-    draw is blind to the load, a wrong slope only widens the interval.
+    def __add__(self, later: Self) -> Self:
+        groups = np.r_[self.groups, later.groups]
+        moments, totals = np.r_[self.moments, later.moments], np.r_[self.totals, later.totals]
+        starts = np.flatnonzero(np.diff(groups, prepend=np.nan) != 0)  # One group may lie in both.
+        starts = starts[merge_smallest(np.add.reduceat(totals[:, 0], starts), _MOST_GROUPS)]
+        ends = np.r_[starts, len(groups)][1:] - 1
+        return type(self)(groups[ends], np.add.reduceat(moments, starts), np.add.reduceat(totals, starts))
 
-    :param controlled: the periods to hold against the uncontrolled ones.
-    """
-    in_trial = ~np.isnan(history["trial_group"])
-    _, group = np.unique(history["trial_group"][in_trial], return_inverse=True)
-    controlled, rate = controlled[in_trial], rate[in_trial]
-    uncontrolled = history.under(Regime.UNCONTROLLED)[in_trial]
-    duration_s, known = history.duration_s[in_trial], ~np.isnan(rate)
+    @property
+    def complete(self) -> Mask:
+        """The groups that have the rate from both sides."""
+        return np.asarray((self.moments[:, :, 0, 0] > 0).all(1))
 
-    def total(values: Array | float, periods: Mask) -> Array:
-        return np.bincount(group, np.where(periods, values * duration_s, 0.0)).astype(np.float64)
+    def compare(self, *, at_equal_load: bool) -> Comparison | None:
+        """Compare the rate in the groups that have it from both sides. ``None``: too few have.
 
-    both = (total(1.0, controlled & known) > 0) & (total(1.0, uncontrolled & known) > 0)
-    if both.sum() < MIN_GROUPS:
-        return None
+        One block of each group was drawn at random, so its mean rate u estimates what the others would have
+        had. With ``at_equal_load`` that becomes
 
-    def mean(values: Array, side: Mask) -> Array:
-        return total(values, side & known)[both] / total(1.0, side & known)[both]
+            u + b · (d_controlled − d_uncontrolled)
 
-    without_control = mean(rate, uncontrolled)
-    if at_equal_load:
-        inputs = [
-            np.ones(len(rate)),
-            *(_centred(history[f"{link}_arrivals_bps"][in_trial]) for link in LINKS),
-        ]
-        products = np.array([[mean(x * y, uncontrolled) for x in inputs] for y in (*inputs, rate)]).T
-        others = products.sum(0) - products  # By group, the normal equations [XᵀX | Xᵀy] without it.
-        slopes = np.einsum("gij,gj->ig", np.linalg.pinv(others[..., :-1], rcond=1e-9), others[..., -1])
-        without_control += np.sum(slopes * [mean(x, controlled) - mean(x, uncontrolled) for x in inputs], 0)
-    controlled_s = total(1.0, controlled)[both]
-    periods = int(np.sum(controlled & both[group]))
-    return Comparison(
-        controlled_s * mean(rate, controlled), controlled_s * without_control, controlled_s, periods
-    )
+        for the links' mean arrivals d. The slope b is fitted to the other groups' uncontrolled blocks. As the
+        draw is blind to the load, a wrong slope only widens the interval.
+        """
+        if self.complete.sum() < MIN_GROUPS:
+            return None
+        moments, (controlled_s, periods) = self.moments[self.complete], self.totals[self.complete].T
+        # Each load becomes its relative distance from the mean.
+        mean, centring = moments.sum((0, 1))[0] / moments[..., 0, 0].sum(), np.eye(4)
+        for load in (1, 2):
+            centring[load, [0, load]] = (-1, 1 / mean[load]) if mean[load] else 0
+        controlled, uncontrolled = (centring @ (moments / moments[..., :1, :1]) @ centring.T).swapaxes(0, 1)
+
+        without_control = uncontrolled[:, 0, -1]
+        if at_equal_load:
+            others = (uncontrolled.sum(0) - uncontrolled)[:, :-1]  # By group, [XᵀX | Xᵀy] without it.
+            slopes = np.einsum("gij,gj->gi", np.linalg.pinv(others[..., :-1], rcond=1e-9), others[..., -1])
+            without_control = without_control + np.sum(slopes * (controlled - uncontrolled)[:, 0, :-1], 1)
+        return Comparison(
+            controlled_s * controlled[:, 0, -1],
+            controlled_s * without_control,
+            controlled_s,
+            int(periods.sum()),
+        )
 
 
-def _centred(values: Array) -> Array:
-    """Return each value's relative distance from the mean, and 0 where it is unknown."""
-    return np.nan_to_num(values / np.nanmean(values) - 1) if np.nansum(values) else np.zeros(len(values))
+def _or_mean(values: Array) -> Array:
+    return np.where(np.isnan(values), np.nanmean(values) if np.nansum(values) else 0.0, values)

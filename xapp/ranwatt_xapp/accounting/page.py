@@ -4,13 +4,16 @@ from collections.abc import Iterable
 from typing import Final
 
 import numpy as np
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from ranwatt_common.measurements import PROCESSING
 from ranwatt_common.page import Picture, Table, render
-from ranwatt_xapp.accounting.history import History
+from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.summary import Summary
-from ranwatt_xapp.accounting.wording import describe
+from ranwatt_xapp.accounting.total import Total
+from ranwatt_xapp.accounting.users import speeds
+from ranwatt_xapp.accounting.wording import describe, describe_total
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.store.records import Regime
 
@@ -19,13 +22,13 @@ _INTRODUCTION: Final = (
     "Brackets hold 95 % intervals. A saving is 'measured' only against blocks of periods that were drawn at "
     "random to run uncontrolled. An 'estimate' comes from a fit of the cell's power, and its interval does "
     "not cover a fit of the wrong form. 'Modelled' watts were measured by no meter, and are never added to "
-    "the others."
+    "the others. Users' speed is an estimate, from the capacity that the load leaves."
 )
 
 
-def render_page(cells: Iterable[tuple[Summary, Figure | None]]) -> str:
+def render_page(cells: Iterable[tuple[Summary, Figure | None]], total: Total | None = None) -> str:
     """Return the page for some cells, each with its :func:`plot` if it has one."""
-    sections: list[Table | Picture] = []
+    sections: list[Table | Picture] = [Table("Total", "", (), describe_total(total))] if total else []
     for summary, figure in cells:
         note = "" if figure else "For this cell's plots, ask for it with --cell."
         sections.append(Table(summary.cell_id, note, (), list(describe(summary))))
@@ -35,22 +38,28 @@ def render_page(cells: Iterable[tuple[Summary, Figure | None]]) -> str:
 
 
 def plot(history: History) -> Figure:
-    """Plot a cell's power, traffic, energy per bit, actions and slot times."""
+    """Plot a cell's power, traffic, speed, energy per bit, actions and slot times."""
     bins = np.arange(len(history)) * min(_POINTS, len(history)) // len(history)
 
     def mean(values: Array) -> Array:
         with np.errstate(invalid="ignore"):
             return np.asarray(np.bincount(bins, np.nan_to_num(values)) / np.bincount(bins, ~np.isnan(values)))
 
-    # The cell's own time, so that a simulation faster than real time reads like the day it stands for.
-    elapsed_s = np.cumsum(history.duration_s)
-    unit, unit_s = ("hours", 3600) if elapsed_s[-1] > 7200 else ("minutes", 60)
-    time = mean(elapsed_s) / unit_s
-    series = [*history.more.items(), *((each.name, history[each.column]) for each in PROCESSING)]
+    # A period ended before its Report arrived, and before the next began. That spreads out a backlog of
+    # Reports, and a simulation faster than real time.
+    elapsed_ms = 1000 * np.cumsum(history.duration_s)
+    end_ms = elapsed_ms + np.minimum.accumulate((history["received_unix_ms"] - elapsed_ms)[::-1])[::-1]
+    time = mean(end_ms).astype("datetime64[ms]")
+    stack = [f"{link}_{name}" for name in ("delay_ms", "bler") for link in LINKS]
+    series = [
+        *history.more.items(),
+        *((each.name, history[each.column]) for each in PROCESSING),
+        *((column, history[column]) for column in stack),
+    ]
     series = [(name, values) for name, values in series if not np.isnan(values).all()]
-    heights = (3, 2, 2, 1.5, 2, *[1.5] * len(series))
+    heights = (3, 2, 2, 2, 1.5, 2, *[1.5] * len(series))
     figure = Figure(figsize=(10, 0.85 * sum(heights)), layout="constrained")
-    power, traffic, per_bit, gain, caps, *further = figure.subplots(
+    power, traffic, speed, per_bit, gain, caps, *further = figure.subplots(
         len(heights), sharex=True, height_ratios=heights
     )
 
@@ -77,6 +86,10 @@ def plot(history: History) -> Figure:
     traffic.plot(time, mean(history.carried_bps) / 1e6, c="C2", label="carried")
     gain.plot(time, mean(history["tx_power_db"]), c="C4", label="applied")
     for link, colour in (("dl", "C0"), ("ul", "C1")):
+        each = speeds(history, link)
+        with np.errstate(all="ignore"):
+            kept = mean(each.load_bps * each.mean_bps) / mean(each.load_bps * each.uncontrolled_mean_bps)
+        speed.plot(time, 100 * kept, c=colour, label=f"{link.upper()}, estimate")
         caps.plot(time, mean(history[f"{link}_airtime"]), c=colour, label=f"{link.upper()} airtime")
         caps.plot(time, mean(history[f"{link}_mcs"]) / 28, ":", c=colour, label=f"{link.upper()} MCS / 28")
     for axes, (name, values) in zip(further, series, strict=True):
@@ -84,10 +97,14 @@ def plot(history: History) -> Figure:
         axes.set_title(name, loc="left", fontsize=10)
         axes.grid(alpha=0.3)
 
-    for axes, label in zip(figure.axes, ("Power, W", "Mbit/s", "µJ/bit", "TX, dB", "Caps"), strict=False):
+    for axes, label in zip(
+        figure.axes, ("Power, W", "Mbit/s", "Speed kept, %", "µJ/bit", "TX, dB", "Caps"), strict=False
+    ):
         axes.set_ylabel(label)
         axes.grid(alpha=0.3)
         if axes.lines:
             axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-    figure.axes[-1].set_xlabel(f"Time reported, in {unit}")
+    clock = figure.axes[-1].xaxis
+    clock.set_major_formatter(ConciseDateFormatter(clock.get_major_locator()))
+    clock.set_label_text("Time, UTC")
     return figure

@@ -5,7 +5,11 @@ from datetime import UTC, datetime, timedelta
 
 from ranwatt_common.origin import Origin
 from ranwatt_xapp.accounting.intervals import Interval
+from ranwatt_xapp.accounting.measured import MIN_GROUPS
 from ranwatt_xapp.accounting.summary import Energy, Summary
+from ranwatt_xapp.accounting.total import J_PER_KWH, Total
+from ranwatt_xapp.accounting.users import Observed, SpeedKept
+from ranwatt_xapp.config import CellConfig
 
 
 def describe(summary: Summary) -> list[tuple[str, str]]:
@@ -18,6 +22,9 @@ def describe(summary: Summary) -> list[tuple[str, str]]:
         ("Meter", _meter(summary.origin)),
         ("Received", f"{first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} UTC"),
         ("Periods", f"{summary.periods:,} lasting {duration}, of which {_regimes(summary)}"),
+        ("Speed, estimate", _speed(summary.speed)),
+        *_observed("delay", summary.delay_ms, 1, "ms"),
+        *_observed("BLER", summary.bler, 100, "%"),
         ("Traffic served", _served(summary)),
     ]
     if against := summary.traffic_against_uncontrolled_percent:
@@ -36,7 +43,68 @@ def describe(summary: Summary) -> list[tuple[str, str]]:
     for name, energy in ((metered, summary.metered), ("Modelled", summary.modelled)):
         if energy:
             lines += _energy_lines(name, energy, summary)
-    return lines
+    return lines + _prospect(summary)
+
+
+def _speed(speed: dict[str, SpeedKept]) -> str:
+    links = "; ".join(
+        f"{link.upper()} {100 * kept.mean_share:.0f} %"
+        + ("" if kept.weakest_share is None else f", weakest UE {100 * kept.weakest_share:.0f} %")
+        for link, kept in speed.items()
+    )
+    return (
+        f"{links}, of the uncontrolled cell's"
+        if links
+        else "unknown: no controlled period had traffic and a CQI"
+    )
+
+
+def describe_total(total: Total) -> list[tuple[str, str]]:
+    """Return a fleet's figures, as :func:`describe` does a cell's."""
+    unit, per_j = _energy_unit(max(total.used_j.values(), default=0))
+    lines = [
+        (f"{kind.capitalize()} energy", _amount(used_j * per_j, unit))
+        for kind, used_j in total.used_j.items()
+    ]
+    for basis, saving in total.savings.items():
+        figures = {unit: saving.energy_j.scaled(per_j), "in money": saving.money, "kg of CO₂": saving.co2_kg}
+        lines.append(
+            (f"Saving, {basis}", "; ".join(_interval(each, name) for name, each in figures.items() if each))
+        )
+    speed = {link: SpeedKept(share, None, 0) for link, share in total.speed_share.items()}
+    return [*lines, ("Speed, estimate", _speed(speed))]
+
+
+def _observed(name: str, links: dict[str, Observed], scale: float, unit: str) -> list[tuple[str, str]]:
+    return [
+        (
+            f"{link.upper()} {name}",
+            "; ".join(
+                f"{_interval(mean.scaled(scale).clipped(0, math.inf), unit)} {side}"
+                for side, mean in (("under control", seen.controlled), ("without", seen.uncontrolled))
+                if mean
+            ),
+        )
+        for link, seen in links.items()
+    ]
+
+
+def _prospect(summary: Summary) -> list[tuple[str, str]]:
+    """Say what it takes to turn an estimate into a measurement."""
+    energy = summary.metered
+    if not (energy and summary.periods_controlled) or any(one.basis == "measured" for one in energy.savings):
+        return []
+    if energy.measured_in_s is not None:
+        text = (
+            f"in about {timedelta(seconds=round(energy.measured_in_s))}, with {MIN_GROUPS} groups of blocks"
+        )
+    elif summary.periods_capped:
+        text = "not under a cap, which leaves no block uncontrolled"
+    else:
+        share = 0.1
+        wait_s = MIN_GROUPS * CellConfig().block_periods / share * summary.duration_s / summary.periods
+        text = f"after {timedelta(seconds=round(wait_s))} of `serve --uncontrolled-share {share}`"
+    return [("A measurement", text)]
 
 
 def _meter(origin: Origin) -> str:
@@ -62,15 +130,27 @@ def _regimes(summary: Summary) -> str:
 
 
 def _served(summary: Summary) -> str:
-    if summary.traffic_served_percent is None:
-        return "unknown, or none came"
-    whose = "the node admitted (it counts no drops)" if summary.arrivals_admitted_only else "arrived"
-    return f"{_interval(summary.traffic_served_percent, '%')} of what {whose}"
+    served, partly = summary.traffic_served_percent, summary.arrivals_admitted_only
+    if served is None:
+        return (
+            "unknown: the node counts only the traffic that it admitted"
+            if partly
+            else "unknown, or none came"
+        )
+    return f"{_interval(served, '%')} of what arrived" + ", where the node counts all arrivals" * partly
+
+
+def _energy_unit(energy_j: float) -> tuple[str, float]:
+    return ("kWh", 1 / J_PER_KWH) if energy_j >= 10 * J_PER_KWH else ("Wh", 1000 / J_PER_KWH)
+
+
+def _amount(value: float, unit: str) -> str:
+    return f"{value:,.{_decimals(value)}f} {unit}"
 
 
 def _energy_lines(name: str, energy: Energy, summary: Summary) -> list[tuple[str, str]]:
-    unit, per_j = ("kWh", 1 / 3.6e6) if energy.used_j >= 3.6e7 else ("Wh", 1 / 3600)
-    lines = [(f"{name} energy", f"{energy.used_j * per_j:,.{_decimals(energy.used_j * per_j)}f} {unit}")]
+    unit, per_j = _energy_unit(energy.used_j)
+    lines = [(f"{name} energy", _amount(energy.used_j * per_j, unit))]
     if energy.joules_per_bit:
         lines.append((f"{name} per bit", _interval(energy.joules_per_bit.scaled(1e6), "µJ/bit")))
     for saving in energy.savings:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from ranwatt_xapp.commands import options
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from ranwatt_xapp.accounting.history import History
     from ranwatt_xapp.store.database import Database
 
 log = logging.getLogger(__name__)
@@ -43,6 +45,14 @@ def _open(state: Path, url: str | None, cell: str | None) -> Iterator["Database"
                 f"the store has no cell {cell!r}; it has: {', '.join(map(repr, known[:20])) or 'none'}"
             )
         yield database
+
+
+def _stored(state: Path, url: str | None, cell: str | None, since_unix_ms: int | None) -> Iterator["History"]:
+    from ranwatt_xapp.accounting.history import History
+
+    with _open(state, url, cell) as source:
+        for cell_id in source.cells(None if cell is None else [cell]):
+            yield from History.by_origin(source, cell_id, since_unix_ms)
 
 
 @contextlib.contextmanager
@@ -91,18 +101,33 @@ def report(
     cell: OneCell = None,
     days: Days = None,
     database: options.DatabaseUrl = None,
+    exported: Annotated[
+        Path | None,
+        typer.Option("--export", metavar="FILE", help="Read what `export` printed, in place of the store."),
+    ] = None,
+    price_per_kwh: Annotated[
+        float | None, typer.Option(metavar="X", help="Also give the saving in money, in any currency.")
+    ] = None,
+    co2_g_per_kwh: Annotated[
+        float | None, typer.Option(metavar="G", help="Also give the saving in CO₂.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Give each cell's energy saved, joules per bit and traffic served.
+    """Give each cell's energy saved and what that cost its users, and the total.
 
     The figures, with 95 % intervals, are printed and written to a page with plots. A saving is called
     measured only if the xApp left random blocks uncontrolled (see `serve --help`). Otherwise it is an
     estimate. A cell whose kind of meter changed has figures for each kind.
     """
-    from ranwatt_xapp.accounting.history import History
+    from ranwatt_xapp.accounting.exported import read_histories
     from ranwatt_xapp.accounting.summary import Summary, summarise
-    from ranwatt_xapp.accounting.wording import describe
+    from ranwatt_xapp.accounting.total import add_up
+    from ranwatt_xapp.accounting.wording import describe, describe_total
 
+    factors = {"--price-per-kwh": price_per_kwh, "--co2-g-per-kwh": co2_g_per_kwh}
+    for name, factor in factors.items():
+        if factor is not None and not 0 <= factor < math.inf:
+            raise InputError(f"{name} must be 0 or more, and is {factor}")
     if out is not None and out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out names an HTML page, so it must end in .html, and is {out}")
     out = out or (None if as_json else Path("ranwatt-report.html"))
@@ -110,24 +135,32 @@ def report(
         from ranwatt_xapp.accounting.page import plot, render_page
 
     cells: list[tuple[Summary, Figure | None]] = []
-    with _open(state, database, cell) as source:
-        for cell_id in source.cells(None if cell is None else [cell]):
-            for history in History.by_origin(source, cell_id, _since_unix_ms(days)):
-                cells.append(
-                    (summarise(history), plot(history) if out and len(cells) < _PLOTTED_CELLS else None)
-                )
+    since_unix_ms = _since_unix_ms(days)
+    for history in (
+        read_histories(exported, cell, since_unix_ms)
+        if exported
+        else _stored(state, database, cell, since_unix_ms)
+    ):
+        cells.append((summarise(history), plot(history) if out and len(cells) < _PLOTTED_CELLS else None))
     if not cells:
         raise InputError(f"no reports are stored{'' if days is None else f' from the last {days:g} days'}")
+    total = add_up([summary for summary, _ in cells], price_per_kwh, co2_g_per_kwh)
+    adds_something = len(cells) > 1 or any(factor is not None for factor in factors.values())
     if as_json:
-        print(json.dumps({"cells": [asdict(summary) for summary, _ in cells]}, indent=2))
+        print(
+            json.dumps({"cells": [asdict(summary) for summary, _ in cells], "total": asdict(total)}, indent=2)
+        )
     else:
-        for summary, _ in cells:
-            print(
-                summary.cell_id, *(f"  {label:18} {text}" for label, text in describe(summary)), "", sep="\n"
+        sections = [(summary.cell_id, describe(summary)) for summary, _ in cells]
+        if adds_something:
+            sections.append(
+                (f"Total of {total.cells:,} cell{'s' * (total.cells > 1)}", describe_total(total))
             )
+        for title, lines in sections:
+            print(title, *(f"  {label:18} {text}" for label, text in lines), "", sep="\n")
         print("Brackets hold 95 % intervals.")
     if out:
-        page = render_page(cells)
+        page = render_page(cells, total if adds_something else None)
         with _writing(out), open(out, "w", encoding="utf-8", opener=private) as file:
             file.write(page)
         log.info("wrote %s", out)

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Final
 
@@ -24,7 +24,10 @@ _TIMEOUT_S: Final = 60.0
 Address = Annotated[
     str, typer.Option("--xapp", metavar="HOST:PORT", help="The running xApp, or any replica.")
 ]
-CellId = Annotated[str, typer.Argument(metavar="CELL", help="The cell's id.")]
+CellIds = Annotated[
+    list[str] | None, typer.Argument(metavar="CELL...", help="Cells' ids.", show_default=False)
+]
+AllCells = Annotated[bool, typer.Option("--all", help="Every cell that `status` lists.")]
 
 
 @contextlib.contextmanager
@@ -44,10 +47,41 @@ def _operator(address: str, tls: Path | None) -> Iterator["OperatorStub"]:
             raise RanwattError(problem) from None
 
 
-def _confirm(reply: "OrderReply", cell: str, outcome: str) -> None:
-    print(f"{cell}: {outcome}")
-    if not reply.stored:
+def _order(
+    cells: list[str] | None,
+    every: bool,
+    operator: "OperatorStub",
+    give: Callable[[str], "OrderReply"],
+    outcome: str,
+) -> None:
+    """Give each cell an order. One cell's refusal does not keep it from the others."""
+    import grpc
+
+    from ranwatt_proto.operator_pb2 import StatusRequest
+
+    if every == bool(cells):
+        raise InputError("give either the ids of cells, or --all")
+    refusals, stored = [], True
+    if not cells:
+        listing = operator.GetStatus(StatusRequest(), timeout=_TIMEOUT_S)
+        cells = [cell.cell_id for cell in listing.cells]
+        if listing.store_error:
+            log.warning("%s, so cells on other replicas may be left out", listing.store_error)
+        if not cells:
+            raise RanwattError("no cell has attached yet")
+    for cell in dict.fromkeys(cells):
+        try:
+            stored &= give(cell).stored
+        except grpc.RpcError as error:
+            if error.code() not in (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.FAILED_PRECONDITION):
+                raise
+            refusals.append(str(error.details()))
+        else:
+            print(f"{cell}: {outcome}")
+    if not stored:
         log.warning("the store cannot be written, so until it can, only the replica that answered knows this")
+    if refusals:
+        raise RanwattError("\n".join(refusals))
 
 
 @app.command()
@@ -79,12 +113,15 @@ def status(
 
 @app.command()
 def goal(
-    cell: CellId,
+    cells: CellIds = None,
+    every: AllCells = False,
     policy: options.Policy = None,
     serve_share: options.ServeShare = None,
     delta: options.Delta = None,
     cost_curve: options.CostCurve = None,
     power_cap_w: options.PowerCap = None,
+    speed_share: options.SpeedShare = None,
+    limits: options.Limits = None,
     reset: Annotated[
         bool, typer.Option("--reset", help="Go back to the goal in the xApp's configuration.")
     ] = False,
@@ -94,7 +131,7 @@ def goal(
     xapp: Address = defaults.LISTEN,
     tls: TlsOption = None,
 ) -> None:
-    """Change a cell's goal, keeping what it has learned.
+    """Change cells' goal, keeping what they have learned.
 
     A parameter implies its policy: --power-cap-w 12 is enough for sbp. The new goal is stored, and overrides
     the xApp's own options and --config until --reset.
@@ -103,34 +140,45 @@ def goal(
     from ranwatt_xapp.goal_spec import describe_goal, make_goal
     from ranwatt_xapp.services.goal_wire import encode_goal
 
-    spec = options.goal_flags(policy, serve_share, delta, cost_curve, power_cap_w)
+    spec = options.goal_flags(policy, serve_share, delta, cost_curve, power_cap_w, speed_share, limits)
     if reset == any(value is not None for value in spec.values()):
         raise InputError("give either a goal, such as --policy save or --power-cap-w 12, or --reset")
     new = None if reset else make_goal(spec)
+    encoded, outcome = (
+        (encode_goal(new), describe_goal(new)) if new else (None, "back to its configured goal")
+    )
     with _operator(xapp, tls) as operator:
-        reply = operator.SetGoal(
-            SetGoalRequest(cell_id=cell, goal=encode_goal(new) if new else None, force=force),
-            timeout=_TIMEOUT_S,
-        )
-    _confirm(reply, cell, describe_goal(new) if new else "back to its configured goal")
+
+        def give(cell: str) -> "OrderReply":
+            return operator.SetGoal(
+                SetGoalRequest(cell_id=cell, goal=encoded, force=force), timeout=_TIMEOUT_S
+            )
+
+        _order(cells, every, operator, give, outcome)
 
 
 @app.command()
-def pause(cell: CellId, xapp: Address = defaults.LISTEN, tls: TlsOption = None) -> None:
-    """Put a cell back on its baseline until it is resumed.
+def pause(
+    cells: CellIds = None, every: AllCells = False, xapp: Address = defaults.LISTEN, tls: TlsOption = None
+) -> None:
+    """Put cells back on their baseline until they are resumed.
 
     A cell under a cap is held on an action within the cap instead. Learning goes on.
     """
-    from ranwatt_proto.operator_pb2 import CellRequest
-
     with _operator(xapp, tls) as operator:
-        _confirm(operator.Pause(CellRequest(cell_id=cell), timeout=_TIMEOUT_S), cell, "paused")
+        _order(cells, every, operator, _asking(operator.Pause), "paused")
 
 
 @app.command()
-def resume(cell: CellId, xapp: Address = defaults.LISTEN, tls: TlsOption = None) -> None:
-    """Control a paused cell again."""
+def resume(
+    cells: CellIds = None, every: AllCells = False, xapp: Address = defaults.LISTEN, tls: TlsOption = None
+) -> None:
+    """Control paused cells again."""
+    with _operator(xapp, tls) as operator:
+        _order(cells, every, operator, _asking(operator.Resume), "resumed")
+
+
+def _asking(call: Callable[..., "OrderReply"]) -> Callable[[str], "OrderReply"]:
     from ranwatt_proto.operator_pb2 import CellRequest
 
-    with _operator(xapp, tls) as operator:
-        _confirm(operator.Resume(CellRequest(cell_id=cell), timeout=_TIMEOUT_S), cell, "resumed")
+    return lambda cell: call(CellRequest(cell_id=cell), timeout=_TIMEOUT_S)

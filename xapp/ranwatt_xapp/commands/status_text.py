@@ -30,6 +30,8 @@ def _paragraph(cell: CellStatus) -> str:
         + (" (set by an operator)" if cell.goal_from_operator else ""),
         "action": cell.HasField("action") and _action(cell),
         "power": cell.HasField("report") and _power(cell),
+        "saving": _saving(cell),
+        "speed": _speed(cell),
         "traffic": cell.HasField("report") and _traffic(cell),
         "slots": _slots(cell),
         "why": cell.mode and _why(cell),
@@ -84,6 +86,21 @@ def _power(cell: CellStatus) -> str:
     return text
 
 
+def _saving(cell: CellStatus) -> str:
+    parts = [f"{cell.saved_power_w:z.2f} W (estimate)"] * cell.HasField("saved_power_w")
+    parts += [f"{cell.saved_modelled_power_w:z.2f} W (modelled)"] * cell.HasField("saved_modelled_power_w")
+    return ", ".join(parts)
+
+
+def _speed(cell: CellStatus) -> str:
+    links = "; ".join(
+        f"{link.upper()} {100 * kept.mean_share:.0f} %"
+        + f", weakest UE {100 * kept.weakest_share:.0f} %" * kept.HasField("weakest_share")
+        for link, kept in sorted(cell.speed.items())
+    )
+    return links and f"{links}, of the uncontrolled cell's (estimate)"
+
+
 def _rate_unit(rate_bps: float) -> tuple[str, float]:
     """Return the unit that suits a rate, and its size in bit/s."""
     units = (("Gbit/s", 1e9), ("Mbit/s", 1e6), ("kbit/s", 1e3))
@@ -96,12 +113,17 @@ def _link(link: Link) -> str:
         f"{getattr(link, field) / size:.2f}" if link.HasField(field) else "?"
         for field in ("throughput_bps", "arrivals_bps")
     )
-    return f"{carried} of {offered} {unit}"
+    text = f"{carried} {unit}" if link.arrivals_admitted_only else f"{carried} of {offered} {unit}"
+    seen = [f"delay {link.delay_ms:.0f} ms"] * link.HasField("delay_ms")
+    seen += [f"BLER {100 * link.bler:.1f} %"] * link.HasField("bler")
+    return f"{text} ({', '.join(seen)})" if seen else text
 
 
 def _traffic(cell: CellStatus) -> str:
-    served = f"{100 * cell.served_share:.1f} % served; " if cell.HasField("served_share") else ""
-    return f"{served}DL {_link(cell.report.downlink)}, UL {_link(cell.report.uplink)}"
+    downlink, uplink = cell.report.downlink, cell.report.uplink
+    whose = " on the UL" * downlink.arrivals_admitted_only + " on the DL" * uplink.arrivals_admitted_only
+    served = f"{100 * cell.served_share:.1f} % served{whose}; " if cell.HasField("served_share") else ""
+    return f"{served}DL {_link(downlink)}, UL {_link(uplink)}"
 
 
 def _expectations(cell: CellStatus) -> str:

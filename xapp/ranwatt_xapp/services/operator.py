@@ -14,6 +14,7 @@ from ranwatt_common.report_csv import unflatten
 from ranwatt_proto import e2_pb2, operator_pb2, operator_pb2_grpc
 from ranwatt_xapp.accounting.estimated import lowest_power_w
 from ranwatt_xapp.accounting.history import History
+from ranwatt_xapp.accounting.live import Accountant, Figures
 from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.cells.cell import VALID_PERIODS, Cell
 from ranwatt_xapp.errors import Unavailable
@@ -37,7 +38,8 @@ Reply = TypeVar("Reply")
 class OperatorService(operator_pb2_grpc.OperatorServicer):
     """:param waiters: do each call's work, which waits for the store."""
 
-    def __init__(self, fleet: Fleet, access: Access, waiters: Executor) -> None:
+    def __init__(self, fleet: Fleet, accountant: Accountant, access: Access, waiters: Executor) -> None:
+        self._accountant = accountant
         self._fleet, self._store, self._access, self._waiters = fleet, fleet.store, access, waiters
         self._database = fleet.store.database
         self._readers = ThreadPoolExecutor(thread_name_prefix="reader")
@@ -78,8 +80,9 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
 
     def _statuses(self, wanted: set[str]) -> operator_pb2.StatusReply:
         reply = operator_pb2.StatusReply(store_error=self._store.error)
+        figures = self._accountant.figures()
         found = {
-            cell.setup.cell_id: self._local_status(cell)
+            cell.setup.cell_id: self._local_status(cell, figures.get(cell, Figures()))
             for cell, attached in self._fleet.cells()
             if attached and (not wanted or cell.setup.cell_id in wanted)
         }
@@ -142,7 +145,7 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
             f"no cell {cell_id[:128]!r} has attached; {f'these have: {names}' if known else 'none has'}"
         )
 
-    def _local_status(self, cell: Cell) -> operator_pb2.CellStatus:
+    def _local_status(self, cell: Cell, figures: Figures) -> operator_pb2.CellStatus:
         cell_id, latest = cell.setup.cell_id, cell.latest
         past = schema.to_row(latest) if latest else {}
         row = past | schema.plan_row(cell.plan)
@@ -153,6 +156,15 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
         status.ignored_knobs.extend(cell.ignored_knobs)
         if cell.meter_warning:
             status.meter_warning = cell.meter_warning
+        estimates = operator_pb2.CellStatus(
+            speed={
+                link: operator_pb2.SpeedKept(mean_share=kept.mean_share, weakest_share=kept.weakest_share)
+                for link, kept in figures.speed.items()
+            },
+            saved_power_w=figures.saved_w.get("estimate"),
+            saved_modelled_power_w=figures.saved_w.get("modelled"),
+        )
+        status.MergeFrom(estimates)
         return status
 
     def _stored_status(self, cell_id: str, stored: Mapping[Any, Any]) -> operator_pb2.CellStatus:

@@ -114,8 +114,14 @@ class Store:
 
     def history(self, cell_id: str) -> Sequence[Mapping[Any, Any]]:
         """Return the rows that a cell resumes from, oldest first."""
-        self._wait_until_written(lambda: not self.writer.holds(cell_id))
+        self.await_written(cell_id)
         return self.database.latest_periods(cell_id, RECALL_PERIODS)
+
+    def await_written(self, cell_id: str) -> bool:
+        """Wait a little for the cell's reports to be stored, and tell whether they are."""
+        return not self.writer.holds(cell_id) or self._wait_until_written(
+            lambda: not self.writer.holds(cell_id)
+        )
 
     def orders(self, cell_id: str) -> Orders:
         """Return the orders for a cell that has been claimed."""

@@ -1,0 +1,73 @@
+"""The saving in Prometheus, against the truth and against ``report``."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from ranwatt_xapp.accounting import live
+from ranwatt_xapp.accounting.history import History
+from ranwatt_xapp.accounting.summary import summarise
+from ranwatt_xapp.config import CellConfig
+from tests.xapp.servers import scrape
+from tests.xapp.toys import CHOICE, SPACE, report, setup, stored
+
+
+@pytest.fixture(autouse=True)
+def patient_with_short_memory(monkeypatch):
+    monkeypatch.setattr(live, "_LONGEST_WAIT_S", 60)
+    monkeypatch.setattr(live, "RECENT_PERIODS", 70)
+
+
+def drive(xapp, cell, sequences, choose):
+    """Scrape now and then, and return the last samples and the joules truly saved."""
+    action, true_j = cell.first_control.action, 0.0
+    for sequence in sequences:
+        sent = report(sequence, choose(action), ruled_by="xapp")
+        true_j += report(sequence, SPACE.highest).power_w - sent.power_w
+        modelled_w = 1 + 10 ** (sent.applied.tx_power_db / 10)
+        action = cell.answer(
+            replace(sent, power_w=sent.power_w + modelled_w, modelled_power_w=modelled_w)
+        ).action
+        if sequence % 97 == 0:
+            scrape(xapp.metrics_address)
+    return scrape(xapp.metrics_address), true_j
+
+
+def at_random(_, choice=random.Random(0).choice, actions=tuple(SPACE)):  # noqa: B008
+    return choice(actions)
+
+
+@pytest.mark.parametrize(
+    ("share", "periods", "basis", "tolerance"),
+    [(0, 400, "estimate", 0.01), (0.25, 400, "measured", 1e-6), (0.5, 600, "measured", 0.01)],
+    ids=["no blocks", "blocks", "groups pooled"],
+)
+def test_the_saving_agrees_with_the_report_s(open_xapp, share, periods, basis, tolerance):
+    xapp = open_xapp(CellConfig(uncontrolled_share=share, block_periods=3), metrics="127.0.0.1:0")
+    cell = xapp.fleet.attach(setup())
+    samples, true_j = drive(xapp, cell, range(1, periods + 1), (lambda asked: asked) if share else at_random)
+    summary = summarise(History.load(xapp.fleet.store.database, "cell"))
+    for name, energy in {basis: summary.metered, "modelled": summary.modelled}.items():
+        [saving] = energy.savings
+        assert samples["ranwatt_saved_joules", name, "cell"] == pytest.approx(
+            saving.energy_j.value, rel=tolerance
+        )
+    assert samples["ranwatt_saved_joules", basis, "cell"] == pytest.approx(true_j, rel=0.1)
+    assert samples["ranwatt_speed_ratio", "cell", "dl"] < 0.9
+
+    cell.close()
+    after = scrape(xapp.metrics_address)
+    assert ("ranwatt_saved_joules", basis, "cell") in after
+    assert ("ranwatt_speed_ratio", "cell", "dl") not in after
+
+
+def test_after_a_restart_earlier_periods_teach_the_fit_but_save_nothing(open_xapp):
+    first = open_xapp(metrics="127.0.0.1:0")
+    drive(first, first.fleet.attach(setup()), range(1, 91), at_random)
+    stored(first.fleet)
+    first.close()
+    second = open_xapp(metrics="127.0.0.1:0")
+    samples, true_j = drive(second, second.fleet.attach(setup()), range(91, 171), lambda _: CHOICE)
+    assert samples["ranwatt_saved_joules", "estimate", "cell"] == pytest.approx(true_j, rel=0.1)
+    assert samples["ranwatt_saved_watts", "estimate", "cell"] == pytest.approx(true_j / 80, rel=0.1)

@@ -1,0 +1,41 @@
+"""The estimate of users' speed, against the simulator's downloads, each of which is timed."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ranwatt_sim import scenarios
+from ranwatt_sim.elastic.speeds import Speeds
+from ranwatt_sim.faults import Quirks
+from ranwatt_xapp.accounting.history import LINKS, History
+from ranwatt_xapp.accounting.summary import summarise
+from ranwatt_xapp.store.records import Period
+from ranwatt_xapp.store.schema import to_row
+
+PERIODS = 400
+
+
+@pytest.mark.parametrize("stock_srsenb", [False, True])
+@pytest.mark.parametrize(
+    ("name", "levels"),
+    [
+        ("near", {"tx_power_db": -8}),
+        ("near", {"tx_power_db": -19, "ul_mcs": 15}),
+        ("far", {"tx_power_db": -4, "ul_airtime": 0.7}),
+        ("busy", {"tx_power_db": -2}),
+    ],
+)
+def test_the_speed_is_within_a_tenth_of_the_truth(name, levels, stock_srsenb):
+    scenario = replace(getattr(scenarios, name)(2, PERIODS), quirks=Quirks(stock_srsenb=stock_srsenb))
+    setup, cell, rows, truths = scenario.setup, scenario.cell(), [], []
+    for index in range(PERIODS):
+        cell.apply(setup.uncontrolled.with_levels(levels if index else {}))
+        rows.append(
+            to_row(Period(setup, cell.measure(), None, "", 0)) | {"id": index, "regime": "controlled"}
+        )
+        truths.append(cell.truth)
+    usual = scenario.play([setup.uncontrolled] * PERIODS)
+    speed = summarise(History.of_rows([rows], setup)[0]).speed
+    true = [Speeds.of(truths, link).mean_bps / Speeds.of(usual, link).mean_bps for link in (0, 1)]
+    assert np.array([speed[link].mean_share for link in LINKS]) == pytest.approx(true, rel=0.1)

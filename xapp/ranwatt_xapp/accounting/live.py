@@ -1,0 +1,174 @@
+"""Each cell's saving and its users' speed, live. They are read off the store, so no report waits."""
+
+import logging
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Final
+
+import numpy as np
+
+from ranwatt_xapp.accounting.estimated import Model
+from ranwatt_xapp.accounting.history import LINKS, History
+from ranwatt_xapp.accounting.savings import Account, Saving
+from ranwatt_xapp.accounting.users import SpeedKept, speed_kept
+from ranwatt_xapp.cells import Fleet
+from ranwatt_xapp.cells.cell import Cell
+from ranwatt_xapp.errors import Unavailable
+from ranwatt_xapp.policy import RECALL_PERIODS
+from ranwatt_xapp.store.database import Database
+from ranwatt_xapp.store.records import Regime
+
+log = logging.getLogger(__name__)
+
+RECENT_PERIODS: Final = 300
+"""What the present speed and watts are a mean over. Unasked, a cell is also booked once in so many."""
+_READING_PERIODS: Final = 60
+"""How long a period waits for a slow meter's reading, and how far back one is followed."""
+_LOOK_INTERVAL_S: Final = 10.0
+_REST_PER_WORK: Final = 8
+_LONGEST_WAIT_S: Final = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    """What is unknown is absent."""
+
+    savings: list[Saving] = field(default_factory=list)
+    """Since the cell attached to this process."""
+    saved_w: Mapping[str, float] = field(default_factory=dict)
+    """Recently, by basis: ``estimate`` or ``modelled``."""
+    speed: Mapping[str, SpeedKept] = field(default_factory=dict)
+    """Recently, by link."""
+
+
+class Ledger:
+    """Adds a cell's stored periods to its accounts, each once.
+
+    :param since_unix_ms: earlier periods save nothing here, but the latest of them help to fit the power.
+    """
+
+    def __init__(self, cell_id: str, since_unix_ms: int) -> None:
+        self._cell_id, self._since_unix_ms = cell_id, since_unix_ms
+        self._accounts: dict[str, Account] = {}
+        self._kept_for: object = None
+        self._booked_id = 0
+        self._from_id: int | None = None
+        self.figures = Figures()
+
+    def catch_up(self, database: Database, reports: int) -> None:
+        """:param reports: how many the cell has sent to this process."""
+        if self._from_id is None:
+            self._from_id = database.nth_latest_id(self._cell_id, reports + RECALL_PERIODS) or 0
+        from_id = min(self._from_id, database.nth_latest_id(self._cell_id, RECENT_PERIODS) or 0)
+        for history in History.by_origin(database, self._cell_id, from_id=from_id)[-1:]:
+            self._book(history)
+
+    def _book(self, history: History) -> None:
+        setup, ids = history.setup, history["id"]
+        if self._kept_for != (kept_for := (history.origin, setup.uncontrolled, setup.actions.more)):
+            self._kept_for, self._accounts = kept_for, {}  # Other watts, or a fit of another form.
+        unread = np.isnan(history.power_w[::-1][:_READING_PERIODS])
+        end = len(history) - (0 if unread.all() else int(unread.argmin()))
+        new = (ids > self._booked_id) & (np.arange(len(history)) < end)
+        counted = new & (history["received_unix_ms"] >= self._since_unix_ms)
+        recent = np.arange(len(history)) >= len(history) - RECENT_PERIODS
+        controlled = recent & history.under(Regime.CONTROLLED)
+
+        model = Model.of(history, setup.actions.more)
+        savings, saved_w = [], {}
+        for basis, power_w in (("estimate", history.metered_w), ("modelled", history.modelled_w)):
+            if np.nansum(power_w):
+                account = Account.of(history, model, power_w, new, counted)
+                self._accounts[basis] = (
+                    self._accounts[basis] + account if basis in self._accounts else account
+                )
+            if basis in self._accounts:
+                savings += self._accounts[basis].savings(modelled=basis == "modelled")
+                change = model.change(power_w, controlled)
+                if watts := self._accounts[basis].fit.saving_w(change):
+                    saved_w[basis] = watts.value * change.duration_s / history.duration_s[recent].sum()
+        speed = {link: kept for link in LINKS if (kept := speed_kept(history, link, recent))}
+        self.figures = Figures(savings, saved_w, speed)
+        self._booked_id = max(self._booked_id, int(ids[end - 1]))
+        self._from_id = int(ids[max(end - _READING_PERIODS, 0)])
+
+
+@dataclass(slots=True)
+class _Entry:
+    ledger: Ledger
+    reports: int = 0
+    """How many of the cell's have been booked."""
+
+
+class Accountant:
+    """Keeps a ledger for each cell in memory, on a thread of its own that rests most of the time."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._entries: dict[Cell, _Entry] = {}
+        self._asked: list[threading.Event] = []
+        self._wake, self._closing = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._keep_books, name="accounts", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._wake.set()
+        self._thread.join(_LONGEST_WAIT_S)
+
+    def figures(self) -> dict[Cell, Figures]:
+        """Return the cells' figures: fresh if that takes little time, and otherwise the last."""
+        if self._due(asked=True):
+            self._asked.append(done := threading.Event())
+            self._wake.set()
+            done.wait(_LONGEST_WAIT_S)
+        return {cell: entry.ledger.figures for cell, entry in self._entries.items()}
+
+    def _due(self, *, asked: bool) -> list[Cell]:
+        """Among n cells each is due after n reports, so a fleet costs about one booking a period."""
+        cells, entries = self._fleet.cells(), self._entries
+        least = min(len(cells), RECENT_PERIODS) if asked else RECENT_PERIODS
+        return [
+            cell
+            for cell, attached in cells
+            if cell.tally.reports - (entries[cell].reports if cell in entries else 0)
+            >= (least if attached else 1)
+        ]
+
+    def _keep_books(self) -> None:
+        while not self._closing.is_set():
+            self._wake.wait(_LOOK_INTERVAL_S)
+            self._wake.clear()
+            waiting = [self._asked.pop() for _ in range(len(self._asked))]
+            self._entries = {
+                cell: self._entries.get(cell) or _Entry(Ledger(cell.setup.cell_id, cell.tally.since_unix_ms))
+                for cell, _ in self._fleet.cells()
+            }
+            rest_s = 0.0
+            for cell in self._due(asked=bool(waiting)):
+                if self._closing.wait(rest_s):
+                    break
+                start_s = time.thread_time()
+                self._book(cell)
+                rest_s = _REST_PER_WORK * (time.thread_time() - start_s)
+            for done in waiting:
+                done.set()
+
+    def _book(self, cell: Cell) -> None:
+        store, entry, reports = self._fleet.store, self._entries.get(cell), cell.tally.reports
+        if entry is None:  # It has only just attached.
+            return
+        try:
+            written = store.await_written(cell.setup.cell_id)
+            entry.ledger.catch_up(store.database, reports)
+        except Unavailable:  # The store says so itself. An old speed must not pass for the present one.
+            written = False
+        except Exception:
+            log.exception("cell %r: its saving could not be worked out", cell.setup.cell_id)
+            entry.ledger.figures, written = Figures(), True
+        if written:
+            entry.reports = reports
+        elif store.error:
+            entry.ledger.figures = Figures(entry.ledger.figures.savings)

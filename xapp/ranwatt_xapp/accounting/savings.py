@@ -1,0 +1,94 @@
+"""The energy that control saved, from sums that `report` and the live figures share."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+
+from ranwatt_xapp.accounting.estimated import Change, Fit, Model
+from ranwatt_xapp.accounting.history import History
+from ranwatt_xapp.accounting.intervals import Interval, ratio
+from ranwatt_xapp.accounting.measured import GroupSums
+from ranwatt_xapp.accounting.readings import Mask
+from ranwatt_xapp.policy.numerics import Array
+from ranwatt_xapp.store.records import Regime
+
+
+@dataclass(frozen=True, slots=True)
+class Saving:
+    """The energy that controlled periods saved."""
+
+    basis: Literal["measured", "estimate", "modelled"]
+    """A saving in modelled watts is ``modelled``, even where blocks ran uncontrolled."""
+    against: Literal["random uncontrolled blocks", "a fit of the cell's power"]
+    periods: int
+    energy_j: Interval
+    percent: Interval | None
+    """Of what those periods would have used."""
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    """Sums over some periods, of either metered or modelled watts. Those of later periods can be added."""
+
+    fit: Fit
+    groups: GroupSums
+    in_trial: Change
+    others: Change
+
+    @classmethod
+    def of(cls, history: History, model: Model, power_w: Array, fitted: Mask, counted: Mask) -> Self:
+        """:param fitted: the periods to learn the cell's power from. Only those ``counted`` save anything."""
+        controlled, uncontrolled = (
+            counted & history.under(regime) for regime in (Regime.CONTROLLED, Regime.UNCONTROLLED)
+        )
+        one_sided_w = np.where(history.coverage.unchanged(history["regime"]), power_w, np.nan)
+        in_trial = ~np.isnan(history["trial_group"])
+        return cls(
+            model.fit(power_w, fitted),
+            GroupSums.of(history, one_sided_w, controlled, uncontrolled),
+            model.change(power_w, controlled & in_trial),
+            model.change(power_w, controlled & ~in_trial),
+        )
+
+    def __add__(self, later: Self) -> Self:
+        return type(self)(
+            self.fit + later.fit,
+            self.groups + later.groups,
+            self.in_trial + later.in_trial,
+            self.others + later.others,
+        )
+
+    def savings(self, *, modelled: bool) -> list[Saving]:
+        """Return that of the periods with uncontrolled blocks among them, then that of the others."""
+        measured = self._measured(modelled)
+        estimated = self._estimated(self.others if measured else self.others + self.in_trial, modelled)
+        return [saving for saving in (measured, estimated) if saving]
+
+    def _measured(self, modelled: bool) -> Saving | None:
+        energy = self.groups.compare(at_equal_load=True)
+        if energy is None:
+            return None
+        saved_j = energy.uncontrolled - energy.controlled
+        saved_w, share = ratio(saved_j, energy.duration_s), ratio(saved_j, energy.uncontrolled)
+        assert saved_w is not None
+        return Saving(
+            "modelled" if modelled else "measured",
+            "random uncontrolled blocks",
+            energy.periods,
+            saved_w.scaled(float(energy.duration_s.sum())),
+            share and share.scaled(100),
+        )
+
+    def _estimated(self, change: Change, modelled: bool) -> Saving | None:
+        saved_w = self.fit.saving_w(change)
+        if saved_w is None:
+            return None
+        uncontrolled_w = change.energy_j / change.complete_s + saved_w.value
+        return Saving(
+            "modelled" if modelled else "estimate",
+            "a fit of the cell's power",
+            change.periods,
+            saved_w.scaled(change.duration_s),
+            saved_w.scaled(100 / uncontrolled_w) if uncontrolled_w > 0 else None,
+        )

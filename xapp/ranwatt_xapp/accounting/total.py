@@ -1,0 +1,71 @@
+"""The figures of a whole fleet."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Final
+
+from ranwatt_xapp.accounting.history import LINKS
+from ranwatt_xapp.accounting.intervals import Interval
+from ranwatt_xapp.accounting.summary import Summary
+
+J_PER_KWH: Final = 3.6e6
+
+
+@dataclass(frozen=True, slots=True)
+class TotalSaving:
+    """``money`` and ``co2_kg`` are known only from the user's own factors."""
+
+    energy_j: Interval
+    money: Interval | None
+    co2_kg: Interval | None
+
+
+@dataclass(frozen=True, slots=True)
+class Total:
+    """Metered, simulated and modelled watts are never added to each other."""
+
+    cells: int
+    used_j: dict[str, float]
+    """By kind of watts."""
+    savings: dict[str, TotalSaving]
+    """By basis, with ``simulated`` before that of simulated cells."""
+    speed_share: dict[str, float]
+    """By link: the cells' estimates, weighted by their traffic."""
+
+
+def add_up(summaries: Sequence[Summary], price_per_kwh: float | None, co2_g_per_kwh: float | None) -> Total:
+    """Return the total. Its intervals take the cells' errors to be independent."""
+    used_j: defaultdict[str, float] = defaultdict(float)
+    saved_j: defaultdict[str, list[Interval]] = defaultdict(list)
+    for summary in summaries:
+        simulated = "simulated " * summary.origin.simulated
+        kinds = {simulated.strip() or "metered": summary.metered, f"{simulated}modelled": summary.modelled}
+        for kind, energy in kinds.items():
+            if energy:
+                used_j[kind] += energy.used_j
+                for saving in energy.savings:
+                    saved_j[simulated + saving.basis].append(saving.energy_j)
+
+    def total(parts: list[Interval]) -> TotalSaving:
+        value, margin = sum(part.value for part in parts), math.hypot(*(part.margin for part in parts))
+        energy_j = Interval(value, value - margin, value + margin)
+        return TotalSaving(
+            energy_j,
+            None if price_per_kwh is None else energy_j.scaled(price_per_kwh / J_PER_KWH),
+            None if co2_g_per_kwh is None else energy_j.scaled(co2_g_per_kwh / 1000 / J_PER_KWH),
+        )
+
+    kept = {link: [each.speed[link] for each in summaries if link in each.speed] for link in LINKS}
+    return Total(
+        len({summary.cell_id for summary in summaries}),
+        dict(used_j),
+        {basis: total(parts) for basis, parts in saved_j.items()},
+        {
+            link: fmean([one.mean_share for one in cells], [one.traffic_bits for one in cells])
+            for link, cells in kept.items()
+            if cells
+        },
+    )
