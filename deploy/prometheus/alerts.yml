@@ -3,10 +3,11 @@ groups:
   - name: ranwatt-cells
     rules:
       - record: cell:ranwatt_served:ratio5m
-        # Links that are all but idle are left out.
+        # Links that are all but idle are left out, and so are those that count only what they admitted.
         expr: |
           avg by (cell, link) (avg_over_time(ranwatt_throughput_bps[5m]))
             / (avg by (cell, link) (avg_over_time(ranwatt_arrivals_bps[5m])) > 10e3)
+            and on (cell, link) last_over_time(ranwatt_served_ratio[5m])
 
       - alert: RanwattOverCap
         # A mean, because a wall meter's single readings scatter across the cap.
@@ -34,6 +35,19 @@ groups:
         annotations:
           summary: >-
             Cell {{ $labels.cell }} serves {{ $value | humanizePercentage }} of its {{ $labels.link }} traffic.
+
+      - alert: RanwattUsersSlowed
+        # The speed is an estimate, good to about a tenth. Links that are all but idle are left out.
+        expr: |
+          min by (cell, link) (ranwatt_speed_ratio)
+            < on (cell) group_left 0.9 * max by (cell) (ranwatt_goal_limit{key="speed_share"})
+            and on (cell, link) avg_over_time(ranwatt_arrivals_bps[5m]) > 10e3
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Users of cell {{ $labels.cell }} keep an estimated {{ $value | humanizePercentage }}
+            of their {{ $labels.link }} speed.
 
       - alert: RanwattStandingBacklog
         # A real stack counts only the arrivals that it admitted, so a starved link can look fully served.

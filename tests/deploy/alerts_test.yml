@@ -49,6 +49,12 @@ tests:
       - {series: 'ranwatt_backlog_bytes{cell="capped", link="dl"}', values: 4e5x20}
       - {series: 'ranwatt_arrivals_bps{cell="capped", link="ul"}', values: 1e6x20}
       - {series: 'ranwatt_throughput_bps{cell="capped", link="ul"}', values: 2e5x20}
+      - {series: 'ranwatt_served_ratio{cell="saving", link="dl"}', values: 0.8x20}
+      - {series: 'ranwatt_served_ratio{cell="saving", link="ul"}', values: 0x20}
+      - {series: 'ranwatt_served_ratio{cell="capped", link="dl"}', values: 0.8x20}
+      - {series: 'ranwatt_served_ratio{cell="capped", link="ul"}', values: 0.2x20}
+      - {series: 'ranwatt_arrivals_bps{cell="uncounted", link="dl"}', values: 1e6x20}
+      - {series: 'ranwatt_throughput_bps{cell="uncounted", link="dl"}', values: 2e5x20}
       - {series: 'ranwatt_arrivals_bps{cell="unknown", link="dl"}', values: 1e6x20}
       - {series: 'ranwatt_policy{cell="admitting", policy="save"}', values: 1x20}
       - {series: 'ranwatt_arrivals_bps{cell="admitting", link="dl"}', values: 2e6x20}
@@ -69,6 +75,27 @@ tests:
         exp_alerts:
           - exp_labels: {cell: admitting, link: dl, severity: warning}
             exp_annotations: {summary: The dl queue of cell admitting never drains.}
+
+  - name: users slowed
+    interval: 1m
+    input_series:
+      - {series: 'ranwatt_goal_limit{cell="saving", key="speed_share"}', values: 0.9x20}
+      - {series: 'ranwatt_speed_ratio{cell="saving", link="dl"}', values: 0.6x20}
+      - {series: 'ranwatt_arrivals_bps{cell="saving", link="dl"}', values: 1e6x20}
+      - {series: 'ranwatt_speed_ratio{cell="saving", link="ul"}', values: 0.6x20}
+      - {series: 'ranwatt_arrivals_bps{cell="saving", link="ul"}', values: 100x20}
+      - {series: 'ranwatt_goal_limit{cell="near", key="speed_share"}', values: 0.9x20}
+      - {series: 'ranwatt_speed_ratio{cell="near", link="dl"}', values: 0.85x20}
+      - {series: 'ranwatt_arrivals_bps{cell="near", link="dl"}', values: 1e6x20}
+      - {series: 'ranwatt_goal_limit{cell="capped", key="power_cap_w"}', values: 12x20}
+      - {series: 'ranwatt_speed_ratio{cell="capped", link="dl"}', values: 0.3x20}
+      - {series: 'ranwatt_arrivals_bps{cell="capped", link="dl"}', values: 1e6x20}
+    alert_rule_test:
+      - eval_time: 17m
+        alertname: RanwattUsersSlowed
+        exp_alerts:
+          - exp_labels: {cell: saving, link: dl, severity: warning}
+            exp_annotations: {summary: Users of cell saving keep an estimated 60% of their dl speed.}
 
   - name: cell silent
     interval: 1m

@@ -16,10 +16,12 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 
+from ranwatt_common.messages import Link
 from tests.agent.counters.support import needs_perf, started, workload  # noqa: F401
 from tests.deploy.manifests import COMPOSE, DEPLOY, relocated, unit_command
 from tests.waiting import eventually
 from tests.xapp.servers import free_port, http_get
+from tests.xapp.toys import Stream, report, setup
 
 RULE_TESTS = Path(__file__).with_name("alerts_test.yml")
 GROUPS = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"]
@@ -116,6 +118,9 @@ def stack(tmp_path_factory):
         stack.callback(node.wait)
         stack.callback(node.terminate)  # Killed, it would leave its watchdog behind.
         stack.await_data("count(rate(ranwatt_reports_total[1m]) > 0) == 7")
+        stream = stack.enter_context(contextlib.closing(Stream(at["grpc"])))
+        stream.send(setup(period_ms=600_000))
+        stream.send(report(1, downlink=Link(12, 0, 1e6, 1e6, bler=0.05, delay_ms=20)))
         yield stack
 
 
@@ -143,6 +148,7 @@ def interpolate(text):
     """Fill in Grafana's variables. Its own escaping leaves quotes open, so ids go raw between backticks."""
     cell = NODE_ID if "modelled_power" in text else "sim-0"  # The simulator's own cells model no power.
     cell = "own-knob-0" if "knob_level" in text else cell
+    cell = "cell" if re.search("delay_seconds|bler_ratio", text) else cell
     chosen = {"cell": cell, "node": NODE_ID, "host": "host", "counter": "task_clock"}
     text = re.sub(r"\$\{(\w+):raw\}", lambda match: chosen[match[1]], text)
     return text.replace("$__rate_interval", "1m").replace("$__range", "30m")
@@ -184,6 +190,10 @@ def test_prometheus_evaluates_every_rule(stack):
 def test_the_composed_xapp_passes_its_health_check(stack):
     _, *words = COMPOSE["xapp"]["healthcheck"]["test"]
     assert subprocess.run(relocated(words, {"127.0.0.1:9464": stack.addresses["xapp"]})).returncode == 0
+
+
+def test_the_dashboard_is_what_its_script_builds():
+    assert json.loads(subprocess.check_output([sys.executable, DEPLOY / "grafana/dashboard.py"])) == DASHBOARD
 
 
 def test_alerts_fire_when_they_should():
