@@ -9,6 +9,7 @@ from statistics import fmean
 import pytest
 from typer.testing import CliRunner
 
+from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Link, Report
 from ranwatt_xapp.cli import app
 from ranwatt_xapp.policy import Decision, Mode, Save
@@ -228,3 +229,10 @@ def test_a_real_srsenb_that_served_everything_shows_its_users_loss():
     [cell] = json.loads(run("report", "--export", export, "--json"))["cells"]
     assert cell["speed"]["dl"]["mean_share"] == pytest.approx(337 / 555, abs=0.12)
     assert cell["traffic_served_percent"] is None
+
+
+def test_a_regime_that_was_retyped_is_refused_and_not_left_out(tmp_path):
+    text = Path(__file__).with_name("srsenb-downloads.csv").read_text()
+    (tmp_path / "export.csv").write_text(text.replace("controlled", "Controlled.", 1))
+    with pytest.raises(InputError, match=r"the regime 'Controlled\.' is none of controlled, "):
+        run("report", "--export", tmp_path / "export.csv", "--json")

@@ -34,6 +34,8 @@ def read_histories(path: Path, cell_id: str | None, since_unix_ms: int | None) -
         rows = cells[name]
         if any(row["received_unix_ms"] is None or not row["period_ms"] for row in rows):
             raise InputError(f"{path}: a row of cell {name!r} lacks its received_unix_ms or period_ms")
+        if strange := {row["regime"] for row in rows} - {None, *Regime}:
+            raise InputError(f"{path}: the regime {min(strange)[:40]!r} is none of {', '.join(Regime)}")
         for index, row in enumerate(rows):  # A file may have been edited since its values were screened.
             row |= {"id": index, "rejected": " ".join([row["rejected"] or "", *screen(unflatten(row))[1]])}
         try:

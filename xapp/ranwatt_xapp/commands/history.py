@@ -113,7 +113,7 @@ def report(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Give each cell's energy saved and what that cost its users, and the total.
+    """Give the energy saved, and what it cost the users.
 
     The figures, with 95 % intervals, are printed and written to a page with plots. A saving is called
     measured only if the xApp left random blocks uncontrolled (see `serve --help`). Otherwise it is an
