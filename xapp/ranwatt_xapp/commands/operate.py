@@ -24,9 +24,7 @@ _TIMEOUT_S: Final = 60.0
 Address = Annotated[
     str, typer.Option("--xapp", metavar="HOST:PORT", help="The running xApp, or any replica.")
 ]
-CellIds = Annotated[
-    list[str] | None, typer.Argument(metavar="CELL", help="Cells' ids.", show_default=False)
-]
+CellIds = Annotated[list[str] | None, typer.Argument(metavar="CELL", help="Cells' ids.", show_default=False)]
 AllCells = Annotated[bool, typer.Option("--all", help="Every cell that `status` lists.")]
 
 
