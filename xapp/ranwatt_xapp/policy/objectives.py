@@ -32,6 +32,8 @@ class Objective(ABC):
     aim: ClassVar[str]
     switching_cost: ClassVar[float]
     """The value that staying put must have lost before the action changes."""
+    headroom_value: ClassVar[float] = 0.001
+    """For each e-fold of capacity. A cap that is not reached saves nothing, so the roomier action wins."""
 
     def __str__(self) -> str:
         return self.policy
@@ -47,7 +49,8 @@ class LeastPower(Objective):
 
     policy = "save"
     aim = "the least power expected to serve the traffic"
-    switching_cost = 0.1
+    switching_cost = 0.05
+    headroom_value = 0.01  # So a tenth of the speed is not given for less than 0.1 % of the power.
 
     def value(self, forecast: "Forecast", sigmas: float) -> Array:
         return -_lower_bound_w(forecast, forecast.expected_power_w, sigmas) / forecast.cell.power.gp.unit

@@ -44,7 +44,7 @@ def _terms(further: FurtherKnobs) -> tuple[Term, ...]:
         for term in (
             Term(f"{link}_used", WORK, mean=WORK),
             Term(f"{link}_bits", WORK, mean=WORK),
-            Term(f"{link}_dense", 2 * DETAIL),
+            Term(f"{link}_dense", WORK, mean=DETAIL),
             Term(f"{link}_used", DETAIL, curve=Curve(f"{link}_used", 0, 1, 2)),
             Term(f"{link}_used", DETAIL, curve=Curve(f"{link}_mcs_used", 0, lte.MAX_MCS, KNOTS)),
         )
