@@ -1,58 +1,8 @@
-"""Cells that share nothing with the simulator, and lie far from the prior."""
-
-import math
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
 
-from ranwatt_common.actions import ActionSpace
-from ranwatt_common.messages import Link, Report, Setup
-from ranwatt_xapp.policy import Cap, Save, make_policy
-
-PEAKS_BPS = np.array([33e6, 24e6])
-
-
-@dataclass
-class Cell:
-    """One UE and no queues, with rates and CQI that are linear in the SNR, and only four fields a link."""
-
-    idle_w: float = 10.0
-    cpu_w: float = 2.0
-    amplifier_w: float = 3.0
-    snr_db: float = 24.0
-    admitted_only: bool = False
-    meter_freezes_at: float = math.inf
-
-    def run(self, goal, loads):
-        """Return the true power by period, and the traffic served as a share of the peak."""
-        rng = np.random.default_rng(0)
-        policy = make_policy(Setup("far", ActionSpace.full(), 1000, prbs=50), goal)
-        powers_w, shares = [], []
-        for period, load in enumerate(loads):
-            action = policy.decide().action
-            snr_db = np.array([self.snr_db + action.tx_power_db, 18]) + rng.normal(0, 0.3, 2)
-            mcs = np.minimum([action.dl_mcs, action.ul_mcs], np.clip(snr_db + 5, 0, 28))
-            rate = 0.04 + 0.96 * (mcs / 28) ** 1.35
-            heard = snr_db[0] > -6
-            offered = load * rng.lognormal(0, 0.03, 2)
-            served = heard * np.minimum(offered, rate * [action.dl_airtime, action.ul_airtime])
-            airtime = served / rate
-            radiated = 10 ** (action.tx_power_db / 10) * (0.1 + 0.9 * airtime[0])
-            power_w = self.idle_w + self.cpu_w * (airtime + served).mean() / 2 + self.amplifier_w * radiated
-            if period < self.meter_freezes_at:
-                reading_w = power_w * rng.normal(1, 0.01)
-            arrivals = served if self.admitted_only else offered
-            links = (
-                Link(float(cqi) if heard else None, 0.0, float(d), float(r), None, self.admitted_only)
-                for cqi, d, r in zip(
-                    np.clip(snr_db / 2 + 3, 0, 15), *(PEAKS_BPS * [arrivals, served]), strict=True
-                )
-            )
-            policy.observe(Report(period + 1, action, *links, reading_w))
-            powers_w.append(power_w)
-            shares.append(served)
-        return np.array(powers_w), np.array(shares)
+from ranwatt_xapp.policy import Cap, Save
+from tests.xapp.policy.unfamiliar import Cell, steep_decoder
 
 
 @pytest.mark.parametrize("quiet_periods", [0, 50])
@@ -92,3 +42,9 @@ def test_save_serves_its_share_of_the_bits_when_they_come_in_bursts():
 def test_save_follows_a_step_that_no_field_reveals():
     _, shares = Cell(admitted_only=True).run(Save(), [0.05] * 55 + [0.5] * 100)
     assert shares[58:].mean() > 0.495
+
+
+def test_the_cap_holds_where_decoding_climbs_steeply_near_the_waterfall():
+    runs = [steep_decoder(seed, periods=200) for seed in range(3)]
+    assert np.mean([over for over, _ in runs]) <= 0.005
+    assert np.mean([served for _, served in runs]) > 0.2

@@ -33,6 +33,10 @@ class Window:
             self._records[name][slot] = value
         self.count += 1
 
+    def holds(self, record: Mapping[str, float], value: float) -> bool:
+        slots = np.flatnonzero(self["value"] == value)
+        return any(not any(abs(self._records[k][slot] - v) > 0 for k, v in record.items()) for slot in slots)
+
     @property
     def features(self) -> Array:
         return self._features[:, : self.count]

@@ -53,8 +53,9 @@ def _terms(further: FurtherKnobs) -> tuple[Term, ...]:
         Term("one", 1 / 2, mean=1 - AMPLIFIER),
         *per_link,
         Term("both_used", WORK),
-        Term("ul_strained", WORK, mean=WORK),
-        Term("ul_bits", DETAIL, curve=Curve("ul_margin", -MAX_MARGIN, MAX_MARGIN, KNOTS)),
+        # Where the decoder starts to struggle is known only roughly, and differs along the CQI scale.
+        Term("ul_strained", WORK, mean=DETAIL, curve=Curve("ul_cqi", 0, lte.MAX_CQI, lte.MAX_CQI + 1)),
+        Term("ul_used", DETAIL, curve=Curve("ul_margin", -MAX_MARGIN, MAX_MARGIN, 2 * KNOTS)),
         # An amplifier draws in proportion to its output or, in class AB, to the square root of that.
         Term("gain", AMPLIFIER / 4, mean=AMPLIFIER / 4),
         Term("radiated", AMPLIFIER, mean=AMPLIFIER),
@@ -71,7 +72,7 @@ class PowerModel:
     ::
 
         P = θ₀ + Σ over links of [a·(θ_a + θ_q·[16QAM or more] + f(a) + g(m)) + θ_b·b] + θ_c·a_dl·a_ul
-               + b_ul·h(margin) + amplifier + Σ over further knobs of [u(knob) + (a_dl + a_ul)·v(knob)]
+               + a_ul·[h(margin) + strain(margin)·s(CQI)] + amplifier + Σ over further knobs of [u(knob) + (a_dl + a_ul)·v(knob)]
 
     Here a is a link's airtime used, b its throughput as a share of the peak, and m its MCS in use.
     """
@@ -125,7 +126,8 @@ class PowerModel:
         return inputs | {
             "both_used": down.airtime * up.airtime,
             "either_used": down.airtime + up.airtime,
-            "ul_strained": inputs["ul_bits"] * expit((STRAINED_MARGIN - up.coding.margin) / 2),
+            "ul_strained": up.airtime * expit((STRAINED_MARGIN - up.coding.margin) / 2),
+            "ul_cqi": up.coding.cqi,
             "ul_margin": up.coding.margin,
             "gain": amplitude**2,
             "radiated": amplitude**2 * down.airtime,
