@@ -39,6 +39,10 @@ class Channel:
         """The SNR at nominal TX power, once a CQI has been seen."""
         return self._level_db.mean
 
+    @property
+    def std_db(self) -> float:
+        return self._level_db.std
+
     def observe(self, cqi: float, action: Action) -> None:
         levels = dict(action.items())
         level_db = float(np.interp(cqi, _CQI, _SNR_DB) - self._gain_db(levels))
@@ -53,9 +57,9 @@ class Channel:
         level_db = np.inf if self._level_db.mean is None else self._level_db.mean
         return np.asarray(level_db + self._gain_db(levels))
 
-    def cqi(self, levels: Inputs, sigmas: Array | float = 0.0) -> Array:
-        """Return the CQI expected, ``sigmas`` standard deviations up."""
-        return np.asarray(np.interp(self.snr_db(levels) + sigmas * self._level_db.std, _SNR_DB, _CQI))
+    def cqi(self, levels: Inputs, offset_db: Array | float = 0.0) -> Array:
+        """Return the CQI expected at an SNR ``offset_db`` higher."""
+        return np.asarray(np.interp(self.snr_db(levels) + offset_db, _SNR_DB, _CQI))
 
     def _gain_db(self, levels: Inputs) -> Array | float:
         gain_db = levels["tx_power_db"] if self._downlink else 0.0

@@ -54,7 +54,7 @@ def _terms(further: FurtherKnobs) -> tuple[Term, ...]:
         *per_link,
         Term("both_used", WORK),
         # Where the decoder starts to struggle is known only roughly, and differs along the CQI scale.
-        Term("ul_strained", WORK, mean=DETAIL, curve=Curve("ul_cqi", 0, lte.MAX_CQI, lte.MAX_CQI + 1)),
+        Term("ul_strained", WORK, mean=WORK, curve=Curve("ul_cqi", 0, lte.MAX_CQI, lte.MAX_CQI + 1)),
         Term("ul_used", DETAIL, curve=Curve("ul_margin", -MAX_MARGIN, MAX_MARGIN, 2 * KNOTS)),
         # An amplifier draws in proportion to its output or, in class AB, to the square root of that.
         Term("gain", AMPLIFIER / 4, mean=AMPLIFIER / 4),
@@ -72,7 +72,8 @@ class PowerModel:
     ::
 
         P = θ₀ + Σ over links of [a·(θ_a + θ_q·[16QAM or more] + f(a) + g(m)) + θ_b·b] + θ_c·a_dl·a_ul
-               + a_ul·[h(margin) + strain(margin)·s(CQI)] + amplifier + Σ over further knobs of [u(knob) + (a_dl + a_ul)·v(knob)]
+               + a_ul·[h(margin) + strain(margin)·s(CQI)] + amplifier
+               + Σ over further knobs of [u(knob) + (a_dl + a_ul)·v(knob)]
 
     Here a is a link's airtime used, b its throughput as a share of the peak, and m its MCS in use.
     """

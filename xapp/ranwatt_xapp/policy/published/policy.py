@@ -11,10 +11,10 @@ from typing import Final
 import numpy as np
 
 from ranwatt_common.actions import Action
+from ranwatt_common.capacity import peak_rates_bps
 from ranwatt_common.lte import MAX_CQI
 from ranwatt_common.messages import Report, Setup
 from ranwatt_xapp.policy.base import RECALL_PERIODS, Decision, Estimate, Mode
-from ranwatt_xapp.policy.carrier import blind_to_amplifier, peak_rates_bps
 from ranwatt_xapp.policy.fitters import BACKGROUND
 from ranwatt_xapp.policy.goals import Balance, Cap, Goal, reward
 from ranwatt_xapp.policy.metering import Metering
@@ -114,7 +114,7 @@ class PublishedPolicy:
         report, rejected = screen(report.for_knobs(self._setup.actions))
         self._context = self._context_of(report)
         if report.power_w is not None:
-            self._blind = blind_to_amplifier(self._setup, report)
+            self._blind = self._setup.power_excludes_radio and report.modelled_power_w is None
         self._metering.observe(report)
         if self._metering.covered and (period := self._read(report)):
             self._history.append(period)

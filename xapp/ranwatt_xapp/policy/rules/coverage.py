@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from ranwatt_common.actions import Action
-from ranwatt_common.guard.departures import Departures
+from ranwatt_common.guard.departures import Departures, Trouble
 from ranwatt_common.knobs import knob_spec
 from ranwatt_common.messages import Report, Setup
 from ranwatt_xapp.policy.forecast import Forecast
@@ -64,7 +64,7 @@ class Coverage:
             self._barred, self._losses, self._barred_periods = {}, self._losses - 1, BARRED_PERIODS
         lost, left = self._departures.review(report, applied), self._departures.left
         if lost and not self._hold_periods:
-            self._bar(applied)
+            self._bar(applied, hold=lost is not Trouble.TRAFFIC_STALLED)
 
         # An idle UE reports nothing, and must still find the cell when it wakes.
         self._empty_s = math.inf if lost else 0.0 if left else self._empty_s + self._period_s
@@ -91,7 +91,7 @@ class Coverage:
             )
         yield Limit("tx_power_db", reason, min(least_db, self._baseline.tx_power_db), yields=True)
 
-    def _bar(self, applied: Action) -> None:
+    def _bar(self, applied: Action, *, hold: bool) -> None:
         barred = {}
         for knob, level in applied.items():
             usual = self._baseline[knob]
@@ -103,5 +103,8 @@ class Coverage:
                 barred[knob] = Limit(knob, f"a UE was lost at {knob} = {level:g}", low, high, yields=True)
         if barred:
             self._barred |= barred
-            self._hold_periods, self._barred_periods = 2 << self._losses, BARRED_PERIODS << self._losses
+            self._hold_periods, self._barred_periods = (
+                2 * hold << self._losses,
+                BARRED_PERIODS << self._losses,
+            )
             self._losses = min(self._losses + 1, BARRED_PERIODS.bit_length())
