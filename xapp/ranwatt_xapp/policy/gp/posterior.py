@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 
 from ranwatt_xapp.policy.numerics import Array
 
-WARINESS: Final = 2.0
+WARINESS: Final = 2.5
 """How many times further from the prior than it allows a cell may lie, and still be kept from harm."""
 
 

@@ -25,8 +25,6 @@ DETAIL: Final = 0.02
 """The doubt in whatever the linear terms leave out, and a meter's scatter."""
 DRIFT: Final = 0.015
 """Over the readings held, as a host warms and cools."""
-STRAINED_MARGIN: Final = 3.0
-"""In MCS levels. Under this the turbo decoder takes more passes."""
 
 
 class Work(NamedTuple):
@@ -53,7 +51,7 @@ def _terms(further: FurtherKnobs) -> tuple[Term, ...]:
         Term("one", 1 / 2, mean=1 - AMPLIFIER),
         *per_link,
         Term("both_used", WORK),
-        # Where the decoder starts to struggle is known only roughly, and differs along the CQI scale.
+        # The turbo decoder takes more passes as the margin runs out, by how much depends on the CQI.
         Term("ul_strained", WORK, mean=WORK, curve=Curve("ul_cqi", 0, lte.MAX_CQI, lte.MAX_CQI + 1)),
         Term("ul_used", DETAIL, curve=Curve("ul_margin", -MAX_MARGIN, MAX_MARGIN, 2 * KNOTS)),
         # An amplifier draws in proportion to its output or, in class AB, to the square root of that.
@@ -127,7 +125,7 @@ class PowerModel:
         return inputs | {
             "both_used": down.airtime * up.airtime,
             "either_used": down.airtime + up.airtime,
-            "ul_strained": up.airtime * expit((STRAINED_MARGIN - up.coding.margin) / 2),
+            "ul_strained": up.airtime * expit(-up.coding.margin / 2),
             "ul_cqi": up.coding.cqi,
             "ul_margin": up.coding.margin,
             "gain": amplitude**2,
