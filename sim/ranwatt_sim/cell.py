@@ -14,6 +14,7 @@ from ranwatt_common.messages import Link, Report, Setup
 from ranwatt_sim.elastic.flows import Experience
 from ranwatt_sim.faults import Quirks, spoil
 from ranwatt_sim.world.base import Pair, World, link_reward
+from ranwatt_sim.world.slots import Slots
 
 LISTED_WITHOUT_SIGNAL_S: Final = 9.0
 """How long srsenb goes on listing a UE that has lost its signal."""
@@ -40,6 +41,8 @@ class Truth:
     """The power that goes with ``reward``."""
     users: tuple[Experience, Experience] | None = None
     """Where the traffic is files."""
+    slots: Slots | None = None
+    """Where the host has clocks."""
 
 
 class SimulatedCell:
@@ -48,8 +51,6 @@ class SimulatedCell:
     :param pace: an event that ends the wait, for periods that last their ``period_ms``. Without it they
         pass at once.
     """
-
-    excludes_radio = False
 
     def __init__(
         self,
@@ -60,6 +61,7 @@ class SimulatedCell:
         cell_id: str | None = None,
     ) -> None:
         self._world, self._quirks, self._pace = world, quirks or Quirks(), pace
+        self.excludes_radio = world.setup.power_excludes_radio
         self._cell_id = cell_id or world.setup.cell_id
         self._seed, self._rng = seed, np.random.default_rng(seed)
         self._action = world.setup.uncontrolled
@@ -97,6 +99,8 @@ class SimulatedCell:
         downlink, uplink = map(self._told, links)
         ue_count = None if self._quirks.bare else listed
         report = Report(self._periods, action, downlink, uplink, reading_w, None, ue_count)
+        if self.truth.slots:
+            report = replace(report, processing=self.truth.slots.processing)
         return self._disturb(replace(report, ues_lost=dropped) if self._quirks.tells_losses else report)
 
     def read(self) -> PowerReading | None:

@@ -15,11 +15,14 @@ from ranwatt_sim.episode import Scenario
 from ranwatt_sim.faults import Quirks
 from ranwatt_sim.suite import KINDS, PERIODS, generator, only, suite_cell, with_goals
 from ranwatt_sim.world.base import Floats
+from ranwatt_sim.world.clocks import clock_knobs
 from ranwatt_sim.world.conditions import Conditions, daily_load, spells, swing, wander
 from ranwatt_sim.world.fan import FAN
 from ranwatt_sim.world.further import FurtherWorld, SimulatedKnob
+from ranwatt_sim.world.host import DESKTOP, SERVER, TAIL_SHAPE, Host
 from ranwatt_sim.world.model import ModelledWorld, Radio
-from ranwatt_sim.world.platform import NUC, PRESETS, Platform
+from ranwatt_sim.world.platform import NUC, PRESETS, RAPL, Platform
+from ranwatt_sim.world.slots import Interference
 from ranwatt_sim.world.trace import Measurements, TraceWorld
 from ranwatt_xapp.policy import Balance, Cap
 
@@ -46,10 +49,15 @@ def modelled(
     radio: Radio | None = None,
     quirks: Quirks | None = None,
     further: tuple[SimulatedKnob, ...] = (),
+    host: Host | None = None,
+    interference: Interference | None = None,
 ) -> Scenario:
     """Return a 10 MHz srsLTE cell, by default with all five knobs, under the given conditions."""
     setup = Setup(f"{name}-{seed}", actions or ActionSpace.full(), 1000, prbs=REFERENCE_PRBS)
-    scenario = with_goals(name, seed, ModelledWorld(setup, conditions, platform, radio or Radio()), quirks)
+    setup = replace(setup, power_excludes_radio=platform is RAPL)
+    world = ModelledWorld(setup, conditions, platform, radio or Radio(), host, interference)
+    scenario = with_goals(name, seed, world, quirks)
+    further += clock_knobs(host) if host else ()
     assert isinstance(scenario.world, ModelledWorld)
     return replace(scenario, world=FurtherWorld(scenario.world, further)) if further else scenario
 
@@ -119,6 +127,69 @@ def busy(seed: int, periods: int = PERIODS, **equipment: Any) -> Scenario:
     return _files("busy", seed, np.full(periods, 0.6), _USUAL_SNR_DB, **equipment)
 
 
+def _hosted(
+    name: str,
+    seed: int,
+    load: Floats,
+    host: Host,
+    interference: dict[str, Floats] | None = None,
+    **equipment: Any,
+) -> Scenario:
+    """Return files on a stock stack whose only meter is RAPL. So TX power is fixed, and the clocks remain."""
+    calm = Interference.none(len(load), generator(f"{name} slots", seed))
+    equipment = STOCK | {"actions": only(), "platform": RAPL} | equipment
+    return _files(
+        name,
+        seed,
+        load,
+        _USUAL_SNR_DB,
+        host=host,
+        interference=replace(calm, **interference or {}),
+        **equipment,
+    )
+
+
+def _from_half_way(periods: int, before: float, after: float) -> Floats:
+    return np.where(np.arange(periods) < periods // 2, before, after)
+
+
+def host_day(seed: int, periods: int = DAY_PERIODS, host: Host = DESKTOP, **equipment: Any) -> Scenario:
+    """The day's files on a desktop whose clock can be capped, with a stock stack and RAPL alone."""
+    return _hosted(f"{host.name}-day", seed, 0.6 * daily_load(periods), host, **equipment)
+
+
+def server_day(seed: int, periods: int = DAY_PERIODS, **equipment: Any) -> Scenario:
+    """The same on a server, whose uncore can be capped too."""
+    return host_day(seed, periods, SERVER, **equipment)
+
+
+def first_burst(seed: int, periods: int = DAY_PERIODS, host: Host = DESKTOP, **equipment: Any) -> Scenario:
+    """A host whose UEs send nothing for a fifth of the run, and then load it to 60 % without warning."""
+    load = np.where(np.arange(periods) < periods // 5, 0.0, 0.6)
+    return _hosted("first-burst", seed, load, host, **equipment)
+
+
+def later_tail(seed: int, periods: int = DAY_PERIODS, host: Host = DESKTOP, **equipment: Any) -> Scenario:
+    """A host whose slot times keep their median half way through, and grow a longer tail."""
+    shape = _from_half_way(periods, TAIL_SHAPE, 9.0)  # The 99.9th percentile goes from 1.7 to 2.2 medians.
+    return _hosted("later-tail", seed, np.full(periods, 0.3), host, {"tail_shape": shape}, **equipment)
+
+
+def neighbour(seed: int, periods: int = DAY_PERIODS, host: Host = DESKTOP, **equipment: Any) -> Scenario:
+    """A host on which, half way through, another program takes the cache: the stack misses 4 times as often."""
+    misses = _from_half_way(periods, 1.0, 4.0)
+    return _hosted("neighbour", seed, np.full(periods, 0.3), host, {"misses": misses}, **equipment)
+
+
+def own_lates(seed: int, periods: int = DAY_PERIODS, host: Host = DESKTOP, **equipment: Any) -> Scenario:
+    """A day on a host that stalls in one period in twenty, which makes a few slots late at any clock."""
+    rng = generator("stalls", seed)
+    stalled = (rng.random(periods) < 0.05) * rng.geometric(0.5, periods).astype(float)
+    return _hosted(
+        "own-lates", seed, 0.6 * daily_load(periods), host, {"stalled_slots": stalled}, **equipment
+    )
+
+
 def replay(measurements: Measurements, seed: int, periods: int = PERIODS) -> Scenario:
     """Return the measured rows, with goals that suit the i7-8559U."""
     return Scenario("trace", seed, TraceWorld.of(measurements, seed, periods), Balance(0.25), Cap(12.0))
@@ -154,7 +225,7 @@ def idle(seed: int, periods: int = PERIODS) -> Scenario:
 
 def step(seed: int, periods: int = PERIODS, admitted_only: bool = False) -> Scenario:
     """A quiet spell, and half way through a tenfold step in load, to 70 % of capacity."""
-    load = np.where(np.arange(periods) < periods // 2, 0.07, 0.7)
+    load = _from_half_way(periods, 0.07, 0.7)
     name = "admitted-only" if admitted_only else "step"
     return modelled(name, seed, _calm("step", seed, load), quirks=Quirks(admitted_only=admitted_only))
 
@@ -186,7 +257,7 @@ def ignored_knobs(seed: int, periods: int = PERIODS) -> Scenario:
 def drift(seed: int, periods: int = PERIODS) -> Scenario:
     """A busy cell whose power rises by 15 % half way through. Its cap binds before and can be met after."""
     conditions = _calm("drift", seed, np.full(periods, 0.8))
-    shifted = replace(conditions, power_scale=np.where(np.arange(periods) < periods // 2, 1.0, 1.15))
+    shifted = replace(conditions, power_scale=_from_half_way(periods, 1.0, 1.15))
     return modelled("drift", seed, shifted, PRESETS["i7-8650U"])
 
 
@@ -214,11 +285,21 @@ EQUIPPABLE: Final[dict[str, Callable[..., Scenario]]] = {
     "inelastic-day": inelastic_day,
 }
 """Those that also take the optional arguments of :func:`modelled`."""
+HOSTED: Final[dict[str, Callable[..., Scenario]]] = {
+    "desktop-day": host_day,
+    "server-day": server_day,
+    "first-burst": first_burst,
+    "later-tail": later_tail,
+    "neighbour": neighbour,
+    "own-lates": own_lates,
+}
+"""Those whose host has clocks. The last four take a ``host``, and any takes ``actions``."""
 _OTHERS: Final[dict[str, Callable[..., Scenario]]] = {
     **EQUIPPABLE,
     "steady": steady,
     **PROVOCATIONS,
     "own-knob": own_knob,
+    **HOSTED,
 }
 
 

@@ -13,7 +13,9 @@ from ranwatt_common.messages import Link, Setup
 from ranwatt_sim.world import phy
 from ranwatt_sim.world.base import Choices, Floats, Outcome, Pair, link_reward
 from ranwatt_sim.world.conditions import Conditions
+from ranwatt_sim.world.host import Host, Number
 from ranwatt_sim.world.platform import DOWNLINK_COST, PILOT_SHARE, Platform
+from ranwatt_sim.world.slots import Interference
 
 REACH_SNR_DB: Final = -4.0
 """The downlink SNR below which a UE loses the cell: about where MCS 0 starts to fail."""
@@ -83,6 +85,10 @@ class ModelledWorld:
     conditions: Conditions
     platform: Platform
     radio: Radio = Radio()
+    host: Host | None = None
+    """A package with clocks. Its power takes the place of the platform's idle and work terms."""
+    interference: Interference | None = None
+    """What that host's slots meet."""
 
     @property
     def offered_bps(self) -> Floats:
@@ -123,7 +129,7 @@ class ModelledWorld:
             rate_bps = float(curves.rate_bps[at])
             served_bps[link] = min(demand_bps[link], rate_bps * airtime_cap)
             airtime[link] = min(served_bps[link] / rate_bps, airtime_cap)
-            host_w += airtime[link] * float(curves.busy_w[at])
+            host_w += airtime[link] * self._busy_w(link, float(curves.busy_w[at]), float(curves.mcs[at]))
             # A full link's goodput scatters with its block errors; any link's with the counters' timing.
             scatter = 0.01 if served_bps[link] < demand_bps[link] else _COUNTER_SCATTER
             mean, variance, worst = curves.cqi[at[:2]].tolist()
@@ -156,7 +162,7 @@ class ModelledWorld:
         for link, total_bps in enumerate(totals_bps):
             attached = list(zip(ues[link], served_bps[link], strict=False))
             airtime.append(min(sum((bps / ue.rate_bps for ue, bps in attached), 0.0), 1.0))
-            host_w += sum(bps / ue.rate_bps * ue.busy_w for ue, bps in attached)
+            host_w += sum(bps / ue.rate_bps * self._busy_w(link, ue.busy_w, ue.mcs) for ue, bps in attached)
             noise = _COUNTER_SCATTER * float(self.conditions.rate_noise[period, link])
             heard = [ue for ue, bps in attached if link == 0 or bps]  # The uplink's SNR is that of its data.
             mean = variance = None
@@ -184,7 +190,7 @@ class ModelledWorld:
         now = self.conditions
         snr_db = now.snr_db[:, link] + (action.tx_power_db, 0)[link]
         ues = self._ue_tables[link][self._ue_rows(snr_db), (action.dl_mcs, action.ul_mcs)[link]]
-        rate_bps, busy_w = ues[..., 0], ues[..., 1]
+        rate_bps, busy_w = ues[..., 0], self._busy_w(link, ues[..., 1], ues[..., 2])
         airtimes = now.offered_bps[:, link, None] / self.ues / rate_bps
         airtime = airtimes.sum(axis=1)
         speed_bps = rate_bps.mean(axis=1) * ((action.dl_airtime, action.ul_airtime)[link] - airtime)
@@ -291,7 +297,12 @@ class ModelledWorld:
 
     @property
     def _idle_w(self) -> float:
-        return self.platform.wall_offset_w + self.platform.wall_gain * self.platform.idle_w
+        idle_w = self.host.resting_w if self.host else self.platform.idle_w
+        return self.platform.wall_offset_w + self.platform.wall_gain * idle_w
+
+    def _busy_w(self, link: int, platforms_w: Number, mcs: Number) -> Number:
+        """Return what a link's work adds at the wall, at full airtime."""
+        return self.platform.wall_gain * self.host.link_w(link, mcs) if self.host else platforms_w
 
     def _amplifier_w(self, tx_power_db: float | Floats, airtime: float | Floats) -> float | Floats:
         full_w = self.platform.amplifier_w * 10 ** (tx_power_db / 10)
@@ -310,7 +321,8 @@ class ModelledWorld:
         sides = []
         for link, (shifts_db, caps) in enumerate(((powers_db, space.dl_mcs), (np.zeros(1), space.ul_mcs))):
             curves, at = self._curves[link], (-1, phy.snr_index(snr_db[link] + shifts_db)[:, None], caps)
-            rate_bps, busy_w = curves.rate_bps[at].reshape(-1, 1), curves.busy_w[at].reshape(-1, 1)
+            rate_bps = curves.rate_bps[at].reshape(-1, 1)
+            busy_w = self._busy_w(link, curves.busy_w[at], curves.mcs[at]).reshape(-1, 1)
             served_bps = np.minimum(rate_bps * self._airtimes[link], demand_bps[link])
             airtime = served_bps / rate_bps
             power_w = airtime * busy_w

@@ -65,6 +65,9 @@ class Platform:
 NUC: Final = Platform(3.302, 0.7314, 0.03658, 0.1046, 0.007835, 5.332, 1.572, 0.29)
 """Fitted to the i7-8559U rows of Ayala-Romero, Khalid, Garcia-Saavedra, Costa-Perez and Iosifidis."""
 
+RAPL: Final = Platform(0, 0, 0, 0, 0, wall_offset_w=0, wall_gain=1, meter_noise_w=0.15, amplifier_w=0)
+"""For a host with clocks: a meter that sees its package, and nothing else."""
+
 PRESETS: Final = {
     "i7-8559U": NUC,
     # Only these CPUs' ranges of RAPL power are known, so the fitted 3.3 to 5.0 W is stretched to them.

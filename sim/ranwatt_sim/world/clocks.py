@@ -1,0 +1,23 @@
+"""A host's clocks, as further knobs."""
+
+from dataclasses import replace
+from functools import partial
+
+from ranwatt_sim.world.further import SimulatedKnob
+from ranwatt_sim.world.host import Host
+from ranwatt_sim.world.model import ModelledWorld
+
+
+def clock_knobs(host: Host) -> tuple[SimulatedKnob, ...]:
+    """Return the caps that a host has. Uncontrolled, they are at the top, as srsRAN's tuning leaves them."""
+    return tuple(
+        SimulatedKnob(name, tuple(map(float, levels)), float(levels[-1]), partial(_physics, name))
+        for name, levels in (("cpu_mhz", host.cpu_levels_mhz), ("uncore_mhz", host.uncore_levels_mhz))
+        if levels
+    )
+
+
+def _physics(name: str, world: ModelledWorld, mhz: float) -> ModelledWorld:
+    assert world.host is not None
+    host = replace(world.host, cpu_mhz=mhz) if name == "cpu_mhz" else replace(world.host, uncore_mhz=mhz)
+    return replace(world, host=host)
