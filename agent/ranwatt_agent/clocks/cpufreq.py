@@ -1,0 +1,69 @@
+"""``cpu_mhz``: ``scaling_max_freq`` of the policies that govern some CPUs.
+
+The governor and the minimum are left alone. From Linux 5.4 the maximum wins over any minimum.
+"""
+
+import errno
+from collections.abc import Collection
+from typing import Final
+
+from ranwatt_agent.clocks.clock import Clock
+from ranwatt_agent.clocks.domain import STEP_KHZ, Domain, NoSuchClock, steps_between
+from ranwatt_agent.clocks.topology import coupled_cpus
+from ranwatt_agent.counters.machine import CPU_DIR, Machine, format_cpus
+
+CPUFREQ_DIR: Final = f"{CPU_DIR}/cpufreq"
+
+
+def cpu_clock(machine: Machine, cpus: Collection[int]) -> Clock:
+    """Return the clock of ``cpus`` and of those that it is coupled to.
+
+    :raises NoSuchClock: if no policy governs them, as in most virtual machines.
+    """
+    governed = policies(machine)
+    wanted = set(coupled_cpus(machine, cpus))
+    for folder in [folder for folder, members in governed.items() if members & wanted]:
+        wanted |= _cpus(machine.get(f"{folder}/freqdomain_cpus") or "")
+    domains = [_domain(machine, folder) for folder, members in governed.items() if members & wanted]
+    if not domains:
+        raise NoSuchClock(
+            f"no cpufreq policy governs CPUs {format_cpus(cpus)}. A virtual machine has none. "
+            "On a real host, let the operating system control P-states in the firmware's settings"
+        )
+    return Clock("cpu_mhz", machine, domains)
+
+
+def policies(machine: Machine) -> dict[str, frozenset[int]]:
+    """Return the CPUs of each policy's folder, but for policies whose CPUs are all offline."""
+    found = {}
+    for name in machine.folders(CPUFREQ_DIR, "policy*"):
+        try:
+            found[f"{CPUFREQ_DIR}/{name}"] = _cpus(machine.get(f"{CPUFREQ_DIR}/{name}/affected_cpus") or "")
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+    return {folder: cpus for folder, cpus in found.items() if cpus}
+
+
+def _cpus(text: str) -> frozenset[int]:
+    return frozenset(map(int, text.split()))
+
+
+def _domain(machine: Machine, folder: str) -> Domain:
+    top_khz = int(machine.read(f"{folder}/cpuinfo_max_freq"))
+    if table := machine.get(f"{folder}/scaling_available_frequencies"):
+        steps_khz, tolerance_khz = tuple(sorted(set(map(int, table.split())))), 0
+    else:
+        # Below AMD's lowest non-linear clock the voltage falls no further, so work costs more energy.
+        low = machine.get(f"{folder}/amd_pstate_lowest_nonlinear_freq")
+        low_khz = int(low or machine.read(f"{folder}/cpuinfo_min_freq"))
+        steps_khz, tolerance_khz = steps_between(low_khz, top_khz), STEP_KHZ // 2 - 1
+    return Domain(
+        folder,
+        f"{folder}/scaling_max_freq",
+        steps_khz,
+        top_khz,
+        tolerance_khz,
+        merges_requests=True,
+        mode_file=f"{folder}/scaling_governor",
+    )
