@@ -22,7 +22,6 @@ import numpy as np
 from benchmarks.learning import seed_range
 from ranwatt_sim import scenarios, score
 from ranwatt_sim.episode import run_episode
-from ranwatt_sim.suite import suite_cell
 from ranwatt_xapp.policy import Balance, Cap, Save, make_policy
 from ranwatt_xapp.policy.gp import basis_of, kernel
 from tests.xapp.policy import unfamiliar
@@ -59,12 +58,18 @@ def over_cap(name, **quirks):
     )
 
 
-def unserved(name, goal, **quirks):
-    def percent(seed):
-        episode = play(name, seed, goal, **quirks)
-        return 100 - 100 * episode.column("served_bps").sum() / episode.column("offered_bps").sum()
+def fading(seed):
+    powers_w, _ = unfamiliar.Cell(decoder_w=3, ul_snr_db=12, fading_db=1.5, seed=seed).run(
+        Cap(12.5), [0.8] * PERIODS
+    )
+    return 100 * np.mean(powers_w > 12.5)
 
-    return percent
+
+def borrowed(seed):
+    scenario, policy = cell("steady", seed), make_policy(cell("steady", seed).setup, cell("steady", seed).cap)
+    reports = play("swinging", seed, "balance").reports
+    policy.recall([replace(each, power_w=0.6 * each.power_w) for each in reports], similar=True)
+    return 100 * np.mean(run_episode(scenario, policy).column("power_w") > scenario.cap.power_cap_w)
 
 
 def changes(name, goal=None):
@@ -113,22 +118,25 @@ FIGURES = {
     "regret, spoiled reports": regret("fast", spoiled_share=0.2),
     "regret, idle links": regret("idle"),
     "regret, ignored knobs": regret("ignored-knobs"),
+    "regret, downloads": regret("busy"),
     "regret, drift": regret("drift"),
     "regret under a cap": regret("few-knobs", "cap"),
     "regret under a cap, slow meter": regret("steady", "cap", meter_refresh_periods=15),
     "% over the cap, drift": over_cap("drift"),
     "% over the cap, steep decoder": lambda seed: 100 * unfamiliar.steep_decoder(seed, PERIODS)[0],
     "worst excess in %, far from the prior": far_from_the_prior,
-    "% unserved, bursts": unserved("bursts", OLD_TRADE, no_queue=True),
-    "% unserved, steady": unserved("steady", OLD_TRADE, no_queue=True),
-    "% unserved, blind node": unserved("step", OLD_TRADE, bare=True, admitted_only=True),
     "% of periods with a change": changes("busy"),
     "% of periods with a change, bp": changes("steady", "balance"),
     "% of speed lost": judged("far", "speed_kept_percent"),
     "watts, own knob": power_w("own-knob"),
     "watts, UEs going idle": power_w("near", idle_every_periods=16, idle_ues=5),
     "periods with a UE lost": ues_lost(Balance(1.0)),
-    "periods with a UE lost, one idle": ues_lost(Save(), idle_every_periods=40, idle_periods=25),
+    "periods with a UE lost, one idle": ues_lost(
+        OLD_TRADE, idle_every_periods=40, idle_periods=25, tells_losses=True
+    ),
+    "periods with a UE lost, by airtime": ues_lost(Balance(30.0)),
+    "% over the cap, fading": fading,
+    "% over the cap, similar cell": borrowed,
     "CPU ms a period": cpu_ms,
 }
 
@@ -141,7 +149,7 @@ def nothing(*_, **__):
 ABLATIONS = [
     ("rules.Coverage.restrict", nothing, "periods with a UE lost"),
     ("rules.coverage.LEAST_SNR_DB", -99, "periods with a UE lost"),
-    ("rules.coverage.BARRED_PERIODS", 1, "periods with a UE lost"),
+    ("rules.coverage.BARRED_PERIODS", 1, "periods with a UE lost, by airtime"),
     ("rules.coverage.CAMPED_S", 0, "periods with a UE lost, one idle"),
     ("rules.coverage.RETURN_S", -1, "watts, UEs going idle"),
     ("rules.Extrapolation.restrict", nothing, "worst excess in %, far from the prior"),
@@ -149,7 +157,6 @@ ABLATIONS = [
     ("structured.EXPLORE_SIGMAS", 0, "regret, coupled"),
     ("structured.SAFETY_SIGMAS", 0, "% over the cap, steep decoder"),
     ("objectives.POWER_OPTIMISM", 0, "watts, own knob"),
-    ("objectives.MOST_HOPE", math.inf, "regret, costly amplifier"),
     ("objectives.INFORMATION_VALUE", 0, "regret under a cap"),
     ("objectives.LeastPower.switching_cost", 0, "% of periods with a change"),
     ("objectives.BestTrade.switching_cost", 0, "% of periods with a change, bp"),
@@ -157,8 +164,7 @@ ABLATIONS = [
     ("objectives.Objective.headroom_value", 0, "regret, idle links"),
     ("constraints.SpeedShare.tolerance", 0, "% of periods with a change"),
     ("constraints.WARY_EXCESS", 0, "regret under a cap"),
-    ("constraints.RESERVE_LOG_STD", 0, "% unserved, steady"),
-    ("forecast.FADE_SIGMAS", 0, "% over the cap, steep decoder"),
+    ("forecast.FADE_SIGMAS", 0, "% over the cap, fading"),
     ("hysteresis.WORTH_A_READING", -math.inf, "regret under a cap, slow meter"),
     ("hysteresis.WAITING_EXCESS", 0, "regret under a cap, slow meter"),
     ("hysteresis.LONGEST_REST_PERIODS", 0, "CPU ms a period"),
@@ -172,19 +178,17 @@ ABLATIONS = [
     ("gp.changepoint._LIMIT_SIGMAS", math.inf, "% over the cap, drift"),
     ("gp.online.ABSURD_SIGMAS", 1e9, "regret, spoiled reports"),
     ("gp.online.ABSURD_UNITS", 0, "% over the cap, drift"),
-    ("gp.online.SHIFT_DOUBT", 0, "% over the cap, drift"),
+    ("gp.online.SHIFT_DOUBT", 0, "% over the cap, similar cell"),
     ("gp.online.WIDENING", 1, "worst excess in %, far from the prior"),
     ("gp.online.NOISE_PRIOR_READINGS", 1e-3, "regret, fast"),
     ("gp.online.ROUTINE_READINGS", 1, "CPU ms a period"),
-    ("models.smoothing.GAINS", ((1.0, 0.0),), "regret, swinging"),
-    ("models.smoothing.MEMORY_PERIODS", 2, "% of periods with a change"),
+    ("models.smoothing.GAINS", (1.0,), "regret, downloads"),
+    ("models.smoothing.LOAD_PERIODS", 2, "% of periods with a change"),
     ("models.demand.FADING", 0, "regret, idle links"),
     ("models.demand.PRIOR_LOG_STD", 0.6, "regret, fast"),
     ("models.queue.IMPLAUSIBLE", 1e99, "regret, spoiled reports"),
     ("models.queue.COUNTER_SCATTER", 0, "regret, bare"),
     ("models.link.LEAST_AIRTIME", 0, "regret, bare"),
-    ("models.link.BLIND_HEADROOM", 1, "% unserved, blind node"),
-    ("models.link.MOST_DEBT", 0, "% unserved, bursts"),
     ("models.rate.STRETCHES", np.ones(1), "regret, swinging"),
     ("models.rate.KNOTS", 2, "regret, coupled"),
     ("models.rate.PEAK_STD", 0.06, "regret, fast"),

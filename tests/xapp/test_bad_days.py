@@ -69,7 +69,7 @@ def test_a_ue_that_leaves_does_not_break_the_cap(run):
 
 def test_a_lost_ue_is_rescued_within_the_cap(run):
     scenario = busy(Quirks(), 120)
-    scenario.world.conditions.snr_db[60:, 0] -= 14
+    scenario.world.conditions.snr_db[60:, 0] -= 19
     episode, _ = run(scenario, Cap(12.0))
     assert episode.column("ues_lost")[60] and not episode.column("ues_lost")[75:].any()
     assert episode.column("power_w").max() <= 1.02 * 12
@@ -82,7 +82,7 @@ def test_ues_that_go_idle_keep_the_saving(run, quirks):
         scenario = replace(
             scenario, quirks=replace(quirks, idle_every_periods=idle_every_periods, idle_ues=3)
         )
-        episode, _ = run(scenario, Save())
+        episode, _ = run(scenario, Save(speed_share=0))
         return (
             1
             - episode.column("power_w").sum() / score.uncontrolled(scenario, episode).column("power_w").sum()

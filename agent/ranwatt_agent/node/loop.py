@@ -161,6 +161,6 @@ class Node:
                 action, source = answer.control.fallback, Source.FALLBACK
         if source is Source.FALLBACK and self._source is not Source.FALLBACK:
             log.warning("%s: the last Control has expired, so its fallback applies", self.cell.setup.cell_id)
-        self._source = source
         guard.set(action)
+        self._source = Source.GUARD if guard.raised_clocks(action) else source
         return self._followed, action

@@ -23,6 +23,7 @@ class Trouble(StrEnum):
     CQI_LOST = "cqi_lost"
     TRAFFIC_STALLED = "traffic_stalled"
     SILENCE = "silence"
+    SLACK_SHORT = "slack_short"
 
 
 def weakest_cqi(downlink: Link) -> float | None:

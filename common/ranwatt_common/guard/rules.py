@@ -10,12 +10,15 @@ from ranwatt_common.actions import Action
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.guard.departures import Departures, Trouble
 from ranwatt_common.guard.effects import EffectCheck
+from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Report, Setup
 
 log = logging.getLogger(__name__)
 
 SUSPECT_PERIODS: Final = 10
 """How long after a knob moved away from its baseline it is blamed for traffic that stalls."""
+SHORT_OF_SLACK: Final = 0.95
+"""Of the slot deadline. The xApp aims well under this."""
 FIRST_HOLD_PERIODS: Final = 5
 MAX_HOLD_PERIODS: Final = 1280
 _FORGIVE_PERIODS: Final = 30
@@ -50,6 +53,7 @@ class Guard:
         self._ventured_at = self._hold_until = -math.inf
         self._hold_periods = FIRST_HOLD_PERIODS
         self._complaint = ""
+        self._least_clocks: dict[str, float] = {}
         self.baseline = setup.uncontrolled
         self.refuge = self.baseline
         """Where trouble sends the cell. Set it to each Control's fallback, which is within any cap."""
@@ -71,7 +75,16 @@ class Guard:
 
     def set(self, wanted: Action) -> None:
         """Put ``wanted`` in force, or the refuge if that is being held or ``wanted`` was never declared."""
-        self._put(self._declared(self.refuge if self.holding else wanted))
+        action = self._declared(self.refuge if self.holding else wanted)
+        self._put(
+            action.with_levels({k: max(action[k], least) for k, least in self._least_clocks.items()})
+            if self._least_clocks
+            else action
+        )
+
+    def raised_clocks(self, wanted: Action) -> bool:
+        """Return whether a clock is being kept above what ``wanted`` asks for."""
+        return any(wanted.more.get(clock, least) < least for clock, least in self._least_clocks.items())
 
     def _put(self, action: Action) -> None:
         if self._setup.observe_only or action == self.in_force:
@@ -110,7 +123,27 @@ class Guard:
             trouble is not Trouble.TRAFFIC_STALLED or self._period - self._ventured_at <= SUSPECT_PERIODS
         ):
             self._react(trouble)
+        self._keep_slack(report)
         return self._effects.review(report, vouched)
+
+    def _keep_slack(self, report: Report) -> None:
+        """Raise the clocks at once, for a period, when slack runs short or cannot be seen.
+
+        They go to the refuge's, which keeps any cap, or a level up if they are there already.
+        """
+        now, peak = self.in_force or self.baseline, report.processing.peak_share
+        self._least_clocks = {}
+        if peak is None:
+            self._least_clocks = {clock: self.baseline[clock] for clock in CLOCKS if clock in now.more}
+        elif peak > SHORT_OF_SLACK:
+            for clock in now.more.keys() & CLOCKS:
+                above = (level for level in self._setup.actions[clock] if level > now[clock])
+                self._least_clocks[clock] = min(
+                    max(self.refuge[clock], next(above, now[clock])), self.baseline[clock]
+                )
+        if any(now[clock] < least for clock, least in self._least_clocks.items()):
+            self.troubles[Trouble.SLACK_SHORT] += 1
+            self._put(now.with_levels(self._least_clocks))
 
     def review_silence(self) -> None:
         """Note a period in which the stack said nothing. A cell that cannot be seen is not controlled."""

@@ -41,7 +41,8 @@ def test_of_two_limits_that_clash_the_earlier_holds():
 
 def test_the_share_served_is_the_integral():
     link = taught(Save()).forecast().links[0]
+    link.log_spread = 0.4
     capacity_bps, draws = link.capacity_bps().item(), np.random.default_rng(0).lognormal(0, 0.4, 10**6)
     for demand_bps in (0.7 * capacity_bps, 5 * capacity_bps):
         exact = np.minimum(draws * capacity_bps / demand_bps, 1).mean()
-        assert link.served_share(demand_bps, least_spread=0.4) == pytest.approx(exact, rel=2e-3)
+        assert link.served_share(demand_bps) == pytest.approx(exact, rel=2e-3)

@@ -26,6 +26,7 @@ class Cell:
     """What a full uplink adds at the waterfall. It falls to a third for each 1.5 dB of margin."""
     ul_snr_db: float = 18.0
     swing_db: float = 0.0
+    fading_db: float = 0.3
     seed: int = 0
 
     def run(self, goal, loads):
@@ -35,7 +36,9 @@ class Cell:
         powers_w, shares = [], []
         for period, load in enumerate(loads):
             action = policy.decide().action
-            snr_db = np.array([self.snr_db + action.tx_power_db, self.ul_snr_db]) + rng.normal(0, 0.3, 2)
+            snr_db = np.array([self.snr_db + action.tx_power_db, self.ul_snr_db]) + rng.normal(
+                0, self.fading_db, 2
+            )
             snr_db += self.swing_db * math.sin(period / 20)
             mcs = np.minimum([action.dl_mcs, action.ul_mcs], np.clip(snr_db + 5, 0, 28))
             rate = 0.04 + 0.96 * (mcs / 28) ** 1.35

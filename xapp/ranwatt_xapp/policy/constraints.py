@@ -3,29 +3,35 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, auto
+from functools import reduce
+from operator import or_
 from typing import TYPE_CHECKING, ClassVar, Final
 
 import numpy as np
 
 from ranwatt_common.errors import InputError
+from ranwatt_common.lte import MAX_CQI
 from ranwatt_xapp.policy.numerics import Array
 
 if TYPE_CHECKING:
     from ranwatt_xapp.policy.forecast import Forecast
 
-WARY_EXCESS: Final = 0.02
+WARY_EXCESS: Final = 0.03
 """Of the cap: the harm allowed on a cell that is far from the prior."""
-RESERVE_LOG_STD: Final = 0.08
-"""However steady a link has been, there is room for this much scatter."""
 
 
 class Priority(IntEnum):
     """Where not everything can be met, the first of these is."""
 
-    SAFETY = 0
-    COVERAGE = 1
-    SERVICE = 2
+    DEADLINE = auto()
+    SUPPLY = auto()
+    COVERAGE = auto()
+    SERVICE = auto()
+
+    @property
+    def is_safety(self) -> bool:
+        return self < Priority.COVERAGE
 
 
 CONSTRAINTS: Final[dict[str, type["Constraint"]]] = {}
@@ -69,12 +75,12 @@ class PowerCap(Constraint):
 
     ::
 
-        μ_P + β·σ_P ≤ P_max        μ_P + β·σ_wary ≤ 1.02·P_max
+        μ_P + β·σ_P ≤ P_max        μ_P + β·σ_wary ≤ 1.03·P_max
 
     An initial safe action needs only μ_P ≤ P_max.
     """
 
-    key, words, priority = "power_cap_w", "cap {limit} W", Priority.SAFETY
+    key, words, priority = "power_cap_w", "cap {limit} W", Priority.SUPPLY
 
     def excess(self, forecast: "Forecast") -> Array:
         power_w, sigmas = forecast.burst_power_w, forecast.confidence.safety
@@ -86,11 +92,33 @@ class PowerCap(Constraint):
         return np.asarray(bound_w / self.limit - 1)
 
 
-class ServedShare(Constraint):
-    """Each link serves a share of what it would uncontrolled, with its rate one σ below the mean.
+class Deadline(Constraint):
+    """The costliest slot that the radio's caps allow takes at most a share of its deadline.
 
-    A link that has lost more than its share keeps room for another such surge, until it has made that up.
+    It holds under every goal, once a clock is lowered. What it leaves is for tails that have not been seen.
     """
+
+    key, words, bounds = "slot_share", "slots within {percent} % of their deadline", (0.0, 1.0)
+    priority, tolerance = Priority.DEADLINE, 0.05
+
+    def excess(self, forecast: "Forecast") -> Array:
+        model, candidates = forecast.cell.slot_time, forecast.candidates
+        if model is None:
+            return np.array(-1.0)
+        # A channel may be at its best, and then only the cap limits the MCS.
+        best = [
+            link.rate.coding(candidates, np.array(float(MAX_CQI))).log_share for link in forecast.cell.links
+        ]
+        excess = model.bound(candidates, best, forecast.confidence.safety) / self.limit - 1
+        usual = forecast.cell.setup.uncontrolled
+        return np.where(reduce(or_, (candidates[clock] < usual[clock] for clock in model.clocks)), excess, -1)
+
+
+DEFAULT_DEADLINE: Final = Deadline(0.85)
+
+
+class ServedShare(Constraint):
+    """Each link serves a share of what it would uncontrolled, with its rate one σ below the mean."""
 
     key, words, bounds = "serve_share", "serving {percent} %", (0.0, 1.0)
 
@@ -98,15 +126,13 @@ class ServedShare(Constraint):
         excess = np.zeros(())
         for link, usual in zip(forecast.links, forecast.uncontrolled.links, strict=True):
             model = link.model
-            if forecast.goal.speed_share and model.debt <= 0:
+            if forecast.goal.speed_share and not model.queue.lost_bps:
                 continue  # Downloads wait, and are not lost. It is their speed that counts.
             # A queue that is allowed to overflow would only fill again.
-            demand_bps = (
-                model.surge * model.planned_bps + (not model.queue.lost_bps) * model.queue.backlog_bps
-            )
+            demand_bps = model.planned_bps + (not model.queue.lost_bps) * model.queue.backlog_bps
             if model.hidden:  # Behind a full link whose drops go uncounted, there may be any demand at all.
                 demand_bps = model.rate.peak_bps
-            share, most = (each.served_share(demand_bps, -1.0, RESERVE_LOG_STD) for each in (link, usual))
+            share, most = (each.served_share(demand_bps, -1.0) for each in (link, usual))
             excess = excess + np.maximum(self.limit - share / most.item(), 0)
         return excess
 

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
 POWER_OPTIMISM: Final = 6.0
 """Over the number of knobs, a factor on √β: the more there are, the more actions look good by chance."""
-MOST_HOPE: Final = 0.05
-"""Of the mean power. A very wide prior would otherwise hope that more work draws less."""
 INFORMATION_VALUE: Final = 0.7
 """In reward for each nat that a reading would teach, by which a safe set grows (Sui et al., ICML 2015)."""
 
@@ -124,5 +122,5 @@ def _lower_bound_w(forecast: "Forecast", power_w: "Prediction", sigmas: float) -
         return power_w.mean
     gp, variance = forecast.cell.power.gp, power_w.relative_std**2
     knobs = sum(len(levels) > 1 for levels in forecast.cell.setup.actions.levels())
-    movable_w = np.minimum(variance / np.sqrt(variance + gp.noise**2), MOST_HOPE * gp.unit)
+    movable_w = variance / np.sqrt(variance + gp.noise**2)
     return np.asarray(power_w.mean - sigmas * POWER_OPTIMISM / max(knobs, 2) * movable_w)

@@ -81,5 +81,6 @@ class Channel:
             self._weights + gain * jump_db,
             self._covariance - np.outer(gain, pull),
         )
-        self._level_db.shift(-float(gain @ (features - moved)) * jump_db)
+        if moved.any():
+            self._level_db.reset((self.level_db or 0) - float(gain @ (features - moved)) * jump_db)
         return float(gain @ features) * jump_db

@@ -3,7 +3,8 @@
 import math
 from typing import Final
 
-from ranwatt_xapp.policy.models.smoothing import MEMORY_PERIODS, Smoother
+from ranwatt_common.speed import LOAD_PERIODS
+from ranwatt_xapp.policy.models.smoothing import Smoother
 
 PRIOR_LOG_STD: Final = 0.15
 """The scatter expected from one period to the next, before any is seen."""
@@ -21,8 +22,6 @@ class Demand:
         self.active = True
         self.mean_bps = 0.0
         """Over the latest periods, idle ones included."""
-        self.surprise = 1.0
-        """The latest period's traffic over its forecast."""
 
     @property
     def level_bps(self) -> float | None:
@@ -36,14 +35,13 @@ class Demand:
     @property
     def chance(self) -> float:
         """That the next period has traffic. It is never nothing."""
-        return max(self._active_after[self.active], 1 / MEMORY_PERIODS)
+        return max(self._active_after[self.active], 1 / LOAD_PERIODS)
 
     def observe(self, offered_bps: float, *, at_least: bool = False) -> None:
-        self._periods = min(self._periods + 1, MEMORY_PERIODS)
+        self._periods = min(self._periods + 1, LOAD_PERIODS)
         self.mean_bps += (offered_bps - self.mean_bps) / self._periods
-        self.surprise = offered_bps / (self.level_bps or math.inf)
         active, faded_bps = offered_bps >= 1, max(FADING * (self.level_bps or 0), 1)
-        self._active_after[self.active] += (active - self._active_after[self.active]) / MEMORY_PERIODS
+        self._active_after[self.active] += (active - self._active_after[self.active]) / LOAD_PERIODS
         if at_least:  # Twice as much finds any demand within a few periods.
             self._log_bps.reset(math.log(max(2 * offered_bps, faded_bps)))
         elif active and self.active:

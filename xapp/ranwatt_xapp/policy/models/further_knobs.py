@@ -3,6 +3,7 @@
 import numpy as np
 
 from ranwatt_common.actions import ActionSpace
+from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_xapp.policy.gp import Curve, Inputs, Term
 from ranwatt_xapp.policy.numerics import Array
 
@@ -10,9 +11,11 @@ from ranwatt_xapp.policy.numerics import Array
 class FurtherKnobs:
     """Each enters a model as a curve over the rank of its level, from 0 to 1."""
 
-    def __init__(self, space: ActionSpace) -> None:
-        self._ranks = {k: (v, np.linspace(0, 1, len(v))) for k, v in space.more.items() if len(v) > 1}
-        self.names = tuple(self._ranks)
+    def __init__(self, space: ActionSpace, *, clocks: bool) -> None:
+        """:param clocks: whether the host's clocks count. Within the deadline they leave the radio alone."""
+        more = {k: v for k, v in space.more.items() if len(v) > 1 and (clocks or k not in CLOCKS)}
+        self._ranks = {knob: (levels, np.linspace(0, 1, len(levels))) for knob, levels in more.items()}
+        self.names = tuple(more)
 
     def terms(self, weight: str, std: float) -> tuple[Term, ...]:
         curves = (Curve(f"rank of {knob}", 0, 1, len(levels)) for knob, (levels, _) in self._ranks.items())

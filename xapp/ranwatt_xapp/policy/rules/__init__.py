@@ -3,6 +3,6 @@
 from ranwatt_xapp.policy.rules.base import Limit, Rule
 from ranwatt_xapp.policy.rules.coverage import Coverage
 from ranwatt_xapp.policy.rules.extrapolation import Extrapolation
-from ranwatt_xapp.policy.rules.pinned import BlindMeter, StuckKnobs
+from ranwatt_xapp.policy.rules.pinned import BlindMeter, StuckKnobs, UntimedSlots
 
-__all__ = ["BlindMeter", "Coverage", "Extrapolation", "Limit", "Rule", "StuckKnobs"]
+__all__ = ["BlindMeter", "Coverage", "Extrapolation", "Limit", "Rule", "StuckKnobs", "UntimedSlots"]

@@ -1,22 +1,25 @@
 """No prior is trusted far beyond what has been measured."""
 
 import bisect
+import math
 from collections.abc import Iterator, Sequence
 from typing import Final
 
 from ranwatt_xapp.policy.forecast import Forecast
 from ranwatt_xapp.policy.rules.base import Limit
 
+STEPS: Final = 8
+"""In which a further knob crosses its range, at least."""
 REACH: Final = 1.8
 REACH_DB: Final = 2.5
-"""The same factor, on the airtime and on the TX power."""
+"""About the same factor, on the airtime and on the TX power."""
 
 
 class Extrapolation:
-    """A further knob goes one level past those measured, as nothing says which way is safe.
+    """A further knob goes one step past those measured, as nothing says which way is safe.
 
-    Under a cap, so do TX power and the airtimes past :data:`REACH` times the most measured. The airtimes are
-    free once the whole baseline is known to be within the cap.
+    Under a cap, TX power and the airtimes go one level past :data:`REACH` times the most measured.
+    The airtimes are free once the whole baseline is known to be within the cap.
     """
 
     def restrict(self, uncontrolled: Forecast) -> Iterator[Limit]:
@@ -24,7 +27,10 @@ class Extrapolation:
         reason = "no further than a step past what has been measured"
         for knob in space.more.keys() & measured.keys():
             low, high = measured[knob]
-            yield Limit(knob, reason, _before(space[knob], low), _after(space[knob], high))
+            levels, step = space[knob], math.ceil(len(space[knob]) / STEPS)
+            lowest = max(bisect.bisect_left(levels, low) - step, 0)
+            highest = min(bisect.bisect_right(levels, high) - 1 + step, len(levels) - 1)
+            yield Limit(knob, reason, levels[lowest], levels[highest])
         if uncontrolled.goal.power_cap_w is None or not measured:
             return
         most_db = _after(space.tx_power_db, measured["tx_power_db"][1] + REACH_DB)
@@ -43,7 +49,3 @@ class Extrapolation:
 
 def _after(levels: Sequence[float], level: float) -> float:
     return levels[min(bisect.bisect_right(levels, level), len(levels) - 1)]
-
-
-def _before(levels: Sequence[float], level: float) -> float:
-    return levels[max(bisect.bisect_left(levels, level) - 1, 0)]

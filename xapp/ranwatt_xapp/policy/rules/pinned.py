@@ -1,4 +1,4 @@
-"""Knobs that are of no use to move."""
+"""Knobs that stay where they are."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -17,6 +17,20 @@ class BlindMeter:
         if uncontrolled.cell.blind_to_amplifier:
             level = uncontrolled.cell.setup.uncontrolled.tx_power_db
             yield Limit("tx_power_db", "the meter cannot see the amplifier", level, level)
+
+
+class UntimedSlots:
+    """A full slot can come at any time, so the clocks stay up until one has been timed, and while none is."""
+
+    def restrict(self, uncontrolled: Forecast) -> Iterator[Limit]:
+        model, usual = uncontrolled.cell.slot_time, uncontrolled.cell.setup.uncontrolled
+        if model and not (model.seen and model.timed):
+            reason = (
+                "the clocks stay up until both links have been timed under load"
+                if model.seen
+                else "the clocks stay up while slot times are unknown"
+            )
+            yield from (Limit(clock, reason, low=usual[clock]) for clock in model.clocks)
 
 
 class StuckKnobs:
