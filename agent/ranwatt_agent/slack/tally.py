@@ -1,0 +1,18 @@
+"""The slot times of a stretch of time, summed up as ``Report.processing``."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from ranwatt_common.messages import Processing
+
+
+def combined(parts: Sequence[Processing]) -> Processing:
+    """Join consecutive stretches of equal length. If one went unseen, so may the slowest slot have."""
+    peaks = [part.peak_share for part in parts if part.peak_share is not None]
+    means = [part.mean_share for part in parts if part.mean_share is not None]
+    lates = [part.late_slots for part in parts if part.late_slots is not None]
+    return Processing(
+        max(peaks) if peaks and len(peaks) == len(parts) else None,
+        fmean(means) if means else None,
+        sum(lates) if lates else None,
+    )
