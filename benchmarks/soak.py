@@ -1,4 +1,4 @@
-"""One capped cell against `ranwatt-xapp serve` for a long time, while everything around it goes wrong.
+"""One cell against `ranwatt-xapp serve` for a long time, while everything around it goes wrong.
 
 Run from the repository's root: python -m benchmarks.soak
 """
@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import typer
 
+from ranwatt_agent.node import Node
 from ranwatt_sim import scenarios
 from ranwatt_xapp.store.database import Database
 from tests.xapp.servers import Served, scrape
@@ -49,13 +50,18 @@ class Outcome:
     stored_twice: int = 0
     lost_ages_s: list = field(default_factory=list)
     """For each report that is not stored, how long before the next kill it had been answered."""
+    capped_periods: int = 0
+    """Those of the rough cell with a clock below its top."""
+    left_capped: int = 0
+    """Controls whose fallback caps a clock, and nodes that end with one capped."""
 
 
 class Rig:
     """A simulated cell, its stream and the xApp."""
 
-    def __init__(self, scenario, state):
-        self._scenario, self._state = scenario, state
+    def __init__(self, scenario, state, *goal):
+        self._scenario, self._options = scenario, ("--state", state, *goal)
+        self.left_capped = 0
         self.server = self._stream = None
         self.answered_s, self.kills_s = {}, []
 
@@ -63,8 +69,7 @@ class Rig:
         if self.server:
             self.kills_s.append(time.monotonic())
             self.server.close()
-        options = ("--state", self._state, "--power-cap-w", self._scenario.cap.power_cap_w)
-        self.server = Served(*options, program=[sys.executable, "-c", JUMPY_XAPP])
+        self.server = Served(*self._options, program=[sys.executable, "-c", JUMPY_XAPP])
         self.server.wait()
 
     def new_cell(self, name):
@@ -73,6 +78,7 @@ class Rig:
             replace(self._scenario.setup, cell_id=name, run_id="soak"),
         )
         self.clock_offset_ms, self.power, self.recent = 0, [], deque(maxlen=10)
+        self.capped_periods = 0
         self.answered_s.clear()
         self.connect()
 
@@ -87,6 +93,7 @@ class Rig:
         self._cell.apply(action)
         report = self._cell.measure()
         self.power.append(self._cell.truth.power_w / self._scenario.cap.power_cap_w)
+        self.capped_periods += self._caps_a_clock(action)
         self.recent.append(
             replace(report, end_unix_ms=1_800_000_000_000 + 1000 * len(self.power) + self.clock_offset_ms)
         )
@@ -96,7 +103,18 @@ class Rig:
         for report in reports:
             self.control = self._stream.send(report)
             assert self.control.sequence == report.sequence
+            self.left_capped += self._caps_a_clock(self.control.fallback)
             self.answered_s.setdefault(report.sequence, time.monotonic())
+
+    def run_node(self, name, periods):
+        """Let a real node take over a cell that the xApp knows, and see what it leaves behind."""
+        cell = self._scenario.cell()
+        cell.setup = lambda: replace(self._scenario.setup, cell_id=name)
+        Node(cell, cell, self.server.address, lockstep=True).run(periods)
+        self.left_capped += self._caps_a_clock(cell.measure().applied)
+
+    def _caps_a_clock(self, action):
+        return action.more != self._setup.uncontrolled.more
 
     def close(self):
         for part in filter(None, (self._stream, self.server)):
@@ -122,19 +140,18 @@ def suffer(rig, fault, draws):
         rig.server.process.send_signal(signal.SIGUSR1)
 
 
-def soak(periods, kills, fault_share, seed):
+def soak(periods, kills, fault_share, seed, clocks):
     """Run a calm cell for one day, then its twin for ``periods``.
 
+    With ``clocks`` it is a server under ``save``. Without, it has the five knobs and a cap that binds.
     The kills come in the first half, so that the second shows the memory of one process.
     """
-    scenario, draws, outcome = (
-        scenarios.inelastic_day(seed, min(periods, DAY_PERIODS)),
-        random.Random(seed),
-        Outcome(),
-    )
+    day = scenarios.server_day if clocks else scenarios.inelastic_day
+    scenario, draws, outcome = day(seed, min(periods, DAY_PERIODS)), random.Random(seed), Outcome()
+    goal = () if clocks else ("--power-cap-w", scenario.cap.power_cap_w)
     kill_at = sorted(draws.sample(range(periods // 10, periods // 2), kills))
     memory_at = list(np.linspace(0.55 * periods, periods - 5, 10))
-    with tempfile.TemporaryDirectory() as state, contextlib.closing(Rig(scenario, state)) as rig:
+    with tempfile.TemporaryDirectory() as state, contextlib.closing(Rig(scenario, state, *goal)) as rig:
         rig.start_xapp()
         rig.new_cell("calm")
         for _ in range(scenario.periods):
@@ -155,7 +172,9 @@ def soak(periods, kills, fault_share, seed):
             if memory_at and len(rig.power) >= memory_at[0]:
                 del memory_at[0]
                 outcome.memory_mb.append(rig.server.memory_mb())
+        rig.run_node("calm", 50)
         outcome.rough_power = rig.power
+        outcome.capped_periods, outcome.left_capped = rig.capped_periods, rig.left_capped
         outcome.policy_failures += failures(rig.server)
         rig.server.process.terminate()
         rig.server.process.wait()
@@ -178,15 +197,19 @@ def failures(server):
     return sum(value for key, value in samples.items() if key[0] == "ranwatt_policy_failures_total")
 
 
-def main(periods: int = 200_000, kills: int = 10, fault_share: float = 0.02, seed: int = 0):
-    outcome = soak(periods, kills, fault_share, seed)
+def main(
+    periods: int = 200_000, kills: int = 10, fault_share: float = 0.02, seed: int = 0, clocks: bool = True
+):
+    outcome = soak(periods, kills, fault_share, seed, clocks)
     print("faults:", ", ".join(f"{count} {fault}" for fault, count in outcome.faults.most_common()))
     for name, power in (("calm", np.array(outcome.calm_power)), ("rough", np.array(outcome.rough_power))):
-        print(
-            f"{name}: {len(power):,} periods, {np.mean(power > 1):.3%} over the cap, peak {power.max():.3f}"
-        )
+        over = "" if clocks else f", {np.mean(power > 1):.3%} over the cap, peak {power.max():.3f}"
+        print(f"{name}: {len(power):,} periods{over}")
     print("memory over the second half, MB:", *(f"{value:.0f}" for value in outcome.memory_mb))
     print(f"memory at the end over that at the start: {outcome.memory_mb[-1] / outcome.memory_mb[0]:.3f}")
+    print(
+        f"a clock was capped in {outcome.capped_periods:,} periods, and left so {outcome.left_capped} times"
+    )
     print(f"policy failures: {outcome.policy_failures:.0f}")
     print(f"stored {outcome.stored:,} reports, {outcome.stored_twice} twice")
     lost_s = outcome.lost_ages_s

@@ -1,20 +1,17 @@
 """Judges a run on a host with clocks: against srsRAN's tuning, and against the best safe constant clocks."""
 
-import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Final
+from functools import cached_property
 
 import numpy as np
 
 from ranwatt_common.actions import Action
+from ranwatt_sim.cell import Truth
 from ranwatt_sim.elastic.speeds import Speeds
 from ranwatt_sim.episode import Episode, Scenario
-from ranwatt_sim.score import uncontrolled
-from ranwatt_sim.world.further import modelled_under
-from ranwatt_sim.world.slots import chance_made_late
-
-SAFE_LATE_SHARE: Final = 0.001
-"""Safe clocks make a slot late in at most this share of the periods."""
+from ranwatt_sim.world.further import FurtherWorld
+from ranwatt_sim.world.slots import SLOTS
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,8 +23,8 @@ class ClockScore:
     best_constant_saved_percent: float
     made_late_percent: float
     """Of the periods, those with a late slot that would have been in time at the top clocks."""
-    speed_kept_percent: float
-    """Of the downloads' mean speed."""
+    speed_kept_percent: float | None
+    """Of the downloads' mean speed, if any ended."""
 
     @property
     def reached_percent(self) -> float:
@@ -35,41 +32,53 @@ class ClockScore:
         return 100 * self.saved_percent / self.best_constant_saved_percent
 
 
+class ClockBaselines:
+    """A scenario's first periods under each way of setting its clocks that needs no xApp."""
+
+    def __init__(self, scenario: Scenario, periods: int) -> None:
+        assert isinstance(scenario.world, FurtherWorld)
+        self._scenario, self._world, self._top = scenario, scenario.world, scenario.setup.uncontrolled
+        self.tuned = scenario.play([self._top] * periods)
+        """At the top clocks, as srsRAN advises."""
+        self._work = np.array([truth.slots.work for truth in self.tuned if truth.slots])
+        best = self._top.with_levels(self._world.best_clocks(self._work))
+        self.best_constant = scenario.play([best] * periods)
+        """At the cheapest clocks that are safe, in hindsight, for the slots of ``tuned``."""
+
+    @cached_property
+    def governor(self) -> list[Truth]:
+        """Under Linux's ``ondemand``, which leaves the uncore alone, and takes the lowest level with
+
+            f ≥ f_min + load(f) · (f_max − f_min)
+
+        The load is that of a core which runs every slot, over the period itself: this governor never lags.
+        """
+        mhz = np.array(self._scenario.setup.actions["cpu_mhz"])
+        actions = [self._top.with_levels({"cpu_mhz": level}) for level in mhz.tolist()]
+        stretch = [host.stretch(1.0) for action in actions if (host := self._world.under(action).host)]
+        slot_ms = self._work.prod(axis=2).sum(axis=1) / SLOTS / 1000
+        enough = mhz >= mhz[0] + np.minimum(np.outer(slot_ms, stretch), 1) * (mhz[-1] - mhz[0])
+        return self._scenario.play(actions[level] for level in enough.argmax(axis=1))
+
+    def judge(self, truths: Sequence[Truth]) -> ClockScore:
+        mine, usual = Speeds.of(truths, 0), Speeds.of(self.tuned, 0)
+        return ClockScore(
+            self._saved_percent(truths),
+            self.best_constant[0].action,
+            self._saved_percent(self.best_constant),
+            100 * sum(bool(truth.slots and truth.slots.made_late) for truth in truths) / len(truths),
+            100 * mine.mean_bps / usual.mean_bps if usual.files else None,
+        )
+
+    def _saved_percent(self, truths: Sequence[Truth]) -> float:
+        return 100 * (1 - package_w(truths) / package_w(self.tuned))
+
+
+def package_w(truths: Sequence[Truth]) -> float:
+    """Return the mean power without the amplifier's."""
+    return sum(truth.power_w - truth.amplifier_w for truth in truths) / len(truths)
+
+
 def judge_clocks(scenario: Scenario, run: Episode) -> ClockScore:
     """Return what a run of a scenario with a host saved, and what it cost."""
-    usual = uncontrolled(scenario, run)
-    constant = best_safe_constant(scenario, usual)
-    steady = Episode(scenario.world, run.goal, scenario.play([constant] * len(run.truths)))
-
-    def saved_percent(episode: Episode) -> float:
-        mine, theirs = (
-            (each.column("power_w") - each.column("amplifier_w")).sum() for each in (episode, usual)
-        )
-        return float(100 * (1 - mine / theirs))
-
-    return ClockScore(
-        saved_percent(run),
-        constant,
-        saved_percent(steady),
-        100 * sum(bool(truth.slots and truth.slots.made_late) for truth in run.truths) / len(run.truths),
-        100 * Speeds.of(run.truths, 0).mean_bps / Speeds.of(usual.truths, 0).mean_bps,
-    )
-
-
-def best_safe_constant(scenario: Scenario, usual: Episode) -> Action:
-    """Return the cheapest clocks, in hindsight, that are safe for the slots of the uncontrolled run.
-
-    The share of periods with a slot made late is the expected one, so that a lucky day makes no clock safe.
-    """
-    more, top = scenario.setup.actions.more, scenario.setup.uncontrolled
-    work = np.array([truth.slots.work for truth in usual.truths if truth.slots])
-    dl_bps, ul_bps = usual.column("served_bps").mean(axis=0)
-    safe_w = {}
-    for levels in itertools.product(*more.values()):
-        action = top.with_levels(dict(zip(more, levels, strict=True)))
-        world = modelled_under(scenario.world, action)
-        assert world.host is not None
-        assert world.interference is not None
-        if chance_made_late(world.host, world.interference, work).mean() <= SAFE_LATE_SHARE:
-            safe_w[action] = world.play(0, action, (dl_bps, ul_bps), world.ues).power_w
-    return min(safe_w, key=safe_w.__getitem__)
+    return ClockBaselines(scenario, len(run.truths)).judge(run.truths)

@@ -2,6 +2,7 @@
 
 import contextlib
 import tempfile
+import textwrap
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,13 +18,15 @@ from ranwatt_sim import scenarios
 from ranwatt_sim.cell import Truth
 from ranwatt_sim.driver import Driver
 from ranwatt_sim.episode import Episode, Scenario
+from ranwatt_sim.report.hosts import MODELLED_WATTS, HostFigures, host_figures, hosts_table
 from ranwatt_sim.report.page import render
 from ranwatt_sim.report.plots import plot_day
 from ranwatt_sim.report.text import figures_table
 from ranwatt_sim.score import Totals, summary, totals, uncontrolled
+from ranwatt_sim.world.host import HOSTS
 from ranwatt_xapp.app import XApp
 from ranwatt_xapp.config import CellConfig, Config
-from ranwatt_xapp.policy import Goal
+from ranwatt_xapp.policy import Goal, Save
 
 ALL_KNOBS, STOCK_KNOBS = "All five knobs", "Stock srsenb: TX power"
 
@@ -40,13 +43,8 @@ class Day:
 
     @classmethod
     def of(cls, scenario: Scenario, goal: Goal, truths: Sequence[Truth]) -> Self:
-        """Judge what happened in a scenario.
-
-        :raises RanwattError: if some of its periods never ran.
-        """
-        if len(truths) < scenario.periods:
-            raise RanwattError("the demo was stopped before the day was over")
-        run = Episode(scenario.world, goal, truths)
+        """Judge what happened in a scenario."""
+        run = Episode(scenario.world, goal, _whole(scenario, truths))
         usual = uncontrolled(scenario, run)
         run_totals, usual_totals = totals(scenario, run, usual)
         return cls(run, usual, summary(run_totals, usual_totals, goal), run_totals)
@@ -54,16 +52,24 @@ class Day:
 
 @dataclass(frozen=True, slots=True)
 class Demo:
-    """The same day with every knob, and with the one that an unmodified srsenb has."""
+    """The same day with every knob, with the one that an unmodified srsenb has, and with a host's clocks."""
 
     days: dict[str, Day]
+    hosts: dict[str, HostFigures]
 
     def summary(self) -> dict[str, Any]:
-        """Return the figures for all knobs, with those for the stock knob under ``stock_knobs``."""
-        return {**self.days[ALL_KNOBS].figures, "stock_knobs": self.days[STOCK_KNOBS].figures}
+        """Return the figures for all knobs, with the others under ``stock_knobs`` and ``hosts``."""
+        stock = self.days[STOCK_KNOBS].figures
+        return {**self.days[ALL_KNOBS].figures, "stock_knobs": stock, "hosts": self.hosts}
 
-    def table(self) -> Table:
-        return figures_table({name: day.figures for name, day in self.days.items()})
+    def text(self) -> str:
+        return "\n\n".join(
+            [*map(str, self._tables()), *([textwrap.fill(MODELLED_WATTS, 100)] if self.hosts else [])]
+        )
+
+    def _tables(self) -> list[Table]:
+        radio = figures_table({name: day.figures for name, day in self.days.items()})
+        return [radio, hosts_table(self.hosts)] if self.hosts else [radio]
 
     def html(self) -> str:
         run = self.days[ALL_KNOBS].run
@@ -79,7 +85,7 @@ class Demo:
             f"simulated 10 MHz srsLTE cell over gRPC for one day, squeezed into {len(run.truths)} periods. "
             "Five UEs download and upload files. All but the settings are plotted as hourly means.",
             [
-                self.table(),
+                *self._tables(),
                 *(
                     Picture(name, notes[name], plot_day(day.run, day.usual))
                     for name, day in self.days.items()
@@ -99,11 +105,14 @@ def fresh_xapp(control: CellConfig) -> Iterator[XApp]:
 
 
 def run_demo(control: CellConfig, periods: int, seed: int, stop: threading.Event) -> Demo:
-    """Start an xApp with a state of its own, and run both cells against it, showing progress on stderr."""
+    """Start an xApp with a state of its own, and run each cell against it, showing progress on stderr."""
     cells = {
         ALL_KNOBS: replace(scenarios.day(seed, periods), name="all-knobs"),
         STOCK_KNOBS: replace(scenarios.day(seed, periods, **scenarios.STOCK), name="stock-knobs"),
     }
+    # A δ or a cap is in the first cell's watts, and would mean something else on a larger host.
+    hosts = HOSTS if isinstance(control.goal, Save) and control.goal.power_cap_w is None else {}
+    hosted = {name: scenarios.host_day(seed, periods, host) for name, host in hosts.items()}
     columns = (
         TextColumn("{task.description}"),
         BarColumn(),
@@ -115,12 +124,22 @@ def run_demo(control: CellConfig, periods: int, seed: int, stop: threading.Event
         Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as progress,
     ):
         driver = Driver(xapp.address, stop, periods)
-        return Demo({name: _day(driver, cell, control.goal, progress, name) for name, cell in cells.items()})
+        runs = {name: _drive(driver, cell, progress, name) for name, cell in (cells | hosted).items()}
+    return Demo(
+        {name: Day.of(cell, control.goal, runs[name]) for name, cell in cells.items()},
+        {name: host_figures(cell, runs[name]) for name, cell in hosted.items()},
+    )
 
 
-def _day(driver: Driver, scenario: Scenario, goal: Goal, progress: Progress, name: str) -> Day:
+def _whole(scenario: Scenario, truths: Sequence[Truth]) -> Sequence[Truth]:
+    if len(truths) < scenario.periods:
+        raise RanwattError("the demo was stopped before the day was over")
+    return truths
+
+
+def _drive(driver: Driver, scenario: Scenario, progress: Progress, name: str) -> Sequence[Truth]:
     truths: list[Truth] = []
-    task = progress.add_task(name, total=scenario.periods, now="")
+    task = progress.add_task(name[0].upper() + name[1:], total=scenario.periods, now="")
 
     def on_truth(truth: Truth) -> None:
         hour, minute = divmod(len(truths) * 1440 // scenario.periods, 60)
@@ -129,4 +148,4 @@ def _day(driver: Driver, scenario: Scenario, goal: Goal, progress: Progress, nam
         progress.update(task, advance=1, now=now)
 
     driver.drive(scenario, on_truth)
-    return Day.of(scenario, goal, truths)
+    return _whole(scenario, truths)

@@ -137,7 +137,7 @@ def _hosted(
 ) -> Scenario:
     """Return files on a stock stack whose only meter is RAPL. So TX power is fixed, and the clocks remain."""
     calm = Interference.none(len(load), generator(f"{name} slots", seed))
-    equipment = STOCK | {"actions": only(), "platform": RAPL} | equipment
+    equipment = {**STOCK, "actions": only(), "platform": RAPL, **equipment}
     return _files(
         name,
         seed,
@@ -176,7 +176,7 @@ def later_tail(seed: int, periods: int = DAY_PERIODS, host: Host = DESKTOP, **eq
 
 
 def neighbour(seed: int, periods: int = DAY_PERIODS, host: Host = DESKTOP, **equipment: Any) -> Scenario:
-    """A host on which, half way through, another program takes the cache: the stack misses 4 times as often."""
+    """A host where, from half way, another program makes the stack miss its cache 4 times as often."""
     misses = _from_half_way(periods, 1.0, 4.0)
     return _hosted("neighbour", seed, np.full(periods, 0.3), host, {"misses": misses}, **equipment)
 

@@ -54,6 +54,10 @@ def test_the_demo_saves_energy_over_grpc_and_prints_only_json(sim, tmp_path):
         assert each["energy_saved_percent"] > 0.5
         assert 85 < each["speed_kept_percent"] < 100
         assert each["delay_ms"] > each["uncontrolled_delay_ms"] - 0.05 > 5
+    assert list(figures["hosts"]) == ["desktop", "server"]
+    for ways in figures["hosts"].values():
+        assert ways["tuned"]["package_w"] > ways["governor"]["package_w"] > ways["best_constant"]["package_w"]
+        assert ways["ranwatt"]["package_w"] < ways["tuned"]["package_w"]
     assert not list(tmp_path.iterdir())
 
 
@@ -62,6 +66,11 @@ def test_the_demos_report_stands_alone(sim, tmp_path):
     assert "Periods over the cap" in text and "Download speed kept" in text and "served" not in text
     page = (tmp_path / "ranwatt-demo.html").read_text()
     assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 2
+
+
+def test_the_demo_says_that_the_hosts_watts_are_modelled(sim, tmp_path):
+    for output in (sim("demo", "--periods", 3), (tmp_path / "ranwatt-demo.html").read_text()):
+        assert "Default governor" in output and "These watts are modelled" in output
 
 
 def test_the_demo_can_go_through_the_ric(sim):

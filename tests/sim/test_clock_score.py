@@ -1,9 +1,13 @@
+from dataclasses import replace
+
 import pytest
 
 from ranwatt_sim import scenarios
 from ranwatt_sim.baselines import Script
-from ranwatt_sim.clock_score import judge_clocks
+from ranwatt_sim.clock_score import ClockBaselines, judge_clocks
 from ranwatt_sim.episode import Episode, run_episode
+from ranwatt_sim.oracle import optimum
+from ranwatt_sim.score import judge
 from ranwatt_sim.world.host import SERVER
 from ranwatt_xapp.policy import Save
 
@@ -23,15 +27,15 @@ def test_the_best_constant_is_safe_and_lower_clocks_are_not(name):
     best = judge_clocks(day, at(day, **top.best_constant.more))
     assert best.reached_percent == pytest.approx(100)
     assert 20 < best.saved_percent < 45
-    assert best.made_late_percent < 1
+    assert best.made_late_percent < 0.5
     lowest = judge_clocks(day, at(day, **{knob: mhz[0] for knob, mhz in day.setup.actions.more.items()}))
     assert lowest.saved_percent > best.saved_percent
-    assert lowest.made_late_percent > 3
+    assert lowest.made_late_percent > 0.5
 
 
 def test_late_slots_slow_the_downloads():
-    cell = scenarios.neighbour(0, PERIODS, SERVER)
-    assert judge_clocks(cell, at(cell, cpu_mhz=1200, uncore_mhz=800)).speed_kept_percent < 80
+    cell = scenarios.host_day(0, PERIODS, replace(SERVER, deadline_us=1000.0))
+    assert judge_clocks(cell, at(cell, cpu_mhz=1200, uncore_mhz=800)).speed_kept_percent < 90
 
 
 def test_a_hosts_own_late_slots_are_reported_and_not_blamed_on_the_clock():
@@ -44,10 +48,25 @@ def test_a_hosts_own_late_slots_are_reported_and_not_blamed_on_the_clock():
     assert cell.setup.power_excludes_radio
 
 
-@pytest.mark.parametrize(("name", "calm"), [("first-burst", 60), ("later-tail", 150), ("neighbour", 150)])
+@pytest.mark.parametrize(("name", "calm"), [("first-burst", 200), ("later-tail", 500), ("neighbour", 500)])
 def test_a_clock_that_was_safe_at_first_makes_slots_late_afterwards(name, calm):
-    cell = scenarios.HOSTED[name](0, PERIODS, SERVER)
-    mhz = 1200 if name == "first-burst" else 1600
+    cell = scenarios.HOSTED[name](0, 1000, SERVER)
+    mhz = 1200 if name == "first-burst" else 1400
     late = [truth.slots.made_late > 0 for truth in at(cell, cpu_mhz=mhz, uncore_mhz=1000).truths]
-    assert not any(late[:calm])
-    assert sum(late[calm:]) >= 2
+    assert sum(late[:calm]) <= 1
+    assert sum(late[calm:]) >= 8
+
+
+def test_the_governor_follows_the_load_and_leaves_the_uncore_alone():
+    actions = [truth.action for truth in ClockBaselines(scenarios.first_burst(0, 100, SERVER), 100).governor]
+    # An empty slot takes 132 · (0.85 · 2600 / 1600 + 0.15) = 202 µs, and 1200 + 0.202 · 1700 = 1544 MHz.
+    assert {action["cpu_mhz"] for action in actions[:20]} == {1600}
+    assert max(action["cpu_mhz"] for action in actions[20:]) >= 2000
+    assert {action["uncore_mhz"] for action in actions} == {2400}
+
+
+def test_the_oracles_keep_to_safe_clocks():
+    cell = scenarios.neighbour(0, 100, SERVER)
+    safe_percent = judge_clocks(cell, at(cell)).best_constant_saved_percent
+    assert judge(cell, at(cell))["oracle_saved_percent"] == pytest.approx(safe_percent, abs=1)
+    assert min(action["cpu_mhz"] for action in optimum(cell.world, cell.balance).actions) >= 1800

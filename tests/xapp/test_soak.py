@@ -1,16 +1,20 @@
 import math
 
 import numpy as np
+import pytest
 
 from benchmarks.soak import FAULTS, soak
 
 
-def test_a_short_soak_keeps_the_cap_and_stores_each_report_once():
-    outcome = soak(periods=300, kills=1, fault_share=0.1, seed=0)
+@pytest.mark.parametrize("clocks", [True, False])
+def test_a_short_soak_keeps_the_cap_stores_each_report_once_and_leaves_no_clock_capped(clocks):
+    outcome = soak(periods=300, kills=1, fault_share=0.1, seed=0, clocks=clocks)
+    assert (outcome.capped_periods > 0, outcome.left_capped) == (clocks, 0)
     assert set(outcome.faults) == {"kill", *FAULTS}
     assert (outcome.stored_twice, outcome.policy_failures) == (0, 0)
     assert outcome.stored + len(outcome.lost_ages_s) == len(outcome.rough_power)
     assert math.inf not in outcome.lost_ages_s, "a report was lost without a kill"
-    calm, rough = (np.mean(np.array(power) > 1) for power in (outcome.calm_power, outcome.rough_power))
-    assert rough <= calm + 0.01
+    if not clocks:
+        calm, rough = (np.mean(np.array(power) > 1) for power in (outcome.calm_power, outcome.rough_power))
+        assert rough <= calm + 0.01
     assert outcome.memory_mb[-1] < 1.1 * outcome.memory_mb[0]

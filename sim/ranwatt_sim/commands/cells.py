@@ -59,8 +59,9 @@ def demo(
 ) -> None:
     """Watch an xApp learn to save a simulated cell's power.
 
-    The xApp and the cell run for one day, faster than real time, joined by real gRPC. The day is run twice:
-    with all five knobs, and with the one that an unmodified srsenb has.
+    The xApp and the cell run for one day, faster than real time, joined by real gRPC. The day is run with
+    all five knobs, and with the one that an unmodified srsenb has. Under the default goal it is also run on
+    a desktop and a server whose clocks can be capped.
     """
     from ranwatt_xapp.config import CellConfig
     from ranwatt_xapp.goal_spec import make_goal
@@ -78,7 +79,7 @@ def demo(
         logging.getLogger(package).setLevel(logging.WARNING)
     control = CellConfig(goal, Settings(model, seed=seed))
     result = (run_ric_demo if via == "ric" else run_demo)(control, periods, seed, stop_on_signals())
-    print(json.dumps(result.summary()) if as_json else result.table())
+    print(json.dumps(result.summary()) if as_json else result.text())
     if report:
         report.write_text(result.html(), encoding="utf-8")
         typer.echo(f"\nReport with plots: {report.resolve()}", err=as_json)

@@ -14,7 +14,6 @@ Each link's μ or s is the lowest, found by bisection, at which the plan reaches
 twentieth when it is played against the very same files. So the formula never vouches for a speed.
 """
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -27,7 +26,7 @@ from ranwatt_sim.cell import Truth
 from ranwatt_sim.elastic.speeds import Speeds
 from ranwatt_sim.episode import Scenario
 from ranwatt_sim.world.base import Floats
-from ranwatt_sim.world.further import modelled_under
+from ranwatt_sim.world.further import FurtherWorld, modelled_under
 
 _STEPS: Final = 256
 """They resolve the mean TX power to about 0.1 dB."""
@@ -137,10 +136,10 @@ def _options(scenario: Scenario) -> tuple[list[Action], list[_Options]]:
     """Return the uncontrolled action at each level of the further knobs, and each link's settings there."""
     space = scenario.world.setup.actions
     usual = space.nearest(scenario.world.setup.uncontrolled)
-    bases = [
-        usual.with_levels(dict(zip(space.more, levels, strict=True)))
-        for levels in itertools.product(*space.more.values())
-    ]
+    bases = [usual]
+    if isinstance(world := scenario.world, FurtherWorld):
+        names = [knob.name for knob in world.knobs]
+        bases = [usual.with_levels(dict(zip(names, each, strict=True))) for each in world.oracle_levels]
 
     def expected(link: int, action: Action) -> tuple[Floats, Floats]:
         return modelled_under(scenario.world, action).expected(link, action)

@@ -25,12 +25,12 @@ _LABELS: Final = {
 }
 
 
+def figure_text(key: str, value: float | None) -> str:
+    return "n/a" if value is None else f"{value:z.1f} %" if key.endswith("percent") else f"{value:,}"
+
+
 def figures_table(cells: Mapping[str, Mapping[str, float | None]]) -> Table:
     """Return each cell's :func:`ranwatt_sim.score.summary` as a column."""
-
-    def text(key: str, value: float | None) -> str:
-        return "n/a" if value is None else f"{value:z.1f} %" if key.endswith("percent") else f"{value:,}"
-
     shown = set(_LABELS).intersection(*cells.values())
     if "speed_kept_percent" in shown:  # Files wait, so even a very slow cell delivers nearly all their bits.
         shown.remove("traffic_served_percent")
@@ -39,7 +39,7 @@ def figures_table(cells: Mapping[str, Mapping[str, float | None]]) -> Table:
         "Both savings are shares of the whole cell's energy. A CPU meter such as RAPL sees only the host's.",
         ["", *cells],
         [
-            [label, *(text(key, figures[key]) for figures in cells.values())]
+            [label, *(figure_text(key, figures[key]) for figures in cells.values())]
             for key, label in _LABELS.items()
             if key in shown
         ],

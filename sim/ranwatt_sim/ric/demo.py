@@ -46,6 +46,9 @@ class RicDemo:
         """Return the figures through the RIC, with those over gRPC under ``grpc``."""
         return {**self.days[VIA_RIC].figures, "controls": self.controls, "grpc": self.days[VIA_GRPC].figures}
 
+    def text(self) -> str:
+        return str(self.table())
+
     def table(self) -> Table:
         return figures_table({name: day.figures for name, day in self.days.items()})
 

@@ -8,9 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from ranwatt_common.actions import Action
+from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Setup
 from ranwatt_sim.world.base import Choices, Floats, Outcome, Pair, World
 from ranwatt_sim.world.model import ModelledWorld
+from ranwatt_sim.world.slots import SAFE_LATE_SHARE, chance_made_late, slot_work
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,11 +89,42 @@ class FurtherWorld:
         """Return the cell at the action's levels of the further knobs."""
         return self._worlds[tuple(action[knob.name] for knob in self.knobs)]
 
+    def best_clocks(self, work: Floats) -> dict[str, float]:
+        """Return the cheapest constant clocks that are safe for each period's :attr:`Slots.work`.
+
+        The share of periods made late is the expected one, so that a lucky day makes no clock safe.
+        """
+        clocks = {knob.name: knob.levels for knob in self.knobs if knob.name in CLOCKS}
+        dl_bps, ul_bps = self.offered_bps.mean(axis=0)
+
+        def power_w(levels: dict[str, float]) -> float:
+            action = self.setup.uncontrolled.with_levels(levels)
+            cell = self.under(action)
+            assert cell.host is not None
+            assert cell.interference is not None
+            if chance_made_late(cell.host, cell.interference, work).mean() > SAFE_LATE_SHARE:
+                return np.inf
+            return cell.play(0, action, (dl_bps, ul_bps), self.ues).power_w
+
+        grid = (dict(zip(clocks, levels, strict=True)) for levels in itertools.product(*clocks.values()))
+        return min(grid, key=power_w)
+
+    @cached_property
+    def oracle_levels(self) -> list[tuple[float, ...]]:
+        """The combinations that an oracle may take. It holds any clocks at the best for the mean load."""
+        held = {}
+        if self.plain.host:
+            top = self.setup.uncontrolled
+            outcomes = (self.play(t, top, (dl, ul), self.ues) for t, (dl, ul) in enumerate(self.offered_bps))
+            held = self.best_clocks(np.array([slot_work(top, outcome.links) for outcome in outcomes]))
+        return list(itertools.product(*([held[k.name]] if k.name in held else k.levels for k in self.knobs)))
+
     def _attached(
         self, reach: Callable[[ModelledWorld, Action], int]
     ) -> dict[tuple[float, ...], ModelledWorld]:
         """Leave out the levels that lose a UE whatever the five knobs do."""
-        ues = {levels: reach(world, world.setup.actions.highest) for levels, world in self._worlds.items()}
+        highest = self.plain.setup.actions.highest
+        ues = {levels: reach(self._worlds[levels], highest) for levels in self.oracle_levels}
         return {levels: self._worlds[levels] for levels in ues if ues[levels] == max(ues.values())}
 
     def _join(self, parts: Mapping[tuple[float, ...], Choices]) -> Choices:

@@ -19,9 +19,9 @@ FULL_CORES: Final = (0.43, 0.41)
 """What they add to the whole process's CPU time."""
 TOP_MCS: Final = (28, 23)
 TAIL_SHAPE: Final = 13.7
-"""α in P(time > x · median) = 1 / (1 + x^α), fitted to full subframes from their 90th to 99.9th percentile."""
+"""α in P(time > x · median) = 1 / (1 + x^α), fitted to full subframes' 90th to 99.9th percentiles."""
 TIMED_MHZ: Final = 2600.0
-"""The clock that those times are taken to belong to: the nominal one of the virtual machine that gave them."""
+"""The clock that those times are taken to belong to: the nominal one of a virtual machine."""
 MCS_0_SHARE: Final = 182 / 321
 """Of a full slot's work at the top MCS: srsLTE's decoding times in vrAIn (Ayala-Romero et al., 2019)."""
 MEMORY_SHARE: Final = 0.15

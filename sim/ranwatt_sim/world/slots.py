@@ -21,6 +21,8 @@ from ranwatt_sim.world.host import EMPTY_SLOT_US, FULL_US, TAIL_SHAPE, Host, wor
 
 SLOTS: Final = 1000
 """In a period of one second."""
+SAFE_LATE_SHARE: Final = 0.001
+"""Safe clocks make a slot late in at most this share of the periods."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +51,7 @@ class Slots:
 
     processing: Processing
     made_late: int
-    """Of the late slots, those that would have been in time at the top clocks. The rest are the host's own."""
+    """Of the late slots, those that would have been in time at the top clocks. The rest are the host's."""
     work: tuple[tuple[int, float], ...]
     """For each kind of slot, how many there were, and their median in µs as timed."""
 
