@@ -91,7 +91,7 @@ class Knobs:
                     with contextlib.suppress(Unreached):
                         binding.set(level)
             except Refused as error:
-                log.warning("%s is left out: %s", " and ".join(binding.knobs), error)
+                log.warning("%s is left out: %s", binding.knobs[0], error)
                 self._bindings.remove(binding)
                 self._levels |= dict.fromkeys(binding.knobs, level)
                 fixed: dict[str, Any] = dict.fromkeys(binding.knobs, (level,))
