@@ -89,3 +89,12 @@ def test_power_says_which_time_it_covers(every_s, span_ms, age_ms):
     readings = [power(0.25 + n * every_s, 10) for n in range(round(3 / every_s))]
     *_, report = decoded(*in_order(*map(gnb_cells, (1, 2, 3)), *readings))
     assert (report.power_span_ms, report.power_age_ms) == (span_ms, age_ms)
+
+
+def test_a_real_gnb_s_two_cells_are_read_apart():
+    """Both have the slice, and a cap of 30 % has reached only the first."""
+    path = DATA / "ocudu-two-cells.jsonl"
+    rates_bps = [list(read_reports(path, pci))[-1].downlink.throughput_bps for pci in (1, 2)]
+    assert rates_bps == [15_152_000, 49_746_080]
+    with pytest.raises(InputError, match="PCI 1, 2"):
+        list(read_reports(path))
