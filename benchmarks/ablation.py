@@ -20,8 +20,9 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import numpy as np
 
 from benchmarks.learning import seed_range
-from ranwatt_sim import scenarios, score
+from ranwatt_sim import scenarios
 from ranwatt_sim.episode import run_episode
+from ranwatt_sim.evaluation import score
 from ranwatt_xapp.policy import Balance, Cap, Save, make_policy
 from ranwatt_xapp.policy.gp import basis_of, kernel
 from tests.xapp.policy import unfamiliar

@@ -10,9 +10,9 @@ import numpy as np
 import typer
 
 from ranwatt_sim import scenarios
-from ranwatt_sim.clock_score import ClockBaselines
-from ranwatt_sim.demo import fresh_xapp
-from ranwatt_sim.driver import Driver
+from ranwatt_sim.closed_loop.demo import fresh_xapp
+from ranwatt_sim.closed_loop.driver import Driver
+from ranwatt_sim.evaluation.clock_score import ClockBaselines
 from ranwatt_sim.world.host import HOSTS
 from ranwatt_sim.world.slots import SAFE_LATE_SHARE
 from ranwatt_xapp.config import CellConfig

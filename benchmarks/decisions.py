@@ -16,7 +16,7 @@ import typer
 
 from benchmarks.fleet import Node, in_ms
 from ranwatt_sim import scenarios
-from ranwatt_sim.baselines import Contender, make_contender
+from ranwatt_sim.compare.baselines import Contender, make_contender
 from ranwatt_sim.suite import suite_cell
 from ranwatt_xapp.policy.published.policy import SIGMAS
 from ranwatt_xapp.policy.published.search import Grid

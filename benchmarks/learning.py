@@ -19,12 +19,12 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import numpy as np
 
 from ranwatt_sim import scenarios
-from ranwatt_sim.baselines import Contender
+from ranwatt_sim.compare.baselines import Contender
 from ranwatt_sim.compare.measures import measure, periods_to_settle
+from ranwatt_sim.compare.trials import run_trial
+from ranwatt_sim.datasets.rows import read_rows
+from ranwatt_sim.datasets.trace import Measurements
 from ranwatt_sim.suite import JUDGING_SEEDS, KINDS, suite_cell
-from ranwatt_sim.trials import run_trial
-from ranwatt_sim.world.rows import read_rows
-from ranwatt_sim.world.trace import Measurements
 from ranwatt_xapp.policy import Save
 
 RELATIONS = {"≤": operator.le, "<": operator.lt, "≥": operator.ge}

@@ -17,10 +17,11 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import numpy as np
 
 from benchmarks.learning import seed_range
-from ranwatt_sim import scenarios, score
-from ranwatt_sim.driver import Driver
+from ranwatt_sim import scenarios
+from ranwatt_sim.closed_loop.driver import Driver
 from ranwatt_sim.episode import Episode
-from ranwatt_sim.faults import Quirks
+from ranwatt_sim.evaluation import score
+from ranwatt_sim.station.quirks import Quirks
 from ranwatt_xapp.app import XApp
 from ranwatt_xapp.config import CellConfig, Config
 from ranwatt_xapp.policy import Cap, Save

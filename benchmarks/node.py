@@ -18,7 +18,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from ranwatt_sim.poses.meter import WallMeter
+from ranwatt_sim.emulators.meter import WallMeter
 from tests.agent.node import rigs
 
 MAX_CORE_SHARE = 0.02

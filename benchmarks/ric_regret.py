@@ -8,9 +8,9 @@ import threading
 
 import numpy as np
 
-from ranwatt_sim.ric.cells import prb_day
-from ranwatt_sim.ric.demo import over_grpc, run_ric_demo
+from ranwatt_sim.closed_loop.ric_demo import over_grpc, run_ric_demo
 from ranwatt_sim.ric.faults import Fault
+from ranwatt_sim.ric.prb_day import prb_day
 from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.policy import Balance, Cap, Settings
 

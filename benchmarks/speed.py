@@ -10,9 +10,9 @@ import numpy as np
 
 from benchmarks.learning import RELATIONS
 from ranwatt_sim import scenarios
-from ranwatt_sim.baselines import Contender
-from ranwatt_sim.score import judge
-from ranwatt_sim.trials import run_trial
+from ranwatt_sim.compare.baselines import Contender
+from ranwatt_sim.compare.trials import run_trial
+from ranwatt_sim.evaluation.score import judge
 from ranwatt_xapp.policy import Save
 
 EQUIPMENT = {"five knobs": {}, "stock srsenb": scenarios.STOCK}

@@ -10,10 +10,10 @@ import numpy as np
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Report, Setup
-from ranwatt_sim import oracle
-from ranwatt_sim.cell import SimulatedCell, Truth
-from ranwatt_sim.elastic.cell import ElasticCell
-from ranwatt_sim.faults import Quirks
+from ranwatt_sim.station.quirks import Quirks
+from ranwatt_sim.station.streams import SimulatedCell, Truth
+from ranwatt_sim.station.transfers import ElasticCell
+from ranwatt_sim.world import oracle
 from ranwatt_sim.world.base import Floats, World
 from ranwatt_xapp.policy import Balance, Cap, Decision, Goal, Policy
 

@@ -11,8 +11,9 @@ from ranwatt_common.actions import ActionSpace
 from ranwatt_common.errors import InputError
 from ranwatt_common.lte import REFERENCE_PRBS
 from ranwatt_common.messages import Setup
+from ranwatt_sim.datasets.trace import Measurements, TraceWorld
 from ranwatt_sim.episode import Scenario
-from ranwatt_sim.faults import Quirks
+from ranwatt_sim.station.quirks import Quirks
 from ranwatt_sim.suite import KINDS, PERIODS, generator, only, suite_cell, with_goals
 from ranwatt_sim.world.base import Floats
 from ranwatt_sim.world.clocks import clock_knobs
@@ -23,7 +24,6 @@ from ranwatt_sim.world.host import DESKTOP, SERVER, TAIL_SHAPE, Host
 from ranwatt_sim.world.model import ModelledWorld, Radio
 from ranwatt_sim.world.platform import NUC, PRESETS, RAPL, Platform
 from ranwatt_sim.world.slots import Interference
-from ranwatt_sim.world.trace import Measurements, TraceWorld
 from ranwatt_xapp.policy import Balance, Cap
 
 DAY_PERIODS: Final = 1440

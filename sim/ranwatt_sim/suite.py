@@ -10,10 +10,9 @@ import numpy as np
 from ranwatt_common.actions import KNOBS, ActionSpace
 from ranwatt_common.lte import REFERENCE_PRBS
 from ranwatt_common.messages import Setup
-from ranwatt_sim import oracle
 from ranwatt_sim.episode import Scenario
-from ranwatt_sim.faults import Quirks
-from ranwatt_sim.world import phy
+from ranwatt_sim.station.quirks import Quirks
+from ranwatt_sim.world import oracle, phy
 from ranwatt_sim.world.base import Pair
 from ranwatt_sim.world.conditions import Conditions, swing, wander
 from ranwatt_sim.world.model import REACH_SNR_DB, ModelledWorld, Radio

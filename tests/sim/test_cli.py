@@ -10,8 +10,9 @@ from typer.testing import CliRunner
 
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.page import Table
-from ranwatt_sim import driver, scenarios
+from ranwatt_sim import scenarios
 from ranwatt_sim.cli import app
+from ranwatt_sim.closed_loop import driver
 from ranwatt_sim.report.page import render
 from ranwatt_xapp.app import XApp
 from ranwatt_xapp.config import CellConfig, Config
@@ -22,7 +23,7 @@ from tests.sim import samples
 @pytest.fixture
 def sim(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("ranwatt_sim.commands.cells.stop_on_signals", threading.Event)
+    monkeypatch.setattr("ranwatt_sim.commands.runs.stop_on_signals", threading.Event)
 
     def invoke(*arguments):
         result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)

@@ -4,7 +4,7 @@ import pytest
 
 from ranwatt_common.errors import InputError
 from ranwatt_sim import scenarios
-from ranwatt_sim.baselines import Script
+from ranwatt_sim.compare.baselines import Script
 from ranwatt_sim.episode import run_episode
 from ranwatt_xapp.policy import Save
 

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
-from ranwatt_sim import oracle, scenarios
-from ranwatt_sim.baselines import Contender, Script
+from ranwatt_sim import scenarios
+from ranwatt_sim.compare.baselines import Contender, Script
+from ranwatt_sim.compare.trials import run_trial
 from ranwatt_sim.episode import run_episode
 from ranwatt_sim.suite import KINDS, suite_cell
-from ranwatt_sim.trials import run_trial
+from ranwatt_sim.world import oracle
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -69,10 +69,10 @@ def compare(
     The contenders are no-control, best-constant, load-following, exp3, published, structured, informed and
     oracle. In full it takes tens of minutes on one core, most of it in the published model.
     """
-    from ranwatt_sim.baselines import Contender
+    from ranwatt_sim.commands.sources import Source
     from ranwatt_sim.compare import presentation
+    from ranwatt_sim.compare.baselines import Contender
     from ranwatt_sim.compare.study import Plan, run_study
-    from ranwatt_sim.sources import Source
     from ranwatt_sim.suite import JUDGING_SEEDS, KINDS, PERIODS
     from ranwatt_xapp.goal_spec import make_goal
     from ranwatt_xapp.policy import Model
@@ -144,9 +144,9 @@ def fit(
     Prints the fit as JSON, with its errors on a fifth of the rows that it never saw. The idle, uplink and
     wall terms are fitted. The downlink and the amplifier stay modelled.
     """
-    from ranwatt_sim.world.fit import fit_platform
-    from ranwatt_sim.world.fit_file import to_json
-    from ranwatt_sim.world.rows import read_rows
+    from ranwatt_sim.datasets.fit import fit_platform
+    from ranwatt_sim.datasets.fit_file import to_json
+    from ranwatt_sim.datasets.rows import read_rows
 
     if out and out.exists() and out.samefile(table):
         raise InputError("--out would overwrite the measurements")

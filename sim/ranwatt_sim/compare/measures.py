@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
 from ranwatt_sim.episode import Episode, Scenario
-from ranwatt_sim.score import judge
+from ranwatt_sim.evaluation.score import judge
 from ranwatt_xapp.policy import Balance, Cap
 
 SETTLED_PERIODS: Final = 10

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ranwatt_common.page import Picture, Table
-from ranwatt_sim.baselines import Contender
+from ranwatt_sim.compare.baselines import Contender
 from ranwatt_sim.compare.study import SPEED_SHARES, Curves, Results
 from ranwatt_sim.report.page import render
 from ranwatt_sim.report.plots import COLOURS, panels

@@ -11,12 +11,12 @@ from typing import Final
 import numpy as np
 
 from ranwatt_common.errors import RanwattError
-from ranwatt_sim.baselines import Contender, goals_pursued
+from ranwatt_sim.compare.baselines import Contender, goals_pursued
 from ranwatt_sim.compare.measures import Interval, measure
+from ranwatt_sim.compare.trials import run_trial
 from ranwatt_sim.episode import Episode, Scenario
-from ranwatt_sim.score import Totals, summary, uncontrolled
+from ranwatt_sim.evaluation.score import Totals, summary, uncontrolled
 from ranwatt_sim.suite import KINDS
-from ranwatt_sim.trials import run_trial
 from ranwatt_sim.world.base import Floats
 from ranwatt_xapp.policy import Balance, Cap, Goal, Save
 

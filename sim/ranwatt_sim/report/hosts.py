@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Final
 
 from ranwatt_common.page import Table
-from ranwatt_sim.cell import Truth
-from ranwatt_sim.clock_score import ClockBaselines, package_w
 from ranwatt_sim.episode import Scenario
+from ranwatt_sim.evaluation.clock_score import ClockBaselines, package_w
 from ranwatt_sim.report.text import figure_text
+from ranwatt_sim.station.streams import Truth
 
 HostFigures = dict[str, dict[str, float | None]]
 

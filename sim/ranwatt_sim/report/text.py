@@ -30,7 +30,7 @@ def figure_text(key: str, value: float | None) -> str:
 
 
 def figures_table(cells: Mapping[str, Mapping[str, float | None]]) -> Table:
-    """Return each cell's :func:`ranwatt_sim.score.summary` as a column."""
+    """Return each cell's :func:`ranwatt_sim.evaluation.score.summary` as a column."""
     shown = set(_LABELS).intersection(*cells.values())
     if "speed_kept_percent" in shown:  # Files wait, so even a very slow cell delivers nearly all their bits.
         shown.remove("traffic_served_percent")

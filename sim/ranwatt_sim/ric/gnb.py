@@ -13,8 +13,8 @@ from ranwatt_agent.node.telemetry import TelemetryServer
 from ranwatt_common.messages import Report
 from ranwatt_sim.episode import Scenario
 from ranwatt_sim.ric import wire
-from ranwatt_sim.ric.cells import prb_percent
 from ranwatt_sim.ric.faults import Fault
+from ranwatt_sim.ric.prb_day import prb_percent
 from ranwatt_xapp.ric.reports import CQI, NODE_NAMES, PRB_USE, THROUGHPUTS, VOLUMES
 from ranwatt_xapp.ric.wire import WireError, e2ap, kpm, quota
 

@@ -24,7 +24,7 @@ from ranwatt_agent.profiles import Profile, Run, read_profile
 from ranwatt_common.transport import make_server, open_channel, start_server
 from ranwatt_proto import advisor_pb2 as pb
 from ranwatt_proto.advisor_pb2_grpc import AdvisorStub, add_AdvisorServicer_to_server
-from ranwatt_sim.host.commands import app as simulator
+from ranwatt_sim.commands.host import app as simulator
 from ranwatt_sim.host.hardware import Hardware
 from ranwatt_sim.host.kernel import SimulatedKernel
 from tests.agent.counters.support import REPOSITORY, agent_on, kernel_state, needs_perf, started

@@ -15,9 +15,9 @@ from ranwatt_common import transport, wire
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Control
 from ranwatt_proto import e2_pb2_grpc
-from ranwatt_sim.poses.gnb import Gnb, UdpGnb
-from ranwatt_sim.poses.srsenb import Srsenb
-from ranwatt_sim.poses.stage import Stage
+from ranwatt_sim.emulators.gnb import Gnb, UdpGnb
+from ranwatt_sim.emulators.real_time import RealTimeCell
+from ranwatt_sim.emulators.srsenb import Srsenb
 from tests.waiting import eventually
 
 AGENT = str(Path(sys.executable).with_name("ranwatt-agent"))
@@ -95,7 +95,7 @@ class PosedSrsenb(_Posed):
     """
 
     def __init__(self, folder, sched_caps=False, **load):
-        self.stage, self.fifo = Stage(PERIOD_S, **load), folder / "enb.console"
+        self.stage, self.fifo = RealTimeCell(PERIOD_S, **load), folder / "enb.console"
         if not self.fifo.exists():
             os.mkfifo(self.fifo)
         self._stdin, self._stdout = self.fifo.open("r+b", buffering=0), (folder / "enb.out").open("a")
@@ -113,7 +113,7 @@ class PosedSrsenb(_Posed):
 
 class PosedGnb(_Posed):
     def __init__(self, address="127.0.0.1:0", dl_mbps=6.0, idle_every_s=None, **quirks):
-        self.stage = Stage(PERIOD_S, dl_mbps, idle_every_s=idle_every_s)
+        self.stage = RealTimeCell(PERIOD_S, dl_mbps, idle_every_s=idle_every_s)
         self.pose = Gnb(self.stage, address, **quirks)
         self.address = self.pose.address
         self._run(self.pose)
@@ -129,7 +129,7 @@ class PosedGnb(_Posed):
 
 class PosedUdpGnb(_Posed):
     def __init__(self, **quirks):
-        self.stage, address = Stage(PERIOD_S), f"127.0.0.1:{free_port()}"
+        self.stage, address = RealTimeCell(PERIOD_S), f"127.0.0.1:{free_port()}"
         self.table = f'[station]\nkind = "gnb"\nudp = "{address}"'
         self._run(UdpGnb(self.stage, address, **quirks))
 

@@ -6,7 +6,7 @@ import pytest
 
 from ranwatt_agent.node import live
 from ranwatt_agent.node.checks import check_config
-from ranwatt_sim.poses.meter import WallMeter
+from ranwatt_sim.emulators.meter import WallMeter
 from tests.agent.node.rigs import DATA, PERIOD_S, PosedGnb, PosedSrsenb, free_port, wall_table, write_config
 
 GNB_METER = '[meter]\nkind = "gnb"'

@@ -12,8 +12,8 @@ import pytest
 
 from ranwatt_common import transport
 from ranwatt_proto import telemetry_pb2, telemetry_pb2_grpc
-from ranwatt_sim.poses.meter import WallMeter
-from ranwatt_sim.poses.srsenb import TEST_IMSI
+from ranwatt_sim.emulators.meter import WallMeter
+from ranwatt_sim.emulators.srsenb import TEST_IMSI
 from tests.agent.node.rigs import (
     AGENT,
     BASELINE,

@@ -16,7 +16,7 @@ from ranwatt_agent.node.site import open_site
 from ranwatt_common import wire
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.guard import Trouble
-from ranwatt_sim.poses.gnb import Shares
+from ranwatt_sim.emulators.gnb import Shares
 from tests.agent.node.rigs import (
     BASELINE,
     DATA,
@@ -239,7 +239,7 @@ def test_a_ue_that_goes_idle_is_neither_lost_nor_silent(tmp_path, closing, reque
 
 
 def test_ues_whose_links_fail_are_lost(tmp_path, closing, request, monkeypatch):
-    monkeypatch.setattr("ranwatt_sim.cell.LISTED_WITHOUT_SIGNAL_S", 3 * PERIOD_S)
+    monkeypatch.setattr("ranwatt_sim.station.streams.LISTED_WITHOUT_SIGNAL_S", 3 * PERIOD_S)
     enb = closing(PosedSrsenb(tmp_path))
     station = request.getfixturevalue("opened")(enb.TABLE, CPU_METER).station
     until(station, lambda report: report.ue_count == 3)

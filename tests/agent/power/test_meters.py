@@ -20,7 +20,7 @@ from ranwatt_agent.power.prometheus import PrometheusQuery
 from ranwatt_agent.power.rapl import RaplMeter
 from ranwatt_agent.power.sampled import PolledMeter, PushedMeter, Sample
 from ranwatt_common.errors import RanwattError
-from ranwatt_sim.poses.meter import WallMeter
+from ranwatt_sim.emulators.meter import WallMeter
 from tests.agent.node.rigs import free_port
 from tests.waiting import eventually
 

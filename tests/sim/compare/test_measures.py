@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from ranwatt_sim import scenarios
-from ranwatt_sim.baselines import Contender
+from ranwatt_sim.compare.baselines import Contender
 from ranwatt_sim.compare.measures import Interval, measure, periods_to_settle
-from ranwatt_sim.score import Totals, summary
-from ranwatt_sim.trials import run_trial
+from ranwatt_sim.compare.trials import run_trial
+from ranwatt_sim.evaluation.score import Totals, summary
 from ranwatt_xapp.policy import Save
 
 

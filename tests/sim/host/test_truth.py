@@ -2,7 +2,7 @@ import pytest
 from typer.testing import CliRunner
 
 from ranwatt_common.errors import RanwattError
-from ranwatt_sim.host.commands import app
+from ranwatt_sim.commands.host import app
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from ranwatt_sim import scenarios
-from ranwatt_sim.elastic.speeds import Speeds
-from ranwatt_sim.faults import Quirks
+from ranwatt_sim.evaluation.speeds import Speeds
+from ranwatt_sim.station.quirks import Quirks
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.summary import summarise
 from ranwatt_xapp.store.records import Period

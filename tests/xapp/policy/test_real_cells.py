@@ -8,10 +8,10 @@ import pytest
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Link
 from ranwatt_sim import scenarios
-from ranwatt_sim.baselines import Script
+from ranwatt_sim.compare.baselines import Script
 from ranwatt_sim.compare.measures import periods_to_settle
 from ranwatt_sim.episode import run_episode
-from ranwatt_sim.faults import Quirks
+from ranwatt_sim.station.quirks import Quirks
 from ranwatt_sim.suite import suite_cell
 from ranwatt_xapp.policy import Balance, Cap, Mode, Save, make_policy
 from tests.xapp import toys

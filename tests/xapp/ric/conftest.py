@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from ranwatt_common.errors import RanwattError
-from ranwatt_sim.ric.cells import prb_cell
 from ranwatt_sim.ric.gnb import Gnb
 from ranwatt_sim.ric.platform import ImitationRic
+from ranwatt_sim.ric.prb_day import prb_cell
 from ranwatt_sim.world.conditions import Conditions
 from ranwatt_xapp.cells import learner
 from ranwatt_xapp.ric.client import RicClient

@@ -1,0 +1,1 @@
+"""Simulated cells under a real xApp: over gRPC through the agent's node, or through the RIC."""

@@ -1,0 +1,75 @@
+"""Attaches simulated cells to an xApp through the agent's own node, over gRPC."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+from ranwatt_agent.node import Node
+from ranwatt_sim.episode import Episode, Scenario
+from ranwatt_sim.evaluation.score import Totals, summary, totals, uncontrolled
+from ranwatt_sim.station.streams import Truth
+from ranwatt_xapp.policy import Goal
+
+PATIENCE_S: Final = 30.0
+"""How long a run of fixed length waits for one Control."""
+
+
+@dataclass(frozen=True, slots=True)
+class Driver:
+    """How cells reach an xApp, and for how long they run."""
+
+    xapp: str
+    stop: threading.Event
+    periods: int | None = None
+    """``None`` runs until ``stop``, and outwaits an xApp that is away."""
+    real_time: bool = False
+    protect: bool = True
+    tls_dir: Path | None = None
+
+    def drive(self, scenario: Scenario, on_truth: Callable[[Truth], None]) -> None:
+        """Run one cell, passing on the truth about each period that the xApp answered."""
+        cell = scenario.cell(self.stop if self.real_time else None)
+        patience_s = PATIENCE_S if self.periods else float("inf")
+        node = Node(
+            cell,
+            cell,
+            self.xapp,
+            tls_dir=self.tls_dir,
+            lockstep=True,
+            patience_s=patience_s,
+            protect=self.protect,
+        )
+        node.run(self.periods, self.stop, lambda _: on_truth(cell.truth))
+
+    def score(self, scenario: Scenario, goal: Goal) -> dict[str, float | None]:
+        """Run one cell and judge it by ``goal``, in memory that does not grow with the run."""
+        truths: list[Truth] = []
+        run = usual = Totals()
+
+        def settle() -> None:
+            nonlocal run, usual
+            episode = Episode(scenario.world, goal, tuple(truths))
+            more, usual_more = totals(scenario, episode, uncontrolled(scenario, episode))
+            run, usual = run + more, usual + usual_more
+            truths.clear()
+
+        def on_truth(truth: Truth) -> None:
+            truths.append(truth)
+            if len(truths) == scenario.periods:
+                settle()
+
+        self.drive(scenario, on_truth)
+        if truths:
+            settle()
+        return summary(run, usual, goal)
+
+    def score_all(self, cells: Sequence[Scenario], goal: Goal) -> list[dict[str, float | None]]:
+        """Run the cells at once. If one fails, all stop."""
+        with ThreadPoolExecutor(len(cells)) as pool:
+            runs = [pool.submit(self.score, scenario, goal) for scenario in cells]
+            wait(runs, return_when=FIRST_EXCEPTION)
+            self.stop.set()
+            return [run.result() for run in runs]

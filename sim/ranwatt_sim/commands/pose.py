@@ -1,0 +1,136 @@
+"""``ranwatt-sim pose``: something for ``ranwatt-agent node`` to control, without a testbed."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ranwatt_common.cli import stop_on_signals
+
+if TYPE_CHECKING:
+    from ranwatt_sim.emulators.real_time import RealTimeCell
+
+log = logging.getLogger(__name__)
+app = typer.Typer(
+    help="Pose as a real base station, for ranwatt-agent node to control.", no_args_is_help=True
+)
+
+DlMbps = Annotated[float, typer.Option(min=0, max=1000, metavar="RATE", help="Downlink traffic, in Mbit/s.")]
+UlMbps = Annotated[float, typer.Option(min=0, max=1000, metavar="RATE", help="Uplink traffic, in Mbit/s.")]
+SnrDb = Annotated[float, typer.Option(min=-10, max=40, metavar="DB", help="The UEs' SNR at nominal power.")]
+IdleEveryS = Annotated[
+    float | None, typer.Option(min=0.1, metavar="SECONDS", help="One UE goes idle and returns this often.")
+]
+Meter = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Also pose as a GPM-8213 wall meter, on loopback.")
+]
+
+
+@app.command()
+def srsenb(
+    report: Annotated[
+        Path,
+        typer.Option("--expert.report_json_filename", "--report", metavar="FILE", help="The JSON report."),
+    ] = Path("enb_report.json"),
+    period_s: Annotated[
+        float,
+        typer.Option(
+            "--expert.metrics_period_secs",
+            "--period-s",
+            min=0.01,
+            max=60,
+            metavar="SECONDS",
+            help="The report's period.",
+        ),
+    ] = 1.0,
+    _enable: Annotated[str, typer.Option("--expert.report_json_enable", hidden=True)] = "true",
+    sched_caps: Annotated[
+        bool, typer.Option("--sched-caps", help="Take MCS and airtime caps too, as a modified srsenb does.")
+    ] = False,
+    dl_mbps: DlMbps = 6.0,
+    ul_mbps: UlMbps = 2.0,
+    snr_db: SnrDb = 26.0,
+    idle_every_s: IdleEveryS = None,
+    meter: Meter = None,
+) -> None:
+    """Pose as srsRAN 4G's srsenb.
+
+    It writes srsenb's JSON report, and reads console commands from standard input. Typing t prints the
+    settings in force, and q quits.
+    """
+    from ranwatt_common.errors import RanwattError
+    from ranwatt_sim.emulators.real_time import RealTimeCell
+    from ranwatt_sim.emulators.srsenb import Crash, Srsenb
+
+    live_cell = RealTimeCell(period_s, dl_mbps, ul_mbps, snr_db, idle_every_s=idle_every_s)
+    _offer_meter(live_cell, meter)
+    try:
+        Srsenb(live_cell, report, sys.stdin.fileno(), sys.stdout, sched_caps=sched_caps).run(
+            stop_on_signals()
+        )
+    except Crash as crash:
+        raise RanwattError(f"srsenb would have crashed: {crash}") from None
+
+
+@app.command()
+def gnb(
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="The WebSocket, on loopback.")
+    ] = "127.0.0.1:8001",
+    period_s: Annotated[
+        float, typer.Option(min=0.01, max=60, metavar="SECONDS", help="The metrics' period.")
+    ] = 1.0,
+    power_period_s: Annotated[
+        float | None,
+        typer.Option(
+            min=0.001, max=60, metavar="SECONDS", help="The period of its power.  [default: a tenth of that]"
+        ),
+    ] = None,
+    udp: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Send 25.04's UDP metrics there, in place of the WebSocket."),
+    ] = None,
+    neighbour: Annotated[bool, typer.Option("--neighbour", help="Add a second cell, without UEs.")] = False,
+    dl_mbps: DlMbps = 6.0,
+    ul_mbps: UlMbps = 2.0,
+    snr_db: SnrDb = 26.0,
+    idle_every_s: IdleEveryS = None,
+    meter: Meter = None,
+) -> None:
+    """Pose as a srsRAN Project or OCUDU gNB.
+
+    Its cell has PCI 1, and its one slice has PLMN 00101, SST 1 and SD 1.
+    """
+    from ranwatt_sim.emulators.gnb import Gnb, UdpGnb
+    from ranwatt_sim.emulators.real_time import RealTimeCell
+
+    live_cell = RealTimeCell(period_s, dl_mbps, ul_mbps, snr_db, idle_every_s=idle_every_s)
+    _offer_meter(live_cell, meter)
+    if udp:
+        UdpGnb(live_cell, _on_loopback(udp), neighbour=neighbour, power_period_s=power_period_s).run(
+            stop_on_signals()
+        )
+        return
+    pose = Gnb(live_cell, _on_loopback(listen), neighbour=neighbour, power_period_s=power_period_s)
+    log.info("posing as a gNB on %s", pose.address)
+    pose.run(stop_on_signals())
+
+
+def _offer_meter(live_cell: "RealTimeCell", address: str | None) -> None:
+    from ranwatt_sim.emulators.meter import WallMeter
+
+    if address:
+        log.info(
+            "posing as a GPM-8213 on %s", WallMeter(lambda: live_cell.wall_w, _on_loopback(address)).address
+        )
+
+
+def _on_loopback(address: str) -> str:
+    from ranwatt_common.errors import InputError
+    from ranwatt_common.transport import is_loopback
+
+    if not is_loopback(address):
+        raise InputError(f"a pose has no authentication, so it works only on loopback, not {address}")
+    return address

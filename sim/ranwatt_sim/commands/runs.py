@@ -1,0 +1,166 @@
+"""The commands that run simulated cells: ``demo`` and ``run``."""
+
+import json
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from ranwatt_common.cli import TlsOption, stop_on_signals
+from ranwatt_sim.commands import options
+from ranwatt_sim.commands.options import MAX_PERIODS
+from ranwatt_xapp import defaults
+
+log = logging.getLogger(__name__)
+app = typer.Typer()
+
+_COLUMNS = 6
+
+
+@app.command()
+def demo(
+    periods: Annotated[
+        int,
+        typer.Option(min=1, max=MAX_PERIODS, metavar="N", help="How many periods the day is squeezed into."),
+    ] = 1440,
+    as_json: options.Json = False,
+    report: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="HTML", help="Where the report goes.  [default: ranwatt-demo.html; none with --json]"
+        ),
+    ] = None,
+    policy: Annotated[
+        Literal["save", "bp", "sbp"] | None,
+        typer.Option(
+            help="save (the default): the least power that keeps users' speed. bp: trade traffic against "
+            "power, by --delta. sbp: the most traffic under --power-cap-w."
+        ),
+    ] = None,
+    delta: options.Delta = None,
+    power_cap_w: options.PowerCap = None,
+    speed_share: options.SpeedShare = None,
+    model: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="structured (ranwatt's own), published (the paper's), or an installed plug-in.",
+        ),
+    ] = "structured",
+    via: Annotated[
+        Literal["grpc", "ric"],
+        typer.Option(
+            help="With ric, run the day through an imitation of the O-RAN SC RIC, and again over gRPC."
+        ),
+    ] = "grpc",
+    seed: options.Seed = 0,
+) -> None:
+    """Watch an xApp learn to save a simulated cell's power.
+
+    The xApp and the cell run for one day, faster than real time, joined by real gRPC. The day is run with
+    all five knobs, and with the one that an unmodified srsenb has. Under the default goal it is also run on
+    a desktop and a server whose clocks can be capped.
+    """
+    from ranwatt_xapp.config import CellConfig
+    from ranwatt_xapp.goal_spec import make_goal
+    from ranwatt_xapp.policy import Settings
+
+    goal = make_goal(
+        {"policy": policy, "delta": delta, "power_cap_w": power_cap_w, "speed_share": speed_share}
+    )
+    report = options.report_path(report, "ranwatt-demo.html", as_json)
+
+    from ranwatt_sim.closed_loop.demo import run_demo
+    from ranwatt_sim.closed_loop.ric_demo import run_ric_demo
+
+    for package in ("ranwatt_common", "ranwatt_xapp", "ranwatt_agent"):
+        logging.getLogger(package).setLevel(logging.WARNING)
+    control = CellConfig(goal, Settings(model, seed=seed))
+    result = (run_ric_demo if via == "ric" else run_demo)(control, periods, seed, stop_on_signals())
+    print(json.dumps(result.summary()) if as_json else result.text())
+    if report:
+        report.write_text(result.html(), encoding="utf-8")
+        typer.echo(f"\nReport with plots: {report.resolve()}", err=as_json)
+
+
+@app.command()
+def run(
+    xapp: Annotated[str, typer.Option(metavar="HOST:PORT", help="The running xApp.")] = defaults.LISTEN,
+    cells: Annotated[
+        int,
+        typer.Option(
+            min=1, max=defaults.MAX_CELLS, metavar="N", help="How many cells, each with the next seed."
+        ),
+    ] = 1,
+    periods: Annotated[
+        int | None,
+        typer.Option(min=1, max=MAX_PERIODS, metavar="N", help="How many periods.  [default: until Ctrl-C]"),
+    ] = None,
+    real_time: Annotated[
+        bool | None,
+        typer.Option(
+            "--real-time/--fast",
+            help="One period a second, or as fast as the xApp answers.  [default: fast with --periods]",
+        ),
+    ] = None,
+    scenario: Annotated[
+        str | None, typer.Option(metavar="NAME", help="One from `ranwatt-sim scenarios`.  [default: day]")
+    ] = None,
+    trace: options.Trace = None,
+    contexts: options.Contexts = None,
+    context_cell: options.ContextCell = None,
+    platform: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|JSON",
+            help="i7-8559U (the default), i7-8650U, i7-6700, i7-9700, or a file from `ranwatt-sim fit`.",
+        ),
+    ] = None,
+    knobs: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B",
+            help="Declare only these of tx_power_db, dl_mcs, dl_airtime, ul_mcs, ul_airtime and fan_percent.",
+        ),
+    ] = None,
+    name: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="Call the cells TEXT-SEED.  [default: the scenario's name]"),
+    ] = None,
+    guard: Annotated[
+        bool, typer.Option(help="Restore the baseline when a UE vanishes, as a real node does.")
+    ] = True,
+    delta: options.Delta = None,
+    power_cap_w: options.PowerCap = None,
+    speed_share: options.SpeedShare = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+    tls: TlsOption = None,
+) -> None:
+    """Attach simulated cells to a running xApp.
+
+    At the end, each cell is compared with the same cell uncontrolled, and with an oracle. A cell cannot see
+    the xApp's goal: give the xApp's own --delta, --power-cap-w or --speed-share to be judged by it.
+    """
+    from ranwatt_sim.closed_loop.driver import Driver
+    from ranwatt_sim.commands.sources import Source
+    from ranwatt_sim.report.text import figures_table
+    from ranwatt_xapp.goal_spec import make_goal
+
+    goal = make_goal({"delta": delta, "power_cap_w": power_cap_w, "speed_share": speed_share})
+    draw = Source(scenario, trace, contexts, context_cell, platform, knobs).load(periods)
+    drawn = [replace(cell, name=name or cell.name) for cell in map(draw, range(seed, seed + cells))]
+    cell_ids = [cell.setup.cell_id for cell in drawn]
+    paced = periods is None if real_time is None else real_time
+    log.info(
+        "running %d cell(s) against %s %s",
+        cells,
+        xapp,
+        f"for {periods} periods" if periods else "until Ctrl-C",
+    )
+    scores = Driver(xapp, stop_on_signals(), periods, paced, guard, tls).score_all(drawn, goal)
+    by_cell = list(zip(cell_ids, scores, strict=True))
+    tables = (figures_table(dict(by_cell[at : at + _COLUMNS])) for at in range(0, cells, _COLUMNS))
+    print(json.dumps({"cells": dict(by_cell)}) if as_json else "\n\n".join(map(str, tables)))

@@ -1,0 +1,59 @@
+"""Runs a contender on a scenario, keeping the slow published model's runs in a folder if asked to."""
+
+import hashlib
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Final
+
+from ranwatt_common.actions import Action
+from ranwatt_common.errors import InputError
+from ranwatt_sim.compare.baselines import Contender, Script, make_contender
+from ranwatt_sim.episode import Episode, Scenario, run_episode
+from ranwatt_xapp.policy import Goal
+
+CACHE_VERSION: Final = 1
+
+
+def run_trial(scenario: Scenario, goal: Goal, contender: str, cache: Path | None = None) -> Episode:
+    """Run a contender from cold.
+
+    ``cache`` holds the published model's actions, which replay to the same episode. A file is named for what
+    the cell does, so a changed cell runs afresh; after changing the model, empty the folder.
+    """
+    if contender == Contender.ORACLE:  # It plans each period by itself, so it must inherit no backlog.
+        scenario = replace(scenario, quirks=replace(scenario.quirks, no_queue=True))
+    if cache is None or contender != Contender.PUBLISHED:
+        return run_episode(scenario, make_contender(contender, scenario, goal))
+    path = cache / f"{scenario.name}-{scenario.seed}-{goal.name}-{_fingerprint(scenario, goal)}.json"
+    if not path.exists():
+        episode = run_trial(scenario, goal, contender)
+        kept = [[*decision.action.levels(), decision.safe_share] for decision in episode.decisions]
+        cache.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(".partial")
+        partial.write_text(json.dumps({"version": CACHE_VERSION, "decisions": kept}))
+        partial.replace(path)
+        return episode
+    actions, safe_shares = _read(path, scenario.periods, scenario.setup.actions.knobs)
+    episode = run_episode(scenario, Script(goal, actions))
+    pairs = zip(episode.decisions, safe_shares, strict=True)
+    return replace(episode, decisions=[replace(decision, safe_share=share) for decision, share in pairs])
+
+
+def _read(path: Path, periods: int, knobs: tuple[str, ...]) -> tuple[list[Action], list[float | None]]:
+    try:
+        stored = json.loads(path.read_text())
+        if stored["version"] == CACHE_VERSION and len(rows := stored["decisions"]) == periods:
+            actions = [Action.of(dict(zip(knobs, row[:-1], strict=True))) for row in rows]
+            return actions, [row[-1] for row in rows]
+    except (ValueError, LookupError, TypeError):
+        pass
+    raise InputError(f"{path} is damaged or from another release; delete it, and the run is repeated")
+
+
+def _fingerprint(scenario: Scenario, goal: Goal) -> str:
+    """Digest the declaration, the goal and the reports under two very different actions."""
+    setup = scenario.setup
+    probes = [setup.uncontrolled, setup.safe_actions[0]] * scenario.periods
+    reports = run_episode(scenario, Script(goal, probes)).reports
+    return hashlib.sha256(repr((setup, goal, reports)).encode()).hexdigest()[:12]

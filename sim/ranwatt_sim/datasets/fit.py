@@ -1,0 +1,106 @@
+"""Fits the simulator's uplink and CPU power to measured rows, and tests the fit on rows left out of it."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+from scipy.optimize import nnls
+
+from ranwatt_common.errors import InputError
+from ranwatt_sim.datasets.rows import Rows
+from ranwatt_sim.world import phy
+from ranwatt_sim.world.base import Floats
+from ranwatt_sim.world.platform import Platform
+
+MIN_ROWS: Final = 50
+
+_SNR_OFFSETS_DB: Final = np.arange(-15, 16) / 10
+_FADINGS_DB: Final = (0.0, 0.25, 0.5, 1.0)
+_ADAPTATIONS_DB: Final = np.arange(-10, 11) / 2
+
+
+@dataclass(frozen=True, slots=True)
+class Uplink:
+    """How the measured radio sits against the tables."""
+
+    snr_offset_db: float
+    fading_db: float
+    adaptation_db: float
+
+    def __post_init__(self) -> None:
+        if not (
+            0 <= self.fading_db <= 10 and abs(self.snr_offset_db) <= 20 and abs(self.adaptation_db) <= 20
+        ):
+            raise InputError("fading_db must lie from 0 to 10, and the offsets within 20 dB")
+
+    def predict(self, rows: Rows) -> tuple[Floats, Floats]:
+        """Return each row's goodput in Mbit/s, and its work as in :attr:`phy.LinkTable.work`."""
+        at = phy.snr_index(phy.true_snr_db(rows.ul_snr_db) + self.snr_offset_db), rows.ul_mcs.astype(int)
+        forced, capped = (
+            phy.tabulate(phy.UPLINK, self.fading_db, lift) for lift in (None, self.adaptation_db)
+        )
+        rate_mbps = np.where(rows.forced, forced.goodput_bps[at], capped.goodput_bps[at]) / 1e6
+        work = np.where(rows.forced[:, None], forced.work[at], capped.work[at])
+        airtime = np.minimum(rows.ul_airtime, rows.ul_load_mbps / np.maximum(rate_mbps, 1e-9))
+        return airtime * rate_mbps, airtime[:, None] * work
+
+
+@dataclass(frozen=True, slots=True)
+class Fit:
+    """A platform, and its errors on the rows that were left out."""
+
+    platform: Platform
+    uplink: Uplink
+    rows_fitted: int
+    rows_left_out: int
+    rapl_rms_w: float
+    goodput_rms_percent: float
+    """Of the highest goodput measured."""
+
+
+def fit_platform(rows: Rows, seed: int = 0) -> Fit:
+    """Fit a random four fifths of the rows with an idle downlink, and test on the rest."""
+    rows = rows[rows.dl_load_mbps == 0]
+    if len(rows) < MIN_ROWS or not rows.ul_mbps.any():
+        raise InputError(
+            f"the fit needs {MIN_ROWS} rows of uplink traffic with an idle downlink, and has {len(rows)}"
+        )
+    order = np.random.default_rng(seed).permutation(len(rows))
+    left_out, fitted = rows[order[: len(rows) // 5]], rows[order[len(rows) // 5 :]]
+
+    def goodput_error(uplink: Uplink, rows: Rows) -> float:
+        return _rms(uplink.predict(rows)[0] - rows.ul_mbps)
+
+    # Forced rows do not depend on the adaptation, so they settle the channel first.
+    forced = fitted[fitted.forced == 1] if fitted.forced.any() else fitted
+    channels = (
+        Uplink(float(offset), fading, 0.0)
+        for fading, offset in itertools.product(_FADINGS_DB, _SNR_OFFSETS_DB)
+    )
+    channel = min(channels, key=lambda uplink: goodput_error(uplink, forced))
+    lifts = (
+        Uplink(channel.snr_offset_db, channel.fading_db, float(lift))
+        for lift in sorted(_ADAPTATIONS_DB, key=abs)
+    )
+    uplink = min(lifts, key=lambda uplink: goodput_error(uplink, fitted))
+
+    def terms(rows: Rows) -> Floats:
+        return np.column_stack([np.ones(len(rows)), uplink.predict(rows)[1]])
+
+    watts, _ = nnls(terms(fitted), fitted.rapl_w)
+    idle_w, airtime_w, coded_w, qam16_w, pass_w = watts.tolist()
+    offset_w, gain = fitted.wall_line()
+    noise_w = _rms(offset_w + gain * fitted.rapl_w - fitted.wall_w)
+    return Fit(
+        Platform(idle_w, airtime_w, coded_w, qam16_w, pass_w, offset_w, gain, noise_w),
+        uplink,
+        len(fitted),
+        len(left_out),
+        _rms(terms(left_out) @ watts - left_out.rapl_w),
+        100 * goodput_error(uplink, left_out) / float(rows.ul_mbps.max()),
+    )
+
+
+def _rms(errors: Floats) -> float:
+    return float(np.sqrt(np.mean(errors**2)))

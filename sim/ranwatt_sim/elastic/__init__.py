@@ -1,1 +1,0 @@
-"""Users who download and upload files, and so feel how fast the cell is."""

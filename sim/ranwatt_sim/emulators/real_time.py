@@ -1,0 +1,159 @@
+"""A simulated cell as a stack sees it: UE by UE, in real time."""
+
+import itertools
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Final
+
+import numpy as np
+
+from ranwatt_common.actions import ActionSpace
+from ranwatt_common.lte import CQI_MIN_SNR_DB
+from ranwatt_common.messages import Link, Report, Setup
+from ranwatt_sim.station.quirks import Quirks
+from ranwatt_sim.station.streams import SimulatedCell
+from ranwatt_sim.world.base import Outcome
+from ranwatt_sim.world.conditions import Conditions
+from ranwatt_sim.world.model import ModelledWorld
+from ranwatt_sim.world.platform import NUC
+
+_PERIODS: Final = 3600
+_LEAST_IDLE_CYCLE: Final = 8
+"""In periods: one to be released in, and one to be away."""
+_SPACE: Final = replace(
+    ActionSpace.full(),
+    tx_power_db=(*map(float, range(-60, -20, 5)), *map(float, range(-20, 1))),
+    dl_mcs=tuple(range(29)),
+    ul_mcs=tuple(range(29)),
+    dl_airtime=tuple(step / 20 for step in range(21)),
+    ul_airtime=tuple(step / 20 for step in range(21)),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Ue:
+    """One listed UE. Both links are empty while it has no signal."""
+
+    index: int
+    downlink: Link
+    uplink: Link
+    connection: int
+    """Counts the cell's connections from 0. Each gets a new RNTI."""
+    released: bool = False
+    """It has gone idle, and is listed for the last time."""
+
+    @property
+    def ul_snr_db(self) -> float | None:
+        cqi = self.uplink.cqi_mean
+        return None if cqi is None else float(np.interp(cqi, range(16), (0.0, *CQI_MIN_SNR_DB))) + 0.1
+
+
+class RealTimeCell:
+    """Three UEs under a steady load that scatters by a tenth. Any thread may :meth:`set` a knob.
+
+    :param idle_every_s: the first UE goes idle this often, for a quarter of the time.
+    """
+
+    def __init__(
+        self,
+        period_s: float,
+        dl_mbps: float = 6.0,
+        ul_mbps: float = 2.0,
+        snr_db: float = 26.0,
+        seed: int = 0,
+        idle_every_s: float | None = None,
+    ) -> None:
+        rng = np.random.default_rng(seed)
+        offered_bps = 1e6 * np.array([dl_mbps, ul_mbps]) * rng.uniform(0.9, 1.1, (_PERIODS, 2))
+        conditions = Conditions.of(offered_bps, np.full((_PERIODS, 2), snr_db), rng)
+        self._world = ModelledWorld(Setup("pose", _SPACE, max(round(1000 * period_s), 1)), conditions, NUC)
+        self._cell = SimulatedCell(self._world, Quirks(admitted_only=True), seed)
+        self._lock = threading.Lock()
+        self.period_s = period_s
+        self.action = _SPACE.highest
+        self._idle_every = max(round(idle_every_s / period_s), _LEAST_IDLE_CYCLE) if idle_every_s else 0
+        self._connections: dict[int, int] = {}
+        self._numbers = itertools.count()
+        self._cpu_j = self._cpu_w = 0.0
+        self._cpu_at_s = time.monotonic()
+        self._cell.measure()
+        self._count_energy()
+
+    def set(self, **levels: Any) -> None:
+        with self._lock:
+            self.action = _SPACE.nearest(replace(self.action, **levels))
+        self._count_energy()
+
+    def _count_energy(self) -> None:
+        """Call this when the setting or the load has changed."""
+        with self._lock:
+            now_s, outcome = time.monotonic(), self._play(0)
+            self._cpu_j += self._cpu_w * (now_s - self._cpu_at_s)
+            self._cpu_at_s = now_s
+            self._cpu_w = (outcome.power_w - outcome.amplifier_w - NUC.wall_offset_w) / NUC.wall_gain
+
+    @property
+    def wall_w(self) -> float:
+        """What a wall meter shows now. It follows a setting at once, not at the end of the period."""
+        return self._play(time.monotonic_ns() % _PERIODS).reading_w  # A fresh draw of noise at each look.
+
+    def cpu_energy(self) -> tuple[float, float]:
+        """Return the time in seconds, and RAPL's counter then in joules. It too follows a setting at once."""
+        with self._lock:
+            now_s = time.monotonic()
+            return now_s, self._cpu_j + self._cpu_w * (now_s - self._cpu_at_s)
+
+    @property
+    def dl_dropped_bps(self) -> float:
+        """What the downlink's queues had no room for in the last period."""
+        truth = self._cell.truth
+        unserved_bps = truth.demand_bps[0] - truth.served_bps[0]
+        return max(unserved_bps - self._world.queue_bits[0] / self.period_s, 0.0)
+
+    def periods(self, stop: threading.Event) -> Iterator[list[Ue]]:
+        """Yield the listed UEs at the end of each period."""
+        due_s = time.monotonic() + self.period_s
+        for period in itertools.count():
+            if stop.wait(due_s - time.monotonic()):
+                return
+            due_s = max(due_s, time.monotonic() - self.period_s / 2) + self.period_s
+            self._cell.apply(self.action)
+            report = self._cell.measure()
+            self._count_energy()
+            yield self._listed(report, period)
+
+    def _listed(self, report: Report, period: int) -> list[Ue]:
+        heard = self._world.ues - self._cell.truth.ues_lost
+        idle_for = period % self._idle_every - self._idle_every * 3 // 4 if self._idle_every else -1
+        self._connections = {
+            index: self._connections[index] if index in self._connections else next(self._numbers)
+            for index in range(idle_for > 0, report.ue_count or 0)
+        }
+        ues = []
+        for index, connection in self._connections.items():
+            released = index == 0 and idle_for == 0
+            downlink, uplink = (_share(link, index, 0 if released else heard) for link in report.links)
+            ues.append(Ue(index, downlink, uplink, connection, released))
+        return ues
+
+    def _play(self, period: int) -> Outcome:
+        truth = self._cell.truth
+        return self._world.play(period, self.action, truth.demand_bps, self._world.ues - truth.ues_lost)
+
+
+def _share(link: Link, index: int, heard: int) -> Link:
+    """Give each UE an equal share of the traffic, and a CQI that keeps the link's mean and its worst."""
+    if index >= heard:
+        return Link(arrivals_bps=0.0, throughput_bps=0.0, backlog_bits=0)
+    cqi = link.cqi_worst
+    if index < heard - 1 and link.cqi_mean is not None and cqi is not None:
+        cqi = min((heard * link.cqi_mean - cqi) / (heard - 1), 15.0)
+    return Link(
+        cqi_mean=cqi,
+        arrivals_bps=(link.arrivals_bps or 0.0) / heard,
+        throughput_bps=(link.throughput_bps or 0.0) / heard,
+        backlog_bits=(link.backlog_bits or 0) // heard,
+        mcs_used=link.mcs_used,
+    )

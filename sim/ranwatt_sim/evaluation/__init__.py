@@ -1,0 +1,1 @@
+"""What a run saved and what it cost the users, against no control and against an oracle."""

@@ -1,0 +1,84 @@
+"""Judges a run on a host with clocks: against srsRAN's tuning, and against the best safe constant clocks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ranwatt_common.actions import Action
+from ranwatt_sim.episode import Episode, Scenario
+from ranwatt_sim.evaluation.speeds import Speeds
+from ranwatt_sim.station.streams import Truth
+from ranwatt_sim.world.further import FurtherWorld
+from ranwatt_sim.world.slots import SLOTS
+
+
+@dataclass(frozen=True, slots=True)
+class ClockScore:
+    """Savings are of the package's energy, against the top clocks."""
+
+    saved_percent: float
+    best_constant: Action
+    best_constant_saved_percent: float
+    made_late_percent: float
+    """Of the periods, those with a late slot that would have been in time at the top clocks."""
+    speed_kept_percent: float | None
+    """Of the downloads' mean speed, if any ended."""
+
+    @property
+    def reached_percent(self) -> float:
+        """Of the best safe constant's saving."""
+        return 100 * self.saved_percent / self.best_constant_saved_percent
+
+
+class ClockBaselines:
+    """A scenario's first periods under each way of setting its clocks that needs no xApp."""
+
+    def __init__(self, scenario: Scenario, periods: int) -> None:
+        assert isinstance(scenario.world, FurtherWorld)
+        self._scenario, self._world, self._top = scenario, scenario.world, scenario.setup.uncontrolled
+        self.tuned = scenario.play([self._top] * periods)
+        """At the top clocks, as srsRAN advises."""
+        self._work = np.array([truth.slots.work for truth in self.tuned if truth.slots])
+        best = self._top.with_levels(self._world.best_clocks(self._work))
+        self.best_constant = scenario.play([best] * periods)
+        """At the cheapest clocks that are safe, in hindsight, for the slots of ``tuned``."""
+
+    @cached_property
+    def governor(self) -> list[Truth]:
+        """Under Linux's ``ondemand``, which leaves the uncore alone, and takes the lowest level with
+
+            f ≥ f_min + load(f) · (f_max − f_min)
+
+        The load is that of a core which runs every slot, over the period itself: this governor never lags.
+        """
+        mhz = np.array(self._scenario.setup.actions["cpu_mhz"])
+        actions = [self._top.with_levels({"cpu_mhz": level}) for level in mhz.tolist()]
+        stretch = [host.stretch(1.0) for action in actions if (host := self._world.under(action).host)]
+        slot_ms = self._work.prod(axis=2).sum(axis=1) / SLOTS / 1000
+        enough = mhz >= mhz[0] + np.minimum(np.outer(slot_ms, stretch), 1) * (mhz[-1] - mhz[0])
+        return self._scenario.play(actions[level] for level in enough.argmax(axis=1))
+
+    def judge(self, truths: Sequence[Truth]) -> ClockScore:
+        mine, usual = Speeds.of(truths, 0), Speeds.of(self.tuned, 0)
+        return ClockScore(
+            self._saved_percent(truths),
+            self.best_constant[0].action,
+            self._saved_percent(self.best_constant),
+            100 * sum(bool(truth.slots and truth.slots.made_late) for truth in truths) / len(truths),
+            100 * mine.mean_bps / usual.mean_bps if usual.files else None,
+        )
+
+    def _saved_percent(self, truths: Sequence[Truth]) -> float:
+        return 100 * (1 - package_w(truths) / package_w(self.tuned))
+
+
+def package_w(truths: Sequence[Truth]) -> float:
+    """Return the mean power without the amplifier's."""
+    return sum(truth.power_w - truth.amplifier_w for truth in truths) / len(truths)
+
+
+def judge_clocks(scenario: Scenario, run: Episode) -> ClockScore:
+    """Return what a run of a scenario with a host saved, and what it cost."""
+    return ClockBaselines(scenario, len(run.truths)).judge(run.truths)

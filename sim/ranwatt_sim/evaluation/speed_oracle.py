@@ -1,0 +1,159 @@
+"""The least energy at which the users could have kept a given speed.
+
+The oracle knows every UE's true rate under every setting, and each period's mean load, but not when files
+will come. It keeps every UE attached, and ranks each period's settings by a file's expected speed:
+
+    speed = mean(r_k) · (1 − ρ),  ρ = load · mean(1 / r_k),  for the UEs' rates r_k
+
+It makes two plans, and takes the cheaper:
+
+- The least of power − μ · load · speed. This is the Lagrangian optimum for the mean speed over all files.
+- The least power that leaves a share s of the uncontrolled speed. This spares the slowest files.
+
+Each link's μ or s is the lowest, found by bisection, at which the plan reaches the wanted mean and slowest
+twentieth when it is played against the very same files. So the formula never vouches for a speed.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Final
+
+import numpy as np
+
+from ranwatt_common.actions import Action
+from ranwatt_sim.episode import Scenario
+from ranwatt_sim.evaluation.speeds import Speeds
+from ranwatt_sim.station.streams import Truth
+from ranwatt_sim.world.base import Floats
+from ranwatt_sim.world.further import FurtherWorld, modelled_under
+
+_STEPS: Final = 256
+"""They resolve the mean TX power to about 0.1 dB."""
+_PRICES: Final = (1e-3, 1e3)
+"""The range of μ: what all of the speed is worth, in multiples of the link's power."""
+_KNOBS: Final = ("tx_power_db", "ul_mcs")
+"""One for each link. The same files take the same airtime under an airtime cap, and more under a cap on the
+downlink's MCS, so neither can save energy."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Options:
+    """One link's settings, by further knobs' levels, period and the level of the link's own knob."""
+
+    levels: Sequence[float]
+    share: Floats
+    """Of the uncontrolled cell's expected speed, up to 1. It is −1 where a UE would be lost."""
+    power_w: Floats
+    weight: Floats
+    """By period: load × uncontrolled speed, which is its part in the mean speed. The weights average 1."""
+
+    def floored_w(self, share: float) -> Floats:
+        return np.where(self.share >= share, self.power_w, np.inf)
+
+    def priced_w(self, price: float) -> Floats:
+        worth_w = price * self.power_w.mean() * self.weight[:, None] * self.share
+        return np.where(self.share > 0, self.power_w - worth_w, np.inf)
+
+    def worthwhile(self, base: int) -> list[float]:
+        """Return from the cheapest up the levels that never lose a UE, and are faster than any cheaper."""
+        levels, fastest = [], -1.0
+        for level in self.power_w[base].mean(axis=0).argsort():
+            share = self.share[base, :, level]
+            if share.min() >= 0 and share.mean() > fastest:
+                levels.append(self.levels[level])
+                fastest = share.mean()
+        return levels
+
+
+def held_to(scenario: Scenario, wanted: Sequence[Speeds], periods: int) -> list[Truth]:
+    """Return the oracle's first periods, with at least the ``wanted`` speeds on each link if any plan has."""
+    bases, options = _options(scenario)
+
+    def play(cost_w: Callable[[_Options, float], Floats], steps: Sequence[float]) -> list[Truth]:
+        costs_w = list(map(cost_w, options, steps))
+        base = (costs_w[0].min(axis=2) + costs_w[1].min(axis=2)).argmin(axis=0)
+        dl, ul = (cost_w[base, np.arange(len(base))].argmin(axis=1) for cost_w in costs_w)
+        picks = list(zip(base.tolist(), dl.tolist(), ul.tolist(), strict=True))
+        actions = {
+            (b, i, j): bases[b].with_levels(
+                {_KNOBS[0]: options[0].levels[i], _KNOBS[1]: options[1].levels[j]}
+            )
+            for b, i, j in set(picks)
+        }
+        return scenario.play([actions[pick] for pick in picks[:periods]])
+
+    # Steps in s that each change about as many periods' settings: near 1, the saving is steep in s.
+    shares = [
+        [*np.quantile([0, *o.share[(o.share > 0) & (o.share < 1)]], np.linspace(0, 1, _STEPS - 1)), 1.0]
+        for o in options
+    ]
+    prices = [np.geomspace(*_PRICES, _STEPS).tolist()] * 2
+    floored = _first_enough(partial(play, _Options.floored_w), shares, wanted)
+    priced = _first_enough(partial(play, _Options.priced_w), prices, wanted)
+    return _cheapest(floored, [priced], wanted)
+
+
+def best_constant(scenario: Scenario, wanted: Sequence[Speeds]) -> Action:
+    """Return the cheapest single action that reaches the ``wanted`` speeds, or else the uncontrolled one."""
+    bases, options = _options(scenario)
+
+    def play(base: Action, levels: Sequence[float]) -> list[Truth]:
+        return scenario.play([base.with_levels(dict(zip(_KNOBS, levels, strict=True)))] * scenario.periods)
+
+    steps = [[option.worthwhile(index) for option in options] for index in range(len(bases))]
+    runs = [
+        _first_enough(partial(play, base), levels, wanted)
+        for base, levels in zip(bases, steps, strict=True)
+        if all(levels)
+    ]
+    return _cheapest(scenario.play([scenario.setup.uncontrolled] * scenario.periods), runs, wanted)[0].action
+
+
+def _cheapest(fallback: list[Truth], runs: Sequence[list[Truth]], wanted: Sequence[Speeds]) -> list[Truth]:
+    enough = [run for run in runs if all(Speeds.of(run, link).reaches(wanted[link]) for link in (0, 1))]
+    return min([fallback, *enough], key=lambda run: sum(truth.power_w for truth in run))
+
+
+def _first_enough(
+    play: Callable[[Sequence[float]], list[Truth]], steps: Sequence[Sequence[float]], wanted: Sequence[Speeds]
+) -> list[Truth]:
+    """Return the run at each link's first step that is fast enough, or else at its last.
+
+    Both links are bisected in the same runs, since neither slows the other.
+    """
+    low, high = np.zeros(2, dtype=int), np.array([len(each) - 1 for each in steps])
+    while True:
+        middle = (low + high) // 2
+        truths = play([steps[link][middle[link]] for link in (0, 1)])
+        if (low == high).all():
+            return truths
+        enough = [Speeds.of(truths, link).reaches(wanted[link]) for link in (0, 1)]
+        low, high = np.where(enough, low, np.minimum(middle + 1, high)), np.where(enough, middle, high)
+
+
+def _options(scenario: Scenario) -> tuple[list[Action], list[_Options]]:
+    """Return the uncontrolled action at each level of the further knobs, and each link's settings there."""
+    space = scenario.world.setup.actions
+    usual = space.nearest(scenario.world.setup.uncontrolled)
+    bases = [usual]
+    if isinstance(world := scenario.world, FurtherWorld):
+        names = [knob.name for knob in world.knobs]
+        bases = [usual.with_levels(dict(zip(names, each, strict=True))) for each in world.oracle_levels]
+
+    def expected(link: int, action: Action) -> tuple[Floats, Floats]:
+        return modelled_under(scenario.world, action).expected(link, action)
+
+    options = []
+    for link, knob in enumerate(_KNOBS):
+        usual_bps = expected(link, usual)[0][:, None]
+        each = [[expected(link, base.with_levels({knob: level})) for level in space[knob]] for base in bases]
+        speed_bps, power_w = np.array(each).transpose(2, 0, 3, 1)
+        # Where even the uncontrolled cell is overloaded or loses a UE, only as good a setting will do.
+        share = np.where(speed_bps >= usual_bps, 1.0, np.maximum(speed_bps, 0) / np.maximum(usual_bps, 1))
+        lost = np.isneginf(speed_bps) & (np.array(space[knob]) != usual[knob])
+        weight = scenario.world.offered_bps[:, link] * np.maximum(usual_bps[:, 0], 1)
+        options.append(
+            _Options(space[knob], np.where(lost, -1.0, share), power_w, weight / (weight.mean() or 1))
+        )
+    return bases, options

@@ -1,0 +1,54 @@
+"""What a run's users got, in the figures by which 3GPP judges an energy saving."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Final, Self
+
+import numpy as np
+
+from ranwatt_sim.station.streams import Truth
+from ranwatt_xapp.policy import Goal
+
+SLOWEST_SHARE: Final = 0.05
+
+
+@dataclass(frozen=True, slots=True)
+class Speeds:
+    """Of the transfers that ended on one link. With none, all are 0."""
+
+    files: int
+    mean_bps: float
+    slowest_bps: float
+    """The speed that the slowest twentieth did not reach."""
+
+    @classmethod
+    def of(cls, truths: Sequence[Truth], link: int) -> Self:
+        speeds_bps = [bps for truth in truths if truth.users for bps in truth.users[link].speeds_bps.values()]
+        if not speeds_bps:
+            return cls(0, 0.0, 0.0)
+        return cls(len(speeds_bps), float(np.mean(speeds_bps)), float(np.quantile(speeds_bps, SLOWEST_SHARE)))
+
+    def __add__(self, other: Self) -> Self:
+        """Weigh two runs by their files, so that a run of many days need not keep every speed."""
+        files = self.files + other.files
+        mine = self.files / (files or 1)
+        return type(self)(
+            files,
+            mine * self.mean_bps + (1 - mine) * other.mean_bps,
+            mine * self.slowest_bps + (1 - mine) * other.slowest_bps,
+        )
+
+    def reaches(self, wanted: Self) -> bool:
+        return self.mean_bps >= wanted.mean_bps and self.slowest_bps >= wanted.slowest_bps
+
+
+def limits(goal: Goal, usual: Sequence[Truth]) -> list[Speeds]:
+    """Return the speeds that a goal asks for on each link, given the uncontrolled run.
+
+    The slowest twentieth may lose twice as much as the mean.
+    """
+    share = goal.speed_share
+    return [
+        Speeds(link.files, share * link.mean_bps, max(2 * share - 1, 0) * link.slowest_bps)
+        for link in (Speeds.of(usual, 0), Speeds.of(usual, 1))
+    ]

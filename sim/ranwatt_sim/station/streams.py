@@ -1,0 +1,202 @@
+"""The simulated cell: a base station and its power meter, with queues and UEs that come and go."""
+
+import math
+import threading
+import time
+from dataclasses import dataclass, replace
+from typing import Final
+
+import numpy as np
+
+from ranwatt_agent.power.meter import PowerReading
+from ranwatt_common.actions import Action, ActionSpace
+from ranwatt_common.messages import Link, Report, Setup
+from ranwatt_sim.station.flows import Experience
+from ranwatt_sim.station.quirks import Quirks, spoil
+from ranwatt_sim.world.base import Pair, World, link_reward
+from ranwatt_sim.world.slots import Slots
+
+LISTED_WITHOUT_SIGNAL_S: Final = 9.0
+"""How long srsenb goes on listing a UE that has lost its signal."""
+
+
+@dataclass(frozen=True, slots=True)
+class Truth:
+    """What really happened in a period, free of noise. Pairs are the downlink's value, then the uplink's."""
+
+    action: Action
+    offered_bps: Pair
+    """By all UEs that are not idle, attached or not, and whether or not the queue had room."""
+    demand_bps: Pair
+    """The offered traffic and what was waiting in the queue."""
+    served_bps: Pair
+    airtime_used: Pair
+    """NaN where the world does not say."""
+    power_w: float
+    amplifier_w: float
+    ues_lost: int
+    reward: float
+    """Of the action on this period's offered traffic alone, as if the queues had been empty."""
+    scored_power_w: float
+    """The power that goes with ``reward``."""
+    users: tuple[Experience, Experience] | None = None
+    """Where the traffic is files."""
+    slots: Slots | None = None
+    """Where the host has clocks."""
+
+
+class SimulatedCell:
+    """A node's ``BaseStation`` and ``PowerMeter`` in one. After the world's last period it starts over.
+
+    :param pace: an event that ends the wait, for periods that last their ``period_ms``. Without it they
+        pass at once.
+    """
+
+    def __init__(
+        self,
+        world: World,
+        quirks: Quirks | None = None,
+        seed: int = 0,
+        pace: threading.Event | None = None,
+        cell_id: str | None = None,
+    ) -> None:
+        self._world, self._quirks, self._pace = world, quirks or Quirks(), pace
+        self.excludes_radio = world.setup.power_excludes_radio
+        self._cell_id = cell_id or world.setup.cell_id
+        self._seed, self._rng = seed, np.random.default_rng(seed)
+        self._action = world.setup.uncontrolled
+        self._period_s = world.setup.period_ms / 1000
+        self._periods = 0
+        self._backlog_bits = [0.0, 0.0]
+        self._silent_s = [0.0] * world.ues  # From the strongest UE to the weakest.
+        self._reading_w: float | None = None
+        self._on_time_w: float | None = None
+        self._shown_w: float | None = None
+        self._due_s = time.monotonic()
+        self.truth: Truth
+        """Of the period that :meth:`measure` last ended."""
+
+    def setup(self) -> Setup:
+        setup = self._world.setup
+        claimed = {knob: getattr(ActionSpace.full(), knob) for knob in self._quirks.ignored_knobs}
+        return replace(
+            setup, cell_id=self._cell_id, actions=replace(setup.actions, **claimed), simulated=True
+        )
+
+    def apply(self, action: Action) -> None:
+        self._action = self._world.setup.actions.nearest(action)
+
+    def measure(self) -> Report:
+        if self._pace is not None:
+            self._due_s = max(self._due_s + self._period_s, time.monotonic())
+            self._pace.wait(self._due_s - time.monotonic())
+        world, action = self._world, self._action
+        period = self._periods % len(world.offered_bps)
+        self._periods += 1
+        awake = self._awake()
+        heard, listed, dropped = self._connect(world.reach(period, action), awake)
+        self.truth, links, reading_w = self._carry(period, action, awake, heard)
+        downlink, uplink = map(self._told, links)
+        ue_count = None if self._quirks.bare else listed
+        report = Report(self._periods, action, downlink, uplink, reading_w, None, ue_count)
+        if self.truth.slots:
+            report = replace(report, processing=self.truth.slots.processing)
+        return self._disturb(replace(report, ues_lost=dropped) if self._quirks.tells_losses else report)
+
+    def read(self) -> PowerReading | None:
+        return None if self._reading_w is None else PowerReading(self._reading_w)
+
+    def close(self) -> None:
+        pass
+
+    def _carry(self, period: int, action: Action, awake: int, heard: int) -> tuple[Truth, list[Link], float]:
+        """Run one period's traffic. Return its truth, all that a node could see, and the meter's reading."""
+        world = self._world
+        dl_offered, ul_offered = (world.offered_bps[period] * (awake / world.ues)).tolist()
+        arrivals_bps = dl_offered * (heard / max(awake, 1)), ul_offered * (heard / max(awake, 1))
+        dl_waiting, ul_waiting = (bits / self._period_s if heard else 0.0 for bits in self._backlog_bits)
+        demand_bps = arrivals_bps[0] + dl_waiting, arrivals_bps[1] + ul_waiting
+
+        outcome = world.play(period, action, demand_bps, heard)
+        scored = outcome if demand_bps == arrivals_bps else world.play(period, action, arrivals_bps, heard)
+        dl_used, ul_used = (
+            math.nan if link.airtime_used is None else link.airtime_used for link in outcome.links
+        )
+        truth = Truth(
+            action,
+            (dl_offered, ul_offered),
+            (dl_offered + dl_waiting, ul_offered + ul_waiting),
+            outcome.served_bps,
+            (dl_used, ul_used),
+            outcome.power_w,
+            outcome.amplifier_w,
+            awake - heard,
+            float(
+                link_reward(scored.served_bps[0], dl_offered) + link_reward(scored.served_bps[1], ul_offered)
+            ),
+            scored.power_w,
+        )
+        links = [
+            self._queue(
+                link, outcome.links[link], arrivals_bps[link], demand_bps[link] - outcome.served_bps[link]
+            )
+            for link in (0, 1)
+        ]
+        return truth, links, outcome.reading_w
+
+    def _awake(self) -> int:
+        """Count the UEs that are not idle. The weakest go first."""
+        every, ues = self._quirks.idle_every_periods, self._world.ues
+        resting = every and (self._periods - 1) % every >= every - self._quirks.idle_periods
+        return max(ues - self._quirks.idle_ues, 0) if resting else ues
+
+    def _connect(self, in_reach: int, awake: int) -> tuple[int, int, int]:
+        """Count the UEs that carry traffic, those listed and those just dropped. Attaching takes a period."""
+        heard = listed = dropped = 0
+        for ue, silent_s in enumerate(self._silent_s[:awake]):
+            heard += ue < in_reach and silent_s <= LISTED_WITHOUT_SIGNAL_S
+            self._silent_s[ue] = 0.0 if ue < in_reach else silent_s + self._period_s
+            listed += self._silent_s[ue] <= LISTED_WITHOUT_SIGNAL_S
+            dropped += silent_s <= LISTED_WITHOUT_SIGNAL_S < self._silent_s[ue]
+        return heard, listed, dropped
+
+    def _queue(self, link: int, seen: Link, arrivals_bps: float, unserved_bps: float) -> Link:
+        """Queue what was not served, drop what does not fit, and report the link."""
+        backlog_bits = None
+        if self._world.queue_bits is not None and not self._quirks.no_queue:
+            self._backlog_bits[link] = min(unserved_bps * self._period_s, self._world.queue_bits[link])
+            backlog_bits = round(self._backlog_bits[link])
+        admitted_only = self._quirks.admitted_only or self._quirks.stock_srsenb
+        if admitted_only:
+            arrivals_bps = max(arrivals_bps - unserved_bps + self._backlog_bits[link] / self._period_s, 0.0)
+        return replace(
+            seen, arrivals_bps=arrivals_bps, backlog_bits=backlog_bits, arrivals_admitted_only=admitted_only
+        )
+
+    def _told(self, link: Link) -> Link:
+        """Leave out what this node cannot see."""
+        if self._quirks.bare:
+            return Link(
+                link.cqi_mean,
+                link.cqi_variance,
+                link.arrivals_bps,
+                link.throughput_bps,
+                arrivals_admitted_only=link.arrivals_admitted_only,
+            )
+        return replace(link, airtime_used=None) if self._quirks.stock_srsenb else link
+
+    def _disturb(self, report: Report) -> Report:
+        quirks, period = self._quirks, self._periods - 1
+        frozen = quirks.meter_frozen_from is not None and period > quirks.meter_frozen_from
+        if report.power_w is not None and not frozen and period % quirks.meter_refresh_periods == 0:
+            step_w = quirks.meter_step_w
+            self._shown_w = step_w * round(report.power_w / step_w) if step_w else report.power_w
+        report = replace(report, power_w=self._shown_w)
+        previous_w, self._on_time_w = self._on_time_w, report.power_w
+        late, spoiled = self._rng.random(2)
+        if late < self._quirks.late_share:
+            report = replace(report, power_w=previous_w)
+        if spoiled < self._quirks.spoiled_share:
+            report = spoil(report, self._rng)
+        self._reading_w = report.power_w
+        return report

@@ -1,0 +1,83 @@
+"""A simulated cell whose load is files, and whose node sees only what TCP lets it see."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from ranwatt_common.actions import Action
+from ranwatt_common.messages import Link
+from ranwatt_sim.station.flows import FILE_BITS, SharedLink
+from ranwatt_sim.station.streams import SimulatedCell, Truth
+from ranwatt_sim.world.base import link_reward
+from ranwatt_sim.world.further import modelled_under
+from ranwatt_sim.world.slots import SLOTS, slot_work, time_slots
+
+
+class ElasticCell(SimulatedCell):
+    """Files arrive as a Poisson process at the world's mean load, each for a UE drawn evenly.
+
+    A late slot is lost, and sending it again takes a slot from the next period.
+    """
+
+    _late_slots = 0
+
+    @cached_property
+    def _links(self) -> tuple[SharedLink, SharedLink]:
+        return SharedLink(), SharedLink()
+
+    def _carry(self, period: int, action: Action, awake: int, heard: int) -> tuple[Truth, list[Link], float]:
+        if period == 0:  # A world that starts over brings the same files again.
+            self._file_rng = np.random.default_rng(self._seed).spawn(1)[0]
+        world, period_s = modelled_under(self._world, action), self._period_s
+        mean_bps = world.offered_bps[period].tolist()
+        radios = world.ue_links(period, action)
+        in_time = 1 - self._late_slots / SLOTS
+        offered_bps, served_bps, users, queues = [], [], [], []
+        for link, airtime_cap in enumerate((action.dl_airtime, action.ul_airtime)):
+            draws = self._file_rng.random((self._file_rng.poisson(mean_bps[link] * period_s / FILE_BITS), 2))
+            drawn = sorted((when * period_s, int(who * world.ues)) for when, who in draws.tolist())
+            files = [(after_s, ue) for after_s, ue in drawn if ue < awake]
+            rates_bps = [
+                ue.rate_bps * airtime_cap * in_time * (k < heard) for k, ue in enumerate(radios[link])
+            ]
+            before_bits = self._links[link].queued_bits
+            bits, experience = self._links[link].run(period_s, files, rates_bps)
+            offered_bps.append(len(files) * FILE_BITS / period_s)
+            served_bps.append([each / period_s for each in bits[:heard]])
+            users.append(experience)
+            queues.append((before_bits, self._links[link].queued_bits))
+        outcome = world.carry(period, action, radios, served_bps)
+        slots = None
+        if world.host and world.interference:
+            slots = time_slots(world.host, world.interference, period, slot_work(action, outcome.links))
+            self._late_slots = slots.processing.late_slots or 0
+
+        # The paper's reward has no files, so an action earns it on the mean load, as the paper's oracle does.
+        dl_bps, ul_bps = (bps * awake / world.ues for bps in mean_bps)
+        reached = heard / max(awake, 1)
+        scored = world.play(period, action, (dl_bps * reached, ul_bps * reached), heard)
+        truth = Truth(
+            action,
+            (offered_bps[0], offered_bps[1]),
+            (offered_bps[0] + queues[0][0] / period_s, offered_bps[1] + queues[1][0] / period_s),
+            outcome.served_bps,
+            (outcome.links[0].airtime_used or 0.0, outcome.links[1].airtime_used or 0.0),
+            outcome.power_w,
+            outcome.amplifier_w,
+            awake - heard,
+            float(link_reward(scored.served_bps[0], dl_bps) + link_reward(scored.served_bps[1], ul_bps)),
+            scored.power_w,
+            (users[0], users[1]),
+            slots,
+        )
+        links = [
+            replace(
+                seen,
+                arrivals_bps=max((seen.throughput_bps or 0.0) + (after_bits - before_bits) / period_s, 0.0),
+                backlog_bits=round(after_bits),
+                arrivals_admitted_only=True,
+            )
+            for seen, (before_bits, after_bits) in zip(outcome.links, queues, strict=True)
+        ]
+        return truth, links, outcome.reading_w
