@@ -54,7 +54,7 @@ def test_a_file_from_notepad_reads_the_same(load):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[cells.a]\npower_cap = 12", "cells.a.power_cap is not a setting"),
+        ("[cells.a]\npower_cap = 12", "cells.a: power_cap is not a setting"),
         ("[cells.a]\npolicy = 'sbp'", "cells.a: policy sbp needs power_cap_w"),
         ("policy = 'save'\ndelta = 1", "delta belongs to policy bp"),
         ("speed_share = 1.5", "speed_share must be above 0 and at most 1"),

@@ -1,6 +1,5 @@
 """The xApp's settings, and the TOML file that gives them cell by cell."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -12,10 +11,10 @@ from pydantic import (
     StrictBool,
     StrictFloat,
     StrictInt,
-    ValidationError,
     model_validator,
 )
 
+from ranwatt_common.config_file import load_toml
 from ranwatt_common.errors import InputError
 from ranwatt_xapp import defaults
 from ranwatt_xapp.goal_spec import goal_keys, make_goal
@@ -125,12 +124,7 @@ def load_cells(path: Path | None, flags: Mapping[str, Any]) -> tuple[CellConfig,
     """
     if path is None:
         return CellConfig().updated(flags), {}
-    try:
-        file = _ConfigFile.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
-    except ValidationError as error:
-        raise InputError(f"{path}: {'; '.join(map(_explain, error.errors()))}") from None
+    file = load_toml(path, _ConfigFile)
 
     def lay(table: _CellTable, under: CellConfig, where: str) -> CellConfig:
         start_from = table.start_from and path.parent / table.start_from.expanduser()
@@ -143,10 +137,3 @@ def load_cells(path: Path | None, flags: Mapping[str, Any]) -> tuple[CellConfig,
     return common, {
         cell_id: lay(table, common, f"cells.{cell_id}: ") for cell_id, table in file.cells.items()
     }
-
-
-def _explain(error: Mapping[str, Any]) -> str:
-    key = ".".join(map(str, error["loc"]))
-    if error["type"] == "value_error":
-        return ".".join([*map(str, error["loc"]), error["msg"].removeprefix("Value error, ")])
-    return f"{key}: {error['msg']}"

@@ -1,21 +1,19 @@
 """The campaign file: allocations × inputs × runs, in TOML."""
 
 import shlex
-import tomllib
 from pathlib import Path
 from typing import Annotated, Final, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from ranwatt_agent.allocation.spec import Allocation, CpuList, explain
+from ranwatt_agent.allocation.spec import Allocation, CpuList
 from ranwatt_agent.campaign.labels import BASELINE, campaign_label
 from ranwatt_agent.campaign.sweep import Context, Corunner, Sweep, make_sampling
 from ranwatt_agent.counters.events import DEFAULT_EVENTS
 from ranwatt_agent.counters.machine import Machine, format_cpus, parse_cpus
-from ranwatt_common.errors import InputError
+from ranwatt_common.config_file import load_toml
 
 PLACEHOLDER: Final = "{input}"
-_MAX_BYTES: Final = 2**20
 
 
 def _named(inputs: object) -> object:
@@ -120,13 +118,4 @@ class Campaign(_Table):
 
 
 def read_campaign(path: Path) -> Campaign:
-    with path.open("rb") as file:
-        data = file.read(_MAX_BYTES + 1)
-    if len(data) > _MAX_BYTES:
-        raise InputError(f"{path} is over 1 MiB, so it is not a campaign file")
-    try:
-        return Campaign.model_validate(tomllib.loads(data.decode("utf-8-sig")))
-    except ValidationError as error:
-        raise InputError(f"{path}: {explain(error)}") from None
-    except ValueError as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
+    return load_toml(path, Campaign)

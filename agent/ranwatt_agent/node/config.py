@@ -1,26 +1,22 @@
 """The node's TOML file."""
 
-import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
-    ValidationError,
     ValidationInfo,
     model_validator,
 )
 
 from ranwatt_agent.power.amplifier import Amplifier
 from ranwatt_agent.power.rapl import POWERCAP
-from ranwatt_common.errors import InputError
+from ranwatt_common.config_file import read_toml, validate
 from ranwatt_common.messages import MAX_PRBS, MAX_RATE_BPS
 from ranwatt_common.transport import split_address
-
-MAX_FILE_BYTES: Final = 1 << 20
 
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
@@ -218,28 +214,5 @@ def load_config(path: Path) -> Config:
 
     :raises InputError: naming each key that is unusable.
     """
-    with path.open("rb") as file:
-        data = file.read(MAX_FILE_BYTES + 1)
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, so it is no config file")
-    folder = path.absolute().parent
-    try:
-        tables = tomllib.loads(data.decode("utf-8-sig"))
-        return Config.model_validate({"folder": folder} | tables, context={"folder": folder})
-    except ValidationError as error:
-        raise InputError(f"{path}: {'; '.join(map(_describe, error.errors()))}") from None
-    except ValueError as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
-
-
-def _describe(problem: Any) -> str:
-    place = [str(part) for part in problem["loc"] if part != "[key]"]
-    if place[:1] in (["station"], ["meter"]):
-        del place[1:2]  # The kind, which pydantic puts into the path.
-    message = {
-        "extra_forbidden": "unknown key",
-        "unexpected_keyword_argument": "unknown key",
-        "missing": "required",
-        "union_tag_not_found": "kind is required",
-    }.get(problem["type"], problem["msg"].removeprefix("Value error, "))
-    return f"{'.'.join(place)}: {message}" if place else str(message)
+    beside = {"folder": path.absolute().parent}
+    return validate(Config, beside | read_toml(path), f"{path}: ", beside)

@@ -41,7 +41,7 @@ def test_other_spellings_give_the_same_campaign(tmp_path, text):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("cache_ways", "cache_mb", r"allocations\.x\.cache_mb: Extra inputs"),
+        ("cache_ways", "cache_mb", r"allocations\.x\.cache_mb is not a setting .*cache_ways"),
         ("runs = 2", "runs = 0", "runs: .*greater than or equal to 1"),
         (" {input}", "", "give both, or neither"),
         ('"a b"', '"a,b"', "cannot name a context"),

@@ -56,9 +56,12 @@ def test_a_start_time_cap_is_declared_as_a_fixed_knob(tmp_path):
     ("parts", "message"),
     [
         ((ENB,), "meter: required"),
-        ((ENB, "prb = 50", RAPL), "station.prb: unknown key"),
+        ((ENB, "prb = 50", RAPL), "station.prb is not a setting (these are: pci,"),
         ((ENB, "[meter]"), "meter: kind is required"),
-        ((ENB, RAPL, "[amplifier]\noutput_w = 1\ngain = 2"), "amplifier.gain: unknown key"),
+        (
+            (ENB, RAPL, "[amplifier]\noutput_w = 1\ngain = 2"),
+            "amplifier.gain is not a setting (these are: output_w,",
+        ),
         ((ENB, RAPL, "[amplifier]\noutput_w = 1\nefficiency = 30"), "efficiency must be"),
         ((ENB, RAPL, "[knobs.mcs]"), "knobs.mcs: Input should be 'tx_power_db'"),
         ((ENB, RAPL, "[knobs.dl_mcs]\nlevels = [4]"), "this stack cannot set it"),

@@ -2,21 +2,13 @@
 
 import itertools
 import json
-import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal, Self
+from typing import Annotated, Final, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from ranwatt_common.actions import MAX_LEVELS_PER_KNOB, ActionSpace
+from ranwatt_common.config_file import read_toml, validate
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import MAX_ID_LENGTH, MAX_PERIOD_MS, MAX_PRBS, MAX_RATE_BPS, Setup
 from ranwatt_common.transport import is_loopback, split_address
@@ -161,17 +153,8 @@ class RicConfig(_Table):
 
 def load_ric(path: Path) -> RicConfig:
     """Read a TOML file, or the ``controls`` of an xApp descriptor if the name ends in ``.json``."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        values = json.loads(text)["controls"] if path.suffix.lower() == ".json" else tomllib.loads(text)
-    except (KeyError, TypeError):
-        raise InputError(f"{path} is not an xApp descriptor with controls") from None
-    except ValueError as error:
-        raise InputError(f"{path} is not TOML, or JSON if so named, in UTF-8: {error}") from None
-    try:
-        config = RicConfig.model_validate(values)
-    except ValidationError as error:
-        raise InputError(f"{path}: {'; '.join(map(_explain, error.errors()))}") from None
+    values = _read_controls(path) if path.suffix.lower() == ".json" else read_toml(path)
+    config = validate(RicConfig, values, f"{path}: ")
     nodes = {
         name: node.model_copy(
             update={"agent_tls": node.agent_tls and path.parent / node.agent_tls.expanduser()}
@@ -181,10 +164,10 @@ def load_ric(path: Path) -> RicConfig:
     return config.model_copy(update={"nodes": nodes})
 
 
-def _explain(error: Any) -> str:
-    key = ".".join(map(str, error["loc"]))
-    if error["type"] == "extra_forbidden":
-        tables: dict[int, type[_Table]] = {1: RicConfig, 3: NodeConfig}
-        table = tables.get(len(error["loc"]), SliceConfig)
-        return f"{key} is not a setting (these are: {', '.join(table.model_fields)})"
-    return ": ".join(filter(None, (key, error["msg"].removeprefix("Value error, "))))
+def _read_controls(path: Path) -> object:
+    try:
+        return json.loads(path.read_text(encoding="utf-8-sig"))["controls"]
+    except (KeyError, TypeError):
+        raise InputError(f"{path} is not an xApp descriptor with controls") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not JSON in UTF-8: {error}") from None
