@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ranwatt_common.guard import default_folder
+from ranwatt_common.undo.journal import default_folder
 from ranwatt_xapp.config import load_cells
 from tests.deploy.manifests import COMPOSE, DEPLOY, ROOT, needs, parse, unit_command, unit_values
 

@@ -7,14 +7,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Final
 
-from ranwatt_agent.allocation.journal import BOOT_ID, Journal, Thread, Undo
-from ranwatt_agent.allocation.keeper import keeper
 from ranwatt_agent.allocation.memguard import FOLDER, LINE_BYTES, Budgets, MemGuard
 from ranwatt_agent.allocation.resctrl import GROUP, ROOT, Resctrl, Schemata, format_schemata
 from ranwatt_agent.allocation.spec import Allocation
+from ranwatt_agent.allocation.undo import BOOT_ID, PATIENCE_S, HostJournal, Thread, Undo
 from ranwatt_agent.counters.machine import Machine, format_cpus
 from ranwatt_agent.counters.tasks import start_ticks, threads
 from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.undo.journal import Busy
+from ranwatt_common.undo.watchdog import watchdog
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +83,7 @@ def pin(machine: Machine, tid: int, cpus: frozenset[int]) -> None:
 class Allocator:
     """Switches the host between allocations. Use :func:`allocating` to get one."""
 
-    def __init__(self, journal: Journal, allocations: Sequence[Allocation]) -> None:
+    def __init__(self, journal: HostJournal, allocations: Sequence[Allocation]) -> None:
         self._journal = journal
         self._machine = machine = journal.machine
         self._plans = {allocation: make_plan(machine, allocation) for allocation in allocations}
@@ -110,8 +111,8 @@ class Allocator:
                 for name, events in self._memguard.read().items():
                     undo.budgets.setdefault(name, {}).update({cpu: events[cpu] for cpu in allocation.cpu_set})
         alive = stack.enter_context(ExitStack())  # Outlasts the undoing, so the group never looks abandoned.
-        stack.enter_context(keeper(self._journal))
-        stack.callback(self._journal.roll_back)
+        stack.enter_context(watchdog(self._journal, self._journal.undo))
+        stack.callback(self._journal.undo)
         if self._resctrl is None:
             self._journal.save(undo)
             return
@@ -195,7 +196,7 @@ class Allocator:
 
 @contextmanager
 def allocating(
-    journal: Journal, allocations: Sequence[Allocation], *, adopts: bool = False
+    journal: HostJournal, allocations: Sequence[Allocation], *, adopts: bool = False
 ) -> Iterator[Allocator]:
     """Yield an allocator for these allocations, and leave the host as it was found, however we end.
 
@@ -204,10 +205,12 @@ def allocating(
     recorded = any(each.uses_resctrl or each.memguard_mibps or (adopts and each.cpus) for each in allocations)
     with ExitStack() as stack:
         if recorded:
-            if not stack.enter_context(journal.lock()):
+            try:
+                stack.enter_context(journal.hold(PATIENCE_S))
+            except Busy:
                 held = journal.load() or "one that is starting or ending"
-                raise RanwattError(f"a host takes one allocation at a time, and this has {held}")
-            if left := journal.roll_back() or journal.remove_unrecorded():
+                raise RanwattError(f"a host takes one allocation at a time, and this has {held}") from None
+            if left := journal.undo() or journal.remove_unrecorded():
                 log.warning("restored what an earlier process left: %s", left)
         allocator = Allocator(journal, allocations)
         allocator.begin(stack, recorded=recorded)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Final
 from ranwatt_agent.counters.machine import Machine
 from ranwatt_common.errors import InputError, RanwattError
 
-if TYPE_CHECKING:  # The keeper imports this module, and should start at once.
+if TYPE_CHECKING:  # The watchdog imports this module, and should start at once.
     from ranwatt_agent.allocation.spec import Allocation
 
 GROUP: Final = "ranwatt"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ranwatt_agent.allocation.journal import Journal
+from ranwatt_agent.allocation.undo import HostJournal
 from ranwatt_agent.counters.machine import Machine
 from ranwatt_agent.counters.sampler import PerfRunner, Runner
 
@@ -18,5 +18,5 @@ class Host:
     synthetic: bool = False  # Whether its counts are made up; every profile says so.
 
     @property
-    def journal(self) -> Journal:
-        return Journal(self.machine, self.journal_folder)
+    def journal(self) -> HostJournal:
+        return HostJournal(self.machine, self.journal_folder)

@@ -28,7 +28,7 @@ def connect(context: typer.Context, root: Path) -> "Host":
     """Return the real host, unless a parent command has supplied a way to reach another."""
     from ranwatt_agent.campaign.host import Host
     from ranwatt_agent.counters.machine import Machine
-    from ranwatt_common.guard import default_folder
+    from ranwatt_common.undo.journal import default_folder
 
     host: Host = context.obj() if context.obj else Host(Machine(root), default_folder())
     return host

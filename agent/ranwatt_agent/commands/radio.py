@@ -74,7 +74,7 @@ def node(
     from ranwatt_agent.node.telemetry import TelemetryServer
     from ranwatt_common import transport
     from ranwatt_common.errors import InputError
-    from ranwatt_common.guard import default_folder
+    from ranwatt_common.undo.journal import default_folder
 
     config, stop = load_config(config_path), stop_on_signals()
     xapp = xapp or config.xapp
@@ -179,9 +179,9 @@ def calibrate(
     from ranwatt_agent.node.site import open_site
     from ranwatt_agent.node.station import Stopped
     from ranwatt_common.errors import InputError
-    from ranwatt_common.guard import default_folder
     from ranwatt_common.messages import Report
     from ranwatt_common.report_csv import write_reports
+    from ranwatt_common.undo.journal import default_folder
 
     config, stop = load_config(config_path), stop_on_signals()
     if out and out.exists():
@@ -231,7 +231,7 @@ def telemetry(
     from ranwatt_agent.node.site import open_site
     from ranwatt_agent.node.station import Stopped
     from ranwatt_agent.node.telemetry import TelemetryServer
-    from ranwatt_common.guard import default_folder
+    from ranwatt_common.undo.journal import default_folder
 
     config, stop = load_config(config_path), stop_on_signals()
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)

@@ -33,8 +33,8 @@ from ranwatt_agent.power.rapl import RaplMeter
 from ranwatt_agent.power.sampled import PolledMeter
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError, RanwattError
-from ranwatt_common.guard.journal import Busy, claim
 from ranwatt_common.transport import check_exposure
+from ranwatt_common.undo.journal import Busy, claim
 
 log = logging.getLogger(__name__)
 

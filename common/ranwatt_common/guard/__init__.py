@@ -1,7 +1,6 @@
-"""What stands between a controller and a cell: the safety rules, and the way back to the baseline."""
+"""The safety rules that stand between a controller and a cell."""
 
 from ranwatt_common.guard.departures import Trouble
-from ranwatt_common.guard.journal import Entry, Journal, default_folder, leftovers
 from ranwatt_common.guard.rules import Guard
 
-__all__ = ["Entry", "Guard", "Journal", "Trouble", "default_folder", "leftovers"]
+__all__ = ["Guard", "Trouble"]

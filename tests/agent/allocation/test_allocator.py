@@ -4,8 +4,8 @@ import subprocess
 import pytest
 
 from ranwatt_agent.allocation.allocator import allocating
-from ranwatt_agent.allocation.journal import Journal
 from ranwatt_agent.allocation.spec import Allocation
+from ranwatt_agent.allocation.undo import HostJournal
 from ranwatt_agent.counters.tasks import threads
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_sim.host.hardware import RESCTRL, Hardware
@@ -61,7 +61,7 @@ def test_a_second_allocation_is_refused_and_the_first_kept(make_host, tmp_path):
             allocating(host.journal, [SMALL]),
         ):
             pass
-        stranger = Journal(host.machine, tmp_path / "another-container")
+        stranger = HostJournal(host.machine, tmp_path / "another-container")
         with pytest.raises(RanwattError, match="another ranwatt process"), allocating(stranger, [SMALL]):
             pass
         assert stranger.restore() is None
@@ -91,7 +91,7 @@ def test_a_running_process_is_moved_whole_and_put_back(workload, tmp_path):  # n
         kernel.write(f"{RESCTRL}/gold/schemata", "L3:0=30000\n")
         kernel.write(f"{RESCTRL}/gold/tasks", f"{special}\n")
         before = kernel_state(tmp_path), {tid: os.sched_getaffinity(tid) for tid in tids}
-        with allocating(Journal(kernel, tmp_path), [allocation], adopts=True) as allocator:
+        with allocating(HostJournal(kernel, tmp_path), [allocation], adopts=True) as allocator:
             allocator.apply(allocation)
             allocator.adopt(process.pid)
             assert set(map(int, kernel.tasks("ranwatt"))) == tids
@@ -105,7 +105,7 @@ def test_a_running_process_is_moved_whole_and_put_back(workload, tmp_path):  # n
 def test_an_allocation_that_has_no_record_yet_still_refuses_a_second(make_host):
     host = make_host()
     with (
-        host.journal.lock(),
+        host.journal.hold(),
         pytest.raises(RanwattError, match=r"one allocation at a time.*one that is starting or ending"),
         allocating(host.journal, [SMALL]),
     ):

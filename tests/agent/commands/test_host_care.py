@@ -65,11 +65,11 @@ def test_restore_leaves_a_living_agent_alone_and_cleans_up_after_a_dead_one(host
         assert invoke(host, "restore").exit_code == 0
         assert kernel_state(host.machine.root) == held
 
-        # As systemd does: the keeper goes too.
-        (keeper,) = (
-            pid for pid in family if b"allocation.keeper" in Path(f"/proc/{pid}/cmdline").read_bytes()
+        # As systemd does: the watchdog goes too.
+        (watchdog,) = (
+            pid for pid in family if b"ranwatt-watchdog" in Path(f"/proc/{pid}/cmdline").read_bytes()
         )
-        os.kill(keeper, signal.SIGKILL)
+        os.kill(watchdog, signal.SIGKILL)
         agent.kill()
         agent.wait()
         doctor = invoke(host, "doctor")
@@ -85,8 +85,8 @@ def test_restore_with_no_arguments_and_nothing_to_do_succeeds_and_creates_nothin
 
 
 def test_a_host_that_cannot_be_restored_does_not_keep_a_cell_throttled(host, monkeypatch):
-    host.journal.folder.mkdir(parents=True)
-    (host.journal.folder / "undo.json").write_text("{")
+    host.journal.path.parent.mkdir(parents=True)
+    host.journal.path.write_text("{")
     monkeypatch.setattr(recovery, "restore", lambda folder: [f"cell a, from {folder.name}"])
     result = invoke(host, "restore")
     assert (result.stdout, type(result.exception)) == ("cell a, from journal\n", RanwattError)

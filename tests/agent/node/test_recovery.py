@@ -10,7 +10,7 @@ from ranwatt_agent.node import recovery
 from ranwatt_agent.node.config import load_config
 from ranwatt_agent.node.wiring import Wires
 from ranwatt_common.errors import RanwattError
-from ranwatt_common.guard import Entry, Journal
+from ranwatt_common.undo.journal import cell_journal
 from tests.agent.node.rigs import AGENT, BASELINE, DATA, PosedGnb, PosedSrsenb, write_config
 
 NARROW = replace(BASELINE, dl_airtime=0.5, ul_airtime=0.5)
@@ -86,13 +86,13 @@ def test_a_restore_that_fails_keeps_the_entry(tmp_path, journal):
     assert (tmp_path / "sub/28").exists()
 
 
-def test_a_version_1_entry_is_restored_and_a_newer_one_refused(tmp_path, journal, monkeypatch):
+@pytest.mark.parametrize("sample", ["journal-v1.json", "journal-v2.json"])
+def test_a_stored_journal_is_restored_and_a_newer_one_refused(tmp_path, journal, monkeypatch, sample):
     monkeypatch.chdir(tmp_path)
-    with contextlib.closing(Journal(journal, "lab-1")) as slot:
-        slot.write(Entry("lab-1", BASELINE, "node", {}))
-    [path] = journal.rglob("*.json")
-    frozen = json.loads((DATA / "journal-v1.json").read_text())
-    path.write_text(json.dumps(frozen | {"version": 2}))
+    path = cell_journal(journal, "lab-1").path
+    path.parent.mkdir(parents=True)
+    frozen = json.loads((DATA / sample).read_text())
+    path.write_text(json.dumps(frozen | {"version": 3}))
     with pytest.raises(RanwattError, match="newer ranwatt"):
         recovery.restore(journal)
     path.write_text(json.dumps(frozen))

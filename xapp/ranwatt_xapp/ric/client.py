@@ -11,8 +11,8 @@ from typing import Final, Self
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ranwatt_common.errors import RanwattError
-from ranwatt_common.guard import leftovers
 from ranwatt_common.messages import Report
+from ranwatt_common.undo.journal import leftovers
 from ranwatt_xapp.app import XApp
 from ranwatt_xapp.ric.config import NodeConfig, RicConfig
 from ranwatt_xapp.ric.descriptor import describe
@@ -63,7 +63,7 @@ class RicClient:
             )
             stack.callback(self._deregister)
             stack.callback(self._stop_nodes)
-            left = [entry.cell_id for entry in leftovers(folder)]
+            left = list(leftovers(folder))
             for name in dict.fromkeys([*config.nodes, *left]):
                 self._add(name)
             for name in left:

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Final
 
 from ranwatt_common.errors import RanwattError
-from ranwatt_common.guard import Journal
 from ranwatt_common.messages import Report
+from ranwatt_common.undo.journal import cell_journal
 from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.ric.cell import RicCell
 from ranwatt_xapp.ric.config import NodeConfig, RicConfig
@@ -65,7 +65,8 @@ class E2Node:
         self.cell_id, self._prbs = setup.cell_id, config.prbs
         self.channel = Channel(name, shared.sender, shared.source, ric.reply_s)
         with contextlib.ExitStack() as stack:
-            journal = stack.enter_context(contextlib.closing(Journal(shared.journal_folder, name)))
+            journal = cell_journal(shared.journal_folder, name)
+            stack.enter_context(journal.hold())
             agent = self._agent = None
             if config.agent:
                 agent = self._agent = Agent(config.agent, config.agent_tls, ric.period_ms, ric.reply_s)

@@ -4,14 +4,15 @@ import contextlib
 import logging
 import math
 from dataclasses import asdict, replace
-from typing import Final
+from typing import Any, Final
 
 from pydantic import TypeAdapter, ValidationError
 
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError, RanwattError
-from ranwatt_common.guard import Entry, Guard, Journal
+from ranwatt_common.guard import Guard
 from ranwatt_common.messages import Report, Ruler, Setup
+from ranwatt_common.undo.journal import Journal
 from ranwatt_xapp.ric.config import LEAST_PRBS, NodeConfig
 from ranwatt_xapp.ric.controls import FULL, Cap, Channel, SliceCap, Target, Unanswered, make_cap
 from ranwatt_xapp.ric.functions import Functions, Method
@@ -53,7 +54,7 @@ class Steering:
         """The share asked for after the node's latest report, if no reply came."""
         self._deaths = self._died_at = self._pinned_periods = 0
         self._fatal_share: float | None = None
-        self._journalled = journal.read() is not None
+        self._journalled = KIND in journal.read()
         self.target: Target | None = None
         self.guard = Guard(setup, self._apply)
         self.quarantined = False
@@ -86,8 +87,8 @@ class Steering:
             self._cap, self.guard.in_force = kept, None
             return
         self.guard.in_force = self.guard.baseline
-        if entry := self._journal.read():
-            self._find_leftover(entry, functions, member)
+        if record := self._journal.read().get(KIND):
+            self._find_leftover(record["recipe"], functions, member)
         self._cap = self._make_cap(functions, self.target, known=True) if self.target else None
 
     def review(self, report: Report, ues: Ues | None, *, clean: bool) -> Report:
@@ -136,7 +137,7 @@ class Steering:
             else:
                 self.guard.set(self.guard.refuge)
         if self._cap and self._cap.lifted and not self._leftover:
-            self._journal.clear()
+            self._journal.drop(KIND)
             self._journalled = False
         elif self.guard.refuge != self.guard.baseline and not (self._leftover or self._deaths):
             self._kept = self._cap
@@ -161,10 +162,10 @@ class Steering:
                 return "ccc"
         return None
 
-    def _find_leftover(self, entry: Entry, functions: Functions, configured: Slice) -> None:
-        left = _read_target(entry, configured)
+    def _find_leftover(self, recipe: dict[str, Any], functions: Functions, configured: Slice) -> None:
+        left = _read_target(recipe, configured)
         given_up = self._config.control != "off" and left.method != (self.target and self.target.method)
-        if entry.recipe.get(_FATAL) and given_up:
+        if recipe.get(_FATAL) and given_up:
             log.warning(
                 "%s stopped at its first control by E2SM-%s, so it gets no other. Its restart lifted any cap",
                 *(self._name, left.method.upper()),
@@ -183,7 +184,9 @@ class Steering:
             return  # The cell is being observed, so the action is its baseline.
         share = 1.0 if action == self.guard.baseline else action.dl_airtime  # 1 leaves the slice its own.
         if share < 1 and not self._journalled:
-            self._journal.write(Entry(self._name, self.guard.baseline, KIND, asdict(self.target)))
+            self._journal.keep(
+                KIND, {"baseline": dict(self.guard.baseline.items()), "recipe": asdict(self.target)}
+            )
             self._journalled = True
         self._set(self._cap, share)
         if share < 1:
@@ -209,8 +212,8 @@ class Steering:
             self.quarantined, self._fatal_share = True, math.inf  # Even the baseline was too much.
         elif not proven or self._deaths > 1:
             self.quarantined, self._fatal_share = True, None if proven else share
-        if not proven and (entry := self._journal.read()):
-            self._journal.write(replace(entry, recipe={**entry.recipe, _FATAL: True}))
+        if not proven and (record := self._journal.read().get(KIND)):
+            self._journal.keep(KIND, record | {"recipe": record["recipe"] | {_FATAL: True}})
         log.warning("%s fell silent on a control, and may have died of it", self._name)
 
     def _leftover_is_due(self, report: Report) -> bool:
@@ -234,14 +237,14 @@ class Steering:
             self._forget_leftover()
 
     def _forget_leftover(self) -> None:
-        self._journal.clear()
+        self._journal.drop(KIND)
         self._leftover, self._journalled, self._failures = None, False, 0
 
 
-def _read_target(entry: Entry, configured: Slice) -> Target:
+def _read_target(recipe: dict[str, Any], configured: Slice) -> Target:
     """Shares that the settings state for the same slice win, since the journal may lack them."""
     try:
-        left = TypeAdapter(Target).validate_python(entry.recipe)
+        left = TypeAdapter(Target).validate_python(recipe)
     except ValidationError:
         raise InputError("its entry in the journal was not written by this release") from None
     bare = Slice(left.slice.plmn, left.slice.sst, left.slice.sd)

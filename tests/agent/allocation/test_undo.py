@@ -18,19 +18,20 @@ def leave_group(kernel):
 
 
 def leave_record(host, record=RECORD):
-    host.journal.folder.mkdir(parents=True)
-    (host.journal.folder / "undo.json").write_text(record.replace("ROOT", str(host.machine.root)))
+    host.journal.path.parent.mkdir(parents=True)
+    host.journal.path.write_text(record.replace("ROOT", str(host.machine.root)))
 
 
-def crash(host):
+def crash(host, record=RECORD):
     leave_group(host.machine)
     host.machine.write(f"{MEMGUARD}/read_limit", "mb 8000 8000 100\n")
-    leave_record(host)
+    leave_record(host, record)
 
 
-def test_a_version_1_record_is_restored_and_a_reused_thread_id_is_left_alone(make_host):
+@pytest.mark.parametrize("sample", ["undo-v1.json", "undo-v2.json"])
+def test_a_stored_record_is_restored_and_a_reused_thread_id_is_left_alone(make_host, sample):
     host = make_host()
-    crash(host)
+    crash(host, Path(__file__).with_name(sample).read_text())
     host.machine.set_affinity(1, {2})
     assert "by process 4321" in host.journal.survey()[1]
     assert "MemGuard budgets" in host.journal.restore()
@@ -70,7 +71,7 @@ def test_a_failed_restore_does_what_it_can_and_keeps_the_record(make_host):
 
 
 @pytest.mark.parametrize(
-    ("record", "message"), [(RECORD.replace('"version": 1', '"version": 2'), "newer"), ("{", "damaged")]
+    ("record", "message"), [(RECORD.replace('"version": 1', '"version": 3'), "newer"), ("{", "damaged")]
 )
 def test_an_unreadable_record_is_refused(tmp_path, record, message):
     host = simulated_host(tmp_path)

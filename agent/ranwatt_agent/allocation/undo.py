@@ -1,15 +1,7 @@
-"""How to put the host back, written to disk before it is changed.
+"""The undo record of an allocation, and the host's journal that holds it."""
 
-Whoever holds the lock beside the record is alive and owns the allocation. The kernel drops a dead
-process's lock, so a record whose lock is free is a leftover.
-"""
-
-import fcntl
-import json
-import math
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Final
@@ -18,12 +10,11 @@ from ranwatt_agent.allocation.memguard import FOLDER, Budgets, MemGuard
 from ranwatt_agent.allocation.resctrl import GROUP, ROOT, Resctrl, Schemata, longest_run
 from ranwatt_agent.counters.machine import Machine
 from ranwatt_agent.counters.tasks import start_ticks, threads
-from ranwatt_agent.files import replacing
 from ranwatt_common.errors import RanwattError
+from ranwatt_common.undo.journal import ALLOCATION, Busy, Damaged, Journal
 
-VERSION: Final = 1
 BOOT_ID: Final = "proc/sys/kernel/random/boot_id"
-_PATIENCE_S: Final = 1.0  # Outlasts another process's look at the journal, or its undoing.
+PATIENCE_S: Final = 1.0  # Outlasts another process's look at the journal, or its undoing.
 
 
 @dataclass(frozen=True)
@@ -104,78 +95,70 @@ def _mounted(machine: Machine) -> Resctrl | None:
         return None
 
 
-def _numbered(pairs: list[tuple[str, Any]]) -> dict[str | int, Any]:
+def _numbered(values: Any) -> Any:
     """Turn back into integers the keys that JSON made text: caches, CPUs and threads."""
-    return {int(key) if key.isdigit() else key: value for key, value in pairs}
+    if not isinstance(values, dict):
+        return values
+    return {int(key) if key.isdigit() else key: _numbered(value) for key, value in values.items()}
 
 
-class Journal:
+class HostJournal(Journal):
     """The record of the one allocation that a host may have at a time."""
 
     def __init__(self, machine: Machine, folder: Path) -> None:
+        folder /= ALLOCATION
+        super().__init__(ALLOCATION, folder / "undo.json", folder / "lock", "remove it, and restore again")
         self.machine = machine
-        self.folder = folder.absolute() / "allocation"
-        self._path = self.folder / "undo.json"
-
-    @contextmanager
-    def lock(self, patience_s: float = _PATIENCE_S) -> Iterator[bool]:
-        """Try for the lock, and yield whether it was had."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        (self.folder / "lock").touch(0o600)
-        deadline = time.monotonic() + patience_s
-        with (self.folder / "lock").open() as file:
-            had = False
-            while not had and time.monotonic() < deadline:
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if patience_s < math.inf else 0))
-                    had = True
-                except BlockingIOError:
-                    time.sleep(0.02)
-            yield had
 
     def save(self, undo: Undo) -> None:
-        with replacing(self._path) as scratch:
-            scratch.write_text(json.dumps({"version": VERSION, **asdict(undo)}, indent=1))
+        self.keep(ALLOCATION, asdict(undo))
 
     def load(self) -> Undo | None:
-        try:
-            record = json.loads(self._path.read_bytes(), object_pairs_hook=_numbered)
-            if (version := record.pop("version")) > VERSION:
-                raise RanwattError(f"{self._path} is of version {version}: restore it with a newer ranwatt")
-            record["threads"] = {tid: Thread(**thread) for tid, thread in record["threads"].items()}
-            undo = Undo(**record)
-        except FileNotFoundError:
-            return None
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise RanwattError(f"{self._path} is damaged ({error}): remove it, and restore again") from None
-        return undo if undo.boot_id == self.machine.get(BOOT_ID) else None  # None of it survives a reboot.
+        record = self.read().get(ALLOCATION)
+        return self._decode(record) if record else None
 
-    def roll_back(self) -> Undo | None:
-        """Undo what is recorded, and forget it. The caller holds the lock."""
-        if undo := self.load():
-            elsewhere = undo.root != str(self.machine.root)
-            undo.perform(Machine(Path(undo.root)) if elsewhere else self.machine)
-        self._path.unlink(missing_ok=True)
-        return undo
+    def undo(self) -> Undo | None:
+        """Undo what is recorded, forget it, and return it. The caller holds the journal."""
+        record = self.roll_back({ALLOCATION: self._perform}).get(ALLOCATION)
+        return self._decode(record) if record else None
 
     def survey(self) -> tuple[str | None, str | None]:
         """Describe what a living process holds, and what a dead one has left."""
-        if self._path.exists():
-            with self.lock() as had:
-                if undo := self.load():
-                    return (None, str(undo)) if had else (str(undo), None)
+        try:
+            if self.path.exists():
+                with self.hold(PATIENCE_S):
+                    if undo := self.load():
+                        return None, str(undo)
+        except Busy:
+            if undo := self.load():
+                return str(undo), None
         resctrl = _mounted(self.machine)
         return None, f"resctrl group {GROUP}, with no record" if resctrl and resctrl.abandoned() else None
 
     def restore(self) -> str | None:
         """Undo what a dead process has left, and describe it."""
-        if self._path.exists():
-            with self.lock() as had:
-                if not had:
-                    return None
-                if undo := self.roll_back():
-                    return str(undo)
+        try:
+            if self.path.exists():
+                with self.hold(PATIENCE_S):
+                    if undo := self.undo():
+                        return str(undo)
+        except Busy:
+            return None
         return self.remove_unrecorded()
+
+    def _decode(self, record: Mapping[str, Any]) -> Undo | None:
+        try:
+            fields = _numbered(record)
+            undo = Undo(
+                **fields | {"threads": {tid: Thread(**each) for tid, each in fields["threads"].items()}}
+            )
+        except (TypeError, KeyError, AttributeError) as error:
+            raise Damaged(f"{self.path} is damaged ({error}): {self._remedy}") from None
+        return undo if undo.boot_id == self.machine.get(BOOT_ID) else None  # None of it survives a reboot.
+
+    def _perform(self, record: Mapping[str, Any]) -> None:
+        if undo := self._decode(record):
+            undo.perform(self.machine if undo.root == str(self.machine.root) else Machine(Path(undo.root)))
 
     def remove_unrecorded(self) -> str | None:
         """Remove a group whose record went with a container or a disk, and give its ways to the root."""
