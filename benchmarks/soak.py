@@ -144,12 +144,12 @@ def soak(periods, kills, fault_share, seed, clocks):
     """Run a calm cell for one day, then its twin for ``periods``.
 
     With ``clocks`` it is a server under ``save``. Without, it has the five knobs and a cap that binds.
-    The kills come in the first half, so that the second shows the memory of one process.
+    The kills come in the first quarter, so that the second half shows the memory of one process, warmed up.
     """
     day = scenarios.server_day if clocks else scenarios.inelastic_day
     scenario, draws, outcome = day(seed, min(periods, DAY_PERIODS)), random.Random(seed), Outcome()
     goal = () if clocks else ("--power-cap-w", scenario.cap.power_cap_w)
-    kill_at = sorted(draws.sample(range(periods // 10, periods // 2), kills))
+    kill_at = sorted(draws.sample(range(periods // 10, periods // 4), kills))
     memory_at = list(np.linspace(0.55 * periods, periods - 5, 10))
     with tempfile.TemporaryDirectory() as state, contextlib.closing(Rig(scenario, state, *goal)) as rig:
         rig.start_xapp()
