@@ -1,11 +1,10 @@
 """Conversions between the plain messages and their protobuf form."""
 
 import math
-from dataclasses import asdict, fields
-from functools import cache
+from dataclasses import asdict
+from functools import lru_cache
 from typing import Any
 
-from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import Message
 
 from ranwatt_common.actions import KNOBS, Action, ActionSpace
@@ -23,9 +22,12 @@ def encode_setup(setup: Setup) -> e2_pb2.Setup:
 
 
 def encode_report(report: Report) -> e2_pb2.Report:
-    values = asdict(report)
-    if report.processing == Processing():
-        del values["processing"]
+    values = _fields(report) | {
+        "applied": report.applied and _encoded_action(report.applied),
+        "downlink": _fields(report.downlink),
+        "uplink": _fields(report.uplink),
+        "processing": None if report.processing == Processing() else _fields(report.processing),
+    }
     return e2_pb2.Report(**values)
 
 
@@ -33,8 +35,12 @@ def encode_action(action: Action) -> e2_pb2.Action:
     return e2_pb2.Action(**{knob: getattr(action, knob) for knob in KNOBS}, more=action.more)
 
 
+_encoded_action = lru_cache(maxsize=4096)(encode_action)
+"""Only to be copied from. A cell holds one action for many periods."""
+
+
 def encode_control(control: Control) -> e2_pb2.Control:
-    action, fallback = encode_action(control.action), encode_action(control.fallback)
+    action, fallback = _encoded_action(control.action), _encoded_action(control.fallback)
     return e2_pb2.Control(
         sequence=control.sequence, action=action, fallback=fallback, valid_for_ms=control.valid_for_ms
     )
@@ -60,19 +66,19 @@ def decode_setup(message: e2_pb2.Setup) -> Setup:
             for index, action in enumerate(message.initial_safe)
         ),
     }
-    return Setup(**_values(message, Setup) | nested)
+    return Setup(**{"cell_id": "", "period_ms": 0} | _values(message) | nested)
 
 
 def decode_report(message: e2_pb2.Report) -> Report:
     """Return the Report as it was sent, impossible values included. An incomplete action is unknown."""
-    applied = _values(message.applied, Action)
+    applied = _values(message.applied)
     nested: dict[str, Any] = {
         "applied": Action(**applied) if applied.keys() >= set(KNOBS) else None,
-        "downlink": Link(**_values(message.downlink, Link)),
-        "uplink": Link(**_values(message.uplink, Link)),
-        "processing": Processing(**_values(message.processing, Processing)),
+        "downlink": Link(**_values(message.downlink)),
+        "uplink": Link(**_values(message.uplink)),
+        "processing": Processing(**_values(message.processing)),
     }
-    return Report(**_values(message, Report) | nested)
+    return Report(**{"sequence": 0} | _values(message) | nested)
 
 
 def decode_control(message: e2_pb2.Control) -> Control:
@@ -85,19 +91,13 @@ def decode_control(message: e2_pb2.Control) -> Control:
     )
 
 
-def _values(message: Message, plain_type: type) -> dict[str, Any]:
-    """Return the fields that ``message`` shares with a dataclass, leaving out those that are absent."""
-    return {
-        name: getattr(message, name)
-        for name, may_be_absent in _shared_fields(message.DESCRIPTOR, plain_type)
-        if not may_be_absent or message.HasField(name)
-    }
+def _fields(record: Any) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in record.__slots__}
 
 
-@cache
-def _shared_fields(descriptor: Descriptor, plain_type: type) -> list[tuple[str, bool]]:
-    declared = descriptor.fields_by_name
-    return [(field.name, declared[field.name].has_presence) for field in fields(plain_type)]
+def _values(message: Message) -> dict[str, Any]:
+    """Return the fields that were sent. One that is not ``optional`` is not sent while it is 0 or empty."""
+    return {field.name: value for field, value in message.ListFields()}
 
 
 def _on_levels(action: Action, actions: ActionSpace) -> Action:
@@ -108,7 +108,7 @@ def _on_levels(action: Action, actions: ActionSpace) -> Action:
 
 
 def _require_action(message: e2_pb2.Action, path: str) -> Action:
-    levels = _values(message, Action)
+    levels = _values(message)
     for knob in KNOBS:
         if knob not in levels:
             raise InputError(f"{path}.{knob} is required")

@@ -1,6 +1,8 @@
 """Turns a Report's impossible values into missing ones, so that they teach nothing false."""
 
 from dataclasses import replace
+from functools import lru_cache
+from operator import attrgetter
 from typing import Final
 
 from ranwatt_common.actions import Action
@@ -9,7 +11,8 @@ from ranwatt_common.knobs import knob_spec
 from ranwatt_common.measurements import MEASUREMENTS
 from ranwatt_common.messages import MAX_POWER_W, Report, Ruler
 
-_RANGES: Final = tuple((each, *each.spec.possible) for each in MEASUREMENTS if each.spec.possible)
+_RANGES: Final = tuple((each.path, *each.spec.possible) for each in MEASUREMENTS if each.spec.possible)
+_read_ranged: Final = attrgetter(*(path for path, _, _ in _RANGES))
 _RULERS: Final = frozenset(Ruler)
 _ESSENTIAL: Final = ("cqi_mean", "arrivals_bps", "throughput_bps")
 
@@ -18,9 +21,9 @@ def screen(report: Report) -> tuple[Report, tuple[str, ...]]:
     """Return the report without its impossible values, and the paths of the fields that held them."""
     # NaN fails the comparison, and so is out of range.
     rejected = [
-        each.path
-        for each, low, high in _RANGES
-        if (value := each.read(report)) is not None and not low <= value <= high
+        path
+        for (path, low, high), value in zip(_RANGES, _read_ranged(report), strict=True)
+        if value is not None and not low <= value <= high
     ]
     if report.applied is not None and not _possible(report.applied):
         rejected.append("applied")
@@ -50,6 +53,7 @@ def missing(report: Report) -> tuple[str, ...]:
     return tuple(absent)
 
 
+@lru_cache(maxsize=4096)  # A cell holds one action for many periods.
 def _possible(action: Action) -> bool:
     try:
         return all(knob_spec(knob).low <= level <= knob_spec(knob).high for knob, level in action.items())

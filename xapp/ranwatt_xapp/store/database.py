@@ -4,6 +4,7 @@ import contextlib
 import sqlite3
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Final, Self
 
@@ -40,6 +41,24 @@ class Unstorable(RanwattError):
     """The database works, but will never take these values."""
 
 
+class _Prepared:
+    """An insert of whole rows, compiled once. SQLAlchemy spends more on a value than the database does."""
+
+    def __init__(self, insert: sa.Insert, dialect: sa.Dialect) -> None:
+        columns = [column for column in insert.table.columns if not column.primary_key]
+        compiled = insert.inline().compile(dialect=dialect, column_keys=[column.name for column in columns])
+        self.sql = str(compiled)
+        self._in_order = itemgetter(*compiled.positiontup) if compiled.positiontup else dict
+        converters = (
+            (each.name, each.type.dialect_impl(dialect).bind_processor(dialect)) for each in columns
+        )
+        self._converters = [(name, convert) for name, convert in converters if convert]
+
+    def bind(self, row: Mapping[str, Any]) -> Any:
+        """Return a row as the driver takes it."""
+        return self._in_order({**row, **{name: convert(row[name]) for name, convert in self._converters}})
+
+
 class Database:
     """The tables in one database. Every method raises :class:`Unavailable` if it cannot be used."""
 
@@ -53,6 +72,7 @@ class Database:
             engine.url.set(drivername="postgresql", query={}) if self.shared else engine.url.database
         )
         self._insert = postgresql.insert if self.shared else sqlite.insert
+        self._insert_period = _Prepared(self._insert(periods).on_conflict_do_nothing(), engine.dialect)
         self._pending_since_s: dict[object, float] = {}
         self._absent: Collection[str] = ()
 
@@ -147,7 +167,7 @@ class Database:
     def insert_periods(self, rows: Sequence[Mapping[str, Any]]) -> None:
         """Add the rows, leaving out those that are stored already."""
         with self._transaction() as connection:
-            connection.execute(self._insert(periods).on_conflict_do_nothing(), rows)
+            connection.exec_driver_sql(self._insert_period.sql, list(map(self._insert_period.bind, rows)))
 
     def update_cells(self, changes: Mapping[str, Mapping[str, Any]]) -> None:
         """Set the columns given for each cell, and leave its others alone."""
@@ -169,10 +189,13 @@ class Database:
         query = sa.select(cells).where(cells.c.cell_id.in_(cell_ids), ordered)
         return {row["cell_id"]: row for row in self._rows(query)}
 
-    def latest_periods(self, cell_id: str, count: int) -> Sequence[sa.RowMapping]:
-        """Return the cell's latest rows, oldest first."""
-        query = self._select_periods(periods.c.keys()).where(periods.c.cell_id == cell_id)
-        return self._rows(query.order_by(periods.c.id.desc()).limit(count))[::-1]
+    def latest_periods(self, cell_id: str, count: int, columns: Sequence[str] = ()) -> list[dict[str, Any]]:
+        """Return the cell's latest rows, oldest first, with ``columns`` or else with all."""
+        columns = columns or periods.c.keys()
+        query = self._select_periods(columns).where(periods.c.cell_id == cell_id)
+        with self._transaction() as connection:
+            rows = connection.execute(query.order_by(periods.c.id.desc()).limit(count)).all()
+        return [dict(zip(columns, row, strict=True)) for row in reversed(rows)]
 
     def scan(
         self,

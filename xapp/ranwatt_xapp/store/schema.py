@@ -113,6 +113,8 @@ EXPORT_COLUMNS: Final = (
     *sorted((name for name in _COLUMNS if name not in MORE_COLUMNS), key=lambda name: _SINCE.get(name, 1)),
 )
 """Later columns come last, so that each keeps its place."""
+RECALLED_COLUMNS: Final = ("id", "run_id", *report_csv.COLUMNS, "more", *CARRIER, *ORIGIN_COLUMNS)
+"""What a cell resumes from."""
 
 
 def to_row(period: Period) -> dict[str, Any]:
@@ -128,7 +130,7 @@ def to_row(period: Period) -> dict[str, Any]:
         **{name: getattr(setup, name) for name in (*CARRIER, *ORIGIN_COLUMNS)},
     }
     row = {"cell_id": setup.cell_id, "run_id": setup.run_id}
-    row |= {name: _plain(value, _COLUMNS[name]) for name, value in values.items()}
+    row |= _plain(values)
     return row | (plan_row(period.plan) if period.plan else dict.fromkeys(PLAN_COLUMNS))
 
 
@@ -140,7 +142,7 @@ def same_carrier(row: Mapping[Any, Any], setup: Setup) -> bool:
 def plan_row(plan: Plan) -> dict[str, Any]:
     """Return the values of :data:`PLAN_COLUMNS`."""
     decision = plan.decision
-    values = {
+    values: dict[str, Any] = {
         "regime": plan.regime,
         "trial_group": plan.trial_group,
         "policy": plan.goal.name,
@@ -155,11 +157,19 @@ def plan_row(plan: Plan) -> dict[str, Any]:
     for name, (mean, std) in _ESTIMATES.items():
         if estimate := getattr(decision, name):
             values |= {mean: estimate.mean, std: estimate.std}
-    return {name: _plain(values.get(name), kind) for name, kind in PLAN_COLUMNS.items()}
+    return dict.fromkeys(PLAN_COLUMNS) | _plain(values)
 
 
-def _plain(value: Any, kind: type) -> Any:
-    if kind is dict:
-        return {name: float(level) for name, level in value.items()} or None
-    # Through the type, because the drivers would store a NumPy scalar as bytes, or refuse it.
-    return None if value is None or (kind is float and not math.isfinite(value)) else kind(value)
+def _plain(values: dict[str, Any]) -> dict[str, Any]:
+    """Give each value its column's type: the drivers would store a NumPy scalar as bytes, or refuse it."""
+    for name, value in values.items():
+        if value is None:
+            continue
+        kind = _COLUMNS[name]
+        if kind is dict:
+            values[name] = {knob: float(level) for knob, level in value.items()} or None
+        elif kind is float and not math.isfinite(value):
+            values[name] = None
+        elif type(value) is not kind:
+            values[name] = kind(value)
+    return values

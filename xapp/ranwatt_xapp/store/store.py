@@ -19,6 +19,7 @@ from ranwatt_xapp.store.database import Database
 from ranwatt_xapp.store.locks import CellLocks, FolderLock
 from ranwatt_xapp.store.records import Orders
 from ranwatt_xapp.store.retention import Retention
+from ranwatt_xapp.store.schema import RECALLED_COLUMNS
 from ranwatt_xapp.store.writer import Writer
 
 log = logging.getLogger(__name__)
@@ -115,7 +116,7 @@ class Store:
     def history(self, cell_id: str) -> Sequence[Mapping[Any, Any]]:
         """Return the rows that a cell resumes from, oldest first."""
         self.await_written(cell_id)
-        return self.database.latest_periods(cell_id, RECALL_PERIODS)
+        return self.database.latest_periods(cell_id, RECALL_PERIODS, RECALLED_COLUMNS)
 
     def await_written(self, cell_id: str) -> bool:
         """Wait a little for the cell's reports to be stored, and tell whether they are."""
