@@ -203,9 +203,10 @@ class FleetCollector(Collector):
             start_s = time.thread_time()
 
         store, attached_count = self._fleet.store, sum(attached for _, attached in cells)
+        most = min(self._fleet.capacity.cells, self._fleet.config.max_cells)
         for name, text, value in (
             ("cells", "Cells attached to this process.", attached_count),
-            ("max_cells", "The most that it takes.", self._fleet.config.max_cells),
+            ("max_cells", "The most that it takes: what it can answer in time, within --max-cells.", most),
             ("store_up", "1 while the store can be written.", store.error is None),
             ("store_unwritten_reports", "Reports waiting in memory.", store.writer.unwritten),
         ):

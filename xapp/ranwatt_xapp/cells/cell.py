@@ -2,19 +2,19 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from operator import attrgetter
-from typing import Final
+from typing import Final, NamedTuple
 from urllib.parse import quote
 
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Control, Report, Setup
 from ranwatt_common.report_csv import unflatten
 from ranwatt_xapp.cells.learner import Learner
-from ranwatt_xapp.cells.recall import Exported, choose_reports
-from ranwatt_xapp.cells.ruling import Rulings
+from ranwatt_xapp.cells.recall import Exported, Stored, choose_reports
+from ranwatt_xapp.cells.ruling import Ruling, Rulings
 from ranwatt_xapp.cells.sequencing import Arrival, Sequencer
 from ranwatt_xapp.cells.tally import Tally
 from ranwatt_xapp.cells.trial import Trial
@@ -33,6 +33,12 @@ VALID_PERIODS: Final = 3
 _DECISION_ALLOWANCE_MS: Final = 1000
 _SLOW_METER_PERIODS: Final = 3
 _QUIET_REPORTS: Final = 1000
+
+
+class Received(NamedTuple):
+    report: Report
+    at_s: float
+    """By :func:`time.monotonic`."""
 
 
 class Cell:
@@ -105,36 +111,39 @@ class Cell:
             )
         self.setup, self._learner = setup, learner
         self._make_plan(decision)
-        return self._control(0)
+        return self._controls([0], anew=True)[0]
 
-    def answer(self, report: Report, received_s: float) -> Control:
-        """Learn from a Report and store it, unless it was seen before, and return the Control for it.
-
-        :param received_s: by :func:`time.monotonic`.
-        """
+    def answer(self, received: Sequence[Received]) -> list[Control]:
+        """Learn from Reports and store them, unless they were seen before, and decide once for them all."""
         assert self._learner is not None
-        report = report.for_knobs(self.setup.actions)
-        screened, impossible = screen(report)
-        arrival = self._sequencer.admit(screened)
+        due = False
+        for sent, at_s in received:
+            report = sent.for_knobs(self.setup.actions)
+            screened, impossible = screen(report)
+            arrival = self._sequencer.admit(screened)
+            if arrival is Arrival.NEW:
+                due = True
+                ruling = self._rulings.judge(screened, at_s, backlog=len(received) > 1)
+                self._take_in(report, screened, impossible, ruling)
+            elif arrival is Arrival.LATE:
+                self.tally.late_reports += 1
+                self._record(report, screened, self._rulings.overruled(screened), impossible, impossible)
+                self._account(screened, impossible)
+            else:
+                self.tally.repeated_reports += 1
         orders = self._store.orders(self.setup.cell_id)
-        if arrival is Arrival.NEW:
-            self._take_in(report, screened, impossible, received_s)
-        elif arrival is Arrival.LATE:
-            self.tally.late_reports += 1
-            self._record(report, screened, None, impossible, impossible)
-        else:
-            self.tally.repeated_reports += 1
-        if arrival is Arrival.NEW or orders != self.orders:
+        if due := due or orders != self.orders:
             self.orders = orders
             self._make_plan(self._learner.decide(self.goal))
             self.tally.modes[self.plan.decision.mode] += 1
-            self.tally.count_decision_time(time.monotonic() - received_s)
-        return self._control(report.sequence)
+            self.tally.count_decision_time(time.monotonic() - received[-1].at_s)
+        return self._controls([report.sequence for report, _ in received], anew=due)
 
-    def _take_in(self, report: Report, screened: Report, impossible: tuple[str, ...], at_s: float) -> None:
+    def _take_in(self, report: Report, screened: Report, impossible: tuple[str, ...], ruling: Ruling) -> None:
         assert self._learner is not None
-        ruling, meter = self._rulings.judge(screened, at_s), self._metering
-        doubted = self._learner.observe(replace(report, ruled_by=ruling.ruler))
+        meter = self._metering
+        ruled = report if report.ruled_by == ruling.ruler else replace(report, ruled_by=ruling.ruler)
+        doubted = self._learner.observe(ruled)
         meter.observe(screened)
         self._check_meter(screened.power_w)
         # A slow meter's last reading is still the best figure for the present. A stale one's is none.
@@ -156,12 +165,13 @@ class Cell:
             log.warning("cell %r starts without its earlier periods: %s", setup.cell_id, error)
             rows = []
         self._sequencer = Sequencer()
-        for row in rows:
+        stored = [Stored(unflatten(row), row) for row in rows]
+        for report, row in stored:
             if row["run_id"] == setup.run_id:
-                self._sequencer.admit(unflatten(row))
+                self._sequencer.admit(report)
         config = self._config
         learner = Learner(setup, self.goal, config.settings, self.tally.count_failure)
-        similar, own = choose_reports(setup, rows, exported)
+        similar, own = choose_reports(setup, stored, exported)
         learner.recall(similar, similar=True)
         learner.recall(own)
         if config.uncontrolled_share:
@@ -191,15 +201,14 @@ class Cell:
             self._warn("cap", f"the cap of {cap_w} W is unreachable; holding the lowest power known")
         self.plan = Plan(action, regime, self.goal, decision, group)
 
-    def _control(self, sequence: int) -> Control:
+    def _controls(self, sequences: Sequence[int], *, anew: bool) -> list[Control]:
         plan = self.plan
         fallback = (
             plan.action if plan.regime in (Regime.PAUSED, Regime.UNCONTROLLED) else plan.decision.fallback
         )
         valid_for_ms = VALID_PERIODS * self.setup.period_ms + _DECISION_ALLOWANCE_MS
-        control = Control(sequence, plan.action, fallback, valid_for_ms)
-        self._rulings.send(control, plan)
-        return control
+        self._rulings.send(sequences, plan, fallback, anew=anew)
+        return [Control(sequence, plan.action, fallback, valid_for_ms) for sequence in sequences]
 
     def _record(
         self,
@@ -215,9 +224,10 @@ class Cell:
         notes = " ".join(f"{path}={_shown(sent, path)}" if path in impossible else path for path in paths)
         absent = missing(sent)
         self.tally.reports += 1
-        self.tally.rejected_reports += bool(rejected or absent)
-        self.tally.rejected_fields.update(rejected)
-        self.tally.missing_fields.update(absent)
+        if rejected or absent:
+            self.tally.rejected_reports += 1
+            self.tally.rejected_fields.update(rejected)
+            self.tally.missing_fields.update(absent)
         if impossible:
             self._warn("impossible", f"report {sent.sequence} holds values that were left out: {notes}")
         if absent:

@@ -5,13 +5,14 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Final, Self
 
 from ranwatt_common.messages import Control, Report, Setup
 from ranwatt_common.report_csv import read_sourced
-from ranwatt_xapp.cells.cell import Cell
+from ranwatt_xapp.cells.capacity import FULL_LOAD, OVERLOAD, Capacity
+from ranwatt_xapp.cells.cell import Cell, Received
 from ranwatt_xapp.cells.recall import Exported
 from ranwatt_xapp.cells.turns import Turns
 from ranwatt_xapp.config import Config
@@ -26,6 +27,7 @@ FORGET_AFTER_S: Final = 3600.0
 _SILENT_PERIODS: Final = 2
 _TAKEOVER_WAIT_S: Final = 3.0
 _BUSY_WAIT_S: Final = 30.0
+_FULL: Final = "this xApp cannot answer more cells in time: attach to another replica"
 
 
 @dataclass(slots=True)
@@ -55,13 +57,18 @@ class Attachment:
         :param received_s: by :func:`time.monotonic`, if the Report has had to wait.
         :raises Refusal: once the attachment has ended.
         """
-        self.heard_s = time.monotonic()
+        return self.answer_all([Received(report, received_s or time.monotonic())])[0]
+
+    def answer_all(self, received: Sequence[Received]) -> list[Control]:
+        """Return a Control for each Report of a backlog. All carry the one decision that follows the last."""
+        self.heard_s, start_s = time.monotonic(), time.thread_time()
         with self._slot.lock:
             self._check()
-            return self._slot.cell.answer(report, received_s or self.heard_s)
+            controls = self._slot.cell.answer(received)
+        self._fleet._count_answer((time.thread_time() - start_s) / len(received))
+        return controls
 
     def close(self) -> None:
-        self._ended = self._ended or Unavailable("the attachment is closed")
         self._fleet._vacate(self)
 
     def __enter__(self) -> Self:
@@ -74,10 +81,12 @@ class Attachment:
         if self._ended:
             raise self._ended
 
-    def _end(self, reason: Refusal) -> None:
+    def _end(self, reason: Refusal, *, tell: bool = True) -> None:
+        """Needs the fleet's lock."""
         if self._ended is None:
             self._ended = reason
-            if self._on_end:
+            self._fleet.capacity.remove(self.setup.period_ms)
+            if tell and self._on_end:
                 self._on_end(reason)
 
 
@@ -92,6 +101,7 @@ class Fleet:
         self._slots: dict[str, _Slot] = {}
         self._attachments: dict[str, Attachment] = {}
         self._closed = False
+        self.capacity = Capacity()
         self._resuming = Turns(patience_s=2.0)
         self.store = Store(config, in_use=self._attachments.__contains__, on_lost=self._lose)
 
@@ -152,13 +162,17 @@ class Fleet:
         cell_id = attachment.setup.cell_id
         with self._changed:
             self._wait_for_turn(attachment.setup)
-            if previous := self._attachments.get(cell_id):
+            previous = self._attachments.get(cell_id)
+            if previous and not previous._ended:
                 previous._end(Superseded(f"a newer stream has taken cell {cell_id!r} over"))
-            elif len(self._attachments) >= self.config.max_cells:
+            elif not previous and len(self._attachments) >= self.config.max_cells:
                 raise LimitReached(
                     f"this xApp holds its limit of {self.config.max_cells} cells (--max-cells)"
                 )
+            elif not self.capacity.has_room(attachment.setup.period_ms):
+                raise LimitReached(_FULL)
             self._attachments[cell_id] = attachment
+            self.capacity.add(attachment.setup.period_ms)
             if cell_id not in self._slots:
                 self._slots[cell_id] = _Slot(
                     Cell(self.config.cell(cell_id), self.store, self._turn_to_resume)
@@ -166,6 +180,17 @@ class Fleet:
                 self._forget(before_s=time.monotonic() - FORGET_AFTER_S)
             attachment._slot = self._slots[cell_id]
             return attachment._slot
+
+    def _count_answer(self, cpu_s: float) -> None:
+        """Answers may turn out dearer than was thought. Then the last cells to come are the first to go."""
+        self.capacity.count_answer(cpu_s)
+        if self.capacity.exceeds(OVERLOAD):
+            with self._changed:
+                for attachment in reversed(list(self._attachments.values())):
+                    if not self.capacity.exceeds(FULL_LOAD):
+                        break
+                    attachment._end(LimitReached(_FULL))
+            log.warning("overloaded: all but %d cells were sent away; add a replica", self.capacity.cells)
 
     def _wait_for_turn(self, setup: Setup) -> None:
         """Return once the cell is free, or its stream has shown itself dead.
@@ -200,6 +225,7 @@ class Fleet:
     def _vacate(self, attachment: Attachment) -> None:
         cell_id = attachment.setup.cell_id
         with self._changed:
+            attachment._end(Unavailable("the attachment is closed"), tell=False)
             if self._attachments.get(cell_id) is not attachment:
                 return
             self.store.release(cell_id)
@@ -219,8 +245,10 @@ class Fleet:
                 del self._slots[cell_id]
 
     def _lose(self, cell_id: str) -> None:
-        if attachment := self._attachments.get(cell_id):
-            attachment._end(Superseded(f"another replica took cell {cell_id!r} while the store was down"))
+        reason = Superseded(f"another replica took cell {cell_id!r} while the store was down")
+        with self._changed:
+            if attachment := self._attachments.get(cell_id):
+                attachment._end(reason)
 
     def _exported(self, cell_id: str) -> Exported:
         path = self.config.cell(cell_id).start_from

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
+from ranwatt_common.actions import Action
 from ranwatt_common.messages import Report, Setup
 from ranwatt_common.origin import Origin
-from ranwatt_common.report_csv import Sourced, unflatten
+from ranwatt_common.report_csv import Sourced
 from ranwatt_xapp.policy import RECALL_PERIODS
 from ranwatt_xapp.store.schema import same_carrier
 
@@ -15,6 +16,11 @@ log = logging.getLogger(__name__)
 
 Exported: TypeAlias = Mapping[str, Sequence[Sourced]]
 """The periods of each cell in a ``--start-from`` file."""
+
+
+class Stored(NamedTuple):
+    report: Report
+    row: Mapping[Any, Any]
 
 
 class Recalled(NamedTuple):
@@ -25,12 +31,15 @@ class Recalled(NamedTuple):
     own: list[Report]
 
 
-def choose_reports(setup: Setup, rows: Sequence[Mapping[Any, Any]], exported: Exported) -> Recalled:
+def choose_reports(setup: Setup, stored: Sequence[Stored], exported: Exported) -> Recalled:
     """Return what to learn from. Periods of another origin keep their rates, and lose their power.
 
-    :param rows: the cell's latest in the store.
+    :param stored: the cell's latest in the store.
     """
-    own = [Sourced(unflatten(row), Origin.of_row(row)) for row in rows if same_carrier(row, setup)]
+    # A node sends the oldest part of a long backlog last.
+    runs = {run_id: index for index, run_id in enumerate(dict.fromkeys(row["run_id"] for _, row in stored))}
+    in_order = sorted(stored, key=lambda each: (runs[each.row["run_id"]], each.report.sequence))
+    own = [Sourced(report, Origin.of_row(row)) for report, row in in_order if same_carrier(row, setup)]
     latest = next((origin for report, origin in reversed(own) if report.power_w is not None), Origin())
     present = Origin.of_setup(setup, partly_modelled=latest.partly_modelled)
     similar: Sequence[Sourced] = []
@@ -49,18 +58,20 @@ def choose_reports(setup: Setup, rows: Sequence[Mapping[Any, Any]], exported: Ex
             *(setup.cell_id, foreign),
         )
 
+    baseline = setup.uncontrolled
+
     def usable(periods: Sequence[Sourced]) -> list[Report]:
         return [
-            _on_knobs_of(setup, report if origin == present else _without_power(report))
+            _on_knobs_of(baseline, report if origin == present else _without_power(report))
             for report, origin in periods
         ]
 
     return Recalled(usable(similar), usable(own))
 
 
-def _on_knobs_of(setup: Setup, report: Report) -> Report:
+def _on_knobs_of(baseline: Action, report: Report) -> Report:
     """A knob that the cell has gained was at its baseline. One that it has lost drew a power now unknown."""
-    applied, baseline = report.applied, setup.uncontrolled
+    applied = report.applied
     if applied is None or applied.knobs == baseline.knobs:
         return report
     more = {knob: applied.more.get(knob, level) for knob, level in baseline.more.items()}

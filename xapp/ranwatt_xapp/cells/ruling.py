@@ -6,17 +6,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final, NamedTuple
 
+from ranwatt_common.actions import Action
 from ranwatt_common.guard.compliance import Compliance
-from ranwatt_common.messages import Control, Report, Ruler, Setup
+from ranwatt_common.messages import Report, Ruler, Setup
+from ranwatt_xapp import defaults
 from ranwatt_xapp.store.records import Plan, Regime
 
 _KEPT_CONTROLS: Final = 16  # Several times as many as pass while one is valid.
 _RULERS: Final = {Regime.CONTROLLED: Ruler.XAPP, Regime.FALLBACK: Ruler.FALLBACK, Regime.GUARD: Ruler.GUARD}
+_OVERRULED: Final[dict[str | None, Regime]] = {
+    Ruler.OPERATOR: Regime.PAUSED,
+    Ruler.FALLBACK: Regime.FALLBACK,
+    Ruler.GUARD: Regime.GUARD,
+}
 
 
 class _Sent(NamedTuple):
-    control: Control
+    """One decision, and the sequences of the Controls that carried it."""
+
+    sequences: deque[int]
     plan: Plan
+    fallback: Action
     at_s: float
 
 
@@ -39,30 +49,42 @@ class Rulings:
     """
 
     def __init__(self, setup: Setup) -> None:
-        self._setup = setup
+        self._observed, self._baseline = setup.observe_only, setup.uncontrolled
         self._sent: deque[_Sent] = deque(maxlen=_KEPT_CONTROLS)
         self._has_obeyed = False
         self.compliance = Compliance(setup.actions)
 
-    def send(self, control: Control, plan: Plan) -> None:
-        self._sent.appendleft(_Sent(control, plan, time.monotonic()))
+    def send(self, sequences: Sequence[int], plan: Plan, fallback: Action, *, anew: bool) -> None:
+        """:param anew: whether these Controls carry a new decision, and do not repeat the last."""
+        if anew:
+            self._sent.appendleft(
+                _Sent(deque(maxlen=defaults.MAX_UNANSWERED), plan, fallback, time.monotonic())
+            )
+        self._sent[0].sequences.extend(sequences)
 
-    def judge(self, report: Report, received_s: float) -> Ruling:
-        """:param report: screened, and received at ``received_s`` by :func:`time.monotonic`."""
+    def overruled(self, report: Report) -> Plan | None:
+        """Return the plan of a period that, by the node's own account, no Control ruled."""
+        regime = _OVERRULED.get(report.ruled_by)
+        if regime is None:
+            return None
+        return self._sent[0].plan if self._observed else replace(self._sent[0].plan, regime=regime)
+
+    def judge(self, report: Report, received_s: float, *, backlog: bool = False) -> Ruling:
+        """Judge a screened Report, received at ``received_s`` by :func:`time.monotonic`.
+
+        :param backlog: whether it came among others, and so was measured without waiting for a Control.
+        """
         latest = self._sent[0]
-        if self._setup.observe_only:
+        if self._observed:
             return Ruling(latest.plan, Ruler.OPERATOR)
-        if report.ruled_by == Ruler.OPERATOR:
-            return Ruling(replace(latest.plan, regime=Regime.PAUSED), Ruler.OPERATOR)
-        if report.ruled_by in (Ruler.FALLBACK, Ruler.GUARD):
-            return Ruling(replace(latest.plan, regime=Regime(report.ruled_by)), Ruler(report.ruled_by))
+        if report.ruled_by and (overruled := self.overruled(report)):
+            return Ruling(overruled, Ruler(report.ruled_by))
 
         age = 0
         if report.control_sequence is not None:
-            sequences = [sent.control.sequence for sent in self._sent]
-            if report.control_sequence not in sequences:
+            ages = (age for age, sent in enumerate(self._sent) if report.control_sequence in sent.sequences)
+            if (age := next(ages, -1)) < 0:
                 return Ruling(None, Ruler.FALLBACK)
-            age = sequences.index(report.control_sequence)
         plan = self._sent[age].plan
         ruler = _RULERS.get(plan.regime, Ruler.OPERATOR) if age < 2 else Ruler.FALLBACK
         if report.applied is None:
@@ -70,16 +92,17 @@ class Rulings:
         # A node may take a period to apply a setting, so the Control before counts too.
         recent = list(self._sent)[age : age + 2]
         ignored = self.compliance.missed(report.applied, [sent.plan.action for sent in recent])
-        refuges = (self._setup.uncontrolled, *(sent.control.fallback for sent in self._sent))
-        at_refuge = report.applied in refuges
+        at_refuge = report.applied in (self._baseline, *(sent.fallback for sent in self._sent))
         self._has_obeyed |= not (ignored or at_refuge)
         if report.ruled_by is None and at_refuge and report.applied != plan.action:
             # A Report that was on its way before the Control was sent cannot have followed it.
-            excused = received_s < latest.at_s or self._has_obeyed
+            excused = backlog or received_s < latest.at_s or self._has_obeyed
             plan = replace(plan, regime=Regime.FALLBACK) if ignored else recent[-1].plan
             if ignored and excused:
                 return Ruling(plan, Ruler.FALLBACK)
-        if len(recent) == 1:  # The first Control may have come too late for its period.
-            return Ruling(plan, ruler)
+        if (
+            len(recent) == 1
+        ):  # The first Control may have come too late for its period, or for all of a backlog.
+            return Ruling(None, Ruler.FALLBACK) if backlog and ignored else Ruling(plan, ruler)
         self.compliance.count(ignored)
         return Ruling(plan, ruler, ignored)

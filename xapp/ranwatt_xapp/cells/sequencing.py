@@ -4,6 +4,7 @@ from enum import Enum, auto
 from typing import Final
 
 from ranwatt_common.messages import Report
+from ranwatt_xapp import defaults
 from ranwatt_xapp.policy import RECALL_PERIODS
 
 PATIENCE: Final = 3
@@ -21,12 +22,13 @@ class Sequencer:
     """Remembers the latest Reports of one run.
 
     A node whose numbers have jumped or started again must not be left on one action for good, so its Reports
-    soon count as new.
+    soon count as new. The oldest part of a backlog, which a node sends last, is told from those by its time.
     """
 
     def __init__(self) -> None:
         self._digests: dict[int, int] = {}
         self._newest = 0
+        self._newest_end_unix_ms = 0
         self._behind = 0
 
     @property
@@ -42,8 +44,14 @@ class Sequencer:
         earlier = self._digests.get(sequence)
         if earlier == digest:
             return Arrival.REPEATED
-        self._behind = self._behind + 1 if earlier is not None or sequence < self._newest else 0
-        trusted = 0 < self._behind <= PATIENCE
+        backlog = (
+            earlier is None
+            and 0 < self._newest - sequence <= 2 * defaults.MAX_UNANSWERED  # More come while it is sent.
+            and 0 < (report.end_unix_ms or 0) < self._newest_end_unix_ms
+        )
+        if not backlog:
+            self._behind = self._behind + 1 if earlier is not None or sequence < self._newest else 0
+        trusted = backlog or 0 < self._behind <= PATIENCE
         if trusted and earlier is not None:
             return Arrival.REPEATED
         self._digests[sequence] = digest
@@ -51,5 +59,5 @@ class Sequencer:
             del self._digests[next(iter(self._digests))]
         if trusted:
             return Arrival.LATE
-        self._newest = sequence
+        self._newest, self._newest_end_unix_ms = sequence, report.end_unix_ms or 0
         return Arrival.NEW

@@ -4,6 +4,8 @@ import contextlib
 import gc
 import logging
 import os
+import resource
+import sys
 import threading
 from pathlib import Path
 from typing import Annotated, Final, NoReturn
@@ -91,7 +93,13 @@ def serve(
         float | None, typer.Option(metavar="DAYS", help="Delete older reports.  [default: keep all]")
     ] = None,
     max_cells: Annotated[
-        int, typer.Option(metavar="N", min=1, max=10_000, help="Refuse cells past this many.")
+        int,
+        typer.Option(
+            metavar="N",
+            min=1,
+            max=10_000,
+            help="Refuse cells past this many, even if there is time for more.",
+        ),
     ] = defaults.MAX_CELLS,
     max_unwritten: Annotated[
         int,
@@ -139,13 +147,24 @@ def serve(
     )
     on_ric = ric and load_ric(ric)
     with XApp(settings) as xapp, RicClient(xapp, on_ric) if on_ric else contextlib.nullcontext():
-        # Each full collection would otherwise walk all of torch's objects, and stall every cell meanwhile.
-        gc.freeze()
+        _tune_process()
         log.info("goal: %s; store: %s", describe_goal(every_cell.goal), xapp.fleet.store.database.name)
         log.info("listening on %s, with metrics at http://%s/metrics", xapp.address, xapp.metrics_address)
         stop.wait()
         log.info("stopping")
     _exit(1 if xapp.fleet.store.writer.unwritten else 0)  # The store has logged how many were lost.
+
+
+def _tune_process() -> None:
+    """Fit the process to a fleet."""
+    # Each node is a connection, and the usual soft limit is 1,024 files.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # Each full collection would otherwise walk all of torch's objects, and stall every cell meanwhile.
+    gc.freeze()
+    # The event loop lets go of the interpreter at each call to the system. While the store or a scrape
+    # computes, it would wait 5 ms each time to have it back.
+    sys.setswitchinterval(0.0005)
 
 
 def _exit(status: int) -> NoReturn:

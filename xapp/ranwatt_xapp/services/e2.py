@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from typing import Final
+from concurrent.futures import Executor, Future
+from functools import partial
 
 from ranwatt_common import wire
 from ranwatt_common.errors import RanwattError
@@ -13,11 +13,10 @@ from ranwatt_common.messages import Control
 from ranwatt_proto import e2_pb2, e2_pb2_grpc
 from ranwatt_xapp.cells import Attachment, Fleet
 from ranwatt_xapp.services.access import Access, Context, as_status
-from ranwatt_xapp.services.inbox import Inbox, Received
+from ranwatt_xapp.services.decider import Decider
+from ranwatt_xapp.services.inbox import Inbox
 
 log = logging.getLogger(__name__)
-
-_PATIENCE_S: Final = 0.05
 
 
 class E2Service(e2_pb2_grpc.E2Servicer):
@@ -28,8 +27,7 @@ class E2Service(e2_pb2_grpc.E2Servicer):
 
     def __init__(self, fleet: Fleet, access: Access, waiters: Executor) -> None:
         self._fleet, self._access, self._waiters = fleet, access, waiters
-        self._decider = ThreadPoolExecutor(1, "decider")
-        self._turn = asyncio.Lock()
+        self._decider: Decider[list[Control]] = Decider(lambda: fleet.capacity.rate_hz)
 
     # It writes rather than yields: a generator that gRPC abandons would hold its cell until collected.
     async def Attach(  # type: ignore[override]
@@ -50,27 +48,11 @@ class E2Service(e2_pb2_grpc.E2Servicer):
         try:
             attachment = await asyncio.wrap_future(attaching)
             await context.write(wire.encode_control(attachment.first_control))
-            while received := await inbox.report():
-                await context.write(wire.encode_control(await self._answer(attachment, received)))
+            while received := await inbox.reports(setup.period_ms):
+                for control in await self._decider.run(partial(attachment.answer_all, received)):
+                    await context.write(wire.encode_control(control))
         finally:
             attaching.add_done_callback(_detach)  # The node may have left before its cell was ready.
-
-    async def _answer(self, attachment: Attachment, received: Received) -> Control:
-        """Hold the event loop while the policy runs, unless that takes long.
-
-        NumPy lets go of the interpreter at many small steps. A loop that ran meanwhile would snatch it at
-        each, and a report would cost a third more. The thread is there so that a slow policy can be left
-        behind.
-        """
-        async with self._turn:
-            await asyncio.sleep(0)  # Between any two decisions, the loop reads, writes and takes other calls.
-            answering = self._decider.submit(attachment.answer, received.report, received.at_s)
-            try:
-                return answering.result(_PATIENCE_S)
-            except TimeoutError:
-                self._decider.shutdown(wait=False)
-                self._decider = ThreadPoolExecutor(1, "decider")
-        return await asyncio.wrap_future(answering)
 
 
 def _detach(attaching: Future[Attachment]) -> None:

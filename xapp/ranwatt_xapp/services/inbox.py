@@ -3,24 +3,20 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from typing import Final, NamedTuple
+from typing import Final, cast
 
 from google.protobuf.message import DecodeError
 
 from ranwatt_common import wire
 from ranwatt_common.errors import InputError
-from ranwatt_common.messages import Report, Setup
+from ranwatt_common.messages import Setup
 from ranwatt_proto import e2_pb2
 from ranwatt_xapp import defaults
+from ranwatt_xapp.cells import Received
 from ranwatt_xapp.errors import LimitReached
 
-_READ_AHEAD_S: Final = 0.001
-
-
-class Received(NamedTuple):
-    report: Report
-    at_s: float
-    """By :func:`time.monotonic`."""
+_QUIET_S: Final = 0.02
+"""A backlog has arrived once nothing more has come for this long, or for a quarter of a short period."""
 
 
 class Inbox:
@@ -31,6 +27,8 @@ class Inbox:
 
     def __init__(self, messages: AsyncIterator[e2_pb2.NodeMessage]) -> None:
         self._queue: asyncio.Queue[Setup | Received | Exception | None] = asyncio.Queue()
+        self._reports = 0
+        """How many of them wait in the queue."""
         self._interruption: Exception | None = None
         self._reading = asyncio.create_task(self._read(messages))
 
@@ -45,12 +43,19 @@ class Inbox:
             raise InputError("setup must be the first message")
         return first
 
-    async def report(self) -> Received | None:
-        """Return the next Report, or ``None`` at the end of the stream."""
-        if self._queue.qsize():  # Were they read only as fast as answered, a flood would never show.
-            await asyncio.sleep(_READ_AHEAD_S)
-        later = await self._get()
-        return later if isinstance(later, Received) else None
+    async def reports(self, period_ms: int) -> list[Received]:
+        """Return the next Report and all that have come behind it, or none at the end of the stream."""
+        first = await self._get()
+        if not isinstance(first, Received):
+            return []
+        seen = 1
+        while self._reports > seen:
+            seen = self._reports
+            await asyncio.sleep(min(_QUIET_S, period_ms / 4000))
+        if self._interruption:
+            raise self._interruption
+        later, self._reports = self._reports - 1, 0
+        return [first, *(cast(Received, self._queue.get_nowait()) for _ in range(later))]
 
     def interrupt(self, error: Exception) -> None:
         """Have the error raised ahead of any message that waits. Any thread may call this."""
@@ -70,7 +75,7 @@ class Inbox:
         put, expected = self._queue.put_nowait, "setup"
         try:
             async for message in messages:
-                if self._queue.qsize() > (limit := defaults.MAX_UNANSWERED):
+                if self._reports > (limit := defaults.MAX_UNANSWERED):
                     error = LimitReached(f"more than {limit} reports are unanswered: wait for each Control")
                     return self.interrupt(error)
                 if message.WhichOneof("body") != expected:
@@ -79,6 +84,7 @@ class Inbox:
                     put(wire.decode_setup(message.setup))
                 else:
                     put(Received(wire.decode_report(message.report), time.monotonic()))
+                    self._reports += 1
                 expected = "report"
         except DecodeError:
             put(InputError("message is not a NodeMessage of e2.proto"))
