@@ -59,7 +59,6 @@ def served(periods, *options):
             for _ in range(periods // WINDOW_PERIODS):
                 latencies_s.append([node.period() for _ in range(WINDOW_PERIODS)])
                 memory_mb.append(server.memory_mb())
-                node.reports.clear()
         return np.array(latencies_s), memory_mb, server.memory_mb("VmHWM")
 
 

@@ -1,55 +1,65 @@
-"""Latency, CPU, memory and disk of one `ranwatt-xapp serve` with many cells on the full grid, in real time.
+"""What a fleet costs one `ranwatt-xapp serve`, against an earlier release in the same run.
 
-Run from the repository's root: python -m benchmarks.fleet
+Run from the repository's root: python -m benchmarks.fleet --help
 """
 
+import asyncio
 import contextlib
+import copy
 import gc
 import os
 import random
+import resource
+import sqlite3
+import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated
 
+import grpc
 import numpy as np
 import typer
 
-from ranwatt_common.report_csv import write_reports
+from ranwatt_common import wire
+from ranwatt_proto import e2_pb2, e2_pb2_grpc
 from ranwatt_sim import scenarios
 from ranwatt_xapp.policy import RECALL_PERIODS
-from ranwatt_xapp.store.database import Database
 from tests.waiting import eventually
-from tests.xapp.servers import Served, http_get, scrape
+from tests.xapp.servers import Served, http_get
 from tests.xapp.toys import Stream
 
 SCRAPE_INTERVAL_S = 15
-WORLDS = 8
+STARTS = 16
+START_SPACING_PERIODS = 25
+"""The fleet's cells start at this many points of a day, so far apart, so that they do not search in step."""
+PACKAGES = "proto", "common", "xapp", "agent", "sim"
+ROOT = Path(__file__).parents[1]
+
+app = typer.Typer(help=__doc__, add_completion=False, pretty_exceptions_enable=False)
+Baseline = Annotated[
+    Path | None, typer.Option(help="An earlier release, as from `git archive COMMIT | tar -x -C PATH`.")
+]
+Capped = Annotated[bool, typer.Option(help="Run under a cap, in place of save.")]
 
 
 class Node:
-    def __init__(self, scenario, name, address):
-        self._cell, self._stream = scenario.cell(), Stream(address)
-        self._control = self._stream.send(replace(scenario.setup, cell_id=name))
-        self.reports = []
+    """One simulated cell, in closed loop."""
 
-    def period(self, due_s=None):
-        """Return the time to a Control from when its Report was due, so that a delay cannot hide itself."""
-        self._cell.apply(self._control.action)
-        self.reports.append(self._cell.measure())
-        due_s = due_s or time.monotonic()
-        time.sleep(max(due_s - time.monotonic(), 0))
-        self._control = self._stream.send(self.reports[-1])
-        return time.monotonic() - due_s
+    def __init__(self, scenario, name, address):
+        self.cell, self._stream = scenario.cell(), Stream(address)
+        self._control = self._stream.send(replace(scenario.setup, cell_id=name, run_id="run"))
+
+    def period(self):
+        """Return the time from a Report to its Control."""
+        self.cell.apply(self._control.action)
+        report, start_s = self.cell.measure(), time.monotonic()
+        self._control = self._stream.send(report)
+        return time.monotonic() - start_s
 
     def close(self):
         self._stream.close()
-
-
-def cpu_s(server):
-    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def in_ms(latencies_s):
@@ -57,74 +67,215 @@ def in_ms(latencies_s):
     return f"median {median:.1f} ms, 99th percentile {tail:.1f} ms, worst {worst:.0f} ms"
 
 
-def main(
-    cells: int = 200,
-    seconds: int = 60,
-    capped: bool = typer.Option(False, help="Run sbp in place of save."),
-    together: bool = typer.Option(False, help="Report at one instant, rather than at random phases."),
-    pinned: bool = typer.Option(False, help="Keep the xApp on one core, and the nodes off it."),
-    fresh: bool = typer.Option(False, help="Start every cell with no history, when learning costs most."),
-):
-    worlds = [scenarios.inelastic_day(seed) for seed in range(WORLDS)]
-    goal = ("--power-cap-w", worlds[0].cap.power_cap_w) if capped else ()
-    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
-        folder = Path(scratch)
-        # The baseline, which also makes the history that puts every cell of the fleet in its steady state.
-        with Served("--state", folder / "alone", *goal) as server:
-            node = stack.enter_context(contextlib.closing(Node(worlds[0], "alone", server.wait().address)))
-            alone_s = [node.period() for _ in range(RECALL_PERIODS)]
-        with (folder / "history.csv").open("w") as file:
-            write_reports(file, replace(worlds[0].setup, cell_id="alone", simulated=True), node.reports)
-        print(f"one cell alone: {in_ms(alone_s)}")
+def serve(release, *options):
+    path = os.pathsep.join(str(release.resolve() / package) for package in PACKAGES)
+    program = "env", f"PYTHONPATH={path}", sys.executable, "-c", "from ranwatt_xapp.cli import main; main()"
+    return Served(*options, program=program)
 
-        history = () if fresh else ("--start-from", folder / "history.csv")
-        options = "--state", folder / "fleet", "--max-cells", cells, *history, *goal
-        first, *others = sorted(os.sched_getaffinity(0))
-        if pinned:
-            os.sched_setaffinity(0, {first})  # The xApp inherits it.
-        server = stack.enter_context(Served(*options)).wait()
-        for thread in Path("/proc/self/task").iterdir() if pinned else ():
-            with contextlib.suppress(ProcessLookupError):
-                os.sched_setaffinity(int(thread.name), others)
-        pool = stack.enter_context(ThreadPoolExecutor(cells))
-        empty_mb, start_s = server.memory_mb(), time.monotonic()
-        nodes = list(
-            pool.map(
-                lambda index: Node(worlds[index % WORLDS], f"cell-{index}", server.address), range(cells)
+
+def cpu_s(server):
+    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+@dataclass
+class Remote:
+    """A cell of the fleet, its stream, and its latest Control."""
+
+    cell: object
+    call: object
+    control: e2_pb2.Control
+
+    def measure(self, action):
+        self.cell.apply(action)
+        return e2_pb2.NodeMessage(report=wire.encode_report(self.cell.measure()))
+
+
+class Site:
+    """A release's xApp, and a store in which each of its cells has 1,000 periods behind it.
+
+    One cell runs in closed loop, and the fleet's are copies of it and of its rows at several times.
+    """
+
+    def __init__(self, stack, release, cells, capped):
+        scenario = scenarios.inelastic_day(0)
+        self._setup, self._world = replace(scenario.setup, run_id="run"), scenario.world
+        state = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self._file = state / "ranwatt.sqlite"
+        options = "--state", state, *(("--power-cap-w", scenario.cap.power_cap_w) if capped else ())
+        with serve(release, *options) as server:
+            node = Node(scenario, "first", server.wait().address)
+            with contextlib.closing(node):
+                self._starts = []
+                for periods in (RECALL_PERIODS, *[START_SPACING_PERIODS] * (STARTS - 1)):
+                    for _ in range(periods):
+                        node.period()
+                    self._starts.append(self._copy(node.cell))
+            server.process.terminate()
+            server.process.wait()
+        with contextlib.closing(sqlite3.connect(self._file)) as store, store:
+            names = [row[1] for row in store.execute("PRAGMA table_info(ranwatt_periods)")]
+            columns = ", ".join(name for name in names if name not in ("id", "cell_id"))
+            store.executemany(
+                f"INSERT INTO ranwatt_periods (cell_id, {columns}) SELECT ?, {columns} FROM ranwatt_periods"
+                f" WHERE cell_id = 'first' ORDER BY id LIMIT {RECALL_PERIODS} OFFSET ?",
+                [
+                    (self.setup(index).cell_id, index % STARTS * START_SPACING_PERIODS)
+                    for index in range(cells)
+                ],
             )
-        )
+        self._rows = self._count_rows()
+        self.server = stack.enter_context(serve(release, *options)).wait()
+
+    def setup(self, index):
+        return replace(self._setup, cell_id=f"cell-{index}")
+
+    def cell(self, index):
+        return self._copy(self._starts[index % STARTS])
+
+    def _copy(self, cell):
+        return copy.deepcopy(cell, {id(self._world): self._world})
+
+    def await_stored(self, reports):
+        eventually(lambda: self._count_rows() - self._rows == reports, timeout_s=120)
+
+    def _count_rows(self):
+        with contextlib.closing(sqlite3.connect(self._file)) as store:
+            return store.execute("SELECT max(id) FROM ranwatt_periods").fetchone()[0]
+
+    async def attach(self, index):
+        """Return a cell with a connection of its own, or `None` if the xApp is full."""
+        options = ("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)
+        call = e2_pb2_grpc.E2Stub(grpc.aio.insecure_channel(self.server.address, options)).Attach()
+        try:
+            await call.write(e2_pb2.NodeMessage(setup=wire.encode_setup(self.setup(index))))
+            return Remote(self.cell(index), call, await call.read())
+        except grpc.RpcError as error:
+            if error.code() is not grpc.StatusCode.RESOURCE_EXHAUSTED:
+                raise
+            return None
+
+    async def attach_all(self, cells):
+        return list(filter(None, await asyncio.gather(*map(self.attach, range(cells)))))
+
+    async def run(self, nodes, seconds):
+        """Report at random phases. Return, for each cell that stayed, the times from due until answered."""
+        draws, start_s = random.Random(0), time.monotonic() + 0.2
+
+        async def report(node, first_s):
+            waits_s = []
+            with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
+                for due_s in first_s + np.arange(seconds):
+                    await asyncio.sleep(due_s - time.monotonic())
+                    await node.call.write(node.measure(wire.decode_control(node.control).action))
+                    node.control = await node.call.read()
+                    waits_s.append(time.monotonic() - due_s)
+                return waits_s
+
+        async def scrape():
+            for at_s in range(SCRAPE_INTERVAL_S // 3, seconds, SCRAPE_INTERVAL_S):
+                await asyncio.sleep(start_s + at_s - time.monotonic())
+                await asyncio.to_thread(http_get, self.server.metrics_address, "/metrics")
+
+        runs = (report(node, start_s + draws.random()) for node in nodes)
+        _, *waits_s = await asyncio.gather(scrape(), *runs)
+        return [each for each in waits_s if each]
+
+
+def compare(what, unit, values):
+    ratio = (
+        f", a ratio of {values[0] / values[1]:.2f} to the baseline's {values[1]:.3g}" if values[1:] else ""
+    )
+    print(f"{what}: {values[0]:.3g} {unit}{ratio}")
+
+
+@app.callback()
+def _prepare():
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+
+@app.command()
+def cost(baseline: Baseline = None, capped: Capped = False, cells: int = 100, periods: int = 30):
+    """The CPU time to resume a cell, and of a settled cell's report, with the store and the scrape."""
+
+    async def measure(site):
+        start_s = cpu_s(site.server)
+        nodes = await site.attach_all(cells)
+        resumed_s = cpu_s(site.server)
+        reports = sum(map(len, await site.run(nodes, periods)))
+        site.await_stored(reports)
+        return 1000 * (resumed_s - start_s) / len(nodes), 1000 * (cpu_s(site.server) - resumed_s) / reports
+
+    async def at_once(sites):  # So that both meet the same spell of the machine.
+        return await asyncio.gather(*map(measure, sites))
+
+    with contextlib.ExitStack() as stack:
+        sites = [Site(stack, release, cells, capped) for release in filter(None, (ROOT, baseline))]
+        resuming_ms, report_ms = zip(*asyncio.run(at_once(sites)), strict=True)
+    compare("resuming a cell", "ms of CPU", resuming_ms)
+    compare("a settled cell's report", "ms of CPU", report_ms)
+
+
+@app.command()
+def hold(cells: int = 500, seconds: int = 30, capped: Capped = False, runs: int = 1):
+    """Offer cells at a report a second, and time the answers to those that are taken."""
+
+    async def measure(site, empty_mb):
+        nodes = await site.attach_all(cells)
+        print(f"{len(nodes)} of {cells} cells were taken")
+        gc.disable()  # The nodes' own pauses are not the xApp's.
+        for _ in range(runs):
+            start_s = cpu_s(site.server)
+            waits_s = await site.run(nodes, seconds)
+            load = (cpu_s(site.server) - start_s) / seconds
+            print(f"{len(waits_s)} held for {seconds} s on {load:.0%} of a core: {in_ms(waits_s)}")
+        each_mb = (site.server.memory_mb() - empty_mb) / len(nodes)
+        print(f"memory: {empty_mb:.0f} MB, and {each_mb:.2f} MB a cell")
+
+    with contextlib.ExitStack() as stack:
+        site = Site(stack, ROOT, cells, capped)
+        asyncio.run(measure(site, site.server.memory_mb()))
+
+
+@app.command()
+def outage(baseline: Baseline = None, capped: Capped = False, cells: int = 200, periods: int = 120):
+    """The CPU time until every cell is controlled again, when all send their backlogs at once, in order."""
+
+    async def catch_up(site, index, backlog):
+        call = (await site.attach(index)).call
+
+        async def resend():
+            for message in backlog:
+                await call.write(message)
+
+        sending = asyncio.create_task(resend())
+        while (await call.read()).sequence != backlog[-1].report.sequence:
+            pass
+        await sending
+        return cpu_s(site.server)
+
+    async def measure(site):
+        nodes = await site.attach_all(cells)
         for node in nodes:
-            stack.callback(node.close)
-        print(f"{cells} cells attached at once and resumed in {time.monotonic() - start_s:.1f} s")
+            node.call.cancel()
+        backlogs = [
+            [node.measure(wire.decode_control(node.control).fallback) for _ in range(periods)]
+            for node in nodes[:STARTS]
+        ]
+        start_s = cpu_s(site.server)
+        controlled_s = await asyncio.gather(*(catch_up(site, i, backlogs[i % STARTS]) for i in range(cells)))
+        site.await_stored(cells * periods)
+        return min(controlled_s) - start_s, max(controlled_s) - start_s, cpu_s(site.server) - start_s
 
-        def run(node, first_s):
-            return [node.period(first_s + period) for period in range(seconds)]
-
-        gc.freeze()  # The nodes' own pauses are not the xApp's.
-        draws, start_s, start_cpu_s = random.Random(0), time.monotonic() + 1, cpu_s(server)
-        runs = [pool.submit(run, node, start_s + (0 if together else draws.random())) for node in nodes]
-        for at_s in range(SCRAPE_INTERVAL_S // 2, seconds, SCRAPE_INTERVAL_S):
-            time.sleep(max(start_s + at_s - time.monotonic(), 0))
-            http_get(server.metrics_address, "/metrics")
-        latencies_s = np.concatenate([future.result() for future in runs])
-        cpu_per_report_s = (cpu_s(server) - start_cpu_s) / len(latencies_s)
-        eventually(lambda: scrape(server.metrics_address)["ranwatt_store_unwritten_reports",] == 0)
-        with (
-            contextlib.closing(Database.open(folder / "fleet")) as database,
-            database.engine.connect() as connection,
-        ):
-            pages, page_bytes = (
-                connection.exec_driver_sql(f"PRAGMA page_{what}").scalar() for what in ("count", "size")
-            )
-
-        print(f"{cells} cells at a report a second for {seconds} s: {in_ms(latencies_s)}")
-        slowdown = np.percentile(latencies_s, 99) / np.median(alone_s)
-        print(f"that 99th percentile is {slowdown:.1f} times one cell's median")
-        print(f"memory: {server.memory_mb('VmHWM'):.0f} MB at most, {empty_mb:.0f} MB without cells")
-        print(f"a cell costs {(server.memory_mb() - empty_mb) / cells:.2f} MB")
-        disk_bytes = pages * page_bytes / len(latencies_s)
-        print(f"a report costs {1000 * cpu_per_report_s:.2f} ms of CPU and {disk_bytes:.0f} bytes of disk")
+    figures = []
+    for release in filter(None, (ROOT, baseline)):
+        with contextlib.ExitStack() as stack:
+            figures.append(asyncio.run(measure(Site(stack, release, cells, capped))))
+    stages = "the first cell is controlled", f"all {cells} are", f"all {cells * periods:,} reports are stored"
+    for stage, values in zip(stages, zip(*figures, strict=True), strict=True):
+        compare(stage, "CPU-seconds", values)
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    app()
