@@ -143,7 +143,7 @@ def _summary(period: "Period", knobs: list[str], verb: str) -> str:
         for name, link in zip(("DL", "UL"), report.links, strict=True)
     )
     modelled = "" if report.modelled_power_w is None else f" ({report.modelled_power_w:.1f} modelled)"
-    levels = " ".join(f"{knob}={getattr(period.action, knob):g}" for knob in knobs) or "nothing"
+    levels = " ".join(f"{knob}={period.action[knob]:.15g}" for knob in knobs) or "nothing"
     parts = (f"{report.sequence}: {report.ue_count} UE", *links, f"{show(report.power_w)} W{modelled}")
     return f"{' | '.join(parts)} | {verb} {levels} ({period.source})"
 
@@ -168,12 +168,13 @@ def calibrate(
         bool, typer.Option("--insecure", help="Allow taking a gNB's UDP metrics beyond loopback.")
     ] = False,
 ) -> None:
-    """Measure what each knob does to watts and throughput.
+    """Measure what each knob does to watts, throughput and users' speed.
 
     It waits for a UE with traffic, which should be typical, and slows it for a few periods at a time.
     It needs no xApp.
     """
-    from ranwatt_agent.node.calibration import Calibration, describe
+    from ranwatt_agent.node.calibration import Calibration
+    from ranwatt_agent.node.calibration_text import describe
     from ranwatt_agent.node.cell import GuardedCell
     from ranwatt_agent.node.config import load_config
     from ranwatt_agent.node.site import open_site
@@ -209,7 +210,7 @@ def calibrate(
         if out and reports:
             out.touch(0o600)
             with out.open("w", newline="", encoding="utf-8") as file:
-                write_reports(file, config.cell_id, reports)
+                write_reports(file, cell.setup, reports)
 
 
 @app.command()

@@ -15,18 +15,20 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, stdev
-from typing import Any, Final
+from typing import Final
 
+import numpy as np
 from scipy.special import stdtrit
 
 from ranwatt_agent.node.cell import GuardedCell
 from ranwatt_agent.node.context import IDLE_BPS
-from ranwatt_agent.node.knobs import adjustable
 from ranwatt_agent.node.station import Stopped
 from ranwatt_common.actions import Action
+from ranwatt_common.capacity import LINKS, Array, capacities, columns_of
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.guard import Trouble
 from ranwatt_common.messages import Report, Ruler
+from ranwatt_common.speed import download_speed_bps
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +77,9 @@ class Treatment:
     blocks: dict[int, list[Report]] = field(default_factory=dict)
     effects: dict[str, Effect] = field(default_factory=dict)
     """By quantity. One that too few blocks measured is absent."""
+    capacity_bps: dict[str, float] = field(default_factory=dict)
+    """By link, as is ``speed_bps``. Both are estimates, and absent where the link gave no CQI."""
+    speed_bps: dict[str, float] = field(default_factory=dict)
     note: str = ""
     """Why it was skipped or given up, if it was."""
     given_up: bool = False
@@ -89,7 +94,9 @@ def estimate(differences: Sequence[float], treatments: int) -> Effect | None:
 
 
 class Calibration:
-    """Tries each knob at its lowest and its middle level. Every setting goes through the cell's guard.
+    """Tries each knob at the middle and the end of its levels, on each side of its baseline.
+
+    Every setting goes through the cell's guard.
 
     :param dwell: periods measured on each visit, after one to settle.
     :param on_report: receives every period, those in between too.
@@ -105,21 +112,15 @@ class Calibration:
         self._cell, self._dwell, self._on_report = cell, dwell, on_report
         self._random = random.Random(seed)
         self._last: Report | None = None
+        self._reports: list[Report] = []
         space, baseline = cell.setup.actions, cell.guard.baseline
         self.baseline = Treatment("baseline", 0, baseline)
         self.treatments: list[Treatment] = []
-        for knob in adjustable(space):
-            shared = space.shared_airtime and knob.endswith("airtime")
-            if shared and knob == "ul_airtime":
-                continue
-            lower = [level for level in getattr(space, knob) if level < getattr(baseline, knob)]
-            for level in sorted({*lower[:1], *lower[len(lower) // 2 :][:1]}, reverse=True):
-                levels: dict[str, Any] = dict.fromkeys(
-                    ("dl_airtime", "ul_airtime") if shared else (knob,), level
-                )
-                self.treatments.append(
-                    Treatment("airtime" if shared else knob, level, replace(baseline, **levels))
-                )
+        for knob, levels in space.free.items():
+            moved = [knob, *(follower for follower, leader in space.tied.items() if leader == knob)]
+            for level in _tried_levels(levels, baseline[knob]):
+                action = baseline.with_levels(dict.fromkeys(moved, level))
+                self.treatments.append(Treatment("airtime" if moved[1:] else knob, level, action))
         if not self.treatments:
             raise RanwattError("this cell has no knob to calibrate: `ranwatt-agent doctor --config` says why")
 
@@ -139,10 +140,34 @@ class Calibration:
             self._cell.guard.restore()
         for treatment in self.treatments:
             for name, quantity in QUANTITIES.items():
-                own, base = (_block_means(one, quantity) for one in (treatment, self.baseline))
+                own, base = (block_means(one, quantity) for one in (treatment, self.baseline))
                 differences = [own[block] - base[block] for block in own.keys() & base.keys()]
                 if effect := estimate(differences, len(self.treatments)):
                     treatment.effects[name] = effect
+        if self.baseline.blocks:
+            self._estimate_speeds()
+
+    def _estimate_speeds(self) -> None:
+        """Under light load a cap leaves throughput as it was, and still slows each download.
+
+        Every setting is given the baseline's load, or as much of it as TCP would let through.
+        """
+        columns, more = columns_of(self._reports)
+        rows = {report.sequence: row for row, report in enumerate(self._reports)}
+
+        def mean(values: Array, treatment: Treatment) -> float | None:
+            own = values[[rows[report.sequence] for kept in treatment.blocks.values() for report in kept]]
+            return None if np.isnan(own).all() else float(np.nanmean(own))
+
+        for link in LINKS:
+            as_set, _ = capacities(self._cell.setup, link, columns, more)
+            load_bps = mean(columns[f"{link}_throughput_bps"], self.baseline)
+            for treatment in (self.baseline, *self.treatments):
+                if capacity_bps := mean(as_set.link_bps, treatment):
+                    treatment.capacity_bps[link] = capacity_bps
+                    if load_bps is not None:
+                        speed_bps = download_speed_bps(capacity_bps, min(load_bps, capacity_bps))
+                        treatment.speed_bps[link] = float(speed_bps)
 
     def _await_traffic(self) -> None:
         """MCS and airtime act only under load, and only a UE can show how low TX power may go."""
@@ -173,7 +198,7 @@ class Calibration:
             treatment.note = "the setting failed"
         elif kept := [report for report in reports if report.applied == treatment.action]:
             treatment.blocks[block] = kept
-        if any(knob.endswith(treatment.knob) for knob in guard.ineffective):
+        if any(treatment.action[knob] != guard.baseline[knob] for knob in guard.ineffective):
             treatment.note = "acknowledged, but without effect"
 
     def _approach(self, action: Action) -> bool:
@@ -200,75 +225,25 @@ class Calibration:
             held = self._cell.guard.holding
             if report := self._cell.measure():
                 report = self._last = replace(report, ruled_by=Ruler.GUARD if held else Ruler.OPERATOR)
+                self._reports.append(report)
                 if self._on_report:
                     self._on_report(report)
                 return report
         raise RanwattError("the base station has stopped reporting")
 
 
+def _tried_levels(levels: Sequence[float], baseline: float) -> list[float]:
+    below, above = [one for one in levels if one < baseline], [one for one in levels[::-1] if one > baseline]
+    return sorted({side[at] for side in (below, above) if side for at in (0, len(side) // 2)}, reverse=True)
+
+
 def _loaded(report: Report) -> bool:
     return report.ue_count != 0 and sum(link.throughput_bps or 0.0 for link in report.links) >= IDLE_BPS
 
 
-def _block_means(treatment: Treatment, quantity: Callable[[Report], float | None]) -> dict[int, float]:
+def block_means(treatment: Treatment, quantity: Callable[[Report], float | None]) -> dict[int, float]:
     values = {
         block: [value for report in reports if (value := quantity(report)) is not None]
         for block, reports in treatment.blocks.items()
     }
     return {block: fmean(known) for block, known in values.items() if known}
-
-
-def describe(calibration: Calibration) -> str:
-    """Return the effects as a table, and what follows from them."""
-    columns = {
-        "measured_w": "measured W",
-        "modelled_w": "modelled W",
-        "dl_bps": "DL Mbit/s",
-        "ul_bps": "UL Mbit/s",
-    }
-    levels = {name: _block_means(calibration.baseline, QUANTITIES[name]) for name in columns}
-    scales = {
-        name: 1e-6 if name.endswith("bps") else 1.0 for name in columns if levels[name] or "bps" in name
-    }
-    rows = [["setting", *(columns[name] for name in scales), ""]]
-    means = {name: scale * fmean(levels[name].values()) for name, scale in scales.items() if levels[name]}
-    rows.append(["baseline", *(f"{means[name]:.2f}" if name in means else "unknown" for name in scales), ""])
-    for one in calibration.treatments:
-        cells = [_cell_text(one.effects.get(name), scale) for name, scale in scales.items()]
-        rows.append([f"{one.knob} = {one.level:g}", *cells, one.note])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    lines += ["", "Changes from the baseline, with 95 % intervals that hold for a whole column at once."]
-    lines += [_verdict(calibration.treatments, name) for name in scales if name.endswith("_w")] or [
-        "The meter gave no readings, so nothing is known about power."
-    ]
-    if means.get("dl_bps", 0) + means.get("ul_bps", 0) < IDLE_BPS / 1e6:
-        lines.append("The cell was idle. MCS and airtime act only under load: run this again with traffic.")
-    return "\n".join(lines)
-
-
-def _cell_text(effect: Effect | None, scale: float) -> str:
-    if effect is None:
-        return "too few blocks"
-    return (
-        f"{scale * effect.change:+.2f} ± {scale * effect.margin:.2f}"
-        if effect.measurable
-        else "no measurable effect"
-    )
-
-
-def _verdict(treatments: list[Treatment], name: str) -> str:
-    origin = name.removesuffix("_w")
-    effects = [(one.effects[name], one) for one in treatments if name in one.effects]
-    if not effects:
-        return f"Too few blocks to judge {origin} power."
-    savings = [(effect, one) for effect, one in effects if effect.measurable and effect.change < 0]
-    if not savings:
-        bound_w = max(0.0, *(effect.margin - effect.change for effect, _ in effects))
-        return f"No setting measurably saves {origin} power: any saving is under {bound_w:.2f} W."
-    effect, one = min(savings, key=lambda saving: saving[0].change)
-    costs = any(
-        (own := one.effects.get(link)) and own.measurable and own.change < 0 for link in ("dl_bps", "ul_bps")
-    )
-    price = "at a cost in throughput" if costs else "at no measurable cost in throughput"
-    return f"The most {origin} power is saved by {one.knob} = {one.level:g}: {-effect.change:.2f} W, {price}."

@@ -1,21 +1,20 @@
 """Checks a node's config against the running stack, without setting anything."""
 
 import contextlib
-import shutil
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
-from ranwatt_agent.node.config import Config, GnbConfig, SliceConfig, SrsenbConfig, load_config
+from ranwatt_agent.node.config import Config, GnbConfig, SrsenbConfig, load_config
+from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.context import IDLE_BPS
-from ranwatt_agent.node.knobs import Refused, adjustable
+from ranwatt_agent.node.findings import Finding, find_program
+from ranwatt_agent.node.knobs import Knobs, adjustable
 from ranwatt_agent.node.live import LiveStation
 from ranwatt_agent.node.site import launches_srsenb, open_meter, open_station
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
-from ranwatt_agent.node.wiring import Wires
 from ranwatt_agent.power.meter import PowerMeter
 from ranwatt_agent.power.sampled import PolledMeter
 from ranwatt_common.errors import RanwattError
@@ -29,15 +28,6 @@ _TEST_UE_BACKLOG_BITS: Final = 8 * 10_000_000
 """What each UE of the gNB's test mode always has waiting. It is on a signalling bearer, unseen by the RLC."""
 
 
-@dataclass(frozen=True, slots=True)
-class Finding:
-    subject: str
-    ok: bool
-    detail: str
-    remedy: str = ""
-    """May be several lines, such as those that the stack's own config lacks."""
-
-
 def check_config(path: Path) -> list[Finding]:
     """Watch the stack and the meter for a few periods.
 
@@ -45,16 +35,16 @@ def check_config(path: Path) -> list[Finding]:
     """
     config, findings = load_config(path), []
     with contextlib.ExitStack() as stack:
-        wires = stack.enter_context(contextlib.closing(Wires(config)))
-        meter = None
+        connections = stack.enter_context(contextlib.closing(Connections(config)))
+        knobs, meter = Knobs(connections), None
         try:
             meter = stack.enter_context(contextlib.closing(open_meter(config)))
         except RanwattError as error:
             findings.append(Finding("meter", False, str(error)))
         if config.station:
-            findings += _check_station(config, wires, meter)
-            findings += _check_knobs(config, wires, meter)
-        unlaunched = launches_srsenb(config) and wires.console and not wires.console.has_reader
+            findings += _check_station(config, connections, knobs, meter)
+            findings += _check_knobs(config, knobs, meter)
+        unlaunched = launches_srsenb(config) and connections.console and not connections.console.has_reader
         if unlaunched and config.meter.kind == "cpu_time":
             findings.append(Finding("meter", True, "it has nothing to read until srsenb runs"))
         elif meter:
@@ -93,16 +83,18 @@ def _power_period(config: Config) -> str:
     return f"app_usage_report_period: {config.period_ms // _POWERS_A_PERIOD}"
 
 
-def _check_station(config: Config, wires: Wires, meter: PowerMeter | None) -> Iterator[Finding]:
+def _check_station(
+    config: Config, connections: Connections, knobs: Knobs, meter: PowerMeter | None
+) -> Iterator[Finding]:
     stack = config.station
-    if stack and wires.console:
+    if stack and connections.console:
         try:
-            if wires.console.has_reader:
-                wires.console.check_reader()
+            if connections.console.has_reader:
+                connections.console.check_reader()
                 yield Finding("console", True, f"the stack holds {stack.console}")
             elif isinstance(stack, SrsenbConfig) and stack.launch:
                 later = "`ranwatt-agent launch` starts it, so that its metrics can be checked too"
-                yield _check_program("srsenb", stack.launch[0], config.folder, later)
+                yield find_program("srsenb", stack.launch[0], config.folder, later)
                 return
             else:
                 remedy = f"Start the stack with:\nmkfifo -m 600 {stack.console}\nCOMMAND <> {stack.console}"
@@ -112,7 +104,9 @@ def _check_station(config: Config, wires: Wires, meter: PowerMeter | None) -> It
 
     reports: list[Report] = []
     try:
-        with contextlib.closing(open_station(config, wires, meter, threading.Event())) as station:
+        with contextlib.closing(
+            open_station(config, connections, knobs, meter, threading.Event())
+        ) as station:
             assert isinstance(station, LiveStation)
             while len(reports) < _PERIODS and (report := station.measure()):
                 reports.append(report)
@@ -131,8 +125,6 @@ def _check_station(config: Config, wires: Wires, meter: PowerMeter | None) -> It
         yield Finding("period", False, detail, stack_lines(config))
     if isinstance(decoder := station.feed.decoder, GnbDecoder):
         yield from _check_layers(config, decoder, reports[-1])
-    if isinstance(stack, GnbConfig) and stack.slice:
-        yield _check_slice(stack.slice, wires)
 
 
 def _check_layers(config: Config, decoder: GnbDecoder, report: Report) -> Iterator[Finding]:
@@ -152,49 +144,18 @@ def _check_layers(config: Config, decoder: GnbDecoder, report: Report) -> Iterat
             yield Finding("power period", False, detail, remedy)
 
 
-def _check_slice(member: SliceConfig, wires: Wires) -> Finding:
-    assert wires.websocket
-    try:
-        wires.websocket.check_prb_cap(member)
-    except Refused as error:
-        return Finding("slice", False, str(error))
-    name = f"sst: {member.sst}" if member.sd is None else f"sst: {member.sst}, sd: {member.sd}"
-    shares = f"min_prb_policy_ratio: {member.min_percent}, max_prb_policy_ratio: {member.max_percent}"
-    return Finding(
-        "slice",
-        True,
-        f"it will be restored to {member.min_percent} to {member.max_percent} % of the PRBs",
-        "The gNB cannot be asked. Make sure that the UEs use this slice, and that its YAML amounts to:\n"
-        f"slicing: [{{{name}, sched_cfg: {{{shares}}}}}]",
-    )
-
-
-def _check_knobs(config: Config, wires: Wires, meter: PowerMeter | None) -> Iterator[Finding]:
-    for knob, own in config.knobs.items():
-        if own.program:
-            yield _check_program(knob, own.program[0], config.folder, "it was not run")
-    if wires.shaper:
-        try:
-            wires.shaper.check()
-            yield Finding("shaper", True, "the device has no qdisc of its own")
-        except RanwattError as error:
-            yield Finding("shaper", False, str(error))
-    knobs = adjustable(wires.knobs.space)
+def _check_knobs(config: Config, knobs: Knobs, meter: PowerMeter | None) -> Iterator[Finding]:
+    for actuator in knobs.actuators:
+        yield from actuator.check()
+    names = adjustable(knobs.space)
     by_console = any(own.console for own in config.knobs.values())
     remedy = "Console lines were not sent: the node tries them when it starts." if by_console else ""
-    if "tx_power_db" in knobs and meter and meter.excludes_radio and not config.amplifier:
-        knobs.remove("tx_power_db")
+    if "tx_power_db" in names and meter and meter.excludes_radio and not config.amplifier:
+        names.remove("tx_power_db")
         remedy = "tx_power_db stays fixed while the meter cannot see the amplifier: "
         remedy += "add [amplifier], or includes_radio = true for a meter that does."
     yield Finding(
-        "knobs", bool(knobs), ", ".join(knobs) or "none can be set, so the node can only observe", remedy
-    )
-
-
-def _check_program(subject: str, program: str, folder: Path, more: str) -> Finding:
-    found = shutil.which(folder / program if "/" in program else program)
-    return Finding(
-        subject, bool(found), f"{found} is there, and {more}" if found else f"cannot run {program}"
+        "knobs", bool(names), ", ".join(names) or "none can be set, so the node can only observe", remedy
     )
 
 

@@ -1,7 +1,8 @@
 """The node's TOML file."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Final, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -15,8 +16,13 @@ from pydantic import (
 from ranwatt_agent.power.amplifier import Amplifier
 from ranwatt_agent.power.rapl import POWERCAP
 from ranwatt_common.config_file import read_toml, validate
+from ranwatt_common.knobs import knob_spec
+from ranwatt_common.lte import DL_RATE_BPS, REFERENCE_PRBS, UL_RATE_BPS
 from ranwatt_common.messages import MAX_PRBS, MAX_RATE_BPS
 from ranwatt_common.transport import split_address
+
+UNCAPPED: Final = {"tx_power_db": 0.0, "dl_mcs": 28, "dl_airtime": 1.0, "ul_mcs": 28, "ul_airtime": 1.0}
+"""The default baselines of the five knobs that every cell has."""
 
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
@@ -28,7 +34,7 @@ def _address(address: str) -> str:
     return address
 
 
-Knob = Literal["tx_power_db", "dl_mcs", "dl_airtime", "ul_mcs", "ul_airtime"]
+Knob = Annotated[str, AfterValidator(lambda name: knob_spec(name).name)]
 File = Annotated[Path, AfterValidator(_beside_config)]
 Address = Annotated[str, AfterValidator(_address)]
 Program = Annotated[tuple[str, ...], Field(min_length=1)]
@@ -107,6 +113,8 @@ class GnbConfig(_Station):
 
 
 class KnobConfig(_Table):
+    model_config = ConfigDict(extra="allow")  # The knob's actuator reads or refuses any other key.
+
     levels: tuple[float, ...] | None = None
     baseline: float | None = None
     console: str | None = None
@@ -189,6 +197,32 @@ class Wiring(_Table):
     """Where programs run: the folder of the config file."""
     station: StationConfig | None = None
     knobs: dict[Knob, KnobConfig] = {}
+
+    @model_validator(mode="after")
+    def _check_slice(self) -> Self:
+        sliced = isinstance(self.station, GnbConfig) and self.station.slice
+        if sliced and (self.table("dl_airtime").bound or self.table("ul_airtime") != KnobConfig()):
+            raise ValueError("station.slice sets both airtimes at once: give only knobs.dl_airtime.levels")
+        return self
+
+    def table(self, knob: str) -> KnobConfig:
+        return self.knobs.get(knob, KnobConfig())
+
+    @property
+    def peaks_bps(self) -> tuple[float | None, float | None]:
+        """Each link's rate at its baseline MCS: as given, or for srsenb by the LTE tables."""
+        station = self.station
+        if not isinstance(station, SrsenbConfig):
+            return (station.dl_peak_bps, station.ul_peak_bps) if station else (None, None)
+
+        def tabled_bps(knob: str, rates_bps: Sequence[float]) -> float:
+            mcs = self.table(knob).baseline
+            return station.prbs / REFERENCE_PRBS * rates_bps[int(UNCAPPED[knob] if mcs is None else mcs)]
+
+        return (
+            station.dl_peak_bps or tabled_bps("dl_mcs", DL_RATE_BPS),
+            station.ul_peak_bps or tabled_bps("ul_mcs", UL_RATE_BPS),
+        )
 
 
 class Config(Wiring):

@@ -1,147 +1,172 @@
-"""Sets a cell's knobs one by one, and knows what is really in force."""
+"""A cell's knobs: finds their actuators, sets them one by one, and knows what is really in force."""
 
 import contextlib
 import logging
-import subprocess
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from typing import Any, Final
+from collections.abc import Container, Mapping, Sequence
+from typing import Any
 
-from ranwatt_common.actions import KNOBS, Action, ActionSpace
-from ranwatt_common.errors import RanwattError
+from ranwatt_agent.node.actuators.actuator import (
+    BUILT_IN,
+    Actuator,
+    RecordedActuator,
+    baseline_level,
+    checked,
+)
+from ranwatt_agent.node.actuators.console_line import ConsoleLine
+from ranwatt_agent.node.actuators.program import Program
+from ranwatt_agent.node.actuators.shaper import Shaper
+from ranwatt_agent.node.config import KnobConfig
+from ranwatt_agent.node.connections import Connections
+from ranwatt_agent.node.errors import NotRunning, Refused, Unreached
+from ranwatt_common.actions import KNOBS, MAX_MORE_KNOBS, Action, ActionSpace
+from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.knobs import Scope, knob_spec
+from ranwatt_common.messages import Setup
 
 log = logging.getLogger(__name__)
 
-PROGRAM_TIMEOUT_S: Final = 5.0
-SHUTDOWN_S: Final = 8.0
-"""A stack that is shutting down may hold its console, unread, for this long. srsenb gives itself 5 s."""
-
-
-class Refused(RanwattError):
-    """The setting was certainly not made, so the knob is where it was."""
-
-
-class Unreached(Refused):
-    """The stack did not get the setting."""
-
-
-class NotRunning(Unreached):
-    """The stack is not running, so whatever was set in it is gone."""
-
-
-@dataclass(frozen=True, slots=True)
-class Binding:
-    """The way to set one knob, or both airtimes at once."""
-
-    knobs: tuple[str, ...]
-    set: Callable[[float], None]
-    by_console: bool = False
-    check: Callable[[], None] | None = None
-    """Raises :class:`Refused` if the running stack turns out not to allow it. It sets nothing."""
-
 
 class Knobs:
-    """A knob without a binding is fixed at its baseline."""
+    """A knob without an actuator is fixed at its baseline. Making this touches nothing.
 
-    def __init__(self, space: ActionSpace, baseline: Action, bindings: Sequence[Binding]) -> None:
-        self.space, self.baseline, self._bindings = space, baseline, list(bindings)
-        self._levels: dict[str, Any] = asdict(baseline)
+    :param without: built-in knobs to leave out.
+    :raises InputError: naming the key that asks for what this stack cannot do.
+    """
+
+    def __init__(self, connections: Connections, without: Container[str] = ()) -> None:
+        config = self._config = connections.config
+        found: list[Actuator] = []
+        baseline: dict[str, float] = {}
+        for knob in dict.fromkeys([*KNOBS, *BUILT_IN, *config.knobs]):
+            if knob in baseline or (knob in without and not config.table(knob).bound):
+                continue
+            if actuator := _find_actuator(knob, connections):
+                found.append(actuator)
+                baseline |= dict.fromkeys(actuator.knobs, actuator.baseline)
+            elif knob in KNOBS:
+                baseline[knob] = baseline_level(knob, config.table(knob))
+        if len(baseline) > len(KNOBS) + MAX_MORE_KNOBS:
+            raise InputError(f"knobs: a cell may have at most {MAX_MORE_KNOBS} besides {', '.join(KNOBS)}")
+        self.baseline = Action.of(baseline)
+        self.actuators = [actuator for actuator in found if len(actuator.levels()) > 1]
+        self.space = self._space()
+        self._levels: dict[str, Any] = baseline
+        """``None`` while unknown."""
         self.changed_s = 0.0
         """When a level last changed, on the monotonic clock."""
+        connections.on_restart = self.forget
 
     @property
     def in_force(self) -> Action | None:
-        return None if None in self._levels.values() else Action(**self._levels)
+        return None if None in self._levels.values() else Action.of(self._levels)
+
+    def declare(self, initial_safe: Sequence[Mapping[str, float]] = ()) -> Setup:
+        config = self._config
+        prbs = config.station.prbs if config.station else None
+        safe = tuple(map(self._safe_action, initial_safe))
+        return Setup(
+            config.cell_id, self.space, config.period_ms, prbs, *config.peaks_bps, self.baseline, safe
+        )
 
     def apply(self, action: Action) -> None:
         """Set the knobs that differ.
 
         :raises RanwattError: naming those that failed, after trying all; :class:`Unreached` if each was.
         """
+        action = Action.of(dict(action.items()))  # The wire does not know which knobs are whole.
         failures: dict[str, Exception] = {}
-        for binding in self._bindings:
-            level = getattr(action, binding.knobs[0])
-            if level != self._levels[binding.knobs[0]]:
+        for actuator in sorted(self.actuators, key=lambda each: self._turn(each, action[each.knob])):
+            if (level := action[actuator.knob]) != self._levels[actuator.knob]:
                 try:
-                    self._set(binding, level)
+                    self._set(actuator, level)
                 except (RanwattError, OSError) as error:
-                    failures[binding.knobs[0]] = error
+                    failures[actuator.knob] = error
         if failures:
             unreached = all(isinstance(error, Unreached) for error in failures.values())
             complaint = "; ".join(f"{knob}: {error}" for knob, error in failures.items())
             raise Unreached(complaint) if unreached else RanwattError(complaint)
 
+    def read_back(self) -> None:
+        """Ask the devices that can be asked. One that is not where it was put has an unknown level."""
+        for actuator in self.actuators:
+            with contextlib.suppress(RanwattError, OSError):
+                if actuator.read() in (None, self._levels[actuator.knob]):
+                    continue
+            self._levels |= dict.fromkeys(actuator.knobs)
+
     def forget(self, *, everything: bool = False) -> None:
         """The stack may have restarted, so a knob that was off its baseline may or may not still be."""
-        for binding in self._bindings:
-            for knob in binding.knobs:
-                if everything or self._levels[knob] != getattr(self.baseline, knob):
-                    self._levels[knob] = None
+        for actuator in self.actuators:
+            off_baseline = self._levels[actuator.knob] != actuator.baseline
+            if off_baseline or (everything and not isinstance(actuator, RecordedActuator)):
+                self._levels |= dict.fromkeys(actuator.knobs)
 
     def drop_refused(self) -> None:
-        """Fix the knobs that the stack does not allow. To find out, console knobs are sent their baseline."""
-        for binding in list(self._bindings):
-            level = getattr(self.baseline, binding.knobs[0])
+        """Fix the knobs that the running stack does not allow."""
+        for actuator in list(self.actuators):
             try:
-                if binding.check:
-                    binding.check()
-                elif binding.by_console:
-                    with contextlib.suppress(Unreached):
-                        binding.set(level)
+                actuator.probe()
             except Refused as error:
-                log.warning("%s is left out: %s", binding.knobs[0], error)
-                self._bindings.remove(binding)
-                self._levels |= dict.fromkeys(binding.knobs, level)
-                fixed: dict[str, Any] = dict.fromkeys(binding.knobs, (level,))
-                self.space = replace(self.space, **fixed)
+                log.warning("%s is left out: %s", actuator.knob, error)
+                self.actuators.remove(actuator)
+                self._levels |= dict.fromkeys(actuator.knobs, actuator.baseline)
+        self.space = self._space()
 
-    def _set(self, binding: Binding, level: float) -> None:
-        before = self._levels
-        self._levels = before | dict.fromkeys(binding.knobs)
+    def _space(self) -> ActionSpace:
+        more: dict[str, Any] = {knob: (level,) for knob, level in self.baseline.items()}
+        more |= {knob: actuator.levels() for actuator in self.actuators for knob in actuator.knobs}
+        five = {knob: more.pop(knob) for knob in KNOBS}
         try:
-            binding.set(level)
+            return ActionSpace(
+                **five, shared_airtime=any(each.followers for each in self.actuators), more=more
+            )
+        except InputError as error:
+            raise InputError(f"knobs.{error}") from None
+
+    def _safe_action(self, given: Mapping[str, float]) -> Action:
+        levels = {knob: checked(knob, level) for knob, level in given.items()}
+        tied = {knob: levels[leader] for knob, leader in self.space.tied.items() if leader in levels}
+        action = self.baseline.with_levels(tied | levels)
+        if action not in self.space:
+            raise InputError(f"initial_safe: {levels} is not among the levels of the knobs")
+        return action
+
+    def _turn(self, actuator: Actuator, level: float) -> int:
+        """The host serves the radio. So it returns towards its baseline first, and leaves it last."""
+        if knob_spec(actuator.knob).scope is not Scope.HOST:
+            return 1
+        now = self._levels[actuator.knob]
+        low, high = sorted((actuator.baseline, actuator.baseline if now is None else now))
+        return 0 if low <= level <= high else 2
+
+    def _set(self, actuator: Actuator, level: float) -> None:
+        before = self._levels
+        self._levels = before | dict.fromkeys(actuator.knobs)
+        try:
+            actuator.set(level)
         except Refused as error:
-            if not (isinstance(error, NotRunning) and level == getattr(self.baseline, binding.knobs[0])):
+            if not (isinstance(error, NotRunning) and level == actuator.baseline):
                 self._levels = before
                 raise
-        self._levels = before | dict.fromkeys(binding.knobs, level)
+        self._levels = before | dict.fromkeys(actuator.knobs, level)
         self.changed_s = time.monotonic()
+
+
+def _find_actuator(knob: str, connections: Connections) -> Actuator | None:
+    """What the user has bound comes before what is built in."""
+    table = connections.config.table(knob)
+    kinds = filter(None, (Program, ConsoleLine, Shaper, BUILT_IN.get(knob)))
+    actuator = next(filter(None, (kind.offer(knob, connections) for kind in kinds)), None)
+    known = (*KnobConfig.model_fields, *(actuator.keys if actuator else ()))
+    for key in table.model_extra or ():
+        if key not in known:
+            raise InputError(f"knobs.{knob}.{key} is not a setting (these are: {', '.join(known)})")
+    if actuator is None and knob in connections.config.knobs and (table.levels or knob not in KNOBS):
+        raise InputError(f"knobs.{knob}: this stack cannot set it, so give console or program")
+    return actuator
 
 
 def adjustable(space: ActionSpace) -> list[str]:
     """Return the knobs that have more than one level."""
-    return [knob for knob, levels in zip(KNOBS, space.levels(), strict=True) if len(levels) > 1]
-
-
-def fill(template: str, level: float) -> str:
-    """Put a level into a user's template. Other braces stay as they are."""
-    return template.replace("{value}", f"{level:g}").replace("{percent}", str(round(100 * level)))
-
-
-def run_program(arguments: Sequence[str], folder: Path) -> str:
-    """Run a program, without a shell, and return what it printed.
-
-    :raises RanwattError: if it fails or hangs.
-    """
-    try:
-        done = subprocess.run(
-            arguments,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=PROGRAM_TIMEOUT_S,
-            process_group=0,  # Ctrl-C is for the node, which still needs this program to restore the cell.
-        )
-    except OSError as error:
-        raise Refused(f"cannot run {arguments[0]}: {error.strerror}") from None
-    except subprocess.TimeoutExpired:
-        raise RanwattError(f"{arguments[0]} did not finish in {PROGRAM_TIMEOUT_S:g} s") from None
-    if done.returncode:
-        raise RanwattError(
-            f"{arguments[0]} ended with status {done.returncode}: {done.stderr.strip()[-200:]}"
-        )
-    return done.stdout
+    return [knob for knob, levels in space.items() if len(levels) > 1]

@@ -9,7 +9,6 @@ from typing import Final, Protocol
 
 from ranwatt_agent.node.context import Context
 from ranwatt_agent.node.knobs import Knobs
-from ranwatt_agent.node.shaper import Shaper
 from ranwatt_agent.node.snapshot import Snapshot
 from ranwatt_agent.node.srsran.records import Decoder
 from ranwatt_agent.node.station import Stopped
@@ -74,11 +73,10 @@ class LiveStation:
         feed: Feed,
         knobs: Knobs,
         stop: threading.Event,
-        shaper: Shaper | None = None,
         on_power: Callable[[PowerReading], None] | None = None,
     ) -> None:
         self._declared, self.feed, self.knobs, self._stop = declared, feed, knobs, stop
-        self._shaper, self._on_power = shaper, on_power
+        self._on_power = on_power
         self._period_s = self._stack_period_s = declared.period_ms / 1000
         self._context = Context()
         self._began_s = time.monotonic()
@@ -106,16 +104,15 @@ class LiveStation:
         if self._on_power and report.power_w is not None:
             self._on_power(PowerReading(report.power_w, None, report.power_span_ms, report.power_age_ms))
         report = replace(report, power_span_ms=None, power_age_ms=None)  # They are the meter's to give.
-        if self._shaper:
-            report = replace(report, downlink=self._shaper.add_to(report.downlink, self._began_s - began_s))
-            if self._shaper.lost:
-                self.knobs.forget()
+        for actuator in self.knobs.actuators:
+            report = actuator.amend(report, self._began_s - began_s)
+        self.knobs.read_back()
         # A setting that came in the second half of the period leaves it without one action to speak for.
         settled = self.knobs.changed_s < (began_s + self._began_s) / 2
         return replace(report, applied=self.knobs.in_force if settled else None)
 
     def vouched(self) -> tuple[str, ...]:
-        return ("dl_airtime",) if self._shaper and self._shaper.in_path else ()
+        return tuple(knob for each in self.knobs.actuators if each.seen_at_work for knob in each.knobs)
 
     def close(self) -> None:
         self.feed.close()

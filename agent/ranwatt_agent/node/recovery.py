@@ -10,9 +10,11 @@ from typing import Any, Final
 
 from pydantic import ValidationError
 
+from ranwatt_agent.node.actuators.actuator import BUILT_IN, RecordedActuator
 from ranwatt_agent.node.config import Wiring
-from ranwatt_agent.node.knobs import SHUTDOWN_S, Knobs, Unreached
-from ranwatt_agent.node.wiring import Wires
+from ranwatt_agent.node.connections import Connections
+from ranwatt_agent.node.errors import Unreached
+from ranwatt_agent.node.knobs import Knobs
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.undo.journal import Busy, Damaged, Journal, cell_journal, leftovers
 from ranwatt_common.undo.watchdog import HANDOVER_S, watchdog
@@ -20,6 +22,9 @@ from ranwatt_common.undo.watchdog import HANDOVER_S, watchdog
 log = logging.getLogger(__name__)
 
 KIND: Final = "node"
+"""Of the record that holds the config. A :class:`RecordedActuator`'s is of the kind of its knob's name."""
+SHUTDOWN_S: Final = 8.0
+"""A stack that is shutting down may hold its console, unread, for this long. srsenb gives itself 5 s."""
 
 
 def describe_leftovers(folder: Path) -> list[str]:
@@ -48,35 +53,59 @@ def restore(folder: Path) -> list[str]:
 
 
 @contextlib.contextmanager
-def in_charge(folder: Path, config: Wiring, knobs: Knobs) -> Iterator[Callable[[], None]]:
+def in_charge(folder: Path, connections: Connections) -> Iterator[tuple[Knobs, Callable[[], None]]]:
     """Be the one process that sets this cell, and leave it at its baseline however this process ends.
 
-    :return: what to call before the first change.
+    :return: the knobs, and what to call before the first change.
     :raises RanwattError: on leaving, if the baseline could not be restored.
     """
+    config = connections.config
     recipe = config.model_dump(mode="json", include=set(Wiring.model_fields), exclude_none=True)
-    record = {"baseline": dict(knobs.baseline.items()), "recipe": recipe}
     journal = cell_journal(folder, config.cell_id)
     with journal.hold(HANDOVER_S):
-        try:
-            left = journal.read()
-        except Damaged:
-            log.warning("%s is damaged, so the baseline in the config is restored", journal.path)
-            left = {KIND: record}
-        if left:
-            if left != {KIND: record}:
-                _roll_back(journal)
+        inherited = _take_over(journal, recipe)  # First: an actuator may take what it finds for the baseline.
+        knobs = Knobs(connections)
+        record = {"baseline": dict(knobs.baseline.items()), "recipe": recipe}
+        if inherited:
             knobs.forget(everything=True)  # The stack may be down. Each setting will now be sent afresh.
             with contextlib.suppress(RanwattError):
                 knobs.apply(knobs.baseline)
             with contextlib.suppress(RanwattError):  # A full disk must not end this before the restore.
                 journal.write({KIND: record})
-        with watchdog(journal, partial(_roll_back, journal)):
+        with watchdog(journal, partial(_roll_back, journal)), contextlib.ExitStack() as taken:
+            for actuator in knobs.actuators:
+                if isinstance(actuator, RecordedActuator):
+                    taken.callback(_release, actuator, journal)
+                    actuator.take(partial(journal.keep, actuator.knob))
             try:
-                yield lambda: journal.keep(KIND, record)
+                yield knobs, lambda: journal.keep(KIND, record)
             finally:
                 _apply_baseline(knobs, config.cell_id)
-                journal.write({})
+                journal.drop(KIND)
+
+
+def _take_over(journal: Journal, recipe: Mapping[str, Any]) -> bool:
+    """Undo what a dead node left, and return whether there was any.
+
+    Settings made under this same config are left to the caller, who can wait for a stack that is down.
+    """
+    try:
+        left = journal.read()
+    except Damaged:
+        log.warning("%s is damaged, so the baseline in the config is restored", journal.path)
+        return True
+    ours = left.get(KIND, {}).get("recipe") == recipe
+    journal.roll_back({KIND: _undo_settings, **_own_undo()}, but=[KIND] if ours else [])
+    return KIND in left
+
+
+def _release(actuator: RecordedActuator, journal: Journal) -> None:
+    actuator.release()
+    journal.drop(actuator.knob)
+
+
+def _own_undo() -> dict[str, Callable[[Mapping[str, Any]], None]]:
+    return {knob: kind.undo for knob, kind in BUILT_IN.items() if issubclass(kind, RecordedActuator)}
 
 
 def _survey(folder: Path) -> tuple[list[str], list[str]]:
@@ -103,7 +132,11 @@ def _apply_baseline(knobs: Knobs, cell_id: str) -> None:
 
 
 def _roll_back(journal: Journal) -> str | None:
-    return f"the baseline of cell {journal.name}" if journal.roll_back({KIND: _undo_settings}) else None
+    return (
+        f"the baseline of cell {journal.name}"
+        if journal.roll_back({KIND: _undo_settings, **_own_undo()})
+        else None
+    )
 
 
 def _undo_settings(record: Mapping[str, Any]) -> None:
@@ -111,7 +144,8 @@ def _undo_settings(record: Mapping[str, Any]) -> None:
         config = Wiring.model_validate(record["recipe"])
     except ValidationError:
         raise RanwattError("the journal has a cell that was not left by this release's node") from None
-    with contextlib.closing(Wires(config)) as wires:
-        wires.knobs.drop_refused()  # What the stack refuses was never off its baseline.
-        wires.knobs.forget(everything=True)
-        _apply_baseline(wires.knobs, config.cell_id)
+    with contextlib.closing(Connections(config)) as connections:
+        knobs = Knobs(connections, without=_own_undo())
+        knobs.drop_refused()  # What the stack refuses was never off its baseline.
+        knobs.forget(everything=True)
+        _apply_baseline(knobs, config.cell_id)

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from ranwatt_agent.node import recovery
 from ranwatt_agent.node.config import (
@@ -19,19 +18,19 @@ from ranwatt_agent.node.config import (
     RaplConfig,
     SrsenbConfig,
 )
+from ranwatt_agent.node.connections import Connections
+from ranwatt_agent.node.knobs import Knobs
 from ranwatt_agent.node.live import Feed, LiveStation, NoStation, StackMeter
 from ranwatt_agent.node.srsran.gnb import UdpFeed
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
 from ranwatt_agent.node.srsran.launch import Launcher
 from ranwatt_agent.node.srsran.srsenb import SrsenbFeed
-from ranwatt_agent.node.wiring import Wires, knob_level
 from ranwatt_agent.power.cpu_time import CpuTimeMeter
 from ranwatt_agent.power.gpm8213 import Gpm8213
 from ranwatt_agent.power.meter import PowerMeter
 from ranwatt_agent.power.prometheus import PrometheusQuery
 from ranwatt_agent.power.rapl import RaplMeter
 from ranwatt_agent.power.sampled import PolledMeter
-from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.transport import check_exposure
 from ranwatt_common.undo.journal import Busy, claim
@@ -67,21 +66,22 @@ def open_site(
     if isinstance(config.station, GnbConfig) and config.station.udp:
         check_exposure(config.station.udp, allowed=insecure)
     with contextlib.ExitStack() as stack:
-        wires = stack.enter_context(contextlib.closing(Wires(config)))
-        before_change = None
+        connections = stack.enter_context(contextlib.closing(Connections(config)))
         if control:
-            before_change = stack.enter_context(recovery.in_charge(journal, config, wires.knobs))
+            knobs, before_change = stack.enter_context(recovery.in_charge(journal, connections))
             try:
                 stack.enter_context(claim(journal, _meter_name(config)))
             except Busy:
                 raise RanwattError(
                     "another cell's node uses this meter, and one meter serves one cell"
                 ) from None
+        else:
+            knobs, before_change = Knobs(connections), None
         meter = stack.enter_context(contextlib.closing(open_meter(config)))
-        station = open_station(config, wires, meter, stop)
+        station = open_station(config, connections, knobs, meter, stop)
         stack.callback(station.close)
         if launches_srsenb(config):
-            stack.callback(_launcher(config, wires, station, stop).close)
+            stack.callback(_launcher(config, connections, station, stop).close)
         yield Site(station, meter, before_change)
 
 
@@ -97,18 +97,18 @@ def launch_srsenb(config: Config, stop: threading.Event) -> None:
     if not launches_srsenb(config):
         raise InputError('only a station of kind "srsenb" with `launch` can be launched')
     with (
-        contextlib.closing(Wires(config)) as wires,
-        contextlib.closing(open_station(config, wires, None, stop)) as station,
-        contextlib.closing(_launcher(config, wires, station, stop, attend=False)),
+        contextlib.closing(Connections(config)) as connections,
+        contextlib.closing(open_station(config, connections, Knobs(connections), None, stop)) as station,
+        contextlib.closing(_launcher(config, connections, station, stop, attend=False)),
     ):
         while station.measure() is None:
-            if wires.console and not wires.console.has_reader:
+            if connections.console and not connections.console.has_reader:
                 raise RanwattError("srsenb ended before its first report")
 
 
 def _launcher(
     config: Config,
-    wires: Wires,
+    connections: Connections,
     station: LiveStation | NoStation,
     stop: threading.Event,
     *,
@@ -116,12 +116,12 @@ def _launcher(
 ) -> Launcher:
     assert isinstance(config.station, SrsenbConfig) and isinstance(station, LiveStation)
     feed, period_s = station.feed, config.period_ms / 1000
-    assert wires.console and isinstance(feed, SrsenbFeed)
+    assert connections.console and isinstance(feed, SrsenbFeed)
     return Launcher(
         config.station,
         period_s,
         config.folder,
-        wires.console,
+        connections.console,
         lambda: feed.decoder.stopped,
         stop,
         attend=attend,
@@ -129,22 +129,21 @@ def _launcher(
 
 
 def open_station(
-    config: Config, wires: Wires, meter: PowerMeter | None, stop: threading.Event
+    config: Config, connections: Connections, knobs: Knobs, meter: PowerMeter | None, stop: threading.Event
 ) -> LiveStation | NoStation:
     station, period_s = config.station, config.period_ms / 1000
-    declared = wires.declare(tuple(_safe_action(wires, levels) for levels in config.initial_safe))
-    declared = replace(declared, meter=config.meter.kind)
+    declared = replace(knobs.declare(config.initial_safe), meter=config.meter.kind)
     feed: Feed
-    if isinstance(station, SrsenbConfig) and wires.console:
-        feed = SrsenbFeed(station.report, wires.console, station.pci, period_s, wires.knobs.forget)
+    if isinstance(station, SrsenbConfig) and connections.console:
+        feed = SrsenbFeed(station.report, connections.console, station.pci, period_s, knobs.forget)
     elif isinstance(station, GnbConfig) and station.udp:
         feed = UdpFeed(station.udp, GnbDecoder(station.pci, period_s))
-    elif wires.websocket:
-        feed = wires.websocket
+    elif connections.websocket:
+        feed = connections.websocket
     else:
         return NoStation(declared, stop)
     on_power = meter.take if isinstance(meter, StackMeter) else None
-    return LiveStation(declared, feed, wires.knobs, stop, wires.shaper, on_power)
+    return LiveStation(declared, feed, knobs, stop, on_power)
 
 
 def open_meter(config: Config) -> PowerMeter:
@@ -177,14 +176,3 @@ def _meter_name(config: Config) -> str:
             return (
                 f"meter {config.meter.model_dump(include={'device', 'address', 'url', 'query', 'process'})}"
             )
-
-
-def _safe_action(wires: Wires, levels: dict[Any, Any]) -> Action:
-    space = wires.knobs.space
-    levels = {knob: knob_level(knob, level) for knob, level in levels.items()}
-    if space.shared_airtime and "dl_airtime" in levels:
-        levels = {"ul_airtime": levels["dl_airtime"]} | levels
-    action = replace(wires.knobs.baseline, **levels)
-    if action not in space:
-        raise InputError(f"initial_safe: {levels} is not among the levels of the knobs")
-    return space.nearest(action)

@@ -12,7 +12,7 @@ import json
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, Final, TypeAlias
 
@@ -71,8 +71,11 @@ class Journal:
         self.write(self.read() | {kind: record})
 
     def drop(self, kind: str) -> None:
-        """Forget a record whose change has been undone."""
-        self.write({other: record for other, record in self.read().items() if other != kind})
+        """Forget a record whose change has been undone. A damaged journal has nothing else to lose."""
+        try:
+            self.write({other: record for other, record in self.read().items() if other != kind})
+        except Damaged:
+            self.write({})
 
     def write(self, records: Records) -> None:
         """Replace all the records, whole or not at all.
@@ -98,13 +101,14 @@ class Journal:
                 draft.unlink()
             raise RanwattError(f"cannot write the journal {self.path}: {error.strerror}") from None
 
-    def roll_back(self, undo: Mapping[str, Callable[[Any], object]]) -> Records:
+    def roll_back(self, undo: Mapping[str, Callable[[Any], object]], but: Container[str] = ()) -> Records:
         """Undo each record, the newest first, by the function for its kind. Forget and return those undone.
 
+        :param but: kinds to leave as they are.
         :raises RanwattError: naming those that failed, after trying all. Their records stay.
         """
         records, undone, failures = self.read(), Records(), []
-        for kind in reversed(records):
+        for kind in reversed([kind for kind in records if kind not in but]):
             try:
                 if kind not in undo:
                     raise RanwattError(

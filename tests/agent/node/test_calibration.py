@@ -1,16 +1,19 @@
 import random
+import re
 import subprocess
+from dataclasses import replace
 
 import pytest
 from scipy import stats
 
-from ranwatt_agent.node.calibration import Calibration, describe, estimate
+from ranwatt_agent.node.calibration import Calibration, estimate
+from ranwatt_agent.node.calibration_text import describe
 from ranwatt_agent.node.cell import GuardedCell
 from ranwatt_agent.power.amplifier import Amplifier
 from ranwatt_agent.power.meter import PowerReading
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.messages import Link, Report, Setup
-from ranwatt_common.report_csv import read_cell
+from ranwatt_common.report_csv import read_cell, read_rows
 from tests.agent.node.rigs import AGENT, BASELINE, PosedGnb, write_config
 
 
@@ -117,6 +120,36 @@ def test_nothing_is_set_or_compared_until_a_ue_has_traffic():
     assert found["dl_airtime", 0.5].effects["dl_bps"].change == -1e7
 
 
+def test_under_light_load_a_cap_costs_no_throughput_and_shows_what_it_leaves():
+    class Light(Bench):
+        def measure(self):
+            report = super().measure()
+            return replace(report, downlink=Link(15.0, 0.0, 2e6, 2e6, 0, cqi_worst=15.0))
+
+    calibration, found = calibrated(Light(1))
+    half, peak_bps = found["dl_airtime", 0.5], 36.696e6  # The transport block of MCS 28 on 50 PRBs.
+    assert not half.effects["dl_bps"].measurable
+    assert half.capacity_bps["dl"] == pytest.approx(peak_bps / 2, rel=0.01)
+    assert half.speed_bps == {"dl": pytest.approx(peak_bps / 2 - 2e6, rel=0.01)}
+    assert "Users keep an estimated 47 % of their speed" in describe(calibration)
+    assert re.search(r"dl_airtime = 0.5 +50 % +47 % +unknown +unknown", describe(calibration))
+
+
+def test_a_user_s_knob_is_tried_on_both_sides_of_its_baseline():
+    class Biased(Bench):
+        def setup(self):
+            self.history = [BASELINE.with_levels({"bias_v": 2})]
+            space = ActionSpace((0.0,), (28,), (1.0,), (28,), (1.0,), more={"bias_v": range(7)})
+            return Setup("bench", space, 1000, baseline=self.history[0])
+
+        def read(self):
+            return PowerReading(super().read().power_w + (self.history[-1]["bias_v"] - 4) ** 2)
+
+    calibration, found = calibrated(Biased(1))
+    assert [level for _, level in found] == [6, 4, 1, 0]
+    assert "saved by bias_v = 4" in describe(calibration)
+
+
 def test_modelled_watts_stay_apart():
     _, found = calibrated(Bench(1), amplifier=Amplifier(output_w=1.0, efficiency=0.1))
     effects = found["tx_power_db", -12].effects
@@ -144,6 +177,7 @@ def test_the_command_saves_rows_that_the_xapp_can_start_from(tmp_path, closing):
         0.6,
         1,
     }
+    assert {row["meter"] for row in read_rows(tmp_path / "rows.csv", {})["lab"]} == {"gnb"}
     assert gnb.stage.action == BASELINE
     assert (tmp_path / "rows.csv").stat().st_mode & 0o777 == 0o600
     assert "exists" in subprocess.run(command, capture_output=True, text=True).stderr

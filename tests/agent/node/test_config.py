@@ -5,8 +5,8 @@ import pytest
 
 from ranwatt_agent.node import config as tables
 from ranwatt_agent.node.config import load_config
-from ranwatt_agent.node.knobs import adjustable
-from ranwatt_agent.node.wiring import Wires
+from ranwatt_agent.node.connections import Connections
+from ranwatt_agent.node.knobs import Knobs, adjustable
 from ranwatt_common.actions import KNOBS
 from ranwatt_common.errors import InputError
 from tests.agent.node.rigs import PosedSrsenb, write_config
@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[3]
 ENB, RAPL = PosedSrsenb.TABLE, '[meter]\nkind = "rapl"'
 GNB = '[station]\nkind = "gnb"\nwebsocket = "127.0.0.1:8001"'
 SLICE = 'slice = { plmn = "00101", sst = 1 }'
+FAN = '[knobs.fan]\nprogram = ["fan", "{value}"]\nlevels = [2]'
 EXAMPLES = {
     "srsenb": ["tx_power_db"],
     "srsenb-tc": ["tx_power_db", "dl_airtime"],
@@ -25,10 +26,13 @@ EXAMPLES = {
 }
 
 
+def declared(path):
+    config = load_config(path)
+    return Knobs(Connections(config)).declare(config.initial_safe)
+
+
 def test_each_example_declares_its_knobs():
-    found = {
-        path.stem: Wires(load_config(path)).declare() for path in (ROOT / "examples/testbed").glob("*.toml")
-    }
+    found = {path.stem: declared(path) for path in (ROOT / "examples/testbed").glob("*.toml")}
     assert {name: adjustable(setup.actions) for name, setup in found.items()} == EXAMPLES
 
 
@@ -46,9 +50,7 @@ def test_paths_start_from_the_file_and_a_bom_is_no_obstacle(tmp_path):
 
 
 def test_a_start_time_cap_is_declared_as_a_fixed_knob(tmp_path):
-    setup = Wires(
-        load_config(write_config(tmp_path, ENB, "prbs = 25", "[knobs.dl_mcs]\nbaseline = 10", RAPL))
-    ).declare()
+    setup = declared(write_config(tmp_path, ENB, "prbs = 25", "[knobs.dl_mcs]\nbaseline = 10", RAPL))
     assert (setup.actions.dl_mcs, setup.baseline.dl_mcs, setup.dl_peak_bps) == ((10,), 10, 7.992e6 / 2)
 
 
@@ -63,7 +65,16 @@ def test_a_start_time_cap_is_declared_as_a_fixed_knob(tmp_path):
             "amplifier.gain is not a setting (these are: output_w,",
         ),
         ((ENB, RAPL, "[amplifier]\noutput_w = 1\nefficiency = 30"), "efficiency must be"),
-        ((ENB, RAPL, "[knobs.mcs]"), "knobs.mcs: Input should be 'tx_power_db'"),
+        ((ENB, RAPL, "[knobs.mcs]"), "knobs.mcs: this stack cannot set it"),
+        (
+            (ENB, RAPL, "[knobs.dl_mcs]\nlevel = [4]"),
+            "knobs.dl_mcs.level is not a setting (these are: levels,",
+        ),
+        ((ENB, RAPL, FAN), "knobs.fan: baseline is required"),
+        ((ENB, RAPL, FAN.replace("fan]", "Fan]")), "knobs.Fan: 'Fan' must be 1 to 40 lower-case"),
+        ((ENB, RAPL, *(FAN.replace("n]", f"n{n}]") + "\nbaseline = 1" for n in range(9))), "at most 8"),
+        (("initial_safe = [{ fan = 3 }]", ENB, RAPL, FAN, "baseline = 1"), "not among the levels"),
+        ((GNB, SLICE, RAPL, "[knobs.ul_airtime]\nlevels = [0.5]"), "sets both airtimes at once"),
         ((ENB, RAPL, "[knobs.dl_mcs]\nlevels = [4]"), "this stack cannot set it"),
         ((ENB, RAPL, '[knobs.dl_mcs]\nconsole = "cap"\nlevels = [4]'), "write {value}"),
         ((ENB, RAPL, '[knobs.dl_mcs]\nconsole = "a {value}\\n "\nlevels = [4]'), "one line"),
@@ -101,4 +112,4 @@ def test_a_start_time_cap_is_declared_as_a_fixed_knob(tmp_path):
 )
 def test_a_mistake_is_named(tmp_path, parts, message):
     with pytest.raises(InputError, match=re.escape(message)):
-        Wires(load_config(write_config(tmp_path, *parts)))
+        declared(write_config(tmp_path, *parts))

@@ -122,7 +122,7 @@ def test_a_bucket_that_went_with_the_core_is_not_credited_and_is_set_again(enb, 
             qdisc["handle"] = "7277:"
         return json.dumps([qdisc])
 
-    monkeypatch.setattr("ranwatt_agent.node.shaper.run_program", tc)
+    monkeypatch.setattr("ranwatt_agent.node.actuators.shaper.run_program", tc)
     station = opened(enb.TABLE, '[knobs.dl_airtime]\nshape = "sgi"\nlevels = [0.5]', CPU_METER).station
     station.apply(half := replace(BASELINE, dl_airtime=0.5))
     until(station, lambda report: report.applied == half)

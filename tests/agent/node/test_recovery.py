@@ -8,7 +8,7 @@ import pytest
 
 from ranwatt_agent.node import recovery
 from ranwatt_agent.node.config import load_config
-from ranwatt_agent.node.wiring import Wires
+from ranwatt_agent.node.connections import Connections
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.undo.journal import cell_journal
 from tests.agent.node.rigs import AGENT, BASELINE, DATA, PosedGnb, PosedSrsenb, write_config
@@ -19,14 +19,14 @@ RAPL = '[meter]\nkind = "rapl"'
 
 def crash(journal, config, action):
     """Leave a cell at ``action``, and the journal as a power cut would."""
-    with contextlib.closing(Wires(config)) as wires:
-        with recovery.in_charge(journal, config, wires.knobs) as before_change:
+    with contextlib.closing(Connections(config)) as connections:
+        with recovery.in_charge(journal, connections) as (knobs, before_change):
             before_change()
             assert recovery.describe_leftovers(journal) == recovery.restore(journal) == []  # Its node lives.
             files = {path: path.read_bytes() for path in journal.rglob("*.*")}
         for path, content in files.items():
             path.write_bytes(content)
-        wires.knobs.apply(action)
+        knobs.apply(action)
 
 
 def test_restore_undoes_what_a_crash_left(tmp_path, journal, closing):
@@ -46,7 +46,7 @@ def test_a_new_node_first_restores_what_the_last_one_left(tmp_path, journal, clo
     gnb = closing(PosedGnb())
     crash(journal, load_config(write_config(tmp_path, gnb.table(), RAPL)), NARROW)
     config = load_config(write_config(tmp_path, gnb.table(), edit, RAPL))
-    with recovery.in_charge(journal, config, closing(Wires(config)).knobs):
+    with recovery.in_charge(journal, closing(Connections(config))):
         assert gnb.stage.action == BASELINE
 
 
@@ -62,17 +62,17 @@ def test_a_stack_that_is_slow_to_shut_down_is_no_failure(tmp_path, journal, clos
     monkeypatch.setattr(recovery, "SHUTDOWN_S", 60)
     config = load_config(write_config(tmp_path, PosedSrsenb.TABLE, RAPL))
     os.mkfifo(config.station.console)
-    deaf, wires = closing(config.station.console.open("r+b", buffering=0)), closing(Wires(config))
-    send = wires.console.send
+    deaf, connections = closing(config.station.console.open("r+b", buffering=0)), closing(Connections(config))
+    send = connections.console.send
 
     def send_and_see_it_end(*arguments):
         with deaf:
             return send(*arguments)
 
-    wires.console.send = send_and_see_it_end
-    with recovery.in_charge(journal, config, wires.knobs) as before_change:
+    connections.console.send = send_and_see_it_end
+    with recovery.in_charge(journal, connections) as (knobs, before_change):
         before_change()
-        wires.knobs.forget(everything=True)
+        knobs.forget(everything=True)
     assert (deaf.closed, recovery.describe_leftovers(journal)) == (True, [])
 
 
@@ -118,7 +118,7 @@ def test_a_node_restores_the_configured_baseline_when_all_of_the_journal_is_lost
     crash(journal, config := load_config(write_config(tmp_path, gnb.table(), RAPL)), NARROW)
     for path in journal.rglob("*.*"):
         path.write_text("")
-    with contextlib.closing(Wires(config)) as wires, recovery.in_charge(journal, config, wires.knobs):
+    with contextlib.closing(Connections(config)) as connections, recovery.in_charge(journal, connections):
         assert gnb.stage.action == BASELINE
     assert recovery.describe_leftovers(journal) == []
 

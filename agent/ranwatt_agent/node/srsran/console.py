@@ -15,7 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
-from ranwatt_agent.node.knobs import NotRunning, Refused, Unreached
+from ranwatt_agent.node.errors import NotRunning, Refused, Unreached
 
 READ_TIMEOUT_S: Final = 2.0
 _ANSWER_TIMEOUT_S: Final = 0.5

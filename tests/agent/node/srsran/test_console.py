@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ranwatt_agent.node.knobs import NotRunning, Refused, Unreached
+from ranwatt_agent.node.errors import NotRunning, Refused, Unreached
 from ranwatt_agent.node.srsran import console, gnb
 from ranwatt_agent.node.srsran.console import Console, clean
 from ranwatt_agent.node.srsran.srsenb import Tail, send_setting

@@ -6,10 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from ranwatt_agent.node import shaper as module
-from ranwatt_agent.node.knobs import Refused
-from ranwatt_agent.node.shaper import Shaper
+from ranwatt_agent.node.actuators import shaper as module
+from ranwatt_agent.node.actuators.shaper import Shaper
+from ranwatt_agent.node.config import KnobConfig
+from ranwatt_agent.node.errors import Refused
 from ranwatt_common.messages import Link
+
+SGI = KnobConfig(shape="sgi", levels=[0.1])
 
 
 @pytest.fixture
@@ -27,7 +30,7 @@ def test_real_tc_drops_count_as_arrivals_and_the_device_is_left_as_found(inside)
     def qdiscs():
         return subprocess.run([*inside, "tc", "qdisc", "show"], capture_output=True, text=True).stdout
 
-    found, shaper = qdiscs(), Shaper([*inside, "tc"], "lo", 80_000, Path())
+    found, shaper = qdiscs(), Shaper(KnobConfig(shape="lo", tc=[*inside, "tc"], levels=[0.5]), 80_000, Path())
     shaper.set(0.5)
     assert "rate 40Kbit" in qdiscs()
     burst = "import socket; s = socket.socket(type=2); s.bind(('127.0.0.1', 9))\n"
@@ -56,7 +59,7 @@ def test_arrivals_by_hand(monkeypatch):
         "backlog": 0,
     }
     monkeypatch.setattr(module, "run_program", lambda *_: json.dumps([qdisc]))
-    shaper = Shaper(["tc"], "sgi", 1e7, Path())
+    shaper = Shaper(SGI, 1e7, Path())
     assert shaper.add_to(Link(arrivals_bps=1e6), 1.0) == Link(arrivals_bps=1e6)
     shaper.set(0.1)
     qdisc.update(bytes=125_000, packets=100, drops=200, backlog=5000)
@@ -67,12 +70,12 @@ def test_arrivals_by_hand(monkeypatch):
     assert shaper.add_to(Link(arrivals_bps=1e6), 1.0) == Link(arrivals_bps=1e6 - 40_000)
 
 
-def test_the_bucket_vouches_for_itself_only_if_the_traffic_goes_through_it(monkeypatch):
+def test_the_bucket_is_seen_at_work_only_if_the_traffic_goes_through_it(monkeypatch):
     qdisc = {"dev": "sgi", "root": True, "handle": "7277:", "bytes": 125_000, "packets": 100}
     monkeypatch.setattr(module, "run_program", lambda *_: json.dumps([qdisc]))
-    shaper, slow_radio = Shaper(["tc"], "sgi", 1e7, Path()), Link(arrivals_bps=4e6, throughput_bps=4e6)
+    shaper, slow_radio = Shaper(SGI, 1e7, Path()), Link(arrivals_bps=4e6, throughput_bps=4e6)
     shaper.set(0.1)
     shaper.add_to(slow_radio, 1.0)
-    assert shaper.in_path
+    assert shaper.seen_at_work
     shaper.add_to(slow_radio, 1.0)  # Nothing more has passed, so this is some other device.
-    assert not shaper.in_path
+    assert not shaper.seen_at_work

@@ -1,14 +1,19 @@
 """A downlink airtime cap for stock stacks: a token bucket on the core's side of the tunnel."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, Self
 
-from ranwatt_agent.node.knobs import Refused, run_program
-from ranwatt_common.errors import RanwattError
-from ranwatt_common.messages import Link
+from ranwatt_agent.node.actuators.actuator import Actuator
+from ranwatt_agent.node.actuators.program import run_program
+from ranwatt_agent.node.config import KnobConfig
+from ranwatt_agent.node.connections import Connections
+from ranwatt_agent.node.errors import Refused
+from ranwatt_agent.node.findings import Finding
+from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.messages import Link, Report
 
 _HANDLE: Final = "7277:"
 """Marks the qdisc as ours, so that nobody else's is ever replaced or deleted."""
@@ -17,34 +22,58 @@ _FULL_PACKET_BYTES: Final = 1500
 _LEAST_PASSED_SHARE: Final = 0.05
 
 
-class Shaper:
-    """Holds ``device`` to airtime × ``peak_bps`` with ``tc``. At airtime 1 there is no qdisc of ours."""
+class Shaper(Actuator):
+    """Holds the table's device to airtime × ``peak_bps`` with ``tc``. At airtime 1 there is no qdisc of ours.
 
-    def __init__(self, tc: Sequence[str], device: str, peak_bps: float, folder: Path) -> None:
-        self._tc, self._device, self._peak_bps, self._folder = tc, device, peak_bps, folder
+    It is seen at work when the cell's traffic goes through the bucket. The throughput cannot tell: a ZeroMQ
+    radio counts its own time, several times slower than tc's.
+    """
+
+    def __init__(self, table: KnobConfig, peak_bps: float, folder: Path) -> None:
+        super().__init__("dl_airtime", table)
+        self._tc, self._device, self._peak_bps, self._folder = table.tc, str(table.shape), peak_bps, folder
         self._before: dict[str, Any] | None = None
-        self.in_path = False
-        """Whether the cell's traffic went through the bucket in the last period.
-
-        The throughput cannot tell: a ZeroMQ radio counts its own time, several times slower than tc's.
-        """
-        self.lost = False
+        self._lost = False
         """Whether the bucket went missing in the last period, as it does when the core restarts."""
 
-    def set(self, airtime: float) -> None:
-        if airtime >= 1:
+    @classmethod
+    def offer(cls, knob: str, connections: Connections) -> Self | None:
+        config = connections.config
+        if not (table := config.table(knob)).shape:
+            return None
+        if knob != "dl_airtime" or table.baseline not in (None, 1):
+            raise InputError(f"knobs.{knob}: shape is only for dl_airtime, with a baseline of 1")
+        if (peak_bps := config.peaks_bps[0]) is None:
+            raise InputError("knobs.dl_airtime: shape needs station.dl_peak_bps")
+        return cls(table, peak_bps, config.folder)
+
+    def set(self, level: float) -> None:
+        if level >= 1:
             if self._root().get("handle") == _HANDLE:
                 self._run("qdisc", "del", "dev", self._device, "root")
             self._before = None
             return
-        self.check()
-        rate_bps = round(airtime * self._peak_bps)
+        self._check_device()
+        rate_bps = round(level * self._peak_bps)
         burst_bytes = max(rate_bps // 800, 4 * _FULL_PACKET_BYTES)  # 10 ms.
         bucket = ("tbf", "rate", f"{rate_bps}bit", "burst", str(burst_bytes), "latency", "50ms")
         self._run("qdisc", "replace", "dev", self._device, "root", "handle", _HANDLE, *bucket)
         self._before = self._before or {}
 
-    def check(self) -> None:
+    def read(self) -> float | None:
+        return self.baseline if self._lost else None
+
+    def check(self) -> Iterator[Finding]:
+        try:
+            self._check_device()
+            yield Finding("shaper", True, "the device has no qdisc of its own")
+        except RanwattError as error:
+            yield Finding("shaper", False, str(error))
+
+    def amend(self, report: Report, duration_s: float) -> Report:
+        return replace(report, downlink=self.add_to(report.downlink, duration_s))
+
+    def _check_device(self) -> None:
         """:raises Refused: if the device is missing, or has a qdisc that someone chose."""
         root = self._root()
         if not root:
@@ -54,7 +83,7 @@ class Shaper:
 
     def add_to(self, link: Link, duration_s: float) -> Link:
         """Count what the bucket dropped or holds back as arrivals, which the base station never saw."""
-        self.in_path = self.lost = False
+        self.seen_at_work = self._lost = False
         if self._before is None or link.arrivals_bps is None:
             return link
         try:
@@ -65,10 +94,10 @@ class Shaper:
         sent_bytes, sent, dropped, growth_bytes = (
             now.get(key, 0) - before.get(key, 0) for key in ("bytes", "packets", "drops", "backlog")
         )
-        self.lost = now.get("handle") != _HANDLE
-        if self.lost or min(sent, dropped) < 0:
+        self._lost = now.get("handle") != _HANDLE
+        if self._lost or min(sent, dropped) < 0:
             return link
-        self.in_path = 8 * sent_bytes > _LEAST_PASSED_SHARE * (link.throughput_bps or 0.0) * duration_s
+        self.seen_at_work = 8 * sent_bytes > _LEAST_PASSED_SHARE * (link.throughput_bps or 0.0) * duration_s
         unseen_bits = 8 * (dropped * (sent_bytes / sent if sent else _FULL_PACKET_BYTES) + growth_bytes)
         held_bits = 8 * now.get("backlog", 0)
         return replace(

@@ -1,0 +1,41 @@
+"""A knob that the user has bound to a line for the stack's console."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Self
+
+from ranwatt_agent.node.actuators.actuator import Actuator, fill
+from ranwatt_agent.node.config import KnobConfig, SrsenbConfig
+from ranwatt_agent.node.connections import Connections
+from ranwatt_agent.node.errors import Unreached
+from ranwatt_agent.node.srsran.srsenb import send_setting
+from ranwatt_common.errors import InputError
+
+
+class ConsoleLine(Actuator):
+    """:param send: puts a level in force through the console."""
+
+    def __init__(
+        self, knob: str, table: KnobConfig, send: Callable[[float], None], levels: Iterable[float] = ()
+    ) -> None:
+        super().__init__(knob, table, levels)
+        self._send = send
+
+    @classmethod
+    def offer(cls, knob: str, connections: Connections) -> Self | None:
+        config, console = connections.config, connections.console
+        if not (template := config.table(knob).console):
+            return None
+        if console is None:
+            raise InputError(f"knobs.{knob}: console needs station.console")
+        send = partial(send_setting, console) if isinstance(config.station, SrsenbConfig) else console.set
+        return cls(knob, config.table(knob), lambda level: send(fill(template, level)))
+
+    def set(self, level: float) -> None:
+        self._send(level)
+
+    def probe(self) -> None:
+        """Only the answer to a line shows whether the stack has the command."""
+        with contextlib.suppress(Unreached):
+            self.set(self.baseline)

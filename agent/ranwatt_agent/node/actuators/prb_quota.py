@@ -1,0 +1,65 @@
+"""Both links' airtime, through a gNB's cap on the PRBs of a slice."""
+
+from collections.abc import Iterator
+from typing import Final, Self
+
+from ranwatt_agent.node.actuators.actuator import Actuator, built_in
+from ranwatt_agent.node.config import GnbConfig, KnobConfig, SliceConfig
+from ranwatt_agent.node.connections import Connections
+from ranwatt_agent.node.errors import Refused
+from ranwatt_agent.node.findings import Finding
+from ranwatt_agent.node.srsran.gnb import WebSocketFeed
+from ranwatt_common.errors import InputError
+
+_SHARES: Final = tuple(tenths / 10 for tenths in range(2, 11))
+_LEAST_PRBS: Final = 2
+_NARROWEST_PRBS: Final = 24
+"""10 MHz at 30 kHz."""
+
+
+@built_in("dl_airtime")
+class PrbQuota(Actuator):
+    followers = ("ul_airtime",)
+
+    def __init__(self, table: KnobConfig, member: SliceConfig, prbs: int, websocket: WebSocketFeed) -> None:
+        least, most = member.min_percent / 100, member.max_percent / 100
+        if table.baseline not in (None, most):
+            raise InputError("knobs.dl_airtime: the baseline of the PRB cap is station.slice.max_percent")
+        super().__init__("dl_airtime", table, (max(share, least) for share in _SHARES), most)
+        self._member, self._websocket, shares = member, websocket, self.levels()
+        if shares[0] < least:
+            raise InputError(f"knobs.dl_airtime: {shares[0]:g} is below station.slice.min_percent")
+        if any(abs(100 * share - round(100 * share)) > 1e-6 for share in shares):
+            raise InputError("knobs.dl_airtime: the PRB cap takes whole percentages, such as 0.25")
+        if shares[0] * prbs < _LEAST_PRBS:
+            raise InputError(f"knobs.dl_airtime: {shares[0]:g} may leave under {_LEAST_PRBS} of station.prbs")
+
+    @classmethod
+    def offer(cls, knob: str, connections: Connections) -> Self | None:
+        station, table = connections.config.station, connections.config.table(knob)
+        if isinstance(station, GnbConfig) and station.slice and connections.websocket:
+            return cls(table, station.slice, station.prbs or _NARROWEST_PRBS, connections.websocket)
+        return None
+
+    def set(self, level: float) -> None:
+        self._websocket.set_prb_cap(self._member, level)
+
+    def probe(self) -> None:
+        self._websocket.check_prb_cap(self._member)
+
+    def check(self) -> Iterator[Finding]:
+        try:
+            self.probe()
+        except Refused as error:
+            yield Finding("slice", False, str(error))
+            return
+        member = self._member
+        name = f"sst: {member.sst}" if member.sd is None else f"sst: {member.sst}, sd: {member.sd}"
+        shares = f"min_prb_policy_ratio: {member.min_percent}, max_prb_policy_ratio: {member.max_percent}"
+        yield Finding(
+            "slice",
+            True,
+            f"it will be restored to {member.min_percent} to {member.max_percent} % of the PRBs",
+            "The gNB cannot be asked. Make sure that the UEs use this slice, and that its YAML amounts to:\n"
+            f"slicing: [{{{name}, sched_cfg: {{{shares}}}}}]",
+        )

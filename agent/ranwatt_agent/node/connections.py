@@ -1,0 +1,30 @@
+"""The ways into a configured stack, which its actuators and its feed of metrics share."""
+
+from collections.abc import Callable
+
+from ranwatt_agent.node.config import GnbConfig, SrsenbConfig, Wiring
+from ranwatt_agent.node.srsran.console import Console
+from ranwatt_agent.node.srsran.gnb import WebSocketFeed
+from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
+
+
+class Connections:
+    """Each opens when it is first used, so making them touches nothing."""
+
+    def __init__(self, config: Wiring) -> None:
+        self.config, station = config, config.station
+        self.console: Console | None = None
+        self.websocket: WebSocketFeed | None = None
+        self.on_restart: Callable[[], None] = lambda: None
+        """Called when the stack may have restarted, and so lost its settings."""
+        if station and station.console:
+            output = station.output if isinstance(station, SrsenbConfig) else station.console_log
+            self.console = Console(station.console, output)
+        if isinstance(station, GnbConfig) and station.websocket:
+            decoder = GnbDecoder(station.pci, config.period_ms / 1000)
+            self.websocket = WebSocketFeed(station.websocket, decoder, lambda: self.on_restart())
+
+    def close(self) -> None:
+        for connection in (self.console, self.websocket):
+            if connection:
+                connection.close()

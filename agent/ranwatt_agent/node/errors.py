@@ -1,0 +1,15 @@
+"""The ways in which a setting fails without having changed anything."""
+
+from ranwatt_common.errors import RanwattError
+
+
+class Refused(RanwattError):
+    """The setting was certainly not made, so the knob is where it was."""
+
+
+class Unreached(Refused):
+    """The stack did not get the setting."""
+
+
+class NotRunning(Unreached):
+    """The stack is not running, so whatever was set in it is gone."""
