@@ -1,6 +1,7 @@
 """Turns a stack's per-UE metrics into Reports."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Final
 
@@ -34,14 +35,17 @@ class Context:
             self._downlink.before = self._uplink.before = None
         samples = [sample for snapshot in snapshots for sample in snapshot.powers]
         power = _power(samples, last.end_unix_s - sum(weights), last.end_unix_s)
+        downlink = self._downlink.link(
+            [snapshot.downlink for snapshot in snapshots],
+            weights,
+            _mean([snapshot.dl_counted_bps for snapshot in snapshots], weights),
+            drops_counted=all(snapshot.dl_drops_counted for snapshot in snapshots),
+        )
+        delays = [each for snapshot in snapshots for each in snapshot.dl_delays]
+        delay_ms = _mean([1000 * delay_s for delay_s, _ in delays], [size for _, size in delays])
         return Report(
             sequence=0,
-            downlink=self._downlink.link(
-                [snapshot.downlink for snapshot in snapshots],
-                weights,
-                _mean([snapshot.dl_counted_bps for snapshot in snapshots], weights),
-                drops_counted=all(snapshot.dl_drops_counted for snapshot in snapshots),
-            ),
+            downlink=replace(downlink, delay_ms=delay_ms),
             uplink=self._uplink.link([snapshot.uplink for snapshot in snapshots], weights),
             power_w=power.power_w if power else None,
             ue_count=len(last.downlink),
@@ -107,6 +111,10 @@ class _Direction:
             arrivals_admitted_only=not drops_counted,
             cqi_worst=min(map(fmean, cqis.values())) if worst_known else None,
             mcs_used=_mean([ue.mcs for ue in served], [ue.throughput_bps or 1.0 for ue in served]),
+            # srsenb does not count transmissions, so there a UE weighs as much as it carries.
+            bler=_mean(
+                [ue.bler for ue in served], [ue.transmissions or ue.throughput_bps or 1.0 for ue in served]
+            ),
         )
 
     def _arrivals_bps(

@@ -15,6 +15,7 @@ class UeLink:
     backlog_bits: float | None
     bler: float | None = None
     """The share of its transmissions that failed."""
+    transmissions: float | None = None
 
 
 class Release(Enum):
@@ -46,6 +47,8 @@ class Snapshot:
     dl_counted_bps: float | None = None
     """What a counter saw entering the downlink's queues."""
     dl_drops_counted: bool = False
+    dl_delays: tuple[tuple[float, float], ...] = ()
+    """For each bearer that timed its packets: their mean delay in seconds, and their bytes."""
     powers: tuple[PowerSample, ...] = ()
     """Those that came during the period. They run on a clock of their own."""
     releases: Mapping[int, Release] = field(default_factory=dict)

@@ -70,6 +70,8 @@ class GnbDecoder(Decoder):
         # The RLC names no cell, and the scheduler gives the UE's index only from 25.10.
         ues, indexes = message.ues, {ue.get("ue") for ue in message.ues}
         all_ours = None in indexes and self.cells == 1
+        queued_bytes = {ue.get("ue"): number(ue, "dl_bs") for ue in ues if "ue" in ue}
+        delays = self._bearers.delays(queued_bytes)
         counted_bps = self._bearers.arrivals_bps(message.end_s, lambda index: all_ours or index in indexes)
         powers = tuple(self._powers)
         self._powers.clear()
@@ -81,6 +83,7 @@ class GnbDecoder(Decoder):
             uplink={ue["rnti"]: _link(ue, "ul", _uplink_cqi(ue), "bsr") for ue in ues},
             dl_counted_bps=counted_bps,
             dl_drops_counted=counted_bps is not None,
+            dl_delays=delays,
             powers=powers,
             releases=dict.fromkeys(removed, Release.UNEXPLAINED),
         )
@@ -103,4 +106,5 @@ def _link(ue: Record, link: str, cqi: float | None, backlog_key: str) -> UeLink:
         throughput_bps=number(ue, f"{link}_brate"),
         backlog_bits=bits(number(ue, backlog_key)),
         bler=bad / (good + bad) if good + bad else None,
+        transmissions=good + bad,
     )

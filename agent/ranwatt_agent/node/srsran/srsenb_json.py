@@ -5,6 +5,7 @@ from typing import Final
 
 from ranwatt_agent.node.snapshot import Release, Snapshot, UeLink
 from ranwatt_agent.node.srsran.records import Decoder, Record, bits, number, unix_s
+from ranwatt_agent.node.srsran.srsenb_latency import BearerLatency
 from ranwatt_common.lte import MAX_CQI, cqi_from_snr
 
 # The ``asn1_type`` of ``rrc_log`` events. A release's ``additional`` is its cause.
@@ -36,6 +37,7 @@ class SrsenbDecoder(Decoder):
         self._foreign: str | None = None
         self._rntis: list[int] = []
         self._admitted_bytes: dict[tuple[int, int], float] | None = None
+        self._latencies: dict[tuple[int, int], BearerLatency] = {}
         self.stopped = False
         """Whether srsenb has announced that it is shutting down."""
 
@@ -56,6 +58,7 @@ class SrsenbDecoder(Decoder):
         ues = [entry["ue_container"] for entry in cell["ue_list"]]
         end_s = unix_s(record["timestamp"])
         duration_s = self._elapsed_s(end_s)
+        delays = self._delays(ues)
         admitted_bits = self._admitted_bits(ues)
         releases, self._releases = self._releases, {}
         snapshot = Snapshot(
@@ -64,6 +67,7 @@ class SrsenbDecoder(Decoder):
             downlink={ue["ue_rnti"]: _downlink(ue) for ue in ues},
             uplink={ue["ue_rnti"]: _uplink(ue) for ue in ues},
             dl_counted_bps=admitted_bits / duration_s if admitted_bits is not None and duration_s else None,
+            dl_delays=delays,
             releases=releases,
         )
         return [snapshot]
@@ -91,6 +95,21 @@ class SrsenbDecoder(Decoder):
     def _note_release(self, rnti: int, release: Release) -> None:
         if self._releases.get(rnti) is not Release.FAILURE:
             self._releases[rnti] = release
+
+    def _delays(self, ues: list[Record]) -> tuple[tuple[float, float], ...]:
+        """An idle bearer keeps its last latency, and the figures are swapped as the counters are."""
+        if [ue["ue_rnti"] for ue in ues] != self._rntis:
+            return ()
+        before, self._latencies, delays = self._latencies, {}, []
+        for ue in ues:
+            for bearer in _bearers(ue):
+                key, mean_s = (ue["ue_rnti"], bearer["bearer_id"]), number(bearer, "dl_latency")
+                acked_bytes = number(bearer, "dl_total_bytes", high=2.0**64) or 0.0
+                if mean_s and (latency := before.get(key, BearerLatency())).acked_bytes <= acked_bytes:
+                    self._latencies[key], new_bytes = latency, acked_bytes - latency.acked_bytes
+                    if (delay_s := latency.recent_s(acked_bytes, mean_s)) and new_bytes and key in before:
+                        delays.append((delay_s, new_bytes))
+        return tuple(delays)
 
     def _admitted_bits(self, ues: list[Record]) -> float | None:
         """srsenb joins its layers' lists by position, so counters can be swapped while UEs come and go."""
