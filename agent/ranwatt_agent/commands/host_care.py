@@ -33,7 +33,8 @@ def doctor(
     --config fails; a feature that the host lacks is no failure.
     """
     from ranwatt_agent.campaign.checkup import check_host
-    from ranwatt_agent.node import checks, recovery
+    from ranwatt_agent.node import recovery
+    from ranwatt_agent.node.doctor import check_config
 
     host = connect(context, root)
     for check in check_host(host):
@@ -46,7 +47,7 @@ def doctor(
         _report("FAIL", "left over", leftover, "Run: ranwatt-agent restore")
     if not leftovers:
         _report("ok", "left over", "nothing")
-    findings = checks.check_config(config) if config else []
+    findings = check_config(config) if config else []
     for finding in findings:
         _report("ok" if finding.ok else "FAIL", finding.subject, finding.detail, finding.remedy)
     if leftovers or not all(finding.ok for finding in findings):

@@ -30,8 +30,8 @@ def launch(config_path: ConfigOption = Path("node.toml")) -> None:
     It sets nothing. UEs can then attach, and doctor, calibrate and node find that srsenb again.
     """
     from ranwatt_agent.node.config import load_config
-    from ranwatt_agent.node.site import launch_srsenb
-    from ranwatt_agent.node.station import Stopped
+    from ranwatt_agent.node.equipment import launch_srsenb
+    from ranwatt_agent.node.stations.base_station import Stopped
 
     config, stop = load_config(config_path), stop_on_signals()
     with contextlib.suppress(Stopped):
@@ -66,11 +66,11 @@ def node(
     """
     from ranwatt_agent.node import Node
     from ranwatt_agent.node.config import load_config
+    from ranwatt_agent.node.equipment import open_equipment
     from ranwatt_agent.node.knobs import adjustable
-    from ranwatt_agent.node.live import LiveStation
     from ranwatt_agent.node.metrics import NodeMetrics, serve_metrics
-    from ranwatt_agent.node.site import open_site
-    from ranwatt_agent.node.station import Stopped
+    from ranwatt_agent.node.stations.base_station import Stopped
+    from ranwatt_agent.node.stations.stack import StackStation
     from ranwatt_agent.node.telemetry import TelemetryServer
     from ranwatt_common import transport
     from ranwatt_common.errors import InputError
@@ -88,22 +88,22 @@ def node(
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # In the background, reading the keyboard must not halt us.
 
     with contextlib.suppress(Stopped), contextlib.ExitStack() as stack:
-        site = stack.enter_context(
-            open_site(config, default_folder(), stop, control=not observe, insecure=insecure)
+        equipment = stack.enter_context(
+            open_equipment(config, default_folder(), stop, control=not observe, insecure=insecure)
         )
-        assert isinstance(site.station, LiveStation)
-        gauges = NodeMetrics(config.cell_id, site.station)
+        assert isinstance(equipment.station, StackStation)
+        gauges = NodeMetrics(config.cell_id, equipment.station)
         stack.enter_context(serve_metrics(gauges, metrics))
-        site.await_station()
+        equipment.await_station()
         loop = gauges.node = Node(
-            site.station,
-            site.meter,
+            equipment.station,
+            equipment.meter,
             xapp,
             tls_dir=tls,
             observe=observe,
             protect=config.keep_ues,
             amplifier=config.amplifier,
-            before_change=site.before_change,
+            before_change=equipment.before_change,
         )
         knobs = adjustable(loop.cell.setup.actions)
         log.info(
@@ -173,12 +173,12 @@ def calibrate(
     It waits for a UE with traffic, which should be typical, and slows it for a few periods at a time.
     It needs no xApp.
     """
-    from ranwatt_agent.node.calibration import Calibration
-    from ranwatt_agent.node.calibration_text import describe
-    from ranwatt_agent.node.cell import GuardedCell
+    from ranwatt_agent.node.calibration.experiment import Calibration
+    from ranwatt_agent.node.calibration.summary import describe
     from ranwatt_agent.node.config import load_config
-    from ranwatt_agent.node.site import open_site
-    from ranwatt_agent.node.station import Stopped
+    from ranwatt_agent.node.equipment import open_equipment
+    from ranwatt_agent.node.guarded_cell import GuardedCell
+    from ranwatt_agent.node.stations.base_station import Stopped
     from ranwatt_common.errors import InputError
     from ranwatt_common.messages import Report
     from ranwatt_common.report_csv import write_reports
@@ -195,11 +195,14 @@ def calibrate(
     try:
         with (
             contextlib.suppress(Stopped),
-            open_site(config, default_folder(), stop, control=True, insecure=insecure) as site,
+            open_equipment(config, default_folder(), stop, control=True, insecure=insecure) as equipment,
         ):
-            site.await_station()
+            equipment.await_station()
             cell = GuardedCell(
-                site.station, site.meter, amplifier=config.amplifier, before_change=site.before_change
+                equipment.station,
+                equipment.meter,
+                amplifier=config.amplifier,
+                before_change=equipment.before_change,
             )
             calibration = Calibration(cell, dwell, seed, reports.append)
             visits = blocks * (1 + len(calibration.treatments))
@@ -227,10 +230,10 @@ def telemetry(
     It sets nothing, and is for an xApp that controls the cell through a RIC. Without a [station] table in
     --config it serves power alone.
     """
-    from ranwatt_agent.node.cell import GuardedCell
     from ranwatt_agent.node.config import load_config
-    from ranwatt_agent.node.site import open_site
-    from ranwatt_agent.node.station import Stopped
+    from ranwatt_agent.node.equipment import open_equipment
+    from ranwatt_agent.node.guarded_cell import GuardedCell
+    from ranwatt_agent.node.stations.base_station import Stopped
     from ranwatt_agent.node.telemetry import TelemetryServer
     from ranwatt_common.undo.journal import default_folder
 
@@ -238,9 +241,9 @@ def telemetry(
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)
     with (
         contextlib.suppress(Stopped),
-        open_site(config, default_folder(), stop, control=False, insecure=insecure) as site,
+        open_equipment(config, default_folder(), stop, control=False, insecure=insecure) as equipment,
     ):
-        cell = GuardedCell(site.station, site.meter, amplifier=config.amplifier, observe=True)
+        cell = GuardedCell(equipment.station, equipment.meter, amplifier=config.amplifier, observe=True)
         with contextlib.closing(TelemetryServer(cell.setup, listen, tls, insecure=insecure)) as server:
             log.info("power and context are served on %s", server.address)
             while True:

@@ -188,7 +188,7 @@ MeterConfig = Annotated[
 ]
 
 
-class Wiring(_Table):
+class ActuationConfig(_Table):
     """How a cell's knobs are reached. The journal keeps this, so its keys keep their meaning for good."""
 
     cell_id: str
@@ -225,7 +225,7 @@ class Wiring(_Table):
         )
 
 
-class Config(Wiring):
+class Config(ActuationConfig):
     xapp: Address = "127.0.0.1:50051"
     keep_ues: bool = True
     initial_safe: tuple[dict[Knob, float], ...] = ()

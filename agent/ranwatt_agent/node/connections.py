@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ranwatt_agent.node.config import GnbConfig, SrsenbConfig, Wiring
+from ranwatt_agent.node.config import ActuationConfig, GnbConfig, SrsenbConfig
 from ranwatt_agent.node.srsran.console import Console
 from ranwatt_agent.node.srsran.gnb import WebSocketFeed
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
@@ -11,7 +11,7 @@ from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
 class Connections:
     """Each opens when it is first used, so making them touches nothing."""
 
-    def __init__(self, config: Wiring) -> None:
+    def __init__(self, config: ActuationConfig) -> None:
         self.config, station = config, config.station
         self.console: Console | None = None
         self.websocket: WebSocketFeed | None = None

@@ -64,10 +64,9 @@ class Knobs:
     def declare(self, initial_safe: Sequence[Mapping[str, float]] = ()) -> Setup:
         config = self._config
         prbs = config.station.prbs if config.station else None
+        dl_bps, ul_bps = config.peaks_bps
         safe = tuple(map(self._safe_action, initial_safe))
-        return Setup(
-            config.cell_id, self.space, config.period_ms, prbs, *config.peaks_bps, self.baseline, safe
-        )
+        return Setup(config.cell_id, self.space, config.period_ms, prbs, dl_bps, ul_bps, self.baseline, safe)
 
     def apply(self, action: Action) -> None:
         """Set the knobs that differ.
@@ -156,8 +155,8 @@ class Knobs:
 def _find_actuator(knob: str, connections: Connections) -> Actuator | None:
     """What the user has bound comes before what is built in."""
     table = connections.config.table(knob)
-    kinds = filter(None, (Program, ConsoleLine, Shaper, BUILT_IN.get(knob)))
-    actuator = next(filter(None, (kind.offer(knob, connections) for kind in kinds)), None)
+    kinds: list[type[Actuator] | None] = [Program, ConsoleLine, Shaper, BUILT_IN.get(knob)]
+    actuator = next(filter(None, (kind.offer(knob, connections) for kind in kinds if kind)), None)
     known = (*KnobConfig.model_fields, *(actuator.keys if actuator else ()))
     for key in table.model_extra or ():
         if key not in known:

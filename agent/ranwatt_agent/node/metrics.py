@@ -8,9 +8,9 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from ranwatt_agent.node.control_loop import Node, Period, Source
 from ranwatt_agent.node.knobs import adjustable
-from ranwatt_agent.node.live import LiveStation
-from ranwatt_agent.node.loop import Node, Period, Source
+from ranwatt_agent.node.stations.stack import StackStation
 from ranwatt_common.guard import Trouble
 from ranwatt_common.http_server import HttpServer
 
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 class NodeMetrics(Collector):
     """Reads the node's state when scraped. :attr:`node` is unset until the stack has first reported."""
 
-    def __init__(self, cell_id: str, station: LiveStation) -> None:
+    def __init__(self, cell_id: str, station: StackStation) -> None:
         self._cell_id, self._station = cell_id, station
         self.node: Node | None = None
         self._last: Period | None = None

@@ -11,7 +11,7 @@ from typing import Any, Final
 from pydantic import ValidationError
 
 from ranwatt_agent.node.actuators.actuator import BUILT_IN, RecordedActuator
-from ranwatt_agent.node.config import Wiring
+from ranwatt_agent.node.config import ActuationConfig
 from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.errors import Unreached
 from ranwatt_agent.node.knobs import Knobs
@@ -60,7 +60,7 @@ def in_charge(folder: Path, connections: Connections) -> Iterator[tuple[Knobs, C
     :raises RanwattError: on leaving, if the baseline could not be restored.
     """
     config = connections.config
-    recipe = config.model_dump(mode="json", include=set(Wiring.model_fields), exclude_none=True)
+    recipe = config.model_dump(mode="json", include=set(ActuationConfig.model_fields), exclude_none=True)
     journal = cell_journal(folder, config.cell_id)
     with journal.hold(HANDOVER_S):
         inherited = _take_over(journal, recipe)  # First: an actuator may take what it finds for the baseline.
@@ -141,7 +141,7 @@ def _roll_back(journal: Journal) -> str | None:
 
 def _undo_settings(record: Mapping[str, Any]) -> None:
     try:
-        config = Wiring.model_validate(record["recipe"])
+        config = ActuationConfig.model_validate(record["recipe"])
     except ValidationError:
         raise RanwattError("the journal has a cell that was not left by this release's node") from None
     with contextlib.closing(Connections(config)) as connections:

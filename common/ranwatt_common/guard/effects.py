@@ -26,14 +26,14 @@ class EffectCheck:
         self._verifiers = {spec.name: spec.verifier(setup, spec) for spec in specs if spec.verifier}
         self.ineffective: frozenset[str] = frozenset()
 
-    def review(self, report: Report, vouched: Collection[str] = ()) -> Report:
+    def review(self, report: Report, seen_at_work: Collection[str] = ()) -> Report:
         """Return the report with the baseline's level in ``applied`` for each knob that is without effect."""
         report = report.for_knobs(self._setup.actions)
         applied = report.applied
         if applied is None:
             return report
         evidence = {knob: each.took_effect(report, applied) for knob, each in self._verifiers.items()}
-        evidence |= dict.fromkeys(vouched, True)
+        evidence |= dict.fromkeys(seen_at_work, True)
         for knob, holds in evidence.items():
             if holds is not None:
                 self._weigh(knob, holds)

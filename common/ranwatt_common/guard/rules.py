@@ -108,10 +108,10 @@ class Guard:
         self._put(self.baseline)
         return self.in_force == self.baseline
 
-    def review(self, report: Report, vouched: Collection[str] = ()) -> Report:
+    def review(self, report: Report, seen_at_work: Collection[str] = ()) -> Report:
         """Look at the period that just ended, and take refuge at once if it shows trouble.
 
-        :param vouched: knobs that the caller saw at work, whatever the report suggests.
+        :param seen_at_work: knobs that the caller saw at work, whatever the report suggests.
         :return: the report, whose ``applied`` does not credit knobs that are without effect.
         """
         self._period += 1
@@ -124,7 +124,7 @@ class Guard:
         ):
             self._react(trouble)
         self._keep_slack(report)
-        return self._effects.review(report, vouched)
+        return self._effects.review(report, seen_at_work)
 
     def _keep_slack(self, report: Report) -> None:
         """Raise the clocks at once, for a period, when slack runs short or cannot be seen.

@@ -12,7 +12,9 @@ from typer.testing import CliRunner
 from ranwatt_agent.campaign.host import Host
 from ranwatt_agent.cli import app
 from ranwatt_agent.counters.tasks import threads
-from ranwatt_agent.node import checks, recovery
+from ranwatt_agent.node import doctor as node_doctor
+from ranwatt_agent.node import recovery
+from ranwatt_agent.node.findings import Finding
 from ranwatt_common.errors import RanwattError
 from ranwatt_sim.host.hardware import Hardware
 from ranwatt_sim.host.kernel import SimulatedKernel
@@ -103,8 +105,8 @@ def test_doctor_says_what_there_is_and_how_to_enable_the_rest(tmp_path):
 
 
 def test_doctor_fails_on_a_nodes_finding_and_prints_its_remedy_line_for_line(tmp_path, monkeypatch):
-    finding = checks.Finding("metrics", False, "nothing arrives", "metrics:\n  enable_json: true")
-    monkeypatch.setattr(checks, "check_config", lambda path: [finding])
+    finding = Finding("metrics", False, "nothing arrives", "metrics:\n  enable_json: true")
+    monkeypatch.setattr(node_doctor, "check_config", lambda path: [finding])
     result = invoke(simulated_host(tmp_path), "doctor", "--config", "node.toml")
     assert result.exit_code == 1
     assert [line[26:] for line in result.stdout.splitlines()[-3:]] == [

@@ -10,11 +10,11 @@ import pytest
 
 from ranwatt_agent.node import Node, recovery
 from ranwatt_agent.node.actuators.actuator import BUILT_IN
-from ranwatt_agent.node.checks import check_config
 from ranwatt_agent.node.config import load_config
 from ranwatt_agent.node.connections import Connections
+from ranwatt_agent.node.doctor import check_config
+from ranwatt_agent.node.equipment import open_equipment
 from ranwatt_agent.node.knobs import Knobs
-from ranwatt_agent.node.site import open_site
 from ranwatt_common.knobs import knob_spec, spec
 from ranwatt_sim import scenarios
 from ranwatt_xapp.app import XApp
@@ -99,8 +99,8 @@ def test_one_new_module_gives_a_node_a_new_knob(antennas, journal, closing):
             seen.append(device.read_text())
             stop.set()
 
-    with open_site(load_config(config), journal, stop, control=True) as site:
-        Node(site.station, site.meter, xapp.address, before_change=site.before_change).run(
+    with open_equipment(load_config(config), journal, stop, control=True) as equipment:
+        Node(equipment.station, equipment.meter, xapp.address, before_change=equipment.before_change).run(
             500, stop, on_period
         )
     assert (xapp.setups[0].actions.more, xapp.setups[0].baseline) == ({"antennas": (1, 2, 4)}, usual)

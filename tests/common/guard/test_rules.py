@@ -170,10 +170,10 @@ def test_tx_power_is_judged_by_cqi_where_the_scale_allows(top_cqi, cqi_per_db, f
     assert ever == flagged
 
 
-def test_a_knob_that_its_station_vouches_for_is_credited():
+def test_a_knob_that_its_station_saw_at_work_is_credited():
     guard = Cell().guard
     report = Report(0, LOW, replace(FLOWING, throughput_bps=25e6))
-    assert {guard.review(report, vouched=["dl_airtime"]).applied for _ in range(9)} == {LOW}
+    assert {guard.review(report, seen_at_work=["dl_airtime"]).applied for _ in range(9)} == {LOW}
 
 
 def with_knob(name):

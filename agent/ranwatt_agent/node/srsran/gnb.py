@@ -12,7 +12,7 @@ from websockets.sync.client import ClientConnection, connect
 
 from ranwatt_agent.node.config import SliceConfig
 from ranwatt_agent.node.errors import NotRunning, Refused, Unreached
-from ranwatt_agent.node.snapshot import Snapshot
+from ranwatt_agent.node.kpi.snapshot import Snapshot
 from ranwatt_agent.node.srsran.console import Console
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
 from ranwatt_agent.node.srsran.records import MAX_RECORD_BYTES

@@ -3,7 +3,7 @@
 from collections import deque
 from typing import Final
 
-from ranwatt_agent.node.snapshot import PowerSample, Release, Snapshot, UeLink
+from ranwatt_agent.node.kpi.snapshot import PowerSample, Release, Snapshot, UeLink
 from ranwatt_agent.node.srsran.cadence import Cadence
 from ranwatt_agent.node.srsran.gnb_rlc import Bearers
 from ranwatt_agent.node.srsran.gnb_rounds import Message, Rounds

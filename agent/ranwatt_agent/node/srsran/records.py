@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any, Final
 
-from ranwatt_agent.node.snapshot import Snapshot
+from ranwatt_agent.node.kpi.snapshot import Snapshot
 from ranwatt_agent.node.srsran.cadence import Cadence
 from ranwatt_common.errors import InputError
 

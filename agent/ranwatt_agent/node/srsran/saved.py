@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Final
 
-from ranwatt_agent.node.context import Context
-from ranwatt_agent.node.snapshot import Snapshot
+from ranwatt_agent.node.kpi.aggregation import Aggregator
+from ranwatt_agent.node.kpi.snapshot import Snapshot
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
 from ranwatt_agent.node.srsran.records import Decoder, Record
 from ranwatt_agent.node.srsran.srsenb_json import SrsenbDecoder
@@ -61,11 +61,11 @@ def decode_reports(
     chunks: Iterable[bytes], pci: int | None = None, nominal_s: float = 1.0
 ) -> Iterator[Report]:
     """The same for bytes that come in pieces of any size."""
-    decoder, context, sequence = _EitherDecoder(pci, nominal_s), Context(), 0
+    decoder, aggregator, sequence = _EitherDecoder(pci, nominal_s), Aggregator(), 0
     for chunk in chunks:
         for snapshot in decoder.feed(_HOLE.sub(b"\0", chunk)):
             sequence += 1
-            yield replace(context.report([snapshot], nominal_s), sequence=sequence)
+            yield replace(aggregator.report([snapshot], nominal_s), sequence=sequence)
     if decoder.doubt:
         raise InputError(decoder.doubt)
     if not sequence:

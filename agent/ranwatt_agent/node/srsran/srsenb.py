@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
-from ranwatt_agent.node.snapshot import Snapshot
+from ranwatt_agent.node.kpi.snapshot import Snapshot
 from ranwatt_agent.node.srsran.console import Console
 from ranwatt_agent.node.srsran.saved import CSV_REFUSAL, is_srsenb_csv
 from ranwatt_agent.node.srsran.srsenb_json import SrsenbDecoder

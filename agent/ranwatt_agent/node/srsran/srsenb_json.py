@@ -3,7 +3,7 @@
 import re
 from typing import Final
 
-from ranwatt_agent.node.snapshot import Release, Snapshot, UeLink
+from ranwatt_agent.node.kpi.snapshot import Release, Snapshot, UeLink
 from ranwatt_agent.node.srsran.records import Decoder, Record, bits, number, unix_s
 from ranwatt_agent.node.srsran.srsenb_latency import BearerLatency
 from ranwatt_common.lte import MAX_CQI, cqi_from_snr

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from ranwatt_agent.node.config import load_config
-from ranwatt_agent.node.site import open_site
+from ranwatt_agent.node.equipment import open_equipment
 from ranwatt_agent.node.srsran.saved import read_reports
 from tests.agent.node.rigs import AGENT, DATA, PosedSrsenb, write_config
 from tests.waiting import eventually
@@ -27,7 +27,7 @@ def shell(tmp_path, journal):
         (tmp_path / name).touch()
         (tmp_path / name).chmod(0o644)
     config = load_config(write_config(tmp_path, PosedSrsenb.TABLE, 'launch = ["sh", "-s", "--"]', METER))
-    with open_site(config, journal, threading.Event(), control=False):
+    with open_equipment(config, journal, threading.Event(), control=False):
         pass
     yield type_line
     type_line("exit")

@@ -110,7 +110,7 @@ def test_several_ues_and_one_that_falls_silent():
         enb_ue(71, dl_cqi=8, dl_mcs=10, dl_bitrate=1e6),
     )
     both, one = decoded(enb_record(1, busy, weak), enb_record(2, busy, enb_ue(71, dl_cqi=0.1)))
-    assert both.downlink == Link(11, 9, 4e6, 4e6, None, True, cqi_worst=8, mcs_used=22)
+    assert both.downlink == Link(11, 9, 4e6, 4e6, None, True, cqi_worst=8, mcs_used=22, bler=0)
     assert (one.ue_count, one.downlink.cqi_mean, one.downlink.cqi_worst) == (2, 14, None)
 
 
@@ -136,8 +136,8 @@ def test_the_gnb_s_placeholders_are_missing_values():
 def test_ocudu_s_websocket_frames(shared_data):
     path = shared_data / "gnb-json/ws-ocudu-2026-05.jsonl"
     [report] = read_reports(path)
-    assert report.downlink == Link(14, 0, 8 * 1337391, 11312392, 8 * 3008, False, 14, None, 27)
-    assert report.uplink == Link(13, 0, 169600, 169600, 0, True, 13, None, 27)  # 27.1 dB
+    assert report.downlink == Link(14, 0, 8 * 1337391, 11312392, 8 * 3008, False, 14, None, 27, bler=0)
+    assert report.uplink == Link(13, 0, 169600, 169600, 0, True, 13, None, 27, bler=0)  # 27.1 dB
     assert (report.power_w, report.end_unix_ms) == (approx(23.9646, abs=1e-4), 1778855008476)
     assert in_pieces(path.read_bytes(), 3) == [report]
 

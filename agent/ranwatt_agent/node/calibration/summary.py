@@ -2,8 +2,8 @@
 
 from statistics import fmean
 
-from ranwatt_agent.node.calibration import QUANTITIES, Calibration, Effect, Treatment, block_means
-from ranwatt_agent.node.context import IDLE_BPS
+from ranwatt_agent.node.calibration.experiment import QUANTITIES, Calibration, Effect, Treatment, block_means
+from ranwatt_agent.node.kpi.aggregation import IDLE_BPS
 from ranwatt_common.capacity import LINKS
 
 

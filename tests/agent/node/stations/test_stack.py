@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import pytest
 
-from ranwatt_agent.node import live
-from ranwatt_agent.node.cell import GuardedCell
 from ranwatt_agent.node.config import load_config
+from ranwatt_agent.node.equipment import open_equipment
+from ranwatt_agent.node.guarded_cell import GuardedCell
 from ranwatt_agent.node.knobs import adjustable
-from ranwatt_agent.node.site import open_site
+from ranwatt_agent.node.stations import stack as stack_module
 from ranwatt_common import wire
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.guard import Trouble
@@ -43,7 +43,7 @@ def opened(tmp_path, journal):
 
         def open_(*tables, cell_id="lab"):
             config = load_config(write_config(tmp_path, *tables, cell_id=cell_id))
-            return stack.enter_context(open_site(config, journal, threading.Event(), control=True))
+            return stack.enter_context(open_equipment(config, journal, threading.Event(), control=True))
 
         yield open_
 
@@ -63,11 +63,13 @@ def until(source, condition):
 
 
 def test_all_five_knobs_take_effect_through_console_lines(enb, opened):
-    site = opened(enb.TABLE, CAPS, CPU_METER)
-    site.await_station()
-    lowest = replace(site.station.setup().actions.lowest, tx_power_db=-4.0)
-    site.station.apply(lowest)
-    report = until(site.station, lambda report: report.applied == lowest and report.downlink.mcs_used <= 8)
+    equipment = opened(enb.TABLE, CAPS, CPU_METER)
+    equipment.await_station()
+    lowest = replace(equipment.station.setup().actions.lowest, tx_power_db=-4.0)
+    equipment.station.apply(lowest)
+    report = until(
+        equipment.station, lambda report: report.applied == lowest and report.downlink.mcs_used <= 8
+    )
     assert enb.stage.action == lowest
     assert report.downlink.throughput_bps == pytest.approx(0.5 * 6.968e6, rel=0.1)
     assert report.uplink.throughput_bps == pytest.approx(0.3 * 3.24e6, rel=0.1)
@@ -76,21 +78,21 @@ def test_all_five_knobs_take_effect_through_console_lines(enb, opened):
 def test_knobs_that_a_stock_srsenb_refuses_are_not_declared(tmp_path, closing, request, monkeypatch):
     monkeypatch.setattr("ranwatt_agent.node.srsran.console._ANSWER_TIMEOUT_S", 60)
     enb = closing(PosedSrsenb(tmp_path))
-    site = request.getfixturevalue("opened")(enb.TABLE, CAPS, CPU_METER)
-    site.await_station()
-    assert [len(levels) for levels in site.station.setup().actions.levels()] == [20, 1, 1, 1, 1]
+    equipment = request.getfixturevalue("opened")(enb.TABLE, CAPS, CPU_METER)
+    equipment.await_station()
+    assert [len(levels) for levels in equipment.station.setup().actions.levels()] == [20, 1, 1, 1, 1]
 
 
 def test_the_gain_is_relative_to_the_cell_s_own(enb, opened):
-    site = opened(enb.TABLE, "nominal_gain_db = -3", CPU_METER)
-    site.station.apply(replace(BASELINE, tx_power_db=-2.0))
+    equipment = opened(enb.TABLE, "nominal_gain_db = -3", CPU_METER)
+    equipment.station.apply(replace(BASELINE, tx_power_db=-2.0))
     eventually(lambda: enb.stage.action.tx_power_db == -5)
 
 
 def test_a_lost_cqi_restores_the_baseline_at_once(enb, opened):
-    site = opened(enb.TABLE, "[knobs.tx_power_db]\nlevels = [-40]", CPU_METER)
+    equipment = opened(enb.TABLE, "[knobs.tx_power_db]\nlevels = [-40]", CPU_METER)
     cell = GuardedCell(
-        site.station, site.meter, amplifier=load_config(enb.fifo.with_name("lab.toml")).amplifier
+        equipment.station, equipment.meter, amplifier=load_config(enb.fifo.with_name("lab.toml")).amplifier
     )
     until(cell, lambda report: report.downlink.cqi_worst)
     cell.guard.set(replace(BASELINE, tx_power_db=-40.0))
@@ -145,7 +147,7 @@ def test_one_meter_serves_one_cell(gnb, opened):
 
 
 def test_a_subscription_that_falls_silent_is_made_again(gnb, opened, monkeypatch):
-    monkeypatch.setattr(live, "_GRACE_S", 0.1)
+    monkeypatch.setattr(stack_module, "_GRACE_S", 0.1)
     station = opened(gnb.table(), GNB_METER).station
     until(station, bool)
     gnb.pose.subscribers.clear()
@@ -154,7 +156,7 @@ def test_a_subscription_that_falls_silent_is_made_again(gnb, opened, monkeypatch
 
 
 def test_a_gnb_without_json_metrics_names_the_key(gnb, opened, monkeypatch):
-    monkeypatch.setattr(live, "_GRACE_S", 0.1)
+    monkeypatch.setattr(stack_module, "_GRACE_S", 0.1)
     gnb.pose._answer = lambda *_: {"cmd": "metrics_subscribe", "error": "Unknown command type"}
     station = opened(gnb.table(), GNB_METER).station
     assert station.measure() is None
@@ -192,10 +194,10 @@ def test_a_slice_s_own_shares_are_kept_and_restored(tmp_path, journal, closing):
     config = load_config(
         write_config(tmp_path, gnb.table(more=", min_percent = 35, max_percent = 60"), GNB_METER)
     )
-    with open_site(config, journal, threading.Event(), control=True) as site:
-        setup = site.station.setup()
+    with open_equipment(config, journal, threading.Event(), control=True) as equipment:
+        setup = equipment.station.setup()
         assert (setup.actions.dl_airtime, setup.baseline.ul_airtime) == ((0.35, 0.4, 0.5, 0.6), 0.6)
-        site.station.apply(replace(BASELINE, dl_airtime=0.4, ul_airtime=0.4))
+        equipment.station.apply(replace(BASELINE, dl_airtime=0.4, ul_airtime=0.4))
         assert gnb.pose.shares == (35, 40, 0)
     assert gnb.pose.shares == (35, 60, 0)
 
@@ -203,10 +205,10 @@ def test_a_slice_s_own_shares_are_kept_and_restored(tmp_path, journal, closing):
 @pytest.mark.parametrize(("more", "knobs"), [("", []), (", exclusive = true", ["dl_airtime", "ul_airtime"])])
 def test_with_two_cells_the_cap_is_only_for_a_slice_that_is_ours_alone(closing, opened, more, knobs):
     gnb = closing(PosedGnb(neighbour=True))
-    site = opened(gnb.table(more=more), "pci = 1", GNB_METER)
-    site.await_station()
-    actions = site.station.setup().actions
-    site.station.apply(actions.lowest)
+    equipment = opened(gnb.table(more=more), "pci = 1", GNB_METER)
+    equipment.await_station()
+    actions = equipment.station.setup().actions
+    equipment.station.apply(actions.lowest)
     assert (adjustable(actions), gnb.stage.action) == (knobs, actions.lowest)
 
 
@@ -219,9 +221,9 @@ def test_an_idle_neighbour_s_udp_messages_are_not_our_periods(closing, opened):
 
 
 def test_the_gnb_s_power_says_when_it_reaches_into_the_period_before(closing, opened):
-    site = opened(closing(PosedGnb(power_period_s=4 * PERIOD_S)).table(), GNB_METER)
+    equipment = opened(closing(PosedGnb(power_period_s=4 * PERIOD_S)).table(), GNB_METER)
     report = until(
-        GuardedCell(site.station, site.meter), lambda report: report.power_w and report.sequence > 9
+        GuardedCell(equipment.station, equipment.meter), lambda report: report.power_w and report.sequence > 9
     )
     assert report.power_span_ms > 3000 * PERIOD_S
 
@@ -248,7 +250,7 @@ def test_ues_whose_links_fail_are_lost(tmp_path, closing, request, monkeypatch):
 
 
 def test_a_report_in_an_old_layout_is_named_as_the_cause_of_the_silence(tmp_path, opened, monkeypatch):
-    monkeypatch.setattr(live, "_GRACE_S", 0.1)
+    monkeypatch.setattr(stack_module, "_GRACE_S", 0.1)
     station = opened(PosedSrsenb.TABLE, CPU_METER).station
     (tmp_path / "report.json").write_bytes((DATA / "srsenb-21.04.json").read_bytes())
     assert station.measure() is None

@@ -26,10 +26,10 @@ class BaseStation(Protocol):
 
 
 @runtime_checkable
-class Vouching(Protocol):
+class SelfVerifying(Protocol):
     """A station that can see some knobs at work more directly than its Reports show."""
 
-    def vouched(self) -> tuple[str, ...]:
+    def seen_at_work(self) -> tuple[str, ...]:
         """Return the knobs that certainly took effect in the last period."""
 
 

@@ -9,12 +9,12 @@ from typing import Final
 
 from ranwatt_agent.node.config import Config, GnbConfig, SrsenbConfig, load_config
 from ranwatt_agent.node.connections import Connections
-from ranwatt_agent.node.context import IDLE_BPS
+from ranwatt_agent.node.equipment import launches_srsenb, open_meter, open_station
 from ranwatt_agent.node.findings import Finding, find_program
 from ranwatt_agent.node.knobs import Knobs, adjustable
-from ranwatt_agent.node.live import LiveStation
-from ranwatt_agent.node.site import launches_srsenb, open_meter, open_station
+from ranwatt_agent.node.kpi.aggregation import IDLE_BPS
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
+from ranwatt_agent.node.stations.stack import StackStation
 from ranwatt_agent.power.meter import PowerMeter
 from ranwatt_agent.power.sampled import PolledMeter
 from ranwatt_common.errors import RanwattError
@@ -107,7 +107,7 @@ def _check_station(
         with contextlib.closing(
             open_station(config, connections, knobs, meter, threading.Event())
         ) as station:
-            assert isinstance(station, LiveStation)
+            assert isinstance(station, StackStation)
             while len(reports) < _PERIODS and (report := station.measure()):
                 reports.append(report)
     except (RanwattError, OSError) as error:

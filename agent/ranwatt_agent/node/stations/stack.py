@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Final, Protocol
 
-from ranwatt_agent.node.context import Context
 from ranwatt_agent.node.knobs import Knobs
-from ranwatt_agent.node.snapshot import Snapshot
+from ranwatt_agent.node.kpi.aggregation import Aggregator
+from ranwatt_agent.node.kpi.snapshot import Snapshot
 from ranwatt_agent.node.srsran.records import Decoder
-from ranwatt_agent.node.station import Stopped
+from ranwatt_agent.node.stations.base_station import Stopped
 from ranwatt_agent.power.meter import PowerReading
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError, RanwattError
@@ -61,7 +61,7 @@ class StackMeter:
         pass
 
 
-class LiveStation:
+class StackStation:
     """A period ends with the stack's own report, and merges several if the stack's period is shorter.
 
     :param on_power: receives the stack's own figure for each period's power, if it has one.
@@ -78,7 +78,7 @@ class LiveStation:
         self._declared, self.feed, self.knobs, self._stop = declared, feed, knobs, stop
         self._on_power = on_power
         self._period_s = self._stack_period_s = declared.period_ms / 1000
-        self._context = Context()
+        self._aggregator = Aggregator()
         self._began_s = time.monotonic()
         self.complaint: str | None = None
         """Why the last period was silent."""
@@ -96,11 +96,11 @@ class LiveStation:
         snapshots = self._collect()
         began_s, self._began_s = self._began_s, time.monotonic()
         if not snapshots:
-            self._context = Context()
+            self._aggregator = Aggregator()
             self.knobs.forget()
             self.feed.renew()
             return None
-        report = self._context.report(snapshots, self._period_s)
+        report = self._aggregator.report(snapshots, self._period_s)
         if self._on_power and report.power_w is not None:
             self._on_power(PowerReading(report.power_w, None, report.power_span_ms, report.power_age_ms))
         report = replace(report, power_span_ms=None, power_age_ms=None)  # They are the meter's to give.
@@ -111,7 +111,7 @@ class LiveStation:
         settled = self.knobs.changed_s < (began_s + self._began_s) / 2
         return replace(report, applied=self.knobs.in_force if settled else None)
 
-    def vouched(self) -> tuple[str, ...]:
+    def seen_at_work(self) -> tuple[str, ...]:
         return tuple(knob for each in self.knobs.actuators if each.seen_at_work for knob in each.knobs)
 
     def close(self) -> None:

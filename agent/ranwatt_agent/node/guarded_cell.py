@@ -4,14 +4,18 @@ import logging
 import uuid
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from typing import Final
 
-from ranwatt_agent.node.station import BaseStation, Vouching
+from ranwatt_agent.node.stations.base_station import BaseStation, SelfVerifying
 from ranwatt_agent.power.amplifier import Amplifier
 from ranwatt_agent.power.meter import PowerMeter
 from ranwatt_common.guard import Guard
 from ranwatt_common.messages import Report, Setup
 
 log = logging.getLogger(__name__)
+
+_MAX_WIRE_MS: Final = 2**32 - 1
+"""A reading that is weeks old says nothing, and a Report that held it could never be sent."""
 
 
 class GuardedCell:
@@ -33,7 +37,7 @@ class GuardedCell:
     ) -> None:
         self._station, self._meter, self._amplifier = station, meter, amplifier
         self._simulated = self._in_step = simulated
-        self._vouched = station.vouched if isinstance(station, Vouching) else tuple
+        self._seen_at_work = station.seen_at_work if isinstance(station, SelfVerifying) else tuple
         self._sequence = 0
         self.metered: bool | None = None
         """Whether the meter gave a reading for the last period whose start it saw."""
@@ -54,6 +58,8 @@ class GuardedCell:
         """Wait for the period to end and describe it, or return ``None`` if the stack said nothing."""
         report = self._station.measure()
         reading = self._meter.read()
+        if reading and max(reading.power_age_ms or 0, reading.power_span_ms or 0) > _MAX_WIRE_MS:
+            reading = None
         if report is None:
             self._in_step = self._simulated
             self.guard.review_silence()
@@ -66,7 +72,7 @@ class GuardedCell:
         report = replace(report, sequence=self._sequence, power_w=None, modelled_power_w=None)
         if reading:
             report = replace(report, **asdict(reading))
-        report = self.guard.review(report, self._vouched())
+        report = self.guard.review(report, self._seen_at_work())
         return self._amplifier.add_to(report, self.setup) if self._amplifier else report
 
     def _note_meter(self, metered: bool) -> None:

@@ -20,11 +20,11 @@ from ranwatt_agent.node.config import (
 )
 from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.knobs import Knobs
-from ranwatt_agent.node.live import Feed, LiveStation, NoStation, StackMeter
 from ranwatt_agent.node.srsran.gnb import UdpFeed
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
 from ranwatt_agent.node.srsran.launch import Launcher
 from ranwatt_agent.node.srsran.srsenb import SrsenbFeed
+from ranwatt_agent.node.stations.stack import Feed, NoStation, StackMeter, StackStation
 from ranwatt_agent.power.cpu_time import CpuTimeMeter
 from ranwatt_agent.power.gpm8213 import Gpm8213
 from ranwatt_agent.power.meter import PowerMeter
@@ -39,24 +39,24 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Site:
-    station: LiveStation | NoStation
+class Equipment:
+    station: StackStation | NoStation
     meter: PowerMeter
     before_change: Callable[[], None] | None
-    """Writes the journal. ``None`` if the site was opened only to be read."""
+    """Writes the journal. ``None`` if the equipment was opened only to be read."""
 
     def await_station(self) -> None:
         """Wait for the stack's first report, and leave out the knobs that it then refuses."""
         while self.station.measure() is None:
             pass
-        if self.before_change and isinstance(self.station, LiveStation):
+        if self.before_change and isinstance(self.station, StackStation):
             self.station.knobs.drop_refused()
 
 
 @contextlib.contextmanager
-def open_site(
+def open_equipment(
     config: Config, journal: Path, stop: threading.Event, *, control: bool, insecure: bool = False
-) -> Iterator[Site]:
+) -> Iterator[Equipment]:
     """Open the meter and the station, launching srsenb if the config says so.
 
     :param control: take charge of the cell, which is back at its baseline on leaving.
@@ -82,7 +82,7 @@ def open_site(
         stack.callback(station.close)
         if launches_srsenb(config):
             stack.callback(_launcher(config, connections, station, stop).close)
-        yield Site(station, meter, before_change)
+        yield Equipment(station, meter, before_change)
 
 
 def launches_srsenb(config: Config) -> bool:
@@ -109,12 +109,12 @@ def launch_srsenb(config: Config, stop: threading.Event) -> None:
 def _launcher(
     config: Config,
     connections: Connections,
-    station: LiveStation | NoStation,
+    station: StackStation | NoStation,
     stop: threading.Event,
     *,
     attend: bool = True,
 ) -> Launcher:
-    assert isinstance(config.station, SrsenbConfig) and isinstance(station, LiveStation)
+    assert isinstance(config.station, SrsenbConfig) and isinstance(station, StackStation)
     feed, period_s = station.feed, config.period_ms / 1000
     assert connections.console and isinstance(feed, SrsenbFeed)
     return Launcher(
@@ -130,7 +130,7 @@ def _launcher(
 
 def open_station(
     config: Config, connections: Connections, knobs: Knobs, meter: PowerMeter | None, stop: threading.Event
-) -> LiveStation | NoStation:
+) -> StackStation | NoStation:
     station, period_s = config.station, config.period_ms / 1000
     declared = replace(knobs.declare(config.initial_safe), meter=config.meter.kind)
     feed: Feed
@@ -143,7 +143,7 @@ def open_station(
     else:
         return NoStation(declared, stop)
     on_power = meter.take if isinstance(meter, StackMeter) else None
-    return LiveStation(declared, feed, knobs, stop, on_power)
+    return StackStation(declared, feed, knobs, stop, on_power)
 
 
 def open_meter(config: Config) -> PowerMeter:

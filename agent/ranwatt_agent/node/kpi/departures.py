@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Final
 
-from ranwatt_agent.node.snapshot import Release, Snapshot, UeLink
+from ranwatt_agent.node.kpi.snapshot import Release, Snapshot, UeLink
 
 _SILENT_S: Final = 0.4
 """A connected UE reports its CQI at least every 320 slots, which last at most 1 ms each."""

@@ -20,9 +20,9 @@ from typing import Final
 import numpy as np
 from scipy.special import stdtrit
 
-from ranwatt_agent.node.cell import GuardedCell
-from ranwatt_agent.node.context import IDLE_BPS
-from ranwatt_agent.node.station import Stopped
+from ranwatt_agent.node.guarded_cell import GuardedCell
+from ranwatt_agent.node.kpi.aggregation import IDLE_BPS
+from ranwatt_agent.node.stations.base_station import Stopped
 from ranwatt_common.actions import Action
 from ranwatt_common.capacity import LINKS, Array, capacities, columns_of
 from ranwatt_common.errors import RanwattError

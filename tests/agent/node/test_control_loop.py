@@ -7,7 +7,7 @@ from dataclasses import replace
 import grpc
 import pytest
 
-from ranwatt_agent.node import Node, Source, stream
+from ranwatt_agent.node import Node, Source, xapp_stream
 from ranwatt_agent.power.amplifier import Amplifier
 from ranwatt_agent.power.meter import PowerReading
 from ranwatt_common.actions import Action, ActionSpace
@@ -128,9 +128,9 @@ def test_what_was_not_answered_is_resent_under_the_same_run_id(closing):
 
 
 def test_a_long_outage_keeps_only_the_newest_reports(closing, monkeypatch):
-    monkeypatch.setattr(stream, "MAX_UNANSWERED", 5)
+    monkeypatch.setattr(xapp_stream, "MAX_UNANSWERED", 5)
     address = f"127.0.0.1:{free_port()}"
-    link = closing(stream.Stream(address, Toy().setup()))
+    link = closing(xapp_stream.Stream(address, Toy().setup()))
     for sequence in range(1, 101):
         link.send(Report(sequence))
     xapp = closing(ScriptedXApp(LOW, address=address))
@@ -140,8 +140,8 @@ def test_a_long_outage_keeps_only_the_newest_reports(closing, monkeypatch):
 
 def test_retries_back_off(closing, monkeypatch):
     pauses = []
-    monkeypatch.setattr(stream.random, "uniform", lambda *_: 1.0)
-    link = closing(stream.Stream(f"127.0.0.1:{free_port()}", Toy().setup()))
+    monkeypatch.setattr(xapp_stream.random, "uniform", lambda *_: 1.0)
+    link = closing(xapp_stream.Stream(f"127.0.0.1:{free_port()}", Toy().setup()))
     link._closed.wait = lambda pause_s: pauses.append(pause_s) or time.sleep(0.002)
     eventually(lambda: len(pauses) > 8)
     assert all(later == min(2 * earlier, 5.0) for earlier, later in itertools.pairwise(pauses[:9]))

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 from scipy import stats
 
-from ranwatt_agent.node.calibration import Calibration, estimate
-from ranwatt_agent.node.calibration_text import describe
-from ranwatt_agent.node.cell import GuardedCell
+from ranwatt_agent.node.calibration.experiment import Calibration, estimate
+from ranwatt_agent.node.calibration.summary import describe
+from ranwatt_agent.node.guarded_cell import GuardedCell
 from ranwatt_agent.power.amplifier import Amplifier
 from ranwatt_agent.power.meter import PowerReading
 from ranwatt_common.actions import ActionSpace

@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from ranwatt_agent.node import live
-from ranwatt_agent.node.checks import check_config
+from ranwatt_agent.node.doctor import check_config
+from ranwatt_agent.node.stations import stack as stack_module
 from ranwatt_sim.emulators.meter import WallMeter
 from tests.agent.node.rigs import DATA, PERIOD_S, PosedGnb, PosedSrsenb, free_port, wall_table, write_config
 
@@ -19,7 +19,7 @@ def failures(tmp_path, *tables):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(live, "_GRACE_S", 0.05)
+    monkeypatch.setattr(stack_module, "_GRACE_S", 0.05)
 
 
 def test_a_working_srsenb_passes_and_is_not_set(tmp_path, closing):

@@ -5,8 +5,8 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Final
 
-from ranwatt_agent.node.departures import Departures, count_lost
-from ranwatt_agent.node.snapshot import PowerSample, Snapshot, UeLink
+from ranwatt_agent.node.kpi.departures import Departures, count_lost
+from ranwatt_agent.node.kpi.snapshot import PowerSample, Snapshot, UeLink
 from ranwatt_common.messages import Link, Report
 
 IDLE_BPS: Final = 1e5
@@ -17,7 +17,7 @@ _STRAY_SHARE: Final = 0.1
 """Power that owes at most this share to other times counts as the period's own."""
 
 
-class Context:
+class Aggregator:
     """Remembers what one period needs from the one before. Start a new one after a gap."""
 
     def __init__(self) -> None:

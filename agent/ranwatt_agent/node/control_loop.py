@@ -10,9 +10,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Final
 
-from ranwatt_agent.node.cell import GuardedCell
-from ranwatt_agent.node.station import BaseStation, Stopped
-from ranwatt_agent.node.stream import Stream
+from ranwatt_agent.node.guarded_cell import GuardedCell
+from ranwatt_agent.node.stations.base_station import BaseStation, Stopped
+from ranwatt_agent.node.xapp_stream import Stream
 from ranwatt_agent.power.amplifier import Amplifier
 from ranwatt_agent.power.meter import PowerMeter
 from ranwatt_common.actions import Action
