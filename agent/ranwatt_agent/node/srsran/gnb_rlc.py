@@ -1,4 +1,4 @@
-"""Downlink arrivals and delay from the gNB's RLC messages. Each bearer sends its own, on a clock of its own."""
+"""Downlink arrivals and delay from the gNB's RLC messages, which each bearer sends on a clock of its own."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
