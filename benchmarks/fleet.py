@@ -35,12 +35,17 @@ STARTS = 16
 START_SPACING_PERIODS = 25
 """The fleet's cells start at this many points of a day, so far apart, so that they do not search in step."""
 PACKAGES = "proto", "common", "xapp", "agent", "sim"
+STUB_POLICY = (
+    "from ranwatt_xapp import app; from ranwatt_xapp.cells import learner; from tests.xapp import toys;"
+    " app.make_policy = learner.make_policy = toys.Recorder; "
+)
 ROOT = Path(__file__).parents[1]
 
 app = typer.Typer(help=__doc__, add_completion=False, pretty_exceptions_enable=False)
 Baseline = Annotated[
     Path | None, typer.Option(help="An earlier release, as from `git archive COMMIT | tar -x -C PATH`.")
 ]
+Stub = Annotated[bool, typer.Option(help="Run a policy that does nothing, to see what the rest costs.")]
 Capped = Annotated[bool, typer.Option(help="Run under a cap, in place of save.")]
 
 
@@ -67,10 +72,10 @@ def in_ms(latencies_s):
     return f"median {median:.1f} ms, 99th percentile {tail:.1f} ms, worst {worst:.0f} ms"
 
 
-def serve(release, *options):
-    path = os.pathsep.join(str(release.resolve() / package) for package in PACKAGES)
-    program = "env", f"PYTHONPATH={path}", sys.executable, "-c", "from ranwatt_xapp.cli import main; main()"
-    return Served(*options, program=program)
+def serve(release, *options, stub=False):
+    path = os.pathsep.join(str(release.resolve() / folder) for folder in (*PACKAGES, ""))
+    code = f"{STUB_POLICY if stub else ''}from ranwatt_xapp.cli import main; main()"
+    return Served(*options, program=("env", f"PYTHONPATH={path}", sys.executable, "-P", "-c", code))
 
 
 def cpu_s(server):
@@ -97,13 +102,13 @@ class Site:
     One cell runs in closed loop, and the fleet's are copies of it and of its rows at several times.
     """
 
-    def __init__(self, stack, release, cells, capped):
+    def __init__(self, stack, release, cells, capped, stub):
         scenario = scenarios.inelastic_day(0)
         self._setup, self._world = replace(scenario.setup, run_id="run"), scenario.world
         state = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self._file = state / "ranwatt.sqlite"
         options = "--state", state, *(("--power-cap-w", scenario.cap.power_cap_w) if capped else ())
-        with serve(release, *options) as server:
+        with serve(release, *options, stub=stub) as server:
             node = Node(scenario, "first", server.wait().address)
             with contextlib.closing(node):
                 self._starts = []
@@ -125,7 +130,7 @@ class Site:
                 ],
             )
         self._rows = self._count_rows()
-        self.server = stack.enter_context(serve(release, *options)).wait()
+        self.server = stack.enter_context(serve(release, *options, stub=stub)).wait()
 
     def setup(self, index):
         return replace(self._setup, cell_id=f"cell-{index}")
@@ -196,7 +201,9 @@ def _prepare():
 
 
 @app.command()
-def cost(baseline: Baseline = None, capped: Capped = False, cells: int = 100, periods: int = 30):
+def cost(
+    baseline: Baseline = None, capped: Capped = False, stub: Stub = False, cells: int = 100, periods: int = 30
+):
     """The CPU time to resume a cell, and of a settled cell's report, with the store and the scrape."""
 
     async def measure(site):
@@ -211,14 +218,14 @@ def cost(baseline: Baseline = None, capped: Capped = False, cells: int = 100, pe
         return await asyncio.gather(*map(measure, sites))
 
     with contextlib.ExitStack() as stack:
-        sites = [Site(stack, release, cells, capped) for release in filter(None, (ROOT, baseline))]
+        sites = [Site(stack, release, cells, capped, stub) for release in filter(None, (ROOT, baseline))]
         resuming_ms, report_ms = zip(*asyncio.run(at_once(sites)), strict=True)
     compare("resuming a cell", "ms of CPU", resuming_ms)
     compare("a settled cell's report", "ms of CPU", report_ms)
 
 
 @app.command()
-def hold(cells: int = 500, seconds: int = 30, capped: Capped = False, runs: int = 1):
+def hold(cells: int = 500, seconds: int = 30, capped: Capped = False, stub: Stub = False, runs: int = 1):
     """Offer cells at a report a second, and time the answers to those that are taken."""
 
     async def measure(site, empty_mb):
@@ -234,12 +241,18 @@ def hold(cells: int = 500, seconds: int = 30, capped: Capped = False, runs: int 
         print(f"memory: {empty_mb:.0f} MB, and {each_mb:.2f} MB a cell")
 
     with contextlib.ExitStack() as stack:
-        site = Site(stack, ROOT, cells, capped)
+        site = Site(stack, ROOT, cells, capped, stub)
         asyncio.run(measure(site, site.server.memory_mb()))
 
 
 @app.command()
-def outage(baseline: Baseline = None, capped: Capped = False, cells: int = 200, periods: int = 120):
+def outage(
+    baseline: Baseline = None,
+    capped: Capped = False,
+    stub: Stub = False,
+    cells: int = 200,
+    periods: int = 120,
+):
     """The CPU time until every cell is controlled again, when all send their backlogs at once, in order."""
 
     async def catch_up(site, index, backlog):
@@ -271,7 +284,7 @@ def outage(baseline: Baseline = None, capped: Capped = False, cells: int = 200, 
     figures = []
     for release in filter(None, (ROOT, baseline)):
         with contextlib.ExitStack() as stack:
-            figures.append(asyncio.run(measure(Site(stack, release, cells, capped))))
+            figures.append(asyncio.run(measure(Site(stack, release, cells, capped, stub))))
     stages = "the first cell is controlled", f"all {cells} are", f"all {cells * periods:,} reports are stored"
     for stage, values in zip(stages, zip(*figures, strict=True), strict=True):
         compare(stage, "CPU-seconds", values)
