@@ -130,7 +130,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: '{{ $labels.instance }} holds {{ $value | humanizePercentage }} of --max-cells.'
+          summary: '{{ $labels.instance }} holds {{ $value | humanizePercentage }} of the cells that it can take.'
 
       - alert: RanwattStoreDown
         expr: ranwatt_store_up == 0

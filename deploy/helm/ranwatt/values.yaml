@@ -5,7 +5,8 @@ image:
   tag: ""
   pullSecrets: []
 
-# A Secret with ca.crt, tls.crt and tls.key, for mutual TLS. Required, unless insecure is true.
+# A Secret with ca.crt, tls.crt and tls.key, as cert-manager makes, for mutual TLS. Required, unless insecure is true.
+# For `kubectl port-forward`, the certificate also needs the name 127.0.0.1.
 tlsSecret: ""
 # Without TLS, whatever reaches the Service can attach any cell.
 insecure: false
@@ -18,12 +19,12 @@ database:
 # More than one needs the database.
 replicas: 1
 
-# The volume for SQLite. It outlives the release.
+# The volume for SQLite, which must not be NFS. It outlives the release.
 storage:
   size: 20Gi
   className: ""
 
-# The text of a --config file: --set-file config=cells.toml
+# The text of a --config file: --set-file config=cells.toml. A change restarts the pods.
 config: ""
 # More options for `ranwatt-xapp serve`, such as ["--retention-days=30"].
 options: []
@@ -42,8 +43,9 @@ monitoring:
   # The labels by which your Prometheus selects the two.
   labels: {}
 
+# A pod takes the cells that one whole core can answer, at about 1.2 MB each.
 resources:
-  requests: {cpu: "1", memory: 1Gi}
+  requests: {cpu: "1", memory: 2Gi}
   limits: {memory: 3Gi}
 
 podAnnotations: {}

@@ -43,6 +43,7 @@ spec:
         runAsUser: 10001
         runAsGroup: 10001
         fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch  # Or each start would open the store to the group.
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: xapp
