@@ -13,6 +13,7 @@ from ranwatt_common.messages import Link, Report
 _FLOWING_BPS: Final = 50_000  # More than signalling alone makes.
 _STALLED_BPS: Final = 1_000
 _FAILING_CQI: Final = 2.0  # About 4 dB above where the lowest MCS fails: one fade away.
+_LEAST_CQI: Final = 1.0  # CQI 0 means out of range, so a mean under 1 has such reports in it.
 _PROVEN_PERIODS: Final = 100
 
 
@@ -36,9 +37,9 @@ def weakest_cqi(downlink: Link) -> float | None:
 class Departures:
     """Follows one cell's UEs.
 
-    A UE that is still listed and has stopped reporting CQI has lost its link. Of one that has gone, the
-    stack's own word counts. Without that, it was lost if its link was about to fail, or if it went as soon as
-    a knob reached a level that it had not been seen to bear.
+    A UE that is still listed has lost its link if its CQI stops, or falls out of range. Of one that has gone,
+    the stack's own word counts. Without that, it was lost if its link was about to fail, or if it went as
+    soon as a knob reached a level that it had not been seen to bear.
 
     :param patient: whether a report may simply lack its CQI, so that it takes two while traffic flows.
     """
@@ -80,12 +81,13 @@ class Departures:
         self.left = gone and not lost
         patience = 2 if self._patient and carrying and downlink.cqi_mean is None else 1
         silent = bool(self._heard) and count > 0 and not gone and self._unheard_periods == patience
+        fell = bool(self._heard) and count > 0 and _out_of_range(downlink) and not _out_of_range(before[0])
         if cqi is not None:
             self._heard.append((applied, count))
             self._cqi = cqi
         elif gone:
             self._unheard_periods = 2  # Those that come next have yet to report, and have not fallen silent.
-        if lost or silent:
+        if lost or silent or fell:
             return Trouble.UE_LOST if lost else Trouble.CQI_LOST
         return Trouble.TRAFFIC_STALLED if not gone and any(map(_stalled, before, report.links)) else None
 
@@ -106,6 +108,11 @@ class Departures:
             if not (min(levels) <= level <= max(levels) or knob_spec(knob).is_harmless(level)):
                 return True
         return False
+
+
+def _out_of_range(downlink: Link) -> bool:
+    """Only a reported CQI counts: the estimate of the weakest falls under 1 if sound UEs differ much."""
+    return any(cqi is not None and cqi < _LEAST_CQI for cqi in (downlink.cqi_worst, downlink.cqi_mean))
 
 
 def _stalled(before: Link, now: Link) -> bool:

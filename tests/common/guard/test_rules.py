@@ -41,6 +41,7 @@ class Cell:
         ({"ue_count": 1}, Trouble.UE_LOST),
         ({"ue_count": 0, "downlink": Link()}, Trouble.UE_LOST),
         ({"downlink": replace(FLOWING, cqi_worst=None)}, Trouble.CQI_LOST),
+        ({"downlink": replace(FLOWING, cqi_worst=0.57)}, Trouble.CQI_LOST),
         ({"ue_count": None, "downlink": Link()}, Trouble.CQI_LOST),
         ({"downlink": replace(FLOWING, throughput_bps=0.0)}, Trouble.TRAFFIC_STALLED),
     ],
@@ -60,6 +61,24 @@ def test_what_is_no_trouble():
         cell.period(LOW)
     cell.period(LOW, Link(), ue_count=0)  # With a sound link, at levels that it had borne.
     assert (cell.sent, cell.guard.troubles) == ([LOW], {})
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "troubles"),
+    [
+        (Link(4.0, 0.0), Link(0.5, 0.0), {Trouble.CQI_LOST: 1}),
+        (Link(4.0, 0.0), Link(1.0, 0.0), {}),
+        (Link(15.0, 0.0), Link(9.0, 36.0), {}),  # Two UEs, at 15 and at 3.
+        (Link(0.5, 0.0), Link(0.5, 0.0), {}),  # It was out of range at the baseline too.
+    ],
+)
+def test_a_reported_cqi_that_falls_below_1_off_the_baseline_is_trouble(before, after, troubles):
+    guard = Guard(SETUP, lambda action: None)
+    for downlink in (Link(9.0, 0.0), before):
+        guard.review(Report(0, BASELINE, downlink, ue_count=2))
+    guard.set(LOW)
+    guard.review(Report(0, LOW, after, ue_count=2))
+    assert guard.troubles == troubles
 
 
 def test_the_stack_s_word_on_a_ue_that_has_gone_outweighs_its_link():
@@ -148,6 +167,31 @@ def test_a_cap_without_effect_is_flagged_and_not_credited_until_it_works(knob, i
     assert reports[-1].applied == cell.period(LOW).applied == replace(LOW, **{knob: getattr(BASELINE, knob)})
     assert [cell.period(LOW, replace(FLOWING, **obeyed)).applied for _ in range(3)] == [LOW] * 3
     assert not cell.guard.ineffective
+
+
+@pytest.mark.parametrize(
+    ("uncapped_mbps", "cap", "capped_mbps", "flagged"),
+    [
+        ([17, 17, 10, 10], 0.2, [3.5] * 9, False),
+        ([10] * 4, 0.2, [3.5] * 9, False),  # Only the slow spell was seen.
+        ([10] * 4, 0.2, [2] + [11] * 9, False),  # It ends under the cap.
+        ([10] * 4, 0.7, [7] + [12] * 9, False),
+        ([10] * 4, 0.5, [28] * 9, False),
+        ([57, 57, 10, 10], 0.2, [11] * 9, False),
+        ([10] * 4, 0.2, [10, 8, 12], True),
+        ([57, 57, 40, 40], 0.2, [45, 35, 50], True),
+        ([10, 10, 57, 57], 0.5, [57] * 3, True),
+    ],
+)
+def test_an_undeclared_peak_convicts_only_a_cap_that_left_the_rate_alone(
+    uncapped_mbps, cap, capped_mbps, flagged
+):
+    cell = Cell(replace(SETUP, dl_peak_bps=None))
+    for airtime, rates_mbps in ((1.0, uncapped_mbps), (cap, capped_mbps)):
+        for mbps in rates_mbps:
+            saturated = replace(FLOWING, throughput_bps=mbps * 1e6, backlog_bits=9_000_000)
+            cell.period(replace(BASELINE, dl_airtime=airtime), saturated)
+    assert cell.guard.ineffective == ({"dl_airtime"} if flagged else set())
 
 
 def test_retransmission_codes_in_the_uplink_s_mean_are_no_evidence():
