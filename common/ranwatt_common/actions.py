@@ -11,6 +11,8 @@ from ranwatt_common.knobs import knob_spec
 
 KNOBS: Final = ("tx_power_db", "dl_mcs", "dl_airtime", "ul_mcs", "ul_airtime")
 """The five that every cell has. Any others are in ``more``."""
+_WHOLE: Final = tuple(knob for knob in KNOBS if knob_spec(knob).whole)
+"""Their levels are integers, in Python as on the wire."""
 MAX_LEVELS_PER_KNOB: Final = 32
 MAX_MORE_KNOBS: Final = 8
 
@@ -62,6 +64,9 @@ class Action(_ByKnob[float]):
     def __post_init__(self) -> None:
         if type(self.more) is not _ByName:
             object.__setattr__(self, "more", _ByName(sorted(self.more.items())))
+        for knob in _WHOLE:
+            if isinstance(level := getattr(self, knob), float) and level.is_integer():
+                object.__setattr__(self, knob, int(level))
 
     @classmethod
     def of(cls, levels: Mapping[str, float]) -> Self:
@@ -104,6 +109,10 @@ class ActionSpace(_ByKnob[tuple[float, ...]]):
                 raise InputError(f"{knob} levels must lie from {spec.low:g} to {spec.high:g}")
             if any(lower >= upper for lower, upper in itertools.pairwise(levels)):
                 raise InputError(f"{knob} levels must ascend, without repeats")
+            if spec.whole and any(level % 1 for level in levels):
+                raise InputError(f"{knob} levels must be whole numbers")
+        for knob in _WHOLE:
+            object.__setattr__(self, knob, tuple(map(int, self[knob])))
         if self.shared_airtime and self.dl_airtime != self.ul_airtime:
             raise InputError("shared_airtime needs the same levels in dl_airtime and ul_airtime")
 

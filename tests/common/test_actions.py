@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ranwatt_common import wire
 from ranwatt_common.actions import Action, ActionSpace
 from ranwatt_common.errors import InputError
+from ranwatt_common.messages import Setup
 
 SPACE = ActionSpace((-6.0, 0.0), (4, 16, 28), (0.25, 1.0), (10,), (0.25, 1.0))
 
@@ -44,9 +46,18 @@ def test_nearest_equals_brute_force(wanted):
         ({"tx_power_db": (3.0,)}, "tx_power_db levels must lie"),
         ({"ul_airtime": (math.nan,)}, "ul_airtime levels must lie"),
         ({"ul_mcs": (9, 9)}, "ul_mcs levels must ascend"),
+        ({"ul_mcs": (9.5,)}, "ul_mcs levels must be whole"),
         ({"ul_airtime": (1.0,), "shared_airtime": True}, "shared_airtime needs"),
     ],
 )
 def test_unusable_levels_are_refused_by_knob(changes, message):
     with pytest.raises(InputError, match=f"^{message}"):
         replace(SPACE, **changes)
+
+
+@pytest.mark.parametrize("mcs", [16.0, 15.7])
+def test_an_mcs_given_as_a_float_can_be_sent(mcs):
+    space = replace(SPACE, ul_mcs=(10.0,))
+    safe = space.nearest(Action(0.0, mcs, 1.0, 10.0, 1.0))
+    sent = wire.encode_setup(Setup("cell", space, 1000, initial_safe=(safe,)))
+    assert (sent.initial_safe[0].dl_mcs, sent.initial_safe[0].ul_mcs, sent.actions.ul_mcs) == (16, 10, [10])

@@ -159,9 +159,7 @@ class Srsenb:
             case ["cell_gain", *_]:
                 self._print("Usage: cell_gain [cell identifier] [gain in dB]")
             case ["sched_cap", knob, level] if self._sched_caps and knob in KNOBS[1:]:
-                self._live_cell.set(
-                    **{knob: round(_number(level)) if knob.endswith("mcs") else _number(level)}
-                )
+                self._live_cell.set(**{knob: _number(level)})
             case _:
                 self._print("Available commands: t, q, cell_gain, flush")
 
