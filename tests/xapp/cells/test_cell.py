@@ -218,3 +218,10 @@ def test_a_period_is_stored_with_the_control_that_the_node_followed(open_fleet, 
         cell.answer(report(sequence, ruled_by="xapp", control_sequence=followed))
     assert [row["reason"] for row in stored(fleet)] == ["as ever"] * 3 + [None]
     assert not tally(fleet).ignored_knobs
+
+
+def test_only_a_run_s_first_report_may_lack_power_without_a_warning(open_fleet, policies, caplog):
+    cell = open_fleet().attach(setup())
+    for sequence in (1, 2):
+        cell.answer(report(sequence, power_w=None))
+    assert [line.split(": ")[-1] for line in caplog.messages if "lacks" in line] == ["report 2 lacks power_w"]

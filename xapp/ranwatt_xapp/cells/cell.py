@@ -230,8 +230,9 @@ class Cell:
             self.tally.missing_fields.update(absent)
         if impossible:
             self._warn("impossible", f"report {sent.sequence} holds values that were left out: {notes}")
-        if absent:
-            self._warn("absent", f"report {sent.sequence} lacks {', '.join(absent)}")
+        # Power is a difference of two readings, and a run's first report has had only one.
+        if lacking := [path for path in absent if (sent.sequence, path) != (1, "power_w")]:
+            self._warn("absent", f"report {sent.sequence} lacks {', '.join(lacking)}")
         if self._sequencer.reusing_numbers:
             self._warn("numbers", "sequence numbers are reused, so reports are not stored; give a new run_id")
         period = Period(self.setup, screened, plan, notes, time.time_ns() // 1_000_000)
