@@ -60,7 +60,7 @@ def export(threads: int) -> float:
     with subprocess.Popen([sys.executable, "-c", THREADED, str(threads)], stdout=subprocess.PIPE) as process:
         try:
             process.stdout.readline()
-            with watch(process.pid, EVENTS) as watched:
+            with watch(process.pid, Sampling(EVENTS)) as watched:
                 threading.Timer(SECONDS, stop.set).start()
                 return share_of_a_core(lambda: exporter.follow(watched, stop))
         finally:

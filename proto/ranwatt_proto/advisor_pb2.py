@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1branwatt_proto/advisor.proto\x12\nranwatt.v1\"\x11\n\x0f\x44\x65scribeRequest\"\xe0\x01\n\x10\x44\x65scribeResponse\x12\x10\n\x08\x63ounters\x18\x01 \x03(\t\x12\x36\n\x08\x63ontexts\x18\x02 \x03(\x0b\x32$.ranwatt.v1.DescribeResponse.Context\x12\x11\n\tsynthetic\x18\x03 \x01(\x08\x1ao\n\x07\x43ontext\x12\r\n\x05label\x18\x01 \x01(\t\x12\x0c\n\x04runs\x18\x02 \x01(\r\x12\x17\n\ninterval_s\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x0f\n\x07\x66irst_s\x18\x04 \x01(\x01\x12\x0e\n\x06last_s\x18\x05 \x01(\x01\x42\r\n\x0b_interval_s\"\xe5\x01\n\x0ePredictRequest\x12\x0f\n\x07\x63ontext\x18\x01 \x01(\t\x12\x13\n\x06time_s\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06levels\x18\x03 \x03(\x01\x12\x0f\n\x07samples\x18\x04 \x01(\r\x12\x36\n\x06limits\x18\x05 \x03(\x0b\x32&.ranwatt.v1.PredictRequest.LimitsEntry\x12\x11\n\x04seed\x18\x06 \x01(\x04H\x01\x88\x01\x01\x1a-\n\x0bLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\t\n\x07_time_sB\x07\n\x05_seed\"C\n\x10\x43ounterQuantiles\x12\x0f\n\x07\x63ounter\x18\x01 \x01(\t\x12\x0e\n\x06levels\x18\x02 \x03(\x01\x12\x0e\n\x06\x63ounts\x18\x03 \x03(\x01\"\xe1\x01\n\x0fPredictResponse\x12\x17\n\ninterval_s\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12/\n\tquantiles\x18\x02 \x03(\x0b\x32\x1c.ranwatt.v1.CounterQuantiles\x12\x33\n\x07samples\x18\x03 \x03(\x0b\x32\".ranwatt.v1.PredictResponse.Sample\x12\x17\n\nexceedance\x18\x04 \x01(\x01H\x01\x88\x01\x01\x1a\x18\n\x06Sample\x12\x0e\n\x06\x63ounts\x18\x01 \x03(\x01\x42\r\n\x0b_interval_sB\r\n\x0b_exceedance\"\x96\x01\n\x10RecommendRequest\x12\x12\n\ndeadline_s\x18\x01 \x01(\x01\x12\x18\n\x0bprobability\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\nconfidence\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\x12\n\x05input\x18\x04 \x01(\tH\x02\x88\x01\x01\x42\x0e\n\x0c_probabilityB\r\n\x0b_confidenceB\x08\n\x06_input\"\xd4\x01\n\x0eHostAllocation\x12\x11\n\x04\x63pus\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x17\n\ncache_ways\x18\x02 \x01(\rH\x01\x88\x01\x01\x12\x18\n\x0bmba_percent\x18\x03 \x01(\rH\x02\x88\x01\x01\x12\x16\n\tmba_mibps\x18\x04 \x01(\rH\x03\x88\x01\x01\x12\x1b\n\x0ememguard_mibps\x18\x05 \x01(\rH\x04\x88\x01\x01\x42\x07\n\x05_cpusB\r\n\x0b_cache_waysB\x0e\n\x0c_mba_percentB\x0c\n\n_mba_mibpsB\x11\n\x0f_memguard_mibps\"\xf2\x02\n\nAssessment\x12\x0c\n\x04name\x18\x01 \x01(\t\x12.\n\nallocation\x18\x02 \x01(\x0b\x32\x1a.ranwatt.v1.HostAllocation\x12/\n\x07verdict\x18\x03 \x01(\x0e\x32\x1e.ranwatt.v1.Assessment.Verdict\x12\x14\n\x07\x63ontext\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05input\x18\x05 \x01(\t\x12\x0c\n\x04runs\x18\x06 \x01(\r\x12\x14\n\x07on_time\x18\x07 \x01(\x01H\x01\x88\x01\x01\x12\x13\n\x0blower_bound\x18\x08 \x01(\x01\x12\x16\n\tslowest_s\x18\t \x01(\x01H\x02\x88\x01\x01\"Y\n\x07Verdict\x12\x17\n\x13VERDICT_UNSPECIFIED\x10\x00\x12\t\n\x05MEETS\x10\x01\x12\x0c\n\x08UNPROVEN\x10\x02\x12\n\n\x06MISSES\x10\x03\x12\x10\n\x0cTOO_FEW_RUNS\x10\x04\x42\n\n\x08_contextB\n\n\x08_on_timeB\x0c\n\n_slowest_s\"\xc1\x01\n\x11RecommendResponse\x12&\n\x06\x63hoice\x18\x01 \x01(\x0b\x32\x16.ranwatt.v1.Assessment\x12+\n\x0b\x61ssessments\x18\x02 \x03(\x0b\x32\x16.ranwatt.v1.Assessment\x12/\n\tpredicted\x18\x03 \x03(\x0b\x32\x1c.ranwatt.v1.CounterQuantiles\x12\x17\n\ninterval_s\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\r\n\x0b_interval_s2\xde\x01\n\x07\x41\x64visor\x12\x45\n\x08\x44\x65scribe\x12\x1b.ranwatt.v1.DescribeRequest\x1a\x1c.ranwatt.v1.DescribeResponse\x12\x42\n\x07Predict\x12\x1a.ranwatt.v1.PredictRequest\x1a\x1b.ranwatt.v1.PredictResponse\x12H\n\tRecommend\x12\x1c.ranwatt.v1.RecommendRequest\x1a\x1d.ranwatt.v1.RecommendResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1branwatt_proto/advisor.proto\x12\nranwatt.v1\"\x11\n\x0f\x44\x65scribeRequest\"\xf0\x01\n\x10\x44\x65scribeResponse\x12\x10\n\x08\x63ounters\x18\x01 \x03(\t\x12\x36\n\x08\x63ontexts\x18\x02 \x03(\x0b\x32$.ranwatt.v1.DescribeResponse.Context\x12\x11\n\tsynthetic\x18\x03 \x01(\x08\x12\x0e\n\x06ranges\x18\x04 \x03(\t\x1ao\n\x07\x43ontext\x12\r\n\x05label\x18\x01 \x01(\t\x12\x0c\n\x04runs\x18\x02 \x01(\r\x12\x17\n\ninterval_s\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x0f\n\x07\x66irst_s\x18\x04 \x01(\x01\x12\x0e\n\x06last_s\x18\x05 \x01(\x01\x42\r\n\x0b_interval_s\"\xf4\x01\n\x0ePredictRequest\x12\x0f\n\x07\x63ontext\x18\x01 \x01(\t\x12\x13\n\x06time_s\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06levels\x18\x03 \x03(\x01\x12\x0f\n\x07samples\x18\x04 \x01(\r\x12\x36\n\x06limits\x18\x05 \x03(\x0b\x32&.ranwatt.v1.PredictRequest.LimitsEntry\x12\x11\n\x04seed\x18\x06 \x01(\x04H\x01\x88\x01\x01\x12\r\n\x05\x63urve\x18\x07 \x01(\x08\x1a-\n\x0bLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\t\n\x07_time_sB\x07\n\x05_seed\"C\n\x10\x43ounterQuantiles\x12\x0f\n\x07\x63ounter\x18\x01 \x01(\t\x12\x0e\n\x06levels\x18\x02 \x03(\x01\x12\x0e\n\x06\x63ounts\x18\x03 \x03(\x01\"\xe2\x03\n\x0fPredictResponse\x12\x17\n\ninterval_s\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12/\n\tquantiles\x18\x02 \x03(\x0b\x32\x1c.ranwatt.v1.CounterQuantiles\x12\x33\n\x07samples\x18\x03 \x03(\x0b\x32\".ranwatt.v1.PredictResponse.Sample\x12\x17\n\nexceedance\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12:\n\nunprofiled\x18\x05 \x01(\x0b\x32&.ranwatt.v1.PredictResponse.Unprofiled\x12\x12\n\nrun_time_s\x18\x06 \x03(\x01\x12\x14\n\x0c\x63ycle_time_s\x18\x07 \x03(\x01\x12\x33\n\x05\x63urve\x18\x08 \x03(\x0b\x32$.ranwatt.v1.PredictResponse.Interval\x1a\x18\n\x06Sample\x12\x0e\n\x06\x63ounts\x18\x01 \x03(\x01\x1a)\n\x08Interval\x12\x0e\n\x06time_s\x18\x01 \x01(\x01\x12\r\n\x05means\x18\x02 \x03(\x01\x1a\x39\n\nUnprofiled\x12\x13\n\x0b\x61llocations\x18\x01 \x01(\r\x12\x16\n\x0eleft_out_error\x18\x02 \x01(\x01\x42\r\n\x0b_interval_sB\r\n\x0b_exceedance\"\xac\x01\n\x10RecommendRequest\x12\x12\n\ndeadline_s\x18\x01 \x01(\x01\x12\x18\n\x0bprobability\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\nconfidence\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\x12\n\x05input\x18\x04 \x01(\tH\x02\x88\x01\x01\x12\x14\n\x0cleast_energy\x18\x05 \x01(\x08\x42\x0e\n\x0c_probabilityB\r\n\x0b_confidenceB\x08\n\x06_input\"\xf6\x01\n\x0eHostAllocation\x12\x11\n\x04\x63pus\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x17\n\ncache_ways\x18\x02 \x01(\rH\x01\x88\x01\x01\x12\x18\n\x0bmba_percent\x18\x03 \x01(\rH\x02\x88\x01\x01\x12\x16\n\tmba_mibps\x18\x04 \x01(\rH\x03\x88\x01\x01\x12\x1b\n\x0ememguard_mibps\x18\x05 \x01(\rH\x04\x88\x01\x01\x12\x14\n\x07\x63pu_mhz\x18\x06 \x01(\rH\x05\x88\x01\x01\x42\x07\n\x05_cpusB\r\n\x0b_cache_waysB\x0e\n\x0c_mba_percentB\x0c\n\n_mba_mibpsB\x11\n\x0f_memguard_mibpsB\n\n\x08_cpu_mhz\"\xab\x03\n\nAssessment\x12\x0c\n\x04name\x18\x01 \x01(\t\x12.\n\nallocation\x18\x02 \x01(\x0b\x32\x1a.ranwatt.v1.HostAllocation\x12/\n\x07verdict\x18\x03 \x01(\x0e\x32\x1e.ranwatt.v1.Assessment.Verdict\x12\x14\n\x07\x63ontext\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05input\x18\x05 \x01(\t\x12\x0c\n\x04runs\x18\x06 \x01(\r\x12\x14\n\x07on_time\x18\x07 \x01(\x01H\x01\x88\x01\x01\x12\x13\n\x0blower_bound\x18\x08 \x01(\x01\x12\x16\n\tslowest_s\x18\t \x01(\x01H\x02\x88\x01\x01\x12\x13\n\x0b\x66\x61iled_runs\x18\n \x01(\r\x12\x15\n\x08\x65nergy_j\x18\x0b \x01(\x01H\x03\x88\x01\x01\"Y\n\x07Verdict\x12\x17\n\x13VERDICT_UNSPECIFIED\x10\x00\x12\t\n\x05MEETS\x10\x01\x12\x0c\n\x08UNPROVEN\x10\x02\x12\n\n\x06MISSES\x10\x03\x12\x10\n\x0cTOO_FEW_RUNS\x10\x04\x42\n\n\x08_contextB\n\n\x08_on_timeB\x0c\n\n_slowest_sB\x0b\n\t_energy_j\"\xd3\x01\n\x11RecommendResponse\x12&\n\x06\x63hoice\x18\x01 \x01(\x0b\x32\x16.ranwatt.v1.Assessment\x12+\n\x0b\x61ssessments\x18\x02 \x03(\x0b\x32\x16.ranwatt.v1.Assessment\x12/\n\tpredicted\x18\x03 \x03(\x0b\x32\x1c.ranwatt.v1.CounterQuantiles\x12\x17\n\ninterval_s\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x08warnings\x18\x05 \x03(\tB\r\n\x0b_interval_s2\xde\x01\n\x07\x41\x64visor\x12\x45\n\x08\x44\x65scribe\x12\x1b.ranwatt.v1.DescribeRequest\x1a\x1c.ranwatt.v1.DescribeResponse\x12\x42\n\x07Predict\x12\x1a.ranwatt.v1.PredictRequest\x1a\x1b.ranwatt.v1.PredictResponse\x12H\n\tRecommend\x12\x1c.ranwatt.v1.RecommendRequest\x1a\x1d.ranwatt.v1.RecommendResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,29 +36,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DESCRIBEREQUEST']._serialized_start=43
   _globals['_DESCRIBEREQUEST']._serialized_end=60
   _globals['_DESCRIBERESPONSE']._serialized_start=63
-  _globals['_DESCRIBERESPONSE']._serialized_end=287
-  _globals['_DESCRIBERESPONSE_CONTEXT']._serialized_start=176
-  _globals['_DESCRIBERESPONSE_CONTEXT']._serialized_end=287
-  _globals['_PREDICTREQUEST']._serialized_start=290
-  _globals['_PREDICTREQUEST']._serialized_end=519
-  _globals['_PREDICTREQUEST_LIMITSENTRY']._serialized_start=454
-  _globals['_PREDICTREQUEST_LIMITSENTRY']._serialized_end=499
-  _globals['_COUNTERQUANTILES']._serialized_start=521
-  _globals['_COUNTERQUANTILES']._serialized_end=588
-  _globals['_PREDICTRESPONSE']._serialized_start=591
-  _globals['_PREDICTRESPONSE']._serialized_end=816
-  _globals['_PREDICTRESPONSE_SAMPLE']._serialized_start=762
-  _globals['_PREDICTRESPONSE_SAMPLE']._serialized_end=786
-  _globals['_RECOMMENDREQUEST']._serialized_start=819
-  _globals['_RECOMMENDREQUEST']._serialized_end=969
-  _globals['_HOSTALLOCATION']._serialized_start=972
-  _globals['_HOSTALLOCATION']._serialized_end=1184
-  _globals['_ASSESSMENT']._serialized_start=1187
-  _globals['_ASSESSMENT']._serialized_end=1557
-  _globals['_ASSESSMENT_VERDICT']._serialized_start=1430
-  _globals['_ASSESSMENT_VERDICT']._serialized_end=1519
-  _globals['_RECOMMENDRESPONSE']._serialized_start=1560
-  _globals['_RECOMMENDRESPONSE']._serialized_end=1753
-  _globals['_ADVISOR']._serialized_start=1756
-  _globals['_ADVISOR']._serialized_end=1978
+  _globals['_DESCRIBERESPONSE']._serialized_end=303
+  _globals['_DESCRIBERESPONSE_CONTEXT']._serialized_start=192
+  _globals['_DESCRIBERESPONSE_CONTEXT']._serialized_end=303
+  _globals['_PREDICTREQUEST']._serialized_start=306
+  _globals['_PREDICTREQUEST']._serialized_end=550
+  _globals['_PREDICTREQUEST_LIMITSENTRY']._serialized_start=485
+  _globals['_PREDICTREQUEST_LIMITSENTRY']._serialized_end=530
+  _globals['_COUNTERQUANTILES']._serialized_start=552
+  _globals['_COUNTERQUANTILES']._serialized_end=619
+  _globals['_PREDICTRESPONSE']._serialized_start=622
+  _globals['_PREDICTRESPONSE']._serialized_end=1104
+  _globals['_PREDICTRESPONSE_SAMPLE']._serialized_start=948
+  _globals['_PREDICTRESPONSE_SAMPLE']._serialized_end=972
+  _globals['_PREDICTRESPONSE_INTERVAL']._serialized_start=974
+  _globals['_PREDICTRESPONSE_INTERVAL']._serialized_end=1015
+  _globals['_PREDICTRESPONSE_UNPROFILED']._serialized_start=1017
+  _globals['_PREDICTRESPONSE_UNPROFILED']._serialized_end=1074
+  _globals['_RECOMMENDREQUEST']._serialized_start=1107
+  _globals['_RECOMMENDREQUEST']._serialized_end=1279
+  _globals['_HOSTALLOCATION']._serialized_start=1282
+  _globals['_HOSTALLOCATION']._serialized_end=1528
+  _globals['_ASSESSMENT']._serialized_start=1531
+  _globals['_ASSESSMENT']._serialized_end=1958
+  _globals['_ASSESSMENT_VERDICT']._serialized_start=1818
+  _globals['_ASSESSMENT_VERDICT']._serialized_end=1907
+  _globals['_RECOMMENDRESPONSE']._serialized_start=1961
+  _globals['_RECOMMENDRESPONSE']._serialized_end=2172
+  _globals['_ADVISOR']._serialized_start=2175
+  _globals['_ADVISOR']._serialized_end=2397
 # @@protoc_insertion_point(module_scope)

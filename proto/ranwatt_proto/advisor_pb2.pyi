@@ -75,22 +75,28 @@ class DescribeResponse(_message.Message):
     COUNTERS_FIELD_NUMBER: _builtins.int
     CONTEXTS_FIELD_NUMBER: _builtins.int
     SYNTHETIC_FIELD_NUMBER: _builtins.int
+    RANGES_FIELD_NUMBER: _builtins.int
     synthetic: _builtins.bool
     """The profile came from the simulated host."""
     @_builtins.property
     def counters(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def contexts(self) -> _containers.RepeatedCompositeFieldContainer[Global___DescribeResponse.Context]: ...
+    @_builtins.property
+    def ranges(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In words: what else can be predicted."""
+
     def __init__(
         self,
         *,
         counters: _abc.Iterable[_builtins.str] | None = ...,
         contexts: _abc.Iterable[Global___DescribeResponse.Context] | None = ...,
         synthetic: _builtins.bool = ...,
+        ranges: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["contexts", b"contexts", "counters", b"counters", "synthetic", b"synthetic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["contexts", b"contexts", "counters", b"counters", "ranges", b"ranges", "synthetic", b"synthetic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -126,14 +132,19 @@ class PredictRequest(_message.Message):
     SAMPLES_FIELD_NUMBER: _builtins.int
     LIMITS_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    CURVE_FIELD_NUMBER: _builtins.int
     context: _builtins.str
-    """May be left out if the model has one."""
+    """A label, or amounts within a range: "cache_ways=6,memguard_mibps=500"."""
     time_s: _builtins.float
-    """Since the run began. Required."""
+    """May be left out if the model has one.
+    Since the run began. Required, except for a curve alone.
+    """
     samples: _builtins.int
     """Joint draws; at most 10,000."""
     seed: _builtins.int
     """Absent: new draws every time."""
+    curve: _builtins.bool
+    """Whether to add a whole run."""
     @_builtins.property
     def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Of the quantiles; at most 100. Absent: 0.05, 0.5 and 0.95."""
@@ -151,10 +162,11 @@ class PredictRequest(_message.Message):
         samples: _builtins.int = ...,
         limits: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         seed: _builtins.int | None = ...,
+        curve: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_time_s", b"_time_s", "seed", b"seed", "time_s", b"time_s"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_time_s", b"_time_s", "context", b"context", "levels", b"levels", "limits", b"limits", "samples", b"samples", "seed", b"seed", "time_s", b"time_s"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_time_s", b"_time_s", "context", b"context", "curve", b"curve", "levels", b"levels", "limits", b"limits", "samples", b"samples", "seed", b"seed", "time_s", b"time_s"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
@@ -220,10 +232,60 @@ class PredictResponse(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class Interval(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        TIME_S_FIELD_NUMBER: _builtins.int
+        MEANS_FIELD_NUMBER: _builtins.int
+        time_s: _builtins.float
+        """Its end."""
+        @_builtins.property
+        def means(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+            """In the order of DescribeResponse.counters."""
+
+        def __init__(
+            self,
+            *,
+            time_s: _builtins.float = ...,
+            means: _abc.Iterable[_builtins.float] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["means", b"means", "time_s", b"time_s"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Unprofiled(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        ALLOCATIONS_FIELD_NUMBER: _builtins.int
+        LEFT_OUT_ERROR_FIELD_NUMBER: _builtins.int
+        allocations: _builtins.int
+        """The profiled ones that the prediction rests on."""
+        left_out_error: _builtins.float
+        """The mean relative error of the time of one that is left out."""
+        def __init__(
+            self,
+            *,
+            allocations: _builtins.int = ...,
+            left_out_error: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["allocations", b"allocations", "left_out_error", b"left_out_error"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     INTERVAL_S_FIELD_NUMBER: _builtins.int
     QUANTILES_FIELD_NUMBER: _builtins.int
     SAMPLES_FIELD_NUMBER: _builtins.int
     EXCEEDANCE_FIELD_NUMBER: _builtins.int
+    UNPROFILED_FIELD_NUMBER: _builtins.int
+    RUN_TIME_S_FIELD_NUMBER: _builtins.int
+    CYCLE_TIME_S_FIELD_NUMBER: _builtins.int
+    CURVE_FIELD_NUMBER: _builtins.int
     interval_s: _builtins.float
     exceedance: _builtins.float
     """The chance that any of the limits is exceeded."""
@@ -231,6 +293,18 @@ class PredictResponse(_message.Message):
     def quantiles(self) -> _containers.RepeatedCompositeFieldContainer[Global___CounterQuantiles]: ...
     @_builtins.property
     def samples(self) -> _containers.RepeatedCompositeFieldContainer[Global___PredictResponse.Sample]: ...
+    @_builtins.property
+    def unprofiled(self) -> Global___PredictResponse.Unprofiled:
+        """Absent if the context was profiled."""
+
+    @_builtins.property
+    def run_time_s(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """One for each level; none if unknown."""
+
+    @_builtins.property
+    def cycle_time_s(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def curve(self) -> _containers.RepeatedCompositeFieldContainer[Global___PredictResponse.Interval]: ...
     def __init__(
         self,
         *,
@@ -238,10 +312,14 @@ class PredictResponse(_message.Message):
         quantiles: _abc.Iterable[Global___CounterQuantiles] | None = ...,
         samples: _abc.Iterable[Global___PredictResponse.Sample] | None = ...,
         exceedance: _builtins.float | None = ...,
+        unprofiled: Global___PredictResponse.Unprofiled | None = ...,
+        run_time_s: _abc.Iterable[_builtins.float] | None = ...,
+        cycle_time_s: _abc.Iterable[_builtins.float] | None = ...,
+        curve: _abc.Iterable[Global___PredictResponse.Interval] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_exceedance", b"_exceedance", "_interval_s", b"_interval_s", "exceedance", b"exceedance", "interval_s", b"interval_s"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_exceedance", b"_exceedance", "_interval_s", b"_interval_s", "exceedance", b"exceedance", "interval_s", b"interval_s", "unprofiled", b"unprofiled"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exceedance", b"_exceedance", "_interval_s", b"_interval_s", "exceedance", b"exceedance", "interval_s", b"interval_s", "quantiles", b"quantiles", "samples", b"samples"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exceedance", b"_exceedance", "_interval_s", b"_interval_s", "curve", b"curve", "cycle_time_s", b"cycle_time_s", "exceedance", b"exceedance", "interval_s", b"interval_s", "quantiles", b"quantiles", "run_time_s", b"run_time_s", "samples", b"samples", "unprofiled", b"unprofiled"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exceedance: _TypeAlias = _typing.Literal["exceedance"]  # noqa: Y015
     _WhichOneofArgType__exceedance: _TypeAlias = _typing.Literal["_exceedance", b"_exceedance"]  # noqa: Y015
@@ -262,6 +340,7 @@ class RecommendRequest(_message.Message):
     PROBABILITY_FIELD_NUMBER: _builtins.int
     CONFIDENCE_FIELD_NUMBER: _builtins.int
     INPUT_FIELD_NUMBER: _builtins.int
+    LEAST_ENERGY_FIELD_NUMBER: _builtins.int
     deadline_s: _builtins.float
     """For one control cycle."""
     probability: _builtins.float
@@ -270,6 +349,8 @@ class RecommendRequest(_message.Message):
     """Absent: 0.95."""
     input: _builtins.str
     """Absent: every input."""
+    least_energy: _builtins.bool
+    """Choose by energy, not by size."""
     def __init__(
         self,
         *,
@@ -277,10 +358,11 @@ class RecommendRequest(_message.Message):
         probability: _builtins.float | None = ...,
         confidence: _builtins.float | None = ...,
         input: _builtins.str | None = ...,
+        least_energy: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "_input", b"_input", "_probability", b"_probability", "confidence", b"confidence", "input", b"input", "probability", b"probability"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "_input", b"_input", "_probability", b"_probability", "confidence", b"confidence", "deadline_s", b"deadline_s", "input", b"input", "probability", b"probability"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "_input", b"_input", "_probability", b"_probability", "confidence", b"confidence", "deadline_s", b"deadline_s", "input", b"input", "least_energy", b"least_energy", "probability", b"probability"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__confidence: _TypeAlias = _typing.Literal["confidence"]  # noqa: Y015
     _WhichOneofArgType__confidence: _TypeAlias = _typing.Literal["_confidence", b"_confidence"]  # noqa: Y015
@@ -308,12 +390,14 @@ class HostAllocation(_message.Message):
     MBA_PERCENT_FIELD_NUMBER: _builtins.int
     MBA_MIBPS_FIELD_NUMBER: _builtins.int
     MEMGUARD_MIBPS_FIELD_NUMBER: _builtins.int
+    CPU_MHZ_FIELD_NUMBER: _builtins.int
     cpus: _builtins.str
     """Such as "2-3,8"."""
     cache_ways: _builtins.int
     mba_percent: _builtins.int
     mba_mibps: _builtins.int
     memguard_mibps: _builtins.int
+    cpu_mhz: _builtins.int
     def __init__(
         self,
         *,
@@ -322,13 +406,16 @@ class HostAllocation(_message.Message):
         mba_percent: _builtins.int | None = ...,
         mba_mibps: _builtins.int | None = ...,
         memguard_mibps: _builtins.int | None = ...,
+        cpu_mhz: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cache_ways", b"_cache_ways", "_cpus", b"_cpus", "_mba_mibps", b"_mba_mibps", "_mba_percent", b"_mba_percent", "_memguard_mibps", b"_memguard_mibps", "cache_ways", b"cache_ways", "cpus", b"cpus", "mba_mibps", b"mba_mibps", "mba_percent", b"mba_percent", "memguard_mibps", b"memguard_mibps"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cache_ways", b"_cache_ways", "_cpu_mhz", b"_cpu_mhz", "_cpus", b"_cpus", "_mba_mibps", b"_mba_mibps", "_mba_percent", b"_mba_percent", "_memguard_mibps", b"_memguard_mibps", "cache_ways", b"cache_ways", "cpu_mhz", b"cpu_mhz", "cpus", b"cpus", "mba_mibps", b"mba_mibps", "mba_percent", b"mba_percent", "memguard_mibps", b"memguard_mibps"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cache_ways", b"_cache_ways", "_cpus", b"_cpus", "_mba_mibps", b"_mba_mibps", "_mba_percent", b"_mba_percent", "_memguard_mibps", b"_memguard_mibps", "cache_ways", b"cache_ways", "cpus", b"cpus", "mba_mibps", b"mba_mibps", "mba_percent", b"mba_percent", "memguard_mibps", b"memguard_mibps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cache_ways", b"_cache_ways", "_cpu_mhz", b"_cpu_mhz", "_cpus", b"_cpus", "_mba_mibps", b"_mba_mibps", "_mba_percent", b"_mba_percent", "_memguard_mibps", b"_memguard_mibps", "cache_ways", b"cache_ways", "cpu_mhz", b"cpu_mhz", "cpus", b"cpus", "mba_mibps", b"mba_mibps", "mba_percent", b"mba_percent", "memguard_mibps", b"memguard_mibps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cache_ways: _TypeAlias = _typing.Literal["cache_ways"]  # noqa: Y015
     _WhichOneofArgType__cache_ways: _TypeAlias = _typing.Literal["_cache_ways", b"_cache_ways"]  # noqa: Y015
+    _WhichOneofReturnType__cpu_mhz: _TypeAlias = _typing.Literal["cpu_mhz"]  # noqa: Y015
+    _WhichOneofArgType__cpu_mhz: _TypeAlias = _typing.Literal["_cpu_mhz", b"_cpu_mhz"]  # noqa: Y015
     _WhichOneofReturnType__cpus: _TypeAlias = _typing.Literal["cpus"]  # noqa: Y015
     _WhichOneofArgType__cpus: _TypeAlias = _typing.Literal["_cpus", b"_cpus"]  # noqa: Y015
     _WhichOneofReturnType__mba_mibps: _TypeAlias = _typing.Literal["mba_mibps"]  # noqa: Y015
@@ -339,6 +426,8 @@ class HostAllocation(_message.Message):
     _WhichOneofArgType__memguard_mibps: _TypeAlias = _typing.Literal["_memguard_mibps", b"_memguard_mibps"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cache_ways) -> _WhichOneofReturnType__cache_ways | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cpu_mhz) -> _WhichOneofReturnType__cpu_mhz | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cpus) -> _WhichOneofReturnType__cpus | None: ...
     @_typing.overload
@@ -386,6 +475,8 @@ class Assessment(_message.Message):
     ON_TIME_FIELD_NUMBER: _builtins.int
     LOWER_BOUND_FIELD_NUMBER: _builtins.int
     SLOWEST_S_FIELD_NUMBER: _builtins.int
+    FAILED_RUNS_FIELD_NUMBER: _builtins.int
+    ENERGY_J_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     verdict: Global___Assessment.Verdict.ValueType
     context: _builtins.str
@@ -396,6 +487,10 @@ class Assessment(_message.Message):
     lower_bound: _builtins.float
     """On that probability, at the confidence asked for."""
     slowest_s: _builtins.float
+    failed_runs: _builtins.int
+    """On any input. They ended in an error, and are not among the runs."""
+    energy_j: _builtins.float
+    """Of a run: the mean over the inputs."""
     @_builtins.property
     def allocation(self) -> Global___HostAllocation: ...
     def __init__(
@@ -410,19 +505,25 @@ class Assessment(_message.Message):
         on_time: _builtins.float | None = ...,
         lower_bound: _builtins.float = ...,
         slowest_s: _builtins.float | None = ...,
+        failed_runs: _builtins.int = ...,
+        energy_j: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_context", b"_context", "_on_time", b"_on_time", "_slowest_s", b"_slowest_s", "allocation", b"allocation", "context", b"context", "on_time", b"on_time", "slowest_s", b"slowest_s"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_context", b"_context", "_energy_j", b"_energy_j", "_on_time", b"_on_time", "_slowest_s", b"_slowest_s", "allocation", b"allocation", "context", b"context", "energy_j", b"energy_j", "on_time", b"on_time", "slowest_s", b"slowest_s"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_context", b"_context", "_on_time", b"_on_time", "_slowest_s", b"_slowest_s", "allocation", b"allocation", "context", b"context", "input", b"input", "lower_bound", b"lower_bound", "name", b"name", "on_time", b"on_time", "runs", b"runs", "slowest_s", b"slowest_s", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_context", b"_context", "_energy_j", b"_energy_j", "_on_time", b"_on_time", "_slowest_s", b"_slowest_s", "allocation", b"allocation", "context", b"context", "energy_j", b"energy_j", "failed_runs", b"failed_runs", "input", b"input", "lower_bound", b"lower_bound", "name", b"name", "on_time", b"on_time", "runs", b"runs", "slowest_s", b"slowest_s", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__context: _TypeAlias = _typing.Literal["context"]  # noqa: Y015
     _WhichOneofArgType__context: _TypeAlias = _typing.Literal["_context", b"_context"]  # noqa: Y015
+    _WhichOneofReturnType__energy_j: _TypeAlias = _typing.Literal["energy_j"]  # noqa: Y015
+    _WhichOneofArgType__energy_j: _TypeAlias = _typing.Literal["_energy_j", b"_energy_j"]  # noqa: Y015
     _WhichOneofReturnType__on_time: _TypeAlias = _typing.Literal["on_time"]  # noqa: Y015
     _WhichOneofArgType__on_time: _TypeAlias = _typing.Literal["_on_time", b"_on_time"]  # noqa: Y015
     _WhichOneofReturnType__slowest_s: _TypeAlias = _typing.Literal["slowest_s"]  # noqa: Y015
     _WhichOneofArgType__slowest_s: _TypeAlias = _typing.Literal["_slowest_s", b"_slowest_s"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__context) -> _WhichOneofReturnType__context | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__energy_j) -> _WhichOneofReturnType__energy_j | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__on_time) -> _WhichOneofReturnType__on_time | None: ...
     @_typing.overload
@@ -438,6 +539,7 @@ class RecommendResponse(_message.Message):
     ASSESSMENTS_FIELD_NUMBER: _builtins.int
     PREDICTED_FIELD_NUMBER: _builtins.int
     INTERVAL_S_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     interval_s: _builtins.float
     @_builtins.property
     def choice(self) -> Global___Assessment:
@@ -451,6 +553,10 @@ class RecommendResponse(_message.Message):
     def predicted(self) -> _containers.RepeatedCompositeFieldContainer[Global___CounterQuantiles]:
         """Under the choice, over a whole run."""
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Why the advice may be too hopeful. Show them."""
+
     def __init__(
         self,
         *,
@@ -458,10 +564,11 @@ class RecommendResponse(_message.Message):
         assessments: _abc.Iterable[Global___Assessment] | None = ...,
         predicted: _abc.Iterable[Global___CounterQuantiles] | None = ...,
         interval_s: _builtins.float | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_interval_s", b"_interval_s", "choice", b"choice", "interval_s", b"interval_s"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_interval_s", b"_interval_s", "assessments", b"assessments", "choice", b"choice", "interval_s", b"interval_s", "predicted", b"predicted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_interval_s", b"_interval_s", "assessments", b"assessments", "choice", b"choice", "interval_s", b"interval_s", "predicted", b"predicted", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__interval_s: _TypeAlias = _typing.Literal["interval_s"]  # noqa: Y015
     _WhichOneofArgType__interval_s: _TypeAlias = _typing.Literal["_interval_s", b"_interval_s"]  # noqa: Y015

@@ -13,8 +13,8 @@ _TIMES, _DRAWS = 37, 500  # A prime, so that the times do not fall in step with 
 
 def band(model: Model, context: str | None) -> NDArray[np.float64]:
     """Return LEVELS × counters: quantiles of the counts at a time drawn evenly from the profile's span."""
-    bridge, rng = model.select(context).bridge, np.random.default_rng(0)
-    first_s, last_s = bridge.span_s
+    forecast, rng = model.forecast(context), np.random.default_rng(0)
+    first_s, last_s = forecast.span_s
     times_s = first_s + (np.arange(_TIMES) + 0.5) / _TIMES * (last_s - first_s)
-    draws = np.concatenate([bridge.predict(time_s).sample(_DRAWS, rng) for time_s in times_s])
+    draws = np.concatenate([forecast.predict(time_s).sample(_DRAWS, rng) for time_s in times_s])
     return np.asarray(np.quantile(draws, LEVELS, axis=0))

@@ -12,6 +12,8 @@ def events_of(model: Model, machine: Machine, pid: int) -> tuple[Event, ...]:
     """Return the events that the model's counters were profiled with."""
     recorded = {event.column: event for event in (Event(**each) for each in model.metadata.get("events", ()))}
     if not recorded.keys() >= set(model.counters):
+        if model.metadata.get("per_thread") or model.metadata.get("per_cpu"):
+            raise InputError(f"only totals can be watched: fit with --counters {','.join(recorded)}")
         return tuple(_by_name(model, counter, machine, pid) for counter in model.counters)
     events = tuple(recorded[counter] for counter in model.counters)
     profiled_on, here = model.metadata.get("cpu"), machine.describe()["cpu"]

@@ -11,6 +11,7 @@ from ranwatt_agent.allocation.memguard import FOLDER, LINE_BYTES, Budgets, MemGu
 from ranwatt_agent.allocation.resctrl import GROUP, ROOT, Resctrl, Schemata, format_schemata
 from ranwatt_agent.allocation.spec import Allocation
 from ranwatt_agent.allocation.undo import BOOT_ID, PATIENCE_S, HostJournal, Thread, Undo
+from ranwatt_agent.clocks import Clock, UndoRecord, cpu_clock
 from ranwatt_agent.counters.machine import Machine, format_cpus
 from ranwatt_agent.counters.tasks import start_ticks, threads
 from ranwatt_common.errors import InputError, RanwattError
@@ -37,6 +38,11 @@ def make_plan(machine: Machine, allocation: Allocation) -> Plan:
     """Check an allocation against the host, writing nothing."""
     if not allocation.cpu_set <= (online := machine.online_cpus()):
         raise InputError(f"cannot pin to CPUs {allocation.cpus}: this host has {format_cpus(online)}")
+    if allocation.cpu_mhz and allocation.cpu_mhz not in (
+        levels := cpu_clock(machine, allocation.cpu_set).levels()
+    ):
+        offered = ", ".join(f"{level:g}" for level in levels)
+        raise InputError(f"cpu_mhz cannot be {allocation.cpu_mhz} on this host, which has {offered}")
     group, root = Resctrl(machine).plan(allocation) if allocation.uses_resctrl else ({}, {})
     return Plan(group, root, MemGuard(machine).plan(allocation) if allocation.memguard_mibps else {})
 
@@ -57,6 +63,9 @@ def rehearse(machine: Machine, allocation: Allocation) -> list[str]:
         lines.append(f"echo $TID > {machine.root / resctrl.path(GROUP, 'tasks')}")
     for name, events in plan.budgets.items():
         echo(MemGuard(machine).command(name, events), f"{FOLDER}/{name}")
+    if allocation.cpu_mhz:
+        for domain in cpu_clock(machine, allocation.cpu_set).domains:
+            echo(str(domain.step_khz(1000 * allocation.cpu_mhz)), domain.cap_file)
     if allocation.cpus:
         lines.append(f"taskset -pc {allocation.cpus} $TID")
     return lines
@@ -91,6 +100,7 @@ class Allocator:
         self._resctrl = Resctrl(machine) if any(plan.group for plan in self._plans.values()) else None
         self._memguard = MemGuard(machine) if any(plan.budgets for plan in self._plans.values()) else None
         self._current = Allocation()
+        self._clock: Clock | None = None
         self._own_cpus = machine.affinity(0)
         pinned = {cpu for allocation in allocations for cpu in allocation.cpu_set}
         self.spare_cpus = self._own_cpus - pinned or self._own_cpus
@@ -113,6 +123,7 @@ class Allocator:
         alive = stack.enter_context(ExitStack())  # Outlasts the undoing, so the group never looks abandoned.
         stack.enter_context(watchdog(self._journal, self._journal.undo))
         stack.callback(self._journal.undo)
+        stack.callback(self._release_clock)
         if self._resctrl is None:
             self._journal.save(undo)
             return
@@ -142,8 +153,29 @@ class Allocator:
             budgets = memguard.read()[memguard.files[0]]
             events = [budgets[cpu] for cpu in sorted(allocation.cpu_set or budgets)]
             granted["memguard"] = {"events_per_period": events, **memguard.parameters()}
+        self._release_clock()
+        if allocation.cpu_mhz:
+            self._clock = cpu_clock(self._machine, allocation.cpu_set)
+            self._clock.take(self._keep_clock)
+            self._clock.set(allocation.cpu_mhz)
+            granted["cpu_mhz"] = self._clock.read()
         self._current = allocation
         return granted
+
+    def check_clock(self) -> None:
+        """Refuse a run during which heat or another program moved the cap."""
+        if self._clock:
+            self._clock.check()
+
+    def _keep_clock(self, record: UndoRecord | None) -> None:
+        self._undo.clock = record
+        self._journal.save(self._undo)
+
+    def _release_clock(self) -> None:
+        if self._clock:
+            self._clock.release()
+            self._clock = None
+            self._keep_clock(None)
 
     def place(self, tid: int) -> None:
         """Put one thread under the current allocation. Those that it starts afterwards follow."""
@@ -202,7 +234,7 @@ def allocating(
 
     :param adopts: whether a running process will be moved. Pinning our own children leaves nothing to undo.
     """
-    recorded = any(each.uses_resctrl or each.memguard_mibps or (adopts and each.cpus) for each in allocations)
+    recorded = any(each.limited or (adopts and each.cpus) for each in allocations)
     with ExitStack() as stack:
         if recorded:
             try:

@@ -9,12 +9,12 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    ValidationError,
+    ValidationInfo,
     model_validator,
 )
 
 from ranwatt_agent.counters.machine import format_cpus, parse_cpus
-from ranwatt_common.errors import InputError
+from ranwatt_common.config_file import validate
 
 
 def _as_cpu_list(value: object) -> str:
@@ -26,17 +26,11 @@ CpuList = Annotated[
 ]
 Positive = Annotated[int, Field(strict=True, ge=1, le=10_000_000)]
 
-
-def explain(error: ValidationError) -> str:
-    """Return pydantic's complaints on one line, each after the key that it is about."""
-    return "; ".join(
-        f"{'.'.join(map(str, item['loc']))}: {item['msg'].removeprefix('Value error, ')}".removeprefix(": ")
-        for item in error.errors()
-    )
+_DESCRIBED = "described"  # The validation context of `Allocation.described`.
 
 
 class Allocation(BaseModel):
-    """CPUs, cache and memory bandwidth. What is left out is shared with the rest of the host."""
+    """CPUs, cache, memory bandwidth and clock. What is left out is shared with the rest of the host."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -49,21 +43,25 @@ class Allocation(BaseModel):
     """MBA on AMD, or on Intel when resctrl is mounted with ``mba_MBps``, for each cache domain."""
     memguard_mibps: Positive | None = None
     """MemGuard's budget, for each CPU."""
+    cpu_mhz: Positive | None = None
+    """A cap on the clock of these CPUs, and of any that share it."""
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _check(self, info: ValidationInfo) -> Self:
         if len([limit for limit in (self.mba_percent, self.mba_mibps, self.memguard_mibps) if limit]) > 1:
             raise ValueError("give one of mba_percent, mba_mibps and memguard_mibps")
-        if self.cpus is None and (self.uses_resctrl or self.memguard_mibps):
-            raise ValueError("cache and bandwidth belong to CPUs, so pin the workload: give cpus")
+        if self.cpus is None and self.limited and info.context != _DESCRIBED:
+            raise ValueError("cache, bandwidth and clock belong to CPUs, so pin the workload: give cpus")
         return self
 
     @classmethod
     def of(cls, **values: object) -> Self:
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            raise InputError(explain(error)) from None
+        return validate(cls, values, "")
+
+    @classmethod
+    def described(cls, **values: object) -> Self:
+        """Return one that a table reports. It need not name its CPUs, and cannot be applied without them."""
+        return validate(cls, values, "", _DESCRIBED)
 
     @property
     def cpu_set(self) -> frozenset[int]:
@@ -74,11 +72,17 @@ class Allocation(BaseModel):
         return bool(self.cache_ways or self.mba_percent or self.mba_mibps)
 
     @property
+    def limited(self) -> bool:
+        """Whether it does more than pin."""
+        return self.uses_resctrl or bool(self.memguard_mibps or self.cpu_mhz)
+
+    @property
     def size(self) -> tuple[float, ...]:
-        """Orders allocations: by cache, then by bandwidth, then by CPUs. Unlimited comes last."""
+        """Orders allocations: by cache, then by bandwidth, clock and CPUs. Unlimited comes last."""
         rate_mibps = self.memguard_mibps or self.mba_mibps
         return tuple(
-            part or math.inf for part in (self.cache_ways, rate_mibps, self.mba_percent, len(self.cpu_set))
+            part or math.inf
+            for part in (self.cache_ways, rate_mibps, self.mba_percent, self.cpu_mhz, len(self.cpu_set))
         )
 
     def __str__(self) -> str:

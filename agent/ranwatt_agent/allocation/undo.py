@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Final
 
+from ranwatt_agent import clocks
 from ranwatt_agent.allocation.memguard import FOLDER, Budgets, MemGuard
 from ranwatt_agent.allocation.resctrl import GROUP, ROOT, Resctrl, Schemata, longest_run
 from ranwatt_agent.counters.machine import Machine
@@ -39,12 +40,14 @@ class Undo:
     pid: int | None = None  # A running process that was moved...
     pinned: list[int] = field(default_factory=list)  # ...to these CPUs.
     threads: dict[int, Thread] = field(default_factory=dict)
+    clock: clocks.UndoRecord | None = None
 
     def __str__(self) -> str:
         parts = {
             f"resctrl group {GROUP}": self.group,
             "the root group's cache ways": self.schemata,
             "MemGuard budgets": self.budgets,
+            "the CPUs' clock": self.clock,
             f"the CPUs of process {self.pid}": self.pid,
         }
         return f"{', '.join(name for name, changed in parts.items() if changed)} (by process {self.owner})"
@@ -52,7 +55,7 @@ class Undo:
     def perform(self, machine: Machine) -> None:
         """Put everything back. Doing so twice is harmless, and one failure does not stop the other steps."""
         failures = []
-        for step in (self._undo_threads, self._undo_resctrl, self._undo_memguard):
+        for step in (self._undo_threads, self._undo_resctrl, self._undo_memguard, self._undo_clock):
             try:
                 step(machine)
             except (RanwattError, OSError) as error:
@@ -86,6 +89,10 @@ class Undo:
     def _undo_memguard(self, machine: Machine) -> None:
         if self.budgets and machine.exists(FOLDER):
             MemGuard(machine).write(self.budgets)
+
+    def _undo_clock(self, machine: Machine) -> None:
+        if self.clock:
+            clocks.undo(machine, self.clock)
 
 
 def _mounted(machine: Machine) -> Resctrl | None:

@@ -74,13 +74,12 @@ def _leave_out(snapshots: Snapshots, k: int) -> tuple[Array, Array]:
     path, noise = _path_and_noise(snapshots, range(k - 5, k + 6, 2), times_s[k], _LEVELS)
     moved = _as_counts(snapshots, path + np.sqrt(_DIFFUSIONS)[:, None, None] * noise)
     share = (times_s[k] - times_s[k - 1]) / (times_s[k + 1] - times_s[k - 1])
-    truth = _quantiles(clouds[k], _LEVELS)
+    truth = quantiles(clouds[k], _LEVELS)
     covered, squares = [], []
     for jump in _JUMPS:
         jumpers = round(jump * _LEVELS)
-        later = round(share * jumpers)
-        ends = np.concatenate([_quantiles(clouds[k - 1], jumpers - later), _quantiles(clouds[k + 1], later)])
-        parts = [_quantiles(moved, _LEVELS - jumpers), np.tile(ends, (len(moved), 1, 1))]
+        ends = jumped(clouds[k - 1], clouds[k + 1], share, jumpers)
+        parts = [quantiles(moved, _LEVELS - jumpers), np.tile(ends, (len(moved), 1, 1))]
         values = np.sort(np.concatenate(parts, axis=1), axis=1)
         low, high = values[:, [_LEVELS // 20]], values[:, [-1 - _LEVELS // 20]]
         covered.append(((low <= truth) & (truth <= high)).mean(axis=1))
@@ -95,8 +94,8 @@ def _path_and_noise(
     times_s, clouds = snapshots.times_s, snapshots.clouds
     before, after = around[2:4]
     share = np.interp(time_s, times_s[[before, after]], [0, 1])
-    start = _quantiles(clouds[before], levels)
-    step = _quantiles(clouds[after], levels) - start
+    start = quantiles(clouds[before], levels)
+    step = quantiles(clouds[after], levels) - start
     line = start + share * step
     means = {k: clouds[k].mean(axis=0) for k in around if 0 <= k < len(snapshots)}
     spline = CubicSpline(times_s[list(means)], list(means.values()))(time_s)
@@ -107,7 +106,13 @@ def _path_and_noise(
     return line + np.clip(bend, -most, most), np.sqrt(variance) * normals[:, None]
 
 
-def _quantiles(values: Array, levels: int) -> Array:
+def jumped(x: Array, y: Array, share: float, levels: int) -> Array:
+    """Return quantiles of x, and then of y, which gets ``share`` of the levels."""
+    later = round(share * levels)
+    return np.concatenate([quantiles(x, levels - later), quantiles(y, later)])
+
+
+def quantiles(values: Array, levels: int) -> Array:
     """Turn … × points × counters into … × levels × counters of evenly spaced quantiles."""
     u = (np.arange(levels) + 0.5) / levels
     return np.sort(values, axis=-2)[..., (u * values.shape[-2]).astype(int), :]

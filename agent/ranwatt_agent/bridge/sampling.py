@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.bridge.snapshots import Snapshots
 from ranwatt_common.errors import InputError
 
+_Number = TypeVar("_Number", bound=np.generic)
 DEFAULT_SNAPSHOTS = 100  #: The most that are taken unless a number is asked for.
 
 
@@ -37,6 +40,19 @@ def sampling_interval(runs: Sequence[Series]) -> float | None:
     return nominal if abs(nominal / median - 1) < 0.02 else float(f"{median:.3g}")
 
 
+def common_step(runs: Sequence[Series]) -> float | None:
+    """Return the step of rows that share their times, if they are whole runs all the same.
+
+    They are if they follow each other evenly from the start, and some runs last longer than others.
+    """
+    steps = np.concatenate([np.diff(run.time_s, prepend=0) for run in runs])
+    step = float(f"{np.median(steps):.3g}")
+    even = (
+        step > 0 and np.isclose(steps, step, rtol=0.2, atol=0).mean() > 0.9 and counts_from_zero(runs, step)
+    )
+    return step if even and len({len(run.time_s) for run in runs}) > 1 else None
+
+
 def snapshot_times(
     runs: Sequence[Series], interval_s: float | None, *, between: int = 4, count: int | None = None
 ) -> Array:
@@ -47,11 +63,11 @@ def snapshot_times(
     """
     if interval_s is None:
         times = np.unique(np.concatenate([run.time_s for run in runs]))
-        return _thin(times, count or 10 * DEFAULT_SNAPSHOTS)
+        return thin(times, count or 10 * DEFAULT_SNAPSHOTS)
 
     ends = np.sort([run.time_s[-1] for run in runs])
     last = float(ends[-min(len(ends), max(3, len(ends) // 10))])
-    first = interval_s if _counts_from_zero(runs, interval_s) else min(run.time_s[0] for run in runs)
+    first = interval_s if counts_from_zero(runs, interval_s) else min(run.time_s[0] for run in runs)
     if last - first < interval_s / 2:
         raise InputError(
             f"runs of {last:.2g} s are too short for two samples {interval_s:g} s apart; "
@@ -64,12 +80,18 @@ def snapshot_times(
         return np.append(times[:-1], last).round(9)
 
     knots = np.concatenate([[first - interval_s], knots[(knots >= first) & (knots < last)], [last]])
-    knots = _thin(_apart(knots, interval_s), max(2, 2 * DEFAULT_SNAPSHOTS // (between + 1)))
+    knots = thin(_apart(knots, interval_s), max(2, 2 * DEFAULT_SNAPSHOTS // (between + 1)))
     chosen = [first]
     for start, end in pairwise(knots):
         steps = int(np.clip((end - start) / interval_s + 1e-6, 1, between + 1))
         chosen += np.linspace(start, end, steps + 1)[1:].tolist()
     return _apart(np.maximum([*chosen, last], first), interval_s / 2).round(9)
+
+
+def halfway_times(knots_s: Array, interval_s: float, most: int) -> Array:
+    """Return the sampling times nearest to halfway between snapshots, where prediction is hardest."""
+    halfway = thin((knots_s[1:] + knots_s[:-1]) / 2, most)
+    return np.unique((np.floor(halfway / interval_s + 0.501) * interval_s).round(9).clip(*knots_s[[0, -1]]))
 
 
 def take_snapshots(runs: Sequence[Series], times_s: Array, interval_s: float | None) -> Snapshots:
@@ -80,7 +102,7 @@ def take_snapshots(runs: Sequence[Series], times_s: Array, interval_s: float | N
     taken as they are.
     """
     points = np.full((len(times_s), len(runs), runs[0].counts.shape[1]), np.nan)
-    from_zero = interval_s is not None and _counts_from_zero(runs, interval_s)
+    from_zero = interval_s is not None and counts_from_zero(runs, interval_s)
     for index, run in enumerate(runs):
         if interval_s is None:
             _, wanted, rows = np.intersect1d(times_s, run.time_s, assume_unique=True, return_indices=True)
@@ -99,23 +121,29 @@ def take_snapshots(runs: Sequence[Series], times_s: Array, interval_s: float | N
     return Snapshots(times_s[kept], [cloud[np.lexsort(cloud.T)] for cloud in clouds])  # In any order of runs.
 
 
+def even_samples(run: Series, interval_s: float, start_s: float) -> tuple[Array, Array]:
+    """Return the samples' durations and counts.
+
+    A sliver, as after a late sample or at exit, is mostly noise once rescaled: it joins its neighbour.
+    """
+    durations = np.diff(run.time_s, prepend=start_s)
+    firsts = np.append(0, np.flatnonzero(durations >= interval_s / 2)[1:])
+    return np.add.reduceat(durations, firsts), np.add.reduceat(run.counts, firsts)
+
+
 def _counts_at(run: Series, times_s: Array, interval_s: float, start_s: float) -> Array:
     """Take the sample that covers the middle of each interval, rescaled if it came early or late."""
-    durations = np.diff(run.time_s, prepend=start_s)
-    # A sliver, as after a late sample or at exit, is mostly noise once rescaled: it joins its neighbour.
-    long = np.flatnonzero(durations >= interval_s / 2)
-    if not len(long):
+    if np.diff(run.time_s, prepend=start_s).max() < interval_s / 2:
         return np.full((len(times_s), run.counts.shape[1]), np.nan)
-    firsts = np.concatenate([[0], long[1:]])
-    durations = np.add.reduceat(durations, firsts)
-    counts = np.add.reduceat(run.counts, firsts) * (interval_s / durations).round(9)[:, None]
+    durations, counts = even_samples(run, interval_s, start_s)
+    counts = counts * (interval_s / durations).round(9)[:, None]
     middles = times_s - interval_s / 2
     rows = np.searchsorted(start_s + durations.cumsum(), middles)
     inside = (rows < len(counts)) & (middles > start_s)
     return np.where(inside[:, None], counts[np.minimum(rows, len(counts) - 1)], np.nan)
 
 
-def _counts_from_zero(runs: Sequence[Series], interval_s: float) -> bool:
+def counts_from_zero(runs: Sequence[Series], interval_s: float) -> bool:
     """Tell whether first samples count from time 0, as they do unless the table's start was cut off."""
     return bool(0 < np.median([run.time_s[0] for run in runs]) <= 5 * interval_s)
 
@@ -135,5 +163,6 @@ def _apart(times: Array, gap: float) -> Array:
     return np.array(kept)
 
 
-def _thin(times: Array, most: int) -> Array:
+def thin(times: NDArray[_Number], most: int) -> NDArray[_Number]:
+    """Return at most so many, evenly spread, with the first and the last."""
     return times[np.linspace(0, len(times) - 1, min(most, len(times))).round().astype(np.intp)]

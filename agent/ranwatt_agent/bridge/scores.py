@@ -7,9 +7,11 @@ from functools import partial
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
+from scipy.special import stdtrit
 
-from ranwatt_agent.bridge.chain import POINTS, Bridge, Settings, fit
+from ranwatt_agent.bridge.chain import POINTS
 from ranwatt_agent.bridge.prediction import Prediction, mix
+from ranwatt_agent.bridge.progress import Paths
 from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.bridge.snapshots import Snapshots
 
@@ -48,14 +50,19 @@ def mixture(snapshots: Snapshots, time_s: float) -> Prediction:
     return Prediction(mix(snapshots.clouds[edge], snapshots.clouds[edge + 1], share, POINTS))
 
 
-def predictors(bridge: Bridge) -> dict[str, Predictor]:
-    """Return a bridge's predictor and its three rivals, all from the same snapshots."""
-    return {
-        "model": bridge.predict,
-        "published": fit(bridge.snapshots, Settings(published=True)).predict,
-        "nearest": partial(nearest_snapshot, bridge.snapshots),
-        "mixture": partial(mixture, bridge.snapshots),
+def simple_rules(snapshots: Snapshots, paths: Paths | None) -> dict[str, Predictor]:
+    """Return the predictors that need no bridge."""
+    rules: dict[str, Predictor] = {
+        "nearest": partial(nearest_snapshot, snapshots),
+        "mixture": partial(mixture, snapshots),
     }
+    return rules | ({"sampled": paths.sampled} if paths else {})
+
+
+def margin(values: Array) -> float | None:
+    """Return half the width of the 95 % interval of a mean, by Student's t."""
+    count = len(values)
+    return float(stdtrit(count - 1, 0.975) * values.std(ddof=1) / np.sqrt(count)) if count > 1 else None
 
 
 def score(predict: Predictor, holdout: Snapshots, spread: Array, rng: np.random.Generator) -> Score:

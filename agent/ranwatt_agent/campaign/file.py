@@ -7,7 +7,9 @@ from typing import Annotated, Final, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from ranwatt_agent.allocation.spec import Allocation, CpuList
-from ranwatt_agent.campaign.labels import BASELINE, campaign_label
+from ranwatt_agent.campaign.cycles import Cycles
+from ranwatt_agent.campaign.labels import BASELINE, campaign_label, spelled_label
+from ranwatt_agent.campaign.ranges import Search
 from ranwatt_agent.campaign.sweep import Context, Corunner, Sweep, make_sampling
 from ranwatt_agent.counters.events import DEFAULT_EVENTS
 from ranwatt_agent.counters.machine import Machine, format_cpus, parse_cpus
@@ -56,6 +58,10 @@ class Campaign(_Table):
     interval_s: float = 0.01
     timeout_s: float = 600.0
     duration_s: float | None = None
+    per_thread: Events = []
+    per_cpu: bool = False
+    cycles: Cycles | None = None
+    search: Search | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -69,41 +75,56 @@ class Campaign(_Table):
                 )
         if self.baseline and BASELINE in self.allocations:
             raise ValueError(f"to define {BASELINE} yourself, set baseline = false")
-        if not (self.baseline or self.allocations):
+        if not (self.baseline or self.allocations or self.search):
             raise ValueError("there is nothing to run: no allocations, and no baseline")
         return self
 
     def all_allocations(self) -> dict[str, Allocation]:
         """Add the baseline: the CPUs that the partitioned runs use, with nothing partitioned."""
-        partitioned = [each for each in self.allocations.values() if each.uses_resctrl or each.memguard_mibps]
+        searched = self.search.candidates[:1] if self.search else []
+        partitioned = [each for each in (*self.allocations.values(), *searched) if each.limited]
         cpus = format_cpus({cpu for each in partitioned for cpu in each.cpu_set})
         return self.allocations | ({BASELINE: Allocation(cpus=cpus or None)} if self.baseline else {})
 
     def contexts(self) -> list[Context]:
-        return [
-            Context(
-                campaign_label(name, input_name),
-                allocation,
-                tuple(word.replace(PLACEHOLDER, value) for word in self.command),
-            )
+        """Return those that are profiled whatever happens. A search always starts with its smallest."""
+        named = [
+            Context(campaign_label(name, input_name), allocation, command)
             for name, allocation in self.all_allocations().items()
-            for input_name, value in (self.inputs or {"": ""}).items()
+            for input_name, command in self._commands().items()
         ]
+        return named + (self.searched(self.search.candidates[0]) if self.search else [])
+
+    def searched(self, allocation: Allocation) -> list[Context]:
+        """Return the contexts of an allocation that has no name."""
+        return [
+            Context(spelled_label(allocation, name), allocation, command)
+            for name, command in self._commands().items()
+        ]
+
+    def _commands(self) -> dict[str, tuple[str, ...]]:
+        return {
+            name: tuple(word.replace(PLACEHOLDER, value) for word in self.command)
+            for name, value in (self.inputs or {"": ""}).items()
+        }
 
     def sweep(self, machine: Machine, folder: Path) -> Sweep:
         """Return the work that this file asks of a machine. Commands run in ``folder``."""
-        allocations = self.all_allocations()
+        allocations, contexts = self.all_allocations(), self.contexts()
         return Sweep(
-            self.contexts(),
+            contexts,
             make_sampling(
                 machine,
                 self.events,
-                allocations.values(),
+                [context.allocation for context in contexts],
                 kernel=self.kernel,
                 interval_s=self.interval_s,
                 timeout_s=self.timeout_s,
                 duration_s=self.duration_s,
                 folder=folder,
+                per_thread=self.per_thread,
+                per_cpu=self.per_cpu,
+                cycles=self.cycles,
             ),
             self.runs,
             self.warmup,

@@ -28,8 +28,9 @@ def campaign_label(allocation: str, input_name: str) -> str:
     return f"allocation={allocation},input={input_name}" if input_name else f"allocation={allocation}"
 
 
-def spelled_label(allocation: Allocation) -> str:
-    return ",".join(f"{key}={str(value).replace(',', '+')}" for key, value in allocation if value is not None)
+def spelled_label(allocation: Allocation, input_name: str = "") -> str:
+    parts = [f"{key}={str(value).replace(',', '+')}" for key, value in allocation if value is not None]
+    return ",".join(parts + [f"input={input_name}"] * bool(input_name))
 
 
 def read_label(label: str, metadata: Mapping[str, Any]) -> Conditions:
@@ -51,7 +52,7 @@ def read_label(label: str, metadata: Mapping[str, Any]) -> Conditions:
         spelled = {
             key: int(text) if text.isdecimal() else text.replace("+", ",") for key, text in values.items()
         }
-        allocation = Allocation.of(**spelled)
+        allocation = Allocation.described(**spelled)
         return Conditions(spelled_label(allocation) or BASELINE, allocation, input_name)
     if values:
         raise InputError(f"context {label!r} both names its allocation and spells it out; keep one")

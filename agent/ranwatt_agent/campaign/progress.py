@@ -12,9 +12,9 @@ import numpy as np
 from ranwatt_agent.profiles import Run
 from ranwatt_common.errors import InputError, RanwattError
 
-VERSION: Final = 1
-_SCHEMA: Final = f"""
-BEGIN;
+VERSION: Final = 2
+_STEPS: Final = (  # From each version to the next.
+    """
 CREATE TABLE notes (key TEXT PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE runs (
     context TEXT, number INTEGER,
@@ -22,9 +22,9 @@ CREATE TABLE runs (
     samples INTEGER, table_f8 BLOB, cycles_f8 BLOB,
     PRIMARY KEY (context, number)
 );
-PRAGMA user_version = {VERSION};
-COMMIT;
-"""
+""",
+    "ALTER TABLE runs ADD COLUMN energy_j REAL; ALTER TABLE runs ADD COLUMN unfinished_s REAL;",
+)
 
 
 class Failure(NamedTuple):
@@ -49,10 +49,8 @@ class Progress:
 
     def differences(self, key: str, conditions: Mapping[str, object]) -> list[str]:
         """Return the conditions that have changed since they were noted."""
-        before = self.recall(key) or {}
-        return [
-            name for name, value in before.items() if json.loads(json.dumps(conditions.get(name))) != value
-        ]
+        before, now = self.recall(key), json.loads(json.dumps(conditions))
+        return [name for name in before | now if now.get(name) != before.get(name)] if before else []
 
     def settled(self) -> set[tuple[str, int]]:
         """Return the runs not to be made again. A time-out is a result: repeating it would hide slow runs."""
@@ -65,21 +63,32 @@ class Progress:
         table = np.column_stack([run.time_s, ratio, run.counts])
         blobs = (array.astype("<f8").tobytes() for array in (table, run.cycles_s))
         self._database.execute(
-            "REPLACE INTO runs VALUES (?, ?, NULL, 0, ?, ?, ?)", (context, number, len(table), *blobs)
+            "REPLACE INTO runs VALUES (?, ?, NULL, 0, ?, ?, ?, ?, ?)",
+            (context, number, len(table), *blobs, run.energy_j, run.unfinished_s),
         )
 
     def fail(self, failure: Failure) -> None:
-        self._database.execute("REPLACE INTO runs VALUES (?, ?, ?, ?, NULL, NULL, NULL)", failure)
+        self._database.execute("REPLACE INTO runs VALUES (?, ?, ?, ?, NULL, NULL, NULL, NULL, NULL)", failure)
 
     def runs(self, context: str, last: int) -> Iterator[Run]:
-        for number, samples, table_f8, cycles_f8 in self._database.execute(
-            "SELECT number, samples, table_f8, cycles_f8 FROM runs "
+        for number, samples, table_f8, cycles_f8, *totals in self._database.execute(
+            "SELECT number, samples, table_f8, cycles_f8, energy_j, unfinished_s FROM runs "
             "WHERE context = ? AND number <= ? AND failure IS NULL ORDER BY number",
             (context, last),
         ):
             table = np.frombuffer(table_f8, "<f8").reshape(samples, -1)
             cycles_s = np.frombuffer(cycles_f8, "<f8").reshape(-1, 2)
-            yield Run(str(number), table[:, 0], table[:, 2:].round(), context, cycles_s, table[:, 1])
+            energy_j, unfinished_s = np.array(totals, dtype=np.float64).tolist()  # NULL is NaN.
+            yield Run(
+                str(number),
+                table[:, 0],
+                table[:, 2:].round(),
+                context,
+                cycles_s,
+                table[:, 1],
+                energy_j,
+                unfinished_s,
+            )
 
     def failures(self, context: str, last: int) -> list[Failure]:
         rows = self._database.execute(
@@ -105,7 +114,8 @@ def open_progress(path: Path | None) -> Iterator[Progress]:
                 raise InputError(f"{path} is of version {version}, and this release reads {VERSION}: upgrade")
             database.execute("PRAGMA journal_mode = WAL")
             database.execute("PRAGMA synchronous = NORMAL")
-            database.executescript("BEGIN EXCLUSIVE; COMMIT;" if version else _SCHEMA)
+            steps = "".join(_STEPS[version:])
+            database.executescript(f"BEGIN EXCLUSIVE; {steps} PRAGMA user_version = {VERSION}; COMMIT;")
             yield Progress(database)
     except sqlite3.Error as error:
         busy = error.sqlite_errorcode == sqlite3.SQLITE_BUSY

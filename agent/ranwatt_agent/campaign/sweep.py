@@ -20,6 +20,7 @@ from ranwatt_agent.counters.events import resolve_events
 from ranwatt_agent.counters.launch import check_command
 from ranwatt_agent.counters.machine import Machine, format_cpus
 from ranwatt_agent.counters.sampler import RunFailedError, RunTimedOutError, Sampling, watch
+from ranwatt_agent.counters.split import Split
 from ranwatt_agent.profiles import Profile, Run
 from ranwatt_common.errors import InputError, RanwattError
 
@@ -78,6 +79,8 @@ def make_sampling(
     pid: int = 0,
     *,
     kernel: bool,
+    per_thread: Sequence[str] = (),
+    per_cpu: bool = False,
     **timing: Any,
 ) -> Sampling:
     """Encode events for every CPU that the allocations use. ``timing`` is the rest of `Sampling`."""
@@ -85,7 +88,12 @@ def make_sampling(
         cpus = {cpu for allocation in allocations for cpu in allocation.cpu_set or machine.affinity(pid)}
     except ProcessLookupError:
         raise InputError(f"there is no process {pid}") from None
-    return Sampling(resolve_events(events, machine, cpus, kernel=kernel), **timing)
+    return Sampling(
+        resolve_events(events, machine, cpus, kernel=kernel),
+        split=Split(tuple(per_thread), tuple(sorted(cpus)) * per_cpu),
+        powercap=machine.root / "sys/class/powercap",
+        **timing,
+    )
 
 
 def _conditions(host: Host, sweep: Sweep) -> dict[str, Any]:
@@ -96,6 +104,9 @@ def _conditions(host: Host, sweep: Sweep) -> dict[str, Any]:
         "interval_s": sweep.sampling.interval_s,
         "duration_s": sweep.sampling.duration_s,
         "events": [asdict(event) for event in sweep.sampling.events],
+        "per_thread": sweep.sampling.split.threads or None,
+        "per_cpu": sweep.sampling.split.cpus or None,
+        "cycles": sweep.sampling.cycles and sweep.sampling.cycles.describe(),
         "corunners": [
             {"command": each.command, "cpus": each.cpus and format_cpus(each.cpus)}
             for each in sweep.corunners
@@ -184,7 +195,7 @@ def watch_process(
     """Record consecutive windows of a running process as the runs of a sweep's one context."""
     (context,) = sweep.contexts
     with (
-        watch(pid, sweep.sampling.events) as watched,
+        watch(pid, sweep.sampling) as watched,
         allocating(host.journal, [context.allocation], adopts=True) as allocator,
     ):
         recorder = _Recorder(sweep, allocator, progress, proven=False)
@@ -240,6 +251,7 @@ class _Recorder:
         self._progress.note(f"granted {context.label}", self._allocator.apply(context.allocation))
 
     def record(self, context: Context, number: int, outcome: Run | RunFailedError) -> None:
+        self._allocator.check_clock()
         if isinstance(outcome, Run):
             if self._misses is not None:
                 misses = float(np.nansum(outcome.counts[:, self._misses]))
@@ -269,5 +281,9 @@ def gather(host: Host, sweep: Sweep, progress: Progress) -> Profile:
         },
         "failed_runs": [f._asdict() for label in labels for f in progress.failures(label, sweep.runs)],
     }
-    runs = [run for label in labels for run in progress.runs(label, sweep.runs)]
-    return Profile(tuple(event.column for event in sweep.sampling.events), runs, metadata)
+    runs = [
+        run.limited_to(sweep.sampling.duration_s)
+        for label in labels
+        for run in progress.runs(label, sweep.runs)
+    ]
+    return Profile(sweep.sampling.split.columns(sweep.sampling.events), runs, metadata)

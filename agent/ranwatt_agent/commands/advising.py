@@ -30,7 +30,8 @@ def recommend(
     context: typer.Context,
     path: ModelArgument,
     deadline: Annotated[
-        float, typer.Option(metavar="SECONDS", help="The time that one control cycle may take.")
+        float,
+        typer.Option(metavar="SECONDS", help="The time that a cycle, or else a run, may take."),
     ],
     probability: Annotated[
         float, typer.Option(metavar="P", help="The least chance that a cycle must have of meeting it.")
@@ -41,6 +42,9 @@ def recommend(
     only_input: Annotated[
         str | None, typer.Option("--input", metavar="NAME", help="Judge by this input alone, not by all.")
     ] = None,
+    least_energy: Annotated[
+        bool, typer.Option("--least-energy", help="Choose by measured joules a run, not by size.")
+    ] = False,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print one JSON object, as gRPC would answer.")
     ] = False,
@@ -59,25 +63,21 @@ def recommend(
     """Name the smallest profiled allocation that meets a deadline.
 
     It goes by the measured cycle times, and shows the counters predicted under that allocation.
-    Smallest means the least cache, then the least bandwidth, then the fewest CPUs. If none meets
-    the deadline, the exit status is 1.
+    Smallest means the least cache, then the least bandwidth, the lowest clock and the fewest CPUs. If
+    none meets the deadline, the exit status is 1.
     """
     from google.protobuf.json_format import MessageToJson
 
     from ranwatt_agent.advice.deadline import Requirement
     from ranwatt_agent.advice.service import Advisor
     from ranwatt_agent.allocation.allocator import rehearse
+    from ranwatt_agent.allocation.spec import Allocation
 
     requirement = Requirement(deadline, probability, confidence)
     advisor = Advisor(open_model(path))
-    if failed := [run for run in advisor.model.metadata.get("failed_runs", ()) if not run["timed_out"]]:
-        log.warning(
-            "%d runs failed (the first: %r) and are not judged; if being late makes a run fail, "
-            "this advice is too hopeful",
-            len(failed),
-            failed[0]["reason"],
-        )
-    advice = advisor.advise(requirement, only_input)
+    advice = advisor.advise(requirement, only_input, least_energy=least_energy)
+    for warning in advice.warnings:
+        log.warning("%s", warning)
     if as_json:
         response = advisor.respond(advice)
         print(
@@ -92,11 +92,14 @@ def recommend(
         raise RanwattError(
             f"no profiled allocation is shown to meet {deadline:g} s with probability {probability}"
         )
+    if not (dry_run or apply):
+        return
+    allocation = Allocation.of(**advice.choice.allocation.model_dump())  # A table need not name the CPUs.
     if dry_run:
-        lines = rehearse(connect(context, root).machine, advice.choice.allocation) or ["# nothing to write"]
+        lines = rehearse(connect(context, root).machine, allocation) or ["# nothing to write"]
         print(*lines, sep="\n", file=sys.stderr if as_json else sys.stdout)
     elif apply:
-        _hold(connect(context, root), advisor.model, advice.choice.allocation, apply)
+        _hold(connect(context, root), advisor.model, allocation, apply)
 
 
 def _floored(probability: float) -> str:
@@ -125,11 +128,16 @@ def _print_advice(advisor: "Advisor", advice: "Advice", requirement: "Requiremen
                 each.verdict,
             ]
         )
+    if any(each.energy_j for each in advice.assessments):
+        joules = ("-" if each.energy_j is None else f"{each.energy_j:.4g}" for each in advice.assessments)
+        for row, cell in zip(rows, ["energy_j", *joules], strict=True):
+            row.insert(-1, cell)
     table(rows)
     if choice := advice.choice:
         print(f"\nRecommended: {printable(choice.name)} ({choice.allocation})")
+        marked = advisor.model.select(choice.context).timing.marked
         print(
-            f"A cycle ends within {requirement.deadline_s:g} s with probability "
+            f"A {'cycle' if marked else 'run'} ends within {requirement.deadline_s:g} s with probability "
             f"{_floored(choice.lower_bound)} or more, at {requirement.confidence * 100:g} % confidence.\n"
         )
         interval_s = advisor.model.select(choice.context).interval_s
@@ -202,7 +210,7 @@ def serve(
     advisor, registry, stop = Advisor(open_model(path)), CollectorRegistry(), stop_on_signals()
     model, exporter, watched = advisor.model, None, None
     with ExitStack() as stack:
-        interval_s = model.select(label).interval_s if pid or label or len(model.contexts) == 1 else None
+        interval_s = model.forecast(label).interval_s if pid or label or len(model.contexts) == 1 else None
         if interval_s:
             exporter = Exporter(cell or socket.gethostname(), model.counters, advisor.band(label), interval_s)
             registry.register(exporter)
@@ -212,7 +220,7 @@ def serve(
                     "the model does not say what interval its counts are per, so none can be watched"
                 )
             sampling = Sampling(events_of(model, connect(context, root).machine, pid), interval_s)
-            watched = stack.enter_context(watch(pid, sampling.events))
+            watched = stack.enter_context(watch(pid, sampling))
         server = make_server(MAX_CALLS)
         add_AdvisorServicer_to_server(advisor, server)
         address, _ = start_server(server, listen, [SERVICE], tls, insecure=insecure)

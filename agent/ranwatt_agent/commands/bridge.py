@@ -52,6 +52,9 @@ def fit(
     published: Annotated[
         bool, typer.Option("--published", help="Use the paper's scales, epsilon and prediction.")
     ] = False,
+    always_bridge: Annotated[
+        bool, typer.Option("--bridge", help="Predict by the bridge, even if another predictor does better.")
+    ] = False,
     scales: Annotated[
         str | None,
         typer.Option(metavar="X,Y", help="Each counter's factor in the cost.  [default: from the data]"),
@@ -67,7 +70,8 @@ def fit(
 ) -> None:
     """Fit a model of a workload's counters over time.
 
-    It solves a Schrödinger bridge through snapshots of the runs, for each context of the profile.
+    It solves a Schrödinger bridge through snapshots of the runs, for each context of the profile, and keeps
+    a simpler predictor instead if that does better on runs that it leaves out.
     """
     from ranwatt_agent.bridge import Settings
     from ranwatt_agent.models import fit_model, reports, save_model
@@ -81,7 +85,13 @@ def fit(
     names = counters.split(",") if counters else ()
     with _progress("Solving") as progress:
         model = fit_model(
-            profile, settings, counters=names, between=between, snapshots=snapshots, progress=progress
+            profile,
+            settings,
+            counters=names,
+            between=between,
+            snapshots=snapshots,
+            always_bridge=always_bridge,
+            progress=progress,
         )
     save_model(out, model)
     print(reports.model_text(reports.describe_model(model)))
@@ -99,9 +109,13 @@ def describe(model_path: ModelArgument, as_json: JsonOption = False) -> None:
 @app.command()
 def predict(
     model_path: ModelArgument,
-    at: Annotated[float, typer.Option(metavar="SECONDS", help="Time since the workload started.")],
+    at: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Time since the workload started.")
+    ] = None,
+    curve: Annotated[bool, typer.Option("--curve", help="Print a whole run's mean counts as CSV.")] = False,
     context: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Which context, if the model has several.")
+        str | None,
+        typer.Option(metavar="NAME", help="A profiled context, or one between them, such as cache_ways=6."),
     ] = None,
     quantiles: Annotated[str, typer.Option(metavar="P,Q", help="Levels from 0 to 1.")] = "0.05,0.5,0.95",
     limit: Annotated[
@@ -114,9 +128,9 @@ def predict(
     seed: SeedOption = 0,
     as_json: JsonOption = False,
 ) -> None:
-    """Predict the counters' distribution at one time.
+    """Predict the counters' distribution at one time, and how long a run and a cycle take.
 
-    Counts are per sampling interval, as in the profile.
+    Counts are per sampling interval, as in the profile. The context need not have been profiled.
     """
     import numpy as np
 
@@ -125,20 +139,37 @@ def predict(
 
     if samples and (limit or as_json):
         raise InputError("--samples prints CSV alone; leave out --limit and --json")
+    if curve and (at is not None or as_json):
+        raise InputError("--curve prints a whole run as CSV; leave out --at and --json")
+    if at is None and (samples or limit):
+        raise InputError("--samples and --limit are of one moment; give --at")
     levels = [_number(part, "--quantiles") for part in quantiles.split(",")]
     pairs = (item.partition("=") for item in limit or ())
     limits = {name: _number(value, f"--limit {name}=N") for name, _, value in pairs}
     model = open_model(model_path)
-    fitted = model.select(context)
-    prediction = fitted.bridge.predict(at)
-    if samples:
+    forecast = model.forecast(context)
+    report = reports.describe_forecast(forecast, levels)
+    lines = [reports.forecast_text(report)]
+    if curve or samples:
+        if not report["profiled"]:
+            log.warning("%s", "; ".join(lines[0].splitlines()))
+        if at is None:
+            header, rows = ["time_s", *model.counters], np.column_stack(forecast.curve()).round(6)
+        else:
+            header = list(model.counters)
+            rows = forecast.predict(at).sample(samples or 0, np.random.default_rng(seed))
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(model.counters)
-        writer.writerows(map(number_cells, prediction.sample(samples, np.random.default_rng(seed))))
+        writer.writerow(header)
+        writer.writerows(map(number_cells, rows))
         return
-    report = {"time_s": at, "interval_s": fitted.interval_s}
-    report |= reports.describe_prediction(prediction, model.counters, levels, limits)
-    print(json.dumps(report, indent=2) if as_json else reports.prediction_text(report))
+    if at is not None:
+        report |= {"time_s": at} | reports.describe_prediction(
+            forecast.predict(at), model.counters, levels, limits
+        )
+        lines.insert(0, reports.prediction_text(report))
+    elif not any(lines):
+        raise InputError("this model does not know how long a run takes; give --at or --curve")
+    print(json.dumps(report, indent=2) if as_json else "\n".join(filter(None, lines)))
 
 
 @app.command()
@@ -149,17 +180,19 @@ def validate(
     ],
     context: OnlyContextOption = None,
     plots: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Plot convergence and the distributions into DIR.")
+        Path | None, typer.Option(metavar="DIR", help="Plot convergence, distributions and errors into DIR.")
     ] = None,
     seed: SeedOption = 0,
     as_json: JsonOption = False,
 ) -> None:
     """Score a model on held-out measurements.
 
-    Its rivals are the published settings, the nearest snapshot and a mixture of the two neighbouring ones.
+    Its rivals are the published settings and simple rules, such as the nearest snapshot or allocation.
     W2 is the 2-Wasserstein distance in standard deviations: lower is better.
     """
     from ranwatt_agent.models import reports
+    from ranwatt_agent.models.held_out import HeldOut
+    from ranwatt_agent.models.unprofiled import OutOfRangeError
     from ranwatt_agent.models.validation import validate_context
 
     model = open_model(model_path)
@@ -167,10 +200,18 @@ def validate(
     if context and not any(profile.by_context()):  # An unlabelled holdout is of the context that is named.
         profile = replace(profile, runs=[replace(run, context=context) for run in profile.runs])
     contexts = list(_only(profile, context).by_context())
-    results = []
+    results, held_out, outside = [], [], []
     with _progress("Scoring") as progress:
-        for name in contexts:
-            validation = validate_context(model, profile, name, seed)
+        for done, name in enumerate(contexts):
+            progress(done, len(contexts))
+            try:
+                validation = validate_context(model, profile, name, seed)
+            except OutOfRangeError as error:
+                outside.append(error)
+                continue
+            if isinstance(validation, HeldOut):
+                held_out.append(validation)
+                continue
             results.append(reports.describe_validation(validation, model.counters))
             if plots:
                 from ranwatt_agent.models.plots import save_plots
@@ -178,9 +219,20 @@ def validate(
                 prefix = f"{model.contexts.index(validation.context) + 1}-" if len(model.contexts) > 1 else ""
                 for path in save_plots(validation, model.counters, plots, prefix):
                     log.info("wrote %s", path)
-            progress(len(results), len(contexts))
-    text = "\n\n".join(map(reports.validation_text, results))
-    print(json.dumps({"contexts": results}, indent=2) if as_json else text)
+    if len(outside) == len(contexts):
+        raise outside[0]
+    if outside:
+        log.warning("%d contexts are not scored; in the first, %s", len(outside), outside[0])
+    report: reports.Report = {"contexts": results}
+    texts = list(map(reports.validation_text, results))
+    if held_out:
+        report["allocations"] = reports.describe_held_out(held_out)
+        texts.append(reports.held_out_text(report["allocations"]))
+        if plots:
+            from ranwatt_agent.models.plots import save_error_map
+
+            log.info("wrote %s", save_error_map(held_out, plots))
+    print(json.dumps(report, indent=2) if as_json else "\n\n".join(texts))
 
 
 @app.command()

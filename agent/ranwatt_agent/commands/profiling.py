@@ -64,6 +64,31 @@ def profile(
     ] = 600,
     warmup: Annotated[int, typer.Option(min=0, metavar="N", help="Runs to throw away first.")] = 0,
     kernel: Annotated[bool, typer.Option("--kernel", help="Count kernel mode as well as user mode.")] = False,
+    per_thread: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B", help="Also count these threads apart: names, or 0,1 in order of starting."
+        ),
+    ] = None,
+    per_cpu: Annotated[bool, typer.Option("--per-cpu", help="Also count each CPU apart.")] = False,
+    function: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A cycle is a call of this function, timed by uprobes.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="NAME", help="It ends on entering this function, not on return.")
+    ] = None,
+    library: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The file that holds them, if not the program.")
+    ] = None,
+    spells: Annotated[
+        bool, typer.Option("--spells", help="A cycle is a thread's spell from waking to sleeping.")
+    ] = False,
+    pause: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="A shorter sleep does not end a spell.")
+    ] = None,
+    threads: Annotated[
+        str | None, typer.Option(metavar="PATTERN", help="Take those cycles only from threads so named.")
+    ] = None,
     cpus: Annotated[str | None, typer.Option(metavar="LIST", help="Pin to these CPUs, such as 2-3.")] = None,
     cache_ways: Annotated[
         int | None, typer.Option(metavar="N", help="Isolate this many ways of the LLC (CAT).")
@@ -79,6 +104,7 @@ def profile(
     memguard_mibps: Annotated[
         int | None, typer.Option(metavar="N", help="MemGuard's budget for each CPU, in MiB/s.")
     ] = None,
+    cpu_mhz: Annotated[int | None, typer.Option(metavar="N", help="Cap those CPUs' clock.")] = None,
     dry_run: DryRunOption = False,
     root: RootOption = Path("/"),
 ) -> None:
@@ -89,6 +115,7 @@ def profile(
     """
     from ranwatt_agent.allocation.allocator import rehearse
     from ranwatt_agent.allocation.spec import Allocation
+    from ranwatt_agent.campaign.cycles import Cycles
     from ranwatt_agent.campaign.labels import spelled_label
     from ranwatt_agent.campaign.progress import open_progress
     from ranwatt_agent.campaign.sweep import Context, Sweep, gather, make_sampling, run_sweep, watch_process
@@ -102,6 +129,10 @@ def profile(
         mba_percent=mba_percent,
         mba_mibps=mba_mibps,
         memguard_mibps=memguard_mibps,
+        cpu_mhz=cpu_mhz,
+    )
+    cycles = Cycles.of(
+        function=function, until=until, library=library, spells=spells, pause_s=pause, threads=threads
     )
     if dry_run:
         print("\n".join(rehearse(host.machine, allocation)) or "# nothing to write")
@@ -113,6 +144,9 @@ def profile(
         [allocation],
         pid or 0,
         kernel=kernel,
+        per_thread=per_thread.split(",") if per_thread else (),
+        per_cpu=per_cpu,
+        cycles=cycles,
         interval_s=interval,
         timeout_s=timeout,
         duration_s=10.0 if pid and duration is None else duration,
@@ -145,18 +179,27 @@ def campaign(
 ) -> None:
     """Profile every allocation on every input, in shuffled order.
 
+    With [search], it chooses allocations until it has found the smallest that meets a deadline.
     Each run is saved to F.csv.progress as it ends. The same command resumes an interrupted campaign,
     retries its failed runs, or extends it if the file now asks for more.
     """
+    from ranwatt_agent.advice.search import requirement_of, run_search
     from ranwatt_agent.allocation.allocator import rehearse
     from ranwatt_agent.campaign.file import read_campaign
     from ranwatt_agent.campaign.progress import open_progress, progress_path
     from ranwatt_agent.campaign.sweep import gather, run_sweep
 
     plan, host = read_campaign(file), connect(context, root)
+    search, finding = plan.search, None
+    if search:
+        requirement_of(search, plan.runs)
     if dry_run:
         print(f"# {len(plan.contexts())} contexts of {plan.runs} runs")
-        for name, allocation in plan.all_allocations().items():
+        allocations = plan.all_allocations()
+        if search:
+            print(f"# and a search of up to {search.max_allocations} of {len(search.candidates)} allocations")
+            allocations |= {"its smallest": search.candidates[0], "its largest": search.candidates[-1]}
+        for name, allocation in allocations.items():
             print(f"# {name}: {allocation}", *rehearse(host.machine, allocation), sep="\n")
         return
     sweep = plan.sweep(host.machine, file.parent)
@@ -165,12 +208,26 @@ def campaign(
         raise InputError(f"{out} exists, and is not this campaign's: remove it, or give another --out")
     stop = stop_on_signals()
     with open_progress(progress_path(out)) as progress:
-        with _progress_display(sweep.total) as show:
-            run_sweep(host, sweep, progress, stop, show)
+        further = (search.max_allocations - 1) * max(1, len(plan.inputs)) * plan.runs if search else 0
+        with _progress_display(sweep.total + further) as show:
+            if search:
+                finding = run_search(host, plan, search, sweep, progress, stop, show)
+            else:
+                run_sweep(host, sweep, progress, stop, show)
         if stop.is_set():
             log.info("interrupted with %d runs saved; the same command resumes", len(progress.settled()))
             raise typer.Exit(_INTERRUPTED)
-        _save(out, gather(host, sweep, progress))
+        _save(out, gather(host, finding.sweep if finding else sweep, progress))
+    if search and finding:
+        count = f"after profiling {finding.profiled} of {len(search.candidates)} allocations"
+        if not finding.settled:
+            log.warning(
+                "an allocation that was not profiled may be the answer: raise max_allocations to go on"
+            )
+        if finding.smallest is None:
+            raise RanwattError(f"none is shown to meet {search.deadline_s:g} s, {count}")
+        title = "Smallest" if finding.settled else "Smallest so far"
+        print(f"{title} to meet {search.deadline_s:g} s, {count}: {finding.smallest}")
 
 
 def include_dir() -> None:
@@ -225,6 +282,8 @@ def _save(out: Path, gathered: "Profile") -> None:
     ratios = np.concatenate([run.running_ratio for run in gathered.runs if run.running_ratio is not None])
     if scaled := int((ratios < 1).sum()):
         log.warning("%d samples are scaled or missing because the PMU was shared: see running_ratio", scaled)
+    if gathered.metadata["cycles"] and not any(len(run.cycles_s) for run in gathered.runs):
+        log.warning("no cycle was seen: check the names of the function and the threads")
     if failed:
         log.warning("%d failed runs are left out, and listed in the metadata: %s", failed.total(), reasons)
     cycles = sum(len(run.cycles_s) for run in gathered.runs)

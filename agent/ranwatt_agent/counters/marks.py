@@ -1,6 +1,7 @@
 """The reading end of ``include/ranwatt.h``: the control cycles that a workload marks."""
 
 import logging
+import math
 import os
 import struct
 from collections.abc import Iterator
@@ -45,6 +46,14 @@ class Marks:
 
     def skip(self) -> None:
         self._taken = self._claimed()
+
+    def unfinished_s(self, now_ns: int) -> float:
+        """A mark is made when a cycle ends, so one that is under way is unknown."""
+        return math.nan
+
+    def finish(self) -> list[tuple[int, int]]:
+        """No mark is ever held back."""
+        return []
 
     def drain(self) -> list[tuple[int, int]]:
         """Return the new cycles as ``(begin_ns, end_ns)`` on the monotonic clock."""

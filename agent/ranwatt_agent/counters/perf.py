@@ -57,17 +57,17 @@ def scale(before: Sequence[Sequence[int]], after: Sequence[Sequence[int]]) -> In
     return Interval(counts, min(total_running_ns / total_enabled_ns, 1.0) if total_enabled_ns > 0 else 1.0)
 
 
-def _perf_event_open(event: Event, tid: int, leader: int, flags: int) -> int:
+def _perf_event_open(event: Event, tid: int, leader: int, flags: int, cpu: int = -1) -> int:
     """Return a counter's descriptor. It joins the group of the descriptor ``leader``, or leads one if −1."""
     number = _SYSCALLS.get(platform.machine())
     if number is None:
         raise RanwattError(f"counters are supported on {', '.join(_SYSCALLS)}, not {platform.machine()}")
-    flags |= _INHERIT | (0 if event.kernel else _USER_ONLY)
+    flags |= 0 if event.kernel else _USER_ONLY
     attr = _ATTR.pack(event.type, _ATTR.size, event.config, _READ_TIMES_AND_GROUP, flags)
     descriptor: int = _libc.syscall(
         ctypes.c_long(number),
         ctypes.create_string_buffer(attr),
-        *map(ctypes.c_long, (tid, -1, leader, _CLOSE_ON_EXEC)),
+        *map(ctypes.c_long, (tid, cpu, leader, _CLOSE_ON_EXEC)),
     )
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -106,10 +106,13 @@ def _remedy(error: OSError, event: Event) -> str:
 
 
 class Counters:
-    """The events of a workload, across its threads and children, present and future."""
+    """The events of a workload, across its threads and children, present and future.
 
-    def __init__(self, events: Sequence[Event]) -> None:
-        self._events = events
+    With ``cpu``, only what happens there, and unscaled. Without ``inherit``, only the threads that are named.
+    """
+
+    def __init__(self, events: Sequence[Event], *, cpu: int = -1, inherit: bool = True) -> None:
+        self._events, self._cpu, self._flags = events, cpu, _INHERIT * inherit
         self._format = struct.Struct(f"{3 + len(events)}Q")
         self._descriptors: list[int] = []
         self._leaders: list[int] = []
@@ -128,6 +131,12 @@ class Counters:
     def follow_exec(self, pid: int) -> None:
         """Count a process that has one thread, from its next ``exec``."""
         self._open_group(pid, _DISABLED | _ENABLE_ON_EXEC)
+        self._previous = self._read()
+
+    def follow_thread(self, tid: int) -> None:
+        """Count one running thread, from now. One that has ended counts nothing."""
+        with suppress(ProcessLookupError):
+            self._open_group(tid, 0)
         self._previous = self._read()
 
     def follow(self, pid: int) -> None:
@@ -155,13 +164,18 @@ class Counters:
     def interval(self) -> Interval:
         """Return the counts since the previous call."""
         before, self._previous = self._previous, self._read()
-        return scale(before, self._previous)
+        if self._cpu < 0 and before:
+            return scale(before, self._previous)
+        pairs, columns = list(zip(before, self._previous, strict=True)), range(3, 3 + len(self._events))
+        return Interval([float(sum(new[n] - old[n] for old, new in pairs)) for n in columns], 1.0)
 
     def _open_group(self, tid: int, leader_flags: int) -> None:
         first, leader = len(self._descriptors), -1
         for event in self._events:
             try:
-                descriptor = _perf_event_open(event, tid, leader, leader_flags if leader < 0 else 0)
+                descriptor = _perf_event_open(
+                    event, tid, leader, self._flags | (leader_flags if leader < 0 else 0), self._cpu
+                )
             except OSError as error:
                 self._close_from(first)
                 if error.errno == errno.ESRCH:

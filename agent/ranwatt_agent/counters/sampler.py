@@ -7,17 +7,19 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Final, NamedTuple, Protocol
 
 import numpy as np
 
+from ranwatt_agent.counters.energy import Joules
 from ranwatt_agent.counters.events import Event
 from ranwatt_agent.counters.launch import check_command, launch
-from ranwatt_agent.counters.marks import VARIABLE, Marks, MarksLostError, new_ring, ring_of
-from ranwatt_agent.counters.perf import Counters, Interval
+from ranwatt_agent.counters.marks import VARIABLE, MarksLostError, new_ring, ring_of
+from ranwatt_agent.counters.perf import Interval
+from ranwatt_agent.counters.split import Split, SplitCounters
 from ranwatt_agent.profiles import Run
 from ranwatt_common.errors import InputError, RanwattError
 
@@ -35,6 +37,29 @@ class RunTimedOutError(RunFailedError):
     """A run was still going at its time limit."""
 
 
+class CycleSource(Protocol):
+    """A workload's cycles, as ``(begin_ns, end_ns)`` on the monotonic clock."""
+
+    def drain(self) -> list[tuple[int, int]]:
+        """Return the new ones, or raise `MarksLostError`."""
+
+    def skip(self) -> None: ...
+
+    def unfinished_s(self, now_ns: int) -> float:
+        """Return how long one has been under way: 0 if none is, and NaN if that cannot be known."""
+
+    def finish(self) -> list[tuple[int, int]]:
+        """Return those that have ended and were held back. Nothing is read afterwards."""
+
+
+class OutsideTiming(Protocol):
+    """A way to see the cycles of a program that marks none."""
+
+    def follow(self, pid: int, program: Path, folder: Path) -> AbstractContextManager[CycleSource]: ...
+
+    def describe(self) -> dict[str, object]: ...
+
+
 @dataclass(frozen=True)
 class Sampling:
     """What to count, how often, and for how long."""
@@ -44,6 +69,9 @@ class Sampling:
     timeout_s: float = 600.0  # A command still running by then has failed...
     duration_s: float | None = None  # ...unless it is meant to be stopped after this long.
     folder: Path = Path()  # Where commands run.
+    split: Split = field(default_factory=Split)
+    powercap: Path | None = None  # Where RAPL may be.
+    cycles: OutsideTiming | None = None  # None: the workload's own marks.
 
     def __post_init__(self) -> None:
         if not MIN_INTERVAL_S <= self.interval_s <= MAX_INTERVAL_S:
@@ -84,21 +112,25 @@ class PerfRunner:
 
     def check(self, command: Sequence[str], sampling: Sampling) -> None:
         check_command(command, sampling.folder)
-        with Counters(sampling.events) as counters:
+        with SplitCounters(sampling.events, sampling.split) as counters:
             counters.follow_exec(0)
 
     def run(self, command: Sequence[str], sampling: Sampling, place: Place, stop: threading.Event) -> Run:
+        program, timing = check_command(command, sampling.folder), sampling.cycles
         with (
             new_ring() as marks,
             launch(command, sampling.folder, {VARIABLE: marks.path}) as held,
-            Counters(sampling.events) as counters,
+            SplitCounters(sampling.events, sampling.split) as counters,
             exit_of(held.process.pid) as ended,
+            timing.follow(held.process.pid, program, sampling.folder)
+            if timing
+            else nullcontext(marks) as cycles,
         ):
             place(held.process.pid)
             counters.follow_exec(held.process.pid)
             start_ns = time.monotonic_ns()
             held.release()
-            run = Watch(counters, marks, ended).record(start_ns, sampling, stop)
+            run = Watch(counters, cycles, ended).record(start_ns, sampling, stop)
             status = held.process.poll()
         if status is None and sampling.duration_s is None and not stop.is_set():
             raise RunTimedOutError(f"still running after {sampling.timeout_s:g} s")
@@ -133,8 +165,8 @@ def exit_of(pid: int) -> Iterator[Callable[[float], bool]]:
 class Watch:
     """A process whose counters are open."""
 
-    counters: Counters
-    marks: Marks | None
+    counters: SplitCounters
+    marks: CycleSource | None
     ended: Callable[[float], bool]
 
     def samples(self, start_ns: int, interval_s: float, stop: threading.Event) -> Iterator[Sample]:
@@ -165,23 +197,32 @@ class Watch:
         Consecutive windows must share a ``since_ns``: it is the slowest cycles that straddle two of them.
         """
         end_ns = start_ns + round(sampling.limit_s * 1e9)
-        samples = []
+        samples, joules = [], Joules(sampling.powercap)
         try:
             for sample in self.samples(start_ns, sampling.interval_s, stop):
                 samples.append(sample)
                 if sample.time_ns >= end_ns:
                     break
+                joules.poll()
         except MarksLostError as error:
             raise RunFailedError(str(error)) from None
-        return _assemble(samples, start_ns, start_ns if since_ns is None else since_ns)
+        energy_j = joules.total_j()
+        if missing := self.counters.missing_thread():
+            raise RunFailedError(missing)
+        unfinished_s = self.marks.unfinished_s(samples[-1].time_ns) if self.marks else np.nan
+        if self.marks and since_ns is None:
+            samples[-1].cycles_ns.extend(self.marks.finish())
+        run = _assemble(samples, start_ns, start_ns if since_ns is None else since_ns)
+        return replace(run, energy_j=energy_j, unfinished_s=unfinished_s)
 
 
 @contextmanager
-def watch(pid: int, events: Sequence[Event]) -> Iterator[Watch]:
+def watch(pid: int, sampling: Sampling) -> Iterator[Watch]:
     """Attach to a running process, its threads and its descendants."""
-    with exit_of(pid) as ended, Counters(events) as counters:
+    with exit_of(pid) as ended, SplitCounters(sampling.events, sampling.split) as counters:
         counters.follow(pid)
-        with ring_of(pid) as marks:
+        program, timing = Path(f"/proc/{pid}/exe"), sampling.cycles
+        with timing.follow(pid, program, sampling.folder) if timing else ring_of(pid) as marks:
             yield Watch(counters, marks, ended)
 
 

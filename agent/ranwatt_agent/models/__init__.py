@@ -1,6 +1,8 @@
 """Models: a bridge for each context of a profile, and the file that keeps them."""
 
-from ranwatt_agent.models.model import Fitted, Model, fit_model
+from ranwatt_agent.models.fitted import Fitted
+from ranwatt_agent.models.model import Model, fit_model
 from ranwatt_agent.models.storage import load_model, save_model
+from ranwatt_agent.models.unprofiled import Unprofiled
 
-__all__ = ["Fitted", "Model", "fit_model", "load_model", "save_model"]
+__all__ = ["Fitted", "Model", "Unprofiled", "fit_model", "load_model", "save_model"]

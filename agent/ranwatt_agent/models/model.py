@@ -4,16 +4,22 @@ import hashlib
 import logging
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ranwatt_agent import bridge
-from ranwatt_agent.bridge.sinkhorn import Array
+from ranwatt_agent.bridge.choice import choose
+from ranwatt_agent.bridge.progress import Path, Paths
+from ranwatt_agent.bridge.sampling import common_step, counts_from_zero, thin
+from ranwatt_agent.models.fitted import Fitted
+from ranwatt_agent.models.unprofiled import Family, Place, Unprofiled, families, locate
 from ranwatt_agent.profiles import Profile, Run
 from ranwatt_agent.profiles.profile import context_key
+from ranwatt_agent.profiles.timing import Timing
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.tables import column_name
 from ranwatt_common.text import printable
@@ -21,19 +27,8 @@ from ranwatt_common.text import printable
 log = logging.getLogger(__name__)
 
 FEW_RUNS = 19  # The least and greatest of n values hold (n − 1)/(n + 1) of new ones: 90 % needs 19.
+_KEPT_RUNS, _KEPT_SAMPLES = 200, 200_000  # Of a context, in a model.
 _TELLING_COUNTS = 6  # Two runs with fewer different counts than this may well agree by chance.
-
-
-@dataclass(frozen=True, eq=False)
-class Fitted:
-    """What is known of one context."""
-
-    bridge: bridge.Bridge
-    interval_s: float | None  #: what the counts are per; None if the table held snapshots and did not say
-    runs: int
-    cycle_times_s: Array  #: runs × cycles, padded with NaN
-    #: the `digests` of its runs; a model from an earlier release has none
-    run_digests: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +42,32 @@ class Model:
         return tuple(self.fitted)
 
     def select(self, context: str | None = None) -> Fitted:
-        """Return one context's bridge. The name can be left out if there is only one."""
+        """Return a profiled context. The name can be left out if there is only one."""
         return self.fitted[find_context(context, self.contexts)]
+
+    def forecast(self, context: str | None = None) -> Fitted | Unprofiled:
+        """Return a profiled context, or the prediction for one within the profiled ranges."""
+        found = self.find(context)
+        return self.fitted[found] if isinstance(found, str) else found
+
+    def find(self, context: str | None) -> str | Unprofiled:
+        """Return a profiled context's own label, however it was spelled, or else the prediction."""
+        try:
+            return find_context(context, self.contexts)
+        except InputError as error:
+            if context and (found := locate(Place.of(context, self.metadata), self.families)):
+                return found
+            ranges = [f"\nor anything within {each}" for each in self.ranges]
+            raise InputError(str(error) + "".join(ranges)) from None
+
+    @property
+    def ranges(self) -> list[str]:
+        """What can be predicted beside the profiled contexts, in words."""
+        return [str(f) for f in self.families if f.resources and all(each.paths for each in f.members)]
+
+    @cached_property
+    def families(self) -> list[Family]:
+        return families(self.fitted, self.metadata)
 
 
 def find_context(wanted: str | None, contexts: Collection[str]) -> str:
@@ -96,6 +115,23 @@ def interval_of(profile: Profile, series: Sequence[bridge.Series]) -> float | No
     return float(stated)
 
 
+def to_paths(
+    series: Sequence[bridge.Series], counters: Sequence[str], interval_s: float | None
+) -> Paths | None:
+    """Return runs by their progress, which is instructions retired. Of many, an even spread of lengths."""
+    if interval_s is None or not counts_from_zero(series, interval_s):
+        return None
+    most = min(_KEPT_RUNS, 1 + _KEPT_SAMPLES // max(len(run.time_s) for run in series))
+    kept = np.sort(thin(np.argsort([run.time_s[-1] for run in series]), most))
+    work = [index for index, name in enumerate(counters) if "instructions" in name]
+    paths = [
+        path
+        for index in kept
+        if series[index].time_s[-1] and (path := Path.of(series[index], interval_s, work))
+    ]
+    return Paths(paths, interval_s) if paths else None
+
+
 def fit_model(
     profile: Profile,
     settings: bridge.Settings | None = None,
@@ -103,9 +139,10 @@ def fit_model(
     counters: Sequence[str] = (),
     between: int = 4,
     snapshots: int | None = None,
+    always_bridge: bool = False,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Model:
-    """Solve a bridge for each context, over ``counters`` or all that were measured.
+    """Solve a bridge for each context, over ``counters`` or all that were measured, and choose a predictor.
 
     ``between`` and ``snapshots`` place the snapshots, as in `bridge.snapshot_times`. ``progress`` is told
     how many pairs of snapshots are solved, and of how many.
@@ -129,15 +166,19 @@ def fit_model(
         done += 1
         progress(done, total)
 
+    names = tuple(column_name(profile.counters[c]) for c in columns)
+    step_s = common_step(to_series(profile.runs, columns))
     fitted = {}
     for context, (clouds, interval_s) in problems.items():
         with _naming(context):
             solved = bridge.fit(clouds, settings, advance)
         runs = groups[context]
-        fitted[context] = Fitted(
-            solved, interval_s, len(runs), _cycle_times_s(runs), digests(to_series(runs, columns))
-        )
-    return Model(tuple(column_name(profile.counters[c]) for c in columns), fitted, profile.metadata)
+        series = to_series(runs, columns)
+        paths = to_paths(series, names, interval_s or step_s)
+        timing = Timing.of(runs, whole=paths is not None)
+        each = Fitted(solved, interval_s or step_s, len(runs), timing, digests(series), paths)
+        fitted[context] = each if always_bridge else replace(each, predictor=choose(solved, paths))
+    return Model(names, fitted, profile.metadata)
 
 
 @contextmanager
@@ -170,10 +211,3 @@ def _warn_of_weak_data(profile: Profile, columns: list[int]) -> None:
         )
     if any(run.running_ratio is not None and (run.running_ratio < 1).any() for run in profile.runs):
         log.warning("the counters were multiplexed, so some counts are estimates")
-
-
-def _cycle_times_s(runs: Sequence[Run]) -> Array:
-    times_s = np.full((len(runs), max(len(run.cycles_s) for run in runs)), np.nan)
-    for row, run in zip(times_s, runs, strict=True):
-        row[: len(run.cycles_s)] = run.cycle_times_s
-    return times_s

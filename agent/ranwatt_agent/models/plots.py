@@ -1,6 +1,7 @@
 """Figures of a validation: the solver's convergence, and predicted against measured distributions."""
 
 from collections.abc import Sequence
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from ranwatt_agent.models.held_out import HeldOut
 from ranwatt_agent.models.validation import Validation
 from ranwatt_common.text import printable
 
@@ -34,10 +36,28 @@ def save_plots(validation: Validation, counters: Sequence[str], folder: Path, pr
     return paths
 
 
+def save_error_map(results: Sequence[HeldOut], folder: Path) -> Path:
+    """Draw the held-out allocations' errors over each pair of resources, and return the file's path."""
+    resources = list(dict.fromkeys(key for each in results for key in each.amounts))[:3]
+    pairs = list(combinations(resources, 2)) or [(resources[0], "")]
+    figure = Figure(figsize=(11, 4.2 * len(pairs)), layout="constrained")
+    for row, pair in zip(figure.subplots(len(pairs), 2, squeeze=False), pairs, strict=True):
+        x, y = ([each.amounts.get(key, np.nan) if key else 0 for each in results] for key in pair)
+        for axes, name in zip(row, ("curve_l1", "run_time"), strict=True):
+            errors = 100 * np.array([getattr(each.errors["model"], name) for each in results], float)
+            dots = axes.scatter(x, y, c=errors, s=110, marker="s", vmin=0)
+            figure.colorbar(dots, ax=axes, label=f"{name} error (%)")
+            axes.set_xlabel(printable(pair[0]), parse_math=False)
+            axes.set_ylabel(printable(pair[1]), parse_math=False)
+    folder.mkdir(parents=True, exist_ok=True)
+    figure.savefig(folder / "allocations.png", dpi=110)
+    return folder / "allocations.png"
+
+
 def _convergence(validation: Validation) -> Figure:
     figure = Figure(figsize=(7, 4.2), layout="constrained")
     axes = figure.subplots()
-    bridge = validation.bridge
+    bridge = validation.fitted.bridge
     colours = ScalarMappable(Normalize(*bridge.span_s), colormaps["viridis"])
     for time_s, coupling in zip(bridge.snapshots.times_s, bridge.couplings, strict=False):
         distances = np.maximum(coupling.hilbert, np.finfo(float).eps)
@@ -53,7 +73,7 @@ def _distributions(validation: Validation, counters: Sequence[str]) -> Figure:
     figure = Figure(figsize=(2 + 2.4 * len(shown), 0.8 + 2 * len(counters)), layout="constrained")
     grid = figure.subplots(len(counters), len(shown), squeeze=False)
     for column, k in zip(grid.T, shown, strict=True):
-        predicted, measured = validation.bridge.predict(holdout.times_s[k]).points, holdout.clouds[k]
+        predicted, measured = validation.fitted.predict(holdout.times_s[k]).points, holdout.clouds[k]
         column[0].set_title(f"{holdout.times_s[k]:.4g} s")
         for axes, ours, theirs in zip(column, predicted.T, measured.T, strict=False):
             bins = np.histogram_bin_edges(np.concatenate([ours, theirs]), 30)
@@ -69,10 +89,10 @@ def _distributions(validation: Validation, counters: Sequence[str]) -> Figure:
 
 
 def _bands(validation: Validation, counters: Sequence[str]) -> Figure:
-    bridge, holdout = validation.bridge, validation.holdout
+    fitted, holdout = validation.fitted, validation.holdout
     levels = [0.05, 0.5, 0.95]
-    times_s = np.union1d(np.linspace(*bridge.span_s, 80), bridge.snapshots.times_s)
-    predicted = np.array([bridge.predict(time_s).quantiles(levels) for time_s in times_s])
+    times_s = np.union1d(np.linspace(*fitted.span_s, 80), fitted.bridge.snapshots.times_s)
+    predicted = np.array([fitted.predict(time_s).quantiles(levels) for time_s in times_s])
     measured = np.array([np.quantile(cloud, levels, axis=0) for cloud in holdout.clouds])
     figure = Figure(figsize=(9, 0.8 + 2 * len(counters)), layout="constrained")
     rows = figure.subplots(len(counters), sharex=True, squeeze=False)[:, 0]

@@ -1,12 +1,18 @@
 """What `describe`, `predict` and `validate` print: each as plain data for JSON, and as text."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from ranwatt_agent.bridge import Prediction
+from ranwatt_agent.bridge.scores import margin
+from ranwatt_agent.bridge.sinkhorn import Array
+from ranwatt_agent.models.fitted import Fitted
+from ranwatt_agent.models.held_out import HeldOut
 from ranwatt_agent.models.model import Model, find_counter
+from ranwatt_agent.models.unprofiled import Unprofiled
 from ranwatt_agent.models.validation import Validation
 from ranwatt_common.text import printable
 
@@ -17,7 +23,9 @@ _PREDICTORS = {
     "published": "published settings",
     "nearest": "nearest snapshot",
     "mixture": "mixture of neighbours",
+    "sampled": "training runs",
 }
+_ERRORS = {"curve_l1": "curve L1", "run_time": "run time", "in_interval": "in 90 % interval", "w2": "W2"}
 
 
 def describe_model(model: Model) -> Report:
@@ -25,6 +33,7 @@ def describe_model(model: Model) -> Report:
         {
             "context": context,
             "runs": fitted.runs,
+            "predictor": fitted.predictor,
             "interval_s": fitted.interval_s,
             "snapshot_times_s": fitted.bridge.snapshots.times_s.tolist(),
             "iterations": max(len(coupling.hilbert) for coupling in fitted.bridge.couplings),
@@ -32,11 +41,16 @@ def describe_model(model: Model) -> Report:
         }
         for context, fitted in model.fitted.items()
     ]
-    return {"counters": list(model.counters), "contexts": contexts, "metadata": dict(model.metadata)}
+    return {
+        "counters": list(model.counters),
+        "contexts": contexts,
+        "ranges": model.ranges,
+        "metadata": dict(model.metadata),
+    }
 
 
 def model_text(report: Report) -> str:
-    rows = [["context", "runs", "snapshots", "from_s", "to_s", "iterations", "marginal_error"]]
+    rows = [["context", "runs", "snapshots", "from_s", "to_s", "iterations", "marginal_error", "predictor"]]
     for entry in report["contexts"]:
         times_s = entry["snapshot_times_s"]
         numbers = entry["runs"], len(times_s), times_s[0], times_s[-1], entry["iterations"]
@@ -45,9 +59,38 @@ def model_text(report: Report) -> str:
                 printable(entry["context"]) or "-",
                 *(f"{n:.9g}" for n in numbers),
                 f"{entry['marginal_error']:.1e}",
+                entry["predictor"],
             ]
         )
-    return f"counters: {', '.join(report['counters'])}\n{_aligned(rows)}"
+    ranges = [f"also predicts {each}" for each in report["ranges"]]
+    return "\n".join([f"counters: {', '.join(report['counters'])}", _aligned(rows), *ranges])
+
+
+def describe_forecast(forecast: Fitted | Unprofiled, levels: Sequence[float]) -> Report:
+    """Say whether a context was profiled, and how long its runs and cycles take."""
+    report: Report = {"interval_s": forecast.interval_s, "profiled": isinstance(forecast, Fitted)}
+    if isinstance(forecast, Unprofiled):
+        report |= {"allocations": len(forecast.family.members), "left_out_error": forecast.left_out_error}
+    for name, times in (("run_time_s", forecast.run_time_s), ("cycle_time_s", forecast.cycle_time_s)):
+        if times:
+            report[name] = dict(
+                zip((f"{q:.12g}" for q in levels), times.quantiles(levels)[:, 0].tolist(), strict=True)
+            )
+    return report
+
+
+def forecast_text(report: Report) -> str:
+    lines = [
+        f"{name}: " + ", ".join(f"p{100 * float(level):g} {s:.4g}" for level, s in report[name].items())
+        for name in ("run_time_s", "cycle_time_s")
+        if name in report
+    ]
+    if not report["profiled"]:
+        lines.append(
+            f"Not profiled: predicted from {report['allocations']} allocations. Leaving one out, "
+            f"its time is missed by {100 * report['left_out_error']:.1f} % on average."
+        )
+    return "\n".join(lines)
 
 
 def describe_prediction(
@@ -88,6 +131,7 @@ def describe_validation(validation: Validation, counters: Sequence[str]) -> Repo
     predictors = {
         name: {
             "mean_w2": float(score.w2.mean()),
+            "mean_w2_margin_95": margin(score.w2),
             "w2_ratio_to_published": float(score.w2.mean()) / published if published else None,
             "coverage_90": float(score.coverage.mean()),
             "coverage_90_by_counter": dict(
@@ -98,17 +142,70 @@ def describe_validation(validation: Validation, counters: Sequence[str]) -> Repo
         for name, score in validation.scores.items()
     }
     times_s = validation.holdout.times_s.tolist()
-    return {"context": validation.context, "times_s": times_s, "predictors": predictors}
+    w2 = {name: score.w2 for name, score in validation.scores.items()}
+    rival = min((name for name in w2 if name not in ("model", "published")), key=lambda name: w2[name].mean())
+    verdict = _verdict(w2["model"] - w2[rival], f"the best simple rule, {_PREDICTORS[rival]}", "W2")
+    return {"context": validation.context, "times_s": times_s, "predictors": predictors, "verdict": verdict}
+
+
+def _verdict(excess: Array, rival: str, measure: str) -> Report:
+    """Judge by the paired differences, which are far steadier than either predictor's own errors."""
+    mean, half = float(excess.mean()), margin(excess)
+    if half is None:
+        text = f"One score is too few to compare this model with {rival}."
+    else:
+        word = "better than" if mean < -half else "worse than" if mean > half else "within the margin of"
+        text = f"This model is {word} {rival}: its {measure} differs by {mean:+.3f} ± {half:.3f}."
+    return {"rival": rival, "difference": mean, "margin_95": half, "text": text}
+
+
+def describe_held_out(results: Sequence[HeldOut]) -> Report:
+    def column(predictor: str, name: str) -> Array:
+        values = (getattr(each.errors[predictor], name) for each in results)
+        return np.array([value for value in values if value is not None])
+
+    predictors = {
+        predictor: {
+            name: {"mean": float(values.mean()), "margin_95": margin(values)}
+            for name in _ERRORS
+            if len(values := column(predictor, name))
+        }
+        for predictor in ("model", "nearest")
+    }
+    excess = column("model", "curve_l1") - column("nearest", "curve_l1")
+    verdict = _verdict(excess, "the nearest profiled allocation", "curve L1")
+    return {"predictors": predictors, "verdict": verdict, "each": [asdict(each) for each in results]}
+
+
+def held_out_text(report: Report) -> str:
+    rows = [["predictor", *(_ERRORS[name] for name in report["predictors"]["model"])]]
+    for title, errors in zip(
+        ("this model", "nearest allocation"), report["predictors"].values(), strict=True
+    ):
+        rows.append([title, *(_give_or_take(each["mean"], each["margin_95"]) for each in errors.values())])
+    worst = max(report["each"], key=lambda each: each["errors"]["model"]["curve_l1"])
+    return (
+        f"{len(report['each'])} held-out allocations\n{_aligned(rows)}\n{report['verdict']['text']}\n"
+        f"Its worst curve, {worst['errors']['model']['curve_l1']:.3f}, is at {printable(worst['context'])}."
+    )
+
+
+def _give_or_take(mean: float, half: float | None) -> str:
+    return f"{mean:.3f}" if half is None else f"{mean:.3f} ± {half:.3f}"
 
 
 def validation_text(report: Report) -> str:
     rows = [["predictor", "mean W2", "of published", "in 90 % band"]]
     for name, entry in report["predictors"].items():
         ratio = entry["w2_ratio_to_published"]
-        figures = f"{entry['mean_w2']:.3f}", "-" if ratio is None else f"{ratio:.3f}"
+        figures = (
+            _give_or_take(entry["mean_w2"], entry["mean_w2_margin_95"]),
+            "-" if ratio is None else f"{ratio:.3f}",
+        )
         rows.append([_PREDICTORS[name], *figures, f"{100 * entry['coverage_90']:.1f} %"])
     title = f"{len(report['times_s'])} held-out snapshots"
-    return f"{title}{' of ' if report['context'] else ''}{printable(report['context'])}\n{_aligned(rows)}"
+    title += f" of {printable(report['context'])}" if report["context"] else ""
+    return "\n".join([title, _aligned(rows), report["verdict"]["text"]])
 
 
 def _count(value: float) -> str:

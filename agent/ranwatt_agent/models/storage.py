@@ -9,14 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from ranwatt_agent.bridge import Bridge, Calibration, Coupling, Snapshots
+from ranwatt_agent.bridge import Bridge, Calibration, Coupling, Snapshots, progress
+from ranwatt_agent.bridge.choice import candidates
 from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.files import replacing
-from ranwatt_agent.models.model import Fitted, Model
+from ranwatt_agent.models.fitted import Fitted
+from ranwatt_agent.models.model import Model
+from ranwatt_agent.profiles.timing import Timing
 from ranwatt_common.errors import InputError, RanwattError
 
 FORMAT = "ranwatt-bridge"
-VERSION = 1
+VERSION = 2
+_TIMING = ("cycle_times_s", "run_times_s", "unfinished_s", "energy_j")
 MAX_BYTES = 4 * 2**30  # Unpacked.
 
 
@@ -39,12 +43,18 @@ def save_model(path: Path, model: Model) -> None:
                 "epsilons": [coupling.epsilon for coupling in couplings],
                 "marginal_errors": [coupling.marginal_error for coupling in couplings],
                 "iterations": [len(coupling.hilbert) for coupling in couplings],
+                "predictor": fitted.predictor,
+                "period_s": fitted.timing.period_s if fitted.timing.period_s < np.inf else None,
+                "path_sizes": [len(run.progress) for run in fitted.paths.runs] if fitted.paths else [],
             }
         )
         arrays[f"{index}/points"] = np.concatenate(bridge.snapshots.clouds)
         arrays[f"{index}/potentials"] = np.concatenate([coupling.potential for coupling in couplings])
         arrays[f"{index}/hilbert"] = np.concatenate([coupling.hilbert for coupling in couplings])
-        arrays[f"{index}/cycle_times_s"] = fitted.cycle_times_s
+        arrays |= {f"{index}/{name}": getattr(fitted.timing, name) for name in _TIMING}
+        if fitted.paths:
+            rows = [np.column_stack([run.progress, run.totals]) for run in fitted.paths.runs]
+            arrays[f"{index}/paths"] = np.concatenate(rows)
         arrays[f"{index}/run_digests"] = fitted.run_digests
     header = {
         "format": FORMAT,
@@ -101,4 +111,12 @@ def _fitted(entry: Mapping[str, Any], archive: Mapping[str, Array], index: int, 
         calibration = Calibration(np.reshape(entry["diffusion"], counters), float(entry["jump"]))
     bridge = Bridge(snapshots, scales, [Coupling(*edge) for edge in edges], calibration)
     digests = np.asarray(archive.get(f"{index}/run_digests", ()), np.uint64)
-    return Fitted(bridge, entry["interval_s"], entry["runs"], archive[f"{index}/cycle_times_s"], digests)
+    arrays = {name: archive[f"{index}/{name}"] for name in _TIMING if f"{index}/{name}" in archive}
+    timing = Timing(**arrays, period_s=entry.get("period_s") or np.inf)
+    paths = None
+    if sizes := entry.get("path_sizes"):
+        runs = [progress.Path(rows[:, 0], rows[:, 1:]) for rows in split("paths", sizes, 2 + counters)]
+        paths = progress.Paths(runs, float(entry["interval_s"]))
+    if (predictor := entry.get("predictor", "bridge")) not in candidates(bridge.predict, snapshots, paths):
+        raise ValueError("an unknown predictor")
+    return Fitted(bridge, entry["interval_s"], entry["runs"], timing, digests, paths, predictor)

@@ -7,18 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ranwatt_agent.bridge import Bridge, Series, Snapshots, scores, snapshot_times, take_snapshots
-from ranwatt_agent.models.model import (
-    Fitted,
-    Model,
-    digests,
-    find_context,
-    find_counter,
-    interval_of,
-    to_series,
-)
+from ranwatt_agent.bridge import Series, Settings, Snapshots, fit, scores, snapshot_times, take_snapshots
+from ranwatt_agent.bridge.sampling import common_step, halfway_times
+from ranwatt_agent.models.fitted import Fitted
+from ranwatt_agent.models.held_out import HeldOut, score_allocation
+from ranwatt_agent.models.model import Model, digests, find_counter, interval_of, to_paths, to_series
+from ranwatt_agent.models.unprofiled import Place, Unprofiled
 from ranwatt_agent.profiles import Profile
 from ranwatt_common.errors import InputError
+from ranwatt_common.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -30,57 +27,68 @@ class Validation:
     """One context's results."""
 
     context: str
-    bridge: Bridge
+    fitted: Fitted
     holdout: Snapshots
-    scores: Mapping[str, scores.Score]  #: by predictor: model, published, nearest and mixture
+    scores: Mapping[str, scores.Score]  #: by predictor: model, published, and the simple rules
 
 
-def validate_context(model: Model, holdout: Profile, context: str, seed: int = 0) -> Validation:
-    """Score the runs of one of the holdout's contexts against the model's context of that name.
-
-    A holdout of snapshots is scored at its own times. One of sampled runs is scored at the samples
-    nearest to halfway between the model's snapshots, where prediction is hardest.
-    """
-    name = find_context(context, model.contexts)
-    fitted = model.fitted[name]
+def validate_context(model: Model, holdout: Profile, context: str, seed: int = 0) -> Validation | HeldOut:
+    """Score the runs of one of the holdout's contexts, whether the model has seen it or not."""
     try:
         columns = [find_counter(counter, holdout.counters) for counter in model.counters]
     except InputError as error:
         raise InputError(f"in the holdout, {error}") from None
     series = to_series(holdout.by_context()[context], columns)
+    # An allocation's name means what the holdout says, and the model may know it by another.
+    place = Place.of(context, holdout.metadata) if holdout.metadata.get("allocations") else None
+    found = model.find(str(place) if place and place.amounts and context not in model.contexts else context)
+    interval_s = interval_of(holdout, series)
+    if isinstance(found, str):
+        return _validate_profiled(found, model.fitted[found], series, interval_s, seed)
+    interval_s = interval_s or common_step(to_series(holdout.runs, columns)) or series[0].time_s[0]
+    paths = to_paths(series, model.counters, _same_interval(interval_s, found))
+    if paths is None:
+        raise InputError(f"{printable(context)} was not profiled, so its holdout must be whole runs")
+    return score_allocation(context, found, series, paths, seed)
+
+
+def _same_interval(interval_s: float, own: Fitted | Unprofiled) -> float:
+    if own.interval_s and abs(interval_s / own.interval_s - 1) > 0.1:
+        raise InputError(
+            f"the holdout was sampled every {interval_s:g} s, and the model every {own.interval_s:g} s"
+        )
+    return own.interval_s or interval_s
+
+
+def _validate_profiled(
+    name: str, fitted: Fitted, series: Sequence[Series], interval_s: float | None, seed: int
+) -> Validation:
+    """A holdout of snapshots is scored at its own times, and one of sampled runs between the model's."""
     if known := _runs_fitted_to(fitted, series):
         raise InputError(
             f"the model was fitted to {known} of these {len(series)} runs, so its scores would be too good; "
             "validate on new runs only"
         )
-    interval_s = interval_of(holdout, series)
     first, last = fitted.bridge.span_s
     if interval_s is None:
         times_s = snapshot_times(series, None)
         if outside := int(((times_s < first) | (times_s > last)).sum()):
             log.warning("%d of the holdout's %d times are outside the model", outside, len(times_s))
     else:
-        if fitted.interval_s and abs(interval_s / fitted.interval_s - 1) > 0.1:
-            raise InputError(
-                f"the holdout was sampled every {interval_s:g} s, and the model every {fitted.interval_s:g} s"
-            )
-        interval_s = fitted.interval_s or interval_s
-        knots = fitted.bridge.snapshots.times_s
-        halfway = (knots[1:] + knots[:-1]) / 2
-        halfway = halfway[np.linspace(0, len(halfway) - 1, MAX_TIMES).round().astype(int)]
-        times_s = np.unique((np.floor(halfway / interval_s + 0.501) * interval_s).round(9).clip(first, last))
+        interval_s = _same_interval(interval_s, fitted)
+        times_s = halfway_times(fitted.bridge.snapshots.times_s, interval_s, MAX_TIMES)
     times_s = times_s[(times_s >= first) & (times_s <= last)]
     if not len(times_s):
         raise InputError(f"the holdout has no times within the model's {first:g} to {last:g} s")
 
     snapshots = take_snapshots(series, times_s, interval_s)
+    own = fitted.bridge.snapshots
+    predictors = {"model": fitted.predict, "published": fit(own, Settings(published=True)).predict}
     results = {
-        predictor: scores.score(
-            predict, snapshots, fitted.bridge.snapshots.spread, np.random.default_rng(seed)
-        )
-        for predictor, predict in scores.predictors(fitted.bridge).items()
+        predictor: scores.score(predict, snapshots, own.spread, np.random.default_rng(seed))
+        for predictor, predict in (predictors | scores.simple_rules(own, fitted.paths)).items()
     }
-    return Validation(name, fitted.bridge, snapshots, results)
+    return Validation(name, fitted, snapshots, results)
 
 
 def _runs_fitted_to(fitted: Fitted, series: Sequence[Series]) -> int:

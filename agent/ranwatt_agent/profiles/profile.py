@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,11 +26,19 @@ class Run:
     cycles_s: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 2)))
     #: n: the share of each interval that the counters were on the PMU; below 1 the counts are estimates
     running_ratio: NDArray[np.float64] | None = None
+    energy_j: float = np.nan  #: of the host's CPU packages and DRAM while it ran; NaN if not measured
+    #: how long a cycle had been under way at the end: 0 if none was, and NaN if that is unknown
+    unfinished_s: float = np.nan
+    stopped: bool = False  #: whether it was cut off at a set duration, and did not end by itself
 
     @property
     def cycle_times_s(self) -> NDArray[np.float64]:
         """How long each control cycle took."""
         return self.cycles_s[:, 1] - self.cycles_s[:, 0]
+
+    def limited_to(self, duration_s: float | None) -> "Run":
+        """Return the run, marked as stopped if it lasted as long as it was allowed to."""
+        return replace(self, stopped=bool(duration_s and self.time_s[-1] >= duration_s - 1e-9))
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,9 +22,10 @@ from ranwatt_common.tables import Table, as_text, column_name, read_table
 log = logging.getLogger(__name__)
 
 FORMAT = "ranwatt-profile"
-VERSION = 1
+VERSION = 2  # It added PER_RUN.
+PER_RUN = {"run_energy_j": "energy_j", "unfinished_cycle_s": "unfinished_s"}  # Each column's field of Run.
 STARTS, ENDS = "cycle_starts_s", "cycle_ends_s"
-RESERVED = ("time_s", "run", "context", "running_ratio", STARTS, ENDS)
+RESERVED = ("time_s", "run", "context", "running_ratio", STARTS, ENDS, *PER_RUN)
 MAX_COUNT = 2.0**64
 
 
@@ -41,15 +42,18 @@ def write_profile(path: Path, profile: Profile) -> None:
     context = any(run.context for run in profile.runs)
     ratio = any(run.running_ratio is not None and (run.running_ratio < 1).any() for run in profile.runs)
     cycles = any(len(run.cycles_s) for run in profile.runs)
+    per_run = [c for c, name in PER_RUN.items() if any(np.isfinite(getattr(r, name)) for r in profile.runs)]
     header = ["time_s", "run", *counters, *["context"] * context, *["running_ratio"] * ratio]
     document = {"format": FORMAT, "version": VERSION, "metadata": dict(profile.metadata)}
     with replacing(path) as table, replacing(metadata_path(path)) as metadata:
         metadata.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
         with table.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(header + [STARTS, ENDS] * cycles)
+            writer.writerow(header + [STARTS, ENDS] * cycles + per_run)
             for run in profile.runs:
-                writer.writerows(zip(*_columns(run, context, ratio, cycles), strict=True))
+                values = number_cells(np.array([getattr(run, PER_RUN[column]) for column in per_run]))
+                lasts = ([""] * (len(run.time_s) - 1) + [value] for value in values)
+                writer.writerows(zip(*_columns(run, context, ratio, cycles), *lasts, strict=True))
 
 
 def _columns(run: Run, context: bool, ratio: bool, cycles: bool) -> Iterator[list[str]]:
@@ -87,6 +91,12 @@ def read_profile(path: Path) -> Profile:
     ratio = table.numbers("running_ratio", missing=True) if "running_ratio" in table else None
     marks = (table.texts(STARTS), table.texts(ENDS)) if STARTS in table or ENDS in table else None
 
+    per_run = {column: table.numbers(column, missing=True) for column in PER_RUN if column in table}
+    for column, values in per_run.items():
+        table.require(~(values < 0), column, "0 or more")
+    if not isinstance(duration_s := metadata.get("duration_s"), int | float | None):
+        raise InputError(f"the duration_s of {path}, {duration_s!r}, is not a number of seconds")
+
     runs = []
     for (context, name), rows in _rows_by_run(table, typed=not metadata).items():
         order = np.array(rows)[np.argsort(time_s[rows], kind="stable")]
@@ -99,11 +109,18 @@ def read_profile(path: Path) -> Profile:
                 "rounded, give each run a name of its own, or tell them apart in a column named context",
             )
         cycles_s = _read_cycles(table, order.tolist(), *marks) if marks else np.empty((0, 2))
-        runs.append(
-            Run(
-                name, time_s[order], counts[order], context, cycles_s, None if ratio is None else ratio[order]
-            )
+        run = Run(
+            name,
+            time_s[order],
+            counts[order],
+            context,
+            cycles_s,
+            None if ratio is None else ratio[order],
         )
+        given: dict[str, Any] = {
+            PER_RUN[c]: float(np.fmax.reduce(each[order])) for c, each in per_run.items()
+        }
+        runs.append(replace(run, **given).limited_to(duration_s))
     return Profile(counters, runs, metadata)
 
 
@@ -126,7 +143,12 @@ def read_profiles(paths: Sequence[Path]) -> Profile:
 
 
 def _marks(runs: Sequence[Run]) -> set[bytes]:
-    return {run.cycles_s.tobytes() + run.counts.sum(axis=1).tobytes() for run in runs if len(run.cycles_s)}
+    """Without marks, the moments at which a run was sampled tell it apart, unless they lie on a grid."""
+    return {
+        (run.cycles_s if len(run.cycles_s) else run.time_s).tobytes() + run.counts.sum(axis=1).tobytes()
+        for run in runs
+        if len(run.cycles_s) or np.ptp(np.diff(run.time_s, prepend=0)) > 1e-9
+    }
 
 
 def _merge_metadata(merged: dict[str, Any], other: Mapping[str, Any], path: Path) -> None:
@@ -145,6 +167,8 @@ def _merge_metadata(merged: dict[str, Any], other: Mapping[str, Any], path: Path
             raise InputError(
                 f"{path} counted {event['name']} with another code or --kernel than the profiles before it"
             )
+    if other.get("cycles") != merged.get("cycles"):
+        raise InputError(f"{path} took other spans for its cycles than the profiles before it")
     for key in ("governor", "smt", "corunners"):
         if key in other and merged.get(key, other[key]) != other[key]:
             log.warning("%s differs from the profiles before it in its %s", path, key)

@@ -20,7 +20,7 @@ def _host(
 ) -> None:
     """Profile a synthetic workload on a simulated server.
 
-    The server has CAT, MBA and MemGuard. No command is really run, and nothing on this machine is
+    The server has CAT, MBA, MemGuard and cpufreq. No command is really run, and nothing on this machine is
     allocated.
     """
 
@@ -53,6 +53,7 @@ def truth(
 
     from ranwatt_agent.allocation.allocator import make_plan
     from ranwatt_agent.campaign.file import read_campaign
+    from ranwatt_agent.campaign.labels import spelled_label
     from ranwatt_common.tables import as_text
     from ranwatt_sim.host.hardware import Hardware
     from ranwatt_sim.host.kernel import SimulatedKernel
@@ -60,14 +61,16 @@ def truth(
     from ranwatt_sim.host.workload import Workload
 
     campaign = read_campaign(file)
+    searched = campaign.search.candidates if campaign.search else []
+    allocations = campaign.all_allocations() | {spelled_label(each): each for each in searched}
     with tempfile.TemporaryDirectory() as folder:  # What this host cannot grant has no true answer.
         kernel = SimulatedKernel(Path(folder), Hardware())
-        for allocation in campaign.all_allocations().values():
+        for allocation in allocations.values():
             make_plan(kernel, allocation)
     workloads = {Workload.of(context.command) for context in campaign.contexts()}
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["allocation", "chance_on_time"])
-    for name, allocation in sorted(campaign.all_allocations().items(), key=lambda item: item[1].size):
+    for name, allocation in sorted(allocations.items(), key=lambda item: item[1].size):
         resources = promised(allocation, Hardware(), len(campaign.corunners))
         writer.writerow(
             [as_text(name), f"{min(w.chance_on_time(resources, deadline) for w in workloads):.6f}"]

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, Literal
 
+from ranwatt_sim.host.cpufreq import POLICIES, Processor
+
 RESCTRL: Final = "sys/fs/resctrl"
 MEMGUARD: Final = "sys/kernel/debug/memguard"
 EVENT_BYTES_PER_S: Final = 64 * 1000
@@ -73,6 +75,14 @@ class Hardware:
         for name, content in (self._system() | self._resctrl() | self._memguard()).items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_text(str(content).removesuffix("\n") + "\n")
+
+    def clocks(self) -> dict[str, object]:
+        """Return a cpufreq policy for each CPU, which is a core of its own."""
+        files = Processor(cores=self.cpus // 2).files()
+        siblings = {
+            f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list": n for n in range(self.cpus)
+        }
+        return {path: value for path, value in files.items() if path.startswith(POLICIES)} | siblings
 
     def _system(self) -> dict[str, object]:
         options = "rw" + ",cdp" * (len(self.caches) == 2) + ",mba_MBps" * (self.bandwidth == "mibps")

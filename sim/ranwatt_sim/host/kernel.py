@@ -12,18 +12,20 @@ import shutil
 from pathlib import Path, PurePath
 from typing import NoReturn
 
-from ranwatt_agent.counters.machine import Machine
+from ranwatt_sim.host.cpufreq import POLICIES, SimulatedClocks, install
 from ranwatt_sim.host.hardware import EVENT_BYTES_PER_S, MEMGUARD, RESCTRL, Hardware
 
 
-class SimulatedKernel(Machine):
-    """resctrl and MemGuard in a folder. Processes and their affinities are the real ones."""
+class SimulatedKernel(SimulatedClocks):
+    """resctrl, MemGuard and cpufreq in a folder. Processes and their affinities are the real ones."""
 
     def __init__(self, root: Path, hardware: Hardware) -> None:
         super().__init__(root)
         self.hardware = hardware
         if not self.exists(RESCTRL):
             hardware.install(self.root)
+        if not self.exists(POLICIES):
+            install(self.root, hardware.clocks())
 
     def groups(self) -> list[str]:
         return [name for name in self.folders(RESCTRL) if name != "info"]
@@ -64,7 +66,9 @@ class SimulatedKernel(Machine):
         file = PurePath(path)
         if not self.exists(path):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
-        if file.is_relative_to(MEMGUARD):
+        if file.is_relative_to(POLICIES):
+            super().write(path, text)
+        elif file.is_relative_to(MEMGUARD):
             if file.name in self.hardware.budget_files and "ignores-budgets" not in self.hardware.quirks:
                 self._write_budgets(file.name, text)
         elif file.name == "schemata":

@@ -15,7 +15,7 @@ from ranwatt_agent.profiles import Run
 from ranwatt_common.errors import InputError
 from ranwatt_sim.host.hardware import EVENT_BYTES_PER_S, Hardware
 from ranwatt_sim.host.kernel import SimulatedKernel
-from ranwatt_sim.host.workload import EVENTS, Resources, Workload
+from ranwatt_sim.host.workload import EVENTS, TOP_MHZ, Resources, Workload
 
 _CORE_MIBPS: Final = 4000.0  # What one unthrottled core can draw.
 _WORKLOAD, _CORUNNER = 2**22 + 1, 2**22 + 2  # Above every real process id.
@@ -54,16 +54,23 @@ class SimulatedServer(SimulatedKernel):
     def check(self, command: Sequence[str], sampling: Sampling) -> None:
         if sampling.duration_s is not None or any(event.name not in EVENTS for event in sampling.events):
             raise InputError(f"the simulated host counts {', '.join(EVENTS)}, and only over whole runs")
+        if sampling.cycles or sampling.split.threads or sampling.split.cpus:
+            raise InputError("the simulated workload has no threads or functions to time or count apart")
 
     def run(self, command: Sequence[str], sampling: Sampling, place: Place, stop: threading.Event) -> Run:
         place(_WORKLOAD)
-        time_s, counts, cycles_s = Workload.of(command).simulate(
-            self._finish(), sampling.interval_s, self._rng
-        )
+        resources = self._finish()
+        time_s, counts, cycles_s = Workload.of(command).simulate(resources, sampling.interval_s, self._rng)
         if time_s[-1] > sampling.timeout_s:
             raise RunTimedOutError(f"still running after {sampling.timeout_s:g} s")
         columns = [EVENTS.index(event.name) for event in sampling.events]
-        return Run(name="", time_s=time_s, counts=counts[:, columns], cycles_s=cycles_s)
+        return Run(
+            name="",
+            time_s=time_s,
+            counts=counts[:, columns],
+            cycles_s=cycles_s,
+            energy_j=resources.power_w * time_s[-1],
+        )
 
     @contextmanager
     def background(self, command: Sequence[str], folder: Path, place: Place) -> Iterator[Callable[[], bool]]:
@@ -93,14 +100,18 @@ class SimulatedServer(SimulatedKernel):
             limits_mibps.append(own["MB"][domain] * step_mibps)
         if hardware.memguard and "enforces-nothing" not in hardware.quirks:
             limits_mibps.append(self.budgets(hardware.budget_files[0])[cpu] * EVENT_BYTES_PER_S / 2**20)
-        return Resources(ways * hardware.way_mib, min(limits_mibps))
+        return Resources(ways * hardware.way_mib, min(limits_mibps), self.core_mhz(cpu))
 
 
 def promised(allocation: Allocation, hardware: Hardware, corunners: int) -> Resources:
     """Return what an allocation should give on the default hardware, without going through the kernel."""
     ways = allocation.cache_ways or _contended(hardware.ways, corunners)
     throttled_mibps = _CORE_MIBPS * -(-(allocation.mba_percent or 100) // 10) / 10
-    return Resources(ways * hardware.way_mib, min(allocation.memguard_mibps or _CORE_MIBPS, throttled_mibps))
+    return Resources(
+        ways * hardware.way_mib,
+        min(allocation.memguard_mibps or _CORE_MIBPS, throttled_mibps),
+        allocation.cpu_mhz or TOP_MHZ,
+    )
 
 
 def simulated_host(folder: Path, hardware: Hardware | None = None, seed: int = 0) -> Host:

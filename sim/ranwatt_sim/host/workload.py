@@ -1,4 +1,4 @@
-"""A synthetic controller whose cycle times and counts depend on its cache and memory bandwidth.
+"""A synthetic controller whose cycle times and counts depend on its cache, memory bandwidth and clock.
 
 Nothing here was measured. The scale is the talk's NMPC: five cycles of about 115 ms.
 """
@@ -13,6 +13,8 @@ from typing import Final, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ranwatt_sim.host.cpufreq import Processor
+
 CYCLES: Final = 5
 EVENTS: Final = ("instructions", "llc-requests", "llc-misses")
 _INSTRUCTIONS: Final = 4.4e8  # In one cycle, on an input of difficulty 1.
@@ -23,6 +25,8 @@ _MISS_S: Final = 60e-9
 _RUN_SIGMA, _CYCLE_SIGMA = 0.02, 0.035  # Of the logarithm of a cycle's time.
 _COUNT_SCATTER: Final = 0.08
 _STARTUP_S: Final = 0.002
+TOP_MHZ: Final = Processor.max_mhz
+_FLOOR_W, _CORE_W = 10.0, 15.0  # The package at rest, and what the workload adds at the top clock.
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,12 @@ class Resources:
 
     cache_mib: float
     bandwidth_mibps: float
+    cpu_mhz: float = TOP_MHZ
+
+    @property
+    def power_w(self) -> float:
+        """Voltage rises with the clock, so a core's power goes as its cube."""
+        return _FLOOR_W + _CORE_W * (self.cpu_mhz / TOP_MHZ) ** 3
 
 
 @dataclass(frozen=True)
@@ -52,7 +62,8 @@ class Workload:
     def median_cycle_s(self, resources: Resources) -> float:
         """Time to compute, and for each miss the longer of its latency and its 64 bytes at the budget."""
         miss_s = max(_MISS_S, 64 / (resources.bandwidth_mibps * 2**20))
-        return self.difficulty * _INSTRUCTIONS / _INSTRUCTIONS_PER_S + self.misses(resources) * miss_s
+        instructions_per_s = _INSTRUCTIONS_PER_S * (resources.cpu_mhz / TOP_MHZ)
+        return self.difficulty * _INSTRUCTIONS / instructions_per_s + self.misses(resources) * miss_s
 
     def chance_on_time(self, resources: Resources, deadline_s: float) -> float:
         """The truth that advice estimates: a cycle's time is log-normal."""

@@ -2,11 +2,18 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from ranwatt_agent.advice.deadline import Requirement, Verdict, advise, lower_bound
+from ranwatt_agent.advice import deadline
+from ranwatt_agent.advice.deadline import Requirement, Verdict, lower_bound
+from ranwatt_agent.profiles import Run
+from ranwatt_agent.profiles.timing import Timing
 from ranwatt_common.errors import InputError
 
 SMALL, LARGE = "cpus=2,cache_ways=2", "cpus=2,cache_ways=10"
 ONE_SECOND = Requirement(1.0, probability=0.9)
+
+
+def advise(times_s, *arguments):
+    return deadline.advise({label: Timing(each) for label, each in times_s.items()}, *arguments)
 
 
 def runs(on_time, late=0):
@@ -121,3 +128,48 @@ def test_keys_are_read_in_any_letter_case():
 def test_one_spelling_of_a_context_does_not_hide_anothers_misses():
     with pytest.raises(InputError, match="mean the same"):
         advise({"cache_ways=2,cpus=2": runs(0, 50), SMALL: runs(50)}, {}, ONE_SECOND)
+
+
+def timed(length_s, cycles_s=(), count=40, **fields):
+    run = Run("", np.array([length_s]), np.ones((1, 1)), cycles_s=np.reshape(cycles_s, (-1, 2)), **fields)
+    return Timing.of([run] * count, whole=True)
+
+
+def test_without_marks_a_whole_run_is_the_cycle_unless_it_was_stopped():
+    advice = deadline.advise({SMALL: timed(1.2), LARGE: timed(0.8)}, {}, ONE_SECOND)
+    assert [(each.verdict, each.slowest_s) for each in advice.assessments] == [
+        ("misses", 1.2),
+        ("meets", 0.8),
+    ]
+    with pytest.raises(InputError, match="neither control cycles nor whole runs"):
+        deadline.advise({SMALL: timed(0.5, stopped=True)}, {}, ONE_SECOND)
+
+
+@pytest.mark.parametrize(
+    ("length_s", "stopped", "on_time"),
+    [(7.9, True, 1), (8.4, True, 3 / 4), (16.5, True, 3 / 7), (16.5, False, 1)],
+    ids=["not yet late", "late", "four held up", "ended by itself"],
+)
+def test_an_unfinished_cycle_misses_once_it_is_late(length_s, stopped, on_time):
+    timing = timed(length_s, [(1, 1.5), (3, 3.5), (5, 5.5)], stopped=stopped)  # The next starts at 7 s.
+    assert deadline.advise({SMALL: timing}, {}, ONE_SECOND).assessments[0].on_time == pytest.approx(on_time)
+
+
+def test_a_run_that_never_finished_a_cycle_is_a_miss():
+    timings = {SMALL: timed(5.0, stopped=True), LARGE: timed(5.0, [(4, 4.5)], stopped=True)}
+    assert [each.on_time for each in deadline.advise(timings, {}, ONE_SECOND).assessments] == [0, 1]
+
+
+def test_the_least_energy_is_chosen_among_those_that_meet_it():
+    timings = {SMALL: timed(0.9, energy_j=30), LARGE: timed(0.5, energy_j=20), "": timed(2.0, energy_j=10)}
+    assert deadline.advise(timings, {}, ONE_SECOND).choice.name == SMALL
+    assert deadline.advise(timings, {}, ONE_SECOND, least_energy=True).choice.energy_j == 20
+    with pytest.raises(InputError, match="energy of cpus=2,cache_ways=2 was not measured"):
+        deadline.advise(timings | {SMALL: timed(0.9)}, {}, ONE_SECOND, least_energy=True)
+
+
+def test_a_table_need_not_name_its_cpus():
+    assert (
+        advise({"cache_ways=4,memguard_mibps=288": runs(50)}, {}, ONE_SECOND).choice.allocation.cache_ways
+        == 4
+    )

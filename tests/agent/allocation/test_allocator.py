@@ -110,3 +110,18 @@ def test_an_allocation_that_has_no_record_yet_still_refuses_a_second(make_host):
         allocating(host.journal, [SMALL]),
     ):
         pass
+
+
+def test_a_clock_is_capped_for_its_allocation_alone_and_can_be_undone_from_the_journal(make_host):
+    host, slow, free = make_host(), Allocation(cpus="2", cpu_mhz=1200), Allocation(cpus="2")
+    with allocating(host.journal, [slow, free]) as allocator:
+        assert allocator.apply(slow) == {"cpu_mhz": 1200}
+        assert (host.machine.core_mhz(2), host.machine.core_mhz(3)) == (1200, 3000)
+        allocator.apply(free)
+        assert host.machine.core_mhz(2) == 3000
+        allocator.apply(slow)
+        host.journal.load().perform(host.machine)  # As the watchdog would.
+        assert host.machine.core_mhz(2) == 3000
+        host.machine.throttle(2, None)  # Lets the kernel's lagging file catch up.
+        with pytest.raises(RanwattError, match="another program changed it"):
+            allocator.check_clock()

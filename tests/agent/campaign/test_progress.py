@@ -1,3 +1,4 @@
+import math
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -28,9 +29,20 @@ def test_version_1_opens_whole(tmp_path):
         assert progress.recall("conditions") == {"interval_s": 0.5}
 
 
+def test_version_2_opens_whole_and_its_runs_can_be_added_to_version_1(tmp_path):
+    script = Path(__file__).with_name("progress-v2.sql").read_text()
+    with open_progress(restored(tmp_path / "new", script)) as progress:
+        (run,) = progress.runs("c", 9)
+    with open_progress(restored(tmp_path / "old", VERSION_1)) as progress:
+        progress.add("c", 4, run)
+        old, new = progress.runs("c", 9)
+    assert (new.counts.tolist(), new.energy_j, new.unfinished_s) == ([[10]], 1.5, 0.25)
+    assert math.isnan(old.energy_j)
+
+
 def test_a_newer_version_is_refused(tmp_path):
-    path = restored(tmp_path / "p", VERSION_1.replace("user_version = 1", "user_version = 2"))
-    with pytest.raises(RanwattError, match="version 2"), open_progress(path):
+    path = restored(tmp_path / "p", VERSION_1.replace("user_version = 1", "user_version = 3"))
+    with pytest.raises(RanwattError, match="version 3"), open_progress(path):
         pass
 
 

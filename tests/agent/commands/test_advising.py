@@ -123,7 +123,7 @@ def test_predictions_over_grpc_are_the_models(folder, advisor):
     described = advisor.Describe(pb.DescribeRequest())
     label = described.contexts[0].label
     assert (len(described.contexts), described.contexts[0].runs, described.synthetic) == (12, 50, True)
-    prediction = load_model(folder / "model").select(label).bridge.predict(0.3)
+    prediction = load_model(folder / "model").select(label).predict(0.3)
     (medians,) = prediction.quantiles([0.5])
     request = pb.PredictRequest(
         context=label, time_s=0.3, levels=[0.5], samples=7, limits={"llc-misses": medians[2]}
@@ -197,3 +197,12 @@ def test_serve_exports_a_live_process_beside_the_band(tmp_path):
                 assert AdvisorStub(channel).Describe(pb.DescribeRequest()).counters == ["task_clock"]
             agent.send_signal(signal.SIGTERM)
             assert agent.wait() == 0
+
+
+def test_the_service_says_that_runs_crashed(folder):
+    model = load_model(folder / "model")
+    crash = {"context": "allocation=ways-16,input=2", "run": 51, "reason": "Aborted", "timed_out": False}
+    advisor = Advisor(replace(model, metadata={**model.metadata, "failed_runs": [crash]}))
+    response = advisor.Recommend(pb.RecommendRequest(deadline_s=1, probability=0.9), None)
+    assert "1 runs failed (the first: 'Aborted')" in response.warnings[0]
+    assert [each.name for each in response.assessments if each.failed_runs] == ["ways-16"]

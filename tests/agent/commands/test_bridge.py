@@ -77,11 +77,18 @@ def test_a_loop_of_12_khz_sampled_each_second_fits():
     assert load_model(Path("fast.model")).select().cycle_times_s == pytest.approx(np.full((1, 36_000), 1e-6))
 
 
-def test_validate_scores_four_predictors_and_plots():
+def test_validate_gives_a_verdict_and_plots():
     write_profile(Path("new.csv"), ramp(seed=1, contexts={"": 400}))
     lines = run("validate model new.csv --plots plots").splitlines()
     assert lines[0] == "4 held-out snapshots of small"
-    assert [line.split()[0] for line in lines[2:]] == ["this", "published", "nearest", "mixture"]
+    assert [line.split()[0] for line in lines[2:-1]] == [
+        "this",
+        "published",
+        "nearest",
+        "mixture",
+        "training",
+    ]
+    assert lines[-1].startswith("This model is within the margin of the best simple rule")
     for name in ("convergence", "distributions", "bands"):
         assert Path(f"plots/{name}.png").read_bytes().startswith(b"\x89PNG")
 

@@ -37,7 +37,7 @@ def test_page_faults_are_counted_across_threads_and_children(workload):
 def test_a_running_process_is_counted_with_the_threads_and_children_that_it_already_has(workload):
     with started(workload, "attach", 5000, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         eventually(lambda: len(threads(process.pid)) == 7)
-        with watch(process.pid, SOFTWARE) as watched:
+        with watch(process.pid, Sampling(SOFTWARE)) as watched:
             start_ns = watched.restart()
             process.stdin.close()
             run = watched.record(start_ns, Sampling(SOFTWARE), NEVER)
@@ -60,7 +60,7 @@ def test_cycles_at_a_kilohertz_are_exact(workload):
 def test_a_running_process_gives_its_cycles_too(workload, tmp_path):
     with started(workload, "tick", 10**6, env={**os.environ, VARIABLE: "marks"}, cwd=tmp_path) as process:
         eventually(lambda: (tmp_path / "marks").exists() and (tmp_path / "marks").stat().st_size)
-        with watch(process.pid, SOFTWARE) as watched:
+        with watch(process.pid, Sampling(SOFTWARE)) as watched:
             sampling = Sampling(SOFTWARE, duration_s=0.1)
 
             def window():
@@ -112,6 +112,9 @@ def test_counters_that_never_ran_are_a_failure_not_zeros():
         def interval(self):
             return Interval([np.nan, np.nan], 0.0)
 
+        def missing_thread(self):
+            return None
+
     with pytest.raises(RunFailedError, match="never ran"):
         Watch(Starved(), None, lambda _: True).record(0, Sampling(SOFTWARE), NEVER)
 
@@ -125,7 +128,7 @@ def test_a_missing_program_or_process_is_named():
     with pytest.raises(InputError, match=r"cannot run '\./absent'"):
         sample("./absent")
     unused = int(Path("/proc/sys/kernel/pid_max").read_text())
-    with pytest.raises(InputError, match=f"no process {unused}"), watch(unused, SOFTWARE):
+    with pytest.raises(InputError, match=f"no process {unused}"), watch(unused, Sampling(SOFTWARE)):
         pass
 
 

@@ -39,8 +39,8 @@ def rewritten(tmp_path, **changes):
 
 
 def test_a_newer_version_is_refused(tmp_path):
-    header = json.dumps({"format": "ranwatt-bridge", "version": 2}).encode()
-    with pytest.raises(InputError, match=r"version 2.*upgrade"):
+    header = json.dumps({"format": "ranwatt-bridge", "version": 3}).encode()
+    with pytest.raises(InputError, match=r"version 3.*upgrade"):
         load_model(rewritten(tmp_path, header=np.frombuffer(header, np.uint8)))
 
 

@@ -59,7 +59,7 @@ def test_training_runs_are_not_passed_off_as_held_out(model, tmp_path, old, new)
 
 def test_training_runs_with_few_different_counts_are_known_by_their_snapshots():
     model = fit_model(ramp(40, 0, ONE), counters=["page_faults"])
-    assert len(validate_context(model, ramp(40, 1, ONE), "").scores) == 4
+    assert len(validate_context(model, ramp(40, 1, ONE), "").scores) == 5
     with pytest.raises(InputError, match="fitted to 40 of these 40 runs"):
         validate_context(model, ramp(40, 0, ONE), "")
 

@@ -36,7 +36,7 @@ def test_a_version_1_profile_opens_whole():
 def test_what_is_read_is_written_back_unchanged(tmp_path):
     write_profile(tmp_path / "v1.csv", read_profile(V1))
     assert (tmp_path / "v1.csv").read_text() == V1.read_text()
-    assert (tmp_path / "v1.csv.json").read_text() == metadata_path(V1).read_text()
+    assert (tmp_path / "v1.csv.json").read_text() == metadata_path(V1).read_text().replace(": 1,", ": 2,")
 
 
 def test_a_kilohertz_controllers_marks_are_exact(tmp_path):
@@ -83,7 +83,7 @@ def test_a_wrong_cell_is_refused_by_row_and_column(tmp_path, text, message):
 @pytest.mark.parametrize(
     ("metadata", "message"),
     [
-        ('{"format": "ranwatt-profile", "version": 2}', "version 2.*upgrade"),
+        ('{"format": "ranwatt-profile", "version": 3}', "version 3.*upgrade"),
         ("[", "not a profile's metadata"),
     ],
 )
@@ -140,3 +140,18 @@ def test_one_context_keeps_only_its_own_failures(tmp_path):
     path = saved(tmp_path, "time_s,run,x,context\n1,0,1,a\n1,0,2,b\n", "p.csv", failed_runs=failures)
     only = read_profile(path).only("b")
     assert ([run.counts.item() for run in only.runs], only.metadata["failed_runs"]) == ([2], failures[1:])
+
+
+def test_version_2_keeps_a_runs_energy_and_unfinished_cycle(tmp_path):
+    profile = read_profile(V1.with_name("v2.csv"))
+    first, second = profile.runs
+    assert (profile.counters, first.energy_j, first.unfinished_s) == (("instructions",), 1.5, 0.25)
+    assert np.isnan([second.energy_j, second.unfinished_s]).all()
+    write_profile(tmp_path / "again.csv", profile)
+    assert (tmp_path / "again.csv").read_text() == V1.with_name("v2.csv").read_text()
+
+
+def test_a_run_that_lasted_its_whole_duration_was_stopped(tmp_path):
+    profile = read_profile(V1.with_name("v2.csv"))
+    write_profile(tmp_path / "p.csv", Profile(profile.counters, profile.runs, {"duration_s": 0.04}))
+    assert [run.stopped for run in read_profile(tmp_path / "p.csv").runs] == [True, False]

@@ -1,0 +1,178 @@
+"""A response over allocations, from a few of them: kriging, averaged over its own settings.
+
+Each resource x is placed on [0, 1] by its logarithm, u, and then bent, since returns diminish:
+
+    v = (1 − e^(−a u)) / (1 − e^(−a))
+
+    y = constant + σ f(v),    r = ‖(v − v′) / ℓ‖
+    Cov f = (1 + (1 − ρ) r) e^(−r) + β² (v − ½)·(v′ − ½) + η² e^(2 g·(u − ½)) δ
+
+The first term runs from Matérn 3/2 to Matérn 1/2, since a program has a kink where a resource stops limiting
+it. The last is an allocation's own scatter, which may grow towards one end of a range. A few dozen
+allocations do not pin down a, ℓ, ρ, β, η and g. So predictions are averaged over their posterior, from a
+broad prior and the restricted likelihood (Rasmussen and Williams, Gaussian Processes for Machine Learning,
+sections 2.7 and 5.4). With K the covariance and P = K⁻¹ − K⁻¹ 1 1ᵀ K⁻¹ / (1ᵀ K⁻¹ 1),
+
+    −2 log L = log |K| + log 1ᵀ K⁻¹ 1 + (n − 1) log yᵀ P y
+
+and a set G of allocations that is left out is missed by P_GG⁻¹ (P y)_G, with covariance σ² P_GG⁻¹.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtr, stdtr, stdtrit
+
+from ranwatt_agent.bridge.sampling import thin
+from ranwatt_agent.bridge.sinkhorn import Array
+
+_CHAINS, _STEPS = 64, 30
+_MAX_ENTRIES = 2**17  # Of all the chains' covariances. Many allocations need fewer chains, and get fewer.
+_MAX_RESPONSES = 32  # That the settings are judged by.
+_INDEPENDENT = 4  # Responses along one run move together, so they count as no more than this many.
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Student's t distribution of one response, at each of some allocations."""
+
+    mean: Array
+    scale: Array
+    degrees: int
+
+    def chance_below(self, limit: float) -> Array:
+        return np.asarray(stdtr(self.degrees, (limit - self.mean) / self.scale))
+
+    def quantiles(self, levels: Array) -> Array:
+        """Return levels × allocations."""
+        return np.asarray(self.mean + self.scale * stdtrit(self.degrees, levels)[:, None])
+
+
+class _Settings:
+    """Settings of the covariance, along the first axis of each array.
+
+    ``normals`` is settings × (3 resources + 3), and standard normal under the prior. Each range runs from
+    "no effect" to "all of the effect within one step of a grid".
+    """
+
+    def __init__(self, normals: Array) -> None:
+        bend, length, self._growth = np.split(normals[:, 3:], 3, axis=1)
+        slope, scatter, rough = ndtr(normals[:, :3].T)
+        self._bend, self._length = 7 * ndtr(bend) - 1, 0.3 * 100 ** ndtr(length)
+        self._slope, self._scatter, self._rough = 0.03 * 100**slope, 1e-3 * 1000**scatter, rough
+
+    def covariance(self, u: Array, other: Array) -> Array:
+        """Return settings × len(u) × len(other), without the scatter."""
+        v, w = self._bent(u), self._bent(other)
+        r = np.sqrt(np.square((v[:, :, None] - w[:, None]) / self._length[:, None, None]).sum(axis=3))
+        line = self._slope[:, None, None] ** 2 * (v @ w.transpose(0, 2, 1))
+        return np.asarray((1 + (1 - self._rough[:, None, None]) * r) * np.exp(-r) + line)
+
+    def variance(self, u: Array) -> Array:
+        """Return settings × len(u), with the scatter."""
+        scatter = self._scatter[:, None] * np.exp(self._growth @ (u - 0.5).T)
+        return np.asarray(1 + self._slope[:, None] ** 2 * np.square(self._bent(u)).sum(axis=2) + scatter**2)
+
+    def _bent(self, u: Array) -> Array:
+        a = self._bend[:, None]
+        return np.asarray(np.expm1(-a * u) / np.expm1(-a) - 0.5)
+
+
+class _Fit:
+    """Some settings against centred responses y, allocations × responses, each with its ``say``."""
+
+    def __init__(self, normals: Array, u: Array, y: Array, say: Array) -> None:
+        self.settings, n = _Settings(normals), len(u)
+        covariance = self.settings.covariance(u, u)
+        covariance[:, range(n), range(n)] = self.settings.variance(u)
+        self.inverse = np.linalg.inv(covariance)
+        ones = self.inverse.sum(axis=2)
+        self.projector = self.inverse - ones[:, :, None] * ones[:, None] / ones.sum(axis=1)[:, None, None]
+        self.squares = np.maximum((y * (self.projector @ y)).sum(axis=1), 1e-24)  # settings × responses
+        volume = np.linalg.slogdet(covariance)[1] + np.log(ones.sum(axis=1))
+        self.log_likelihood = -(say.sum() * volume + (n - 1) * np.log(self.squares) @ say) / 2
+
+
+def _sample_settings(u: Array, y: Array, say: Array) -> Array:
+    """Draw from the posterior by Metropolis chains that step along each other's differences (ter Braak's)."""
+    rng = np.random.default_rng(0)
+    chains = int(np.clip(_MAX_ENTRIES // len(u) ** 2, 8, _CHAINS))
+    normals = rng.standard_normal((8 * chains, 3 * u.shape[1] + 3))
+    likelihood = _Fit(normals, u, y, say).log_likelihood
+    best = np.argsort(-likelihood)[:chains]
+    normals, likelihood = normals[best], likelihood[best]
+    for _ in range(_STEPS):
+        moving = rng.random(normals.shape) < 0.4
+        tried = normals + 0.7 * moving * (rng.permutation(normals) - rng.permutation(normals))
+        theirs = _Fit(tried, u, y, say).log_likelihood
+        gain = theirs - likelihood - (np.square(tried) - np.square(normals)).sum(axis=1) / 2
+        taken = np.log(rng.random(chains)) < gain
+        normals[taken], likelihood[taken] = tried[taken], theirs[taken]
+    return normals
+
+
+class Surface:
+    """Responses at two or more allocations, and the weights that carry them to others.
+
+    Args:
+        points: allocations × resources, positive. Every resource must vary.
+        values: allocations × responses. They share one set of weights.
+    """
+
+    def __init__(self, points: Array, values: Array) -> None:
+        self._low, self._high = points.min(axis=0), points.max(axis=0)
+        self._u, self.values = self.unit(points), values
+        y = thin(values.T, _MAX_RESPONSES).T
+        y = y - y.mean(axis=0)
+        # A response that barely varies has little to say, and one that varies wildly no more than the rest.
+        say = np.minimum(y.var(axis=0), np.quantile(y.var(axis=0), 0.75)) + 1e-30
+        say *= min(len(say), _INDEPENDENT) / say.sum()
+        fit = self._fit = _Fit(_sample_settings(self._u, y, say), self._u, y, say)
+        self._variance = fit.squares[:, 0] / (len(points) - 1)  # σ² of the first response
+        diagonal = fit.projector.diagonal(axis1=1, axis2=2)
+        #: allocations × responses: each value, less its prediction from the others
+        self.left_out: Array = (fit.projector / diagonal[..., None]).mean(axis=0) @ values
+        #: allocations: the standard error that was expected of the first response's
+        self.left_out_scale: Array = np.sqrt((self._variance[:, None] / diagonal).mean(axis=0))
+
+    def unit(self, points: Array) -> Array:
+        """Return u."""
+        return np.asarray(np.log(points / self._low) / np.log(self._high / self._low))
+
+    def predict(self, points: Array) -> Array:
+        """Return points × responses."""
+        return np.asarray(self._krige(points)[0].mean(axis=0) @ self.values)
+
+    def estimate(self, points: Array) -> Estimate:
+        """Return the first response, with its error scaled to what leaving allocations out has shown."""
+        weights, variances = self._krige(points)
+        means = weights @ self.values[:, 0]
+        variance = (self._variance[:, None] * variances).mean(axis=0) + means.var(axis=0)
+        return Estimate(means.mean(axis=0), np.sqrt(variance * self._surprise + 1e-24), len(self._u) - 1)
+
+    @cached_property
+    def _surprise(self) -> float:
+        """The mean squared error, in expected errors, when all allocations with one amount are left out.
+
+        On a grid, one that is left out alone has neighbours that share its amounts, and is too easy.
+        """
+        projector, squares = self._fit.projector, []
+        projected = projector @ self.values[:, 0]
+        for amounts in self._u.T:
+            for amount in np.unique(amounts):
+                rows = np.flatnonzero(amounts == amount)
+                covariance = np.linalg.inv(projector[:, rows[:, None], rows])
+                errors = np.einsum("hij,hj->hi", covariance, projected[:, rows])
+                expected = self._variance @ covariance.diagonal(axis1=1, axis2=2) / len(errors)
+                squares += list(errors.mean(axis=0) ** 2 / (expected + errors.var(axis=0)))
+        return float(np.mean(squares))
+
+    def _krige(self, points: Array) -> tuple[Array, Array]:
+        """Return each setting's weights, settings × points × allocations, and its variances over σ²."""
+        u = self.unit(points)
+        cross = self._fit.settings.covariance(u, self._u)
+        weights, ones = cross @ self._fit.inverse, self._fit.inverse.sum(axis=2)
+        lacking, total = 1 - weights.sum(axis=2), ones.sum(axis=1, keepdims=True)
+        variances = self._fit.settings.variance(u) - (weights * cross).sum(axis=2) + lacking**2 / total
+        return weights + (lacking / total)[..., None] * ones[:, None], np.maximum(variances, 0)

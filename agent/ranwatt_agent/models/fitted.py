@@ -1,0 +1,64 @@
+"""What is known of a context that was profiled."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranwatt_agent.bridge import Bridge, Prediction
+from ranwatt_agent.bridge.choice import candidates
+from ranwatt_agent.bridge.progress import Paths
+from ranwatt_agent.bridge.sinkhorn import Array
+from ranwatt_agent.profiles.timing import Timing
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    bridge: Bridge
+    interval_s: float | None  #: what the counts are per; None if the table held snapshots and did not say
+    runs: int
+    timing: Timing
+    #: the `digests` of its runs; a model from an earlier release has none
+    run_digests: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
+    paths: Paths | None = None  #: some of its runs; none in a model of version 1, or of snapshots
+    predictor: str = "bridge"  #: which of `candidates` predicts
+
+    @property
+    def cycle_times_s(self) -> Array:
+        """Runs × cycles, padded with NaN."""
+        return self.timing.cycle_times_s
+
+    @property
+    def span_s(self) -> tuple[float, float]:
+        return self.bridge.span_s
+
+    @property
+    def run_time_s(self) -> Prediction | None:
+        return _measured(self.timing.run_times_s)
+
+    @property
+    def cycle_time_s(self) -> Prediction | None:
+        return _measured(self.cycle_times_s)
+
+    def predict(self, time_s: float) -> Prediction:
+        """Return the counters' distribution at a time within `span_s`."""
+        self.bridge.snapshots.locate(time_s)  # Every predictor refuses the same times.
+        snapshots = self.bridge.snapshots
+        points = candidates(self.bridge.predict, snapshots, self.paths)[self.predictor](time_s).points
+        # The published prediction is not rounded, and the bridge's own already is.
+        return Prediction(np.where(snapshots.whole & (self.predictor != "bridge"), points.round(), points))
+
+    def curve(self) -> tuple[Array, Array]:
+        """Return a whole run's times and mean counts. Without runs, lines join the snapshots."""
+        if self.paths:
+            return self.paths.curve(float(np.median(self.paths.lengths_s)))
+        snapshots, (first_s, last_s) = self.bridge.snapshots, self.span_s
+        step_s = self.interval_s
+        times_s = np.arange(first_s, last_s + step_s / 2, step_s).round(9) if step_s else snapshots.times_s
+        means = np.array([cloud.mean(axis=0) for cloud in snapshots.clouds])
+        return times_s, np.column_stack([np.interp(times_s, snapshots.times_s, each) for each in means.T])
+
+
+def _measured(times_s: Array) -> Prediction | None:
+    known = times_s[np.isfinite(times_s)]
+    return Prediction(known[:, None]) if len(known) else None
