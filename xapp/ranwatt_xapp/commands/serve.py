@@ -162,6 +162,8 @@ def _tune_process() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     # Each full collection would otherwise walk all of torch's objects, and stall every cell meanwhile.
     gc.freeze()
+    # Resuming a cell, or a round of reports, makes thousands of objects that go by themselves.
+    gc.set_threshold(20_000)
     # The event loop lets go of the interpreter at each call to the system. While the store or a scrape
     # computes, it would wait 5 ms each time to have it back.
     sys.setswitchinterval(0.0005)

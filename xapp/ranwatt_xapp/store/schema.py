@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from operator import attrgetter, itemgetter
 from typing import Any, Final
 
 import sqlalchemy as sa
@@ -24,6 +25,7 @@ VERSION: Final = max(_SINCE.values())
 
 CARRIER: Final[dict[str, type]] = {"prbs": int, "dl_peak_bps": float, "ul_peak_bps": float}
 """The fields of Setup that must be the same for earlier periods to describe the same cell."""
+_carrier_of_row, _carrier_of_setup = itemgetter(*CARRIER), attrgetter(*CARRIER)
 _ESTIMATES: Final = {
     "power_w": ("predicted_power_w", "predicted_power_std_w"),
     "dl_throughput_bps": ("predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps"),
@@ -136,7 +138,7 @@ def to_row(period: Period) -> dict[str, Any]:
 
 def same_carrier(row: Mapping[Any, Any], setup: Setup) -> bool:
     """Tell whether a row was measured with the bandwidth that ``setup`` declares."""
-    return all(row[name] == getattr(setup, name) for name in CARRIER)
+    return _carrier_of_row(row) == _carrier_of_setup(setup)
 
 
 def plan_row(plan: Plan) -> dict[str, Any]:
