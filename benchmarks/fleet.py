@@ -17,11 +17,13 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
+from unittest import mock
 
 import grpc
 import numpy as np
 import typer
 
+from ranwatt_agent.node import xapp_stream
 from ranwatt_common import wire
 from ranwatt_proto import e2_pb2, e2_pb2_grpc
 from ranwatt_sim import scenarios
@@ -288,6 +290,42 @@ def outage(
     stages = "the first cell is controlled", f"all {cells} are", f"all {cells * periods:,} reports are stored"
     for stage, values in zip(stages, zip(*figures, strict=True), strict=True):
         compare(stage, "CPU-seconds", values)
+
+
+@app.command()
+def first_control(baseline: Baseline = None, capped: Capped = False, stub: Stub = False):
+    """The CPU time until the agent's own stream has a Control to follow, after an outage and ten times it."""
+
+    def measure(site, release, index, periods):
+        cell, setup = site.cell(index), site.setup(index)
+        cell.apply(setup.uncontrolled)
+        backlog = [replace(cell.measure(), end_unix_ms=1000 * (1 + period)) for period in range(periods)]
+        in_order = mock.patch.object(xapp_stream, "MAX_AHEAD", xapp_stream.MAX_UNANSWERED)
+        with contextlib.closing(Stream(site.server.address)) as before:
+            before.send(setup)  # So that resuming the cell is not counted.
+        start_s = cpu_s(site.server)
+        with contextlib.nullcontext() if release == ROOT else in_order:  # As its own nodes do.
+            with mock.patch("threading.Thread.start"):  # It is away until it has its backlog.
+                stream = xapp_stream.Stream(site.server.address, setup)
+            for report in backlog:
+                stream.send(report)
+            stream._thread.start()
+            with contextlib.closing(stream):
+                stream.wait(120)
+                return cpu_s(site.server) - start_s
+
+    figures, outages = [], (120, 1200)
+    for release in filter(None, (ROOT, baseline)):
+        with contextlib.ExitStack() as stack:
+            site = Site(stack, release, 2 * STARTS, capped, stub)
+            figures.append(
+                [
+                    np.median([measure(site, release, STARTS * at + i, periods) for i in range(3)])
+                    for at, periods in enumerate(outages)
+                ]
+            )
+    for periods, values in zip(outages, zip(*figures, strict=True), strict=True):
+        compare(f"the first Control after {periods:,} periods", "CPU-seconds", values)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """One cell's stream to the xApp, kept up from a thread of its own."""
 
+import bisect
 import logging
 import random
 import threading
@@ -7,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Final
 
@@ -21,6 +23,11 @@ log = logging.getLogger(__name__)
 
 MAX_UNANSWERED: Final = 1000
 """Reports kept for resending. Past this the oldest are dropped."""
+MAX_AHEAD: Final = 128
+"""How many of a backlog's latest Reports go first, for the xApp to learn from before it decides.
+
+Older ones follow singly once those are answered, so a longer outage does not delay control.
+"""
 MAX_LAG: Final = 3
 """A Control with more unanswered Reports behind it is about the past, and is not followed."""
 FIRST_RETRY_S: Final = 0.1
@@ -45,7 +52,10 @@ class Stream:
     def __init__(self, address: str, setup: Setup, tls_dir: Path | None = None) -> None:
         self._address, self._setup, self._tls_dir = address, setup, tls_dir
         self._changed = threading.Condition()
-        self._unanswered: deque[Report] = deque(maxlen=MAX_UNANSWERED)
+        self._unanswered: deque[Report] = deque()
+        self._older: deque[Report] = deque()
+        """Unanswered too, and set aside to be sent last."""
+        self._last_older = 0
         self._closed = threading.Event()
         self._refusal: RanwattError | None = None
         self._channel = transport.open_channel(address, tls_dir)
@@ -61,12 +71,14 @@ class Stream:
     def send(self, report: Report) -> None:
         """Queue a report, whose sequence is one above the last. It never blocks."""
         with self._changed:
-            self.dropped += len(self._unanswered) == MAX_UNANSWERED
             self._unanswered.append(report)
+            if len(self._unanswered) + len(self._older) > MAX_UNANSWERED:
+                (self._older or self._unanswered).popleft()
+                self.dropped += 1
             self._changed.notify_all()
 
     def wait(self, timeout_s: float) -> bool:
-        """Wait until everything sent has been answered, and return whether it has.
+        """Wait until the latest Report has been answered, and return whether it has.
 
         :raises RanwattError: if the xApp has refused the cell for good.
         """
@@ -139,17 +151,28 @@ class Stream:
 
     def _messages(self, ended: threading.Event) -> Iterator[e2_pb2.NodeMessage]:
         yield e2_pb2.NodeMessage(setup=wire.encode_setup(self._setup))
-        sent = 0
+        with self._changed:
+            while len(self._unanswered) > MAX_AHEAD:
+                self._older.append(self._unanswered.popleft())
+                self._last_older = self._older[-1].sequence
+        sent = older_sent = 0
         while True:
             with self._changed:
-                while not (ended.is_set() or (self._unanswered and self._unanswered[-1].sequence > sent)):
+                while not ended.is_set():
+                    if report := _next_after(self._unanswered, sent):
+                        sent = report.sequence
+                        break
+                    in_turn = self._caught_up() and self._older and self._older[0].sequence > older_sent
+                    if (in_turn or self._closed.is_set()) and (
+                        report := _next_after(self._older, older_sent)
+                    ):
+                        older_sent = report.sequence
+                        break
                     if self._closed.is_set():
                         return
                     self._changed.wait()
-                if ended.is_set():
+                else:
                     return
-                report = self._unanswered[max(sent + 1 - self._unanswered[0].sequence, 0)]
-            sent = report.sequence
             yield e2_pb2.NodeMessage(report=wire.encode_report(report))
 
     def _receive(self, control: Control) -> None:
@@ -159,8 +182,20 @@ class Stream:
                 self.connections += 1
                 if self.connections > 1 or self.complaint != "no answer":
                     log.info("%s: attached to the xApp at %s", self._setup.cell_id, self._address)
-            while self._unanswered and self._unanswered[0].sequence <= control.sequence:
-                self._unanswered.popleft()
-            if len(self._unanswered) <= MAX_LAG:
-                self.answer = Answer(control, time.monotonic())
+            if control.sequence and control.sequence <= self._last_older:
+                _drop_through(self._older, control.sequence)
+            else:
+                _drop_through(self._unanswered, control.sequence)
+                if len(self._unanswered) <= MAX_LAG:
+                    self.answer = Answer(control, time.monotonic())
             self._changed.notify_all()
+
+
+def _next_after(reports: deque[Report], sequence: int) -> Report | None:
+    index = bisect.bisect_right(reports, sequence, key=attrgetter("sequence"))
+    return reports[index] if index < len(reports) else None
+
+
+def _drop_through(reports: deque[Report], sequence: int) -> None:
+    while reports and reports[0].sequence <= sequence:
+        reports.popleft()
