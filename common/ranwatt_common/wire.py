@@ -22,13 +22,13 @@ def encode_setup(setup: Setup) -> e2_pb2.Setup:
 
 
 def encode_report(report: Report) -> e2_pb2.Report:
-    values = _fields(report) | {
+    nested: dict[str, Any] = {
         "applied": report.applied and _encoded_action(report.applied),
         "downlink": _fields(report.downlink),
         "uplink": _fields(report.uplink),
         "processing": None if report.processing == Processing() else _fields(report.processing),
     }
-    return e2_pb2.Report(**values)
+    return e2_pb2.Report(**_fields(report) | nested)
 
 
 def encode_action(action: Action) -> e2_pb2.Action:
@@ -66,7 +66,7 @@ def decode_setup(message: e2_pb2.Setup) -> Setup:
             for index, action in enumerate(message.initial_safe)
         ),
     }
-    return Setup(**{"cell_id": "", "period_ms": 0} | _values(message) | nested)
+    return Setup(**_values(message, cell_id="", period_ms=0) | nested)
 
 
 def decode_report(message: e2_pb2.Report) -> Report:
@@ -78,7 +78,7 @@ def decode_report(message: e2_pb2.Report) -> Report:
         "uplink": Link(**_values(message.uplink)),
         "processing": Processing(**_values(message.processing)),
     }
-    return Report(**{"sequence": 0} | _values(message) | nested)
+    return Report(**_values(message, sequence=0) | nested)
 
 
 def decode_control(message: e2_pb2.Control) -> Control:
@@ -95,9 +95,9 @@ def _fields(record: Any) -> dict[str, Any]:
     return {name: getattr(record, name) for name in record.__slots__}
 
 
-def _values(message: Message) -> dict[str, Any]:
+def _values(message: Message, **unsent: Any) -> dict[str, Any]:
     """Return the fields that were sent. One that is not ``optional`` is not sent while it is 0 or empty."""
-    return {field.name: value for field, value in message.ListFields()}
+    return unsent | {field.name: value for field, value in message.ListFields()}
 
 
 def _on_levels(action: Action, actions: ActionSpace) -> Action:

@@ -7,9 +7,11 @@ from ranwatt_xapp.errors import LimitReached
 from tests.xapp.toys import report, setup
 
 
-def filled(answer_s, period_ms):
-    capacity, cells = Capacity(), 0
-    for _ in range(40_000):
+def filled(answer_s, period_ms, around_s=0.0004):
+    spent_s = 0.0
+    capacity, cells = Capacity(lambda: spent_s), 0
+    for _ in range(80_000):
+        spent_s += answer_s + around_s
         capacity.count_answer(answer_s)
     while capacity.has_room(period_ms):
         capacity.add(period_ms)
@@ -21,6 +23,10 @@ def filled(answer_s, period_ms):
 @pytest.mark.parametrize(("period_ms", "cells"), [(1000, 538), (2000, 1076), (500, 269), (1, 76)])
 def test_cells_are_taken_up_to_a_share_of_the_core_or_while_all_at_once_would_not_wait_long(period_ms, cells):
     assert filled(0.0009, period_ms) == (cells, cells)
+
+
+def test_the_work_around_the_answers_counts_as_it_is_measured():
+    assert filled(0.0009, 1000, around_s=0.0021) == (233, 233)
 
 
 def test_a_new_process_takes_500_cells():

@@ -9,6 +9,8 @@ than n · c, whatever their periods.
 """
 
 import math
+import time
+from collections.abc import Callable
 from typing import Final
 
 FULL_LOAD: Final = 0.7
@@ -16,19 +18,28 @@ FULL_LOAD: Final = 0.7
 OVERLOAD: Final = 0.9
 """Past it the wait is out of hand, so cells are sent away until the load is :data:`FULL_LOAD` again."""
 HARMLESS_WAIT_S: Final = 0.1
-_AROUND_AN_ANSWER_S: Final = 0.0004
-"""What gRPC, the store and the metrics spend on a report, in other threads. From ``benchmarks/fleet.py``."""
-_FIRST_GUESS_S: Final = 0.0007
-"""Of an answer, until some have been timed: the default policy's, for a settled cell."""
+_FIRST_GUESSES_S: Final = 0.0007, 0.0004
+"""Of a settled cell's answer, and of the work around it, until they have been timed."""
 _MEMORY_ANSWERS: Final = 2000
 """A few periods of a full process, so that the searches of one period send nobody away."""
+_WINDOW_REPORTS: Final = 1000
+_LONGEST_WINDOW_S: Final = 10.0
+"""In a longer one, what the process spends while idle would pass for the reports' cost."""
+_MEMORY_WINDOWS: Final = 8
+"""About one scrape's worth."""
 
 
 class Capacity:
-    """Follows what an answer costs, and the rate of reports that the attached cells have declared."""
+    """Follows what a report costs, and the rate of reports that the attached cells have declared.
 
-    def __init__(self) -> None:
-        self._answer_s = _FIRST_GUESS_S
+    Each answer is timed by itself. The work around it (gRPC, the store, the metrics and a policy's own
+    threads) is what else the process spends in a window of reports.
+    """
+
+    def __init__(self, process_cpu_s: Callable[[], float] = time.process_time) -> None:
+        self._process_cpu_s = process_cpu_s
+        self._answer_s, self._around_s = _FIRST_GUESSES_S
+        self.restart_window()
         self._cells = 0
         self.rate_hz = 0.0
 
@@ -40,9 +51,21 @@ class Capacity:
         self._cells -= 1
         self.rate_hz -= 1000 / period_ms
 
-    def count_answer(self, cpu_s: float) -> None:
+    def count_answer(self, cpu_s: float, reports: int = 1) -> None:
         # One long answer, as when a library loads, says nothing of the next.
-        self._answer_s += (min(cpu_s, HARMLESS_WAIT_S) - self._answer_s) / _MEMORY_ANSWERS
+        self._answer_s += (min(cpu_s / reports, HARMLESS_WAIT_S) - self._answer_s) / _MEMORY_ANSWERS
+        self._window_reports += reports
+        self._explained_s += cpu_s
+        if self._window_reports >= _WINDOW_REPORTS:
+            if time.monotonic() - self._window_began_s < _LONGEST_WINDOW_S:
+                around_s = max(self._process_cpu_s() - self._explained_s, 0) / self._window_reports
+                self._around_s += (around_s - self._around_s) / _MEMORY_WINDOWS
+            self.restart_window()
+
+    def restart_window(self) -> None:
+        """Leave out what the process has just spent, as on resuming a cell."""
+        self._window_reports, self._window_began_s = 0, time.monotonic()
+        self._explained_s = self._process_cpu_s()
 
     def has_room(self, period_ms: int) -> bool:
         """Tell whether one more cell of this period can be answered in time."""
@@ -59,7 +82,7 @@ class Capacity:
 
     @property
     def _report_s(self) -> float:
-        return self._answer_s + _AROUND_AN_ANSWER_S
+        return self._answer_s + self._around_s
 
     def _fits(self, cells: int, rate_hz: float, load: float) -> bool:
         return self._report_s * min(rate_hz, cells * FULL_LOAD / HARMLESS_WAIT_S) <= load

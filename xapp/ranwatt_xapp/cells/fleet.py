@@ -65,7 +65,7 @@ class Attachment:
         with self._slot.lock:
             self._check()
             controls = self._slot.cell.answer(received)
-        self._fleet._count_answer((time.thread_time() - start_s) / len(received))
+        self._fleet._count_answer(time.thread_time() - start_s, len(received))
         return controls
 
     def close(self) -> None:
@@ -181,9 +181,9 @@ class Fleet:
             attachment._slot = self._slots[cell_id]
             return attachment._slot
 
-    def _count_answer(self, cpu_s: float) -> None:
+    def _count_answer(self, cpu_s: float, reports: int) -> None:
         """Answers may turn out dearer than was thought. Then the last cells to come are the first to go."""
-        self.capacity.count_answer(cpu_s)
+        self.capacity.count_answer(cpu_s, reports)
         if self.capacity.exceeds(OVERLOAD):
             with self._changed:
                 for attachment in reversed(list(self._attachments.values())):
@@ -221,6 +221,7 @@ class Fleet:
             if self._closed:
                 raise Unavailable("the xApp is stopping")
             yield
+            self.capacity.restart_window()
 
     def _vacate(self, attachment: Attachment) -> None:
         cell_id = attachment.setup.cell_id

@@ -39,7 +39,7 @@ class Decider(Generic[T]):
         if not self._jobs:
             self._schedule()
         self._jobs.append(job)
-        result = await job.started
+        result: Future[T] = await job.started
         return result.result() if result.done() else await asyncio.wrap_future(result)
 
     def _schedule(self) -> None:

@@ -138,7 +138,7 @@ def to_row(period: Period) -> dict[str, Any]:
 
 def same_carrier(row: Mapping[Any, Any], setup: Setup) -> bool:
     """Tell whether a row was measured with the bandwidth that ``setup`` declares."""
-    return _carrier_of_row(row) == _carrier_of_setup(setup)
+    return bool(_carrier_of_row(row) == _carrier_of_setup(setup))
 
 
 def plan_row(plan: Plan) -> dict[str, Any]:
