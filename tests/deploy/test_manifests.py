@@ -111,6 +111,7 @@ def test_systemd_accepts_the_units(tmp_path):
     for unit, name in zip(AGENT_UNITS, ("shaping.conf", "marks.conf"), strict=True):
         (tmp_path / f"{unit}.d").mkdir()
         shutil.copy(DEPLOY / "systemd" / name, tmp_path / f"{unit}.d")
+    shutil.copy(DEPLOY / "systemd/clocks.conf", tmp_path / f"{AGENT_UNITS[0]}.d")
     units = ["ranwatt-xapp.service", "ranwatt-node.service", "ranwatt-advisor@ranwatt-node.service"]
     result = subprocess.run(
         ["systemd-analyze", "verify", *(tmp_path / unit for unit in units)], capture_output=True, text=True

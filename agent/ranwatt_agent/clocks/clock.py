@@ -94,7 +94,7 @@ class Clock:
                 self._found |= {domain.cap_file: domain.steps_khz[-1] for domain in throttled}
                 self._expected = dict(self._found)
                 keep(self._record())
-            self._owner = owner.pop_all()
+            self._owner, self._keep = owner.pop_all(), keep
 
     def set(self, level_mhz: float) -> None:
         """Cap the clock, and return once the kernel shows the cap.
@@ -134,7 +134,7 @@ class Clock:
             self._stood_down = f"{changes[0]}: heat, firmware or another program changed it"
             self.release()
         if self._stood_down:
-            raise Interfered(f"{self.knob} is left alone from now on. {self._stood_down}")
+            raise Interfered(self._stood_down)
 
     def release(self) -> None:
         """Restore all that no other program has set since, and give the clock up.
@@ -162,6 +162,8 @@ class Clock:
         if self._owner:
             self._owner.close()
         self._owner = None
+        if self._stood_down:  # After a crash, the old record would overrule the other program.
+            self._keep({**self._record(), "files_khz": {}})
 
     def _lock(self, domain: Domain, owner: ExitStack) -> None:
         """The lock is on the kernel's own folder, so that it binds all users and journals of the host."""

@@ -35,10 +35,13 @@ def doctor(
     from ranwatt_agent.campaign.checkup import check_host
     from ranwatt_agent.node import recovery
     from ranwatt_agent.node.doctor import check_config
+    from ranwatt_agent.node.host_checks import survey
 
     host = connect(context, root)
     for check in check_host(host):
         _report("ok" if check.ok else "no", check.subject, check.detail)
+    for line in survey(host.machine):
+        _report(*line)
     held, left = host.journal.survey()
     if held:
         _report("ok", "in use", held)

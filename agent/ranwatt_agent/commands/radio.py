@@ -145,7 +145,9 @@ def _summary(period: "Period", knobs: list[str], verb: str) -> str:
     modelled = "" if report.modelled_power_w is None else f" ({report.modelled_power_w:.1f} modelled)"
     levels = " ".join(f"{knob}={period.action[knob]:.15g}" for knob in knobs) or "nothing"
     parts = (f"{report.sequence}: {report.ue_count} UE", *links, f"{show(report.power_w)} W{modelled}")
-    return f"{' | '.join(parts)} | {verb} {levels} ({period.source})"
+    peak = report.processing.peak_share
+    slack = "" if peak is None else f" | slowest slot {peak:.0%}"
+    return f"{' | '.join(parts)}{slack} | {verb} {levels} ({period.source})"
 
 
 @app.command()

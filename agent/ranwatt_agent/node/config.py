@@ -13,10 +13,12 @@ from pydantic import (
     model_validator,
 )
 
+from ranwatt_agent.counters.machine import parse_cpus
 from ranwatt_agent.power.amplifier import Amplifier
 from ranwatt_agent.power.rapl import POWERCAP
 from ranwatt_common.config_file import read_toml, validate
 from ranwatt_common.knobs import knob_spec
+from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.lte import DL_RATE_BPS, REFERENCE_PRBS, UL_RATE_BPS
 from ranwatt_common.messages import MAX_PRBS, MAX_RATE_BPS
 from ranwatt_common.transport import split_address
@@ -32,6 +34,11 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 def _address(address: str) -> str:
     split_address(address)
     return address
+
+
+def _cpus(text: str) -> str:
+    parse_cpus(text)
+    return text
 
 
 Knob = Annotated[str, AfterValidator(lambda name: knob_spec(name).name)]
@@ -140,6 +147,14 @@ class KnobConfig(_Table):
         return bool(self.console or self.program or self.shape)
 
 
+class HostConfig(_Table):
+    clocks: Annotated[tuple[Literal["cpu_mhz", "uncore_mhz"], ...], Field(min_length=1)] | None = None
+    process: str | None = Field(default=None, min_length=1)
+    cpus: Annotated[str, AfterValidator(_cpus)] | None = None
+    slot_deadline_us: float | None = Field(default=None, ge=100, le=100_000)
+    root: File = Path("/")
+
+
 class RaplConfig(_Table):
     kind: Literal["rapl"]
     dram: bool = True
@@ -197,6 +212,7 @@ class ActuationConfig(_Table):
     """Where programs run: the folder of the config file."""
     station: StationConfig | None = None
     knobs: dict[Knob, KnobConfig] = {}
+    host: HostConfig | None = None
 
     @model_validator(mode="after")
     def _check_slice(self) -> Self:
@@ -207,6 +223,14 @@ class ActuationConfig(_Table):
 
     def table(self, knob: str) -> KnobConfig:
         return self.knobs.get(knob, KnobConfig())
+
+    @property
+    def needs_slack(self) -> bool:
+        return self.host is not None or not self.knobs.keys().isdisjoint(CLOCKS)
+
+    @property
+    def slot_deadline_us(self) -> float | None:
+        return self.host.slot_deadline_us if self.host else None
 
     @property
     def peaks_bps(self) -> tuple[float | None, float | None]:

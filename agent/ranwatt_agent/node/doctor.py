@@ -11,6 +11,7 @@ from ranwatt_agent.node.config import Config, GnbConfig, SrsenbConfig, load_conf
 from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.equipment import launches_srsenb, open_meter, open_station
 from ranwatt_agent.node.findings import Finding, find_program
+from ranwatt_agent.node.host_checks import check_slack
 from ranwatt_agent.node.knobs import Knobs, adjustable
 from ranwatt_agent.node.kpi.aggregation import IDLE_BPS
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
@@ -18,6 +19,7 @@ from ranwatt_agent.node.stations.stack import StackStation
 from ranwatt_agent.power.meter import PowerMeter
 from ranwatt_agent.power.sampled import PolledMeter
 from ranwatt_common.errors import RanwattError
+from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Report
 from ranwatt_common.transport import split_address
 
@@ -70,11 +72,12 @@ def stack_lines(config: Config) -> str:
             f"For 25.04:\nmetrics: {{enable_json: true, {where}}}\n"
             "From 25.10 there is no UDP: use station.websocket."
         )
+    latencies = ", enable_du_low: true, enable_mac: true" * config.needs_slack
     return (
         "In the gNB's YAML, from 25.10 (before that, use station.udp):\n"
         f"remote_control: {{enabled: true, bind_addr: {host}, port: {port}}}\n"
         "metrics:\n  enable_json: true\n"
-        "  layers: {enable_sched: true, enable_rlc: true, enable_app_usage: true}\n"
+        f"  layers: {{enable_sched: true, enable_rlc: true, enable_app_usage: true{latencies}}}\n"
         f"  periodicity: {{du_report_period: {period_ms}, {_power_period(config)}}}"
     )
 
@@ -110,6 +113,7 @@ def _check_station(
             assert isinstance(station, StackStation)
             while len(reports) < _PERIODS and (report := station.measure()):
                 reports.append(report)
+            slack = check_slack(station, reports)
     except (RanwattError, OSError) as error:
         yield Finding("metrics", False, str(error), stack_lines(config))
         return
@@ -125,6 +129,8 @@ def _check_station(
         yield Finding("period", False, detail, stack_lines(config))
     if isinstance(decoder := station.feed.decoder, GnbDecoder):
         yield from _check_layers(config, decoder, reports[-1])
+    if config.needs_slack:
+        yield slack
 
 
 def _check_layers(config: Config, decoder: GnbDecoder, report: Report) -> Iterator[Finding]:
@@ -148,6 +154,9 @@ def _check_knobs(config: Config, knobs: Knobs, meter: PowerMeter | None) -> Iter
     for actuator in knobs.actuators:
         yield from actuator.check()
     names = adjustable(knobs.space)
+    for clock in (config.host.clocks or CLOCKS[:1]) if config.host else ():
+        if clock not in names:
+            yield Finding(clock, False, "[host] asks for it, and this host cannot set it")
     by_console = any(own.console for own in config.knobs.values())
     remedy = "Console lines were not sent: the node tries them when it starts." if by_console else ""
     if "tx_power_db" in names and meter and meter.excludes_radio and not config.amplifier:

@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from ranwatt_agent.node import recovery
@@ -24,6 +25,7 @@ from ranwatt_agent.node.srsran.gnb import UdpFeed
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
 from ranwatt_agent.node.srsran.launch import Launcher
 from ranwatt_agent.node.srsran.srsenb import SrsenbFeed
+from ranwatt_agent.node.stack_process import stack_pid
 from ranwatt_agent.node.stations.stack import Feed, NoStation, StackMeter, StackStation
 from ranwatt_agent.power.cpu_time import CpuTimeMeter
 from ranwatt_agent.power.gpm8213 import Gpm8213
@@ -31,6 +33,7 @@ from ranwatt_agent.power.meter import PowerMeter
 from ranwatt_agent.power.prometheus import PrometheusQuery
 from ranwatt_agent.power.rapl import RaplMeter
 from ranwatt_agent.power.sampled import PolledMeter
+from ranwatt_agent.slack.watch import SrsenbWatch
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.transport import check_exposure
 from ranwatt_common.undo.journal import Busy, claim
@@ -143,7 +146,10 @@ def open_station(
     else:
         return NoStation(declared, stop)
     on_power = meter.take if isinstance(meter, StackMeter) else None
-    return StackStation(declared, feed, knobs, stop, on_power)
+    watch = None
+    if isinstance(station, SrsenbConfig) and config.needs_slack:
+        watch = SrsenbWatch(partial(stack_pid, config), config.slot_deadline_us, knobs.reflex.note)
+    return StackStation(declared, feed, knobs, stop, on_power, watch)
 
 
 def open_meter(config: Config) -> PowerMeter:

@@ -13,3 +13,7 @@ class Unreached(Refused):
 
 class NotRunning(Unreached):
     """The stack is not running, so whatever was set in it is gone."""
+
+
+class GivenUp(RanwattError):
+    """Something else has taken the device over, or it has failed. The knob is not to be set again."""

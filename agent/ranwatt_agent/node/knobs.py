@@ -4,7 +4,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Container, Mapping, Sequence
-from typing import Any
+from typing import Any, Final
 
 from ranwatt_agent.node.actuators.actuator import (
     BUILT_IN,
@@ -18,13 +18,18 @@ from ranwatt_agent.node.actuators.program import Program
 from ranwatt_agent.node.actuators.shaper import Shaper
 from ranwatt_agent.node.config import KnobConfig
 from ranwatt_agent.node.connections import Connections
-from ranwatt_agent.node.errors import NotRunning, Refused, Unreached
+from ranwatt_agent.node.errors import GivenUp, NotRunning, Refused, Unreached
+from ranwatt_agent.node.reflex import Reflex
 from ranwatt_common.actions import KNOBS, MAX_MORE_KNOBS, Action, ActionSpace
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.knobs import Scope, knob_spec
+from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Setup
 
 log = logging.getLogger(__name__)
+
+_IN_FLIGHT_S: Final = 0.01
+"""Slots that were scheduled before a cap are still being worked on for a few milliseconds."""
 
 
 class Knobs:
@@ -55,6 +60,8 @@ class Knobs:
         """``None`` while unknown."""
         self.changed_s = 0.0
         """When a level last changed, on the monotonic clock."""
+        self.reflex = Reflex(self._raise_clocks)
+        self.given_up: list[str] = []
         connections.on_restart = self.forget
 
     @property
@@ -75,10 +82,16 @@ class Knobs:
         """
         action = Action.of(dict(action.items()))  # The wire does not know which knobs are whole.
         failures: dict[str, Exception] = {}
+        capped = False
         for actuator in sorted(self.actuators, key=lambda each: self._turn(each, action[each.knob])):
             if (level := action[actuator.knob]) != self._levels[actuator.knob]:
                 try:
-                    self._set(actuator, level)
+                    if actuator.knob in CLOCKS:
+                        time.sleep(_IN_FLIGHT_S * capped)
+                        self._set_clock(actuator, level, caps_hold=not failures)
+                    else:
+                        self._set(actuator, level)
+                        self.changed_s, capped = time.monotonic(), True
                 except (RanwattError, OSError) as error:
                     failures[actuator.knob] = error
         if failures:
@@ -89,13 +102,18 @@ class Knobs:
     def read_back(self) -> None:
         """Ask the devices that can be asked. One that is not where it was put has an unknown level."""
         for actuator in self.actuators:
-            with contextlib.suppress(RanwattError, OSError):
-                if actuator.read() in (None, self._levels[actuator.knob]):
+            with contextlib.suppress(RanwattError, OSError), self._exclusive(actuator):
+                try:
+                    if actuator.read() in (None, self._levels[actuator.knob]):
+                        continue
+                except GivenUp as error:
+                    self._give_up(actuator, error)
                     continue
             self._levels |= dict.fromkeys(actuator.knobs)
 
     def forget(self, *, everything: bool = False) -> None:
         """The stack may have restarted, so a knob that was off its baseline may or may not still be."""
+        self.reflex.note(None)  # Its caps may be gone.
         for actuator in self.actuators:
             off_baseline = self._levels[actuator.knob] != actuator.baseline
             if off_baseline or (everything and not isinstance(actuator, RecordedActuator)):
@@ -103,13 +121,15 @@ class Knobs:
 
     def drop_refused(self) -> None:
         """Fix the knobs that the running stack does not allow."""
-        for actuator in list(self.actuators):
-            try:
-                actuator.probe()
-            except Refused as error:
-                log.warning("%s is left out: %s", actuator.knob, error)
-                self.actuators.remove(actuator)
-                self._levels |= dict.fromkeys(actuator.knobs, actuator.baseline)
+        for actuator in self.actuators:
+            with self._exclusive(actuator):
+                try:
+                    actuator.probe()
+                except Refused as error:
+                    self._leave_out(actuator, error)
+                if actuator.baseline != self.baseline[actuator.knob]:  # It has only now found its device.
+                    self._levels[actuator.knob] = actuator.baseline
+                    self.baseline = self.baseline.with_levels({actuator.knob: actuator.baseline})
         self.space = self._space()
 
     def _space(self) -> ActionSpace:
@@ -140,16 +160,53 @@ class Knobs:
         return 0 if low <= level <= high else 2
 
     def _set(self, actuator: Actuator, level: float) -> None:
-        before = self._levels
-        self._levels = before | dict.fromkeys(actuator.knobs)
+        before = {knob: self._levels[knob] for knob in actuator.knobs}
+        self._levels |= dict.fromkeys(actuator.knobs)
         try:
             actuator.set(level)
+        except GivenUp as error:
+            self._give_up(actuator, error)
+            return
         except Refused as error:
             if not (isinstance(error, NotRunning) and level == actuator.baseline):
-                self._levels = before
+                self._levels |= before
                 raise
-        self._levels = before | dict.fromkeys(actuator.knobs, level)
-        self.changed_s = time.monotonic()
+        self._levels |= dict.fromkeys(actuator.knobs, level)
+
+    def _exclusive(self, actuator: Actuator) -> contextlib.AbstractContextManager[object]:
+        """The reflex shares the clocks, and must never wait for another knob."""
+        return self.reflex.lock if actuator.knob in CLOCKS else contextlib.nullcontext()
+
+    def _set_clock(self, actuator: Actuator, level: float, *, caps_hold: bool) -> None:
+        """A clock falls only with slack in sight, and under the caps that it was chosen for."""
+        with self.reflex.lock:
+            now = self._levels[actuator.knob]
+            if not (caps_hold and self.reflex.allows_lowering):
+                level = max(level, now or actuator.baseline)
+            if level != now and actuator in self.actuators:
+                self._set(actuator, level)
+                self.changed_s = time.monotonic()
+
+    def _raise_clocks(self) -> dict[str, float]:
+        lowered = {}
+        for actuator in self.actuators:
+            if actuator.knob in CLOCKS and 0 < (self._levels[actuator.knob] or 0) < actuator.baseline:
+                lowered[actuator.knob] = self._levels[actuator.knob]
+                try:
+                    self._set(actuator, actuator.baseline)
+                except (RanwattError, OSError) as error:
+                    self._levels[actuator.knob] = None  # The next action sets it again.
+                    log.warning("%s could not be raised: %s", actuator.knob, error)
+        return lowered
+
+    def _give_up(self, actuator: Actuator, error: GivenUp) -> None:
+        self._leave_out(actuator, error)
+        self.given_up.append(actuator.knob)
+
+    def _leave_out(self, actuator: Actuator, error: RanwattError) -> None:
+        log.warning("%s is left out: %s", actuator.knob, error)
+        self.actuators = [other for other in self.actuators if other is not actuator]
+        self._levels |= dict.fromkeys(actuator.knobs, actuator.baseline)
 
 
 def _find_actuator(knob: str, connections: Connections) -> Actuator | None:

@@ -13,6 +13,7 @@ from ranwatt_agent.node.knobs import adjustable
 from ranwatt_agent.node.stations.stack import StackStation
 from ranwatt_common.guard import Trouble
 from ranwatt_common.http_server import HttpServer
+from ranwatt_common.knobs.clocks import CLOCKS
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +25,12 @@ class NodeMetrics(Collector):
         self._cell_id, self._station = cell_id, station
         self.node: Node | None = None
         self._last: Period | None = None
+        self._late_slots: int | None = None
 
     def note(self, period: Period) -> None:
         self._last = period
+        if (late := period.report.processing.late_slots) is not None:
+            self._late_slots = (self._late_slots or 0) + late
 
     def collect(self) -> Iterator[Metric]:
         node, station = self.node, self._station
@@ -52,8 +56,14 @@ class NodeMetrics(Collector):
         yield self._each(
             "guard_restores_total", "Times that trouble restored the baseline.", "reason", troubles
         )
-        flags = {knob: knob in guard.ineffective for knob in adjustable(cell.setup.actions)}
+        idle = {*guard.ineffective, *station.knobs.given_up}
+        flags = {knob: knob in idle for knob in adjustable(cell.setup.actions)}
         yield self._each("setting_without_effect", "Whether the stack ignores the knob.", "knob", flags)
+        if not set(CLOCKS).isdisjoint(flags):
+            raises = station.knobs.reflex.raises
+            yield self._one("clock_raises_total", "Times that the node raised the clocks by itself.", raises)
+        if self._late_slots is not None:
+            yield self._one("late_slots_total", "Slots that missed their deadline.", self._late_slots)
         if reporting and self._last:
             yield from self._period(self._last)
 
@@ -72,6 +82,10 @@ class NodeMetrics(Collector):
             if modelled_w != report.power_w:
                 parts["measured"] = report.power_w - (modelled_w or 0.0)
             yield self._each("power_watts", "Mean power in the last period.", "origin", parts)
+        if (peak := report.processing.peak_share) is not None:
+            yield self._one("slot_peak_ratio", "The slowest slot's time over the time allowed.", peak)
+        if (mean := report.processing.mean_share) is not None:
+            yield self._one("slot_mean_ratio", "The mean slot's time over the time allowed.", mean)
         if report.ue_count is not None:
             yield self._one("ues", "UEs that the base station lists.", report.ue_count)
 

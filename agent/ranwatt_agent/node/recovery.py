@@ -78,7 +78,8 @@ def in_charge(folder: Path, connections: Connections) -> Iterator[tuple[Knobs, C
                     taken.callback(_release, actuator, journal)
                     actuator.take(partial(journal.keep, actuator.knob))
             try:
-                yield knobs, lambda: journal.keep(KIND, record)
+                # As the oldest record it is undone last, so the clocks rise before any cap is lifted.
+                yield knobs, lambda: journal.write({KIND: record} | journal.read())
             finally:
                 _apply_baseline(knobs, config.cell_id)
                 journal.drop(KIND)

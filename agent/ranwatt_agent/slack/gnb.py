@@ -19,8 +19,8 @@ class GnbLatencies:
     All cells count, since they share the clock.
     """
 
-    def __init__(self, deadline_us: float = DEADLINE_US) -> None:
-        self._deadline_us = deadline_us
+    def __init__(self, deadline_us: float | None = None) -> None:
+        self._deadline_us = deadline_us or DEADLINE_US
         self._mac_peak_us = self._mac_mean_us = 0.0
         self._late: int | None = None
 

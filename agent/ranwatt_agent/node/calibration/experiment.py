@@ -20,6 +20,8 @@ from typing import Final
 import numpy as np
 from scipy.special import stdtrit
 
+from ranwatt_agent.clocks.levels import thinned
+from ranwatt_agent.node.calibration.clocks import TRIED_LEVELS, may_try, peaks
 from ranwatt_agent.node.guarded_cell import GuardedCell
 from ranwatt_agent.node.kpi.aggregation import IDLE_BPS
 from ranwatt_agent.node.stations.base_station import Stopped
@@ -27,6 +29,7 @@ from ranwatt_common.actions import Action
 from ranwatt_common.capacity import LINKS, Array, capacities, columns_of
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.guard import Trouble
+from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Report, Ruler
 from ranwatt_common.speed import download_speed_bps
 
@@ -39,6 +42,7 @@ POWER_STEP_DB: Final = 3.0
 LEAST_CQI: Final = 3.0
 _DB_PER_CQI: Final = 2.0
 _MAX_SILENT_PERIODS: Final = 10
+_NO_SLACK: Final = "skipped: too little slack, or none in sight"
 
 
 def _measured_w(report: Report) -> float | None:
@@ -96,6 +100,8 @@ def estimate(differences: Sequence[float], treatments: int) -> Effect | None:
 class Calibration:
     """Tries each knob at the middle and the end of its levels, on each side of its baseline.
 
+    A clock is tried at more levels, but only as far down as the slots timed so far allow.
+
     Every setting goes through the cell's guard.
 
     :param dwell: periods measured on each visit, after one to settle.
@@ -118,7 +124,7 @@ class Calibration:
         self.treatments: list[Treatment] = []
         for knob, levels in space.free.items():
             moved = [knob, *(follower for follower, leader in space.tied.items() if leader == knob)]
-            for level in _tried_levels(levels, baseline[knob]):
+            for level in _tried_levels(knob, levels, baseline[knob]):
                 action = baseline.with_levels(dict.fromkeys(moved, level))
                 self.treatments.append(Treatment("airtime" if moved[1:] else knob, level, action))
         if not self.treatments:
@@ -146,6 +152,14 @@ class Calibration:
                     treatment.effects[name] = effect
         if self.baseline.blocks:
             self._estimate_speeds()
+
+    def slot_peaks(self, clock: str) -> dict[float, list[float]]:
+        """Return each period's slowest slot by the clock's level, with every other knob at its baseline."""
+        return {
+            one.action[clock]: peaks(report for report in self._reports if report.applied == one.action)
+            for one in (self.baseline, *self.treatments)
+            if one is self.baseline or one.knob == clock
+        }
 
     def _estimate_speeds(self) -> None:
         """Under light load a cap leaves throughput as it was, and still slows each download.
@@ -185,7 +199,10 @@ class Calibration:
         if self._last and self._last.ue_count == 0:
             self._await_traffic()
         troubles, failures = guard.troubles.copy(), guard.failures
-        if not self._approach(treatment.action):
+        if treatment.knob in CLOCKS and not may_try(treatment.level, self.slot_peaks(treatment.knob)):
+            treatment.note = treatment.note or _NO_SLACK
+            reports: list[Report] = []
+        elif not self._approach(treatment.action):
             treatment.note = "skipped: no UE, or too little margin for the weakest"
             reports = []
         else:
@@ -198,6 +215,7 @@ class Calibration:
             treatment.note = "the setting failed"
         elif kept := [report for report in reports if report.applied == treatment.action]:
             treatment.blocks[block] = kept
+            treatment.note = treatment.note.removeprefix(_NO_SLACK)
         if any(treatment.action[knob] != guard.baseline[knob] for knob in guard.ineffective):
             treatment.note = "acknowledged, but without effect"
 
@@ -232,7 +250,9 @@ class Calibration:
         raise RanwattError("the base station has stopped reporting")
 
 
-def _tried_levels(levels: Sequence[float], baseline: float) -> list[float]:
+def _tried_levels(knob: str, levels: Sequence[float], baseline: float) -> list[float]:
+    if knob in CLOCKS:
+        return [level for level in thinned(levels, TRIED_LEVELS)[::-1] if level < baseline]
     below, above = [one for one in levels if one < baseline], [one for one in levels[::-1] if one > baseline]
     return sorted({side[at] for side in (below, above) if side for at in (0, len(side) // 2)}, reverse=True)
 

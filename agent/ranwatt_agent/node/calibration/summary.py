@@ -1,10 +1,12 @@
 """A calibration's results, as tables and a verdict."""
 
-from statistics import fmean
+from statistics import fmean, median
 
+from ranwatt_agent.node.calibration.clocks import SAFE_SHARE, lowest_safe
 from ranwatt_agent.node.calibration.experiment import QUANTITIES, Calibration, Effect, Treatment, block_means
 from ranwatt_agent.node.kpi.aggregation import IDLE_BPS
 from ranwatt_common.capacity import LINKS
+from ranwatt_common.knobs.clocks import CLOCKS
 
 
 def describe(calibration: Calibration) -> str:
@@ -39,7 +41,30 @@ def describe(calibration: Calibration) -> str:
     ]
     if means.get("dl_bps", 0) + means.get("ul_bps", 0) < IDLE_BPS / 1e6:
         lines.append("The cell was idle. MCS and airtime act only under load: run this again with traffic.")
+    for clock in CLOCKS:
+        if any(one.knob == clock for one in calibration.treatments):
+            lines += ["", *_slack(calibration, clock)]
     return "\n".join(lines)
+
+
+def _slack(calibration: Calibration, clock: str) -> list[str]:
+    seen = {mhz: shares for mhz, shares in calibration.slot_peaks(clock).items() if shares}
+    if not seen:
+        return [f"No slot was timed, so {clock} stayed up: `ranwatt-agent doctor --config` says why."]
+    rows = [[clock, "slowest slot", "in the median period", "periods"]]
+    rows += [[f"{mhz:g}", f"{max(s):.0%}", f"{median(s):.0%}", str(len(s))] for mhz, s in seen.items()]
+    safe = lowest_safe(seen)
+    if safe is None or safe == calibration.baseline.action[clock]:
+        return [*_aligned(rows), f"No lower {clock} kept every slot within {SAFE_SHARE:.0%} of its time."]
+    effects = next(one for one in calibration.treatments if (one.knob, one.level) == (clock, safe)).effects
+    watts = (
+        f", {_cell_text(effects[k], 1.0)} in {k[:-2]} W" for k in ("measured_w", "modelled_w") if k in effects
+    )
+    return [
+        *_aligned(rows),
+        f"The lowest safe constant is {clock} = {safe:g}{''.join(watts)}.",
+        "That holds for this load, with any other clock up. Fill both links to be sure of it.",
+    ]
 
 
 def _estimates(calibration: Calibration) -> list[list[str]]:

@@ -7,6 +7,7 @@ from typing import Final
 
 from ranwatt_agent.node.kpi.departures import Departures, count_lost
 from ranwatt_agent.node.kpi.snapshot import PowerSample, Snapshot, UeLink
+from ranwatt_agent.slack.tally import combined
 from ranwatt_common.messages import Link, Report
 
 IDLE_BPS: Final = 1e5
@@ -54,6 +55,7 @@ class Aggregator:
             power_span_ms=max(round(1000 * (power.end_unix_s - power.start_unix_s)), 1) if power else None,
             power_age_ms=max(round(1000 * (last.end_unix_s - power.end_unix_s)), 0) if power else None,
             ues_lost=count_lost([verdict for _, verdicts in followed for verdict in verdicts]),
+            processing=combined([snapshot.processing for snapshot in snapshots]),
         )
 
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from ranwatt_common.messages import Processing
+
 
 @dataclass(frozen=True, slots=True)
 class UeLink:
@@ -52,3 +54,4 @@ class Snapshot:
     powers: tuple[PowerSample, ...] = ()
     """Those that came during the period. They run on a clock of their own."""
     releases: Mapping[int, Release] = field(default_factory=dict)
+    processing: Processing = field(default_factory=Processing)

@@ -1,6 +1,7 @@
 """The JSON metrics of the srsRAN Project gNB from 24.04, and of OCUDU."""
 
 from collections import deque
+from dataclasses import replace
 from typing import Final
 
 from ranwatt_agent.node.kpi.snapshot import PowerSample, Release, Snapshot, UeLink
@@ -9,16 +10,24 @@ from ranwatt_agent.node.srsran.gnb_rlc import Bearers
 from ranwatt_agent.node.srsran.gnb_rounds import Message, Rounds
 from ranwatt_agent.node.srsran.records import Decoder, Record, bits, number, unix_s
 from ranwatt_agent.power.sampled import plausible
+from ranwatt_agent.slack.gnb import GnbLatencies
 from ranwatt_common.lte import MAX_CQI, cqi_from_snr
 
 _MAX_POWERS: Final = 4096
 
 
 class GnbDecoder(Decoder):
-    """A scheduler message ends a period, and takes in the RLC and power messages that came during it."""
+    """A scheduler message ends a period, and takes in the RLC and power messages that came during it.
 
-    def __init__(self, pci: int | None = None, nominal_s: float = 1.0) -> None:
+    The PHY's latencies follow it by a moment. Once they have been seen, the period waits for them.
+    """
+
+    def __init__(
+        self, pci: int | None = None, nominal_s: float = 1.0, deadline_us: float | None = None
+    ) -> None:
         super().__init__(pci, nominal_s)
+        self._latencies, self._phy_follows = GnbLatencies(deadline_us), False
+        self._waiting: list[Snapshot] = []
         self._rounds, self._bearers = Rounds(pci, nominal_s), Bearers(nominal_s)
         self._powers: deque[PowerSample] = deque(maxlen=_MAX_POWERS)
         self._power_end_s: float | None = None
@@ -43,7 +52,15 @@ class GnbDecoder(Decoder):
         if "app_resource_usage" in record:
             self.kinds.add("app_resource_usage")
             self._note_power(record["app_resource_usage"], unix_s(record["timestamp"]))
-        return [self._snapshot(message) for message in self._messages(record)]
+        if slack := self._latencies.note(record):
+            waiting, self._waiting, self._phy_follows = self._waiting, [], True
+            return [replace(snapshot, processing=slack) for snapshot in waiting]
+        snapshots = [self._snapshot(message) for message in self._messages(record)]
+        if snapshots and self._phy_follows and "cells" in record:
+            snapshots, self._waiting, self._phy_follows = self._waiting, snapshots, False
+        elif snapshots:
+            snapshots, self._waiting = [*self._waiting, *snapshots], []
+        return snapshots
 
     def _messages(self, record: Record) -> list[Message]:
         if record.get("cells"):  # From 25.10, where an empty list is left out.

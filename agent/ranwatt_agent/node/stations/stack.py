@@ -13,6 +13,7 @@ from ranwatt_agent.node.kpi.snapshot import Snapshot
 from ranwatt_agent.node.srsran.records import Decoder
 from ranwatt_agent.node.stations.base_station import Stopped
 from ranwatt_agent.power.meter import PowerReading
+from ranwatt_agent.slack.watch import SrsenbWatch
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.messages import Report, Setup
@@ -65,6 +66,7 @@ class StackStation:
     """A period ends with the stack's own report, and merges several if the stack's period is shorter.
 
     :param on_power: receives the stack's own figure for each period's power, if it has one.
+    :param watch: times the slots of a stack that does not time its own.
     """
 
     def __init__(
@@ -74,9 +76,10 @@ class StackStation:
         knobs: Knobs,
         stop: threading.Event,
         on_power: Callable[[PowerReading], None] | None = None,
+        watch: SrsenbWatch | None = None,
     ) -> None:
         self._declared, self.feed, self.knobs, self._stop = declared, feed, knobs, stop
-        self._on_power = on_power
+        self._on_power, self.watch = on_power, watch
         self._period_s = self._stack_period_s = declared.period_ms / 1000
         self._aggregator = Aggregator()
         self._began_s = time.monotonic()
@@ -85,9 +88,8 @@ class StackStation:
 
     def setup(self) -> Setup:
         space = self.knobs.space
-        return replace(
-            self._declared, actions=space, initial_safe=tuple(map(space.nearest, self._declared.initial_safe))
-        )
+        safe = tuple(map(space.nearest, self._declared.initial_safe))
+        return replace(self._declared, actions=space, baseline=self.knobs.baseline, initial_safe=safe)
 
     def apply(self, action: Action) -> None:
         self.knobs.apply(action)
@@ -109,13 +111,20 @@ class StackStation:
         self.knobs.read_back()
         # A setting that came in the second half of the period leaves it without one action to speak for.
         settled = self.knobs.changed_s < (began_s + self._began_s) / 2
-        return replace(report, applied=self.knobs.in_force if settled else None)
+        if self.watch:
+            report = replace(report, processing=self.watch.take())
+        with self.knobs.reflex.lock:
+            return self.knobs.reflex.end_period(
+                replace(report, applied=self.knobs.in_force if settled else None)
+            )
 
     def seen_at_work(self) -> tuple[str, ...]:
         return tuple(knob for each in self.knobs.actuators if each.seen_at_work for knob in each.knobs)
 
     def close(self) -> None:
         self.feed.close()
+        if self.watch:
+            self.watch.close()
 
     def _collect(self) -> list[Snapshot]:
         snapshots: list[Snapshot] = []
@@ -125,7 +134,10 @@ class StackStation:
             if self._stop.is_set():
                 raise Stopped
             try:
-                snapshots += self.feed.poll(_POLL_S)
+                for snapshot in self.feed.poll(_POLL_S):
+                    snapshots.append(snapshot)
+                    if not self.watch:
+                        self.knobs.reflex.note(snapshot.processing.peak_share)
             except InputError:
                 raise
             except (RanwattError, OSError) as error:

@@ -1,0 +1,48 @@
+"""What ``doctor`` says of the host's clocks and of the stack's slack."""
+
+from collections.abc import Iterator, Sequence
+
+from ranwatt_agent.clocks import NoSuchClock
+from ranwatt_agent.clocks.survey import findings
+from ranwatt_agent.counters.machine import CPU_DIR, Machine
+from ranwatt_agent.node.actuators.host_clock import FINDERS
+from ranwatt_agent.node.findings import Finding
+from ranwatt_agent.node.stations.stack import StackStation
+from ranwatt_agent.slack.tally import combined
+from ranwatt_common.guard.rules import SHORT_OF_SLACK
+from ranwatt_common.messages import Report
+
+
+def survey(machine: Machine) -> Iterator[tuple[str, str, str]]:
+    """Yield a mark, a subject and a detail: what the host can set, and what it wastes."""
+    if not machine.exists(f"{CPU_DIR}/online"):
+        return
+    clocks = []
+    for knob, find in FINDERS.items():
+        try:
+            clocks.append(find(machine, machine.online_cpus()))
+        except NoSuchClock as error:
+            yield "no", knob, str(error)
+        else:
+            levels = clocks[-1].levels()
+            yield "ok", knob, f"{levels[0]:g} to {levels[-1]:g} MHz; [host] in node.toml turns it on"
+    for finding in findings(machine, clocks):
+        yield "note", "host", finding
+
+
+def check_slack(station: StackStation, reports: Sequence[Report]) -> Finding:
+    seen = [report.processing for report in reports if report.processing.peak_share is not None]
+    slack, watch = combined(seen), station.watch
+    if slack.peak_share is None:
+        if watch:
+            cause = watch.problem or "srsenb's workers timed no subframe"
+            return Finding("slack", False, f"the clocks will stay up: {cause}")
+        remedy = "In the gNB's YAML, from 25.10:\nmetrics:\n  layers: {enable_du_low: true, enable_mac: true}"
+        return Finding("slack", False, "the clocks will stay up: the gNB sends no PHY latencies", remedy)
+    method = f"timed by {watch.workers.method}" if watch and watch.workers else "by the stack's own timing"
+    detail = f"the slowest slot took {slack.peak_share:.0%} of its time, {method}"
+    # A healthy host has a late slot now and then. One that has them in every period has nothing to give.
+    if all(one.late_slots or (one.peak_share or 0) > SHORT_OF_SLACK for one in seen):
+        remedy = "Give the stack CPUs of its own and real-time priority, or narrow the cell."
+        return Finding("slack", False, f"this host is late already: {detail}", remedy)
+    return Finding("slack", True, detail)

@@ -1,0 +1,47 @@
+"""Finds the stack's process on this host, and its CPUs."""
+
+import contextlib
+from pathlib import Path
+
+from ranwatt_agent.clocks import process_cpus
+from ranwatt_agent.counters.machine import Machine, parse_cpus
+from ranwatt_agent.node.config import ActuationConfig, HostConfig
+from ranwatt_agent.node.errors import NotRunning
+
+
+def stack_pid(config: ActuationConfig) -> int:
+    """Of several processes with the stack's name, ours is the one that reads our console.
+
+    :raises NotRunning: unless that leaves exactly one.
+    """
+    assert config.station
+    name = (config.host or HostConfig()).process or config.station.kind
+    found = [folder for folder in Path("/proc").glob("[0-9]*") if _runs(folder, name)]
+    if len(found) > 1 and (console := config.station.console):
+        found = [folder for folder in found if _reads(folder, console)] or found
+    if len(found) != 1:
+        raise NotRunning(
+            f"this host has {len(found)} processes called {name}, and host.process must name one"
+        )
+    return int(found[0].name)
+
+
+def stack_cpus(config: ActuationConfig) -> frozenset[int]:
+    """:raises NotRunning: if the config names none, and the stack is not running here."""
+    if config.host and config.host.cpus:
+        return parse_cpus(config.host.cpus)
+    return process_cpus(Machine(), stack_pid(config))
+
+
+def _runs(folder: Path, name: str) -> bool:
+    with contextlib.suppress(OSError):
+        head, _, tail = (folder / "stat").read_bytes().rpartition(b") ")
+        # The kernel keeps 15 bytes of a name, and keeps a zombie's.
+        return head.partition(b" (")[2] == name.encode()[:15] and not tail.startswith(b"Z")
+    return False
+
+
+def _reads(folder: Path, console: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return (folder / "fd/0").samefile(console)
+    return False

@@ -1,0 +1,263 @@
+import contextlib
+import subprocess
+import threading
+
+import pytest
+
+from ranwatt_agent.clocks import Clock
+from ranwatt_agent.node import recovery
+from ranwatt_agent.node.config import load_config
+from ranwatt_agent.node.connections import Connections
+from ranwatt_agent.node.doctor import check_config
+from ranwatt_agent.node.equipment import open_equipment
+from ranwatt_agent.node.errors import NotRunning, Refused
+from ranwatt_agent.node.host_checks import survey
+from ranwatt_agent.node.knobs import Knobs
+from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
+from ranwatt_agent.node.stack_process import stack_pid
+from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.messages import Processing, Report
+from ranwatt_common.undo.journal import cell_journal
+from ranwatt_sim.host.cpufreq import POLICIES, Processor, install, simulated_clocks
+from tests.agent.clocks.trees import real_host, settings
+from tests.agent.node.rigs import DATA, PosedGnb, ScriptedXApp, write_config
+from tests.waiting import eventually
+
+METER = '[meter]\nkind = "cpu_time"\nidle_w = 8\ncore_w = 10'
+HOST = '[host]\nroot = "host"\ncpus = "1"'
+CAP = f"{POLICIES}/policy1/scaling_max_freq"
+
+
+class TimedGnb(PosedGnb):
+    """After each scheduler message it says that its slowest slot took ``peak_us``."""
+
+    peak_us = 400.0
+
+    def _run(self, pose):
+        send = pose._send
+
+        def send_and_time(message):
+            send(message)
+            if "cells" in message and self.peak_us:
+                send({"du_low": {"dl": {"max_latency_us": self.peak_us, "average_latency_us": 100.0}}})
+
+        pose._send = send_and_time
+        super()._run(pose)
+
+
+@pytest.fixture
+def host(tmp_path):
+    return simulated_clocks(tmp_path / "host")
+
+
+@pytest.fixture
+def gnb(closing):
+    return closing(TimedGnb())
+
+
+@pytest.fixture
+def equipment(tmp_path, journal, host, gnb):
+    config = load_config(write_config(tmp_path, gnb.table(), METER, HOST))
+    with open_equipment(config, journal, threading.Event(), control=True) as opened:
+        opened.await_station()
+        opened.before_change()
+        eventually(lambda: opened.station.measure() and opened.station.knobs.reflex.allows_lowering)
+        yield opened
+
+
+def slow(knobs):
+    return knobs.baseline.with_levels({"cpu_mhz": 1200, "dl_airtime": 0.5, "ul_airtime": 0.5})
+
+
+def test_a_real_gnbs_latencies_go_with_their_own_period():
+    decoder, lines = GnbDecoder(), (DATA / "ocudu-26.04-latencies.jsonl").read_bytes().splitlines(True)
+    first, second, _ = (snapshot for line in lines for snapshot in decoder.feed(line))
+    assert first.processing == Processing()  # Nothing had yet said that latencies would follow.
+    assert (second.processing.peak_share, second.processing.late_slots) == (
+        pytest.approx((5218.303 + 612.704) / 2000),
+        559,
+    )
+
+
+def test_no_period_is_lost_when_the_latencies_stop():
+    lines = (DATA / "ocudu-26.04-latencies.jsonl").read_bytes().splitlines(True)
+    assert len(GnbDecoder().feed(b"".join(lines[:5] + lines[6:8]))) == 3
+
+
+def test_the_cap_comes_before_the_clock_going_down_and_after_it_going_up(equipment, gnb, monkeypatch):
+    knobs, seen, set_clock = equipment.station.knobs, [], Clock.set
+
+    def note(clock, level):
+        seen.append((level, gnb.stage.action.dl_airtime))
+        set_clock(clock, level)
+
+    monkeypatch.setattr(Clock, "set", note)
+    knobs.apply(slow(knobs))
+    knobs.apply(knobs.baseline)
+    assert seen == [(1200, 0.5), (3000, 0.5)]
+
+
+def test_after_a_crash_too_the_clocks_rise_before_the_caps_are_lifted(equipment, journal):
+    assert list(cell_journal(journal, "lab").read()) == [recovery.KIND, "cpu_mhz", "uncore_mhz"]
+
+
+def test_a_cap_that_failed_keeps_the_clock_up(equipment, host, monkeypatch):
+    def refuse(level):
+        raise Refused("no")
+
+    knobs = equipment.station.knobs
+    monkeypatch.setattr(knobs.actuators[0], "set", refuse)
+    with pytest.raises(RanwattError, match="dl_airtime: no"):
+        knobs.apply(slow(knobs))
+    assert host.read(CAP) == "3000000"
+
+
+def test_short_slack_raises_the_clock_at_once_and_until_the_period_ends(equipment, host):
+    knobs = equipment.station.knobs
+    knobs.apply(slow(knobs))
+    knobs.reflex.note(0.9)
+    assert host.read(CAP) == "1200000"
+    knobs.reflex.note(0.97)
+    knobs.reflex.note(0.2)
+    knobs.apply(slow(knobs))
+    assert host.read(CAP) == "3000000"
+    assert knobs.reflex.end_period(Report(0, knobs.in_force)).applied == slow(knobs)
+    knobs.apply(slow(knobs))
+    assert host.read(CAP) == "1200000"
+
+
+@pytest.mark.parametrize("peak_us", [None, 1990.0])
+def test_the_gnbs_own_figures_set_the_reflex_off(equipment, host, gnb, peak_us):
+    station = equipment.station
+    station.apply(slow(station.knobs))
+    assert host.read(CAP) == "1200000"
+    gnb.peak_us = peak_us
+    eventually(lambda: station.measure() and station.knobs.reflex.raises)
+    assert host.read(CAP) == "3000000"
+
+
+def test_with_no_view_of_slack_the_clock_is_not_lowered(equipment, host, gnb):
+    station, gnb.peak_us = equipment.station, None
+    eventually(lambda: (report := station.measure()) and report.processing.peak_share is None)
+    station.apply(slow(station.knobs))
+    assert (host.read(CAP), station.knobs.in_force["cpu_mhz"]) == ("3000000", 3000)
+
+
+def test_the_node_stands_down_for_another_program_also_after_a_crash(equipment, host, journal):
+    station = equipment.station
+    station.apply(slow(station.knobs))
+    install(host.root, {CAP: 2000000})
+    eventually(station.measure)
+    station.apply(slow(station.knobs).with_levels({"cpu_mhz": 900}))
+    recovery._own_undo()["cpu_mhz"](cell_journal(journal, "lab").read()["cpu_mhz"])
+    assert station.knobs.given_up == ["cpu_mhz"]
+    assert [host.read(CAP), host.read(CAP.replace("1", "5"))] == ["2000000", "3000000"]
+
+
+def test_a_second_cell_is_refused_the_uncore_and_keeps_its_own_cores(equipment, tmp_path, journal, gnb):
+    path = write_config(tmp_path, gnb.table(), METER, HOST.replace('"1"', '"2"'), cell_id="other")
+    with (
+        contextlib.closing(Connections(load_config(path))) as connections,
+        recovery.in_charge(journal, connections) as (knobs, _),
+    ):
+        knobs.drop_refused()
+        assert (len(knobs.space["cpu_mhz"]), knobs.space["uncore_mhz"]) == (23, (2400,))
+
+
+@pytest.mark.parametrize(
+    ("table", "complaint"),
+    [("levels = [1250]", "no level 1250, but 800, 900"), ("baseline = 2000", "as it was found")],
+)
+def test_levels_that_the_host_lacks_are_refused(tmp_path, host, gnb, table, complaint):
+    config = load_config(write_config(tmp_path, gnb.table(), METER, HOST, f"[knobs.cpu_mhz]\n{table}"))
+    with pytest.raises(InputError, match=complaint):
+        Knobs(Connections(config))
+
+
+def test_a_wide_range_is_thinned_from_the_top(tmp_path, gnb):
+    simulated_clocks(tmp_path / "host", Processor(min_mhz=400, max_mhz=4700))
+    levels = Knobs(Connections(load_config(write_config(tmp_path, gnb.table(), METER, HOST)))).space[
+        "cpu_mhz"
+    ]
+    assert (len(levels), levels[:3], levels[-1]) == (32, (400, 500, 600), 4700)
+
+
+def test_of_two_stacks_ours_is_the_one_that_reads_our_console(tmp_path):
+    (program := tmp_path / "two-stacks-test").symlink_to("/bin/sleep")
+    station = '[station]\nkind = "srsenb"\nconsole = "console"'
+    config = load_config(write_config(tmp_path, station, METER, f'[host]\nprocess = "{program.name}"'))
+    with pytest.raises(NotRunning, match="0 processes called two-stacks-test"):
+        stack_pid(config)
+    with config.station.console.open("w+") as console, contextlib.ExitStack() as stack:
+        for stdin in (subprocess.DEVNULL, console):
+            ours = stack.enter_context(subprocess.Popen([program, "60"], stdin=stdin))
+            stack.callback(ours.kill)
+        assert stack_pid(config) == ours.pid
+
+
+@pytest.mark.parametrize("tree", [None, "gnr0"])
+def test_the_host_ends_as_it_began_however_control_ends(tmp_path, request, closing, start_node, tree):
+    root = tmp_path / "host"
+    host = real_host(request.getfixturevalue("shared_data"), tree, root) if tree else simulated_clocks(root)
+    before, gnb = settings(host), closing(TimedGnb())
+    config = write_config(tmp_path, gnb.table(), METER, HOST)
+    knobs = Knobs(Connections(load_config(config)))
+    low = knobs.baseline.with_levels({clock: levels[0] for clock, levels in knobs.space.more.items()})
+    xapp = closing(ScriptedXApp(low, knobs.baseline, valid_for_ms=500))
+
+    def lowered():
+        xapp.next_report(lambda report: report.applied == low and settings(host) != before)
+
+    node = start_node(config, xapp)
+    lowered()
+    assert node.metric("slot_peak_ratio") == 0.2
+    xapp.close()
+    eventually(lambda: settings(host) == before)
+    xapp.start()
+    lowered()
+    gnb.close()
+    eventually(lambda: settings(host) == before)
+    closing(TimedGnb(gnb.address))
+    lowered()
+    node.process.kill()
+    eventually(lambda: "restored" in node.output)
+    assert settings(host) == before
+    node = start_node(config, xapp)
+    lowered()
+    assert (node.end(), settings(host)) == (0, before)
+
+
+@pytest.mark.parametrize(
+    ("peak_us", "ok", "words"),
+    [(400.0, True, "took 20%"), (2500.0, False, "late already"), (None, False, "enable_du_low")],
+)
+def test_doctor_says_what_slack_there_is(tmp_path, host, gnb, peak_us, ok, words):
+    gnb.peak_us, before = peak_us, settings(host)
+    found = {each.subject: each for each in check_config(write_config(tmp_path, gnb.table(), METER, HOST))}
+    assert found["slack"].ok == ok
+    assert words in found["slack"].detail + found["slack"].remedy
+    assert found["cpu_mhz"].detail == "23 levels from 800 to 3000 MHz, for a stack on CPUs 1"
+    assert settings(host) == before
+
+
+IDLE = "sys/devices/system/cpu/cpu2/cpuidle"
+STATES = {f"{IDLE}/state0/latency": 0, f"{IDLE}/state0/disable": 0, f"{IDLE}/state1/latency": 2}
+QOS = "sys/devices/system/cpu/cpu2/power/pm_qos_resume_latency_us"
+
+
+@pytest.mark.parametrize(
+    ("processor", "files", "words"),
+    [
+        (Processor(), STATES | {f"{IDLE}/state1/disable": 0, QOS: 0}, None),
+        (Processor(), STATES | {f"{IDLE}/state1/disable": 0, QOS: "n/a"}, "CPUs 2 spin"),
+        (Processor(), STATES | {f"{IDLE}/state1/disable": 1}, "CPUs 2 spin"),
+        (Processor(), {"proc/cmdline": "quiet idle=poll"}, "idle=poll"),
+        (Processor(), {"proc/7/comm": "thermald"}, "thermald is running"),
+        (Processor(uncore_pinned=True), {}, "pinned at 2400 MHz"),
+        (Processor(governor="powersave"), {}, "governor is powersave"),
+    ],
+)
+def test_doctor_says_what_the_host_wastes(tmp_path, processor, files, words):
+    install(tmp_path, processor.files() | files)
+    notes = [detail for mark, _, detail in survey(simulated_clocks(tmp_path)) if mark == "note"]
+    assert [words in note for note in notes] == [True] * bool(words)
