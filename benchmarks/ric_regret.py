@@ -22,13 +22,14 @@ def main() -> None:
     parser.add_argument("--delta", type=float, default=0.5, help="for bp; 0 leaves it out")
     parser.add_argument("--power-cap-w", type=float, default=13.5, help="for sbp; 0 leaves it out")
     parser.add_argument("--fault", action="append", type=Fault, default=[], help="such as meter-only")
+    parser.add_argument("--control", choices=("ccc", "rc"), default="ccc")
     given, stop = parser.parse_args(), threading.Event()
     for goal in [kind(value) for kind, value in ((Balance, given.delta), (Cap, given.power_cap_w)) if value]:
         print(f"{goal}\nseed  controls       RIC  same inputs  exact inputs")
         regrets = []
         for seed in range(given.seeds):
             control = CellConfig(goal, Settings(seed=seed))
-            ric = run_ric_demo(control, given.periods, seed, stop, given.fault).summary()
+            ric = run_ric_demo(control, given.periods, seed, stop, given.fault, given.control).summary()
             exact = over_grpc(prb_day(seed, given.periods), control, stop).figures
             regrets.append((ric["regret"], ric["grpc"]["regret"], exact["regret"]))
             row = "{:4} {:9} {:9.3f} {:12.3f} {:13.3f}"

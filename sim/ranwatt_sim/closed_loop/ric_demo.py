@@ -58,22 +58,30 @@ class RicDemo:
         return render(
             "ranwatt demo, through the RIC",
             f"An xApp with the policy {run.goal.name} controlled a simulated cell for one day, squeezed into "
-            f"{len(run.truths)} periods: by REST, RMR and APER through an imitation of the O-RAN SC RIC, "
+            f"{len(run.truths)} periods: by KPM and CCC through an imitation of the O-RAN SC RIC, "
             "and then from scratch over gRPC, with inputs rounded as E2 rounds them.",
             [self.table(), *(Picture(name, note, plot_day(d.run, d.usual)) for name, d in self.days.items())],
         )
 
 
 def run_ric_demo(
-    control: CellConfig, periods: int, seed: int, stop: threading.Event, faults: Iterable[Fault] = ()
+    control: CellConfig,
+    periods: int,
+    seed: int,
+    stop: threading.Event,
+    faults: Iterable[Fault] = (),
+    method: str = "ccc",
 ) -> RicDemo:
-    """Run the day both ways, each with an xApp that has learned nothing."""
+    """Run the day both ways, each with an xApp that has learned nothing.
+
+    :param method: the RIC's ``control``. CCC caps the slice as a node does, so that the knob is the same.
+    """
     if isinstance(control.goal, Save):
         log.info("a cap on PRBs saves only by holding traffic back: try --delta 0.5 or --power-cap-w 13.5")
     scenario = prb_day(seed, periods)
     truths: list[Truth] = []
     with fresh_xapp(control) as xapp:
-        controls = _drive(xapp, Gnb(scenario, 0, faults), periods, stop, truths.append)
+        controls = _drive(xapp, Gnb(scenario, 0, faults), method, periods, stop, truths.append)
     ric = _judge(scenario, control.goal, truths)
     rounded = RoundedScenario(scenario.name, seed, scenario.world, scenario.balance, scenario.cap)
     return RicDemo({VIA_RIC: ric, VIA_GRPC: over_grpc(rounded, control, stop)}, controls)
@@ -94,12 +102,14 @@ def _judge(scenario: Scenario, goal: Goal, truths: list[Truth]) -> Day:
 
 
 def _drive(
-    xapp: XApp, gnb: Gnb, periods: int, stop: threading.Event, on_truth: Callable[[Truth], None]
+    xapp: XApp, gnb: Gnb, method: str, periods: int, stop: threading.Event, on_truth: Callable[[Truth], None]
 ) -> dict[str, int]:
     """Let each period start as soon as the xApp has dealt with the last, and count the controls."""
     answered: queue.SimpleQueue[str] = queue.SimpleQueue()
     with contextlib.closing(ImitationRic([gnb])) as ric:
-        config = RicConfig(**ric.settings(), reply_s=PATIENCE_S, silence_s=PATIENCE_S)
+        settings = ric.settings()
+        settings["nodes"][gnb.name]["control"] = method
+        config = RicConfig(**settings, reply_s=PATIENCE_S, silence_s=PATIENCE_S)
         with RicClient(xapp, config, lambda name, _: answered.put(name)) as client:
 
             def wait(done: Callable[[], object]) -> None:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, Final, NamedTuple
 
 from ranwatt_agent.node.telemetry import TelemetryServer
+from ranwatt_common.lte import REFERENCE_PRBS
 from ranwatt_common.messages import Report
 from ranwatt_sim.episode import Scenario
 from ranwatt_sim.ric import wire
@@ -24,6 +25,7 @@ RESTART_PERIODS: Final = 5
 
 _CELL_ID_BITS: Final = 14  # A cell's identity has 36 bits, and begins with the gNB's 22.
 _DEPARTED_KBPS: Final = 5000
+_STARVED_PRBS: Final = 5  # OCUDU 26.04 gave no uplink grant to UEs that were held to so few.
 _FAILURE: Final = ("misc", 3)
 _FUNCTIONS: Final = (
     (
@@ -66,6 +68,7 @@ class Gnb:
     ) -> None:
         self.cell, self.faults = scenario.cell(), set(faults)
         self.setup = self.cell.setup()
+        self._prbs = self.setup.prbs or REFERENCE_PRBS
         self._gnb_id = FIRST_GNB_ID + index
         self.name = f"gnbd_001_001_{self._gnb_id:06x}_0"
         self.agent = TelemetryServer(replace(self.setup, meter="gnb"), "127.0.0.1:0")
@@ -170,6 +173,8 @@ class Gnb:
             if Fault.COLLAPSE in self.faults and self.share < 1:
                 stopped = replace(report.downlink, throughput_bps=0.0, airtime_used=0.0)
                 report = replace(report, downlink=stopped)
+            if max(self.ue_percents.values()) * self._prbs // 100 <= _STARVED_PRBS:
+                report = replace(report, uplink=replace(report.uplink, throughput_bps=0.0, airtime_used=0.0))
             self._clock_s += self.setup.period_ms / 1000
             lag_s = self.setup.period_ms / 2000 if Fault.OUT_OF_STEP in self.faults else 0.002
             # Like srsRAN, give the time of sending as the start of collection.
@@ -235,13 +240,13 @@ class Gnb:
                 part = (rank >= idle) / count
                 own[rate] = float(int(part * (link.throughput_bps or 0) / 1000))
                 own[volume] = int(part * volume_bits / 1000)
-                own[prbs] = prb_percent(link, count)
+                own[prbs] = prb_percent(link, self._prbs, count)
             total_kbps = sum(own[rate] for own in each.values()) + departed_kbps
             node[rate] = float(
                 total_kbps // (count or 1) if Fault.MEAN_THROUGHPUT in self.faults else total_kbps
             )
             node[volume] = sum(own[volume] for own in each.values()) + departed_kbps * period_ms // 1000
-            node[prbs] = prb_percent(link)
+            node[prbs] = prb_percent(link, self._prbs)
 
         def row(values: dict[str, float]) -> kpm.Measurements:
             return kpm.Measurements((tuple(values[name] for name in names),), names, period_ms)

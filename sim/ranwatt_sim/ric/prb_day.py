@@ -17,9 +17,14 @@ from ranwatt_xapp.ric.config import NodeConfig
 from ranwatt_xapp.ric.reports import airtime_used
 
 
-def prb_cell(name: str, seed: int, conditions: Conditions, period_ms: int = 1000) -> Scenario:
-    """Return a cell on the measured platform, with goals that suit its one knob."""
-    setup = NodeConfig(prbs=REFERENCE_PRBS).setup(f"{name}-{seed}", period_ms)
+def prb_cell(
+    name: str, seed: int, conditions: Conditions, period_ms: int = 1000, prbs: int = REFERENCE_PRBS
+) -> Scenario:
+    """Return a cell on the measured platform, with goals that suit its one knob.
+
+    :param prbs: into how many its capacity is divided.
+    """
+    setup = NodeConfig(prbs=prbs).setup(f"{name}-{seed}", period_ms)
     scenario = with_goals(name, seed, ModelledWorld(setup, conditions, NUC))
     return replace(scenario, world=ModelledWorld(setup, conditions, NUC))  # Declared as the xApp declares it.
 
@@ -29,9 +34,9 @@ def prb_day(seed: int, periods: int = scenarios.DAY_PERIODS, period_ms: int = 10
     return prb_cell("day", seed, scenarios.day_conditions(seed, periods), period_ms)
 
 
-def prb_percent(link: Link, ues: int = 1) -> int:
+def prb_percent(link: Link, prbs: int, ues: int = 1) -> int:
     """Return the PRBs of one of so many equal UEs as srsRAN does: down to whole PRBs, then percent."""
-    return int(REFERENCE_PRBS * (link.airtime_used or 0) / ues + 1e-9) * 100 // REFERENCE_PRBS
+    return int(prbs * (link.airtime_used or 0) / ues + 1e-9) * 100 // prbs
 
 
 class RoundedScenario(Scenario):
@@ -58,4 +63,4 @@ class _RoundedCell(SimulatedCell):
 
 
 def _rounded(link: Link) -> Link:
-    return replace(link, airtime_used=airtime_used(prb_percent(link), REFERENCE_PRBS))
+    return replace(link, airtime_used=airtime_used(prb_percent(link, REFERENCE_PRBS), REFERENCE_PRBS))

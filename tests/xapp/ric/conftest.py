@@ -26,12 +26,13 @@ CCC = {"control": "ccc"}
 both_methods = pytest.mark.parametrize("method", [CCC, {}], ids=["ccc", "rc"])
 
 
-def cell(offered_bps=(LOAD_BPS,) * 4):
+def cell(offered_bps=(LOAD_BPS,) * 4, prbs=100):
+    """By default it has enough PRBs for RC to hold its three UEs to 0.3."""
     offered_bps = np.array(offered_bps, dtype=float)
     conditions = Conditions.of(
         offered_bps, np.full(offered_bps.shape, (22.0, 18.0)), np.random.default_rng(0)
     )
-    return prb_cell("test", 0, conditions, PERIOD_MS)
+    return prb_cell("test", 0, conditions, PERIOD_MS, prbs)
 
 
 class Rig:

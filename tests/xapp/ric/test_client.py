@@ -25,7 +25,7 @@ def test_the_loop_closes_and_leaves_nothing_behind(rig, method):
     assert free.downlink.throughput_bps == pytest.approx(LOAD_BPS[0], rel=0.01)
     assert capped.downlink.throughput_bps == pytest.approx(rig.gnb.cell.truth.served_bps[0], rel=0.03)
     assert capped.downlink.arrivals_bps == pytest.approx(LOAD_BPS[0], rel=0.001)
-    assert capped.downlink.airtime_used == pytest.approx(0.31)
+    assert capped.downlink.airtime_used == pytest.approx(0.305)
     assert capped.downlink.cqi_variance > 0
     assert capped.power_w == rig.gnb.cell.read().power_w == rig.metric("power_watts")
     assert list(rig.gnb.controls) == ([(None, 30)] if method else [(0, 10), (1, 10), (2, 10)])
@@ -78,7 +78,7 @@ def test_an_agent_that_is_down_or_stuck_gives_no_power(rig, caplog, monkeypatch)
 
 @pytest.mark.parametrize("fault", [Fault.METER_ONLY, Fault.OUT_OF_STEP])
 def test_out_of_step_with_the_gnb_a_setting_gets_one_whole_period(rig, wish, fault):
-    rig = rig(fault).start()
+    rig = rig(fault).start(CCC)
     rig.run()
     wish.share = 0.2
     shares = [report.applied and report.applied.dl_airtime for report in rig.run(4)]

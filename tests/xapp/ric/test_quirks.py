@@ -15,7 +15,7 @@ from ranwatt_xapp.ric.client import JOURNAL_FOLDER
 from ranwatt_xapp.ric.reports import CQI
 from ranwatt_xapp.ric.sockets import Response
 from ranwatt_xapp.ric.wire import kpm
-from tests.xapp.ric.conftest import CCC, LOAD_BPS, NODE, PERIOD_MS, both_methods
+from tests.xapp.ric.conftest import CCC, LOAD_BPS, NODE, PERIOD_MS, both_methods, cell
 from tests.xapp.toys import eventually
 
 OWN = Shares(30, 60)
@@ -89,6 +89,14 @@ def test_rc_without_a_list_of_ues_is_not_called_control(rig):
     rig = rig(Fault.NO_RLC).start()
     rig.run(3)
     assert rig.observing("no_ues") == 1
+
+
+def test_rc_leaves_each_ue_an_uplink_and_reports_the_share_that_this_allows(rig, caplog):
+    rig = rig(scenario=cell(prbs=50)).start()
+    capped = rig.run(2)[-1]
+    assert capped.uplink.throughput_bps == pytest.approx(LOAD_BPS[1], rel=0.01)
+    assert (rig.gnb.ue_percents, capped.applied.dl_airtime) == ({0: 16, 1: 16, 2: 16}, 0.48)
+    assert "the cell has 48 % for the 30 % asked" in caplog.text
 
 
 def test_a_gnb_that_ccc_has_frozen_is_not_frozen_again_by_the_restore(rig):

@@ -170,7 +170,9 @@ def test_capacity_is_back_within_five_periods_of_a_load_step(open_rig, closing, 
 
     monkeypatch.setattr(Steering, "steer", steer_low)
     quiet, busy = (1e6, 0.5e6), (24e6, 12e6)
-    rig = open_rig(closing(XApp(config)), *agent, scenario=cell([quiet] * 30 + [busy] * 15)).start()
+    rig = open_rig(closing(XApp(config)), *agent, scenario=cell([quiet] * 30 + [busy] * 15, prbs=50)).start(
+        CCC
+    )
     reports = rig.run(45)
     assert reports[30].downlink.throughput_bps < 0.5 * busy[0]
     assert all(report.downlink.throughput_bps > 0.98 * busy[0] for report in reports[35:])

@@ -17,6 +17,9 @@ from ranwatt_xapp.ric.wire import e2ap, quota, rmr
 FULL: Final = 100
 OUTCOMES: Final = ("acknowledged", "failed", "timed_out", "unsent")
 
+LEAST_GRANT_PRBS: Final = 8
+"""OCUDU makes no uplink grant too narrow for its MCS and its UCI. At 5 PRBs it made none, and at 7 few."""
+
 _HYSTERESIS_UES: Final = 0.75
 
 
@@ -147,6 +150,8 @@ class UeCap:
     Several UEs together would pass a cap that each keeps. So each is allowed a / n of the PRBs, for the
     cell's share a and n = Σ u / max u rounded, where u is each UE's use of the busier link's PRBs. That
     counts the UEs that compete: a lone busy UE among idle ones gets the whole share.
+
+    :param least_percent: no UE gets less, so n UEs cannot be held below n times this.
     """
 
     def __init__(self, send: Callable[[int, int], None], least_percent: int, *, known: bool) -> None:
@@ -163,7 +168,10 @@ class UeCap:
             return 1.0
         if self._ues is None or not self._known:
             return None
-        return self._share if all(self._capped.get(ue, FULL) == self._percent for ue in self._ues) else None
+        if any(self._capped.get(ue, FULL) != self._percent for ue in self._ues):
+            return None
+        at_least = self._percent == self._least_percent
+        return min(max(self._share, at_least * self._competing * self._percent / FULL), 1.0)
 
     @property
     def lifted(self) -> bool:

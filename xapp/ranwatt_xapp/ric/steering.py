@@ -13,8 +13,17 @@ from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.guard import Guard
 from ranwatt_common.messages import Report, Ruler, Setup
 from ranwatt_common.undo.journal import Journal
-from ranwatt_xapp.ric.config import LEAST_PRBS, NodeConfig
-from ranwatt_xapp.ric.controls import FULL, Cap, Channel, SliceCap, Target, Unanswered, make_cap
+from ranwatt_xapp.ric.config import NodeConfig
+from ranwatt_xapp.ric.controls import (
+    FULL,
+    LEAST_GRANT_PRBS,
+    Cap,
+    Channel,
+    SliceCap,
+    Target,
+    Unanswered,
+    make_cap,
+)
 from ranwatt_xapp.ric.functions import Functions, Method
 from ranwatt_xapp.ric.reports import Ues
 from ranwatt_xapp.ric.wire.quota import Slice
@@ -44,11 +53,12 @@ class Steering:
         self, name: str, config: NodeConfig, setup: Setup, channel: Channel, journal: Journal
     ) -> None:
         self._name, self._config, self._channel, self._journal = name, config, channel, journal
-        self._least_percent = math.ceil(FULL * LEAST_PRBS / (config.prbs or _NARROWEST_PRBS))
+        self._least_percent = min(math.ceil(FULL * LEAST_GRANT_PRBS / (config.prbs or _NARROWEST_PRBS)), FULL)
         self._cap: Cap | None = None
         self._leftover: Cap | None = None
         self._kept: Cap | None = None
         self._ruler = Ruler.XAPP
+        self._warned_of_least = False
         self._period = self._failures = self._rest_until = 0
         self._unanswered: float | None = None
         """The share asked for after the node's latest report, if no reply came."""
@@ -189,6 +199,15 @@ class Steering:
             )
             self._journalled = True
         self._set(self._cap, share)
+        if (allowed := self._cap.share or 0) > share and not self._warned_of_least:
+            self._warned_of_least = True
+            log.warning(
+                "%s: RC leaves each busy UE %d %%, so the cell has %.0f %% for the %.0f %% asked. %s",
+                *(self._name, self._least_percent, FULL * allowed, FULL * share),
+                "A cap on the slice, by CCC or `ranwatt-agent node`, goes lower"
+                if self._config.prbs
+                else "Give prbs",
+            )
         if share < 1:
             self._failures = 0
 
