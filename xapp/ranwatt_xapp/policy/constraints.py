@@ -50,6 +50,8 @@ class Constraint(ABC):
     priority: ClassVar[Priority] = Priority.SERVICE
     tolerance: ClassVar[float] = 0.0
     """The excess that the action in force may have. It keeps an action at the limit from flickering."""
+    spare: ClassVar[float] = 0.0
+    """How far within the limit a new action must be: the same, for a limit that tolerates nothing."""
 
     limit: float
 
@@ -80,7 +82,7 @@ class PowerCap(Constraint):
     An initial safe action needs only μ_P ≤ P_max.
     """
 
-    key, words, priority = "power_cap_w", "cap {limit} W", Priority.SUPPLY
+    key, words, priority, spare = "power_cap_w", "cap {limit} W", Priority.SUPPLY, 0.003
 
     def excess(self, forecast: "Forecast") -> Array:
         power_w, sigmas = forecast.burst_power_w, forecast.confidence.safety
