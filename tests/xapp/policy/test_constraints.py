@@ -1,0 +1,105 @@
+"""Constraints and the hysteresis, in closed loop."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ranwatt_common.errors import InputError
+from ranwatt_common.messages import Processing
+from ranwatt_sim import scenarios
+from ranwatt_sim.episode import run_episode
+from ranwatt_sim.evaluation.clock_score import judge_clocks
+from ranwatt_xapp.policy import Cap, Save, make_policy
+from ranwatt_xapp.policy.constraints import CONSTRAINTS, Constraint
+from tests.xapp.policy.unfamiliar import Cell
+
+
+def run(scenario, goal):
+    return run_episode(scenario, make_policy(scenario.setup, goal))
+
+
+def changes(episode, start):
+    actions = [decision.action for decision in episode.decisions[start:]]
+    return np.mean([a != b for a, b in itertools.pairwise(actions)])
+
+
+@pytest.fixture
+def least_capacity():
+    class LeastCapacity(Constraint):
+        key, words = "least_dl_bps", "a downlink of {limit} bit/s"
+
+        def excess(self, forecast):
+            return 1 - forecast.links[0].capacity_bps(sigmas=-1) / self.limit
+
+    yield LeastCapacity.key
+    del CONSTRAINTS[LeastCapacity.key]
+
+
+def test_a_new_constraint_is_one_class(least_capacity):
+    def burst_bps(**limits):
+        _, shares = Cell().run(Save(speed_share=0, **limits), [0.05] * 80 + [1.0])
+        return shares[-1, 0] * 33e6
+
+    assert burst_bps() < 15e6
+    assert burst_bps(**{least_capacity: 22e6}) > 20e6
+
+
+def test_an_unknown_constraint_is_refused_with_the_known_ones():
+    with pytest.raises(InputError, match=r"no constraint 'cap'.*power_cap_w"):
+        Save(cap=12)
+
+
+def test_save_holds_a_cap_that_its_traffic_would_break():
+    loads = [0.1] * 60 + [0.9] * 90
+    free_w, _ = Cell().run(Save(), loads)
+    capped_w, shares = Cell().run(Save(power_cap_w=11.2), loads)
+    assert free_w[-50:].min() > 11.2 >= capped_w.max()
+    assert shares[-50:].mean() > 0.3
+
+
+def test_speed_is_kept_for_a_burst_that_the_traffic_so_far_did_not_need():
+    def burst(goal):
+        return Cell().run(goal, [0.05] * 80 + [1.0])[1][-1, 0]
+
+    most = burst(Cap(100))
+    assert burst(Save()) > 0.85 * most > 1.5 * burst(Save(speed_share=0))
+
+
+def test_a_settled_cell_seldom_changes_or_searches():
+    episode = run(scenarios.day(3, 700), Save())
+    assert 0 < changes(episode, 100) < 0.1
+    assert len({id(decision) for decision in episode.decisions[500:]}) < 0.3 * 200
+
+
+def test_a_cap_that_never_binds_leaves_the_cell_alone():
+    scenario = scenarios.inelastic_day(3, 200)
+    assert changes(run(scenario, Cap(1000)), 100) < 0.05
+
+
+@pytest.mark.parametrize("make", [scenarios.host_day, scenarios.first_burst])
+def test_the_clocks_fall_and_make_no_slot_late(make):
+    scenario = make(3, 400)
+    score = judge_clocks(scenario, run(scenario, Save()))
+    assert score.saved_percent > 15
+    assert score.made_late_percent == 0
+
+
+def test_a_smaller_share_of_the_deadline_keeps_the_clock_higher():
+    scenario = scenarios.host_day(3, 200)
+    usual, tight = (
+        run(scenario, goal).decisions[-1].action["cpu_mhz"] for goal in (Save(), Save(slot_share=0.4))
+    )
+    assert usual < tight
+
+
+def test_the_clocks_return_while_slot_times_are_unknown():
+    scenario = scenarios.host_day(3, 200)
+    policy, top_mhz = make_policy(scenario.setup, Save()), scenario.setup.uncontrolled["cpu_mhz"]
+    episode = run_episode(scenario, policy)
+    assert policy.decide().action["cpu_mhz"] < top_mhz
+    policy.observe(replace(episode.reports[-1], sequence=201, processing=Processing()))
+    decision = policy.decide()
+    assert decision.action["cpu_mhz"] == top_mhz
+    assert "slot times are unknown" in decision.reason
