@@ -250,3 +250,18 @@ def test_a_new_knob_brings_its_own_verifier():
     reports = [cell.period(wanted, processing=Processing(late_slots=5)) for _ in range(3)]
     assert cell.guard.ineffective == {"verified_clock"}
     assert [each.applied["verified_clock"] for each in reports] == [3, 2, 2]
+
+
+@pytest.mark.parametrize("processing", [Processing(peak_share=1.2), Processing()])
+def test_the_clock_rises_at_once_when_slack_is_short_or_unseen(processing):
+    actions = replace(SETUP.actions, more={"cpu_mhz": (1000.0, 2000.0, 3000.0)})
+    baseline = BASELINE.with_levels({"cpu_mhz": 3000.0})
+    cell = Cell(replace(SETUP, actions=actions, baseline=baseline))
+    slow, ample = baseline.with_levels({"cpu_mhz": 1000.0}), Processing(peak_share=0.5)
+    cell.period(processing=ample)
+    assert cell.period(slow, processing=ample).applied == cell.guard.in_force == slow
+    cell.period(processing=processing)
+    assert cell.sent[-1] == baseline
+    assert cell.guard.troubles[Trouble.SLACK_SHORT] == 1
+    cell.period(slow, processing=ample)
+    assert cell.period(slow, processing=ample).applied == slow

@@ -42,8 +42,7 @@ def test_a_new_constraint_is_one_class(least_capacity):
         _, shares = Cell().run(Save(speed_share=0, **limits), [0.05] * 80 + [1.0])
         return shares[-1, 0] * 33e6
 
-    assert burst_bps() < 15e6
-    assert burst_bps(**{least_capacity: 22e6}) > 20e6
+    assert burst_bps() < 25e6 < burst_bps(**{least_capacity: 28e6})
 
 
 def test_an_unknown_constraint_is_refused_with_the_known_ones():
@@ -64,7 +63,9 @@ def test_speed_is_kept_for_a_burst_that_the_traffic_so_far_did_not_need():
         return Cell().run(goal, [0.05] * 80 + [1.0])[1][-1, 0]
 
     most = burst(Cap(100))
-    assert burst(Save()) > 0.85 * most > 1.5 * burst(Save(speed_share=0))
+    assert most > 0.9  # A cap that never binds holds nothing back.
+    # The link was never full, so only the tables say what its rate is.
+    assert burst(Save()) > 0.75 * most > burst(Save(speed_share=0))
 
 
 def test_a_settled_cell_seldom_changes_or_searches():

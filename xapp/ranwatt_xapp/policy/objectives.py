@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ranwatt_xapp.policy.forecast import Forecast
     from ranwatt_xapp.policy.gp.posterior import Prediction
 
-POWER_OPTIMISM: Final = 6.0
+POWER_OPTIMISM: Final = 4.0
 """Over the number of knobs, a factor on √β: the more there are, the more actions look good by chance."""
 INFORMATION_VALUE: Final = 0.7
 """In reward for each nat that a reading would teach, by which a safe set grows (Sui et al., ICML 2015)."""
@@ -99,7 +99,7 @@ class BestTrade(Objective):
 
 @dataclass(frozen=True, slots=True)
 class MostTraffic(Objective):
-    """SBP-vRAN: r, and ½·log(1 + σ_P²/noise²) for what a reading would teach while the cap binds."""
+    """SBP-vRAN: r, and ½·log(1 + σ_P²/noise²) for what a reading would teach while the cap may bind."""
 
     policy = "sbp"
     aim = "the most traffic expected within the cap"
@@ -107,7 +107,7 @@ class MostTraffic(Objective):
 
     def value(self, forecast: "Forecast", sigmas: float) -> Array:
         reward = forecast.reward(sigmas)
-        if not (sigmas and forecast.uncontrolled.unsafe > 0):
+        if not sigmas or forecast.uncontrolled.proven:
             return reward
         nats = np.log1p((forecast.expected_power_w.std / forecast.cell.power.gp.noise) ** 2) / 2
         return np.asarray(reward + sigmas * INFORMATION_VALUE * nats)

@@ -11,6 +11,7 @@ from typing import Any, Final, NamedTuple
 import gpytorch
 import numpy as np
 import torch
+from scipy.optimize import minimize
 
 from ranwatt_xapp.policy.numerics import Array
 
@@ -100,15 +101,13 @@ def fit_scales(terms: Sequence[Term], features: Array, targets: Array, start: Ar
     """
     reduced = np.asarray(np.linalg.qr(np.column_stack([features, targets]), mode="r"))[: features.shape[1]]
     model = TermGP(terms, reduced[:, :-1].copy(), reduced[:, -1].copy())
-    model.covar_module.initialize(log_scales=torch.from_numpy(np.log(start)))
     likelihood = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
-    optimizer = torch.optim.LBFGS(model.parameters(), max_iter=_FIT_STEPS, line_search_fn="strong_wolfe")
 
-    def loss() -> torch.Tensor:
-        optimizer.zero_grad()
-        value: torch.Tensor = -len(reduced) * likelihood(model(*model.train_inputs), model.train_targets)
-        value.backward()
-        return value
+    def loss(log_scales: Array) -> tuple[float, Array]:
+        model.covar_module.initialize(log_scales=torch.tensor(log_scales))
+        value = -len(reduced) * likelihood(model(*model.train_inputs), model.train_targets)
+        return value.item(), torch.autograd.grad(value, model.covar_module.log_scales)[0].numpy()
 
-    optimizer.step(loss)
-    return np.asarray(model.covar_module.log_scales.detach().exp().numpy())
+    # torch.optim would first import its compiler, which holds up every cell for seconds.
+    best = minimize(loss, np.log(start), jac=True, method="L-BFGS-B", options={"maxfun": _FIT_STEPS})
+    return np.asarray(np.exp(best.x))

@@ -40,10 +40,7 @@ class Extrapolation:
             k: _after(space[k], REACH * max(measured[each][1] for each in (k, *space.tied))) for k in knobs
         }
         short = [knob for knob in knobs if most[knob] < space[knob][-1]]
-        if short and (
-            measured["tx_power_db"][1] < uncontrolled.cell.setup.uncontrolled.tx_power_db
-            or uncontrolled.unsafe > 0
-        ):
+        if short and not uncontrolled.proven:
             yield from (Limit(knob, reason, high=most[knob]) for knob in short)
 
 
