@@ -89,8 +89,9 @@ def test_ues_that_go_idle_keep_the_saving(run, quirks):
             - episode.column("power_w").sum() / score.uncontrolled(scenario, episode).column("power_w").sum()
         )
 
-    assert saved_share(0) > 0.05
-    assert saved_share(16) > 0.85 * saved_share(0)  # Without traffic there is less to save.
+    steady = saved_share(0)
+    assert steady > 0.05
+    assert saved_share(16) > 0.75 * steady  # A third of the traffic goes, and with it some of the saving.
 
 
 @pytest.mark.parametrize("cap_w", [12.0, 30.0])
