@@ -13,10 +13,10 @@ from urllib.parse import quote, unquote
 
 import grpc
 
+from ranwatt_common.callers import is_root_or_own_user, peer_address, peer_uris
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.transport import is_loopback
 from ranwatt_xapp.errors import AlreadyAttached, LimitReached, Superseded
-from ranwatt_xapp.services.local_user import owners
 
 OPERATOR_URI: Final = "ranwatt://operator"
 CELL_URI: Final = "ranwatt://cell/"
@@ -74,31 +74,19 @@ class Access:
         """The server's, once it is bound."""
 
     def check_node(self, context: Context, cell_id: str) -> None:
-        if self._tls and not grants_cell(_uris(context), cell_id):
+        if self._tls and not grants_cell(peer_uris(context), cell_id):
             needed = CELL_URI + quote(cell_id, safe="")
             raise Forbidden(f"to attach this cell, the certificate needs the URI name {needed}")
 
     def check_operator(self, context: Context) -> None:
-        if self._tls and OPERATOR_URI not in _uris(context):
+        if self._tls and OPERATOR_URI not in peer_uris(context):
             raise Forbidden(f"for operators' calls, the certificate needs the URI name {OPERATOR_URI}")
-        if not self._tls and not is_loopback(_peer(context)):
+        if not self._tls and not is_loopback(peer_address(context)):
             raise Forbidden("without TLS, operators' calls are taken only from the xApp's own host")
 
     async def check_orders(self, context: Context) -> None:
         """Check an operator who wants to change something. A caller that cannot be found is refused."""
-        if not self._tls:
-            uids = await asyncio.to_thread(owners, _peer(context), self.port)
-            if not uids or uids - {0, os.geteuid()}:
-                raise Forbidden(
-                    f"without TLS, only root and the xApp's own user (uid {os.geteuid()}) give orders"
-                )
-
-
-def _peer(context: Context) -> str:
-    # It reads "ipv4:127.0.0.1:41234" or "ipv6:%5B::1%5D:41234".
-    return unquote(context.peer()).partition(":")[2]
-
-
-def _uris(context: Context) -> list[str]:
-    uris = context.auth_context().get("peer_uri", ())
-    return [uri.decode(errors="replace") for uri in uris]
+        if not (self._tls or await asyncio.to_thread(is_root_or_own_user, peer_address(context), self.port)):
+            raise Forbidden(
+                f"without TLS, only root and the xApp's own user (uid {os.geteuid()}) give orders"
+            )

@@ -1,7 +1,7 @@
 import os
 import socket
 
-from ranwatt_xapp.services.local_user import owners
+from ranwatt_common.callers import owners
 
 
 def test_only_an_open_socket_to_the_server_has_an_owner():

@@ -1,13 +1,36 @@
-"""Finds the user behind a TCP connection from this host, in the kernel's tables of sockets."""
+"""Who made a gRPC call: the names in its certificate, or its user in the kernel's tables of sockets."""
 
+import os
 import struct
+from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
-from typing import Final
+from typing import Any, Final, TypeAlias
+from urllib.parse import unquote
+
+import grpc
 
 from ranwatt_common.transport import split_address
 
 _TABLES: Final = (Path("/proc/self/net/tcp"), Path("/proc/self/net/tcp6"))
+
+_Context: TypeAlias = grpc.ServicerContext | grpc.aio.ServicerContext[Any, Any]
+
+
+def peer_address(context: _Context) -> str:
+    # It reads "ipv4:127.0.0.1:41234" or "ipv6:%5B::1%5D:41234".
+    return unquote(context.peer()).partition(":")[2]
+
+
+def peer_uris(context: _Context) -> list[str]:
+    uris: Iterable[Any] = context.auth_context().get("peer_uri", ())
+    return [uri.decode(errors="replace") for uri in uris]
+
+
+def is_root_or_own_user(peer: str, server_port: int) -> bool:
+    """Tell whether a caller may give orders without TLS. One that cannot be found may not."""
+    uids = owners(peer, server_port)
+    return bool(uids) and uids <= {0, os.geteuid()}
 
 
 def owners(peer: str, server_port: int) -> set[int]:
