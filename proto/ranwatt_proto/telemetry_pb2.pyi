@@ -3,8 +3,10 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 from ranwatt_proto import e2_pb2 as _e2_pb2
 import builtins as _builtins
 import sys
@@ -46,6 +48,7 @@ class TelemetrySample(_message.Message):
     POWER_EXCLUDES_RADIO_FIELD_NUMBER: _builtins.int
     METER_FIELD_NUMBER: _builtins.int
     SIMULATED_FIELD_NUMBER: _builtins.int
+    CLOCKS_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
     power_excludes_radio: _builtins.bool
     """The reading cannot see the amplifier, as with RAPL."""
@@ -59,6 +62,12 @@ class TelemetrySample(_message.Message):
         The links are empty if the agent has a meter and no base station.
         """
 
+    @_builtins.property
+    def clocks(self) -> _containers.RepeatedCompositeFieldContainer[_e2_pb2.Knob]:
+        """What SetClocks accepts. The last level of each is its baseline. Those in force are in
+        report.applied.more, and the slot times in report.processing.
+        """
+
     def __init__(
         self,
         *,
@@ -67,13 +76,79 @@ class TelemetrySample(_message.Message):
         power_excludes_radio: _builtins.bool = ...,
         meter: _builtins.str | None = ...,
         simulated: _builtins.bool = ...,
+        clocks: _abc.Iterable[_e2_pb2.Knob] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_meter", b"_meter", "meter", b"meter", "report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_meter", b"_meter", "cell_id", b"cell_id", "meter", b"meter", "power_excludes_radio", b"power_excludes_radio", "report", b"report", "simulated", b"simulated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_meter", b"_meter", "cell_id", b"cell_id", "clocks", b"clocks", "meter", b"meter", "power_excludes_radio", b"power_excludes_radio", "report", b"report", "simulated", b"simulated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__meter: _TypeAlias = _typing.Literal["meter"]  # noqa: Y015
     _WhichOneofArgType__meter: _TypeAlias = _typing.Literal["_meter", b"_meter"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__meter) -> _WhichOneofReturnType__meter | None: ...
 
 Global___TelemetrySample: _TypeAlias = TelemetrySample  # noqa: Y015
+
+@_typing.final
+class ClockOrder(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LevelsMhzEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    CELL_ID_FIELD_NUMBER: _builtins.int
+    LEVELS_MHZ_FIELD_NUMBER: _builtins.int
+    VALID_FOR_MS_FIELD_NUMBER: _builtins.int
+    cell_id: _builtins.str
+    """As in TelemetryRequest."""
+    valid_for_ms: _builtins.int
+    """Above 0. A newer order replaces this one."""
+    @_builtins.property
+    def levels_mhz(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """A level for each of TelemetrySample.clocks."""
+
+    def __init__(
+        self,
+        *,
+        cell_id: _builtins.str = ...,
+        levels_mhz: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        valid_for_ms: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell_id", b"cell_id", "levels_mhz", b"levels_mhz", "valid_for_ms", b"valid_for_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClockOrder: _TypeAlias = ClockOrder  # noqa: Y015
+
+@_typing.final
+class ClockReceipt(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClockReceipt: _TypeAlias = ClockReceipt  # noqa: Y015

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class TelemetryStub:
-    """What the host agent measures beside a base station. It sets nothing.
+    """What the host agent measures beside a base station. It sets nothing but the host's clocks.
     """
 
     def __init__(self, channel):
@@ -45,10 +45,15 @@ class TelemetryStub:
                 request_serializer=ranwatt__proto_dot_telemetry__pb2.TelemetryRequest.SerializeToString,
                 response_deserializer=ranwatt__proto_dot_telemetry__pb2.TelemetrySample.FromString,
                 _registered_method=True)
+        self.SetClocks = channel.unary_unary(
+                '/ranwatt.v1.Telemetry/SetClocks',
+                request_serializer=ranwatt__proto_dot_telemetry__pb2.ClockOrder.SerializeToString,
+                response_deserializer=ranwatt__proto_dot_telemetry__pb2.ClockReceipt.FromString,
+                _registered_method=True)
 
 
 class TelemetryServicer:
-    """What the host agent measures beside a base station. It sets nothing.
+    """What the host agent measures beside a base station. It sets nothing but the host's clocks.
     """
 
     def Latest(self, request, context):
@@ -60,6 +65,16 @@ class TelemetryServicer:
 
     def Watch(self, request, context):
         """Each period as it ends. A reader that falls behind skips to the newest.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetClocks(self, request, context):
+        """Caps the clocks until the order expires, when they return to their baseline. The agent still
+        raises them by itself when slack runs short, so only a sample tells what was in force.
+        PERMISSION_DENIED unless the agent offers clocks, and the caller's certificate names
+        ranwatt://xapp or, without TLS, the caller is root or the agent's own user.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -78,6 +93,11 @@ def add_TelemetryServicer_to_server(servicer, server):
                     request_deserializer=ranwatt__proto_dot_telemetry__pb2.TelemetryRequest.FromString,
                     response_serializer=ranwatt__proto_dot_telemetry__pb2.TelemetrySample.SerializeToString,
             ),
+            'SetClocks': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetClocks,
+                    request_deserializer=ranwatt__proto_dot_telemetry__pb2.ClockOrder.FromString,
+                    response_serializer=ranwatt__proto_dot_telemetry__pb2.ClockReceipt.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'ranwatt.v1.Telemetry', rpc_method_handlers)
@@ -87,7 +107,7 @@ def add_TelemetryServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Telemetry:
-    """What the host agent measures beside a base station. It sets nothing.
+    """What the host agent measures beside a base station. It sets nothing but the host's clocks.
     """
 
     @staticmethod
@@ -134,6 +154,33 @@ class Telemetry:
             '/ranwatt.v1.Telemetry/Watch',
             ranwatt__proto_dot_telemetry__pb2.TelemetryRequest.SerializeToString,
             ranwatt__proto_dot_telemetry__pb2.TelemetrySample.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetClocks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ranwatt.v1.Telemetry/SetClocks',
+            ranwatt__proto_dot_telemetry__pb2.ClockOrder.SerializeToString,
+            ranwatt__proto_dot_telemetry__pb2.ClockReceipt.FromString,
             options,
             channel_credentials,
             insecure,

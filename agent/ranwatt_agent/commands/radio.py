@@ -224,32 +224,51 @@ def telemetry(
     listen: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where to serve gRPC.")
     ] = "127.0.0.1:50052",
+    accept_clocks: Annotated[
+        bool,
+        typer.Option(
+            "--accept-clocks", help="Let the xApp set this host's clocks. Beyond loopback it needs --tls."
+        ),
+    ] = False,
     tls: TlsOption = None,
     insecure: InsecureOption = False,
 ) -> None:
     """Serve a cell's power, load and channel over gRPC.
 
-    It sets nothing, and is for an xApp that controls the cell through a RIC. Without a [station] table in
-    --config it serves power alone.
+    It is for an xApp that controls the cell through a RIC. Without a [station] table in --config it serves
+    power alone. It sets nothing without --accept-clocks, and never the radio.
     """
+    from ranwatt_agent.node.clock_lease import ClockLease
     from ranwatt_agent.node.config import load_config
     from ranwatt_agent.node.equipment import open_equipment
     from ranwatt_agent.node.guarded_cell import GuardedCell
     from ranwatt_agent.node.stations.base_station import Stopped
-    from ranwatt_agent.node.telemetry import TelemetryServer
+    from ranwatt_agent.node.telemetry import TelemetryServer, check_order_exposure
     from ranwatt_common.undo.journal import default_folder
 
     config, stop = load_config(config_path), stop_on_signals()
+    if accept_clocks:
+        check_order_exposure(listen, tls)  # Before the clocks are taken, and the gNB is waited for.
+        config = config.with_clocks_alone()
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)
     with (
         contextlib.suppress(Stopped),
-        open_equipment(config, default_folder(), stop, control=False, insecure=insecure) as equipment,
+        open_equipment(config, default_folder(), stop, control=accept_clocks, insecure=insecure) as equipment,
     ):
+        lease = None
+        if equipment.before_change:
+            equipment.await_station()
+            equipment.before_change()
+            lease = ClockLease(equipment.station.setup(), equipment.station.apply)
+            log.info("the xApp may set %s", ", ".join(lease.levels_mhz) or "no clock")
         cell = GuardedCell(equipment.station, equipment.meter, amplifier=config.amplifier, observe=True)
-        with contextlib.closing(TelemetryServer(cell.setup, listen, tls, insecure=insecure)) as server:
+        server = TelemetryServer(cell.setup, listen, tls, insecure=insecure, lease=lease)
+        with contextlib.closing(server):
             log.info("power and context are served on %s", server.address)
             while True:
                 server.publish(cell.measure())
+                if lease:
+                    lease.expire()
 
 
 @app.command()

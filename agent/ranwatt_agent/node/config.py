@@ -17,6 +17,7 @@ from ranwatt_agent.counters.machine import parse_cpus
 from ranwatt_agent.power.amplifier import Amplifier
 from ranwatt_agent.power.rapl import POWERCAP
 from ranwatt_common.config_file import read_toml, validate
+from ranwatt_common.errors import InputError
 from ranwatt_common.knobs import knob_spec
 from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.lte import DL_RATE_BPS, REFERENCE_PRBS, UL_RATE_BPS
@@ -265,6 +266,18 @@ class Config(ActuationConfig):
         if self.amplifier and not self.station:
             raise ValueError("[amplifier] needs [station], whose load it models")
         return self
+
+    def with_clocks_alone(self) -> Self:
+        """Return a gNB's config without any way to set its radio, which is the RIC's to steer."""
+        if not (self.needs_slack and isinstance(self.station, GnbConfig)):
+            raise InputError('--accept-clocks needs a [host] table, and a [station] of kind "gnb"')
+        station = self.station.model_copy(update={"slice": None, "nominal_gain_db": None})
+        knobs = {
+            knob: table if knob in CLOCKS else KnobConfig(baseline=table.baseline)
+            for knob, table in self.knobs.items()
+            if knob in (*CLOCKS, *UNCAPPED)
+        }
+        return self.model_copy(update={"station": station, "knobs": knobs, "initial_safe": ()})
 
 
 def load_config(path: Path) -> Config:

@@ -1,4 +1,4 @@
-"""The agent's gRPC service for power and context."""
+"""The agent's gRPC service for power and context, and for orders to the host's clocks."""
 
 import threading
 from collections.abc import Iterator
@@ -7,21 +7,45 @@ from typing import Final
 
 import grpc
 
+from ranwatt_agent.node.clock_lease import ClockLease
 from ranwatt_common import transport, wire
+from ranwatt_common.callers import is_root_or_own_user, peer_address, peer_uris
+from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.messages import Report, Setup
-from ranwatt_proto import telemetry_pb2, telemetry_pb2_grpc
+from ranwatt_proto import e2_pb2, telemetry_pb2, telemetry_pb2_grpc
 
 MAX_CALLS: Final = 16
+XAPP_URI: Final = "ranwatt://xapp"
+"""The name in a certificate that may set clocks. The same authority signs those of all other nodes."""
 SERVICE_NAME: Final = telemetry_pb2.DESCRIPTOR.services_by_name["Telemetry"].full_name
 
 
+def check_order_exposure(address: str, tls_dir: Path | None) -> None:
+    """Refuse to take orders from other hosts without mutual TLS. No flag allows that."""
+    if tls_dir is None and not transport.is_loopback(address):
+        raise InputError(f"any host that reaches {address} could set the clocks: give --tls DIR")
+
+
 class TelemetryServer(telemetry_pb2_grpc.TelemetryServicer):
-    """Serves whatever was last given to :meth:`publish`."""
+    """Serves whatever was last given to :meth:`publish`.
+
+    :param lease: the clocks that callers may set.
+    """
 
     def __init__(
-        self, setup: Setup, address: str, tls_dir: Path | None = None, *, insecure: bool = False
+        self,
+        setup: Setup,
+        address: str,
+        tls_dir: Path | None = None,
+        *,
+        insecure: bool = False,
+        lease: ClockLease | None = None,
     ) -> None:
-        self._setup = setup
+        if lease:
+            check_order_exposure(address, tls_dir)
+        self._setup, self._lease, self._tls = setup, lease, tls_dir is not None
+        offered = lease.levels_mhz if lease else {}
+        self._clocks = [e2_pb2.Knob(name=clock, levels=levels) for clock, levels in offered.items()]
         self._changed = threading.Condition()
         self._sample: telemetry_pb2.TelemetrySample | None = None
         self._server = transport.make_server(MAX_CALLS)
@@ -40,6 +64,7 @@ class TelemetryServer(telemetry_pb2_grpc.TelemetryServicer):
                 power_excludes_radio=self._setup.power_excludes_radio,
                 meter=self._setup.meter,
                 simulated=self._setup.simulated,
+                clocks=self._clocks,
             )
         with self._changed:
             self._sample = sample
@@ -47,6 +72,8 @@ class TelemetryServer(telemetry_pb2_grpc.TelemetryServicer):
 
     def close(self) -> None:
         self._server.stop(None).wait()
+        if self._lease:
+            self._lease.close()
 
     def Latest(
         self, request: telemetry_pb2.TelemetryRequest, context: grpc.ServicerContext
@@ -69,6 +96,34 @@ class TelemetryServer(telemetry_pb2_grpc.TelemetryServicer):
                 sent = self._sample
             yield sent
 
-    def _check(self, request: telemetry_pb2.TelemetryRequest, context: grpc.ServicerContext) -> None:
+    def SetClocks(
+        self, request: telemetry_pb2.ClockOrder, context: grpc.ServicerContext
+    ) -> telemetry_pb2.ClockReceipt:
+        self._check(request, context)
+        if not (self._lease and self._clocks):
+            context.abort(
+                grpc.StatusCode.PERMISSION_DENIED, "this agent offers no clocks: see --accept-clocks"
+            )
+        self._check_right_to_order(context)
+        try:
+            self._lease.order(dict(request.levels_mhz), request.valid_for_ms)
+        except InputError as error:
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except (RanwattError, OSError) as error:
+            context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+        return telemetry_pb2.ClockReceipt()
+
+    def _check_right_to_order(self, context: grpc.ServicerContext) -> None:
+        denied, (_, port) = grpc.StatusCode.PERMISSION_DENIED, transport.split_address(self.address)
+        if self._tls and XAPP_URI not in peer_uris(context):
+            context.abort(denied, f"to set clocks, the certificate needs the URI name {XAPP_URI}")
+        if not (self._tls or is_root_or_own_user(peer_address(context), port)):
+            context.abort(denied, "without TLS, only root and the agent's own user set clocks")
+
+    def _check(
+        self,
+        request: telemetry_pb2.TelemetryRequest | telemetry_pb2.ClockOrder,
+        context: grpc.ServicerContext,
+    ) -> None:
         if request.cell_id not in ("", self._setup.cell_id):
             context.abort(grpc.StatusCode.NOT_FOUND, f"this agent serves only {self._setup.cell_id}")
