@@ -44,7 +44,7 @@ class Day:
     @classmethod
     def of(cls, scenario: Scenario, goal: Goal, truths: Sequence[Truth]) -> Self:
         """Judge what happened in a scenario."""
-        run = Episode(scenario.world, goal, _whole(scenario, truths))
+        run = Episode(scenario.world, goal, whole_day(scenario, truths))
         usual = uncontrolled(scenario, run)
         run_totals, usual_totals = totals(scenario, run, usual)
         return cls(run, usual, summary(run_totals, usual_totals, goal), run_totals)
@@ -131,7 +131,7 @@ def run_demo(control: CellConfig, periods: int, seed: int, stop: threading.Event
     )
 
 
-def _whole(scenario: Scenario, truths: Sequence[Truth]) -> Sequence[Truth]:
+def whole_day(scenario: Scenario, truths: Sequence[Truth]) -> Sequence[Truth]:
     if len(truths) < scenario.periods:
         raise RanwattError("the demo was stopped before the day was over")
     return truths
@@ -148,4 +148,4 @@ def _drive(driver: Driver, scenario: Scenario, progress: Progress, name: str) ->
         progress.update(task, advance=1, now=now)
 
     driver.drive(scenario, on_truth)
-    return _whole(scenario, truths)
+    return whole_day(scenario, truths)

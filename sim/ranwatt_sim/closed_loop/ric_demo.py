@@ -1,8 +1,8 @@
-"""One simulated day through the imitation RIC, and again over gRPC with the same knob and inputs."""
+"""One simulated day through the imitation RIC, and again over gRPC with the same knobs and inputs."""
 
 import contextlib
-import logging
 import queue
+import textwrap
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -11,25 +11,27 @@ from typing import Any
 
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.page import Picture, Table
-from ranwatt_sim.closed_loop.demo import Day, fresh_xapp
+from ranwatt_sim.closed_loop.demo import Day, fresh_xapp, whole_day
 from ranwatt_sim.closed_loop.driver import PATIENCE_S, Driver
-from ranwatt_sim.episode import Scenario
+from ranwatt_sim.episode import Episode, Scenario
+from ranwatt_sim.evaluation.clock_score import ClockBaselines
+from ranwatt_sim.evaluation.score import Totals, summary
+from ranwatt_sim.report.hosts import MODELLED_WATTS, HostFigures, host_figures, hosts_table
 from ranwatt_sim.report.page import render
 from ranwatt_sim.report.plots import plot_day
 from ranwatt_sim.report.text import figures_table
 from ranwatt_sim.ric.faults import Fault
 from ranwatt_sim.ric.gnb import Gnb
 from ranwatt_sim.ric.platform import ImitationRic
-from ranwatt_sim.ric.prb_day import RoundedScenario, prb_day
+from ranwatt_sim.ric.prb_day import RoundedScenario, hosted_day, prb_day
 from ranwatt_sim.station.streams import Truth
+from ranwatt_sim.world.host import DESKTOP
 from ranwatt_xapp.app import XApp
 from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.policy import Goal, Save
 from ranwatt_xapp.ric.client import RicClient
 from ranwatt_xapp.ric.config import RicConfig
 from ranwatt_xapp.ric.wire import kpm
-
-log = logging.getLogger(__name__)
 
 VIA_RIC, VIA_GRPC = "Through the imitation RIC", "Over gRPC"
 
@@ -41,26 +43,38 @@ class RicDemo:
     days: dict[str, Day]
     controls: dict[str, int]
     """How many went through the RIC, by outcome."""
+    hosts: dict[str, HostFigures]
+    """Through the RIC, if the cell has a host."""
 
     def summary(self) -> dict[str, Any]:
         """Return the figures through the RIC, with those over gRPC under ``grpc``."""
-        return {**self.days[VIA_RIC].figures, "controls": self.controls, "grpc": self.days[VIA_GRPC].figures}
+        more = {"controls": self.controls, "grpc": self.days[VIA_GRPC].figures, "hosts": self.hosts}
+        return {**self.days[VIA_RIC].figures, **more}
 
     def text(self) -> str:
-        return str(self.table())
+        notes = [textwrap.fill(MODELLED_WATTS, 100)] if self.hosts else []
+        return "\n\n".join([*map(str, self._tables()), *notes])
+
+    def _tables(self) -> list[Table]:
+        return [self.table(), hosts_table(self.hosts)] if self.hosts else [self.table()]
 
     def table(self) -> Table:
         return figures_table({name: day.figures for name, day in self.days.items()})
 
     def html(self) -> str:
         run = self.days[VIA_RIC].run
-        note = "The only knob is a cap on the PRBs of both links, which saves power by holding traffic back."
+        note = "E2's only knob is a cap on the PRBs of both links, which saves power by holding traffic back."
+        if self.hosts:
+            note += " The host's clock goes by its agent."
         return render(
             "ranwatt demo, through the RIC",
             f"An xApp with the policy {run.goal.name} controlled a simulated cell for one day, squeezed into "
             f"{len(run.truths)} periods: by KPM and CCC through an imitation of the O-RAN SC RIC, "
             "and then from scratch over gRPC, with inputs rounded as E2 rounds them.",
-            [self.table(), *(Picture(name, note, plot_day(d.run, d.usual)) for name, d in self.days.items())],
+            [
+                *self._tables(),
+                *(Picture(name, note, plot_day(d.run, d.usual)) for name, d in self.days.items()),
+            ],
         )
 
 
@@ -76,15 +90,18 @@ def run_ric_demo(
 
     :param method: the RIC's ``control``. CCC caps the slice as a node does, so that the knob is the same.
     """
-    if isinstance(control.goal, Save):
-        log.info("a cap on PRBs saves only by holding traffic back: try --delta 0.5 or --power-cap-w 13.5")
-    scenario = prb_day(seed, periods)
+    # A δ or a cap is in the watts of the cell without a host, and would mean something else with one.
+    hosted = isinstance(control.goal, Save) and control.goal.power_cap_w is None
+    scenario = (hosted_day if hosted else prb_day)(seed, periods)
     truths: list[Truth] = []
     with fresh_xapp(control) as xapp:
         controls = _drive(xapp, Gnb(scenario, 0, faults), method, periods, stop, truths.append)
     ric = _judge(scenario, control.goal, truths)
-    rounded = RoundedScenario(scenario.name, seed, scenario.world, scenario.balance, scenario.cap)
-    return RicDemo({VIA_RIC: ric, VIA_GRPC: over_grpc(rounded, control, stop)}, controls)
+    hosts = {DESKTOP.name: host_figures(scenario, truths)} if hosted else {}
+    rounded = RoundedScenario(
+        scenario.name, seed, scenario.world, scenario.balance, scenario.cap, elastic=scenario.elastic
+    )
+    return RicDemo({VIA_RIC: ric, VIA_GRPC: over_grpc(rounded, control, stop)}, controls, hosts)
 
 
 def over_grpc(scenario: Scenario, control: CellConfig, stop: threading.Event) -> Day:
@@ -97,8 +114,24 @@ def over_grpc(scenario: Scenario, control: CellConfig, stop: threading.Event) ->
 
 def _judge(scenario: Scenario, goal: Goal, truths: list[Truth]) -> Day:
     """Give the regret under every goal, since the two ways in are compared by it."""
-    day = Day.of(scenario, goal, truths)
+    day = (
+        _against_best_clock(scenario, goal, truths)
+        if scenario.setup.actions.more
+        else Day.of(scenario, goal, truths)
+    )
     return replace(day, figures=day.figures | {"regret": round(day.totals.regret, 3)})
+
+
+def _against_best_clock(scenario: Scenario, goal: Goal, truths: list[Truth]) -> Day:
+    """A host's oracle is its best safe constant clock, since the usual one knows no deadline."""
+    others = ClockBaselines(scenario, scenario.periods)
+    run, usual, best = (
+        Episode(scenario.world, goal, each)
+        for each in (whole_day(scenario, truths), others.tuned, others.best_constant)
+    )
+    totals = Totals.of(run)
+    totals = replace(totals, regret=totals.energy_j - Totals.of(best).energy_j)
+    return Day(run, usual, summary(totals, Totals.of(usual), goal), totals)
 
 
 def _drive(

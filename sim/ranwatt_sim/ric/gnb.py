@@ -9,7 +9,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Final, NamedTuple
 
+from ranwatt_agent.node.clock_lease import ClockLease
 from ranwatt_agent.node.telemetry import TelemetryServer
+from ranwatt_common.actions import Action
 from ranwatt_common.lte import REFERENCE_PRBS
 from ranwatt_common.messages import Report
 from ranwatt_sim.episode import Scenario
@@ -71,7 +73,10 @@ class Gnb:
         self._prbs = self.setup.prbs or REFERENCE_PRBS
         self._gnb_id = FIRST_GNB_ID + index
         self.name = f"gnbd_001_001_{self._gnb_id:06x}_0"
-        self.agent = TelemetryServer(replace(self.setup, meter="gnb"), "127.0.0.1:0")
+        self.host_action = self.setup.uncontrolled
+        """What the agent has set: the baseline but for the clocks, if the scenario has a host."""
+        self._lease = ClockLease(self.setup, self._set_host, lambda: self._clock_s)
+        self.agent = TelemetryServer(replace(self.setup, meter="gnb"), "127.0.0.1:0", lease=self._lease)
         self._lock = threading.RLock()
         self._ue_ids = itertools.count()
         self._clock_s = time.time()
@@ -168,7 +173,8 @@ class Gnb:
         with self._lock:
             if self.frozen:
                 return []
-            self.cell.apply(replace(self.setup.uncontrolled, dl_airtime=self.share, ul_airtime=self.share))
+            self._lease.expire()
+            self.cell.apply(replace(self.host_action, dl_airtime=self.share, ul_airtime=self.share))
             report = self.cell.measure()
             if Fault.COLLAPSE in self.faults and self.share < 1:
                 stopped = replace(report.downlink, throughput_bps=0.0, airtime_used=0.0)
@@ -192,6 +198,9 @@ class Gnb:
     def close(self) -> None:
         self.agent.close()
 
+    def _set_host(self, action: Action) -> None:
+        self.host_action = action
+
     def _read_control(self, request: e2ap.ControlRequest) -> _Cap:
         if request.function == RC:
             ue, percent = wire.decode_rc(request.header, request.message)
@@ -211,7 +220,7 @@ class Gnb:
         self.agent.publish(
             replace(
                 seen,
-                applied=None,
+                applied=report.applied and replace(self.setup.uncontrolled, more=report.applied.more),
                 downlink=downlink,
                 uplink=uplink,
                 power_w=None if Fault.NO_POWER in self.faults else seen.power_w,

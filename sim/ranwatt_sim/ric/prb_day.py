@@ -8,9 +8,12 @@ from ranwatt_common.lte import REFERENCE_PRBS
 from ranwatt_common.messages import Link, Report
 from ranwatt_sim import scenarios
 from ranwatt_sim.episode import Scenario
+from ranwatt_sim.station.quirks import Quirks
 from ranwatt_sim.station.streams import SimulatedCell
+from ranwatt_sim.station.transfers import ElasticCell
 from ranwatt_sim.suite import with_goals
 from ranwatt_sim.world.conditions import Conditions
+from ranwatt_sim.world.further import FurtherWorld
 from ranwatt_sim.world.model import ModelledWorld
 from ranwatt_sim.world.platform import NUC
 from ranwatt_xapp.ric.config import NodeConfig
@@ -34,6 +37,16 @@ def prb_day(seed: int, periods: int = scenarios.DAY_PERIODS, period_ms: int = 10
     return prb_cell("day", seed, scenarios.day_conditions(seed, periods), period_ms)
 
 
+def hosted_day(seed: int, periods: int = scenarios.DAY_PERIODS) -> Scenario:
+    """Return a day's files on such a cell, on a desktop whose agent offers its clock and reads RAPL."""
+    actions = NodeConfig(prbs=REFERENCE_PRBS).setup("day", 1000).actions
+    scenario = scenarios.host_day(seed, periods, actions=actions, quirks=Quirks())
+    world = scenario.world
+    assert isinstance(world, FurtherWorld)
+    plain = replace(world.plain, setup=replace(world.plain.setup, initial_safe=()))  # E2 declares none.
+    return replace(scenario, world=replace(world, plain=plain))
+
+
 def prb_percent(link: Link, prbs: int, ues: int = 1) -> int:
     """Return the PRBs of one of so many equal UEs as srsRAN does: down to whole PRBs, then percent."""
     return int(prbs * (link.airtime_used or 0) / ues + 1e-9) * 100 // prbs
@@ -47,7 +60,8 @@ class RoundedScenario(Scenario):
     """
 
     def cell(self, pace: threading.Event | None = None) -> SimulatedCell:
-        return _RoundedCell(self.world, self.quirks, self.seed, pace)
+        kind = _RoundedElasticCell if self.elastic else _RoundedCell
+        return kind(self.world, self.quirks, self.seed, pace)
 
 
 class _RoundedCell(SimulatedCell):
@@ -60,6 +74,10 @@ class _RoundedCell(SimulatedCell):
     def measure(self) -> Report:
         self._reported, report = True, super().measure()
         return replace(report, downlink=_rounded(report.downlink), uplink=_rounded(report.uplink))
+
+
+class _RoundedElasticCell(_RoundedCell, ElasticCell):
+    """The same, where the traffic is files."""
 
 
 def _rounded(link: Link) -> Link:

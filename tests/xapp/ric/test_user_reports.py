@@ -164,9 +164,9 @@ def test_capacity_is_back_within_five_periods_of_a_load_step(open_rig, closing, 
     """Orange-OpenSource/ns-O-RAN-flexric#42. The default policy takes over at the lowest cap."""
     steer = Steering.steer
 
-    def steer_low(steering, action):
+    def steer_low(steering, action, valid_for_ms):
         quiet_spell = rig.metric("ric_indications_total", outcome="used") <= 30
-        steer(steering, rig.gnb.setup.actions.lowest if quiet_spell else action)
+        steer(steering, rig.gnb.setup.actions.lowest if quiet_spell else action, valid_for_ms)
 
     monkeypatch.setattr(Steering, "steer", steer_low)
     quiet, busy = (1e6, 0.5e6), (24e6, 12e6)

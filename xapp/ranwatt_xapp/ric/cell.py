@@ -76,6 +76,7 @@ class RicCell:
         :raises Refusal: if the xApp cannot take the cell now.
         """
         steering, sample = self._steering, self._sample()
+        self._setup = replace(self._setup, actions=steering.see_host(sample))
         aligned = sample is not None and sample.aligned(sent_unix_s, self._setup.period_ms)
         acknowledged = self._channel.outcomes["acknowledged"]
         # Out of step with the gNB, the period after a control is partly under the old cap, and is no lesson.
@@ -99,7 +100,7 @@ class RicCell:
             action = steering.guard.refuge = steering.guard.baseline
         elif not clean and kept and action.dl_airtime < kept.dl_airtime:
             action = kept  # It gets one whole period, unless the cell needs more.
-        steering.steer(action)
+        steering.steer(action, control.valid_for_ms)
         return report
 
     def detach(self) -> None:

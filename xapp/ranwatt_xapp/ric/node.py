@@ -15,6 +15,7 @@ from ranwatt_common.messages import Report
 from ranwatt_common.undo.journal import cell_journal
 from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.ric.cell import RicCell
+from ranwatt_xapp.ric.clocks import HostClocks
 from ranwatt_xapp.ric.config import NodeConfig, RicConfig
 from ranwatt_xapp.ric.controls import Channel
 from ranwatt_xapp.ric.functions import Functions, Unsuitable
@@ -71,7 +72,8 @@ class E2Node:
             if config.agent:
                 agent = self._agent = Agent(config.agent, config.agent_tls, ric.period_ms, ric.reply_s)
                 stack.callback(agent.close)
-            self.steering = Steering(name, config, setup, self.channel, journal)
+            clocks = HostClocks(setup, None if config.control == "off" else agent)
+            self.steering = Steering(name, config, clocks, self.channel, journal)
             self._resources = stack.pop_all()
         self.cell = RicCell(shared.fleet, setup, config, self.steering, self.channel, agent)
         self.indications = Counter(dict.fromkeys(("used", "undecodable", "foreign", "skipped"), 0))

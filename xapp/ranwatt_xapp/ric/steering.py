@@ -8,11 +8,12 @@ from typing import Any, Final
 
 from pydantic import TypeAdapter, ValidationError
 
-from ranwatt_common.actions import Action
+from ranwatt_common.actions import Action, ActionSpace
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.guard import Guard
-from ranwatt_common.messages import Report, Ruler, Setup
+from ranwatt_common.messages import Report, Ruler
 from ranwatt_common.undo.journal import Journal
+from ranwatt_xapp.ric.clocks import HostClocks
 from ranwatt_xapp.ric.config import NodeConfig
 from ranwatt_xapp.ric.controls import (
     FULL,
@@ -26,6 +27,7 @@ from ranwatt_xapp.ric.controls import (
 )
 from ranwatt_xapp.ric.functions import Functions, Method
 from ranwatt_xapp.ric.reports import Ues
+from ranwatt_xapp.ric.telemetry import Sample
 from ranwatt_xapp.ric.wire.quota import Slice
 
 log = logging.getLogger(__name__)
@@ -50,10 +52,11 @@ class Steering:
     """
 
     def __init__(
-        self, name: str, config: NodeConfig, setup: Setup, channel: Channel, journal: Journal
+        self, name: str, config: NodeConfig, clocks: HostClocks, channel: Channel, journal: Journal
     ) -> None:
         self._name, self._config, self._channel, self._journal = name, config, channel, journal
         self._least_percent = min(math.ceil(FULL * LEAST_GRANT_PRBS / (config.prbs or _NARROWEST_PRBS)), FULL)
+        self._clocks = clocks
         self._cap: Cap | None = None
         self._leftover: Cap | None = None
         self._kept: Cap | None = None
@@ -66,7 +69,7 @@ class Steering:
         self._fatal_share: float | None = None
         self._journalled = KIND in journal.read()
         self.target: Target | None = None
-        self.guard = Guard(setup, self._apply)
+        self.guard = Guard(clocks.setup, self._apply)
         self.quarantined = False
         """Whether the node seems to die of controls."""
 
@@ -101,6 +104,17 @@ class Steering:
             self._find_leftover(record["recipe"], functions, member)
         self._cap = self._make_cap(functions, self.target, known=True) if self.target else None
 
+    def see_host(self, sample: Sample | None) -> ActionSpace:
+        """Take in the agent's period, and return the cell's knobs, which include the clocks it offers."""
+        before = self._clocks.setup
+        self._clocks.see(sample)
+        if (setup := self._clocks.setup) != before:
+            old, self.guard = self.guard, Guard(setup, self._apply)
+            self.guard.troubles, self.guard.refuge = old.troubles, setup.actions.nearest(old.refuge)
+            if old.in_force != old.baseline:
+                self.guard.in_force = None
+        return setup.actions
+
     def review(self, report: Report, ues: Ues | None, *, clean: bool) -> Report:
         """Add the action that was in force and who chose it, and let the guard see the period.
 
@@ -117,9 +131,10 @@ class Steering:
             self._leftover.see(ues)
             if self._leftover_is_due(report):
                 self._lift_leftover()
-        if share is not None and clean:
+        if share is not None and clean and (clocks := self._clocks.in_force) is not None:
             share = min(share, self.guard.baseline.dl_airtime)
-            report = replace(report, applied=replace(self.guard.baseline, dl_airtime=share, ul_airtime=share))
+            applied = replace(self.guard.baseline, dl_airtime=share, ul_airtime=share, more=clocks)
+            report = replace(report, applied=applied)
         was_ineffective = self.guard.ineffective
         report = self.guard.review(replace(report, ruled_by=self._ruler))
         if stale:
@@ -128,12 +143,14 @@ class Steering:
             log.warning("%s: is %s in cell_cfg.slicing, and used by the UEs?", self._name, self.target.slice)
         return report
 
-    def steer(self, action: Action) -> None:
+    def steer(self, action: Action, valid_for_ms: int) -> None:
         """Put ``action`` in force, or the guard's refuge while resting after failures."""
         guard = self.guard
         overridden = (guard.holding or self._period < self._rest_until) and action != guard.refuge
-        self._ruler = Ruler.GUARD if overridden else Ruler.XAPP
+        self._ruler = Ruler.GUARD if overridden or guard.raised_clocks(action) else Ruler.XAPP
+        self._clocks.valid_for_ms = valid_for_ms
         guard.set(guard.refuge if overridden else action)
+        self._clocks.renew()
 
     def end(self, *, silent: bool, connected: bool) -> None:
         """Go to the guard's refuge, unless the node is gone or seems to have died of the last control."""
@@ -146,6 +163,7 @@ class Steering:
                 self.guard.review_silence()
             else:
                 self.guard.set(self.guard.refuge)
+        self._clocks.set(self.guard.baseline)  # No order will be renewed, so a refuge's could not be kept.
         if self._cap and self._cap.lifted and not self._leftover:
             self._journal.drop(KIND)
             self._journalled = False
@@ -190,9 +208,12 @@ class Steering:
         return make_cap(self._channel, functions.ids[target.method], target, self._least_percent, known=known)
 
     def _apply(self, action: Action) -> None:
+        """A clock rises before any cap is lifted, and falls only under the cap that it was chosen for."""
+        self._clocks.raise_to(action)
         if self._cap is None or self.target is None:
             return  # The cell is being observed, so the action is its baseline.
-        share = 1.0 if action == self.guard.baseline else action.dl_airtime  # 1 leaves the slice its own.
+        uncapped = action.dl_airtime == self.guard.baseline.dl_airtime
+        share = 1.0 if uncapped else action.dl_airtime  # 1 leaves the slice its own.
         if share < 1 and not self._journalled:
             self._journal.keep(
                 KIND, {"baseline": dict(self.guard.baseline.items()), "recipe": asdict(self.target)}
@@ -210,6 +231,8 @@ class Steering:
             )
         if share < 1:
             self._failures = 0
+        if (self._cap.share or 1) <= share:
+            self._clocks.set(action)
 
     def _set(self, cap: Cap, share: float) -> None:
         try:

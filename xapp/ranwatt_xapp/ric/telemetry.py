@@ -1,9 +1,10 @@
-"""Asks the host agent beside a gNB for what E2 does not carry."""
+"""Asks the host agent beside a gNB for what E2 does not carry, and gives it the orders that E2 cannot."""
 
 import contextlib
 import logging
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
 
@@ -11,6 +12,7 @@ import grpc
 
 from ranwatt_common import transport, wire
 from ranwatt_common.errors import RanwattError
+from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Report
 from ranwatt_proto import telemetry_pb2, telemetry_pb2_grpc
 
@@ -26,6 +28,8 @@ class Sample:
     power_excludes_radio: bool
     meter: str | None = None
     simulated: bool = False
+    clocks_mhz: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    """The levels of the clocks that the agent lets the xApp set."""
 
     def aligned(self, sent_unix_s: float, period_ms: int) -> bool:
         """Whether an indication left just after the gNB's own period, which the agent follows, had ended.
@@ -73,6 +77,14 @@ class Agent:
             )
         return sample
 
+    def set_clocks(self, levels_mhz: Mapping[str, float], valid_for_ms: int) -> None:
+        """:raises RanwattError: if the agent refuses, or does not answer."""
+        order = telemetry_pb2.ClockOrder(levels_mhz=levels_mhz, valid_for_ms=valid_for_ms)
+        try:
+            telemetry_pb2_grpc.TelemetryStub(self._channel).SetClocks(order, timeout=self._timeout_s)
+        except grpc.RpcError as error:
+            raise RanwattError(f"the agent at {self._address} set no clock: {error.details()}") from None
+
     def close(self) -> None:
         self._channel.close()
 
@@ -84,7 +96,8 @@ class Agent:
             self._renew_channel()
             raise RanwattError(f"the agent at {self._address} gives nothing: {error.details()}") from None
         report = wire.decode_report(reply.report)
-        return Sample(report, reply.power_excludes_radio, reply.meter or None, reply.simulated)
+        clocks_mhz = {knob.name: tuple(knob.levels) for knob in reply.clocks if knob.name in CLOCKS}
+        return Sample(report, reply.power_excludes_radio, reply.meter or None, reply.simulated, clocks_mhz)
 
     def _renew_channel(self) -> None:
         """A channel's own attempts to connect grow two minutes apart. A new one also rereads certificates."""
