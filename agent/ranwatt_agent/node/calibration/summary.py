@@ -104,11 +104,21 @@ def _cell_text(effect: Effect | None, scale: float) -> str:
     )
 
 
+def _safe(calibration: Calibration, treatment: Treatment) -> bool:
+    if treatment.knob not in CLOCKS:
+        return True
+    lowest = lowest_safe(calibration.slot_peaks(treatment.knob))
+    return lowest is not None and treatment.level >= lowest
+
+
 def _verdict(calibration: Calibration, name: str) -> str:
     origin = name.removesuffix("_w")
     effects = [(one.effects[name], one) for one in calibration.treatments if name in one.effects]
     if not effects:
         return f"Too few blocks to judge {origin} power."
+    effects = [(effect, one) for effect, one in effects if _safe(calibration, one)]
+    if not effects:
+        return f"No setting that was measured for {origin} power leaves enough slack."
     savings = [(effect, one) for effect, one in effects if effect.measurable and effect.change < 0]
     if not savings:
         bound_w = max(0.0, *(effect.margin - effect.change for effect, _ in effects))

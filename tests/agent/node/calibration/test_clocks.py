@@ -42,6 +42,7 @@ def test_it_names_the_lowest_safe_clock_and_never_tries_one_that_would_be_late()
     text, lowest_mhz = calibrated(0.36)  # 72 % at 1.5 GHz, 90 % at 1.2, and 108 % at 1.
     assert "The lowest safe constant is cpu_mhz = 1500, -7.50 ± 0.00 in measured W." in text
     assert ["1200", "90%", "90%"] in [line.split()[:3] for line in text.splitlines()]
+    assert "The most measured power is saved by cpu_mhz = 1500" in text
     assert lowest_mhz == 1200
 
 
