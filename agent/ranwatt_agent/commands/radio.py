@@ -170,7 +170,7 @@ def calibrate(
         bool, typer.Option("--insecure", help="Allow taking a gNB's UDP metrics beyond loopback.")
     ] = False,
 ) -> None:
-    """Measure what each knob does to watts, throughput and users' speed.
+    """Measure each knob's effect on watts and speed.
 
     It waits for a UE with traffic, which should be typical, and slows it for a few periods at a time.
     It needs no xApp.
