@@ -11,6 +11,7 @@ from ranwatt_common.messages import Processing
 from ranwatt_sim import scenarios
 from ranwatt_sim.episode import run_episode
 from ranwatt_sim.evaluation.clock_score import judge_clocks
+from ranwatt_sim.suite import suite_cell
 from ranwatt_xapp.policy import Cap, Save, make_policy
 from ranwatt_xapp.policy.constraints import CONSTRAINTS, Constraint
 from tests.xapp.policy.unfamiliar import Cell
@@ -104,3 +105,10 @@ def test_the_clocks_return_while_slot_times_are_unknown():
     decision = policy.decide()
     assert decision.action["cpu_mhz"] == top_mhz
     assert "slot times are unknown" in decision.reason
+
+
+def test_the_cap_holds_where_a_weak_uplink_tips_into_16qam():
+    scenario = suite_cell("coupled", 102, periods=1100)
+    power_w = run(scenario, scenario.cap).column("power_w")
+    assert np.mean(power_w > scenario.cap.power_cap_w) <= 0.003
+    assert power_w.max() > 0.97 * scenario.cap.power_cap_w

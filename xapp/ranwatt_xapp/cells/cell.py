@@ -184,7 +184,7 @@ class Cell:
         return learner
 
     def _make_plan(self, decision: Decision) -> None:
-        capped = self.goal.power_cap_w is not None
+        capped = self.goal.supply_limited
         action, regime, group = decision.action, Regime.CONTROLLED, None
         if self.setup.observe_only:
             regime = Regime.OBSERVED

@@ -87,7 +87,7 @@ class PowerCap(Constraint):
     def excess(self, forecast: "Forecast") -> Array:
         power_w, sigmas = forecast.burst_power_w, forecast.confidence.safety
         margin_w = np.maximum(sigmas * power_w.std, sigmas * power_w.wary_std - WARY_EXCESS * self.limit)
-        margin_w += forecast.cell.meter.rounding_w
+        margin_w += forecast.cell.meter.rounding_w + forecast.cell.power.gp.suspected_rise
         bound_w = (power_w.mean + margin_w).max(0)
         if (trusted := forecast.candidates.among(forecast.cell.setup.safe_actions)).any():
             bound_w = np.where(trusted, forecast.expected_power_w.mean, bound_w)

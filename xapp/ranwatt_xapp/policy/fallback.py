@@ -25,7 +25,7 @@ class Fallback:
     def choose(self, forecast: Forecast, chosen: int, limits: Sequence[Limit]) -> Action:
         """:param chosen: which of the flat candidates is to be taken, for want of a safer one."""
         uncontrolled, baseline = forecast.uncontrolled, forecast.cell.setup.uncontrolled
-        if forecast.goal.power_cap_w is None:
+        if not forecast.goal.supply_limited:
             return baseline
         spare = 0.0 if self._action == baseline else SPARE
         if uncontrolled.unsafe <= -spare and not any(baseline[limit.knob] > limit.high for limit in limits):

@@ -9,7 +9,14 @@ from numpy.typing import ArrayLike
 
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Report
-from ranwatt_xapp.policy.constraints import CONSTRAINTS, Constraint, PowerCap, ServedShare, SpeedShare
+from ranwatt_xapp.policy.constraints import (
+    CONSTRAINTS,
+    Constraint,
+    PowerCap,
+    Priority,
+    ServedShare,
+    SpeedShare,
+)
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.policy.objectives import BestTrade, LeastPower, MostTraffic, Objective
 
@@ -36,6 +43,11 @@ class Goal:
     @property
     def power_cap_w(self) -> float | None:
         return self.limits.get(PowerCap.key)
+
+    @property
+    def supply_limited(self) -> bool:
+        """Whether the baseline itself may be unsafe."""
+        return any(constraint.priority is Priority.SUPPLY for constraint in self.constraints)
 
     @property
     def serve_share(self) -> float:

@@ -15,6 +15,11 @@ class Cusum:
     def __init__(self) -> None:
         self._runs = {1: (0.0, 0), -1: (0.0, 0)}
 
+    @property
+    def rise_sigmas(self) -> float:
+        """How far the evidence of a rise has come, beyond what one error within 2 σ leaves."""
+        return max(self._runs[1][0] - (2 - _SLACK_SIGMAS), 0)
+
     def observe(self, sigmas: float) -> int:
         """Count an error. Return over how many of the latest the level has shifted, or 0 if it has not."""
         for sign, (total, length) in self._runs.items():

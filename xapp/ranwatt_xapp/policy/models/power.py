@@ -115,7 +115,9 @@ class PowerModel:
     def _inputs(self, levels: Inputs, works: Sequence[Work]) -> Inputs:
         inputs: dict[str, Array | float] = {"one": 1.0, **self._further.inputs(levels)}
         for link, work, peak_bps in zip(self._links, works, self._peaks_bps, strict=True):
-            dense = np.minimum(np.maximum(work.coding.mcs + (1 - lte.FIRST_16QAM_MCS[link.name]), 0), 1)
+            # A cap admits 16QAM or does not. The channel admits it by degrees, as UEs differ and fade.
+            above = levels[f"{link.name}_mcs"] + (1 - lte.FIRST_16QAM_MCS[link.name])
+            dense = (above > 0) * expit(above + work.coding.margin)
             inputs[f"{link.name}_used"] = work.airtime
             inputs[f"{link.name}_bits"] = work.throughput_bps / peak_bps
             inputs[f"{link.name}_dense"] = work.airtime * dense
