@@ -62,6 +62,7 @@ class Knobs:
         """When a level last changed, on the monotonic clock."""
         self.reflex = Reflex(self._raise_clocks)
         self.given_up: list[str] = []
+        self._unreleased: list[RecordedActuator] = []
         connections.on_restart = self.forget
 
     @property
@@ -101,6 +102,7 @@ class Knobs:
 
     def read_back(self) -> None:
         """Ask the devices that can be asked. One that is not where it was put has an unknown level."""
+        self._release_given_up()
         for actuator in self.actuators:
             with contextlib.suppress(RanwattError, OSError), self._exclusive(actuator):
                 try:
@@ -202,6 +204,15 @@ class Knobs:
     def _give_up(self, actuator: Actuator, error: GivenUp) -> None:
         self._leave_out(actuator, error)
         self.given_up.append(actuator.knob)
+        if isinstance(actuator, RecordedActuator):
+            self._unreleased.append(actuator)
+
+    def _release_given_up(self) -> None:
+        """Try until it works: an offline CPU refuses the write, and comes back with its cap."""
+        for actuator in list(self._unreleased):
+            with contextlib.suppress(RanwattError, OSError):
+                actuator.release()
+                self._unreleased.remove(actuator)
 
     def _leave_out(self, actuator: Actuator, error: RanwattError) -> None:
         log.warning("%s is left out: %s", actuator.knob, error)

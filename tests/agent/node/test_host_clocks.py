@@ -1,10 +1,13 @@
 import contextlib
+import errno
 import subprocess
 import threading
+from unittest.mock import patch
 
 import pytest
 
 from ranwatt_agent.clocks import Clock
+from ranwatt_agent.counters.machine import Machine
 from ranwatt_agent.node import recovery
 from ranwatt_agent.node.config import load_config
 from ranwatt_agent.node.connections import Connections
@@ -261,3 +264,21 @@ def test_doctor_says_what_the_host_wastes(tmp_path, processor, files, words):
     install(tmp_path, processor.files() | files)
     notes = [detail for mark, _, detail in survey(simulated_clocks(tmp_path)) if mark == "note"]
     assert [words in note for note in notes] == [True] * bool(words)
+
+
+def test_a_cpu_that_was_offline_when_its_clock_was_given_up_loses_its_cap(equipment, host):
+    knobs, sibling = equipment.station.knobs, f"{POLICIES}/policy5"
+    knobs.apply(slow(knobs))
+    write = Machine.write
+
+    def busy(machine, path, text):
+        if path.startswith(sibling):
+            raise OSError(errno.EBUSY, "busy")
+        write(machine, path, text)
+
+    with patch.object(Machine, "write", busy):
+        knobs.apply(knobs.baseline)
+        knobs.read_back()
+    assert (knobs.given_up, host.read(f"{sibling}/scaling_max_freq")) == (["cpu_mhz"], "1200000")
+    knobs.read_back()
+    assert [host.read(CAP), host.read(f"{sibling}/scaling_max_freq")] == ["3000000", "3000000"]
