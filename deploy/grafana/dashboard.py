@@ -152,6 +152,11 @@ ROWS = {
         }).min(0).description("A meter's scatter counts as over the cap."),
         graph("Actions believed to be within the cap", "percentunit", {"safe set": latest("safe_set_ratio")})
         .min(0).max(1).no_value("No cap"),
+        graph("Slot time, of its deadline", "percentunit",
+              {"peak": latest("slot_peak_ratio"), "mean": latest("slot_mean_ratio")})
+        .span(12).min(0).no_value("The stack gives none"),
+        graph("Late slots a period", "none", {"late": latest("late_slots")})
+        .span(12).min(0).no_value("The stack gives none"),
     ],
     "Node $node": [
         steps("Links", "bool_yes_no", {

@@ -61,6 +61,17 @@ groups:
         annotations:
           summary: The {{ $labels.link }} queue of cell {{ $labels.cell }} never drains.
 
+      - alert: RanwattLateSlots
+        # A clock is lowered if it is below its highest of the last day. A late slot makes the node raise it.
+        expr: |
+          max by (cell) (max_over_time(ranwatt_late_slots[5m])) > 0
+            and on (cell) min by (cell, knob) (min_over_time(ranwatt_knob_level{knob=~"cpu_mhz|uncore_mhz"}[5m]))
+              < max by (cell, knob) (max_over_time(ranwatt_knob_level{knob=~"cpu_mhz|uncore_mhz"}[1d]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Cell {{ $labels.cell }} keeps missing slot deadlines while a clock is lowered.
+
       - alert: RanwattCellSilent
         # Looking back keeps a cell in view after the xApp has restarted or forgotten it.
         expr: |

@@ -248,3 +248,21 @@ tests:
         exp_alerts:
           - exp_labels: {cell: h, counter: misses, severity: info}
             exp_annotations: {summary: 'On h, misses is outside its predicted band in 60% of the samples.'}
+
+  - name: late slots
+    interval: 1m
+    input_series:
+      - {series: 'ranwatt_late_slots{cell="slowed"}', values: 0 0 4 0 0 2 0 0 7 0 0 1 0 0 3 0}
+      - {series: 'ranwatt_knob_level{cell="slowed", knob="cpu_mhz"}', values: 3000 1200x15}
+      - {series: 'ranwatt_late_slots{cell="once"}', values: 0 0 4 0x13}
+      - {series: 'ranwatt_knob_level{cell="once", knob="cpu_mhz"}', values: 3000 1200x15}
+      - {series: 'ranwatt_late_slots{cell="overloaded"}', values: 5x15}
+      - {series: 'ranwatt_knob_level{cell="overloaded", knob="cpu_mhz"}', values: 3000x15}
+      - {series: 'ranwatt_knob_level{cell="overloaded", knob="uncore_mhz"}', values: 2400x15}
+      - {series: 'ranwatt_knob_level{cell="overloaded", knob="antennas"}', values: 4 2x15}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: RanwattLateSlots
+        exp_alerts:
+          - exp_labels: {cell: slowed, severity: warning}
+            exp_annotations: {summary: Cell slowed keeps missing slot deadlines while a clock is lowered.}

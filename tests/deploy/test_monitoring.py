@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.parse import urlencode
@@ -16,12 +17,12 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 
-from ranwatt_common.messages import Link
+from ranwatt_common.messages import Link, Processing
 from tests.agent.counters.support import needs_perf, started, workload  # noqa: F401
 from tests.deploy.manifests import COMPOSE, DEPLOY, relocated, unit_command
 from tests.waiting import eventually
 from tests.xapp.servers import free_port, http_get
-from tests.xapp.toys import Stream, report, setup
+from tests.xapp.toys import SPACE, Stream, report, setup
 
 RULE_TESTS = Path(__file__).with_name("alerts_test.yml")
 GROUPS = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"]
@@ -119,8 +120,10 @@ def stack(tmp_path_factory):
         stack.callback(node.terminate)  # Killed, it would leave its watchdog behind.
         stack.await_data("count(rate(ranwatt_reports_total[1m]) > 0) == 7")
         stream = stack.enter_context(contextlib.closing(Stream(at["grpc"])))
-        stream.send(setup(period_ms=600_000))
-        stream.send(report(1, downlink=Link(12, 0, 1e6, 1e6, bler=0.05, delay_ms=20)))
+        space = replace(SPACE, more={"cpu_mhz": (1200, 3000)})
+        stream.send(replace(setup(period_ms=600_000), actions=space, baseline=space.highest))
+        sent = report(1, space.highest, downlink=Link(12, 0, 1e6, 1e6, bler=0.05, delay_ms=20))
+        stream.send(replace(sent, processing=Processing(peak_share=0.6, mean_share=0.2, late_slots=0)))
         yield stack
 
 
@@ -148,7 +151,7 @@ def interpolate(text):
     """Fill in Grafana's variables. Its own escaping leaves quotes open, so ids go raw between backticks."""
     cell = NODE_ID if "modelled_power" in text else "sim-0"  # The simulator's own cells model no power.
     cell = "own-knob-0" if "knob_level" in text else cell
-    cell = "cell" if re.search("delay_seconds|bler_ratio", text) else cell
+    cell = "cell" if re.search("delay_seconds|bler_ratio|slot", text) else cell
     chosen = {"cell": cell, "node": NODE_ID, "host": "host", "counter": "task_clock"}
     text = re.sub(r"\$\{(\w+):raw\}", lambda match: chosen[match[1]], text)
     return text.replace("$__rate_interval", "1m").replace("$__range", "30m")
