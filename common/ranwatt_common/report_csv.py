@@ -16,6 +16,7 @@ from ranwatt_common.knobs import knob_spec
 from ranwatt_common.measurements import MEASUREMENTS, PARTS
 from ranwatt_common.messages import Report, Setup
 from ranwatt_common.origin import ORIGIN_COLUMNS, Origin
+from ranwatt_common.report_order import measured_order
 from ranwatt_common.tables import Table, as_text, read_table
 
 _TIMING: Final = ("sequence", "end_unix_ms", "duration_ms")
@@ -112,11 +113,12 @@ def read_rows(
 
 
 def read_sourced(path: Path, latest: int | None = None) -> dict[str, list[Sourced]]:
-    """Return the Reports in the rows of :func:`read_rows`."""
-    return {
-        cell_id: [Sourced(unflatten(row), Origin.of_row(row)) for row in rows]
-        for cell_id, rows in read_rows(path, {}, latest=latest).items()
-    }
+    """Return the Reports in the rows of :func:`read_rows`, in the order measured."""
+    cells = {}
+    for cell_id, rows in read_rows(path, {"run_id": str}, latest=latest).items():
+        order = measured_order([row["run_id"] for row in rows], [row["sequence"] for row in rows])
+        cells[cell_id] = [Sourced(unflatten(rows[index]), Origin.of_row(rows[index])) for index in order]
+    return cells
 
 
 def read_reports(path: Path, latest: int | None = None) -> dict[str, list[Report]]:

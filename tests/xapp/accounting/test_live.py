@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 
@@ -71,3 +72,26 @@ def test_after_a_restart_earlier_periods_teach_the_fit_but_save_nothing(open_xap
     samples, true_j = drive(second, second.fleet.attach(setup()), range(91, 171), lambda _: CHOICE)
     assert samples["ranwatt_saved_joules", "estimate", "cell"] == pytest.approx(true_j, rel=0.1)
     assert samples["ranwatt_saved_watts", "estimate", "cell"] == pytest.approx(true_j / 80, rel=0.1)
+
+
+def test_a_backlog_that_is_stored_late_is_booked_once_and_in_its_place(open_xapp):
+    """A slow meter reads every fifth period, so periods 161 and 162 wait while 21 to 102 arrive."""
+    xapp = open_xapp()
+    cell, database = xapp.fleet.attach(setup()), xapp.fleet.store.database
+    ledger, booked = live.Ledger("cell", 0), []
+    account = live.Account.of
+
+    def note(history, model, power_w, new, counted):
+        booked.extend(history["sequence"][new])
+        return account(history, model, power_w, new, counted)
+
+    with patch.object(live.Account, "of", note):
+        for first, last in ((1, 20), (103, 162), (21, 102), (163, 170)):
+            for sequence in range(first, last + 1):
+                power = {"power_w": None} if sequence % 5 else {"power_span_ms": 5 * setup().period_ms}
+                cell.answer(replace(report(sequence, at_random(None)), **power))
+            ledger.catch_up(database, len(stored(xapp.fleet)))
+    history = History.load(database, "cell")
+    assert history["id"].tolist() != sorted(history["id"])
+    assert history["sequence"].tolist() == sorted(booked) == list(range(1, 171))
+    assert all(history.power_w > 0)

@@ -98,3 +98,11 @@ def test_a_long_export_takes_no_more_memory_than_a_short_one(open_fleet, policie
         assert [each.sequence for each in policies[-1].recalled] == list(range(count - 999, count + 1))
         fleet.close()
     assert peaks[1] < 1.5 * peaks[0]
+
+
+def test_an_export_with_a_late_backlog_is_learned_in_the_order_measured(exported, open_fleet, policies):
+    cell = exported(setup())
+    header, first, *later = cell.start_from.read_text().splitlines()
+    cell.start_from.write_text("\n".join([header, *later, first]))
+    open_fleet(cell).attach(setup())
+    assert taught(policies[-1]) == REPORTS

@@ -1,6 +1,7 @@
 """A cell's stored periods, as arrays."""
 
 import math
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +9,7 @@ from operator import itemgetter
 from typing import Any, Final, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ranwatt_common import wire
 from ranwatt_common.actions import KNOBS
@@ -15,6 +17,7 @@ from ranwatt_common.capacity import LINKS as LINKS
 from ranwatt_common.measurements import MEASUREMENTS
 from ranwatt_common.messages import Ruler, Setup
 from ranwatt_common.origin import ORIGIN_COLUMNS, Origin
+from ranwatt_common.report_order import measured_order
 from ranwatt_proto import e2_pb2
 from ranwatt_xapp.accounting.readings import Coverage, Mask
 from ranwatt_xapp.policy.numerics import Array
@@ -28,7 +31,7 @@ _NUMBERS: Final = (
     *(each.column for each in MEASUREMENTS if each.part),
 )
 _STORED: Final = ("run_id", "sequence", "regime", "ruled_by", "rejected", "more", *ORIGIN_COLUMNS, *_NUMBERS)
-_COLUMNS: Final = (*_NUMBERS, "id", "regime", "follows", "held", "origin")
+_COLUMNS: Final = (*_NUMBERS, "id", "sequence", "regime", "sent_w", "origin")
 _in_columns: Final = itemgetter(*_COLUMNS)
 _COLUMN_OF_PATH: Final = {each.path: each.column for each in MEASUREMENTS}
 _REGIME_CODES: Final[dict[str | None, int]] = {regime: code for code, regime in enumerate(Regime)}
@@ -37,7 +40,7 @@ _REGIME_OF_RULER: Final = {Ruler.FALLBACK: Regime.FALLBACK, Ruler.GUARD: Regime.
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """A value for each period of one origin, in the order stored. NaN is unknown, as is what was rejected."""
+    """A value for each period of one origin, in time order. NaN is unknown, as is what was rejected."""
 
     setup: Setup
     """The cell's latest."""
@@ -67,25 +70,29 @@ class History:
         pages: list[Array] = []
         more: list[dict[str, Array]] = []
         codes: dict[Origin, int] = {}
-        before: Mapping[str, Any] = {}
+        run_ids: list[str] = []
         for page in stored:
             rows = []
             for row in page:
-                values = _believed(row, before)
+                values = _believed(row)
                 values["origin"] = codes.setdefault(Origin.of_row(row), len(codes))
                 rows.append(_in_columns(values))
-                before = row
+                run_ids.append(sys.intern(row["run_id"] or ""))
             pages.append(np.array(rows, np.float64))
             more.append(_by_knob([row["more"] or {} for row in page]))
         if not pages:
             return []
         columns = dict(zip(_COLUMNS, np.concatenate(pages).T, strict=True))
+        order = measured_order(run_ids, columns["sequence"])
+        for column in columns.values():
+            column[:] = column[order]
+        columns |= _links(columns, np.array(run_ids, object)[order])
         _join_unread(columns["origin"], ~np.isnan(columns["power_w"]), codes)
         levels = {}
         for knob in sorted(set(setup.actions.more).union(*more)):
             level = np.concatenate(
                 [part.get(knob, np.full(len(page), np.nan)) for part, page in zip(more, pages, strict=True)]
-            )
+            )[order]
             lacked = np.isnan(level) & ~np.isnan(columns[KNOBS[0]])
             levels[knob] = np.where(lacked, setup.uncontrolled.more.get(knob, np.nan), level)
 
@@ -179,8 +186,16 @@ def _join_unread(origin: Array, read: Mask, codes: Mapping[Origin, int]) -> None
                 origin[unread] = origin[known[np.maximum(np.searchsorted(known, unread) - 1, 0)]]
 
 
-def _believed(row: Mapping[str, Any], before: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a row without what was rejected, and with what follows from it and the one before."""
+def _links(columns: Mapping[str, Array], run_ids: NDArray[np.object_]) -> dict[str, Array]:
+    """Return whether each period follows the one before, and whether it repeats a reading, rejected."""
+    sent_w = columns["sent_w"]
+    follows = (run_ids[1:] == run_ids[:-1]) & (np.diff(columns["sequence"]) == 1)
+    held = np.isnan(columns["power_w"][1:]) & np.isclose(sent_w[1:], sent_w[:-1], rtol=1e-9, atol=0)
+    return {"follows": np.append(0.0, follows), "held": np.append(0.0, held)}
+
+
+def _believed(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a row without what was rejected. ``sent_w`` is the meter's reading, believed or not."""
     values = dict(row)
     for note in (row["rejected"] or "").split():
         column = _COLUMN_OF_PATH.get(path := note.partition("=")[0], path)
@@ -192,11 +207,5 @@ def _believed(row: Mapping[str, Any], before: Mapping[str, Any]) -> dict[str, An
         values |= dict.fromkeys(KNOBS)
     # A Report that came late has no regime, but may say that the node ruled itself.
     values["regime"] = _REGIME_CODES.get(row["regime"] or _REGIME_OF_RULER.get(row["ruled_by"]), -1)
-    next_sequence = before.get("sequence") and before["sequence"] + 1
-    values["follows"] = (row["run_id"], row["sequence"]) == (before.get("run_id"), next_sequence)
-    values["held"] = values["power_w"] is None and math.isclose(_metered_w(row), _metered_w(before))
+    values["sent_w"] = (row["power_w"] or math.nan) - (row["modelled_power_w"] or 0.0)
     return values
-
-
-def _metered_w(row: Mapping[str, Any]) -> float:
-    return (row.get("power_w") or math.nan) - (row.get("modelled_power_w") or 0.0)

@@ -53,7 +53,9 @@ class Ledger:
         self._cell_id, self._since_unix_ms = cell_id, since_unix_ms
         self._accounts: dict[str, Account] = {}
         self._kept_for: object = None
-        self._booked_id = 0
+        self._seen_id = 0
+        self._waiting_ids = np.empty(0)
+        """Seen, but not booked for want of a reading. A backlog's older periods can have higher ids."""
         self._from_id: int | None = None
         self.figures = Figures()
 
@@ -71,7 +73,8 @@ class Ledger:
             self._kept_for, self._accounts = kept_for, {}  # Other watts, or a fit of another form.
         unread = np.isnan(history.power_w[::-1][:_READING_PERIODS])
         end = len(history) - (0 if unread.all() else int(unread.argmin()))
-        new = (ids > self._booked_id) & (np.arange(len(history)) < end)
+        unbooked = (ids > self._seen_id) | np.isin(ids, self._waiting_ids)
+        new = unbooked & (np.arange(len(history)) < end)
         counted = new & (history["received_unix_ms"] >= self._since_unix_ms)
         recent = np.arange(len(history)) >= len(history) - RECENT_PERIODS
         controlled = recent & history.under(Regime.CONTROLLED)
@@ -91,8 +94,8 @@ class Ledger:
                     saved_w[basis] = watts.value * change.duration_s / history.duration_s[recent].sum()
         speed = {link: kept for link in LINKS if (kept := speed_kept(history, link, recent))}
         self.figures = Figures(savings, saved_w, speed)
-        self._booked_id = max(self._booked_id, int(ids[end - 1]))
-        self._from_id = int(ids[max(end - _READING_PERIODS, 0)])
+        self._seen_id, self._waiting_ids = max(self._seen_id, int(ids.max())), ids[unbooked & ~new]
+        self._from_id = int(ids[max(end - _READING_PERIODS, 0) :].min())
 
 
 @dataclass(slots=True)

@@ -9,6 +9,7 @@ from ranwatt_common.actions import Action
 from ranwatt_common.messages import Report, Setup
 from ranwatt_common.origin import Origin
 from ranwatt_common.report_csv import Sourced
+from ranwatt_common.report_order import measured_order
 from ranwatt_xapp.policy import RECALL_PERIODS
 from ranwatt_xapp.store.schema import same_carrier
 
@@ -36,9 +37,8 @@ def choose_reports(setup: Setup, stored: Sequence[Stored], exported: Exported) -
 
     :param stored: the cell's latest in the store.
     """
-    # A node sends the oldest part of a long backlog last.
-    runs = {run_id: index for index, run_id in enumerate(dict.fromkeys(row["run_id"] for _, row in stored))}
-    in_order = sorted(stored, key=lambda each: (runs[each.row["run_id"]], each.report.sequence))
+    order = measured_order([row["run_id"] for _, row in stored], [report.sequence for report, _ in stored])
+    in_order = [stored[index] for index in order]
     own = [Sourced(report, Origin.of_row(row)) for report, row in in_order if same_carrier(row, setup)]
     latest = next((origin for report, origin in reversed(own) if report.power_w is not None), Origin())
     present = Origin.of_setup(setup, partly_modelled=latest.partly_modelled)
