@@ -98,6 +98,11 @@ def with_cycles(timings: Mapping[str, Timing], metadata: Mapping[str, Any]) -> M
             "the model has neither control cycles nor whole runs: profile a command to its end, give "
             "--function or --spells, or mark them with ranwatt.h (see `include-dir`); and then fit again"
         )
+    if "duration_s" not in metadata:  # `profile` records it, as null if it set no limit.
+        raise InputError(
+            "the model has no control cycles, and nothing says that its runs ended by themselves; "
+            "if none was cut off after a set time, fit again with --whole-runs"
+        )
     return {label: replace(each, cycle_times_s=each.run_times_s[:, None]) for label, each in timings.items()}
 
 

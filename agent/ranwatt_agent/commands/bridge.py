@@ -67,6 +67,10 @@ def fit(
     max_iterations: Annotated[
         int, typer.Option(min=1, metavar="N", help="Fail if a pair of snapshots needs more.")
     ] = 20_000,
+    whole_runs: Annotated[
+        bool,
+        typer.Option("--whole-runs", help="Each run ended by itself, where the profile does not say."),
+    ] = False,
 ) -> None:
     """Fit a model of a workload's counters over time.
 
@@ -82,6 +86,8 @@ def fit(
     factors = None if scales is None else [_number(part, "--scales") for part in scales.split(",")]
     settings = Settings(published, factors, epsilon, tolerance, max_iterations)
     profile = _read(profiles, context)
+    if whole_runs:
+        profile = replace(profile, metadata={"duration_s": None, **profile.metadata})
     names = counters.split(",") if counters else ()
     with _progress("Solving") as progress:
         model = fit_model(

@@ -177,6 +177,8 @@ def _merge_metadata(merged: dict[str, Any], other: Mapping[str, Any], path: Path
             raise InputError(f"allocation {name} means one thing in {path} and another in an earlier profile")
     if "failed_runs" in other:
         merged["failed_runs"] = merged.get("failed_runs", []) + other["failed_runs"]
+    if "duration_s" not in other:  # Nothing says how its runs ended, so nothing does for all.
+        merged.pop("duration_s", None)
     if other.get("synthetic"):
         merged["synthetic"] = True
 

@@ -136,7 +136,7 @@ def timed(length_s, cycles_s=(), count=40, **fields):
 
 
 def test_without_marks_a_whole_run_is_the_cycle_unless_it_was_stopped():
-    advice = deadline.advise({SMALL: timed(1.2), LARGE: timed(0.8)}, {}, ONE_SECOND)
+    advice = deadline.advise({SMALL: timed(1.2), LARGE: timed(0.8)}, {"duration_s": None}, ONE_SECOND)
     assert [(each.verdict, each.slowest_s) for each in advice.assessments] == [
         ("misses", 1.2),
         ("meets", 0.8),
@@ -162,10 +162,10 @@ def test_a_run_that_never_finished_a_cycle_is_a_miss():
 
 def test_the_least_energy_is_chosen_among_those_that_meet_it():
     timings = {SMALL: timed(0.9, energy_j=30), LARGE: timed(0.5, energy_j=20), "": timed(2.0, energy_j=10)}
-    assert deadline.advise(timings, {}, ONE_SECOND).choice.name == SMALL
-    assert deadline.advise(timings, {}, ONE_SECOND, least_energy=True).choice.energy_j == 20
+    assert deadline.advise(timings, {"duration_s": None}, ONE_SECOND).choice.name == SMALL
+    assert deadline.advise(timings, {"duration_s": None}, ONE_SECOND, least_energy=True).choice.energy_j == 20
     with pytest.raises(InputError, match="energy of cpus=2,cache_ways=2 was not measured"):
-        deadline.advise(timings | {SMALL: timed(0.9)}, {}, ONE_SECOND, least_energy=True)
+        deadline.advise(timings | {SMALL: timed(0.9)}, {"duration_s": None}, ONE_SECOND, least_energy=True)
 
 
 def test_a_table_need_not_name_its_cpus():

@@ -206,3 +206,23 @@ def test_the_service_says_that_runs_crashed(folder):
     response = advisor.Recommend(pb.RecommendRequest(deadline_s=1, probability=0.9), None)
     assert "1 runs failed (the first: 'Aborted')" in response.warnings[0]
     assert [each.name for each in response.assessments if each.failed_runs] == ["ways-16"]
+
+
+@pytest.mark.parametrize("beside_own", [False, True])
+def test_runs_that_may_have_been_cut_off_stand_for_cycles_only_once_the_user_says_so(tmp_path, beside_own):
+    rng, tables = np.random.default_rng(0), [tmp_path / "own.csv"] * beside_own + [tmp_path / "bare.csv"]
+    for table in tables:
+        rows = (
+            f"{step / 100},{run},{rng.integers(900, 1100)}" for run in range(6) for step in range(1, 5 + run)
+        )
+        table.write_text("\n".join(["time_s,run,instructions", *rows]))
+    (tmp_path / "own.csv.json").write_text(
+        json.dumps({"format": "ranwatt-profile", "version": 2, "metadata": {"duration_s": None}})
+    )
+
+    def recommend(*options):
+        assert invoke(app, "fit", *tables, "--out", tmp_path / "model", *options).exit_code == 0
+        return invoke(app, "recommend", tmp_path / "model", "--deadline", 0.1, "--probability", 0.5)
+
+    assert "--whole-runs" in str(recommend().exception)
+    assert "A run ends within 0.1 s" in recommend("--whole-runs").stdout
