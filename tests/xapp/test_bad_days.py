@@ -78,20 +78,19 @@ def test_a_lost_ue_is_rescued_within_the_cap(run):
 
 @pytest.mark.parametrize("quirks", [Quirks(), Quirks(tells_losses=True)], ids=["inferred", "told"])
 def test_ues_that_go_idle_keep_the_saving(run, quirks):
-    def saved_share(idle_every_periods):
+    def saved_w(idle_every_periods):
         scenario = scenarios.inelastic_day(SEED, 200, scenarios.STOCK_SRSENB)
         scenario = replace(
             scenario, quirks=replace(quirks, idle_every_periods=idle_every_periods, idle_ues=3)
         )
         episode, _ = run(scenario, Save(speed_share=0))
-        return (
-            1
-            - episode.column("power_w").sum() / score.uncontrolled(scenario, episode).column("power_w").sum()
-        )
+        saved_w = score.uncontrolled(scenario, episode).column("power_w") - episode.column("power_w")
+        return saved_w, episode.column("offered_bps").any(axis=1)
 
-    steady = saved_share(0)
-    assert steady > 0.05
-    assert saved_share(16) > 0.75 * steady  # A third of the traffic goes, and with it some of the saving.
+    (steady_w, _), (idling_w, awake) = saved_w(0), saved_w(16)
+    assert steady_w.mean() > 0.5 and 0.6 < awake.mean() < 0.8
+    assert idling_w[awake].sum() > 0.9 * steady_w[awake].sum()  # At equal traffic.
+    assert idling_w[~awake].mean() > 0
 
 
 @pytest.mark.parametrize("cap_w", [12.0, 30.0])

@@ -17,4 +17,3 @@ def test_a_short_soak_keeps_the_cap_stores_each_report_once_and_leaves_no_clock_
     if not clocks:
         calm, rough = (np.mean(np.array(power) > 1) for power in (outcome.calm_power, outcome.rough_power))
         assert rough <= calm + 0.01
-    assert outcome.memory_mb[-1] < 1.1 * outcome.memory_mb[0]

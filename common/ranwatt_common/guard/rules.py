@@ -129,7 +129,8 @@ class Guard:
     def _keep_slack(self, report: Report) -> None:
         """Raise the clocks at once, for a period, when slack runs short or cannot be seen.
 
-        They go to the refuge's, which keeps any cap, or a level up if they are there already.
+        Short slack sends them to the refuge's, which keeps any cap, or a level up if they are there already.
+        Unseen slack sends them to the baseline: the deadline comes before the cap.
         """
         now, peak = self.in_force or self.baseline, report.processing.peak_share
         self._least_clocks = {}

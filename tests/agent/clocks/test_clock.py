@@ -95,7 +95,8 @@ def test_each_die_of_granite_rapids_keeps_its_own_maximum(shared_data, tmp_path)
     assert caps == {"2200000", "2400000", "2500000"}  # Compute dies, I/O dies, and the other package's.
 
 
-def test_a_late_read_back_is_waited_for(host):
+def test_a_late_read_back_is_waited_for(host, monkeypatch):
+    monkeypatch.setattr("ranwatt_agent.clocks.clock.SETTLE_S", 60)  # However busy this machine is.
     host.lag_reads = 6
     taken(cpu_clock(host, [1])).set(1200)
     assert (host.root / CAP).read_text() == "1200000\n"

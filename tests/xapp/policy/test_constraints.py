@@ -112,3 +112,9 @@ def test_the_cap_holds_where_a_weak_uplink_tips_into_16qam():
     power_w = run(scenario, scenario.cap).column("power_w")
     assert np.mean(power_w > scenario.cap.power_cap_w) <= 0.003
     assert power_w.max() > 0.97 * scenario.cap.power_cap_w
+
+
+def test_a_long_spell_without_an_mcs_cap_does_not_unlearn_what_a_cap_costs():
+    scenario = scenarios.inelastic_day(102)
+    episode = run(scenario, Save(speed_share=0))
+    assert episode.column("served_bps").sum() > 0.98 * episode.column("offered_bps").sum()

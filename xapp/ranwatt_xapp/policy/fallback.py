@@ -31,9 +31,11 @@ class Fallback:
         if uncontrolled.unsafe <= -spare and not any(baseline[limit.knob] > limit.high for limit in limits):
             self._action = baseline
         elif not (self.pinned and self._action and forecast.of(Candidates.of([self._action])).unsafe <= 0):
-            merit = np.where(
-                forecast.unsafe <= -SPARE, forecast.reward() + SPARE * forecast.headroom, -np.inf
-            )
+            fit = forecast.unsafe <= -SPARE
+            for limit in limits:  # The guard comes here when UEs are lost, so it must reach them as well.
+                distance = limit.distance(forecast.candidates[limit.knob])
+                fit &= distance <= distance[chosen]
+            merit = np.where(fit, forecast.reward() + SPARE * forecast.headroom, -np.inf)
             self._action = forecast.candidates.action(
                 int(merit.argmax()) if merit.max() > -np.inf else chosen
             )

@@ -27,7 +27,7 @@ class Basis:
         shape = np.broadcast_shapes(*map(np.shape, inputs.values()))
         features = np.zeros((len(self.mean), *shape))
         row = 0
-        for weight, _, _, curve in self.terms:
+        for weight, _, _, curve, _ in self.terms:
             if weight in inputs and curve:
                 features[row : row + curve.knots] = inputs[weight] * _hats(curve, inputs[curve.input], shape)
             elif weight in inputs:

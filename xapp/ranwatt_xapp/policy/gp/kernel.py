@@ -43,6 +43,8 @@ class Term(NamedTuple):
     std: float
     mean: float = 0.0
     curve: Curve | None = None
+    trusted: bool = False
+    """Whether a fit must not widen its prior."""
 
     @property
     def size(self) -> int:
@@ -109,5 +111,6 @@ def fit_scales(terms: Sequence[Term], features: Array, targets: Array, start: Ar
         return value.item(), torch.autograd.grad(value, model.covar_module.log_scales)[0].numpy()
 
     # torch.optim would first import its compiler, which holds up every cell for seconds.
-    best = minimize(loss, np.log(start), jac=True, method="L-BFGS-B", options={"maxfun": _FIT_STEPS})
+    bounds = [(None, 0 if term.trusted else None) for term in terms]
+    best = minimize(loss, np.log(start), jac=True, bounds=bounds, options={"maxfun": _FIT_STEPS})
     return np.asarray(np.exp(best.x))

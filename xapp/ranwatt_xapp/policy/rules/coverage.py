@@ -14,8 +14,8 @@ from ranwatt_xapp.policy.rules.base import Limit
 
 MAX_STEP_DOWN_DB: Final = 3.0
 """In a period, so that the CQI shows what a step did before the next."""
-LEAST_SNR_DB: Final = 0.5
-"""For the weakest UE: 3 dB above a CQI of 1, below which its link is taken for lost."""
+LEAST_SNR_DB: Final = -1.0
+"""For the weakest UE: 3 dB above where srsRAN's lowest downlink MCS starts to fail."""
 CAMPED_S: Final = 54 * 60
 """An idle UE that is still there shows itself within timer T3412."""
 RETURN_S: Final = 60
