@@ -60,7 +60,7 @@ def test_the_loop_slows_to_a_slow_meter_and_still_learns(run, step_w):
 def test_a_meter_of_whole_watts_serves_nearly_as_well_as_a_fine_one(run):
     fine, coarse = (run(busy(Quirks(meter_step_w=step_w), 300), Cap(12.0))[0] for step_w in (0.0, 1.0))
     assert np.mean(coarse.column("power_w") > 12) <= 0.01
-    assert coarse.utility[-100:].sum() > 0.75 * fine.utility[-100:].sum()
+    assert coarse.utility[-100:].sum() > 0.8 * fine.utility[-100:].sum()
 
 
 def test_a_ue_that_leaves_does_not_break_the_cap(run):
