@@ -134,7 +134,7 @@ def predict(
     seed: SeedOption = 0,
     as_json: JsonOption = False,
 ) -> None:
-    """Predict the counters' distribution at one time, and how long a run and a cycle take.
+    """Predict the counters, and a run's and a cycle's time.
 
     Counts are per sampling interval, as in the profile. The context need not have been profiled.
     """

@@ -29,8 +29,8 @@ def test_the_work_around_the_answers_counts_as_it_is_measured():
     assert filled(0.0009, 1000, around_s=0.0021) == (233, 233)
 
 
-def test_a_new_process_takes_500_cells():
-    assert Capacity().cells >= 500
+def test_a_new_process_takes_no_more_cells_than_it_has_been_seen_to_hold():
+    assert 150 <= Capacity().cells <= 200
 
 
 def test_a_full_process_refuses_the_next_cell_and_not_a_reconnection(open_fleet):

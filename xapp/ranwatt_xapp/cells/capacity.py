@@ -18,7 +18,7 @@ FULL_LOAD: Final = 0.7
 OVERLOAD: Final = 0.9
 """Past it the wait is out of hand, so cells are sent away until the load is :data:`FULL_LOAD` again."""
 HARMLESS_WAIT_S: Final = 0.1
-_FIRST_GUESSES_S: Final = 0.0007, 0.0004
+_FIRST_GUESSES_S: Final = 0.003, 0.001
 """Of a settled cell's answer, and of the work around it, until they have been timed."""
 _MEMORY_ANSWERS: Final = 2000
 """A few periods of a full process, so that the searches of one period send nobody away."""
