@@ -11,6 +11,7 @@ from ranwatt_common.messages import Processing
 from ranwatt_sim import scenarios
 from ranwatt_sim.episode import run_episode
 from ranwatt_sim.evaluation.clock_score import judge_clocks
+from ranwatt_sim.ric.prb_day import prb_day
 from ranwatt_sim.suite import suite_cell
 from ranwatt_xapp.policy import Cap, Save, make_policy
 from ranwatt_xapp.policy.constraints import CONSTRAINTS, Constraint
@@ -118,3 +119,18 @@ def test_a_long_spell_without_an_mcs_cap_does_not_unlearn_what_a_cap_costs():
     scenario = scenarios.inelastic_day(102)
     episode = run(scenario, Save(speed_share=0))
     assert episode.column("served_bps").sum() > 0.98 * episode.column("offered_bps").sum()
+
+
+def test_an_uplink_that_never_gives_its_cqi_does_not_keep_a_capped_cell_small():
+    def served_bits(**unknown):
+        scenario = prb_day(0, 300)
+        cell, policy, total = scenario.cell(), make_policy(scenario.setup, Cap(13.5)), 0
+        for _ in range(scenario.periods):
+            cell.apply(policy.decide().action)
+            report = cell.measure()
+            policy.observe(replace(report, uplink=replace(report.uplink, **unknown)))
+            assert cell.truth.power_w <= 13.5
+            total += sum(cell.truth.served_bps)
+        return total
+
+    assert served_bits(cqi_mean=None, cqi_variance=None, cqi_worst=None) > 0.95 * served_bits() > 0
