@@ -57,13 +57,11 @@ def scale(before: Sequence[Sequence[int]], after: Sequence[Sequence[int]]) -> In
     return Interval(counts, min(total_running_ns / total_enabled_ns, 1.0) if total_enabled_ns > 0 else 1.0)
 
 
-def _perf_event_open(event: Event, tid: int, leader: int, flags: int, cpu: int = -1) -> int:
-    """Return a counter's descriptor. It joins the group of the descriptor ``leader``, or leads one if −1."""
+def perf_event_open(attr: bytes, tid: int, leader: int = -1, cpu: int = -1) -> int:
+    """Return an event's descriptor. It joins the group of the descriptor ``leader``, or leads one if −1."""
     number = _SYSCALLS.get(platform.machine())
     if number is None:
-        raise RanwattError(f"counters are supported on {', '.join(_SYSCALLS)}, not {platform.machine()}")
-    flags |= 0 if event.kernel else _USER_ONLY
-    attr = _ATTR.pack(event.type, _ATTR.size, event.config, _READ_TIMES_AND_GROUP, flags)
+        raise RanwattError(f"perf events are supported on {', '.join(_SYSCALLS)}, not {platform.machine()}")
     descriptor: int = _libc.syscall(
         ctypes.c_long(number),
         ctypes.create_string_buffer(attr),
@@ -72,6 +70,12 @@ def _perf_event_open(event: Event, tid: int, leader: int, flags: int, cpu: int =
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor
+
+
+def _open_counter(event: Event, tid: int, leader: int, flags: int, cpu: int = -1) -> int:
+    flags |= 0 if event.kernel else _USER_ONLY
+    attr = _ATTR.pack(event.type, _ATTR.size, event.config, _READ_TIMES_AND_GROUP, flags)
+    return perf_event_open(attr, tid, leader, cpu)
 
 
 def _remedy(error: OSError, event: Event) -> str:
@@ -173,7 +177,7 @@ class Counters:
         first, leader = len(self._descriptors), -1
         for event in self._events:
             try:
-                descriptor = _perf_event_open(
+                descriptor = _open_counter(
                     event, tid, leader, self._flags | (leader_flags if leader < 0 else 0), self._cpu
                 )
             except OSError as error:

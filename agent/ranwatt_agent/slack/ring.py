@@ -1,16 +1,14 @@
 """Time-stamped records of one thread, from ``perf_event_open``. They need no PMU."""
 
-import ctypes
 import errno
 import fcntl
 import mmap
 import os
-import platform
 import struct
 import time
 from typing import Final, NamedTuple
 
-from ranwatt_agent.counters.perf import _SYSCALLS
+from ranwatt_agent.counters.perf import perf_event_open
 from ranwatt_common.errors import RanwattError
 
 SAMPLE, SWITCH = 9, 14
@@ -20,7 +18,6 @@ _ATTR: Final = struct.Struct("<IIQQQ8xQ8xQQ20xi")
 _TIME_AND_ID: Final = 1 << 2 | 1 << 6
 _FLAGS: Final = 1 << 5 | 1 << 6 | 1 << 18 | 1 << 25  # exclude_kernel, exclude_hv, sample_id_all, use_clockid
 _CONTEXT_SWITCH: Final = 1 << 26
-_CLOSE_ON_EXEC: Final = 8
 _IOC_ID, _IOC_SET_OUTPUT = 0x80082407, 0x2405
 _RECORD: Final = struct.Struct("IHHQQ")  # type, misc, size, time, id
 _HEAD_WORD, _TAIL_WORD = 128, 129  # data_head and data_tail, in the first page.
@@ -100,20 +97,11 @@ class Ring:
 
 
 def _open(source: Source, tid: int) -> int:
-    if platform.machine() not in _SYSCALLS:
-        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
     flags = _FLAGS | _CONTEXT_SWITCH * (source == SWITCHES)
     attr = _ATTR.pack(
         source.type, _ATTR.size, source.config, 1, _TIME_AND_ID, flags, *source[2:], time.CLOCK_MONOTONIC
     )
-    descriptor: int = ctypes.CDLL(None, use_errno=True).syscall(
-        ctypes.c_long(_SYSCALLS[platform.machine()]),
-        ctypes.create_string_buffer(attr),
-        *map(ctypes.c_long, (tid, -1, -1, _CLOSE_ON_EXEC)),
-    )
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return descriptor
+    return perf_event_open(attr, tid)
 
 
 def _remedy(error: OSError) -> str:

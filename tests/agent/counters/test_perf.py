@@ -43,7 +43,7 @@ def test_a_refusal_names_its_remedy(monkeypatch, number, remedy):
     def refuse(*_):
         raise OSError(number, os.strerror(number))
 
-    monkeypatch.setattr(perf, "_perf_event_open", refuse)
+    monkeypatch.setattr(perf, "perf_event_open", refuse)
     monkeypatch.setattr(Path, "read_text", lambda _: "2\n")
     with pytest.raises(RanwattError, match=f"cannot count page-faults.*{remedy}"):
         Counters(SOFTWARE).follow_exec(0)
@@ -54,7 +54,7 @@ def test_a_level_that_refuses_cap_perfmon_does_not_ask_for_it(monkeypatch, level
     def refuse(*_):
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))
 
-    monkeypatch.setattr(perf, "_perf_event_open", refuse)
+    monkeypatch.setattr(perf, "perf_event_open", refuse)
     monkeypatch.setattr(Path, "read_text", lambda _: f"{level}\n")
     with pytest.raises(RanwattError, match=rf"is {level}.*refuse even CAP_PERFMON.*60-ranwatt-perf\.conf"):
         Counters(SOFTWARE).follow_exec(0)
