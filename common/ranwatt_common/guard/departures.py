@@ -46,7 +46,7 @@ class Departures:
 
     def __init__(self, baseline: Action, *, patient: bool = False) -> None:
         self._baseline, self._patient = baseline, patient
-        self._links = Link(), Link()
+        self._links, self._flows = (Link(), Link()), (_Flow(), _Flow())
         self._heard: deque[tuple[Action, int]] = deque(maxlen=_PROVEN_PERIODS)
         """The action and the count of UEs in the periods in which every UE reported."""
         self._count = 0
@@ -87,13 +87,14 @@ class Departures:
             self._cqi = cqi
         elif gone:
             self._unheard_periods = 2  # Those that come next have yet to report, and have not fallen silent.
+        stalls = [flow.stalled(link) for flow, link in zip(self._flows, report.links, strict=True)]
         if lost or silent or fell:
             return Trouble.UE_LOST if lost else Trouble.CQI_LOST
-        return Trouble.TRAFFIC_STALLED if not gone and any(map(_stalled, before, report.links)) else None
+        return Trouble.TRAFFIC_STALLED if any(stalls) and not gone else None
 
     def forget_traffic(self) -> None:
         """Have the next period judged without the one before."""
-        self._links = Link(), Link()
+        self._links, self._flows = (Link(), Link()), (_Flow(), _Flow())
 
     def _was_failing(self, applied: Action) -> bool:
         if not self._heard:
@@ -115,8 +116,22 @@ def _out_of_range(downlink: Link) -> bool:
     return any(cqi is not None and cqi < _LEAST_CQI for cqi in (downlink.cqi_worst, downlink.cqi_mean))
 
 
-def _stalled(before: Link, now: Link) -> bool:
-    """Traffic that was flowing has stopped, although more is waiting."""
-    waiting = max(now.arrivals_bps or 0, now.backlog_bits or 0) > _FLOWING_BPS
-    was_flowing = (before.throughput_bps or 0) > _FLOWING_BPS
-    return waiting and was_flowing and now.throughput_bps is not None and now.throughput_bps < _STALLED_BPS
+class _Flow:
+    """One link's traffic."""
+
+    def __init__(self) -> None:
+        self._flowing = self._suspect = False
+        self._since_pause = math.inf
+
+    def stalled(self, link: Link) -> bool:
+        """Take in a period, and return whether traffic that was flowing has stopped, although more waits.
+
+        On a link that pauses by itself, a burst may have come just as the period ended, so the next decides.
+        """
+        still = link.throughput_bps is not None and link.throughput_bps < _STALLED_BPS
+        waiting = max(link.arrivals_bps or 0, link.backlog_bits or 0) > _FLOWING_BPS
+        stopped, confirmed = still and waiting and self._flowing, still and self._suspect
+        self._since_pause = 0 if still and not (waiting or confirmed) else self._since_pause + 1
+        self._suspect = stopped and self._since_pause < _PROVEN_PERIODS
+        self._flowing = (link.throughput_bps or 0) > _FLOWING_BPS
+        return confirmed or (stopped and not self._suspect)

@@ -110,6 +110,14 @@ def test_trouble_goes_to_the_refuge_and_the_end_to_the_baseline():
     assert cell.sent == [LOW, within_cap, BASELINE]
 
 
+@pytest.mark.parametrize(("next_bps", "troubles"), [(1e6, {}), (0.0, {Trouble.TRAFFIC_STALLED: 1})])
+def test_a_burst_that_comes_as_the_period_ends_is_a_stall_only_if_it_is_never_sent(next_bps, troubles):
+    cell = Cell()
+    for arrivals_bps, throughput_bps in ((0.0, 0.0), (3.8e6, 3.8e6), (2.1e6, 0.0), (0.0, next_bps)):
+        cell.period(LOW, replace(FLOWING, arrivals_bps=arrivals_bps, throughput_bps=throughput_bps))
+    assert cell.guard.troubles == troubles
+
+
 def test_a_control_that_keeps_stalling_the_traffic_is_tried_ever_more_rarely():
     cell, holds = Cell(), []
     for _ in range(4):
