@@ -95,9 +95,9 @@ class PowerCap(Constraint):
 
 
 class Deadline(Constraint):
-    """The costliest slot that the radio's caps allow takes at most a share of its deadline.
+    """The costliest slots that the radio's caps allow take at most a share of their deadline.
 
-    It holds under every goal, once a clock is lowered. What it leaves is for tails that have not been seen.
+    What that leaves is for their tail, which must fit. It holds under every goal, once a clock is lowered.
     """
 
     key, words, bounds = "slot_share", "slots within {percent} % of their deadline", (0.0, 1.0)
@@ -107,13 +107,16 @@ class Deadline(Constraint):
         model, candidates = forecast.cell.slot_time, forecast.candidates
         if model is None:
             return np.array(-1.0)
+        usual = forecast.cell.setup.uncontrolled
+        lowered = reduce(or_, (candidates[clock] < usual[clock] for clock in model.clocks))
+        if not model.timed:
+            return np.where(lowered, 1.0, -1.0)
         # A channel may be at its best, and then only the cap limits the MCS.
         best = [
             link.rate.coding(candidates, np.array(float(MAX_CQI))).log_share for link in forecast.cell.links
         ]
-        excess = model.bound(candidates, best, forecast.confidence.safety) / self.limit - 1
-        usual = forecast.cell.setup.uncontrolled
-        return np.where(reduce(or_, (candidates[clock] < usual[clock] for clock in model.clocks)), excess, -1)
+        bounds = model.bounds(candidates, best, forecast.confidence.safety)
+        return np.where(lowered, np.maximum(bounds.full / self.limit, bounds.rare) - 1, -1)
 
 
 DEFAULT_DEADLINE: Final = Deadline(0.85)

@@ -26,7 +26,7 @@ class UntimedSlots:
         model, usual = uncontrolled.cell.slot_time, uncontrolled.cell.setup.uncontrolled
         if model and not (model.seen and model.timed):
             reason = (
-                "the clocks stay up until both links have been timed under load"
+                "the clocks stay up until both links have been timed under load, and in time"
                 if model.seen
                 else "the clocks stay up while slot times are unknown"
             )
