@@ -89,6 +89,14 @@ def test_the_clocks_fall_and_make_no_slot_late(make):
     assert score.made_late_percent == 0
 
 
+@pytest.mark.parametrize("goal", [Save(power_cap_w=80), Cap(80)], ids=["save", "sbp"])
+def test_the_clocks_alone_hold_a_cap_once_slots_are_timed(goal):
+    episode = run(scenarios.server_day(3, 200), goal)
+    package_w = episode.column("power_w") - episode.column("amplifier_w")
+    assert package_w[0] > 80 >= package_w[60:].max()
+    assert not any(truth.slots.made_late for truth in episode.truths)
+
+
 def test_a_smaller_share_of_the_deadline_keeps_the_clock_higher():
     scenario = scenarios.host_day(3, 200)
     usual, tight = (
