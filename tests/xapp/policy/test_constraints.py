@@ -142,3 +142,11 @@ def test_an_uplink_that_never_gives_its_cqi_does_not_keep_a_capped_cell_small():
         return total
 
     assert served_bits(cqi_mean=None, cqi_variance=None, cqi_worst=None) > 0.95 * served_bits() > 0
+
+
+def test_a_cap_that_only_late_slots_could_meet_leaves_the_clocks_at_their_lowest_safe():
+    episode = run(scenarios.server_day(3, 200), Cap(50))
+    package_w = episode.column("power_w") - episode.column("amplifier_w")
+    assert episode.decisions[-1].cap_unreachable
+    assert package_w[100:].max() < 0.9 * package_w[0]
+    assert not any(truth.slots.made_late for truth in episode.truths)
