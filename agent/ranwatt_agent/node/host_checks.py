@@ -39,7 +39,7 @@ def check_slack(station: StackStation, reports: Sequence[Report]) -> Finding:
             return Finding("slack", False, f"the clocks will stay up: {cause}")
         remedy = "In the gNB's YAML, from 25.10:\nmetrics:\n  layers: {enable_du_low: true, enable_mac: true}"
         return Finding("slack", False, "the clocks will stay up: the gNB sends no PHY latencies", remedy)
-    method = f"timed by {watch.workers.method}" if watch and watch.workers else "by the stack's own timing"
+    method = "timed by context switches" if watch else "by the stack's own timing"
     detail = f"the slowest slot took {slack.peak_share:.0%} of its time, {method}"
     # A healthy host has a late slot now and then. One that has them in every period has nothing to give.
     if all(one.late_slots or (one.peak_share or 0) > SHORT_OF_SLACK for one in seen):

@@ -1,25 +1,19 @@
 """Slack from outside a stock srsenb, by timing its PHY workers."""
 
-import logging
 import os
 import re
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Final
 
-from ranwatt_agent.slack.probes import FunctionSpans, probes
 from ranwatt_agent.slack.spells import BusySpells
 from ranwatt_common.errors import RanwattError
-
-log = logging.getLogger(__name__)
 
 SUBFRAME_US: Final = 1000.0
 DEADLINE_US: Final = 2000.0
 """A subframe is sent 3 ms after the one that it answers has come in. A third is left for the radio's link."""
 _WORKER: Final = re.compile(rb"(NR-)?WORKER\d+\n")
-# ``work_imp`` returns only when the subframe has had its turn to be sent.
-_BEGIN, _END = "srsenb::lte::sf_worker::work_imp", "srsenb::phy_common::worker_end"
 _LOCK_WAIT_NS: Final = 50_000
 """On a real srsenb this joins most split subframes, and is still far below the pause between two."""
 
@@ -27,8 +21,8 @@ _LOCK_WAIT_NS: Final = 50_000
 class Workers:
     """The PHY workers of a running srsenb.
 
-    Uprobes time each subframe exactly, but need symbols and privilege. Without either, a worker's busy spells
-    stand in. They include handing the samples to the radio, so they err towards less slack.
+    A worker's busy spell stands for a subframe. It includes handing the samples to the radio, and so reads
+    long, but a longer wait on a lock splits it. Uprobes would be exact, at twice the cost to the stack.
 
     :raises RanwattError: if it has no workers yet, or they may not be timed.
     """
@@ -37,27 +31,15 @@ class Workers:
         self._pid, self._tids = pid, _workers(pid)
         if not self._tids:
             raise RanwattError(f"process {pid} has no WORKER threads, as a running srsenb has")
-        try:
-            self._open(uprobes=True)
-        except RanwattError as error:
-            log.debug("no uprobes: %s", error)
-            self._open(uprobes=False)
+        with ExitStack() as closer:
+            self._timers = [
+                closer.enter_context(closing(BusySpells(tid, _LOCK_WAIT_NS))) for tid in self._tids
+            ]
+            self._closer = closer.pop_all()
         # Workers take subframes in turn. Each must be done before its next, and needs a CPU to itself.
         cpus = set().union(*map(os.sched_getaffinity, self._tids))
         in_turn = min(len(cpus), sum(not nr for nr in self._tids.values()) or len(self._tids))
         self.deadline_us = deadline_us or min(DEADLINE_US, in_turn * SUBFRAME_US)
-
-    def _open(self, *, uprobes: bool) -> None:
-        ends = probes(Path(f"/proc/{self._pid}/exe"), _BEGIN, _END) if uprobes else None
-        self._timers: list[BusySpells | FunctionSpans] = []
-        with ExitStack() as closer:
-            for tid, nr in self._tids.items():
-                self._timers.append(
-                    FunctionSpans(tid, *ends) if ends and not nr else BusySpells(tid, _LOCK_WAIT_NS)
-                )
-                closer.callback(self._timers[-1].close)
-            self._closer = closer.pop_all()
-        self.method = "uprobes" if uprobes else "context switches"
 
     def poll(self) -> tuple[list[float], float]:
         """Return the new subframes' times, and the longest under way so far, as shares of the deadline.

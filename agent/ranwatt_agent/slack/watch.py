@@ -91,7 +91,7 @@ class SrsenbWatch:
                 log.info("no view of srsenb's slack: %s", error)
             self.problem = str(error)
         else:
-            log.info("timing srsenb's subframes by %s, against %g µs", workers.method, workers.deadline_us)
+            log.info("timing srsenb's subframes against %g µs", workers.deadline_us)
             self.workers, self.problem, self._seen_s = workers, None, time.monotonic()
 
     def _detach(self) -> None:

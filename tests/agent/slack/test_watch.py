@@ -14,9 +14,8 @@ def _quick(monkeypatch):
     monkeypatch.setattr("ranwatt_agent.slack.watch._RESCAN_S", 0.02)
 
 
-@pytest.mark.parametrize("name", ["worker", "stripped"])
-def test_a_late_subframe_is_seen_with_or_without_symbols(start, name):
-    worker, peaks = start(name), []
+def test_a_late_subframe_is_seen_without_symbols(start):
+    worker, peaks = start("stripped"), []
     with closing(SrsenbWatch(lambda: worker.pid, None, peaks.append)) as watch:
         assert watch.workers.deadline_us == 1000  # One worker must be done before the next subframe.
         worker.work(0)
