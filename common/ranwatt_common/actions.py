@@ -4,6 +4,8 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from operator import attrgetter
 from typing import Any, Final, Generic, Self, TypeVar
 
 from ranwatt_common.errors import InputError
@@ -11,6 +13,7 @@ from ranwatt_common.knobs import knob_spec
 
 KNOBS: Final = ("tx_power_db", "dl_mcs", "dl_airtime", "ul_mcs", "ul_airtime")
 """The five that every cell has. Any others are in ``more``."""
+_five: Final = attrgetter(*KNOBS)
 _WHOLE: Final = tuple(knob for knob in KNOBS if knob_spec(knob).whole)
 """Their levels are integers, in Python as on the wire."""
 MAX_LEVELS_PER_KNOB: Final = 32
@@ -39,7 +42,7 @@ class _ByKnob(Generic[T]):
 
     def levels(self) -> tuple[T, ...]:
         """Return what each of :attr:`knobs` has."""
-        return tuple(map(self.__getitem__, self.knobs))
+        return (*_five(self), *self.more.values())
 
     def items(self) -> Iterator[tuple[str, T]]:
         return zip(self.knobs, self.levels(), strict=True)
@@ -80,7 +83,13 @@ class Action(_ByKnob[float]):
         return self.of({**dict(self.items()), **levels})
 
 
-@dataclass(frozen=True, slots=True)
+@lru_cache(maxsize=4096)
+def shared_action(five: tuple[Any, ...], more: tuple[tuple[str, float], ...]) -> Action:
+    """Return the action with these levels. A cell holds one for many periods, so each is built once."""
+    return Action(*five, dict(more))  # type: ignore[call-arg]
+
+
+@dataclass(frozen=True)
 class ActionSpace(_ByKnob[tuple[float, ...]]):
     """The levels that a node can really set, ascending. A knob with one level is fixed.
 
@@ -133,12 +142,12 @@ class ActionSpace(_ByKnob[tuple[float, ...]]):
         """The levels of each knob that follows no other."""
         return {knob: levels for knob, levels in self.items() if knob not in self.tied}
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of actions."""
         return math.prod(map(len, self.free.values()))
 
-    @property
+    @cached_property
     def highest(self) -> Action:
         """Every knob at its highest level."""
         return Action.of({knob: levels[-1] for knob, levels in self.items()})

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Final, Self
 
 from ranwatt_common.messages import Setup
@@ -28,8 +29,11 @@ class Origin:
             setup.meter, setup.power_excludes_radio, setup.simulated, partly_modelled and not setup.meter
         )
 
-    @classmethod
-    def of_row(cls, row: Mapping[Any, Any]) -> Self:
+    @staticmethod
+    def of_row(row: Mapping[Any, Any]) -> "Origin":
         """Return the origin of a row that has :data:`ORIGIN_COLUMNS` and ``modelled_power_w``."""
         partly_modelled = row["modelled_power_w"] is not None and not row["meter"]
-        return cls(row["meter"], row["power_excludes_radio"], bool(row["simulated"]), partly_modelled)
+        return _shared(row["meter"], row["power_excludes_radio"], bool(row["simulated"]), partly_modelled)
+
+
+_shared: Final = lru_cache(Origin)

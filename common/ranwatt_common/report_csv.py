@@ -4,12 +4,13 @@ import csv
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any, Final, NamedTuple, TextIO
 
 import numpy as np
 
-from ranwatt_common.actions import KNOBS, Action
+from ranwatt_common.actions import KNOBS, shared_action
 from ranwatt_common.errors import InputError
 from ranwatt_common.knob_columns import KNOB_LIST, find_knob_column, knob_columns
 from ranwatt_common.knobs import knob_spec
@@ -29,6 +30,13 @@ COLUMNS: Final[dict[str, type]] = {
     **{each.column: each.kind for each in _IN_ORDER},
 }
 """Each column of a Report, with its type. The knobs' columns hold the action that was applied."""
+_FLAT: Final = (*(each.column for each in MEASUREMENTS), *KNOBS, "more")
+_OWN: Final = tuple(each.name for each in MEASUREMENTS if each.part is None)
+_NEVER_UNKNOWN: Final = {"sequence": 0} | {each.column: False for each in MEASUREMENTS if each.kind is bool}
+_VALUES_OF: Final = {
+    part: itemgetter(*(each.column for each in MEASUREMENTS if each.part == part)) for part in (None, *PARTS)
+}
+_read_measured, _five_of = attrgetter(*(each.path for each in MEASUREMENTS)), itemgetter(*KNOBS)
 
 REQUIRED: Final = ("cell_id", "sequence", "dl_arrivals_bps", "ul_arrivals_bps", "power_w")
 _SUMMARY: Final = re.compile(r"\s*(grand |sub-?)?(totals?|sum|average|mean)\W*", re.IGNORECASE)
@@ -47,21 +55,20 @@ class Sourced(NamedTuple):
 
 def flatten(report: Report) -> dict[str, Any]:
     """Return the value of each of :data:`COLUMNS`, and under ``more`` the levels of any further knobs."""
-    row = {each.column: each.read(report) for each in MEASUREMENTS}
-    row |= {knob: getattr(report.applied, knob, None) for knob in KNOBS}
-    return row | {"more": report.applied.more if report.applied else {}}
+    applied = report.applied
+    five = applied.levels()[: len(KNOBS)] if applied else [None] * len(KNOBS)
+    values = *_read_measured(report), *five, applied.more if applied else {}
+    return dict(zip(_FLAT, values, strict=True))
 
 
 def unflatten(row: Mapping[Any, Any]) -> Report:
     """Return the Report in a row as :func:`flatten` gives it. An incomplete action is unknown."""
-    values: dict[str | None, dict[str, Any]] = {None: {"sequence": 0}, **{part: {} for part in PARTS}}
-    for each in MEASUREMENTS:
-        if (value := row[each.column]) is not None:
-            values[each.part][each.name] = value
-    five, more = {knob: row[knob] for knob in KNOBS}, row["more"] or {}
-    applied = None if None in (*five.values(), *more.values()) else Action(**five, more=more)
-    parts = {part: record(**values[part]) for part, (record, _) in PARTS.items()}
-    return Report(applied=applied, **values[None], **parts)
+    five, more = _five_of(row), row["more"] or {}
+    applied = None if None in five or None in more.values() else shared_action(five, tuple(more.items()))
+    if any(row[column] is None for column in _NEVER_UNKNOWN):
+        row = {**row, **{column: row[column] or usual for column, usual in _NEVER_UNKNOWN.items()}}
+    parts = {part: record(*_VALUES_OF[part](row)) for part, (record, _) in PARTS.items()}
+    return Report(applied=applied, **dict(zip(_OWN, _VALUES_OF[None](row), strict=True)), **parts)
 
 
 def write_rows(stream: TextIO, rows: Iterable[Sequence[Any]]) -> None:

@@ -15,6 +15,7 @@ LOAD_PERIODS: Final = 25
 """The load is a mean over about so many periods, because within one a single download can fill the link."""
 
 _FULL: Final = 1e6  # Beyond this utilisation the speed no longer changes, and uⁿ would overflow.
+_SUMS: Final = np.arange(1.0, MAX_DOWNLOADS + 1) ** np.array([[0], [1]])
 
 
 def download_speed_bps(capacity_bps: ArrayLike, load_bps: ArrayLike) -> NDArray[np.float64]:
@@ -26,10 +27,9 @@ def download_speed_bps(capacity_bps: ArrayLike, load_bps: ArrayLike) -> NDArray[
     """
     capacity = np.asarray(capacity_bps, np.float64)
     u = np.minimum(np.divide(load_bps, np.where(capacity == 0, 1.0, capacity)), _FULL)
-    busy, downloads = np.zeros_like(u), np.zeros_like(u)
-    for n in range(MAX_DOWNLOADS, 0, -1):  # Horner's rule, with both sums divided by u.
-        busy, downloads = busy * u + 1, downloads * u + n
-    return np.asarray(capacity * busy / downloads)
+    powers = np.vander(np.ravel(u), MAX_DOWNLOADS, increasing=True)  # Both sums are divided by u.
+    busy, downloads = _SUMS @ powers.T
+    return np.asarray(capacity * (busy / downloads).reshape(np.shape(u)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,14 +3,17 @@
 import math
 from dataclasses import asdict
 from functools import lru_cache
-from typing import Any
+from typing import Any, Final
 
 from google.protobuf.message import Message
 
 from ranwatt_common.actions import KNOBS, Action, ActionSpace
 from ranwatt_common.errors import InputError
-from ranwatt_common.messages import Control, Link, Processing, Report, Setup
+from ranwatt_common.measurements import PARTS
+from ranwatt_common.messages import Control, Processing, Report, Setup
 from ranwatt_proto import e2_pb2
+
+_FIVE: Final = frozenset(KNOBS)
 
 
 def encode_setup(setup: Setup) -> e2_pb2.Setup:
@@ -59,6 +62,8 @@ def decode_setup(message: e2_pb2.Setup) -> Setup:
     except InputError as error:
         raise InputError(f"actions.{error}") from None
     nested: dict[str, Any] = {
+        "cell_id": message.cell_id,
+        "period_ms": message.period_ms,
         "actions": actions,
         "baseline": _require_action(message.baseline, "baseline") if message.HasField("baseline") else None,
         "initial_safe": tuple(
@@ -66,19 +71,20 @@ def decode_setup(message: e2_pb2.Setup) -> Setup:
             for index, action in enumerate(message.initial_safe)
         ),
     }
-    return Setup(**_values(message, cell_id="", period_ms=0) | nested)
+    return Setup(**_values(message) | nested)
 
 
 def decode_report(message: e2_pb2.Report) -> Report:
     """Return the Report as it was sent, impossible values included. An incomplete action is unknown."""
-    applied = _values(message.applied)
-    nested: dict[str, Any] = {
-        "applied": Action(**applied) if applied.keys() >= set(KNOBS) else None,
-        "downlink": Link(**_values(message.downlink)),
-        "uplink": Link(**_values(message.uplink)),
-        "processing": Processing(**_values(message.processing)),
-    }
-    return Report(**_values(message, sequence=0) | nested)
+    values = _values(message)
+    values.setdefault("sequence", 0)
+    if "applied" in values:
+        levels = _values(values["applied"])
+        values["applied"] = Action(**levels) if levels.keys() >= _FIVE else None
+    for part, (record, _) in PARTS.items():
+        if part in values:
+            values[part] = record(**_values(values[part]))
+    return Report(**values)
 
 
 def decode_control(message: e2_pb2.Control) -> Control:
@@ -95,9 +101,9 @@ def _fields(record: Any) -> dict[str, Any]:
     return {name: getattr(record, name) for name in record.__slots__}
 
 
-def _values(message: Message, **unsent: Any) -> dict[str, Any]:
+def _values(message: Message) -> dict[str, Any]:
     """Return the fields that were sent. One that is not ``optional`` is not sent while it is 0 or empty."""
-    return unsent | {field.name: value for field, value in message.ListFields()}
+    return {field.name: value for field, value in message.ListFields()}
 
 
 def _on_levels(action: Action, actions: ActionSpace) -> Action:
