@@ -32,7 +32,7 @@ class Candidates(dict[str, Array]):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.broadcast_shapes(*(levels.shape for levels in self.values()))
+        return np.broadcast(*self.values()).shape
 
     def take(self, flat: NDArray[np.intp]) -> Self:
         """Return the candidates at some flat indices."""

@@ -124,14 +124,18 @@ class Metering:
         return range(start, self._declared_periods)
 
     def _resolution_w(self, reading_w: float) -> float:
-        whole = [round(value) for value in self._centiwatts if abs(value - round(value)) < 1e-3]
-        if len(whole) < len(self._centiwatts):
-            return 0.0
+        whole = []
+        for value in self._centiwatts:
+            if abs(value - round(value)) >= 1e-3:
+                return 0.0
+            whole.append(round(value))
         step_w = math.gcd(*whole, 0 if len(whole) == _RUNS else 100) / 100  # A few may share a factor.
         return step_w if step_w >= _COARSE_SHARE * reading_w else 0.0
 
     def _beat(self) -> int:
         """A node that averages a slow meter gives one mixed reading between runs, so runs count in pairs."""
+        if self._runs.count(1) == _RUNS:
+            return 1
         shortest = min(map(max, itertools.pairwise(self._runs)), default=max(self._runs, default=1))
         if not self.step_w:
             return shortest

@@ -31,6 +31,8 @@ def screen(report: Report) -> tuple[Report, tuple[str, ...]]:
         rejected.append("ruled_by")
     if "power_w" not in rejected and (report.modelled_power_w or 0) > (report.power_w or MAX_POWER_W):
         rejected.append("modelled_power_w")
+    if not rejected:
+        return report, ()
     paths = tuple(dict.fromkeys(rejected))
     return without(report, paths), paths
 

@@ -58,6 +58,14 @@ def test_a_lasting_shift_is_followed(scale):
     assert meter.expects(0.5) == pytest.approx(12 * scale, rel=0.03)
 
 
+def test_a_shift_is_not_diluted_by_the_scatter_that_came_just_before_it():
+    meter = Meter()
+    meter.read(100)
+    for error_w in (0.25, 0.03, 0.03, 2, 2, 2):
+        meter.give(0.5 + error_w / 1000, 12 + error_w)
+    assert meter.expects(0.5) == pytest.approx(14, abs=0.1)
+
+
 def test_a_surprise_widens_the_prior_and_a_fit_narrows_it_again():
     steep, flat = Meter(), Meter()
     for load in (0.01, 0.01, 0.02, 0.04, 0.08):
@@ -68,6 +76,33 @@ def test_a_surprise_widens_the_prior_and_a_fit_narrows_it_again():
     flat.gp.fit(INLINE)
     flat.gp.learn()
     assert flat.gp.scales[1] < 0.7
+
+
+def test_a_long_history_in_one_batch_teaches_what_it_would_one_by_one():
+    singly, batch = Meter(), Meter()
+    rng = np.random.default_rng(1)
+    for at, load in enumerate(rng.random(300)):
+        power_w = 900.0 if at % 37 == 5 else (1.2 if at > 220 else 1) * (10 + 4 * load) + rng.normal(0, 0.1)
+        singly.give(load, power_w)
+        batch.gp.add({"load": load}, power_w)
+    batch.gp.learn()
+    for meter in (singly, batch):
+        assert [meter.expects(0), meter.expects(1)] == pytest.approx([12, 16.8], abs=0.12)
+
+
+def test_copies_of_a_reading_count_once_until_it_has_left_the_window():
+    meter = Meter(capacity=50)
+    meter.read(20)
+    for _ in range(30):
+        meter.gp.add({"load": 0.5}, 12.0)
+    meter.gp.learn()
+    assert meter.gp.window.count == 21
+    meter.read(49)
+    meter.give(0.5, 12.0)
+    assert meter.gp.window.count == 70
+    meter.read(1)
+    meter.give(0.5, 12.0)
+    assert meter.gp.window.count == 72
 
 
 def test_only_the_latest_readings_are_held():

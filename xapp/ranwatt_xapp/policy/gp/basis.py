@@ -21,31 +21,35 @@ class Basis:
         root = TermKernel(terms).root.detach().numpy()
         self.precision: Array = np.linalg.inv(root @ root.T)
         self.mean: Array = np.repeat([term.mean for term in terms], self.sizes)
+        # A constant is a curve of one knot, so that all terms are computed at once.
+        curves = [term.curve or Curve(term.weight, 0, 1, 1) for term in terms]
+        self._names = list(
+            dict.fromkeys([*(term.weight for term in terms), *(each.input for each in curves)])
+        )
+        self._weight_rows = np.repeat([self._names.index(term.weight) for term in terms], self.sizes)
+        self._curve_rows = np.array([self._names.index(each.input) for each in curves])
+        self._low, high, self._last = np.array([(c.low, c.high, c.knots - 1) for c in curves]).T[..., None]
+        self._knots_per_unit = self._last / (high - self._low)
+        self._knots = np.concatenate([np.arange(float(size)) for size in self.sizes])[:, None]
 
     def features(self, inputs: Inputs) -> Array:
-        """Return φ as ``size x shape``, for inputs that broadcast to a shape. An absent weight is zero."""
-        shape = np.broadcast_shapes(*map(np.shape, inputs.values()))
-        features = np.zeros((len(self.mean), *shape))
-        row = 0
-        for weight, _, _, curve, _ in self.terms:
-            if weight in inputs and curve:
-                features[row : row + curve.knots] = inputs[weight] * _hats(curve, inputs[curve.input], shape)
-            elif weight in inputs:
-                features[row] = inputs[weight]
-            row += curve.knots if curve else 1
-        return features
+        """Return φ as ``size x shape``, for inputs that broadcast to a shape. An absent weight is zero.
 
-
-def _hats(curve: Curve, values: Array | float, shape: tuple[int, ...]) -> Array:
-    """Return each knot's share in the linear interpolation at some values. A curve is flat past its ends."""
-    last = curve.knots - 1
-    position = np.minimum(np.maximum((values - curve.low) * (last / (curve.high - curve.low)), 0), last)
-    return np.asarray(np.maximum(1 - np.abs(position - _knots(curve.knots, len(shape))), 0))
-
-
-@lru_cache
-def _knots(count: int, axes: int) -> Array:
-    return np.arange(float(count)).reshape(-1, *[1] * axes)
+        A knot's feature is w·max(0, 1 − |x − knot|), with x counted in knots. A curve is flat past its ends.
+        """
+        given = [inputs.get(name, 0.0) for name in self._names]
+        shape = np.broadcast(*given).shape
+        table = np.empty((len(given), *shape))
+        for row, values in enumerate(given):
+            table[row] = values
+        table = table.reshape(len(given), -1)
+        positions = (table[self._curve_rows] - self._low) * self._knots_per_unit
+        features = np.minimum(np.maximum(positions, 0), self._last).repeat(self.sizes, 0)
+        features -= self._knots
+        np.minimum(np.abs(features, out=features), 1, out=features)
+        np.subtract(1, features, out=features)
+        features *= table[self._weight_rows]
+        return np.asarray(features.reshape(len(features), *shape))
 
 
 basis_of = lru_cache(Basis)

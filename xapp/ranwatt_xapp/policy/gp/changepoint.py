@@ -2,7 +2,9 @@
 
 from typing import Final
 
-from ranwatt_xapp.policy.numerics import OUTLIER_SIGMAS
+import numpy as np
+
+from ranwatt_xapp.policy.numerics import OUTLIER_SIGMAS, Array
 
 # So it fires on the third gross error in a row, or the ninth of 1.5 σ.
 _SLACK_SIGMAS: Final = 0.75
@@ -13,16 +15,27 @@ class Cusum:
     """S ← max(0, S + min(±e, 3) − slack) for each sign, over errors e in standard deviations."""
 
     def __init__(self) -> None:
-        self._runs = {1: (0.0, 0), -1: (0.0, 0)}
+        self._rise = self._fall = 0.0
+        self._rise_errors = self._fall_errors = 0
 
     @property
     def rise_sigmas(self) -> float:
-        """How far the evidence of a rise has come, beyond what one error within 2 σ leaves."""
-        return max(self._runs[1][0] - (2 - _SLACK_SIGMAS), 0)
+        """How far the evidence of a rise has come, once it is as much as one gross error leaves."""
+        return self._rise - (2 - _SLACK_SIGMAS) if self._rise >= OUTLIER_SIGMAS - _SLACK_SIGMAS else 0.0
 
     def observe(self, sigmas: float) -> int:
         """Count an error. Return over how many of the latest the level has shifted, or 0 if it has not."""
-        for sign, (total, length) in self._runs.items():
-            total += min(sign * sigmas, OUTLIER_SIGMAS) - _SLACK_SIGMAS
-            self._runs[sign] = (total, length + 1) if total > 0 else (0.0, 0)
-        return max(length if total > _LIMIT_SIGMAS else 0 for total, length in self._runs.values())
+        rise = self._rise + min(sigmas, OUTLIER_SIGMAS) - _SLACK_SIGMAS
+        fall = self._fall + min(-sigmas, OUTLIER_SIGMAS) - _SLACK_SIGMAS
+        self._rise, self._rise_errors = (rise, self._rise_errors + 1) if rise > 0 else (0.0, 0)
+        self._fall, self._fall_errors = (fall, self._fall_errors + 1) if fall > 0 else (0.0, 0)
+        return self._rise_errors if rise > _LIMIT_SIGMAS else self._fall_errors if fall > _LIMIT_SIGMAS else 0
+
+
+def changed_for(sigmas: Array) -> int:
+    """Return over how many of a run's errors, latest first, the level has most likely been shifted.
+
+    That is the k with the greatest (Σ e)²/k. The run may have begun by chance, before the shift did.
+    """
+    sums = np.cumsum(np.clip(sigmas, -OUTLIER_SIGMAS, OUTLIER_SIGMAS))
+    return int(np.argmax(sums**2 / np.arange(1, len(sums) + 1))) + 1

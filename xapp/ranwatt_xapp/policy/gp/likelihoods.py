@@ -1,7 +1,7 @@
 """Readings with heavy tails, and censored ones, each as the Gaussian reading of the same effect."""
 
 import math
-from typing import Final
+from typing import Final, TypeVar
 
 import numpy as np
 from scipy.special import erfcx
@@ -11,11 +11,12 @@ from ranwatt_xapp.policy.numerics import Array
 TAIL_FREEDOM: Final = 6.0
 """ν of Student's t: a reading 3 σ off keeps half its weight."""
 _SLACK_SIGMAS: Final = 6.0  # Past this a bound's precision underflows.
+T = TypeVar("T", float, Array)
 
 
-def robust_weight(sigmas: Array | float) -> Array:
+def robust_weight(sigmas: T) -> T:
     """Return w = (ν + 1)/(ν + r²) for a residual of r sigmas (Lange, Little and Taylor, 1989)."""
-    return np.asarray((TAIL_FREEDOM + 1) / (TAIL_FREEDOM + np.square(sigmas)))
+    return (TAIL_FREEDOM + 1) / (TAIL_FREEDOM + sigmas * sigmas)
 
 
 def censored(bound: Array, mean: Array, variance: Array, noise: float) -> tuple[Array, Array]:

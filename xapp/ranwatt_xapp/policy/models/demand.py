@@ -20,13 +20,10 @@ class Demand:
         self._active_after = {True: 1.0, False: 1 / 2}
         self._periods = 0
         self.active = True
+        self.level_bps: float | None = None
+        """The median of the next period's traffic, if there is any."""
         self.mean_bps = 0.0
         """Over the latest periods, idle ones included."""
-
-    @property
-    def level_bps(self) -> float | None:
-        """The median of the next period's traffic, if there is any."""
-        return None if self._log_bps.mean is None else math.exp(self._log_bps.mean)
 
     @property
     def log_std(self) -> float:
@@ -49,3 +46,5 @@ class Demand:
         elif active or self.level_bps:
             self._log_bps.reset(math.log(offered_bps if active else faded_bps))
         self.active = active
+        if self._log_bps.mean is not None:
+            self.level_bps = math.exp(self._log_bps.mean)

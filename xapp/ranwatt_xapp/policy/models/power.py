@@ -1,5 +1,6 @@
 """The power of a base station, by the work that its two links do."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple
 
@@ -79,6 +80,7 @@ class PowerModel:
     def __init__(self, links: Sequence[LinkModel], further: FurtherKnobs, baseline: Action) -> None:
         self._links, self._further, self._nominal_db = links, further, baseline.tx_power_db
         self._peaks_bps = [link.rate.peak_bps for link in links]
+        self._usage_names = [f"{link.name} {field}" for link in links for field in Usage._fields]
         self.gp = OnlineGP(
             _terms(further), self._describe, capacity=RECALL_PERIODS, noise=DETAIL, drift=DRIFT, relative=True
         )
@@ -87,10 +89,10 @@ class PowerModel:
         """Return the power in watts."""
         return self.gp.predict(self._inputs(levels, works))
 
-    def record(self, action: Action, usages: Sequence[Usage]) -> dict[str, float]:
-        """Return what the GP keeps with a reading."""
-        pairs = zip(self._links, usages, strict=True)
-        return dict(action.items()) | {f"{k.name} {f}": v for k, u in pairs for f, v in u._asdict().items()}
+    def observe(self, levels: Mapping[str, float], usages: Sequence[Usage], power_w: float) -> None:
+        record = dict(levels)
+        record.update(zip(self._usage_names, itertools.chain(*usages), strict=True))
+        self.gp.add(record, power_w)
 
     def redescribe(self) -> None:
         """Describe the readings by what the rate models now know."""

@@ -1,6 +1,7 @@
 """Forecasts a series one step ahead, since a Report describes the period that has ended."""
 
 import math
+from dataclasses import dataclass
 from typing import Final
 
 from ranwatt_common.speed import LOAD_PERIODS
@@ -11,6 +12,13 @@ GAINS: Final = tuple(2.0**-halvings for halvings in range(4))
 _LEAST_STD: Final = 0.04  # Errors are clipped to a few of these, so from zero it could never grow again.
 
 
+@dataclass(slots=True)
+class _Exponential:
+    gain: float
+    squared_error: float
+    level: float = math.nan
+
+
 class Smoother:
     """Whichever of a few exponential smoothers (Brown, 1959) has lately been best: level ← level + α·error.
 
@@ -18,27 +26,31 @@ class Smoother:
     """
 
     def __init__(self, prior_std: float) -> None:
-        self._levels: list[float] = []
-        self._squared_errors = [prior_std**2] * len(GAINS)
-        self._updates = 0
+        self._smoothers = [_Exponential(gain, prior_std**2) for gain in GAINS]
+        self._weight = 1 / 2
         self.mean: float | None = None
         self.std = prior_std
 
     def update(self, value: float) -> None:
-        self._updates += self.mean is not None
-        weight = 1 / min(self._updates + 2, LOAD_PERIODS)
-        for at, level in enumerate(self._levels):
-            clipped = min(abs(value - level), (OUTLIER_SIGMAS + 1) * self.std)
-            self._squared_errors[at] += weight * (clipped**2 - self._squared_errors[at])
-            self._levels[at] += GAINS[at] * (value - level)
-        if self.mean is None or abs(value - self.mean) > OUTLIER_SIGMAS * self.std:
-            self.reset(value)
-        least = min(self._squared_errors)
-        self.mean, self.std = (
-            self._levels[self._squared_errors.index(least)],
-            max(math.sqrt(least), _LEAST_STD),
-        )
+        if self.mean is None:
+            return self.reset(value)
+        if (
+            self._weight > 1 / LOAD_PERIODS
+        ):  # 1/3, 1/4, …: a plain mean of the errors, until there are enough.
+            self._weight = 1 / (round(1 / self._weight) + 1)
+        stepped = abs(value - self.mean) > OUTLIER_SIGMAS * self.std
+        clip, best = ((OUTLIER_SIGMAS + 1) * self.std) ** 2, self._smoothers[0]
+        for each in self._smoothers:
+            error = value - each.level
+            squared = error * error
+            each.squared_error += self._weight * ((squared if squared < clip else clip) - each.squared_error)
+            each.level = value if stepped else each.level + each.gain * error
+            if each.squared_error < best.squared_error:
+                best = each
+        self.mean, self.std = best.level, max(math.sqrt(best.squared_error), _LEAST_STD)
 
     def reset(self, value: float) -> None:
         """Move to ``value`` without counting an error."""
-        self._levels, self.mean = [value] * len(GAINS), value
+        self.mean = value
+        for each in self._smoothers:
+            each.level = value

@@ -74,7 +74,8 @@ class Coverage:
         if left and self._least_db >= self._idle_least_db:
             self._idle_least_db, self._idle_s = self._least_db, 0.0
         if self._departures.all_heard and weakest.level_db is not None:
-            self._least_db = applied.tx_power_db + LEAST_SNR_DB - float(weakest.snr_db(dict(applied.items())))
+            snr_db = weakest.level_db + float(weakest.gain_db(dict(applied.items())))
+            self._least_db = applied.tx_power_db + LEAST_SNR_DB - snr_db
 
     def restrict(self, uncontrolled: Forecast) -> Iterator[Limit]:
         yield from self._barred.values()
