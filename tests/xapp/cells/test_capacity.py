@@ -30,7 +30,27 @@ def test_the_work_around_the_answers_counts_as_it_is_measured():
 
 
 def test_a_new_process_takes_no_more_cells_than_it_has_been_seen_to_hold():
-    assert 150 <= Capacity().cells <= 200
+    assert 500 <= Capacity().cells <= 550
+
+
+@pytest.mark.parametrize(
+    ("periods_ms", "gathering_s"),
+    [
+        ([1000] * 10, 0),
+        ([1000] * 100, 0.05),
+        ([1000] * 600, 0.02),
+        ([1000] * 600 + [100], 0.005),
+        ([60_000] * 600, 0),
+    ],
+)
+def test_reports_gather_only_where_several_come_in_a_small_share_of_the_shortest_period(
+    periods_ms, gathering_s
+):
+    capacity = Capacity()
+    for period_ms in (1, *periods_ms):
+        capacity.add(period_ms)
+    capacity.remove(1)
+    assert capacity.gathering_s == pytest.approx(gathering_s)
 
 
 def test_a_full_process_refuses_the_next_cell_and_not_a_reconnection(open_fleet):

@@ -10,6 +10,7 @@ than n · c, whatever their periods.
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Final
 
@@ -18,7 +19,11 @@ FULL_LOAD: Final = 0.7
 OVERLOAD: Final = 0.9
 """Past it the wait is out of hand, so cells are sent away until the load is :data:`FULL_LOAD` again."""
 HARMLESS_WAIT_S: Final = 0.1
-_FIRST_GUESSES_S: Final = 0.003, 0.001
+_ROUND_REPORTS: Final = 12
+"""More in a round would hardly make each cheaper."""
+_GATHERING_SHARE: Final = 0.05
+"""Of the shortest period. A node waits a quarter of its own for a Control."""
+_FIRST_GUESSES_S: Final = 0.0007, 0.0006
 """Of a settled cell's answer, and of the work around it, until they have been timed."""
 _MEMORY_ANSWERS: Final = 2000
 """A few periods of a full process, so that the searches of one period send nobody away."""
@@ -41,14 +46,17 @@ class Capacity:
         self._answer_s, self._around_s = _FIRST_GUESSES_S
         self.restart_window()
         self._cells = 0
+        self._periods_ms: Counter[int] = Counter()
         self.rate_hz = 0.0
 
     def add(self, period_ms: int) -> None:
         self._cells += 1
+        self._periods_ms += {period_ms: 1}
         self.rate_hz += 1000 / period_ms
 
     def remove(self, period_ms: int) -> None:
         self._cells -= 1
+        self._periods_ms -= {period_ms: 1}
         self.rate_hz -= 1000 / period_ms
 
     def count_answer(self, cpu_s: float, reports: int = 1) -> None:
@@ -79,6 +87,12 @@ class Capacity:
         """How many there is room for in all, at the mean rate of those attached, or at a report a second."""
         each_hz = self.rate_hz / self._cells if self._cells else 1.0
         return max(math.floor(max(FULL_LOAD / each_hz, HARMLESS_WAIT_S) / self._report_s), 1)
+
+    @property
+    def gathering_s(self) -> float:
+        """How long reports wait for others to be answered with. A few cells would gain nothing by it."""
+        longest_s = min(_GATHERING_SHARE * min(self._periods_ms, default=0) / 1000, HARMLESS_WAIT_S / 2)
+        return min(longest_s, _ROUND_REPORTS / self.rate_hz) if self.rate_hz * longest_s > 2 else 0.0
 
     @property
     def _report_s(self) -> float:

@@ -3,19 +3,15 @@
 import asyncio
 import concurrent.futures
 import time
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Final, Generic, NamedTuple, TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from typing import Final, Generic, TypeVar
 
 _ROUND_S: Final = 0.02
-"""How long the loop is held for a round, and how long a fleet's reports gather for the next."""
+"""No answer is begun later in a round than this, since the loop is held meanwhile."""
 _PATIENCE_S: Final = 0.05
 T = TypeVar("T")
-
-
-class _Job(NamedTuple, Generic[T]):
-    work: Callable[[], T]
-    started: asyncio.Future[Future[T]]
 
 
 class Decider(Generic[T]):
@@ -24,40 +20,48 @@ class Decider(Generic[T]):
     NumPy lets go of the interpreter at many small steps. A loop that ran meanwhile would snatch it at each,
     and a report would cost a third more. The thread is there so that a slow policy can be left behind.
 
-    :param rate_hz: gives the reports that come in a second. Several in one round share its wake-ups and find
-        the caches warm, so if that many are due, a round waits for them.
+    :param on_round: is called as each round begins.
     """
 
-    def __init__(self, rate_hz: Callable[[], float]) -> None:
-        self._rate_hz = rate_hz
+    def __init__(self, on_round: Callable[[], None]) -> None:
+        self._on_round = on_round
         self._thread = ThreadPoolExecutor(1, "decider")
-        self._jobs: list[_Job[T]] = []
-        self._began_s = 0.0
+        self._jobs: deque[tuple[Callable[[], T], asyncio.Future[T]]] = deque()
+        self._done: deque[tuple[T | Exception, asyncio.Future[T]]] = deque()
 
-    async def run(self, work: Callable[[], T]) -> T:
-        job = _Job(work, asyncio.get_running_loop().create_future())
+    def run(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        loop = asyncio.get_running_loop()
         if not self._jobs:
-            self._schedule()
-        self._jobs.append(job)
-        result: Future[T] = await job.started
-        return result.result() if result.done() else await asyncio.wrap_future(result)
-
-    def _schedule(self) -> None:
-        wait_s = self._began_s + _ROUND_S - time.monotonic() if self._rate_hz() * _ROUND_S > 2 else 0
-        asyncio.get_running_loop().call_later(max(wait_s, 0), self._round)
+            loop.call_soon(self._round)
+        self._jobs.append((work, answer := loop.create_future()))
+        return answer
 
     def _round(self) -> None:
-        self._began_s = time.monotonic()
-        queued = [(job, self._thread.submit(job.work)) for job in self._jobs]
-        concurrent.futures.wait([queued[-1][1]], _ROUND_S)
-        # From the back, so that those left for the next round are the last.
-        self._jobs = [job for job, result in reversed(queued) if result.cancel()][::-1]
-        ran = queued[: len(queued) - len(self._jobs)]
-        if concurrent.futures.wait([result for _, result in ran], _PATIENCE_S).not_done:
+        self._on_round()
+        loop, working = asyncio.get_running_loop(), self._thread.submit(self._work)
+        if concurrent.futures.wait([working], _ROUND_S + _PATIENCE_S).not_done and not working.cancel():
+            working.add_done_callback(lambda _: loop.call_soon_threadsafe(self._deliver))
             self._thread.shutdown(wait=False)
             self._thread = ThreadPoolExecutor(1, "decider")
-        for job, result in ran:
-            if not job.started.cancelled():  # Its stream may have ended meanwhile.
-                job.started.set_result(result)
+        self._deliver()
         if self._jobs:
-            self._schedule()
+            loop.call_soon(self._round)
+
+    def _work(self) -> None:
+        end_s = time.monotonic() + _ROUND_S
+        while time.monotonic() < end_s and self._jobs:
+            work, answer = self._jobs.popleft()
+            try:
+                self._done.append((work(), answer))
+            except Exception as error:
+                self._done.append((error, answer))
+
+    def _deliver(self) -> None:
+        while self._done:
+            outcome, answer = self._done.popleft()
+            if answer.cancelled():  # Its stream has ended meanwhile.
+                continue
+            if isinstance(outcome, Exception):
+                answer.set_exception(outcome)
+            else:
+                answer.set_result(outcome)

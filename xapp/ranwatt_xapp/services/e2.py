@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import AsyncIterator
 from concurrent.futures import Executor, Future
 from functools import partial
@@ -15,6 +16,7 @@ from ranwatt_xapp.cells import Attachment, Fleet
 from ranwatt_xapp.services.access import Access, Context, as_status
 from ranwatt_xapp.services.decider import Decider
 from ranwatt_xapp.services.inbox import Inbox
+from ranwatt_xapp.services.pacing import Pacer
 
 log = logging.getLogger(__name__)
 
@@ -23,11 +25,15 @@ class E2Service(e2_pb2_grpc.E2Servicer):
     """Answers the cells one after another.
 
     :param waiters: attach cells, which waits for the store.
+    :param pacer: the event loop's.
     """
 
-    def __init__(self, fleet: Fleet, access: Access, waiters: Executor) -> None:
-        self._fleet, self._access, self._waiters = fleet, access, waiters
-        self._decider: Decider[list[Control]] = Decider(lambda: fleet.capacity.rate_hz)
+    def __init__(self, fleet: Fleet, access: Access, waiters: Executor, pacer: Pacer) -> None:
+        self._fleet, self._access, self._waiters, self._pacer = fleet, access, waiters, pacer
+        self._decider: Decider[list[Control]] = Decider(self._pace)
+
+    def _pace(self) -> None:
+        self._pacer.deaf_until_s = time.monotonic() + self._fleet.capacity.gathering_s
 
     # It writes rather than yields: a generator that gRPC abandons would hold its cell until collected.
     async def Attach(  # type: ignore[override]
@@ -35,7 +41,7 @@ class E2Service(e2_pb2_grpc.E2Servicer):
     ) -> None:
         async with as_status(context):
             try:
-                with contextlib.closing(Inbox(request_iterator)) as inbox:
+                with contextlib.closing(Inbox(request_iterator, self._pacer)) as inbox:
                     await self._converse(inbox, context)
             except RanwattError as error:
                 log.info("ended the stream from %s: %s", context.peer(), error)
