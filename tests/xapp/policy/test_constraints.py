@@ -94,6 +94,7 @@ def test_the_clocks_alone_hold_a_cap_once_slots_are_timed(goal):
     episode = run(scenarios.server_day(3, 200), goal)
     package_w = episode.column("power_w") - episode.column("amplifier_w")
     assert package_w[0] > 80 >= package_w[60:].max()
+    assert changes(episode, 100) < 0.15
     assert not any(truth.slots.made_late for truth in episode.truths)
 
 

@@ -80,9 +80,8 @@ class PowerCap(Constraint):
 
         μ_P + β·σ_P ≤ P_max        μ_P + β·σ_wary ≤ 1.03·P_max
 
-    An initial safe action needs only μ_P ≤ P_max, for the traffic expected. Where clocks can be set it is
-    trusted at any of them, and they can make room for a burst, so then its μ_P is that of the burst.
-    A lower clock draws no more, so the lowest that was measured bounds those below it.
+    An initial safe action needs only μ_P ≤ P_max, for the traffic expected. A lower clock draws no more, so
+    the lowest that was measured bounds those below it. There the safe action is trusted too, but for a burst.
     """
 
     key, words, priority, spare = "power_cap_w", "cap {limit} W", Priority.SUPPLY, 0.003
@@ -92,16 +91,15 @@ class PowerCap(Constraint):
         clocks = cell.slot_time.clocks if cell.slot_time else []
         floors = {clock: cell.measured[clock][0] for clock in clocks if clock in cell.measured}
         if any((candidates[clock] < floor).any() for clock, floor in floors.items()):
-            forecast = forecast.of(
-                Candidates(candidates | {k: np.maximum(candidates[k], floor) for k, floor in floors.items()})
-            )
+            candidates = Candidates(candidates | {k: np.maximum(candidates[k], f) for k, f in floors.items()})
+            forecast = forecast.of(candidates)
         power_w = forecast.burst_power_w
         margin_w = np.maximum(sigmas * power_w.std, sigmas * power_w.wary_std - WARY_EXCESS * self.limit)
         margin_w += cell.meter.rounding_w + cell.power.gp.suspected_rise
         bound_w = (power_w.mean + margin_w).max(0)
-        tops = {clock: cell.setup.uncontrolled[clock] for clock in clocks}
-        at_top = Candidates(candidates | {clock: np.array(top) for clock, top in tops.items()})
-        if (trusted := at_top.among([action.with_levels(tops) for action in cell.setup.safe_actions])).any():
+        if (
+            trusted := candidates.among([each.with_levels(floors) for each in cell.setup.safe_actions])
+        ).any():
             bound_w = np.where(
                 trusted, power_w.mean.max(0) if clocks else forecast.expected_power_w.mean, bound_w
             )

@@ -107,6 +107,12 @@ class MostTraffic(Objective):
 
     def value(self, forecast: "Forecast", sigmas: float) -> Array:
         reward = forecast.reward(sigmas)
+        if not any(
+            link.steerable for link in forecast.cell.links
+        ):  # All serve alike, so the least power wins.
+            return reward + self.switching_cost / LeastPower.switching_cost * LeastPower().value(
+                forecast, sigmas
+            )
         if not sigmas or forecast.uncontrolled.proven:
             return reward
         nats = np.log1p((forecast.expected_power_w.std / forecast.cell.power.gp.noise) ** 2) / 2
