@@ -23,8 +23,9 @@ def test_a_slow_swing_of_the_load_takes_few_searches(goal):
         return finalists(self, anchor)
 
     with mock.patch.object(search.Search, "finalists", counted):
-        Cell().run(goal, loads)
-    assert 300 // 64 <= sum(period > SETTLED for period in periods) < 0.15 * 300
+        for seed in range(3):
+            Cell(seed=seed).run(goal, loads)
+    assert 900 // 65 <= sum(period > SETTLED for period in periods) < 0.15 * 900
 
 
 def test_a_tenfold_step_in_the_load_is_served_from_the_next_period():
