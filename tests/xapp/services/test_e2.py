@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import sys
 import threading
 import time
 
@@ -84,6 +85,14 @@ def test_a_cell_whose_policy_hangs_delays_no_other(xapp, connect, policies):
     assert [sound.send(message).sequence for message in (setup(), report(1), report(2))] == [0, 1, 2]
     release.set()
     assert stuck.receive().sequence == 1
+
+
+def test_a_policy_that_exits_ends_its_own_stream_and_no_other(xapp, connect, policies):
+    exiting, sound = connect(xapp), connect(xapp)
+    exiting.send(setup("exiting"))
+    policies[0].observe = lambda _: sys.exit()
+    assert refusal(lambda: exiting.send(report(1)))[0] == "UNKNOWN"
+    assert [sound.send(message).sequence for message in (setup(), report(1))] == [0, 1]
 
 
 def test_a_decision_s_time_counts_its_wait_for_other_cells(xapp, connect, policies):

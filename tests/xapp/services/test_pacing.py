@@ -36,3 +36,10 @@ def test_no_sleep_outlasts_the_loop_s_next_timer(paced):
     pacer.select(0)
     pacer.select(2)
     assert sleeps_s == [pytest.approx(2, abs=0.01)]
+
+
+def test_an_operator_s_next_call_is_heard_at_once(paced, monkeypatch):
+    pacer, _, sleeps_s = paced
+    monkeypatch.setattr(pacing, "_ALERT_S", 60)
+    pacer.stay_alert()
+    assert pacer.select(0.01) == sleeps_s == []

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Final, Generic, TypeVar
 
+from ranwatt_common.errors import RanwattError
+
 _ROUND_S: Final = 0.02
 """No answer is begun later in a round than this, since the loop is held meanwhile."""
 _PATIENCE_S: Final = 0.05
@@ -53,8 +55,12 @@ class Decider(Generic[T]):
             work, answer = self._jobs.popleft()
             try:
                 self._done.append((work(), answer))
-            except Exception as error:
+            except RanwattError as error:
                 self._done.append((error, answer))
+            except BaseException as error:  # A future takes neither SystemExit nor StopIteration.
+                failure = RuntimeError("a report could not be answered")
+                failure.__cause__ = error
+                self._done.append((failure, answer))
 
     def _deliver(self) -> None:
         while self._done:

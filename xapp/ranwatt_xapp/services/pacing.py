@@ -7,6 +7,8 @@ from typing import Final
 
 _IDLE_S: Final = 0.001
 """A loop that has heard nothing for this long is not in the middle of a backlog or a handshake."""
+_ALERT_S: Final = 0.25
+"""Longer than an operator's call takes, with its wait for the store."""
 
 
 class Pacer(selectors.DefaultSelector):
@@ -14,8 +16,13 @@ class Pacer(selectors.DefaultSelector):
 
     deaf_until_s = 0.0
     """By :func:`time.monotonic`. The loop's own timers still fire."""
+    _alert_until_s = 0.0
     deaf_for_s = 0.0
     """How long what the loop is now handling may have waited to be heard."""
+
+    def stay_alert(self) -> None:
+        """Hear at once for a while. An order for a whole fleet is one call after another."""
+        self._alert_until_s = time.monotonic() + _ALERT_S
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         if timeout != 0:
@@ -23,7 +30,7 @@ class Pacer(selectors.DefaultSelector):
         sleep_s = (
             min(self.deaf_until_s - time.monotonic(), math.inf if timeout is None else timeout) - _IDLE_S
         )
-        if sleep_s <= 0:
+        if sleep_s <= 0 or time.monotonic() < self._alert_until_s:
             return super().select(timeout)
         if events := super().select(_IDLE_S):
             return events

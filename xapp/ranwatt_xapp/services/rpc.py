@@ -70,7 +70,7 @@ class RpcServer:
             await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
         access = Access(tls=config.tls is not None)
         nodes = E2Service(fleet, access, self._waiters, _PACER)
-        operators = OperatorService(fleet, self._accountant, access, self._waiters)
+        operators = OperatorService(fleet, self._accountant, access, self._waiters, _PACER)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         e2_pb2_grpc.add_E2Servicer_to_server(nodes, self._server)
         operator_pb2_grpc.add_OperatorServicer_to_server(operators, self._server)
