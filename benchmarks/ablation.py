@@ -183,6 +183,8 @@ ABLATIONS = [
     ("gp.online.WIDENING", 1, "worst excess in %, far from the prior"),
     ("gp.online.NOISE_PRIOR_READINGS", 1e-3, "regret, fast"),
     ("gp.online.ROUTINE_READINGS", 1, "CPU ms a period"),
+    ("gp.online.ROUTINE_SHARE", 0, "CPU ms a period"),
+    ("hysteresis.MOST_GRAINS", 1, "CPU ms a period"),
     ("models.smoothing.GAINS", (1.0,), "regret, downloads"),
     ("models.smoothing.LOAD_PERIODS", 2, "% of periods with a change"),
     ("models.demand.FADING", 0, "regret, idle links"),

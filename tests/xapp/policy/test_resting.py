@@ -8,6 +8,7 @@ import pytest
 from ranwatt_sim import scenarios
 from ranwatt_sim.episode import run_episode
 from ranwatt_xapp.policy import Cap, Save, make_policy, reward, search
+from ranwatt_xapp.policy.constraints import CONSTRAINTS, Constraint, Priority
 from tests.xapp.policy.unfamiliar import Cell
 
 SETTLED = 600
@@ -41,3 +42,33 @@ def test_the_cap_holds_again_soon_after_the_power_has_shifted():
     over = power_w > scenario.cap.power_cap_w
     assert over[SETTLED]
     assert not over[SETTLED + 4 :].any()
+
+
+def test_a_rate_that_collapses_behind_an_unchanged_cqi_is_made_up_for():
+    _, shares = Cell(jammed_from=SETTLED).run(Save(speed_share=0), [0.25] * (SETTLED + 40))
+    assert shares[SETTLED, 0] < 0.9 * 0.25
+    assert shares[-20:, 0].mean() > 0.95 * 0.25
+
+
+def test_a_constraint_may_give_one_number_for_all_candidates():
+    class Idle(Constraint):
+        key, words, priority = "idle", "", Priority.SUPPLY
+
+        def excess(self, forecast):
+            return -1.0
+
+    try:
+        power_w, _ = Cell().run(Save(idle=1), [0.1] * SETTLED + [0.5] * 5)
+    finally:
+        del CONSTRAINTS[Idle.key]
+    assert power_w[-1] > power_w[SETTLED - 1]
+
+
+def test_a_similar_cell_s_readings_do_not_make_a_cell_mature():
+    scenario = scenarios.steady(3, SETTLED)
+    reports = run_episode(scenario, make_policy(scenario.setup, Save())).reports
+    own, borrowing = (make_policy(scenario.setup, Save()) for _ in range(2))
+    own.recall(reports)
+    borrowing.recall(reports[:-100], similar=True)
+    borrowing.recall(reports[-100:])
+    assert borrowing.cell.maturity < 0.01 < own.cell.maturity

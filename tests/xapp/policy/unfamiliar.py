@@ -28,6 +28,8 @@ class Cell:
     swing_db: float = 0.0
     fading_db: float = 0.3
     seed: int = 0
+    jammed_from: float = math.inf
+    """The period in which the downlink's rate falls to 30 %, with no change in its CQI."""
 
     def run(self, goal, loads):
         """Return the true power by period, and the traffic served as a share of the peak."""
@@ -42,6 +44,7 @@ class Cell:
             snr_db += self.swing_db * math.sin(period / 20)
             mcs = np.minimum([action.dl_mcs, action.ul_mcs], np.clip(snr_db + 5, 0, 28))
             rate = 0.04 + 0.96 * (mcs / 28) ** 1.35
+            rate[0] *= 0.3 if period >= self.jammed_from else 1
             heard = snr_db[0] > -6
             offered = load * rng.lognormal(0, 0.03, 2)
             served = heard * np.minimum(offered, rate * [action.dl_airtime, action.ul_airtime])

@@ -19,9 +19,14 @@ class Cusum:
         self._rise_errors = self._fall_errors = 0
 
     @property
+    def suspicious(self) -> bool:
+        """Whether the evidence of a shift is as much as one gross error leaves."""
+        return max(self._rise, self._fall) >= OUTLIER_SIGMAS - _SLACK_SIGMAS
+
+    @property
     def rise_sigmas(self) -> float:
-        """How far the evidence of a rise has come, once it is as much as one gross error leaves."""
-        return self._rise - (2 - _SLACK_SIGMAS) if self._rise >= OUTLIER_SIGMAS - _SLACK_SIGMAS else 0.0
+        """How far a suspicion of a rise has come, beyond what one error within 2 σ leaves."""
+        return max(self._rise - (2 - _SLACK_SIGMAS), 0) * self.suspicious
 
     def observe(self, sigmas: float) -> int:
         """Count an error. Return over how many of the latest the level has shifted, or 0 if it has not."""

@@ -21,6 +21,7 @@ class Queue:
     def __init__(self, prbs: int | None) -> None:
         self._rounding = 2 / prbs if prbs else 0.0
         self._flooded = False
+        self._short_periods = 0
         self.arrivals_bps: float | None = None
         self.throughput_bps: float | None = None
         self.backlog_bps = self._was_queued_bps = 0.0
@@ -58,5 +59,8 @@ class Queue:
         arrivals = self.arrivals_bps or 0.0
         standing = min(self.backlog_bps, self._was_queued_bps) > COUNTER_SCATTER * throughput
         short = throughput < (1 - 2 * COUNTER_SCATTER) * arrivals
-        # A download that straddles the period's end looks the same on a link with room to spare.
+        self._short_periods = self._short_periods + 1 if short else 0
+        # On a link with room to spare, a download that straddles the period's end looks the same for a while.
+        if self._short_periods > 2:
+            return True
         return (standing or short) and (2 * throughput > least_capacity_bps() or 2 * throughput < arrivals)

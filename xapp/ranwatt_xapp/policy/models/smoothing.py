@@ -27,23 +27,22 @@ class Smoother:
 
     def __init__(self, prior_std: float) -> None:
         self._smoothers = [_Exponential(gain, prior_std**2) for gain in GAINS]
-        self._weight = 1 / 2
+        self._errors = 2
         self.mean: float | None = None
         self.std = prior_std
 
     def update(self, value: float) -> None:
         if self.mean is None:
-            return self.reset(value)
-        if (
-            self._weight > 1 / LOAD_PERIODS
-        ):  # 1/3, 1/4, …: a plain mean of the errors, until there are enough.
-            self._weight = 1 / (round(1 / self._weight) + 1)
+            self.reset(value)
+            return
+        self._errors += 1  # The prior counts as two.
+        weight = 1 / min(self._errors, LOAD_PERIODS)
         stepped = abs(value - self.mean) > OUTLIER_SIGMAS * self.std
         clip, best = ((OUTLIER_SIGMAS + 1) * self.std) ** 2, self._smoothers[0]
         for each in self._smoothers:
             error = value - each.level
             squared = error * error
-            each.squared_error += self._weight * ((squared if squared < clip else clip) - each.squared_error)
+            each.squared_error += weight * ((squared if squared < clip else clip) - each.squared_error)
             each.level = value if stepped else each.level + each.gain * error
             if each.squared_error < best.squared_error:
                 best = each
