@@ -6,12 +6,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from ranwatt_common.actions import ActionSpace
 from ranwatt_common.messages import Link, Processing, Report, Setup
 from ranwatt_sim.suite import only
 from ranwatt_xapp.policy import Save, make_policy
 from ranwatt_xapp.policy.base import RECALL_PERIODS
+from ranwatt_xapp.policy.models import slot_time
 from ranwatt_xapp.policy.models.lateness import Lateness
+from ranwatt_xapp.policy.models.link import Usage
 from ranwatt_xapp.policy.models.slot_peaks import SlotPeaks
+from ranwatt_xapp.policy.models.slot_work import SlotWork
 
 TOP_MHZ = 4000.0
 PEAKS_BPS = 36e6, 23e6
@@ -28,13 +32,13 @@ class Host:
         )
         self.sequence = 0
 
-    def run(self, periods, load=0.4, *, neighbour=1.0, stall=lambda: 0.0, extra_work=lambda: 0.0):
+    def run(self, periods, load=0.4, *, neighbour=1.0, empty=0.05, stall=lambda: 0.0, extra_work=lambda: 0.0):
         """Return the clock by period, and whether it made a slot late."""
         rng, clocks, made_late = self.rng, [], []
         for _ in range(periods):
             action = self.policy.decide().action
             mhz, busy = action["cpu_mhz"], rng.random((2, 1000)) < load
-            work = neighbour * (0.05 + 0.06 * busy.sum(0)) * np.exp(rng.laplace(0, 0.07, 1000))
+            work = neighbour * (empty + 0.06 * busy.sum(0)) * np.exp(rng.laplace(0, 0.07, 1000))
             work[0] += extra_work()
             waits = np.r_[np.zeros(999), stall()]
             times = work * TOP_MHZ / mhz + waits
@@ -75,8 +79,11 @@ def test_a_host_that_often_stalls_is_still_slowed():
     assert np.median(clocks[300:]) < TOP_MHZ / 2
 
 
-def test_a_rare_costly_slot_is_not_taken_for_a_stall_for_long(settled):
-    host, mhz = settled
+@pytest.mark.parametrize("first_stall", [0.0, 3.0])
+def test_a_rare_costly_slot_is_not_taken_for_a_stall_for_long(first_stall):
+    host = Host()
+    host.run(1, stall=lambda: first_stall)
+    mhz = host.run(150)[0][-1]
     needed_mhz = 0.5 * TOP_MHZ
     clocks, made_late = host.run(600, extra_work=lambda: 0.4 * (host.rng.random() < 0.05))
     assert 0 < made_late.sum() <= 8  # Of about 30.
@@ -108,6 +115,45 @@ def test_a_quiet_night_leaves_room_for_a_full_slot(settled):
     assert 0.85 * mhz <= night.min() <= night[-1] <= 1.2 * mhz
 
 
+def test_a_quiet_weekend_that_fills_the_window_does_not_forget_the_full_slots(monkeypatch):
+    monkeypatch.setattr(slot_time, "RECALL_PERIODS", 100)
+    host = Host()
+    mhz = host.run(100)[0][-1]
+    for _ in range(16):  # Each visit of a neighbour leaves its surprises.
+        host.run(8, 0.0, neighbour=1.4)
+        host.run(8, 0.0)
+    weekend, _ = host.run(40, 0.0)
+    assert 0.85 * mhz <= weekend.min() <= weekend[-1] <= 1.3 * mhz
+
+
+def test_slots_that_are_cheaper_without_ues_do_not_lower_the_clock(settled):
+    host, mhz = settled
+    host.run(100, 0.0)
+    night, _ = host.run(200, 0.0, empty=0.02)
+    morning, made_late = host.run(60, 1.0)
+    assert night.min() >= 0.85 * mhz
+    assert not made_late.any()
+    assert morning[-1] < 1.3 * mhz
+
+
+def test_a_neighbour_that_comes_and_goes_in_the_night_is_forgotten(settled):
+    host, mhz = settled
+    host.run(100, 0.0)
+    assert host.run(40, 0.0, neighbour=1.8)[0][-1] > 1.5 * mhz
+    assert host.run(150, 0.0)[0][-1] < 1.25 * mhz
+
+
+@pytest.mark.parametrize("share", [0.0, 1e-300, 1e-6])
+def test_a_timer_that_reads_next_to_nothing_is_no_view_of_slack(settled, share):
+    host, mhz = settled
+    host.run(10, neighbour=share)
+    assert "slot times are unknown" in host.policy.decide().reason
+    clocks, made_late = host.run(40)
+    assert clocks[0] == TOP_MHZ
+    assert 0.85 * mhz <= clocks.min() <= clocks[-1] <= 1.2 * mhz
+    assert not made_late.any()
+
+
 def test_the_clock_stays_up_on_a_host_that_is_always_late():
     host = Host()
     assert host.run(40, stall=lambda: 2.0)[0].min() == TOP_MHZ
@@ -125,6 +171,16 @@ def test_the_tail_is_gumbels_quantile_whatever_stalls(index, stalled_share):
     assert quantile == pytest.approx(-1 - index * math.log(-math.log(0.999)), abs=index)
 
 
+def test_a_long_trickle_does_not_blur_what_a_few_full_periods_showed():
+    rng = np.random.default_rng(0)
+    busy = np.r_[np.ones(8), np.full(500, 0.08)]
+    log_peaks = np.where(busy == 1, -1.4, -1.8) + rng.normal(0, 0.1, len(busy))
+    each = {"work": 0 * busy, "room": 1 - busy, "busy": busy}
+    peaks = SlotPeaks("du", {f"{link} {k}": v for link in "du" for k, v in each.items()}, log_peaks)
+    full = peaks.full([np.zeros(())] * 2)
+    assert -1.4 < full.mean + 2.5 * full.std < -1.2
+
+
 def test_late_periods_are_excused_only_as_far_as_the_top_clock_has_them_too():
     def margin(top_every, low_every):
         lateness = Lateness()
@@ -136,3 +192,22 @@ def test_late_periods_are_excused_only_as_far_as_the_top_clock_has_them_too():
 
     assert margin(top_every=20, low_every=20) == margin(top_every=999, low_every=200) == 0
     assert 0 < margin(top_every=100, low_every=20) < margin(top_every=999, low_every=20)
+
+
+def test_an_hour_at_a_clock_that_was_stuck_too_low_is_forgotten_within_a_day():
+    lateness = Lateness()
+    for _ in range(3600):
+        lateness.observe(True, 1.2, 3.0)
+    assert lateness.margin > math.log(5000 / 400)
+    for _ in range(86_400):
+        lateness.observe(False, 0.4, 1.0)
+    assert lateness.margin == 0
+
+
+def test_the_lowest_mcs_cap_is_light_work_however_much_the_ues_differ():
+    setup = Setup("cell", ActionSpace.full(), 1000, prbs=50)
+    link = make_policy(setup, Save()).cell.links[0]
+    link.rate.review(cqi_std=4.0)
+    action = setup.uncontrolled.with_levels({"dl_mcs": 0})
+    record = SlotWork(link).read(Link(airtime_used=1.0), action, Usage(2.0, 1e6, 1.0))
+    assert math.exp(record["dl work"]) == pytest.approx(1384 / 36696, rel=0.1)  # TS 36.213, at 50 PRBs.

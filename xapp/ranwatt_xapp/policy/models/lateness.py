@@ -8,6 +8,8 @@ OWN_ALLOWANCE: Final = 2.0
 """Times the host's own rate. It is known from few events, and less slack lets a shorter stall be late."""
 MARGIN_STEP: Final = 0.15
 """In log time. A slot that costs twice what any model expects is in time after five late periods."""
+MOST_MARGIN: Final = 3.0
+"""A factor of 20, which is past any clock's range. More would only keep the clocks up for longer."""
 _KEPT: Final = 1 - LATE_SHARE / 10  # The counts span the periods in which ten may be made late.
 
 
@@ -34,7 +36,9 @@ class Lateness:
 
     @property
     def _unexcused(self) -> float:
-        own_rate = max(self._top_lates / (self._top_periods + 1), self._stalls / (self._periods + 1))
+        # The top clocks may run for a few periods only, and one late start among those is not a rate.
+        top_lates = self._top_lates * (self._top_lates > 1)
+        own_rate = max(top_lates / (self._top_periods + 1), self._stalls / (self._periods + 1))
         return self._debt - OWN_ALLOWANCE * own_rate * self._indebted_periods
 
     def observe(self, late: bool, peak_share: float, slowing: float) -> None:
@@ -44,7 +48,7 @@ class Lateness:
         at_top = slowing <= 1
         self._top_lates = _KEPT * self._top_lates + (late and at_top)
         self._top_periods = _KEPT * self._top_periods + at_top
-        self._debt += (late and not stalled and not at_top) - LATE_SHARE
+        self._debt += (late and not stalled and not at_top and self.margin < MOST_MARGIN) - LATE_SHARE
         self._indebted_periods += not at_top
         if self._unexcused <= 0:
             self._debt = self._indebted_periods = 0.0

@@ -56,7 +56,7 @@ class SlotPeaks:
             noise = math.sqrt(squares / (PRIOR_PERIODS + len(weights) - fit.fitted_parameters))
         self._posterior = fit
         fills = [1 - records[f"{link} room"] for link in links]
-        self._burst = self._load([float(n @ x / (x.sum() or 1)) for n, x in zip(counts, fills, strict=True)])
+        self._burst = self._load(list(map(_usual_count, counts, fills)))
         works = [records[f"{link} work"] for link in links]
         self._usual_works = [float(work.mean()) for work in works]
         self._errors = fit.residuals[fit.residuals < STALL]
@@ -86,7 +86,8 @@ class SlotPeaks:
         k = math.ceil(TAIL_SHARE * len(errors))
         largest = np.sort(errors)[-k:]
         index = ((largest - largest[0]).sum() + PRIOR_PERIODS * TAIL_INDEX) / (k - 1 + PRIOR_PERIODS)
-        return float(largest[0] + index * math.log(k / len(errors) * np.exp(loads / index).mean() / chance))
+        log_mean = np.logaddexp.reduce(loads / index) - math.log(len(loads))
+        return float(largest[0] + index * (log_mean + math.log(k / len(errors) / chance)))
 
     def _load(self, counts: Sequence[Array | float]) -> dict[str, Array | float]:
         by_link = {f"{link} count": count for link, count in zip(self._links, counts, strict=True)}
@@ -94,3 +95,9 @@ class SlotPeaks:
 
     def _predict(self, inputs: Inputs) -> Prediction:
         return Prediction(self._posterior, self._basis.features(inputs))
+
+
+def _usual_count(counts: Array, fills: Array) -> float:
+    """Return that of a link's loaded periods. A steady trickle says nothing of how full slots come."""
+    weights = fills * (fills >= min(LOADED, fills.max()))
+    return float(counts @ weights / (weights.sum() or 1))

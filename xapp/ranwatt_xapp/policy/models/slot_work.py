@@ -38,7 +38,7 @@ class SlotWork:
         if mcs is None and usage.throughput_bps:
             mcs = float(self._link.rate.coding({self._mcs_knob: most_mcs}, np.array(usage.cqi)).mcs)
         most_share = self._shares[round(most_mcs)]
-        share = most_share if mcs is None else self._shares[min(round(mcs), MAX_MCS)]
+        share = most_share if mcs is None else self._shares[min(max(round(mcs), 0), MAX_MCS)]
         cap, rate_bps = max(action[self._link.airtime_knob], TABLE_STD), share * self._peak_bps
         used = min(usage.throughput_bps / rate_bps, cap) if seen.airtime_used is None else seen.airtime_used
         busy, queued_s = min(used / cap, 1), (seen.backlog_bits or 0) / (cap * rate_bps)
