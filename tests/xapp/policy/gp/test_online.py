@@ -121,3 +121,13 @@ def test_a_lower_bound_raises_the_estimate_and_a_slack_one_does_not_lower_it():
         gp.add({"one": 1.0}, bound, at_least=True)
     gp.learn()
     assert gp.posterior.weights[0] == raised
+
+
+def test_a_rise_does_not_lift_the_earlier_bounds_above_all_that_was_seen():
+    gp = OnlineGP((Term("one", 1.0),), lambda records: records, capacity=200, drift=0.01, noise=0.05)
+    rng = np.random.default_rng(0)
+    for value, at_least in [(0.0, False)] * 40 + [(-0.02, True)] * 5 + [(0.2, False)] * 5:
+        gp.add({"one": 1.0}, value + rng.normal(0, 0.01), at_least=at_least)
+        gp.learn()
+    assert gp.posterior.weights[0] == pytest.approx(0.2, abs=0.03)
+    assert gp.window["value"][gp.window["censored"] > 0].max() < 0.02
