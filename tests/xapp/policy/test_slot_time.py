@@ -211,3 +211,9 @@ def test_the_lowest_mcs_cap_is_light_work_however_much_the_ues_differ():
     action = setup.uncontrolled.with_levels({"dl_mcs": 0})
     record = SlotWork(link).read(Link(airtime_used=1.0), action, Usage(2.0, 1e6, 1.0))
     assert math.exp(record["dl work"]) == pytest.approx(1384 / 36696, rel=0.1)  # TS 36.213, at 50 PRBs.
+
+
+def test_a_long_spell_at_a_low_clock_does_not_make_the_top_seem_cheap():
+    host = Host()
+    settled_mhz = host.run(1200)[0][-1]
+    assert host.run(500, 0.0)[0].max() <= settled_mhz + 200

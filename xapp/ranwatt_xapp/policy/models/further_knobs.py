@@ -1,5 +1,7 @@
 """Knobs beyond the five, of which nothing is assumed but that neighbouring levels act alike."""
 
+from collections.abc import Container
+
 import numpy as np
 
 from ranwatt_common.actions import ActionSpace
@@ -20,6 +22,10 @@ class FurtherKnobs:
     def terms(self, weight: str, std: float) -> tuple[Term, ...]:
         curves = (Curve(f"rank of {knob}", 0, 1, len(levels)) for knob, (levels, _) in self._ranks.items())
         return tuple(Term(weight, std, curve=curve) for curve in curves)
+
+    def slopes(self, knobs: Container[str], mean: float, std: float) -> tuple[Term, ...]:
+        """Return a straight line over each of some knobs, whose direction is known."""
+        return tuple(Term(f"rank of {knob}", std, mean) for knob in self.names if knob in knobs)
 
     def inputs(self, levels: Inputs) -> dict[str, Array | float]:
         return {f"rank of {knob}": np.interp(levels[knob], *ranks) for knob, ranks in self._ranks.items()}

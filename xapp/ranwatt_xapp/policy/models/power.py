@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from ranwatt_common import lte
 from ranwatt_common.actions import Action
+from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_xapp.policy.base import RECALL_PERIODS
 from ranwatt_xapp.policy.gp import Curve, Inputs, OnlineGP, Records, Term
 from ranwatt_xapp.policy.gp.posterior import Prediction
@@ -22,6 +23,8 @@ WORK: Final = 0.065
 """What a link's full airtime, or its peak rate, adds: the mean and the doubt. srsLTE on a NUC is near it."""
 AMPLIFIER: Final = 0.35
 """Likewise for full output. An empty cell's reference signals take a quarter of it."""
+CLOCK: Final = 0.15
+"""Likewise for a clock's whole range. Or a level that has left the window would seem as cheap as any."""
 DETAIL: Final = 0.02
 """The doubt in whatever the linear terms leave out, and a meter's scatter."""
 DRIFT: Final = 0.015
@@ -60,6 +63,7 @@ def _terms(further: FurtherKnobs) -> tuple[Term, ...]:
         Term("radiated", AMPLIFIER, mean=AMPLIFIER),
         Term("amplitude", DETAIL),
         Term("amplitude_used", WORK),
+        *further.slopes(CLOCKS, CLOCK, CLOCK),
         *further.terms("one", WORK),
         *further.terms("either_used", DETAIL),
     )
