@@ -104,7 +104,7 @@ def test_the_clock_rises_as_more_slots_are_full():
     host.run(30, 0.3)
     light, _ = host.run(250, 0.03)
     heavy, made_late = host.run(100, 1.0)
-    assert light[-30:].mean() < heavy[-30:].mean() < 0.6 * TOP_MHZ
+    assert light[-30:].mean() < heavy[-30:].mean() < TOP_MHZ / 2
     assert not made_late.any()
 
 
