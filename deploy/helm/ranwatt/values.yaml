@@ -43,7 +43,7 @@ monitoring:
   # The labels by which your Prometheus selects the two.
   labels: {}
 
-# A pod takes the cells that one whole core can answer, at about 1.2 MB each.
+# A pod takes the cells that one whole core can answer, at about 1.8 MB each.
 resources:
   requests: {cpu: "1", memory: 2Gi}
   limits: {memory: 3Gi}
