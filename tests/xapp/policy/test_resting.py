@@ -1,5 +1,6 @@
 """A settled cell seldom searches, and still answers whatever a young one would."""
 
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -72,3 +73,18 @@ def test_a_similar_cell_s_readings_do_not_make_a_cell_mature():
     borrowing.recall(reports[:-100], similar=True)
     borrowing.recall(reports[-100:])
     assert borrowing.cell.maturity < 0.01 < own.cell.maturity
+
+
+def test_cells_that_resume_together_do_not_all_search_again_together():
+    scenario = scenarios.steady(3, SETTLED)
+    reports = run_episode(scenario, make_policy(scenario.setup, Save())).reports
+    rests = set()
+    for index in range(6):
+        policy = make_policy(replace(scenario.setup, cell_id=f"cell-{index}"), Save())
+        policy.recall(reports)
+        first = policy.decide()
+        policy.decide()  # The glance that follows a change.
+        resting = policy.decide()
+        rests.add(next(period for period in range(70) if policy.decide() is not resting))
+        assert resting.action == first.action
+    assert len(rests) > 3
