@@ -25,8 +25,6 @@ _GATHERING_SHARE: Final = 0.05
 """Of the shortest period. A node waits a quarter of its own for a Control."""
 _FIRST_GUESSES_S: Final = 0.0007, 0.0006
 """Of a settled cell's answer, and of the work around it, until they have been timed."""
-_GUESS_ANSWERS: Final = 500
-"""The first guess counts as so many: one period of a full process."""
 _MEMORY_ANSWERS: Final = 2000
 """A few periods of a full process, so that the searches of one period send nobody away."""
 _WINDOW_REPORTS: Final = 1000
@@ -46,7 +44,6 @@ class Capacity:
     def __init__(self, process_cpu_s: Callable[[], float] = time.process_time) -> None:
         self._process_cpu_s = process_cpu_s
         self._answer_s, self._around_s = _FIRST_GUESSES_S
-        self._answers = _GUESS_ANSWERS
         self.restart_window()
         self._cells = 0
         self._periods_ms: Counter[int] = Counter()
@@ -63,9 +60,8 @@ class Capacity:
         self.rate_hz -= 1000 / period_ms
 
     def count_answer(self, cpu_s: float, reports: int = 1) -> None:
-        self._answers = min(self._answers + 1, _MEMORY_ANSWERS)
         # One long answer, as when a library loads, says nothing of the next.
-        self._answer_s += (min(cpu_s / reports, HARMLESS_WAIT_S) - self._answer_s) / self._answers
+        self._answer_s += (min(cpu_s / reports, HARMLESS_WAIT_S) - self._answer_s) / _MEMORY_ANSWERS
         self._window_reports += reports
         self._explained_s += cpu_s
         if self._window_reports >= _WINDOW_REPORTS:
