@@ -10,7 +10,7 @@ from typing import Any, Final, NamedTuple, TextIO
 
 import numpy as np
 
-from ranwatt_common.actions import KNOBS, shared_action
+from ranwatt_common.actions import KNOBS, Action
 from ranwatt_common.errors import InputError
 from ranwatt_common.knob_columns import KNOB_LIST, find_knob_column, knob_columns
 from ranwatt_common.knobs import knob_spec
@@ -64,7 +64,8 @@ def flatten(report: Report) -> dict[str, Any]:
 def unflatten(row: Mapping[Any, Any]) -> Report:
     """Return the Report in a row as :func:`flatten` gives it. An incomplete action is unknown."""
     five, more = _five_of(row), row["more"] or {}
-    applied = None if None in five or None in more.values() else shared_action(five, tuple(more.items()))
+    complete = None not in five and None not in more.values()
+    applied = Action(*five, more) if complete else None  # type: ignore[call-arg]
     if any(row[column] is None for column in _NEVER_UNKNOWN):
         row = {**row, **{column: row[column] or usual for column, usual in _NEVER_UNKNOWN.items()}}
     parts = {part: record(*_VALUES_OF[part](row)) for part, (record, _) in PARTS.items()}

@@ -203,10 +203,13 @@ class FleetCollector(Collector):
             start_s = time.thread_time()
 
         store, attached_count = self._fleet.store, sum(attached for _, attached in cells)
-        most = min(self._fleet.capacity.cells, self._fleet.config.max_cells)
         for name, text, value in (
             ("cells", "Cells attached to this process.", attached_count),
-            ("max_cells", "The most that it takes: what it can answer in time, within --max-cells.", most),
+            (
+                "max_cells",
+                "The most cells that this process takes (--max-cells).",
+                self._fleet.config.max_cells,
+            ),
             ("store_up", "1 while the store can be written.", store.error is None),
             ("store_unwritten_reports", "Reports waiting in memory.", store.writer.unwritten),
         ):
