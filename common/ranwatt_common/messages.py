@@ -70,9 +70,12 @@ class Setup:
     meter: str | None = None
     """The kind of meter, such as ``rapl``. Readings of different kinds are never mixed."""
     simulated: bool = False
+    meter_id: str | None = None
+    """Names the device that is read. The xApp refuses a second cell that reads the same device."""
 
     def __post_init__(self) -> None:
-        for name, text in (("cell_id", self.cell_id), ("run_id", self.run_id), ("meter", self.meter)):
+        for name in ("cell_id", "run_id", "meter", "meter_id"):
+            text = getattr(self, name)
             if text is not None and not (text.strip() and len(text) <= MAX_ID_LENGTH and text.isprintable()):
                 raise InputError(f"{name} must be 1 to {MAX_ID_LENGTH} printable characters")
         for name, value, most in (

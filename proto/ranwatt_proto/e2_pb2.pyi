@@ -63,6 +63,7 @@ class Setup(_message.Message):
     RUN_ID_FIELD_NUMBER: _builtins.int
     METER_FIELD_NUMBER: _builtins.int
     SIMULATED_FIELD_NUMBER: _builtins.int
+    METER_ID_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
     period_ms: _builtins.int
     prbs: _builtins.int
@@ -84,6 +85,10 @@ class Setup(_message.Message):
     """The kind of meter, such as "rapl" or "gpm8213". Readings of different kinds are never mixed."""
     simulated: _builtins.bool
     """The cell and its meter are a simulation."""
+    meter_id: _builtins.str
+    """Names the device that is read, such as a host's CPU packages or one outlet of a PDU. A meter serves one
+    cell, so a second cell with the same meter_id gets ALREADY_EXISTS. Absent: the meter is the cell's alone.
+    """
     @_builtins.property
     def actions(self) -> Global___ActionSpace: ...
     @_builtins.property
@@ -110,15 +115,18 @@ class Setup(_message.Message):
         run_id: _builtins.str | None = ...,
         meter: _builtins.str | None = ...,
         simulated: _builtins.bool = ...,
+        meter_id: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_dl_peak_bps", b"_dl_peak_bps", "_meter", b"_meter", "_prbs", b"_prbs", "_run_id", b"_run_id", "_ul_peak_bps", b"_ul_peak_bps", "actions", b"actions", "baseline", b"baseline", "dl_peak_bps", b"dl_peak_bps", "meter", b"meter", "prbs", b"prbs", "run_id", b"run_id", "ul_peak_bps", b"ul_peak_bps"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_dl_peak_bps", b"_dl_peak_bps", "_meter", b"_meter", "_meter_id", b"_meter_id", "_prbs", b"_prbs", "_run_id", b"_run_id", "_ul_peak_bps", b"_ul_peak_bps", "actions", b"actions", "baseline", b"baseline", "dl_peak_bps", b"dl_peak_bps", "meter", b"meter", "meter_id", b"meter_id", "prbs", b"prbs", "run_id", b"run_id", "ul_peak_bps", b"ul_peak_bps"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dl_peak_bps", b"_dl_peak_bps", "_meter", b"_meter", "_prbs", b"_prbs", "_run_id", b"_run_id", "_ul_peak_bps", b"_ul_peak_bps", "actions", b"actions", "baseline", b"baseline", "cell_id", b"cell_id", "dl_peak_bps", b"dl_peak_bps", "initial_safe", b"initial_safe", "meter", b"meter", "observe_only", b"observe_only", "period_ms", b"period_ms", "power_excludes_radio", b"power_excludes_radio", "prbs", b"prbs", "run_id", b"run_id", "simulated", b"simulated", "ul_peak_bps", b"ul_peak_bps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dl_peak_bps", b"_dl_peak_bps", "_meter", b"_meter", "_meter_id", b"_meter_id", "_prbs", b"_prbs", "_run_id", b"_run_id", "_ul_peak_bps", b"_ul_peak_bps", "actions", b"actions", "baseline", b"baseline", "cell_id", b"cell_id", "dl_peak_bps", b"dl_peak_bps", "initial_safe", b"initial_safe", "meter", b"meter", "meter_id", b"meter_id", "observe_only", b"observe_only", "period_ms", b"period_ms", "power_excludes_radio", b"power_excludes_radio", "prbs", b"prbs", "run_id", b"run_id", "simulated", b"simulated", "ul_peak_bps", b"ul_peak_bps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__dl_peak_bps: _TypeAlias = _typing.Literal["dl_peak_bps"]  # noqa: Y015
     _WhichOneofArgType__dl_peak_bps: _TypeAlias = _typing.Literal["_dl_peak_bps", b"_dl_peak_bps"]  # noqa: Y015
     _WhichOneofReturnType__meter: _TypeAlias = _typing.Literal["meter"]  # noqa: Y015
     _WhichOneofArgType__meter: _TypeAlias = _typing.Literal["_meter", b"_meter"]  # noqa: Y015
+    _WhichOneofReturnType__meter_id: _TypeAlias = _typing.Literal["meter_id"]  # noqa: Y015
+    _WhichOneofArgType__meter_id: _TypeAlias = _typing.Literal["_meter_id", b"_meter_id"]  # noqa: Y015
     _WhichOneofReturnType__prbs: _TypeAlias = _typing.Literal["prbs"]  # noqa: Y015
     _WhichOneofArgType__prbs: _TypeAlias = _typing.Literal["_prbs", b"_prbs"]  # noqa: Y015
     _WhichOneofReturnType__run_id: _TypeAlias = _typing.Literal["run_id"]  # noqa: Y015
@@ -129,6 +137,8 @@ class Setup(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__dl_peak_bps) -> _WhichOneofReturnType__dl_peak_bps | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__meter) -> _WhichOneofReturnType__meter | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__meter_id) -> _WhichOneofReturnType__meter_id | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__prbs) -> _WhichOneofReturnType__prbs | None: ...
     @_typing.overload

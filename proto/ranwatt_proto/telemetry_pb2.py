@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from ranwatt_proto import e2_pb2 as ranwatt__proto_dot_e2__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dranwatt_proto/telemetry.proto\x12\nranwatt.v1\x1a\x16ranwatt_proto/e2.proto\"#\n\x10TelemetryRequest\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\"\xb7\x01\n\x0fTelemetrySample\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\"\n\x06report\x18\x02 \x01(\x0b\x32\x12.ranwatt.v1.Report\x12\x1c\n\x14power_excludes_radio\x18\x03 \x01(\x08\x12\x12\n\x05meter\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x11\n\tsimulated\x18\x05 \x01(\x08\x12 \n\x06\x63locks\x18\x06 \x03(\x0b\x32\x10.ranwatt.v1.KnobB\x08\n\x06_meter\"\xa0\x01\n\nClockOrder\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\x39\n\nlevels_mhz\x18\x02 \x03(\x0b\x32%.ranwatt.v1.ClockOrder.LevelsMhzEntry\x12\x14\n\x0cvalid_for_ms\x18\x03 \x01(\r\x1a\x30\n\x0eLevelsMhzEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x0e\n\x0c\x43lockReceipt2\xd5\x01\n\tTelemetry\x12\x43\n\x06Latest\x12\x1c.ranwatt.v1.TelemetryRequest\x1a\x1b.ranwatt.v1.TelemetrySample\x12\x44\n\x05Watch\x12\x1c.ranwatt.v1.TelemetryRequest\x1a\x1b.ranwatt.v1.TelemetrySample0\x01\x12=\n\tSetClocks\x12\x16.ranwatt.v1.ClockOrder\x1a\x18.ranwatt.v1.ClockReceiptb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dranwatt_proto/telemetry.proto\x12\nranwatt.v1\x1a\x16ranwatt_proto/e2.proto\"#\n\x10TelemetryRequest\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\"\xdb\x01\n\x0fTelemetrySample\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\"\n\x06report\x18\x02 \x01(\x0b\x32\x12.ranwatt.v1.Report\x12\x1c\n\x14power_excludes_radio\x18\x03 \x01(\x08\x12\x12\n\x05meter\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x11\n\tsimulated\x18\x05 \x01(\x08\x12 \n\x06\x63locks\x18\x06 \x03(\x0b\x32\x10.ranwatt.v1.Knob\x12\x15\n\x08meter_id\x18\x07 \x01(\tH\x01\x88\x01\x01\x42\x08\n\x06_meterB\x0b\n\t_meter_id\"\xa0\x01\n\nClockOrder\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\x39\n\nlevels_mhz\x18\x02 \x03(\x0b\x32%.ranwatt.v1.ClockOrder.LevelsMhzEntry\x12\x14\n\x0cvalid_for_ms\x18\x03 \x01(\r\x1a\x30\n\x0eLevelsMhzEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x0e\n\x0c\x43lockReceipt2\xd5\x01\n\tTelemetry\x12\x43\n\x06Latest\x12\x1c.ranwatt.v1.TelemetryRequest\x1a\x1b.ranwatt.v1.TelemetrySample\x12\x44\n\x05Watch\x12\x1c.ranwatt.v1.TelemetryRequest\x1a\x1b.ranwatt.v1.TelemetrySample0\x01\x12=\n\tSetClocks\x12\x16.ranwatt.v1.ClockOrder\x1a\x18.ranwatt.v1.ClockReceiptb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,13 +37,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TELEMETRYREQUEST']._serialized_start=69
   _globals['_TELEMETRYREQUEST']._serialized_end=104
   _globals['_TELEMETRYSAMPLE']._serialized_start=107
-  _globals['_TELEMETRYSAMPLE']._serialized_end=290
-  _globals['_CLOCKORDER']._serialized_start=293
-  _globals['_CLOCKORDER']._serialized_end=453
-  _globals['_CLOCKORDER_LEVELSMHZENTRY']._serialized_start=405
-  _globals['_CLOCKORDER_LEVELSMHZENTRY']._serialized_end=453
-  _globals['_CLOCKRECEIPT']._serialized_start=455
-  _globals['_CLOCKRECEIPT']._serialized_end=469
-  _globals['_TELEMETRY']._serialized_start=472
-  _globals['_TELEMETRY']._serialized_end=685
+  _globals['_TELEMETRYSAMPLE']._serialized_end=326
+  _globals['_CLOCKORDER']._serialized_start=329
+  _globals['_CLOCKORDER']._serialized_end=489
+  _globals['_CLOCKORDER_LEVELSMHZENTRY']._serialized_start=441
+  _globals['_CLOCKORDER_LEVELSMHZENTRY']._serialized_end=489
+  _globals['_CLOCKRECEIPT']._serialized_start=491
+  _globals['_CLOCKRECEIPT']._serialized_end=505
+  _globals['_TELEMETRY']._serialized_start=508
+  _globals['_TELEMETRY']._serialized_end=721
 # @@protoc_insertion_point(module_scope)

@@ -49,12 +49,15 @@ class TelemetrySample(_message.Message):
     METER_FIELD_NUMBER: _builtins.int
     SIMULATED_FIELD_NUMBER: _builtins.int
     CLOCKS_FIELD_NUMBER: _builtins.int
+    METER_ID_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
     power_excludes_radio: _builtins.bool
     """The reading cannot see the amplifier, as with RAPL."""
     meter: _builtins.str
     """As in Setup."""
     simulated: _builtins.bool
+    """As in Setup."""
+    meter_id: _builtins.str
     """As in Setup."""
     @_builtins.property
     def report(self) -> _e2_pb2.Report:
@@ -77,14 +80,20 @@ class TelemetrySample(_message.Message):
         meter: _builtins.str | None = ...,
         simulated: _builtins.bool = ...,
         clocks: _abc.Iterable[_e2_pb2.Knob] | None = ...,
+        meter_id: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_meter", b"_meter", "meter", b"meter", "report", b"report"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_meter", b"_meter", "_meter_id", b"_meter_id", "meter", b"meter", "meter_id", b"meter_id", "report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_meter", b"_meter", "cell_id", b"cell_id", "clocks", b"clocks", "meter", b"meter", "power_excludes_radio", b"power_excludes_radio", "report", b"report", "simulated", b"simulated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_meter", b"_meter", "_meter_id", b"_meter_id", "cell_id", b"cell_id", "clocks", b"clocks", "meter", b"meter", "meter_id", b"meter_id", "power_excludes_radio", b"power_excludes_radio", "report", b"report", "simulated", b"simulated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__meter: _TypeAlias = _typing.Literal["meter"]  # noqa: Y015
     _WhichOneofArgType__meter: _TypeAlias = _typing.Literal["_meter", b"_meter"]  # noqa: Y015
+    _WhichOneofReturnType__meter_id: _TypeAlias = _typing.Literal["meter_id"]  # noqa: Y015
+    _WhichOneofArgType__meter_id: _TypeAlias = _typing.Literal["_meter_id", b"_meter_id"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__meter) -> _WhichOneofReturnType__meter | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__meter_id) -> _WhichOneofReturnType__meter_id | None: ...
 
 Global___TelemetrySample: _TypeAlias = TelemetrySample  # noqa: Y015
 

@@ -1,0 +1,16 @@
+"""A cell's live figures in the form that the operator's service sends."""
+
+from ranwatt_proto.operator_pb2 import CellStatus, SpeedKept
+from ranwatt_xapp.accounting.live import Figures
+
+
+def status_of(figures: Figures) -> CellStatus:
+    """Return a status that holds only these figures, to be merged into the cell's own."""
+    return CellStatus(
+        speed={
+            link: SpeedKept(mean_share=kept.mean_share, weakest_share=kept.weakest_share)
+            for link, kept in figures.speed.items()
+        },
+        saved_power_w=figures.saved_w.get("estimate"),
+        saved_modelled_power_w=figures.saved_w.get("modelled"),
+    )
