@@ -60,7 +60,7 @@ class Knobs:
         """``None`` while unknown."""
         self.changed_s = 0.0
         """When a level last changed, on the monotonic clock."""
-        self.reflex = Reflex(self._raise_clocks)
+        self.reflex = Reflex(self._raise_clocks, self._any_clock_lowered)
         self.given_up: list[str] = []
         self._unreleased: list[RecordedActuator] = []
         connections.on_restart = self.forget
@@ -188,6 +188,9 @@ class Knobs:
             if level != now and actuator in self.actuators:
                 self._set(actuator, level)
                 self.changed_s = time.monotonic()
+
+    def _any_clock_lowered(self) -> bool:
+        return any(self._levels[each.knob] != each.baseline for each in self.actuators if each.knob in CLOCKS)
 
     def _raise_clocks(self) -> dict[str, float]:
         lowered = {}

@@ -1,10 +1,11 @@
-"""The node's own rule for the clocks: up at once when slack runs short, and never down without a view."""
+"""Raises the clocks at once when slots are late, nearly late or not timed, without waiting for the xApp."""
 
 import logging
 import threading
 from collections.abc import Callable
 from dataclasses import replace
 
+from ranwatt_common.guard.late_slots import LateSlots
 from ranwatt_common.guard.rules import SHORT_OF_SLACK
 from ranwatt_common.messages import Report
 
@@ -15,35 +16,48 @@ class Reflex:
     """The guard looks at slack once a period. This acts in between, from any thread, until the period ends.
 
     :param raise_clocks: puts the clocks at their baseline, and returns the levels of those that were not.
+    :param any_lowered: returns whether a clock may be below its baseline.
     """
 
-    def __init__(self, raise_clocks: Callable[[], dict[str, float]]) -> None:
-        self._raise_clocks = raise_clocks
+    def __init__(self, raise_clocks: Callable[[], dict[str, float]], any_lowered: Callable[[], bool]) -> None:
+        self._raise_clocks, self._any_lowered = raise_clocks, any_lowered
         self.lock = threading.RLock()
         """To be held while a clock is set or read."""
-        self._seen = self._held = self._blinded = False
+        self._in_time = self._held = self._blinded = False
+        self._late_slots = LateSlots()
         self._short_at: dict[str, float] = {}
         self.raises = 0
 
     @property
     def allows_lowering(self) -> bool:
-        return self._seen and not self._held
+        """Whether the latest slots were timed and had slack, and none of this period's lacked it."""
+        return self._in_time and not self._held
 
-    def note(self, peak_share: float | None) -> None:
-        """Take the slowest of the latest slots, or ``None`` if they could not be seen."""
+    def note(self, peak_share: float | None, late_slots: int | None = None) -> None:
+        """Take the timing of the latest slots.
+
+        :param peak_share: the slowest slot's share of its deadline, or ``None`` if they were not timed.
+        :param late_slots: how many of them the stack itself found late, if it counts them.
+        """
         with self.lock:
-            self._seen = peak_share is not None
-            if peak_share is not None and peak_share <= SHORT_OF_SLACK:
+            late = self._late_slots.too_many(late_slots, lowered=self._any_lowered())
+            if peak_share is None:
+                cause = "the stack's slots are not being timed"
+            elif peak_share > SHORT_OF_SLACK:
+                cause = f"a slot took {peak_share:.0%} of its time"
+            elif late:
+                cause = f"the stack reported {late_slots} late slot(s)"
+            else:
+                self._in_time = True
                 return
-            self._held = True
+            self._in_time, self._held = False, True
             if lowered := self._raise_clocks():
                 self._short_at, self._blinded = lowered, peak_share is None
                 self.raises += 1
-                cause = f"a slot took {peak_share:.0%} of its time" if peak_share else "slack is out of sight"
                 log.info("the clocks were raised, because %s", cause)
 
     def end_period(self, report: Report) -> Report:
-        """Lay a slow slot at the door of the clocks that it ran under, and not of those that followed it."""
+        """Return the report with the clocks under which its slow slot ran, and not the raised ones."""
         with self.lock:
             if self._short_at and report.applied:
                 applied = None if self._blinded else report.applied.with_levels(self._short_at)

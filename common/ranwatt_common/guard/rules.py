@@ -10,6 +10,7 @@ from ranwatt_common.actions import Action
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.guard.departures import Departures, Trouble
 from ranwatt_common.guard.effects import EffectCheck
+from ranwatt_common.guard.late_slots import LateSlots
 from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Report, Setup
 
@@ -49,6 +50,7 @@ class Guard:
         self._before_change = before_change
         self._effects = EffectCheck(setup)
         self._departures = Departures(setup.uncontrolled)
+        self._late_slots = LateSlots()
         self._period = 0
         self._ventured_at = self._hold_until = -math.inf
         self._hold_periods = FIRST_HOLD_PERIODS
@@ -127,16 +129,19 @@ class Guard:
         return self._effects.review(report, seen_at_work)
 
     def _keep_slack(self, report: Report) -> None:
-        """Raise the clocks at once, for a period, when slack runs short or cannot be seen.
+        """Raise the clocks at once, for a period, when slots are late, nearly late or not timed.
 
-        Short slack sends them to the refuge's, which keeps any cap, or a level up if they are there already.
-        Unseen slack sends them to the baseline: the deadline comes before the cap.
+        Late or nearly late slots send the clocks to the refuge's levels, which keep any power cap, or one
+        level up if they are there already. Untimed slots send the clocks to the baseline, even under a cap.
         """
         now, peak = self.in_force or self.baseline, report.processing.peak_share
+        ran = report.applied
+        lowered = ran is None or any(ran[clock] < self.baseline[clock] for clock in ran.more.keys() & CLOCKS)
+        late = self._late_slots.too_many(report.processing.late_slots, lowered=lowered)
         self._least_clocks = {}
         if peak is None:
             self._least_clocks = {clock: self.baseline[clock] for clock in CLOCKS if clock in now.more}
-        elif peak > SHORT_OF_SLACK:
+        elif late or peak > SHORT_OF_SLACK:
             for clock in now.more.keys() & CLOCKS:
                 above = (level for level in self._setup.actions[clock] if level > now[clock])
                 self._least_clocks[clock] = min(

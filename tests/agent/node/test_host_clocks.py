@@ -129,6 +129,18 @@ def test_short_slack_raises_the_clock_at_once_and_until_the_period_ends(equipmen
     assert host.read(CAP) == "1200000"
 
 
+def test_after_a_late_slot_the_clock_stays_up_until_slots_are_on_time_again(equipment, host):
+    knobs = equipment.station.knobs
+    knobs.apply(slow(knobs))
+    knobs.reflex.note(0.55, late_slots=1)
+    knobs.reflex.end_period(Report(0))
+    knobs.apply(slow(knobs))
+    assert host.read(CAP) == "3000000"
+    knobs.reflex.note(0.55, late_slots=0)
+    knobs.apply(slow(knobs))
+    assert host.read(CAP) == "1200000"
+
+
 @pytest.mark.parametrize("peak_us", [None, 1990.0])
 def test_the_gnbs_own_figures_set_the_reflex_off(equipment, host, gnb, peak_us):
     station = equipment.station

@@ -260,8 +260,8 @@ def test_a_new_knob_brings_its_own_verifier():
     assert [each.applied["verified_clock"] for each in reports] == [3, 2, 2]
 
 
-@pytest.mark.parametrize("processing", [Processing(peak_share=1.2), Processing()])
-def test_the_clock_rises_at_once_when_slack_is_short_or_unseen(processing):
+@pytest.mark.parametrize("processing", [Processing(peak_share=1.2), Processing(0.55, 0.3, 1), Processing()])
+def test_the_clock_rises_at_once_when_slack_is_short_or_unseen_or_a_slot_is_late(processing):
     actions = replace(SETUP.actions, more={"cpu_mhz": (1000.0, 2000.0, 3000.0)})
     baseline = BASELINE.with_levels({"cpu_mhz": 3000.0})
     cell = Cell(replace(SETUP, actions=actions, baseline=baseline))
@@ -273,3 +273,28 @@ def test_the_clock_rises_at_once_when_slack_is_short_or_unseen(processing):
     assert cell.guard.troubles[Trouble.SLACK_SHORT] == 1
     cell.period(slow, processing=ample)
     assert cell.period(slow, processing=ample).applied == slow
+
+
+@pytest.mark.parametrize(
+    ("at_baseline", "lowered", "stays_low"),
+    [
+        ([100] * 10, [100, 125, 90], [True, True, True]),  # The host is as late at any clock.
+        ([100] * 10, [100, 140], [True, False]),
+        ([2000] + [0] * 9, [1], [False]),  # A burst at start-up is not the host's own rate.
+        ([100] * 10, [0] * 10 + [50], [True] * 10 + [False]),  # The host has since become quiet.
+    ],
+)
+def test_late_slots_raise_the_clock_only_above_the_hosts_own_rate(at_baseline, lowered, stays_low):
+    actions = replace(SETUP.actions, more={"cpu_mhz": (1000.0, 3000.0)})
+    baseline = BASELINE.with_levels({"cpu_mhz": 3000.0})
+    cell, slow = (
+        Cell(replace(SETUP, actions=actions, baseline=baseline)),
+        BASELINE.with_levels({"cpu_mhz": 1000.0}),
+    )
+    for late in at_baseline:
+        cell.period(baseline, processing=Processing(0.5, 0.2, late))
+    in_force = []
+    for late in lowered:
+        assert cell.period(slow, processing=Processing(0.5, 0.2, late)).applied == slow
+        in_force.append(cell.guard.in_force == slow)
+    assert in_force == stays_low

@@ -137,7 +137,7 @@ class StackStation:
                 for snapshot in self.feed.poll(_POLL_S):
                     snapshots.append(snapshot)
                     if not self.watch:
-                        self.knobs.reflex.note(snapshot.processing.peak_share)
+                        self.knobs.reflex.note(snapshot.processing.peak_share, snapshot.processing.late_slots)
             except InputError:
                 raise
             except (RanwattError, OSError) as error:
