@@ -63,6 +63,7 @@ class TelemetryServer(telemetry_pb2_grpc.TelemetryServicer):
                 report=wire.encode_report(report),
                 power_excludes_radio=self._setup.power_excludes_radio,
                 meter=self._setup.meter,
+                meter_id=self._setup.meter_id,
                 simulated=self._setup.simulated,
                 clocks=self._clocks,
             )

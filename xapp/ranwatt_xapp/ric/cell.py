@@ -121,6 +121,7 @@ class RicCell:
             self._setup,
             power_excludes_radio=sample.power_excludes_radio,
             meter=sample.meter,
+            meter_id=sample.meter_id,
             simulated=sample.simulated,
         )
         if screen(sample.report)[0].power_w is None:

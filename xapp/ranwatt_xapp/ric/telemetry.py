@@ -30,6 +30,7 @@ class Sample:
     simulated: bool = False
     clocks_mhz: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
     """The levels of the clocks that the agent lets the xApp set."""
+    meter_id: str | None = None
 
     def aligned(self, sent_unix_s: float, period_ms: int) -> bool:
         """Whether an indication left just after the gNB's own period, which the agent follows, had ended.
@@ -97,7 +98,8 @@ class Agent:
             raise RanwattError(f"the agent at {self._address} gives nothing: {error.details()}") from None
         report = wire.decode_report(reply.report)
         clocks_mhz = {knob.name: tuple(knob.levels) for knob in reply.clocks if knob.name in CLOCKS}
-        return Sample(report, reply.power_excludes_radio, reply.meter or None, reply.simulated, clocks_mhz)
+        meter, meter_id = reply.meter or None, reply.meter_id or None
+        return Sample(report, reply.power_excludes_radio, meter, reply.simulated, clocks_mhz, meter_id)
 
     def _renew_channel(self) -> None:
         """A channel's own attempts to connect grow two minutes apart. A new one also rereads certificates."""

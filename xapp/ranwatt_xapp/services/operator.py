@@ -15,6 +15,7 @@ from ranwatt_proto import e2_pb2, operator_pb2, operator_pb2_grpc
 from ranwatt_xapp.accounting.estimated import lowest_power_w
 from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.accounting.live import Accountant, Figures
+from ranwatt_xapp.accounting.status import status_of
 from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.cells.cell import VALID_PERIODS, Cell
 from ranwatt_xapp.errors import Unavailable
@@ -160,15 +161,7 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
         status.ignored_knobs.extend(cell.ignored_knobs)
         if cell.meter_warning:
             status.meter_warning = cell.meter_warning
-        estimates = operator_pb2.CellStatus(
-            speed={
-                link: operator_pb2.SpeedKept(mean_share=kept.mean_share, weakest_share=kept.weakest_share)
-                for link, kept in figures.speed.items()
-            },
-            saved_power_w=figures.saved_w.get("estimate"),
-            saved_modelled_power_w=figures.saved_w.get("modelled"),
-        )
-        status.MergeFrom(estimates)
+        status.MergeFrom(status_of(figures))
         return status
 
     def _stored_status(self, cell_id: str, stored: Mapping[Any, Any]) -> operator_pb2.CellStatus:

@@ -13,7 +13,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_xapp.errors import Unavailable
-from ranwatt_xapp.store import schema
+from ranwatt_xapp.store import migration, schema
 from ranwatt_xapp.store.schema import cells, periods
 from ranwatt_xapp.store.sqlite_file import SQLITE_FILE, WrittenFile, reading_engine
 
@@ -154,10 +154,7 @@ class Database:
             elif not create:
                 self._absent = schema.added_since(found)
             elif found < schema.VERSION:
-                for name in schema.added_since(found):
-                    column = sa.schema.CreateColumn(periods.c[name]).compile(connection)
-                    connection.exec_driver_sql(f"ALTER TABLE {periods.name} ADD COLUMN {column}")
-                connection.execute(schema.version.update().values(version=schema.VERSION))
+                migration.upgrade(connection, found)
 
     def _select_periods(self, columns: Iterable[str]) -> sa.Select[Any]:
         return sa.select(
