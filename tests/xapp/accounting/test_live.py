@@ -1,6 +1,7 @@
 """The saving in Prometheus, against the truth and against ``report``."""
 
 import random
+import time
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -10,6 +11,7 @@ from ranwatt_xapp.accounting import live
 from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.accounting.summary import summarise
 from ranwatt_xapp.config import CellConfig
+from tests.waiting import eventually
 from tests.xapp.servers import scrape
 from tests.xapp.toys import CHOICE, SPACE, report, setup, stored
 
@@ -74,11 +76,62 @@ def test_after_a_restart_earlier_periods_teach_the_fit_but_save_nothing(open_xap
     assert samples["ranwatt_saved_watts", "estimate", "cell"] == pytest.approx(true_j / 80, rel=0.1)
 
 
+def below_nominal(_):
+    return at_random(None, actions=[action for action in SPACE if action.tx_power_db < 0])
+
+
+def step_clock(monkeypatch, step_s, time_ns=time.time_ns):
+    monkeypatch.setattr(time, "time_ns", lambda: time_ns() + step_s * 10**9)
+
+
+def test_the_saving_goes_on_when_the_wall_clock_steps_back(open_xapp, monkeypatch):
+    xapp = open_xapp(metrics="127.0.0.1:0")
+    cell = xapp.fleet.attach(setup())
+    _, before_j = drive(xapp, cell, range(1, 91), below_nominal)
+    step_clock(monkeypatch, -3600)
+    samples, after_j = drive(xapp, cell, range(91, 181), below_nominal)
+    assert samples["ranwatt_saved_joules", "estimate", "cell"] == pytest.approx(before_j + after_j, rel=0.1)
+
+
+def test_an_earlier_process_s_periods_save_nothing_even_if_its_clock_was_ahead(open_xapp, monkeypatch):
+    step_clock(monkeypatch, 3600)
+    first = open_xapp(metrics="127.0.0.1:0")
+    drive(first, first.fleet.attach(setup()), range(1, 91), below_nominal)
+    first.close()
+    step_clock(monkeypatch, 0)
+    second = open_xapp(metrics="127.0.0.1:0")
+    samples, true_j = drive(second, second.fleet.attach(setup()), range(91, 171), below_nominal)
+    assert samples["ranwatt_saved_joules", "estimate", "cell"] == pytest.approx(true_j, rel=0.1)
+
+
+def test_cells_that_nobody_asks_about_are_booked_at_the_interval(open_xapp, monkeypatch):
+    monkeypatch.setattr(live, "BOOKING_INTERVAL_S", 0.01)
+    monkeypatch.setattr(live, "_PAUSE_S", 0.01)
+    booked = set()
+    monkeypatch.setattr(live.Ledger, "catch_up", lambda ledger, *_: booked.add(ledger))
+    xapp = open_xapp()
+    for name in "abc":
+        xapp.fleet.attach(setup(name)).answer(report(1))
+    eventually(lambda: len(booked) == 3)
+
+
+def test_each_request_books_the_cells_whose_figures_are_oldest(open_xapp, monkeypatch):
+    monkeypatch.setattr(live, "_BOOKED_ON_REQUEST", 2)
+    xapp = open_xapp(metrics="127.0.0.1:0")
+    cells, with_a_speed = {name: xapp.fleet.attach(setup(name)) for name in "abcde"}, []
+    for sequence in (1, 2, 3):
+        for cell in cells.values():
+            cell.answer(report(sequence))
+        samples = scrape(xapp.metrics_address)
+        with_a_speed.append(sum(("ranwatt_speed_ratio", name, "dl") in samples for name in cells))
+    assert with_a_speed == [2, 4, 5]
+
+
 def test_a_backlog_that_is_stored_late_is_booked_once_and_in_its_place(open_xapp):
     """A slow meter reads every fifth period, so periods 161 and 162 wait while 21 to 102 arrive."""
     xapp = open_xapp()
     cell, database = xapp.fleet.attach(setup()), xapp.fleet.store.database
-    ledger, booked = live.Ledger("cell", 0), []
+    ledger, booked = live.Ledger("cell"), []
     account = live.Account.of
 
     def note(history, model, power_w, new, counted):
@@ -90,7 +143,8 @@ def test_a_backlog_that_is_stored_late_is_booked_once_and_in_its_place(open_xapp
             for sequence in range(first, last + 1):
                 power = {"power_w": None} if sequence % 5 else {"power_span_ms": 5 * setup().period_ms}
                 cell.answer(replace(report(sequence, at_random(None)), **power))
-            ledger.catch_up(database, len(stored(xapp.fleet)))
+            stored(xapp.fleet)
+            ledger.catch_up(database, 0)
     history = History.load(database, "cell")
     assert history["id"].tolist() != sorted(history["id"])
     assert history["sequence"].tolist() == sorted(booked) == list(range(1, 171))

@@ -23,11 +23,15 @@ from ranwatt_xapp.store.records import Regime
 log = logging.getLogger(__name__)
 
 RECENT_PERIODS: Final = 300
-"""What the present speed and watts are a mean over. Unasked, a cell is also booked once in so many."""
+"""The present speed and saved watts are means over this many periods."""
+BOOKING_INTERVAL_S: Final = 120.0
+"""How often each cell is booked. A booking takes about as much CPU time as five decisions."""
 _READING_PERIODS: Final = 60
-"""How long a period waits for a slow meter's reading, and how far back one is followed."""
-_LOOK_INTERVAL_S: Final = 10.0
-_REST_PER_WORK: Final = 8
+"""A period waits this many periods for a slow meter's reading, and a reading may cover this many."""
+_PAUSE_S: Final = 0.5
+"""The time between two cells' bookings, which keeps a fleet's bookings from delaying its answers."""
+_BOOKED_ON_REQUEST: Final = 16
+"""A scrape or a status call first has this many cells booked: those whose figures are oldest."""
 _LONGEST_WAIT_S: Final = 1.0
 
 
@@ -44,13 +48,10 @@ class Figures:
 
 
 class Ledger:
-    """Adds a cell's stored periods to its accounts, each once.
+    """Books a cell's stored periods: adds each of them once to the cell's running sums."""
 
-    :param since_unix_ms: earlier periods save nothing here, but the latest of them help to fit the power.
-    """
-
-    def __init__(self, cell_id: str, since_unix_ms: int) -> None:
-        self._cell_id, self._since_unix_ms = cell_id, since_unix_ms
+    def __init__(self, cell_id: str) -> None:
+        self._cell_id = cell_id
         self._accounts: dict[str, Account] = {}
         self._kept_for: object = None
         self._seen_id = 0
@@ -59,15 +60,15 @@ class Ledger:
         self._from_id: int | None = None
         self.figures = Figures()
 
-    def catch_up(self, database: Database, reports: int) -> None:
-        """:param reports: how many the cell has sent to this process."""
+    def catch_up(self, database: Database, after_id: int) -> None:
+        """:param after_id: the last row that another process stored. Earlier rows only inform the fit."""
         if self._from_id is None:
-            self._from_id = database.nth_latest_id(self._cell_id, reports + RECALL_PERIODS) or 0
+            self._from_id = min(after_id, database.nth_latest_id(self._cell_id, RECALL_PERIODS) or 0)
         from_id = min(self._from_id, database.nth_latest_id(self._cell_id, RECENT_PERIODS) or 0)
         for history in History.by_origin(database, self._cell_id, from_id=from_id)[-1:]:
-            self._book(history)
+            self._book(history, after_id)
 
-    def _book(self, history: History) -> None:
+    def _book(self, history: History, after_id: int) -> None:
         setup, ids = history.setup, history["id"]
         if self._kept_for != (kept_for := (history.origin, setup.uncontrolled, setup.actions.more)):
             self._kept_for, self._accounts = kept_for, {}  # Other watts, or a fit of another form.
@@ -75,7 +76,7 @@ class Ledger:
         end = len(history) - (0 if unread.all() else int(unread.argmin()))
         unbooked = (ids > self._seen_id) | np.isin(ids, self._waiting_ids)
         new = unbooked & (np.arange(len(history)) < end)
-        counted = new & (history["received_unix_ms"] >= self._since_unix_ms)
+        counted = new & (ids > after_id)
         recent = np.arange(len(history)) >= len(history) - RECENT_PERIODS
         controlled = recent & history.under(Regime.CONTROLLED)
 
@@ -102,11 +103,12 @@ class Ledger:
 class _Entry:
     ledger: Ledger
     reports: int = 0
-    """How many of the cell's have been booked."""
+    """How many of the cell's reports have been booked."""
+    booked_s: float = field(default_factory=time.monotonic)
 
 
 class Accountant:
-    """Keeps a ledger for each cell in memory, on a thread of its own that rests most of the time."""
+    """Keeps a ledger for each cell in memory, on a thread of its own."""
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
@@ -123,49 +125,50 @@ class Accountant:
 
     def figures(self) -> dict[Cell, Figures]:
         """Return the cells' figures: fresh if that takes little time, and otherwise the last."""
-        if self._due(asked=True):
+        if self._behind():
             self._asked.append(done := threading.Event())
             self._wake.set()
             done.wait(_LONGEST_WAIT_S)
         return {cell: entry.ledger.figures for cell, entry in self._entries.items()}
 
-    def _due(self, *, asked: bool) -> list[Cell]:
-        """Among n cells each is due after n reports, so a fleet costs about one booking a period."""
-        cells, entries = self._fleet.cells(), self._entries
-        least = min(len(cells), RECENT_PERIODS) if asked else RECENT_PERIODS
+    def _behind(self) -> list[tuple[Cell, bool]]:
+        """Return the cells that have reports to book, each with whether it is attached."""
+        entries = self._entries
         return [
-            cell
-            for cell, attached in cells
-            if cell.tally.reports - (entries[cell].reports if cell in entries else 0)
-            >= (least if attached else 1)
+            (cell, attached)
+            for cell, attached in self._fleet.cells()
+            if cell.tally.reports > (entries[cell].reports if cell in entries else 0)
         ]
 
     def _keep_books(self) -> None:
         while not self._closing.is_set():
-            self._wake.wait(_LOOK_INTERVAL_S)
+            self._wake.wait(_PAUSE_S)
             self._wake.clear()
             waiting = [self._asked.pop() for _ in range(len(self._asked))]
-            self._entries = {
-                cell: self._entries.get(cell) or _Entry(Ledger(cell.setup.cell_id, cell.tally.since_unix_ms))
-                for cell, _ in self._fleet.cells()
+            behind = self._behind()
+            self._entries = entries = {
+                cell: self._entries.get(cell) or _Entry(Ledger(cell.setup.cell_id))
+                for cell, _ in (*self._fleet.cells(), *behind)
             }
-            rest_s = 0.0
-            for cell in self._due(asked=bool(waiting)):
-                if self._closing.wait(rest_s):
-                    break
-                start_s = time.thread_time()
-                self._book(cell)
-                rest_s = _REST_PER_WORK * (time.thread_time() - start_s)
+            # A detached cell is booked at once, before another replica stores further periods of it.
+            due_s = time.monotonic() - BOOKING_INTERVAL_S
+            due = [
+                cell
+                for cell, attached in sorted(behind, key=lambda each: (each[1], entries[each[0]].booked_s))
+                if waiting or not attached or entries[cell].booked_s <= due_s
+            ]
+            for cell in due[: _BOOKED_ON_REQUEST if waiting else 1]:
+                if not self._closing.is_set():
+                    self._book(cell, entries[cell])
             for done in waiting:
                 done.set()
 
-    def _book(self, cell: Cell) -> None:
-        store, entry, reports = self._fleet.store, self._entries.get(cell), cell.tally.reports
-        if entry is None:  # It has only just attached.
-            return
+    def _book(self, cell: Cell, entry: _Entry) -> None:
+        store, reports = self._fleet.store, cell.tally.reports
+        entry.booked_s = time.monotonic()
         try:
             written = store.await_written(cell.setup.cell_id)
-            entry.ledger.catch_up(store.database, reports)
+            entry.ledger.catch_up(store.database, cell.tally.after_id)
         except Unavailable:  # The store says so itself. An old speed must not pass for the present one.
             written = False
         except Exception:

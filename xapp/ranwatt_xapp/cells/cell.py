@@ -92,6 +92,8 @@ class Cell:
         :param exported: Reports by cell, to learn from before those in the store.
         """
         kept = self._store.claim(setup)
+        if not (kept and self._learner):
+            self.tally.after_id = self._store.last_id(setup.cell_id)
         learner, self._learner = self._learner, None
         self.orders = self._store.orders(setup.cell_id)
         if learner and kept and replace(self.setup, run_id=setup.run_id) == setup:

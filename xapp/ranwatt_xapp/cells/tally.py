@@ -1,7 +1,6 @@
 """What has happened to a cell since it first attached to this process."""
 
 import bisect
-import time
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Final
@@ -13,7 +12,8 @@ DECISION_BUCKETS_S: Final = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25,
 class Tally:
     """Counts that only rise. One thread writes them, and any may read."""
 
-    since_unix_ms: int = field(default_factory=lambda: time.time_ns() // 1_000_000)
+    after_id: int = 0
+    """The id of the cell's last row that another process stored. Unlike a time, an id never steps back."""
     reports: int = 0
     rejected_reports: int = 0
     repeated_reports: int = 0

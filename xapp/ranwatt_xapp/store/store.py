@@ -118,6 +118,10 @@ class Store:
         self.await_written(cell_id)
         return self.database.latest_periods(cell_id, RECALL_PERIODS, RECALLED_COLUMNS)
 
+    def last_id(self, cell_id: str) -> int:
+        """Return the id of the cell's latest stored row, or 0 if it has none."""
+        return self.database.nth_latest_id(cell_id, 1) or 0
+
     def await_written(self, cell_id: str) -> bool:
         """Wait a little for the cell's reports to be stored, and tell whether they are."""
         return not self.writer.holds(cell_id) or self._wait_until_written(
