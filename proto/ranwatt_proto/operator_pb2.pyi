@@ -67,12 +67,19 @@ class SetGoalRequest(_message.Message):
     CELL_ID_FIELD_NUMBER: _builtins.int
     GOAL_FIELD_NUMBER: _builtins.int
     FORCE_FIELD_NUMBER: _builtins.int
+    UNSET_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
     force: _builtins.bool
     """Without it, a cap below the lowest power known gets FAILED_PRECONDITION."""
     @_builtins.property
     def goal(self) -> Global___Goal:
-        """Absent: back to the goal in the xApp's configuration."""
+        """The settings to change. The cell keeps its other limits. With no goal and no unset, the cell returns
+        to the goal in the xApp's configuration.
+        """
+
+    @_builtins.property
+    def unset(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Settings to return to their defaults. Unsetting "power_cap_w" removes the cap."""
 
     def __init__(
         self,
@@ -80,10 +87,11 @@ class SetGoalRequest(_message.Message):
         cell_id: _builtins.str = ...,
         goal: Global___Goal | None = ...,
         force: _builtins.bool = ...,
+        unset: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["goal", b"goal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell_id", b"cell_id", "force", b"force", "goal", b"goal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cell_id", b"cell_id", "force", b"force", "goal", b"goal", "unset", b"unset"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -94,18 +102,24 @@ class OrderReply(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     STORED_FIELD_NUMBER: _builtins.int
+    GOAL_FIELD_NUMBER: _builtins.int
     stored: _builtins.bool
     """False while the store cannot be written. The order is then in force only if the cell is attached
     to the replica that answered, and is stored once that is possible.
     """
+    @_builtins.property
+    def goal(self) -> Global___Goal:
+        """For SetGoal: the cell's whole goal after the order."""
+
     def __init__(
         self,
         *,
         stored: _builtins.bool = ...,
+        goal: Global___Goal | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["goal", b"goal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["stored", b"stored"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["goal", b"goal", "stored", b"stored"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
