@@ -6,6 +6,7 @@ from ranwatt_agent.node.config import ActuationConfig, GnbConfig, SrsenbConfig
 from ranwatt_agent.node.srsran.console import Console
 from ranwatt_agent.node.srsran.gnb import WebSocketFeed
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
+from ranwatt_agent.slack.gnb import GnbLatencies
 
 
 class Connections:
@@ -21,7 +22,7 @@ class Connections:
             output = station.output if isinstance(station, SrsenbConfig) else station.console_log
             self.console = Console(station.console, output)
         if isinstance(station, GnbConfig) and station.websocket:
-            decoder = GnbDecoder(station.pci, config.period_ms / 1000, config.slot_deadline_us)
+            decoder = GnbDecoder(station.pci, config.period_ms / 1000, GnbLatencies(config.slot_deadline_us))
             self.websocket = WebSocketFeed(station.websocket, decoder, lambda: self.on_restart())
 
     def close(self) -> None:

@@ -23,10 +23,10 @@ class GnbDecoder(Decoder):
     """
 
     def __init__(
-        self, pci: int | None = None, nominal_s: float = 1.0, deadline_us: float | None = None
+        self, pci: int | None = None, nominal_s: float = 1.0, latencies: GnbLatencies | None = None
     ) -> None:
         super().__init__(pci, nominal_s)
-        self._latencies, self._phy_follows = GnbLatencies(deadline_us), False
+        self.latencies, self._phy_follows = latencies or GnbLatencies(), False
         self._waiting: list[Snapshot] = []
         self._rounds, self._bearers = Rounds(pci, nominal_s), Bearers(nominal_s)
         self._powers: deque[PowerSample] = deque(maxlen=_MAX_POWERS)
@@ -52,7 +52,7 @@ class GnbDecoder(Decoder):
         if "app_resource_usage" in record:
             self.kinds.add("app_resource_usage")
             self._note_power(record["app_resource_usage"], unix_s(record["timestamp"]))
-        if slack := self._latencies.note(record):
+        if slack := self.latencies.note(record):
             waiting, self._waiting, self._phy_follows = self._waiting, [], True
             return [replace(snapshot, processing=slack) for snapshot in waiting]
         snapshots = [self._snapshot(message) for message in self._messages(record)]

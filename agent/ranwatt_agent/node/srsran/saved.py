@@ -12,6 +12,7 @@ from ranwatt_agent.node.kpi.snapshot import Snapshot
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
 from ranwatt_agent.node.srsran.records import Decoder, Record
 from ranwatt_agent.node.srsran.srsenb_json import SrsenbDecoder
+from ranwatt_agent.slack.gnb import GnbLatencies
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Report
 
@@ -31,9 +32,9 @@ def is_srsenb_csv(head: bytes) -> bool:
 
 
 class _EitherDecoder(Decoder):
-    def __init__(self, pci: int | None, nominal_s: float) -> None:
+    def __init__(self, pci: int | None, nominal_s: float, latencies: GnbLatencies | None) -> None:
         super().__init__()
-        self._srsenb, self._gnb = SrsenbDecoder(pci), GnbDecoder(pci, nominal_s)
+        self._srsenb, self._gnb = SrsenbDecoder(pci), GnbDecoder(pci, nominal_s, latencies)
 
     @property
     def doubt(self) -> str | None:
@@ -43,7 +44,9 @@ class _EitherDecoder(Decoder):
         return (self._srsenb if "type" in record else self._gnb).decode(record)
 
 
-def read_reports(path: Path, pci: int | None = None, nominal_s: float = 1.0) -> Iterator[Report]:
+def read_reports(
+    path: Path, pci: int | None = None, nominal_s: float = 1.0, latencies: GnbLatencies | None = None
+) -> Iterator[Report]:
     """Yield a Report for each period in an srsenb's or a gNB's JSON. A last record that is cut is left out.
 
     :raises InputError: if the file holds no period.
@@ -52,16 +55,19 @@ def read_reports(path: Path, pci: int | None = None, nominal_s: float = 1.0) -> 
         if is_srsenb_csv(file.peek(_CHUNK_BYTES)):
             raise InputError(f"{path} {CSV_REFUSAL}")
         try:
-            yield from decode_reports(iter(lambda: file.read1(_CHUNK_BYTES), b""), pci, nominal_s)
+            yield from decode_reports(iter(lambda: file.read1(_CHUNK_BYTES), b""), pci, nominal_s, latencies)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 
 
 def decode_reports(
-    chunks: Iterable[bytes], pci: int | None = None, nominal_s: float = 1.0
+    chunks: Iterable[bytes],
+    pci: int | None = None,
+    nominal_s: float = 1.0,
+    latencies: GnbLatencies | None = None,
 ) -> Iterator[Report]:
     """The same for bytes that come in pieces of any size."""
-    decoder, aggregator, sequence = _EitherDecoder(pci, nominal_s), Aggregator(), 0
+    decoder, aggregator, sequence = _EitherDecoder(pci, nominal_s, latencies), Aggregator(), 0
     for chunk in chunks:
         for snapshot in decoder.feed(_HOLE.sub(b"\0", chunk)):
             sequence += 1
