@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Final
@@ -14,10 +13,10 @@ from ranwatt_agent.node.findings import Finding, find_program
 from ranwatt_agent.node.host_checks import check_slack
 from ranwatt_agent.node.knobs import Knobs, adjustable
 from ranwatt_agent.node.kpi.aggregation import IDLE_BPS
+from ranwatt_agent.node.meter_check import check_meter
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
 from ranwatt_agent.node.stations.stack import StackStation
 from ranwatt_agent.power.meter import PowerMeter
-from ranwatt_agent.power.sampled import PolledMeter
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Report
@@ -50,7 +49,7 @@ def check_config(path: Path) -> list[Finding]:
         if unlaunched and config.meter.kind == "cpu_time":
             findings.append(Finding("meter", True, "it has nothing to read until srsenb runs"))
         elif meter:
-            findings.append(_check_meter(config, meter))
+            findings.append(check_meter(config, meter))
     return findings
 
 
@@ -166,20 +165,3 @@ def _check_knobs(config: Config, knobs: Knobs, meter: PowerMeter | None) -> Iter
     yield Finding(
         "knobs", bool(names), ", ".join(names) or "none can be set, so the node can only observe", remedy
     )
-
-
-def _check_meter(config: Config, meter: PowerMeter) -> Finding:
-    for _ in range(_PERIODS):
-        time.sleep(min(config.period_ms / 1000, 1.0))
-        if reading := meter.read():
-            origin = "measured" if reading.modelled_power_w is None else "modelled"
-            zones = f" in {', '.join(meter.zones)}" if hasattr(meter, "zones") else ""
-            return Finding("meter", True, f"{reading.power_w:.2f} W, {origin}{zones}")
-    if config.meter.kind == "gnb":
-        remedy = "Let the gNB read RAPL, which is root's alone, and in its YAML, from 25.04:\n"
-        remedy += "metrics:\n  layers: {enable_app_usage: true}"
-        return Finding("meter", False, "the gNB gives no power, or 0 W", remedy)
-    if config.meter.kind == "cpu_time":
-        return Finding("meter", False, f"there is not exactly one process called {config.meter.process}")
-    complaint = meter.complaint if isinstance(meter, PolledMeter) else None
-    return Finding("meter", False, complaint or "it gives no reading")

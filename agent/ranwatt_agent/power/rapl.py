@@ -1,5 +1,6 @@
 """The CPU's own energy counters, through Linux's powercap files."""
 
+import contextlib
 import itertools
 import re
 import time
@@ -18,6 +19,7 @@ _SUSTAINED_ZONE_W: Final = 500.0
 """The most that a zone is taken to draw for long, which says how soon its counter can wrap."""
 _MIRROR_UJ: Final = 1_000_000
 """Two dies whose counters stay this close are showing one counter."""
+_IN_A_VM: Final = "In a virtual machine, use the host's power through a `prometheus` meter, or `cpu_time`"
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +56,8 @@ class RaplMeter:
             ) from None
         except (OSError, ValueError) as error:
             raise RanwattError(f"cannot read RAPL ({error}); a container needs /sys/devices too") from None
+        self.complaint: str | None = None
+        """Why the last attempt gave no reading."""
         self.zones = [zone.name for zone in _distinct(self._before.energy_uj)]
         """The names of the zones that are summed."""
 
@@ -61,7 +65,8 @@ class RaplMeter:
         before, self._before = self._before, None
         try:
             now = self._before = self._sample()
-        except (OSError, ValueError):
+        except (OSError, ValueError) as error:
+            self.complaint = f"cannot read RAPL ({error})"
             return None
         if before is None or now.time_s <= before.time_s:
             return None
@@ -70,19 +75,45 @@ class RaplMeter:
         total_w = 0.0
         for zone in zones:
             power_w = _power_w(zone, now.energy_uj[zone] - before.energy_uj[zone], now.time_s - before.time_s)
-            if power_w is None:
+            # Many desktop CPUs have a DRAM zone that never counts. A package always draws power.
+            if power_w is None or (power_w == 0 and zone.name != "dram"):
+                self.complaint = _complaint(zone, power_w)
                 return None
             total_w += power_w
+        self.complaint = None
         span_ms = round(1000 * (now.time_s - before.time_s))
-        return PowerReading(total_w, power_span_ms=span_ms, power_age_ms=0) if total_w > 0 else None
+        return PowerReading(total_w, power_span_ms=span_ms, power_age_ms=0)
 
     def close(self) -> None:
         pass
 
     def _sample(self) -> _Sample:
-        return _Sample(
-            self._clock(), {zone: int((zone.folder / "energy_uj").read_text()) for zone in self._zones}
-        )
+        return _Sample(self._clock(), {zone: _energy_uj(zone) for zone in self._zones})
+
+
+def _energy_uj(zone: _Zone) -> int:
+    path = zone.folder / "energy_uj"
+    try:
+        return int(path.read_text())
+    except ValueError:
+        raise ValueError(f"{path} does not hold a number") from None
+
+
+def _name(folder: Path) -> str:
+    with contextlib.suppress(OSError, ValueError):
+        if name := (folder / "name").read_text().strip():
+            return name
+    raise RanwattError(
+        f"the RAPL zone {folder} is incomplete: without its `name` file, nothing says what it measures. "
+        f"{_IN_A_VM}"
+    )
+
+
+def _complaint(zone: _Zone, power_w: float | None) -> str:
+    counter = f"the RAPL counter {zone.folder / 'energy_uj'}"
+    if power_w is None:
+        return f"{counter} jumped, was reset, or may have wrapped unseen"
+    return f"{counter} does not move, so it measures nothing. {_IN_A_VM}"
 
 
 def _find_zones(root: Path, dram: bool) -> list[_Zone]:
@@ -93,7 +124,7 @@ def _find_zones(root: Path, dram: bool) -> list[_Zone]:
             range_uj = int((folder / "max_energy_range_uj").read_text())
         except (OSError, ValueError):
             range_uj = None
-        zones.append(_Zone((folder / "name").read_text().strip(), folder, range_uj))
+        zones.append(_Zone(_name(folder), folder, range_uj))
     if any(zone.name.startswith("package-") for zone in zones):
         return [zone for zone in zones if zone.name.startswith("package-") or (dram and zone.name == "dram")]
     if platform := [zone for zone in zones if zone.name.startswith("psys")]:

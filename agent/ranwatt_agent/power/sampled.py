@@ -50,6 +50,8 @@ class Sample(NamedTuple):
     power_w: float
     age_s: float | None = None
     """How long ago it was measured, if the instrument can tell."""
+    span_s: float | None = None
+    """The length of the time over which the instrument averaged it, if that is known."""
 
 
 class Instrument(Protocol):
@@ -74,6 +76,7 @@ class PolledMeter(PushedMeter):
         self._closed = threading.Event()
         self._latest_w = self._carried_w = math.nan
         self._measured_s: float | None = None
+        self._span_s: float | None = None
         self.complaint: str | None = None
         """Why the last attempt gave no reading."""
         self._thread = threading.Thread(target=self._poll, name="meter", daemon=True)
@@ -82,6 +85,8 @@ class PolledMeter(PushedMeter):
     def read(self) -> PowerReading | None:
         with self._lock:
             self._carried_w, reading = self._latest_w, super().read()
+            if reading and self._span_s:
+                reading = replace(reading, power_span_ms=math.ceil(1000 * self._span_s))
             if reading is None or self._measured_s is None:
                 return reading
             return replace(reading, power_age_ms=max(round(1000 * (time.monotonic() - self._measured_s)), 0))
@@ -96,7 +101,7 @@ class PolledMeter(PushedMeter):
             if sample.power_w != self._latest_w == self._carried_w:
                 self._sum_w, self._count, self._carried_w = 0.0, 0, math.nan
             self.add(sample.power_w)
-            self._latest_w = sample.power_w
+            self._latest_w, self._span_s = sample.power_w, sample.span_s
             self._measured_s = None if sample.age_s is None else time.monotonic() - sample.age_s
 
     def _poll(self) -> None:
@@ -104,7 +109,7 @@ class PolledMeter(PushedMeter):
             started_s = time.monotonic()
             try:
                 sample = self._instrument.sample()
-                complaint = None if plausible(sample.power_w) else f"it reads {sample.power_w:g} W"
+                complaint = None if plausible(sample.power_w) else _implausible(sample.power_w)
                 if not complaint:
                     self._take(sample)
             except (RanwattError, OSError) as error:
@@ -115,3 +120,9 @@ class PolledMeter(PushedMeter):
                 log.info("the meter is back")
             self.complaint = complaint
             self._closed.wait(started_s + self._interval_s - time.monotonic())
+
+
+def _implausible(power_w: float) -> str:
+    if MAX_POWER_W < power_w < math.inf:
+        return f"it reads {power_w:g} W, over {MAX_POWER_W:g}: is that an energy counter, or another unit?"
+    return f"it reads {power_w:g} W"

@@ -1,4 +1,6 @@
+import itertools
 import json
+import re
 import socket
 import threading
 
@@ -6,8 +8,11 @@ import pytest
 
 from ranwatt_agent.node.doctor import check_config
 from ranwatt_agent.node.stations import stack as stack_module
+from ranwatt_agent.power.meter import PowerReading
+from ranwatt_agent.power.sampled import PolledMeter
 from ranwatt_sim.emulators.meter import WallMeter
 from tests.agent.node.rigs import DATA, PERIOD_S, PosedGnb, PosedSrsenb, free_port, wall_table, write_config
+from tests.agent.power.servers import giving, http_server, vector
 
 GNB_METER = '[meter]\nkind = "gnb"'
 
@@ -103,3 +108,46 @@ def test_an_srsenb_that_is_yet_to_be_launched_fails_nothing(tmp_path):
     )
     findings = check_config(write_config(tmp_path, PosedSrsenb.TABLE, 'launch = ["cat"]', meter))
     assert {one.subject: one.ok for one in findings} == {"srsenb": True, "knobs": True, "meter": True}
+
+
+def meter_finding(tmp_path, table):
+    path = tmp_path / "meter.toml"
+    path.write_text(f'cell_id = "lab"\nperiod_ms = 20\n[meter]\n{table}')
+    [finding] = check_config(path)
+    return finding
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ({"energy_uj": "5"}, "incomplete: without its `name` file"),
+        ({"name": "package-0"}, "energy_uj"),
+        ({"name": "package-0", "energy_uj": ""}, "energy_uj does not hold a number"),
+        ({"name": "package-0", "energy_uj": "5"}, "energy_uj does not move"),
+    ],
+)
+def test_a_rapl_zone_that_cannot_measure_fails_with_the_reason(tmp_path, files, words):
+    (tmp_path / "intel-rapl:0").mkdir()
+    for name, text in files.items():
+        (tmp_path / "intel-rapl:0" / name).write_text(text)
+    finding = meter_finding(tmp_path, 'kind = "rapl"\nroot = "."')
+    assert (finding.ok, words in finding.detail) == (False, True), finding
+
+
+def test_an_energy_counter_of_any_name_fails(tmp_path):
+    with http_server(giving(itertools.count(700, 50))) as address:
+        finding = meter_finding(tmp_path, f'kind = "prometheus"\nurl = "http://{address}"\nquery = "plug"')
+    assert (finding.ok, "energy counter" in finding.detail) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("every", "words"),
+    [(1, "W, measured$"), (15, "slow .* about every 0.3 s"), (999, "not change for 0.7 s")],
+)
+def test_a_meter_that_is_slower_than_the_period_is_called_so(tmp_path, monkeypatch, every, words):
+    reads = itertools.count()
+    monkeypatch.setattr(PolledMeter, "read", lambda _: PowerReading(120 + 0.1 * (next(reads) // every % 2)))
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    with http_server(lambda _: vector(120)) as address:
+        finding = meter_finding(tmp_path, f'kind = "prometheus"\nurl = "http://{address}"\nquery = "watts"')
+    assert re.search(words, finding.detail)

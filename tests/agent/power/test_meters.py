@@ -9,7 +9,6 @@ import queue
 import subprocess
 import threading
 import tty
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -22,6 +21,7 @@ from ranwatt_agent.power.sampled import PolledMeter, PushedMeter, Sample
 from ranwatt_common.errors import RanwattError
 from ranwatt_sim.emulators.meter import WallMeter
 from tests.agent.node.rigs import free_port
+from tests.agent.power.servers import http_server, vector
 from tests.waiting import eventually
 
 
@@ -96,24 +96,8 @@ def gpm_serial(supply, _):
 
 @contextlib.contextmanager
 def prometheus(supply, _):
-    class Api(BaseHTTPRequestHandler):
-        def do_GET(self):
-            result = [{"metric": {}, "value": [1.0, str(supply.watts)]}] if supply.watts else []
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(
-                json.dumps({"status": "success", "data": {"resultType": "vector", "result": result}}).encode()
-            )
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Api) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield PolledMeter(PrometheusQuery(f"http://127.0.0.1:{server.server_port}", "watts"), 0.005)
-        finally:
-            server.shutdown()
+    with http_server(lambda _: vector(supply.watts)) as address:
+        yield PolledMeter(PrometheusQuery(f"http://{address}", "watts"), 0.005)
 
 
 @contextlib.contextmanager
@@ -234,6 +218,6 @@ def test_a_real_prometheus(tmp_path):
             assert "refused the query: invalid parameter" in ask("watts{")
             eventually(lambda: ask("up") == 1)
             plain, derived = (PrometheusQuery(f"http://{address}", q, 60).sample() for q in ("up", "2 * up"))
-            assert 0 < plain.age_s < 60 and derived == (2, None)
+            assert 0 < plain.age_s < 60 and (derived.power_w, derived.age_s) == (2, None)
         finally:
             server.kill()

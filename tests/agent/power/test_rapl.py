@@ -135,3 +135,12 @@ def test_node_exporter_s_tree(tmp_path, shared_data):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(content)
     assert RaplMeter(tmp_path).zones == ["package-0"]
+
+
+@pytest.mark.parametrize(("watts", "total_w"), [((60, 0, 55), 115), ((60, 5, 0), None)])
+def test_a_still_package_gives_no_reading_and_a_still_dram_zone_does(tmp_path, watts, total_w):
+    zones = ("intel-rapl:0", "package-0", 1), ("intel-rapl:0:0", "dram", 1), ("intel-rapl:1", "package-1", 1)
+    tree = Tree(tmp_path, *zones)
+    meter = tree.meter()
+    tree.draw(*watts)
+    assert getattr(meter.read(), "power_w", None) == total_w

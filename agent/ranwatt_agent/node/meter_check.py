@@ -1,0 +1,75 @@
+"""What ``doctor`` says of the power meter."""
+
+import time
+from typing import Final
+
+from ranwatt_agent.node.config import Config
+from ranwatt_agent.node.findings import Finding
+from ranwatt_agent.power.meter import PowerMeter, PowerReading
+from ranwatt_agent.power.refresh import Refresh
+from ranwatt_agent.power.sampled import PolledMeter
+
+_TRIES: Final = 3
+_LONGEST_STEP_S: Final = 1.0
+_UNCHANGED_STEPS: Final = 35
+"""How long a reading may stand before the watch ends. It is over two of Prometheus's usual 15 s scrapes."""
+_MOST_CHANGES: Final = 8
+"""A Prometheus query refuses a value that only rises before it has changed this often."""
+
+
+def check_meter(config: Config, meter: PowerMeter) -> Finding:
+    step_s = min(config.period_ms / 1000, _LONGEST_STEP_S)
+    reading, refresh = _next_reading(meter, step_s), Refresh()
+    while reading and isinstance(meter, PolledMeter) and not _seen_enough(refresh):
+        refresh.note(reading.power_w)
+        reading = _next_reading(meter, step_s)
+    complaint = getattr(meter, "complaint", None)
+    if reading is None or complaint:
+        return _no_reading(config, complaint)
+    origin = "measured" if reading.modelled_power_w is None else "modelled"
+    zones = f" in {', '.join(meter.zones)}" if hasattr(meter, "zones") else ""
+    detail = f"{reading.power_w:.2f} W, {origin}{zones}"
+    if isinstance(meter, PolledMeter) and (slowness := _slowness(reading, refresh, step_s, config.period_ms)):
+        remedy = (
+            "calibrate and the xApp hold each setting until the meter has measured it, so both take longer."
+        )
+        return Finding("meter", True, f"{detail}. {slowness}", remedy)
+    return Finding("meter", True, detail)
+
+
+def _next_reading(meter: PowerMeter, step_s: float) -> PowerReading | None:
+    for _ in range(_TRIES):
+        time.sleep(step_s)
+        if reading := meter.read():
+            return reading
+    return None
+
+
+def _seen_enough(refresh: Refresh) -> bool:
+    """A reading must have fallen once to show that it is no energy counter."""
+    return (
+        (refresh.has_fallen and refresh.interval_periods is not None)
+        or refresh.unchanged_periods >= _UNCHANGED_STEPS
+        or len(refresh.changes) >= _MOST_CHANGES
+    )
+
+
+def _slowness(reading: PowerReading, refresh: Refresh, step_s: float, period_ms: int) -> str | None:
+    if (span_ms := reading.power_span_ms or 0) > period_ms:
+        return f"The meter is slow for a period of {period_ms} ms: it gives the mean of {span_ms / 1000:g} s"
+    if refresh.interval_periods is None:
+        still_s = refresh.unchanged_periods * step_s
+        return f"The reading did not change for {still_s:.3g} s: the meter is slow, coarse or frozen"
+    if (interval_s := refresh.interval_periods * step_s) > 2 * period_ms / 1000:
+        return f"The meter is slow for a period of {period_ms} ms: it changes about every {interval_s:.3g} s"
+    return None
+
+
+def _no_reading(config: Config, complaint: str | None) -> Finding:
+    if config.meter.kind == "gnb":
+        remedy = "Let the gNB read RAPL, which is root's alone, and in its YAML, from 25.04:\n"
+        remedy += "metrics:\n  layers: {enable_app_usage: true}"
+        return Finding("meter", False, "the gNB gives no power, or 0 W", remedy)
+    if config.meter.kind == "cpu_time":
+        return Finding("meter", False, f"there is not exactly one process called {config.meter.process}")
+    return Finding("meter", False, complaint or "it gives no reading")
