@@ -5,16 +5,17 @@ splits it is the separator. Blank rows and unnamed columns are passed over. A ce
 column is asked for, so columns that a caller does not know cannot fail a read.
 """
 
+import contextlib
 import csv
 import itertools
 import pickle
 import re
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TextIO, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,9 +24,13 @@ from ranwatt_common.errors import InputError
 
 MAX_BYTES = 512 * 2**20
 MAX_LINES_ABOVE_HEADER = 100
+MAX_LINE_CHARACTERS = 16 * 2**20
+MAX_HEADER_CHARACTERS = 2**16
+"""The longest that the header, or a line above it, may be."""
 
 Cells = NDArray[Any]  # Of StringDType, which has no scalar type to name.
 _Row: TypeAlias = tuple[int, list[str]]  # With its line.
+_Chunk: TypeAlias = tuple[Cells, NDArray[np.int64]]  # Some rows, and their lines.
 
 _SEPARATORS = ",;\t"
 _CHUNK_ROWS = 4096
@@ -37,7 +42,7 @@ _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 # One cell of a profile lists every cycle of a sample, which outgrows the default of 128 KiB. The csv module
 # has only this process-wide setting.
-csv.field_size_limit(MAX_BYTES)
+csv.field_size_limit(MAX_LINE_CHARACTERS)
 
 
 def column_name(heading: str) -> str:
@@ -160,23 +165,56 @@ def read_table(
     """
     if not latest and path.stat().st_size > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes / 2**20:g} MiB; split it")
+    with _opened(path, required, any_of, key) as (empty, rows):
+        if key and latest:
+            rows = _latest_rows(path, rows, empty.header.index(key), latest, max_bytes)
+        return _filled(empty, list(_packed(rows, len(empty.header))))
+
+
+def read_parts(path: Path, required: Collection[str], *, key: str | None = None) -> Iterator[Table]:
+    """Yield what :func:`read_table` returns, a few thousand rows at a time. The file may be of any size."""
+    with _opened(path, required, (), key) as (empty, rows):
+        held: list[_Chunk] = []
+        for chunk in _packed(rows, len(empty.header)):
+            # The short last chunk joins the one before, as a few rows may not show the decimal mark.
+            if held and len(chunk[1]) == _CHUNK_ROWS:
+                yield _filled(empty, [held.pop()])
+            held.append(chunk)
+        yield _filled(empty, held)
+
+
+def read_lines(path: Path, file: TextIO, longest: int = MAX_LINE_CHARACTERS) -> Iterator[str]:
+    """Yield a text file's lines, and refuse a line that is too long before it fills the memory."""
+    for text in iter(partial(file.readline, longest + 1), ""):
+        if len(text) > longest:
+            raise InputError(f"{path} has a line of over {longest:,} characters; is it the right file?")
+        yield text
+
+
+@contextlib.contextmanager
+def _opened(
+    path: Path, required: Collection[str], any_of: Collection[str], key: str | None
+) -> Iterator[tuple[Table, Iterator[_Row]]]:
+    """Give the table without its rows, and the rows still to be read."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            line, text, separator, header = _find_header(path, file, required, any_of)
+            above = read_lines(path, file, MAX_HEADER_CHARACTERS)
+            line, text, separator, header = _find_header(path, above, required, any_of)
             padded = any(cell != cell.strip() for cell in text.rstrip("\r\n").split(separator))
             exact = key is not None and not padded
-            rows = _read_rows(path, file, line, separator, len(header), skip_spaces=not exact)
-            if key and latest:
-                rows = _latest_rows(path, rows, header.index(key), latest, max_bytes)
-            chunks = list(_packed(rows, len(header)))
+            yield (
+                Table(path, separator, header, np.empty(0), np.empty(0, np.int64), key if exact else None),
+                _read_rows(path, read_lines(path, file), line, separator, len(header), skip_spaces=not exact),
+            )
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from None
     except csv.Error as error:
-        raise InputError(f"{path} is not a CSV table: {error}") from None
+        raise InputError(f"{path} is not a CSV table, or a quote in it is never closed: {error}") from None
+
+
+def _filled(empty: Table, chunks: Iterable[_Chunk]) -> Table:
     cells, lines = zip(*chunks, strict=True)
-    return Table(
-        path, separator, header, np.concatenate(cells), np.concatenate(lines), key if exact else None
-    )
+    return replace(empty, cells=np.concatenate(cells), lines=np.concatenate(lines))
 
 
 def _find_header(
@@ -234,7 +272,7 @@ def _latest_rows(path: Path, rows: Iterable[_Row], key_at: int, count: int, max_
         yield line, pickle.loads(packed)
 
 
-def _packed(rows: Iterator[_Row], width: int) -> Iterator[tuple[Cells, NDArray[np.int64]]]:
+def _packed(rows: Iterator[_Row], width: int) -> Iterator[_Chunk]:
     """Yield the rows in chunks, packed into arrays that take a quarter of the memory of Python's strings."""
     while True:
         chunk = list(itertools.islice(rows, _CHUNK_ROWS))

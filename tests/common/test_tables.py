@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ranwatt_common import tables
 from ranwatt_common.errors import InputError
 from ranwatt_common.tables import as_text, read_table
+from tests.memory import peak_memory
 
 
 @pytest.fixture
@@ -92,7 +94,24 @@ def test_text_is_never_a_formula_and_reads_back(tmp_path_factory, text):
     assert read_table(path, ["name"]).texts("name") == [text]
 
 
-def test_a_cell_may_be_as_long_as_the_file(tmp_path):
+def test_a_cell_may_be_longer_than_the_csv_module_s_default(tmp_path):
     marks = " ".join(["0.123456789"] * 20_000)
     (tmp_path / "t.csv").write_text(f"time_s,marks\n1,{marks}\n")
     assert read_table(tmp_path / "t.csv", ["time_s"]).texts("marks") == [marks]
+
+
+@pytest.mark.parametrize("options", [{}, {"key": "time_s", "latest": 5}])
+@pytest.mark.parametrize("start", ["", "time_s,rate\n1,2\n"], ids=["header", "row"])
+def test_a_line_without_end_is_refused_before_it_fills_the_memory(tmp_path, start, options):
+    with (tmp_path / "t.csv").open("w") as file:
+        file.write(start)
+        file.truncate(100 * 2**20)
+    with pytest.raises(InputError, match="has a line of over"), peak_memory() as peak:
+        read_table(tmp_path / "t.csv", ["time_s"], **options)
+    assert peak.bytes < 50 * 2**20
+
+
+def test_a_decimal_comma_in_earlier_rows_settles_the_last_ones(tmp_path):
+    (tmp_path / "t.csv").write_text("time_s;rate\n" + "0,5;1\n" * 8192 + "1,250;1\n")
+    parts = tables.read_parts(tmp_path / "t.csv", ["time_s"])
+    assert [time_s for part in parts for time_s in part.numbers("time_s")] == [0.5] * 8192 + [1.25]
