@@ -77,13 +77,16 @@ def columns_of(reports: Iterable[Report]) -> tuple[Columns, Columns]:
 def capacities(setup: Setup, link: str, columns: Columns, more: Columns) -> tuple[Capacity, Capacity]:
     """Return a link's capacity under the actions applied, and under the baseline.
 
+    :param columns: may give each period's own baseline, as ``baseline_`` and a knob's name. Otherwise the
+        baseline is that of ``setup``.
     :param more: the levels of the knobs beyond the five.
     """
-    table, baseline = RateTable(setup, link), setup.uncontrolled
+    table, declared = RateTable(setup, link), dict(setup.uncontrolled.items())
+    baseline = {knob: columns.get(f"baseline_{knob}", declared.get(knob, np.nan)) for knob in (*KNOBS, *more)}
     mcs_cap, airtime_cap = columns[f"{link}_mcs"], columns[f"{link}_airtime"]
     given_up_cqi = np.zeros(len(mcs_cap))
     if link == "dl":
-        given_up_cqi = _cqi_per_db(columns) * (baseline.tx_power_db - columns["tx_power_db"])
+        given_up_cqi = _cqi_per_db(columns) * (baseline["tx_power_db"] - columns["tx_power_db"])
     cqis, shares = _ues(link, columns, given_up_cqi)
 
     granted_bps, seen_bps = _shown_bps(
@@ -107,7 +110,7 @@ def capacities(setup: Setup, link: str, columns: Columns, more: Columns) -> tupl
     # Any further knob may change the rate. So may an airtime cap, if it is a shaper's.
     moves = [airtime_cap - baseline[f"{link}_airtime"]]
     for knob, levels in more.items():
-        move = np.nan_to_num(levels - baseline.more.get(knob, np.nan))
+        move = np.nan_to_num(levels - baseline[knob])
         moves.append(move / (np.abs(move).max(initial=0) or 1))
 
     def inputs(rate_bps: Array, moved: bool) -> Array:

@@ -15,7 +15,7 @@ def knob_columns(knobs: Iterable[str], taken: Container[str]) -> dict[str, str]:
     """Return each knob's column: its own name, unless that could be mistaken for another column."""
 
     def plain(knob: str) -> bool:
-        reserved = knob in taken or knob == KNOB_LIST or knob.startswith((_PREFIX, "asked_"))
+        reserved = knob in taken or knob == KNOB_LIST or knob.startswith((_PREFIX, "asked_", "baseline_"))
         return not reserved and column_name(knob) == knob
 
     return {knob: knob if plain(knob) else _escaped(knob) for knob in sorted(knobs)}

@@ -3,7 +3,8 @@
 import csv
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any, Final, NamedTuple, TextIO
@@ -18,7 +19,7 @@ from ranwatt_common.measurements import MEASUREMENTS, PARTS
 from ranwatt_common.messages import Report, Setup
 from ranwatt_common.origin import ORIGIN_COLUMNS, Origin
 from ranwatt_common.report_order import measured_order
-from ranwatt_common.tables import Table, as_text, read_table
+from ranwatt_common.tables import Table, as_text, read_parts, read_table
 
 _TIMING: Final = ("sequence", "end_unix_ms", "duration_ms")
 # Later columns come last, so that each keeps its place.
@@ -96,37 +97,41 @@ def write_reports(stream: TextIO, cell: Setup | str, reports: Iterable[Report]) 
 
 def read_rows(
     path: Path, further: Mapping[str, type], required: Sequence[str] = (), latest: int | None = None
-) -> dict[str, list[dict[str, Any]]]:
-    """Return each cell's rows in the file's order, as :func:`flatten` gives them and with their origin.
+) -> Iterator[dict[str, Any]]:
+    """Yield the file's rows as :func:`flatten` gives them, with their cell's id and their origin.
+
+    The file may be of any size, as it is read a few thousand rows at a time.
 
     :param further: other columns to read. Those beyond :data:`REQUIRED` and ``required`` may be absent.
-    :param latest: keep only so many of each cell, from the end. The file may then be of any size.
+    :param latest: keep only so many of each cell, from the end.
     """
-    table = read_table(path, (*REQUIRED, *required), key="cell_id", latest=latest)
-    if not len(table):
-        raise InputError(f"{path} holds no reports")
-    rows_of: dict[str, list[int]] = {}
-    for index, cell_id in enumerate(table.texts("cell_id")):
-        rows_of.setdefault(cell_id, []).append(index)
-    _check_ids(table, rows_of)
-    kinds = {**COLUMNS, **ORIGIN_COLUMNS, **further}
-    columns = {name: _read_column(table, name, kind) for name, kind in kinds.items()}
-    columns["more"] = _read_further_knobs(table)
-    return {
-        cell_id: [
-            {name: column[index] for name, column in columns.items()} for index in rows[-(latest or 0) :]
-        ]
-        for cell_id, rows in rows_of.items()
-    }
+    needed, kinds = (*REQUIRED, *required), {"cell_id": str, **COLUMNS, **ORIGIN_COLUMNS, **further}
+    seen: set[str] = set()
+    for table in (
+        [read_table(path, needed, key="cell_id", latest=latest)]
+        if latest
+        else read_parts(path, needed, key="cell_id")
+    ):
+        if not len(table):
+            raise InputError(f"{path} holds no reports")
+        _check_ids(table, seen)
+        columns: dict[str, list[Any]] = {
+            name: _read_further_knobs(table, name.removesuffix("more"))
+            if kind is dict
+            else _read_column(table, name, kind)
+            for name, kind in (kinds | {"more": dict}).items()
+        }
+        seen.update(columns["cell_id"])
+        for values in zip(*columns.values(), strict=True):
+            yield dict(zip(columns, values, strict=True))
 
 
 def read_sourced(path: Path, latest: int | None = None) -> dict[str, list[Sourced]]:
-    """Return the Reports in the rows of :func:`read_rows`, in the order measured."""
-    cells = {}
-    for cell_id, rows in read_rows(path, {"run_id": str}, latest=latest).items():
-        order = measured_order([row["run_id"] for row in rows], [row["sequence"] for row in rows])
-        cells[cell_id] = [Sourced(unflatten(rows[index]), Origin.of_row(rows[index])) for index in order]
-    return cells
+    """Return each cell's Reports in the order measured.
+
+    :param latest: keep only so many of each cell, from the end.
+    """
+    return _by_cell(read_rows(path, {"run_id": str}, latest=latest))
 
 
 def read_reports(path: Path, latest: int | None = None) -> dict[str, list[Report]]:
@@ -136,31 +141,54 @@ def read_reports(path: Path, latest: int | None = None) -> dict[str, list[Report
 
 def read_cell(path: Path, cell_id: str | None = None) -> list[Report]:
     """Return the Reports of the cell named, or of the file's only cell."""
-    cells = read_reports(path)
-    if cell_id is None and len(cells) == 1:
-        [cell_id] = cells
-    if cell_id not in cells:
+    names: dict[str, None] = {}
+
+    def wanted(row: Mapping[str, Any]) -> bool:
+        names[row["cell_id"]] = None
+        return len(names) == 1 if cell_id is None else bool(row["cell_id"] == cell_id)
+
+    cells = _by_cell(filter(wanted, read_rows(path, {"run_id": str})))
+    if not cells or (cell_id is None and len(names) > 1):
         problem = "holds several cells" if cell_id is None else f"has no cell {cell_id!r}"
-        raise InputError(f"{path} {problem}; name one of {', '.join(map(repr, list(cells)[:20]))}")
-    return cells[cell_id]
+        raise InputError(f"{path} {problem}; name one of {', '.join(map(repr, list(names)[:20]))}")
+    [periods] = cells.values()
+    return [report for report, _ in periods]
 
 
-def _check_ids(table: Table, rows_of: Mapping[str, Sequence[int]]) -> None:
+def _by_cell(rows: Iterable[Mapping[str, Any]]) -> dict[str, list[Sourced]]:
+    cells: dict[str, list[tuple[str | None, int | None, Sourced]]] = {}
+    for row in rows:
+        period = row["run_id"], row["sequence"], Sourced(unflatten(row), Origin.of_row(row))
+        cells.setdefault(row["cell_id"], []).append(period)
+    in_order = {}
+    for cell_id, periods in cells.items():
+        run_ids, sequences, sourced = zip(*periods, strict=True)
+        in_order[cell_id] = [sourced[index] for index in measured_order(run_ids, sequences)]
+    return in_order
+
+
+def _check_ids(table: Table, seen: Container[str]) -> None:
     """Refuse a row without an id, and a spreadsheet's total: a lone row that lacks an export's ``run_id``."""
-    runs = _read_column(table, "run_id", str)
-    for cell_id, (index, *others) in rows_of.items():
+    runs, cell_ids = _read_column(table, "run_id", str), table.texts("cell_id")
+    for cell_id, count in Counter(cell_ids).items():
+        if cell_id in seen:
+            continue
+        index = cell_ids.index(cell_id)
         if not cell_id.strip():
             raise table.error(index, "cell_id", "the cell's id is missing")
-        if not (others or runs[index]) and (any(runs) or _SUMMARY.fullmatch(cell_id)):
+        if count == 1 and not runs[index] and (any(runs) or _SUMMARY.fullmatch(cell_id)):
             raise table.error(
                 index, "cell_id", f"{cell_id[:40]!r} is a total or a remark, not a report; delete the row"
             )
 
 
-def _read_further_knobs(table: Table) -> list[dict[str, float | None]]:
+def _read_further_knobs(table: Table, prefix: str) -> list[dict[str, float | None]]:
+    """Return each row's levels of the further knobs, from the columns that have a prefix before the knob."""
     listed = [(text or "").casefold().split() for text in _read_column(table, KNOB_LIST, str)]
     knobs = {knob for row in listed for knob in row}
-    levels = {knob: _read_column(table, find_knob_column(knob, table.columns), float) for knob in knobs}
+    levels = {
+        knob: _read_column(table, prefix + find_knob_column(knob, table.columns), float) for knob in knobs
+    }
     return [{knob: levels[knob][index] for knob in row} for index, row in enumerate(listed)]
 
 

@@ -9,11 +9,14 @@ from statistics import fmean
 import pytest
 from typer.testing import CliRunner
 
+from ranwatt_common import tables
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Link, Report
+from ranwatt_xapp.accounting.exported import read_histories
 from ranwatt_xapp.cli import app
 from ranwatt_xapp.policy import Decision, Mode, Save
 from ranwatt_xapp.store.records import Period, Plan, Regime
+from tests.memory import peak_memory
 from tests.xapp.commands.test_commands import run
 from tests.xapp.toys import CHOICE, SPACE, report, setup
 
@@ -235,4 +238,27 @@ def test_a_regime_that_was_retyped_is_refused_and_not_left_out(tmp_path):
     text = Path(__file__).with_name("srsenb-downloads.csv").read_text()
     (tmp_path / "export.csv").write_text(text.replace("controlled", "Controlled.", 1))
     with pytest.raises(InputError, match=r"the regime 'Controlled\.' is none of controlled, "):
+        run("report", "--export", tmp_path / "export.csv", "--json")
+
+
+def test_the_memory_for_an_export_does_not_grow_with_its_cells(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "_CHUNK_ROWS", 50)
+    header, *rows = Path(__file__).with_name("srsenb-downloads.csv").read_text().splitlines(True)
+
+    def peak_bytes(cells):
+        lines = (f"c{cell}{row[row.index(',') :]}" for row in rows for cell in range(cells))
+        (tmp_path / "export.csv").write_text(header + "".join(lines))
+        with peak_memory() as peak:
+            periods = [len(history) for history in read_histories(tmp_path / "export.csv", None, None)]
+        assert periods == [len(rows)] * cells
+        return peak.bytes
+
+    assert peak_bytes(12) < 1.5 * peak_bytes(2)
+
+
+def test_a_baseline_that_was_partly_deleted_is_refused(figures, config, tmp_path):
+    figures(trial(3))
+    text = run("export", "--state", config.state)
+    (tmp_path / "export.csv").write_text(text.replace("baseline_dl_mcs", "notes"))
+    with pytest.raises(InputError, match="missing or impossible baseline_dl_mcs"):
         run("report", "--export", tmp_path / "export.csv", "--json")

@@ -5,8 +5,10 @@ A cell's power is fitted as
     P = w · (1, a_dl, a_ul, R_dl, R_ul, g, g·a_dl) + Σ f_k(x_k)
 
 for each link's airtime in use a and throughput R, and the linear TX gain g. Each further knob k adds a
-piecewise linear f_k of its level, which is 0 at its baseline. The fit is then read off at what the baseline
-action would have made of the same traffic and channel, by the LTE tables.
+piecewise linear f_k of its level, which is 0 at its first baseline. The fit is then read off at what each
+period's own baseline would have made of the same traffic and channel, by the LTE tables.
+
+The policy has a model of power too. This one is separate, so that the saving does not share its errors.
 """
 
 import math
@@ -15,7 +17,6 @@ from dataclasses import dataclass, fields
 from typing import Final, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ranwatt_common import lte
 from ranwatt_common.actions import MAX_LEVELS_PER_KNOB
@@ -87,10 +88,10 @@ class Model:
     baseline: Array
 
     @classmethod
-    def of(cls, history: History, knots: Mapping[str, ArrayLike] | None = None) -> Self:
-        """:param knots: the further knobs to fit, and their levels. By default, all that there were."""
-        uncontrolled = history.setup.uncontrolled
-        raised_db = uncontrolled.tx_power_db - history["tx_power_db"]
+    def of(cls, history: History, knots: Mapping[str, Array] | None = None) -> Self:
+        """:param knots: the further knobs to fit, as :func:`knots_of` gives them. By default, all."""
+        knots = knots_of(history) if knots is None else knots
+        raised_db = history.baseline("tx_power_db") - history["tx_power_db"]
         (dl, dl_baseline), (ul, ul_baseline) = (
             _link_use(history, link, raised_db / lte.DB_PER_CQI if link == "dl" else 0.0) for link in LINKS
         )
@@ -99,10 +100,17 @@ class Model:
             gain = 10 ** (tx_power_db / 10)
             return np.column_stack([np.ones(len(history)), *downlink, *uplink, gain, gain * downlink[0]])
 
-        hats = (_hats(history, *each) for each in (history.more if knots is None else knots).items())
-        actual = np.hstack([join(dl, ul, history["tx_power_db"]), *hats])
-        baseline = join(dl_baseline, ul_baseline, np.full(len(history), uncontrolled.tx_power_db))
-        return cls(history, actual, np.pad(baseline, ((0, 0), (0, actual.shape[1] - baseline.shape[1]))))
+        unknown = np.full(len(history), np.nan)
+        actual = [_hats(history.more.get(knob, unknown), at) for knob, at in knots.items()]
+        usual = [
+            _hats(history.baseline(knob) if knob in history.more else unknown, at)
+            for knob, at in knots.items()
+        ]
+        return cls(
+            history,
+            np.hstack([join(dl, ul, history["tx_power_db"]), *actual]),
+            np.hstack([join(dl_baseline, ul_baseline, history.baseline("tx_power_db")), *usual]),
+        )
 
     def readings(self, power_w: Array, periods: Mask | bool = True) -> Array:
         """Return [X y]: each complete reading once, with the inputs' mean over the periods that it covers."""
@@ -146,9 +154,9 @@ def lowest_power_w(history: History) -> float | None:
     precision = centred.T @ centred + _noise_and_prior(rows.T @ rows)[1] * np.eye(inputs.shape[1])
     slopes = np.linalg.solve(precision, centred.T @ targets)
     idle = [1, 0, 0, 0, 0, 10 ** (history.setup.actions.lowest.tx_power_db / 10), 0]
-    for knob, levels in history.more.items():
-        added_w = slopes[len(idle) :][: _hats(history, knob, levels).shape[1]]
-        idle += list(added_w == added_w.min(initial=0))
+    for knots in knots_of(history).values():
+        added_w = slopes[len(idle) :][: _hats(knots, knots).shape[1] - 1]
+        idle += [*(added_w == added_w.min(initial=0)), 0]
     return min(lowest_w, float(targets.mean() + (np.array(idle) - inputs.mean(0)) @ slopes))
 
 
@@ -163,17 +171,29 @@ def _noise_and_prior(gram: Array) -> tuple[float, float]:
     return noise_variance, noise_variance / prior_variance
 
 
-def _hats(history: History, knob: str, at: ArrayLike) -> Array:
-    """Return the basis of a further knob's f: a column for each level in ``at``, but its baseline."""
-    levels, baseline = history.more[knob], history.setup.uncontrolled.more.get(knob, np.nan)
-    knots = np.unique(np.append(at, baseline))
-    knots = knots[~np.isnan(knots)]
+def knots_of(history: History) -> dict[str, Array]:
+    """Return for each further knob its first baseline, and then every level that it had or may be given."""
+    declared = history.setup.actions.more
+    return {
+        knob: np.r_[
+            history.baseline(knob)[0],
+            np.unique(np.r_[levels, history.baseline(knob), declared.get(knob, ())]),
+        ]
+        for knob, levels in history.more.items()
+    }
+
+
+def _hats(levels: Array, at: Array) -> Array:
+    """Return the basis of a further knob's f, which is 0 at ``at[0]``.
+
+    Each other level in ``at`` has a column. The last column is for periods after the cell lost the knob.
+    """
+    knots = np.unique(at[~np.isnan(at)])
     # A node may report levels between those that it declared, and so any number of them.
-    knots = knots[
-        (np.arange(len(knots)) % (1 + len(knots) // (MAX_LEVELS_PER_KNOB + 2)) == 0) | (knots == baseline)
-    ]
-    hats = [np.interp(levels, knots, knots == knot) for knot in knots if knot != baseline]
-    return np.where(np.isnan(levels), 0.0, np.reshape(hats, (-1, len(levels)))).T
+    kept = np.arange(len(knots))[::-1] % (1 + len(knots) // (MAX_LEVELS_PER_KNOB + 2)) == 0
+    knots = knots[kept | (knots == at[0])]
+    hats = [np.interp(levels, knots, knots == knot) for knot in knots if knot != at[0]]
+    return np.column_stack([*(np.where(np.isnan(levels), 0.0, hat) for hat in hats), np.isnan(levels)])
 
 
 def _link_use(history: History, link: str, cqi_gain: Array | float) -> tuple[Array, Array]:
@@ -181,7 +201,7 @@ def _link_use(history: History, link: str, cqi_gain: Array | float) -> tuple[Arr
     table = RateTable(history.setup, link)
     peak_bps = table.peak_bps
 
-    def rate(mcs_cap: Array | int, cqi: Array) -> Array:
+    def rate(mcs_cap: Array, cqi: Array) -> Array:
         return table.rates_bps(cqi, mcs_cap) / peak_bps
 
     carried, offered = history.throughput_bps(link) / peak_bps, history[f"{link}_arrivals_bps"] / peak_bps
@@ -194,9 +214,7 @@ def _link_use(history: History, link: str, cqi_gain: Array | float) -> tuple[Arr
     excess = used[both].sum() / needed[both].sum() if (used * needed)[both].any() else 1.0
     used = np.where(np.isnan(used), np.minimum(excess * needed, history[f"{link}_airtime"]), used)
 
-    mcs_cap, airtime_cap = (
-        getattr(history.setup.uncontrolled, f"{link}_{knob}") for knob in ("mcs", "airtime")
-    )
+    mcs_cap, airtime_cap = (history.baseline(f"{link}_{knob}") for knob in ("mcs", "airtime"))
     baseline_rate = rate(mcs_cap, cqi + cqi_gain) / excess
     baseline_carried = np.minimum(offered, np.maximum(airtime_cap * baseline_rate, carried))
     baseline_used = np.clip(used + baseline_carried / baseline_rate - excess * needed, 0, airtime_cap)

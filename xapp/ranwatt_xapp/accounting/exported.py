@@ -1,12 +1,21 @@
 """The histories in a file that ``ranwatt-xapp export`` wrote."""
 
+import contextlib
+import itertools
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+import math
+import pickle
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Final
 
-from ranwatt_common.actions import Action, ActionSpace
-from ranwatt_common.errors import InputError
+from ranwatt_common.actions import KNOBS, Action, ActionSpace
+from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.knobs import knob_spec
 from ranwatt_common.messages import Setup
 from ranwatt_common.report_csv import read_rows, unflatten
 from ranwatt_xapp.accounting.history import History
@@ -16,52 +25,134 @@ from ranwatt_xapp.store.records import Regime
 
 log = logging.getLogger(__name__)
 
+_PAGE_ROWS: Final = 2000
+_REGIMES: Final = frozenset(Regime)
 _REQUIRED: Final = ("regime", "received_unix_ms", "period_ms")
 _COLUMNS: Final[dict[str, type]] = {
     **dict.fromkeys(("run_id", "regime", "rejected"), str),
     **dict.fromkeys(("trial_group", "received_unix_ms", "period_ms"), int),
-    "power_cap_w": float,
+    **dict.fromkeys(("power_cap_w", *schema.SHARE_COLUMNS), float),
     **schema.CARRIER,
+    **schema.BASELINE_COLUMNS,
+    "baseline_more": dict,
 }
 
 
+@dataclass
+class _Cell:
+    """What a cell's rows say about its Setup, which an export does not hold."""
+
+    cell_id: str
+    last_row: Mapping[str, Any] = field(default_factory=dict)
+    knobs: tuple[str, ...] = ()
+    """Those of the latest action applied."""
+    highest: dict[str, float] = field(default_factory=dict)
+    uncontrolled: Counter[Action] = field(default_factory=Counter)
+
+    def note(self, row: Mapping[str, Any], applied: Action | None) -> None:
+        self.last_row = row
+        if applied:
+            self.knobs = applied.knobs
+            self.highest |= {
+                knob: max(level, self.highest.get(knob, level)) for knob, level in applied.items()
+            }
+            if row["regime"] == Regime.UNCONTROLLED:
+                self.uncontrolled[applied] += 1
+
+    def setup(self) -> Setup:
+        if not self.knobs:
+            raise InputError("no row says which action was applied")
+        space: dict[str, Any] = {knob: (level,) for knob, level in self._highest.items()}
+        more = {knob: space.pop(knob) for knob in self._highest.more}
+        row = self.last_row
+        return Setup(
+            self.cell_id,
+            ActionSpace(**space, more=more),
+            row["period_ms"],
+            baseline=self._highest.with_levels(self._stated_baseline or dict(self.inferred_baseline.items())),
+            **{name: row[name] for name in schema.CARRIER},
+        )
+
+    @cached_property
+    def inferred_baseline(self) -> Action:
+        """For rows that state none: what uncontrolled blocks ran, or else each knob's highest level."""
+        for action, _ in self.uncontrolled.most_common():
+            if action.knobs == self.knobs:
+                return action
+        levels = ", ".join(f"{knob} {level:g}" for knob, level in self._highest.items())
+        log.info("cell %r: the baseline is taken to be the highest levels applied: %s", self.cell_id, levels)
+        return self._highest
+
+    @property
+    def _highest(self) -> Action:
+        return Action.of({knob: self.highest[knob] for knob in self.knobs})
+
+    @property
+    def _stated_baseline(self) -> dict[str, float]:
+        return {knob: level for knob, level in _baseline(self.last_row).items() if knob in self.knobs}
+
+
 def read_histories(path: Path, cell_id: str | None, since_unix_ms: int | None) -> Iterator[History]:
-    """Yield what :meth:`History.by_origin` gives for each cell in the file, or for one."""
-    cells = read_rows(path, _COLUMNS, _REQUIRED)
-    if cell_id is not None and cell_id not in cells:
-        raise InputError(f"{path} has no cell {cell_id!r}; it has: {', '.join(map(repr, list(cells)[:20]))}")
-    for name in sorted(cells) if cell_id is None else [cell_id]:
-        rows = cells[name]
-        if any(row["received_unix_ms"] is None or not row["period_ms"] for row in rows):
-            raise InputError(f"{path}: a row of cell {name!r} lacks its received_unix_ms or period_ms")
-        if strange := {row["regime"] for row in rows} - {None, *Regime}:
-            raise InputError(f"{path}: the regime {min(strange)[:40]!r} is none of {', '.join(Regime)}")
-        for index, row in enumerate(rows):  # A file may have been edited since its values were screened.
-            row |= {"id": index, "rejected": " ".join([row["rejected"] or "", *screen(unflatten(row))[1]])}
-        try:
-            setup = _setup(name, rows)
-        except InputError as error:
-            raise InputError(f"{path}, cell {name!r}: {error}") from None
-        recent = [row for row in rows if row["received_unix_ms"] >= (since_unix_ms or 0)]
-        yield from History.of_rows([recent] if recent else [], setup)
+    """Yield what :meth:`History.by_origin` gives for each cell in the file, or for one.
+
+    The rows are sorted by cell in a temporary file, so only one cell's periods are in memory at a time.
+    """
+    try:
+        with contextlib.closing(
+            sqlite3.connect("")
+        ) as by_cell:  # Without a name, it is private and temporary.
+            by_cell.executescript(
+                "CREATE TABLE rows (cell TEXT, row BLOB); CREATE INDEX cells ON rows (cell)"
+            )
+            cells: dict[str, _Cell] = {}
+            for index, row in enumerate(read_rows(path, _COLUMNS, _REQUIRED)):
+                name = row["cell_id"]
+                cell = cells[name] = cells.get(name) or _Cell(name)
+                if cell_id in (None, name):
+                    cell.note(row, _screen(path, row, index))
+                    if row["received_unix_ms"] >= (since_unix_ms or 0):
+                        by_cell.execute(
+                            "INSERT INTO rows VALUES (?, ?)", (name, pickle.dumps([*row.values()]))
+                        )
+            if cell_id is not None and cell_id not in cells:
+                known = ", ".join(map(repr, list(cells)[:20]))
+                raise InputError(f"{path} has no cell {cell_id!r}; it has: {known}")
+            for name in sorted(cells) if cell_id is None else [cell_id]:
+                stored = by_cell.execute("SELECT row FROM rows WHERE cell = ? ORDER BY rowid", [name])
+                yield from _histories(path, cells[name], (pickle.loads(values) for (values,) in stored))
+    except sqlite3.Error as error:
+        raise RanwattError(f"cannot sort {path} in a temporary file ({error}); set TMPDIR") from None
 
 
-def _setup(cell_id: str, rows: Sequence[Mapping[str, Any]]) -> Setup:
-    """An export holds no Setup. The baseline is what uncontrolled blocks ran, or else each highest level."""
-    applied = [(row["regime"], action) for row in rows if (action := screen(unflatten(row))[0].applied)]
-    if not applied:
-        raise InputError("no row says which action was applied")
-    knobs = applied[-1][1].knobs
-    actions = [(regime, action) for regime, action in applied if action.knobs == knobs]
-    highest = Action.of({knob: max(action[knob] for _, action in actions) for knob in knobs})
-    blocks = [action for regime, action in actions if regime == Regime.UNCONTROLLED]
-    baseline = max(set(blocks), key=blocks.count) if blocks else highest
-    if not blocks:
-        levels = ", ".join(f"{knob} {level:g}" for knob, level in highest.items())
-        log.info("cell %r: the baseline is taken to be the highest levels applied: %s", cell_id, levels)
-    space: dict[str, Any] = {knob: (level,) for knob, level in highest.items()}
-    more = {knob: space.pop(knob) for knob in highest.more}
-    carrier = {name: rows[-1][name] for name in schema.CARRIER}
-    return Setup(
-        cell_id, ActionSpace(**space, more=more), rows[-1]["period_ms"], baseline=baseline, **carrier
-    )
+def _histories(path: Path, cell: _Cell, values: Iterator[list[Any]]) -> list[History]:
+    try:
+        setup = cell.setup()
+    except InputError as error:
+        raise InputError(f"{path}, cell {cell.cell_id!r}: {error}") from None
+    rows = (dict(zip(cell.last_row, each, strict=True)) for each in values)
+    pages = iter(lambda: list(itertools.islice(rows, _PAGE_ROWS)), [])
+    return History.of_rows(pages, setup, lambda: cell.inferred_baseline)
+
+
+def _baseline(row: Mapping[str, Any]) -> dict[str, float]:
+    """Return the levels that a row states as its baseline."""
+    levels = {name.removeprefix("baseline_"): row[name] for name in schema.BASELINE_COLUMNS} | row[
+        "baseline_more"
+    ]
+    return {knob: level for knob, level in levels.items() if level is not None}
+
+
+def _screen(path: Path, row: dict[str, Any], index: int) -> Action | None:
+    """Check a row, as a file may have been edited, and return its action if that is possible."""
+    where = f"{path}: a row of cell {row['cell_id']!r}"
+    if row["received_unix_ms"] is None or not row["period_ms"]:
+        raise InputError(f"{where} lacks its received_unix_ms or period_ms")
+    if row["regime"] is not None and row["regime"] not in _REGIMES:
+        raise InputError(f"{path}: the regime {row['regime'][:40]!r} is none of {', '.join(Regime)}")
+    if baseline := _baseline(row):
+        for knob in KNOBS:
+            if not knob_spec(knob).low <= baseline.get(knob, math.nan) <= knob_spec(knob).high:
+                raise InputError(f"{where} has a missing or impossible baseline_{knob}")
+    report, impossible = screen(unflatten(row))
+    row |= {"id": index, "rejected": " ".join([row["rejected"] or "", *impossible])}
+    return report.applied

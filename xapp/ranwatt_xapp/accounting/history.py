@@ -2,37 +2,41 @@
 
 import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from operator import itemgetter
 from typing import Any, Final, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ranwatt_common import wire
-from ranwatt_common.actions import KNOBS
+from ranwatt_common.actions import KNOBS, Action
 from ranwatt_common.capacity import LINKS as LINKS
 from ranwatt_common.measurements import MEASUREMENTS
 from ranwatt_common.messages import Ruler, Setup
 from ranwatt_common.origin import ORIGIN_COLUMNS, Origin
 from ranwatt_common.report_order import measured_order
-from ranwatt_proto import e2_pb2
 from ranwatt_xapp.accounting.readings import Coverage, Mask
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.store.database import Database
 from ranwatt_xapp.store.records import Regime
+from ranwatt_xapp.store.schema import BASELINE_COLUMNS, CARRIER, SHARE_COLUMNS, baseline_row, same_carrier
+from ranwatt_xapp.store.setups import earlier_baseline, latest_setup
 
 _NUMBERS: Final = (
     *("duration_ms", "period_ms", "trial_group", "power_w", "modelled_power_w", "power_cap_w"),
-    *("power_span_ms", "power_age_ms", "received_unix_ms", "ue_count"),
-    *KNOBS,
+    *("power_span_ms", "power_age_ms", "received_unix_ms", "ue_count", "ues_lost"),
+    *(*KNOBS, *BASELINE_COLUMNS, *SHARE_COLUMNS),
     *(each.column for each in MEASUREMENTS if each.part),
 )
-_STORED: Final = ("run_id", "sequence", "regime", "ruled_by", "rejected", "more", *ORIGIN_COLUMNS, *_NUMBERS)
-_COLUMNS: Final = (*_NUMBERS, "id", "sequence", "regime", "sent_w", "origin")
+_STORED: Final = (
+    *("run_id", "sequence", "regime", "ruled_by", "rejected", "more", "baseline_more"),
+    *(*ORIGIN_COLUMNS, *CARRIER, *_NUMBERS),
+)
+_COLUMNS: Final = (*_NUMBERS, "id", "sequence", "regime", "sent_w", "origin", "carrier")
 _in_columns: Final = itemgetter(*_COLUMNS)
+_carrier_of: Final = itemgetter(*CARRIER)
 _COLUMN_OF_PATH: Final = {each.path: each.column for each in MEASUREMENTS}
 _REGIME_CODES: Final[dict[str | None, int]] = {regime: code for code, regime in enumerate(Regime)}
 _REGIME_OF_RULER: Final = {Ruler.FALLBACK: Regime.FALLBACK, Ruler.GUARD: Regime.GUARD}
@@ -40,10 +44,10 @@ _REGIME_OF_RULER: Final = {Ruler.FALLBACK: Regime.FALLBACK, Ruler.GUARD: Regime.
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """A value for each period of one origin, in time order. NaN is unknown, as is what was rejected."""
+    """A value for each period of one origin and carrier, in time order. NaN is unknown, or was rejected."""
 
     setup: Setup
-    """The cell's latest."""
+    """The cell's latest, with the carrier of these periods. For a period's baseline, see :meth:`baseline`."""
     origin: Origin
     columns: dict[str, Array]
     more: dict[str, Array]
@@ -54,32 +58,43 @@ class History:
     def by_origin(
         cls, database: Database, cell_id: str, since_unix_ms: int | None = None, from_id: int | None = None
     ) -> list[Self]:
-        """Return the cell's stored periods. The origin last seen comes last."""
-        declared = database.cells([cell_id]).get(cell_id)
-        if not (declared and declared["setup"]):
+        """Return the cell's stored periods by origin and carrier. The history with the latest comes last."""
+        if (setup := latest_setup(database, cell_id)) is None:
             return []
         pages = (
             [dict(zip(("id", *_STORED), stored, strict=True)) for stored in page]
             for page in database.scan(_STORED, cell_id, since_unix_ms, from_id)
         )
-        return cls.of_rows(pages, wire.decode_setup(e2_pb2.Setup.FromString(declared["setup"])))
+        return cls.of_rows(pages, setup, cache(lambda: earlier_baseline(database, cell_id)))
 
     @classmethod
-    def of_rows(cls, stored: Iterable[Sequence[Mapping[str, Any]]], setup: Setup) -> list[Self]:
-        """Return the periods in some pages of the store's rows, by origin."""
+    def of_rows(
+        cls,
+        stored: Iterable[Sequence[Mapping[str, Any]]],
+        setup: Setup,
+        earlier: Callable[[], Action | None] = lambda: None,
+    ) -> list[Self]:
+        """Return the periods in some pages of the store's rows, by origin and carrier.
+
+        :param earlier: gives the baseline of the rows that hold none. By default it is that of ``setup``.
+        """
         pages: list[Array] = []
         more: list[dict[str, Array]] = []
-        codes: dict[Origin, int] = {}
+        more_baselines: list[dict[str, Array]] = []
+        origins: dict[Origin, int] = {}
+        carriers: dict[tuple[Any, ...], int] = {}
         run_ids: list[str] = []
         for page in stored:
-            rows = []
-            for row in page:
-                values = _believed(row)
-                values["origin"] = codes.setdefault(Origin.of_row(row), len(codes))
-                rows.append(_in_columns(values))
+            rows = [_believed(row) for row in page]
+            for row, sent in zip(rows, page, strict=True):
+                if row["baseline_tx_power_db"] is None:
+                    row |= baseline_row(earlier() or setup.uncontrolled)
+                row["origin"] = origins.setdefault(Origin.of_row(sent), len(origins))
+                row["carrier"] = carriers.setdefault(_carrier_of(row), len(carriers))
                 run_ids.append(sys.intern(row["run_id"] or ""))
-            pages.append(np.array(rows, np.float64))
-            more.append(_by_knob([row["more"] or {} for row in page]))
+            pages.append(np.array([_in_columns(row) for row in rows], np.float64))
+            more.append(_by_knob([row["more"] or {} for row in rows]))
+            more_baselines.append(_by_knob([row["baseline_more"] or {} for row in rows]))
         if not pages:
             return []
         columns = dict(zip(_COLUMNS, np.concatenate(pages).T, strict=True))
@@ -87,28 +102,33 @@ class History:
         for column in columns.values():
             column[:] = column[order]
         columns |= _links(columns, np.array(run_ids, object)[order])
-        _join_unread(columns["origin"], ~np.isnan(columns["power_w"]), codes)
+        _join_unread(columns["origin"], ~np.isnan(columns["power_w"]), origins)
+
+        def joined(parts: list[dict[str, Array]], knob: str) -> Array:
+            each = (
+                part.get(knob, np.full(len(page), np.nan)) for part, page in zip(parts, pages, strict=True)
+            )
+            return np.asarray(np.concatenate(list(each))[order])
+
         levels = {}
-        for knob in sorted(set(setup.actions.more).union(*more)):
-            level = np.concatenate(
-                [part.get(knob, np.full(len(page), np.nan)) for part, page in zip(more, pages, strict=True)]
-            )[order]
-            lacked = np.isnan(level) & ~np.isnan(columns[KNOBS[0]])
-            levels[knob] = np.where(lacked, setup.uncontrolled.more.get(knob, np.nan), level)
+        for knob in sorted(set(setup.actions.more).union(*more, *more_baselines)):
+            baseline = _next_known(joined(more_baselines, knob), setup.uncontrolled.more.get(knob, np.nan))
+            level = joined(more, knob)
+            levels[knob] = np.where(np.isnan(level) & ~np.isnan(columns[KNOBS[0]]), baseline, level)
+            columns[f"baseline_{knob}"] = baseline
 
-        def of(table: dict[str, Array], origin: Origin) -> dict[str, Array]:
-            return {name: column[periods[origin]] for name, column in table.items()}
-
-        periods = {origin: np.flatnonzero(columns["origin"] == code) for origin, code in codes.items()}
-        return [
-            cls(setup, origin, of(columns, origin), of(levels, origin))
-            for origin in sorted(periods, key=lambda origin: periods[origin].max(initial=-1))
-            if len(periods[origin])
-        ]
+        histories = []
+        kinds = columns["origin"] * len(carriers) + columns["carrier"]
+        for at in sorted((np.flatnonzero(kinds == kind) for kind in np.unique(kinds)), key=lambda at: at[-1]):
+            own, own_levels = ({name: table[name][at] for name in table} for table in (columns, levels))
+            carrier = dict(zip(CARRIER, list(carriers)[int(own["carrier"][0])], strict=True))
+            origin = list(origins)[int(own["origin"][0])]
+            histories.append(cls(_with_carrier(setup, carrier, own), origin, own, own_levels))
+        return histories
 
     @classmethod
     def load(cls, database: Database, cell_id: str, latest: int | None = None) -> Self | None:
-        """Return the periods of the origin last seen, or ``None`` if the cell has none."""
+        """Return the periods of the origin and carrier last seen, or ``None`` if the cell has none."""
         from_id = database.nth_latest_id(cell_id, latest) if latest else None
         return next(reversed(cls.by_origin(database, cell_id, from_id=from_id)), None)
 
@@ -118,12 +138,17 @@ class History:
     def __getitem__(self, column: str) -> Array:
         return self.columns[column]
 
+    def baseline(self, knob: str) -> Array:
+        """Return the knob's baseline during each period. It is NaN once the cell has lost the knob."""
+        return self[f"baseline_{knob}"]
+
     @property
     def at_baseline(self) -> Mask:
         levels = self.more | {knob: self[knob] for knob in KNOBS}
-        return np.asarray(
-            np.all([levels[knob] == level for knob, level in self.setup.uncontrolled.items()], 0)
-        )
+        usual = [
+            (level == self.baseline(knob)) | np.isnan(self.baseline(knob)) for knob, level in levels.items()
+        ]
+        return np.asarray(np.all(usual, 0))
 
     def under(self, regime: Regime) -> Mask:
         return np.asarray(self["regime"] == _REGIME_CODES[regime])
@@ -174,6 +199,26 @@ class History:
 def _by_knob(rows: Sequence[Mapping[str, float]]) -> dict[str, Array]:
     knobs = {knob for row in rows for knob in row}
     return {knob: np.array([row.get(knob) for row in rows], np.float64) for knob in knobs}
+
+
+def _with_carrier(setup: Setup, carrier: Mapping[str, Any], columns: Mapping[str, Array]) -> Setup:
+    """Return the Setup as it was for some periods. A carrier's peak rates are those at its highest MCS."""
+    if same_carrier(carrier, setup):
+        return setup
+    top = {
+        knob: int(np.nanmax(np.r_[columns[knob], columns[f"baseline_{knob}"]]))
+        for knob in ("dl_mcs", "ul_mcs")
+    }
+    actions = replace(setup.actions, dl_mcs=(top["dl_mcs"],), ul_mcs=(top["ul_mcs"],))
+    return replace(
+        setup, actions=actions, baseline=setup.uncontrolled.with_levels(top), initial_safe=(), **carrier
+    )
+
+
+def _next_known(values: Array, after_last: float) -> Array:
+    """Replace each NaN by the next value that is known, or by ``after_last`` if none is."""
+    known = np.flatnonzero(~np.isnan(values))
+    return np.append(values[known], after_last)[np.searchsorted(known, np.arange(len(values)))]
 
 
 def _join_unread(origin: Array, read: Mask, codes: Mapping[Origin, int]) -> None:

@@ -1,5 +1,6 @@
 """Each cell's saving and its users' speed, live. They are read off the store, so no report waits."""
 
+import itertools
 import logging
 import threading
 import time
@@ -9,14 +10,18 @@ from typing import Final
 
 import numpy as np
 
-from ranwatt_xapp.accounting.estimated import Model
+from ranwatt_common.capacity import peak_rates_bps
+from ranwatt_common.origin import Origin
+from ranwatt_xapp.accounting.estimated import Model, knots_of
 from ranwatt_xapp.accounting.history import LINKS, History
+from ranwatt_xapp.accounting.readings import Mask
 from ranwatt_xapp.accounting.savings import Account, Saving
 from ranwatt_xapp.accounting.users import SpeedKept, speed_kept
 from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.cells.cell import Cell
 from ranwatt_xapp.errors import Unavailable
 from ranwatt_xapp.policy import RECALL_PERIODS
+from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.store.database import Database
 from ranwatt_xapp.store.records import Regime
 
@@ -47,56 +52,94 @@ class Figures:
     """Recently, by link."""
 
 
+@dataclass(slots=True)
+class _Books:
+    """Running sums that all belong to one fit of the cell's power."""
+
+    origin: Origin
+    peaks_bps: tuple[float, float]
+    knots: Mapping[str, Array]
+    carried_over: list[Saving]
+    """What was saved under earlier fits."""
+    accounts: dict[str, Account] = field(default_factory=dict)
+    """By basis."""
+
+    def suit(self, history: History) -> bool:
+        """Tell whether the history has this fit's meter and carrier, and no knob or level that it lacks."""
+        declared = history.setup.actions.more
+        return (self.origin, self.peaks_bps) == (history.origin, peak_rates_bps(history.setup)) and all(
+            np.isin(
+                np.r_[declared.get(knob, ()), baseline[~np.isnan(baseline)]], self.knots.get(knob, ())
+            ).all()
+            for knob in history.more
+            for baseline in [history.baseline(knob)]
+        )
+
+    def savings(self) -> list[Saving]:
+        own = (account.savings(modelled=basis == "modelled") for basis, account in self.accounts.items())
+        return [*self.carried_over, *itertools.chain(*own)]
+
+
 class Ledger:
     """Books a cell's stored periods: adds each of them once to the cell's running sums."""
 
     def __init__(self, cell_id: str) -> None:
         self._cell_id = cell_id
-        self._accounts: dict[str, Account] = {}
-        self._kept_for: object = None
+        self._books: _Books | None = None
         self._seen_id = 0
         self._waiting_ids = np.empty(0)
         """Seen, but not booked for want of a reading. A backlog's older periods can have higher ids."""
-        self._from_id: int | None = None
+        self._from_id = 0
         self.figures = Figures()
 
     def catch_up(self, database: Database, after_id: int) -> None:
         """:param after_id: the last row that another process stored. Earlier rows only inform the fit."""
-        if self._from_id is None:
-            self._from_id = min(after_id, database.nth_latest_id(self._cell_id, RECALL_PERIODS) or 0)
-        from_id = min(self._from_id, database.nth_latest_id(self._cell_id, RECENT_PERIODS) or 0)
-        for history in History.by_origin(database, self._cell_id, from_id=from_id)[-1:]:
-            self._book(history, after_id)
 
-    def _book(self, history: History, after_id: int) -> None:
-        setup, ids = history.setup, history["id"]
-        if self._kept_for != (kept_for := (history.origin, setup.uncontrolled, setup.actions.more)):
-            self._kept_for, self._accounts = kept_for, {}  # Other watts, or a fit of another form.
-        unread = np.isnan(history.power_w[::-1][:_READING_PERIODS])
-        end = len(history) - (0 if unread.all() else int(unread.argmin()))
-        unbooked = (ids > self._seen_id) | np.isin(ids, self._waiting_ids)
-        new = unbooked & (np.arange(len(history)) < end)
-        counted = new & (ids > after_id)
+        def load(latest: int) -> list[History]:
+            from_id = min(max(self._from_id, after_id), database.nth_latest_id(self._cell_id, latest) or 0)
+            return History.by_origin(database, self._cell_id, from_id=from_id)
+
+        histories = load(RECENT_PERIODS if self._books else RECALL_PERIODS)
+        if not histories:
+            return
+        if self._books and not self._books.suit(histories[-1]):
+            histories = load(RECALL_PERIODS)  # A new fit starts from as many periods as a policy does.
+        latest = histories[-1]
+        for history in histories:
+            ids = history["id"]
+            unbooked = (ids > self._seen_id) | np.isin(ids, self._waiting_ids)
+            unread = np.isnan(history.power_w[::-1][:_READING_PERIODS])
+            end = len(history) - (0 if unread.all() else int(unread.argmin()))
+            ready = np.arange(len(history)) < end
+            if history is latest or (history.origin == latest.origin and unbooked.any()):
+                self._book(history, ready, unbooked & ready, ids > after_id)
+        self._seen_id = max(self._seen_id, *(int(history["id"].max()) for history in histories))
+        self._waiting_ids = ids[unbooked & ~ready]
+        self._from_id = int(ids[max(end - _READING_PERIODS, 0) :].min())
+
+    def _book(self, history: History, ready: Mask, new: Mask, own: Mask) -> None:
+        books, fitted = self._books, new
+        if not (books and books.suit(history)):
+            # The watts of different meters are never added, so another meter starts from nothing.
+            earlier = books.savings() if books and books.origin == history.origin else []
+            books = self._books = _Books(
+                history.origin, peak_rates_bps(history.setup), knots_of(history), earlier
+            )
+            fitted = ready
         recent = np.arange(len(history)) >= len(history) - RECENT_PERIODS
-        controlled = recent & history.under(Regime.CONTROLLED)
-
-        model = Model.of(history, setup.actions.more)
-        savings, saved_w = [], {}
+        model, saved_w = Model.of(history, books.knots), {}
         for basis, power_w in (("estimate", history.metered_w), ("modelled", history.modelled_w)):
             if np.nansum(power_w):
-                account = Account.of(history, model, power_w, new, counted)
-                self._accounts[basis] = (
-                    self._accounts[basis] + account if basis in self._accounts else account
+                account = Account.of(history, model, power_w, fitted, new & own)
+                books.accounts[basis] = (
+                    books.accounts[basis] + account if basis in books.accounts else account
                 )
-            if basis in self._accounts:
-                savings += self._accounts[basis].savings(modelled=basis == "modelled")
-                change = model.change(power_w, controlled)
-                if watts := self._accounts[basis].fit.saving_w(change):
+            if basis in books.accounts:
+                change = model.change(power_w, recent & history.under(Regime.CONTROLLED))
+                if watts := books.accounts[basis].fit.saving_w(change):
                     saved_w[basis] = watts.value * change.duration_s / history.duration_s[recent].sum()
         speed = {link: kept for link in LINKS if (kept := speed_kept(history, link, recent))}
-        self.figures = Figures(savings, saved_w, speed)
-        self._seen_id, self._waiting_ids = max(self._seen_id, int(ids.max())), ids[unbooked & ~new]
-        self._from_id = int(ids[max(end - _READING_PERIODS, 0) :].min())
+        self.figures = Figures(books.savings(), saved_w, speed)
 
 
 @dataclass(slots=True)

@@ -1,9 +1,10 @@
-"""The figures of one cell, under one kind of meter."""
+"""The figures of one cell, under one kind of meter and with one carrier."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from ranwatt_common.capacity import peak_rates_bps
 from ranwatt_common.origin import Origin
 from ranwatt_xapp.accounting.estimated import Model
 from ranwatt_xapp.accounting.history import LINKS, History
@@ -34,6 +35,9 @@ class Summary:
 
     cell_id: str
     origin: Origin
+    prbs: int | None
+    peak_bps: tuple[float, float]
+    """The carrier's highest rate on the downlink and on the uplink."""
     first_unix_ms: int
     last_unix_ms: int
     periods: int
@@ -84,6 +88,8 @@ def summarise(history: History) -> Summary:
     return Summary(
         cell_id=history.setup.cell_id,
         origin=history.origin,
+        prbs=history.setup.prbs,
+        peak_bps=peak_rates_bps(history.setup),
         first_unix_ms=int(history["received_unix_ms"].min()),
         last_unix_ms=int(history["received_unix_ms"].max()),
         periods=len(history),

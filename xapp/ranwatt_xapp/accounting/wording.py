@@ -20,6 +20,7 @@ def describe(summary: Summary) -> list[tuple[str, str]]:
     duration = timedelta(seconds=round(summary.duration_s))
     lines = [
         ("Meter", _meter(summary.origin)),
+        ("Carrier", _carrier(summary)),
         ("Received", f"{first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} UTC"),
         ("Periods", f"{summary.periods:,} lasting {duration}, of which {_regimes(summary)}"),
         ("Speed, estimate", _speed(summary.speed)),
@@ -114,6 +115,12 @@ def _meter(origin: Origin) -> str:
     if origin.power_excludes_radio:
         return f"{kind}; it cannot see the radio"
     return f"{kind}; a part of the power is modelled" if origin.partly_modelled else kind
+
+
+def _carrier(summary: Summary) -> str:
+    dl_bps, ul_bps = summary.peak_bps
+    width = f"{summary.prbs} PRBs; " if summary.prbs else ""
+    return f"{width}at most {dl_bps / 1e6:,.1f} Mbit/s on the DL and {ul_bps / 1e6:,.1f} Mbit/s on the UL"
 
 
 def _regimes(summary: Summary) -> str:

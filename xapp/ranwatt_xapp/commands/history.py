@@ -117,7 +117,8 @@ def report(
 
     The figures, with 95 % intervals, are printed and written to a page with plots. A saving is called
     measured only if the xApp left random blocks uncontrolled (see `serve --help`). Otherwise it is an
-    estimate. A cell whose kind of meter changed has figures for each kind.
+    estimate. Each period is compared with the baseline that the cell had then. A cell whose carrier or kind
+    of meter changed has separate figures for each.
     """
     from ranwatt_xapp.accounting.exported import read_histories
     from ranwatt_xapp.accounting.summary import Summary, summarise

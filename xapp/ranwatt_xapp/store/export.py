@@ -1,31 +1,51 @@
 """The stored periods as the rows of a table."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any, Final
 
 from ranwatt_common.knob_columns import KNOB_LIST, knob_columns
+from ranwatt_xapp.store import schema
 from ranwatt_xapp.store.database import Database
-from ranwatt_xapp.store.schema import EXPORT_COLUMNS, MORE_COLUMNS
+from ranwatt_xapp.store.schema import BASELINE_COLUMNS, EXPORT_COLUMNS, MORE_COLUMNS
+from ranwatt_xapp.store.setups import earlier_baseline
+
+_AFTER_KNOBS: Final = [name for name in EXPORT_COLUMNS if name in schema.added_since(2)]
+"""Format 2 ended with the further knobs' columns. Later columns follow them, so that each keeps its place."""
+_BEFORE_KNOBS: Final = [name for name in EXPORT_COLUMNS if name not in _AFTER_KNOBS]
 
 
 def export_rows(
     database: Database, cell_id: str | None, since_unix_ms: int | None
 ) -> Iterator[Sequence[Any]]:
-    """Yield a header, and then each period. Each further knob has a column for applied and one for asked."""
+    """Yield a header, and then each period. A further knob has its applied, asked and baseline levels."""
 
-    def scan(*columns: str) -> Iterator[Sequence[Any]]:
-        return itertools.chain.from_iterable(database.scan(columns, cell_id, since_unix_ms))
+    @cache
+    def earlier(cell_id: str) -> Mapping[str, Any]:
+        baseline = earlier_baseline(database, cell_id)
+        return schema.baseline_row(baseline) if baseline else {}
+
+    def scan(*columns: str) -> Iterator[dict[str, Any]]:
+        for values in itertools.chain.from_iterable(database.scan(columns, cell_id, since_unix_ms)):
+            row = dict(zip(("id", *columns), values, strict=True))
+            yield row if row["baseline_tx_power_db"] is not None else row | dict(earlier(row["cell_id"]))
 
     knobs: set[str] = set()
     last_id = 0
-    for row_id, applied, asked in scan(*MORE_COLUMNS):
-        knobs.update(applied or (), asked or ())
-        last_id = row_id
+    for row in scan("cell_id", *BASELINE_COLUMNS, *MORE_COLUMNS):
+        knobs.update(*(row[name] or () for name in MORE_COLUMNS))
+        last_id = row["id"]
     columns = knob_columns(knobs, EXPORT_COLUMNS)
-    yield *EXPORT_COLUMNS, KNOB_LIST, *columns.values(), *(f"asked_{column}" for column in columns.values())
-    for row_id, applied, asked, *values in scan(*MORE_COLUMNS, *EXPORT_COLUMNS):
-        if row_id > last_id:  # It came meanwhile, and may have a knob that the header lacks.
+    yield (
+        *(*_BEFORE_KNOBS, KNOB_LIST, *columns.values(), *(f"asked_{name}" for name in columns.values())),
+        *(*_AFTER_KNOBS, *(f"baseline_{name}" for name in columns.values())),
+    )
+    for row in scan(*MORE_COLUMNS, *EXPORT_COLUMNS):
+        if row["id"] > last_id:  # It came meanwhile, and may have a knob that the header lacks.
             return
-        applied, asked = applied or {}, asked or {}
-        yield *values, " ".join(applied), *map(applied.get, columns), *map(asked.get, columns)
+        applied, asked, baseline = (row[name] or {} for name in MORE_COLUMNS)
+        yield (
+            *(*map(row.get, _BEFORE_KNOBS), " ".join(applied), *map(applied.get, columns)),
+            *(*map(asked.get, columns), *map(row.get, _AFTER_KNOBS), *map(baseline.get, columns)),
+        )

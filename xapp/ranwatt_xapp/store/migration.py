@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from ranwatt_xapp.store import schema
-from ranwatt_xapp.store.schema import periods
+from ranwatt_xapp.store.schema import cells, earlier_setups, periods
 
 
 def upgrade(connection: sa.Connection, found: int) -> None:
@@ -11,4 +11,11 @@ def upgrade(connection: sa.Connection, found: int) -> None:
     for name in schema.added_since(found):
         column = sa.schema.CreateColumn(periods.c[name]).compile(connection)
         connection.exec_driver_sql(f"ALTER TABLE {periods.name} ADD COLUMN {column}")
+    if found < 3:  # Its periods do not hold their baseline, and the next Setup may declare another.
+        earlier_setups.create(connection, checkfirst=True)
+        connection.execute(
+            earlier_setups.insert().from_select(
+                ["cell_id", "setup"], sa.select(cells.c.cell_id, cells.c.setup)
+            )
+        )
     connection.execute(schema.version.update().values(version=schema.VERSION))

@@ -8,19 +8,24 @@ from typing import Any, Final
 import sqlalchemy as sa
 
 from ranwatt_common import report_csv
-from ranwatt_common.actions import KNOBS
+from ranwatt_common.actions import KNOBS, Action
 from ranwatt_common.measurements import MEASUREMENTS
 from ranwatt_common.messages import Setup
 from ranwatt_common.origin import ORIGIN_COLUMNS
 from ranwatt_xapp.store.records import Period, Plan
 
-MORE_COLUMNS: Final = ("more", "asked_more")
+MORE_COLUMNS: Final = ("more", "asked_more", "baseline_more")
 """The levels of the knobs beyond the five, by name, as JSON. So a new knob needs no migration."""
+BASELINE_COLUMNS: Final[dict[str, type]] = {f"baseline_{knob}": report_csv.COLUMNS[knob] for knob in KNOBS}
+"""With ``baseline_more``, the baseline that the cell had during the period."""
+SHARE_COLUMNS: Final = ("serve_share", "speed_share")
+"""With ``power_cap_w``, the limits of the goal that was in force during the period."""
 _SINCE: Final = {
     **{each.column: each.spec.since for each in MEASUREMENTS},
-    **dict.fromkeys(("meter", "simulated", *MORE_COLUMNS), 2),
+    **dict.fromkeys(("meter", "simulated", "more", "asked_more"), 2),
+    **dict.fromkeys((*SHARE_COLUMNS, *BASELINE_COLUMNS, "baseline_more"), 3),
 }
-"""The version that brought each of the periods' columns. That is the whole migration: older rows get NULL."""
+"""The version that brought each of the periods' columns. Older rows have NULL there."""
 VERSION: Final = max(_SINCE.values())
 
 CARRIER: Final[dict[str, type]] = {"prbs": int, "dl_peak_bps": float, "ul_peak_bps": float}
@@ -58,6 +63,7 @@ PLAN_COLUMNS: Final[dict[str, type]] = {
     "trial_group": int,
     "policy": str,
     "power_cap_w": float,
+    **dict.fromkeys(SHARE_COLUMNS, float),
     **{f"asked_{knob}": report_csv.COLUMNS[knob] for knob in KNOBS},
     "asked_more": dict,
     "mode": str,
@@ -75,6 +81,8 @@ _COLUMNS: Final[dict[str, type]] = {
     "period_ms": int,
     **CARRIER,
     **ORIGIN_COLUMNS,
+    **BASELINE_COLUMNS,
+    "baseline_more": dict,
 }
 
 
@@ -95,6 +103,13 @@ cells: Final = sa.Table(
     sa.Column("goal", sa.JSON(none_as_null=True)),
     sa.Column("paused", sa.Boolean),
 )
+earlier_setups: Final = sa.Table(
+    "ranwatt_earlier_setups",
+    metadata,
+    sa.Column("cell_id", sa.Text, primary_key=True),
+    sa.Column("setup", sa.LargeBinary),
+)
+"""Each cell's Setup when the store was upgraded to version 3. It gives the baseline of the older periods."""
 periods: Final = sa.Table(
     "ranwatt_periods",
     metadata,
@@ -130,10 +145,16 @@ def to_row(period: Period) -> dict[str, Any]:
         "received_unix_ms": period.received_unix_ms,
         "period_ms": setup.period_ms,
         **{name: getattr(setup, name) for name in (*CARRIER, *ORIGIN_COLUMNS)},
+        **baseline_row(setup.uncontrolled),
     }
     row = {"cell_id": setup.cell_id, "run_id": setup.run_id}
     row |= _plain(values)
     return row | (plan_row(period.plan) if period.plan else dict.fromkeys(PLAN_COLUMNS))
+
+
+def baseline_row(baseline: Action) -> dict[str, Any]:
+    """Return the values of :data:`BASELINE_COLUMNS` and of ``baseline_more``."""
+    return dict(zip(BASELINE_COLUMNS, baseline.levels(), strict=False), baseline_more=baseline.more)
 
 
 def same_carrier(row: Mapping[Any, Any], setup: Setup) -> bool:
@@ -143,12 +164,13 @@ def same_carrier(row: Mapping[Any, Any], setup: Setup) -> bool:
 
 def plan_row(plan: Plan) -> dict[str, Any]:
     """Return the values of :data:`PLAN_COLUMNS`."""
-    decision = plan.decision
+    decision, limits = plan.decision, plan.goal.limits
     values: dict[str, Any] = {
         "regime": plan.regime,
         "trial_group": plan.trial_group,
         "policy": plan.goal.name,
-        "power_cap_w": plan.goal.power_cap_w,
+        "power_cap_w": limits.get("power_cap_w"),
+        **{key: limits.get(key) for key in SHARE_COLUMNS},
         **{f"asked_{knob}": plan.action[knob] for knob in KNOBS},
         "asked_more": plan.action.more,
         "mode": decision.mode,

@@ -1,0 +1,30 @@
+"""The Setups that a store holds."""
+
+import sqlalchemy as sa
+
+from ranwatt_common import wire
+from ranwatt_common.actions import Action
+from ranwatt_common.messages import Setup
+from ranwatt_proto import e2_pb2
+from ranwatt_xapp.store.database import Database
+from ranwatt_xapp.store.schema import earlier_setups
+
+
+def latest_setup(database: Database, cell_id: str) -> Setup | None:
+    """Return the Setup with which the cell last attached, if it ever has."""
+    row = database.cells([cell_id]).get(cell_id)
+    return _decoded(row["setup"] if row else None)
+
+
+def earlier_baseline(database: Database, cell_id: str) -> Action | None:
+    """Return the baseline of the cell's periods from before version 3, which do not hold their own."""
+    query = sa.select(earlier_setups.c.setup).where(earlier_setups.c.cell_id == cell_id)
+    with database.failures(), database.engine.begin() as connection:
+        upgraded = sa.inspect(connection).has_table(earlier_setups.name)
+        encoded = connection.scalar(query) if upgraded else None
+    setup = _decoded(encoded) or latest_setup(database, cell_id)
+    return setup.uncontrolled if setup else None
+
+
+def _decoded(encoded: bytes | None) -> Setup | None:
+    return wire.decode_setup(e2_pb2.Setup.FromString(encoded)) if encoded else None
