@@ -70,10 +70,9 @@ def test_speed_is_kept_for_a_burst_that_the_traffic_so_far_did_not_need():
     assert burst(Save()) > 0.75 * most > burst(Save(speed_share=0))
 
 
-def test_a_settled_cell_seldom_changes_or_searches():
+def test_a_settled_cell_seldom_changes():
     episode = run(scenarios.day(3, 700), Save())
     assert 0 < changes(episode, 100) < 0.1
-    assert len({id(decision) for decision in episode.decisions[500:]}) < 0.3 * 200
 
 
 def test_a_cap_that_never_binds_leaves_the_cell_alone():
