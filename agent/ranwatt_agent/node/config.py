@@ -68,7 +68,9 @@ class SrsenbConfig(_Station):
     launch: Program | None = None
     prbs: Literal[6, 15, 25, 50, 75, 100] = 50
     rr_cell_id: int = Field(default=1, ge=0, le=255)
-    nominal_gain_db: float = Field(default=0.0, ge=-100, le=30)
+    nominal_gain_db: float = Field(default=0.0, ge=-100, le=120)
+    gain_from_rr_conf: bool | None = None
+    """Confirms a positive ``nominal_gain_db``."""
 
     @property
     def output(self) -> Path | None:
@@ -265,6 +267,18 @@ class Config(ActuationConfig):
             raise ValueError("the meter includes the radio, so [amplifier] would count it twice")
         if self.amplifier and not self.station:
             raise ValueError("[amplifier] needs [station], whose load it models")
+        enb = self.station
+        if (
+            isinstance(enb, SrsenbConfig)
+            and enb.nominal_gain_db > 0
+            and not (enb.gain_from_rr_conf and enb.nominal_gain_db <= 30)
+        ):
+            # srsenb cannot be asked for the gain, and restoring a wrong one would leave the cell overdriven.
+            raise ValueError(
+                f"station.nominal_gain_db is {enb.nominal_gain_db:g}. For srsenb it is the cell's digital "
+                "tx_gain in rr.conf, usually 0, and not the radio's tx_gain in enb.conf. If rr.conf sets no "
+                "tx_gain, leave it out. If rr.conf really sets one, up to 30, add gain_from_rr_conf = true"
+            )
         return self
 
     def with_clocks_alone(self) -> Self:

@@ -58,6 +58,8 @@ def test_a_start_time_cap_is_declared_as_a_fixed_knob(tmp_path):
     ("parts", "message"),
     [
         ((ENB,), "meter: required"),
+        ((ENB, "nominal_gain_db = 80", RAPL), "digital tx_gain in rr.conf, usually 0"),
+        ((ENB, "nominal_gain_db = 20", RAPL), "digital tx_gain in rr.conf, usually 0"),
         ((ENB, "prb = 50", RAPL), "station.prb is not a setting (these are: pci,"),
         ((ENB, "[meter]"), "meter: kind is required"),
         (
@@ -113,3 +115,8 @@ def test_a_start_time_cap_is_declared_as_a_fixed_knob(tmp_path):
 def test_a_mistake_is_named(tmp_path, parts, message):
     with pytest.raises(InputError, match=re.escape(message)):
         declared(write_config(tmp_path, *parts))
+
+
+def test_a_positive_gain_is_taken_once_it_is_confirmed(tmp_path):
+    path = write_config(tmp_path, ENB, "nominal_gain_db = 20", "gain_from_rr_conf = true", RAPL)
+    assert load_config(path).station.nominal_gain_db == 20
