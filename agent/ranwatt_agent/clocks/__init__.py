@@ -6,9 +6,10 @@ clock.set(clock.levels()[0])
 clock.release()                     # after a crash: undo(machine, record)
 """
 
-from ranwatt_agent.clocks.clock import Clock, Interfered, UndoRecord, undo
+from ranwatt_agent.clocks.clock import Clock, Interfered
 from ranwatt_agent.clocks.cpufreq import cpu_clock
 from ranwatt_agent.clocks.domain import ClockError, NoSuchClock
+from ranwatt_agent.clocks.restore import Offline, UndoRecord, undo
 from ranwatt_agent.clocks.topology import process_cpus
 from ranwatt_agent.clocks.uncore import uncore_clock
 
@@ -17,6 +18,7 @@ __all__ = [
     "ClockError",
     "Interfered",
     "NoSuchClock",
+    "Offline",
     "UndoRecord",
     "cpu_clock",
     "process_cpus",

@@ -7,6 +7,8 @@ from ranwatt_common.errors import RanwattError
 
 STEP_KHZ: Final = 100_000
 """The bus clock. A driver without a table of its own gives the multiple below what it is asked for."""
+ROUNDING_KHZ: Final = STEP_KHZ // 2 - 1
+"""How far from the request such a driver's read-back may lie."""
 
 
 class ClockError(RanwattError):
@@ -20,6 +22,8 @@ class NoSuchClock(ClockError):
 @dataclass(frozen=True, slots=True)
 class Domain:
     folder: str
+    cpus: frozenset[int]
+    """The CPUs that a cap slows."""
     cap_file: str
     steps_khz: tuple[int, ...]
     """What may be written to ``cap_file``, rising."""
@@ -33,6 +37,10 @@ class Domain:
     """A minimum that must be kept under the cap, because the driver does not."""
     mode_file: str | None = None
     """A setting that is never written, but changes what a cap does."""
+    percent_file: str | None = None
+    """A further limit, in per cent of the top clock, that ``cap_file`` does not show."""
+    delivered_file: str | None = None
+    """The clock at which the CPUs really run."""
 
     def step_khz(self, clock_khz: float) -> int:
         """Return the highest step that is no faster than ``clock_khz``, or else the lowest."""

@@ -9,7 +9,9 @@ from ranwatt_agent.counters.machine import CPU_DIR, Machine, parse_cpus
 from ranwatt_agent.counters.tasks import threads
 
 # No file tells whether cores share a voltage rail. Desktop and laptop dies do, also when sold as a Xeon E.
-_ONE_RAIL: Final = re.compile(r"Core|Pentium|Celeron|Atom|Ryzen|Athlon|Xeon.* E3?-")
+_ONE_RAIL: Final = re.compile(
+    r"Core|Pentium|Celeron|Atom|Ryzen|Athlon|Xeon.* E3?-|Intel\(R\) (Processor )?[NU]?\d{2,3}\b"
+)
 _PER_CORE: Final = re.compile(r"EPYC|Threadripper")  # Their names end in "64-Core Processor".
 
 
@@ -23,14 +25,18 @@ def process_cpus(machine: Machine, pid: int) -> frozenset[int]:
 
 
 def coupled_cpus(machine: Machine, cpus: Collection[int]) -> frozenset[int]:
-    """Add the CPUs that must be capped too, since a core or a rail follows its fastest request."""
+    """Add the CPUs that must be capped too, since a core, a module or a rail follows its fastest request."""
     model = machine.cpuinfo("model name") or ""
     if _ONE_RAIL.search(model) and not _PER_CORE.search(model):
         return machine.online_cpus()
     coupled = set(cpus)
     for cpu in cpus:
-        if siblings := machine.get(f"{CPU_DIR}/cpu{cpu}/topology/thread_siblings_list"):
-            coupled |= parse_cpus(siblings)
+        folder = f"{CPU_DIR}/cpu{cpu}"
+        # The E-cores of a module share one clock and one level 2 cache. Older kernels show only the cache.
+        caches = (f"{folder}/cache/{name}" for name in machine.folders(f"{folder}/cache", "index*"))
+        lists = [f"{cache}/shared_cpu_list" for cache in caches if machine.get(f"{cache}/level") == "2"]
+        lists += [f"{folder}/topology/thread_siblings_list", f"{folder}/topology/cluster_cpus_list"]
+        coupled.update(*map(parse_cpus, filter(None, map(machine.get, lists))))
     return frozenset(coupled)
 
 

@@ -69,6 +69,7 @@ def node(
     from ranwatt_agent.node.equipment import open_equipment
     from ranwatt_agent.node.knobs import adjustable
     from ranwatt_agent.node.metrics import NodeMetrics, serve_metrics
+    from ranwatt_agent.node.period_line import period_line
     from ranwatt_agent.node.stations.base_station import Stopped
     from ranwatt_agent.node.stations.stack import StackStation
     from ranwatt_agent.node.telemetry import TelemetryServer
@@ -105,7 +106,7 @@ def node(
             amplifier=config.amplifier,
             before_change=equipment.before_change,
         )
-        knobs = adjustable(loop.cell.setup.actions)
+        knobs, level = adjustable(loop.cell.setup.actions), equipment.station.knobs.level
         log.info(
             "%s: %s %s",
             config.cell_id,
@@ -122,32 +123,19 @@ def node(
             gauges.note(period)
             if server:
                 server.publish(period.report)
-            if observe or verbose:
-                print(_summary(period, knobs, "would set" if observe else "set"), flush=True)
+            if observe:
+                print(period_line(period, knobs, None), flush=True)
+            elif verbose:
+                # A knob that the stack acknowledges and ignores is still at its baseline.
+                guard = loop.cell.guard
+                levels = {k: guard.baseline[k] if k in guard.ineffective else level(k) for k in knobs}
+                print(period_line(period, knobs, levels), flush=True)
 
         def on_silence() -> None:
             if server:
                 server.publish(None)
 
         loop.run(periods, stop, on_period, on_silence)
-
-
-def _summary(period: "Period", knobs: list[str], verb: str) -> str:
-    def show(value: float | None, scale: float = 1.0) -> str:
-        return "?" if value is None else f"{scale * value:.1f}"
-
-    report = period.report
-    links = (
-        f"{name} CQI {show(link.cqi_mean)}, "
-        f"{show(link.throughput_bps, 1e-6)} of {show(link.arrivals_bps, 1e-6)} Mbit/s"
-        for name, link in zip(("DL", "UL"), report.links, strict=True)
-    )
-    modelled = "" if report.modelled_power_w is None else f" ({report.modelled_power_w:.1f} modelled)"
-    levels = " ".join(f"{knob}={period.action[knob]:.15g}" for knob in knobs) or "nothing"
-    parts = (f"{report.sequence}: {report.ue_count} UE", *links, f"{show(report.power_w)} W{modelled}")
-    peak = report.processing.peak_share
-    slack = "" if peak is None else f" | slowest slot {peak:.0%}"
-    return f"{' | '.join(parts)}{slack} | {verb} {levels} ({period.source})"
 
 
 @app.command()

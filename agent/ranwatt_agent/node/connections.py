@@ -6,6 +6,7 @@ from ranwatt_agent.node.config import ActuationConfig, GnbConfig, SrsenbConfig
 from ranwatt_agent.node.srsran.console import Console
 from ranwatt_agent.node.srsran.gnb import WebSocketFeed
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
+from ranwatt_agent.node.stack_on_host import StackOnHost
 from ranwatt_agent.slack.gnb import GnbLatencies
 
 
@@ -16,6 +17,7 @@ class Connections:
         self.config, station = config, config.station
         self.console: Console | None = None
         self.websocket: WebSocketFeed | None = None
+        self.host = StackOnHost(config) if config.host and station else None
         self.on_restart: Callable[[], None] = lambda: None
         """Called when the stack may have restarted, and so lost its settings."""
         if station and station.console:
@@ -25,7 +27,12 @@ class Connections:
             decoder = GnbDecoder(station.pci, config.period_ms / 1000, GnbLatencies(config.slot_deadline_us))
             self.websocket = WebSocketFeed(station.websocket, decoder, lambda: self.on_restart())
 
+    def forget(self) -> None:
+        """The stack may have restarted, so what was known of its process no longer holds."""
+        if self.host:
+            self.host.forget()
+
     def close(self) -> None:
-        for connection in (self.console, self.websocket):
+        for connection in (self.console, self.websocket, self.host):
             if connection:
                 connection.close()

@@ -1,5 +1,8 @@
 """The ways in which a setting fails without having changed anything."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from ranwatt_common.errors import RanwattError
 
 
@@ -17,3 +20,14 @@ class NotRunning(Unreached):
 
 class GivenUp(RanwattError):
     """Something else has taken the device over, or it has failed. The knob is not to be set again."""
+
+
+class Postponed(RanwattError):
+    """A device is absent, and will come back with our setting.
+
+    :param rest: the undo record of what could not be restored yet.
+    """
+
+    def __init__(self, message: str, rest: Mapping[str, Any]) -> None:
+        super().__init__(message)
+        self.rest = rest

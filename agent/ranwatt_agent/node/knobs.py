@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, Final
 
 from ranwatt_agent.node.actuators.actuator import (
@@ -25,6 +25,7 @@ from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.knobs import Scope, knob_spec
 from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Setup
+from ranwatt_common.undo.watchdog import Heartbeat
 
 log = logging.getLogger(__name__)
 
@@ -54,20 +55,35 @@ class Knobs:
         if len(baseline) > len(KNOBS) + MAX_MORE_KNOBS:
             raise InputError(f"knobs: a cell may have at most {MAX_MORE_KNOBS} besides {', '.join(KNOBS)}")
         self.baseline = Action.of(baseline)
-        self.actuators = [actuator for actuator in found if len(actuator.levels()) > 1]
+        # A device with one level may only be held there by another node, which the probe will show.
+        self.actuators = [
+            each for each in found if len(each.levels()) > 1 or isinstance(each, RecordedActuator)
+        ]
         self.space = self._space()
         self._levels: dict[str, Any] = baseline
         """``None`` while unknown."""
         self.changed_s = 0.0
         """When a level last changed, on the monotonic clock."""
         self.reflex = Reflex(self._raise_clocks, self._any_clock_lowered)
-        self.given_up: list[str] = []
-        self._unreleased: list[RecordedActuator] = []
+        self._given_up: list[Actuator] = []
+        self.pending_undo: list[Callable[[], None]] = []
+        """Each is tried every period until it works, as for an offline CPU that will return with our cap."""
+        self.heartbeat: Heartbeat | None = None
+        self._connections = connections
         connections.on_restart = self.forget
+
+    @property
+    def given_up(self) -> list[str]:
+        return [actuator.knob for actuator in self._given_up]
 
     @property
     def in_force(self) -> Action | None:
         return None if None in self._levels.values() else Action.of(self._levels)
+
+    def level(self, knob: str) -> float | None:
+        """Return one knob's level in force, or ``None`` while that is unknown."""
+        level: float | None = self._levels[knob]
+        return level
 
     def declare(self, initial_safe: Sequence[Mapping[str, float]] = ()) -> Setup:
         config = self._config
@@ -82,9 +98,11 @@ class Knobs:
         :raises RanwattError: naming those that failed, after trying all; :class:`Unreached` if each was.
         """
         action = Action.of(dict(action.items()))  # The wire does not know which knobs are whole.
+        self._catch_up_with_watchdog()
         failures: dict[str, Exception] = {}
         capped = False
         for actuator in sorted(self.actuators, key=lambda each: self._turn(each, action[each.knob])):
+            self._note_progress()
             if (level := action[actuator.knob]) != self._levels[actuator.knob]:
                 try:
                     if actuator.knob in CLOCKS:
@@ -102,7 +120,11 @@ class Knobs:
 
     def read_back(self) -> None:
         """Ask the devices that can be asked. One that is not where it was put has an unknown level."""
-        self._release_given_up()
+        self._note_progress()
+        self._catch_up_with_watchdog()
+        self._retry_undo()
+        for actuator in self._given_up:
+            self._levels |= dict.fromkeys(actuator.knobs, actuator.level_left())
         for actuator in self.actuators:
             with contextlib.suppress(RanwattError, OSError), self._exclusive(actuator):
                 try:
@@ -115,6 +137,8 @@ class Knobs:
 
     def forget(self, *, everything: bool = False) -> None:
         """The stack may have restarted, so a knob that was off its baseline may or may not still be."""
+        self._note_progress()
+        self._connections.forget()
         self.reflex.note(None)  # Its caps may be gone.
         for actuator in self.actuators:
             off_baseline = self._levels[actuator.knob] != actuator.baseline
@@ -129,6 +153,11 @@ class Knobs:
                     actuator.probe()
                 except Refused as error:
                     self._leave_out(actuator, error)
+                    if isinstance(actuator, RecordedActuator):
+                        # What it found may be another node's passing level, and so is no baseline.
+                        del self._levels[actuator.knob]
+                        self.baseline = Action.of({knob: self.baseline[knob] for knob in self._levels})
+                        continue
                 if actuator.baseline != self.baseline[actuator.knob]:  # It has only now found its device.
                     self._levels[actuator.knob] = actuator.baseline
                     self.baseline = self.baseline.with_levels({actuator.knob: actuator.baseline})
@@ -193,6 +222,7 @@ class Knobs:
         return any(self._levels[each.knob] != each.baseline for each in self.actuators if each.knob in CLOCKS)
 
     def _raise_clocks(self) -> dict[str, float]:
+        self._catch_up_with_watchdog()
         lowered = {}
         for actuator in self.actuators:
             if actuator.knob in CLOCKS and 0 < (self._levels[actuator.knob] or 0) < actuator.baseline:
@@ -206,16 +236,39 @@ class Knobs:
 
     def _give_up(self, actuator: Actuator, error: GivenUp) -> None:
         self._leave_out(actuator, error)
-        self.given_up.append(actuator.knob)
+        self._given_up.append(actuator)
         if isinstance(actuator, RecordedActuator):
-            self._unreleased.append(actuator)
+            self.pending_undo.append(actuator.release)
+            self._retry_undo()
+        self._levels |= dict.fromkeys(actuator.knobs, actuator.level_left())
 
-    def _release_given_up(self) -> None:
-        """Try until it works: an offline CPU refuses the write, and comes back with its cap."""
-        for actuator in list(self._unreleased):
-            with contextlib.suppress(RanwattError, OSError):
-                actuator.release()
-                self._unreleased.remove(actuator)
+    def _retry_undo(self) -> None:
+        with self.reflex.lock:
+            for undo in list(self.pending_undo):
+                with contextlib.suppress(RanwattError, OSError):
+                    undo()
+                    self.pending_undo.remove(undo)
+
+    def _note_progress(self) -> None:
+        if self.heartbeat:
+            self.heartbeat.note_progress()
+
+    def _catch_up_with_watchdog(self) -> None:
+        """After a stall the watchdog has restored the baseline, so each setting has to be made again."""
+        with self.reflex.lock:
+            if not (self.heartbeat and self.heartbeat.watchdog_acted()):
+                return
+            log.warning(
+                "%s: the node was suspended or stuck, and starts again from the baseline",
+                self._config.cell_id,
+            )
+            for actuator in self.actuators:
+                if isinstance(actuator, RecordedActuator):
+                    with contextlib.suppress(RanwattError, OSError):
+                        actuator.reset()
+                        self._levels |= dict.fromkeys(actuator.knobs, actuator.baseline)
+            self.changed_s = time.monotonic()
+            self.forget()
 
     def _leave_out(self, actuator: Actuator, error: RanwattError) -> None:
         log.warning("%s is left out: %s", actuator.knob, error)

@@ -13,16 +13,20 @@ from pydantic import ValidationError
 from ranwatt_agent.node.actuators.actuator import BUILT_IN, RecordedActuator
 from ranwatt_agent.node.config import ActuationConfig
 from ranwatt_agent.node.connections import Connections
-from ranwatt_agent.node.errors import Unreached
+from ranwatt_agent.node.errors import Postponed, Unreached
 from ranwatt_agent.node.knobs import Knobs
 from ranwatt_common.errors import InputError, RanwattError
-from ranwatt_common.undo.journal import Busy, Damaged, Journal, cell_journal, leftovers
+from ranwatt_common.undo.journal import Busy, Damaged, Journal, Records, cell_journal, leftovers
 from ranwatt_common.undo.watchdog import HANDOVER_S, watchdog
 
 log = logging.getLogger(__name__)
 
 KIND: Final = "node"
 """Of the record that holds the config. A :class:`RecordedActuator`'s is of the kind of its knob's name."""
+POSTPONED: Final = "postponed"
+"""The kind of record that lists what a dead node left on devices that are absent, such as offline CPUs."""
+STUCK_S: Final = 10.0
+"""A node whose loop stands still for three periods and this long is stuck. No one setting takes as long."""
 SHUTDOWN_S: Final = 8.0
 """A stack that is shutting down may hold its console, unread, for this long. srsenb gives itself 5 s."""
 
@@ -71,8 +75,16 @@ def in_charge(folder: Path, connections: Connections) -> Iterator[tuple[Knobs, C
             with contextlib.suppress(RanwattError):
                 knobs.apply(knobs.baseline)
             with contextlib.suppress(RanwattError):  # A full disk must not end this before the restore.
-                journal.write({KIND: record})
-        with watchdog(journal, partial(_roll_back, journal)), contextlib.ExitStack() as taken:
+                journal.write({KIND: record} | _postponed(journal))
+        knobs.pending_undo.append(partial(_retry_postponed, journal))
+        with contextlib.ExitStack() as taken:
+            patience_s = 3 * config.period_ms / 1000 + STUCK_S
+            knobs.heartbeat = taken.enter_context(
+                watchdog(
+                    journal, partial(_roll_back, journal), partial(_restore_stalled, journal), patience_s
+                )
+            )
+            taken.callback(setattr, knobs, "heartbeat", None)
             for actuator in knobs.actuators:
                 if isinstance(actuator, RecordedActuator):
                     taken.callback(_release, actuator, journal)
@@ -96,8 +108,55 @@ def _take_over(journal: Journal, recipe: Mapping[str, Any]) -> bool:
         log.warning("%s is damaged, so the baseline in the config is restored", journal.path)
         return True
     ours = left.get(KIND, {}).get("recipe") == recipe
-    journal.roll_back({KIND: _undo_settings, **_own_undo()}, but=[KIND] if ours else [])
+    _postpone_absent(journal)
+    with contextlib.suppress(RanwattError):
+        _retry_postponed(journal)
+    journal.roll_back(_undo_by_kind(), but=[POSTPONED, KIND] if ours else [POSTPONED])
     return KIND in left
+
+
+def _postpone_absent(journal: Journal) -> None:
+    """Undo the actuators' own records, and move what has to wait for an absent device to a record apart."""
+    for knob, undo in _own_undo().items():
+        if knob in (records := journal.read()):
+            try:
+                undo(records.pop(knob))
+            except Postponed as error:
+                log.warning("%s. It is restored when they return", error)
+                waiting = records.get(POSTPONED, {}).get("records", [])
+                records[POSTPONED] = {"records": [*waiting, [knob, error.rest]]}
+            except (RanwattError, OSError):
+                continue  # The roll-back that follows tries again, and names all that failed.
+            journal.write(records)
+
+
+def _postponed(journal: Journal) -> Records:
+    with contextlib.suppress(Damaged):
+        return {kind: record for kind, record in journal.read().items() if kind == POSTPONED}
+    return {}
+
+
+def _retry_postponed(journal: Journal) -> None:
+    """Undo the postponed records, and keep only the part whose device is still absent.
+
+    :raises RanwattError: if there is such a part.
+    """
+    waiting, left, causes = _postponed(journal).get(POSTPONED, {}).get("records", []), [], []
+    for knob, record in waiting:
+        try:
+            _own_undo()[knob](record)
+        except Postponed as error:
+            left.append([knob, error.rest])
+            causes.append(str(error))
+    if not left:
+        if waiting:
+            journal.drop(POSTPONED)
+        return
+    if left != waiting:
+        journal.keep(POSTPONED, {"records": left})
+    raise RanwattError(
+        f"{'; '.join(causes)}. Then run `ranwatt-agent restore`, or keep the cell's node running"
+    )
 
 
 def _release(actuator: RecordedActuator, journal: Journal) -> None:
@@ -107,6 +166,10 @@ def _release(actuator: RecordedActuator, journal: Journal) -> None:
 
 def _own_undo() -> dict[str, Callable[[Mapping[str, Any]], None]]:
     return {knob: kind.undo for knob, kind in BUILT_IN.items() if issubclass(kind, RecordedActuator)}
+
+
+def _undo_by_kind() -> dict[str, Callable[[Mapping[str, Any]], None]]:
+    return {KIND: _undo_settings, **_own_undo()}
 
 
 def _survey(folder: Path) -> tuple[list[str], list[str]]:
@@ -133,11 +196,15 @@ def _apply_baseline(knobs: Knobs, cell_id: str) -> None:
 
 
 def _roll_back(journal: Journal) -> str | None:
-    return (
-        f"the baseline of cell {journal.name}"
-        if journal.roll_back({KIND: _undo_settings, **_own_undo()})
-        else None
-    )
+    undone = journal.roll_back(_undo_by_kind(), but=[POSTPONED]) | _postponed(journal)
+    _retry_postponed(journal)
+    return f"the baseline of cell {journal.name}" if undone else None
+
+
+def _restore_stalled(journal: Journal) -> str | None:
+    """The node is alive and may go on, so its records stay in the journal."""
+    undone = journal.roll_back(_undo_by_kind(), but=[POSTPONED], forget=False)
+    return f"the baseline of cell {journal.name}" if undone else None
 
 
 def _undo_settings(record: Mapping[str, Any]) -> None:

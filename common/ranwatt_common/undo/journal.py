@@ -21,7 +21,8 @@ from ranwatt_common.files import private
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION: Final = 2
+FORMAT_VERSION: Final = 3
+"""It has the layout of version 2. Its clock records also say what was written, and may be postponed."""
 ALLOCATION: Final = "allocation"
 """The name of the host's journal, and the kind of its record."""
 
@@ -101,10 +102,13 @@ class Journal:
                 draft.unlink()
             raise RanwattError(f"cannot write the journal {self.path}: {error.strerror}") from None
 
-    def roll_back(self, undo: Mapping[str, Callable[[Any], object]], but: Container[str] = ()) -> Records:
+    def roll_back(
+        self, undo: Mapping[str, Callable[[Any], object]], but: Container[str] = (), *, forget: bool = True
+    ) -> Records:
         """Undo each record, the newest first, by the function for its kind. Forget and return those undone.
 
         :param but: kinds to leave as they are.
+        :param forget: if false, the journal is only read, so another process may be holding it.
         :raises RanwattError: naming those that failed, after trying all. Their records stay.
         """
         records, undone, failures = self.read(), Records(), []
@@ -118,7 +122,7 @@ class Journal:
                 undone[kind] = records[kind]
             except (RanwattError, OSError) as error:
                 failures.append(str(error))
-        if undone:
+        if undone and forget:
             self.write({kind: record for kind, record in records.items() if kind not in undone})
         if failures:
             raise RanwattError("; ".join(failures))

@@ -1,10 +1,16 @@
-"""A second process, which rolls a journal back the moment the first dies, even of ``kill -9``."""
+"""A second process, which rolls a journal back when the first dies, even of ``kill -9``, or stalls."""
 
 import contextlib
+import math
+import os
 import pickle
+import select
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Final
 
 from ranwatt_common.errors import RanwattError
@@ -12,37 +18,83 @@ from ranwatt_common.undo.journal import Busy, Journal
 
 HANDOVER_S: Final = 5.0
 """How long a process and the watchdog of its predecessor wait for each other."""
+SILENCE_S: Final = 3.0
+"""A process that has sent no heartbeat for this long has stalled."""
+_BEATS_PER_SILENCE: Final = 10
 
-# Until it is needed it is only a shell, which waits on a pipe. If the pipe closes without a line, its parent
-# was killed. A service manager signals every process of a unit, and may yet kill the parent before it has
-# restored, so the shell ignores those signals.
-_SCRIPT: Final = 'trap "" INT TERM HUP; echo; read -r _ || exec "$@" > /dev/null'
+
+class Heartbeat:
+    """The watched process's side. A thread beats for as long as the process's own work makes progress."""
+
+    def __init__(self, sentry: "subprocess.Popen[bytes]", patience_s: float) -> None:
+        assert sentry.stdin and sentry.stdout
+        self._to_sentry, self._from_sentry = sentry.stdin.fileno(), sentry.stdout.fileno()
+        self._patience_s, self._progress_s = patience_s, time.monotonic()
+
+    def note_progress(self) -> None:
+        self._progress_s = time.monotonic()
+
+    def watchdog_acted(self) -> bool:
+        """Return whether the watchdog has acted on a stall since the last call. Wait for it to finish."""
+        marks = b""
+        pending = select.poll()
+        pending.register(self._from_sentry, select.POLLIN)
+        while (marks.endswith(b"[") or pending.poll(0)) and (more := os.read(self._from_sentry, 4096)):
+            marks += more
+        return bool(marks)
+
+    def beat_until(self, done: threading.Event) -> None:
+        with contextlib.suppress(BrokenPipeError):  # Someone has killed the watchdog.
+            while not done.wait(SILENCE_S / _BEATS_PER_SILENCE):
+                if time.monotonic() - self._progress_s < self._patience_s:
+                    os.write(self._to_sentry, b".")
 
 
 @contextlib.contextmanager
-def watchdog(journal: Journal, roll_back: Callable[[], object]) -> Iterator[None]:
+def watchdog(
+    journal: Journal,
+    roll_back: Callable[[], object],
+    on_stall: Callable[[], object] | None = None,
+    patience_s: float = math.inf,
+) -> Iterator[Heartbeat]:
     """Have another process take ``journal`` over and call ``roll_back``, if this one dies within the block.
 
     :param roll_back: must be picklable. It returns what it restored, if anything, for the user to read.
+    :param on_stall: is called likewise if this process is suspended, or notes no progress for ``patience_s``.
+        This process then still owns the journal, so ``on_stall`` may only read it.
     """
-    rescue = [sys.executable, "-P", "-m", __name__, pickle.dumps((journal, roll_back)).hex()]
-    shell = subprocess.Popen(
-        ["/bin/sh", "-c", _SCRIPT, "ranwatt-watchdog", *rescue],
+    rescue = [sys.executable, "-P", "-m", __name__, pickle.dumps((journal, roll_back, on_stall)).hex()]
+    waiting = [sys.executable, "-I", "-S", str(Path(__file__).with_name("sentry.py")), "ranwatt-watchdog"]
+    sentry = subprocess.Popen(
+        [*waiting, str(SILENCE_S if on_stall else 0), *rescue],
+        bufsize=0,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         start_new_session=True,  # It is spared whatever is sent to our process group or terminal.
     )
-    try:
-        if not (shell.stdout and shell.stdout.readline()):
+    with contextlib.ExitStack() as stack:
+        stack.callback(sentry.communicate, b"\n")
+        if not (sentry.stdout and sentry.stdout.readline()):
             raise RanwattError("cannot start the process that restores everything after a crash")
-        yield
-    finally:
-        shell.communicate(b"\n")
+        heartbeat, done = Heartbeat(sentry, patience_s), threading.Event()
+        if on_stall:
+            beating = threading.Thread(
+                target=heartbeat.beat_until, args=(done,), name="heartbeat", daemon=True
+            )
+            beating.start()
+            stack.callback(beating.join)
+            stack.callback(done.set)
+        yield heartbeat
 
 
-def _rescue(task: str) -> None:
-    journal, roll_back = pickle.loads(bytes.fromhex(task))  # From our parent.
+def _rescue(task: str, event: str) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Our parent reads the sentry's marks there.
+    journal, roll_back, on_stall = pickle.loads(bytes.fromhex(task))  # From our parent.
     try:
+        if event == "stalled":
+            if restored := on_stall():
+                print(f"ranwatt: the agent is suspended or stuck; restored {restored}", file=sys.stderr)
+            return
         with contextlib.suppress(Busy), journal.hold(HANDOVER_S):  # A successor rolls it back by itself.
             if restored := roll_back():
                 print(f"ranwatt: the agent died; restored {restored}", file=sys.stderr)
@@ -51,4 +103,4 @@ def _rescue(task: str) -> None:
 
 
 if __name__ == "__main__":
-    _rescue(sys.argv[1])
+    _rescue(*sys.argv[1:])

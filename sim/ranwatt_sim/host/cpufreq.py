@@ -127,6 +127,10 @@ class SimulatedClocks(Machine):
     def take_offline(self, policy: int) -> None:
         self._hide(f"{POLICIES}/policy{policy}", "offline", 1)
 
+    def bring_online(self, policy: int) -> None:
+        """The policy comes back with the limit that it had."""
+        self._hide(f"{POLICIES}/policy{policy}", "offline", 0)
+
     def lock(self, folder: str) -> None:
         """Refuse writes to a folder, as firmware can."""
         self._hide(folder, "locked", 1)

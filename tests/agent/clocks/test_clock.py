@@ -1,5 +1,8 @@
+import contextlib
 import json
 import os
+import shutil
+from unittest.mock import Mock
 
 import pytest
 
@@ -12,7 +15,7 @@ from ranwatt_agent.clocks import (
     uncore_clock,
     undo,
 )
-from ranwatt_agent.counters.machine import Machine
+from ranwatt_agent.counters.machine import CPU_DIR, Machine
 from ranwatt_common.errors import InputError
 from ranwatt_sim.host.cpufreq import POLICIES, UNCORE, Processor, SimulatedClocks, install, simulated_clocks
 from tests.agent.clocks.trees import REAL, real_host, settings
@@ -23,7 +26,7 @@ DIE = f"{UNCORE}/package_00_die_00"
 
 @pytest.fixture(autouse=True)
 def _short_patience(monkeypatch):
-    monkeypatch.setattr("ranwatt_agent.clocks.clock.SETTLE_S", 0.2)
+    monkeypatch.setattr("ranwatt_agent.clocks.sysfs.SETTLE_S", 0.2)
 
 
 @pytest.fixture
@@ -96,7 +99,7 @@ def test_each_die_of_granite_rapids_keeps_its_own_maximum(shared_data, tmp_path)
 
 
 def test_a_late_read_back_is_waited_for(host, monkeypatch):
-    monkeypatch.setattr("ranwatt_agent.clocks.clock.SETTLE_S", 60)  # However busy this machine is.
+    monkeypatch.setattr("ranwatt_agent.clocks.sysfs.SETTLE_S", 60)  # However busy this machine is.
     host.lag_reads = 6
     taken(cpu_clock(host, [1])).set(1200)
     assert (host.root / CAP).read_text() == "1200000\n"
@@ -111,6 +114,8 @@ def test_a_server_caps_the_siblings_and_no_other_core(host):
     ("model", "capped"),
     [
         ("Intel(R) Core(TM) i7-8559U CPU @ 2.70GHz", 8),
+        ("Intel(R) N100", 8),
+        ("Intel(R) Xeon(R) 6710E", 2),
         ("AMD Ryzen 9 5950X 16-Core Processor", 8),
         ("Intel(R) Xeon(R) CPU E3-1285L v4 @ 3.40GHz", 8),
         ("Intel(R) Xeon(R) CPU E5-2680 v4 @ 2.40GHz", 2),
@@ -281,3 +286,123 @@ def test_a_virtual_machine_has_no_clock(tmp_path):
 
 def test_a_processs_cpus_are_those_of_its_threads():
     assert process_cpus(Machine(), os.getpid()) == os.sched_getaffinity(0)
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        {"topology/cluster_cpus_list": "0-1,4-5"},
+        {"cache/index2/level": 2, "cache/index2/shared_cpu_list": "0-1,4-5"},
+    ],
+)
+def test_a_module_of_cores_is_capped_whole(host, module):
+    whole_socket = {"cache/index3/level": 3, "cache/index3/shared_cpu_list": "0-7"}
+    install(host.root, {f"{CPU_DIR}/cpu1/{name}": text for name, text in (module | whole_socket).items()})
+    taken(cpu_clock(host, [1])).set(1200)
+    assert [host.core_mhz(cpu) for cpu in range(4)] == [1200, 1200, 3000, 3000]
+
+
+@pytest.mark.parametrize(
+    ("find", "path", "value"),
+    [
+        (cpu_clock, CAP, "1000000"),
+        (cpu_clock, CAP, "2000000"),  # A level that we had set earlier.
+        (uncore_clock, f"{DIE}/max_freq_khz", "2000000"),
+    ],
+)
+def test_a_limit_that_was_set_after_a_crash_is_not_undone(host, find, path, value):
+    before, clock = settings(host), taken(find(host, [1]))
+    for level in (2000, 1500):
+        clock.set(level)
+        clock.check()
+    host.write(path, value)
+    settings(host)
+    undo(host, clock.records[-1])
+    assert settings(host) == before | {path: value}
+
+
+def test_a_throttle_after_a_crash_does_not_hide_our_cap(host):
+    clock = taken(cpu_clock(host, [1]))
+    clock.set(2000)
+    host.throttle(1, 1000)
+    undo(host, clock.records[-1])
+    host.throttle(1, None)
+    assert settings(host)[CAP] == "3000000"
+
+
+def test_a_record_of_the_last_release_restores_every_file(host):
+    host.write(CAP, "1200000")
+    settings(host)
+    undo(host, {"boot_id": "first-boot", "files_khz": {CAP: 3000000}})
+    assert settings(host)[CAP] == "3000000"
+
+
+@pytest.mark.parametrize(
+    ("level", "ends"), [(3000, contextlib.nullcontext()), (2000, pytest.raises(ClockError))]
+)
+def test_a_full_disk_never_keeps_the_clock_down(host, level, ends):
+    keep = Mock()
+    (clock := cpu_clock(host, [1])).take(keep)
+    clock.set(1200)
+    keep.side_effect = InputError("no space")
+    with ends:
+        clock.set(level)
+    assert host.core_mhz(1) == 3000
+
+
+class Unprivileged(SimulatedClocks):
+    def read(self, path):
+        if path.endswith("/package_id"):
+            raise PermissionError(13, "Permission denied")
+        return super().read(path)
+
+
+def test_dies_whose_package_only_root_may_read(tmp_path):
+    simulated_clocks(tmp_path, Processor(packages=2))
+    for die in range(2):
+        shutil.copytree(tmp_path / UNCORE / f"package_0{die}_die_00", tmp_path / UNCORE / f"uncore0{die}")
+        install(tmp_path, {f"{UNCORE}/uncore0{die}/package_id": die})
+    folders = [domain.folder for domain in uncore_clock(Unprivileged(tmp_path), range(4)).domains]
+    assert folders == [f"{UNCORE}/uncore00", f"{UNCORE}/uncore01"]
+    with pytest.raises(NoSuchClock, match=r"may not read .*package_id.*60-ranwatt-clocks.conf"):
+        uncore_clock(Unprivileged(tmp_path), [0])
+
+
+@pytest.mark.parametrize(
+    ("linux", "usable"), [("6.5.0-41-generic", False), ("6.7.1", True), ("6.30.2", True)]
+)
+def test_a_driver_that_is_known_to_ignore_caps_is_refused(tmp_path, linux, usable):
+    host = simulated_clocks(tmp_path, Processor(driver="amd-pstate-epp"))
+    install(tmp_path, {"proc/sys/kernel/osrelease": linux})
+    with contextlib.nullcontext() if usable else pytest.raises(NoSuchClock, match="amd_pstate=passive"):
+        assert cpu_clock(host, [1]).levels()[0] == 800
+
+
+@pytest.mark.parametrize(
+    ("readings_khz", "ignored"),
+    [
+        ([2999871, 3000012, 2999990, 2998761, 3000100], True),
+        ([1200012, 1199870] * 5, False),
+        ([2000000] * 10, False),  # The kernel's constant for an idle CPU.
+        ([2000000, 1199870] * 5, False),
+    ],
+)
+def test_a_cap_that_the_cpus_exceed_is_given_up(host, readings_khz, ignored):
+    clock = taken(cpu_clock(host, [1]))
+    clock.set(1200)
+    with pytest.raises(Interfered, match="ignores the cap") if ignored else contextlib.nullcontext():
+        for khz in readings_khz:
+            install(host.root, {f"{POLICIES}/policy1/scaling_cur_freq": khz})
+            clock.check()
+    assert clock.read() == (3000 if ignored else 1200)
+
+
+def test_intel_pstates_global_limit_counts_although_no_policy_shows_it(host):
+    install(host.root, {f"{CPU_DIR}/intel_pstate/max_perf_pct": 65})
+    before, clock = settings(host), taken(cpu_clock(host, [1]))
+    assert clock.levels() == every_100(800, 2000)  # 65 % of 30 steps, rounded up.
+    clock.set(1500)
+    install(host.root, {f"{CPU_DIR}/intel_pstate/max_perf_pct": 40})
+    with pytest.raises(Interfered, match="max_perf_pct reads 40"):
+        clock.check()
+    assert (clock.read(), settings(host)) == (1200, before)

@@ -1,5 +1,8 @@
 import contextlib
 import errno
+import os
+import shutil
+import signal
 import subprocess
 import threading
 from unittest.mock import patch
@@ -70,6 +73,27 @@ def equipment(tmp_path, journal, host, gnb):
 
 def slow(knobs):
     return knobs.baseline.with_levels({"cpu_mhz": 1200, "dl_airtime": 0.5, "ul_airtime": 0.5})
+
+
+def lower(knobs):
+    knobs.reflex.end_period(Report(0))
+    knobs.reflex.note(0.2)
+    knobs.apply(slow(knobs))
+
+
+def next_applied(station):
+    return eventually(lambda: (report := station.measure()) and report.applied)
+
+
+@contextlib.contextmanager
+def in_charge(path, journal):
+    with (
+        contextlib.closing(Connections(load_config(path))) as connections,
+        recovery.in_charge(journal, connections) as (knobs, before_change),
+    ):
+        knobs.drop_refused()
+        before_change()
+        yield knobs
 
 
 def test_a_real_gnbs_latencies_go_with_their_own_period():
@@ -169,14 +193,129 @@ def test_the_node_stands_down_for_another_program_also_after_a_crash(equipment, 
     assert [host.read(CAP), host.read(CAP.replace("1", "5"))] == ["2000000", "3000000"]
 
 
-def test_a_second_cell_is_refused_the_uncore_and_keeps_its_own_cores(equipment, tmp_path, journal, gnb):
-    path = write_config(tmp_path, gnb.table(), METER, HOST.replace('"1"', '"2"'), cell_id="other")
-    with (
-        contextlib.closing(Connections(load_config(path))) as connections,
-        recovery.in_charge(journal, connections) as (knobs, _),
-    ):
-        knobs.drop_refused()
-        assert (len(knobs.space["cpu_mhz"]), knobs.space["uncore_mhz"]) == (23, (2400,))
+def test_the_limit_that_another_program_set_is_reported(equipment, host):
+    station = equipment.station
+    station.apply(slow(station.knobs))
+    for khz in (1000000, 2000000):
+        install(host.root, {CAP: khz, CAP.replace("1", "5"): khz})
+        assert next_applied(station)["cpu_mhz"] == khz / 1000
+
+
+@pytest.mark.parametrize("clocks", ["", 'clocks = ["cpu_mhz"]'])
+@pytest.mark.parametrize("uncore_mhz", [800, 1500])
+def test_a_clock_that_two_cells_share_stays_up(equipment, host, tmp_path, journal, gnb, clocks, uncore_mhz):
+    first = equipment.station
+    first.apply(slow(first.knobs).with_levels({"uncore_mhz": uncore_mhz}))
+    assert host.uncore_mhz() == uncore_mhz
+    path = write_config(tmp_path, gnb.table(), METER, HOST.replace('"1"', '"2"'), clocks, cell_id="other")
+    with in_charge(path, journal) as second:
+        assert (list(second.baseline.more), len(second.space["cpu_mhz"])) == (["cpu_mhz"], 23)
+        assert next_applied(first).more == {"cpu_mhz": 1200, "uncore_mhz": 2400}
+        assert (host.uncore_mhz(), first.knobs.given_up) == (2400, ["uncore_mhz"])
+
+
+def process(pid, name, cpus, parent=1):
+    return {
+        f"proc/{pid}/stat": f"{pid} ({name}) S {parent} 0",
+        f"proc/{pid}/task/{pid}/status": f"Name:\t{name}\nCpus_allowed_list:\t{cpus}",
+    }
+
+
+@pytest.mark.parametrize(
+    ("other", "given_up"),
+    [
+        (process(8, "srsenb", "2-3"), ["uncore_mhz"]),
+        (process(8, "gnb", "0-7"), ["cpu_mhz", "uncore_mhz"]),
+        (process(8, "nr-softmodem", "5"), ["cpu_mhz", "uncore_mhz"]),  # On the other thread of our core.
+        (process(8, "iperf3", "1"), []),
+        (process(8, "gnb", "1", parent=7), []),  # Process 7 is only the script that started it.
+    ],
+)
+def test_a_stack_without_a_node_keeps_the_clocks_that_it_shares_up(
+    equipment, host, monkeypatch, other, given_up
+):
+    monkeypatch.setattr("ranwatt_agent.node.stack_on_host.RESCAN_S", 0)
+    station = equipment.station
+    station.apply(slow(station.knobs).with_levels({"uncore_mhz": 1000}))
+    install(host.root, process(7, "gnb", "1") | other)
+    station.knobs.read_back()
+    assert station.knobs.given_up == given_up
+    assert (host.read(CAP), host.uncore_mhz()) == (
+        "3000000" if "cpu_mhz" in given_up else "1200000",
+        2400 if given_up else 1000,
+    )
+
+
+@pytest.mark.skipif(not {0, 1} <= os.sched_getaffinity(0), reason="needs CPUs 0 and 1")
+def test_the_cap_follows_a_stack_that_restarts_on_another_core(tmp_path, journal, host, gnb):
+    (program := tmp_path / f"moves-{os.getpid()}").symlink_to("/bin/sleep")
+    path = write_config(
+        tmp_path, gnb.table(), METER, HOST.replace('cpus = "1"', f'process = "{program.name}"')
+    )
+    caps, knobs = [], None
+    with contextlib.ExitStack() as stack:
+        for cpu in (0, 1):
+            running = stack.enter_context(subprocess.Popen([program, "60"]))
+            stack.callback(running.kill)
+            os.sched_setaffinity(running.pid, {cpu})
+            knobs = knobs or stack.enter_context(in_charge(path, journal))
+            knobs.forget()
+            knobs.read_back()
+            lower(knobs)
+            caps.append([host.read(CAP.replace("1", policy)) for policy in "01"])
+            running.kill()
+            running.wait()
+    assert caps == [["1200000", "3000000"], ["3000000", "1200000"]]
+
+
+@pytest.mark.parametrize("returns", ["under the node", "between nodes", "before restore"])
+def test_a_node_starts_while_a_capped_cpu_is_offline_and_restores_it_later(
+    tmp_path, journal, host, gnb, returns
+):
+    path, sibling = write_config(tmp_path, gnb.table(), METER, HOST), host.root / POLICIES / "policy5"
+    before = settings(host)
+    with pytest.raises(RanwattError, match="policy5"), in_charge(path, journal) as knobs:
+        lower(knobs)
+        sibling.rename(tmp_path / "offline")
+    with in_charge(path, journal) as knobs:
+        lower(knobs)
+        knobs.read_back()
+        assert knobs.in_force["cpu_mhz"] == 1200
+        if returns == "under the node":
+            (tmp_path / "offline").rename(sibling)
+            knobs.read_back()
+            assert (sibling / "scaling_max_freq").read_text() == "3000000"
+    if returns != "under the node":
+        with pytest.raises(RanwattError, match=r"policy5.* until its CPUs are back online"):
+            recovery.restore(journal)
+        (tmp_path / "offline").rename(sibling)
+    if returns == "between nodes":
+        with in_charge(path, journal):
+            pass
+    assert bool(recovery.restore(journal)) == (returns == "before restore")
+    assert (settings(host), recovery.describe_leftovers(journal)) == (before, [])
+
+
+def test_a_stored_journal_with_clocks_is_restored(tmp_path, journal, host, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    limits_khz = {"0": 2000000, "1": 1200000, "5": 1500000}
+    install(host.root, {CAP.replace("1", policy): khz for policy, khz in limits_khz.items()})
+    (path := cell_journal(journal, "lab").path).parent.mkdir(parents=True)
+    shutil.copy(DATA / "journal-v3.json", path)
+    assert recovery.restore(journal) == ["cell lab is back at its baseline"]
+    assert [host.read(CAP.replace("1", policy)) for policy in "015"] == ["2000000", "3000000", "3000000"]
+
+
+def test_a_stuck_node_s_cell_is_restored_and_then_controlled_again(tmp_path, journal, host, gnb, monkeypatch):
+    monkeypatch.setattr("ranwatt_common.undo.watchdog.SILENCE_S", 1.0)
+    monkeypatch.setattr(recovery, "STUCK_S", 0.5)
+    with in_charge(write_config(tmp_path, gnb.table(), METER, HOST), journal) as knobs:
+        lower(knobs)
+        eventually(lambda: (host.read(CAP), gnb.stage.action.dl_airtime) == ("3000000", 1))
+        knobs.read_back()
+        assert (knobs.level("cpu_mhz"), knobs.level("dl_airtime"), knobs.given_up) == (3000, None, [])
+        lower(knobs)
+        assert (host.read(CAP), gnb.stage.action.dl_airtime) == ("1200000", 0.5)
 
 
 @pytest.mark.parametrize(
@@ -234,8 +373,15 @@ def test_the_host_ends_as_it_began_however_control_ends(tmp_path, request, closi
     eventually(lambda: settings(host) == before)
     closing(TimedGnb(gnb.address))
     lowered()
+    if not tree:
+        node.process.send_signal(signal.SIGSTOP)
+        try:
+            eventually(lambda: settings(host) == before)
+        finally:
+            node.process.send_signal(signal.SIGCONT)
+        lowered()
     node.process.kill()
-    eventually(lambda: "restored" in node.output)
+    eventually(lambda: "died; restored" in node.output)
     assert settings(host) == before
     node = start_node(config, xapp)
     lowered()

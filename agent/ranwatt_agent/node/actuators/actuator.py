@@ -62,6 +62,10 @@ class Actuator(ABC):
         """Return the level in force, or ``None`` if the device cannot be asked. It is called each period."""
         return None
 
+    def level_left(self) -> float | None:
+        """Return the level that holds after the knob has been given up. It is asked each period."""
+        return self.baseline
+
     def probe(self) -> None:
         """Raise :class:`Refused` if the running stack does not allow the knob. It may set the baseline."""
         return None
@@ -86,10 +90,17 @@ class RecordedActuator(Actuator):
     def release(self) -> None:
         """Leave the device as it was found, also if it was never taken."""
 
+    def reset(self) -> None:
+        """Go on from the baseline: the watchdog has run :meth:`undo` while this process was stalled."""
+        self.set(self.baseline)
+
     @staticmethod
     @abstractmethod
     def undo(record: Mapping[str, Any]) -> None:
-        """Put the device back in another process, after a crash. Records outlive releases."""
+        """Put the device back in another process, after a crash. Records outlive releases.
+
+        :raises Postponed: if a part of the device is absent for now.
+        """
 
 
 BUILT_IN: Final[dict[str, type[Actuator]]] = {}

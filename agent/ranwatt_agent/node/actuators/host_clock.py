@@ -4,17 +4,26 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Final, Self
+from typing import Any, Final, Self, cast
 
-from ranwatt_agent.clocks import Clock, ClockError, NoSuchClock, cpu_clock, uncore_clock, undo
+from ranwatt_agent.clocks import (
+    Clock,
+    ClockError,
+    NoSuchClock,
+    Offline,
+    UndoRecord,
+    cpu_clock,
+    uncore_clock,
+    undo,
+)
 from ranwatt_agent.clocks.levels import thinned
 from ranwatt_agent.counters.machine import Machine, format_cpus
 from ranwatt_agent.node.actuators.actuator import RecordedActuator, built_in
 from ranwatt_agent.node.config import ActuationConfig
 from ranwatt_agent.node.connections import Connections
-from ranwatt_agent.node.errors import GivenUp, NotRunning, Refused
+from ranwatt_agent.node.errors import GivenUp, NotRunning, Postponed, Refused
 from ranwatt_agent.node.findings import Finding
-from ranwatt_agent.node.stack_process import stack_cpus
+from ranwatt_agent.node.stack_on_host import StackOnHost
 from ranwatt_common.actions import MAX_LEVELS_PER_KNOB
 from ranwatt_common.errors import InputError
 
@@ -25,17 +34,22 @@ FINDERS: Final = {"cpu_mhz": cpu_clock, "uncore_mhz": uncore_clock}
 
 @built_in(*FINDERS)
 class HostClock(RecordedActuator):
-    """A stack pins its threads only as it starts. So the clock is found again, and taken, once it reports."""
+    """The clock of the CPUs on which the stack runs.
 
-    def __init__(self, knob: str, config: ActuationConfig, machine: Machine) -> None:
-        self.knob, self._config, self._machine = knob, config, machine
+    A stack pins its threads only as it starts. So the clock is found again, and taken, once the stack
+    reports, and again whenever the stack moves.
+    """
+
+    def __init__(self, knob: str, config: ActuationConfig, stack: StackOnHost) -> None:
+        self.knob, self._config, self._stack, self._machine = knob, config, stack, stack.machine
         self._keep: Callable[[Mapping[str, Any]], None] | None = None
         self._elsewhere: str | None = None
+        self._owned = False
         try:
-            self._adopt(stack_cpus(config))
+            self._adopt(stack.cpus())
         except NotRunning as error:
             self._elsewhere = str(error)
-            self._adopt(machine.online_cpus())
+            self._adopt(stack.machine.online_cpus())
 
     def _adopt(self, cpus: frozenset[int]) -> None:
         clock: Clock = FINDERS[self.knob](self._machine, cpus)
@@ -46,15 +60,15 @@ class HostClock(RecordedActuator):
             offered = ", ".join(f"{one:g}" for one in real)
             raise InputError(f"knobs.{self.knob}: this host has no level {level:g}, but {offered}")
         super().__init__(self.knob, table, thinned(real, MAX_LEVELS_PER_KNOB), real[-1])
-        self._clock, self._cpus = clock, cpus
+        self._clock, self._cpus, self._online = clock, cpus, self._machine.online_cpus()
 
     @classmethod
     def offer(cls, knob: str, connections: Connections) -> Self | None:
         config = connections.config
-        if not (config.host and config.station) or knob not in (config.host.clocks or FINDERS):
+        if not (config.host and connections.host) or knob not in (config.host.clocks or FINDERS):
             return None
         try:
-            return cls(knob, config, Machine(config.host.root))
+            return cls(knob, config, connections.host)
         except NoSuchClock as error:
             log.info("%s is left out: %s", knob, error)
             return None
@@ -63,11 +77,11 @@ class HostClock(RecordedActuator):
         self._keep = keep
 
     def probe(self) -> None:
-        assert self._keep
-        keep, root = self._keep, str(self._machine.root)
         try:
-            self._adopt(stack_cpus(self._config))
-            self._clock.take(lambda record: keep({"root": root, **record}))
+            cpus = self._stack.claim()
+            self._refuse_if_shared(FINDERS[self.knob](self._machine, cpus))
+            self._adopt(cpus)
+            self._own_clock()
         except ClockError as error:
             raise Refused(str(error)) from None
 
@@ -77,19 +91,61 @@ class HostClock(RecordedActuator):
         except ClockError as error:
             raise GivenUp(str(error)) from None
 
-    def read(self) -> None:
-        """Every file is compared with what was written, which says more than one level can."""
+    def read(self) -> float | None:
+        """Every file is compared with what was written, so a level is returned only after the stack moved."""
         try:
             self._clock.check()
+            if not self._owned:
+                return None
+            moved = self._follow_stack()
+            self._refuse_if_shared(self._clock)
         except ClockError as error:
             raise GivenUp(str(error)) from None
+        return self.baseline if moved else None
+
+    def level_left(self) -> float | None:
+        return self._clock.read() or None
+
+    def reset(self) -> None:
+        self._clock.reset()
 
     def release(self) -> None:
         self._clock.release()
 
     @staticmethod
     def undo(record: Mapping[str, Any]) -> None:
-        undo(Machine(Path(record["root"])), {"boot_id": record["boot_id"], "files_khz": record["files_khz"]})
+        try:
+            undo(Machine(Path(record["root"])), cast(UndoRecord, record))
+        except Offline as error:
+            rest_khz = {path: record["files_khz"][path] for path in error.files}
+            raise Postponed(str(error), {**record, "files_khz": rest_khz}) from None
+
+    def _own_clock(self) -> None:
+        assert self._keep
+        keep, root = self._keep, str(self._machine.root)
+        self._clock.take(lambda record: keep({"root": root, **record}))
+        self._owned = True
+
+    def _refuse_if_shared(self, clock: Clock) -> None:
+        if reason := self._stack.neighbour(clock.cpus):
+            raise ClockError(reason)
+
+    def _follow_stack(self) -> bool:
+        """Restore the CPUs that the stack has left, take its new ones, and return whether it moved."""
+        place = self._stack.cpus(), self._machine.online_cpus()
+        if place == (self._cpus, self._online):
+            return False
+        self._cpus, self._online = place
+        find = FINDERS[self.knob]
+        if find(self._machine, self._cpus).domains == self._clock.domains:
+            return False
+        self._clock.release()
+        self._clock, cpus = find(self._machine, self._cpus), format_cpus(self._cpus)
+        if self._clock.levels()[-1] != self.baseline or not set(self.levels()) <= set(self._clock.levels()):
+            raise ClockError(f"the stack now runs on CPUs {cpus}, which have other levels: restart the node")
+        self._own_clock()
+        log.info("%s follows the stack, which runs on CPUs %s", self.knob, cpus)
+        return True
 
     def check(self) -> Iterator[Finding]:
         levels, files = self.levels(), [domain.cap_file for domain in self._clock.domains]
@@ -98,6 +154,9 @@ class HostClock(RecordedActuator):
         elif not all(os.access(self._machine.root / file, os.W_OK) for file in files):
             remedy = "Run as root, or install deploy/systemd/60-ranwatt-clocks.conf in /etc/tmpfiles.d."
             yield Finding(self.knob, False, f"this user may not write /{files[0]}", remedy)
+        elif reason := self._stack.neighbour(self._clock.cpus):
+            remedy = "Give each stack cores of its own, and leave a clock that they share out of host.clocks."
+            yield Finding(self.knob, False, reason, remedy)
         else:
             span = f"{len(levels)} levels from {levels[0]:g} to {levels[-1]:g} MHz"
             yield Finding(self.knob, True, f"{span}, for a stack on CPUs {format_cpus(self._cpus)}")

@@ -1,0 +1,58 @@
+"""The line that ``node --verbose`` and ``node --observe`` print for each period."""
+
+from collections.abc import Mapping, Sequence
+
+from ranwatt_agent.node.control_loop import Period
+from ranwatt_common.messages import Link, Processing
+
+
+def period_line(period: Period, knobs: Sequence[str], in_force: Mapping[str, float | None] | None) -> str:
+    """Describe the period that ended, and the settings for the next one.
+
+    :param in_force: the level that each knob now really has, or ``None`` for a node that only observes.
+    """
+    report = period.report
+    lost = f", {report.ues_lost} lost" if report.ues_lost else ""
+    modelled = "" if report.modelled_power_w is None else f" ({report.modelled_power_w:.1f} modelled)"
+    levels = " ".join(_level(knob, period.action[knob], in_force) for knob in knobs) or "nothing"
+    parts = (
+        f"{report.sequence}: {'?' if report.ue_count is None else report.ue_count} UE{lost}",
+        f"DL {_link(report.downlink)}",
+        f"UL {_link(report.uplink)}",
+        f"{_number(report.power_w)} W{modelled}",
+        _slots(report.processing),
+        f"{'would set' if in_force is None else 'set'} {levels} ({period.source})",
+    )
+    return " | ".join(filter(None, parts))
+
+
+def _link(link: Link) -> str:
+    words = [f"CQI {_number(link.cqi_mean)}", f"{_number(link.throughput_bps, 1e-6)} Mbit/s carried"]
+    # Where a full queue's drops are not counted, the arrivals cannot show that the cell is short of capacity.
+    if link.arrivals_admitted_only or link.arrivals_bps is None:
+        words.append("offered unknown")
+    else:
+        words.append(f"{_number(link.arrivals_bps, 1e-6)} offered")
+    if link.backlog_bits:
+        words.append(f"{link.backlog_bits / 8000:.1f} kB queued")
+    if link.delay_ms is not None:
+        words.append(f"delay {link.delay_ms:.0f} ms")
+    return ", ".join(words)
+
+
+def _slots(slots: Processing) -> str:
+    words = [] if slots.peak_share is None else [f"slowest slot {slots.peak_share:.0%}"]
+    if slots.late_slots:
+        words.append(f"{slots.late_slots} late slot(s)")
+    return ", ".join(words)
+
+
+def _level(knob: str, asked: float, in_force: Mapping[str, float | None] | None) -> str:
+    level = asked if in_force is None else in_force[knob]
+    if level == asked:
+        return f"{knob}={asked:.15g}"
+    return f"{knob}={'?' if level is None else format(level, '.15g')} [asked for {asked:.15g}]"
+
+
+def _number(value: float | None, scale: float = 1.0) -> str:
+    return "?" if value is None else f"{scale * value:.1f}"
