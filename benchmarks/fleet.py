@@ -17,16 +17,15 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
-from unittest import mock
 
 import grpc
 import numpy as np
 import typer
 
-from ranwatt_agent.node import xapp_stream
 from ranwatt_common import wire
 from ranwatt_proto import e2_pb2, e2_pb2_grpc
 from ranwatt_sim import scenarios
+from ranwatt_sim.world.conditions import Conditions, wander
 from ranwatt_xapp.policy import RECALL_PERIODS
 from tests.waiting import eventually
 from tests.xapp.servers import Served, http_get
@@ -35,7 +34,8 @@ from tests.xapp.toys import Stream
 SCRAPE_INTERVAL_S = 15
 STARTS = 16
 START_SPACING_PERIODS = 25
-"""The fleet's cells start at this many points of a day, so far apart, so that they do not search in step."""
+"""The cells start at 16 points of one scenario, 25 periods apart, so that they do not change in step."""
+SCENARIO_PERIODS = 2000
 PACKAGES = "proto", "common", "xapp", "agent", "sim"
 STUB_POLICY = (
     "from ranwatt_xapp import app; from ranwatt_xapp.cells import learner; from tests.xapp import toys;"
@@ -67,6 +67,17 @@ class Node:
 
     def close(self):
         self._stream.close()
+
+
+def moving_cell():
+    """Return a cell whose load and channel change in every period, so that no decision can be reused.
+
+    Each link's load has a standard deviation of a third of its mean. Its SNR has one of 2 dB.
+    """
+    rng, shape = np.random.default_rng(0), (SCENARIO_PERIODS, 2)
+    offered_bps = (12e6, 4e6) * np.exp(wander(rng, shape, step=0.2, memory=0.8))
+    snr_db = np.array([22.0, 18.0]) + wander(rng, shape, step=1.2, memory=0.8)
+    return scenarios.modelled("moving", 0, Conditions.of(offered_bps, snr_db, rng))
 
 
 def in_ms(latencies_s):
@@ -105,7 +116,7 @@ class Site:
     """
 
     def __init__(self, stack, release, cells, capped, stub):
-        scenario = scenarios.inelastic_day(0)
+        scenario = moving_cell()
         self._setup, self._world = replace(scenario.setup, run_id="run"), scenario.world
         state = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self._file = state / "ranwatt.sqlite"
@@ -203,10 +214,11 @@ def _prepare():
 
 
 @app.command()
-def cost(
-    baseline: Baseline = None, capped: Capped = False, stub: Stub = False, cells: int = 100, periods: int = 30
-):
-    """The CPU time to resume a cell, and of a settled cell's report, with the store and the scrape."""
+def cost(baseline: Baseline = None, stub: Stub = False, cells: int = 50, periods: int = 20):
+    """The CPU time to resume a cell and to answer a report, under save and under a cap.
+
+    A report's time includes gRPC, the store and its share of a scrape of the metrics.
+    """
 
     async def measure(site):
         start_s = cpu_s(site.server)
@@ -216,18 +228,19 @@ def cost(
         site.await_stored(reports)
         return 1000 * (resumed_s - start_s) / len(nodes), 1000 * (cpu_s(site.server) - resumed_s) / reports
 
-    async def at_once(sites):  # So that both meet the same spell of the machine.
+    async def at_once(sites):  # Both releases then run under the same load on the machine.
         return await asyncio.gather(*map(measure, sites))
 
-    with contextlib.ExitStack() as stack:
-        sites = [Site(stack, release, cells, capped, stub) for release in filter(None, (ROOT, baseline))]
-        resuming_ms, report_ms = zip(*asyncio.run(at_once(sites)), strict=True)
-    compare("resuming a cell", "ms of CPU", resuming_ms)
-    compare("a settled cell's report", "ms of CPU", report_ms)
+    for goal, capped in (("save", False), ("a cap", True)):
+        with contextlib.ExitStack() as stack:
+            sites = [Site(stack, release, cells, capped, stub) for release in filter(None, (ROOT, baseline))]
+            resuming_ms, report_ms = zip(*asyncio.run(at_once(sites)), strict=True)
+        compare(f"resuming a cell, under {goal}", "ms of CPU", resuming_ms)
+        compare(f"a report, under {goal}", "ms of CPU", report_ms)
 
 
 @app.command()
-def hold(cells: int = 500, seconds: int = 30, capped: Capped = False, stub: Stub = False, runs: int = 1):
+def hold(cells: int = 200, seconds: int = 30, capped: Capped = False, stub: Stub = False, runs: int = 1):
     """Offer cells at a report a second, and time the answers to those that are taken."""
 
     async def measure(site, empty_mb):
@@ -290,42 +303,6 @@ def outage(
     stages = "the first cell is controlled", f"all {cells} are", f"all {cells * periods:,} reports are stored"
     for stage, values in zip(stages, zip(*figures, strict=True), strict=True):
         compare(stage, "CPU-seconds", values)
-
-
-@app.command()
-def first_control(baseline: Baseline = None, capped: Capped = False, stub: Stub = False):
-    """The CPU time until the agent's own stream has a Control to follow, after an outage and ten times it."""
-
-    def measure(site, release, index, periods):
-        cell, setup = site.cell(index), site.setup(index)
-        cell.apply(setup.uncontrolled)
-        backlog = [replace(cell.measure(), end_unix_ms=1000 * (1 + period)) for period in range(periods)]
-        in_order = mock.patch.object(xapp_stream, "MAX_AHEAD", xapp_stream.MAX_UNANSWERED)
-        with contextlib.closing(Stream(site.server.address)) as before:
-            before.send(setup)  # So that resuming the cell is not counted.
-        start_s = cpu_s(site.server)
-        with contextlib.nullcontext() if release == ROOT else in_order:  # As its own nodes do.
-            with mock.patch("threading.Thread.start"):  # It is away until it has its backlog.
-                stream = xapp_stream.Stream(site.server.address, setup)
-            for report in backlog:
-                stream.send(report)
-            stream._thread.start()
-            with contextlib.closing(stream):
-                stream.wait(120)
-                return cpu_s(site.server) - start_s
-
-    figures, outages = [], (120, 1200)
-    for release in filter(None, (ROOT, baseline)):
-        with contextlib.ExitStack() as stack:
-            site = Site(stack, release, 2 * STARTS, capped, stub)
-            figures.append(
-                [
-                    np.median([measure(site, release, STARTS * at + i, periods) for i in range(3)])
-                    for at, periods in enumerate(outages)
-                ]
-            )
-    for periods, values in zip(outages, zip(*figures, strict=True), strict=True):
-        compare(f"the first Control after {periods:,} periods", "CPU-seconds", values)
 
 
 if __name__ == "__main__":

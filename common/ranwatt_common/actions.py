@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from operator import attrgetter
 from typing import Any, Final, Generic, Self, TypeVar
 
@@ -81,12 +81,6 @@ class Action(_ByKnob[float]):
     def with_levels(self, levels: Mapping[str, float]) -> Self:
         """Return a copy in which some knobs are at other levels."""
         return self.of({**dict(self.items()), **levels})
-
-
-@lru_cache(maxsize=4096)
-def shared_action(five: tuple[Any, ...], more: tuple[tuple[str, float], ...]) -> Action:
-    """Return the action with these levels. A cell holds one for many periods, so each is built once."""
-    return Action(*five, dict(more))  # type: ignore[call-arg]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import asdict
-from functools import lru_cache
 from typing import Any, Final
 
 from google.protobuf.message import Message
@@ -26,7 +25,7 @@ def encode_setup(setup: Setup) -> e2_pb2.Setup:
 
 def encode_report(report: Report) -> e2_pb2.Report:
     nested: dict[str, Any] = {
-        "applied": report.applied and _encoded_action(report.applied),
+        "applied": report.applied and encode_action(report.applied),
         "downlink": _fields(report.downlink),
         "uplink": _fields(report.uplink),
         "processing": None if report.processing == Processing() else _fields(report.processing),
@@ -38,12 +37,8 @@ def encode_action(action: Action) -> e2_pb2.Action:
     return e2_pb2.Action(**{knob: getattr(action, knob) for knob in KNOBS}, more=action.more)
 
 
-_encoded_action = lru_cache(maxsize=4096)(encode_action)
-"""Only to be copied from. A cell holds one action for many periods."""
-
-
 def encode_control(control: Control) -> e2_pb2.Control:
-    action, fallback = _encoded_action(control.action), _encoded_action(control.fallback)
+    action, fallback = encode_action(control.action), encode_action(control.fallback)
     return e2_pb2.Control(
         sequence=control.sequence, action=action, fallback=fallback, valid_for_ms=control.valid_for_ms
     )

@@ -8,8 +8,8 @@ METRICS: Final = "127.0.0.1:9464"
 STATE: Final = Path("ranwatt-state")
 BLOCK_PERIODS: Final = 20
 
-MAX_CELLS: Final = 2000
-"""A bound on memory and open files. A process refuses cells sooner if it could not answer them in time."""
+MAX_CELLS: Final = 200
+"""The number of cells that one core can answer in time, at one report a second from each."""
 MAX_UNWRITTEN: Final = 200_000
 """Reports kept in memory while the store cannot take them."""
 MAX_UNANSWERED: Final = 1024

@@ -23,11 +23,6 @@ log = logging.getLogger(__name__)
 
 MAX_UNANSWERED: Final = 1000
 """Reports kept for resending. Past this the oldest are dropped."""
-MAX_AHEAD: Final = 128
-"""How many of a backlog's latest Reports go first, for the xApp to learn from before it decides.
-
-Older ones follow singly once those are answered, so a longer outage does not delay control.
-"""
 MAX_LAG: Final = 3
 """A Control with more unanswered Reports behind it is about the past, and is not followed."""
 FIRST_RETRY_S: Final = 0.1
@@ -53,9 +48,6 @@ class Stream:
         self._address, self._setup, self._tls_dir = address, setup, tls_dir
         self._changed = threading.Condition()
         self._unanswered: deque[Report] = deque()
-        self._older: deque[Report] = deque()
-        """Unanswered too, and set aside to be sent last."""
-        self._last_older = 0
         self._closed = threading.Event()
         self._refusal: RanwattError | None = None
         self._channel = transport.open_channel(address, tls_dir)
@@ -72,8 +64,8 @@ class Stream:
         """Queue a report, whose sequence is one above the last. It never blocks."""
         with self._changed:
             self._unanswered.append(report)
-            if len(self._unanswered) + len(self._older) > MAX_UNANSWERED:
-                (self._older or self._unanswered).popleft()
+            if len(self._unanswered) > MAX_UNANSWERED:
+                self._unanswered.popleft()
                 self.dropped += 1
             self._changed.notify_all()
 
@@ -151,22 +143,12 @@ class Stream:
 
     def _messages(self, ended: threading.Event) -> Iterator[e2_pb2.NodeMessage]:
         yield e2_pb2.NodeMessage(setup=wire.encode_setup(self._setup))
-        with self._changed:
-            while len(self._unanswered) > MAX_AHEAD:
-                self._older.append(self._unanswered.popleft())
-                self._last_older = self._older[-1].sequence
-        sent = older_sent = 0
+        sent = 0
         while True:
             with self._changed:
                 while not ended.is_set():
                     if report := _next_after(self._unanswered, sent):
                         sent = report.sequence
-                        break
-                    in_turn = self._caught_up() and self._older and self._older[0].sequence > older_sent
-                    if (in_turn or self._closed.is_set()) and (
-                        report := _next_after(self._older, older_sent)
-                    ):
-                        older_sent = report.sequence
                         break
                     if self._closed.is_set():
                         return
@@ -182,20 +164,13 @@ class Stream:
                 self.connections += 1
                 if self.connections > 1 or self.complaint != "no answer":
                     log.info("%s: attached to the xApp at %s", self._setup.cell_id, self._address)
-            if control.sequence and control.sequence <= self._last_older:
-                _drop_through(self._older, control.sequence)
-            else:
-                _drop_through(self._unanswered, control.sequence)
-                if len(self._unanswered) <= MAX_LAG:
-                    self.answer = Answer(control, time.monotonic())
+            while self._unanswered and self._unanswered[0].sequence <= control.sequence:
+                self._unanswered.popleft()
+            if len(self._unanswered) <= MAX_LAG:
+                self.answer = Answer(control, time.monotonic())
             self._changed.notify_all()
 
 
 def _next_after(reports: deque[Report], sequence: int) -> Report | None:
     index = bisect.bisect_right(reports, sequence, key=attrgetter("sequence"))
     return reports[index] if index < len(reports) else None
-
-
-def _drop_through(reports: deque[Report], sequence: int) -> None:
-    while reports and reports[0].sequence <= sequence:
-        reports.popleft()

@@ -43,7 +43,7 @@ monitoring:
   # The labels by which your Prometheus selects the two.
   labels: {}
 
-# A pod takes the cells that one whole core can answer, at about 1.8 MB each.
+# A pod needs one whole core for its 200 cells (--max-cells), and about 2 MB for each cell.
 resources:
   requests: {cpu: "1", memory: 2Gi}
   limits: {memory: 3Gi}

@@ -90,9 +90,7 @@ def run(
     xapp: Annotated[str, typer.Option(metavar="HOST:PORT", help="The running xApp.")] = defaults.LISTEN,
     cells: Annotated[
         int,
-        typer.Option(
-            min=1, max=defaults.MAX_CELLS, metavar="N", help="How many cells, each with the next seed."
-        ),
+        typer.Option(min=1, max=2000, metavar="N", help="How many cells, each with the next seed."),
     ] = 1,
     periods: Annotated[
         int | None,

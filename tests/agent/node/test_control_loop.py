@@ -138,11 +138,8 @@ def test_a_long_outage_keeps_only_the_newest_reports(closing, monkeypatch):
     assert ([report.sequence for report in xapp.reports], link.dropped) == ([96, 97, 98, 99, 100], 95)
 
 
-@pytest.mark.parametrize("outage", [20, 200])
-def test_the_latest_reports_go_first_however_long_the_outage_and_the_rest_follow(
-    closing, monkeypatch, outage
-):
-    monkeypatch.setattr(xapp_stream, "MAX_AHEAD", 8)
+def test_the_reports_of_an_outage_are_sent_again_in_order(closing, monkeypatch):
+    outage = 200
     monkeypatch.setattr(xapp_stream, "LONGEST_RETRY_S", 0.1)
     address = f"127.0.0.1:{free_port()}"
     link = closing(xapp_stream.Stream(address, Toy().setup()))
@@ -151,8 +148,7 @@ def test_the_latest_reports_go_first_however_long_the_outage_and_the_rest_follow
     time.sleep(0.1)  # The attempt that was under way fails.
     xapp = closing(ScriptedXApp(LOW, address=address))
     eventually(lambda: len(xapp.reports) == outage)
-    latest, older = range(outage - 7, outage + 1), range(1, outage - 7)
-    assert [report.sequence for report in xapp.reports] == [*latest, *older]
+    assert [report.sequence for report in xapp.reports] == list(range(1, outage + 1))
     link.close()
     assert (link.answer.control.sequence, link.dropped) == (outage, 0)
 

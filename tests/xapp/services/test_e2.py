@@ -77,14 +77,35 @@ def test_a_malformed_stream_is_refused_by_field_and_harms_no_other(xapp, connect
     assert sound.send(report(1)).action == CHOICE
 
 
-def test_a_cell_whose_policy_hangs_delays_no_other(xapp, connect, policies):
-    stuck, sound, release = connect(xapp), connect(xapp), threading.Event()
-    stuck.send(setup("stuck"))
-    policies[0].observe = lambda _: release.wait() and ()
-    stuck.post(report(1))
+def test_cells_whose_policies_hang_hold_up_no_other(xapp, connect, policies):
+    stuck, sound, release = [connect(xapp) for _ in range(8)], connect(xapp), threading.Event()
+    for index, node in enumerate(stuck):
+        node.send(setup(f"stuck-{index}"))
+        policies[index].observe = lambda _: release.wait() and ()
+        node.post(report(1))
     assert [sound.send(message).sequence for message in (setup(), report(1), report(2))] == [0, 1, 2]
     release.set()
-    assert stuck.receive().sequence == 1
+    assert [node.receive().sequence for node in stuck] == [1] * 8
+
+
+def test_no_cell_waits_for_a_policy_that_was_slow_before(xapp, connect, policies, monkeypatch):
+    slow, sound, started, release = connect(xapp), connect(xapp), threading.Event(), threading.Event()
+    slow.send(setup("slow"))
+    sound.send(setup())
+    policies[0].observe = lambda _: started.set() or (release.wait() and ())
+    slow.post(report(1))
+    started.wait()
+    sound.send(report(1))  # It is answered once the other policy has been found slow.
+    release.set()
+    slow.receive()
+
+    monkeypatch.setattr("ranwatt_xapp.services.e2._SLOW_S", 3600)
+    started.clear()
+    release.clear()
+    slow.post(report(2))
+    started.wait()
+    assert sound.send(report(2)).sequence == 2
+    release.set()
 
 
 def test_a_policy_that_exits_ends_its_own_stream_and_no_other(xapp, connect, policies):

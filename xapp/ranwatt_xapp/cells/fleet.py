@@ -11,10 +11,8 @@ from typing import Final, Self
 
 from ranwatt_common.messages import Control, Report, Setup
 from ranwatt_common.report_csv import read_sourced
-from ranwatt_xapp.cells.capacity import FULL_LOAD, OVERLOAD, Capacity
 from ranwatt_xapp.cells.cell import Cell, Received
 from ranwatt_xapp.cells.recall import Exported
-from ranwatt_xapp.cells.turns import Turns
 from ranwatt_xapp.config import Config
 from ranwatt_xapp.errors import AlreadyAttached, LimitReached, Refusal, Superseded, Unavailable
 from ranwatt_xapp.policy import RECALL_PERIODS, Decision
@@ -27,7 +25,7 @@ FORGET_AFTER_S: Final = 3600.0
 _SILENT_PERIODS: Final = 2
 _TAKEOVER_WAIT_S: Final = 3.0
 _BUSY_WAIT_S: Final = 30.0
-_FULL: Final = "this xApp cannot answer more cells in time: attach to another replica"
+_RESUME_WAIT_S: Final = 2.0
 
 
 @dataclass(slots=True)
@@ -61,12 +59,10 @@ class Attachment:
 
     def answer_all(self, received: Sequence[Received]) -> list[Control]:
         """Return a Control for each Report of a backlog. All carry the one decision that follows the last."""
-        self.heard_s, start_s = time.monotonic(), time.thread_time()
+        self.heard_s = time.monotonic()
         with self._slot.lock:
             self._check()
-            controls = self._slot.cell.answer(received)
-        self._fleet._count_answer(time.thread_time() - start_s, len(received))
-        return controls
+            return self._slot.cell.answer(received)
 
     def close(self) -> None:
         self._fleet._vacate(self)
@@ -85,7 +81,6 @@ class Attachment:
         """Needs the fleet's lock."""
         if self._ended is None:
             self._ended = reason
-            self._fleet.capacity.remove(self.setup.period_ms)
             if tell and self._on_end:
                 self._on_end(reason)
 
@@ -101,8 +96,7 @@ class Fleet:
         self._slots: dict[str, _Slot] = {}
         self._attachments: dict[str, Attachment] = {}
         self._closed = False
-        self.capacity = Capacity()
-        self._resuming = Turns(patience_s=2.0)
+        self._resuming, self._next_to_resume = threading.Lock(), threading.Lock()
         self.store = Store(config, in_use=self._attachments.__contains__, on_lost=self._lose)
 
     def attach(self, setup: Setup, on_end: Callable[[Refusal], None] | None = None) -> Attachment:
@@ -169,10 +163,7 @@ class Fleet:
                 raise LimitReached(
                     f"this xApp holds its limit of {self.config.max_cells} cells (--max-cells)"
                 )
-            elif not self.capacity.has_room(attachment.setup.period_ms):
-                raise LimitReached(_FULL)
             self._attachments[cell_id] = attachment
-            self.capacity.add(attachment.setup.period_ms)
             if cell_id not in self._slots:
                 self._slots[cell_id] = _Slot(
                     Cell(self.config.cell(cell_id), self.store, self._turn_to_resume)
@@ -180,17 +171,6 @@ class Fleet:
                 self._forget(before_s=time.monotonic() - FORGET_AFTER_S)
             attachment._slot = self._slots[cell_id]
             return attachment._slot
-
-    def _count_answer(self, cpu_s: float, reports: int) -> None:
-        """Answers may turn out dearer than was thought. Then the last cells to come are the first to go."""
-        self.capacity.count_answer(cpu_s, reports)
-        if self.capacity.exceeds(OVERLOAD):
-            with self._changed:
-                for attachment in reversed(list(self._attachments.values())):
-                    if not self.capacity.exceeds(FULL_LOAD):
-                        break
-                    attachment._end(LimitReached(_FULL))
-            log.warning("overloaded: all but %d cells were sent away; add a replica", self.capacity.cells)
 
     def _wait_for_turn(self, setup: Setup) -> None:
         """Return once the cell is free, or its stream has shown itself dead.
@@ -217,11 +197,19 @@ class Fleet:
 
     @contextlib.contextmanager
     def _turn_to_resume(self) -> Iterator[None]:
-        with self._resuming.take():
+        """Let cells resume one at a time, so that the first are controlled early and memory stays small.
+
+        The next cell in line takes the lock over from a cell that is stuck in its policy.
+        """
+        with self._next_to_resume:
+            self._resuming.acquire(timeout=_RESUME_WAIT_S)
+        try:
             if self._closed:
                 raise Unavailable("the xApp is stopping")
             yield
-            self.capacity.restart_window()
+        finally:
+            with contextlib.suppress(RuntimeError):  # A cell that took the lock over has released it.
+                self._resuming.release()
 
     def _vacate(self, attachment: Attachment) -> None:
         cell_id = attachment.setup.cell_id

@@ -98,7 +98,7 @@ def serve(
             metavar="N",
             min=1,
             max=10_000,
-            help="Refuse cells past this many, even if there is time for more.",
+            help="Refuse cells past this many. One core holds the default at one report a second from each.",
         ),
     ] = defaults.MAX_CELLS,
     max_unwritten: Annotated[
@@ -162,7 +162,7 @@ def _tune_process() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     # Each full collection would otherwise walk all of torch's objects, and stall every cell meanwhile.
     gc.freeze()
-    # Resuming a cell, or a round of reports, makes thousands of objects that go by themselves.
+    # Resuming a cell makes thousands of short-lived objects, which need no garbage collection.
     gc.set_threshold(20_000)
     # The event loop lets go of the interpreter at each call to the system. While the store or a scrape
     # computes, it would wait 5 ms each time to have it back.

@@ -14,7 +14,6 @@ from ranwatt_proto import e2_pb2
 from ranwatt_xapp import defaults
 from ranwatt_xapp.cells import Received
 from ranwatt_xapp.errors import LimitReached
-from ranwatt_xapp.services.pacing import Pacer
 
 _QUIET_S: Final = 0.02
 """A backlog has arrived once nothing more has come for this long, or for a quarter of a short period."""
@@ -26,8 +25,7 @@ class Inbox:
     It belongs to the event loop on which it was made, and reads until it is closed.
     """
 
-    def __init__(self, messages: AsyncIterator[e2_pb2.NodeMessage], pacer: Pacer) -> None:
-        self._pacer = pacer
+    def __init__(self, messages: AsyncIterator[e2_pb2.NodeMessage]) -> None:
         self._queue: asyncio.Queue[Setup | Received | Exception | None] = asyncio.Queue()
         self._reports = 0
         """How many of them wait in the queue."""
@@ -85,8 +83,7 @@ class Inbox:
                 if expected == "setup":
                     put(wire.decode_setup(message.setup))
                 else:
-                    at_s = time.monotonic() - self._pacer.deaf_for_s
-                    put(Received(wire.decode_report(message.report), at_s))
+                    put(Received(wire.decode_report(message.report), time.monotonic()))
                     self._reports += 1
                 expected = "report"
         except DecodeError:

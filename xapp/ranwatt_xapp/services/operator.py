@@ -24,7 +24,6 @@ from ranwatt_xapp.metrics import served_share
 from ranwatt_xapp.policy import RECALL_PERIODS
 from ranwatt_xapp.services.access import Access, CapTooLow, Context, UnknownCell, as_status
 from ranwatt_xapp.services.goal_wire import decode_goal, encode_goal
-from ranwatt_xapp.services.pacing import Pacer
 from ranwatt_xapp.store import schema
 from ranwatt_xapp.store.records import Orders, Regime
 from ranwatt_xapp.store.store import read_orders
@@ -40,10 +39,8 @@ Reply = TypeVar("Reply")
 class OperatorService(operator_pb2_grpc.OperatorServicer):
     """:param waiters: do each call's work, which waits for the store."""
 
-    def __init__(
-        self, fleet: Fleet, accountant: Accountant, access: Access, waiters: Executor, pacer: Pacer
-    ) -> None:
-        self._accountant, self._pacer = accountant, pacer
+    def __init__(self, fleet: Fleet, accountant: Accountant, access: Access, waiters: Executor) -> None:
+        self._accountant = accountant
         self._fleet, self._store, self._access, self._waiters = fleet, fleet.store, access, waiters
         self._database = fleet.store.database
         self._readers = ThreadPoolExecutor(thread_name_prefix="reader")
@@ -67,7 +64,6 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
     async def _serve(self, context: Context, work: Callable[[], Reply], *, orders: bool = True) -> Reply:
         async with as_status(context):
             self._access.check_operator(context)
-            self._pacer.stay_alert()
             if orders:
                 await self._access.check_orders(context)
             return await asyncio.wrap_future(self._waiters.submit(work))

@@ -18,19 +18,17 @@ from ranwatt_xapp.services.access import Access
 from ranwatt_xapp.services.e2 import E2Service
 from ranwatt_xapp.services.malformed import RefuseMalformed
 from ranwatt_xapp.services.operator import OperatorService
-from ranwatt_xapp.services.pacing import Pacer
 
 SERVICES: Final = ("ranwatt.v1.E2", "ranwatt.v1.Operator")
 _SPARE_CALLS: Final = 64
 _GRACE_S: Final = 2.0
-_PACER: Final = Pacer()
 T = TypeVar("T")
 
 
 @cache
 def _event_loop() -> asyncio.AbstractEventLoop:
     """Return the process's one loop. gRPC keeps hold of any loop that it has used, so it is never closed."""
-    loop = asyncio.SelectorEventLoop(_PACER)
+    loop = asyncio.new_event_loop()
     # Or gRPC would close its poller under the loop, from whichever thread collects the last server.
     loop.call_soon(grpc.aio.init_grpc_aio)
     threading.Thread(target=loop.run_forever, name="grpc", daemon=True).start()
@@ -69,8 +67,8 @@ class RpcServer:
         for name in SERVICES:
             await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
         access = Access(tls=config.tls is not None)
-        nodes = E2Service(fleet, access, self._waiters, _PACER)
-        operators = OperatorService(fleet, self._accountant, access, self._waiters, _PACER)
+        nodes = E2Service(fleet, access, self._waiters)
+        operators = OperatorService(fleet, self._accountant, access, self._waiters)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         e2_pb2_grpc.add_E2Servicer_to_server(nodes, self._server)
         operator_pb2_grpc.add_OperatorServicer_to_server(operators, self._server)
