@@ -271,6 +271,14 @@ def inspect(
         int,
         typer.Option(min=1, metavar="MS", help="The stack's period, where the timestamps cannot show it."),
     ] = 1000,
+    gnb_config: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="F.yml",
+            help="The gNB's YAML, which sets its slot deadline. Repeat it for several files. "
+            "Without it, a gNB's slot times are left out.",
+        ),
+    ] = None,
 ) -> None:
     """Print the reports that a saved srsRAN metrics file gives.
 
@@ -279,7 +287,11 @@ def inspect(
     from google.protobuf.json_format import MessageToDict
 
     from ranwatt_agent.node.srsran.saved import read_reports
+    from ranwatt_agent.slack.gnb import GnbLatencies
+    from ranwatt_agent.slack.gnb_config import read_deadlines
     from ranwatt_common.wire import encode_report
 
-    for report in read_reports(file, pci, period_ms / 1000):
+    deadlines = read_deadlines(gnb_config) if gnb_config else None
+    latencies = GnbLatencies((lambda: deadlines) if deadlines else None)
+    for report in read_reports(file, pci, period_ms / 1000, latencies):
         print(json.dumps(MessageToDict(encode_report(report))))

@@ -7,6 +7,7 @@ from typing import Annotated, Final, Literal, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     ValidationInfo,
@@ -44,6 +45,11 @@ def _cpus(text: str) -> str:
 
 Knob = Annotated[str, AfterValidator(lambda name: knob_spec(name).name)]
 File = Annotated[Path, AfterValidator(_beside_config)]
+Files = Annotated[
+    tuple[File, ...],
+    BeforeValidator(lambda given: (given,) if isinstance(given, str) else given),
+    Field(min_length=1),
+]
 Address = Annotated[str, AfterValidator(_address)]
 Program = Annotated[tuple[str, ...], Field(min_length=1)]
 Percent = Annotated[int, Field(ge=0, le=100, strict=True)]
@@ -154,6 +160,7 @@ class HostConfig(_Table):
     clocks: Annotated[tuple[Literal["cpu_mhz", "uncore_mhz"], ...], Field(min_length=1)] | None = None
     process: str | None = Field(default=None, min_length=1)
     cpus: Annotated[str, AfterValidator(_cpus)] | None = None
+    gnb_config: Files | None = None
     slot_deadline_us: float | None = Field(default=None, ge=100, le=100_000)
     root: File = Path("/")
 

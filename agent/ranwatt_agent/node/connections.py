@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from ranwatt_agent.node.config import ActuationConfig, GnbConfig, SrsenbConfig
+from ranwatt_agent.node.gnb_deadlines import GnbDeadlines
 from ranwatt_agent.node.srsran.console import Console
 from ranwatt_agent.node.srsran.gnb import WebSocketFeed
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
@@ -18,17 +19,20 @@ class Connections:
         self.console: Console | None = None
         self.websocket: WebSocketFeed | None = None
         self.host = StackOnHost(config) if config.host and station else None
+        self._deadlines = GnbDeadlines(config)
+        self.latencies = GnbLatencies(self._deadlines.get if config.needs_slack else None)
         self.on_restart: Callable[[], None] = lambda: None
         """Called when the stack may have restarted, and so lost its settings."""
         if station and station.console:
             output = station.output if isinstance(station, SrsenbConfig) else station.console_log
             self.console = Console(station.console, output)
         if isinstance(station, GnbConfig) and station.websocket:
-            decoder = GnbDecoder(station.pci, config.period_ms / 1000, GnbLatencies(config.slot_deadline_us))
+            decoder = GnbDecoder(station.pci, config.period_ms / 1000, self.latencies)
             self.websocket = WebSocketFeed(station.websocket, decoder, lambda: self.on_restart())
 
     def forget(self) -> None:
         """The stack may have restarted, so what was known of its process no longer holds."""
+        self._deadlines.forget()
         if self.host:
             self.host.forget()
 

@@ -7,6 +7,7 @@ from ranwatt_agent.clocks.survey import findings
 from ranwatt_agent.counters.machine import CPU_DIR, Machine
 from ranwatt_agent.node.actuators.host_clock import FINDERS
 from ranwatt_agent.node.findings import Finding
+from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
 from ranwatt_agent.node.stations.stack import StackStation
 from ranwatt_agent.slack.tally import combined
 from ranwatt_common.guard.rules import SHORT_OF_SLACK
@@ -37,10 +38,14 @@ def check_slack(station: StackStation, reports: Sequence[Report]) -> Finding:
         if watch:
             cause = watch.problem or "srsenb's workers timed no subframe"
             return Finding("slack", False, f"the clocks will stay up: {cause}")
+        if isinstance(decoder := station.feed.decoder, GnbDecoder) and decoder.latencies.problem:
+            return Finding("slack", False, f"the clocks will stay up: {decoder.latencies.problem}")
         remedy = "In the gNB's YAML, from 25.10:\nmetrics:\n  layers: {enable_du_low: true, enable_mac: true}"
         return Finding("slack", False, "the clocks will stay up: the gNB sends no PHY latencies", remedy)
     method = "timed by context switches" if watch else "by the stack's own timing"
     detail = f"the slowest slot took {slack.peak_share:.0%} of its time, {method}"
+    if slack.late_slots:
+        detail += f", and {slack.late_slots} slot(s) were late"
     # A healthy host has a late slot now and then. One that has them in every period has nothing to give.
     if all(one.late_slots or (one.peak_share or 0) > SHORT_OF_SLACK for one in seen):
         remedy = "Give the stack CPUs of its own and real-time priority, or narrow the cell."

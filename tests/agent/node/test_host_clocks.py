@@ -21,6 +21,8 @@ from ranwatt_agent.node.host_checks import survey
 from ranwatt_agent.node.knobs import Knobs
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
 from ranwatt_agent.node.stack_process import stack_pid
+from ranwatt_agent.slack.gnb import GnbLatencies
+from ranwatt_agent.slack.gnb_config import Deadlines
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.messages import Processing, Report
 from ranwatt_common.undo.journal import cell_journal
@@ -30,19 +32,21 @@ from tests.agent.node.rigs import DATA, PosedGnb, ScriptedXApp, write_config
 from tests.waiting import eventually
 
 METER = '[meter]\nkind = "cpu_time"\nidle_w = 8\ncore_w = 10'
-HOST = '[host]\nroot = "host"\ncpus = "1"'
+HOST = '[host]\nroot = "host"\ncpus = "1"\nslot_deadline_us = 2000'
 CAP = f"{POLICIES}/policy1/scaling_max_freq"
 
 
 class TimedGnb(PosedGnb):
     """After each scheduler message it says that its slowest slot took ``peak_us``."""
 
-    peak_us = 400.0
+    peak_us, late_slots = 400.0, 0
 
     def _run(self, pose):
         send = pose._send
 
         def send_and_time(message):
+            for cell in message.get("cells", ()):
+                cell["cell_metrics"]["error_indication_count"] = self.late_slots
             send(message)
             if "cells" in message and self.peak_us:
                 send({"du_low": {"dl": {"max_latency_us": self.peak_us, "average_latency_us": 100.0}}})
@@ -97,7 +101,8 @@ def in_charge(path, journal):
 
 
 def test_a_real_gnbs_latencies_go_with_their_own_period():
-    decoder, lines = GnbDecoder(), (DATA / "ocudu-26.04-latencies.jsonl").read_bytes().splitlines(True)
+    decoder = GnbDecoder(latencies=GnbLatencies(lambda: Deadlines(500, 2000, 6000)))
+    lines = (DATA / "ocudu-26.04-latencies.jsonl").read_bytes().splitlines(True)
     first, second, _ = (snapshot for line in lines for snapshot in decoder.feed(line))
     assert first.processing == Processing()  # Nothing had yet said that latencies would follow.
     assert (second.processing.peak_share, second.processing.late_slots) == (
@@ -165,12 +170,12 @@ def test_after_a_late_slot_the_clock_stays_up_until_slots_are_on_time_again(equi
     assert host.read(CAP) == "1200000"
 
 
-@pytest.mark.parametrize("peak_us", [None, 1990.0])
-def test_the_gnbs_own_figures_set_the_reflex_off(equipment, host, gnb, peak_us):
+@pytest.mark.parametrize(("peak_us", "late_slots"), [(None, 0), (1990.0, 0), (400.0, 1)])
+def test_the_gnbs_own_figures_set_the_reflex_off(equipment, host, gnb, peak_us, late_slots):
     station = equipment.station
     station.apply(slow(station.knobs))
     assert host.read(CAP) == "1200000"
-    gnb.peak_us = peak_us
+    gnb.peak_us, gnb.late_slots = peak_us, late_slots
     eventually(lambda: station.measure() and station.knobs.reflex.raises)
     assert host.read(CAP) == "3000000"
 
@@ -180,6 +185,20 @@ def test_with_no_view_of_slack_the_clock_is_not_lowered(equipment, host, gnb):
     eventually(lambda: (report := station.measure()) and report.processing.peak_share is None)
     station.apply(slow(station.knobs))
     assert (host.read(CAP), station.knobs.in_force["cpu_mhz"]) == ("3000000", 3000)
+
+
+def test_no_clock_is_lowered_while_the_gnbs_deadline_is_unknown(tmp_path, journal, host, gnb):
+    path = write_config(
+        tmp_path, gnb.table(), METER, HOST.replace("slot_deadline_us = 2000", 'process = "no-such-gnb"')
+    )
+    with open_equipment(load_config(path), journal, threading.Event(), control=True) as opened:
+        opened.await_station()
+        for _ in range(3):
+            report = eventually(opened.station.measure)
+            opened.station.apply(slow(opened.station.knobs))
+        assert (report.processing, host.read(CAP)) == (Processing(late_slots=0), "3000000")
+    [slack] = (each for each in check_config(path) if each.subject == "slack")
+    assert (slack.ok, "host.gnb_config" in slack.detail) == (False, True)
 
 
 def test_the_node_stands_down_for_another_program_also_after_a_crash(equipment, host, journal):
