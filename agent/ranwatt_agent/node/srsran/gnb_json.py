@@ -6,6 +6,7 @@ from typing import Final
 
 from ranwatt_agent.node.kpi.snapshot import PowerSample, Release, Snapshot, UeLink
 from ranwatt_agent.node.srsran.cadence import Cadence
+from ranwatt_agent.node.srsran.gnb_cells import UnlistedTraffic, choose_cell, mac_pcis
 from ranwatt_agent.node.srsran.gnb_rlc import Bearers
 from ranwatt_agent.node.srsran.gnb_rounds import Message, Rounds
 from ranwatt_agent.node.srsran.records import Decoder, Record, bits, number, unix_s
@@ -29,6 +30,7 @@ class GnbDecoder(Decoder):
         self.latencies, self._phy_follows = latencies or GnbLatencies(), False
         self._waiting: list[Snapshot] = []
         self._rounds, self._bearers = Rounds(pci, nominal_s), Bearers(nominal_s)
+        self._unlisted = UnlistedTraffic(nominal_s)
         self._powers: deque[PowerSample] = deque(maxlen=_MAX_POWERS)
         self._power_end_s: float | None = None
         self.power_cadence = Cadence(nominal_s)
@@ -37,11 +39,11 @@ class GnbDecoder(Decoder):
 
     @property
     def cells(self) -> int:
-        return super().cells or self._rounds.cells
+        return max(super().cells, self._rounds.cells)
 
     @property
     def doubt(self) -> str | None:
-        return self._rounds.doubt
+        return self._rounds.doubt or self._cells.doubt or self._unlisted.doubt
 
     def decode(self, record: Record) -> list[Snapshot]:
         if "rlc_metrics" in record:
@@ -49,6 +51,9 @@ class GnbDecoder(Decoder):
             rlc = record["rlc_metrics"]
             for bearer in [entry["drb"] for entry in rlc] if isinstance(rlc, list) else [rlc]:
                 self._bearers.note(bearer, unix_s(record["timestamp"]))
+                self._unlisted.note_rlc(bearer)
+        if "du" in record:
+            self._cells.note(mac_pcis(record))
         if "app_resource_usage" in record:
             self.kinds.add("app_resource_usage")
             self._note_power(record["app_resource_usage"], unix_s(record["timestamp"]))
@@ -63,12 +68,12 @@ class GnbDecoder(Decoder):
         return snapshots
 
     def _messages(self, record: Record) -> list[Message]:
-        if record.get("cells"):  # From 25.10, where an empty list is left out.
-            cell = self._choose({cell["cell_metrics"].get("pci"): cell for cell in record["cells"]})
-            if cell is None:
+        if cells := record.get("cells"):  # From 25.10, where an empty list is left out.
+            cell, end_s = choose_cell(self._cells, cells), unix_s(record["timestamp"])
+            if self._unlisted.hides_load(cells, end_s) or cell is None:
                 return []
             ues, events = (list(cell.get(key, ())) for key in ("ue_list", "event_list"))
-            return [Message(unix_s(record["timestamp"]), ues, events)]
+            return [Message(end_s, ues, events)]
         if "ue_list" not in record:
             return []
         ues = [entry["ue_container"] for entry in record["ue_list"] or ()]

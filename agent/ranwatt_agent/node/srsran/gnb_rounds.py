@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from ranwatt_agent.node.srsran.cadence import Cadence
-from ranwatt_agent.node.srsran.records import Record, choose_a_cell
+from ranwatt_agent.node.srsran.records import Record, choose_a_cell, unseen_cell
 
 _ROUND_PERIODS: Final = 0.9
 """A message that comes this long after a round's first belongs to the next, whatever the jitter."""
@@ -47,9 +47,7 @@ class Rounds:
     @property
     def doubt(self) -> str | None:
         """Why no message is taken: other cells have shown themselves, and ours has not."""
-        if self._pci is None or self._pci in self._listings or not self._listings:
-            return None
-        return f"{choose_a_cell(self._listings)}, or attach a UE to PCI {self._pci} if that cell is idle"
+        return unseen_cell(self._pci, self._listings)
 
     def take(self, message: Message) -> list[Message]:
         """Return those of our cell that are now known to be so.

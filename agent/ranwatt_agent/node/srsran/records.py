@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, Final
 
@@ -20,6 +20,44 @@ _CONTENT: Final = re.compile(r"[^\s,\[\]]")
 Record = Mapping[str, Any]
 
 
+class Cells:
+    """The cells that a stack has shown so far.
+
+    :param pci: the cell to follow. Without it, the stack must have only one.
+    """
+
+    def __init__(self, pci: int | None) -> None:
+        self._pci = pci
+        self._pcis: set[Any] = set()
+        self.count = 0
+
+    @property
+    def doubt(self) -> str | None:
+        """Why no cell can be followed: other cells have shown their PCI, and ours has not."""
+        return unseen_cell(self._pci, self._pcis)
+
+    def note(self, pcis: Sequence[Any]) -> None:
+        """Take in the PCIs of one record's cells, with ``None`` for a cell that it does not name."""
+        self._pcis.update(pci for pci in pcis if pci is not None)
+        self.count = max(self.count, len(pcis), len(self._pcis))
+
+    def choose(self, cells: Sequence[tuple[Any, Record]]) -> Record | None:
+        """Return our cell, given each cell's PCI. One that is starting or late can be missing from a record.
+
+        :raises InputError: if ``pci`` does not single out one of the stack's cells.
+        """
+        pcis = [pci for pci, _ in cells]
+        self.note(pcis)
+        if self._pci is None and self.count == 1:
+            return cells[0][1]
+        if twins := [pci for pci in self._pcis if pcis.count(pci) > 1 and self._pci in (None, pci)]:
+            raise InputError(f"several cells have PCI {int(twins[0])}: give each cell a PCI of its own")
+        unnamed = self.count > len(self._pcis)
+        if self._pci is None or not (unnamed or self._pci in self._pcis):
+            raise choose_a_cell(self._pcis, unnamed=unnamed)
+        return dict(cells).get(self._pci)
+
+
 class Decoder:
     """Bytes in, one cell's snapshots out. A record that is damaged is counted and skipped.
 
@@ -30,8 +68,7 @@ class Decoder:
     """
 
     def __init__(self, pci: int | None = None, nominal_s: float = 1.0) -> None:
-        self._pci, self._cadence = pci, Cadence(nominal_s)
-        self._pcis: set[Any] = set()
+        self._cells, self._cadence = Cells(pci), Cadence(nominal_s)
         self._characters = codecs.getincrementaldecoder("utf-8-sig")("replace")
         self._text = ""
         self._last_end_s: float | None = None
@@ -40,7 +77,7 @@ class Decoder:
     @property
     def cells(self) -> int:
         """How many the stack has shown."""
-        return len(self._pcis)
+        return self._cells.count
 
     @property
     def doubt(self) -> str | None:
@@ -62,15 +99,6 @@ class Decoder:
     def decode(self, record: Record) -> list[Snapshot]:
         """Take in one record, and return a snapshot for each of the stack's periods that it ends."""
         raise NotImplementedError
-
-    def _choose(self, cells: Mapping[Any, Record]) -> Record | None:
-        """Return our cell. One that is starting or late can be missing from a record."""
-        self._pcis.update(cells)
-        if self._pci in self._pcis:
-            return cells.get(self._pci)
-        if self._pci is None and len(self._pcis) == 1:
-            return next(iter(cells.values()))
-        raise choose_a_cell(self._pcis)
 
     def _elapsed_s(self, end_s: float) -> float | None:
         before_s, self._last_end_s = self._last_end_s, end_s
@@ -100,8 +128,17 @@ class Decoder:
 
 def choose_a_cell(pcis: Iterable[Any], *, unnamed: bool = False) -> InputError:
     found = ", ".join(map(str, sorted(pci for pci in pcis if isinstance(pci, int))))
+    if not found:
+        return InputError("the stack has several cells: choose one with `pci`")
     more = ", and another has no UE to name it" if unnamed else ""
     return InputError(f"the stack's cells have PCI {found}{more}: choose one with `pci`")
+
+
+def unseen_cell(pci: int | None, seen: Collection[Any]) -> str | None:
+    """Say what to do if the stack has named other cells and not ``pci``, which only a UE would name."""
+    if pci is None or pci in seen or not seen:
+        return None
+    return f"{choose_a_cell(seen)}, or attach a UE to PCI {pci} if that cell is idle"
 
 
 def number(record: Record, key: str, low: float = 0.0, high: float = MAX_COUNT) -> float | None:

@@ -53,7 +53,7 @@ class SrsenbDecoder(Decoder):
             self._foreign = f"the report has {foreign}: {_WHAT_WORKS}"
             return []
         cells = [entry["cell_container"] for entry in record["cell_list"]]
-        if not cells or (cell := self._choose({cell["pci"]: cell for cell in cells})) is None:
+        if not cells or (cell := self._cells.choose([(cell["pci"], cell) for cell in cells])) is None:
             return []
         ues = [entry["ue_container"] for entry in cell["ue_list"]]
         end_s = unix_s(record["timestamp"])
