@@ -1,9 +1,11 @@
 """Watts from a Prometheus query, which covers BMCs, PDUs and smart plugs through their exporters."""
 
 import base64
+import contextlib
 import json
 import math
 import re
+from collections.abc import Iterator
 from http import HTTPStatus
 from http.client import HTTPException
 from typing import Any, Final
@@ -55,6 +57,11 @@ class PrometheusQuery:
             scraped_s = now_s
         return Sample(power_w, now_s - scraped_s if scraped_s < now_s else None, self._window_s)
 
+    def series(self, selector: str) -> list[dict[str, str]]:
+        """Return the labels of each series that the server has for ``selector``."""
+        with self._reading_reply():
+            return [dict(each["metric"]) for each in self._data(query=selector)["result"]]
+
     def close(self) -> None:
         pass
 
@@ -71,29 +78,32 @@ class PrometheusQuery:
 
     def _ask(self, **parameters: str | float) -> tuple[float, float]:
         """Return the time of the query by the server's clock, and its value."""
-        try:
-            reply = self._get(f"{self._url}/api/v1/query?{urlencode(parameters)}")
-            if reply["status"] != "success":
-                raise RanwattError(f"Prometheus refused the query: {reply['error']}")
-            result = reply["data"]["result"]
-            if reply["data"]["resultType"] != "scalar":
+        with self._reading_reply():
+            data = self._data(**parameters)
+            result = data["result"]
+            if data["resultType"] != "scalar":
                 if len(result) != 1:
                     raise RanwattError(f"the query must give one series, and gives {len(result)}")
                 result = result[0]["value"]
             return float(result[0]), float(result[1])
+
+    @contextlib.contextmanager
+    def _reading_reply(self) -> Iterator[None]:
+        try:
+            yield
         except (ValueError, LookupError, TypeError, HTTPException):
             raise RanwattError(
                 f"the reply from {self._url} is not one value from Prometheus's query API"
             ) from None
 
-    def _get(self, url: str) -> Any:
-        request = Request(url)
+    def _data(self, **parameters: str | float) -> Any:
+        request = Request(f"{self._url}/api/v1/query?{urlencode(parameters)}")
         if self._login is not None:  # A redirect could lead to another host, so it does not get the login.
             token = base64.b64encode(self._login.encode()).decode()
             request.add_unredirected_header("Authorization", f"Basic {token}")
         try:
             with urlopen(request, timeout=self._timeout_s) as response:
-                return json.loads(response.read(_MAX_REPLY_BYTES))
+                return json.loads(response.read(_MAX_REPLY_BYTES))["data"]
         except HTTPError as refusal:
             with refusal:
                 raise RanwattError(self._explain(refusal)) from None

@@ -217,6 +217,8 @@ def test_a_real_prometheus(tmp_path):
             assert ask('vector(1) or label_replace(vector(2), "a", "b", "", "")').endswith("gives 2")
             assert "refused the query: invalid parameter" in ask("watts{")
             eventually(lambda: ask("up") == 1)
+            labels = PrometheusQuery(f"http://{address}", "up", 60).series("up")
+            assert labels == [{"__name__": "up", "instance": address, "job": "self"}]
             plain, derived = (PrometheusQuery(f"http://{address}", q, 60).sample() for q in ("up", "2 * up"))
             assert 0 < plain.age_s < 60 and (derived.power_w, derived.age_s) == (2, None)
         finally:
