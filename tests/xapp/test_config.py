@@ -43,6 +43,26 @@ def test_a_cell_comes_before_flags_and_flags_before_the_top_level(load, tmp_path
     assert cells["south.1"].start_from == tmp_path / "old.csv"
 
 
+@pytest.mark.parametrize(
+    ("top", "table", "goal"),
+    [
+        ("power_cap_w = 18", "serve_share = 0.9", Save(0.9, power_cap_w=18)),
+        ("power_cap_w = 18", "policy = 'save'", Save(power_cap_w=18)),
+        ("power_cap_w = 18\nslot_share = 0.6", "delta = 0.1", Balance(0.1, power_cap_w=18, slot_share=0.6)),
+        ("speed_share = 0.9", "power_cap_w = 12", Cap(12, speed_share=0.9)),
+        ("", "power_cap_w = 12", Cap(12)),
+        ("power_cap_w = 18\nslot_share = 0.6", "unset = ['power_cap_w']", Save(slot_share=0.6)),
+        ("speed_share = 0.5", "unset = ['speed_share']", Save()),
+    ],
+)
+def test_a_table_changes_only_what_it_names(load, top, table, goal):
+    assert load(f"{top}\n[cells.a]\n{table}")[1]["a"].goal == goal
+
+
+def test_a_flag_keeps_the_cap_in_the_file(load):
+    assert load("power_cap_w = 18", serve_share=0.9)[0].goal == Save(0.9, power_cap_w=18)
+
+
 def test_a_policy_may_be_in_capitals(load):
     assert load("policy = 'SBP'\npower_cap_w = 12")[0].goal == Cap(12)
 
@@ -57,6 +77,8 @@ def test_a_file_from_notepad_reads_the_same(load):
         ("[cells.a]\npower_cap = 12", "cells.a: power_cap is not a setting"),
         ("[cells.a]\npolicy = 'sbp'", "cells.a: policy sbp needs power_cap_w"),
         ("policy = 'save'\ndelta = 1", "delta belongs to policy bp"),
+        ("unset = ['cap']", "unset takes any of .*power_cap_w"),
+        ("power_cap_w = 9\nunset = ['power_cap_w']", "both given and unset"),
         ("speed_share = 1.5", "speed_share must be above 0 and at most 1"),
         ("policy = 'fast'", "policy must be one of save, bp, sbp"),
         ("power_cap_w = '12 W'", "power_cap_w: Input should be a valid number"),

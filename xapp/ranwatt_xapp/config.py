@@ -17,7 +17,7 @@ from pydantic import (
 from ranwatt_common.config_file import load_toml
 from ranwatt_common.errors import InputError
 from ranwatt_xapp import defaults
-from ranwatt_xapp.goal_spec import goal_keys, make_goal
+from ranwatt_xapp.goal_spec import goal_keys, make_goal, setting_keys
 from ranwatt_xapp.policy import Goal, Save, Settings
 from ranwatt_xapp.policy.constraints import CONSTRAINTS
 from ranwatt_xapp.policy.registry import find_policy
@@ -36,6 +36,8 @@ class CellConfig:
     uncontrolled_share: float = 0.0
     """The share of blocks that run uncontrolled, so that the saving can be measured."""
     block_periods: int = defaults.BLOCK_PERIODS
+    named: frozenset[str] = field(default=frozenset(), compare=False)
+    """The goal's settings that the user has given. Unlike defaults, they outlast a change of policy."""
 
     def __post_init__(self) -> None:
         find_policy(self.settings.model)
@@ -49,9 +51,11 @@ class CellConfig:
     def updated(self, values: Mapping[str, Any]) -> "CellConfig":
         """Return a copy with ``values``, named as in the TOML file. ``None`` changes nothing."""
         given = {key: value for key, value in values.items() if value is not None}
-        goal = make_goal({key: given.pop(key) for key in goal_keys() if key in given}, self.goal)
+        changes = {key: given.pop(key) for key in goal_keys() if key in given}
+        goal = make_goal(changes, self.goal, self.named)
+        named = self.named.union(changes.keys() & setting_keys()).difference(changes.get("unset", ()))
         settings = replace(self.settings, **{key: given.pop(key) for key in _SETTINGS_KEYS if key in given})
-        return replace(self, goal=goal, settings=settings, **given)
+        return replace(self, goal=goal, named=named, settings=settings, **given)
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +95,7 @@ class _CellTable(BaseModel):
     """The limits of the goal's constraints."""
 
     policy: str | None = None
+    unset: list[str] | None = None
     delta: StrictFloat | None = None
     cost_curve: list[tuple[StrictFloat, StrictFloat]] | None = None
     model: str | None = None

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 app = typer.Typer()
 
 _TIMEOUT_S: Final = 60.0
+_REFUSALS_OF_ONE_CELL: Final = ("NOT_FOUND", "FAILED_PRECONDITION", "INVALID_ARGUMENT")
 Address = Annotated[
     str, typer.Option("--xapp", metavar="HOST:PORT", help="The running xApp, or any replica.")
 ]
@@ -50,7 +51,7 @@ def _order(
     every: bool,
     operator: "OperatorStub",
     give: Callable[[str], "OrderReply"],
-    outcome: str,
+    outcome: Callable[["OrderReply"], str],
 ) -> None:
     """Give each cell an order. One cell's refusal does not keep it from the others."""
     import grpc
@@ -69,13 +70,15 @@ def _order(
             raise RanwattError("no cell has attached yet")
     for cell in dict.fromkeys(cells):
         try:
-            stored &= give(cell).stored
+            reply = give(cell)
         except grpc.RpcError as error:
-            if error.code() not in (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.FAILED_PRECONDITION):
+            if error.code().name not in _REFUSALS_OF_ONE_CELL:
                 raise
-            refusals.append(str(error.details()))
+            named = error.code() is not grpc.StatusCode.INVALID_ARGUMENT
+            refusals.append(str(error.details()) if named else f"{cell}: {error.details()}")
         else:
-            print(f"{cell}: {outcome}")
+            stored &= reply.stored
+            print(f"{cell}: {outcome(reply)}")
     if not stored:
         log.warning("the store cannot be written, so until it can, only the replica that answered knows this")
     if refusals:
@@ -120,6 +123,7 @@ def goal(
     power_cap_w: options.PowerCap = None,
     speed_share: options.SpeedShare = None,
     limits: options.Limits = None,
+    unset: options.Unset = None,
     reset: Annotated[
         bool, typer.Option("--reset", help="Go back to the goal in the xApp's configuration.")
     ] = False,
@@ -131,26 +135,27 @@ def goal(
 ) -> None:
     """Change cells' goal, keeping what they have learned.
 
-    A parameter implies its policy: --power-cap-w 12 is enough for sbp. The new goal is stored, and overrides
-    the xApp's own options and --config until --reset.
+    Only the settings that you name change: a cap or any other limit stays until you --unset it. A parameter
+    implies its policy, so --power-cap-w 12 is enough for sbp. The changes are stored, and override the xApp's
+    own options and --config until --reset. The command prints each cell's whole goal.
     """
     from ranwatt_proto.operator_pb2 import SetGoalRequest
-    from ranwatt_xapp.goal_spec import describe_goal, make_goal
-    from ranwatt_xapp.services.goal_wire import encode_goal
+    from ranwatt_xapp.goal_spec import describe_goal
+    from ranwatt_xapp.services.goal_wire import decode_goal, encode_spec
 
-    spec = options.goal_flags(policy, serve_share, delta, cost_curve, power_cap_w, speed_share, limits)
+    spec = options.goal_flags(policy, serve_share, delta, cost_curve, power_cap_w, speed_share, limits, unset)
     if reset == any(value is not None for value in spec.values()):
         raise InputError("give either a goal, such as --policy save or --power-cap-w 12, or --reset")
-    new = None if reset else make_goal(spec)
-    encoded, outcome = (
-        (encode_goal(new), describe_goal(new)) if new else (None, "back to its configured goal")
-    )
+    unset = spec.pop("unset")
+    changes = None if reset else encode_spec(spec)
     with _operator(xapp, tls) as operator:
 
         def give(cell: str) -> "OrderReply":
-            return operator.SetGoal(
-                SetGoalRequest(cell_id=cell, goal=encoded, force=force), timeout=_TIMEOUT_S
-            )
+            request = SetGoalRequest(cell_id=cell, goal=changes, unset=unset, force=force)
+            return operator.SetGoal(request, timeout=_TIMEOUT_S)
+
+        def outcome(reply: "OrderReply") -> str:
+            return "back to its configured goal" if reset else describe_goal(decode_goal(reply.goal))
 
         _order(cells, every, operator, give, outcome)
 
@@ -164,7 +169,7 @@ def pause(
     A cell under a cap is held on an action within the cap instead. Learning goes on.
     """
     with _operator(xapp, tls) as operator:
-        _order(cells, every, operator, _asking(operator.Pause), "paused")
+        _order(cells, every, operator, _asking(operator.Pause), lambda _: "paused")
 
 
 @app.command()
@@ -173,7 +178,7 @@ def resume(
 ) -> None:
     """Control paused cells again."""
     with _operator(xapp, tls) as operator:
-        _order(cells, every, operator, _asking(operator.Resume), "resumed")
+        _order(cells, every, operator, _asking(operator.Resume), lambda _: "resumed")
 
 
 def _asking(call: Callable[..., "OrderReply"]) -> Callable[[str], "OrderReply"]:

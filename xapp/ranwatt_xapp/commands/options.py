@@ -45,7 +45,10 @@ CostCurve = Annotated[
         metavar="W:COST,...", help="For bp: the cost of power as rising points, such as 10:0,14:4,16:20."
     ),
 ]
-PowerCap = Annotated[float | None, typer.Option(metavar="W", help="A cap in watts. Alone, it means sbp.")]
+PowerCap = Annotated[
+    float | None,
+    typer.Option(metavar="W", help="A cap in watts. On a cell that has no cap yet, it implies sbp."),
+]
 SpeedShare = Annotated[
     float | None,
     typer.Option(
@@ -57,6 +60,13 @@ Limits = Annotated[
     list[str] | None,
     typer.Option("--limit", metavar="KEY=VALUE", help="Any constraint, by its key. Repeatable."),
 ]
+Unset = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="KEY",
+        help="Return a setting to its default. --unset power_cap_w removes the cap. Repeatable.",
+    ),
+]
 
 
 def goal_flags(
@@ -67,6 +77,7 @@ def goal_flags(
     power_cap_w: float | None,
     speed_share: float | None = None,
     limits: list[str] | None = None,
+    unset: list[str] | None = None,
 ) -> dict[str, Any]:
     """Return the goal's options under their names in the TOML file."""
     try:
@@ -86,6 +97,7 @@ def goal_flags(
         raise InputError(f"--limit takes KEY=NUMBER, with a key among {', '.join(CONSTRAINTS)}")
     return {
         "policy": policy,
+        "unset": [key.replace("-", "_") for key in unset] if unset else None,
         "serve_share": serve_share,
         "delta": delta,
         "cost_curve": points or None,

@@ -48,6 +48,7 @@ def serve(
     power_cap_w: options.PowerCap = None,
     speed_share: options.SpeedShare = None,
     limits: options.Limits = None,
+    unset: options.Unset = None,
     model: Annotated[
         str | None,
         typer.Option(
@@ -120,7 +121,8 @@ def serve(
     from ranwatt_xapp.ric.client import RicClient
     from ranwatt_xapp.ric.config import load_ric
 
-    flags = options.goal_flags(policy, serve_share, delta, cost_curve, power_cap_w, speed_share, limits) | {
+    goal = options.goal_flags(policy, serve_share, delta, cost_curve, power_cap_w, speed_share, limits, unset)
+    flags = goal | {
         "model": model,
         "explore_sigmas": explore_sigmas,
         "safety_sigmas": safety_sigmas,

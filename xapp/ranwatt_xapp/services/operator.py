@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -9,6 +10,7 @@ from typing import Any, Final, TypeVar
 
 from ranwatt_common import wire
 from ranwatt_common.actions import KNOBS
+from ranwatt_common.errors import InputError
 from ranwatt_common.origin import Origin
 from ranwatt_common.report_csv import unflatten
 from ranwatt_proto import e2_pb2, operator_pb2, operator_pb2_grpc
@@ -19,11 +21,12 @@ from ranwatt_xapp.accounting.status import status_of
 from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.cells.cell import VALID_PERIODS, Cell
 from ranwatt_xapp.errors import Unavailable
-from ranwatt_xapp.goal_spec import describe_goal
+from ranwatt_xapp.goal_spec import Spec, describe_goal
 from ranwatt_xapp.metrics import served_share
+from ranwatt_xapp.ordered_goal import add_order, ordered_goal
 from ranwatt_xapp.policy import RECALL_PERIODS
 from ranwatt_xapp.services.access import Access, CapTooLow, Context, UnknownCell, as_status
-from ranwatt_xapp.services.goal_wire import decode_goal, encode_goal
+from ranwatt_xapp.services.goal_wire import decode_spec, encode_goal
 from ranwatt_xapp.store import schema
 from ranwatt_xapp.store.records import Orders, Regime
 from ranwatt_xapp.store.store import read_orders
@@ -44,6 +47,7 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
         self._fleet, self._store, self._access, self._waiters = fleet, fleet.store, access, waiters
         self._database = fleet.store.database
         self._readers = ThreadPoolExecutor(thread_name_prefix="reader")
+        self._changing_goal = threading.Lock()  # Each order is added to the one before it.
 
     async def GetStatus(
         self, request: operator_pb2.StatusRequest, context: Context
@@ -56,10 +60,10 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
         return await self._serve(context, lambda: self._set_goal(request))
 
     async def Pause(self, request: operator_pb2.CellRequest, context: Context) -> operator_pb2.OrderReply:
-        return await self._serve(context, lambda: self._order(request.cell_id, "paused", paused=True))
+        return await self._serve(context, lambda: self._set_paused(request.cell_id, True))
 
     async def Resume(self, request: operator_pb2.CellRequest, context: Context) -> operator_pb2.OrderReply:
-        return await self._serve(context, lambda: self._order(request.cell_id, "resumed", paused=False))
+        return await self._serve(context, lambda: self._set_paused(request.cell_id, False))
 
     async def _serve(self, context: Context, work: Callable[[], Reply], *, orders: bool = True) -> Reply:
         async with as_status(context):
@@ -106,11 +110,33 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
         return reply
 
     def _set_goal(self, request: operator_pb2.SetGoalRequest) -> operator_pb2.OrderReply:
-        goal = decode_goal(request.goal) if request.HasField("goal") else None
-        words = f"goal set to {describe_goal(goal) if goal else 'the configured one'}"
-        if goal and (cap_w := goal.power_cap_w) and not request.force and _possible({request.cell_id}):
-            self._check_cap(request.cell_id, cap_w)
-        return self._order(request.cell_id, words, goal=goal)
+        cell_id, configured = request.cell_id, self._fleet.config.cell(request.cell_id)
+        order = decode_spec(request.goal) | ({"unset": list(request.unset)} if request.unset else {})
+        if request.HasField("goal") and not order:
+            raise InputError("goal needs a policy or one of its parameters")
+        self._check_known(cell_id)
+        with self._changing_goal:
+            stored = add_order(self._stored_goal(cell_id), order, configured) if order else None
+            goal = ordered_goal(stored, configured) if stored else configured.goal
+            if "power_cap_w" in order and not request.force:
+                self._check_cap(cell_id, goal.limits["power_cap_w"])
+            reply = self._order(cell_id, f"goal set to {describe_goal(goal)}", goal=stored)
+        reply.goal.CopyFrom(encode_goal(goal))
+        return reply
+
+    def _stored_goal(self, cell_id: str) -> Spec | None:
+        """Return the cell's earlier orders. A shared database is asked first, as any replica takes orders."""
+        here = any(attached and cell.setup.cell_id == cell_id for cell, attached in self._fleet.cells())
+        if not here or (self._database.shared and not self._store.error):
+            unwritten = self._store.writer.changes(cell_id)
+            try:
+                return {**self._read(self._database.cells, [cell_id]).get(cell_id, {}), **unwritten}.get(
+                    "goal"
+                )
+            except Unavailable:
+                if not here:
+                    raise
+        return self._store.orders(cell_id).stored_goal
 
     def _check_cap(self, cell_id: str, cap_w: float) -> None:
         try:
@@ -127,10 +153,16 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
                 " would throttle its traffic and still be missed; --force sets it all the same"
             )
 
-    def _order(self, cell_id: str, words: str, **changes: Any) -> operator_pb2.OrderReply:
+    def _set_paused(self, cell_id: str, paused: bool) -> operator_pb2.OrderReply:
+        self._check_known(cell_id)
+        return self._order(cell_id, "paused" if paused else "resumed", paused=paused)
+
+    def _check_known(self, cell_id: str) -> None:
         # A mistyped id must not look like a cap that is in force.
         if cell_id not in self._known_here() and not self._read(self._database.cells, _possible({cell_id})):
             raise self._unknown(cell_id)
+
+    def _order(self, cell_id: str, words: str, **changes: Any) -> operator_pb2.OrderReply:
         log.info("cell %r: %s by an operator", cell_id, words)
         return operator_pb2.OrderReply(stored=self._store.give_orders(cell_id, **changes))
 
@@ -165,7 +197,8 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
         row: Mapping[Any, Any] = next(iter(self._read(self._database.latest_periods, cell_id, 1)), {})
         # After a crash the flag stays set, and only a shared database can have another owner.
         elsewhere = self._database.shared and record["attached"] and record["replica"] != self._store.replica
-        status = self._status(cell_id, read_orders(record), row, attached=bool(elsewhere))
+        orders = read_orders(record, self._fleet.config.cell(cell_id))
+        status = self._status(cell_id, orders, row, attached=bool(elsewhere))
         status.replica = record["replica"] or ""
         return status
 

@@ -1,7 +1,9 @@
 """What the store holds, as plain values."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Report, Setup
@@ -57,3 +59,5 @@ class Orders:
     goal: Goal | None = None
     """``None`` leaves the configured goal in force."""
     paused: bool = False
+    stored_goal: Mapping[str, Any] | None = field(default=None, compare=False)
+    """The goal in the form of :mod:`ranwatt_xapp.ordered_goal`, to which the next order is added."""

@@ -11,10 +11,11 @@ from typing import Any, Final
 
 from ranwatt_common import wire
 from ranwatt_common.messages import Setup
-from ranwatt_xapp.config import Config
+from ranwatt_xapp.config import CellConfig, Config
 from ranwatt_xapp.errors import Unavailable
-from ranwatt_xapp.goal_spec import goal_spec, make_goal
-from ranwatt_xapp.policy import RECALL_PERIODS
+from ranwatt_xapp.goal_spec import goal_spec
+from ranwatt_xapp.ordered_goal import ordered_goal
+from ranwatt_xapp.policy import RECALL_PERIODS, Goal
 from ranwatt_xapp.store.database import Database
 from ranwatt_xapp.store.locks import CellLocks, FolderLock
 from ranwatt_xapp.store.records import Orders
@@ -30,9 +31,10 @@ _WRITE_WAIT_S: Final = 3.0
 _CLOSE_WAIT_S: Final = 20.0
 
 
-def read_orders(row: Mapping[Any, Any]) -> Orders:
+def read_orders(row: Mapping[Any, Any], configured: CellConfig) -> Orders:
     """Return the orders in a row of the cells' table."""
-    return Orders(make_goal(row["goal"]) if row.get("goal") else None, bool(row.get("paused")))
+    stored = row.get("goal")
+    return Orders(ordered_goal(stored, configured) if stored else None, bool(row.get("paused")), stored)
 
 
 class Store:
@@ -57,6 +59,7 @@ class Store:
 
         self.replica = f"{socket.gethostname()}/{secrets.token_hex(3)}"
         self.writer = Writer(self.database, config.max_unwritten)
+        self._config = config
         self._error: str | None = None
         self._in_use, self._on_lost = in_use, on_lost
         self._order_rows: dict[str, Mapping[Any, Any]] = {}
@@ -130,11 +133,14 @@ class Store:
 
     def orders(self, cell_id: str) -> Orders:
         """Return the orders for a cell that has been claimed."""
-        return read_orders(self._order_rows.get(cell_id, {}))
+        return read_orders(self._order_rows.get(cell_id, {}), self._config.cell(cell_id))
 
     def give_orders(self, cell_id: str, **changes: Any) -> bool:
-        """Change fields of a cell's :class:`Orders`, and tell whether that has been stored yet."""
-        if changes.get("goal") is not None:
+        """Change fields of a cell's :class:`Orders`, and tell whether that has been stored yet.
+
+        :param changes: ``paused``, or ``goal``: a whole Goal, the result of ``add_order``, or ``None``.
+        """
+        if isinstance(changes.get("goal"), Goal):
             changes["goal"] = goal_spec(changes["goal"])
         with self._synced:
             self.writer.change_cell(cell_id, **changes)
