@@ -1,8 +1,16 @@
-"""Who made a gRPC call: the names in its certificate, or its user in the kernel's tables of sockets."""
+"""Who is at the other end of a connection: the names in a certificate, or a user of this host.
 
+Any user of a host can listen on a free loopback port, or connect to one. So without TLS each end looks the
+other's socket up in the kernel's tables, and goes on only if it belongs to a user that it trusts.
+"""
+
+import contextlib
 import os
+import pwd
+import socket
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
 from typing import Any, Final, TypeAlias
@@ -10,11 +18,23 @@ from urllib.parse import unquote
 
 import grpc
 
+from ranwatt_common.errors import RanwattError
 from ranwatt_common.transport import split_address
+
+AGENT_ACCOUNT: Final = "ranwatt"
+XAPP_ACCOUNT: Final = "ranwatt-xapp"
+"""The two users under which the systemd units run."""
+TRUSTED_USERS: Final = "RANWATT_TRUSTED_USERS"
+"""The environment variable with further users' names or uids, separated by commas."""
 
 _TABLES: Final = (Path("/proc/self/net/tcp"), Path("/proc/self/net/tcp6"))
 
 _Context: TypeAlias = grpc.ServicerContext | grpc.aio.ServicerContext[Any, Any]
+_Host: TypeAlias = IPv4Address | IPv6Address
+
+
+class Untrusted(RanwattError):
+    """The other end of a connection belongs to a local user who is not trusted."""
 
 
 def peer_address(context: _Context) -> str:
@@ -33,27 +53,86 @@ def is_root_or_own_user(peer: str, server_port: int) -> bool:
     return bool(uids) and uids <= {0, os.geteuid()}
 
 
+def check_client(peer: str, server_port: int, account: str | None = None) -> None:
+    """Refuse a client on this host unless a trusted user runs it.
+
+    :param account: the service account under which such a client is expected.
+    :raises RanwattError: :class:`Untrusted`, or a plain one if the client's socket is no longer open.
+    """
+    _check(owners(peer, server_port), account, "the client", "the server")
+
+
+def check_server(address: str, account: str) -> None:
+    """Refuse the server that has just answered at a loopback address, unless a trusted user runs it.
+
+    A server on another host is not checked: only TLS can do that.
+
+    :raises RanwattError: as :func:`check_client` does.
+    """
+    host, port = split_address(address)
+    if hosts := _loopback_hosts(host):
+        uids = {uid for local, _, uid in _open_sockets(port) if local[1] == port and local[0] in hosts}
+        _check(uids, account, "the server", "this process")
+
+
 def owners(peer: str, server_port: int) -> set[int]:
     """Return the uids of the open sockets that lead from ``peer``, as ``HOST:PORT``, to ``server_port``."""
     host, port = split_address(peer)
     wanted = _unmapped(ip_address(host)), port
-    rows = (
-        line.split() for table in _TABLES if table.exists() for line in table.read_text().splitlines()[1:]
-    )
-    # A socket that its process has closed lingers with no inode, and may be listed as root's.
-    return {
-        int(uid)
-        for _, local, remote, _, _, _, _, uid, _, inode, *_ in rows
-        if inode != "0" and _endpoint(remote)[1] == server_port and _endpoint(local) == wanted
-    }
+    return {uid for local, remote, uid in _open_sockets(port) if local == wanted and remote[1] == server_port}
 
 
-def _endpoint(text: str) -> tuple[IPv4Address | IPv6Address, int]:
+def _check(uids: set[int], account: str | None, other: str, checker: str) -> None:
+    if not uids:
+        raise RanwattError(
+            f"without TLS, the user who runs {other} must be known, and its socket is not open"
+        )
+    if strangers := uids - _trusted_uids(account):
+        uid = min(strangers)
+        raise Untrusted(
+            f"{other} belongs to uid {uid}, a user that {checker} does not trust: "
+            f"use --tls, or start {checker} with {TRUSTED_USERS}={uid}"
+        )
+
+
+def _trusted_uids(account: str | None) -> set[int]:
+    """Return root, this process's user, whoever started it with sudo, the account, and the listed users."""
+    uids, listed = {0, os.geteuid()}, os.environ.get(TRUSTED_USERS, "").replace(",", " ").split()
+    for user in filter(None, (os.environ.get("SUDO_UID"), account, *listed)):
+        with contextlib.suppress(KeyError):  # This host has no such user.
+            uids.add(int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid)
+    return uids
+
+
+@lru_cache
+def _loopback_hosts(name: str) -> frozenset[_Host]:
+    """Return the loopback addresses that a name leads to. Linux takes 0.0.0.0 and :: for loopback too."""
+    try:
+        hosts = {_unmapped(ip_address(entry[4][0])) for entry in socket.getaddrinfo(name, None)}
+    except OSError as error:
+        raise RanwattError(f"cannot tell whether {name} is this host: {error}") from None
+    if name == "localhost" or any(host.is_unspecified for host in hosts):  # gRPC then tries both families.
+        hosts |= {ip_address("127.0.0.1"), ip_address("::1")}
+    return frozenset(host for host in hosts if host.is_loopback)
+
+
+def _open_sockets(port: int) -> Iterator[tuple[tuple[_Host, int], tuple[_Host, int], int]]:
+    """Yield the local end, the remote end and the uid of each TCP socket that has the port at either end."""
+    mark = f":{port:04X} "
+    for table in filter(Path.exists, _TABLES):
+        for line in table.read_text().splitlines():
+            if mark in line:
+                _, local, remote, _, _, _, _, uid, _, inode, *_ = line.split()
+                if inode != "0":  # A closed socket lingers with no inode, and may be listed as root's.
+                    yield _endpoint(local), _endpoint(remote), int(uid)
+
+
+def _endpoint(text: str) -> tuple[_Host, int]:
     """Read ``0100007F:C383``, whose address is printed as 32-bit words in the host's byte order."""
     address, port = text.split(":")
     words = struct.iter_unpack(">I", bytes.fromhex(address))
     return _unmapped(ip_address(b"".join(struct.pack("=I", *word) for word in words))), int(port, 16)
 
 
-def _unmapped(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
+def _unmapped(address: _Host) -> _Host:
     return (address.ipv4_mapped or address) if isinstance(address, IPv6Address) else address

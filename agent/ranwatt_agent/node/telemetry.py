@@ -9,7 +9,7 @@ import grpc
 
 from ranwatt_agent.node.clock_lease import ClockLease
 from ranwatt_common import transport, wire
-from ranwatt_common.callers import is_root_or_own_user, peer_address, peer_uris
+from ranwatt_common.callers import XAPP_ACCOUNT, check_client, peer_address, peer_uris
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.messages import Report, Setup
 from ranwatt_proto import e2_pb2, telemetry_pb2, telemetry_pb2_grpc
@@ -118,8 +118,11 @@ class TelemetryServer(telemetry_pb2_grpc.TelemetryServicer):
         denied, (_, port) = grpc.StatusCode.PERMISSION_DENIED, transport.split_address(self.address)
         if self._tls and XAPP_URI not in peer_uris(context):
             context.abort(denied, f"to set clocks, the certificate needs the URI name {XAPP_URI}")
-        if not (self._tls or is_root_or_own_user(peer_address(context), port)):
-            context.abort(denied, "without TLS, only root and the agent's own user set clocks")
+        if not self._tls:
+            try:
+                check_client(peer_address(context), port, XAPP_ACCOUNT)
+            except RanwattError as error:
+                context.abort(denied, str(error))
 
     def _check(
         self,

@@ -15,6 +15,7 @@ from typing import Final
 import grpc
 
 from ranwatt_common import transport, wire
+from ranwatt_common.callers import XAPP_ACCOUNT, check_server
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.messages import Control, Report, Setup
 from ranwatt_proto import e2_pb2, e2_pb2_grpc
@@ -128,10 +129,14 @@ class Stream:
                     return "closed"
                 controls = e2_pb2_grpc.E2Stub(self._channel).Attach(self._messages(ended))
             for message in controls:
+                if not self.connected and self._tls_dir is None:
+                    check_server(self._address, XAPP_ACCOUNT)
                 self._receive(wire.decode_control(message))
             return "it ended the stream"
         except InputError as error:
             return f"it sent a Control whose {error}"
+        except RanwattError as error:
+            return str(error)
         except grpc.RpcError as error:
             if error.code() in _FINAL:
                 self._refusal = RanwattError(f"the xApp refused {self._setup.cell_id}: {error.details()}")
@@ -147,7 +152,8 @@ class Stream:
         while True:
             with self._changed:
                 while not ended.is_set():
-                    if report := _next_after(self._unanswered, sent):
+                    # No Report leaves before the first Control has shown who is listening.
+                    if self.connected and (report := _next_after(self._unanswered, sent)):
                         sent = report.sequence
                         break
                     if self._closed.is_set():

@@ -13,8 +13,9 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, Final, NamedTuple
 
+from ranwatt_common.callers import Untrusted, check_client
 from ranwatt_common.errors import RanwattError
-from ranwatt_common.transport import split_address
+from ranwatt_common.transport import is_loopback, split_address
 from ranwatt_xapp.ric.wire import WireError, rmr
 
 log = logging.getLogger(__name__)
@@ -123,11 +124,16 @@ def serve_http(address: str, route: Callable[[str, str, bytes], Response]) -> Li
 def serve_rmr(
     address: str, on_frame: Callable[[rmr.Frame], None], on_damage: Callable[[WireError], None]
 ) -> Listener:
-    """Answer health checks and route tables on the connection that they came by, and pass on the rest."""
+    """Answer health checks and route tables on the connection that they came by, and pass on the rest.
+
+    On loopback, only a trusted user's frames are taken: a forged indication could get a cell capped.
+    """
 
     class Handler(socketserver.StreamRequestHandler):
         def handle(self) -> None:
             receipts = rmr.TableReceipts()
+            if is_loopback(address) and not self._is_trusted():
+                return
             try:
                 while frame := rmr.read(self.rfile):
                     if frame.type == rmr.Type.HEALTH_REQUEST:
@@ -140,6 +146,17 @@ def serve_rmr(
                 on_damage(error)  # The next frame cannot be found, so the peer must connect again.
             except OSError as error:
                 log.debug("an RMR connection was lost: %s", error)
+
+        def _is_trusted(self) -> bool:
+            host, port, *_ = self.client_address
+            try:
+                check_client(
+                    f"[{host}]:{port}" if ":" in host else f"{host}:{port}", self.request.getsockname()[1]
+                )
+            except RanwattError as error:
+                log.log(logging.WARNING if isinstance(error, Untrusted) else logging.DEBUG, "RMR: %s", error)
+                return False
+            return True
 
         def _reply(self, asked: rmr.Frame, kind: int, payload: bytes) -> None:
             self.wfile.write(

@@ -11,6 +11,7 @@ from typing import Final
 import grpc
 
 from ranwatt_common import transport, wire
+from ranwatt_common.callers import AGENT_ACCOUNT, check_server
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Report
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 
 SKEW_SHARE: Final = 0.25
 """The share of a period by which an indication may trail the gNB's own report."""
+_RECHECK_S: Final = 3.0
+"""How often the agent's user is looked up again. A channel can reconnect without notice."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +55,7 @@ class Agent:
         self._channel = transport.open_channel(address, tls_dir)
         self._last: Report | None = None
         self._warned = False
+        self._trusted_until_s = 0.0
 
     def await_period_end(self) -> None:
         """Return just as the gNB ends a period, if the agent can tell, so that KPM starts in step with it."""
@@ -67,6 +71,8 @@ class Agent:
             if time.monotonic() >= deadline_s:
                 raise RanwattError(f"the agent at {self._address} has no new reading")
             time.sleep(self._period_ms / 20_000)
+        if self._tls_dir is None and time.monotonic() >= self._trusted_until_s:
+            self._check_user()
         self._last = sample.report
         duration_ms = sample.report.duration_ms or self._period_ms
         if not (self._warned or 0.6 < duration_ms / self._period_ms < 1.6):
@@ -89,11 +95,19 @@ class Agent:
     def close(self) -> None:
         self._channel.close()
 
+    def _check_user(self) -> None:
+        try:
+            check_server(self._address, AGENT_ACCOUNT)
+        except RanwattError as error:
+            raise RanwattError(f"the agent at {self._address} is not believed: {error}") from None
+        self._trusted_until_s = time.monotonic() + _RECHECK_S
+
     def _latest(self) -> Sample:
         try:
             stub = telemetry_pb2_grpc.TelemetryStub(self._channel)
             reply = stub.Latest(telemetry_pb2.TelemetryRequest(), timeout=self._timeout_s)
         except grpc.RpcError as error:
+            self._trusted_until_s = 0.0
             self._renew_channel()
             raise RanwattError(f"the agent at {self._address} gives nothing: {error.details()}") from None
         report = wire.decode_report(reply.report)

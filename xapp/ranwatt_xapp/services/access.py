@@ -13,7 +13,14 @@ from urllib.parse import quote, unquote
 
 import grpc
 
-from ranwatt_common.callers import is_root_or_own_user, peer_address, peer_uris
+from ranwatt_common.callers import (
+    AGENT_ACCOUNT,
+    Untrusted,
+    check_client,
+    is_root_or_own_user,
+    peer_address,
+    peer_uris,
+)
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.transport import is_loopback
 from ranwatt_xapp.errors import AlreadyAttached, LimitReached, Superseded
@@ -41,6 +48,7 @@ _CODES: Final = {
     CapTooLow: grpc.StatusCode.FAILED_PRECONDITION,
     InputError: grpc.StatusCode.INVALID_ARGUMENT,
     Forbidden: grpc.StatusCode.PERMISSION_DENIED,
+    Untrusted: grpc.StatusCode.PERMISSION_DENIED,
     UnknownCell: grpc.StatusCode.NOT_FOUND,
     AlreadyAttached: grpc.StatusCode.ALREADY_EXISTS,
     Superseded: grpc.StatusCode.ABORTED,
@@ -66,17 +74,22 @@ def grants_cell(uris: Iterable[str], cell_id: str) -> bool:
 
 
 class Access:
-    """Checks callers. Without TLS any node may attach any cell, and operators must be on this host."""
+    """Checks callers. Without TLS, operators must be on this host.
 
-    def __init__(self, tls: bool) -> None:
-        self._tls = tls
+    :param local: whether the server listens on loopback only. Without TLS, a node's user is then checked.
+    """
+
+    def __init__(self, tls: bool, local: bool = True) -> None:
+        self._tls, self._local = tls, local
         self.port = 0
         """The server's, once it is bound."""
 
-    def check_node(self, context: Context, cell_id: str) -> None:
+    async def check_node(self, context: Context, cell_id: str) -> None:
         if self._tls and not grants_cell(peer_uris(context), cell_id):
             needed = CELL_URI + quote(cell_id, safe="")
             raise Forbidden(f"to attach this cell, the certificate needs the URI name {needed}")
+        if self._local and not self._tls:
+            await asyncio.to_thread(check_client, peer_address(context), self.port, AGENT_ACCOUNT)
 
     def check_operator(self, context: Context) -> None:
         if self._tls and OPERATOR_URI not in peer_uris(context):

@@ -50,7 +50,7 @@ class E2Service(e2_pb2_grpc.E2Servicer):
 
     async def _converse(self, inbox: Inbox, context: Context) -> None:
         setup = await inbox.setup()
-        self._access.check_node(context, setup.cell_id)
+        await self._access.check_node(context, setup.cell_id)
         attaching = self._waiters.submit(self._fleet.attach, setup, inbox.interrupt)
         try:
             attachment = await asyncio.wrap_future(attaching)
