@@ -29,10 +29,15 @@ def may_try(level_mhz: float, seen: dict[float, list[float]]) -> bool:
 
 
 def lowest_safe(seen: dict[float, list[float]]) -> float | None:
-    """Return the lowest level down to which every period timed had slack to spare, if the top one had."""
+    """Return the lowest level at which every period timed had slack to spare.
+
+    No slot is faster at a lower clock, so a lone slow period at a higher level was a stall of the host. A
+    higher level that is short of slack in its median period rules out the levels below it.
+    """
     lowest = None
-    for mhz in sorted((mhz for mhz in seen if seen[mhz]), reverse=True):
-        if max(seen[mhz]) > SAFE_SHARE:
+    for mhz in sorted(seen, reverse=True):
+        if median(seen[mhz]) > SAFE_SHARE:
             break
-        lowest = mhz
+        if max(seen[mhz]) <= SAFE_SHARE:
+            lowest = mhz
     return lowest

@@ -1,54 +1,57 @@
 """A calibration's results, as tables and a verdict."""
 
-from statistics import fmean, median
+from statistics import median
+from typing import Final
 
 from ranwatt_agent.node.calibration.clocks import SAFE_SHARE, lowest_safe
-from ranwatt_agent.node.calibration.experiment import QUANTITIES, Calibration, Effect, Treatment, block_means
-from ranwatt_agent.node.kpi.aggregation import IDLE_BPS
+from ranwatt_agent.node.calibration.effects import Effect, mean
+from ranwatt_agent.node.calibration.experiment import Calibration
+from ranwatt_agent.node.calibration.treatment import Treatment
+from ranwatt_agent.node.calibration.verdict import verdict
 from ranwatt_common.capacity import LINKS
 from ranwatt_common.knobs.clocks import CLOCKS
 
+_COLUMNS: Final = {
+    "measured_w": ("measured W", 1.0),
+    "modelled_w": ("modelled W", 1.0),
+    "dl_bps": ("DL Mbit/s", 1e-6),
+    "ul_bps": ("UL Mbit/s", 1e-6),
+}
+"""Each quantity's heading, and the factor that turns it into the heading's unit."""
+
 
 def describe(calibration: Calibration) -> str:
-    """Return the effects as a table, and what follows from them."""
-    columns = {
-        "measured_w": "measured W",
-        "modelled_w": "modelled W",
-        "dl_bps": "DL Mbit/s",
-        "ul_bps": "UL Mbit/s",
-    }
-    levels = {name: block_means(calibration.baseline, QUANTITIES[name]) for name in columns}
-    scales = {
-        name: 1e-6 if name.endswith("bps") else 1.0 for name in columns if levels[name] or "bps" in name
-    }
-    rows = [["setting", *(columns[name] for name in scales), ""]]
-    means = {name: scale * fmean(levels[name].values()) for name, scale in scales.items() if levels[name]}
-    rows.append(["baseline", *(f"{means[name]:.2f}" if name in means else "unknown" for name in scales), ""])
-    for one in calibration.treatments:
-        cells = [_cell_text(one.effects.get(name), scale) for name, scale in scales.items()]
-        rows.append([_setting(one), *cells, one.note])
+    """Return the tables, and as the last line what the default goal would save."""
     lines = [
-        *_aligned(rows),
+        *_aligned(_effects(calibration)),
         "",
         "Changes from the baseline, with 95 % intervals that hold for a whole column at once.",
+        "",
+        *_aligned(_estimates(calibration)),
+        "",
+        "Estimated from CQI, MCS and the rates reached: what a link could carry, and a download's speed.",
     ]
-    lines += ["", *_aligned(_estimates(calibration)), ""]
-    lines.append(
-        "Estimated from CQI, MCS and the rates reached: what a link could carry, and a download's speed."
-    )
-    lines += [_verdict(calibration, name) for name in scales if name.endswith("_w")] or [
-        "The meter gave no readings, so nothing is known about power."
-    ]
-    if means.get("dl_bps", 0) + means.get("ul_bps", 0) < IDLE_BPS / 1e6:
-        lines.append("The cell was idle. MCS and airtime act only under load: run this again with traffic.")
     for clock in CLOCKS:
         if any(one.knob == clock for one in calibration.treatments):
             lines += ["", *_slack(calibration, clock)]
-    return "\n".join(lines)
+    return "\n".join([*lines, "", verdict(calibration)])
+
+
+def _effects(calibration: Calibration) -> list[list[str]]:
+    means = {name: mean(calibration.baseline, name) for name in _COLUMNS}
+    scales = {name: scale for name, (_, scale) in _COLUMNS.items() if means[name] or name.endswith("_bps")}
+    usual = [
+        "unknown" if (value := means[name]) is None else f"{by * value:.2f}" for name, by in scales.items()
+    ]
+    rows = [["setting", *(_COLUMNS[name][0] for name in scales), ""], ["baseline", *usual, ""]]
+    for one in calibration.treatments:
+        cells = [_cell_text(one.effects.get(name), scale) for name, scale in scales.items()]
+        rows.append([_setting(calibration, one), *cells, one.note])
+    return rows
 
 
 def _slack(calibration: Calibration, clock: str) -> list[str]:
-    seen = {mhz: shares for mhz, shares in calibration.slot_peaks(clock).items() if shares}
+    seen = calibration.visitor.slot_peaks(clock)
     if not seen:
         return [f"No slot was timed, so {clock} stayed up: `ranwatt-agent doctor --config` says why."]
     rows = [[clock, "slowest slot", "in the median period", "periods"]]
@@ -69,7 +72,8 @@ def _slack(calibration: Calibration, clock: str) -> list[str]:
 
 def _estimates(calibration: Calibration) -> list[list[str]]:
     def figures(one: Treatment) -> list[float | None]:
-        return [by_link.get(link) for link in LINKS for by_link in (one.capacity_bps, one.speed_bps)]
+        links = [one.links.get(link) for link in LINKS]
+        return [bps for it in links for bps in ((it.capacity_bps, it.speed_bps) if it else (None, None))]
 
     usual = figures(calibration.baseline)
     rows = [["setting", *(f"{link.upper()} {name}" for link in LINKS for name in ("capacity", "speed"))]]
@@ -78,15 +82,15 @@ def _estimates(calibration: Calibration) -> list[list[str]]:
         pairs = zip(figures(one), usual, strict=True)
         rows.append(
             [
-                _setting(one),
+                _setting(calibration, one),
                 *(f"{100 * own / base:.0f} %" if own and base else "unknown" for own, base in pairs),
             ]
         )
     return rows
 
 
-def _setting(treatment: Treatment) -> str:
-    return f"{treatment.knob} = {treatment.level:.15g}"
+def _setting(calibration: Calibration, treatment: Treatment) -> str:
+    return f"{calibration.name(treatment.knob)} = {treatment.level:.15g}"
 
 
 def _aligned(rows: list[list[str]]) -> list[str]:
@@ -102,37 +106,3 @@ def _cell_text(effect: Effect | None, scale: float) -> str:
         if effect.measurable
         else "no measurable effect"
     )
-
-
-def _safe(calibration: Calibration, treatment: Treatment) -> bool:
-    if treatment.knob not in CLOCKS:
-        return True
-    lowest = lowest_safe(calibration.slot_peaks(treatment.knob))
-    return lowest is not None and treatment.level >= lowest
-
-
-def _verdict(calibration: Calibration, name: str) -> str:
-    origin = name.removesuffix("_w")
-    effects = [(one.effects[name], one) for one in calibration.treatments if name in one.effects]
-    if not effects:
-        return f"Too few blocks to judge {origin} power."
-    effects = [(effect, one) for effect, one in effects if _safe(calibration, one)]
-    if not effects:
-        return f"No setting that was measured for {origin} power leaves enough slack."
-    savings = [(effect, one) for effect, one in effects if effect.measurable and effect.change < 0]
-    if not savings:
-        bound_w = max(0.0, *(effect.margin - effect.change for effect, _ in effects))
-        return f"No setting measurably saves {origin} power: any saving is under {bound_w:.2f} W."
-    effect, one = min(savings, key=lambda saving: saving[0].change)
-    costs = any(
-        (own := one.effects.get(link)) and own.measurable and own.change < 0 for link in ("dl_bps", "ul_bps")
-    )
-    usual_bps = calibration.baseline.speed_bps
-    shares = [speed_bps / usual_bps[link] for link, speed_bps in one.speed_bps.items() if link in usual_bps]
-    price = ", at a cost in throughput" if costs else ""
-    speed = (
-        f"Users keep an estimated {100 * min(shares):.0f} % of their speed"
-        if shares
-        else "Users' speed is unknown"
-    )
-    return f"The most {origin} power is saved by {_setting(one)}: {-effect.change:.2f} W{price}. {speed}."

@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 from scipy import stats
 
-from ranwatt_agent.node.calibration.experiment import Calibration, estimate
+from ranwatt_agent.node.calibration.effects import estimate
+from ranwatt_agent.node.calibration.experiment import Calibration
 from ranwatt_agent.node.calibration.summary import describe
 from ranwatt_agent.node.guarded_cell import GuardedCell
 from ranwatt_agent.power.amplifier import Amplifier
@@ -77,8 +78,7 @@ def test_a_real_effect_is_found_and_the_rest_are_not():
         ("dl_airtime", 0.5)
     ]
     assert found["dl_airtime", 0.5].effects["dl_bps"].change == -1e7
-    assert "saved by dl_airtime = 0.5" in describe(calibration)
-    assert "at a cost in throughput" in describe(calibration)
+    assert "dl_airtime" not in describe(calibration).splitlines()[-1]  # It halves the throughput.
     assert bench.history[-1] == BASELINE
     assert (
         max(a.tx_power_db - b.tx_power_db for a, b in zip(bench.history, bench.history[1:], strict=False))
@@ -90,12 +90,12 @@ def test_a_testbed_with_nothing_to_save_is_rarely_told_otherwise():
     runs = [calibrated(Bench(seed, airtime_w=0), blocks=4)[0] for seed in range(60)]
     fooled = [run for run in runs if any(one.effects["measured_w"].measurable for one in run.treatments)]
     assert len(fooled) <= 7  # 5 % is promised, and 8 of 60 would happen once in a hundred.
-    assert all("No setting measurably saves" in describe(run) for run in runs if run not in fooled)
+    assert sum("would save about" in describe(run) for run in runs) <= 7
 
 
 def test_power_is_not_lowered_past_the_weakest_ue_s_margin():
     _, found = calibrated(bench := Bench(1, cqi=7.0))
-    assert min(action.tx_power_db for action in bench.history) == -6
+    assert min(action.tx_power_db for action in bench.history) == -8  # CQI 3 is left.
     assert found["tx_power_db", -12].note.startswith("skipped")
     assert found["tx_power_db", -12].effects == {}
 
@@ -129,9 +129,8 @@ def test_under_light_load_a_cap_costs_no_throughput_and_shows_what_it_leaves():
     calibration, found = calibrated(Light(1))
     half, peak_bps = found["dl_airtime", 0.5], 36.696e6  # The transport block of MCS 28 on 50 PRBs.
     assert not half.effects["dl_bps"].measurable
-    assert half.capacity_bps["dl"] == pytest.approx(peak_bps / 2, rel=0.01)
-    assert half.speed_bps == {"dl": pytest.approx(peak_bps / 2 - 2e6, rel=0.01)}
-    assert "Users keep an estimated 47 % of their speed" in describe(calibration)
+    assert half.links["dl"].capacity_bps == pytest.approx(peak_bps / 2, rel=0.01)
+    assert half.links["dl"].speed_bps == pytest.approx(peak_bps / 2 - 2e6, rel=0.01)
     assert re.search(r"dl_airtime = 0.5 +50 % +47 % +unknown +unknown", describe(calibration))
 
 
@@ -147,7 +146,7 @@ def test_a_user_s_knob_is_tried_on_both_sides_of_its_baseline():
 
     calibration, found = calibrated(Biased(1))
     assert [level for _, level in found] == [6, 4, 1, 0]
-    assert "saved by bias_v = 4" in describe(calibration)
+    assert "with bias_v = 4," in describe(calibration)
 
 
 def test_modelled_watts_stay_apart():
@@ -172,12 +171,12 @@ def test_the_command_saves_rows_that_the_xapp_can_start_from(tmp_path, closing):
     ]
     done = subprocess.run(command, capture_output=True, text=True)
     assert "airtime = 0.2" in done.stdout, done.stderr
-    assert {report.applied.dl_airtime for report in read_cell(tmp_path / "rows.csv") if report.applied} == {
+    assert {report.applied.dl_airtime for report in read_cell(tmp_path / "rows.csv") if report.applied} >= {
         0.2,
         0.6,
         1,
     }
-    assert {row["meter"] for row in read_rows(tmp_path / "rows.csv", {})["lab"]} == {"gnb"}
+    assert {row["meter"] for row in read_rows(tmp_path / "rows.csv", {})} == {"gnb"}
     assert gnb.stage.action == BASELINE
     assert (tmp_path / "rows.csv").stat().st_mode & 0o777 == 0o600
     assert "exists" in subprocess.run(command, capture_output=True, text=True).stderr

@@ -1,0 +1,95 @@
+"""The last sentence of a calibration: what the default goal would save, or why that is unknown."""
+
+from typing import Final
+
+from ranwatt_agent.node.calibration.default_goal import SPEED_SHARE, TX_POWER_LOWERED_SHARE, Choice
+from ranwatt_agent.node.calibration.effects import Effect, mean
+from ranwatt_agent.node.calibration.experiment import Calibration
+from ranwatt_agent.node.calibration.visits import measured_w
+from ranwatt_common.knobs.clocks import CLOCKS
+
+_UNKNOWN: Final = "calibrate cannot tell what the default goal would save"
+_DOCTOR: Final = "`ranwatt-agent doctor --config FILE`"
+_SMALL_SHARE: Final = 0.02
+"""A saving that is certainly under this share of the power is not worth a longer calibration."""
+
+
+def verdict(calibration: Calibration) -> str:
+    usual_w, choice = mean(calibration.baseline, "power_w"), calibration.choice
+    if calibration.stopped and not calibration.saving:
+        return f"{_UNKNOWN}, because it was stopped early: run it again to its end."
+    if usual_w is None or choice is None:
+        return f"{_UNKNOWN}, because {_why_no_power(calibration)}."
+    if choice.setting.action == calibration.baseline.action:
+        return _without_a_setting(calibration, usual_w)
+    if choice.setting.given_up or calibration.saving is None:
+        cause = choice.setting.note or "the meter measured too few visits"
+        return f"{_UNKNOWN}, because its setting could not be measured ({cause}): {_longer(calibration)}."
+    return _with_a_setting(calibration, choice, calibration.saving, usual_w)
+
+
+def _with_a_setting(calibration: Calibration, choice: Choice, effect: Effect, usual_w: float) -> str:
+    action, baseline = choice.setting.action, calibration.baseline.action
+    share = TX_POWER_LOWERED_SHARE if action.tx_power_db < baseline.tx_power_db else 1.0
+    saving_w, margin_w = -share * effect.change, share * effect.margin
+    if not (effect.measurable and saving_w > 0):
+        return _at_most(calibration, saving_w + margin_w, usual_w)
+    moved = [knob for knob in calibration.setup.actions.free if action[knob] != baseline[knob]]
+    levels = " and ".join(f"{calibration.name(knob)} = {action[knob]:.15g}" for knob in moved)
+    return (
+        f"At this load the default goal would save about {saving_w:.2f} W (± {margin_w:.2f}), which is "
+        f"{100 * saving_w / usual_w:.1f} % of {_power(calibration, usual_w)}, with {levels}, "
+        f"where users keep an estimated {100 * min(choice.speed_share, 1):.0f} % of their speed."
+    )
+
+
+def _without_a_setting(calibration: Calibration, usual_w: float) -> str:
+    treatments = calibration.treatments
+    clocks = {one.knob for one in treatments if one.knob in CLOCKS}
+    if untimed := sorted(clock for clock in clocks if not calibration.visitor.slot_peaks(clock)):
+        return f"{_UNKNOWN}, because no slot was timed and so {untimed[0]} stayed up: {_DOCTOR} says why."
+    if not calibration.baseline.links:
+        return f"{_UNKNOWN}, because the UEs gave no CQI, from which their speed is judged: run {_DOCTOR}."
+    keeping = [one for one in treatments if one.knob not in CLOCKS and one.links and not one.given_up]
+    keeping = [one for one in keeping if min(link.speed_share for link in one.links.values()) >= SPEED_SHARE]
+    if any("power_w" not in one.effects for one in keeping):
+        return f"{_UNKNOWN}, because too few visits were measured: {_longer(calibration)}."
+    effects = [one.effects["power_w"] for one in keeping]
+    if (most_w := max((effect.margin - effect.change for effect in effects), default=0.0)) >= 0.005:
+        return _at_most(calibration, most_w, usual_w)
+    slots = " and every slot in time" if clocks else ""
+    return (
+        f"At this load the default goal would save nothing (0 W, 0 % of {_power(calibration, usual_w)}), "
+        f"because no setting that keeps {100 * SPEED_SHARE:.0f} % of users' speed{slots} draws less."
+    )
+
+
+def _at_most(calibration: Calibration, most_w: float, usual_w: float) -> str:
+    most_w = max(most_w, 0.0)
+    bound = f"{most_w:.2f} W, which is {100 * most_w / usual_w:.1f} % of {_power(calibration, usual_w)}"
+    if most_w <= _SMALL_SHARE * usual_w:
+        return f"At this load the default goal would save at most {bound}."
+    return f"{_UNKNOWN}, because the power scatters too much to rule out {bound}: {_longer(calibration)}."
+
+
+def _why_no_power(calibration: Calibration) -> str:
+    reports, refresh = calibration.visitor.reports, calibration.visitor.refresh
+    if not calibration.baseline.blocks:
+        return f"the baseline could not be held ({calibration.baseline.note}): run {_DOCTOR}"
+    if all(measured_w(report) is None for report in reports):
+        return f"the meter gave no readings: {_DOCTOR} says why"
+    return (
+        f"the meter is frozen, too coarse, or too slow for a period of {calibration.setup.period_ms} ms (its "
+        f"reading changed {len(refresh.changes)} times in {refresh.periods} periods): "
+        "refresh it more often or raise period_ms, and run calibrate again"
+    )
+
+
+def _power(calibration: Calibration, usual_w: float) -> str:
+    measured, modelled = (mean(calibration.baseline, name) for name in ("measured_w", "modelled_w"))
+    origin = "measured" if modelled is None else "modelled" if measured is None else "partly modelled"
+    return f"the {origin} {usual_w:.2f} W"
+
+
+def _longer(calibration: Calibration) -> str:
+    return f"run it again with --blocks {min(4 * calibration.blocks, 1000)}"
