@@ -15,6 +15,7 @@ from ranwatt_agent.node.knobs import Knobs, adjustable
 from ranwatt_agent.node.kpi.aggregation import IDLE_BPS
 from ranwatt_agent.node.meter_check import check_meter
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
+from ranwatt_agent.node.srsran.report_keeper import check_report
 from ranwatt_agent.node.stations.stack import StackStation
 from ranwatt_agent.power.meter import PowerMeter
 from ranwatt_common.errors import RanwattError
@@ -45,6 +46,8 @@ def check_config(path: Path) -> list[Finding]:
         if config.station:
             findings += _check_station(config, connections, knobs, meter)
             findings += _check_knobs(config, knobs, meter)
+        if isinstance(config.station, SrsenbConfig) and (report := check_report(config.station)):
+            findings.append(report)
         unlaunched = launches_srsenb(config) and connections.console and not connections.console.has_reader
         if unlaunched and config.meter.kind == "cpu_time":
             findings.append(Finding("meter", True, "it has nothing to read until srsenb runs"))

@@ -24,6 +24,7 @@ from ranwatt_agent.node.knobs import Knobs
 from ranwatt_agent.node.srsran.gnb import UdpFeed
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
 from ranwatt_agent.node.srsran.launch import Launcher
+from ranwatt_agent.node.srsran.report_keeper import ReportKeeper
 from ranwatt_agent.node.srsran.srsenb import SrsenbFeed
 from ranwatt_agent.node.stack_process import stack_pid
 from ranwatt_agent.node.stations.stack import Feed, NoStation, StackMeter, StackStation
@@ -85,6 +86,8 @@ def open_equipment(
         stack.callback(station.close)
         if launches_srsenb(config):
             stack.callback(_launcher(config, connections, station, stop).close)
+        elif isinstance(config.station, SrsenbConfig):
+            stack.callback(ReportKeeper(config.station).close)
         yield Equipment(station, meter, before_change)
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Final
 
 from ranwatt_agent.node.config import SrsenbConfig
-from ranwatt_agent.node.srsran import trim
 from ranwatt_agent.node.srsran.console import Console, clean
+from ranwatt_agent.node.srsran.report_keeper import ReportKeeper
 from ranwatt_agent.node.srsran.srsenb import FLUSHED, Tail
 from ranwatt_common.errors import RanwattError
 
@@ -65,9 +65,12 @@ class Launcher:
         self._closed, self._told_to_quit = threading.Event(), False
         if console.has_reader:
             log.info("srsenb is already running on %s", self._fifo)
-            self._start_trimmer()
         else:
             self._start()
+        with contextlib.suppress(OSError):  # An earlier node may have left it open to all.
+            if self._output.is_file():
+                self._output.chmod(0o600)
+        self._keeper = ReportKeeper(config)
         self._watcher = threading.Thread(target=self._watch, name="srsenb-output", daemon=True)
         self._watcher.start()
         if attend:
@@ -76,6 +79,7 @@ class Launcher:
     def close(self) -> None:
         self._closed.set()
         self._watcher.join()
+        self._keeper.close()
         if self._console.has_reader and not self._ended_on_purpose():
             log.info("srsenb is left running: `echo q > %s` ends it", self._fifo)
 
@@ -102,28 +106,12 @@ class Launcher:
                 umask=_PRIVATE_UMASK,
             )
         log.info("started srsenb as process %d", self._process.pid)
-        self._start_trimmer()
-
-    def _start_trimmer(self) -> None:
-        """It outlives the node as srsenb does, and what it prints is shown with srsenb's output."""
-        for path in (self._report, self._output):  # An earlier node may have left them open to all.
-            with contextlib.suppress(OSError):
-                if path.is_file():
-                    path.chmod(0o600)
-        files = map(str, (self._fifo, self._report, self._output))
-        command = [sys.executable, "-I", "-S", trim.__file__, *files]
-        self._output.touch(0o600)
-        with self._output.open("ab") as output:
-            self._trimmer = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
-            )
 
     def _watch(self) -> None:
         pause_s, gone_s, started_s = 1.0, None, time.monotonic()
         while not self._closed.wait(0.2):
             try:
                 self._show_output()
-                self._trimmer.poll()
                 status = self._process.poll() if self._process else None
                 if not self._attend or self._console.has_reader or status == 0 or self._ended_on_purpose():
                     gone_s = None

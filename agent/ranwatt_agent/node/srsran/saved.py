@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 _CHUNK_BYTES: Final = 1 << 16
 _HOLE: Final = re.compile(b"\0+")
-"""What has been trimmed from a launched srsenb's report reads as zeros, gigabytes of them."""
+"""What has been trimmed from srsenb's report reads as zeros, gigabytes of them."""
 CSV_REFUSAL: Final = (
     "is srsenb's CSV, which has no CQI and is written minutes late: "
     "set report_json_enable = true under [expert] in enb.conf, and use the file of report_json_filename"

@@ -1,4 +1,4 @@
-"""Keeps a launched srsenb's files small for as long as it runs, with or without a node.
+"""Keeps srsenb's files small and private for as long as it runs, with or without a node.
 
 srsenb never rotates its report, and writes on at its own offset if the file is truncated. So the report's
 old blocks are freed in place: its length grows, and the room that it takes does not.
@@ -11,31 +11,45 @@ import fcntl
 import mmap
 import os
 import select
+import stat
 import sys
 from pathlib import Path
-from typing import Final
+from typing import IO, Final
 
 KEPT_BYTES: Final = 4 << 20
 _INTERVAL_MS: Final = 1000
 
 
-def trim(console: Path, report: Path, output: Path) -> None:
-    """Return once nothing reads the FIFO ``console``, or at once if another process does this job."""
-    with contextlib.suppress(OSError), os.fdopen(os.open(console, os.O_WRONLY | os.O_NONBLOCK), "wb") as fifo:
+def open_console(console: Path) -> IO[bytes]:
+    """:raises OSError: if nothing reads the FIFO ``console``."""
+    return os.fdopen(os.open(console, os.O_WRONLY | os.O_NONBLOCK), "wb")
+
+
+def trim(console: Path, report: Path, output: Path | None = None) -> None:
+    """Return once nothing reads the FIFO ``console``, or at once if another process does this job.
+
+    :param output: what a launched srsenb prints. It is opened for appending, so it can be truncated.
+    """
+    with contextlib.suppress(OSError), open_console(console) as fifo:
         fcntl.flock(fifo, fcntl.LOCK_EX | fcntl.LOCK_NB)
         unread = select.poll()
         unread.register(fifo, select.POLLERR)
-        complaint = None
-        while not unread.poll(_INTERVAL_MS):
-            try:
-                if output.stat().st_size > 2 * KEPT_BYTES:
-                    os.truncate(output, 0)  # That one is opened for appending.
+        while True:
+            with contextlib.suppress(OSError):  # The node and `doctor` report what cannot be done.
+                _make_private(report)
+            with contextlib.suppress(OSError):
                 _free_old_blocks(report)
-            except FileNotFoundError:
-                pass
-            except OSError as error:
-                if complaint != (complaint := f"{report} cannot be kept small: {error}"):
-                    print(complaint, flush=True)
+            with contextlib.suppress(OSError):
+                if output and output.stat().st_size > 2 * KEPT_BYTES:
+                    os.truncate(output, 0)
+            if unread.poll(_INTERVAL_MS):
+                return
+
+
+def _make_private(path: Path) -> None:
+    """A file that only its owner and a group can read is left so, because the node may be in that group."""
+    if path.is_file() and path.stat().st_mode & stat.S_IRWXO:
+        path.chmod(0o600)
 
 
 def _free_old_blocks(path: Path) -> None:

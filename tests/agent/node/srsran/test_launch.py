@@ -1,4 +1,4 @@
-"""What a launched srsenb leaves on the disk."""
+"""What srsenb leaves on the disk."""
 
 import contextlib
 import os
@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from ranwatt_agent.node.config import load_config
+from ranwatt_agent.node.doctor import check_config
 from ranwatt_agent.node.equipment import open_equipment
 from ranwatt_agent.node.srsran.saved import read_reports
 from tests.agent.node.rigs import AGENT, DATA, PosedSrsenb, write_config
@@ -74,3 +75,44 @@ def test_launch_shows_why_srsenb_would_not_start(tmp_path):
     )
     assert (done.returncode, done.stdout) == (1, "no radio\n")
     assert "srsenb ended before its first report" in done.stderr
+
+
+def test_an_srsenb_that_the_node_did_not_start_gets_a_small_private_report_also_after_a_restart(
+    tmp_path, journal
+):
+    report, fifo = tmp_path / "report.json", tmp_path / "enb.console"
+    os.mkfifo(fifo)
+    script = "umask 022; rm -f report.json; yes '' | head -c 30000000 > report.json; echo; read _"
+    config = load_config(write_config(tmp_path, PosedSrsenb.TABLE, METER))
+    with open_equipment(config, journal, threading.Event(), control=False):
+        for _ in range(2):
+            with fifo.open("r+b", buffering=0) as console:
+                enb = subprocess.Popen(
+                    ["sh", "-c", script], stdin=console, stdout=subprocess.PIPE, cwd=tmp_path
+                )
+            with enb:
+                try:
+                    enb.stdout.readline()
+                    eventually(lambda: 512 * report.stat().st_blocks < 9 << 20, 20)
+                    assert (report.stat().st_size, report.stat().st_mode & 0o777) == (30_000_000, 0o600)
+                finally:
+                    enb.kill()
+
+
+@pytest.mark.parametrize(
+    ("mode", "writable", "words"),
+    [(0o644, False, "every user can read"), (0o640, False, "grows without bound"), (0o660, True, None)],
+)
+def test_doctor_fails_a_report_that_another_user_keeps_from_the_node(
+    tmp_path, closing, monkeypatch, mode, writable, words
+):
+    closing(PosedSrsenb(tmp_path))
+    eventually((tmp_path / "report.json").exists)
+    (tmp_path / "report.json").chmod(mode)
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    monkeypatch.setattr(os, "access", lambda *_: writable)
+    findings = check_config(write_config(tmp_path, PosedSrsenb.TABLE, METER))
+    [finding] = [one for one in findings if one.subject == "report"]
+    assert finding.ok if words is None else not finding.ok and words in finding.detail
+    assert finding.ok or "chmod 660" in finding.remedy
+    assert (tmp_path / "report.json").stat().st_mode & 0o777 == mode
