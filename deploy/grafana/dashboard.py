@@ -97,6 +97,12 @@ ROWS = {
         graph("Power saved", "watt", {"{{basis}}": "sum by (basis) (ranwatt_saved_watts)"}).span(12),
         graph("Users' speed, estimate: the ten lowest", "percentunit",
               {"{{cell}} {{link}}": "bottomk(10, min by (cell, link) (ranwatt_speed_ratio))"}).span(12),
+        graph("Limits missed: the ten worst", "percentunit",
+              {"{{cell}} {{key}}": "topk(10, max by (cell, key) (ranwatt_goal_missed_ratio))"})
+        .span(12).min(0).description("The share of each limit by which the latest 300 periods missed it."),
+        graph("UEs lost a minute", "none",
+              {"all cells": "60 * sum(rate(ranwatt_ues_lost_total[$__rate_interval]))"})
+        .span(12).min(0).no_value("No node counts them"),
     ],
     "Fleet": [
         figure("Cells", "none", {"attached": "sum(ranwatt_cells)"}).span(8),

@@ -25,6 +25,20 @@ groups:
         annotations:
           summary: No known setting keeps cell {{ $labels.cell }} within its cap.
 
+      - alert: RanwattGoalMissed
+        # The xApp judges each limit on a mean over 300 periods. The cap has its own alert, RanwattOverCap.
+        expr: max by (cell, key) (ranwatt_goal_missed_ratio{key!="power_cap_w"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Cell {{ $labels.cell }} misses its {{ $labels.key }} by {{ $value | humanizePercentage }}.
+
+      - alert: RanwattUesLost
+        expr: round(sum by (cell) (increase(ranwatt_ues_lost_total[15m]))) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Cell {{ $labels.cell }} has lost {{ $value }} UE(s) in 15 minutes.
+
       - alert: RanwattTrafficStarved
         # bp and sbp give up traffic on purpose, so they get more room than save.
         expr: |
@@ -62,7 +76,8 @@ groups:
           summary: The {{ $labels.link }} queue of cell {{ $labels.cell }} never drains.
 
       - alert: RanwattLateSlots
-        # A clock is lowered if it is below its highest of the last day. A late slot makes the node raise it.
+        # A clock is lowered if it is below its highest of the last day. Late slots beyond the host's
+        # own rate make the node raise it.
         expr: |
           max by (cell) (max_over_time(ranwatt_late_slots[5m])) > 0
             and on (cell) min by (cell, knob) (min_over_time(ranwatt_knob_level{knob=~"cpu_mhz|uncore_mhz"}[5m]))

@@ -287,6 +287,27 @@ class CellStatus(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class StandingQueueEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___StandingQueue: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___StandingQueue | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     CELL_ID_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     REPLICA_FIELD_NUMBER: _builtins.int
@@ -312,6 +333,9 @@ class CellStatus(_message.Message):
     SPEED_FIELD_NUMBER: _builtins.int
     SAVED_POWER_W_FIELD_NUMBER: _builtins.int
     SAVED_MODELLED_POWER_W_FIELD_NUMBER: _builtins.int
+    MISSED_LIMITS_FIELD_NUMBER: _builtins.int
+    UES_LOST_FIELD_NUMBER: _builtins.int
+    STANDING_QUEUE_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
     state: _builtins.str
     """"controlled", "uncontrolled" (a random block), "paused", "observed", "silent" or "detached";
@@ -340,6 +364,8 @@ class CellStatus(_message.Message):
     saved_power_w: _builtins.float
     saved_modelled_power_w: _builtins.float
     """Apart from that, in watts that no meter measured."""
+    ues_lost: _builtins.int
+    """Absent if the node does not count them."""
     @_builtins.property
     def goal(self) -> Global___Goal: ...
     @_builtins.property
@@ -359,6 +385,14 @@ class CellStatus(_message.Message):
         """Estimates over the latest 300 periods, against the uncontrolled cell. Likewise.
         By link: "dl" and "ul".
         """
+
+    @_builtins.property
+    def missed_limits(self) -> _containers.RepeatedCompositeFieldContainer[Global___MissedLimit]:
+        """Over the same periods, and likewise. A limit that is kept, or cannot be judged, is not listed."""
+
+    @_builtins.property
+    def standing_queue(self) -> _containers.MessageMap[_builtins.str, Global___StandingQueue]:
+        """By link."""
 
     def __init__(
         self,
@@ -388,10 +422,13 @@ class CellStatus(_message.Message):
         speed: _abc.Mapping[_builtins.str, Global___SpeedKept] | None = ...,
         saved_power_w: _builtins.float | None = ...,
         saved_modelled_power_w: _builtins.float | None = ...,
+        missed_limits: _abc.Iterable[Global___MissedLimit] | None = ...,
+        ues_lost: _builtins.int | None = ...,
+        standing_queue: _abc.Mapping[_builtins.str, Global___StandingQueue] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable", "_meter_warning", b"_meter_warning", "_mode", b"_mode", "_predicted_dl_throughput_bps", b"_predicted_dl_throughput_bps", "_predicted_dl_throughput_std_bps", b"_predicted_dl_throughput_std_bps", "_predicted_power_std_w", b"_predicted_power_std_w", "_predicted_power_w", b"_predicted_power_w", "_predicted_ul_throughput_bps", b"_predicted_ul_throughput_bps", "_predicted_ul_throughput_std_bps", b"_predicted_ul_throughput_std_bps", "_reason", b"_reason", "_report_age_s", b"_report_age_s", "_safe_share", b"_safe_share", "_saved_modelled_power_w", b"_saved_modelled_power_w", "_saved_power_w", b"_saved_power_w", "_served_share", b"_served_share", "action", b"action", "cap_unreachable", b"cap_unreachable", "goal", b"goal", "meter_warning", b"meter_warning", "mode", b"mode", "predicted_dl_throughput_bps", b"predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps", b"predicted_dl_throughput_std_bps", "predicted_power_std_w", b"predicted_power_std_w", "predicted_power_w", b"predicted_power_w", "predicted_ul_throughput_bps", b"predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps", b"predicted_ul_throughput_std_bps", "reason", b"reason", "report", b"report", "report_age_s", b"report_age_s", "safe_share", b"safe_share", "saved_modelled_power_w", b"saved_modelled_power_w", "saved_power_w", b"saved_power_w", "served_share", b"served_share"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable", "_meter_warning", b"_meter_warning", "_mode", b"_mode", "_predicted_dl_throughput_bps", b"_predicted_dl_throughput_bps", "_predicted_dl_throughput_std_bps", b"_predicted_dl_throughput_std_bps", "_predicted_power_std_w", b"_predicted_power_std_w", "_predicted_power_w", b"_predicted_power_w", "_predicted_ul_throughput_bps", b"_predicted_ul_throughput_bps", "_predicted_ul_throughput_std_bps", b"_predicted_ul_throughput_std_bps", "_reason", b"_reason", "_report_age_s", b"_report_age_s", "_safe_share", b"_safe_share", "_saved_modelled_power_w", b"_saved_modelled_power_w", "_saved_power_w", b"_saved_power_w", "_served_share", b"_served_share", "_ues_lost", b"_ues_lost", "action", b"action", "cap_unreachable", b"cap_unreachable", "goal", b"goal", "meter_warning", b"meter_warning", "mode", b"mode", "predicted_dl_throughput_bps", b"predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps", b"predicted_dl_throughput_std_bps", "predicted_power_std_w", b"predicted_power_std_w", "predicted_power_w", b"predicted_power_w", "predicted_ul_throughput_bps", b"predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps", b"predicted_ul_throughput_std_bps", "reason", b"reason", "report", b"report", "report_age_s", b"report_age_s", "safe_share", b"safe_share", "saved_modelled_power_w", b"saved_modelled_power_w", "saved_power_w", b"saved_power_w", "served_share", b"served_share", "ues_lost", b"ues_lost"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable", "_meter_warning", b"_meter_warning", "_mode", b"_mode", "_predicted_dl_throughput_bps", b"_predicted_dl_throughput_bps", "_predicted_dl_throughput_std_bps", b"_predicted_dl_throughput_std_bps", "_predicted_power_std_w", b"_predicted_power_std_w", "_predicted_power_w", b"_predicted_power_w", "_predicted_ul_throughput_bps", b"_predicted_ul_throughput_bps", "_predicted_ul_throughput_std_bps", b"_predicted_ul_throughput_std_bps", "_reason", b"_reason", "_report_age_s", b"_report_age_s", "_safe_share", b"_safe_share", "_saved_modelled_power_w", b"_saved_modelled_power_w", "_saved_power_w", b"_saved_power_w", "_served_share", b"_served_share", "action", b"action", "cap_unreachable", b"cap_unreachable", "cell_id", b"cell_id", "goal", b"goal", "goal_from_operator", b"goal_from_operator", "ignored_knobs", b"ignored_knobs", "meter_warning", b"meter_warning", "mode", b"mode", "paused", b"paused", "predicted_dl_throughput_bps", b"predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps", b"predicted_dl_throughput_std_bps", "predicted_power_std_w", b"predicted_power_std_w", "predicted_power_w", b"predicted_power_w", "predicted_ul_throughput_bps", b"predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps", b"predicted_ul_throughput_std_bps", "reason", b"reason", "replica", b"replica", "report", b"report", "report_age_s", b"report_age_s", "safe_share", b"safe_share", "saved_modelled_power_w", b"saved_modelled_power_w", "saved_power_w", b"saved_power_w", "served_share", b"served_share", "speed", b"speed", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable", "_meter_warning", b"_meter_warning", "_mode", b"_mode", "_predicted_dl_throughput_bps", b"_predicted_dl_throughput_bps", "_predicted_dl_throughput_std_bps", b"_predicted_dl_throughput_std_bps", "_predicted_power_std_w", b"_predicted_power_std_w", "_predicted_power_w", b"_predicted_power_w", "_predicted_ul_throughput_bps", b"_predicted_ul_throughput_bps", "_predicted_ul_throughput_std_bps", b"_predicted_ul_throughput_std_bps", "_reason", b"_reason", "_report_age_s", b"_report_age_s", "_safe_share", b"_safe_share", "_saved_modelled_power_w", b"_saved_modelled_power_w", "_saved_power_w", b"_saved_power_w", "_served_share", b"_served_share", "_ues_lost", b"_ues_lost", "action", b"action", "cap_unreachable", b"cap_unreachable", "cell_id", b"cell_id", "goal", b"goal", "goal_from_operator", b"goal_from_operator", "ignored_knobs", b"ignored_knobs", "meter_warning", b"meter_warning", "missed_limits", b"missed_limits", "mode", b"mode", "paused", b"paused", "predicted_dl_throughput_bps", b"predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps", b"predicted_dl_throughput_std_bps", "predicted_power_std_w", b"predicted_power_std_w", "predicted_power_w", b"predicted_power_w", "predicted_ul_throughput_bps", b"predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps", b"predicted_ul_throughput_std_bps", "reason", b"reason", "replica", b"replica", "report", b"report", "report_age_s", b"report_age_s", "safe_share", b"safe_share", "saved_modelled_power_w", b"saved_modelled_power_w", "saved_power_w", b"saved_power_w", "served_share", b"served_share", "speed", b"speed", "standing_queue", b"standing_queue", "state", b"state", "ues_lost", b"ues_lost"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cap_unreachable: _TypeAlias = _typing.Literal["cap_unreachable"]  # noqa: Y015
     _WhichOneofArgType__cap_unreachable: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable"]  # noqa: Y015
@@ -423,6 +460,8 @@ class CellStatus(_message.Message):
     _WhichOneofArgType__saved_power_w: _TypeAlias = _typing.Literal["_saved_power_w", b"_saved_power_w"]  # noqa: Y015
     _WhichOneofReturnType__served_share: _TypeAlias = _typing.Literal["served_share"]  # noqa: Y015
     _WhichOneofArgType__served_share: _TypeAlias = _typing.Literal["_served_share", b"_served_share"]  # noqa: Y015
+    _WhichOneofReturnType__ues_lost: _TypeAlias = _typing.Literal["ues_lost"]  # noqa: Y015
+    _WhichOneofArgType__ues_lost: _TypeAlias = _typing.Literal["_ues_lost", b"_ues_lost"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cap_unreachable) -> _WhichOneofReturnType__cap_unreachable | None: ...
     @_typing.overload
@@ -453,8 +492,71 @@ class CellStatus(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__saved_power_w) -> _WhichOneofReturnType__saved_power_w | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__served_share) -> _WhichOneofReturnType__served_share | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ues_lost) -> _WhichOneofReturnType__ues_lost | None: ...
 
 Global___CellStatus: _TypeAlias = CellStatus  # noqa: Y015
+
+@_typing.final
+class MissedLimit(_message.Message):
+    """A limit of the goal in force that the cell does not keep."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    LINK_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    """"speed_share", "serve_share" or "power_cap_w"."""
+    link: _builtins.str
+    """"dl" or "ul". Absent for the cap."""
+    limit: _builtins.float
+    value: _builtins.float
+    """The mean that the cell reached, in the limit's unit."""
+    def __init__(
+        self,
+        *,
+        key: _builtins.str = ...,
+        link: _builtins.str | None = ...,
+        limit: _builtins.float = ...,
+        value: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_link", b"_link", "link", b"link"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_link", b"_link", "key", b"key", "limit", b"limit", "link", b"link", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__link: _TypeAlias = _typing.Literal["link"]  # noqa: Y015
+    _WhichOneofArgType__link: _TypeAlias = _typing.Literal["_link", b"_link"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__link) -> _WhichOneofReturnType__link | None: ...
+
+Global___MissedLimit: _TypeAlias = MissedLimit  # noqa: Y015
+
+@_typing.final
+class StandingQueue(_message.Message):
+    """A queue that has not drained under control. Its link is full, and may be dropping traffic."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PERIODS_FIELD_NUMBER: _builtins.int
+    DELAY_MS_FIELD_NUMBER: _builtins.int
+    periods: _builtins.int
+    """For how many of the latest periods it has stood."""
+    delay_ms: _builtins.float
+    """The mean backlog over the mean throughput."""
+    def __init__(
+        self,
+        *,
+        periods: _builtins.int = ...,
+        delay_ms: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delay_ms", b"delay_ms", "periods", b"periods"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StandingQueue: _TypeAlias = StandingQueue  # noqa: Y015
 
 @_typing.final
 class SpeedKept(_message.Message):

@@ -34,6 +34,27 @@ tests:
           - exp_labels: {cell: over, severity: warning}
             exp_annotations: {summary: No known setting keeps cell over within its cap.}
 
+  - name: goal missed
+    interval: 1m
+    input_series:
+      - {series: 'ranwatt_goal_missed_ratio{cell="slow", key="speed_share"}', values: 0.2x20}
+      - {series: 'ranwatt_goal_missed_ratio{cell="slow", key="serve_share"}', values: 0x20}
+      - {series: 'ranwatt_goal_missed_ratio{cell="briefly", key="serve_share"}', values: 0x12 0.05x2 0x5}
+      - {series: 'ranwatt_goal_missed_ratio{cell="over", key="power_cap_w"}', values: 0.1x20}
+      - {series: 'ranwatt_ues_lost_total{cell="losing"}', values: 0x10 2x10}
+      - {series: 'ranwatt_ues_lost_total{cell="long ago"}', values: 3x20}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: RanwattGoalMissed
+        exp_alerts:
+          - exp_labels: {cell: slow, key: speed_share, severity: warning}
+            exp_annotations: {summary: Cell slow misses its speed_share by 20%.}
+      - eval_time: 15m
+        alertname: RanwattUesLost
+        exp_alerts:
+          - exp_labels: {cell: losing, severity: warning}
+            exp_annotations: {summary: Cell losing has lost 2 UE(s) in 15 minutes.}
+
   - name: traffic starved
     interval: 1m
     input_series:

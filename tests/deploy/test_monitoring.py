@@ -122,7 +122,7 @@ def stack(tmp_path_factory):
         stream = stack.enter_context(contextlib.closing(Stream(at["grpc"])))
         space = replace(SPACE, more={"cpu_mhz": (1200, 3000)})
         stream.send(replace(setup(period_ms=600_000), actions=space, baseline=space.highest))
-        sent = report(1, space.highest, downlink=Link(12, 0, 1e6, 1e6, bler=0.05, delay_ms=20))
+        sent = report(1, space.highest, ues_lost=0, downlink=Link(12, 0, 1e6, 1e6, bler=0.05, delay_ms=20))
         stream.send(replace(sent, processing=Processing(peak_share=0.6, mean_share=0.2, late_slots=0)))
         yield stack
 

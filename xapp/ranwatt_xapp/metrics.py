@@ -118,6 +118,11 @@ def _speed(part: str) -> Callable[[Figures], Any]:
     return lambda figures: {link: getattr(kept, part) for link, kept in figures.speed.items()}
 
 
+def _missed_by(figures: Figures) -> dict[str, float]:
+    """Return for each limit the share by which the worse link misses it."""
+    return {each.key: each.missed_by for each in sorted(figures.limits, key=attrgetter("missed_by"))}
+
+
 # fmt: off
 _ACCOUNTS: Final = (
     _Series("saved_joules", "Energy saved since the cell attached here.", _saved_j("value"), "basis",
@@ -128,6 +133,8 @@ _ACCOUNTS: Final = (
     _Series("speed_ratio", "An estimate of the mean download's speed, over the uncontrolled cell's.",
             _speed("mean_share"), "link"),
     _Series("weakest_speed_ratio", "The same for the weakest UE.", _speed("weakest_share"), "link"),
+    _Series("goal_missed_ratio", "The share of a limit by which it was recently missed; 0 if it was kept.",
+            _missed_by, "key"),
 )
 _SERIES: Final = (
     _Series("period_seconds", "The period that the node declared.",
@@ -175,6 +182,7 @@ _SERIES: Final = (
              "power_w"),
     _counter("repeated_reports", "Reports that had been sent before.", "repeated_reports"),
     _counter("late_reports", "Reports that came after a later one.", "late_reports"),
+    _counter("ues_lost", "UEs that left because their link failed.", "ues_lost"),
     _counter("periods_over_cap", "Periods whose reported power was over the cap.", "periods_over_cap"),
     _Series("ignored_settings_total", "Periods in which a knob was not where a Control had put it.",
             lambda cell: dict.fromkeys(cell.setup.actions.knobs, 0) | dict(cell.tally.ignored_knobs), "knob",

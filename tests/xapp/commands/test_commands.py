@@ -43,12 +43,13 @@ def test_status_explains_a_cell(open_xapp, policies):
     first, *lines = run("status", "--xapp", xapp.address).splitlines()
     assert first.startswith("cell: controlled, last report ")
     assert re.fullmatch(
-        r"  speed    DL \d+ %; UL \d+ %, of the uncontrolled cell's \(estimate\)", lines.pop(3)
+        r"  speed    DL \d+ %; UL \d+ %, of the uncontrolled cell's \(estimate\)", lines.pop(4)
     )
     assert lines == [
         "  goal     sbp, cap 12 W",
         "  action   TX -3 dB; DL MCS 16, airtime 0.6; UL MCS 16, airtime 0.6",
         "  power    12.50 W (2.00 W of it modelled), OVER a cap of 12 W",
+        "  saving   unknown",
         "  traffic  80.0 % served; DL 6.00 of 8.00 Mbit/s, UL 3.00 of 2.00 Mbit/s",
         "  why      exploit: as ever",
         "  expects  13.00 ± 0.25 W, DL 5.50 ± 0.10 Mbit/s, 50.0 % of actions within the cap",

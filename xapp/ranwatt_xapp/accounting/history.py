@@ -17,6 +17,7 @@ from ranwatt_common.measurements import MEASUREMENTS
 from ranwatt_common.messages import Ruler, Setup
 from ranwatt_common.origin import ORIGIN_COLUMNS, Origin
 from ranwatt_common.report_order import measured_order
+from ranwatt_common.speed import Speeds
 from ranwatt_xapp.accounting.readings import Coverage, Mask
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.store.database import Database
@@ -181,6 +182,11 @@ class History:
     @cached_property
     def metered_w(self) -> Array:
         return self.power_w - self.modelled_w
+
+    @cached_property
+    def speeds(self) -> dict[str, Speeds]:
+        """By link, the estimated speed of a download in each period."""
+        return {link: Speeds.estimate(self.setup, link, self.columns, self.more) for link in LINKS}
 
     def throughput_bps(self, link: str) -> Array:
         """Return what a link carried. One that was offered nothing need not say that it carried nothing."""

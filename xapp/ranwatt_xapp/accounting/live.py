@@ -14,9 +14,17 @@ from ranwatt_common.capacity import peak_rates_bps
 from ranwatt_common.origin import Origin
 from ranwatt_xapp.accounting.estimated import Model, knots_of
 from ranwatt_xapp.accounting.history import LINKS, History
+from ranwatt_xapp.accounting.limits import Outcome, recent_outcomes
 from ranwatt_xapp.accounting.readings import Mask
-from ranwatt_xapp.accounting.savings import Account, Saving
-from ranwatt_xapp.accounting.users import SpeedKept, speed_kept
+from ranwatt_xapp.accounting.savings import Account, Saving, is_determined
+from ranwatt_xapp.accounting.users import (
+    SpeedKept,
+    StandingQueue,
+    by_control,
+    counted,
+    speed_kept,
+    standing_queue,
+)
 from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.cells.cell import Cell
 from ranwatt_xapp.errors import Unavailable
@@ -50,6 +58,12 @@ class Figures:
     """Recently, by basis: ``estimate`` or ``modelled``."""
     speed: Mapping[str, SpeedKept] = field(default_factory=dict)
     """Recently, by link."""
+    limits: list[Outcome] = field(default_factory=list)
+    """Recently, for those limits of the present goal that could be judged."""
+    ues_lost: int | None = None
+    """Recently."""
+    standing_queue: Mapping[str, StandingQueue] = field(default_factory=dict)
+    """By link, the queue that stands now under control."""
 
 
 @dataclass(slots=True)
@@ -136,10 +150,19 @@ class Ledger:
                 )
             if basis in books.accounts:
                 change = model.change(power_w, recent & history.under(Regime.CONTROLLED))
-                if watts := books.accounts[basis].fit.saving_w(change):
+                watts = books.accounts[basis].fit.saving_w(change)
+                if watts and is_determined(watts, change.energy_j / change.complete_s):
                     saved_w[basis] = watts.value * change.duration_s / history.duration_s[recent].sum()
         speed = {link: kept for link in LINKS if (kept := speed_kept(history, link, recent))}
-        self.figures = Figures(books.savings(), saved_w, speed)
+        lost, controlled = counted(history, "ues_lost", recent), recent & by_control(history)
+        self.figures = Figures(
+            books.savings(),
+            saved_w,
+            speed,
+            recent_outcomes(history),
+            None if lost is None else lost.controlled + lost.uncontrolled,
+            {link: queue for link in LINKS if (queue := standing_queue(history, link, controlled, now=True))},
+        )
 
 
 @dataclass(slots=True)

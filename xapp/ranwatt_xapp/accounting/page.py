@@ -12,7 +12,6 @@ from ranwatt_common.page import Picture, Table, render
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.summary import Summary
 from ranwatt_xapp.accounting.total import Total
-from ranwatt_xapp.accounting.users import speeds
 from ranwatt_xapp.accounting.wording import describe, describe_total
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.store.records import Regime
@@ -86,7 +85,7 @@ def plot(history: History) -> Figure:
     traffic.plot(time, mean(history.carried_bps) / 1e6, c="C2", label="carried")
     gain.plot(time, mean(history["tx_power_db"]), c="C4", label="applied")
     for link, colour in (("dl", "C0"), ("ul", "C1")):
-        each = speeds(history, link)
+        each = history.speeds[link]
         with np.errstate(all="ignore"):
             kept = mean(each.load_bps * each.mean_bps) / mean(each.load_bps * each.uncontrolled_mean_bps)
         speed.plot(time, 100 * kept, c=colour, label=f"{link.upper()}, estimate")

@@ -1,7 +1,7 @@
 """The energy that control saved, from sums that `report` and the live figures share."""
 
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Final, Literal, Self
 
 import numpy as np
 
@@ -12,6 +12,16 @@ from ranwatt_xapp.accounting.measured import GroupSums
 from ranwatt_xapp.accounting.readings import Mask
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.store.records import Regime
+
+_WIDEST_MARGIN: Final = 0.25
+
+
+def is_determined(saved: Interval, used: float) -> bool:
+    """Tell whether a saving is known well enough to be stated, given what was used in the same unit.
+
+    It is not if its interval holds zero, and reaches over a quarter of what was used to either side.
+    """
+    return not (saved.low < 0 < saved.high and saved.margin > _WIDEST_MARGIN * used)
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +35,8 @@ class Saving:
     energy_j: Interval
     percent: Interval | None
     """Of what those periods would have used."""
+    determined: bool
+    """By :func:`is_determined`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +90,7 @@ class Account:
             energy.periods,
             saved_w.scaled(float(energy.duration_s.sum())),
             share and share.scaled(100),
+            is_determined(saved_w, energy.controlled.sum() / energy.duration_s.sum()),
         )
 
     def _estimated(self, change: Change, modelled: bool) -> Saving | None:
@@ -91,4 +104,5 @@ class Account:
             change.periods,
             saved_w.scaled(change.duration_s),
             saved_w.scaled(100 / uncontrolled_w) if uncontrolled_w > 0 else None,
+            is_determined(saved_w, change.energy_j / change.complete_s),
         )

@@ -1,6 +1,6 @@
 """A cell's live figures in the form that the operator's service sends."""
 
-from ranwatt_proto.operator_pb2 import CellStatus, SpeedKept
+from ranwatt_proto.operator_pb2 import CellStatus, MissedLimit, SpeedKept, StandingQueue
 from ranwatt_xapp.accounting.live import Figures
 
 
@@ -13,4 +13,14 @@ def status_of(figures: Figures) -> CellStatus:
         },
         saved_power_w=figures.saved_w.get("estimate"),
         saved_modelled_power_w=figures.saved_w.get("modelled"),
+        missed_limits=[
+            MissedLimit(key=each.key, link=each.link, limit=each.limit, value=each.value)
+            for each in figures.limits
+            if each.missed_by
+        ],
+        ues_lost=figures.ues_lost,
+        standing_queue={
+            link: StandingQueue(periods=queue.periods, delay_ms=queue.delay_ms)
+            for link, queue in figures.standing_queue.items()
+        },
     )

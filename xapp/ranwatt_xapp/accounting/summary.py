@@ -1,5 +1,6 @@
 """The figures of one cell, under one kind of meter and with one carrier."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +10,21 @@ from ranwatt_common.origin import Origin
 from ranwatt_xapp.accounting.estimated import Model
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.intervals import Interval, ratio, sliced_ratio
+from ranwatt_xapp.accounting.limits import Outcome, outcomes
 from ranwatt_xapp.accounting.measured import MIN_GROUPS, GroupSums
 from ranwatt_xapp.accounting.savings import Account, Saving
-from ranwatt_xapp.accounting.users import Observed, SpeedKept, by_control, observed, speed_kept
+from ranwatt_xapp.accounting.users import (
+    Counted,
+    Observed,
+    SpeedKept,
+    StandingQueue,
+    by_control,
+    counted,
+    observed,
+    queueing_delay_ms,
+    speed_kept,
+    standing_queue,
+)
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.store.records import Regime
 
@@ -61,9 +74,17 @@ class Summary:
     arrivals_admitted_only: bool
     """A link did not count what was dropped or held back, so its share served is unknown."""
     speed: dict[str, SpeedKept]
-    """By link, as are the next two."""
+    """By link, as are the next four."""
     delay_ms: dict[str, Observed]
+    queueing_delay_ms: dict[str, Observed]
+    """From the backlog, which a stack may give even if it gives no delay."""
+    standing_queue: dict[str, StandingQueue]
+    """Under control."""
     bler: dict[str, Observed]
+    ues_lost: Counted | None
+    late_slots: Counted | None
+    limits: list[Outcome]
+    """The limits of the goal that could be judged."""
 
 
 def summarise(history: History) -> Summary:
@@ -85,6 +106,10 @@ def summarise(history: History) -> Summary:
     against = ratio(traffic.controlled, traffic.uncontrolled) if traffic else None
     cap_w = np.where(history.coverage.unchanged(history["power_cap_w"]), history["power_cap_w"], np.nan)
     unspanned_w = np.where(np.isnan(history["power_span_ms"]), history["power_w"], np.nan)
+
+    def means(values: Callable[[str], Array]) -> dict[str, Observed]:
+        return {link: seen for link in LINKS if (seen := observed(history, link, values(link)))}
+
     return Summary(
         cell_id=history.setup.cell_id,
         origin=history.origin,
@@ -107,8 +132,15 @@ def summarise(history: History) -> Summary:
         traffic_against_uncontrolled_percent=against and against.scaled(100),
         arrivals_admitted_only=bool(admitted_only.any()),
         speed={link: kept for link in LINKS if (kept := speed_kept(history, link, by_control(history)))},
-        delay_ms={link: seen for link in LINKS if (seen := observed(history, link, "delay_ms"))},
-        bler={link: seen for link in LINKS if (seen := observed(history, link, "bler"))},
+        delay_ms=means(lambda link: history[f"{link}_delay_ms"]),
+        queueing_delay_ms=means(lambda link: queueing_delay_ms(history, link)),
+        standing_queue={
+            link: queue for link in LINKS if (queue := standing_queue(history, link, by_control(history)))
+        },
+        bler=means(lambda link: history[f"{link}_bler"]),
+        ues_lost=counted(history, "ues_lost"),
+        late_slots=counted(history, "processing_late_slots"),
+        limits=outcomes(history),
     )
 
 

@@ -9,6 +9,7 @@ from typing import Final
 
 from ranwatt_xapp.accounting.history import LINKS
 from ranwatt_xapp.accounting.intervals import Interval
+from ranwatt_xapp.accounting.savings import is_determined
 from ranwatt_xapp.accounting.summary import Summary
 
 J_PER_KWH: Final = 3.6e6
@@ -21,6 +22,8 @@ class TotalSaving:
     energy_j: Interval
     money: Interval | None
     co2_kg: Interval | None
+    determined: bool
+    """Whether the interval is narrow enough for the saving to be stated."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +42,7 @@ class Total:
 def add_up(summaries: Sequence[Summary], price_per_kwh: float | None, co2_g_per_kwh: float | None) -> Total:
     """Return the total. Its intervals take the cells' errors to be independent."""
     used_j: defaultdict[str, float] = defaultdict(float)
+    spent_j: defaultdict[str, float] = defaultdict(float)  # By the cells that have a saving of this basis.
     saved_j: defaultdict[str, list[Interval]] = defaultdict(list)
     for summary in summaries:
         simulated = "simulated " * summary.origin.simulated
@@ -48,21 +52,23 @@ def add_up(summaries: Sequence[Summary], price_per_kwh: float | None, co2_g_per_
                 used_j[kind] += energy.used_j
                 for saving in energy.savings:
                     saved_j[simulated + saving.basis].append(saving.energy_j)
+                    spent_j[simulated + saving.basis] += energy.used_j * saving.periods / summary.periods
 
-    def total(parts: list[Interval]) -> TotalSaving:
+    def total(basis: str, parts: list[Interval]) -> TotalSaving:
         value, margin = sum(part.value for part in parts), math.hypot(*(part.margin for part in parts))
         energy_j = Interval(value, value - margin, value + margin)
         return TotalSaving(
             energy_j,
             None if price_per_kwh is None else energy_j.scaled(price_per_kwh / J_PER_KWH),
             None if co2_g_per_kwh is None else energy_j.scaled(co2_g_per_kwh / 1000 / J_PER_KWH),
+            is_determined(energy_j, spent_j[basis]),
         )
 
     kept = {link: [each.speed[link] for each in summaries if link in each.speed] for link in LINKS}
     return Total(
         len({summary.cell_id for summary in summaries}),
         dict(used_j),
-        {basis: total(parts) for basis, parts in saved_j.items()},
+        {basis: total(basis, parts) for basis, parts in saved_j.items()},
         {
             link: fmean([one.mean_share for one in cells], [one.traffic_bits for one in cells])
             for link, cells in kept.items()

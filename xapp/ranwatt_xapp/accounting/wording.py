@@ -2,14 +2,19 @@
 
 import math
 from datetime import UTC, datetime, timedelta
+from typing import Final
 
 from ranwatt_common.origin import Origin
 from ranwatt_xapp.accounting.intervals import Interval
+from ranwatt_xapp.accounting.limit_text import describe_miss
+from ranwatt_xapp.accounting.limits import Outcome
 from ranwatt_xapp.accounting.measured import MIN_GROUPS
 from ranwatt_xapp.accounting.summary import Energy, Summary
 from ranwatt_xapp.accounting.total import J_PER_KWH, Total
-from ranwatt_xapp.accounting.users import Observed, SpeedKept
+from ranwatt_xapp.accounting.users import Counted, Observed, SpeedKept
 from ranwatt_xapp.config import CellConfig
+
+_UNDETERMINED: Final = "unknown: the readings so far cannot tell it from a large gain or loss"
 
 
 def describe(summary: Summary) -> list[tuple[str, str]]:
@@ -23,9 +28,15 @@ def describe(summary: Summary) -> list[tuple[str, str]]:
         ("Carrier", _carrier(summary)),
         ("Received", f"{first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} UTC"),
         ("Periods", f"{summary.periods:,} lasting {duration}, of which {_regimes(summary)}"),
+        *_goal(summary.limits),
         ("Speed, estimate", _speed(summary.speed)),
-        *_observed("delay", summary.delay_ms, 1, "ms"),
+        *_delays(summary),
         *_observed("BLER", summary.bler, 100, "%"),
+        (
+            "UEs lost",
+            _counted(summary.ues_lost) if summary.ues_lost else "unknown: the node does not count them",
+        ),
+        *([("Late slots", _counted(summary.late_slots))] if summary.late_slots else []),
         ("Traffic served", _served(summary)),
     ]
     if against := summary.traffic_against_uncontrolled_percent:
@@ -45,6 +56,38 @@ def describe(summary: Summary) -> list[tuple[str, str]]:
         if energy:
             lines += _energy_lines(name, energy, summary)
     return lines + _prospect(summary)
+
+
+def _goal(limits: list[Outcome]) -> list[tuple[str, str]]:
+    if missed := [each for each in limits if each.periods_missed]:
+        return [
+            (
+                "GOAL MISSED",
+                f"in {each.periods_missed:,} of {each.periods:,} periods; at worst, "
+                + describe_miss(each.key, each.link, each.limit, each.value),
+            )
+            for each in missed
+        ]
+    kept = sorted({each.key for each in limits})
+    return [("Goal", f"kept: {', '.join(kept)}" if kept else "unknown: no limit could be judged")]
+
+
+def _delays(summary: Summary) -> list[tuple[str, str]]:
+    queued = {link: seen for link, seen in summary.queueing_delay_ms.items() if link not in summary.delay_ms}
+    lines = _observed("delay", summary.delay_ms, 1, "ms") + _observed("queueing delay", queued, 1, "ms")
+    standing = [
+        (
+            f"{link.upper()} queue",
+            f"did not drain in {queue.periods:,} controlled periods,"
+            f" and held {queue.delay_ms:,.0f} ms of traffic",
+        )
+        for link, queue in summary.standing_queue.items()
+    ]
+    return (lines or [("Delay", "unknown: the node gave neither a delay nor a backlog")]) + standing
+
+
+def _counted(count: Counted) -> str:
+    return f"{count.controlled:,} under control; {count.uncontrolled:,} in other periods"
 
 
 def _speed(speed: dict[str, SpeedKept]) -> str:
@@ -69,9 +112,8 @@ def describe_total(total: Total) -> list[tuple[str, str]]:
     ]
     for basis, saving in total.savings.items():
         figures = {unit: saving.energy_j.scaled(per_j), "in money": saving.money, "kg of CO₂": saving.co2_kg}
-        lines.append(
-            (f"Saving, {basis}", "; ".join(_interval(each, name) for name, each in figures.items() if each))
-        )
+        text = "; ".join(_interval(each, name) for name, each in figures.items() if each)
+        lines.append((f"Saving, {basis}", text if saving.determined else _UNDETERMINED))
     speed = {link: SpeedKept(share, None, 0) for link, share in total.speed_share.items()}
     return [*lines, ("Speed, estimate", _speed(speed))]
 
@@ -164,7 +206,7 @@ def _energy_lines(name: str, energy: Energy, summary: Summary) -> list[tuple[str
         percent = f", or {_interval(saving.percent, '%')}," if saving.percent else ""
         amount = _interval(saving.energy_j.scaled(per_j), unit)
         text = f"{amount}{percent} in {saving.periods:,} periods, against {saving.against}"
-        lines.append((f"Saving, {saving.basis}", text))
+        lines.append((f"Saving, {saving.basis}", text if saving.determined else _UNDETERMINED))
     if not energy.savings:
         why = "too few complete readings" if summary.periods_controlled else "no period was controlled"
         lines.append((f"{name} saving", f"unknown: {why}"))

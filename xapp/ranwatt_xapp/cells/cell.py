@@ -226,6 +226,8 @@ class Cell:
         notes = " ".join(f"{path}={_shown(sent, path)}" if path in impossible else path for path in paths)
         absent = missing(sent)
         self.tally.reports += 1
+        if screened.ues_lost is not None:
+            self.tally.ues_lost = (self.tally.ues_lost or 0) + screened.ues_lost
         if rejected or absent:
             self.tally.rejected_reports += 1
             self.tally.rejected_fields.update(rejected)

@@ -20,6 +20,8 @@ class Tally:
     late_reports: int = 0
     periods_over_cap: int = 0
     policy_failures: int = 0
+    ues_lost: int | None = None
+    """``None`` until a Report has given the count."""
     energy_j: float = 0.0
     modelled_energy_j: float = 0.0
     rejected_fields: Counter[str] = field(default_factory=Counter)

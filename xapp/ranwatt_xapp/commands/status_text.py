@@ -1,10 +1,12 @@
 """The cells' status as text for a terminal."""
 
+from collections.abc import Iterator
 from datetime import timedelta
 
 from ranwatt_common.measurements import PROCESSING
 from ranwatt_proto.e2_pb2 import Link
 from ranwatt_proto.operator_pb2 import CellStatus, StatusReply
+from ranwatt_xapp.accounting.limit_text import describe_miss
 from ranwatt_xapp.goal_spec import describe_goal
 from ranwatt_xapp.services.goal_wire import decode_goal
 
@@ -25,26 +27,38 @@ def _paragraph(cell: CellStatus) -> str:
         state += f", last report {age} ago"
     else:
         state += ", no report yet"
+    unknown = "unknown" if cell.HasField("report") and cell.state != "detached" else ""
     lines = {
         "goal": describe_goal(decode_goal(cell.goal))
         + (" (set by an operator)" if cell.goal_from_operator else ""),
         "action": cell.HasField("action") and _action(cell),
         "power": cell.HasField("report") and _power(cell),
-        "saving": _saving(cell),
-        "speed": _speed(cell),
+        "saving": _saving(cell) or unknown,
+        "speed": _speed(cell) or unknown,
         "traffic": cell.HasField("report") and _traffic(cell),
         "slots": _slots(cell),
         "why": cell.mode and _why(cell),
         "expects": _expectations(cell),
-        "warning": "; ".join(
-            ["the cap is unreachable"] * cell.cap_unreachable
-            + [f"the node does not apply {knob}" for knob in cell.ignored_knobs]
-            + [cell.meter_warning] * bool(cell.meter_warning)
-        ),
     }
-    return "\n".join(
-        [f"{cell.cell_id}: {state}", *(f"  {key:8} {text}" for key, text in lines.items() if text)]
-    )
+    shown = [*lines.items(), *(("warning", text) for text in _warnings(cell))]
+    return "\n".join([f"{cell.cell_id}: {state}", *(f"  {key:8} {text}" for key, text in shown if text)])
+
+
+def _warnings(cell: CellStatus) -> Iterator[str]:
+    for each in cell.missed_limits:
+        yield f"the goal is missed: {describe_miss(each.key, each.link, each.limit, each.value)}"
+    if cell.ues_lost:
+        yield f"{cell.ues_lost:,} {'UE was' if cell.ues_lost == 1 else 'UEs were'} lost recently"
+    for link, queue in sorted(cell.standing_queue.items()):
+        yield (
+            f"the {link.upper()} queue has not drained for {queue.periods:,} periods, and holds"
+            f" {queue.delay_ms:,.0f} ms of traffic; packets may be being dropped"
+        )
+    if cell.cap_unreachable:
+        yield "the cap is unreachable"
+    for knob in cell.ignored_knobs:
+        yield f"the node does not apply {knob}"
+    yield cell.meter_warning
 
 
 def _action(cell: CellStatus) -> str:
@@ -123,7 +137,9 @@ def _traffic(cell: CellStatus) -> str:
     downlink, uplink = cell.report.downlink, cell.report.uplink
     whose = " on the UL" * downlink.arrivals_admitted_only + " on the DL" * uplink.arrivals_admitted_only
     served = f"{100 * cell.served_share:.1f} % served{whose}; " if cell.HasField("served_share") else ""
-    return f"{served}DL {_link(downlink)}, UL {_link(uplink)}"
+    uncounted = downlink.arrivals_admitted_only and uplink.arrivals_admitted_only
+    unknown = "; the share served is unknown, as the node cannot count drops" * uncounted
+    return f"{served}DL {_link(downlink)}, UL {_link(uplink)}{unknown}"
 
 
 def _expectations(cell: CellStatus) -> str:

@@ -1,0 +1,145 @@
+"""Whether a cell kept to the limits of its goal, judged from its reports and not from the policy's models."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Final
+
+import numpy as np
+
+from ranwatt_common.capacity import capacities
+from ranwatt_xapp.accounting.history import LINKS, History
+from ranwatt_xapp.accounting.readings import Indices
+from ranwatt_xapp.accounting.users import by_control
+from ranwatt_xapp.policy.numerics import Array
+
+WINDOW_PERIODS: Final = 300
+"""A limit is judged on means over about this many periods, so a bad hour is not lost in a good day."""
+LEAST_PERIODS: Final = 10
+"""A limit that was in force for fewer periods is not judged."""
+_LEAST_LOAD_BPS: Final = 10e3
+"""A link with less traffic counts as idle, and is not judged."""
+_TOLERANCES: Final = {"speed_share": 0.05, "serve_share": 0.01, "power_cap_w": 0.005}
+"""The share of each limit by which a mean may pass it and still count as kept, since the mean errs too."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How a cell did against one limit, on one link."""
+
+    key: str
+    """``speed_share``, ``serve_share`` or ``power_cap_w``."""
+    link: str | None
+    limit: float
+    value: float
+    """The mean in the worst window of periods, in the limit's unit."""
+    missed_by: float
+    """The share of the limit by which ``value`` misses it, or 0 if the limit was kept."""
+    periods: int
+    periods_missed: int
+    """The periods of all the windows that missed the limit."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Quantity:
+    """A limited quantity, whose mean over some periods is Σ numerator / Σ denominator. NaN is unknown."""
+
+    key: str
+    link: str | None
+    limit: Array
+    numerator: Array
+    denominator: Array
+    load_bps: Array | None = None
+
+    def judge(self, window: Indices) -> Outcome | None:
+        """:param window: the indices of some periods that all had the same limit."""
+        known = window[~np.isnan(self.numerator[window] + self.denominator[window])]
+        if len(known) < LEAST_PERIODS or self.denominator[known].sum() <= 0:
+            return None
+        if self.load_bps is not None and self.load_bps[known].mean() < _LEAST_LOAD_BPS:
+            return None
+        limit, value = (
+            float(self.limit[known[0]]),
+            float(self.numerator[known].sum() / self.denominator[known].sum()),
+        )
+        excess = value / limit - 1 if self.key == "power_cap_w" else 1 - value / limit
+        missed = excess > _TOLERANCES[self.key]
+        return Outcome(
+            self.key, self.link, limit, value, excess if missed else 0.0, len(known), missed * len(known)
+        )
+
+    def spans(self) -> list[Indices]:
+        """Return the indices of each span of consecutive periods that had one limit."""
+        stated = np.flatnonzero(~np.isnan(self.limit))
+        return np.split(stated, 1 + np.flatnonzero(np.diff(self.limit[stated])))
+
+
+def outcomes(history: History) -> list[Outcome]:
+    """Judge each limit over the whole history, window by window."""
+    found = []
+    for quantity in _quantities(history):
+        windows = (
+            window
+            for span in quantity.spans()
+            for window in np.array_split(span, max(round(len(span) / WINDOW_PERIODS), 1))
+        )
+        if judged := [outcome for window in windows if (outcome := quantity.judge(window))]:
+            sign = 1 if quantity.key == "power_cap_w" else -1
+            found.append(
+                replace(
+                    max(judged, key=lambda each: sign * each.value / each.limit),
+                    periods=sum(each.periods for each in judged),
+                    periods_missed=sum(each.periods_missed for each in judged),
+                )
+            )
+    return found
+
+
+def recent_outcomes(history: History) -> list[Outcome]:
+    """Judge each limit that is in force now, over its latest window."""
+    planned = np.flatnonzero(history["regime"] >= 0)
+    found = []
+    for quantity in _quantities(history):
+        if len(planned) and not np.isnan(quantity.limit[planned[-1]]):
+            span = quantity.spans()[-1]
+            found.append(quantity.judge(span[span >= len(history) - WINDOW_PERIODS]))
+    return [outcome for outcome in found if outcome]
+
+
+def _quantities(history: History) -> Iterator[_Quantity]:
+    duration_s = history.duration_s
+    cap_w = history["power_cap_w"]
+    covered_s = np.where(history.coverage.unchanged(cap_w), duration_s, np.nan)
+    yield _Quantity("power_cap_w", None, cap_w, history.power_w * covered_s, covered_s)
+
+    controlled_s = np.where(by_control(history), duration_s, np.nan)
+    for link in LINKS:
+        each = history.speeds[link]
+        kept, usual = (each.load_bps * controlled_s * bps for bps in (each.mean_bps, each.uncontrolled_mean_bps))
+        yield _Quantity("speed_share", link, history["speed_share"], kept, usual, each.load_bps)
+        served_bps, due_bps = _served_and_due_bps(history, link)
+        yield _Quantity(
+            "serve_share",
+            link,
+            history["serve_share"],
+            served_bps * controlled_s,
+            due_bps * controlled_s,
+            due_bps,
+        )
+
+
+def _served_and_due_bps(history: History, link: str) -> tuple[Array, Array]:
+    """Return the traffic that a link carried or queued, and what the uncontrolled cell would have.
+
+        served = carried + Δqueue,        due = min(arrivals, max(served, uncontrolled capacity))
+
+    Both are unknown where the node counts only the traffic that it admitted.
+    """
+    growth_bits = np.diff(history[f"{link}_backlog_bits"], prepend=np.nan)
+    served_bps = history.throughput_bps(link) + np.nan_to_num(growth_bits) / history.duration_s
+    counted = history[f"{link}_arrivals_admitted_only"] != 1
+    if not counted.any():
+        return served_bps, np.full(len(history), np.nan)
+    _, usual = capacities(history.setup, link, history.columns, history.more)
+    most_bps = np.where(history.at_baseline, served_bps, np.maximum(served_bps, usual.link_bps))
+    due_bps = np.minimum(history[f"{link}_arrivals_bps"], np.where(np.isnan(most_bps), np.inf, most_bps))
+    return served_bps, np.where(counted, due_bps, np.nan)
