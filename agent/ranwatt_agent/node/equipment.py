@@ -21,6 +21,7 @@ from ranwatt_agent.node.config import (
 )
 from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.knobs import Knobs
+from ranwatt_agent.node.meter_identity import meter_id
 from ranwatt_agent.node.srsran.gnb import UdpFeed
 from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
 from ranwatt_agent.node.srsran.launch import Launcher
@@ -71,18 +72,20 @@ def open_equipment(
         check_exposure(config.station.udp, allowed=insecure)
     with contextlib.ExitStack() as stack:
         connections = stack.enter_context(contextlib.closing(Connections(config)))
+        device = meter_id(config)
         if control:
             knobs, before_change = stack.enter_context(recovery.in_charge(journal, connections))
             try:
-                stack.enter_context(claim(journal, _meter_name(config)))
+                stack.enter_context(claim(journal, f"meter {device}"))
             except Busy:
                 raise RanwattError(
-                    "another cell's node uses this meter, and one meter serves one cell"
+                    "another cell's node uses this meter, and one meter serves one cell, or its watts would"
+                    " count twice. The `gnb` and `rapl` meters of one host are the same meter."
                 ) from None
         else:
             knobs, before_change = Knobs(connections), None
         meter = stack.enter_context(contextlib.closing(open_meter(config)))
-        station = open_station(config, connections, knobs, meter, stop)
+        station = open_station(config, connections, knobs, meter, stop, device)
         stack.callback(station.close)
         if launches_srsenb(config):
             stack.callback(_launcher(config, connections, station, stop).close)
@@ -135,10 +138,16 @@ def _launcher(
 
 
 def open_station(
-    config: Config, connections: Connections, knobs: Knobs, meter: PowerMeter | None, stop: threading.Event
+    config: Config,
+    connections: Connections,
+    knobs: Knobs,
+    meter: PowerMeter | None,
+    stop: threading.Event,
+    device: str | None = None,
 ) -> StackStation | NoStation:
+    """:param device: the ``meter_id`` for the cell's Setup."""
     station, period_s = config.station, config.period_ms / 1000
-    declared = replace(knobs.declare(config.initial_safe), meter=config.meter.kind)
+    declared = replace(knobs.declare(config.initial_safe), meter=config.meter.kind, meter_id=device)
     feed: Feed
     if isinstance(station, SrsenbConfig) and connections.console:
         feed = SrsenbFeed(station.report, connections.console, station.pci, period_s, knobs.forget)
@@ -173,15 +182,3 @@ def open_meter(config: Config) -> PowerMeter:
             )
             interval_ms = own.interval_ms or min(config.period_ms / 2, 1000)
             return PolledMeter(instrument, interval_ms / 1000, excludes_radio=not own.includes_radio)
-
-
-def _meter_name(config: Config) -> str:
-    match config.meter, config.station:
-        case RaplConfig(root=root), _:
-            return f"meter {root.resolve()}"
-        case GnbPowerConfig(), GnbConfig() as gnb:
-            return f"meter gnb {gnb.websocket or gnb.udp}"
-        case _:
-            return (
-                f"meter {config.meter.model_dump(include={'device', 'address', 'url', 'query', 'process'})}"
-            )

@@ -114,7 +114,9 @@ def _quantities(history: History) -> Iterator[_Quantity]:
     controlled_s = np.where(by_control(history), duration_s, np.nan)
     for link in LINKS:
         each = history.speeds[link]
-        kept, usual = (each.load_bps * controlled_s * bps for bps in (each.mean_bps, each.uncontrolled_mean_bps))
+        kept, usual = (
+            each.load_bps * controlled_s * bps for bps in (each.mean_bps, each.uncontrolled_mean_bps)
+        )
         yield _Quantity("speed_share", link, history["speed_share"], kept, usual, each.load_bps)
         served_bps, due_bps = _served_and_due_bps(history, link)
         yield _Quantity(

@@ -18,6 +18,7 @@ from ranwatt_xapp.ordered_goal import ordered_goal
 from ranwatt_xapp.policy import RECALL_PERIODS, Goal
 from ranwatt_xapp.store.database import Database
 from ranwatt_xapp.store.locks import CellLocks, FolderLock
+from ranwatt_xapp.store.meters import MeterOwners
 from ranwatt_xapp.store.records import Orders
 from ranwatt_xapp.store.retention import Retention
 from ranwatt_xapp.store.schema import RECALLED_COLUMNS
@@ -53,7 +54,9 @@ class Store:
             stack.callback(self.database.close)
             if folder:
                 folder.reserve()
-            self._locks = CellLocks(self.database, in_use)
+            meters = self._meters = MeterOwners(in_use)
+            self._in_use: Callable[[str], bool] = lambda key: in_use(meters.cell_of(key))
+            self._locks = CellLocks(self.database, self._in_use)
             stack.callback(self._locks.close)
             self._resources = stack.pop_all()
 
@@ -61,7 +64,7 @@ class Store:
         self.writer = Writer(self.database, config.max_unwritten)
         self._config = config
         self._error: str | None = None
-        self._in_use, self._on_lost = in_use, on_lost
+        self._on_lost = on_lost
         self._order_rows: dict[str, Mapping[Any, Any]] = {}
         self._synced = threading.Condition()
         self._wake, self._closing = threading.Event(), threading.Event()
@@ -95,11 +98,12 @@ class Store:
     def claim(self, setup: Setup) -> bool:
         """Become the cell's owner, and tell whether no other process has owned it since this one did.
 
-        :raises Refusal: if another replica owns it, or if that or its orders cannot be found out.
+        :raises Refusal: if another replica owns it or another cell reads its meter, or the store cannot tell.
         """
         cell_id = setup.cell_id
         kept = cell_id in self._locks.owned and cell_id in self._order_rows
         self._locks.acquire(cell_id)
+        self._meters.claim(setup, self._locks)
         if not kept:
             unwritten = self.writer.changes(cell_id)
             row = {**self.database.cells([cell_id]).get(cell_id, {}), **unwritten}
@@ -186,8 +190,8 @@ class Store:
 
     def _sync(self) -> None:
         self._keep_files()
-        for cell_id in self._locks.verify():
-            self._on_lost(cell_id)
+        for key in self._locks.verify():
+            self._on_lost(self._meters.cell_of(key))
         idle = [cell_id for cell_id in self._locks.owned if not self._in_use(cell_id)]
         try:
             self.writer.flush()

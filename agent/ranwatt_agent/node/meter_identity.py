@@ -1,0 +1,120 @@
+"""Names the device that a node's meter reads, so that two configs which reach one device give one name."""
+
+import hashlib
+import os
+import re
+import socket
+from pathlib import Path
+from typing import Final
+from urllib.parse import urlsplit
+
+from ranwatt_agent.clocks.restore import BOOT_ID
+from ranwatt_agent.node.config import (
+    Config,
+    CpuTimeConfig,
+    GnbConfig,
+    GnbPowerConfig,
+    Gpm8213Config,
+    PrometheusConfig,
+    RaplConfig,
+)
+from ranwatt_agent.power.prometheus import PrometheusQuery, split_login
+from ranwatt_common.errors import RanwattError
+from ranwatt_common.transport import is_loopback, split_address
+
+_STRING: Final = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`"""
+_LABELS: Final = rf"""\{{(?:{_STRING}|[^}}"'`])*\}}"""
+_TOKEN: Final = re.compile(
+    rf"""{_STRING} | \#.* | \[[^\]]*\] | \d[\w.]*
+    | \b(?:by|without|on|ignoring|group_left|group_right)\s*\([^)]*\)
+    | [a-z_][\w:]*(?=\s*(?:\(|(?:by|without)\s*\())
+    | \b(?:and|or|unless|bool|offset|atan2|group_left|group_right|inf|nan)(?![\w:])
+    | (?P<selector>[a-z_:][\w:]*(?:\s*{_LABELS})? | {_LABELS})""",
+    re.VERBOSE | re.IGNORECASE,
+)
+"""PromQL's tokens. Those before ``selector`` are text, durations, label lists, functions and keywords."""
+_MATCHER: Final = re.compile(rf"(\w+)\s*(=~|!~|!=|=)\s*({_STRING})")
+
+
+def meter_id(config: Config) -> str:
+    """Return the ``meter_id`` for the cell's Setup. It is a hash, and so shows no address or query."""
+    return hashlib.sha256(repr(_device(config)).encode()).hexdigest()[:32]
+
+
+def _device(config: Config) -> tuple[object, ...]:
+    match config.meter, config.station:
+        case RaplConfig(root=root), _:
+            # A host has one set of counters, wherever a container mounts them. sysfs has no blocks.
+            in_sysfs = root.exists() and os.statvfs(root).f_blocks == 0
+            return ("rapl", _this_host()) if in_sysfs else ("rapl", _this_host(), str(root.resolve()))
+        case GnbPowerConfig(), GnbConfig(websocket=str(address)):  # The gNB reads its own host's RAPL.
+            ip = _resolve(split_address(address)[0])
+            return "rapl", _this_host() if _is_own(ip) else ip
+        case GnbPowerConfig(), GnbConfig(udp=str(address)):  # Only a loopback address tells who sends to it.
+            host, port = split_address(address)
+            return ("rapl", _this_host()) if is_loopback(address) else ("udp", _this_host(), host, port)
+        case Gpm8213Config(device=Path() as device), _:
+            return "device", _this_host(), str(device.resolve())
+        case Gpm8213Config(address=str(address)), _:
+            return "socket", *_endpoint(*split_address(address))
+        case PrometheusConfig(url=url, query=query), _:
+            server = urlsplit(split_login(url)[0])
+            port = server.port or (443 if server.scheme == "https" else 80)
+            return (
+                "series",
+                *_endpoint(server.hostname or "", port),
+                server.path.rstrip("/"),
+                _series(url, query),
+            )
+        case CpuTimeConfig(process=process), _:
+            return "process", _this_host(), Path("/proc/self/ns/pid").readlink(), process
+    return "cell", config.cell_id
+
+
+def _series(url: str, query: str) -> list[object]:
+    """Return the labels of each series that a query reads, whatever it then computes from them.
+
+    A selector for which the server gives no series stands for itself, without its spacing and quoting.
+    """
+    server = PrometheusQuery(url, query)
+    found: set[str] = set()
+    for selector in filter(None, (token["selector"] for token in _TOKEN.finditer(query))):
+        try:
+            series = [sorted(labels.items()) for labels in server.series(selector) if labels]
+        except (RanwattError, OSError):
+            series = []
+        matchers = [(label, sign, text[1:-1]) for label, sign, text in _MATCHER.findall(selector)]
+        if name := selector.partition("{")[0].strip():
+            matchers.append(("__name__", "=", name))
+        found.update(map(repr, series or [sorted(matchers)]))
+    return [*sorted(found)] or [query]
+
+
+def _this_host() -> str:
+    """The kernel's boot id, which all the containers of a host share."""
+    return Path("/", BOOT_ID).read_text()
+
+
+def _endpoint(host: str, port: int) -> tuple[object, ...]:
+    ip = _resolve(host)
+    if not is_loopback(f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}"):
+        return ip, port
+    return _this_host(), Path("/proc/self/ns/net").readlink(), port
+
+
+def _resolve(host: str) -> str:
+    """Return a host's first address in sorted order, or the name itself if it has none."""
+    try:
+        return min(str(address[0]) for *_, address in socket.getaddrinfo(host, None))
+    except (OSError, UnicodeError):
+        return host
+
+
+def _is_own(ip: str) -> bool:
+    """Tell whether an address is this host's: only then can a socket be bound to it."""
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in ip else socket.AF_INET, socket.SOCK_DGRAM) as probe:
+            probe.bind((ip, 0))
+    except OSError:
+        return False
+    return True

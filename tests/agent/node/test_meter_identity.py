@@ -1,0 +1,113 @@
+"""Two nodes that read one device, however their configs reach it."""
+
+import contextlib
+import json
+import subprocess
+import threading
+
+import pytest
+
+from ranwatt_agent.node.config import load_config
+from ranwatt_agent.node.equipment import open_equipment
+from ranwatt_agent.power.prometheus import PrometheusQuery
+from ranwatt_common.errors import RanwattError
+from tests.agent.node.rigs import free_port, write_config
+from tests.waiting import eventually
+
+
+def gnb(way="websocket"):
+    return f'[station]\nkind = "gnb"\n{way} = "127.0.0.1:{free_port()}"'
+
+
+def meter(kind, **settings):
+    lines = (f"{key} = {json.dumps(value)}" for key, value in {"kind": kind, **settings}.items())
+    return "\n".join(["[meter]", *lines])
+
+
+@pytest.fixture
+def shared(tmp_path, journal):
+    """Open two nodes, and tell whether the second is refused for its meter."""
+
+    def shared(first, second, ways=("websocket", "websocket")):
+        with contextlib.ExitStack() as stack:
+            try:
+                for cell_id, table, way in zip("ab", (first, second), ways, strict=True):
+                    config = load_config(write_config(tmp_path, gnb(way), table, cell_id=cell_id))
+                    stack.enter_context(open_equipment(config, journal, threading.Event(), control=True))
+            except RanwattError as error:
+                assert "one meter serves one cell" in str(error)
+                return True
+        return False
+
+    return shared
+
+
+@pytest.fixture(scope="module")
+def prometheus(tmp_path_factory):
+    """The port of a real server that scrapes itself under two jobs."""
+    folder, port = tmp_path_factory.mktemp("prometheus"), free_port()
+    jobs = [{"job_name": job, "static_configs": [{"targets": [f"127.0.0.1:{port}"]}]} for job in "ab"]
+    (folder / "prometheus.yml").write_text(
+        json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": jobs})
+    )
+
+    def scraped():
+        with contextlib.suppress(RanwattError, OSError):
+            return len(PrometheusQuery(f"http://127.0.0.1:{port}", "up").series("up")) == 2
+
+    options = [
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+        f"--web.listen-address=127.0.0.1:{port}",
+    ]
+    with subprocess.Popen(["prometheus", *options], cwd=folder) as server:
+        try:
+            eventually(scraped)
+            yield port
+        finally:
+            server.kill()
+
+
+@pytest.mark.parametrize("ways", [("websocket", "websocket"), ("websocket", "udp")])
+def test_two_gnbs_on_one_host_read_the_same_rapl(shared, ways):
+    assert shared(meter("gnb"), meter("gnb"), ways)
+
+
+@pytest.mark.parametrize(
+    ("query", "same"),
+    [
+        ("up { job = 'a' }", True),
+        ('sum by (job) (up{job!="b"}) * 1e3  # watts', True),
+        ('avg_over_time({__name__="up", job=~"a|z"}[1m] offset 5s)', True),
+        ('up{job="b"}', False),
+        ('scrape_duration_seconds{job="a"}', False),
+    ],
+)
+def test_queries_that_read_the_same_series_are_one_meter(shared, prometheus, query, same):
+    first = meter("prometheus", url=f"http://127.0.0.1:{prometheus}", query='up{job="a"}')
+    assert shared(first, meter("prometheus", url=f"http://localhost:{prometheus}/", query=query)) == same
+
+
+@pytest.mark.parametrize(("query", "same"), [("sum(w{b='2', a='1'})", True), ('w{a="1",b="3"}', False)])
+def test_while_prometheus_is_down_the_selectors_decide(shared, query, same):
+    url = f"http://127.0.0.1:{free_port()}"
+    first, second = (meter("prometheus", url=url, query=each) for each in ('w{a="1",b="2"}', query))
+    assert shared(first, second) == same
+
+
+def test_a_wall_meter_is_known_by_any_of_its_names(shared, tmp_path):
+    port, device, link = free_port(), tmp_path / "ttyACM0", tmp_path / "by-id"
+    link.symlink_to(device)
+    assert shared(*(meter("gpm8213", address=f"{host}:{port}") for host in ("localhost", "127.0.0.1")))
+    assert shared(*(meter("gpm8213", device=str(path)) for path in (device, link)))
+    assert not shared(*(meter("gpm8213", address=f"127.0.0.1:{each}") for each in (port, free_port())))
+
+
+def test_a_node_that_only_observes_names_its_meter_to_the_xapp(tmp_path, journal):
+    def declared(table):
+        config = load_config(write_config(tmp_path, gnb(), table))
+        with open_equipment(config, journal, threading.Event(), control=False) as equipment:
+            return equipment.station.setup().meter_id
+
+    other = meter("gpm8213", device=str(tmp_path / "ttyACM0"))
+    assert declared(meter("gnb")) == declared(meter("gnb")) != declared(other)

@@ -1,0 +1,54 @@
+"""One cell for each meter, so that no watts are counted twice."""
+
+import threading
+from collections.abc import Callable
+from typing import Final
+
+from ranwatt_common.messages import Setup
+from ranwatt_xapp.errors import AlreadyAttached
+from ranwatt_xapp.store.locks import CellLocks
+
+_PREFIX: Final = "\tmeter "
+"""A meter is locked like a cell. No cell's id holds a tab, so the two kinds of key cannot collide."""
+_REMEDY: Final = "One meter serves one cell, or its watts would count twice: give each cell its own meter"
+
+
+class MeterOwners:
+    """Remembers which cell reads each meter.
+
+    :param in_use: tells whether a cell is attached here, or about to be.
+    """
+
+    def __init__(self, in_use: Callable[[str], bool]) -> None:
+        self._in_use = in_use
+        self._mutex = threading.Lock()
+        self._cells: dict[str, str] = {}
+        """By the key of the meter's lock."""
+
+    def cell_of(self, key: str) -> str:
+        """Return the cell for which a lock is held. A cell's own lock has the cell's id as its key."""
+        return self._cells.get(key, key)
+
+    def claim(self, setup: Setup, locks: CellLocks) -> None:
+        """Reserve the cell's meter for as long as the cell is in use.
+
+        :raises AlreadyAttached: if another cell reads the meter, here or on another replica.
+        """
+        cell_id, key = setup.cell_id, _PREFIX + (setup.meter_id or "")
+        with self._mutex:
+            cells = {
+                held: cell for held, cell in self._cells.items() if cell != cell_id and self._in_use(cell)
+            }
+            if setup.meter_id:
+                cells.setdefault(key, cell_id)
+            self._cells = cells
+        if not setup.meter_id:
+            return
+        if cells[key] != cell_id:
+            raise AlreadyAttached(f"cell {cell_id!r} reads the same meter as cell {cells[key]!r}. {_REMEDY}")
+        try:
+            locks.acquire(key)
+        except AlreadyAttached:
+            raise AlreadyAttached(
+                f"cell {cell_id!r} reads the same meter as a cell on another replica. {_REMEDY}"
+            ) from None
