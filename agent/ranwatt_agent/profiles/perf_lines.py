@@ -37,12 +37,21 @@ _THREAD = re.compile(
     r"""\s*\d+\.\d{9}(?:(?P<separator>[,;|\t])|\ ++)
     (?P<cut>(?P<thread>(?:(?![\d.,]+\ \ ).{0,15}|[^\s,;|]+)-\d+)(?(separator)(?P=separator)|\ +))
     (?=(?(separator)
-        (?:(?:\d+(?:[.,]\d+)?|<not\ \w+>)(?P=separator)[A-Za-z]*(?P=separator)[A-Za-z]|(?P=separator){3})
-        |(?:[\d<]|\#\ )
+        (?:(?:\d+(?:[.,]\d+)?|<not\ \w+>)(?P=separator)[A-Za-z]*(?P=separator)[A-Za-z]
+            |(?P=separator){3}|(?P=separator)[\d.]+%?(?P=separator))
+        |(?:[\d<]|(?:[A-Za-z]\w*(?:\ \(\w+\))?\ +)?\#\ )
     ))""",
     re.VERBOSE,
 )
+# A row without a count: a metric, a group of metrics such as ``TopdownL1 (cpu_core)``, or their percentage.
+_NO_COUNT = re.compile(
+    r"""\s*\S+\s+(?:(?:CPU\d+|[SN]\d\S*\s+\d+)(?!\S)\s*)?
+    (?:[A-Za-z][\w.-]*(?:\ \(\w+\))?\s*)?(?:\#|\(\ *[\d.,]+%\)|$)""",
+    re.VERBOSE,
+)
 _DECIMAL = r"\d+([.,]\d+)?([eE][+-]?\d+)?"
+_NAME = re.compile(r"^(?!-?(nan|inf)%?$|[\d.,]+[eE][+-]?\d+$).*[A-Za-z]")
+"""A field that holds a word, and not a number."""
 _GROUP_OF_CPUS = re.compile(r"[SN]\d+(-\w+)*")
 _CPU_OR_THREAD = re.compile(r"CPU\d+|.+-\d+")
 _JSON_SCOPES = ("cpu", "core", "cache", "cluster", "die", "socket", "node", "thread")
@@ -74,6 +83,14 @@ def parse_line(line: str) -> Reading | None:
     return _parse_text(line)
 
 
+def is_metrics_only(line: str) -> bool:
+    """Tell whether a line is an interval's row that names no event, as ``--metric-only`` writes them."""
+    if _JSON.match(line):
+        return '"counter-value"' not in line
+    timed = re.match(r"\s*\d+\.\d{9}[\s,;|]+(?:(?:CPU|[SN])\d\S*?[\s,;|])?", line)
+    return timed is not None and not any(map(_NAME.search, re.split(r"[\s,;|]+", line[timed.end() :])))
+
+
 def _parse_text(line: str) -> Reading | None:
     if match := _SEPARATED.match(line):
         return _parse_separated(line.strip("\r\n "), match["separator"])
@@ -87,6 +104,8 @@ def _parse_text(line: str) -> Reading | None:
 def _parse_json(line: str) -> Reading | None:
     if re.search(r'"pcnt-running" *: *\d+,\d', line):
         raise ValueError(_LOCALE)
+    if '"event"' not in line and '"counter-value"' not in line and line.rstrip().endswith("}"):
+        return None  # A metric. perf does not always write these as valid JSON.
     fields = json.loads(line)
     if not fields.get("event"):
         return None
@@ -116,8 +135,11 @@ def _parse_separated(line: str, separator: str) -> Reading | None:
     if len(fields) < 3:
         raise ValueError("it is cut short")
     value, unit, event, *rest = fields
-    if not value and not event:
+    # A metric's row has no count. An event's row whose count was deleted still has a run time after its name.
+    if not value and not (_NAME.search(event) and rest and rest[0].isdigit()):
         return None
+    if not any(map(_NAME.search, fields)):
+        raise ValueError("it names no event")
     while event.count("/") == 1 and rest:  # The terms of cpu/event=0x3c,umask=0/ are not quoted.
         event += separator + rest.pop(0)
     if rest and not re.fullmatch(rf"({_DECIMAL})?%?|[\d.,\s]*", rest[0]):
@@ -139,9 +161,9 @@ def _parse_separated(line: str, separator: str) -> Reading | None:
 
 
 def _parse_columns(line: str) -> Reading | None:
-    if re.match(r"\s*\S+\s+((CPU\d+|[SN]\d\S*\s+\d+)\s+)?#", line):
+    if _NO_COUNT.match(line):
         return None
-    if not (match := _COLUMNS.match(line)):
+    if not (match := _COLUMNS.match(line)) or not _NAME.search(match["event"]):
         raise ValueError("it is not a time, a count and an event")
     # perf never prints three decimals, so a mark before three last digits groups them, in any locale.
     value = match["value"]

@@ -11,10 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ranwatt_agent.profiles.perf_lines import NOT_COUNTED, Reading, parse_line
+from ranwatt_agent.profiles.perf_hybrid import CoreTypes, is_cpu_scope
+from ranwatt_agent.profiles.perf_lines import NOT_COUNTED, Reading, is_metrics_only, parse_line
 from ranwatt_agent.profiles.profile import Profile, Run
 from ranwatt_common.errors import InputError
-from ranwatt_common.tables import MAX_BYTES, column_name
+from ranwatt_common.tables import MAX_BYTES, column_name, read_lines
 
 log = logging.getLogger(__name__)
 
@@ -99,11 +100,13 @@ def _column_names(events: Sequence[_Event]) -> list[str]:
 def _read_runs(path: Path) -> list[list[_Interval]]:
     runs: list[list[_Interval]] = []
     previous = (-1, 0.0)
-    for (start, time_s), group in groupby(_readings(path), key=lambda pair: (pair[0], pair[1].time_s)):
+    core_types = CoreTypes.of(readings for _, readings in _intervals(path))
+    for start, listed in _intervals(path):
+        readings = list(core_types.join(listed))
+        time_s = readings[0].time_s
         if start != previous[0] or time_s < previous[1]:
             runs.append([])
         previous = start, time_s
-        readings = [reading for _, reading in group]
         runs[-1].append(_sum_interval(readings))
         # perf lists every event in every interval, except that it passes over threads that counted nothing.
         if not readings[0].scope and (new := runs[-1][-1].counts.keys() - runs[-1][0].counts.keys()):
@@ -117,16 +120,26 @@ def _read_runs(path: Path) -> list[list[_Interval]]:
     return runs
 
 
+def _intervals(path: Path) -> Iterator[tuple[int, list[Reading]]]:
+    """Yield each interval's readings, with the number of the last ``# started on`` line before them."""
+    for (start, _), group in groupby(_readings(path), key=lambda pair: (pair[0], pair[1].time_s)):
+        yield start, [reading for _, reading in group]
+
+
 def _readings(path: Path) -> Iterator[tuple[int, Reading]]:
     """Yield each reading, with the number of the last ``# started on`` line before it."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB; split it")
-    start, found, totals = 0, False, False
+    start, found, problem = 0, False, "holds no intervals of perf stat"
     with path.open(encoding="utf-8-sig", errors="replace") as file:  # A workload may print any bytes.
-        for number, line in enumerate(file, start=1):
+        for number, line in enumerate(read_lines(path, file), start=1):
             if line.startswith("# started on"):
                 start = number
-            totals = totals or "Performance counter stats" in line
+            if not found and is_metrics_only(line):
+                problem = "holds metrics and no counts, as `--metric-only` writes them; leave that option out"
+                continue
+            if "Performance counter stats" in line and "--metric-only" not in problem:
+                problem = "holds totals only, and no intervals"
             try:
                 reading = parse_line(line)
             except (ValueError, csv.Error) as error:
@@ -135,7 +148,6 @@ def _readings(path: Path) -> Iterator[tuple[int, Reading]]:
                 found = True
                 yield start, reading
     if not found:
-        problem = "holds totals only, and no intervals" if totals else "holds no intervals of perf stat"
         raise InputError(f"{path} {problem}; record with `LC_ALL=C perf stat -I 10 -x, -o FILE`")
 
 
@@ -158,7 +170,5 @@ def _sum_interval(readings: list[Reading]) -> _Interval:
             slept = reading.scope not in awake if percent is None else percent == 100
             value = 0.0 if reading.value == NOT_COUNTED and slept else np.nan
         counts[event] = round(counts.get(event, 0.0) + value, 9)
-        cpus[event] += bool(
-            re.fullmatch(r"(CPU|[SN])?\d+(-[A-Z]\w+)*", reading.scope)
-        )  # Threads come and go.
+        cpus[event] += is_cpu_scope(reading.scope)  # Threads come and go.
     return _Interval(readings[0].time_s, counts, cpus, ratio)

@@ -110,7 +110,7 @@ def test_what_holds_no_profile_is_refused(tmp_path, text, message):
         ("csv_old_4field.csv", "power_energy_pkg_joules", "power/energy-pkg/", 1),
         ("csv_percpu.csv", "instructions", ",instructions,", 2),
         ("csv_rapl_duplicate_event.csv", "cache_misses", "cache-misses", 1),
-        ("human_hybrid_notcounted.txt", "cpu_core_instructions", "cpu_core/instructions/", 1),
+        ("human_hybrid_notcounted.txt", "instructions", "cpu_core/instructions/", 1),
         ("human_indian_grouping.txt", "cycles", " cycles ", 1),
         ("human_multiplexed_user.txt", "instructions", "instructions:u", 1),
     ],
@@ -162,3 +162,123 @@ def test_the_interval_is_the_one_asked_for_however_late_perf_woke(tmp_path, gaps
     times_s = np.cumsum([*gaps_ms, 2]) / 1000
     (path := tmp_path / "perf.csv").write_text("".join(f"{t:.9f},1,,cycles,9,100.00\n" for t in times_s))
     assert import_perf_stat([path]).metadata["interval_s"] == interval_s
+
+
+TIME = "     1.000100000"
+PLAIN, COMMAS = (
+    "   310000000      instructions   #  1.10  insn per cycle",
+    ",310000000,,instructions,995,100.00,,",
+)
+JSON = '{"interval" : 1.000100000, %s}'
+
+
+@pytest.mark.parametrize(
+    ("count", "metric"),
+    [
+        (COMMAS, ",,99500000,100.00,,,,TopdownL1"),
+        (COMMAS, ",,99500000,100.00,,,40.0,%  tma_backend_bound"),
+        (COMMAS, ",,0.12%,99500000,49.50,,,,TopdownL1 (cpu_core)"),
+        (COMMAS, ",,,,,TopdownL1"),
+        (COMMAS.replace(",", ";"), ";;99500000;100,00;;;;TopdownL1 (cpu_atom)"),
+        (COMMAS.replace(",", "\t"), "\t\t99500000\t100.00\t\t\t40.0\t%  tma_retiring"),
+        (",CPU3" + COMMAS, ",CPU3,,99500000,100.00,,,,TopdownL1"),
+        (",S0,4" + COMMAS, ",S0,4,,99500000,100.00,,,,TopdownL1"),
+        (",rx,tx-77" + COMMAS, ",rx,tx-77,,99500000,100.00,,,,TopdownL1"),
+        (PLAIN, "          TopdownL1          #     40.0 %  tma_backend_bound"),
+        (PLAIN, "          TopdownL1 (cpu_core)    #  40.0 %  tma_backend_bound    (49.50%)"),
+        (PLAIN, "          TopdownL1 (cpu_atom)            (0.00%)"),
+        (PLAIN, "          TopdownL1   "),
+        (" CPU3" + PLAIN, " CPU3          TopdownL1     #     40.0 %  tma_backend_bound"),
+        (" S0    4" + PLAIN, " S0    4          TopdownL1     #     40.0 %  tma_backend_bound"),
+        ("  rx tx-77" + PLAIN, "  rx tx-77         TopdownL1     #     40.0 %  tma_backend_bound"),
+    ],
+)
+def test_rows_of_metrics_and_their_groups_are_passed_over(tmp_path, count, metric):
+    text = "".join(f"{TIME}{row}\n" for row in (metric, count, metric))
+    assert columns(saved(tmp_path, text)) == {"instructions": [310e6]}
+
+
+def test_a_group_of_metrics_in_json_is_passed_over(tmp_path):
+    rows = (
+        '"event-runtime" : 9, "pcnt-running" : 100.00, "metricgroup" : "TopdownL1"',
+        '"counter-value" : "7", "event" : "cycles"',
+        '"event-runtime" : 9, "pcnt-running" : 100.00, ',
+    )
+    assert columns(saved(tmp_path, "\n".join(JSON % row for row in rows))) == {"cycles": [7]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f" time,insn per cycle,\n{TIME},1.10,\n",
+        f"{TIME},1.10,3,25.0,nan,\n",
+        f"{TIME},CPU0,,0.5,2.0,\n",
+        f"#   time  insn per cycle  branch-misses of all branches\n{TIME}      1.10     0.31%\n",
+        JSON % '"insn per cycle" : "1.10"',
+    ],
+)
+def test_a_file_of_metrics_alone_is_named(tmp_path, text):
+    with pytest.raises(InputError, match="as `--metric-only` writes them"):
+        import_perf_stat([saved(tmp_path, text)])
+
+
+def test_a_count_that_was_deleted_is_not_taken_for_a_metric(tmp_path):
+    with pytest.raises(InputError, match=r"line 2.*'' is not a count"):
+        import_perf_stat([saved(tmp_path, "1.0,5,,cycles,9,100.00\n2.0,,,cycles,9,100.00\n")])
+
+
+def hybrid(tmp_path, events, *intervals):
+    """Save intervals that each give a count and a percentage for every event. ``None`` is not counted."""
+    rows = (
+        f"{time_s}.0,{'<not counted>' if count is None else count},,{event},9,{percent:.2f},,\n"
+        for time_s, interval in enumerate(intervals, 1)
+        for event, (count, percent) in zip(events, interval, strict=True)
+    )
+    return saved(tmp_path, "".join(rows))
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        ("cpu_atom/instructions/", "cpu_core/instructions/"),
+        ("cpu_atom/instructions/u", "cpu_core/instructions/u"),
+        ("cpu_atom/instructions:u/", "cpu_core/instructions:u/"),
+        ("armv8_cortex_a55/instructions/", "armv8_cortex_a76/instructions/"),
+    ],
+)
+def test_a_program_s_counts_on_two_types_of_core_are_joined(tmp_path, events):
+    path = hybrid(
+        tmp_path,
+        events,
+        [(None, 0), (3.2e9, 100)],
+        [(1e9, 2), (3.25e9, 97)],
+        [(1.1e9, 100), (None, 0)],
+        [(1e9, 10), (3e9, 40)],  # Multiplexed half the time, and a fifth of the time on the small cores.
+        [(None, 100), (None, 100)],  # Asleep.
+        [(None, 0), (None, 0)],  # Multiplexed out.
+    )
+    expected = [3.2e9, 3.1725e9, 1.1e9, 2.6e9, 0, np.nan]
+    assert columns(path) == {"instructions": pytest.approx(expected, nan_ok=True)}
+    assert import_perf_stat([path]).runs[0].running_ratio[:4].tolist() == [1, 1, 1, 0.5]
+
+
+def test_an_event_of_one_type_of_core_counts_only_the_time_spent_there(tmp_path):
+    events = "cpu_atom/cycles/", "cpu_core/cycles/", "cpu_core/slots/"
+    path = hybrid(tmp_path, events, [(8, 75), (8, 25), (400, 25)], [(8, 100), (None, 0), (None, 0)])
+    assert columns(path) == {"cycles": [8, 8], "cpu_core_slots": [100, 0]}
+
+
+def test_counts_of_whole_cpus_are_added_up(tmp_path):
+    events = "cpu_atom/cycles/", "cpu_core/cycles/"
+    assert columns(hybrid(tmp_path, events, [(10, 100), (30, 100)], [(10, 50), (30, 50)])) == {
+        "cycles": [40, 40]
+    }
+    by_cpu = "1.0,CPU0,30,,cpu_core/cycles/,9,50.00\n1.0,CPU8,10,,cpu_atom/cycles/,9,50.00\n"
+    assert columns(saved(tmp_path, by_cpu)) == {"cycles": [40]}
+
+
+def test_a_file_without_a_newline_is_refused(tmp_path):
+    with (tmp_path / "perf.csv").open("w") as file:
+        file.truncate(20 * 2**20)
+    with pytest.raises(InputError, match="has a line of over"):
+        import_perf_stat([tmp_path / "perf.csv"])
