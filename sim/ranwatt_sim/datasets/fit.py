@@ -1,6 +1,8 @@
 """Fits the simulator's uplink and CPU power to measured rows, and tests the fit on rows left out of it."""
 
 import itertools
+import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Final
 
@@ -13,11 +15,25 @@ from ranwatt_sim.world import phy
 from ranwatt_sim.world.base import Floats
 from ranwatt_sim.world.platform import Platform
 
+log = logging.getLogger(__name__)
+
 MIN_ROWS: Final = 50
 
 _SNR_OFFSETS_DB: Final = np.arange(-15, 16) / 10
 _FADINGS_DB: Final = (0.0, 0.25, 0.5, 1.0)
 _ADAPTATIONS_DB: Final = np.arange(-10, 11) / 2
+_LEAST_GAIN: Final = 0.05
+"""The tables are shifted only if that lowers the error in goodput by this share. Less may be noise."""
+_LOOSEST_TERM: Final = 0.25
+"""A term's standard error, at the most work simulated, may be this share of the rows' range of power."""
+_TERMS: Final = (
+    ("airtime_w", "rows at several airtimes"),
+    ("coded_w_per_mbps", "rows at several MCSs"),
+    ("qam16_w", "rows at several MCSs on each side of 10"),
+    ("pass_w_per_mbps", "rows at lower SNRs, where the decoder needs further passes"),
+)
+"""For each kind of work, its cost and what it takes to fit that."""
+_NEEDED_TERMS: Final = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,8 +85,7 @@ def fit_platform(rows: Rows, seed: int = 0) -> Fit:
     order = np.random.default_rng(seed).permutation(len(rows))
     left_out, fitted = rows[order[: len(rows) // 5]], rows[order[len(rows) // 5 :]]
 
-    def goodput_error(uplink: Uplink, rows: Rows) -> float:
-        return _rms(uplink.predict(rows)[0] - rows.ul_mbps)
+    offset_w, gain = fitted.wall_line()
 
     # Forced rows do not depend on the adaptation, so they settle the channel first.
     forced = fitted[fitted.forced == 1] if fitted.forced.any() else fitted
@@ -78,19 +93,19 @@ def fit_platform(rows: Rows, seed: int = 0) -> Fit:
         Uplink(float(offset), fading, 0.0)
         for fading, offset in itertools.product(_FADINGS_DB, _SNR_OFFSETS_DB)
     )
-    channel = min(channels, key=lambda uplink: goodput_error(uplink, forced))
+    channel = _best_uplink(channels, Uplink(0.0, 0.0, 0.0), forced)
     lifts = (
         Uplink(channel.snr_offset_db, channel.fading_db, float(lift))
         for lift in sorted(_ADAPTATIONS_DB, key=abs)
     )
-    uplink = min(lifts, key=lambda uplink: goodput_error(uplink, fitted))
+    uplink = _best_uplink(lifts, channel, fitted)
 
     def terms(rows: Rows) -> Floats:
         return np.column_stack([np.ones(len(rows)), uplink.predict(rows)[1]])
 
-    watts, _ = nnls(terms(fitted), fitted.rapl_w)
+    exercised, watts = _exercised_terms(terms(fitted), fitted.rapl_w), np.zeros(1 + len(_TERMS))
+    watts[exercised], _ = nnls(terms(fitted)[:, exercised], fitted.rapl_w)
     idle_w, airtime_w, coded_w, qam16_w, pass_w = watts.tolist()
-    offset_w, gain = fitted.wall_line()
     noise_w = _rms(offset_w + gain * fitted.rapl_w - fitted.wall_w)
     return Fit(
         Platform(idle_w, airtime_w, coded_w, qam16_w, pass_w, offset_w, gain, noise_w),
@@ -98,8 +113,45 @@ def fit_platform(rows: Rows, seed: int = 0) -> Fit:
         len(fitted),
         len(left_out),
         _rms(terms(left_out) @ watts - left_out.rapl_w),
-        100 * goodput_error(uplink, left_out) / float(rows.ul_mbps.max()),
+        100 * _goodput_error(uplink, left_out) / float(rows.ul_mbps.max()),
     )
+
+
+def _best_uplink(candidates: Iterable[Uplink], unshifted: Uplink, rows: Rows) -> Uplink:
+    """Return the candidate that predicts the goodput best, if it is clearly better than ``unshifted``."""
+    best = min(candidates, key=lambda uplink: _goodput_error(uplink, rows))
+    gain_mbps = (1 - _LEAST_GAIN) * _goodput_error(unshifted, rows) - _goodput_error(best, rows)
+    return best if gain_mbps > 1e-3 * rows.ul_mbps.max() else unshifted
+
+
+def _exercised_terms(terms: Floats, power_w: Floats) -> list[int]:
+    """Return the columns whose cost the rows determine. The first is the constant, and is always among them.
+
+    A column x is judged by its residual r from the columns kept before it. Its cost has the standard error
+    σ / ‖r‖ for noise σ, and the simulator multiplies that by up to the most work in its tables.
+
+    :raises InputError: if the rows do not determine a cost that the simulator cannot do without.
+    """
+
+    def residual(values: Floats, columns: Floats) -> Floats:
+        return np.asarray(values - columns @ np.linalg.lstsq(columns, values)[0])
+
+    noise_w = max(_rms(residual(power_w, terms)), 1e-3 * power_w.mean())
+    most_work = phy.tabulate(phy.UPLINK, 0.0, None).work.max((0, 1))
+    kept = [0]
+    for column, ((name, remedy), most) in enumerate(zip(_TERMS, most_work, strict=True), 1):
+        spread = np.linalg.norm(residual(terms[:, column], terms[:, kept]))
+        if noise_w * most < _LOOSEST_TERM * np.ptp(power_w) * spread:
+            kept.append(column)
+        elif column <= _NEEDED_TERMS:
+            raise InputError(f"these rows cannot tell {name} from the meter's noise; add {remedy}")
+        else:
+            log.warning("%s is left at 0, as these rows do not show it; to fit it, add %s", name, remedy)
+    return kept
+
+
+def _goodput_error(uplink: Uplink, rows: Rows) -> float:
+    return _rms(uplink.predict(rows)[0] - rows.ul_mbps)
 
 
 def _rms(errors: Floats) -> float:

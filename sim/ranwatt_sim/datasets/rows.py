@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranwatt_common.errors import InputError
-from ranwatt_common.tables import read_table
+from ranwatt_common.lte import REFERENCE_PRBS
+from ranwatt_common.tables import Table, read_table
 from ranwatt_sim.world.base import Floats
 
 MAX_BYTES: Final = 64 * 2**20
@@ -81,10 +82,7 @@ def read_rows(path: Path) -> Rows:
     worked = failed == 0
     if not worked.any():
         raise InputError(f"{path} has no experiment that did not fail")
-    for column in ("cpu_platform", "bw"):
-        if column in table:
-            texts = np.array([text.casefold() for text in table.texts(column)])
-            table.require(texts == texts[0], column, "the first row's; keep the rows of one platform")
+    _check_conditions(table, worked)
     values = {}
     for field, (uplink_only, both_links, low, high) in _COLUMNS.items():
         name = both_links if "selected_mcs_ul" in table else uplink_only
@@ -101,3 +99,22 @@ def read_rows(path: Path) -> Rows:
             table.require(~worked | (numbers == numbers.round()), name, "a whole number")
         values[field] = numbers[worked]
     return Rows(**values)
+
+
+def _check_conditions(table: Table, worked: NDArray[np.bool_]) -> None:
+    """Refuse a table whose own columns say that it was not measured as the simulator assumes."""
+    if "cpu_platform" in table:
+        texts = np.array([text.casefold() for text in table.texts("cpu_platform")])
+        table.require(texts == texts[0], "cpu_platform", "the first row's; keep the rows of one platform")
+    if "BW" in table:
+        prbs = table.numbers("BW", missing=True)
+        table.require(
+            ~worked | np.isnan(prbs) | (prbs == REFERENCE_PRBS),
+            "BW",
+            f"{REFERENCE_PRBS} PRBs; the simulator's cell is 10 MHz wide, so keep only rows of that width",
+        )
+    if "UL/DL" in table and "selected_mcs_ul" not in table:
+        uplink = np.array([text.casefold() in ("ul", "") for text in table.texts("UL/DL")])
+        table.require(
+            ~worked | uplink, "UL/DL", "UL; these columns are read as the uplink's, so keep only its rows"
+        )

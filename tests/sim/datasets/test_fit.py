@@ -73,3 +73,55 @@ def test_a_newer_or_damaged_file_is_refused(tmp_path, old, new, message):
     (tmp_path / "fit.json").write_text(json.dumps(json.loads(FROZEN.read_text())).replace(old, new))
     with pytest.raises(InputError, match=message):
         read_fit(tmp_path / "fit.json")
+
+
+def fitted(tmp_path, rows):
+    return fit_platform(read_rows(samples.write(tmp_path / "rows.csv", rows)))
+
+
+def with_noise(rows, seed):
+    rng = np.random.default_rng(seed)
+    return [row | {name: row[name] + rng.normal(0, 0.02) for name in ("rapl_power", "gput")} for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "message"),
+    [
+        ("BW", [25], "row 2, column BW: '25' is not 50 PRBs"),
+        ("BW", [50, 100], "row 3, column BW: '100' is not 50 PRBs"),
+        ("UL/DL", ["UL", "DL"], "row 3, column UL/DL: 'DL' is not UL"),
+    ],
+)
+def test_rows_that_say_they_were_measured_otherwise_are_refused(tmp_path, column, values, message):
+    rows = [row | {column: values[index % len(values)]} for index, row in enumerate(samples.uplink_rows())]
+    with pytest.raises(InputError, match=message):
+        fitted(tmp_path, rows)
+
+
+def test_a_width_of_50_may_be_spelled_as_a_fraction(tmp_path):
+    rows = [row | {"BW": ("50", "50.0")[index % 2]} for index, row in enumerate(samples.uplink_rows())]
+    assert len(read_rows(samples.write(tmp_path / "rows.csv", rows))) == len(rows)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_what_rows_at_a_good_snr_do_not_show_is_not_fitted_to_their_noise(tmp_path, caplog, seed):
+    fit = fitted(tmp_path, with_noise(samples.uplink_rows(), seed))
+    assert (fit.platform.idle_w, fit.platform.pass_w_per_mbps) == (pytest.approx(4, abs=0.03), 0)
+    assert astuple(fit.uplink) == (0, 0, 0)
+    assert "pass_w_per_mbps is left at 0" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "remedy"),
+    [("selected_mcs", 9, "several MCSs"), ("selected_airtime", 1, "several airtimes")],
+)
+def test_rows_at_one_mcs_or_one_airtime_are_refused(tmp_path, column, value, remedy):
+    rows = [row for row in samples.uplink_rows() if row[column] == value]
+    with pytest.raises(InputError, match=f"add rows at {remedy}"):
+        fitted(tmp_path, with_noise(4 * rows, 0))
+
+
+def test_the_real_rows_at_the_highest_gain_give_no_cost_for_further_passes(shared_data):
+    rows = read_rows(shared_data / "srslte-power/uplink-nuc1.csv")
+    platform = fit_platform(rows[rows.ul_gain == 74]).platform
+    assert (platform.idle_w, platform.pass_w_per_mbps) == (pytest.approx(NUC.idle_w, abs=0.1), 0)
