@@ -35,7 +35,8 @@ def panels(rows: int, columns: int, size: tuple[float, float], x_label: str) -> 
 def plot_day(run: Episode, usual: Episode) -> Figure:
     """Plot a controlled day's load, power, cost to users and actions beside the uncontrolled cell's."""
     periods, space = len(run.truths), run.world.setup.actions
-    hours = np.arange(periods) * 24 / len(run.world.offered_bps)
+    period_h = 24 / len(run.world.offered_bps)  # The day is squeezed, so a period stands for this long.
+    hours = np.arange(periods) * period_h
     files, saving = run.truths[0].users is not None, isinstance(run.goal, Save)
     rows = 3 + files + (len(space.more) + 1) // 2
     figure, axes = panels(rows, 2, (10, 0.4 + 2 * rows), "Hour of the day")
@@ -110,12 +111,13 @@ def plot_day(run: Episode, usual: Episode) -> Figure:
         draw(knob, ("_", levels[knob], BLUE))
     if files and saving:  # Its oracle is held to a speed over the whole run, so no period has a regret.
         saved_w = usual.column("power_w") - run.column("power_w")
-        draw("Energy saved so far, J", ("_", saved_w.cumsum() * run.world.setup.period_ms / 1000, GREEN))
+        draw("Energy saved so far, Wh", ("_", saved_w.cumsum() * period_h, GREEN))
     else:
+        scale = period_h if saving else 1.0  # Only under save is a period's regret in watts.
         draw(
-            "Regret: joules beyond an oracle that serves as much" if saving else "Cumulative regret",
-            *([] if isinstance(run.goal, Cap) else [("uncontrolled", usual.regret.cumsum(), GREY)]),
-            ("with ranwatt", run.regret.cumsum(), GREEN),
+            "Regret: Wh beyond an oracle that serves as much" if saving else "Cumulative regret",
+            *([] if isinstance(run.goal, Cap) else [("uncontrolled", scale * usual.regret.cumsum(), GREY)]),
+            ("with ranwatt", scale * run.regret.cumsum(), GREEN),
         )
     for panel in unused:
         panel.set_axis_off()
