@@ -5,6 +5,7 @@ import json
 import logging
 import threading
 from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
 from typing import Final, Self
 
@@ -12,13 +13,15 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.messages import Report
-from ranwatt_common.undo.journal import leftovers
+from ranwatt_common.undo.journal import cell_journal, leftovers
+from ranwatt_common.undo.watchdog import Heartbeat, watchdog
 from ranwatt_xapp.app import XApp
 from ranwatt_xapp.ric.config import NodeConfig, RicConfig
 from ranwatt_xapp.ric.descriptor import describe
 from ranwatt_xapp.ric.metrics import RicCollector
 from ranwatt_xapp.ric.node import E2Node, Services
 from ranwatt_xapp.ric.platform import APP_NAME, CONFIG_PATH, Platform
+from ranwatt_xapp.ric.rescue import lift_caps
 from ranwatt_xapp.ric.sockets import Response, RmrSender, serve_http, serve_rmr
 from ranwatt_xapp.ric.wire import WireError, e2ap, rmr
 
@@ -43,6 +46,8 @@ class RicClient:
         self._logged: dict[str, str] = {}
         self._unregistered: str | None = None
         self._poller = threading.Thread(target=self._poll, name="ric", daemon=True)
+        self._heartbeat: Heartbeat | None = None
+        self._lifts, self._counting_lifts = 0, threading.Lock()
         self.nodes: dict[str, E2Node] = {}
         """Replaced whole when it grows, so that any thread may walk it."""
         self.problem: str | None = "the E2 manager has not answered yet"
@@ -58,8 +63,21 @@ class RicClient:
             self._platform.http_port, self._platform.rmr_port = http.port, data.port
             sender = stack.enter_context(contextlib.closing(RmrSender(config.e2term)))
             folder, source = xapp.fleet.config.state / JOURNAL_FOLDER, f"{config.rmr_host}:{data.port}"
+            # Only a node that the settings name has an agent, and so can be capped.
+            names = [name for name, node in config.nodes.items() if node.control != "off"]
+            if journals := [cell_journal(folder, name) for name in names]:
+                lift = partial(lift_caps, journals, config.e2term, source)
+                self._heartbeat = stack.enter_context(watchdog(journals[0], lift, on_stall=lift))
             self._shared = Services(
-                config, xapp.fleet, self._platform, sender, source, folder, self._stop, on_period
+                config,
+                xapp.fleet,
+                self._platform,
+                sender,
+                source,
+                folder,
+                self._stop,
+                on_period,
+                self._count_lifts,
             )
             stack.callback(self._deregister)
             stack.callback(self._stop_nodes)
@@ -121,6 +139,12 @@ class RicClient:
             if not node.reporting
         ]
         return "; ".join(problems) or None
+
+    def _count_lifts(self) -> int:
+        with self._counting_lifts:
+            if self._heartbeat and self._heartbeat.watchdog_acted():
+                self._lifts += 1
+            return self._lifts
 
     def _why_dead(self) -> str | None:
         if not self._xapp.fleet.store.alive:

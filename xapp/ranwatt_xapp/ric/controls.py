@@ -40,6 +40,14 @@ class Target:
     nci: int | None
 
 
+def control_frame(
+    node: str, source: str, requestor: int, function: int, header: bytes, message: bytes
+) -> rmr.Frame:
+    """Return a RIC Control Request, as it is sent to the E2 termination."""
+    pdu = e2ap.encode(e2ap.ControlRequest(requestor, 0, function, header, message))
+    return rmr.Frame(rmr.Type.CONTROL_REQUEST, pdu, node, source=source)
+
+
 class Channel:
     """One node's controls, one at a time. Replies come in by another thread."""
 
@@ -55,9 +63,10 @@ class Channel:
         self._requestor = self._requestor % 0xFFFF + 1
         replies: queue.SimpleQueue[e2ap.ControlReply] = queue.SimpleQueue()
         self._awaited = {self._requestor: replies}
-        pdu = e2ap.encode(e2ap.ControlRequest(self._requestor, 0, function, header, message))
         try:
-            self._sender.send(rmr.Frame(rmr.Type.CONTROL_REQUEST, pdu, self._node, source=self._source))
+            self._sender.send(
+                control_frame(self._node, self._source, self._requestor, function, header, message)
+            )
             cause = replies.get(timeout=self._timeout_s).cause
         except Unreachable:
             self.outcomes["unsent"] += 1
@@ -87,6 +96,10 @@ class Cap(Protocol):
     @property
     def lifted(self) -> bool:
         """Whether it is certain that nothing is capped."""
+
+    @property
+    def ues(self) -> list[int]:
+        """The UEs that have a cap of their own, or that :meth:`set` would give one."""
 
     def see(self, ues: Ues | None) -> bool:
         """Take note of the UEs, and return whether the share must be set again for their sake."""
@@ -127,6 +140,10 @@ class SliceCap:
     @property
     def lifted(self) -> bool:
         return self._percent == FULL
+
+    @property
+    def ues(self) -> list[int]:
+        return []
 
     def see(self, ues: Ues | None) -> bool:
         return False
@@ -176,6 +193,10 @@ class UeCap:
     @property
     def lifted(self) -> bool:
         return self._known and not self._capped
+
+    @property
+    def ues(self) -> list[int]:
+        return sorted({*self._capped, *(self._ues or ())})
 
     def see(self, ues: Ues | None) -> bool:
         self._ues = ues

@@ -13,6 +13,7 @@ from typing import Final
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.messages import Report
 from ranwatt_common.undo.journal import cell_journal
+from ranwatt_common.undo.watchdog import HANDOVER_S
 from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.ric.cell import RicCell
 from ranwatt_xapp.ric.clocks import HostClocks
@@ -50,6 +51,8 @@ class Services:
     journal_folder: Path
     stop: threading.Event
     on_period: Callable[[str, Report], None] | None
+    watchdog_lifts: Callable[[], int]
+    """Returns a count that rises when the watchdog has lifted the caps while this process was suspended."""
 
 
 class E2Node:
@@ -67,7 +70,7 @@ class E2Node:
         self.channel = Channel(name, shared.sender, shared.source, ric.reply_s)
         with contextlib.ExitStack() as stack:
             journal = cell_journal(shared.journal_folder, name)
-            stack.enter_context(journal.hold())
+            stack.enter_context(journal.hold(HANDOVER_S))
             agent = self._agent = None
             if config.agent:
                 agent = self._agent = Agent(config.agent, config.agent_tls, ric.period_ms, ric.reply_s)
@@ -84,6 +87,7 @@ class E2Node:
         self._inbox: deque[tuple[int, e2ap.Indication]] = deque(maxlen=MAX_WAITING)
         self._news = threading.Condition()
         self._damage = ""
+        self._watchdog_lifts = 0
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         self._thread.start()
 
@@ -213,6 +217,9 @@ class E2Node:
             self.indications["skipped"] += len(periods) - 1
             self.indications["used"] += 1
             values, sent_unix_s = periods[-1]
+            if (lifts := shared.watchdog_lifts()) != self._watchdog_lifts:
+                self._watchdog_lifts = lifts
+                self.steering.doubt()
             if self.restore_only:
                 self.steering.review(reporter.report(values, None), reporter.ues, clean=False)
                 if not self.steering.restore_pending:

@@ -21,6 +21,7 @@ from ranwatt_xapp.ric.wire import WireError, rmr
 log = logging.getLogger(__name__)
 
 TIMEOUT_S: Final = 5.0
+_DRAIN_S: Final = 2.0
 MAX_CONNECTIONS: Final = 64
 MAX_REQUEST_BYTES: Final = 1 << 16
 MAX_RESPONSE_BYTES: Final = 1 << 22
@@ -187,6 +188,14 @@ class RmrSender:
             except (OSError, UnicodeError) as error:
                 self.close()
                 raise Unreachable(f"cannot send RMR to {self._address}: {error}") from None
+
+    def drain(self) -> None:
+        """Send no more, and wait a little until the peer has read everything and closed the connection."""
+        with self._lock, contextlib.suppress(OSError):
+            if self._socket is not None:
+                self._socket.shutdown(socket.SHUT_WR)
+                self._socket.settimeout(_DRAIN_S)
+                self._socket.recv(1)
 
     def renew(self) -> None:
         """Connect afresh next time, since a peer that vanished leaves its connection looking sound."""

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any, Final
 
@@ -36,7 +37,7 @@ KIND: Final = "ric"
 FAILURES_TO_REST: Final = 3
 MAX_REST_PERIODS: Final = 64
 
-_FATAL: Final = "fatal"
+FATAL: Final = "fatal"
 """Marks the journal of a node that fell silent on a control without ever having acknowledged one."""
 _NARROWEST_PRBS: Final = 24
 _PINNED_PERIODS: Final = 3
@@ -68,6 +69,8 @@ class Steering:
         self._deaths = self._died_at = self._pinned_periods = 0
         self._fatal_share: float | None = None
         self._journalled = KIND in journal.read()
+        self._record: dict[str, Any] = {}
+        self._function_ids: Mapping[Method, int] = {}
         self.target: Target | None = None
         self.guard = Guard(clocks.setup, self._apply)
         self.quarantined = False
@@ -90,6 +93,7 @@ class Steering:
     def begin(self, functions: Functions) -> None:
         """Choose the way to control, and look for a leftover cap."""
         self._failures = self._rest_until = 0
+        self._function_ids = functions.ids
         member = self._config.slice.member(functions.plmn)
         nci = functions.nci if self._config.nci is None else self._config.nci
         method = self._method(functions, nci)
@@ -103,6 +107,12 @@ class Steering:
         if record := self._journal.read().get(KIND):
             self._find_leftover(record["recipe"], functions, member)
         self._cap = self._make_cap(functions, self.target, known=True) if self.target else None
+
+    def doubt(self) -> None:
+        """Take it that the watchdog has lifted the cap, so that the next action is sent in full."""
+        if self._cap and not self._cap.lifted:
+            self._cap.doubt()
+            self.guard.in_force = None
 
     def see_host(self, sample: Sample | None) -> ActionSpace:
         """Take in the agent's period, and return the cell's knobs, which include the clocks it offers."""
@@ -191,9 +201,9 @@ class Steering:
         return None
 
     def _find_leftover(self, recipe: dict[str, Any], functions: Functions, configured: Slice) -> None:
-        left = _read_target(recipe, configured)
+        left = _with_configured_shares(read_target(recipe), configured)
         given_up = self._config.control != "off" and left.method != (self.target and self.target.method)
-        if recipe.get(_FATAL) and given_up:
+        if recipe.get(FATAL) and given_up:
             log.warning(
                 "%s stopped at its first control by E2SM-%s, so it gets no other. Its restart lifted any cap",
                 *(self._name, left.method.upper()),
@@ -214,11 +224,8 @@ class Steering:
             return  # The cell is being observed, so the action is its baseline.
         uncapped = action.dl_airtime == self.guard.baseline.dl_airtime
         share = 1.0 if uncapped else action.dl_airtime  # 1 leaves the slice its own.
-        if share < 1 and not self._journalled:
-            self._journal.keep(
-                KIND, {"baseline": dict(self.guard.baseline.items()), "recipe": asdict(self.target)}
-            )
-            self._journalled = True
+        if share < 1:
+            self._write_journal(self._cap, self.target)
         self._set(self._cap, share)
         if (allowed := self._cap.share or 0) > share and not self._warned_of_least:
             self._warned_of_least = True
@@ -233,6 +240,18 @@ class Steering:
             self._failures = 0
         if (self._cap.share or 1) <= share:
             self._clocks.set(action)
+
+    def _write_journal(self, cap: Cap, target: Target) -> None:
+        """Record how to lift the cap. The watchdog needs the RAN function's id and the UEs for that."""
+        record = {
+            "baseline": dict(self.guard.baseline.items()),
+            "recipe": asdict(target),
+            "function": self._function_ids[target.method],
+            "ues": cap.ues,
+        }
+        if not self._journalled or record != self._record:
+            self._journal.keep(KIND, record)
+            self._journalled, self._record = True, record
 
     def _set(self, cap: Cap, share: float) -> None:
         try:
@@ -255,7 +274,7 @@ class Steering:
         elif not proven or self._deaths > 1:
             self.quarantined, self._fatal_share = True, None if proven else share
         if not proven and (record := self._journal.read().get(KIND)):
-            self._journal.keep(KIND, record | {"recipe": record["recipe"] | {_FATAL: True}})
+            self._journal.keep(KIND, record | {"recipe": record["recipe"] | {FATAL: True}})
         log.warning("%s fell silent on a control, and may have died of it", self._name)
 
     def _leftover_is_due(self, report: Report) -> bool:
@@ -283,12 +302,16 @@ class Steering:
         self._leftover, self._journalled, self._failures = None, False, 0
 
 
-def _read_target(recipe: dict[str, Any], configured: Slice) -> Target:
-    """Shares that the settings state for the same slice win, since the journal may lack them."""
+def read_target(recipe: dict[str, Any]) -> Target:
+    """Return the target of a record in the journal."""
     try:
-        left = TypeAdapter(Target).validate_python(recipe)
+        return TypeAdapter(Target).validate_python(recipe)
     except ValidationError:
         raise InputError("its entry in the journal was not written by this release") from None
+
+
+def _with_configured_shares(left: Target, configured: Slice) -> Target:
+    """Shares that the settings state for the same slice win, since the journal may lack them."""
     bare = Slice(left.slice.plmn, left.slice.sst, left.slice.sd)
     same = bare == Slice(configured.plmn, configured.sst, configured.sd)
     return replace(left, slice=configured) if same and configured != bare else left
