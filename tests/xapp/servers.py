@@ -94,9 +94,12 @@ class Served:
 
 
 class Postgres:
-    """A PostgreSQL cluster of its own, on a free loopback port."""
+    """A PostgreSQL cluster of its own, on a free loopback port.
 
-    def __init__(self):
+    :param primary: another, of which this one is to be a streaming standby.
+    """
+
+    def __init__(self, primary=None):
         self._folder = Path(tempfile.mkdtemp(prefix="ranwatt-postgres-"))
         self._prefix, self._user = [], None
         if os.geteuid() == 0:
@@ -107,10 +110,16 @@ class Postgres:
                 shutil.chown(self._folder, self._user)
         self._port = free_port()
         self.url = f"postgresql://ranwatt@127.0.0.1:{self._port}/postgres"
-        initdb = self._run(
-            "initdb", "--auth=trust", "--username=ranwatt", "--no-sync", "-E", "UTF8", "--locale=C"
-        )
-        assert initdb.wait() == 0, "initdb failed"
+        if primary:
+            primary.stop()
+            subprocess.run(["cp", "-aT", primary._folder, self._folder], check=True)
+            primary.start()
+            (self._folder / "standby.signal").touch()
+            with (self._folder / "postgresql.auto.conf").open("a") as settings:
+                settings.write(f"primary_conninfo = '{primary.url}'\n")
+        else:
+            options = "--auth=trust", "--username=ranwatt", "--no-sync", "-E", "UTF8", "--locale=C"
+            assert self._run("initdb", *options).wait() == 0, "initdb failed"
         self.start()
 
     def _run(self, program, *options):
@@ -145,3 +154,30 @@ class Postgres:
     def close(self):
         self.stop()
         shutil.rmtree(self._folder)
+
+
+class PgBouncer:
+    """A pooler in front of ``postgres``, on a free loopback port."""
+
+    def __init__(self, postgres, mode):
+        self.port = free_port()
+        self.url = f"postgresql://ranwatt@127.0.0.1:{self.port}/postgres"
+        settings = postgres._folder / f"pgbouncer-{self.port}.ini"
+        settings.write_text(
+            f"[databases]\npostgres = host=127.0.0.1 port={postgres._port} user=ranwatt\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            f"auth_type = any\npool_mode = {mode}\n"
+        )
+        self._process = subprocess.Popen(
+            [*postgres._prefix, "pgbouncer", "-q", settings], user=postgres._user
+        )
+        eventually(self._listens)
+
+    def _listens(self):
+        assert self._process.poll() is None, "PgBouncer did not start"
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def close(self):
+        self._process.kill()
+        self._process.wait()

@@ -1,6 +1,7 @@
 """Opens the database, and holds every query."""
 
 import contextlib
+import re
 import sqlite3
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -84,7 +85,11 @@ class Database:
         """
         file = WrittenFile(state / SQLITE_FILE) if create and not url else None
         database = cls(
-            file.engine if file else _postgres_engine(url) if url else reading_engine(state / SQLITE_FILE)
+            file.engine
+            if file
+            else _postgres_engine(url, create)
+            if url
+            else reading_engine(state / SQLITE_FILE)
         )
         try:
             database._check_version(create)
@@ -235,16 +240,33 @@ def _cause(error: Exception) -> str:
     return str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
 
 
-def _postgres_engine(text: str) -> sa.Engine:
+def _parse_url(text: str) -> sa.URL:
+    """Also read libpq's list of hosts, ``//a:5432,b:5432/``, which SQLAlchemy wants as a query."""
+    if listed := re.fullmatch(r"(\w+://(?:[^/]*@)?)([^/?@]*,[^/?@]*)([/?][^@]*)?", text):
+        start, hosts, rest = listed.groups("")
+        return sa.make_url(start + rest).update_query_pairs([("host", hosts.split(","))])
+    return sa.make_url(text)
+
+
+def _postgres_engine(text: str, writing: bool) -> sa.Engine:
     try:
-        url = sa.make_url(text)
+        url = _parse_url(text)
     except (sa.exc.ArgumentError, ValueError):
         url = None
     if url is None or url.get_backend_name() not in ("postgres", "postgresql"):
         raise InputError("--database must be a URL such as postgresql://USER@HOST:5432/NAME")
-    url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_OPTIONS, **url.query})
+    # Whatever the URL says, an xApp passes over a standby, whose locks the other replicas would not see.
+    primary = {"target_session_attrs": "read-write"} if writing else {}
+    url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_OPTIONS, **url.query, **primary})
     try:
-        engine = sa.create_engine(url, pool_size=4, max_overflow=0, pool_timeout=10, pool_pre_ping=True)
+        engine = sa.create_engine(
+            url,
+            pool_size=4,
+            max_overflow=0,
+            pool_timeout=10,
+            pool_pre_ping=True,
+            connect_args={"prepare_threshold": None},  # A pooler may run each transaction in another session.
+        )
     except ImportError:
         raise RanwattError("PostgreSQL needs its driver: install ranwatt with the [postgres] extra") from None
 

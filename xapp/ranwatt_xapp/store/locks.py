@@ -2,6 +2,11 @@
 
 A state folder has one process, by a file lock. Replicas on PostgreSQL hold an advisory lock for each of their
 cells, which the database frees when their session ends.
+
+That session keeps one transaction open, because a pooler such as PgBouncer lends a session to other clients
+only between transactions. The transaction writes nothing and holds no old snapshot, so it does not hold back
+VACUUM. A pooler or proxy also hides a vanished host from the server's TCP keepalives. So the server is told
+to end the session after some seconds without a query, and a living replica sends one every second.
 """
 
 import contextlib
@@ -10,6 +15,7 @@ import hashlib
 import os
 import shutil
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, Final
@@ -23,6 +29,9 @@ from ranwatt_xapp.store.database import Database
 _ROOM_TO_OPEN_BYTES: Final = 1 << 20
 _ROOM_TO_DELETE_BYTES: Final = 8 << 20  # Twice the write-ahead log, which must first go into the file.
 _WAIT_S: Final = 4.0
+_SILENCE_S: Final = 10.0
+"""The server frees the locks of a replica from which it has had no query for this long."""
+_QUERIES_PER_SILENCE: Final = 10
 
 
 class FolderLock:
@@ -73,7 +82,7 @@ class CellLocks:
     def __init__(self, database: Database, in_use: Callable[[str], bool]) -> None:
         self._database = database
         self._in_use = in_use
-        self._mutex = threading.Lock()  # Of the session, and held while the database answers.
+        self._mutex = threading.RLock()  # Of the session, and held while the database answers.
         self._disowning = threading.Lock()  # Makes "not in use, so not owned" one step.
         self._session: sa.Connection | None = None
         self._lost: set[str] = set()
@@ -108,24 +117,30 @@ class CellLocks:
             return lost
 
     def close(self) -> None:
-        if self._session is not None:
-            self._session.invalidate()  # Back in the pool, it would keep its locks.
-            self._session.close()
-            self._session = None
+        """End the session, unless a query hangs on it."""
+        with contextlib.suppress(Unavailable), self._session_lock():
+            if self._session is not None:
+                self._session.invalidate()  # Back in the pool, it would keep its locks.
+                self._session.close()
+                self._session = None
 
     @contextlib.contextmanager
-    def _exclusive(self) -> Iterator[None]:
+    def _session_lock(self) -> Iterator[None]:
         if not self._mutex.acquire(timeout=_WAIT_S):
             raise Unavailable(f"the store {self._database.name} does not answer")
         try:
-            with self._database.failures():
-                try:
-                    yield
-                except sa.exc.SQLAlchemyError:
-                    self.close()
-                    raise
+            yield
         finally:
             self._mutex.release()
+
+    @contextlib.contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        with self._session_lock(), self._database.failures():
+            try:
+                yield
+            except sa.exc.SQLAlchemyError:
+                self.close()
+                raise
 
     def _call(self, function: Any, cell_id: str) -> bool:
         if not self._database.shared:
@@ -135,7 +150,21 @@ class CellLocks:
 
     def _connected(self) -> sa.Connection:
         if self._session is None:
-            self._session = self._database.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+            self._session = self._database.engine.connect()
+            # A standby grants advisory locks of its own, but it refuses READ WRITE.
+            self._session.exec_driver_sql(
+                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ WRITE;"
+                f" SET LOCAL idle_in_transaction_session_timeout = {1000 * _SILENCE_S:.0f}"
+            )
+            threading.Thread(target=self._keep_alive, args=[self._session], name="locks", daemon=True).start()
             self._lost |= {cell for cell in self.owned if not self._call(sa.func.pg_try_advisory_lock, cell)}
             self.owned -= self._lost
         return self._session
+
+    def _keep_alive(self, session: sa.Connection) -> None:
+        """Query the session until it ends. The store's own thread may be busy writing for longer."""
+        while self._session is session:
+            time.sleep(_SILENCE_S / _QUERIES_PER_SILENCE)
+            with contextlib.suppress(Unavailable), self._exclusive():
+                if self._session is session:
+                    session.execute(sa.select(1))
