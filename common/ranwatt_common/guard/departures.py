@@ -10,7 +10,7 @@ from ranwatt_common.knobs import knob_spec
 from ranwatt_common.lte import DB_PER_CQI
 from ranwatt_common.messages import Link, Report
 
-_FLOWING_BPS: Final = 50_000  # More than signalling alone makes.
+FLOWING_BPS: Final = 50_000  # More than signalling alone makes.
 _STALLED_BPS: Final = 1_000
 _FAILING_CQI: Final = 2.0  # About 4 dB above where the lowest MCS fails: one fade away.
 _LEAST_CQI: Final = 1.0  # CQI 0 means out of range, so a mean under 1 has such reports in it.
@@ -70,9 +70,10 @@ class Departures:
         self._gives_worst |= downlink.cqi_worst is not None
         cqi = downlink.cqi_worst if self._gives_worst else weakest_cqi(downlink)
         before, self._links = self._links, report.links
-        was_carrying = any(link.throughput_bps for link in before)
-        if count is None:  # A UE is released only after a spell without traffic.
-            count = int(carrying or was_carrying or any(link.cqi_mean is not None for link in report.links))
+        if count is None:  # Then UEs are there for as long as they have traffic or report a CQI.
+            count = int(
+                carrying or any(link.arrivals_bps or link.cqi_mean is not None for link in report.links)
+            )
             count *= max(self._count, 1)
         gone, self._count, self.empty = count < self._count, count, count == 0
         self._unheard_periods = 0 if cqi is not None else self._unheard_periods + 1
@@ -129,9 +130,9 @@ class _Flow:
         On a link that pauses by itself, a burst may have come just as the period ended, so the next decides.
         """
         still = link.throughput_bps is not None and link.throughput_bps < _STALLED_BPS
-        waiting = max(link.arrivals_bps or 0, link.backlog_bits or 0) > _FLOWING_BPS
+        waiting = max(link.arrivals_bps or 0, link.backlog_bits or 0) > FLOWING_BPS
         stopped, confirmed = still and waiting and self._flowing, still and self._suspect
         self._since_pause = 0 if still and not (waiting or confirmed) else self._since_pause + 1
         self._suspect = stopped and self._since_pause < _PROVEN_PERIODS
-        self._flowing = (link.throughput_bps or 0) > _FLOWING_BPS
+        self._flowing = (link.throughput_bps or 0) > FLOWING_BPS
         return confirmed or (stopped and not self._suspect)

@@ -42,7 +42,7 @@ class Cell:
         ({"ue_count": 0, "downlink": Link()}, Trouble.UE_LOST),
         ({"downlink": replace(FLOWING, cqi_worst=None)}, Trouble.CQI_LOST),
         ({"downlink": replace(FLOWING, cqi_worst=0.57)}, Trouble.CQI_LOST),
-        ({"ue_count": None, "downlink": Link()}, Trouble.CQI_LOST),
+        ({"ue_count": None, "downlink": Link()}, Trouble.UE_LOST),
         ({"downlink": replace(FLOWING, throughput_bps=0.0)}, Trouble.TRAFFIC_STALLED),
     ],
 )

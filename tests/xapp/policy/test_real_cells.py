@@ -43,7 +43,7 @@ def test_tx_power_falls_gradually_through_a_cqi_that_is_stuck_at_15():
     scenario = suite_cell("saturated", SEED, 100)
     episode = play(scenario, Save())
     powers_db = [decision.action.tx_power_db for decision in episode.decisions]
-    assert np.diff(powers_db).min() >= -3
+    assert np.diff(np.minimum.accumulate(powers_db)).min() >= -3
     assert np.median(powers_db) <= -10
     assert served_share(scenario, episode) > 0.99
 
@@ -100,17 +100,17 @@ def test_a_cqi_that_vanishes_after_a_change_restores_the_cell_and_bars_that_powe
     assert decision.action.tx_power_db == -3
 
 
-def test_an_empty_cell_waits_a_minute_for_its_idle_ues_and_then_reaches_for_new_ones():
+def test_an_empty_cell_keeps_its_tx_power_and_reaches_for_new_ues_every_minute():
     policy, action = settled(Save(speed_share=0))
     kept_db, powers_db = action.tx_power_db, []
     nothing = Link(arrivals_bps=0.0, throughput_bps=0.0)
-    for sequence in range(30, 100):
+    for sequence in range(30, 230):
         policy.observe(toys.report(sequence, action, downlink=nothing, uplink=nothing, ue_count=0))
         action = policy.decide().action
         powers_db.append(action.tx_power_db)
-    assert kept_db < 0
-    assert powers_db == [kept_db] * 61 + [0] * 9
-    assert action == toys.SPACE.highest
+    assert set(powers_db) == {kept_db, 0}
+    assert sorted(set(np.diff(np.flatnonzero(np.array(powers_db) == 0)))) == [1, 56]
+    assert powers_db.count(0) == 9
 
 
 def test_tx_power_stays_where_an_idle_weak_ue_finds_the_cell_again():

@@ -1,42 +1,51 @@
 import numpy as np
 import pytest
 
-from ranwatt_xapp.policy import Balance, Cap, Save, make_policy
-from ranwatt_xapp.policy.candidates import Candidates
+from ranwatt_common.actions import ActionSpace
+from ranwatt_xapp.policy import Balance, Cap, Save, Settings, make_policy
 from ranwatt_xapp.policy.rules import Limit
-from ranwatt_xapp.policy.search import Search, allowed_levels
+from ranwatt_xapp.policy.search import WHOLE_SPACE, Search
 from tests.xapp import toys
 
-ACTIONS = list(toys.SPACE)
+AIRTIMES = (0.1, 0.2, 0.4, 0.6, 1.0)
+SPACE = ActionSpace((-9.0, -6.0, -3.0, 0.0), (4, 8, 16, 22, 28), AIRTIMES, (4, 8, 16, 23), AIRTIMES)
+ACTIONS = list(SPACE)
 
 
 def taught(goal):
-    policy = make_policy(toys.setup(), goal)
-    policy.recall([toys.report(sequence, action) for sequence, action in enumerate(ACTIONS[::2], 1)])
+    policy = make_policy(toys.setup(actions=SPACE), goal, Settings(explore_sigmas=0, newcomer_probes=False))
+    actions = np.random.default_rng(0).permutation(ACTIONS)[:200]
+    policy.recall([toys.report(sequence, action) for sequence, action in enumerate(actions, 1)])
     return policy
 
 
 @pytest.mark.parametrize("goal", [Balance(0.2), Balance(1.0), Cap(12.5), Save(), Save(0.995, 0)], ids=str)
-def test_searching_the_blocks_apart_loses_next_to_nothing_to_scoring_every_action(goal):
-    policy = taught(goal)
-
-    def best(forecast):
-        return forecast.value[
-            sum(np.maximum(each, 0) for each in forecast.excess.values()) + 0 * forecast.value == 0
-        ].max()
-
-    for sequence in range(200, 210):
+def test_the_local_search_loses_next_to_nothing_to_scoring_every_action(goal):
+    assert SPACE.size > 5 * WHOLE_SPACE
+    policy, losses = taught(goal), []
+    for sequence in range(201, 240):
         action = policy.decide().action
+        every = policy.forecast([action, *ACTIONS])
+        feasible = sum((np.maximum(each, 0) for each in every.excess.values()), 0 * every.value) == 0
+        losses.append(every.value[feasible].max() - every.value[1])
         policy.observe(toys.report(sequence, action))
-        uncontrolled = policy.forecast()
-        apart = uncontrolled.of(Search(uncontrolled, []).finalists(action))
-        assert best(apart) == pytest.approx(best(uncontrolled.of(Candidates.of(ACTIONS))), abs=0.003)
+    assert np.median(losses[-20:]) < 0.005
+
+
+def levels_tried(limits, knob, *, yielding=False):
+    search, baseline = Search(SPACE, limits, yielding=yielding), SPACE.highest
+    return sorted(set(search.candidates(baseline, [baseline], baseline, 0)[knob][1:]))
 
 
 def test_of_two_limits_that_clash_the_earlier_holds():
     limits = [Limit("tx_power_db", "", high=-3), Limit("tx_power_db", "", low=0), Limit("dl_mcs", "", low=9)]
-    levels = allowed_levels(toys.SPACE, limits)
-    assert (levels["tx_power_db"].tolist(), levels["dl_mcs"].tolist()) == ([-3], [16, 28])
+    assert (levels_tried(limits, "tx_power_db"), levels_tried(limits, "dl_mcs")) == ([-3], [16, 22, 28])
+
+
+def test_a_limit_yields_only_under_a_supply_limit():
+    limits = [Limit("tx_power_db", "", low=-3, yields=True)]
+    assert levels_tried(limits, "tx_power_db") == [-3, 0]
+    assert levels_tried(limits, "tx_power_db", yielding=True) == [-9, -6, -3, 0]
 
 
 def test_the_share_served_is_the_integral():

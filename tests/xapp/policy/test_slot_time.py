@@ -6,16 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ranwatt_common.actions import ActionSpace
 from ranwatt_common.messages import Link, Processing, Report, Setup
 from ranwatt_sim.suite import only
 from ranwatt_xapp.policy import Save, make_policy
 from ranwatt_xapp.policy.base import RECALL_PERIODS
 from ranwatt_xapp.policy.models import slot_time
 from ranwatt_xapp.policy.models.lateness import Lateness
-from ranwatt_xapp.policy.models.link import Usage
-from ranwatt_xapp.policy.models.slot_peaks import SlotPeaks
-from ranwatt_xapp.policy.models.slot_work import SlotWork
 
 TOP_MHZ = 4000.0
 PEAKS_BPS = 36e6, 23e6
@@ -156,28 +152,12 @@ def test_a_timer_that_reads_next_to_nothing_is_no_view_of_slack(settled, share):
 def test_the_clock_stays_up_on_a_host_that_is_always_late():
     host = Host()
     assert host.run(40, stall=lambda: 2.0)[0].min() == TOP_MHZ
-    assert "in time" in host.policy.decide().reason
 
 
 @pytest.mark.parametrize("index", [0.05, 0.1])
-@pytest.mark.parametrize("stalled_share", [0.0, 0.1])
-def test_the_tail_is_gumbels_quantile_whatever_stalls(index, stalled_share):
-    rng, size = np.random.default_rng(0), 1000
-    log_peaks = rng.gumbel(-1, index, size) + 1.5 * (rng.random(size) < stalled_share)
-    full = {"work": np.zeros(size), "room": np.zeros(size), "busy": np.ones(size)}
-    peaks = SlotPeaks("du", {f"{link} {k}": v for link in "du" for k, v in full.items()}, log_peaks)
-    quantile = peaks.full([np.zeros(())] * 2).mean + peaks.tail(0.001, size)
-    assert quantile == pytest.approx(-1 - index * math.log(-math.log(0.999)), abs=index)
-
-
-def test_a_long_trickle_does_not_blur_what_a_few_full_periods_showed():
-    rng = np.random.default_rng(0)
-    busy = np.r_[np.ones(8), np.full(500, 0.08)]
-    log_peaks = np.where(busy == 1, -1.4, -1.8) + rng.normal(0, 0.1, len(busy))
-    each = {"work": 0 * busy, "room": 1 - busy, "busy": busy}
-    peaks = SlotPeaks("du", {f"{link} {k}": v for link in "du" for k, v in each.items()}, log_peaks)
-    full = peaks.full([np.zeros(())] * 2)
-    assert -1.4 < full.mean + 2.5 * full.std < -1.2
+def test_the_tail_is_gumbels_quantile(index):
+    errors = np.random.default_rng(0).gumbel(0, index, 1000)
+    assert slot_time.tail_quantile(errors) == pytest.approx(-index * math.log(-math.log(0.999)), abs=index)
 
 
 def test_late_periods_are_excused_only_as_far_as_the_top_clock_has_them_too():
@@ -201,15 +181,6 @@ def test_an_hour_at_a_clock_that_was_stuck_too_low_is_forgotten_within_a_day():
     for _ in range(86_400):
         lateness.observe(False, 0.4, 1.0)
     assert lateness.margin == 0
-
-
-def test_the_lowest_mcs_cap_is_light_work_however_much_the_ues_differ():
-    setup = Setup("cell", ActionSpace.full(), 1000, prbs=50)
-    link = make_policy(setup, Save()).cell.links[0]
-    link.rate.review(cqi_std=4.0)
-    action = setup.uncontrolled.with_levels({"dl_mcs": 0})
-    record = SlotWork(link).read(Link(airtime_used=1.0), action, Usage(2.0, 1e6, 1.0))
-    assert math.exp(record["dl work"]) == pytest.approx(1384 / 36696, rel=0.1)  # TS 36.213, at 50 PRBs.
 
 
 def test_a_long_spell_at_a_low_clock_does_not_make_the_top_seem_cheap():

@@ -11,15 +11,13 @@ from typing import TYPE_CHECKING, ClassVar, Final
 import numpy as np
 
 from ranwatt_common.errors import InputError
-from ranwatt_common.lte import MAX_CQI
-from ranwatt_xapp.policy.candidates import Candidates
 from ranwatt_xapp.policy.numerics import Array
 
 if TYPE_CHECKING:
     from ranwatt_xapp.policy.forecast import Forecast
 
-WARY_EXCESS: Final = 0.03
-"""Of the cap: the harm allowed on a cell that is far from the prior."""
+BURST_EXCESS: Final = 0.03
+"""A burst that recent periods give no reason to expect may exceed the power cap by this share."""
 
 
 class Priority(IntEnum):
@@ -72,63 +70,54 @@ class Constraint(ABC):
     def excess(self, forecast: "Forecast") -> Array:
         """Return by what share each candidate breaks the limit. Zero or less is within it."""
 
+    def exposure(self, forecast: "Forecast") -> Array | float:
+        """Return how far a load that has never been seen would break the limit, in e-folds of capacity.
+
+        Exposure is no reason to give up service. It is avoided where that costs next to nothing.
+        """
+        return 0.0
+
 
 class PowerCap(Constraint):
-    """The safe set of SBP-vRAN, for a burst that fills both airtime caps.
+    """The safe set of SBP-vRAN.
 
     ::
 
-        μ_P + β·σ_P ≤ P_max        μ_P + β·σ_wary ≤ 1.03·P_max
-
-    An initial safe action needs only μ_P ≤ P_max, for the traffic expected. A lower clock draws no more, so
-    the lowest that was measured bounds those below it. There the safe action is trusted too, but for a burst.
+        μ_P + β·σ_P ≤ P_max           for the most traffic that recent periods make likely
+        μ_P + β·σ_P ≤ 1.03·P_max      if the links whose airtime can be capped fill up
     """
 
-    key, words, priority, spare = "power_cap_w", "cap {limit} W", Priority.SUPPLY, 0.003
+    key, words, priority, spare = "power_cap_w", "cap {limit} W", Priority.SUPPLY, 0.001
 
     def excess(self, forecast: "Forecast") -> Array:
-        cell, candidates, sigmas = forecast.cell, forecast.candidates, forecast.confidence.safety
-        clocks = cell.slot_time.clocks if cell.slot_time else []
-        floors = {clock: cell.measured[clock][0] for clock in clocks if clock in cell.measured}
-        if any((candidates[clock] < floor).any() for clock, floor in floors.items()):
-            candidates = Candidates(candidates | {k: np.maximum(candidates[k], f) for k, f in floors.items()})
-            forecast = forecast.of(candidates)
-        power_w = forecast.burst_power_w
-        margin_w = np.maximum(sigmas * power_w.std, sigmas * power_w.wary_std - WARY_EXCESS * self.limit)
-        margin_w += cell.meter.rounding_w + cell.power.gp.suspected_rise
-        bound_w = (power_w.mean + margin_w).max(0)
-        if (
-            trusted := candidates.among([each.with_levels(floors) for each in cell.setup.safe_actions])
-        ).any():
-            bound_w = np.where(
-                trusted, power_w.mean.max(0) if clocks else forecast.expected_power_w.mean, bound_w
-            )
-        return np.asarray(bound_w / self.limit - 1)
+        bounds = forecast.power_bounds
+        return np.asarray(
+            np.maximum(bounds.likely_w, bounds.limited_w - BURST_EXCESS * self.limit) / self.limit - 1
+        )
+
+    def exposure(self, forecast: "Forecast") -> Array:
+        return np.asarray(15 * np.maximum(forecast.power_bounds.full_w / self.limit - 1, 0))
 
 
 class Deadline(Constraint):
-    """The costliest slots that the radio's caps allow take at most a share of their deadline.
+    """At the heaviest load seen, the slowest slot usually takes at most a share of its deadline.
 
-    What that leaves is for their tail, which must fit. It holds under every goal, once a clock is lowered.
+    What that leaves is for its tail, which must fit. It holds under every goal, once a clock is lowered.
     """
 
     key, words, bounds = "slot_share", "slots within {percent} % of their deadline", (0.0, 1.0)
     priority, tolerance = Priority.DEADLINE, 0.05
 
     def excess(self, forecast: "Forecast") -> Array:
-        model, candidates = forecast.cell.slot_time, forecast.candidates
+        model, candidates, bounds = forecast.cell.slot_time, forecast.candidates, forecast.slot_bounds
         if model is None:
             return np.array(-1.0)
-        usual = forecast.cell.setup.uncontrolled
-        lowered = reduce(or_, (candidates[clock] < usual[clock] for clock in model.clocks))
-        if not model.timed:
-            return np.where(lowered, 1.0, -1.0)
-        # A channel may be at its best, and then only the cap limits the MCS.
-        best = [
-            link.rate.coding(candidates, np.array(float(MAX_CQI))).log_share for link in forecast.cell.links
-        ]
-        bounds = model.bounds(candidates, best, forecast.confidence.safety)
-        return np.where(lowered, np.maximum(bounds.full / self.limit, bounds.rare) - 1, -1)
+        lowered = reduce(or_, (candidates[clock] < candidates[clock][0] for clock in model.clocks))
+        excess = np.expm1(np.maximum(bounds.usual - math.log(self.limit), bounds.rare)) if bounds else 1.0
+        return np.where(lowered, excess, -1)
+
+    def exposure(self, forecast: "Forecast") -> Array | float:
+        return 5 * np.maximum(forecast.slot_bounds.full, 0) if forecast.slot_bounds else 0.0
 
 
 DEFAULT_DEADLINE: Final = Deadline(0.85)
@@ -141,16 +130,17 @@ class ServedShare(Constraint):
 
     def excess(self, forecast: "Forecast") -> Array:
         excess = np.zeros(())
-        for link, usual in zip(forecast.links, forecast.uncontrolled.links, strict=True):
-            model = link.model
-            if forecast.goal.speed_share and not model.queue.lost_bps:
-                continue  # Downloads wait, and are not lost. It is their speed that counts.
+        for model in forecast.cell.links:
+            # A download that is held back waits, and its speed is judged. Traffic behind a full link is lost.
+            losing = model.queue.lost_bps or model.congested_periods > 1
+            if not model.knobs or (forecast.goal.speed_share and not losing):
+                continue
             # A queue that is allowed to overflow would only fill again.
             demand_bps = model.planned_bps + (not model.queue.lost_bps) * model.queue.backlog_bps
             if model.hidden:  # Behind a full link whose drops go uncounted, there may be any demand at all.
-                demand_bps = model.rate.peak_bps
-            share, most = (each.served_share(demand_bps, -1.0) for each in (link, usual))
-            excess = excess + np.maximum(self.limit - share / most.item(), 0)
+                demand_bps = max(demand_bps, model.rate.peak_bps)
+            share = forecast.link(model).served_share(demand_bps, -1.0)
+            excess = excess + np.maximum(self.limit - share / share[0], 0)
         return excess
 
 
@@ -160,12 +150,15 @@ class SpeedShare(Constraint):
     This is the user-perceived throughput by which 3GPP TR 38.864 judges an energy saving.
     """
 
-    key, words, bounds, tolerance = "speed_share", "keeping {percent} % of users' speed", (0.0, 1.0), 0.03
+    key, words, bounds, tolerance = "speed_share", "keeping {percent} % of users' speed", (0.0, 1.0), 0.02
 
     def excess(self, forecast: "Forecast") -> Array:
-        excess = np.zeros(())
-        for link, usual in zip(forecast.links, forecast.uncontrolled.links, strict=True):
-            mean = self.limit - link.speed_bps / usual.speed_bps.item()
-            weakest = 2 * self.limit - 1 - link.weakest_speed_bps / usual.weakest_speed_bps.item()
+        excess, period_s = np.zeros(()), forecast.cell.setup.period_ms / 1000
+        for link in (forecast.link(model) for model in forecast.cell.links if model.knobs):
+            mean_bps, weakest_bps = link.speed_bps, link.weakest_speed_bps(period_s)
+            mean, weakest = (
+                self.limit - mean_bps / mean_bps[0],
+                2 * self.limit - 1 - weakest_bps / weakest_bps[0],
+            )
             excess = excess + np.maximum(np.maximum(mean, weakest), 0)
         return excess

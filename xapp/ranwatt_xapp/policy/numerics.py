@@ -1,4 +1,4 @@
-"""What the mathematics shares."""
+"""Types and constants that the models share."""
 
 from typing import Final, TypeAlias
 
@@ -9,4 +9,4 @@ Array: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
 
 OUTLIER_SIGMAS: Final = 3.0
-"""An error past this is more than noise."""
+"""An error of more than this many standard deviations is not taken for noise."""

@@ -103,17 +103,16 @@ class MostTraffic(Objective):
 
     policy = "sbp"
     aim = "the most traffic expected within the cap"
+    headroom_value = 0.004
     switching_cost = BestTrade.switching_cost
 
     def value(self, forecast: "Forecast", sigmas: float) -> Array:
         reward = forecast.reward(sigmas)
-        if not any(
-            link.steerable for link in forecast.cell.links
-        ):  # All serve alike, so the least power wins.
+        if not any(link.knobs for link in forecast.cell.links):  # All serve alike, so the least power wins.
             return reward + self.switching_cost / LeastPower.switching_cost * LeastPower().value(
                 forecast, sigmas
             )
-        if not sigmas or forecast.uncontrolled.proven:
+        if not sigmas or forecast.baseline_is_safe:
             return reward
         nats = np.log1p((forecast.expected_power_w.std / forecast.cell.power.gp.noise) ** 2) / 2
         return np.asarray(reward + sigmas * INFORMATION_VALUE * nats)

@@ -33,6 +33,8 @@ class Settings:
     seed: int = 0
     fit_in_background: bool = False
     """Fit the priors on another thread, as the xApp does. Otherwise ``observe`` does, and runs repeat."""
+    newcomer_probes: bool = True
+    """Return TX power to nominal for 3 s in every two minutes, so that far UEs can attach."""
 
     def __post_init__(self) -> None:
         for name, sigmas in (("explore_sigmas", self.explore_sigmas), ("safety_sigmas", self.safety_sigmas)):

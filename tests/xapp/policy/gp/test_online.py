@@ -90,19 +90,12 @@ def test_a_long_history_in_one_batch_teaches_what_it_would_one_by_one():
         assert [meter.expects(0), meter.expects(1)] == pytest.approx([12, 16.8], abs=0.12)
 
 
-def test_copies_of_a_reading_count_once_until_it_has_left_the_window():
-    meter = Meter(capacity=50)
+def test_exact_copies_of_a_reading_count_once():
+    meter = Meter()
     meter.read(20)
     for _ in range(30):
-        meter.gp.add({"load": 0.5}, 12.0)
-    meter.gp.learn()
+        meter.give(0.5, 12.0)
     assert meter.gp.window.count == 21
-    meter.read(49)
-    meter.give(0.5, 12.0)
-    assert meter.gp.window.count == 70
-    meter.read(1)
-    meter.give(0.5, 12.0)
-    assert meter.gp.window.count == 72
 
 
 def test_only_the_latest_readings_are_held():
@@ -111,23 +104,23 @@ def test_only_the_latest_readings_are_held():
     assert sorted(meter.gp.window["number"]) == list(range(350, 400))
 
 
-def test_a_lower_bound_raises_the_estimate_and_a_slack_one_does_not_lower_it():
+def test_a_lower_bound_counts_only_if_the_estimate_breaks_it():
     gp = OnlineGP((Term("one", 1.0),), lambda records: records, capacity=50, drift=0.01, noise=0.05)
-    gp.add({"one": 1.0}, 1.0, at_least=True)
-    gp.learn()
-    raised = gp.posterior.weights[0]
-    assert raised == pytest.approx(1.52, abs=0.02)  # E[X | X > 1] = 1.525 for a standard normal X.
-    for bound in np.linspace(-3, -1, 20):
+    for bound in (1.0, *np.linspace(-3, 0.9, 20)):
         gp.add({"one": 1.0}, bound, at_least=True)
-    gp.learn()
-    assert gp.posterior.weights[0] == raised
-
-
-def test_a_rise_does_not_lift_the_earlier_bounds_above_all_that_was_seen():
-    gp = OnlineGP((Term("one", 1.0),), lambda records: records, capacity=200, drift=0.01, noise=0.05)
-    rng = np.random.default_rng(0)
-    for value, at_least in [(0.0, False)] * 40 + [(-0.02, True)] * 5 + [(0.2, False)] * 5:
-        gp.add({"one": 1.0}, value + rng.normal(0, 0.01), at_least=at_least)
         gp.learn()
-    assert gp.posterior.weights[0] == pytest.approx(0.2, abs=0.03)
-    assert gp.window["value"][gp.window["censored"] > 0].max() < 0.02
+    assert gp.window.count == 1
+    assert gp.posterior.weights[0] == pytest.approx(1.0, abs=0.01)
+
+
+@pytest.mark.parametrize(("per_stratum", "held"), [(None, 45), (12, 12)])
+def test_a_long_time_under_one_condition_does_not_push_out_the_readings_of_another(per_stratum, held):
+    gp = OnlineGP(
+        LINE, lambda r: {"one": 1.0, **r}, capacity=50, drift=0.01, noise=0.05, per_stratum=per_stratum
+    )
+    rng = np.random.default_rng(0)
+    for load in [1.0] * 5 + [0.0] * 500:
+        gp.add({"load": load}, 1 + load + rng.normal(0, 0.05), stratum=load)
+        gp.learn()
+    assert sorted(gp.window["number"]) == [*range(5), *range(505 - held, 505)]
+    assert gp.predict({"one": 1.0, "load": 1.0}).mean == pytest.approx(2, abs=0.06)

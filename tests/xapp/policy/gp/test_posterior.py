@@ -9,8 +9,7 @@ from scipy import stats
 from ranwatt_xapp.policy.gp import Curve, Term, basis_of
 from ranwatt_xapp.policy.gp.changepoint import Cusum
 from ranwatt_xapp.policy.gp.kernel import LENGTHSCALE, TermGP, fit_scales
-from ranwatt_xapp.policy.gp.likelihoods import censored
-from ranwatt_xapp.policy.gp.posterior import WARINESS, Posterior, Prediction
+from ranwatt_xapp.policy.gp.posterior import Posterior, Prediction
 
 TERMS = (Term("one", 1.0, mean=2.0), Term("w", 0.5), Term("w", 0.3, curve=Curve("x", -1, 1, 5)))
 BASIS = basis_of(TERMS)
@@ -66,26 +65,6 @@ def test_the_fit_widens_the_term_that_the_readings_need():
     targets = 2 + 3 * w * np.cos(2 * np.pi * x) + rng.normal(0, 0.1, 300)
     constant, line, curve = fit_scales(TERMS, features(w, x).T / 0.1, targets / 0.1, np.ones(3))
     assert curve > 5 and constant < 1 and line < 1.5
-
-
-def test_the_wary_spread_is_the_error_on_cells_far_from_the_prior():
-    rng = np.random.default_rng(2)
-    held, queries = features(np.linspace(0, 0.3, 8), np.zeros(8)), features([0.1, 1.0], [0.0, 1.0])
-    errors = []
-    for truth in rng.multivariate_normal(BASIS.mean, WARINESS**2 * np.linalg.inv(BASIS.precision), 3000):
-        prediction = Prediction(posterior(held, truth @ held + rng.normal(0, 0.1, 8), 0.1), queries)
-        errors.append(prediction.mean - truth @ queries)
-    assert prediction.wary_std == pytest.approx(np.std(errors, axis=0), rel=0.05)
-
-
-def test_a_censored_reading_gives_the_truncated_moments():
-    rng = np.random.default_rng(3)
-    values = rng.normal(1.0, 2.0, 400_000)
-    kept = values[values + rng.normal(0, 0.5, len(values)) > 2.5]
-    target, precision = censored(2.5, 1.0, 4.0, 0.5)
-    variance = 1 / (1 / 4 + precision)
-    assert variance == pytest.approx(kept.var(), rel=0.02)
-    assert variance * (1 / 4 + precision * target) == pytest.approx(kept.mean(), rel=0.01)
 
 
 def test_a_shift_takes_three_gross_errors_and_noise_seldom_makes_one():

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ranwatt_xapp.policy.gp.kernel import Curve, Term, TermKernel
+from ranwatt_xapp.policy.gp.kernel import Term, TermKernel
 from ranwatt_xapp.policy.numerics import Array
 
 Inputs: TypeAlias = Mapping[str, Array | float]
@@ -21,16 +21,20 @@ class Basis:
         root = TermKernel(terms).root.detach().numpy()
         self.precision: Array = np.linalg.inv(root @ root.T)
         self.mean: Array = np.repeat([term.mean for term in terms], self.sizes)
-        # A constant is a curve of one knot, so that all terms are computed at once.
-        curves = [term.curve or Curve(term.weight, 0, 1, 1) for term in terms]
         self._names = list(
-            dict.fromkeys([*(term.weight for term in terms), *(each.input for each in curves)])
+            dict.fromkeys(n for t in terms for n in (t.weight, t.curve and t.curve.input) if n)
         )
-        self._weight_rows = np.repeat([self._names.index(term.weight) for term in terms], self.sizes)
-        self._curve_rows = np.array([self._names.index(each.input) for each in curves])
-        self._low, high, self._last = np.array([(c.low, c.high, c.knots - 1) for c in curves]).T[..., None]
-        self._knots_per_unit = self._last / (high - self._low)
-        self._knots = np.concatenate([np.arange(float(size)) for size in self.sizes])[:, None]
+        starts = np.cumsum([0, *self.sizes[:-1]])
+        is_curve = np.array([term.size > 1 for term in terms])
+        weight_rows = np.array([self._names.index(term.weight) for term in terms])
+        self._lines = starts[~is_curve], weight_rows[~is_curve]
+        curves = [term.curve for term in terms if term.curve and term.size > 1]
+        self._curve_starts, self._curve_weights = starts[is_curve, None], weight_rows[is_curve]
+        self._curve_inputs = np.array([self._names.index(each.input) for each in curves], np.intp)
+        self._low, high, last = np.reshape([(c.low, c.high, c.knots - 1.0) for c in curves], (-1, 3)).T[
+            ..., None
+        ]
+        self._knots_per_unit, self._last = last / (high - self._low), np.nextafter(last, 0)
 
     def features(self, inputs: Inputs) -> Array:
         """Return φ as ``size x shape``, for inputs that broadcast to a shape. An absent weight is zero.
@@ -43,12 +47,14 @@ class Basis:
         for row, values in enumerate(given):
             table[row] = values
         table = table.reshape(len(given), -1)
-        positions = (table[self._curve_rows] - self._low) * self._knots_per_unit
-        features = np.minimum(np.maximum(positions, 0), self._last).repeat(self.sizes, 0)
-        features -= self._knots
-        np.minimum(np.abs(features, out=features), 1, out=features)
-        np.subtract(1, features, out=features)
-        features *= table[self._weight_rows]
+        count = table.shape[1]
+        features = np.zeros((len(self.mean), count))
+        features[self._lines[0]] = table[self._lines[1]]
+        positions = (table[self._curve_inputs] - self._low) * self._knots_per_unit
+        positions = np.minimum(np.maximum(positions, 0), self._last)
+        knots, weights = positions.astype(np.intp), table[self._curve_weights]
+        upper, at = weights * (positions - knots), (knots + self._curve_starts) * count + np.arange(count)
+        features.ravel()[at], features.ravel()[at + count] = weights - upper, upper
         return np.asarray(features.reshape(len(features), *shape))
 
 

@@ -18,16 +18,6 @@ class Cusum:
         self._rise = self._fall = 0.0
         self._rise_errors = self._fall_errors = 0
 
-    @property
-    def suspicious(self) -> bool:
-        """Whether the evidence of a shift is as much as one gross error leaves."""
-        return max(self._rise, self._fall) >= OUTLIER_SIGMAS - _SLACK_SIGMAS
-
-    @property
-    def rise_sigmas(self) -> float:
-        """How far a suspicion of a rise has come, beyond what one error within 2 σ leaves."""
-        return max(self._rise - (2 - _SLACK_SIGMAS), 0) * self.suspicious
-
     def observe(self, sigmas: float) -> int:
         """Count an error. Return over how many of the latest the level has shifted, or 0 if it has not."""
         rise = self._rise + min(sigmas, OUTLIER_SIGMAS) - _SLACK_SIGMAS

@@ -29,6 +29,7 @@ class Curve(NamedTuple):
     low: float
     high: float
     knots: int
+    lengthscale: float = LENGTHSCALE
 
 
 class Term(NamedTuple):
@@ -52,8 +53,8 @@ class Term(NamedTuple):
 
 
 @cache
-def _matern_root(knots: int) -> torch.Tensor:
-    matern = gpytorch.kernels.MaternKernel(nu=1.5).double().initialize(lengthscale=LENGTHSCALE)
+def _matern_root(knots: int, lengthscale: float) -> torch.Tensor:
+    matern = gpytorch.kernels.MaternKernel(nu=1.5).double().initialize(lengthscale=lengthscale)
     root: torch.Tensor = matern(torch.linspace(0, 1, knots).double()).cholesky().to_dense().detach()
     return root
 
@@ -68,7 +69,10 @@ class TermKernel(gpytorch.kernels.Kernel):
         super().__init__()
         self.register_parameter("log_scales", torch.nn.Parameter(torch.zeros(len(terms)).double()))
         self.register_prior("scale_prior", gpytorch.priors.NormalPrior(0.0, LOG_SCALE_STD), "log_scales")
-        blocks = [term.std * _matern_root(term.size) for term in terms]
+        blocks = [
+            term.std * _matern_root(term.size, term.curve.lengthscale if term.curve else 1.0)
+            for term in terms
+        ]
         self._root, self._sizes = torch.block_diag(*blocks), torch.tensor([term.size for term in terms])
 
     @property

@@ -1,15 +1,11 @@
 """The posterior of a low-rank GP, as Bayesian linear regression (Rasmussen and Williams, 2006, 2.1)."""
 
 from functools import cached_property
-from typing import Final, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
 from ranwatt_xapp.policy.numerics import Array
-
-WARINESS: Final = 2.5
-"""How many times further from the prior than it allows a cell may lie, and still be kept from harm."""
 
 
 class Posterior:
@@ -46,40 +42,24 @@ class Posterior:
         log_volume = np.linalg.slogdet(self._precision)[1] + 2 * np.log(np.abs(self.root.diagonal())).sum()
         return float(log_volume - misfit) / 2
 
+
+class Prediction:
+    """f at some ``size x shape`` features φ: μ = φᵀθ̂ and σ² = φᵀΣφ. Each result has that shape."""
+
+    def __init__(self, posterior: Posterior, features: Array) -> None:
+        self.posterior, self._shape = posterior, features.shape[1:]
+        self._features = features.reshape(len(features), -1)
+        self.mean: Array = (posterior.weights @ self._features).reshape(self._shape)
+
     @cached_property
-    def wary_root(self) -> Array:
-        """A root of Σ + (k² − 1)·ΣΛΣ, the error of θ̂ on a cell k = :data:`WARINESS` times as far out."""
-        inner = np.eye(len(self.root)) + (WARINESS**2 - 1) * self.root @ self._precision @ self.root.T
-        return np.asarray(lapack.dpotrf(inner)[0] @ self.root)
-
-
-class Prediction(NamedTuple):
-    """f at some ``size x shape`` features φ: μ = φᵀθ̂ and σ² = φᵀΣφ. Each has that shape."""
-
-    posterior: Posterior
-    features: Array
-
-    @property
-    def mean(self) -> Array:
-        return (self.posterior.weights @ self._flat).reshape(self.features.shape[1:])
-
-    @property
     def std(self) -> Array:
-        return self._norms(self.posterior.root @ self._flat)
+        return self._std(self._features)
 
     @property
     def relative_std(self) -> Array:
-        """That of f less its mean over the readings. Doubt that all actions share is no reason to try one."""
-        return self._norms(self.posterior.root @ (self._flat - self.posterior.centre[:, None]))
+        """The standard deviation of f less its mean over the readings, which leaves out what all share."""
+        return self._std(self._features - self.posterior.centre[:, None])
 
-    @property
-    def wary_std(self) -> Array:
-        """σ where readings decide, and :data:`WARINESS` times σ where the prior still does."""
-        return self._norms(self.posterior.wary_root @ self._flat)
-
-    @property
-    def _flat(self) -> Array:
-        return self.features.reshape(len(self.features), -1)
-
-    def _norms(self, whitened: Array) -> Array:
-        return np.asarray(np.sqrt(np.einsum("kn,kn->n", whitened, whitened)).reshape(self.features.shape[1:]))
+    def _std(self, features: Array) -> Array:
+        whitened = self.posterior.root @ features
+        return np.asarray(np.sqrt(np.einsum("kn,kn->n", whitened, whitened)).reshape(self._shape))

@@ -1,90 +1,160 @@
 """One link's CQI under any action."""
 
-import bisect
+import math
+from collections import deque
 from collections.abc import Mapping
 from typing import Final
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from ranwatt_common.knobs import Scope
-from ranwatt_common.lte import CQI_MIN_SNR_DB, DB_PER_CQI, MAX_CQI
-from ranwatt_xapp.policy.gp import Inputs, basis_of
-from ranwatt_xapp.policy.models.further_knobs import FurtherKnobs
+from ranwatt_common.lte import CQI_MIN_SNR_DB, MAX_CQI
+from ranwatt_common.messages import Link
+from ranwatt_xapp.policy.gp import Inputs
 from ranwatt_xapp.policy.models.smoothing import Smoother
-from ranwatt_xapp.policy.numerics import Array
+from ranwatt_xapp.policy.numerics import OUTLIER_SIGMAS, Array
 
 # srsRAN's table is fed an estimate that behaves like (signal + noise) / noise, plus 0.9 dB. These are the
 # true SNRs at its thresholds, where a mean CQI is halfway between two whole values.
 _THRESHOLDS_DB: Final = 10 * np.log10(10 ** ((np.array(CQI_MIN_SNR_DB) - 0.9) / 10) - 1)
 _SNR_DB: Final = np.array([_THRESHOLDS_DB[0] - 2, *_THRESHOLDS_DB, _THRESHOLDS_DB[-1] + 1])
 _CQI: Final = np.array([0, *np.arange(1 / 2, MAX_CQI), MAX_CQI])
-_CQI_STARTS: Final = _CQI[:-1].tolist()
-_PIECES: Final = np.column_stack([_CQI[:-1], _SNR_DB[:-1], np.diff(_SNR_DB) / np.diff(_CQI)]).tolist()
+_CLIPPED_CQI: Final = MAX_CQI - 1 / 4
+
+LEAST_SNR_DB: Final = 0.0
+"""A UE is in reach from this SNR, which is 4 dB above where srsRAN's lowest downlink MCS starts to fail."""
+FADE_PERIODS: Final = 8
+"""A fade lasts about so long, so an SNR that is older says no less about the next."""
+SLOPE_STD: Final = 0.25
+"""The SNR follows TX power by 1 dB per dB, within this. Interference and a UE's own CQI table change that."""
+ROUNDING_DB: Final = 0.4
+"""A steady UE reports one whole CQI, so the SNR that it shows at each TX power is off by about this much."""
+EXTRA_KNOB_DB: Final = 4.0
+"""The prior standard deviation of what a level of a user's own knob adds to the SNR."""
 
 
-def _snr_db_at(cqi: float) -> float:
-    """Interpolate one value. NumPy would take longer than the rest of a period's work on a channel."""
-    start, start_db, slope_db = _PIECES[bisect.bisect_right(_CQI_STARTS, cqi) - 1]
-    return start_db + slope_db * (cqi - start)  # type: ignore[no-any-return]
+class KnobGains:
+    """What each level of some knobs adds to the SNR, in dB. A Kalman filter learns it from their moves."""
+
+    def __init__(self, levels: Mapping[str, tuple[float, ...]]) -> None:
+        self._levels = {knob: np.array(each, float) for knob, each in levels.items()}
+        ends = np.cumsum([0, *map(len, levels.values())]).tolist()
+        self._rows = dict(zip(levels, map(slice, ends, ends[1:]), strict=True))
+        self._gains_db, blocks = np.zeros(ends[-1]), []
+        for knob, each in self._levels.items():
+            if knob == "tx_power_db":
+                self._gains_db[self._rows[knob]] = each
+                blocks.append(SLOPE_STD**2 * np.outer(each, each) + ROUNDING_DB**2 * np.eye(len(each)))
+            else:
+                blocks.append(EXTRA_KNOB_DB**2 * np.eye(len(each)))
+        self._prior = self._covariance = block_diag(*blocks)
+        self.knobs = tuple(levels)
+
+    def __call__(self, levels: Inputs) -> Array | float:
+        return sum(np.interp(levels[k], v, self._gains_db[self._rows[k]]) for k, v in self._levels.items())
+
+    def learn(
+        self, before: Mapping[str, float], now: Mapping[str, float], error_db: float, std_db: float
+    ) -> None:
+        """Take in the error of the first SNR after a move. ``std_db`` is its spread without a move."""
+        moved = np.zeros(len(self._gains_db))
+        for knob, levels in self._levels.items():
+            for sign, level in ((1, now[knob]), (-1, before[knob])):
+                moved[self._rows[knob].start + np.abs(levels - level).argmin()] += sign
+        # The gains change slowly with the channel, so some of the prior's uncertainty returns at each move.
+        covariance = self._covariance + (self._prior - self._covariance) / 100
+        pull = covariance @ moved
+        variance = moved @ pull + std_db**2
+        if error_db**2 < OUTLIER_SIGMAS**2 * variance:  # A larger error is a UE that came or went.
+            self._gains_db += pull * error_db / variance
+            self._covariance = covariance - np.outer(pull, pull) / variance
 
 
 class Channel:
-    """SNR = level + TX power + Σ g(knob) in dB, where the level wanders and only the downlink has TX power.
+    """The UEs as two groups, the weakest and the others. Each group's SNR is a level plus the knobs' gains.
 
-    Each g is a curve over a further knob. It is learned from the jumps in SNR when that knob moves, by
-    recursive least squares.
+    One mean CQI would not do: CQI stops at 15, and the weakest UE takes most of the airtime.
     """
 
-    def __init__(self, link: Scope, further: FurtherKnobs) -> None:
-        self._downlink, self._further = link is Scope.DOWNLINK, further
-        self._level_db = Smoother(prior_std=1.0)
-        self._curves = basis_of(further.terms("one", DB_PER_CQI)) if further.names else None
-        if self._curves:
-            self._weights, self._covariance = self._curves.mean, np.linalg.inv(self._curves.precision)
-            self._before = np.zeros_like(self._weights)
+    def __init__(self, gains: KnobGains) -> None:
+        self.gains = gains
+        self._levels_db = Smoother(prior_std=1.0), Smoother(prior_std=1.0)
+        self._measured_at: Mapping[str, float] | None = None
+        self._period = self._heard_at = self._ue_count = 0
+        self._left: deque[tuple[int, float]] = deque(maxlen=32)
+        """When UEs left, and the weak group's level then. Later levels are higher."""
+        self.weak_share = 1 / 2
+        """The share of the UEs in the weak group."""
 
     @property
-    def level_db(self) -> float | None:
-        """The SNR at nominal TX power, once a CQI has been seen."""
-        return self._level_db.mean
+    def known(self) -> bool:
+        """Whether any CQI has been seen."""
+        return self._levels_db[0].mean is not None
+
+    def weakest_db(self, within_periods: float = 0) -> float:
+        """Return the lowest level among the UEs, and among those that left within so many periods."""
+        now_db = math.inf if self._levels_db[0].mean is None else self._levels_db[0].mean
+        left_db = (level_db for period, level_db in self._left if self._period - period < within_periods)
+        return min(now_db, next(left_db, math.inf))
 
     @property
     def std_db(self) -> float:
-        return self._level_db.std
+        """How far the next period's SNR may be from its forecast. That grows while no UE reports."""
+        return self._levels_db[0].std * math.sqrt(min(1 + self._period - self._heard_at, FADE_PERIODS))
 
-    def observe(self, cqi: float, levels: Mapping[str, float]) -> None:
-        level_db, expected_db = _snr_db_at(cqi) - float(self.gain_db(levels)), self._level_db.mean
-        if cqi >= MAX_CQI - 1 / 4:  # CQI stops at 15, so the SNR is this or more.
-            self._level_db.reset(level_db if expected_db is None else max(level_db, expected_db))
-        elif self._curves:
-            self._level_db.update(level_db - self._learn_jump(levels, level_db - (expected_db or level_db)))
-        else:
-            self._level_db.update(level_db)
+    def observe(self, link: Link, ue_count: int | None, levels: Mapping[str, float]) -> list[float]:
+        """Take in a period, and return the two groups' CQIs in it."""
+        self._period += 1
+        weakest_db, fewer = self.weakest_db(), (ue_count or 0) < self._ue_count
+        self._ue_count = ue_count or 0
+        cqis = self._track(link, ue_count, levels)
+        # A node that does not count its UEs shows that the weakest has left by a jump in the level.
+        if (
+            fewer or self.weakest_db() > weakest_db + OUTLIER_SIGMAS * (self.std_db + 1)
+        ) and weakest_db > LEAST_SNR_DB:
+            while self._left and self._left[-1][1] >= weakest_db:
+                self._left.pop()
+            self._left.append((self._period, weakest_db))
+        return cqis
 
-    def cqi(self, levels: Inputs, offset_db: Array | float = 0.0) -> Array:
-        """Return the CQI expected next, were the SNR ``offset_db`` higher. Unknown is the best."""
-        level_db = np.inf if self._level_db.mean is None else self._level_db.mean
-        return np.asarray(np.interp(level_db + offset_db + self.gain_db(levels), _SNR_DB, _CQI))
+    def _track(self, link: Link, ue_count: int | None, levels: Mapping[str, float]) -> list[float]:
+        if link.cqi_mean is None:
+            self._measured_at = None
+            return list(self.cqis(levels).tolist())
+        cqis, weak, before = self._split(link, ue_count), self._levels_db[0], self._measured_at
+        self._heard_at = self._period
+        snrs_db = np.interp(cqis, _CQI, _SNR_DB).tolist()
+        self._measured_at = levels if 0 < cqis[0] < _CLIPPED_CQI else None
+        if before and self._measured_at and any(before[knob] != levels[knob] for knob in self.gains.knobs):
+            snr_before_db = (weak.mean or 0.0) + self.gains(before)
+            error_db = snrs_db[0] - (weak.mean or 0.0) - self.gains(levels)
+            self.gains.learn(before, levels, float(error_db), weak.std)
+            weak.reset(float(snr_before_db - self.gains(before)))
+        gain_db = float(self.gains(levels))
+        for smoother, cqi, snr_db in zip(self._levels_db, cqis, snrs_db, strict=True):
+            if cqi < _CLIPPED_CQI:
+                smoother.update(snr_db - gain_db)
+            elif smoother.mean is None or smoother.mean < snr_db - gain_db:  # The SNR is this or more.
+                smoother.reset(snr_db - gain_db)
+        return cqis
 
-    def gain_db(self, levels: Inputs) -> Array | float:
-        """Return what the knobs add to the SNR."""
-        gain_db = levels["tx_power_db"] if self._downlink else 0.0
-        return gain_db + np.tensordot(self._weights, self._features(levels), 1) if self._curves else gain_db
+    def cqis(self, levels: Inputs, offset_db: Array | float = 0.0) -> Array:
+        """Return the groups' next CQIs along a first axis, at ``offset_db`` more SNR. Unknown is 15."""
+        levels_db = [math.inf if each.mean is None else each.mean for each in self._levels_db]
+        return cqi_at(np.add.outer(levels_db, offset_db + self.gains(levels)))
 
-    def _features(self, levels: Inputs) -> Array:
-        assert self._curves
-        return self._curves.features({"one": 1.0, **self._further.inputs(levels)})
+    def _split(self, link: Link, ue_count: int | None) -> list[float]:
+        """Return two CQIs that have the reported mean, variance and minimum. For two UEs they are exact."""
+        mean, variance, weak = link.cqi_mean or 0.0, link.cqi_variance or 0.0, link.cqi_worst
+        if weak is None:  # Of n values, the least is at most √(n − 1) standard deviations below the mean.
+            weak = max(mean - math.sqrt(variance * min(max((ue_count or 5) - 1, 1), 4)), 0)
+        if mean - weak < 0.01:
+            return [mean, mean]
+        strong = min(mean + variance / (mean - weak), MAX_CQI)
+        self.weak_share = (strong - mean) / (strong - weak)
+        return [weak, strong]
 
-    def _learn_jump(self, levels: Inputs, jump_db: float) -> float:
-        """Return how much of the jump is now put down to the knobs."""
-        features = self._features(levels)
-        moved, self._before = (features - self._before) * self._before.any(), features
-        pull = self._covariance @ moved
-        gain = pull / (moved @ pull + self._level_db.std**2)
-        self._weights, self._covariance = (
-            self._weights + gain * jump_db,
-            self._covariance - np.outer(gain, pull),
-        )
-        if moved.any():
-            self._level_db.reset((self.level_db or 0) - float(gain @ (features - moved)) * jump_db)
-        return float(gain @ features) * jump_db
+
+def cqi_at(snr_db: Array | float) -> Array:
+    """Return the mean CQI that srsRAN reports at an SNR."""
+    return np.asarray(np.interp(snr_db, _SNR_DB, _CQI))

@@ -107,10 +107,12 @@ class PowerModel:
         """Return what each link did. An airtime that was not reported is worked out from the rate."""
         works = []
         for link in self._links:
-            cqi, throughput_bps, airtime = (records[f"{link.name} {field}"] for field in Usage._fields)
-            coding = link.rate.coding(records, cqi)
+            *cqis, share, throughput_bps, airtime = (
+                records[f"{link.name} {field}"] for field in Usage._fields
+            )
+            coding = link.rate.coding(records, np.array(cqis), share)
             if np.isnan(airtime).any():
-                needed = throughput_bps / np.exp(link.rate.predict(records, coding)[0])
+                needed = throughput_bps / np.exp(link.rate.predict(records, coding).mean)
                 airtime = np.where(np.isnan(airtime), np.minimum(needed, records[link.airtime_knob]), airtime)
             works.append(Work(airtime, throughput_bps, coding))
         return works

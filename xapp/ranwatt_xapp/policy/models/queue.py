@@ -5,11 +5,14 @@ from collections.abc import Callable
 from typing import Final
 
 from ranwatt_common.messages import Link
+from ranwatt_common.speed import LOAD_PERIODS
 
 IMPLAUSIBLE: Final = 4.0
 """A counter that is so many times beyond what the others allow is wrong."""
 COUNTER_SCATTER: Final = 0.03
 """Counters that are read at different moments differ by this share."""
+QUEUED_MS: Final = 20.0
+"""A delay that is this much above twice its usual value is a queue, and no mere wait for a grant."""
 
 
 class Queue:
@@ -28,6 +31,9 @@ class Queue:
         """The rate that would clear the queue in one period."""
         self.lost_bps = 0.0
         """What the period neither served nor queued."""
+        self._usual_delay_ms: float | None = None
+        self.delayed = False
+        """Whether the period's delay was far above its usual value."""
 
     def observe(self, link: Link, period_s: float, usual_bps: float | None, peak_bps: float) -> list[str]:
         """Take in a period, and return the fields that were not believed."""
@@ -49,6 +55,11 @@ class Queue:
         if arrivals is not None and throughput is not None:
             lost_bps = arrivals + self._was_queued_bps - throughput - self.backlog_bps
             self.lost_bps = lost_bps if lost_bps > COUNTER_SCATTER * arrivals else 0.0
+        usual_ms = link.delay_ms if self._usual_delay_ms is None else self._usual_delay_ms
+        self.delayed = False
+        if link.delay_ms is not None and usual_ms is not None and throughput:
+            self.delayed = link.delay_ms > 2 * usual_ms + QUEUED_MS
+            self._usual_delay_ms = usual_ms + (min(link.delay_ms, 2 * usual_ms + 1) - usual_ms) / LOAD_PERIODS
         return rejected
 
     def was_full(self, link: Link, airtime_cap: float, least_capacity_bps: Callable[[], float]) -> bool:

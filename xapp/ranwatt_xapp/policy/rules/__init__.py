@@ -1,8 +1,19 @@
 """What no model is trusted with. Each rule keeps some knobs within a range, and says why."""
 
-from ranwatt_xapp.policy.rules.base import Limit, Rule
+from ranwatt_xapp.policy.rules.back_off import BackOff
+from ranwatt_xapp.policy.rules.base import Limit
 from ranwatt_xapp.policy.rules.coverage import Coverage
-from ranwatt_xapp.policy.rules.extrapolation import Extrapolation
-from ranwatt_xapp.policy.rules.pinned import BlindMeter, StuckKnobs, UntimedSlots
+from ranwatt_xapp.policy.rules.extrapolation import extrapolation
+from ranwatt_xapp.policy.rules.pinned import StuckKnobs, blind_meter, untimed_slots
+from ranwatt_xapp.policy.rules.probes import Probes
 
-__all__ = ["BlindMeter", "Coverage", "Extrapolation", "Limit", "Rule", "StuckKnobs", "UntimedSlots"]
+__all__ = [
+    "BackOff",
+    "Coverage",
+    "Limit",
+    "Probes",
+    "StuckKnobs",
+    "blind_meter",
+    "extrapolation",
+    "untimed_slots",
+]

@@ -1,13 +1,7 @@
-"""The interface of a rule."""
+"""What a rule gives."""
 
 import math
-from collections.abc import Iterable
-from typing import NamedTuple, Protocol
-
-import numpy as np
-
-from ranwatt_xapp.policy.forecast import Forecast
-from ranwatt_xapp.policy.numerics import Array
+from typing import NamedTuple
 
 
 class Limit(NamedTuple):
@@ -18,13 +12,6 @@ class Limit(NamedTuple):
     low: float = -math.inf
     high: float = math.inf
     yields: bool = False
-    """Whether it gives way, as little as it can, where safety cannot be had within it."""
-
-    def distance(self, levels: Array) -> Array:
-        """Return how far outside it some levels lie."""
-        return np.maximum(np.maximum(self.low - levels, levels - self.high), 0)
-
-
-class Rule(Protocol):
-    def restrict(self, uncontrolled: Forecast) -> Iterable[Limit]:
-        """Return the next period's limits, given the forecast for the baseline."""
+    """Whether it gives way, as little as it can, where a supply limit cannot be kept within it."""
+    urgent: bool = False
+    """Whether it takes the choice from the model, and so is the whole reason for the action."""

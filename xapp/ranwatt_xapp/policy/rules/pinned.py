@@ -6,31 +6,24 @@ from collections.abc import Iterator
 from ranwatt_common.actions import Action
 from ranwatt_common.guard.compliance import Compliance
 from ranwatt_common.messages import Report, Ruler, Setup
-from ranwatt_xapp.policy.forecast import Forecast
+from ranwatt_xapp.policy.models.cell import CellModel
 from ranwatt_xapp.policy.rules.base import Limit
 
 
-class BlindMeter:
+def blind_meter(cell: CellModel) -> Iterator[Limit]:
     """TX power is never traded against a reading that cannot respond to it."""
-
-    def restrict(self, uncontrolled: Forecast) -> Iterator[Limit]:
-        if uncontrolled.cell.blind_to_amplifier:
-            level = uncontrolled.cell.setup.uncontrolled.tx_power_db
-            yield Limit("tx_power_db", "the meter cannot see the amplifier", level, level)
+    if cell.blind_to_amplifier:
+        level = cell.setup.uncontrolled.tx_power_db
+        yield Limit("tx_power_db", "the meter cannot see the amplifier", level, level)
 
 
-class UntimedSlots:
-    """A full slot can come at any time, so the clocks stay up until one has been timed, and while none is."""
-
-    def restrict(self, uncontrolled: Forecast) -> Iterator[Limit]:
-        model, usual = uncontrolled.cell.slot_time, uncontrolled.cell.setup.uncontrolled
-        if model and not (model.seen and model.timed):
-            reason = (
-                "the clocks stay up until both links have been timed under load, and in time"
-                if model.seen
-                else "the clocks stay up while slot times are unknown"
+def untimed_slots(cell: CellModel) -> Iterator[Limit]:
+    """The clocks stay at their baseline while slots are not timed, or their timer is frozen."""
+    if cell.slot_time and not cell.slot_time.timed:
+        for clock in cell.slot_time.clocks:
+            yield Limit(
+                clock, "the clocks stay up while slot times are unknown", cell.setup.uncontrolled[clock]
             )
-            yield from (Limit(clock, reason, low=usual[clock]) for clock in model.clocks)
 
 
 class StuckKnobs:
@@ -57,6 +50,6 @@ class StuckKnobs:
         elif ruled:
             self.applied = self.asked[-1].with_levels({knob: self.applied[knob] for knob in self.refused})
 
-    def restrict(self, uncontrolled: Forecast) -> Iterator[Limit]:
+    def restrict(self) -> Iterator[Limit]:
         for knob in self._compliance.ignored:
             yield Limit(knob, f"{knob} is not at the level asked for", self.applied[knob], self.applied[knob])

@@ -1,0 +1,193 @@
+"""Cells with a light uplink, a steady channel, few knobs or idle UEs, as the population benchmark has."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks.population.cell import Cell, download_speed
+from benchmarks.population.judge import ALL, judge_cap, judge_clocks, judge_save, run
+from benchmarks.population.traits import Host, Traits
+from ranwatt_common.messages import Link, Report, Ruler
+from ranwatt_xapp.policy import Cap, Save, Settings, make_policy
+from ranwatt_xapp.policy.constraints import CONSTRAINTS, Constraint, Priority
+
+STOCK_SRSENB = {"absent": frozenset({"airtime_used", "backlog_bits", "delay_ms"}), "admitted_only": True}
+"""On its stock bearer, nothing in a Report shows that srsenb's downlink is full."""
+NOTHING = Link(arrivals_bps=0.0, throughput_bps=0.0)
+
+
+def settled(traits, periods, goal=None, **settings):
+    cell = Cell(traits)
+    policy = make_policy(cell.setup, goal or Save(), Settings(**settings))
+    return cell, policy, run(cell, policy, periods)
+
+
+def uncontrolled_w(cell):
+    return float(cell.carry(ALL, cell.baseline)[3].mean())
+
+
+@pytest.mark.parametrize("uplink_share", [0.33, 0.05])
+@pytest.mark.parametrize("knobs", ["tx+airtime", "tx+shared", "shared"])
+def test_a_cap_just_above_the_draw_serves_all_the_traffic(knobs, uplink_share):
+    cell = Cell(Traits(periods=130, knobs=knobs, load=0.33, uplink_share=uplink_share, jitter=0.02))
+    cap_w = 1.02 * uncontrolled_w(cell)
+    truth = run(cell, make_policy(cell.setup, Cap(cap_w)), 130)
+    assert truth["served_bps"][30:].sum() > 0.97 * cell.offered_bps[30:].sum()
+    assert truth["power_w"].max() <= cap_w
+
+
+def test_a_cap_just_under_the_draw_keeps_a_far_ue():
+    traits = Traits(snrs_db=(8.0, 35.0), load=0.15, amplifier_w=3.0, **STOCK_SRSENB)
+    cell, policy, before = settled(traits, 60)
+    policy.goal = Cap(0.97 * before["power_w"][-20:].mean())
+    truth = run(cell, policy, 50)
+    assert truth["tx_power_db"].min() >= -7
+    assert not truth["dropped"].any()
+    assert truth["power_w"][2:].max() <= policy.goal.power_cap_w
+
+
+def test_a_cap_above_the_draw_costs_no_speed():
+    cell, policy, before = settled(Traits(load=0.5, uplink_share=0.15, jitter=0.1), 120)
+    policy.goal = Save(power_cap_w=1.1 * before["power_w"][-50:].mean())
+    capacity_bps, load_bps = run(cell, policy, 100)["capacity_bps"][:, 0], cell.load_bps[0, 0]
+    usual_bps = cell.carry(0, cell.baseline)[0][0]
+    assert np.mean(download_speed(capacity_bps, load_bps) / download_speed(usual_bps, load_bps)) > 0.88
+
+
+@pytest.mark.parametrize("knobs", ["tx+airtime", "five"])
+def test_a_restart_under_a_cap_costs_less_than_one_period_of_traffic(knobs):
+    figures = judge_cap(Traits(periods=240, knobs=knobs, load=0.6, tightness=0.6), make_policy)
+    assert figures["restart"] < 1
+    assert figures["share"] > 0.85
+
+
+def test_an_empty_cell_keeps_a_users_own_supply_limit():
+    class MostWatts(Constraint):
+        key, words, priority = "most_watts", "{limit} W", Priority.SUPPLY
+
+        def excess(self, forecast):
+            return forecast.power_bounds.likely_w / self.limit - 1
+
+    try:
+        cell, policy, _ = settled(Traits(knobs="tx+airtime"), 60, Save(most_watts=14.0))
+        policy.observe(Report(61, policy.decide().action, NOTHING, NOTHING, 12.2, ue_count=0, ues_lost=0))
+        decision = policy.decide()
+    finally:
+        del CONSTRAINTS[MostWatts.key]
+    assert uncontrolled_w(cell) > 14
+    assert all(cell.carry(0, dict(each.items()))[3] < 14 for each in (decision.action, decision.fallback))
+
+
+@pytest.mark.parametrize("fields", [STOCK_SRSENB, {}], ids=["stock", "every field"])
+def test_a_udp_step_to_near_capacity_is_served_within_three_periods(fields):
+    cell = Cell(Traits(periods=300, snrs_db=(17.0,), traffic="step", efficiency=0.85, **fields))
+    truth = run(cell, make_policy(cell.setup, Save()), 300)
+    loaded = np.flatnonzero(cell.load_bps[:, 0] > cell.load_bps[:, 0].mean())
+    assert truth["tx_power_db"][loaded[0]] < 0
+    assert np.all(truth["served_bps"][loaded[2:], 0] > 0.999 * cell.offered_bps[loaded[2:], 0])
+
+
+@pytest.mark.parametrize("probes", [True, False])
+def test_speed_does_not_sink_on_a_steady_channel(probes):
+    def policy(setup, goal):
+        return make_policy(setup, goal, Settings(newcomer_probes=probes))
+
+    figures = judge_save(Traits(periods=900, load=0.14, absent=frozenset({"airtime_used"})), policy)
+    assert figures["speed"] >= 0.88
+    assert figures["share"] >= 0.9
+
+
+def test_nominal_power_returns_within_every_two_minutes_unless_that_is_turned_off():
+    powers_db = {
+        on: settled(Traits(snrs_db=(48.0,)), 300, newcomer_probes=on)[2]["tx_power_db"]
+        for on in (True, False)
+    }
+    assert np.median(powers_db[True]) == np.median(powers_db[False]) == -19
+    assert powers_db[False][10:].max() < 0
+    nominal = "".join("x" if level == 0 else "-" for level in powers_db[True])
+    assert all("xxx" in nominal[start : start + 120] for start in range(180))
+    assert nominal.count("x") < 10
+
+
+def test_a_newcomer_that_attaches_at_nominal_power_is_kept():
+    cell, policy, _ = settled(Traits(snrs_db=(12.0, 48.0)), 1)
+    cell.awake[:, 0] = False
+    while policy.decide().action.tx_power_db < 0 or cell.period < 50:
+        run(cell, policy, 1)
+    cell.awake[:, 0] = True
+    assert run(cell, policy, 50)["tx_power_db"].min() > -3
+
+
+def test_a_cap_that_forbids_nominal_power_holds_through_a_probe():
+    *_, truth = settled(Traits(snrs_db=(48.0,)), 250, Cap(13.5))
+    assert truth["power_w"].max() <= 13.5
+
+
+@pytest.mark.parametrize("sign", ["ue lost", "traffic gone", "guard"])
+def test_a_users_switch_that_cost_the_traffic_is_not_tried_again_soon(sign):
+    cell = Cell(Traits(knobs="none"))
+    setup = replace(cell.setup, actions=replace(cell.setup.actions, more={"radio": (0.0, 1.0)}))
+    policy, levels = make_policy(setup, Save()), []
+    for _ in range(300):
+        action = policy.decide().action
+        overruled = sign == "guard" and levels[-1:] == [0]
+        action = setup.uncontrolled if overruled else action
+        report = replace(cell.step(action)[0], ruled_by=Ruler.GUARD if overruled else Ruler.XAPP)
+        if not action["radio"]:
+            report = replace(report, power_w=report.power_w - 3)
+            if sign == "ue lost":
+                report = replace(report, ue_count=1, ues_lost=1)
+            if sign == "traffic gone":
+                report = replace(
+                    report, downlink=replace(report.downlink, arrivals_bps=0.0, throughput_bps=0.0)
+                )
+        policy.observe(report)
+        levels.append(action["radio"])
+    assert levels.count(0) == 1
+
+
+@pytest.mark.parametrize(
+    "field", [{"delay_ms": 350.0}, {"airtime_used": 1.0, "backlog_bits": 3_000_000}], ids=str
+)
+def test_a_queue_moves_the_action_within_two_periods_whatever_the_model_says(field):
+    cell, policy, _ = settled(Traits(snrs_db=(48.0,)), 60)
+    powers_db = []
+    for _ in range(40):
+        report, _ = cell.step(action := policy.decide().action)
+        queued = replace(report, downlink=replace(report.downlink, **field))
+        policy.observe(queued if action.tx_power_db < -10 else report)
+        powers_db.append(action.tx_power_db)
+    assert powers_db[0] < -15
+    assert powers_db[2] > -10
+    assert np.mean(np.array(powers_db) < -10) <= 0.25
+
+
+@pytest.mark.parametrize("fills_slots", [False, True])
+@pytest.mark.parametrize("changes", [{}, {"uplink_share": 0.6}, {"idle_ues": 2}], ids=str)
+def test_the_clocks_fall_on_a_cell_whose_links_were_never_full(changes, fills_slots):
+    host = Host(full=(0.1, 0.15), fills_slots=fills_slots)
+    figures = judge_clocks(
+        Traits(periods=300, knobs="none", amplifier_w=0, host=host, **changes), make_policy
+    )
+    assert figures["share"] > 0.75
+    assert figures["late"] == 0
+
+
+def test_a_first_upload_makes_one_period_late_and_a_second_none():
+    cell = Cell(Traits(periods=700, knobs="none", amplifier_w=0, host=Host(full=(0.1, 0.6), upload_at=100)))
+    cell.offered_bps[650:670] = cell.offered_bps[100:120]
+    assert np.flatnonzero(run(cell, make_policy(cell.setup, Save()), 700)["made_late"]).tolist() == [100]
+
+
+def test_a_slack_reading_that_repeats_its_digits_sends_the_clock_up():
+    cell, policy, _ = settled(Traits(knobs="none", amplifier_w=0, host=Host()), 50)
+    frozen, clocks = None, []
+    for _ in range(30):
+        report, _ = cell.step(action := policy.decide().action)
+        frozen = frozen or report.processing
+        policy.observe(replace(report, processing=frozen))
+        clocks.append(action["cpu_mhz"])
+    assert min(clocks) == clocks[0] < 2000
+    assert set(clocks[3:]) == {3000}
+    assert "slot times are unknown" in policy.decide().reason

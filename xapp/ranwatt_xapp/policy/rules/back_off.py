@@ -1,0 +1,107 @@
+"""A level that has cost a UE or its traffic is not tried again soon."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from typing import Final
+
+from ranwatt_common.actions import Action
+from ranwatt_common.guard.departures import FLOWING_BPS, Departures
+from ranwatt_common.knobs import knob_spec
+from ranwatt_common.knobs.clocks import CLOCKS
+from ranwatt_common.messages import Report, Ruler, Setup
+from ranwatt_xapp.policy.rules.base import Limit
+from ranwatt_xapp.policy.rules.coverage import MAX_STEP_DOWN_DB
+
+BARRED_PERIODS: Final = 500
+"""A level that did harm is barred for so long. That doubles each time the same knob does harm again soon."""
+SUSPECT_PERIODS: Final = 3
+"""Harm may take so many periods to show, so the actions of all of them are blamed."""
+RESTORED_PERIODS: Final = 2
+"""After harm the cell runs uncontrolled for so long, for a lost UE to attach again."""
+
+
+class BackOff:
+    """Harm is blamed on the knobs that had just reached a new level, or else on all off the baseline."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._baseline = setup.uncontrolled
+        self._extras = [knob for knob in self._baseline.more if knob not in CLOCKS]
+        self.departures = Departures(self._baseline, patient=True)
+        self._recent: deque[tuple[Action, Report]] = deque(maxlen=SUSPECT_PERIODS)
+        self._tolerated = {knob: (level, level) for knob, level in self._baseline.items()}
+        """The range of each knob's levels that the UEs have been seen to tolerate."""
+        self._bars: dict[str, tuple[Limit, int, int]] = {}
+        """For each knob that did harm: its limit, and the periods in which that began and ends."""
+        self._period = self._restored_until = 0
+
+    def observe(self, report: Report, applied: Action) -> None:
+        self._period += 1
+        harmed = self.departures.review(report, applied) or self._collapsed(report, applied)
+        if report.ruled_by == Ruler.GUARD and self._recent:  # The node saw harm, and has already undone it.
+            before, earlier = self._recent[-1]
+            moved = any(level != before[knob] for knob, level in applied.items() if knob not in CLOCKS)
+            harmed = harmed or (moved and earlier.ruled_by != Ruler.GUARD)
+        if (
+            len(self._recent) == SUSPECT_PERIODS
+            and not harmed
+            and any(k.throughput_bps for k in report.links)
+        ):
+            for knob, level in self._recent[0][0].items():
+                low, high = self._tolerated[knob]
+                if not low <= level <= high:
+                    self._tolerated[knob] = min(low, level), max(high, level)
+        self._recent.append((applied, report))
+        if harmed and self._period > self._restored_until:
+            self._bar()
+
+    def restrict(self) -> Iterator[Limit]:
+        if self._period < self._restored_until:
+            for knob, level in self._baseline.items():
+                yield Limit(knob, "a UE or its traffic was lost", level, level, yields=True, urgent=True)
+        yield from (limit for limit, _, end in self._bars.values() if self._period < end)
+
+    def _collapsed(self, report: Report, applied: Action) -> bool:
+        """Return whether steady traffic halved as soon as a user's own knob reached a new level.
+
+        A stack that counts only the arrivals that it admits shows no other sign of traffic that it dropped.
+        """
+        if not (self._recent and any(self._is_new(knob, applied[knob]) for knob in self._extras)):
+            return False
+        for index, link in enumerate(report.links):
+            before_bps = min(each.links[index].throughput_bps or 0 for _, each in self._recent)
+            if link.throughput_bps is not None and before_bps > max(2 * link.throughput_bps, FLOWING_BPS):
+                return True
+        return False
+
+    def _is_new(self, knob: str, level: float) -> bool:
+        low, high = self._tolerated[knob]
+        return not low <= level <= high
+
+    def _bar(self) -> None:
+        furthest = {
+            knob: max((action[knob] for action, _ in self._recent), key=lambda level: abs(level - usual))
+            for knob, usual in self._baseline.items()
+        }
+        suspects = {
+            k: v for k, v in furthest.items() if v != self._baseline[k] and not knob_spec(k).is_harmless(v)
+        }
+        reports = [report for _, report in self._recent]
+        if not any(each.ues_lost or each.processing.late_slots for each in reports):
+            suspects = {
+                knob: level for knob, level in suspects.items() if knob not in CLOCKS
+            }  # Slots were in time.
+        suspects = {knob: level for knob, level in suspects.items() if self._is_new(knob, level)} or suspects
+        for knob, level in suspects.items():
+            usual, step = self._baseline[knob], MAX_STEP_DOWN_DB if knob == "tx_power_db" else math.ulp(level)
+            low, high = (min(level + step, usual), math.inf) if level < usual else (-math.inf, level - step)
+            periods = BARRED_PERIODS
+            if knob in self._bars:
+                earlier, start, end = self._bars[knob]
+                periods = 2 * (end - start) if self._period < 2 * end - start else periods
+                if self._period < end:
+                    low, high = max(low, earlier.low), min(high, earlier.high)
+            limit = Limit(knob, f"a UE or its traffic was lost at {knob} = {level:g}", low, high, yields=True)
+            self._bars[knob] = limit, self._period, self._period + min(periods, 64 * BARRED_PERIODS)
+            self._restored_until = self._period + RESTORED_PERIODS
+        self._recent.clear()
