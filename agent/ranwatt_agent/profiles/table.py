@@ -21,6 +21,7 @@ from ranwatt_common.tables import Table, as_text, column_name, read_table
 
 log = logging.getLogger(__name__)
 
+_MAX_METADATA_BYTES = 64 * 2**20
 FORMAT = "ranwatt-profile"
 VERSION = 2  # It added PER_RUN.
 PER_RUN = {"run_energy_j": "energy_j", "unfinished_cycle_s": "unfinished_s"}  # Each column's field of Run.
@@ -187,6 +188,8 @@ def _read_metadata(path: Path) -> dict[str, Any]:
     if not path.exists():
         return {}
     try:
+        if path.stat().st_size > _MAX_METADATA_BYTES:
+            raise ValueError(f"it is larger than {_MAX_METADATA_BYTES // 2**20} MiB")
         document = json.loads(path.read_bytes())
         if document["format"] != FORMAT:
             raise ValueError(f"its format is not {FORMAT}")

@@ -155,3 +155,11 @@ def test_a_run_that_lasted_its_whole_duration_was_stopped(tmp_path):
     profile = read_profile(V1.with_name("v2.csv"))
     write_profile(tmp_path / "p.csv", Profile(profile.counters, profile.runs, {"duration_s": 0.04}))
     assert [run.stopped for run in read_profile(tmp_path / "p.csv").runs] == [True, False]
+
+
+def test_huge_metadata_is_refused_unread(tmp_path):
+    (tmp_path / "p.csv").write_text("time_s,run,n\n0.01,0,5\n")
+    with (tmp_path / "p.csv.json").open("w") as file:
+        file.truncate(65 * 2**20)
+    with pytest.raises(InputError, match="larger than 64 MiB"):
+        read_profile(tmp_path / "p.csv")
