@@ -28,6 +28,7 @@ if _version_not_supported:
 class E2Stub:
     """The xApp's southbound service. A node opens one stream per cell, sends Setup,
     then a Report at the end of every period. Each message gets one Control back.
+    On loopback without TLS, a caller that is not a trusted user of the host gets PERMISSION_DENIED.
     Throughout, an absent value is unknown; it is not zero.
     """
 
@@ -47,6 +48,7 @@ class E2Stub:
 class E2Servicer:
     """The xApp's southbound service. A node opens one stream per cell, sends Setup,
     then a Report at the end of every period. Each message gets one Control back.
+    On loopback without TLS, a caller that is not a trusted user of the host gets PERMISSION_DENIED.
     Throughout, an absent value is unknown; it is not zero.
     """
 
@@ -75,6 +77,7 @@ def add_E2Servicer_to_server(servicer, server):
 class E2:
     """The xApp's southbound service. A node opens one stream per cell, sends Setup,
     then a Report at the end of every period. Each message gets one Control back.
+    On loopback without TLS, a caller that is not a trusted user of the host gets PERMISSION_DENIED.
     Throughout, an absent value is unknown; it is not zero.
     """
 

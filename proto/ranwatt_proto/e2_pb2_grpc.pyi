@@ -29,6 +29,7 @@ GRPC_VERSION: str
 class E2Stub:
     """The xApp's southbound service. A node opens one stream per cell, sends Setup,
     then a Report at the end of every period. Each message gets one Control back.
+    On loopback without TLS, a caller that is not a trusted user of the host gets PERMISSION_DENIED.
     Throughout, an absent value is unknown; it is not zero.
     """
 
@@ -42,6 +43,7 @@ class E2Stub:
 class E2AsyncStub(E2Stub):
     """The xApp's southbound service. A node opens one stream per cell, sends Setup,
     then a Report at the end of every period. Each message gets one Control back.
+    On loopback without TLS, a caller that is not a trusted user of the host gets PERMISSION_DENIED.
     Throughout, an absent value is unknown; it is not zero.
     """
 
@@ -51,6 +53,7 @@ class E2AsyncStub(E2Stub):
 class E2Servicer(metaclass=_abc_1.ABCMeta):
     """The xApp's southbound service. A node opens one stream per cell, sends Setup,
     then a Report at the end of every period. Each message gets one Control back.
+    On loopback without TLS, a caller that is not a trusted user of the host gets PERMISSION_DENIED.
     Throughout, an absent value is unknown; it is not zero.
     """
 

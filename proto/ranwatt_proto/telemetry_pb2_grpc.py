@@ -74,7 +74,7 @@ class TelemetryServicer:
         """Caps the clocks until the order expires, when they return to their baseline. The agent still
         raises them by itself when slack runs short, so only a sample tells what was in force.
         PERMISSION_DENIED unless the agent offers clocks, and the caller's certificate names
-        ranwatt://xapp or, without TLS, the caller is root or the agent's own user.
+        ranwatt://xapp or, without TLS, the caller is a trusted user of the agent's host.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

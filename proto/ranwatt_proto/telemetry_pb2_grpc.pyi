@@ -41,7 +41,7 @@ class TelemetryStub:
     """Caps the clocks until the order expires, when they return to their baseline. The agent still
     raises them by itself when slack runs short, so only a sample tells what was in force.
     PERMISSION_DENIED unless the agent offers clocks, and the caller's certificate names
-    ranwatt://xapp or, without TLS, the caller is root or the agent's own user.
+    ranwatt://xapp or, without TLS, the caller is a trusted user of the agent's host.
     """
 
 @_typing.type_check_only
@@ -57,7 +57,7 @@ class TelemetryAsyncStub(TelemetryStub):
     """Caps the clocks until the order expires, when they return to their baseline. The agent still
     raises them by itself when slack runs short, so only a sample tells what was in force.
     PERMISSION_DENIED unless the agent offers clocks, and the caller's certificate names
-    ranwatt://xapp or, without TLS, the caller is root or the agent's own user.
+    ranwatt://xapp or, without TLS, the caller is a trusted user of the agent's host.
     """
 
 class TelemetryServicer(metaclass=_abc_1.ABCMeta):
@@ -88,7 +88,7 @@ class TelemetryServicer(metaclass=_abc_1.ABCMeta):
         """Caps the clocks until the order expires, when they return to their baseline. The agent still
         raises them by itself when slack runs short, so only a sample tells what was in force.
         PERMISSION_DENIED unless the agent offers clocks, and the caller's certificate names
-        ranwatt://xapp or, without TLS, the caller is root or the agent's own user.
+        ranwatt://xapp or, without TLS, the caller is a trusted user of the agent's host.
         """
 
 def add_TelemetryServicer_to_server(servicer: TelemetryServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

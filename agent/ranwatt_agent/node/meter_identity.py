@@ -1,9 +1,11 @@
 """Names the device that a node's meter reads, so that two configs which reach one device give one name."""
 
+import contextlib
 import hashlib
 import os
 import re
 import socket
+import sys
 from pathlib import Path
 from typing import Final
 from urllib.parse import urlsplit
@@ -22,6 +24,7 @@ from ranwatt_agent.power.prometheus import PrometheusQuery, split_login
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.transport import is_loopback, split_address
 
+_ROOT: Final = Path("/")
 _STRING: Final = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`"""
 _LABELS: Final = rf"""\{{(?:{_STRING}|[^}}"'`])*\}}"""
 _TOKEN: Final = re.compile(
@@ -49,10 +52,16 @@ def _device(config: Config) -> tuple[object, ...]:
             return ("rapl", _this_host()) if in_sysfs else ("rapl", _this_host(), str(root.resolve()))
         case GnbPowerConfig(), GnbConfig(websocket=str(address)):  # The gNB reads its own host's RAPL.
             ip = _resolve(split_address(address)[0])
-            return "rapl", _this_host() if _is_own(ip) else ip
-        case GnbPowerConfig(), GnbConfig(udp=str(address)):  # Only a loopback address tells who sends to it.
+            return "rapl", _this_host() if _is_own(ip) or _is_container(ip) else ip
+        case GnbPowerConfig(), GnbConfig(
+            udp=str(address)
+        ):  # Only this host reaches its loopback or its bridges.
             host, port = split_address(address)
-            return ("rapl", _this_host()) if is_loopback(address) else ("udp", _this_host(), host, port)
+            return (
+                ("rapl", _this_host())
+                if is_loopback(address) or _is_container(_resolve(host))
+                else ("udp", _this_host(), host, port)
+            )
         case Gpm8213Config(device=Path() as device), _:
             return "device", _this_host(), str(device.resolve())
         case Gpm8213Config(address=str(address)), _:
@@ -118,3 +127,15 @@ def _is_own(ip: str) -> bool:
     except OSError:
         return False
     return True
+
+
+def _is_container(ip: str) -> bool:
+    """Tell whether an IPv4 address is on a bridge that joins only this host's containers, as Docker's do."""
+    with contextlib.suppress(OSError):
+        address = int.from_bytes(socket.inet_pton(socket.AF_INET, ip), sys.byteorder)
+        for route in (_ROOT / "proc/net/route").read_text().splitlines()[1:]:
+            interface, network, gateway, _, _, _, _, mask, *_ = route.split()
+            ports = _ROOT / "sys/class/net" / interface / "brif"
+            if address & int(mask, 16) == int(network, 16) and not int(gateway, 16) and ports.is_dir():
+                return all(port.name.startswith("veth") for port in ports.iterdir())
+    return False

@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from ranwatt_agent.node import meter_identity
 from ranwatt_agent.node.config import load_config
 from ranwatt_agent.node.equipment import open_equipment
 from ranwatt_agent.power.prometheus import PrometheusQuery
@@ -111,3 +112,22 @@ def test_a_node_that_only_observes_names_its_meter_to_the_xapp(tmp_path, journal
 
     other = meter("gpm8213", device=str(tmp_path / "ttyACM0"))
     assert declared(meter("gnb")) == declared(meter("gnb")) != declared(other)
+
+
+@pytest.mark.parametrize(("port", "same"), [("veth1a2b", True), ("eno1", False)])
+def test_gnbs_in_this_host_s_containers_read_its_rapl(tmp_path, monkeypatch, port, same):
+    """The bridge has 198.51.100.0/24. With a real interface on it, those addresses may be other hosts'."""
+    (tmp_path / "sys/class/net/br0/brif" / port).mkdir(parents=True)
+    (tmp_path / "proc/net").mkdir(parents=True)
+    (tmp_path / "proc/net/route").write_text(
+        "Iface Destination Gateway Flags RefCnt Use Metric Mask MTU Window IRTT\n"
+        "br0 006433C6 00000000 0001 0 0 0 00FFFFFF 0 0 0\n"
+    )
+    monkeypatch.setattr(meter_identity, "_ROOT", tmp_path)
+
+    def named(host):
+        station = f'[station]\nkind = "gnb"\nwebsocket = "{host}:8001"'
+        return meter_identity.meter_id(load_config(write_config(tmp_path, station, meter("gnb"))))
+
+    assert (named("198.51.100.2") == named("198.51.100.3") == named("127.0.0.1")) == same
+    assert named("203.0.113.2") != named("127.0.0.1")
