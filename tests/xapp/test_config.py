@@ -63,6 +63,12 @@ def test_a_flag_keeps_the_cap_in_the_file(load):
     assert load("power_cap_w = 18", serve_share=0.9)[0].goal == Save(0.9, power_cap_w=18)
 
 
+def test_a_table_or_a_flag_turns_newcomer_probes_off(load):
+    common, cells = load("[cells.cabled]\nnewcomer_probes = false")
+    assert (common.settings.newcomer_probes, cells["cabled"].settings.newcomer_probes) == (True, False)
+    assert not load("", newcomer_probes=False)[0].settings.newcomer_probes
+
+
 def test_a_policy_may_be_in_capitals(load):
     assert load("policy = 'SBP'\npower_cap_w = 12")[0].goal == Cap(12)
 

@@ -102,6 +102,7 @@ class _CellTable(BaseModel):
     explore_sigmas: StrictFloat | None = None
     safety_sigmas: StrictFloat | None = None
     growing_beta: StrictBool | None = None
+    newcomer_probes: StrictBool | None = None
     seed: StrictInt | None = None
     start_from: Path | None = None
     uncontrolled_share: StrictFloat | None = None

@@ -10,6 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from ranwatt_xapp.cli import app
+from ranwatt_xapp.commands import serve as serve_command
 from tests.waiting import eventually
 from tests.xapp.servers import Served, read_csv, scrape
 from tests.xapp.toys import Stream, refusal, report, setup
@@ -99,3 +100,15 @@ def test_a_call_that_hangs_on_the_store_does_not_keep_the_process_alive(tmp_path
         eventually(lambda: "hanging" in server.log)
         server.process.terminate()
         assert server.process.wait(timeout=60) == 0
+
+
+def test_the_options_reach_every_cell_s_settings(monkeypatch, tmp_path):
+    def refuse(config):
+        raise LookupError(config.defaults)
+
+    monkeypatch.setattr("ranwatt_xapp.app.XApp", refuse)
+    monkeypatch.setattr(serve_command, "stop_on_signals", lambda: None)
+    (tmp_path / "cells.toml").write_text("power_cap_w = 12")
+    options = ["--config", str(tmp_path / "cells.toml"), "--unset", "power_cap_w", "--no-newcomer-probes"]
+    [cell] = CliRunner().invoke(serve_command.app, options).exception.args
+    assert (cell.goal.power_cap_w, cell.settings.newcomer_probes) == (None, False)

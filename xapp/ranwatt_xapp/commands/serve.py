@@ -68,6 +68,14 @@ def serve(
     growing_beta: Annotated[
         bool | None, typer.Option("--growing-beta/--constant-beta", help="Let the optimism grow with time.")
     ] = None,
+    newcomer_probes: Annotated[
+        bool | None,
+        typer.Option(
+            "--newcomer-probes/--no-newcomer-probes",
+            help="Return to nominal TX power for a few seconds every two minutes, so that distant UEs can "
+            "attach. A cabled testbed can turn this off.  [default: on]",
+        ),
+    ] = None,
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="Seeds the policies' and blocks' draws.  [default: 0]")
     ] = None,
@@ -127,6 +135,7 @@ def serve(
         "explore_sigmas": explore_sigmas,
         "safety_sigmas": safety_sigmas,
         "growing_beta": growing_beta,
+        "newcomer_probes": newcomer_probes,
         "seed": seed,
         "start_from": start_from,
         "uncontrolled_share": uncontrolled_share,
