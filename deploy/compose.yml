@@ -18,11 +18,10 @@ x-ranwatt: &ranwatt
 services:
   xapp:
     <<: *ranwatt
-    # --insecure opens it to this project's own network, and to the port below.
+    # --insecure opens it to this project's own network. Publishing the port would open it to every user of this host.
     command: >-
       ranwatt-xapp serve --listen 0.0.0.0:50051 --metrics 0.0.0.0:9464 --insecure
       --state /var/lib/ranwatt --config /etc/ranwatt/cells.toml
-    ports: ["127.0.0.1:50051:50051"]
     volumes:
       - state:/var/lib/ranwatt
       - ./compose/cells.toml:/etc/ranwatt/cells.toml:ro

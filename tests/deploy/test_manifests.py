@@ -41,6 +41,7 @@ def test_the_build_context_holds_all_that_the_wheel_needs():
 def test_compose_publishes_on_loopback_only():
     ports = [port for service in COMPOSE.values() for port in service.get("ports", ())]
     assert {port.split(":")[0] for port in ports} == {"127.0.0.1"}
+    assert "ports" not in COMPOSE["xapp"]  # It has no TLS, and Docker would hide which user is calling.
 
 
 def test_the_xapp_on_a_ric_has_no_privileges_and_a_log_that_rotates():
