@@ -42,6 +42,8 @@ STUB_POLICY = (
     " app.make_policy = learner.make_policy = toys.Recorder; "
 )
 ROOT = Path(__file__).parents[1]
+LOOP = asyncio.Runner()
+"""One event loop for every run, because gRPC goes on calling any loop that it has used."""
 
 app = typer.Typer(help=__doc__, add_completion=False, pretty_exceptions_enable=False)
 Baseline = Annotated[
@@ -234,7 +236,7 @@ def cost(baseline: Baseline = None, stub: Stub = False, cells: int = 50, periods
     for goal, capped in (("save", False), ("a cap", True)):
         with contextlib.ExitStack() as stack:
             sites = [Site(stack, release, cells, capped, stub) for release in filter(None, (ROOT, baseline))]
-            resuming_ms, report_ms = zip(*asyncio.run(at_once(sites)), strict=True)
+            resuming_ms, report_ms = zip(*LOOP.run(at_once(sites)), strict=True)
         compare(f"resuming a cell, under {goal}", "ms of CPU", resuming_ms)
         compare(f"a report, under {goal}", "ms of CPU", report_ms)
 
@@ -257,7 +259,7 @@ def hold(cells: int = 200, seconds: int = 30, capped: Capped = False, stub: Stub
 
     with contextlib.ExitStack() as stack:
         site = Site(stack, ROOT, cells, capped, stub)
-        asyncio.run(measure(site, site.server.memory_mb()))
+        LOOP.run(measure(site, site.server.memory_mb()))
 
 
 @app.command()
@@ -299,7 +301,7 @@ def outage(
     figures = []
     for release in filter(None, (ROOT, baseline)):
         with contextlib.ExitStack() as stack:
-            figures.append(asyncio.run(measure(Site(stack, release, cells, capped, stub))))
+            figures.append(LOOP.run(measure(Site(stack, release, cells, capped, stub))))
     stages = "the first cell is controlled", f"all {cells} are", f"all {cells * periods:,} reports are stored"
     for stage, values in zip(stages, zip(*figures, strict=True), strict=True):
         compare(stage, "CPU-seconds", values)
