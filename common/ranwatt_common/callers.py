@@ -5,10 +5,13 @@ other's socket up in the kernel's tables, and goes on only if it belongs to a us
 """
 
 import contextlib
+import math
 import os
 import pwd
 import socket
 import struct
+import threading
+import time
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -35,6 +38,26 @@ _Host: TypeAlias = IPv4Address | IPv6Address
 
 class Untrusted(RanwattError):
     """The other end of a connection belongs to a local user who is not trusted."""
+
+
+class _SocketTables:
+    """Reading the tables takes the kernel about 10 ms, so callers that arrive together share one reading."""
+
+    def __init__(self) -> None:
+        self._lock, self._read_s = threading.Lock(), -math.inf
+        self._lines: list[str] = []
+
+    def lines(self) -> list[str]:
+        """Return the lines of a reading that began after this call did."""
+        asked_s = time.monotonic()
+        with self._lock:
+            if self._read_s <= asked_s:
+                began_s, texts = time.monotonic(), [table.read_text() for table in _TABLES if table.exists()]
+                self._read_s, self._lines = began_s, "".join(texts).splitlines()
+            return self._lines
+
+
+_SOCKETS: Final = _SocketTables()
 
 
 def peer_address(context: _Context) -> str:
@@ -119,12 +142,11 @@ def _loopback_hosts(name: str) -> frozenset[_Host]:
 def _open_sockets(port: int) -> Iterator[tuple[tuple[_Host, int], tuple[_Host, int], int]]:
     """Yield the local end, the remote end and the uid of each TCP socket that has the port at either end."""
     mark = f":{port:04X} "
-    for table in filter(Path.exists, _TABLES):
-        for line in table.read_text().splitlines():
-            if mark in line:
-                _, local, remote, _, _, _, _, uid, _, inode, *_ = line.split()
-                if inode != "0":  # A closed socket lingers with no inode, and may be listed as root's.
-                    yield _endpoint(local), _endpoint(remote), int(uid)
+    for line in _SOCKETS.lines():
+        if mark in line:
+            _, local, remote, _, _, _, _, uid, _, inode, *_ = line.split()
+            if inode != "0":  # A closed socket lingers with no inode, and may be listed as root's.
+                yield _endpoint(local), _endpoint(remote), int(uid)
 
 
 def _endpoint(text: str) -> tuple[_Host, int]:

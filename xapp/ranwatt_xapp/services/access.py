@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Iterable
+from concurrent.futures import Executor
 from typing import Any, Final, TypeAlias
 from urllib.parse import quote, unquote
 
@@ -77,10 +78,11 @@ class Access:
     """Checks callers. Without TLS, operators must be on this host.
 
     :param local: whether the server listens on loopback only. Without TLS, a node's user is then checked.
+    :param waiters: the threads that look a node's user up.
     """
 
-    def __init__(self, tls: bool, local: bool = True) -> None:
-        self._tls, self._local = tls, local
+    def __init__(self, tls: bool, local: bool = True, waiters: Executor | None = None) -> None:
+        self._tls, self._local, self._waiters = tls, local, waiters
         self.port = 0
         """The server's, once it is bound."""
 
@@ -89,7 +91,8 @@ class Access:
             needed = CELL_URI + quote(cell_id, safe="")
             raise Forbidden(f"to attach this cell, the certificate needs the URI name {needed}")
         if self._local and not self._tls:
-            await asyncio.to_thread(check_client, peer_address(context), self.port, AGENT_ACCOUNT)
+            loop, peer = asyncio.get_running_loop(), peer_address(context)
+            await loop.run_in_executor(self._waiters, check_client, peer, self.port, AGENT_ACCOUNT)
 
     def check_operator(self, context: Context) -> None:
         if self._tls and OPERATOR_URI not in peer_uris(context):

@@ -66,7 +66,7 @@ class RpcServer:
         self._health = health.aio.HealthServicer()
         for name in SERVICES:
             await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
-        access = Access(tls=config.tls is not None, local=transport.is_loopback(config.listen))
+        access = Access(config.tls is not None, transport.is_loopback(config.listen), self._waiters)
         nodes = E2Service(fleet, access, self._waiters)
         operators = OperatorService(fleet, self._accountant, access, self._waiters)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
