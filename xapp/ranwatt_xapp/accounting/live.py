@@ -37,8 +37,8 @@ log = logging.getLogger(__name__)
 
 RECENT_PERIODS: Final = 300
 """The present speed and saved watts are means over this many periods."""
-BOOKING_INTERVAL_S: Final = 120.0
-"""How often each cell is booked. A booking takes about as much CPU time as five decisions."""
+BOOKING_INTERVAL_S: Final = 300.0
+"""How often each cell is booked. A booking takes tens of milliseconds of CPU time."""
 _READING_PERIODS: Final = 60
 """A period waits this many periods for a slow meter's reading, and a reading may cover this many."""
 _PAUSE_S: Final = 0.5
