@@ -19,7 +19,8 @@ class Refresh:
         self.has_fallen = False
         self.interval_periods: int | None = None
         """The meter is refreshed at least this often. It is unknown until the third change."""
-        self._latest_w: float | None = None
+        self.latest_w: float | None = None
+        """It stays ``None`` if all the power is modelled."""
         self._longest_gap = 0
 
     @property
@@ -36,8 +37,8 @@ class Refresh:
         self.periods += 1
         if power_w is None:
             return
-        if self._latest_w is not None and not math.isclose(power_w, self._latest_w):
-            self.has_fallen |= power_w < self._latest_w
+        if self.latest_w is not None and not math.isclose(power_w, self.latest_w):
+            self.has_fallen |= power_w < self.latest_w
             self._longest_gap = max(self._longest_gap, self.unchanged_periods)
             self.changes.append(self.periods)
             if len(self.changes) >= 3:
@@ -45,7 +46,7 @@ class Refresh:
                 first, second, third = self.changes[-3:]
                 gap = max(second - first, third - second)
                 self.interval_periods = min(gap, self.interval_periods or gap)
-        self._latest_w = power_w
+        self.latest_w = power_w
 
     def measured_after(self, period: int) -> bool:
         """Whether the latest reading owes nothing to the time up to the end of ``period``.

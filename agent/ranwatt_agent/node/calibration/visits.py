@@ -130,7 +130,8 @@ class Visitor:
             else:  # The meter has seen another action, as when the clocks were raised in mid-period.
                 since, held_ms = refresh.periods, 0
             declared_ms = (report.power_age_ms or 0) + (report.power_span_ms or 0)
-            own = measured_w(report) is None or (refresh.measured_after(since) and declared_ms <= held_ms)
+            measured = refresh.measured_after(since) and declared_ms <= held_ms
+            own = refresh.latest_w is None or (measured and report.power_w is not None)
             if period and report.applied == action:
                 reports.append(report if own else replace(report, power_w=None))
             hopeless = refresh.interval_periods is None or refresh.frozen or report.applied != action
