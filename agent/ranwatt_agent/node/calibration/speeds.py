@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Final
 
 import numpy as np
 
@@ -10,6 +11,10 @@ from ranwatt_common.capacity import LINKS, Array, Capacity, capacities, columns_
 from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Report, Setup
 from ranwatt_common.speed import download_speed_bps
+
+_FULL_SHARE: Final = 0.9
+"""Below this load the blocks are small, and their MCS does not show how far link adaptation could go."""
+_SAME_SHARE: Final = 0.995
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +26,8 @@ class LinkEstimate:
     speed_share: float
     """The mean UE's speed, as a share of its speed at the baseline."""
     weakest_speed_share: float
+    may_be_more: bool
+    """Whether a lower CQI cut the estimate, on a link too lightly loaded to show what it can carry."""
 
 
 class SpeedEstimator:
@@ -63,6 +70,11 @@ class SpeedEstimator:
             float(speed_bps[1]),
             float(mean_share),
             float(mean_share if np.isnan(weakest_share) else weakest_share),
+            may_be_more=bool(
+                setting.action.tx_power_db < self._baseline.action.tx_power_db
+                and load_bps < _FULL_SHARE * own_bps[0]
+                and own_bps[0] < _SAME_SHARE * usual_bps[0]
+            ),
         )
 
     def _rates_bps(self, capacity: Capacity, setting: Setting) -> Array:

@@ -18,6 +18,7 @@ _COLUMNS: Final = {
     "ul_bps": ("UL Mbit/s", 1e-6),
 }
 """Each quantity's heading, and the factor that turns it into the heading's unit."""
+_UNKNOWN: Final = ["unknown", "unknown"]
 
 
 def describe(calibration: Calibration) -> str:
@@ -31,6 +32,10 @@ def describe(calibration: Calibration) -> str:
         "",
         "Estimated from CQI, MCS and the rates reached: what a link could carry, and a download's speed.",
     ]
+    if any(link.may_be_more for one in calibration.treatments for link in one.links.values()):
+        lines.append(
+            "A full link often carries more than its CQI suggests: fill the downlink to measure that."
+        )
     for clock in CLOCKS:
         if any(one.knob == clock for one in calibration.treatments):
             lines += ["", *_slack(calibration, clock)]
@@ -71,21 +76,21 @@ def _slack(calibration: Calibration, clock: str) -> list[str]:
 
 
 def _estimates(calibration: Calibration) -> list[list[str]]:
-    def figures(one: Treatment) -> list[float | None]:
-        links = [one.links.get(link) for link in LINKS]
-        return [bps for it in links for bps in ((it.capacity_bps, it.speed_bps) if it else (None, None))]
-
-    usual = figures(calibration.baseline)
-    rows = [["setting", *(f"{link.upper()} {name}" for link in LINKS for name in ("capacity", "speed"))]]
-    rows.append(["baseline", *(f"{bps / 1e6:.1f} Mbit/s" if bps else "unknown" for bps in usual)])
-    for one in calibration.treatments:
-        pairs = zip(figures(one), usual, strict=True)
-        rows.append(
-            [
-                _setting(calibration, one),
-                *(f"{100 * own / base:.0f} %" if own and base else "unknown" for own, base in pairs),
-            ]
+    rows = [["setting"], ["baseline"], *([_setting(calibration, one)] for one in calibration.treatments)]
+    for link in LINKS:
+        usual = calibration.baseline.links.get(link)
+        rows[0] += [f"{link.upper()} capacity", f"{link.upper()} speed"]
+        rows[1] += (
+            [f"{bps / 1e6:.1f} Mbit/s" for bps in (usual.capacity_bps, usual.speed_bps)]
+            if usual
+            else _UNKNOWN
         )
+        for row, one in zip(rows[2:], calibration.treatments, strict=True):
+            if usual and (own := one.links.get(link)):
+                shares = own.capacity_bps / usual.capacity_bps, own.speed_share
+                row += [f"{100 * share:.0f} %{' or more' * own.may_be_more}" for share in shares]
+            else:
+                row += _UNKNOWN
     return rows
 
 

@@ -82,6 +82,14 @@ def test_the_savings_of_several_knobs_add_up():
     assert "tx_power_db = -19 and fan_percent = 35" in line
 
 
+def test_a_lightly_loaded_link_s_capacity_is_not_given_as_its_limit():
+    """A real srsenb with CQI 9 carries 82 % of its top rate, for the 56 % that its light load shows."""
+    cell = Cell(21.0, POWERS_DB)
+    calibration = Calibration(GuardedCell(cell, cell, simulated=True), dwell=1, seed=1)
+    calibration.run(3)
+    assert re.search(r"= -10 +100 % +100 % .*\n.*= -19 +\d+ % or more +\d+ % or more", describe(calibration))
+
+
 def test_a_cell_with_no_signal_to_spare_has_nothing_to_save():
     assert "would save nothing (0 W, 0 %" in last_line(Cell(9.0, (-6.0, -3.0, 0.0)))
 
