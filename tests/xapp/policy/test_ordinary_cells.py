@@ -38,7 +38,7 @@ def test_a_cap_just_above_the_draw_serves_all_the_traffic(knobs, uplink_share):
 
 
 def test_a_cap_just_under_the_draw_keeps_a_far_ue():
-    traits = Traits(snrs_db=(8.0, 35.0), load=0.15, amplifier_w=3.0, **STOCK_SRSENB)
+    traits = Traits(snrs_db=(8.0, 35.0), load=0.15, **STOCK_SRSENB)
     cell, policy, before = settled(traits, 60)
     policy.goal = Cap(0.97 * before["power_w"][-20:].mean())
     truth = run(cell, policy, 50)

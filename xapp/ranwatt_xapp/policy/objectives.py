@@ -20,6 +20,8 @@ POWER_OPTIMISM: Final = 4.0
 """Over the number of knobs, a factor on √β: the more there are, the more actions look good by chance."""
 INFORMATION_VALUE: Final = 0.7
 """In reward for each nat that a reading would teach, by which a safe set grows (Sui et al., ICML 2015)."""
+MOST_INFORMATION_VALUE: Final = 0.02
+"""No reading is worth more than 4 % of a link's traffic. A poor action teaches little about the good ones."""
 
 
 class Objective(ABC):
@@ -115,7 +117,7 @@ class MostTraffic(Objective):
         if not sigmas or forecast.baseline_is_safe:
             return reward
         nats = np.log1p((forecast.expected_power_w.std / forecast.cell.power.gp.noise) ** 2) / 2
-        return np.asarray(reward + sigmas * INFORMATION_VALUE * nats)
+        return np.asarray(reward + sigmas * np.minimum(INFORMATION_VALUE * nats, MOST_INFORMATION_VALUE))
 
 
 def _lower_bound_w(forecast: "Forecast", power_w: "Prediction", sigmas: float) -> Array:

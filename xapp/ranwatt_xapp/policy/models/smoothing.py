@@ -9,7 +9,7 @@ from ranwatt_xapp.policy.numerics import OUTLIER_SIGMAS
 
 GAINS: Final = tuple(2.0**-halvings for halvings in range(4))
 """α: from no smoothing to much."""
-_LEAST_STD: Final = 0.04  # Errors are clipped to a few of these, so from zero it could never grow again.
+_LEAST_STD: Final = 0.01  # Errors are clipped to a few of these, so from zero it could never grow again.
 
 
 @dataclass(slots=True)

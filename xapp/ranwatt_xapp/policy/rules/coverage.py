@@ -15,6 +15,7 @@ MAX_STEP_DOWN_DB: Final = 3.0
 """TX power falls by at most this in a period, so that the CQI shows what a step did before the next."""
 CAMPED_S: Final = 54 * 60
 """An idle UE that is still there shows itself within this time, which is LTE's timer T3412."""
+IN_REACH: Final = "the weakest UE stays in reach"
 
 
 class Coverage:
@@ -31,8 +32,7 @@ class Coverage:
         self._applied, self._empty, self._all_heard = applied, departures.empty, departures.all_heard
         self._usual_db = min(self._usual_db, applied.tx_power_db) if probed else applied.tx_power_db
 
-    def restrict(self, channel: Channel, *, cap_unreachable: bool) -> Iterator[Limit]:
-        """A UE is given up for a cap only once the cap has been found unreachable with it."""
+    def restrict(self, channel: Channel) -> Iterator[Limit]:
         setup, now_db, usual_db = self._setup, self._applied.tx_power_db, self._usual_db
         baseline = setup.uncontrolled
         if self._empty:  # No UE is there to show what a user's own knob does to service.
@@ -52,11 +52,10 @@ class Coverage:
             reach_db = least_gain_db - channel.weakest_db()
             faded_db = reach_db + OUTLIER_SIGMAS * channel.std_db
             idle_db = least_gain_db - channel.weakest_db(1000 * CAMPED_S / setup.period_ms)
-            if not cap_unreachable:
-                yield Limit("tx_power_db", "the weakest UE stays in reach", min(reach_db, now_db))
+            yield Limit("tx_power_db", IN_REACH, min(reach_db, now_db))
             step_db = usual_db if self._empty else min(usual_db - MAX_STEP_DOWN_DB, next_db)
             least_db, reason = max(
                 (step_db, "TX power falls step by step, while UEs report their CQI"),
-                (max(faded_db, idle_db), "the weakest UE stays in reach"),
+                (max(faded_db, idle_db), IN_REACH),
             )
         yield Limit("tx_power_db", reason, min(least_db, baseline.tx_power_db), yields=True)
