@@ -1,7 +1,6 @@
 """Turns a Report's impossible values into missing ones, so that they teach nothing false."""
 
 from dataclasses import replace
-from functools import lru_cache
 from operator import attrgetter
 from typing import Final
 
@@ -55,7 +54,6 @@ def missing(report: Report) -> tuple[str, ...]:
     return tuple(absent)
 
 
-@lru_cache(maxsize=4096)  # A cell holds one action for many periods.
 def _possible(action: Action) -> bool:
     try:
         return all(knob_spec(knob).low <= level <= knob_spec(knob).high for knob, level in action.items())

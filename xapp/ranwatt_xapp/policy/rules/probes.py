@@ -16,6 +16,8 @@ INTERVAL_S: Final = 110.0
 """Between probes, so that a newcomer waits less than two minutes. An empty cell probes twice as often."""
 CONGESTED_PERIODS: Final = 2
 """One download can fill a link for a period, so congestion counts from the second."""
+RELIEF_PERIODS: Final = 3
+"""A congested link returns to its baseline for so long at first, which lets its queue drain."""
 
 
 class Probes:
@@ -34,7 +36,7 @@ class Probes:
         self._limits: list[Limit] = []
         self._period = self._end = self._relief_due = 0
         self._nominal_at: float = -math.inf
-        self._relief_length = self._length
+        self._relief_length = RELIEF_PERIODS
         self._relieving: tuple[LinkModel, float] | None = None
         """The congested link, and its throughput before the probe."""
 
@@ -46,9 +48,8 @@ class Probes:
         """Note that the cell has a history, and so has been probed before. The next probe is not urgent."""
         self._nominal_at = -self._interval / 2
 
-    def observe(
-        self, report: Report, applied: Action, links: Sequence[LinkModel], serve_share: float
-    ) -> None:
+    def observe(self, report: Report, applied: Action, links: Sequence[LinkModel], *, relieve: bool) -> None:
+        """:param relieve: whether a congested link is to return to its baseline."""
         self._period += 1
         if applied.tx_power_db >= self._baseline.tx_power_db:
             self._nominal_at = self._period
@@ -56,11 +57,13 @@ class Probes:
             self._judge_relief(*self._relieving)
         if self.active and self._relief_due > self._period:
             return
-        for link in links if serve_share > 1 - COUNTER_SCATTER and self._period >= self._relief_due else ():
+        for link in links if relieve and self._period >= self._relief_due else ():
             off_baseline = any(applied[knob] != self._baseline[knob] for knob in link.knobs)
             if off_baseline and link.congested_periods >= CONGESTED_PERIODS:
-                again = self._period < self._end + 2 * self._length
-                self._relief_length = min(2 * self._relief_length, self._interval) if again else self._length
+                again = self._period < self._end + 2 * RELIEF_PERIODS
+                self._relief_length = (
+                    min(2 * self._relief_length, self._interval) if again else RELIEF_PERIODS
+                )
                 self._relieving = link, link.queue.throughput_bps or 0.0
                 self._start(
                     link.knobs,
