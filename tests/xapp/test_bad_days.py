@@ -40,8 +40,13 @@ def busy(quirks, periods=400):
 
 
 def test_a_frozen_meter_keeps_the_cap_and_is_named(run, caplog):
-    episode, xapp = run(busy(Quirks(meter_frozen_from=20, meter_step_w=0.1), 200), Cap(12.0))
+    def lower_the_cap(fleet, period):  # So that the power moves, and the reading should have followed.
+        if period == 100:
+            fleet.store.give_orders(f"steady-{SEED}", goal=Cap(11.5))
+
+    episode, xapp = run(busy(Quirks(meter_frozen_from=20, meter_step_w=0.1), 200), Cap(12.0), lower_the_cap)
     assert episode.column("power_w").max() <= 12
+    assert episode.column("power_w")[105:].max() <= 11.5
     [(cell, _)] = xapp.fleet.cells()
     assert "the meter is stale" in cell.meter_warning and "the meter is stale" in caplog.text
     assert cell.believed.power_w is None

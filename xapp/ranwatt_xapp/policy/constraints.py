@@ -96,7 +96,8 @@ class PowerCap(Constraint):
         )
 
     def exposure(self, forecast: "Forecast") -> Array:
-        return np.asarray(15 * np.maximum(forecast.power_bounds.full_w / self.limit - 1, 0))
+        """A burst on both links should stay 3 % under the cap. Each 1 % more weighs as 15 % of capacity."""
+        return np.asarray(15 * np.maximum(forecast.power_bounds.full_w / self.limit - 1 + BURST_EXCESS, 0))
 
 
 class Deadline(Constraint):
@@ -117,6 +118,7 @@ class Deadline(Constraint):
         return np.where(lowered, excess, -1)
 
     def exposure(self, forecast: "Forecast") -> Array | float:
+        """Full slots should be in time. Each 1 % by which they would be late weighs as 5 % of capacity."""
         return 5 * np.maximum(forecast.slot_bounds.full, 0) if forecast.slot_bounds else 0.0
 
 
