@@ -22,6 +22,17 @@ def test_from_cold_it_beats_no_control_and_keeps_the_cap(kind):
     assert capped.utility[-50:].sum() > 0.7 * capped.best_utility[-50:].sum()
 
 
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_first_steps_up_in_tx_power_hold_the_cap_on_a_costly_amplifier(seed):
+    scenario = suite_cell("costly-amplifier", seed)
+    cell, policy, powers_w = scenario.cell(), make_policy(scenario.setup, scenario.cap), []
+    for _ in range(14):
+        cell.apply(policy.decide().action)
+        policy.observe(cell.measure())
+        powers_w.append(cell.truth.power_w)
+    assert 0.8 < max(powers_w) / scenario.cap.power_cap_w <= 1
+
+
 def test_save_serves_the_share_that_it_is_given_for_less_power():
     scenario = scenarios.steady(SEED, 150)
     usual, most, some = (
