@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ranwatt_agent.advice.acquisition import Outcome, next_allocation
-from ranwatt_agent.campaign.labels import read_label
 from ranwatt_agent.models import fit_model, reports
 from ranwatt_agent.models.held_out import HeldOut
 from ranwatt_agent.models.validation import validate_context
+from ranwatt_agent.profiler.advice.acquisition import Outcome, next_allocation
+from ranwatt_agent.profiler.campaign.labels import read_label
 from ranwatt_agent.profiles import Profile, Run, read_profiles
 from ranwatt_sim.host.hardware import Hardware
 from ranwatt_sim.host.workload import EVENTS, Resources, Workload

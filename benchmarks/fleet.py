@@ -38,7 +38,7 @@ START_SPACING_PERIODS = 25
 SCENARIO_PERIODS = 2000
 PACKAGES = "proto", "common", "xapp", "agent", "sim"
 STUB_POLICY = (
-    "from ranwatt_xapp import app; from ranwatt_xapp.cells import learner; from tests.xapp import toys;"
+    "from ranwatt_xapp import app; from ranwatt_xapp.control import learner; from tests.xapp import toys;"
     " app.make_policy = learner.make_policy = toys.Recorder; "
 )
 ROOT = Path(__file__).parents[1]

@@ -13,8 +13,8 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["ranwatt_xapp", "ranwatt_sim"]):
-    from ranwatt_xapp.ric.wire import WireError
-    from tests.xapp.ric.wire.parsers import PARSERS
+    from ranwatt_xapp.e2.codec import WireError
+    from tests.xapp.e2.codec.parsers import PARSERS
 
 LIMITS = ["-timeout=5", "-rss_limit_mb=256", "-max_len=20000", "-print_final_stats=1"]
 

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ranwatt_agent.advice.exporter import Exporter
-from ranwatt_agent.counters.events import resolve_events
-from ranwatt_agent.counters.machine import Machine
-from ranwatt_agent.counters.marks import INCLUDE_DIR
-from ranwatt_agent.counters.sampler import PerfRunner, Sampling, watch
+from ranwatt_agent.linux.events import resolve_events
+from ranwatt_agent.linux.machine import Machine
+from ranwatt_agent.profiler.advice.exporter import Exporter
+from ranwatt_agent.profiler.counters.marks import INCLUDE_DIR
+from ranwatt_agent.profiler.counters.sampler import PerfRunner, Sampling, watch
 from ranwatt_agent.profiles import Run
 
 SECONDS = 4.0
@@ -69,7 +69,10 @@ def export(threads: int) -> float:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        workload, source = f"{folder}/workload", Path(__file__).parents[1] / "tests/agent/counters/workload.c"
+        workload, source = (
+            f"{folder}/workload",
+            Path(__file__).parents[1] / "tests/agent/profiler/counters/workload.c",
+        )
         subprocess.run(["cc", "-O1", "-pthread", f"-I{INCLUDE_DIR}", "-o", workload, source], check=True)
         faults = sample(workload, "faults", str(PAGES)).counts[:, 0].sum()
         floor = share_of_a_core(only_wake)

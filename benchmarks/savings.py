@@ -14,8 +14,8 @@ from ranwatt_sim import scenarios
 from ranwatt_xapp import defaults
 from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.accounting.summary import summarise
-from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.config import CellConfig, Config
+from ranwatt_xapp.control import Fleet
 from ranwatt_xapp.policy import Settings
 from ranwatt_xapp.store.database import Database
 from ranwatt_xapp.store.records import Regime

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.agent.counters.support import needs_perf
+from tests.agent.profiler.counters.support import needs_perf
 from tests.waiting import eventually
 
 ROOT = Path(__file__).parents[1]

@@ -17,9 +17,9 @@ from ranwatt_agent.node import xapp_stream
 from ranwatt_agent.node.telemetry import TelemetryServer
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.transport import split_address
-from ranwatt_xapp.ric.sockets import serve_rmr
-from ranwatt_xapp.ric.telemetry import Agent
-from ranwatt_xapp.ric.wire import rmr
+from ranwatt_xapp.e2.host_agent import Agent
+from ranwatt_xapp.e2.osc import rmr
+from ranwatt_xapp.e2.osc.sockets import serve_rmr
 from tests.agent.node.rigs import ScriptedXApp
 from tests.waiting import eventually
 from tests.xapp.conftest import closing, config, connect, open_xapp, policies  # noqa: F401

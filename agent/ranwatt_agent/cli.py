@@ -1,6 +1,7 @@
 """The ``ranwatt-agent`` command."""
 
-from ranwatt_agent.commands import bridge, host, radio
+from ranwatt_agent.commands import bridge, host
+from ranwatt_agent.commands import node as radio
 from ranwatt_common.cli import make_app, run
 
 app = make_app(

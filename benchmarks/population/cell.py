@@ -3,8 +3,8 @@
 import numpy as np
 
 from benchmarks.population.traits import REACH_SNR_DB, load_shares, wander
-from ranwatt_common.lte import DL_RATE_BPS, UL_RATE_BPS
 from ranwatt_common.messages import Link, Processing, Report, Setup
+from ranwatt_common.radio.lte import DL_RATE_BPS, UL_RATE_BPS
 
 CQI_BITS = (0.15, 0.15, 0.23, 0.38, 0.6, 0.88, 1.18, 1.48, 1.91, 2.41, 2.73, 3.32, 3.9, 4.52, 5.12, 5.55)
 """Bits per resource element at each CQI (3GPP TS 36.213, table 7.2.3-1). CQI 0 gets CQI 1's."""

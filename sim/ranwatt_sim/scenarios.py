@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.errors import InputError
-from ranwatt_common.lte import REFERENCE_PRBS
 from ranwatt_common.messages import Setup
+from ranwatt_common.radio.lte import REFERENCE_PRBS
 from ranwatt_sim.datasets.trace import Measurements, TraceWorld
 from ranwatt_sim.episode import Scenario
 from ranwatt_sim.station.quirks import Quirks

@@ -8,8 +8,8 @@ from typing import Final
 import numpy as np
 
 from ranwatt_common.actions import KNOBS, ActionSpace
-from ranwatt_common.lte import REFERENCE_PRBS
 from ranwatt_common.messages import Setup
+from ranwatt_common.radio.lte import REFERENCE_PRBS
 from ranwatt_sim.episode import Scenario
 from ranwatt_sim.station.quirks import Quirks
 from ranwatt_sim.world import oracle, phy

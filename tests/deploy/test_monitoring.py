@@ -18,7 +18,7 @@ import pytest
 import yaml
 
 from ranwatt_common.messages import Link, Processing
-from tests.agent.counters.support import needs_perf, started, workload  # noqa: F401
+from tests.agent.profiler.counters.support import needs_perf, started, workload  # noqa: F401
 from tests.deploy.manifests import COMPOSE, DEPLOY, relocated, unit_command
 from tests.waiting import eventually
 from tests.xapp.servers import free_port, http_get

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from ranwatt_agent.cli import app
 from ranwatt_agent.commands import profiling
-from tests.agent.counters.support import REPOSITORY, needs_perf
+from tests.agent.profiler.counters.support import REPOSITORY, needs_perf
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,8 @@ import itertools
 import numpy as np
 
 from ranwatt_common.actions import ActionSpace
-from ranwatt_common.lte import UL_RATE_BPS
 from ranwatt_common.messages import Setup
+from ranwatt_common.radio.lte import UL_RATE_BPS
 from ranwatt_sim.world.conditions import Conditions
 from ranwatt_sim.world.model import ModelledWorld, Radio
 from ranwatt_sim.world.platform import NUC

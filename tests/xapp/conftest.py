@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from ranwatt_xapp.app import XApp
-from ranwatt_xapp.cells import Fleet, learner
 from ranwatt_xapp.config import CellConfig, Config
+from ranwatt_xapp.control import Fleet, learner
 from tests.xapp.servers import Postgres
 from tests.xapp.toys import Recorder, Stream
 

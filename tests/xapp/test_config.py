@@ -9,7 +9,7 @@ from ranwatt_xapp.commands import options
 from ranwatt_xapp.config import Config, load_cells
 from ranwatt_xapp.goal_spec import goal_spec, make_goal
 from ranwatt_xapp.policy import Balance, Cap, Model, Save, Settings
-from ranwatt_xapp.services.goal_wire import decode_goal, encode_goal
+from ranwatt_xapp.rpc.goal_wire import decode_goal, encode_goal
 
 FILE = """
 delta = 0.5

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from ranwatt_common import transport
 from ranwatt_common.messages import Processing
-from ranwatt_common.report_csv import read_cell
+from ranwatt_common.tables.report_csv import read_cell
 from ranwatt_proto import operator_pb2, operator_pb2_grpc
 from ranwatt_xapp.accounting.estimated import lowest_power_w
 from ranwatt_xapp.accounting.history import History

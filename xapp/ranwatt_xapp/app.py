@@ -8,14 +8,14 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 
 from ranwatt_common import transport
 from ranwatt_common.actions import ActionSpace
-from ranwatt_common.http_server import Check, HttpServer
+from ranwatt_common.http import Check, HttpServer
 from ranwatt_common.messages import Setup
 from ranwatt_xapp.accounting.live import Accountant
-from ranwatt_xapp.cells import Fleet
 from ranwatt_xapp.config import Config
+from ranwatt_xapp.control import Fleet
 from ranwatt_xapp.metrics import FleetCollector
 from ranwatt_xapp.policy import make_policy
-from ranwatt_xapp.services.rpc import RpcServer
+from ranwatt_xapp.rpc.server import RpcServer
 
 log = logging.getLogger(__name__)
 

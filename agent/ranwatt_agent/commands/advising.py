@@ -17,11 +17,11 @@ from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.text import printable
 
 if TYPE_CHECKING:
-    from ranwatt_agent.advice.deadline import Advice, Requirement
-    from ranwatt_agent.advice.service import Advisor
-    from ranwatt_agent.allocation.spec import Allocation
-    from ranwatt_agent.campaign.host import Host
     from ranwatt_agent.models import Model
+    from ranwatt_agent.profiler.advice.deadline import Advice, Requirement
+    from ranwatt_agent.profiler.advice.service import Advisor
+    from ranwatt_agent.profiler.allocation.spec import Allocation
+    from ranwatt_agent.profiler.campaign.host import Host
 
 log = logging.getLogger(__name__)
 
@@ -68,10 +68,10 @@ def recommend(
     """
     from google.protobuf.json_format import MessageToJson
 
-    from ranwatt_agent.advice.deadline import Requirement
-    from ranwatt_agent.advice.service import Advisor
-    from ranwatt_agent.allocation.allocator import rehearse
-    from ranwatt_agent.allocation.spec import Allocation
+    from ranwatt_agent.profiler.advice.deadline import Requirement
+    from ranwatt_agent.profiler.advice.service import Advisor
+    from ranwatt_agent.profiler.allocation.allocator import rehearse
+    from ranwatt_agent.profiler.allocation.spec import Allocation
 
     requirement = Requirement(deadline, probability, confidence)
     advisor = Advisor(open_model(path))
@@ -148,8 +148,8 @@ def _print_advice(advisor: "Advisor", advice: "Advice", requirement: "Requiremen
 
 
 def _hold(host: "Host", model: "Model", allocation: "Allocation", pid: int) -> None:
-    from ranwatt_agent.allocation.allocator import allocating
-    from ranwatt_agent.counters.sampler import exit_of
+    from ranwatt_agent.profiler.allocation.allocator import allocating
+    from ranwatt_agent.profiler.counters.sampler import exit_of
 
     profiled_on, here = model.metadata.get("cpu"), host.machine.describe()["cpu"]
     if profiled_on not in (None, here):
@@ -198,11 +198,11 @@ def serve(
     """
     from prometheus_client import CollectorRegistry
 
-    from ranwatt_agent.advice.events import events_of
-    from ranwatt_agent.advice.exporter import Exporter
-    from ranwatt_agent.advice.service import MAX_CALLS, SERVICE, Advisor
-    from ranwatt_agent.counters.sampler import Sampling, watch
-    from ranwatt_common.http_server import HttpServer
+    from ranwatt_agent.profiler.advice.events import events_of
+    from ranwatt_agent.profiler.advice.exporter import Exporter
+    from ranwatt_agent.profiler.advice.service import MAX_CALLS, SERVICE, Advisor
+    from ranwatt_agent.profiler.counters.sampler import Sampling, watch
+    from ranwatt_common.http import HttpServer
     from ranwatt_common.transport import check_metrics_exposure, make_server, start_server
     from ranwatt_proto.advisor_pb2_grpc import add_AdvisorServicer_to_server
 

@@ -32,10 +32,10 @@ def doctor(
     It changes nothing. The exit status is 1 if a dead process has left something behind, or a check of
     --config fails; a feature that the host lacks is no failure.
     """
-    from ranwatt_agent.campaign.checkup import check_host
     from ranwatt_agent.node import recovery
     from ranwatt_agent.node.doctor import check_config
     from ranwatt_agent.node.host_checks import survey
+    from ranwatt_agent.profiler.campaign.checkup import check_host
 
     host = connect(context, root)
     for check in check_host(host):

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ranwatt_agent.commands.host_options import DryRunOption, RootOption, connect
-from ranwatt_agent.counters.events import DEFAULT_EVENTS
 from ranwatt_agent.files import check_writable
+from ranwatt_agent.linux.events import DEFAULT_EVENTS
 from ranwatt_common.cli import stop_on_signals
 from ranwatt_common.errors import InputError, RanwattError
 
@@ -113,12 +113,19 @@ def profile(
     All threads and children are counted. Runs that fail are reported and kept out of the profile.
     An allocation lasts only as long as this command does.
     """
-    from ranwatt_agent.allocation.allocator import rehearse
-    from ranwatt_agent.allocation.spec import Allocation
-    from ranwatt_agent.campaign.cycles import Cycles
-    from ranwatt_agent.campaign.labels import spelled_label
-    from ranwatt_agent.campaign.progress import open_progress
-    from ranwatt_agent.campaign.sweep import Context, Sweep, gather, make_sampling, run_sweep, watch_process
+    from ranwatt_agent.profiler.allocation.allocator import rehearse
+    from ranwatt_agent.profiler.allocation.spec import Allocation
+    from ranwatt_agent.profiler.campaign.cycles import Cycles
+    from ranwatt_agent.profiler.campaign.labels import spelled_label
+    from ranwatt_agent.profiler.campaign.progress import open_progress
+    from ranwatt_agent.profiler.campaign.sweep import (
+        Context,
+        Sweep,
+        gather,
+        make_sampling,
+        run_sweep,
+        watch_process,
+    )
 
     if bool(command) == (pid is not None):
         raise InputError("give either a command after --, or --pid")
@@ -183,11 +190,11 @@ def campaign(
     Each run is saved to F.csv.progress as it ends. The same command resumes an interrupted campaign,
     retries its failed runs, or extends it if the file now asks for more.
     """
-    from ranwatt_agent.advice.search import requirement_of, run_search
-    from ranwatt_agent.allocation.allocator import rehearse
-    from ranwatt_agent.campaign.file import read_campaign
-    from ranwatt_agent.campaign.progress import open_progress, progress_path
-    from ranwatt_agent.campaign.sweep import gather, run_sweep
+    from ranwatt_agent.profiler.advice.search import requirement_of, run_search
+    from ranwatt_agent.profiler.allocation.allocator import rehearse
+    from ranwatt_agent.profiler.campaign.file import read_campaign
+    from ranwatt_agent.profiler.campaign.progress import open_progress, progress_path
+    from ranwatt_agent.profiler.campaign.sweep import gather, run_sweep
 
     plan, host = read_campaign(file), connect(context, root)
     search, finding = plan.search, None
@@ -235,7 +242,7 @@ def include_dir() -> None:
 
     For example: cc -I"$(ranwatt-agent include-dir)" controller.c
     """
-    from ranwatt_agent.counters.marks import INCLUDE_DIR
+    from ranwatt_agent.profiler.counters.marks import INCLUDE_DIR
 
     print(INCLUDE_DIR)
 

@@ -21,7 +21,7 @@ from ranwatt_agent.profiles import Profile, Run
 from ranwatt_agent.profiles.profile import context_key
 from ranwatt_agent.profiles.timing import Timing
 from ranwatt_common.errors import InputError, RanwattError
-from ranwatt_common.tables import column_name
+from ranwatt_common.tables.reader import column_name
 from ranwatt_common.text import printable
 
 log = logging.getLogger(__name__)

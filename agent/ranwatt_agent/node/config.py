@@ -14,15 +14,15 @@ from pydantic import (
     model_validator,
 )
 
-from ranwatt_agent.counters.machine import parse_cpus
-from ranwatt_agent.power.amplifier import Amplifier
-from ranwatt_agent.power.rapl import POWERCAP
+from ranwatt_agent.linux.machine import parse_cpus
+from ranwatt_agent.linux.rapl import POWERCAP
+from ranwatt_agent.node.meters.amplifier import Amplifier
 from ranwatt_common.config_file import read_toml, validate
 from ranwatt_common.errors import InputError
 from ranwatt_common.knobs import knob_spec
 from ranwatt_common.knobs.clocks import CLOCKS
-from ranwatt_common.lte import DL_RATE_BPS, REFERENCE_PRBS, UL_RATE_BPS
 from ranwatt_common.messages import MAX_PRBS, MAX_RATE_BPS
+from ranwatt_common.radio.lte import DL_RATE_BPS, REFERENCE_PRBS, UL_RATE_BPS
 from ranwatt_common.transport import split_address
 
 UNCAPPED: Final = {"tx_power_db": 0.0, "dl_mcs": 28, "dl_airtime": 1.0, "ul_mcs": 28, "ul_airtime": 1.0}

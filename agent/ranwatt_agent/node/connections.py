@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from ranwatt_agent.node.config import ActuationConfig, GnbConfig, SrsenbConfig
 from ranwatt_agent.node.gnb_deadlines import GnbDeadlines
-from ranwatt_agent.node.srsran.console import Console
-from ranwatt_agent.node.srsran.gnb import WebSocketFeed
-from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
+from ranwatt_agent.node.slack.gnb import GnbLatencies
 from ranwatt_agent.node.stack_on_host import StackOnHost
-from ranwatt_agent.slack.gnb import GnbLatencies
+from ranwatt_agent.node.stations.console import Console
+from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
+from ranwatt_agent.node.stations.gnb.feed import WebSocketFeed
 
 
 class Connections:

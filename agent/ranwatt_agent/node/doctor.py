@@ -12,12 +12,12 @@ from ranwatt_agent.node.equipment import launches_srsenb, open_meter, open_stati
 from ranwatt_agent.node.findings import Finding, find_program
 from ranwatt_agent.node.host_checks import check_slack
 from ranwatt_agent.node.knobs import Knobs, adjustable
-from ranwatt_agent.node.kpi.aggregation import IDLE_BPS
 from ranwatt_agent.node.meter_check import check_meter
-from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
-from ranwatt_agent.node.srsran.report_keeper import check_report
+from ranwatt_agent.node.meters.meter import PowerMeter
+from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
+from ranwatt_agent.node.stations.kpi.aggregation import IDLE_BPS
+from ranwatt_agent.node.stations.srsenb.report_keeper import check_report
 from ranwatt_agent.node.stations.stack import StackStation
-from ranwatt_agent.power.meter import PowerMeter
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Report

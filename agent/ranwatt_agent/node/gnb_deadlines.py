@@ -7,11 +7,11 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from ranwatt_agent.counters.tasks import start_ticks
+from ranwatt_agent.linux.tasks import start_ticks
 from ranwatt_agent.node.config import ActuationConfig, HostConfig
 from ranwatt_agent.node.errors import NotRunning
+from ranwatt_agent.node.slack.gnb_config import Deadlines, config_files, read_deadlines, stated_deadlines
 from ranwatt_agent.node.stack_process import stack_cpus, stack_pid
-from ranwatt_agent.slack.gnb_config import Deadlines, config_files, read_deadlines, stated_deadlines
 from ranwatt_common.errors import InputError, RanwattError
 
 log = logging.getLogger(__name__)

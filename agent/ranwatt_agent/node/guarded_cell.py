@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Final
 
+from ranwatt_agent.node.meters.amplifier import Amplifier
+from ranwatt_agent.node.meters.meter import PowerMeter
 from ranwatt_agent.node.stations.base_station import BaseStation, SelfVerifying
-from ranwatt_agent.power.amplifier import Amplifier
-from ranwatt_agent.power.meter import PowerMeter
 from ranwatt_common.guard import Guard
 from ranwatt_common.messages import Report, Setup
 

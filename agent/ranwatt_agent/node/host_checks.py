@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from ranwatt_agent.clocks import NoSuchClock
-from ranwatt_agent.clocks.survey import findings
-from ranwatt_agent.counters.machine import CPU_DIR, Machine
+from ranwatt_agent.linux.clocks import NoSuchClock
+from ranwatt_agent.linux.clocks.survey import findings
+from ranwatt_agent.linux.machine import CPU_DIR, Machine
 from ranwatt_agent.node.actuators.host_clock import FINDERS
 from ranwatt_agent.node.findings import Finding
-from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
+from ranwatt_agent.node.slack.tally import combined
+from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_agent.node.stations.stack import StackStation
-from ranwatt_agent.slack.tally import combined
 from ranwatt_common.guard.rules import SHORT_OF_SLACK
 from ranwatt_common.messages import Report
 

@@ -18,8 +18,8 @@ from ranwatt_agent.node.actuators.program import Program
 from ranwatt_agent.node.actuators.shaper import Shaper
 from ranwatt_agent.node.config import KnobConfig
 from ranwatt_agent.node.connections import Connections
+from ranwatt_agent.node.deadline_guard import Reflex
 from ranwatt_agent.node.errors import GivenUp, NotRunning, Refused, Unreached
-from ranwatt_agent.node.reflex import Reflex
 from ranwatt_common.actions import KNOBS, MAX_MORE_KNOBS, Action, ActionSpace
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.knobs import Scope, knob_spec

@@ -5,9 +5,9 @@ from typing import Final
 
 from ranwatt_agent.node.config import Config
 from ranwatt_agent.node.findings import Finding
-from ranwatt_agent.power.meter import PowerMeter, PowerReading
-from ranwatt_agent.power.refresh import Refresh
-from ranwatt_agent.power.sampled import PolledMeter
+from ranwatt_agent.node.meters.meter import PowerMeter, PowerReading
+from ranwatt_agent.node.meters.refresh import Refresh
+from ranwatt_agent.node.meters.sampled import PolledMeter
 
 _TRIES: Final = 3
 _LONGEST_STEP_S: Final = 1.0

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Final
 from urllib.parse import urlsplit
 
-from ranwatt_agent.clocks.restore import BOOT_ID
+from ranwatt_agent.linux.clocks.restore import BOOT_ID
 from ranwatt_agent.node.config import (
     Config,
     CpuTimeConfig,
@@ -20,7 +20,7 @@ from ranwatt_agent.node.config import (
     PrometheusConfig,
     RaplConfig,
 )
-from ranwatt_agent.power.prometheus import PrometheusQuery, split_login
+from ranwatt_agent.node.meters.prometheus import PrometheusQuery, split_login
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.transport import is_loopback, split_address
 

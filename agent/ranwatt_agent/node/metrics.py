@@ -8,11 +8,11 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ranwatt_agent.node.control_loop import Node, Period, Source
 from ranwatt_agent.node.knobs import adjustable
+from ranwatt_agent.node.loop import Node, Period, Source
 from ranwatt_agent.node.stations.stack import StackStation
 from ranwatt_common.guard import Trouble
-from ranwatt_common.http_server import HttpServer
+from ranwatt_common.http import HttpServer
 from ranwatt_common.knobs.clocks import CLOCKS
 
 log = logging.getLogger(__name__)

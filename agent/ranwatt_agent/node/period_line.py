@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from ranwatt_agent.node.control_loop import Period
+from ranwatt_agent.node.loop import Period
 from ranwatt_common.messages import Link, Processing
 
 

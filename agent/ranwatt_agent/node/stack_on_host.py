@@ -4,8 +4,8 @@ import math
 import time
 from typing import Final
 
-from ranwatt_agent.clocks.neighbours import CpuClaims, running_stacks
-from ranwatt_agent.counters.machine import Machine, format_cpus
+from ranwatt_agent.linux.clocks.neighbours import CpuClaims, running_stacks
+from ranwatt_agent.linux.machine import Machine, format_cpus
 from ranwatt_agent.node.config import ActuationConfig
 from ranwatt_agent.node.errors import NotRunning
 from ranwatt_agent.node.stack_process import stack_cpus

@@ -3,8 +3,8 @@
 import contextlib
 from pathlib import Path
 
-from ranwatt_agent.clocks import process_cpus
-from ranwatt_agent.counters.machine import Machine, parse_cpus
+from ranwatt_agent.linux.clocks import process_cpus
+from ranwatt_agent.linux.machine import Machine, parse_cpus
 from ranwatt_agent.node.config import ActuationConfig, HostConfig
 from ranwatt_agent.node.errors import NotRunning
 

@@ -15,7 +15,7 @@ from ranwatt_agent.profiles.perf_hybrid import CoreTypes, is_cpu_scope
 from ranwatt_agent.profiles.perf_lines import NOT_COUNTED, Reading, is_metrics_only, parse_line
 from ranwatt_agent.profiles.profile import Profile, Run
 from ranwatt_common.errors import InputError
-from ranwatt_common.tables import MAX_BYTES, column_name, read_lines
+from ranwatt_common.tables.reader import MAX_BYTES, column_name, read_lines
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ranwatt_agent.files import replacing
 from ranwatt_agent.profiles.profile import Profile, Run, context_key
 from ranwatt_common.errors import InputError
-from ranwatt_common.tables import Table, as_text, column_name, read_table
+from ranwatt_common.tables.reader import Table, as_text, column_name, read_table
 
 log = logging.getLogger(__name__)
 

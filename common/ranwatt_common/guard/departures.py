@@ -7,8 +7,8 @@ from typing import Final
 
 from ranwatt_common.actions import Action
 from ranwatt_common.knobs import knob_spec
-from ranwatt_common.lte import DB_PER_CQI
 from ranwatt_common.messages import Link, Report
+from ranwatt_common.radio.lte import DB_PER_CQI
 
 FLOWING_BPS: Final = 50_000  # More than signalling alone makes.
 _STALLED_BPS: Final = 1_000

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Final
 
 from ranwatt_common.knobs.spec import KnobSpec, Scope, register
-from ranwatt_common.lte import MAX_CQI
+from ranwatt_common.radio.lte import MAX_CQI
 
 if TYPE_CHECKING:
     from ranwatt_common.actions import Action

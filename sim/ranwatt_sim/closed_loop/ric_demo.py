@@ -28,10 +28,10 @@ from ranwatt_sim.station.streams import Truth
 from ranwatt_sim.world.host import DESKTOP
 from ranwatt_xapp.app import XApp
 from ranwatt_xapp.config import CellConfig
+from ranwatt_xapp.e2.client import RicClient
+from ranwatt_xapp.e2.codec import kpm
+from ranwatt_xapp.e2.config import RicConfig
 from ranwatt_xapp.policy import Goal, Save
-from ranwatt_xapp.ric.client import RicClient
-from ranwatt_xapp.ric.config import RicConfig
-from ranwatt_xapp.ric.wire import kpm
 
 VIA_RIC, VIA_GRPC = "Through the imitation RIC", "Over gRPC"
 

@@ -51,10 +51,10 @@ def truth(
     import sys
     import tempfile
 
-    from ranwatt_agent.allocation.allocator import make_plan
-    from ranwatt_agent.campaign.file import read_campaign
-    from ranwatt_agent.campaign.labels import spelled_label
-    from ranwatt_common.tables import as_text
+    from ranwatt_agent.profiler.allocation.allocator import make_plan
+    from ranwatt_agent.profiler.campaign.file import read_campaign
+    from ranwatt_agent.profiler.campaign.labels import spelled_label
+    from ranwatt_common.tables.reader import as_text
     from ranwatt_sim.host.hardware import Hardware
     from ranwatt_sim.host.kernel import SimulatedKernel
     from ranwatt_sim.host.server import promised

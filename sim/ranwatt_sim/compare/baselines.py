@@ -10,10 +10,10 @@ from typing import Final
 
 import numpy as np
 
-from ranwatt_common import lte
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Link, Report, Setup
+from ranwatt_common.radio import lte
 from ranwatt_sim.episode import Scenario, run_episode
 from ranwatt_sim.evaluation import speed_oracle
 from ranwatt_sim.evaluation.speeds import Speeds, limits

@@ -5,9 +5,10 @@ from typing import Final
 
 import numpy as np
 
-from ranwatt_common import lte, report_csv
 from ranwatt_common.errors import InputError
-from ranwatt_common.tables import Table, read_table
+from ranwatt_common.radio import lte
+from ranwatt_common.tables import report_csv
+from ranwatt_common.tables.reader import Table, read_table
 from ranwatt_sim.world import phy
 from ranwatt_sim.world.base import Floats
 from ranwatt_xapp.policy.screening import screen

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranwatt_common.errors import InputError
-from ranwatt_common.lte import REFERENCE_PRBS
-from ranwatt_common.tables import Table, read_table
+from ranwatt_common.radio.lte import REFERENCE_PRBS
+from ranwatt_common.tables.reader import Table, read_table
 from ranwatt_sim.world.base import Floats
 
 MAX_BYTES: Final = 64 * 2**20

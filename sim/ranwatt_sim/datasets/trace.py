@@ -11,8 +11,8 @@ from scipy.ndimage import distance_transform_edt
 
 from ranwatt_common.actions import Action, ActionSpace
 from ranwatt_common.errors import InputError
-from ranwatt_common.lte import REFERENCE_PRBS, cqi_from_snr
 from ranwatt_common.messages import Link, Setup
+from ranwatt_common.radio.lte import REFERENCE_PRBS, cqi_from_snr
 from ranwatt_sim.datasets.rows import Rows
 from ranwatt_sim.world.base import Choices, Floats, Outcome, Pair, link_reward
 from ranwatt_sim.world.conditions import wander

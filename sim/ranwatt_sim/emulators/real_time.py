@@ -10,8 +10,8 @@ from typing import Any, Final
 import numpy as np
 
 from ranwatt_common.actions import ActionSpace
-from ranwatt_common.lte import CQI_MIN_SNR_DB
 from ranwatt_common.messages import Link, Report, Setup
+from ranwatt_common.radio.lte import CQI_MIN_SNR_DB
 from ranwatt_sim.station.quirks import Quirks
 from ranwatt_sim.station.streams import SimulatedCell
 from ranwatt_sim.world.base import Outcome

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Final
 
-from ranwatt_agent.counters.machine import CPU_DIR, Machine
+from ranwatt_agent.linux.machine import CPU_DIR, Machine
 
 POLICIES: Final = f"{CPU_DIR}/cpufreq"
 UNCORE: Final = f"{CPU_DIR}/intel_uncore_frequency"

@@ -8,9 +8,9 @@ from typing import Final
 
 import numpy as np
 
-from ranwatt_agent.allocation.spec import Allocation
-from ranwatt_agent.campaign.host import Host
-from ranwatt_agent.counters.sampler import Place, RunTimedOutError, Sampling
+from ranwatt_agent.profiler.allocation.spec import Allocation
+from ranwatt_agent.profiler.campaign.host import Host
+from ranwatt_agent.profiler.counters.sampler import Place, RunTimedOutError, Sampling
 from ranwatt_agent.profiles import Run
 from ranwatt_common.errors import InputError
 from ranwatt_sim.host.hardware import EVENT_BYTES_PER_S, Hardware

@@ -12,14 +12,14 @@ from typing import Any, Final, NamedTuple
 from ranwatt_agent.node.clock_lease import ClockLease
 from ranwatt_agent.node.telemetry import TelemetryServer
 from ranwatt_common.actions import Action
-from ranwatt_common.lte import REFERENCE_PRBS
 from ranwatt_common.messages import Report
+from ranwatt_common.radio.lte import REFERENCE_PRBS
 from ranwatt_sim.episode import Scenario
 from ranwatt_sim.ric import wire
 from ranwatt_sim.ric.faults import Fault
 from ranwatt_sim.ric.prb_day import prb_percent
-from ranwatt_xapp.ric.reports import CQI, NODE_NAMES, PRB_USE, THROUGHPUTS, VOLUMES
-from ranwatt_xapp.ric.wire import WireError, e2ap, kpm, quota
+from ranwatt_xapp.e2.codec import WireError, e2ap, kpm, quota
+from ranwatt_xapp.e2.kpm_report import CQI, NODE_NAMES, PRB_USE, THROUGHPUTS, VOLUMES
 
 KPM, RC, CCC = 2, 3, 4
 FIRST_GNB_ID: Final = 0x19B

@@ -15,8 +15,9 @@ from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.transport import is_loopback
 from ranwatt_sim.ric.faults import Fault
 from ranwatt_sim.ric.gnb import Gnb
-from ranwatt_xapp.ric.sockets import Response, RmrSender, request, serve_http, serve_rmr
-from ranwatt_xapp.ric.wire import WireError, e2ap, rmr
+from ranwatt_xapp.e2.codec import WireError, e2ap
+from ranwatt_xapp.e2.osc import rmr
+from ranwatt_xapp.e2.osc.sockets import Response, RmrSender, request, serve_http, serve_rmr
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import threading
 from dataclasses import replace
 
 from ranwatt_common.actions import Action
-from ranwatt_common.lte import REFERENCE_PRBS
 from ranwatt_common.messages import Link, Report
+from ranwatt_common.radio.lte import REFERENCE_PRBS
 from ranwatt_sim import scenarios
 from ranwatt_sim.episode import Scenario
 from ranwatt_sim.station.quirks import Quirks
@@ -16,8 +16,8 @@ from ranwatt_sim.world.conditions import Conditions
 from ranwatt_sim.world.further import FurtherWorld
 from ranwatt_sim.world.model import ModelledWorld
 from ranwatt_sim.world.platform import NUC
-from ranwatt_xapp.ric.config import NodeConfig
-from ranwatt_xapp.ric.reports import airtime_used
+from ranwatt_xapp.e2.config import NodeConfig
+from ranwatt_xapp.e2.kpm_report import airtime_used
 
 
 def prb_cell(

@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Final
 
-from ranwatt_xapp.ric.wire import WireError, kpm
-from ranwatt_xapp.ric.wire.aper import Reader, Writer
-from ranwatt_xapp.ric.wire.quota import RC_ACTION, RC_STYLE, Parameter
+from ranwatt_xapp.e2.codec import WireError, kpm
+from ranwatt_xapp.e2.codec.aper import Reader, Writer
+from ranwatt_xapp.e2.codec.quota import RC_ACTION, RC_STYLE, Parameter
 
 KPM_OID: Final = "1.3.6.1.4.1.53148.1.2.2.2"
 

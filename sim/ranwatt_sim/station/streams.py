@@ -8,7 +8,7 @@ from typing import Final
 
 import numpy as np
 
-from ranwatt_agent.power.meter import PowerReading
+from ranwatt_agent.node.meters.meter import PowerReading
 from ranwatt_common.actions import Action, ActionSpace
 from ranwatt_common.messages import Link, Report, Setup
 from ranwatt_sim.station.flows import Experience

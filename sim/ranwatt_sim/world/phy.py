@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit
 
-from ranwatt_common import lte
+from ranwatt_common.radio import lte
 from ranwatt_sim.world.base import Floats
 
 SNR_STEP_DB: Final = 0.1

@@ -16,10 +16,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from typer.testing import CliRunner
 
-from ranwatt_agent.advice.service import SERVICE, Advisor
 from ranwatt_agent.cli import app
 from ranwatt_agent.commands import profiling
 from ranwatt_agent.models import fit_model, load_model, save_model
+from ranwatt_agent.profiler.advice.service import SERVICE, Advisor
 from ranwatt_agent.profiles import Profile, Run, read_profile
 from ranwatt_common.transport import make_server, open_channel, start_server
 from ranwatt_proto import advisor_pb2 as pb
@@ -27,7 +27,7 @@ from ranwatt_proto.advisor_pb2_grpc import AdvisorStub, add_AdvisorServicer_to_s
 from ranwatt_sim.commands.host import app as simulator
 from ranwatt_sim.host.hardware import Hardware
 from ranwatt_sim.host.kernel import SimulatedKernel
-from tests.agent.counters.support import REPOSITORY, agent_on, kernel_state, needs_perf, started
+from tests.agent.profiler.counters.support import REPOSITORY, agent_on, kernel_state, needs_perf, started
 from tests.waiting import eventually
 
 

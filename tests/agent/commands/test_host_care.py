@@ -9,17 +9,17 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from ranwatt_agent.campaign.host import Host
 from ranwatt_agent.cli import app
-from ranwatt_agent.counters.tasks import threads
+from ranwatt_agent.linux.tasks import threads
 from ranwatt_agent.node import doctor as node_doctor
 from ranwatt_agent.node import recovery
 from ranwatt_agent.node.findings import Finding
+from ranwatt_agent.profiler.campaign.host import Host
 from ranwatt_common.errors import RanwattError
 from ranwatt_sim.host.hardware import Hardware
 from ranwatt_sim.host.kernel import SimulatedKernel
 from ranwatt_sim.host.server import simulated_host
-from tests.agent.counters.support import agent_on, kernel_state, needs_perf, running, started
+from tests.agent.profiler.counters.support import agent_on, kernel_state, needs_perf, running, started
 from tests.waiting import eventually
 
 

@@ -8,10 +8,10 @@ from typer.testing import CliRunner
 
 from ranwatt_agent.cli import app
 from ranwatt_agent.commands import profiling
-from ranwatt_agent.counters.marks import VARIABLE
+from ranwatt_agent.profiler.counters.marks import VARIABLE
 from ranwatt_agent.profiles import read_profile
 from ranwatt_sim.host.server import simulated_host
-from tests.agent.counters.support import kernel_state, needs_perf, running, started, workload  # noqa: F401
+from tests.agent.profiler.counters.support import kernel_state, needs_perf, running, started, workload  # noqa: F401
 from tests.waiting import eventually
 
 

@@ -16,7 +16,7 @@ from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.messages import Report, Setup
 from ranwatt_proto import telemetry_pb2, telemetry_pb2_grpc
 from ranwatt_sim.host.cpufreq import simulated_clocks
-from tests.agent.clocks.trees import settings
+from tests.agent.linux.clocks.trees import settings
 from tests.agent.node.rigs import Agent, write_config
 from tests.agent.node.test_host_clocks import CAP, HOST, METER, TimedGnb
 from tests.common.certificates import Authority

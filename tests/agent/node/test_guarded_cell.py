@@ -1,7 +1,7 @@
 from unittest.mock import Mock
 
 from ranwatt_agent.node.guarded_cell import GuardedCell
-from ranwatt_agent.power.meter import PowerReading
+from ranwatt_agent.node.meters.meter import PowerReading
 from ranwatt_common.wire import encode_report
 from ranwatt_sim import scenarios
 

@@ -9,8 +9,8 @@ from unittest.mock import patch
 
 import pytest
 
-from ranwatt_agent.clocks import Clock
-from ranwatt_agent.counters.machine import Machine
+from ranwatt_agent.linux.clocks import Clock
+from ranwatt_agent.linux.machine import Machine
 from ranwatt_agent.node import recovery
 from ranwatt_agent.node.config import load_config
 from ranwatt_agent.node.connections import Connections
@@ -19,15 +19,15 @@ from ranwatt_agent.node.equipment import open_equipment
 from ranwatt_agent.node.errors import NotRunning, Refused
 from ranwatt_agent.node.host_checks import survey
 from ranwatt_agent.node.knobs import Knobs
-from ranwatt_agent.node.srsran.gnb_json import GnbDecoder
+from ranwatt_agent.node.slack.gnb import GnbLatencies
+from ranwatt_agent.node.slack.gnb_config import Deadlines
 from ranwatt_agent.node.stack_process import stack_pid
-from ranwatt_agent.slack.gnb import GnbLatencies
-from ranwatt_agent.slack.gnb_config import Deadlines
+from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.messages import Processing, Report
 from ranwatt_common.undo.journal import cell_journal
 from ranwatt_sim.host.cpufreq import POLICIES, Processor, install, simulated_clocks
-from tests.agent.clocks.trees import real_host, settings
+from tests.agent.linux.clocks.trees import real_host, settings
 from tests.agent.node.rigs import DATA, PosedGnb, ScriptedXApp, write_config
 from tests.waiting import eventually
 

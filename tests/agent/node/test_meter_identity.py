@@ -10,7 +10,7 @@ import pytest
 from ranwatt_agent.node import meter_identity
 from ranwatt_agent.node.config import load_config
 from ranwatt_agent.node.equipment import open_equipment
-from ranwatt_agent.power.prometheus import PrometheusQuery
+from ranwatt_agent.node.meters.prometheus import PrometheusQuery
 from ranwatt_common.errors import RanwattError
 from tests.agent.node.rigs import free_port, write_config
 from tests.waiting import eventually

@@ -1,6 +1,6 @@
 import pytest
 
-from ranwatt_agent.node.control_loop import Period, Source
+from ranwatt_agent.node.loop import Period, Source
 from ranwatt_agent.node.period_line import period_line
 from ranwatt_common.messages import Link, Processing, Report
 from tests.agent.node.rigs import BASELINE

@@ -58,7 +58,7 @@ def test_a_stack_that_has_ended_has_nothing_to_restore(tmp_path, journal):
 
 def test_a_stack_that_is_slow_to_shut_down_is_no_failure(tmp_path, journal, closing, monkeypatch):
     """The real srsenb holds its console for seconds after it has stopped reading it."""
-    monkeypatch.setattr("ranwatt_agent.node.srsran.console.READ_TIMEOUT_S", 0.01)
+    monkeypatch.setattr("ranwatt_agent.node.stations.console.READ_TIMEOUT_S", 0.01)
     monkeypatch.setattr(recovery, "SHUTDOWN_S", 60)
     config = load_config(write_config(tmp_path, PosedSrsenb.TABLE, RAPL))
     os.mkfifo(config.station.console)

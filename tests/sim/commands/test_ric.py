@@ -13,8 +13,8 @@ from ranwatt_sim.commands.ric import app
 from ranwatt_sim.ric.platform import ImitationRic
 from ranwatt_sim.ric.prb_day import prb_day
 from ranwatt_xapp.config import CellConfig
-from ranwatt_xapp.ric.config import load_ric
-from ranwatt_xapp.ric.sockets import request
+from ranwatt_xapp.e2.config import load_ric
+from ranwatt_xapp.e2.osc.sockets import request
 from tests.xapp.servers import Served, scrape
 from tests.xapp.toys import eventually
 

@@ -3,7 +3,7 @@ import pytest
 
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError
-from ranwatt_common.report_csv import write_reports
+from ranwatt_common.tables.report_csv import write_reports
 from ranwatt_sim import scenarios
 from ranwatt_sim.compare.baselines import Script
 from ranwatt_sim.datasets.contexts import read_contexts

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from ranwatt_common.lte import DL_RATE_BPS
 from ranwatt_common.messages import Link, Report
+from ranwatt_common.radio.lte import DL_RATE_BPS
 from ranwatt_xapp.accounting import live
 from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.policy import Cap, Save

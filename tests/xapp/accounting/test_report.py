@@ -9,9 +9,9 @@ from statistics import fmean
 import pytest
 from typer.testing import CliRunner
 
-from ranwatt_common import tables
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Link, Report
+from ranwatt_common.tables import reader as tables
 from ranwatt_xapp.accounting.exported import read_histories
 from ranwatt_xapp.cli import app
 from ranwatt_xapp.policy import Decision, Mode, Save

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.messages import Link
-from ranwatt_common.report_csv import read_reports
+from ranwatt_common.tables.report_csv import read_reports
 from ranwatt_xapp.cli import app
 from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.policy import Balance, Cap, Estimate

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from ranwatt_xapp.policy.metering import Metering
+from ranwatt_xapp.policy.readings.metering import Metering
 from tests.xapp.toys import CHOICE, SPACE, report
 
 

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from typer.testing import CliRunner
 
 from ranwatt_common.errors import InputError
-from ranwatt_common.report_csv import read_sourced
+from ranwatt_common.tables.report_csv import read_sourced
 from ranwatt_xapp.cli import app
 from ranwatt_xapp.errors import Unavailable
 from ranwatt_xapp.policy import Balance

@@ -18,9 +18,9 @@ from typing import Final, Self
 
 import numpy as np
 
-from ranwatt_common import lte
 from ranwatt_common.actions import MAX_LEVELS_PER_KNOB
-from ranwatt_common.capacity import RateTable
+from ranwatt_common.radio import lte
+from ranwatt_common.radio.capacity import RateTable
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.intervals import SLICES, Interval, merge_smallest
 from ranwatt_xapp.accounting.readings import Mask

@@ -17,7 +17,7 @@ from ranwatt_common.actions import KNOBS, Action, ActionSpace
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.knobs import knob_spec
 from ranwatt_common.messages import Setup
-from ranwatt_common.report_csv import read_rows, unflatten
+from ranwatt_common.tables.report_csv import read_rows, unflatten
 from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.policy.screening import screen
 from ranwatt_xapp.store import schema

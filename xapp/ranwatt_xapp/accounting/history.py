@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranwatt_common.actions import KNOBS, Action
-from ranwatt_common.capacity import LINKS as LINKS
 from ranwatt_common.measurements import MEASUREMENTS
 from ranwatt_common.messages import Ruler, Setup
-from ranwatt_common.origin import ORIGIN_COLUMNS, Origin
-from ranwatt_common.report_order import measured_order
-from ranwatt_common.speed import Speeds
+from ranwatt_common.radio.capacity import LINKS as LINKS
+from ranwatt_common.radio.speed import Speeds
+from ranwatt_common.tables.origin import ORIGIN_COLUMNS, Origin
+from ranwatt_common.tables.report_order import measured_order
 from ranwatt_xapp.accounting.readings import Coverage, Mask
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.store.database import Database

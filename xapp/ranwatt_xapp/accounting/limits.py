@@ -6,7 +6,7 @@ from typing import Final
 
 import numpy as np
 
-from ranwatt_common.capacity import capacities
+from ranwatt_common.radio.capacity import capacities
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.readings import Indices
 from ranwatt_xapp.accounting.users import by_control

@@ -10,8 +10,8 @@ from typing import Final
 
 import numpy as np
 
-from ranwatt_common.capacity import peak_rates_bps
-from ranwatt_common.origin import Origin
+from ranwatt_common.radio.capacity import peak_rates_bps
+from ranwatt_common.tables.origin import Origin
 from ranwatt_xapp.accounting.estimated import Model, knots_of
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.limits import Outcome, recent_outcomes
@@ -25,8 +25,8 @@ from ranwatt_xapp.accounting.users import (
     speed_kept,
     standing_queue,
 )
-from ranwatt_xapp.cells import Fleet
-from ranwatt_xapp.cells.cell import Cell
+from ranwatt_xapp.control import Fleet
+from ranwatt_xapp.control.cell import Cell
 from ranwatt_xapp.errors import Unavailable
 from ranwatt_xapp.policy import RECALL_PERIODS
 from ranwatt_xapp.policy.numerics import Array

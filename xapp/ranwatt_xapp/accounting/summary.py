@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ranwatt_common.capacity import peak_rates_bps
-from ranwatt_common.origin import Origin
+from ranwatt_common.radio.capacity import peak_rates_bps
+from ranwatt_common.tables.origin import Origin
 from ranwatt_xapp.accounting.estimated import Model
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.intervals import Interval, ratio, sliced_ratio

@@ -4,7 +4,7 @@ import math
 from datetime import UTC, datetime, timedelta
 from typing import Final
 
-from ranwatt_common.origin import Origin
+from ranwatt_common.tables.origin import Origin
 from ranwatt_xapp.accounting.intervals import Interval
 from ranwatt_xapp.accounting.limit_text import describe_miss
 from ranwatt_xapp.accounting.limits import Outcome

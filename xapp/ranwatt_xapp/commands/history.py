@@ -81,7 +81,7 @@ def export(
 
     An empty field is unknown, not zero. The xApp may be running.
     """
-    from ranwatt_common.report_csv import write_rows
+    from ranwatt_common.tables.report_csv import write_rows
     from ranwatt_xapp.store.export import export_rows
 
     with _open(state, database, cell) as source, _writing("the export to standard output"):

@@ -141,7 +141,7 @@ def goal(
     """
     from ranwatt_proto.operator_pb2 import SetGoalRequest
     from ranwatt_xapp.goal_spec import describe_goal
-    from ranwatt_xapp.services.goal_wire import decode_goal, encode_spec
+    from ranwatt_xapp.rpc.goal_wire import decode_goal, encode_spec
 
     spec = options.goal_flags(policy, serve_share, delta, cost_curve, power_cap_w, speed_share, limits, unset)
     if reset == any(value is not None for value in spec.values()):

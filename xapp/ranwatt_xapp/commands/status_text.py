@@ -8,7 +8,7 @@ from ranwatt_proto.e2_pb2 import Link
 from ranwatt_proto.operator_pb2 import CellStatus, StatusReply
 from ranwatt_xapp.accounting.limit_text import describe_miss
 from ranwatt_xapp.goal_spec import describe_goal
-from ranwatt_xapp.services.goal_wire import decode_goal
+from ranwatt_xapp.rpc.goal_wire import decode_goal
 
 
 def render_status(reply: StatusReply) -> str:

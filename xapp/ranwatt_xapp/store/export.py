@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, Final
 
-from ranwatt_common.knob_columns import KNOB_LIST, knob_columns
+from ranwatt_common.tables.knob_columns import KNOB_LIST, knob_columns
 from ranwatt_xapp.store import schema
 from ranwatt_xapp.store.database import Database
 from ranwatt_xapp.store.schema import BASELINE_COLUMNS, EXPORT_COLUMNS, MORE_COLUMNS

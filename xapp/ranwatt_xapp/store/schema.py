@@ -7,11 +7,11 @@ from typing import Any, Final
 
 import sqlalchemy as sa
 
-from ranwatt_common import report_csv
 from ranwatt_common.actions import KNOBS, Action
 from ranwatt_common.measurements import MEASUREMENTS
 from ranwatt_common.messages import Setup
-from ranwatt_common.origin import ORIGIN_COLUMNS
+from ranwatt_common.tables import report_csv
+from ranwatt_common.tables.origin import ORIGIN_COLUMNS
 from ranwatt_xapp.store.records import Period, Plan
 
 MORE_COLUMNS: Final = ("more", "asked_more", "baseline_more")

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any, Final
 
 from ranwatt_common.actions import Action, ActionSpace
-from ranwatt_common.lte import DL_RATE_BPS, UL_RATE_BPS
 from ranwatt_common.messages import Link, Report, Setup
+from ranwatt_common.radio.lte import DL_RATE_BPS, UL_RATE_BPS
 
 SPACE: Final = ActionSpace((-6.0, -3.0, 0.0), (8, 16, 28), (0.2, 0.6, 1.0), (8, 16, 23), (0.2, 0.6, 1.0))
 CHOICE: Final = Action(-3.0, 16, 0.6, 16, 0.6)

@@ -9,7 +9,7 @@ from ranwatt_agent.node.actuators.actuator import Actuator, fill
 from ranwatt_agent.node.config import KnobConfig, SrsenbConfig
 from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.errors import Unreached
-from ranwatt_agent.node.srsran.srsenb import send_setting
+from ranwatt_agent.node.stations.srsenb.feed import send_setting
 from ranwatt_common.errors import InputError
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final, Self, cast
 
-from ranwatt_agent.clocks import (
+from ranwatt_agent.linux.clocks import (
     Clock,
     ClockError,
     NoSuchClock,
@@ -16,8 +16,8 @@ from ranwatt_agent.clocks import (
     uncore_clock,
     undo,
 )
-from ranwatt_agent.clocks.levels import thinned
-from ranwatt_agent.counters.machine import Machine, format_cpus
+from ranwatt_agent.linux.clocks.levels import thinned
+from ranwatt_agent.linux.machine import Machine, format_cpus
 from ranwatt_agent.node.actuators.actuator import RecordedActuator, built_in
 from ranwatt_agent.node.config import ActuationConfig
 from ranwatt_agent.node.connections import Connections

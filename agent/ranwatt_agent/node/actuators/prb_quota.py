@@ -8,7 +8,7 @@ from ranwatt_agent.node.config import GnbConfig, KnobConfig, SliceConfig
 from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.errors import Refused
 from ranwatt_agent.node.findings import Finding
-from ranwatt_agent.node.srsran.gnb import WebSocketFeed
+from ranwatt_agent.node.stations.gnb.feed import WebSocketFeed
 from ranwatt_common.errors import InputError
 
 _SHARES: Final = tuple(tenths / 10 for tenths in range(2, 11))

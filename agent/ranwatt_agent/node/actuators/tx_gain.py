@@ -6,7 +6,8 @@ from ranwatt_agent.node.actuators.actuator import built_in
 from ranwatt_agent.node.actuators.console_line import ConsoleLine
 from ranwatt_agent.node.config import SrsenbConfig
 from ranwatt_agent.node.connections import Connections
-from ranwatt_agent.node.srsran import gnb, srsenb
+from ranwatt_agent.node.stations.gnb import feed as gnb
+from ranwatt_agent.node.stations.srsenb import feed as srsenb
 
 _LEVELS_DB: Final = range(-19, 1)
 

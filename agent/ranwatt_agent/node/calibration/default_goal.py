@@ -13,9 +13,9 @@ from ranwatt_agent.node.calibration.speeds import SpeedEstimator
 from ranwatt_agent.node.calibration.treatment import Treatment
 from ranwatt_agent.node.calibration.visits import Setting, Visitor
 from ranwatt_common.actions import Action
-from ranwatt_common.capacity import LINKS
 from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Setup
+from ranwatt_common.radio.capacity import LINKS
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Sequence
 from typing import Final
 
-from ranwatt_agent.clocks.levels import thinned
+from ranwatt_agent.linux.clocks.levels import thinned
 from ranwatt_agent.node.calibration.clocks import TRIED_LEVELS
 from ranwatt_agent.node.calibration.default_goal import Choice, SettingSearch
 from ranwatt_agent.node.calibration.effects import Effect, effects, mean

@@ -7,10 +7,10 @@ from typing import Final
 import numpy as np
 
 from ranwatt_agent.node.calibration.visits import Setting
-from ranwatt_common.capacity import LINKS, Array, Capacity, capacities, columns_of
 from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Report, Setup
-from ranwatt_common.speed import download_speed_bps
+from ranwatt_common.radio.capacity import LINKS, Array, Capacity, capacities, columns_of
+from ranwatt_common.radio.speed import download_speed_bps
 
 _FULL_SHARE: Final = 0.9
 """Below this load the blocks are small, and their MCS does not show how far link adaptation could go."""

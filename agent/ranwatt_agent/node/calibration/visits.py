@@ -7,8 +7,8 @@ from typing import Final
 
 from ranwatt_agent.node.calibration.clocks import may_try, peaks
 from ranwatt_agent.node.guarded_cell import GuardedCell
-from ranwatt_agent.node.kpi.aggregation import IDLE_BPS
-from ranwatt_agent.power.refresh import Refresh
+from ranwatt_agent.node.meters.refresh import Refresh
+from ranwatt_agent.node.stations.kpi.aggregation import IDLE_BPS
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.guard import Trouble

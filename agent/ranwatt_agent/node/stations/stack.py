@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import Final, Protocol
 
 from ranwatt_agent.node.knobs import Knobs
-from ranwatt_agent.node.kpi.aggregation import Aggregator
-from ranwatt_agent.node.kpi.snapshot import Snapshot
-from ranwatt_agent.node.srsran.records import Decoder
+from ranwatt_agent.node.meters.meter import PowerReading
+from ranwatt_agent.node.slack.watch import SrsenbWatch
 from ranwatt_agent.node.stations.base_station import Stopped
-from ranwatt_agent.power.meter import PowerReading
-from ranwatt_agent.slack.watch import SrsenbWatch
+from ranwatt_agent.node.stations.kpi.aggregation import Aggregator
+from ranwatt_agent.node.stations.kpi.snapshot import Snapshot
+from ranwatt_agent.node.stations.records import Decoder
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.messages import Report, Setup

@@ -1,7 +1,7 @@
 from ranwatt_agent.node.calibration.experiment import Calibration
 from ranwatt_agent.node.calibration.summary import describe
 from ranwatt_agent.node.guarded_cell import GuardedCell
-from ranwatt_agent.power.meter import PowerReading
+from ranwatt_agent.node.meters.meter import PowerReading
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.messages import Link, Processing, Report, Setup
 

@@ -10,11 +10,11 @@ from ranwatt_agent.node.calibration.effects import estimate
 from ranwatt_agent.node.calibration.experiment import Calibration
 from ranwatt_agent.node.calibration.summary import describe
 from ranwatt_agent.node.guarded_cell import GuardedCell
-from ranwatt_agent.power.amplifier import Amplifier
-from ranwatt_agent.power.meter import PowerReading
+from ranwatt_agent.node.meters.amplifier import Amplifier
+from ranwatt_agent.node.meters.meter import PowerReading
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.messages import Link, Report, Setup
-from ranwatt_common.report_csv import read_cell, read_rows
+from ranwatt_common.tables.report_csv import read_cell, read_rows
 from tests.agent.node.rigs import AGENT, BASELINE, PosedGnb, write_config
 
 

@@ -76,7 +76,7 @@ def test_all_five_knobs_take_effect_through_console_lines(enb, opened):
 
 
 def test_knobs_that_a_stock_srsenb_refuses_are_not_declared(tmp_path, closing, request, monkeypatch):
-    monkeypatch.setattr("ranwatt_agent.node.srsran.console._ANSWER_TIMEOUT_S", 60)
+    monkeypatch.setattr("ranwatt_agent.node.stations.console._ANSWER_TIMEOUT_S", 60)
     enb = closing(PosedSrsenb(tmp_path))
     equipment = request.getfixturevalue("opened")(enb.TABLE, CAPS, CPU_METER)
     equipment.await_station()

@@ -8,8 +8,8 @@ from typing import Final
 import numpy as np
 from scipy.linalg import block_diag
 
-from ranwatt_common.lte import CQI_MIN_SNR_DB, MAX_CQI
 from ranwatt_common.messages import Link
+from ranwatt_common.radio.lte import CQI_MIN_SNR_DB, MAX_CQI
 from ranwatt_xapp.policy.gp import Inputs
 from ranwatt_xapp.policy.models.smoothing import Smoother
 from ranwatt_xapp.policy.numerics import OUTLIER_SIGMAS, Array

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from typing import Final
 
-from ranwatt_common.speed import LOAD_PERIODS
+from ranwatt_common.radio.speed import LOAD_PERIODS
 from ranwatt_xapp.policy.models.smoothing import Smoother
 
 PRIOR_LOG_STD: Final = 0.15

@@ -7,9 +7,9 @@ from typing import Final, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from ranwatt_common import lte
 from ranwatt_common.actions import Action
 from ranwatt_common.knobs.clocks import CLOCKS
+from ranwatt_common.radio import lte
 from ranwatt_xapp.policy.base import RECALL_PERIODS
 from ranwatt_xapp.policy.gp import Curve, Inputs, OnlineGP, Records, Term
 from ranwatt_xapp.policy.gp.posterior import Prediction

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Final
 
 from ranwatt_common.messages import Link
-from ranwatt_common.speed import LOAD_PERIODS
+from ranwatt_common.radio.speed import LOAD_PERIODS
 
 IMPLAUSIBLE: Final = 4.0
 """A counter that is so many times beyond what the others allow is wrong."""

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Final
 
-from ranwatt_common.speed import LOAD_PERIODS
+from ranwatt_common.radio.speed import LOAD_PERIODS
 from ranwatt_xapp.policy.numerics import OUTLIER_SIGMAS
 
 GAINS: Final = tuple(2.0**-halvings for halvings in range(4))

@@ -11,16 +11,16 @@ from typing import Final
 import numpy as np
 
 from ranwatt_common.actions import Action
-from ranwatt_common.capacity import peak_rates_bps
-from ranwatt_common.lte import MAX_CQI
 from ranwatt_common.messages import Report, Setup
+from ranwatt_common.radio.capacity import peak_rates_bps
+from ranwatt_common.radio.lte import MAX_CQI
 from ranwatt_xapp.policy.base import RECALL_PERIODS, Decision, Estimate, Mode
 from ranwatt_xapp.policy.fitters import BACKGROUND
 from ranwatt_xapp.policy.goals import Balance, Cap, Goal, reward
-from ranwatt_xapp.policy.metering import Metering
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.policy.published.model import Hyperparameters, Posterior
 from ranwatt_xapp.policy.published.search import Grid, Indices
+from ranwatt_xapp.policy.readings.metering import Metering
 from ranwatt_xapp.policy.screening import missing, screen
 from ranwatt_xapp.policy.settings import Settings
 

@@ -1,0 +1,297 @@
+"""The commands for a base station: ``launch``, ``node``, ``calibrate``, ``telemetry`` and ``inspect``."""
+
+import contextlib
+import json
+import logging
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ranwatt_common.cli import ExposeMetricsOption, InsecureOption, TlsOption, stop_on_signals
+
+if TYPE_CHECKING:
+    from ranwatt_agent.node import Period
+
+log = logging.getLogger(__name__)
+app = typer.Typer()
+
+ConfigOption = Annotated[
+    Path,
+    typer.Option("--config", metavar="FILE", help="The TOML file that describes the station and its meter."),
+]
+
+
+@app.command()
+def launch(config_path: ConfigOption = Path("node.toml")) -> None:
+    """Start the config's srsenb, and leave it running.
+
+    It sets nothing. UEs can then attach, and doctor, calibrate and node find that srsenb again.
+    """
+    from ranwatt_agent.node.config import load_config
+    from ranwatt_agent.node.equipment import launch_srsenb
+    from ranwatt_agent.node.stations.base_station import Stopped
+
+    config, stop = load_config(config_path), stop_on_signals()
+    with contextlib.suppress(Stopped):
+        launch_srsenb(config, stop)
+
+
+@app.command()
+def node(
+    config_path: ConfigOption = Path("node.toml"),
+    xapp: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="The xApp to attach to, in place of the one in --config."),
+    ] = None,
+    observe: Annotated[
+        bool, typer.Option("--observe", help="Print what would be chosen, and set nothing.")
+    ] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Print a line for each period.")] = False,
+    periods: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop after N periods.")] = None,
+    metrics: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where /metrics is served.")
+    ] = "127.0.0.1:9465",
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Also serve what `telemetry` does, over gRPC.")
+    ] = None,
+    tls: TlsOption = None,
+    insecure: InsecureOption = False,
+    expose_metrics: ExposeMetricsOption = False,
+) -> None:
+    """Attach a srsRAN base station to the xApp.
+
+    The cell is back at its baseline when this ends, even if it is killed, and the base station keeps running.
+    """
+    from ranwatt_agent.node import Node
+    from ranwatt_agent.node.config import load_config
+    from ranwatt_agent.node.equipment import open_equipment
+    from ranwatt_agent.node.knobs import adjustable
+    from ranwatt_agent.node.metrics import NodeMetrics, serve_metrics
+    from ranwatt_agent.node.period_line import period_line
+    from ranwatt_agent.node.stations.base_station import Stopped
+    from ranwatt_agent.node.stations.stack import StackStation
+    from ranwatt_agent.node.telemetry import TelemetryServer
+    from ranwatt_common import transport
+    from ranwatt_common.errors import InputError
+    from ranwatt_common.undo.journal import default_folder
+
+    config, stop = load_config(config_path), stop_on_signals()
+    xapp = xapp or config.xapp
+    # Refuse what can be refused before a base station is launched.
+    if config.station is None:
+        raise InputError(f"{config_path} needs a [station] table")
+    transport.open_channel(xapp, tls).close()
+    transport.check_metrics_exposure(metrics, allowed=insecure or expose_metrics)
+    if listen:
+        transport.check_exposure(listen, allowed=insecure or tls is not None)
+    signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # In the background, reading the keyboard must not halt us.
+
+    with contextlib.suppress(Stopped), contextlib.ExitStack() as stack:
+        equipment = stack.enter_context(
+            open_equipment(config, default_folder(), stop, control=not observe, insecure=insecure)
+        )
+        assert isinstance(equipment.station, StackStation)
+        gauges = NodeMetrics(config.cell_id, equipment.station)
+        stack.enter_context(serve_metrics(gauges, metrics))
+        equipment.await_station()
+        loop = gauges.node = Node(
+            equipment.station,
+            equipment.meter,
+            xapp,
+            tls_dir=tls,
+            observe=observe,
+            protect=config.keep_ues,
+            amplifier=config.amplifier,
+            before_change=equipment.before_change,
+        )
+        knobs, level = adjustable(loop.cell.setup.actions), equipment.station.knobs.level
+        log.info(
+            "%s: %s %s",
+            config.cell_id,
+            "observing" if observe else "controlling",
+            ", ".join(knobs) or "no knob",
+        )
+        server = None
+        if listen:
+            server = TelemetryServer(loop.cell.setup, listen, tls, insecure=insecure)
+            stack.callback(server.close)
+            log.info("power and context are served on %s", server.address)
+
+        def on_period(period: "Period") -> None:
+            gauges.note(period)
+            if server:
+                server.publish(period.report)
+            if observe:
+                print(period_line(period, knobs, None), flush=True)
+            elif verbose:
+                # A knob that the stack acknowledges and ignores is still at its baseline.
+                guard = loop.cell.guard
+                levels = {k: guard.baseline[k] if k in guard.ineffective else level(k) for k in knobs}
+                print(period_line(period, knobs, levels), flush=True)
+
+        def on_silence() -> None:
+            if server:
+                server.publish(None)
+
+        loop.run(periods, stop, on_period, on_silence)
+
+
+@app.command()
+def calibrate(
+    config_path: ConfigOption = Path("node.toml"),
+    blocks: Annotated[
+        int, typer.Option(min=3, max=1000, metavar="N", help="How many times each setting is tried.")
+    ] = 6,
+    dwell: Annotated[
+        int, typer.Option(min=1, max=1000, metavar="N", help="Periods measured at each try.")
+    ] = 3,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="F.csv", help="Save every period, for `ranwatt-xapp serve --start-from`."),
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Seeds the order of the settings.  [default: random]")
+    ] = None,
+    insecure: Annotated[
+        bool, typer.Option("--insecure", help="Allow taking a gNB's UDP metrics beyond loopback.")
+    ] = False,
+) -> None:
+    """Measure each knob's effect on watts and speed.
+
+    It waits for a UE with traffic, which should be typical, and slows it for a few periods at a time.
+    It needs no xApp.
+    """
+    from ranwatt_agent.node.calibration.experiment import Calibration
+    from ranwatt_agent.node.calibration.summary import describe
+    from ranwatt_agent.node.config import load_config
+    from ranwatt_agent.node.equipment import open_equipment
+    from ranwatt_agent.node.guarded_cell import GuardedCell
+    from ranwatt_agent.node.stations.base_station import Stopped
+    from ranwatt_common.errors import InputError
+    from ranwatt_common.messages import Report
+    from ranwatt_common.tables.report_csv import write_reports
+    from ranwatt_common.undo.journal import default_folder
+
+    config, stop = load_config(config_path), stop_on_signals()
+    if out and out.exists():
+        raise InputError(f"{out} exists: remove it, or choose another name")
+    if out:
+        out.touch()  # Fail now, not after minutes of measuring.
+        out.unlink()
+    signal.signal(signal.SIGTTIN, signal.SIG_IGN)
+    reports: list[Report] = []
+    try:
+        with (
+            contextlib.suppress(Stopped),
+            open_equipment(config, default_folder(), stop, control=True, insecure=insecure) as equipment,
+        ):
+            equipment.await_station()
+            cell = GuardedCell(
+                equipment.station,
+                equipment.meter,
+                amplifier=config.amplifier,
+                before_change=equipment.before_change,
+            )
+            calibration = Calibration(cell, dwell, seed, reports.append)
+            visits = blocks * (1 + len(calibration.treatments))
+            log.info("%d visits, at least %.0f s", visits, visits * (1 + dwell) * config.period_ms / 1000)
+            calibration.run(blocks)
+            print(describe(calibration))
+    finally:
+        if out and reports:
+            out.touch(0o600)
+            with out.open("w", newline="", encoding="utf-8") as file:
+                write_reports(file, cell.setup, reports)
+
+
+@app.command()
+def telemetry(
+    config_path: ConfigOption = Path("node.toml"),
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where to serve gRPC.")
+    ] = "127.0.0.1:50052",
+    accept_clocks: Annotated[
+        bool,
+        typer.Option(
+            "--accept-clocks", help="Let the xApp set this host's clocks. Beyond loopback it needs --tls."
+        ),
+    ] = False,
+    tls: TlsOption = None,
+    insecure: InsecureOption = False,
+) -> None:
+    """Serve a cell's power, load and channel over gRPC.
+
+    It is for an xApp that controls the cell through a RIC. Without a [station] table in --config it serves
+    power alone. It sets nothing without --accept-clocks, and never the radio.
+    """
+    from ranwatt_agent.node.clock_lease import ClockLease
+    from ranwatt_agent.node.config import load_config
+    from ranwatt_agent.node.equipment import open_equipment
+    from ranwatt_agent.node.guarded_cell import GuardedCell
+    from ranwatt_agent.node.stations.base_station import Stopped
+    from ranwatt_agent.node.telemetry import TelemetryServer, check_order_exposure
+    from ranwatt_common.undo.journal import default_folder
+
+    config, stop = load_config(config_path), stop_on_signals()
+    if accept_clocks:
+        check_order_exposure(listen, tls)  # Before the clocks are taken, and the gNB is waited for.
+        config = config.with_clocks_alone()
+    signal.signal(signal.SIGTTIN, signal.SIG_IGN)
+    with (
+        contextlib.suppress(Stopped),
+        open_equipment(config, default_folder(), stop, control=accept_clocks, insecure=insecure) as equipment,
+    ):
+        lease = None
+        if equipment.before_change:
+            equipment.await_station()
+            equipment.before_change()
+            lease = ClockLease(equipment.station.setup(), equipment.station.apply)
+            log.info("the xApp may set %s", ", ".join(lease.levels_mhz) or "no clock")
+        cell = GuardedCell(equipment.station, equipment.meter, amplifier=config.amplifier, observe=True)
+        server = TelemetryServer(cell.setup, listen, tls, insecure=insecure, lease=lease)
+        with contextlib.closing(server):
+            log.info("power and context are served on %s", server.address)
+            while True:
+                server.publish(cell.measure())
+                if lease:
+                    lease.expire()
+
+
+@app.command()
+def inspect(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="srsenb's JSON report, or a gNB's JSON metrics.")
+    ],
+    pci: Annotated[
+        int | None, typer.Option(min=0, max=1007, metavar="PCI", help="Which cell, if the file has several.")
+    ] = None,
+    period_ms: Annotated[
+        int,
+        typer.Option(min=1, metavar="MS", help="The stack's period, where the timestamps cannot show it."),
+    ] = 1000,
+    gnb_config: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="F.yml",
+            help="The gNB's YAML, which sets its slot deadline. Repeat it for several files. "
+            "Without it, a gNB's slot times are left out.",
+        ),
+    ] = None,
+) -> None:
+    """Print the reports that a saved srsRAN metrics file gives.
+
+    Each line is one Report of e2.proto, in JSON.
+    """
+    from google.protobuf.json_format import MessageToDict
+
+    from ranwatt_agent.node.slack.gnb import GnbLatencies
+    from ranwatt_agent.node.slack.gnb_config import read_deadlines
+    from ranwatt_agent.node.stations.saved import read_reports
+    from ranwatt_common.wire import encode_report
+
+    deadlines = read_deadlines(gnb_config) if gnb_config else None
+    latencies = GnbLatencies((lambda: deadlines) if deadlines else None)
+    for report in read_reports(file, pci, period_ms / 1000, latencies):
+        print(json.dumps(MessageToDict(encode_report(report))))

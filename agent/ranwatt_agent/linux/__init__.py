@@ -1,0 +1,1 @@
+"""The Linux interfaces that the node and the profiler share: sysfs, procfs and ``perf_event_open``."""

@@ -1,0 +1,71 @@
+"""Finds the other base stations on a host, whose slots a node does not time."""
+
+import contextlib
+import fcntl
+import os
+import re
+import struct
+from collections.abc import Collection
+from typing import Final
+
+from ranwatt_agent.linux.machine import CPU_DIR, Machine, parse_cpus
+
+_STACKS: Final = re.compile(r"srsenb|(gnb|srsdu|odu)(_split.*|_low)?|(nr|lte)-softmodem")
+"""The process names of srsRAN's, OCUDU's and OpenAirInterface's real-time stacks."""
+_FLOCK: Final = struct.Struct("hhqqi0q")
+"""Linux's ``struct flock``: type, whence, start, length and pid."""
+
+
+class CpuClaims:
+    """Lets the nodes of a host tell each other on which CPUs their stacks run.
+
+    A node holds a read lock on byte n of the kernel's CPU folder for each CPU n. Any user may do so, other
+    containers see it through the same ``/sys``, and the kernel drops it when the node ends.
+    """
+
+    def __init__(self, machine: Machine) -> None:
+        self._folder = os.open(machine.root / CPU_DIR, os.O_RDONLY | os.O_DIRECTORY)
+        self._ours: frozenset[int] = frozenset()
+
+    def claim(self, cpus: frozenset[int]) -> None:
+        """Replace this node's claims."""
+        for cpu in cpus ^ self._ours:
+            self._call(fcntl.F_OFD_SETLK, fcntl.F_RDLCK if cpu in cpus else fcntl.F_UNLCK, cpu)
+        self._ours = cpus
+
+    def claimed_by_others(self, cpus: Collection[int]) -> set[int]:
+        """Return those of ``cpus`` that another node has claimed."""
+        return {cpu for cpu in cpus if self._call(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, cpu) != fcntl.F_UNLCK}
+
+    def close(self) -> None:
+        os.close(self._folder)
+
+    def _call(self, command: int, kind: int, cpu: int) -> int:
+        answer = fcntl.fcntl(self._folder, command, _FLOCK.pack(kind, os.SEEK_SET, cpu, 1, 0))
+        return int(_FLOCK.unpack(answer)[0])
+
+
+def running_stacks(machine: Machine, own_name: str) -> list[frozenset[int]]:
+    """Return the CPUs of each process that has a known stack's name, or ``own_name``.
+
+    A process that has started another of them is only its launcher, and is left out.
+    """
+    parents: dict[str, str] = {}
+    for pid in machine.folders("proc", "[0-9]*"):
+        with contextlib.suppress(OSError):  # It has ended.
+            head, _, tail = machine.read(f"proc/{pid}/stat").rpartition(") ")
+            name = head.partition(" (")[2]  # The kernel keeps 15 bytes of a name.
+            if (_STACKS.fullmatch(name) or name == own_name[:15]) and not tail.startswith("Z"):
+                parents[pid] = tail.split()[1]
+    return [_allowed_cpus(machine, pid) for pid in parents if pid not in parents.values()]
+
+
+def _allowed_cpus(machine: Machine, pid: str) -> frozenset[int]:
+    cpus: set[int] = set()
+    with contextlib.suppress(OSError):
+        for tid in machine.folders(f"proc/{pid}/task"):
+            with contextlib.suppress(OSError):
+                status = machine.read(f"proc/{pid}/task/{tid}/status")
+                if listed := re.search(r"^Cpus_allowed_list:\s*(\S+)", status, re.MULTILINE):
+                    cpus |= parse_cpus(listed[1])
+    return frozenset(cpus)

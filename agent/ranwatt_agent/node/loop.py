@@ -1,0 +1,166 @@
+"""The control loop: measure a period, report it, and put the answer in force."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Final
+
+from ranwatt_agent.node.guarded_cell import GuardedCell
+from ranwatt_agent.node.meters.amplifier import Amplifier
+from ranwatt_agent.node.meters.meter import PowerMeter
+from ranwatt_agent.node.stations.base_station import BaseStation, Stopped
+from ranwatt_agent.node.xapp_stream import Stream
+from ranwatt_common.actions import Action
+from ranwatt_common.errors import RanwattError
+from ranwatt_common.messages import Control, Report, Ruler
+
+log = logging.getLogger(__name__)
+
+WAIT_SHARE: Final = 0.25
+"""How much of a period the node waits for its Control. A later one takes effect in the next period."""
+
+
+class Source(StrEnum):
+    """Who chose an action."""
+
+    XAPP = "xapp"
+    FALLBACK = "fallback"
+    """The last Control has expired."""
+    GUARD = "guard"
+    BASELINE = "baseline"
+    """The xApp has not answered yet."""
+
+    @property
+    def ruler(self) -> Ruler:
+        return Ruler.FALLBACK if self is Source.BASELINE else Ruler(self.value)
+
+
+@dataclass(frozen=True, slots=True)
+class Period:
+    """One turn of the loop."""
+
+    report: Report
+    control: Control | None
+    """The newest Control. In lockstep it answers ``report``."""
+    action: Action
+    """Chosen for the next period. An observing node does not set it."""
+    source: Source
+
+
+class Node:
+    """Drives one cell against the xApp at ``xapp``. The station and the meter stay the caller's to close.
+
+    :param lockstep: wait for every Control, as a simulation can. Controls then never expire.
+    :param patience_s: in lockstep, how long to wait for one Control before giving up.
+    :param observe: report, and set nothing.
+    :param protect: put the fallback in force when a UE, its CQI or its traffic is lost.
+    :param before_change: called once, before the cell first leaves its baseline.
+    """
+
+    def __init__(
+        self,
+        station: BaseStation,
+        meter: PowerMeter,
+        xapp: str,
+        *,
+        tls_dir: Path | None = None,
+        lockstep: bool = False,
+        patience_s: float = math.inf,
+        observe: bool = False,
+        protect: bool = True,
+        amplifier: Amplifier | None = None,
+        before_change: Callable[[], None] | None = None,
+    ) -> None:
+        self._xapp, self._tls_dir = xapp, tls_dir
+        self._lockstep, self._patience_s = lockstep, patience_s
+        self._protect = protect
+        self._source = Source.BASELINE
+        self._followed: Control | None = None
+        self.cell = GuardedCell(
+            station,
+            meter,
+            amplifier=amplifier,
+            observe=observe,
+            protect=protect,
+            simulated=lockstep,
+            before_change=before_change,
+        )
+        self.stream: Stream | None = None
+
+    def run(
+        self,
+        periods: int | None = None,
+        stop: threading.Event | None = None,
+        on_period: Callable[[Period], None] | None = None,
+        on_silence: Callable[[], None] | None = None,
+    ) -> int:
+        """Run for ``periods`` Reports or until ``stop``, restore the baseline, and return how many ran.
+
+        :raises RanwattError: if the xApp refuses the cell for good, or patience runs out.
+        """
+        stop = stop or threading.Event()
+        stream = self.stream = Stream(self._xapp, self.cell.setup, self._tls_dir)
+        done = 0
+        try:
+            # A real cell is first seen at its baseline, so that the guard knows which UEs it had.
+            if self._lockstep and self._await_control(stream, stop):
+                self._follow(stream)
+            while done != periods and not stop.is_set():
+                report = self.cell.measure()
+                if report is None:
+                    stream.wait(0)
+                    self._follow(stream)
+                    if on_silence:
+                        on_silence()
+                    continue
+                followed = self._followed.sequence if self._followed else None
+                report = replace(report, ruled_by=self._source.ruler, control_sequence=followed)
+                stream.send(report)
+                if not self._await_control(stream, stop):
+                    break
+                control, action = self._follow(stream)
+                done += 1
+                if on_period:
+                    on_period(Period(report, control, action, self._source))
+        except Stopped:
+            pass
+        finally:
+            self.cell.guard.restore()
+            stream.close()
+        return done
+
+    def _await_control(self, stream: Stream, stop: threading.Event) -> bool:
+        """Give the xApp its time to answer, and return whether to go on."""
+        if not self._lockstep:
+            stream.wait(WAIT_SHARE * self.cell.setup.period_ms / 1000 if stream.connected else 0)
+            return not stop.is_set()
+        deadline_s = time.monotonic() + self._patience_s
+        while not stream.wait(0.1):
+            if stop.is_set():
+                return False
+            if time.monotonic() > deadline_s:
+                raise RanwattError(f"no Control from the xApp at {self._xapp} ({stream.complaint})")
+        return True
+
+    def _follow(self, stream: Stream) -> tuple[Control | None, Action]:
+        guard, answer = self.cell.guard, stream.answer
+        if answer is not None:
+            self._followed, guard.refuge = answer.control, answer.control.fallback
+        if guard.holding or answer is None:
+            action, source = guard.refuge, Source.GUARD if guard.holding else Source.BASELINE
+        else:
+            valid_for_ms = answer.control.valid_for_ms or 3 * self.cell.setup.period_ms + 1000
+            if self._lockstep or time.monotonic() - answer.received_s <= valid_for_ms / 1000:
+                action, source = answer.control.action, Source.XAPP
+            else:
+                action, source = answer.control.fallback, Source.FALLBACK
+        if source is Source.FALLBACK and self._source is not Source.FALLBACK:
+            log.warning("%s: the last Control has expired, so its fallback applies", self.cell.setup.cell_id)
+        guard.set(action)
+        self._source = Source.GUARD if guard.raised_clocks(action) else source
+        return self._followed, action

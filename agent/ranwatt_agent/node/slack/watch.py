@@ -1,0 +1,102 @@
+"""Keeps srsenb's workers timed, through its restarts, in a thread of its own."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Final
+
+from ranwatt_agent.linux.ring import RecordsLost
+from ranwatt_agent.node.slack.srsenb import Workers
+from ranwatt_common.errors import RanwattError
+from ranwatt_common.messages import Processing
+
+log = logging.getLogger(__name__)
+
+POLL_S: Final = 0.02
+BLIND_S: Final = 0.25
+"""A cell works in every subframe, so this long without one is no view of it."""
+_RESCAN_S: Final = 1.0
+
+
+class SrsenbWatch:
+    """:param find: returns srsenb's process id, or raises :class:`RanwattError`.
+    :param on_peak: is told the slowest subframe of each poll, or ``None`` while there is no view.
+    """
+
+    def __init__(
+        self, find: Callable[[], int], deadline_us: float | None, on_peak: Callable[[float | None], None]
+    ) -> None:
+        self._find, self._deadline_us, self._on_peak = find, deadline_us, on_peak
+        self._lock, self._stop = threading.RLock(), threading.Event()
+        self._peak, self._total, self._count, self._late, self._blind = 0.0, 0.0, 0, 0, False
+        self._seen_s = self._scanned_s = time.monotonic()
+        self.workers: Workers | None = None
+        self.problem: str | None = None
+        """Why there are no ``workers``."""
+        self._attach()
+        self._thread = threading.Thread(target=self._run, name="slack", daemon=True)
+        self._thread.start()
+
+    def take(self) -> Processing:
+        """Return the slack since the last call. If any of that time went unseen, the peak is unknown."""
+        with self._lock:
+            self._poll()
+            peak = None if self._blind else self._peak
+            slack = Processing(peak, self._total / self._count, self._late) if self._count else Processing()
+            self._peak, self._total, self._count, self._late, self._blind = 0.0, 0.0, 0, 0, False
+            return slack
+
+    def close(self) -> None:
+        self._stop.set()
+        self._thread.join()
+        self._detach()
+
+    def _run(self) -> None:
+        while not self._stop.wait(POLL_S):
+            self._poll()
+            if time.monotonic() - self._scanned_s > _RESCAN_S:
+                self._scanned_s = time.monotonic()
+                if self.workers is None or self.workers.changed():
+                    self._detach()
+                    self._attach()
+
+    def _poll(self) -> None:
+        with self._lock:
+            try:
+                shares, under_way = self.workers.poll() if self.workers else ([], 0.0)
+            except RecordsLost:
+                self._go_blind()
+                return
+            if shares:
+                self._seen_s = time.monotonic()
+                self._total += sum(shares)
+                self._count += len(shares)
+                self._late += sum(share > 1 for share in shares)
+            if self.workers is None or time.monotonic() - self._seen_s > BLIND_S:
+                self._go_blind()
+            elif peak := max([under_way, *shares]):
+                self._peak = max(self._peak, peak)
+                self._on_peak(peak)
+
+    def _go_blind(self) -> None:
+        self._blind = True
+        self._on_peak(None)
+
+    def _attach(self) -> None:
+        try:
+            workers = Workers(self._find(), self._deadline_us)
+        except (RanwattError, OSError) as error:
+            if self.problem != str(error):
+                log.info("no view of srsenb's slack: %s", error)
+            self.problem = str(error)
+        else:
+            log.info("timing srsenb's subframes against %g µs", workers.deadline_us)
+            self.workers, self.problem, self._seen_s = workers, None, time.monotonic()
+
+    def _detach(self) -> None:
+        with self._lock:
+            workers, self.workers = self.workers, None
+            if workers:
+                self._go_blind()
+                workers.close()

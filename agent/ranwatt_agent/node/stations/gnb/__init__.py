@@ -1,0 +1,1 @@
+"""The metrics of the srsRAN Project and OCUDU gNB."""

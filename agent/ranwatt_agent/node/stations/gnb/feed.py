@@ -1,0 +1,181 @@
+"""Reaches a running gNB: over its WebSocket, or by listening to its older UDP metrics."""
+
+import contextlib
+import json
+import socket
+import time
+from collections.abc import Callable
+from typing import Any, Final
+
+from websockets.exceptions import WebSocketException
+from websockets.sync.client import ClientConnection, connect
+
+from ranwatt_agent.node.config import SliceConfig
+from ranwatt_agent.node.errors import NotRunning, Refused, Unreached
+from ranwatt_agent.node.stations.console import Console
+from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
+from ranwatt_agent.node.stations.kpi.snapshot import Snapshot
+from ranwatt_agent.node.stations.records import MAX_RECORD_BYTES
+from ranwatt_common.errors import RanwattError
+from ranwatt_common.transport import split_address
+
+REPLY_TIMEOUT_S: Final = 2.0
+_MAX_DATAGRAM_BYTES: Final = 1 << 16
+
+
+def set_gain(console: Console, ports: tuple[int, ...], gain_db: float) -> None:
+    for index, port in enumerate(ports):
+        try:
+            console.set(f"tx_gain {port} {gain_db:g}", "Tx gain set to|was not successful")
+        except Refused as error:
+            if index:
+                raise RanwattError(f"only some ports took the gain: {error}") from None
+            raise
+
+
+class WebSocketFeed:
+    """Metrics and replies share the socket, and a reply has no id, so one command is in flight at a time.
+
+    :param on_restart: called when the connection is lost, since the gNB may come back without its settings.
+    """
+
+    def __init__(self, address: str, decoder: GnbDecoder, on_restart: Callable[[], None]) -> None:
+        self._address, self.decoder, self._on_restart = address, decoder, on_restart
+        self._socket: ClientConnection | None = None
+        self._closer = contextlib.ExitStack()
+        self._subscribed = False
+        self._early: list[bytes] = []
+
+    def poll(self, timeout_s: float) -> list[Snapshot]:
+        if not self._subscribed:
+            try:
+                self._command({"cmd": "metrics_subscribe"})
+            except Unreached:
+                raise
+            except Refused as error:
+                raise Refused(f"{error}: set metrics.enable_json to true") from None
+            self._subscribed = True
+        frames, self._early = self._early, []
+        # Take all that is waiting, so that a stall does not leave the node periods behind.
+        while (frame := self._receive(0 if frames else timeout_s)) is not None:
+            frames.append(frame)
+        return self.decoder.feed(b"\n".join(frames) + b"\n") if frames else []
+
+    def check_prb_cap(self, member: SliceConfig) -> None:
+        """The request names no cell. The gNB works it out for each that has the slice, in that cell's PRBs,
+        and gives all the results to its first.
+
+        :raises Refused: if it could throttle another cell, or leave ours with another's width.
+        """
+        if self.decoder.cells > 1 and not member.exclusive:
+            raise Refused(
+                f"the PRB cap names no cell, and the gNB has {self.decoder.cells}: give the slice to "
+                "its first cell alone, follow that one, and add exclusive = true to station.slice"
+            )
+
+    def set_prb_cap(self, member: SliceConfig, share: float) -> None:
+        """Cap the PRBs of a slice in both links. The gNB also acknowledges a slice that it does not have."""
+        if round(100 * share) < member.max_percent:
+            self.check_prb_cap(member)
+        policies = {
+            "resourceType": "PRB",
+            "rRMPolicyMemberList": [member.model_dump(include={"plmn", "sst", "sd"}, exclude_none=True)],
+            "min_prb_policy_ratio": member.min_percent,
+            "max_prb_policy_ratio": round(100 * share),
+            "dedicated_ratio": member.dedicated_percent,
+        }
+        self._command({"cmd": "rrm_policy_ratio_set", "policies": policies})
+
+    def renew(self) -> None:
+        """A subscription can fall silent while its socket stays open."""
+        self.close()
+
+    def close(self) -> None:
+        self._closer.close()
+        self._socket, self._subscribed = None, False
+
+    def _command(self, request: dict[str, Any]) -> None:
+        connection = self._socket or self._connect()
+        try:
+            connection.send(json.dumps(request))
+        except (OSError, WebSocketException) as error:
+            raise self._lost(error) from None
+        deadline_s = time.monotonic() + REPLY_TIMEOUT_S
+        while (left_s := deadline_s - time.monotonic()) > 0 and (frame := self._receive(left_s)) is not None:
+            if (reply := _as_reply(frame)) is None:
+                self._early.append(frame)
+            elif "error" in reply:
+                raise Refused(f"the gNB answered {request['cmd']} with {str(reply['error'])[:200]!r}")
+            else:
+                return
+        raise self._lost(f"no reply to {request['cmd']}")  # A late one must not answer the next command.
+
+    def _connect(self) -> ClientConnection:
+        try:
+            opening = connect(
+                f"ws://{self._address}",
+                proxy=None,
+                compression=None,
+                open_timeout=REPLY_TIMEOUT_S,
+                close_timeout=0.2,
+                max_size=MAX_RECORD_BYTES,
+                max_queue=256,
+            )
+            self._socket = self._closer.enter_context(opening)
+        except ConnectionRefusedError:
+            raise NotRunning(f"no gNB listens on {self._address}") from None
+        except (OSError, WebSocketException) as error:
+            raise Unreached(f"cannot reach the gNB at {self._address}: {error}") from None
+        return self._socket
+
+    def _receive(self, timeout_s: float) -> bytes | None:
+        assert self._socket is not None
+        try:
+            return self._socket.recv(timeout_s, decode=False)
+        except TimeoutError:
+            return None
+        except (OSError, WebSocketException) as error:
+            raise self._lost(error) from None
+
+    def _lost(self, cause: object) -> RanwattError:
+        self.close()
+        self._on_restart()
+        return RanwattError(f"lost the gNB at {self._address}: {cause}")
+
+
+def _as_reply(frame: bytes) -> dict[str, Any] | None:
+    try:
+        message = json.loads(frame)
+    except (ValueError, RecursionError):
+        return None
+    return message if isinstance(message, dict) and ("cmd" in message or "error" in message) else None
+
+
+class UdpFeed:
+    """Listens where the gNB's ``metrics.addr`` and ``metrics.port`` point."""
+
+    def __init__(self, address: str, decoder: GnbDecoder) -> None:
+        self.decoder = decoder
+        family, kind, _, _, where = socket.getaddrinfo(*split_address(address), type=socket.SOCK_DGRAM)[0]
+        self._socket = socket.socket(family, kind)
+        try:
+            self._socket.bind(where)
+        except OSError as error:
+            self._socket.close()
+            raise RanwattError(f"cannot listen for metrics on {address}: {error.strerror}") from None
+
+    def poll(self, timeout_s: float) -> list[Snapshot]:
+        datagrams: list[bytes] = []
+        try:
+            while len(datagrams) < 1024:
+                self._socket.settimeout(0 if datagrams else timeout_s)
+                datagrams.append(self._socket.recv(_MAX_DATAGRAM_BYTES))
+        except (TimeoutError, BlockingIOError):
+            pass
+        return self.decoder.feed(b"\n".join(datagrams) + b"\n") if datagrams else []
+
+    def renew(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self._socket.close()

@@ -1,0 +1,92 @@
+"""Finds one cell's messages among those of a gNB up to 25.04.
+
+Each cell sends a scheduler message of its own in each period, and only its UEs name it. So an empty
+message is ours only if a whole round has passed without one that names us.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Final
+
+from ranwatt_agent.node.stations.cadence import Cadence
+from ranwatt_agent.node.stations.records import Record, choose_a_cell, unseen_cell
+
+_ROUND_PERIODS: Final = 0.9
+"""A message that comes this long after a round's first belongs to the next, whatever the jitter."""
+_REMEMBERED: Final = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    end_s: float
+    ues: list[Record]
+    events: list[Record]
+
+
+@dataclass(frozen=True, slots=True)
+class _Listing:
+    index: int
+    end_s: float
+    rntis: frozenset[int]
+
+
+class Rounds:
+    """:param pci: the cell to follow. Without it, the gNB must have only one."""
+
+    def __init__(self, pci: int | None, nominal_s: float) -> None:
+        self._pci, self._cadence = pci, Cadence(nominal_s)
+        self._listings: dict[int, _Listing] = {}
+        self._index = 0
+        self._sizes: deque[int] = deque(maxlen=_REMEMBERED)
+        """Messages in recent rounds. Cells may swap places, so the largest is the one to wait for."""
+        self._round: list[Message] = []
+        self._ours_s: float | None = None
+        self.cells = 1
+        """How many there certainly are."""
+
+    @property
+    def doubt(self) -> str | None:
+        """Why no message is taken: other cells have shown themselves, and ours has not."""
+        return unseen_cell(self._pci, self._listings)
+
+    def take(self, message: Message) -> list[Message]:
+        """Return those of our cell that are now known to be so.
+
+        :raises InputError: if there are several cells and no ``pci``.
+        """
+        self._learn(message)
+        if self._pci is None:
+            if self.cells > 1:
+                raise choose_a_cell(self._listings, unnamed=self.cells > len(self._listings))
+            return [message]
+        taken, period_s = [], self._cadence.usual_s
+        if self._round and abs(message.end_s - self._round[0].end_s) >= _ROUND_PERIODS * period_s:
+            self._sizes.append(len(self._round))
+            taken += self._end_round()
+        if ues := [ue for ue in message.ues if ue["pci"] == self._pci]:
+            self._round, self._ours_s = [], message.end_s
+            taken.append(Message(message.end_s, ues, message.events))
+        elif self._ours_s is None or abs(message.end_s - self._ours_s) > period_s / 2:
+            self._round.append(message)
+            if self._sizes and len(self._round) >= max(self._sizes):
+                taken += self._end_round()
+        return [] if self.doubt else taken
+
+    def _learn(self, message: Message) -> None:
+        """RNTIs are not soon used again, so the same ones are listed twice only in consecutive periods."""
+        self._index += 1
+        for pci in {ue["pci"] for ue in message.ues}:
+            rntis = frozenset(ue["rnti"] for ue in message.ues if ue["pci"] == pci)
+            before, self._listings[pci] = self._listings.get(pci), _Listing(self._index, message.end_s, rntis)
+            if before and before.rntis == rntis and self._cadence.period_s(before.end_s, message.end_s):
+                self._sizes.append(self._index - before.index)
+                self.cells = max(self.cells, min(self._sizes[-1], 2))
+        self.cells = max(self.cells, len(self._listings))
+
+    def _end_round(self) -> list[Message]:
+        empty, self._round = [message for message in self._round if not message.ues], []
+        if not empty:
+            return []
+        due_s = empty[0].end_s if self._ours_s is None else self._ours_s + self._cadence.usual_s
+        ours_s = self._ours_s = min((message.end_s for message in empty), key=lambda at_s: abs(at_s - due_s))
+        return [Message(ours_s, [], [event for message in empty for event in message.events])]

@@ -1,0 +1,83 @@
+"""The Reports that a saved metrics file gives."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Final
+
+from ranwatt_agent.node.slack.gnb import GnbLatencies
+from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
+from ranwatt_agent.node.stations.kpi.aggregation import Aggregator
+from ranwatt_agent.node.stations.kpi.snapshot import Snapshot
+from ranwatt_agent.node.stations.records import Decoder, Record
+from ranwatt_agent.node.stations.srsenb.decoder import SrsenbDecoder
+from ranwatt_common.errors import InputError
+from ranwatt_common.messages import Report
+
+log = logging.getLogger(__name__)
+
+_CHUNK_BYTES: Final = 1 << 16
+_HOLE: Final = re.compile(b"\0+")
+"""What has been trimmed from srsenb's report reads as zeros, gigabytes of them."""
+CSV_REFUSAL: Final = (
+    "is srsenb's CSV, which has no CQI and is written minutes late: "
+    "set report_json_enable = true under [expert] in enb.conf, and use the file of report_json_filename"
+)
+
+
+def is_srsenb_csv(head: bytes) -> bool:
+    return b"nof_ue" in head.lower() and b"{" not in head
+
+
+class _EitherDecoder(Decoder):
+    def __init__(self, pci: int | None, nominal_s: float, latencies: GnbLatencies | None) -> None:
+        super().__init__()
+        self._srsenb, self._gnb = SrsenbDecoder(pci), GnbDecoder(pci, nominal_s, latencies)
+
+    @property
+    def doubt(self) -> str | None:
+        return self._srsenb.doubt or self._gnb.doubt
+
+    def decode(self, record: Record) -> list[Snapshot]:
+        return (self._srsenb if "type" in record else self._gnb).decode(record)
+
+
+def read_reports(
+    path: Path, pci: int | None = None, nominal_s: float = 1.0, latencies: GnbLatencies | None = None
+) -> Iterator[Report]:
+    """Yield a Report for each period in an srsenb's or a gNB's JSON. A last record that is cut is left out.
+
+    :raises InputError: if the file holds no period.
+    """
+    with path.open("rb") as file:
+        if is_srsenb_csv(file.peek(_CHUNK_BYTES)):
+            raise InputError(f"{path} {CSV_REFUSAL}")
+        try:
+            yield from decode_reports(iter(lambda: file.read1(_CHUNK_BYTES), b""), pci, nominal_s, latencies)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+
+def decode_reports(
+    chunks: Iterable[bytes],
+    pci: int | None = None,
+    nominal_s: float = 1.0,
+    latencies: GnbLatencies | None = None,
+) -> Iterator[Report]:
+    """The same for bytes that come in pieces of any size."""
+    decoder, aggregator, sequence = _EitherDecoder(pci, nominal_s, latencies), Aggregator(), 0
+    for chunk in chunks:
+        for snapshot in decoder.feed(_HOLE.sub(b"\0", chunk)):
+            sequence += 1
+            yield replace(aggregator.report([snapshot], nominal_s), sequence=sequence)
+    if decoder.doubt:
+        raise InputError(decoder.doubt)
+    if not sequence:
+        expected = "expected UTF-8 JSON from srsenb's report, or from a gNB's scheduler"
+        if decoder.malformed:
+            expected += f", and {decoder.malformed} record(s) have foreign syntax, fields or timestamps"
+        raise InputError(f"no metrics found: {expected}")
+    if decoder.malformed:
+        log.warning("skipped %d damaged record(s)", decoder.malformed)

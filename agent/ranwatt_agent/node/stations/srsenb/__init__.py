@@ -1,0 +1,1 @@
+"""The metrics and the process of srsRAN 4G's srsenb."""

@@ -1,0 +1,179 @@
+"""srsenb's JSON report, as written with ``expert.report_json_enable``."""
+
+import re
+from typing import Final
+
+from ranwatt_agent.node.stations.kpi.snapshot import Release, Snapshot, UeLink
+from ranwatt_agent.node.stations.records import Decoder, Record, bits, number, unix_s
+from ranwatt_agent.node.stations.srsenb.latency import BearerLatency
+from ranwatt_common.radio.lte import MAX_CQI, cqi_from_snr
+
+# The ``asn1_type`` of ``rrc_log`` events. A release's ``additional`` is its cause.
+_REESTABLISHMENT_REQUEST: Final = 5
+_REESTABLISHMENT: Final = 6
+_CONNECTION_RELEASE: Final = 10
+_OLD_RNTI: Final = re.compile(r'"c-RNTI":"([01]{16})"')
+_CAUSES: Final = {
+    0: Release.NORMAL,  # None, as when the core asks after a detach.
+    1: Release.NORMAL,  # Inactivity.
+    4: Release.FAILURE,  # The radio connection was lost.
+    6: Release.FAILURE,  # A procedure on it failed.
+}
+_EVENTS: Final = {
+    "rlf_detected": Release.FAILURE,
+    "ho_command": Release.NORMAL,
+    "s1_context_delete": Release.NORMAL,  # After a failure, that has been announced before.
+}
+_WHAT_WORKS: Final = "ranwatt reads that of srsRAN 4G from release 21.10"
+
+
+class SrsenbDecoder(Decoder):
+    """Every key is always present, so what is missing appears as 0, or as a CQI of 0.1."""
+
+    def __init__(self, pci: int | None = None) -> None:
+        super().__init__(pci)
+        self._releases: dict[int, Release] = {}
+        self._returning_rnti: int | None = None
+        self._foreign: str | None = None
+        self._rntis: list[int] = []
+        self._admitted_bytes: dict[tuple[int, int], float] | None = None
+        self._latencies: dict[tuple[int, int], BearerLatency] = {}
+        self.stopped = False
+        """Whether srsenb has announced that it is shutting down."""
+
+    @property
+    def doubt(self) -> str | None:
+        return self._foreign if self._last_end_s is None else None
+
+    def decode(self, record: Record) -> list[Snapshot]:
+        if record["type"] == "event":
+            self._note_event(record)
+            return []
+        if foreign := _foreign_layout(record):
+            self._foreign = f"the report has {foreign}: {_WHAT_WORKS}"
+            return []
+        cells = [entry["cell_container"] for entry in record["cell_list"]]
+        if not cells or (cell := self._cells.choose([(cell["pci"], cell) for cell in cells])) is None:
+            return []
+        ues = [entry["ue_container"] for entry in cell["ue_list"]]
+        end_s = unix_s(record["timestamp"])
+        duration_s = self._elapsed_s(end_s)
+        delays = self._delays(ues)
+        admitted_bits = self._admitted_bits(ues)
+        releases, self._releases = self._releases, {}
+        snapshot = Snapshot(
+            end_s,
+            duration_s,
+            downlink={ue["ue_rnti"]: _downlink(ue) for ue in ues},
+            uplink={ue["ue_rnti"]: _uplink(ue) for ue in ues},
+            dl_counted_bps=admitted_bits / duration_s if admitted_bits is not None and duration_s else None,
+            dl_delays=delays,
+            releases=releases,
+        )
+        return [snapshot]
+
+    def _note_event(self, event: Record) -> None:
+        name, data = event.get("event_name", ""), event.get("event_data", {})
+        if name in ("sector_start", "sector_stop"):
+            self.stopped = name == "sector_stop"
+        elif name == "rrc_log":
+            self._note_rrc(data)
+        elif name in _EVENTS:
+            self._note_release(data["rnti"], _EVENTS[name])
+
+    def _note_rrc(self, data: Record) -> None:
+        """A UE whose link fails may come back under a new RNTI, before srsenb has noticed anything."""
+        kind = data.get("asn1_type")
+        if kind == _REESTABLISHMENT_REQUEST:
+            old = _OLD_RNTI.search(data["asn1_message"])
+            self._returning_rnti = int(old[1], 2) if old else None
+        elif kind == _REESTABLISHMENT and self._returning_rnti is not None:  # So it was this srsenb's.
+            self._note_release(self._returning_rnti, Release.FAILURE)
+        elif kind == _CONNECTION_RELEASE:
+            self._note_release(data["rnti"], _CAUSES.get(data["additional"], Release.UNEXPLAINED))
+
+    def _note_release(self, rnti: int, release: Release) -> None:
+        if self._releases.get(rnti) is not Release.FAILURE:
+            self._releases[rnti] = release
+
+    def _delays(self, ues: list[Record]) -> tuple[tuple[float, float], ...]:
+        """An idle bearer keeps its last latency, and the figures are swapped as the counters are."""
+        if [ue["ue_rnti"] for ue in ues] != self._rntis:
+            return ()
+        before, self._latencies, delays = self._latencies, {}, []
+        for ue in ues:
+            for bearer in _bearers(ue):
+                key, mean_s = (ue["ue_rnti"], bearer["bearer_id"]), number(bearer, "dl_latency")
+                acked_bytes = number(bearer, "dl_total_bytes", high=2.0**64) or 0.0
+                if mean_s and (latency := before.get(key, BearerLatency())).acked_bytes <= acked_bytes:
+                    self._latencies[key], new_bytes = latency, acked_bytes - latency.acked_bytes
+                    if (delay_s := latency.recent_s(acked_bytes, mean_s)) and new_bytes and key in before:
+                        delays.append((delay_s, new_bytes))
+        return tuple(delays)
+
+    def _admitted_bits(self, ues: list[Record]) -> float | None:
+        """srsenb joins its layers' lists by position, so counters can be swapped while UEs come and go."""
+        rntis, before = [ue["ue_rnti"] for ue in ues], self._admitted_bytes
+        now = {
+            (ue["ue_rnti"], bearer["bearer_id"]): number(bearer, "dl_total_bytes", high=2.0**64) or 0.0
+            for ue in ues
+            for bearer in _bearers(ue)
+        }
+        steady, self._rntis = rntis == self._rntis, rntis
+        self._admitted_bytes = now if steady else None
+        if not steady or before is None:
+            return None
+        rises = [total - before.get(bearer, 0.0) for bearer, total in now.items()]
+        return 8 * sum(rises) if min(rises, default=0) >= 0 else None
+
+
+def _foreign_layout(record: Record) -> str | None:
+    if "sector_list" in record:
+        return "the layout of release 21.04 and before, with `sector_list`"
+    if (kind := record["type"]) == "metrics":
+        return None
+    # Only a plain word is quoted: it can hold neither an identity nor a terminal's codes.
+    name = f'"{kind}"' if re.fullmatch(r"[A-Za-z_]{1,32}", kind) else "an unknown one"
+    return f"the layout of a fork, whose records' type is {name}"
+
+
+def _bearers(ue: Record) -> list[Record]:
+    return [entry["bearer_container"] for entry in ue["bearer_list"]]
+
+
+def _downlink(ue: Record) -> UeLink:
+    # Only an AM bearer reports its queue, and only an AM bearer has a latency.
+    queues = [
+        number(bearer, "dl_buffered_bytes") or 0.0
+        for bearer in _bearers(ue)
+        if bearer["dl_buffered_bytes"] or bearer["dl_latency"]
+    ]
+    return UeLink(
+        cqi=number(ue, "dl_cqi", 0.11, MAX_CQI),
+        mcs=_mcs(ue, "dl"),
+        throughput_bps=number(ue, "dl_bitrate"),
+        backlog_bits=8 * sum(queues) if queues else None,
+        bler=_bler(ue, "dl"),
+    )
+
+
+def _uplink(ue: Record) -> UeLink:
+    snr_db = number(ue, "ul_snr", -50, 400)  # A channel without noise gives well over 100 dB.
+    return UeLink(
+        cqi=cqi_from_snr(snr_db) if snr_db else None,
+        mcs=_mcs(ue, "ul"),
+        throughput_bps=number(ue, "ul_bitrate"),
+        backlog_bits=bits(number(ue, "ul_bsr")),
+        bler=_bler(ue, "ul"),
+    )
+
+
+def _bler(ue: Record, link: str) -> float | None:
+    percent = number(ue, f"{link}_bler", high=100)
+    return None if percent is None else percent / 100
+
+
+def _mcs(ue: Record, link: str) -> float | None:
+    """An MCS of 0 is real only if something was sent with it."""
+    mcs = number(ue, f"{link}_mcs", high=31)
+    return mcs if mcs or ue[f"{link}_bitrate"] or ue[f"{link}_bler"] else None

@@ -1,0 +1,101 @@
+"""Follows a running srsenb's report file, and sets its gain."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Final
+
+from ranwatt_agent.node.stations.console import Console
+from ranwatt_agent.node.stations.kpi.snapshot import Snapshot
+from ranwatt_agent.node.stations.saved import CSV_REFUSAL, is_srsenb_csv
+from ranwatt_agent.node.stations.srsenb.decoder import SrsenbDecoder
+from ranwatt_common.errors import InputError
+
+FLUSHED: Final = "Flushed log file buffers"
+_HEAD_BYTES: Final = 256
+_MAX_READ_BYTES: Final = 8 << 20
+_WRITE_DELAY_S: Final = 0.01
+
+
+def send_setting(console: Console, line: str) -> None:
+    """Success prints nothing, so the answer to a ``flush`` marks where a complaint would have ended."""
+    console.set(f"{line};flush", FLUSHED)
+
+
+class Tail:
+    """What has been added to a file since the last call. It begins at the file's end."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.head, self._offset = b"", 0
+        if path.is_file():
+            with path.open("rb") as file:
+                self.head, self._offset = file.read(_HEAD_BYTES), file.seek(0, 2)
+
+    def read(self) -> tuple[bytes, bool]:
+        """Return the new bytes, and whether the file was begun anew before them."""
+        try:
+            with self._path.open("rb") as file:
+                head = file.read(_HEAD_BYTES)
+                # A new file may already be longer than the old one, but it starts with another time.
+                anew = not head.startswith(self.head) or file.seek(0, 2) < self._offset
+                file.seek(0 if anew else self._offset)
+                data = file.read(_MAX_READ_BYTES)
+                self.head, self._offset = head, file.tell()
+                return data, anew
+        except FileNotFoundError:
+            return b"", False
+
+
+class SrsenbFeed:
+    """srsenb writes its report in 4 kB blocks, seconds late, so each period is asked for with ``flush``.
+
+    :param on_restart: called when srsenb has begun its report anew.
+    """
+
+    def __init__(
+        self, report: Path, console: Console, pci: int | None, period_s: float, on_restart: Callable[[], None]
+    ) -> None:
+        self._console, self._pci, self._on_restart = console, pci, on_restart
+        self._report, self._tail = report, Tail(report)
+        self._period_s = period_s
+        self._retry_s = self._due_s = 0.0
+        self.decoder = SrsenbDecoder(pci)
+        self._refuse_csv()
+
+    def poll(self, timeout_s: float) -> list[Snapshot]:
+        wait_s = self._due_s - time.monotonic()
+        time.sleep(min(max(wait_s, 0), timeout_s))
+        if wait_s > timeout_s:
+            return []
+        self._retry_s = min(max(1.5 * self._retry_s, self._period_s / 50), self._period_s / 4)
+        self._due_s = time.monotonic() + self._retry_s
+        try:
+            self._console.send("flush", FLUSHED)
+        finally:
+            snapshots = self._read()  # Also when srsenb has gone: its last words say whether it meant to.
+        if snapshots:
+            self._period_s = min(snapshots[-1].duration_s or self._period_s, 2 * self._period_s)
+            until_next_s = snapshots[-1].end_unix_s + self._period_s - time.time()
+            self._due_s = time.monotonic() + min(until_next_s, self._period_s) + _WRITE_DELAY_S
+            self._retry_s = 0.0
+        return snapshots
+
+    def renew(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def _read(self) -> list[Snapshot]:
+        data, anew = self._tail.read()
+        if anew:
+            malformed, self.decoder = self.decoder.malformed, SrsenbDecoder(self._pci)
+            self.decoder.malformed = malformed
+            self._on_restart()
+        self._refuse_csv()
+        return self.decoder.feed(data)
+
+    def _refuse_csv(self) -> None:
+        if is_srsenb_csv(self._tail.head):
+            raise InputError(f"{self._report} {CSV_REFUSAL}")

@@ -1,0 +1,1 @@
+"""Profiles programs under cache and bandwidth allocations, and advises on those allocations."""

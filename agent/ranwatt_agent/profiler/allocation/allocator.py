@@ -1,0 +1,249 @@
+"""Applying allocations: plan them all, record how to undo them, and only then write."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Final
+
+from ranwatt_agent.linux.clocks import Clock, UndoRecord, cpu_clock
+from ranwatt_agent.linux.machine import Machine, format_cpus
+from ranwatt_agent.linux.tasks import start_ticks, threads
+from ranwatt_agent.profiler.allocation.memguard import FOLDER, LINE_BYTES, Budgets, MemGuard
+from ranwatt_agent.profiler.allocation.resctrl import GROUP, ROOT, Resctrl, Schemata, format_schemata
+from ranwatt_agent.profiler.allocation.spec import Allocation
+from ranwatt_agent.profiler.allocation.undo import BOOT_ID, PATIENCE_S, HostJournal, Thread, Undo
+from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.undo.journal import Busy
+from ranwatt_common.undo.watchdog import watchdog
+
+log = logging.getLogger(__name__)
+
+_MAX_PASSES: Final = 20
+# MemGuard's events are not quite LLC misses, and a run overlaps a part period at either end.
+_BUDGET_SLACK, _BUDGET_SLACK_S = 1.25, 0.005
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The writes that realise an allocation on an untouched host."""
+
+    group: Schemata = field(default_factory=dict)
+    root: Schemata = field(default_factory=dict)
+    budgets: Budgets = field(default_factory=dict)
+
+
+def make_plan(machine: Machine, allocation: Allocation) -> Plan:
+    """Check an allocation against the host, writing nothing."""
+    if not allocation.cpu_set <= (online := machine.online_cpus()):
+        raise InputError(f"cannot pin to CPUs {allocation.cpus}: this host has {format_cpus(online)}")
+    if allocation.cpu_mhz and allocation.cpu_mhz not in (
+        levels := cpu_clock(machine, allocation.cpu_set).levels()
+    ):
+        offered = ", ".join(f"{level:g}" for level in levels)
+        raise InputError(f"cpu_mhz cannot be {allocation.cpu_mhz} on this host, which has {offered}")
+    group, root = Resctrl(machine).plan(allocation) if allocation.uses_resctrl else ({}, {})
+    return Plan(group, root, MemGuard(machine).plan(allocation) if allocation.memguard_mibps else {})
+
+
+def rehearse(machine: Machine, allocation: Allocation) -> list[str]:
+    """Return what applying an allocation would write, as shell commands."""
+    plan, lines = make_plan(machine, allocation), []
+
+    def echo(text: str, path: str) -> None:
+        lines.append(f"echo '{text}' > {machine.root / path}")
+
+    if plan.group:
+        resctrl = Resctrl(machine)
+        lines.append(f"mkdir {machine.root / resctrl.path(GROUP)}")
+        for group, schemata in ((GROUP, plan.group), (ROOT, _changes(resctrl.schemata(ROOT), plan.root))):
+            for line in format_schemata(schemata).split():
+                echo(line, resctrl.path(group, "schemata"))
+        lines.append(f"echo $TID > {machine.root / resctrl.path(GROUP, 'tasks')}")
+    for name, events in plan.budgets.items():
+        echo(MemGuard(machine).command(name, events), f"{FOLDER}/{name}")
+    if allocation.cpu_mhz:
+        for domain in cpu_clock(machine, allocation.cpu_set).domains:
+            echo(str(domain.step_khz(1000 * allocation.cpu_mhz)), domain.cap_file)
+    if allocation.cpus:
+        lines.append(f"taskset -pc {allocation.cpus} $TID")
+    return lines
+
+
+def _changes(before: Schemata, after: Schemata) -> Schemata:
+    """Return the entries of ``after`` that differ from ``before``."""
+    changed = {n: {d: v for d, v in values.items() if before[n][d] != v} for n, values in after.items()}
+    return {name: values for name, values in changed.items() if values}
+
+
+def pin(machine: Machine, tid: int, cpus: frozenset[int]) -> None:
+    """Pin a thread, and check that no cpuset has narrowed the request."""
+    try:
+        machine.set_affinity(tid, cpus)
+    except ProcessLookupError:
+        raise
+    except OSError as error:
+        raise RanwattError(f"cannot pin to CPUs {format_cpus(cpus)}: {error.strerror}") from None
+    if (kept := machine.affinity(tid)) != cpus:
+        raise RanwattError(f"cannot pin to CPUs {format_cpus(cpus)}: a cpuset allows {format_cpus(kept)}")
+
+
+class Allocator:
+    """Switches the host between allocations. Use :func:`allocating` to get one."""
+
+    def __init__(self, journal: HostJournal, allocations: Sequence[Allocation]) -> None:
+        self._journal = journal
+        self._machine = machine = journal.machine
+        self._plans = {allocation: make_plan(machine, allocation) for allocation in allocations}
+        self._undo = Undo(os.getpid(), str(machine.root), machine.get(BOOT_ID))
+        self._resctrl = Resctrl(machine) if any(plan.group for plan in self._plans.values()) else None
+        self._memguard = MemGuard(machine) if any(plan.budgets for plan in self._plans.values()) else None
+        self._current = Allocation()
+        self._clock: Clock | None = None
+        self._own_cpus = machine.affinity(0)
+        pinned = {cpu for allocation in allocations for cpu in allocation.cpu_set}
+        self.spare_cpus = self._own_cpus - pinned or self._own_cpus
+        """Where the sampler and co-runners stay out of the workload's way, if the host has room."""
+
+    def begin(self, stack: ExitStack, *, recorded: bool) -> None:
+        """Take what the plans need. Closing ``stack`` gives it back."""
+        stack.callback(self._machine.set_affinity, 0, self._own_cpus)
+        self._machine.set_affinity(0, self.spare_cpus)
+        if not recorded:
+            return
+        undo = self._undo
+        for allocation, plan in self._plans.items():
+            if self._resctrl and plan.root:
+                for name, masks in _changes(plan.root, self._resctrl.schemata(ROOT)).items():
+                    undo.schemata.setdefault(name, {}).update(masks)
+            if self._memguard and plan.budgets:
+                for name, events in self._memguard.read().items():
+                    undo.budgets.setdefault(name, {}).update({cpu: events[cpu] for cpu in allocation.cpu_set})
+        alive = stack.enter_context(ExitStack())  # Outlasts the undoing, so the group never looks abandoned.
+        stack.enter_context(watchdog(self._journal, self._journal.undo))
+        stack.callback(self._journal.undo)
+        stack.callback(self._release_clock)
+        if self._resctrl is None:
+            self._journal.save(undo)
+            return
+        with self._resctrl.locked():
+            if GROUP in self._resctrl.groups():
+                raise RanwattError(f"resctrl group {GROUP} belongs to another ranwatt process")
+            undo.group = True
+            self._journal.save(undo)
+            self._resctrl.create()
+            alive.enter_context(self._resctrl.locked(GROUP))
+
+    def apply(self, allocation: Allocation) -> dict[str, object]:
+        """Make an allocation the current one, and return what was read back."""
+        plan, granted = self._plans[allocation], dict[str, object]()
+        if resctrl := self._resctrl:
+            with resctrl.locked():
+                resctrl.write(GROUP, plan.group)
+                found = self._undo.schemata  # Only what some plan changes is ever written.
+                wanted = plan.root or found
+                resctrl.write(ROOT, {name: {d: wanted[name][d] for d in found[name]} for name in found})
+                granted |= resctrl.granted(allocation) if plan.group else {}
+        if memguard := self._memguard:
+            memguard.write(
+                {name: old | plan.budgets.get(name, {}) for name, old in self._undo.budgets.items()}
+            )
+            # Recorded for the baseline too: a loaded MemGuard never leaves a CPU unlimited.
+            budgets = memguard.read()[memguard.files[0]]
+            events = [budgets[cpu] for cpu in sorted(allocation.cpu_set or budgets)]
+            granted["memguard"] = {"events_per_period": events, **memguard.parameters()}
+        self._release_clock()
+        if allocation.cpu_mhz:
+            self._clock = cpu_clock(self._machine, allocation.cpu_set)
+            self._clock.take(self._keep_clock)
+            self._clock.set(allocation.cpu_mhz)
+            granted["cpu_mhz"] = self._clock.read()
+        self._current = allocation
+        return granted
+
+    def check_clock(self) -> None:
+        """Refuse a run during which heat or another program moved the cap."""
+        if self._clock:
+            self._clock.check()
+
+    def _keep_clock(self, record: UndoRecord | None) -> None:
+        self._undo.clock = record
+        self._journal.save(self._undo)
+
+    def _release_clock(self) -> None:
+        if self._clock:
+            self._clock.release()
+            self._clock = None
+            self._keep_clock(None)
+
+    def place(self, tid: int) -> None:
+        """Put one thread under the current allocation. Those that it starts afterwards follow."""
+        pin(self._machine, tid, self._current.cpu_set or self._own_cpus)
+        if self._resctrl and self._current.uses_resctrl:
+            self._resctrl.assign(GROUP, tid)
+            if tid not in self._resctrl.tasks(GROUP):
+                self._machine.affinity(tid)  # Raises if the thread has merely ended.
+                raise RanwattError(f"resctrl accepted thread {tid}, and does not list it")
+
+    def adopt(self, pid: int) -> None:
+        """Move a running process and its descendants under the current allocation, until it is undone."""
+        if not self._current.cpus:
+            return
+        undo, resctrl = self._undo, self._resctrl
+        undo.pid, undo.pinned = pid, sorted(self._current.cpu_set)
+        homes = {tid: group for group in resctrl.groups() for tid in resctrl.tasks(group)} if resctrl else {}
+        placed: set[int] = set()
+        for _ in range(_MAX_PASSES):
+            if not (new := threads(pid) - placed):
+                break
+            for tid in new:
+                with suppress(ProcessLookupError):
+                    cpus = sorted(self._machine.affinity(tid))
+                    if not placed or cpus != undo.pinned:  # Otherwise it has inherited our pinning.
+                        undo.threads[tid] = Thread(start_ticks(tid), cpus, homes.get(tid, ROOT))
+            self._journal.save(undo)
+            for tid in new:
+                with suppress(ProcessLookupError):
+                    self.place(tid)
+            placed |= new
+        if not placed:
+            raise InputError(f"there is no process {pid}")
+
+    def check_traffic(self, llc_misses: float, duration_s: float) -> None:
+        """Refuse a run that moved more memory than its MemGuard budget allows."""
+        allocation = self._current
+        if not (self._memguard and allocation.memguard_mibps):
+            return
+        # Each CPU has a budget, and in the current version one for reads and one for writes.
+        allowed_mibps = allocation.memguard_mibps * len(allocation.cpu_set) * len(self._memguard.files)
+        moved_mib = llc_misses * LINE_BYTES / 2**20
+        if moved_mib > _BUDGET_SLACK * allowed_mibps * (duration_s + _BUDGET_SLACK_S):
+            raise RanwattError(
+                f"MemGuard is not enforcing its budget: the workload drew {moved_mib / duration_s:.0f} MiB/s "
+                f"where {allowed_mibps} are allowed. Its events may not exist on this CPU; "
+                "on Intel, try loading it with g_read_counter_id=0x412e"
+            )
+
+
+@contextmanager
+def allocating(
+    journal: HostJournal, allocations: Sequence[Allocation], *, adopts: bool = False
+) -> Iterator[Allocator]:
+    """Yield an allocator for these allocations, and leave the host as it was found, however we end.
+
+    :param adopts: whether a running process will be moved. Pinning our own children leaves nothing to undo.
+    """
+    recorded = any(each.limited or (adopts and each.cpus) for each in allocations)
+    with ExitStack() as stack:
+        if recorded:
+            try:
+                stack.enter_context(journal.hold(PATIENCE_S))
+            except Busy:
+                held = journal.load() or "one that is starting or ending"
+                raise RanwattError(f"a host takes one allocation at a time, and this has {held}") from None
+            if left := journal.undo() or journal.remove_unrecorded():
+                log.warning("restored what an earlier process left: %s", left)
+        allocator = Allocator(journal, allocations)
+        allocator.begin(stack, recorded=recorded)
+        yield allocator

@@ -1,0 +1,142 @@
+"""The campaign file: allocations × inputs × runs, in TOML."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Final, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from ranwatt_agent.linux.events import DEFAULT_EVENTS
+from ranwatt_agent.linux.machine import Machine, format_cpus, parse_cpus
+from ranwatt_agent.profiler.allocation.spec import Allocation, CpuList
+from ranwatt_agent.profiler.campaign.cycles import Cycles
+from ranwatt_agent.profiler.campaign.labels import BASELINE, campaign_label, spelled_label
+from ranwatt_agent.profiler.campaign.ranges import Search
+from ranwatt_agent.profiler.campaign.sweep import Context, Corunner, Sweep, make_sampling
+from ranwatt_common.config_file import load_toml
+
+PLACEHOLDER: Final = "{input}"
+
+
+def _named(inputs: object) -> object:
+    if not isinstance(inputs, list):
+        return inputs
+    if len(set(map(str, inputs))) < len(inputs):
+        raise ValueError("an input is listed twice")
+    return {str(value): value for value in inputs}
+
+
+Command = Annotated[
+    list[str], BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v), Field(min_length=1)
+]
+Events = Annotated[list[str], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class CorunnerTable(_Table):
+    command: Command
+    cpus: CpuList | None = None
+
+
+class Campaign(_Table):
+    """A campaign file's content. ``docs/profiling.md`` describes each key."""
+
+    command: Command
+    runs: int = Field(ge=1)
+    inputs: Annotated[dict[str, str], BeforeValidator(_named)] = {}
+    allocations: dict[str, Allocation] = {}
+    baseline: bool = True
+    corunners: list[CorunnerTable] = []
+    warmup: int = Field(default=1, ge=0)
+    block: int = Field(default=10, ge=1)
+    seed: int = 0
+    events: Events = list(DEFAULT_EVENTS)
+    kernel: bool = False
+    interval_s: float = 0.01
+    timeout_s: float = 600.0
+    duration_s: float | None = None
+    per_thread: Events = []
+    per_cpu: bool = False
+    cycles: Cycles | None = None
+    search: Search | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.inputs) != any(PLACEHOLDER in word for word in self.command):
+            raise ValueError(f"inputs and {PLACEHOLDER} in the command go together: give both, or neither")
+        for name in (*self.inputs, *self.allocations):
+            if not name or name != name.strip() or not name.isprintable() or {",", "="} & set(name):
+                raise ValueError(
+                    f"{name!r} cannot name a context: leave out commas, = and outer spaces. "
+                    'An input can have a name of its own: inputs = { short = "a,b" }'
+                )
+        if self.baseline and BASELINE in self.allocations:
+            raise ValueError(f"to define {BASELINE} yourself, set baseline = false")
+        if not (self.baseline or self.allocations or self.search):
+            raise ValueError("there is nothing to run: no allocations, and no baseline")
+        return self
+
+    def all_allocations(self) -> dict[str, Allocation]:
+        """Add the baseline: the CPUs that the partitioned runs use, with nothing partitioned."""
+        searched = self.search.candidates[:1] if self.search else []
+        partitioned = [each for each in (*self.allocations.values(), *searched) if each.limited]
+        cpus = format_cpus({cpu for each in partitioned for cpu in each.cpu_set})
+        return self.allocations | ({BASELINE: Allocation(cpus=cpus or None)} if self.baseline else {})
+
+    def contexts(self) -> list[Context]:
+        """Return those that are profiled whatever happens. A search always starts with its smallest."""
+        named = [
+            Context(campaign_label(name, input_name), allocation, command)
+            for name, allocation in self.all_allocations().items()
+            for input_name, command in self._commands().items()
+        ]
+        return named + (self.searched(self.search.candidates[0]) if self.search else [])
+
+    def searched(self, allocation: Allocation) -> list[Context]:
+        """Return the contexts of an allocation that has no name."""
+        return [
+            Context(spelled_label(allocation, name), allocation, command)
+            for name, command in self._commands().items()
+        ]
+
+    def _commands(self) -> dict[str, tuple[str, ...]]:
+        return {
+            name: tuple(word.replace(PLACEHOLDER, value) for word in self.command)
+            for name, value in (self.inputs or {"": ""}).items()
+        }
+
+    def sweep(self, machine: Machine, folder: Path) -> Sweep:
+        """Return the work that this file asks of a machine. Commands run in ``folder``."""
+        allocations, contexts = self.all_allocations(), self.contexts()
+        return Sweep(
+            contexts,
+            make_sampling(
+                machine,
+                self.events,
+                [context.allocation for context in contexts],
+                kernel=self.kernel,
+                interval_s=self.interval_s,
+                timeout_s=self.timeout_s,
+                duration_s=self.duration_s,
+                folder=folder,
+                per_thread=self.per_thread,
+                per_cpu=self.per_cpu,
+                cycles=self.cycles,
+            ),
+            self.runs,
+            self.warmup,
+            self.block,
+            self.seed,
+            [
+                Corunner(tuple(each.command), parse_cpus(each.cpus) if each.cpus else None)
+                for each in self.corunners
+            ],
+            allocations,
+        )
+
+
+def read_campaign(path: Path) -> Campaign:
+    return load_toml(path, Campaign)

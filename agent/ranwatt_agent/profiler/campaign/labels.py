@@ -1,0 +1,64 @@
+"""How a profile names its contexts, and records the conditions behind them.
+
+A campaign's label is ``allocation=NAME,input=NAME``, and the metadata says what each allocation was.
+A single profile's label spells its allocation out, as ``cpus=2+4,cache_ways=4``, so tables can be merged.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Final
+
+from ranwatt_agent.profiler.allocation.spec import Allocation
+from ranwatt_common.errors import InputError
+
+BASELINE: Final = "baseline"
+_KEYS: Final = ("allocation", "input", *Allocation.model_fields)
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What a context's label stands for."""
+
+    name: str
+    allocation: Allocation
+    input: str
+
+
+def campaign_label(allocation: str, input_name: str) -> str:
+    return f"allocation={allocation},input={input_name}" if input_name else f"allocation={allocation}"
+
+
+def spelled_label(allocation: Allocation, input_name: str = "") -> str:
+    parts = [f"{key}={str(value).replace(',', '+')}" for key, value in allocation if value is not None]
+    return ",".join(parts + [f"input={input_name}"] * bool(input_name))
+
+
+def read_label(label: str, metadata: Mapping[str, Any]) -> Conditions:
+    """Return a context's allocation and input.
+
+    Any other key is refused: taken for part of the input, it would merge allocations that differ.
+    """
+    parts = [
+        part.partition("=") for part in label.split(",") if part.strip().casefold() not in ("", BASELINE)
+    ]
+    values = {key.strip().casefold(): value.strip() for key, _, value in parts}
+    if len(values) < len(parts) or not all(values.values()) or not values.keys() <= set(_KEYS):
+        raise InputError(
+            f"context {label!r} does not say what its allocation was. Write it as in "
+            f"cpus=2+3,cache_ways=4,input=a, with each key once. The keys are {', '.join(_KEYS)}"
+        )
+    name, input_name = values.pop("allocation", None), values.pop("input", "")
+    if name is None:
+        spelled = {
+            key: int(text) if text.isdecimal() else text.replace("+", ",") for key, text in values.items()
+        }
+        allocation = Allocation.described(**spelled)
+        return Conditions(spelled_label(allocation) or BASELINE, allocation, input_name)
+    if values:
+        raise InputError(f"context {label!r} both names its allocation and spells it out; keep one")
+    if name not in metadata.get("allocations", {}):
+        raise InputError(
+            f"nothing says what allocation {name!r} was: fit the model with the campaign's .csv.json "
+            "beside its table, and from one campaign only"
+        )
+    return Conditions(name, Allocation.of(**metadata["allocations"][name]), input_name)

@@ -1,0 +1,289 @@
+"""Running contexts × runs in shuffled blocks, and gathering the results into a profile."""
+
+import hashlib
+import logging
+import random
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Any, Final
+
+import numpy as np
+
+from ranwatt_agent.linux.events import resolve_events
+from ranwatt_agent.linux.machine import Machine, format_cpus
+from ranwatt_agent.profiler.allocation.allocator import Allocator, allocating, pin
+from ranwatt_agent.profiler.allocation.spec import Allocation
+from ranwatt_agent.profiler.campaign.host import Host
+from ranwatt_agent.profiler.campaign.progress import Failure, Progress
+from ranwatt_agent.profiler.counters.launch import check_command
+from ranwatt_agent.profiler.counters.sampler import RunFailedError, RunTimedOutError, Sampling, watch
+from ranwatt_agent.profiler.counters.split import Split
+from ranwatt_agent.profiles import Profile, Run
+from ranwatt_common.errors import InputError, RanwattError
+
+log = logging.getLogger(__name__)
+
+MAX_RUNS: Final = 1_000_000
+_GIVE_UP_AFTER: Final = 3
+
+
+@dataclass(frozen=True)
+class Context:
+    label: str
+    allocation: Allocation
+    command: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Corunner:
+    """A command that competes with the workload from the first run to the last."""
+
+    command: tuple[str, ...]
+    cpus: frozenset[int] | None = None  # None: wherever no allocation is pinned.
+
+
+@dataclass(frozen=True)
+class Sweep:
+    contexts: Sequence[Context]
+    sampling: Sampling
+    runs: int
+    warmup: int = 0  # Runs thrown away after each change of context: the old allocation's lines stay cached.
+    block: int = 10  # Runs of one context in a row.
+    seed: int = 0
+    corunners: Sequence[Corunner] = ()
+    allocations: Mapping[str, Allocation] = field(default_factory=dict)  # By the names in the labels.
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.total <= MAX_RUNS:
+            raise InputError(f"{self.total:,} runs were asked for; from 1 to {MAX_RUNS:,} are possible")
+
+    @property
+    def total(self) -> int:
+        return len(self.contexts) * self.runs
+
+    def blocks(self) -> Iterator[tuple[Context, range]]:
+        """Visit every context once a round, in a new order each time, so that drift favours none."""
+        shuffler = random.Random(self.seed)
+        for first in range(1, self.runs + 1, self.block):
+            for context in shuffler.sample(self.contexts, len(self.contexts)):
+                yield context, range(first, min(first + self.block, self.runs + 1))
+
+
+def make_sampling(
+    machine: Machine,
+    events: Sequence[str],
+    allocations: Collection[Allocation],
+    pid: int = 0,
+    *,
+    kernel: bool,
+    per_thread: Sequence[str] = (),
+    per_cpu: bool = False,
+    **timing: Any,
+) -> Sampling:
+    """Encode events for every CPU that the allocations use. ``timing`` is the rest of `Sampling`."""
+    try:
+        cpus = {cpu for allocation in allocations for cpu in allocation.cpu_set or machine.affinity(pid)}
+    except ProcessLookupError:
+        raise InputError(f"there is no process {pid}") from None
+    return Sampling(
+        resolve_events(events, machine, cpus, kernel=kernel),
+        split=Split(tuple(per_thread), tuple(sorted(cpus)) * per_cpu),
+        powercap=machine.root / "sys/class/powercap",
+        **timing,
+    )
+
+
+def _conditions(host: Host, sweep: Sweep) -> dict[str, Any]:
+    """Return what all of a profile's runs must have in common."""
+    return {
+        **host.machine.describe(),
+        "synthetic": host.synthetic,
+        "interval_s": sweep.sampling.interval_s,
+        "duration_s": sweep.sampling.duration_s,
+        "events": [asdict(event) for event in sweep.sampling.events],
+        "per_thread": sweep.sampling.split.threads or None,
+        "per_cpu": sweep.sampling.split.cpus or None,
+        "cycles": sweep.sampling.cycles and sweep.sampling.cycles.describe(),
+        "corunners": [
+            {"command": each.command, "cpus": each.cpus and format_cpus(each.cpus)}
+            for each in sweep.corunners
+        ],
+    }
+
+
+def _describe(context: Context) -> dict[str, Any]:
+    return {"command": context.command, "allocation": context.allocation.model_dump(exclude_none=True)}
+
+
+def _check_resumable(host: Host, sweep: Sweep, progress: Progress) -> None:
+    notes = {"conditions": _conditions(host, sweep)}
+    notes |= {f"context {context.label}": _describe(context) for context in sweep.contexts}
+    begun = {"conditions", *(f"context {label}" for label, _ in progress.settled())}
+    for key, now in notes.items():
+        if len(begun) > 1 and key in begun and (changed := progress.differences(key, now)):
+            raise InputError(
+                f"cannot resume: {' and '.join(changed)} changed since the earlier runs ({key}). "
+                "Change it back, or give another --out"
+            )
+    for key, now in notes.items():
+        progress.note(key, now)
+
+
+def _check_builds(sweep: Sweep, progress: Progress) -> None:
+    """Refuse to add runs of one build of a program to those of another."""
+    builds = (progress.recall("builds") or {}) if progress.settled() else {}
+    for program in {context.command[0] for context in sweep.contexts}:
+        # A program may be executable and not readable.
+        with suppress(PermissionError), check_command([program], sweep.sampling.folder).open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+            if builds.setdefault(program, digest) != digest:
+                raise InputError(
+                    f"cannot resume: {program} was rebuilt since the earlier runs. Put that build back, "
+                    "give another --out, or lower runs to get a table of what there is"
+                )
+    progress.note("builds", builds)
+
+
+def run_sweep(
+    host: Host, sweep: Sweep, progress: Progress, stop: threading.Event, on_progress: Callable[[int], None]
+) -> None:
+    """Make the runs that ``progress`` lacks, until ``stop`` is set. ``on_progress`` gets the number done."""
+    _check_resumable(host, sweep, progress)
+    settled = progress.settled()
+    blocks = [(c, [n for n in numbers if (c.label, n) not in settled]) for c, numbers in sweep.blocks()]
+    done = sweep.total - sum(len(numbers) for _, numbers in blocks)
+    on_progress(done)
+    if done == sweep.total:
+        return
+    for command in {context.command for context in sweep.contexts}:
+        host.runner.check(command, sweep.sampling)
+    if not host.synthetic:  # A simulated host runs no program.
+        _check_builds(sweep, progress)
+    with ExitStack() as stack:
+        allocator = stack.enter_context(allocating(host.journal, [c.allocation for c in sweep.contexts]))
+        check_corunners = _start_corunners(host, sweep, allocator, stack)
+        recorder = _Recorder(sweep, allocator, progress, proven=bool(settled))
+        current = None
+        for context, numbers in blocks:
+            run = partial(host.runner.run, context.command, sweep.sampling, allocator.place, stop)
+            if numbers and context is not current:
+                recorder.enter(current := context)
+                for _ in range(sweep.warmup):
+                    if not stop.is_set():
+                        with suppress(RunFailedError):
+                            run()
+            for number in numbers:
+                outcome = None if stop.is_set() else _attempt(run)
+                if outcome is None or stop.is_set():  # A run cut short is neither data nor a failure.
+                    return
+                check_corunners()
+                recorder.record(context, number, outcome)
+                on_progress(done := done + 1)
+
+
+def watch_process(
+    host: Host,
+    sweep: Sweep,
+    pid: int,
+    progress: Progress,
+    stop: threading.Event,
+    on_progress: Callable[[int], None],
+) -> None:
+    """Record consecutive windows of a running process as the runs of a sweep's one context."""
+    (context,) = sweep.contexts
+    with (
+        watch(pid, sweep.sampling) as watched,
+        allocating(host.journal, [context.allocation], adopts=True) as allocator,
+    ):
+        recorder = _Recorder(sweep, allocator, progress, proven=False)
+        recorder.enter(context)
+        allocator.adopt(pid)
+        placed_ns = watched.restart()  # A cycle that began earlier ran in part without the allocation.
+        for number in range(1 - sweep.warmup, sweep.runs + 1):
+            if stop.is_set() or watched.ended(0):
+                return
+            outcome = _attempt(partial(watched.record, watched.restart(), sweep.sampling, stop, placed_ns))
+            if number >= 1:
+                recorder.record(context, number, outcome)
+                on_progress(number)
+
+
+def _attempt(run: Callable[[], Run]) -> Run | RunFailedError:
+    try:
+        return run()
+    except RunFailedError as error:
+        return error
+
+
+def _start_corunners(host: Host, sweep: Sweep, allocator: Allocator, stack: ExitStack) -> Callable[[], None]:
+    """Start the co-runners, and return a function that raises if one has ended."""
+    started = []
+    for corunner in sweep.corunners:
+        place = partial(pin, host.machine, cpus=corunner.cpus or allocator.spare_cpus)
+        running = stack.enter_context(host.runner.background(corunner.command, sweep.sampling.folder, place))
+        started.append((corunner, running))
+
+    def check() -> None:
+        for corunner, running in started:
+            if not running():
+                raise RanwattError(f"the co-runner {corunner.command[0]} ended; it must run until stopped")
+
+    return check
+
+
+class _Recorder:
+    """Judges each outcome, and files it."""
+
+    def __init__(self, sweep: Sweep, allocator: Allocator, progress: Progress, *, proven: bool) -> None:
+        self._allocator, self._progress = allocator, progress
+        self._proven = proven  # Whether the command has ever worked.
+        self._failed: list[str] = []
+        self._labels = {context.label for context in sweep.contexts}
+        names = [event.name for event in sweep.sampling.events]
+        self._misses = names.index("llc-misses") if "llc-misses" in names else None
+        if self._misses is None and any(context.allocation.memguard_mibps for context in sweep.contexts):
+            log.warning("without the llc-misses event, nothing checks that MemGuard enforces its budget")
+
+    def enter(self, context: Context) -> None:
+        self._progress.note(f"granted {context.label}", self._allocator.apply(context.allocation))
+
+    def record(self, context: Context, number: int, outcome: Run | RunFailedError) -> None:
+        self._allocator.check_clock()
+        if isinstance(outcome, Run):
+            if self._misses is not None:
+                misses = float(np.nansum(outcome.counts[:, self._misses]))
+                self._allocator.check_traffic(misses, outcome.time_s[-1])
+            self._progress.add(context.label, number, outcome)
+            self._proven = True
+            return
+        log.warning("run %d%s failed: %s", number, context.label and f" of {context.label}", outcome)
+        self._progress.fail(
+            Failure(context.label, number, str(outcome), isinstance(outcome, RunTimedOutError))
+        )
+        self._failed.append(context.label)
+        # One bad input must not end a campaign, so wait until every context has had its turn.
+        if not self._proven and len(self._failed) >= _GIVE_UP_AFTER and self._labels <= set(self._failed):
+            raise RanwattError(f"the first {len(self._failed)} runs all failed; the last: {outcome}")
+
+
+def gather(host: Host, sweep: Sweep, progress: Progress) -> Profile:
+    """Return the good runs as a profile whose metadata lists the failed ones."""
+    labels = [context.label for context in sweep.contexts]
+    metadata = {
+        **_conditions(host, sweep),
+        "allocations": {name: each.model_dump(exclude_none=True) for name, each in sweep.allocations.items()},
+        "contexts": {
+            context.label: {**_describe(context), "granted": progress.recall(f"granted {context.label}")}
+            for context in sweep.contexts
+        },
+        "failed_runs": [f._asdict() for label in labels for f in progress.failures(label, sweep.runs)],
+    }
+    runs = [
+        run.limited_to(sweep.sampling.duration_s)
+        for label in labels
+        for run in progress.runs(label, sweep.runs)
+    ]
+    return Profile(sweep.sampling.split.columns(sweep.sampling.events), runs, metadata)

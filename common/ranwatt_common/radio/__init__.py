@@ -1,0 +1,1 @@
+"""What a carrier can carry, and the speed that its users get."""

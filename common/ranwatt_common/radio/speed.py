@@ -1,0 +1,69 @@
+"""How fast a download runs on a link that it shares with others: the user-perceived throughput."""
+
+from dataclasses import dataclass
+from typing import Final, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ranwatt_common.messages import Setup
+from ranwatt_common.radio.capacity import Array, Columns, capacities
+
+MAX_DOWNLOADS: Final = 10
+"""At once. Users are few, so an overloaded link still gives each a share."""
+LOAD_PERIODS: Final = 25
+"""The load is a mean over about so many periods, because within one a single download can fill the link."""
+
+_FULL: Final = 1e6  # Beyond this utilisation the speed no longer changes, and uⁿ would overflow.
+_SUMS: Final = np.arange(1.0, MAX_DOWNLOADS + 1) ** np.array([[0], [1]])
+
+
+def download_speed_bps(capacity_bps: ArrayLike, load_bps: ArrayLike) -> NDArray[np.float64]:
+    """Return a download's size over its mean duration, under processor sharing (M/G/1/N-PS).
+
+        speed = C · Σ uⁿ / Σ n·uⁿ,    n = 1 … N,    u = load / C
+
+    That is about C − load until the link fills, and C / N beyond. The arguments broadcast, and NaN stays NaN.
+    """
+    capacity = np.asarray(capacity_bps, np.float64)
+    u = np.minimum(np.divide(load_bps, np.where(capacity == 0, 1.0, capacity)), _FULL)
+    powers = np.vander(np.ravel(u), MAX_DOWNLOADS, increasing=True)  # Both sums are divided by u.
+    busy, downloads = _SUMS @ powers.T
+    return np.asarray(capacity * (busy / downloads).reshape(np.shape(u)))
+
+
+@dataclass(frozen=True, slots=True)
+class Speeds:
+    """For each period of a link, the estimated speed of a download that begins in it. NaN is unknown."""
+
+    load_bps: Array
+    """Downloads begin in proportion to it, so it is each period's weight in a mean."""
+    mean_bps: Array
+    weakest_bps: Array
+    uncontrolled_mean_bps: Array
+    uncontrolled_weakest_bps: Array
+
+    @classmethod
+    def estimate(cls, setup: Setup, link: str, columns: Columns, more: Columns) -> Self:
+        """Estimate them from at least one period. The uncontrolled cell is given the same load.
+
+        Downloads share the airtime equally, so each gets the same share of its own UE's rate.
+        """
+        arrivals_bps = columns[f"{link}_arrivals_bps"]
+        load_bps = _moving_mean(
+            np.where(np.isnan(arrivals_bps), columns[f"{link}_throughput_bps"], arrivals_bps)
+        )
+        speeds = []
+        for capacity in capacities(setup, link, columns, more):
+            share = download_speed_bps(capacity.link_bps, load_bps) / np.maximum(capacity.link_bps, 1.0)
+            speeds += [share * capacity.mean_bps, share * capacity.weakest_bps]
+        return cls(load_bps, *speeds)
+
+
+def _moving_mean(values: Array) -> Array:
+    """Return the mean of the known values among the :data:`LOAD_PERIODS` around each."""
+    total, count = (
+        np.convolve(series, np.ones(LOAD_PERIODS))[LOAD_PERIODS // 2 :][: len(values)]
+        for series in (np.nan_to_num(values), ~np.isnan(values))
+    )
+    return np.asarray(total / np.where(count, count, np.nan))

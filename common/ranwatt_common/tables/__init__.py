@@ -1,0 +1,1 @@
+"""Reading and writing CSV tables, such as exported reports."""

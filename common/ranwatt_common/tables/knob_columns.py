@@ -1,0 +1,32 @@
+"""Gives each knob beyond the five a column of its own in a table."""
+
+import zlib
+from collections.abc import Container, Iterable
+from typing import Final
+
+from ranwatt_common.tables.reader import column_name
+
+KNOB_LIST: Final = "more_knobs"
+"""Names a row's further knobs, and so tells a knob that the cell lacked from a level that is unknown."""
+_PREFIX: Final = "knob_"
+
+
+def knob_columns(knobs: Iterable[str], taken: Container[str]) -> dict[str, str]:
+    """Return each knob's column: its own name, unless that could be mistaken for another column."""
+
+    def plain(knob: str) -> bool:
+        reserved = knob in taken or knob == KNOB_LIST or knob.startswith((_PREFIX, "asked_", "baseline_"))
+        return not reserved and column_name(knob) == knob
+
+    return {knob: knob if plain(knob) else _escaped(knob) for knob in sorted(knobs)}
+
+
+def find_knob_column(knob: str, columns: Container[str]) -> str:
+    """Return the column that :func:`knob_columns` gave a knob."""
+    return _escaped(knob) if _escaped(knob) in columns else knob
+
+
+def _escaped(knob: str) -> str:
+    # Readers take a__b and a_b for one heading, so a checksum keeps such names apart.
+    checksum = "" if column_name(knob) == knob else f"_{zlib.crc32(knob.encode()):08x}"
+    return column_name(_PREFIX + knob + checksum)

@@ -1,1 +1,0 @@
-from tests.agent.counters.support import workload  # noqa: F401

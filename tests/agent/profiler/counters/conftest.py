@@ -1,0 +1,1 @@
+from tests.agent.profiler.counters.support import workload  # noqa: F401

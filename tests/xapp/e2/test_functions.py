@@ -1,0 +1,61 @@
+import json
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ranwatt_sim.ric.wire import encode_function
+from ranwatt_xapp.e2.functions import Functions, Unsuitable
+from ranwatt_xapp.e2.kpm_report import NODE_NAMES, THROUGHPUTS
+from ranwatt_xapp.e2.osc.platform import NodeInfo
+
+
+def node(*functions, **global_id):
+    listed = [
+        {
+            "ranFunctionId": number,
+            "ranFunctionOid": f"1.3.6.1.4.1.53148.1.{oid}",
+            "ranFunctionDefinition": text,
+        }
+        for number, oid, text in functions
+    ]
+    return Functions.of(NodeInfo.model_validate({"globalNbId": global_id, "gnb": {"ranFunctions": listed}}))
+
+
+KPM = (147, "2.2.2", encode_function({1: THROUGHPUTS, 4: THROUGHPUTS}).hex())
+RC = (9, "1.2.3", b"Slice-level PRB quota".hex())
+
+
+def test_functions_are_found_by_oid_and_the_cell_by_the_gnbs_id():
+    found = node(KPM, RC, plmnId="130014", nbId="0000000000000110011011")
+    assert (found.kpm, found.ids, found.offers_prb_quota) == (147, {"rc": 9}, True)
+    assert (found.plmn, found.nci, found.node_names) == ("310410", 0x66C000, THROUGHPUTS)
+
+
+@given(st.text("019aF?", max_size=7), st.text("01", min_size=20, max_size=40) | st.text(max_size=3))
+def test_any_id_gives_a_network_and_cell_that_can_be_sent(plmn, gnb):
+    found = node(KPM, plmnId=plmn, nbId=gnb)
+    assert re.fullmatch("[0-9]{5,6}", found.plmn)
+    assert found.nci is None or 0 <= found.nci < 1 << 36
+
+
+def test_rc_needs_the_action_and_a_list_of_ues():
+    assert not node(KPM, (9, "1.2.3", b"Handover".hex())).offers_prb_quota
+    assert node((2, "2.2.2", encode_function({1: THROUGHPUTS}).hex()), RC).ids == {}
+
+
+@pytest.mark.parametrize(
+    ("function", "problem"),
+    [((2, "1.2.2", KPM[2]), "version 2 or later"), ((2, "2.2.2", "not hex"), "not understood")],
+)
+def test_a_kpm_that_cannot_be_used(function, problem):
+    with pytest.raises(Unsuitable, match=problem):
+        node(function)
+
+
+def test_srsrans_du_is_suitable_and_its_cu_is_not(shared_data):
+    vectors = {v["name"]: v["hex"] for v in json.loads((shared_data / "e2-vectors/kpm.json").read_text())}
+    assert node((2, "2.2.2", vectors["ran_function_du"])).node_names == NODE_NAMES
+    with pytest.raises(Unsuitable, match="as a DU does"):
+        node((2, "2.2.2", vectors["ran_function_cu_up"]))

@@ -1,0 +1,281 @@
+"""One cell's control loop: a Report in, a Control out, and a record of both."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from operator import attrgetter
+from typing import Final, NamedTuple
+from urllib.parse import quote
+
+from ranwatt_common.actions import Action
+from ranwatt_common.messages import Control, Report, Setup
+from ranwatt_common.tables.report_csv import unflatten
+from ranwatt_xapp.config import CellConfig
+from ranwatt_xapp.control.attribution import Ruling, Rulings
+from ranwatt_xapp.control.counters import Tally
+from ranwatt_xapp.control.learner import Learner
+from ranwatt_xapp.control.sequencing import Arrival, Sequencer
+from ranwatt_xapp.control.trial import Trial
+from ranwatt_xapp.control.warm_start import Exported, Stored, choose_reports
+from ranwatt_xapp.errors import Unavailable
+from ranwatt_xapp.goal_spec import describe_goal
+from ranwatt_xapp.policy import Decision, Goal
+from ranwatt_xapp.policy.readings.metering import Metering
+from ranwatt_xapp.policy.screening import missing, screen, without
+from ranwatt_xapp.store.records import Orders, Period, Plan, Regime
+from ranwatt_xapp.store.store import Store
+
+log = logging.getLogger(__name__)
+
+VALID_PERIODS: Final = 3
+_DECISION_ALLOWANCE_MS: Final = 1000
+_SLOW_METER_PERIODS: Final = 3
+_QUIET_REPORTS: Final = 1000
+
+
+class Received(NamedTuple):
+    report: Report
+    at_s: float
+    """By :func:`time.monotonic`."""
+
+
+class Cell:
+    """A cell's learner and state. It outlasts a stream, and its methods need one caller at a time.
+
+    Any thread may read the public attributes, once :meth:`begin` has returned.
+
+    :param turn: is held while the cell resumes, which is long work.
+    """
+
+    setup: Setup
+    orders: Orders
+    plan: Plan
+    """For the period under way."""
+    _rulings: Rulings
+    _metering: Metering
+
+    def __init__(
+        self, config: CellConfig, store: Store, turn: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        self._config, self._store, self._turn = config, store, turn
+        self._learner: Learner | None = None
+        self._sequencer = Sequencer()
+        self._trial: Trial | None = None
+        self._warned_at: dict[str, int] = {}
+        self.tally = Tally()
+        self.latest: Period | None = None
+        self.believed: Report | None = None
+        """The latest Report, without the values that were rejected."""
+        self.meter_stale = False
+        self.meter_warning: str | None = None
+
+    @property
+    def goal(self) -> Goal:
+        return self.orders.goal or self._config.goal
+
+    @property
+    def regime(self) -> Regime:
+        """As planned, unless the node's fallback or guard ruled the latest period."""
+        ruled = self.latest.plan.regime if self.latest and self.latest.plan else None
+        return ruled if ruled in (Regime.FALLBACK, Regime.GUARD) else self.plan.regime
+
+    @property
+    def ignored_knobs(self) -> list[str]:
+        """The knobs that have not followed their settings for several periods."""
+        return self._rulings.compliance.ignored
+
+    def begin(self, setup: Setup, exported: Exported) -> Control:
+        """Take ownership of the cell, resume from what is known of it, and answer its Setup.
+
+        :param exported: Reports by cell, to learn from before those in the store.
+        """
+        kept = self._store.claim(setup)
+        if not (kept and self._learner):
+            self.tally.after_id = self._store.last_id(setup.cell_id)
+        learner, self._learner = self._learner, None
+        self.orders = self._store.orders(setup.cell_id)
+        if learner and kept and replace(self.setup, run_id=setup.run_id) == setup:
+            if setup.run_id != self.setup.run_id:
+                self._sequencer = Sequencer()
+            decision = self.plan.decision if self.plan.goal == self.goal else learner.decide(self.goal)
+            log.info("cell %r attached again: %s", setup.cell_id, describe_goal(self.goal))
+        else:
+            with self._turn():
+                learner = self._resume(setup, exported)
+                decision = learner.decide(self.goal)
+            self._rulings, self._metering = Rulings(setup), Metering(setup.period_ms)
+        if self.goal != self._config.goal:
+            configured = describe_goal(self._config.goal)
+            log.warning(
+                "cell %r: an operator's goal overrides the configured one (%s)", setup.cell_id, configured
+            )
+        self.setup, self._learner = setup, learner
+        self._make_plan(decision)
+        return self._controls([0], anew=True)[0]
+
+    def answer(self, received: Sequence[Received]) -> list[Control]:
+        """Learn from Reports and store them, unless they were seen before, and decide once for them all."""
+        assert self._learner is not None
+        due = False
+        for sent, at_s in received:
+            report = sent.for_knobs(self.setup.actions)
+            screened, impossible = screen(report)
+            arrival = self._sequencer.admit(screened)
+            if arrival is Arrival.NEW:
+                due = True
+                ruling = self._rulings.judge(screened, at_s, backlog=len(received) > 1)
+                self._take_in(report, screened, impossible, ruling)
+            elif arrival is Arrival.LATE:
+                self.tally.late_reports += 1
+                self._record(report, screened, self._rulings.overruled(screened), impossible, impossible)
+                self._account(screened, impossible)
+            else:
+                self.tally.repeated_reports += 1
+        orders = self._store.orders(self.setup.cell_id)
+        if due := due or orders != self.orders:
+            self.orders = orders
+            self._make_plan(self._learner.decide(self.goal))
+            self.tally.modes[self.plan.decision.mode] += 1
+            self.tally.count_decision_time(time.monotonic() - received[-1].at_s)
+        return self._controls([report.sequence for report, _ in received], anew=due)
+
+    def _take_in(self, report: Report, screened: Report, impossible: tuple[str, ...], ruling: Ruling) -> None:
+        assert self._learner is not None
+        meter = self._metering
+        ruled = report if report.ruled_by == ruling.ruler else replace(report, ruled_by=ruling.ruler)
+        doubted = self._learner.observe(ruled)
+        meter.observe(screened)
+        self._check_meter(screened.power_w)
+        # A slow meter's last reading is still the best figure for the present. A stale one's is none.
+        stale = ("power_w",) if self.meter_stale and screened.power_w is not None else ()
+        rejected, held = tuple(dict.fromkeys((*impossible, *doubted, *stale))), meter.held
+        if screened.power_w is not None and not held and meter.span > 1 and not screened.power_span_ms:
+            screened = replace(screened, power_span_ms=meter.span * self.setup.period_ms)
+        self.latest = self._record(report, screened, ruling.plan, impossible, rejected, held=held)
+        self.believed = without(screened, rejected)
+        self._account(self.believed, rejected)
+        self.tally.ignored_knobs.update(ruling.missed)
+        if knobs := self.ignored_knobs:
+            self._warn("ignored", f"the node does not apply {', '.join(knobs)}; declare one level")
+
+    def _resume(self, setup: Setup, exported: Exported) -> Learner:
+        try:
+            rows = self._store.history(setup.cell_id)
+        except Unavailable as error:
+            log.warning("cell %r starts without its earlier periods: %s", setup.cell_id, error)
+            rows = []
+        self._sequencer = Sequencer()
+        stored = [Stored(unflatten(row), row) for row in rows]
+        for report, row in stored:
+            if row["run_id"] == setup.run_id:
+                self._sequencer.admit(report)
+        config = self._config
+        learner = Learner(setup, self.goal, config.settings, self.tally.count_failure)
+        similar, own = choose_reports(setup, stored, exported)
+        learner.recall(similar, similar=True)
+        learner.recall(own)
+        if config.uncontrolled_share:
+            seed = repr((config.settings.seed, setup.cell_id, rows[-1]["id"] if rows else 0))
+            self._trial = Trial(config.uncontrolled_share, config.block_periods, seed)
+        log.info(
+            "cell %r attached with %d actions, and resumes from %d periods: %s",
+            *(setup.cell_id, setup.actions.size, len(own), describe_goal(self.goal)),
+        )
+        return learner
+
+    def _make_plan(self, decision: Decision) -> None:
+        capped = self.goal.supply_limited
+        action, regime, group = decision.action, Regime.CONTROLLED, None
+        if self.setup.observe_only:
+            regime = Regime.OBSERVED
+        elif self.orders.paused:
+            action, regime = decision.fallback if capped else self.setup.uncontrolled, Regime.PAUSED
+        elif self._trial and not capped:
+            group, uncontrolled = self._trial.next_period()
+            if uncontrolled:
+                action, regime = self.setup.uncontrolled, Regime.UNCONTROLLED
+        if self._trial and group is None:
+            self._trial.restart()
+        if decision.cap_unreachable:
+            cap_w = self.goal.power_cap_w
+            self._warn("cap", f"the cap of {cap_w} W is unreachable; holding the lowest power known")
+        self.plan = Plan(action, regime, self.goal, decision, group)
+
+    def _controls(self, sequences: Sequence[int], *, anew: bool) -> list[Control]:
+        plan = self.plan
+        fallback = (
+            plan.action if plan.regime in (Regime.PAUSED, Regime.UNCONTROLLED) else plan.decision.fallback
+        )
+        valid_for_ms = VALID_PERIODS * self.setup.period_ms + _DECISION_ALLOWANCE_MS
+        self._rulings.send(sequences, plan, fallback, anew=anew)
+        return [Control(sequence, plan.action, fallback, valid_for_ms) for sequence in sequences]
+
+    def _record(
+        self,
+        sent: Report,
+        screened: Report,
+        plan: Plan | None,
+        impossible: tuple[str, ...],
+        rejected: tuple[str, ...],
+        *,
+        held: bool = False,
+    ) -> Period:
+        paths = dict.fromkeys((*rejected, "power_w") if held else rejected)
+        notes = " ".join(f"{path}={_shown(sent, path)}" if path in impossible else path for path in paths)
+        absent = missing(sent)
+        self.tally.reports += 1
+        if screened.ues_lost is not None:
+            self.tally.ues_lost = (self.tally.ues_lost or 0) + screened.ues_lost
+        if rejected or absent:
+            self.tally.rejected_reports += 1
+            self.tally.rejected_fields.update(rejected)
+            self.tally.missing_fields.update(absent)
+        if impossible:
+            self._warn("impossible", f"report {sent.sequence} holds values that were left out: {notes}")
+        # Power is a difference of two readings, and a run's first report has had only one.
+        if lacking := [path for path in absent if (sent.sequence, path) != (1, "power_w")]:
+            self._warn("absent", f"report {sent.sequence} lacks {', '.join(lacking)}")
+        if self._sequencer.reusing_numbers:
+            self._warn("numbers", "sequence numbers are reused, so reports are not stored; give a new run_id")
+        period = Period(self.setup, screened, plan, notes, time.time_ns() // 1_000_000)
+        self._store.writer.append(period)
+        return period
+
+    def _account(self, report: Report, rejected: tuple[str, ...]) -> None:
+        if report.power_w is None:
+            return
+        cap_w = self.plan.goal.power_cap_w
+        self.tally.periods_over_cap += cap_w is not None and report.power_w > cap_w
+        if "modelled_power_w" not in rejected:  # Otherwise nobody knows how much of the power was metered.
+            duration_s = (report.duration_ms or self.setup.period_ms) / 1000
+            modelled_w = report.modelled_power_w or 0.0
+            self.tally.energy_j += (report.power_w - modelled_w) * duration_s
+            self.tally.modelled_energy_j += modelled_w * duration_s
+
+    def _check_meter(self, power_w: float | None) -> None:
+        meter, expected_w = self._metering, self.plan.decision.power_w
+        # A coarse meter rightly stands still until the power has moved by a step.
+        explained = expected_w and power_w and abs(expected_w.mean - power_w) <= meter.step_w
+        self.meter_stale = meter.overdue and not explained
+        self.meter_warning = None
+        if self.meter_stale:
+            self.meter_warning = f"the meter is stale: {meter.reading_w:.2f} W for {meter.run} periods"
+            self._warn("stale", f"{self.meter_warning}; nothing is learned about power until it moves")
+        elif meter.pace >= _SLOW_METER_PERIODS:
+            self.meter_warning = f"the meter is slow: each setting is held for its {meter.pace} periods"
+            self._warn("slow", self.meter_warning)
+
+    def _warn(self, topic: str, message: str) -> None:
+        """Log a trouble when it starts, and only now and then while it lasts."""
+        if self.tally.reports >= self._warned_at.get(topic, -_QUIET_REPORTS) + _QUIET_REPORTS:
+            self._warned_at[topic] = self.tally.reports
+            log.warning("cell %r: %s", self.setup.cell_id, message)
+
+
+def _shown(report: Report, path: str) -> str:
+    value = attrgetter(path)(report)
+    if isinstance(value, str):  # A node's own text, which must not pass for further notes.
+        return quote(value[:40], safe="")
+    return "/".join(map(str, value.levels())) if isinstance(value, Action) else str(value)

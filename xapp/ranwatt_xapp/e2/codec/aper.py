@@ -1,0 +1,137 @@
+"""The few building blocks of aligned PER (ITU-T X.691) that the E2 messages need."""
+
+import math
+from typing import Final, Self
+
+from ranwatt_xapp.e2.codec import WireError
+
+MAX_LENGTH: Final = 16_383
+"""Longer strings are sent in fragments, which are not supported."""
+
+_SPECIAL_REALS: Final = {b"\x40": math.inf, b"\x41": -math.inf, b"\x42": math.nan, b"\x43": -0.0}
+_MAX_NUMBER_BYTES: Final = 16
+
+
+class Writer:
+    """Each method appends a field and returns the writer."""
+
+    def __init__(self) -> None:
+        self._value = self._count = 0
+
+    def __bytes__(self) -> bytes:
+        return self.align()._value.to_bytes(self._count // 8)
+
+    def bits(self, value: int, count: int) -> Self:
+        if not 0 <= value < 1 << count:
+            raise WireError(f"{value} does not fit in {count} bits")
+        self._value = self._value << count | value
+        self._count += count
+        return self
+
+    def flags(self, pattern: str) -> Self:
+        """Append extension, presence and choice bits, written out as in ``"0100"``."""
+        return self.bits(int(pattern, 2), len(pattern))
+
+    def align(self) -> Self:
+        return self.bits(0, -self._count % 8)
+
+    def raw(self, data: bytes) -> Self:
+        return self.align().bits(int.from_bytes(data), 8 * len(data))
+
+    def u16(self, value: int) -> Self:
+        return self.align().bits(value, 16)
+
+    def u32(self, value: int) -> Self:
+        size = max(-(-value.bit_length() // 8), 1)
+        return self.bits(size - 1, 2).align().bits(value, 8 * size)
+
+    def length(self, count: int) -> Self:
+        return self.align().bits(count, 8) if count < 128 else self.align().flags("10").bits(count, 14)
+
+    def octets(self, data: bytes) -> Self:
+        return self.length(len(data)).raw(data)
+
+    def integer(self, value: int) -> Self:
+        return self.octets(value.to_bytes(max(value, ~value).bit_length() // 8 + 1, signed=True))
+
+    def name(self, text: str) -> Self:
+        """Append a string of 1 to 150 characters."""
+        return self.flags("0").bits(len(text) - 1, 8).raw(text.encode("ascii"))
+
+
+class Reader:
+    """Every field takes at least one bit, so no count in the input can make more work than its size."""
+
+    def __init__(self, data: bytes, what: str) -> None:
+        self._data, self._what, self._at = data, what, 0
+
+    def error(self, problem: str) -> WireError:
+        return WireError(f"{self._what}, byte {self._at // 8}: {problem}")
+
+    def bits(self, count: int) -> int:
+        start, end = self._at, self._at + count
+        if end > 8 * len(self._data):
+            raise self.error("cut short")
+        self._at = end
+        return int.from_bytes(self._data[start // 8 : -(-end // 8)]) >> (-end % 8) & ((1 << count) - 1)
+
+    def expect(self, pattern: str, otherwise: str = "an extension") -> None:
+        """Take the flag bits in ``pattern``. Any others would announce ``otherwise``."""
+        if self.bits(len(pattern)) != int(pattern, 2):
+            raise self.error(f"{otherwise} is not supported")
+
+    def align(self) -> Self:
+        self._at += -self._at % 8
+        return self
+
+    def raw(self, size: int) -> bytes:
+        return self.align().bits(8 * size).to_bytes(size)
+
+    def u16(self) -> int:
+        return self.align().bits(16)
+
+    def u32(self) -> int:
+        return int.from_bytes(self.raw(self.bits(2) + 1))
+
+    def length(self) -> int:
+        if not self.align().bits(1):
+            return self.bits(7)
+        self.expect("0", f"a length above {MAX_LENGTH}")
+        return self.bits(14)
+
+    def octets(self) -> bytes:
+        return self.raw(self.length())
+
+    def integer(self) -> int:
+        """srsRAN writes 0 with no bytes at all."""
+        return int.from_bytes(self._number(), signed=True)
+
+    def real(self) -> float:
+        """Read ±m·2^(e + f), where the first byte is ``1s00ffxx`` and the exponent e has xx + 1 bytes."""
+        data = self._number()
+        if not data:
+            return 0.0
+        if data in _SPECIAL_REALS:
+            return _SPECIAL_REALS[data]
+        first, split = data[0], 2 + (data[0] & 3)
+        if first & 0xB0 != 0x80 or first & 3 == 3 or len(data) <= split:
+            raise self.error("a REAL that is not in base 2 is not supported")
+        exponent = int.from_bytes(data[1:split], signed=True) + (first >> 2 & 3)
+        try:
+            return math.ldexp(int.from_bytes(data[split:]) * (-1 if first & 0x40 else 1), exponent)
+        except OverflowError:
+            raise self.error("a REAL is too large") from None
+
+    def name(self) -> str:
+        """Read a string of 1 to 150 characters."""
+        self.expect("0", "a name of over 150 characters")
+        return self.raw(self.bits(8) + 1).decode("ascii", "replace")
+
+    def end(self) -> None:
+        if self.align()._at != 8 * len(self._data):
+            raise self.error("bytes are left over")
+
+    def _number(self) -> bytes:
+        if len(data := self.octets()) > _MAX_NUMBER_BYTES:
+            raise self.error("a number is too long")
+        return data

@@ -1,0 +1,277 @@
+"""One E2 node's thread: it subscribes, reads indications, and starts again after any trouble."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+from ranwatt_common.errors import RanwattError
+from ranwatt_common.messages import Report
+from ranwatt_common.undo.journal import cell_journal
+from ranwatt_common.undo.watchdog import HANDOVER_S
+from ranwatt_xapp.control import Fleet
+from ranwatt_xapp.e2.cell import RicCell
+from ranwatt_xapp.e2.clocks import HostClocks
+from ranwatt_xapp.e2.codec import WireError, e2ap, kpm
+from ranwatt_xapp.e2.config import NodeConfig, RicConfig
+from ranwatt_xapp.e2.controls import Channel
+from ranwatt_xapp.e2.functions import Functions, Unsuitable
+from ranwatt_xapp.e2.host_agent import Agent
+from ranwatt_xapp.e2.kpm_report import CQI, Reporter, Values
+from ranwatt_xapp.e2.osc.platform import Platform, Rejected
+from ranwatt_xapp.e2.osc.sockets import RmrSender
+from ranwatt_xapp.e2.steering import Steering
+
+log = logging.getLogger(__name__)
+
+MAX_WAITING: Final = 64
+MAX_RETRY_POLLS: Final = 16
+_UNLISTED_PERIODS: Final = 10
+
+
+class Silence(RanwattError):
+    """A subscription brings nothing that can be used."""
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    """What all nodes share."""
+
+    config: RicConfig
+    fleet: Fleet
+    platform: Platform
+    sender: RmrSender
+    source: str
+    """Our RMR endpoint."""
+    journal_folder: Path
+    stop: threading.Event
+    on_period: Callable[[str, Report], None] | None
+    watchdog_lifts: Callable[[], int]
+    """Returns a count that rises when the watchdog has lifted the caps while this process was suspended."""
+
+
+class E2Node:
+    """Any thread may read the public attributes.
+
+    :param restore_only: the node is followed only until a cap left on it has been lifted.
+    """
+
+    def __init__(
+        self, name: str, config: NodeConfig, shared: Services, *, restore_only: bool = False
+    ) -> None:
+        self.name, self.restore_only, self._shared = name, restore_only, shared
+        ric, setup = shared.config, config.setup(name, shared.config.period_ms)
+        self.cell_id, self._prbs = setup.cell_id, config.prbs
+        self.channel = Channel(name, shared.sender, shared.source, ric.reply_s)
+        with contextlib.ExitStack() as stack:
+            journal = cell_journal(shared.journal_folder, name)
+            stack.enter_context(journal.hold(HANDOVER_S))
+            agent = self._agent = None
+            if config.agent:
+                agent = self._agent = Agent(config.agent, config.agent_tls, ric.period_ms, ric.reply_s)
+                stack.callback(agent.close)
+            clocks = HostClocks(setup, None if config.control == "off" else agent)
+            self.steering = Steering(name, config, clocks, self.channel, journal)
+            self._resources = stack.pop_all()
+        self.cell = RicCell(shared.fleet, setup, config, self.steering, self.channel, agent)
+        self.indications = Counter(dict.fromkeys(("used", "undecodable", "foreign", "skipped"), 0))
+        self.subscriptions = Counter(dict.fromkeys(("made", "failed"), 0))
+        self.connected = self.reporting = self.unsuitable = self._answered = False
+        self.problem = "it has not reported yet"
+        """Why it is not ``reporting``."""
+        self._inbox: deque[tuple[int, e2ap.Indication]] = deque(maxlen=MAX_WAITING)
+        self._news = threading.Condition()
+        self._damage = ""
+        self._watchdog_lifts = 0
+        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._thread.start()
+
+    def set_connected(self, connected: bool) -> None:
+        with self._news:
+            self.connected = connected
+            self._news.notify()
+
+    def deliver(self, subscription: int, indication: e2ap.Indication) -> None:
+        with self._news:
+            self.indications["skipped"] += len(self._inbox) == MAX_WAITING
+            self._inbox.append((subscription, indication))
+            self._news.notify()
+
+    def note_damage(self, error: WireError) -> None:
+        with self._news:
+            self.indications["undecodable"] += 1
+        if not self._damage:
+            log.warning("%s: a message is ignored, and more like it are only counted: %s", self.name, error)
+        self._damage = str(error)
+
+    def wake(self) -> None:
+        with self._news:
+            self._news.notify()
+
+    def join(self) -> None:
+        """Wait, once the stop is set and the node woken, until it is restored and unsubscribed."""
+        self._thread.join()
+        self._resources.close()
+
+    def _run(self) -> None:
+        stop, polls = self._shared.stop, 1
+        while self._await_connection():
+            self._answered = False
+            try:
+                self._follow()
+            except (RanwattError, OSError) as error:
+                self.unsuitable = isinstance(error, Unsuitable)
+                self._complain(str(error))
+            except Exception:
+                log.exception("%s: starting again after a fault in the xApp", self.name)
+            # The pause also lets the subscription manager finish deleting, which it does after answering.
+            polls = 1 if self._answered else min(2 * polls, MAX_RETRY_POLLS)
+            with self._news:
+                pause_s = polls * self._shared.config.poll_s
+                self._news.wait_for(lambda: stop.is_set() or not self.connected, pause_s)
+        if self.connected:
+            self.steering.release()
+
+    def _await_connection(self) -> bool:
+        stop = self._shared.stop
+        with self._news:
+            self._news.wait_for(lambda: self.connected or stop.is_set())
+        return not stop.is_set() and (self.steering.restore_pending or not self.restore_only)
+
+    def _complain(self, problem: str) -> None:
+        if problem != self.problem:
+            log.log(logging.INFO if self.unsuitable else logging.WARNING, "%s: %s", self.name, problem)
+        self.problem = problem
+
+    def _follow(self) -> None:
+        functions = Functions.of(self._shared.platform.describe(self.name))
+        self.unsuitable = silent = False
+        with contextlib.ExitStack() as subscriptions:
+            try:
+                self.steering.begin(functions)
+                self._inbox.clear()
+                if self._agent:
+                    self._agent.await_period_end()
+                # The UEs come first, so that their list is fresh when the node's own report arrives.
+                ues = self._subscribe_to_ues(subscriptions, functions)
+                node, names = self._subscribe_to_node(subscriptions, functions)
+                self._read({ues: functions.ue_names, node: names}, functions.kpm)
+            except Silence:
+                silent = True
+                raise
+            finally:
+                self.reporting = False
+                self.cell.detach()
+                if self._shared.stop.is_set():
+                    self.steering.release()
+                self.steering.end(silent=silent, connected=self.connected)
+
+    def _subscribe_to_ues(self, stack: contextlib.ExitStack, functions: Functions) -> int | None:
+        if not functions.ue_names:
+            return None
+        try:
+            return self._subscribe(stack, functions, kpm.UE_STYLE, functions.ue_names)
+        except Rejected:
+            if self.steering.needs_ues:
+                raise
+            return None
+
+    def _subscribe_to_node(
+        self, stack: contextlib.ExitStack, functions: Functions
+    ) -> tuple[int, tuple[str, ...]]:
+        """One name that a node does not know makes it reject them all, and CQI is not advertised."""
+        names = (*functions.node_names, CQI)
+        with contextlib.suppress(Rejected):
+            return self._subscribe(stack, functions, kpm.NODE_STYLE, names), names
+        return self._subscribe(stack, functions, kpm.NODE_STYLE, names[:-1]), names[:-1]
+
+    def _subscribe(
+        self, stack: contextlib.ExitStack, functions: Functions, style: int, names: tuple[str, ...]
+    ) -> int:
+        platform, period_ms = self._shared.platform, self._shared.config.period_ms
+        trigger, action = kpm.encode_trigger(period_ms), kpm.encode_action(style, names, period_ms)
+        try:
+            subscription = platform.subscribe(self.name, functions.kpm, trigger, action)
+        except RanwattError:
+            self.subscriptions["failed"] += 1
+            raise
+        self.subscriptions["made"] += 1
+        stack.callback(platform.unsubscribe, subscription.id)
+        return subscription.instance
+
+    def _read(self, names: dict[int | None, tuple[str, ...]], function: int) -> None:
+        """Answer periods until the xApp stops or the node disconnects."""
+        shared = self._shared
+        reporter = Reporter(self.cell_id, shared.config.period_ms, self._prbs)
+        deadline_s, self._damage = time.monotonic() + shared.config.patience_s, ""
+        while batch := self._take(deadline_s):
+            periods = list(self._decode(batch, names, function, reporter))
+            if not periods:
+                continue
+            # Only the newest is still worth an answer.
+            self.indications["skipped"] += len(periods) - 1
+            self.indications["used"] += 1
+            values, sent_unix_s = periods[-1]
+            if (lifts := shared.watchdog_lifts()) != self._watchdog_lifts:
+                self._watchdog_lifts = lifts
+                self.steering.doubt()
+            if self.restore_only:
+                self.steering.review(reporter.report(values, None), reporter.ues, clean=False)
+                if not self.steering.restore_pending:
+                    return
+            else:
+                report = self.cell.period(reporter, values, sent_unix_s)
+                self.reporting = self._answered = True
+                self.problem = "it has stopped reporting"
+                if shared.on_period:
+                    shared.on_period(self.name, report)
+            unlisted = reporter.ues is None and reporter.unlisted_periods > _UNLISTED_PERIODS
+            if unlisted and self.steering.needs_ues and not reporter.traffic_is_hidden:
+                raise RanwattError("it carries traffic but lists no UEs, so subscribing again")
+            deadline_s = time.monotonic() + shared.config.patience_s
+
+    def _take(self, deadline_s: float) -> list[tuple[int, e2ap.Indication]]:
+        stop = self._shared.stop
+        with self._news:
+            left_s = deadline_s - time.monotonic()
+            self._news.wait_for(lambda: self._inbox or stop.is_set() or not self.connected, left_s)
+            batch = list(self._inbox)
+            self._inbox.clear()
+        if stop.is_set():
+            return []
+        if not self.connected:
+            raise RanwattError("it has disconnected from the RIC")
+        if left_s <= 0 or not batch:
+            hint = self._damage or f"does the RIC route indications to {self._shared.source}?"
+            raise Silence(f"no usable report for {self._shared.config.patience_s:g} s ({hint})")
+        return batch
+
+    def _decode(
+        self,
+        batch: list[tuple[int, e2ap.Indication]],
+        names: dict[int | None, tuple[str, ...]],
+        function: int,
+        reporter: Reporter,
+    ) -> Iterator[tuple[Values, float]]:
+        """Pass on the lists of UEs, and yield each of the node's own periods with its time."""
+        for subscription, indication in batch:
+            if subscription not in names or indication.function != function:
+                self.indications["foreign"] += 1
+                continue
+            try:
+                sent_unix_s = kpm.decode_header(indication.header)
+                measured = kpm.decode_message(indication.message)
+                subscribed = names[subscription]
+                if isinstance(measured, dict):
+                    reporter.list_ues({ue: own.latest(subscribed) or {} for ue, own in measured.items()})
+                elif (values := measured.latest(subscribed)) is None:
+                    raise WireError("KPM message: a value is left out of every row")
+                else:
+                    yield values, sent_unix_s
+            except WireError as error:
+                self.note_damage(error)

@@ -1,0 +1,36 @@
+"""The xApp descriptor, which tells the platform our ports and the messages to route."""
+
+from importlib.metadata import version
+from typing import Any, Final
+
+from ranwatt_common.transport import split_address
+from ranwatt_xapp.e2.config import RicConfig
+from ranwatt_xapp.e2.osc.platform import APP_NAME
+from ranwatt_xapp.e2.osc.rmr import MAX_FRAME_BYTES
+
+_MESSAGES: Final = {
+    "rxMessages": ["RIC_INDICATION", "RIC_CONTROL_ACK", "RIC_CONTROL_FAILURE", "RIC_HEALTH_CHECK_REQ"],
+    "txMessages": ["RIC_CONTROL_REQ", "RIC_HEALTH_CHECK_RESP"],
+    "policies": [],
+}
+
+
+def describe(config: RicConfig, http_port: int, rmr_port: int) -> dict[str, Any]:
+    """Return the part of the descriptor that a running xApp knows, with its settings as ``controls``."""
+
+    def port(name: str, number: int, description: str) -> dict[str, Any]:
+        return {"name": name, "container": APP_NAME, "port": number, "description": description}
+
+    ports = [
+        port("http", http_port, "Health, configuration, metrics and subscriptions' outcomes"),
+        port("rmrdata", rmr_port, "Indications and replies to controls") | _MESSAGES,
+    ]
+    if config.rmr_routes:
+        ports.append(port("rmrroute", split_address(config.rmr_routes)[1], "Route tables"))
+    return {
+        "name": APP_NAME,
+        "version": version("ranwatt"),
+        "messaging": {"ports": ports},
+        "rmr": {"protPort": f"tcp:{rmr_port}", "maxSize": MAX_FRAME_BYTES, "numWorkers": 1, **_MESSAGES},
+        "controls": config.model_dump(mode="json", exclude_unset=True, exclude_none=True),
+    }

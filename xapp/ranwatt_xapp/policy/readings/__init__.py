@@ -1,0 +1,1 @@
+"""Turns a cell's raw reports into readings that a model can learn from."""

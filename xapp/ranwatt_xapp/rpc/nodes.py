@@ -1,0 +1,85 @@
+"""The E2 service: a stream for each cell."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator
+from concurrent.futures import Executor, Future
+from typing import Final
+
+from ranwatt_common import wire
+from ranwatt_common.errors import RanwattError
+from ranwatt_common.messages import Control
+from ranwatt_proto import e2_pb2, e2_pb2_grpc
+from ranwatt_xapp.control import Attachment, Fleet, Received
+from ranwatt_xapp.rpc.access import Access, Context, as_status
+from ranwatt_xapp.rpc.inbox import Inbox
+
+log = logging.getLogger(__name__)
+
+_SLOW_S: Final = 0.05
+"""An answer that takes longer than this no longer makes the other cells wait."""
+
+
+class E2Service(e2_pb2_grpc.E2Servicer):
+    """Answers the cells one after another, each in a thread, so that a slow policy can be left behind.
+
+    The event loop stands still during an answer. NumPy releases Python's interpreter lock at many small
+    steps, and a loop or a second answer that took the lock at each would cost up to a quarter more CPU.
+
+    :param waiters: a pool with a thread for every call.
+    """
+
+    def __init__(self, fleet: Fleet, access: Access, waiters: Executor) -> None:
+        self._fleet, self._access, self._waiters = fleet, access, waiters
+        self._turn = asyncio.Lock()
+
+    # It writes rather than yields: a generator that gRPC abandons would hold its cell until collected.
+    async def Attach(  # type: ignore[override]
+        self, request_iterator: AsyncIterator[e2_pb2.NodeMessage], context: Context
+    ) -> None:
+        async with as_status(context):
+            try:
+                with contextlib.closing(Inbox(request_iterator)) as inbox:
+                    await self._converse(inbox, context)
+            except RanwattError as error:
+                log.info("ended the stream from %s: %s", context.peer(), error)
+                raise
+
+    async def _converse(self, inbox: Inbox, context: Context) -> None:
+        setup = await inbox.setup()
+        await self._access.check_node(context, setup.cell_id)
+        attaching = self._waiters.submit(self._fleet.attach, setup, inbox.interrupt)
+        try:
+            attachment = await asyncio.wrap_future(attaching)
+            await context.write(wire.encode_control(attachment.first_control))
+            await self._answer_reports(attachment, inbox, context)
+        finally:
+            attaching.add_done_callback(_detach)  # The node may have left before its cell was ready.
+
+    async def _answer_reports(self, attachment: Attachment, inbox: Inbox, context: Context) -> None:
+        """The loop does not wait for a cell whose previous answer was slow, so it is delayed only once."""
+        slow = False
+        while received := await inbox.reports(attachment.setup.period_ms):
+            async with self._turn:
+                await asyncio.sleep(0)  # Between two answers, the loop reads, writes and takes other calls.
+                start_s, answering = time.monotonic(), self._waiters.submit(_answer, attachment, received)
+                concurrent.futures.wait([answering], 0 if slow else _SLOW_S)
+            controls = answering.result() if answering.done() else await asyncio.wrap_future(answering)
+            slow = time.monotonic() - start_s >= _SLOW_S
+            for control in controls:
+                await context.write(wire.encode_control(control))
+
+
+def _answer(attachment: Attachment, received: list[Received]) -> list[Control]:
+    try:
+        return attachment.answer_all(received)
+    except (SystemExit, KeyboardInterrupt) as error:  # These would stop the event loop, and every cell.
+        raise RuntimeError("the cell's policy tried to end the process") from error
+
+
+def _detach(attaching: Future[Attachment]) -> None:
+    if not (attaching.cancelled() or attaching.exception()):
+        attaching.result().close()

@@ -1,0 +1,235 @@
+"""The operator's service: status, goals, pause and resume."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import Any, Final, TypeVar
+
+from ranwatt_common import wire
+from ranwatt_common.actions import KNOBS
+from ranwatt_common.errors import InputError
+from ranwatt_common.tables.origin import Origin
+from ranwatt_common.tables.report_csv import unflatten
+from ranwatt_proto import e2_pb2, operator_pb2, operator_pb2_grpc
+from ranwatt_xapp.accounting.estimated import lowest_power_w
+from ranwatt_xapp.accounting.history import History
+from ranwatt_xapp.accounting.live import Accountant, Figures
+from ranwatt_xapp.accounting.status import status_of
+from ranwatt_xapp.control import Fleet
+from ranwatt_xapp.control.cell import VALID_PERIODS, Cell
+from ranwatt_xapp.errors import Unavailable
+from ranwatt_xapp.goal_spec import Spec, describe_goal
+from ranwatt_xapp.metrics import served_share
+from ranwatt_xapp.ordered_goal import add_order, ordered_goal
+from ranwatt_xapp.policy import RECALL_PERIODS
+from ranwatt_xapp.rpc.access import Access, CapTooLow, Context, UnknownCell, as_status
+from ranwatt_xapp.rpc.goal_wire import decode_spec, encode_goal
+from ranwatt_xapp.store import schema
+from ranwatt_xapp.store.records import Orders, Regime
+from ranwatt_xapp.store.store import read_orders
+
+log = logging.getLogger(__name__)
+
+_EXPLANATION: Final = schema.PLAN_COLUMNS.keys() & set(operator_pb2.CellStatus.DESCRIPTOR.fields_by_name)
+_SILENCE_ALLOWANCE_S: Final = 2.0
+_STORE_DEADLINE_S: Final = 5.0
+Reply = TypeVar("Reply")
+
+
+class OperatorService(operator_pb2_grpc.OperatorServicer):
+    """:param waiters: do each call's work, which waits for the store."""
+
+    def __init__(self, fleet: Fleet, accountant: Accountant, access: Access, waiters: Executor) -> None:
+        self._accountant = accountant
+        self._fleet, self._store, self._access, self._waiters = fleet, fleet.store, access, waiters
+        self._database = fleet.store.database
+        self._readers = ThreadPoolExecutor(thread_name_prefix="reader")
+        self._changing_goal = threading.Lock()  # Each order is added to the one before it.
+
+    async def GetStatus(
+        self, request: operator_pb2.StatusRequest, context: Context
+    ) -> operator_pb2.StatusReply:
+        return await self._serve(context, lambda: self._statuses(set(request.cell_ids)), orders=False)
+
+    async def SetGoal(
+        self, request: operator_pb2.SetGoalRequest, context: Context
+    ) -> operator_pb2.OrderReply:
+        return await self._serve(context, lambda: self._set_goal(request))
+
+    async def Pause(self, request: operator_pb2.CellRequest, context: Context) -> operator_pb2.OrderReply:
+        return await self._serve(context, lambda: self._set_paused(request.cell_id, True))
+
+    async def Resume(self, request: operator_pb2.CellRequest, context: Context) -> operator_pb2.OrderReply:
+        return await self._serve(context, lambda: self._set_paused(request.cell_id, False))
+
+    async def _serve(self, context: Context, work: Callable[[], Reply], *, orders: bool = True) -> Reply:
+        async with as_status(context):
+            self._access.check_operator(context)
+            if orders:
+                await self._access.check_orders(context)
+            return await asyncio.wrap_future(self._waiters.submit(work))
+
+    def _read(self, query: Callable[..., Reply], *arguments: Any) -> Reply:
+        """Ask the store, and leave the query behind if it hangs. So an order that is refused stays so."""
+        reading = self._readers.submit(query, *arguments)
+        try:
+            return reading.result(_STORE_DEADLINE_S)
+        except TimeoutError:
+            reading.cancel()
+            raise Unavailable(
+                f"the store {self._database.name} has not answered within {_STORE_DEADLINE_S:g} s"
+            ) from None
+
+    def _statuses(self, wanted: set[str]) -> operator_pb2.StatusReply:
+        reply = operator_pb2.StatusReply(store_error=self._store.error)
+        figures = self._accountant.figures()
+        found = {
+            cell.setup.cell_id: self._local_status(cell, figures.get(cell, Figures()))
+            for cell, attached in self._fleet.cells()
+            if attached and (not wanted or cell.setup.cell_id in wanted)
+        }
+        try:
+            for cell_id, row in self._read(
+                self._database.cells, _possible(wanted) if wanted else None
+            ).items():
+                if cell_id not in found:
+                    found[cell_id] = self._stored_status(cell_id, row)
+        except Unavailable as error:
+            reply.store_error = str(error)
+        else:
+            # A mistyped id in the configuration must not look like a cap that is in force.
+            for cell_id in self._fleet.config.cells.keys() - found.keys():
+                if not wanted or cell_id in wanted:
+                    found[cell_id] = self._status(cell_id, Orders(), {}, attached=False)
+            if unknown := wanted - found.keys():
+                raise self._unknown(min(unknown))
+        reply.cells.extend(found[cell_id] for cell_id in sorted(found))
+        return reply
+
+    def _set_goal(self, request: operator_pb2.SetGoalRequest) -> operator_pb2.OrderReply:
+        cell_id, configured = request.cell_id, self._fleet.config.cell(request.cell_id)
+        order = decode_spec(request.goal) | ({"unset": list(request.unset)} if request.unset else {})
+        if request.HasField("goal") and not order:
+            raise InputError("goal needs a policy or one of its parameters")
+        self._check_known(cell_id)
+        with self._changing_goal:
+            stored = add_order(self._stored_goal(cell_id), order, configured) if order else None
+            goal = ordered_goal(stored, configured) if stored else configured.goal
+            if "power_cap_w" in order and not request.force:
+                self._check_cap(cell_id, goal.limits["power_cap_w"])
+            reply = self._order(cell_id, f"goal set to {describe_goal(goal)}", goal=stored)
+        reply.goal.CopyFrom(encode_goal(goal))
+        return reply
+
+    def _stored_goal(self, cell_id: str) -> Spec | None:
+        """Return the cell's earlier orders. A shared database is asked first, as any replica takes orders."""
+        here = any(attached and cell.setup.cell_id == cell_id for cell, attached in self._fleet.cells())
+        if not here or (self._database.shared and not self._store.error):
+            unwritten = self._store.writer.changes(cell_id)
+            try:
+                return {**self._read(self._database.cells, [cell_id]).get(cell_id, {}), **unwritten}.get(
+                    "goal"
+                )
+            except Unavailable:
+                if not here:
+                    raise
+        return self._store.orders(cell_id).stored_goal
+
+    def _check_cap(self, cell_id: str, cap_w: float) -> None:
+        try:
+            history = self._read(History.load, self._database, cell_id, RECALL_PERIODS)
+        except Unavailable as error:  # A cap may be urgent, and must not wait for the store.
+            log.warning("cell %r: its cap is not checked against its readings: %s", cell_id, error)
+            return
+        if history is None:
+            return
+        present = Origin.of_setup(history.setup, partly_modelled=history.origin.partly_modelled)
+        if history.origin == present and (lowest_w := lowest_power_w(history)) and cap_w < lowest_w:
+            raise CapTooLow(
+                f"the lowest power known of cell {cell_id!r} is {lowest_w:.2f} W, so a cap of {cap_w:g} W"
+                " would throttle its traffic and still be missed; --force sets it all the same"
+            )
+
+    def _set_paused(self, cell_id: str, paused: bool) -> operator_pb2.OrderReply:
+        self._check_known(cell_id)
+        return self._order(cell_id, "paused" if paused else "resumed", paused=paused)
+
+    def _check_known(self, cell_id: str) -> None:
+        # A mistyped id must not look like a cap that is in force.
+        if cell_id not in self._known_here() and not self._read(self._database.cells, _possible({cell_id})):
+            raise self._unknown(cell_id)
+
+    def _order(self, cell_id: str, words: str, **changes: Any) -> operator_pb2.OrderReply:
+        log.info("cell %r: %s by an operator", cell_id, words)
+        return operator_pb2.OrderReply(stored=self._store.give_orders(cell_id, **changes))
+
+    def _known_here(self) -> set[str]:
+        return {*self._fleet.config.cells, *(cell.setup.cell_id for cell, _ in self._fleet.cells())}
+
+    def _unknown(self, cell_id: str) -> UnknownCell:
+        known = sorted(
+            {*self._read(self._database.cells), *(cell.setup.cell_id for cell, _ in self._fleet.cells())}
+        )
+        names = ", ".join(map(repr, known[:10])) + (" and more" if len(known) > 10 else "")
+        return UnknownCell(
+            f"no cell {cell_id[:128]!r} has attached; {f'these have: {names}' if known else 'none has'}"
+        )
+
+    def _local_status(self, cell: Cell, figures: Figures) -> operator_pb2.CellStatus:
+        cell_id, latest = cell.setup.cell_id, cell.latest
+        past = schema.to_row(latest) if latest else {}
+        row = past | schema.plan_row(cell.plan)
+        if past.get("regime") in (Regime.FALLBACK, Regime.GUARD):  # No plan can foresee these.
+            row["regime"] = past["regime"]
+        status = self._status(cell_id, self._store.orders(cell_id), row, attached=True)
+        status.replica = self._store.replica
+        status.ignored_knobs.extend(cell.ignored_knobs)
+        if cell.meter_warning:
+            status.meter_warning = cell.meter_warning
+        status.MergeFrom(status_of(figures))
+        return status
+
+    def _stored_status(self, cell_id: str, stored: Mapping[Any, Any]) -> operator_pb2.CellStatus:
+        record = {**stored, **self._store.writer.changes(cell_id)}
+        row: Mapping[Any, Any] = next(iter(self._read(self._database.latest_periods, cell_id, 1)), {})
+        # After a crash the flag stays set, and only a shared database can have another owner.
+        elsewhere = self._database.shared and record["attached"] and record["replica"] != self._store.replica
+        orders = read_orders(record, self._fleet.config.cell(cell_id))
+        status = self._status(cell_id, orders, row, attached=bool(elsewhere))
+        status.replica = record["replica"] or ""
+        return status
+
+    def _status(
+        self, cell_id: str, orders: Orders, row: Mapping[Any, Any], attached: bool
+    ) -> operator_pb2.CellStatus:
+        explanation: dict[str, Any] = {name: row.get(name) for name in _EXPLANATION}
+        status = operator_pb2.CellStatus(
+            cell_id=cell_id,
+            state=(row.get("regime") or "controlled") if attached else "detached",
+            goal=encode_goal(orders.goal or self._fleet.config.cell(cell_id).goal),
+            goal_from_operator=orders.goal is not None,
+            paused=orders.paused,
+            **explanation,
+        )
+        if row.get("regime"):
+            status.action.CopyFrom(e2_pb2.Action(**{name: row[f"asked_{name}"] for name in (*KNOBS, "more")}))
+        if "received_unix_ms" in row:
+            report = unflatten(row)
+            status.report.CopyFrom(wire.encode_report(report))
+            status.report_age_s = max(time.time() - row["received_unix_ms"] / 1000, 0.0)
+            if (share := served_share(*report.links)) is not None:
+                status.served_share = share
+            if (
+                attached
+                and status.report_age_s > VALID_PERIODS * row["period_ms"] / 1000 + _SILENCE_ALLOWANCE_S
+            ):
+                status.state = "silent"
+        return status
+
+
+def _possible(cell_ids: set[str]) -> list[str]:
+    """Leave out the ids that no Setup can have, some of which a database would choke on."""
+    return [cell_id for cell_id in cell_ids if cell_id.isprintable()]
