@@ -17,7 +17,7 @@ from tests.agent.profiler.counters.support import needs_perf
 from tests.waiting import eventually
 
 ROOT = Path(__file__).parents[1]
-MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 PAGES = sorted({*MANUAL, *ROOT.glob("*.md"), *ROOT.glob("examples/**/*.md")})
 
 
@@ -101,5 +101,7 @@ def test_the_pages_that_code_and_examples_name_exist():
         *ROOT.glob("examples/**/*.toml"),
         *ROOT.glob("benchmarks/*.py"),
     ]
-    named = {(name(file), page) for file in sources for page in re.findall(r"docs/\w+\.md", file.read_text())}
+    named = {
+        (name(file), page) for file in sources for page in re.findall(r"docs/[\w/-]+\.md", file.read_text())
+    }
     assert [(file, page) for file, page in sorted(named) if not (ROOT / page).exists()] == []

@@ -35,7 +35,7 @@ class Srsenb:
     - A number that does not parse is 0, a line of spaces is fatal, and the end of input ends the console.
     - One line is read each time that input is waiting, so the second of two can lie unread.
 
-    :param sched_caps: also take ``sched_cap KNOB LEVEL``, as with the scheduler change of docs/testbed.md.
+    :param sched_caps: also take ``sched_cap KNOB LEVEL``, as with the change in docs/guides/srsenb.md.
     """
 
     def __init__(

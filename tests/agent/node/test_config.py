@@ -37,7 +37,7 @@ def test_each_example_declares_its_knobs():
 
 
 def test_the_reference_names_every_key():
-    page = (ROOT / "docs/node.md").read_text()
+    page = (ROOT / "docs/reference/node.md").read_text()
     models = [model for model in vars(tables).values() if getattr(model, "__module__", "") == tables.__name__]
     keys = {key for model in models for key in getattr(model, "model_fields", ())} - {"folder"}
     assert {key for key in keys if not re.search(rf"`\[*{key}\b", page)} == set()

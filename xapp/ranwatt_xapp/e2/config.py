@@ -105,7 +105,7 @@ class NodeConfig(_Table):
 
 
 class RicConfig(_Table):
-    """The keys are described in ``docs/ric.md``."""
+    """The keys are described in ``docs/guides/e2.md``."""
 
     e2mgr: Address = "127.0.0.1:3800"
     submgr: Address = "127.0.0.1:8088"

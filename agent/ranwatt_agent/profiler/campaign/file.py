@@ -42,7 +42,7 @@ class CorunnerTable(_Table):
 
 
 class Campaign(_Table):
-    """A campaign file's content. ``docs/profiling.md`` describes each key."""
+    """A campaign file's content. ``docs/guides/profiling.md`` describes each key."""
 
     command: Command
     runs: int = Field(ge=1)
