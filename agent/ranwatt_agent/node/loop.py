@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from enum import StrEnum
 from pathlib import Path
 from typing import Final
 
@@ -25,21 +24,6 @@ WAIT_SHARE: Final = 0.25
 """How much of a period the node waits for its Control. A later one takes effect in the next period."""
 
 
-class Source(StrEnum):
-    """Who chose an action."""
-
-    XAPP = "xapp"
-    FALLBACK = "fallback"
-    """The last Control has expired."""
-    GUARD = "guard"
-    BASELINE = "baseline"
-    """The xApp has not answered yet."""
-
-    @property
-    def ruler(self) -> Ruler:
-        return Ruler.FALLBACK if self is Source.BASELINE else Ruler(self.value)
-
-
 @dataclass(frozen=True, slots=True)
 class Period:
     """One turn of the loop."""
@@ -49,7 +33,12 @@ class Period:
     """The newest Control. In lockstep it answers ``report``."""
     action: Action
     """Chosen for the next period. An observing node does not set it."""
-    source: Source
+    ruler: Ruler
+
+    @property
+    def source(self) -> str:
+        """Who chose the action, as metrics and the log name it. Before any Control, that is ``baseline``."""
+        return "baseline" if self.ruler is Ruler.FALLBACK and self.control is None else self.ruler.value
 
 
 class Node:
@@ -79,7 +68,7 @@ class Node:
         self._xapp, self._tls_dir = xapp, tls_dir
         self._lockstep, self._patience_s = lockstep, patience_s
         self._protect = protect
-        self._source = Source.BASELINE
+        self._ruler = Ruler.FALLBACK
         self._followed: Control | None = None
         self.cell = GuardedCell(
             station,
@@ -119,14 +108,14 @@ class Node:
                         on_silence()
                     continue
                 followed = self._followed.sequence if self._followed else None
-                report = replace(report, ruled_by=self._source.ruler, control_sequence=followed)
+                report = replace(report, ruled_by=self._ruler, control_sequence=followed)
                 stream.send(report)
                 if not self._await_control(stream, stop):
                     break
                 control, action = self._follow(stream)
                 done += 1
                 if on_period:
-                    on_period(Period(report, control, action, self._source))
+                    on_period(Period(report, control, action, self._ruler))
         except Stopped:
             pass
         finally:
@@ -152,15 +141,15 @@ class Node:
         if answer is not None:
             self._followed, guard.refuge = answer.control, answer.control.fallback
         if guard.holding or answer is None:
-            action, source = guard.refuge, Source.GUARD if guard.holding else Source.BASELINE
+            action, ruler = guard.refuge, Ruler.GUARD if guard.holding else Ruler.FALLBACK
         else:
             valid_for_ms = answer.control.valid_for_ms or 3 * self.cell.setup.period_ms + 1000
             if self._lockstep or time.monotonic() - answer.received_s <= valid_for_ms / 1000:
-                action, source = answer.control.action, Source.XAPP
+                action, ruler = answer.control.action, Ruler.XAPP
             else:
-                action, source = answer.control.fallback, Source.FALLBACK
-        if source is Source.FALLBACK and self._source is not Source.FALLBACK:
+                action, ruler = answer.control.fallback, Ruler.FALLBACK
+        if answer is not None and ruler is Ruler.FALLBACK and self._ruler is not Ruler.FALLBACK:
             log.warning("%s: the last Control has expired, so its fallback applies", self.cell.setup.cell_id)
         guard.set(action)
-        self._source = Source.GUARD if guard.raised_clocks(action) else source
+        self._ruler = Ruler.GUARD if guard.raised_clocks(action) else ruler
         return self._followed, action

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from ranwatt_agent.node.knobs import adjustable
-from ranwatt_agent.node.loop import Node, Period, Source
+from ranwatt_agent.node.loop import Node, Period
 from ranwatt_agent.node.stations.stack import StackStation
 from ranwatt_common.guard import Trouble
 from ranwatt_common.http import HttpServer
@@ -69,7 +69,7 @@ class NodeMetrics(Collector):
 
     def _period(self, period: Period) -> Iterator[Metric]:
         report = period.report
-        sources = {source.value: source is period.source for source in Source}
+        sources = {source: source == period.source for source in ("xapp", "fallback", "guard", "baseline")}
         yield self._each("action_source", "Who chose the action.", "source", sources)
         yield self._each("chosen", "The level chosen for this period.", "knob", dict(period.action.items()))
         if report.applied:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import grpc
 import pytest
 
-from ranwatt_agent.node import Node, Source, xapp_stream
+from ranwatt_agent.node import Node, xapp_stream
 from ranwatt_agent.node.meters.amplifier import Amplifier
 from ranwatt_agent.node.meters.meter import PowerReading
 from ranwatt_common.actions import Action, ActionSpace
@@ -89,7 +89,7 @@ def test_the_guard_puts_the_fallback_in_force_and_the_reports_say_so(closing):
     assert [report.applied for report in xapp.reports] == [BASELINE] * 2 + [LOW] + [SAFE] * 5 + [LOW]
     assert [report.ruled_by for report in xapp.reports] == ["xapp"] * 3 + ["guard"] * 5 + ["xapp"]
     assert [report.control_sequence for report in xapp.reports] == list(range(9))
-    assert [period.source for period in periods[2:7]] == [Source.GUARD] * 5
+    assert [period.source for period in periods[2:7]] == ["guard"] * 5
 
 
 def test_an_expired_control_gives_way_to_its_fallback_until_the_xapp_answers_again(closing):
@@ -97,7 +97,7 @@ def test_an_expired_control_gives_way_to_its_fallback_until_the_xapp_answers_aga
     with running(Node(toy, toy, xapp.address)) as periods:
         eventually(lambda: toy.history[-1] == LOW)
         xapp.answering.clear()
-        eventually(lambda: toy.history[-1] == SAFE and periods[-1].source is Source.FALLBACK)
+        eventually(lambda: toy.history[-1] == SAFE and periods[-1].source == "fallback")
         xapp.answering.set()
         eventually(lambda: toy.history[-1] == LOW)
     assert toy.history[-1] == BASELINE
