@@ -23,7 +23,7 @@ from ranwatt_sim.episode import Episode
 from ranwatt_sim.evaluation import score
 from ranwatt_sim.station.quirks import Quirks
 from ranwatt_xapp.app import XApp
-from ranwatt_xapp.config import CellConfig, Config
+from ranwatt_xapp.config import CellConfig, XAppConfig
 from ranwatt_xapp.policy import Cap, Save
 
 PERIODS = 1500
@@ -47,7 +47,7 @@ IDLING = {
 def run(scenario, goal):
     truths = []
     with tempfile.TemporaryDirectory() as state:
-        config = Config(Path(state), listen="127.0.0.1:0", metrics=None, defaults=CellConfig(goal))
+        config = XAppConfig(Path(state), listen="127.0.0.1:0", metrics=None, defaults=CellConfig(goal))
         with XApp(config) as xapp:
             Driver(xapp.address, threading.Event(), scenario.periods).drive(scenario, truths.append)
     return Episode(scenario.world, goal, truths)

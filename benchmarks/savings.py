@@ -14,7 +14,7 @@ from ranwatt_sim import scenarios
 from ranwatt_xapp import defaults
 from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.accounting.summary import summarise
-from ranwatt_xapp.config import CellConfig, Config
+from ranwatt_xapp.config import CellConfig, XAppConfig
 from ranwatt_xapp.control import Fleet
 from ranwatt_xapp.policy import Settings
 from ranwatt_xapp.store.database import Database
@@ -31,7 +31,7 @@ def one_day(seed, periods, share, block_periods):
     config = CellConfig(settings=Settings(seed=seed), uncontrolled_share=share, block_periods=block_periods)
     saved_w = np.empty(periods)
     with tempfile.TemporaryDirectory() as state:
-        with contextlib.closing(Fleet(Config(state=Path(state), defaults=config))) as fleet:
+        with contextlib.closing(Fleet(XAppConfig(state=Path(state), defaults=config))) as fleet:
             attachment = fleet.attach(scenario.setup)
             control = attachment.first_control
             for period in range(periods):

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_sim.cli import app as sim
 from ranwatt_xapp.app import XApp
-from ranwatt_xapp.config import CellConfig, Config, load_cells
+from ranwatt_xapp.config import CellConfig, XAppConfig, load_cells
 from ranwatt_xapp.policy import Balance, Mode, Settings, make_policy
 from tests.xapp import toys
 from tests.xapp.servers import Served
@@ -119,7 +119,7 @@ def test_a_file_names_it(tmp_path):
 def test_one_that_cannot_start_is_named(tmp_path, model, message):
     cell = CellConfig(Balance(0.1), Settings(model))
     with pytest.raises(InputError, match=message):
-        XApp(Config(tmp_path, listen="127.0.0.1:0", metrics=None, defaults=cell))
+        XApp(XAppConfig(tmp_path, listen="127.0.0.1:0", metrics=None, defaults=cell))
     with pytest.raises(InputError, match=message):
         compare(model)
 
@@ -134,7 +134,7 @@ def test_compare_says_where_one_failed():
 @pytest.mark.parametrize("model", ["raises", "bare-estimate", "unknown-field"])
 def test_one_that_fails_later_leaves_its_cell_at_the_baseline_and_the_store_working(tmp_path, model):
     cell = CellConfig(Balance(0.1), Settings(model))
-    with XApp(Config(tmp_path, listen="127.0.0.1:0", metrics=None, defaults=cell)) as xapp:
+    with XApp(XAppConfig(tmp_path, listen="127.0.0.1:0", metrics=None, defaults=cell)) as xapp:
         attached = xapp.fleet.attach(toys.setup())
         assert {attached.answer(toys.report(n)).action for n in (1, 2, 3)} == {toys.SPACE.highest}
         assert [row["mode"] for row in toys.stored(xapp.fleet)] == [Mode.FALLBACK] * 3
@@ -142,5 +142,5 @@ def test_one_that_fails_later_leaves_its_cell_at_the_baseline_and_the_store_work
 
 def test_no_package_displaces_a_built_in_model_and_the_published_one_can_be_served(tmp_path):
     cell = CellConfig(Balance(0.1), Settings("published"))
-    XApp(Config(tmp_path, listen="127.0.0.1:0", metrics=None, defaults=cell)).close()
+    XApp(XAppConfig(tmp_path, listen="127.0.0.1:0", metrics=None, defaults=cell)).close()
     assert type(make_policy(toys.setup(), cell.goal, cell.settings)).__name__ == "PublishedPolicy"

@@ -15,7 +15,7 @@ from ranwatt_sim.cli import app
 from ranwatt_sim.closed_loop import driver
 from ranwatt_sim.report.page import render
 from ranwatt_xapp.app import XApp
-from ranwatt_xapp.config import CellConfig, Config
+from ranwatt_xapp.config import CellConfig, XAppConfig
 from ranwatt_xapp.policy import Balance, Save
 from tests.sim import samples
 
@@ -41,7 +41,7 @@ def silent_address():
 
 @pytest.fixture
 def xapp(tmp_path):
-    config = Config(
+    config = XAppConfig(
         tmp_path / "state", listen="127.0.0.1:0", metrics=None, defaults=CellConfig(Balance(0.25))
     )
     with XApp(config) as xapp:

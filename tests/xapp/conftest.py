@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from ranwatt_xapp.app import XApp
-from ranwatt_xapp.config import CellConfig, Config
+from ranwatt_xapp.config import CellConfig, XAppConfig
 from ranwatt_xapp.control import Fleet, learner
 from tests.xapp.servers import Postgres
 from tests.xapp.toys import Recorder, Stream
@@ -42,7 +42,7 @@ def postgres():
 
 @pytest.fixture
 def config(tmp_path):
-    return Config(state=tmp_path / "state", listen="127.0.0.1:0", metrics=None)
+    return XAppConfig(state=tmp_path / "state", listen="127.0.0.1:0", metrics=None)
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -42,14 +42,14 @@ def busy(quirks, periods=400):
 def test_a_frozen_meter_keeps_the_cap_and_is_named(run, caplog):
     def lower_the_cap(fleet, period):  # So that the power moves, and the reading should have followed.
         if period == 100:
-            fleet.store.give_orders(f"steady-{SEED}", goal=Cap(11.5))
+            fleet.store.set_overrides(f"steady-{SEED}", goal=Cap(11.5))
 
     episode, xapp = run(busy(Quirks(meter_frozen_from=20, meter_step_w=0.1), 200), Cap(12.0), lower_the_cap)
     assert episode.column("power_w").max() <= 12
     assert episode.column("power_w")[105:].max() <= 11.5
     [(cell, _)] = xapp.fleet.cells()
     assert "the meter is stale" in cell.meter_warning and "the meter is stale" in caplog.text
-    assert cell.believed.power_w is None
+    assert cell.accepted.power_w is None
 
 
 @pytest.mark.parametrize("step_w", [0.0, 0.1, 1.0])
@@ -102,7 +102,7 @@ def test_ues_that_go_idle_keep_the_saving(run, quirks):
 def test_a_cell_that_is_paused_under_a_cap_keeps_one_action(run, cap_w):
     def pause(fleet, period):
         if period == 100:
-            fleet.store.give_orders(f"steady-{SEED}", paused=True)
+            fleet.store.set_overrides(f"steady-{SEED}", paused=True)
 
     episode, _ = run(busy(Quirks(), 300), Cap(cap_w), pause)
     actions = [truth.action for truth in episode.truths[103:]]

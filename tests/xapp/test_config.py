@@ -6,7 +6,7 @@ import pytest
 
 from ranwatt_common.errors import InputError
 from ranwatt_xapp.commands import options
-from ranwatt_xapp.config import Config, load_cells
+from ranwatt_xapp.config import XAppConfig, load_cells
 from ranwatt_xapp.goal_spec import goal_spec, make_goal
 from ranwatt_xapp.policy import Balance, Cap, Model, Save, Settings
 from ranwatt_xapp.rpc.goal_wire import decode_goal, encode_goal
@@ -107,7 +107,7 @@ def test_the_example_is_valid():
 
 def test_retention_of_nothing_is_refused():
     with pytest.raises(InputError, match="--retention-days"):
-        Config(retention_days=0)
+        XAppConfig(retention_days=0)
 
 
 @pytest.mark.parametrize("goal", [Save(0.9), Balance(0.0), Balance(2.0, ((1.0, 0.0), (3.0, 9.0))), Cap(12.5)])

@@ -21,7 +21,7 @@ class Recorder:
 
     def __init__(self, setup, goal, settings):
         self.setup, self.goal, self.settings = setup, goal, settings
-        self.observed, self.rulers, self.recalled, self.borrowed = [], [], [], []
+        self.observed, self.rulers, self.recalled, self.transferred = [], [], [], []
         self.decision = Decision(
             setup.actions.nearest(CHOICE),
             setup.actions.lowest,
@@ -38,7 +38,7 @@ class Recorder:
         return screen(report)[1]
 
     def recall(self, reports, *, similar=False):
-        (self.borrowed if similar else self.recalled).extend(reports)
+        (self.transferred if similar else self.recalled).extend(reports)
 
     def decide(self):
         return self.decision

@@ -10,8 +10,8 @@ from ranwatt_common import transport
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.http import Check, HttpServer
 from ranwatt_common.messages import Setup
-from ranwatt_xapp.accounting.live import Accountant
-from ranwatt_xapp.config import Config
+from ranwatt_xapp.accounting.live import LiveAccounting
+from ranwatt_xapp.config import XAppConfig
 from ranwatt_xapp.control import Fleet
 from ranwatt_xapp.metrics import FleetCollector
 from ranwatt_xapp.policy import make_policy
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 class XApp:
     """Serves from its construction until it is closed. It is also a context manager."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: XAppConfig) -> None:
         transport.check_exposure(config.listen, allowed=config.insecure or config.tls is not None)
         if config.metrics:
             transport.check_metrics_exposure(config.metrics, allowed=config.insecure or config.expose_metrics)
@@ -37,12 +37,12 @@ class XApp:
             self.fleet = Fleet(config)
             stack.callback(self.fleet.close)
             _load_models(config)
-            accountant = Accountant(self.fleet)
-            stack.callback(accountant.close)
-            self.registry.register(FleetCollector(self.fleet, accountant))
+            accounting = LiveAccounting(self.fleet)
+            stack.callback(accounting.close)
+            self.registry.register(FleetCollector(self.fleet, accounting))
             ProcessCollector(registry=self.registry)
 
-            server = RpcServer(self.fleet, accountant)
+            server = RpcServer(self.fleet, accounting)
             stack.callback(server.close)
             self.address = server.address
 
@@ -76,7 +76,7 @@ class XApp:
         return "; ".join(filter(None, problems)) or None
 
 
-def _load_models(config: Config) -> None:
+def _load_models(config: XAppConfig) -> None:
     """Load the models' libraries, which takes seconds, and refuse one that is broken or lacks its goal."""
     cells = (config.defaults, *config.cells.values())
     for cell in {(cell.settings.model, cell.goal.name): cell for cell in cells}.values():

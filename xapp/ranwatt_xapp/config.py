@@ -59,7 +59,7 @@ class CellConfig:
 
 
 @dataclass(frozen=True, slots=True)
-class Config:
+class XAppConfig:
     """Everything that an xApp is started with."""
 
     state: Path = defaults.STATE

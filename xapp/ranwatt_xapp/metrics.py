@@ -14,7 +14,7 @@ from prometheus_client.utils import floatToGoString
 
 from ranwatt_common.measurements import MEASUREMENTS, PARTS, Measurement
 from ranwatt_common.messages import Link, Report
-from ranwatt_xapp.accounting.live import Accountant, Figures
+from ranwatt_xapp.accounting.live import LiveAccounting, LiveFigures
 from ranwatt_xapp.control import Fleet
 from ranwatt_xapp.control.cell import Cell
 from ranwatt_xapp.control.counters import DECISION_BUCKETS_S
@@ -35,7 +35,7 @@ class _Series:
     name: str
     help: str
     read: Callable[[Any], Any]
-    """Of the :class:`Cell`, or of its :class:`Figures`."""
+    """Of the :class:`Cell`, or of its :class:`LiveFigures`."""
     label: str | None = None
     lasting: bool = False
     """Still true of a cell that has detached."""
@@ -56,7 +56,7 @@ def served_share(*links: Link) -> float | None:
 
 
 def _report(read: Callable[[Report], Any]) -> Callable[[Cell], Any]:
-    return lambda cell: cell.believed and read(cell.believed)
+    return lambda cell: cell.accepted and read(cell.accepted)
 
 
 def _measured(each: Measurement) -> _Series:
@@ -98,14 +98,14 @@ def _one_of(name: str, text: str, label: str, values: Any, path: str) -> _Series
 
 def _counter(name: str, text: str, attribute: str, label: str | None = None, *known: str) -> _Series:
     def read(cell: Cell) -> Any:
-        value = getattr(cell.tally, attribute)
+        value = getattr(cell.counters, attribute)
         return dict.fromkeys(known, 0) | dict(value) if label else value
 
     return _Series(f"{name}_total", text, read, label, lasting=True)
 
 
-def _saved_j(part: str) -> Callable[[Figures], Any]:
-    def read(figures: Figures) -> Any:
+def _saved_j(part: str) -> Callable[[LiveFigures], Any]:
+    def read(figures: LiveFigures) -> Any:
         return {
             basis: sum(getattr(saving.energy_j, part) for saving in figures.savings if saving.basis == basis)
             for basis in {saving.basis for saving in figures.savings}
@@ -114,11 +114,11 @@ def _saved_j(part: str) -> Callable[[Figures], Any]:
     return read
 
 
-def _speed(part: str) -> Callable[[Figures], Any]:
+def _speed(part: str) -> Callable[[LiveFigures], Any]:
     return lambda figures: {link: getattr(kept, part) for link, kept in figures.speed.items()}
 
 
-def _missed_by(figures: Figures) -> dict[str, float]:
+def _missed_by(figures: LiveFigures) -> dict[str, float]:
     """Return for each limit the share by which the worse link misses it."""
     return {each.key: each.missed_by for each in sorted(figures.limits, key=attrgetter("missed_by"))}
 
@@ -185,8 +185,8 @@ _SERIES: Final = (
     _counter("ues_lost", "UEs that left because their link failed.", "ues_lost"),
     _counter("periods_over_cap", "Periods whose reported power was over the cap.", "periods_over_cap"),
     _Series("ignored_settings_total", "Periods in which a knob was not where a Control had put it.",
-            lambda cell: dict.fromkeys(cell.setup.actions.knobs, 0) | dict(cell.tally.ignored_knobs), "knob",
-            lasting=True),
+            lambda cell: dict.fromkeys(cell.setup.actions.knobs, 0) | dict(cell.counters.ignored_knobs),
+            "knob", lasting=True),
     _counter("decisions", "Decisions made.", "modes", "mode", *Mode),
     _counter("policy_failures", "Errors in the policy, each answered with a safe action.", "policy_failures"),
     _counter("metered_energy_joules", "Energy that a meter measured.", "energy_j"),
@@ -198,11 +198,11 @@ _SERIES: Final = (
 class FleetCollector(Collector):
     """Gives Prometheus the cells and the store. A value that is unknown has no sample."""
 
-    def __init__(self, fleet: Fleet, accountant: Accountant) -> None:
-        self._fleet, self._accountant = fleet, accountant
+    def __init__(self, fleet: Fleet, accounting: LiveAccounting) -> None:
+        self._fleet, self._accounting = fleet, accounting
 
     def collect(self) -> Iterator[Metric]:
-        figures, cells = self._accountant.figures(), self._fleet.cells()
+        figures, cells = self._accounting.figures(), self._fleet.cells()
         start_s = time.thread_time()
         for family in _cell_families(cells, figures):
             yield family
@@ -227,14 +227,14 @@ class FleetCollector(Collector):
         )
 
 
-def _cell_families(cells: list[tuple[Cell, bool]], figures: Mapping[Cell, Figures]) -> Iterator[Metric]:
+def _cell_families(cells: list[tuple[Cell, bool]], figures: Mapping[Cell, LiveFigures]) -> Iterator[Metric]:
     states = GaugeMetricFamily("ranwatt_attached", "1 while the cell's stream is open.", labels=["cell"])
     times = HistogramMetricFamily("ranwatt_decision_seconds", "Time to answer a report.", labels=["cell"])
     bounds = [floatToGoString(bound) for bound in (*DECISION_BUCKETS_S, math.inf)]
     for cell, attached in cells:
         states.add_metric([cell.setup.cell_id], attached)
-        buckets = list(zip(bounds, itertools.accumulate(list(cell.tally.decision_counts)), strict=True))
-        times.add_metric([cell.setup.cell_id], buckets, cell.tally.decision_total_s)
+        buckets = list(zip(bounds, itertools.accumulate(list(cell.counters.decision_counts)), strict=True))
+        times.add_metric([cell.setup.cell_id], buckets, cell.counters.decision_total_s)
     yield from (states, times)
     for table, sources in ((_SERIES, {cell: cell for cell, _ in cells}), (_ACCOUNTS, figures)):
         for series in table:

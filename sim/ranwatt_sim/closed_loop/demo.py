@@ -25,7 +25,7 @@ from ranwatt_sim.report.text import figures_table
 from ranwatt_sim.station.streams import Truth
 from ranwatt_sim.world.host import HOSTS
 from ranwatt_xapp.app import XApp
-from ranwatt_xapp.config import CellConfig, Config
+from ranwatt_xapp.config import CellConfig, XAppConfig
 from ranwatt_xapp.policy import Goal, Save
 
 ALL_KNOBS, STOCK_KNOBS = "All five knobs", "Stock srsenb: TX power"
@@ -99,7 +99,7 @@ def fresh_xapp(control: CellConfig) -> Iterator[XApp]:
     """Yield an xApp on loopback that has learned nothing, and leaves no state behind."""
     with (
         tempfile.TemporaryDirectory(prefix="ranwatt-demo-") as state,
-        XApp(Config(Path(state), listen="127.0.0.1:0", metrics=None, defaults=control)) as xapp,
+        XApp(XAppConfig(Path(state), listen="127.0.0.1:0", metrics=None, defaults=control)) as xapp,
     ):
         yield xapp
 

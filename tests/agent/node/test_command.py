@@ -39,12 +39,12 @@ def controlled(action):
 
 def test_the_real_xapp_controls_both_poses(tmp_path, closing, start_node):
     from ranwatt_xapp.app import XApp
-    from ranwatt_xapp.config import CellConfig, Config
+    from ranwatt_xapp.config import CellConfig, XAppConfig
     from ranwatt_xapp.policy import Balance
 
     state = tmp_path / "state"
     xapp = closing(
-        XApp(Config(state=state, listen="127.0.0.1:0", metrics=None, defaults=CellConfig(Balance(1.0))))
+        XApp(XAppConfig(state=state, listen="127.0.0.1:0", metrics=None, defaults=CellConfig(Balance(1.0))))
     )
     enb, gnb = closing(PosedSrsenb(tmp_path)), closing(PosedGnb(dl_mbps=30))
     meter = closing(WallMeter(lambda: enb.stage.wall_w, "127.0.0.1:0"))

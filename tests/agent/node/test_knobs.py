@@ -18,7 +18,7 @@ from ranwatt_agent.node.knobs import Knobs
 from ranwatt_common.knobs import knob_spec, spec
 from ranwatt_sim import scenarios
 from ranwatt_xapp.app import XApp
-from ranwatt_xapp.config import Config
+from ranwatt_xapp.config import XAppConfig
 from tests.agent.node.rigs import BASELINE, PosedGnb, PosedSrsenb, ScriptedXApp, write_config
 from tests.waiting import eventually
 
@@ -172,7 +172,7 @@ def test_the_default_goal_finds_the_mid_range_level_at_which_a_user_s_knob_draws
     (tmp_path / "set").write_text("80\n")
     levels = []
     with contextlib.closing(
-        XApp(Config(state=tmp_path / "state", listen="127.0.0.1:0", metrics=None))
+        XApp(XAppConfig(state=tmp_path / "state", listen="127.0.0.1:0", metrics=None))
     ) as xapp:
         node = Node(Station(), cell, xapp.address, lockstep=True, patience_s=60)
         node.run(150, on_period=lambda period: levels.append(period.report.applied["fan_percent"]))

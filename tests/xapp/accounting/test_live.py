@@ -108,7 +108,7 @@ def test_cells_that_nobody_asks_about_are_booked_at_the_interval(open_xapp, monk
     monkeypatch.setattr(live, "BOOKING_INTERVAL_S", 0.01)
     monkeypatch.setattr(live, "_PAUSE_S", 0.01)
     booked = set()
-    monkeypatch.setattr(live.Ledger, "catch_up", lambda ledger, *_: booked.add(ledger))
+    monkeypatch.setattr(live.SavingAccumulator, "catch_up", lambda ledger, *_: booked.add(ledger))
     xapp = open_xapp()
     for name in "abc":
         xapp.fleet.attach(setup(name)).answer(report(1))
@@ -131,14 +131,14 @@ def test_a_backlog_that_is_stored_late_is_booked_once_and_in_its_place(open_xapp
     """A slow meter reads every fifth period, so periods 161 and 162 wait while 21 to 102 arrive."""
     xapp = open_xapp()
     cell, database = xapp.fleet.attach(setup()), xapp.fleet.store.database
-    ledger, booked = live.Ledger("cell"), []
-    account = live.Account.of
+    ledger, booked = live.SavingAccumulator("cell"), []
+    account = live.SavingSums.of
 
     def note(history, model, power_w, new, counted):
         booked.extend(history["sequence"][new])
         return account(history, model, power_w, new, counted)
 
-    with patch.object(live.Account, "of", note):
+    with patch.object(live.SavingSums, "of", note):
         for first, last in ((1, 20), (103, 162), (21, 102), (163, 170)):
             for sequence in range(first, last + 1):
                 power = {"power_w": None} if sequence % 5 else {"power_span_ms": 5 * setup().period_ms}

@@ -15,7 +15,7 @@ from ranwatt_common.tables import reader as tables
 from ranwatt_xapp.accounting.exported import read_histories
 from ranwatt_xapp.cli import app
 from ranwatt_xapp.policy import Decision, Mode, Save
-from ranwatt_xapp.store.records import Period, Plan, Regime
+from ranwatt_xapp.store.records import PeriodPlan, PeriodRecord, Regime
 from tests.memory import peak_memory
 from tests.xapp.commands.test_commands import run
 from tests.xapp.toys import CHOICE, SPACE, report, setup
@@ -44,8 +44,8 @@ def figures(open_fleet, config, tmp_path):
 
 
 def period(sent, regime="controlled", group=None, cell=None, rejected=""):
-    plan = Plan(sent.applied, Regime(regime), Save(), Decision(CHOICE, CHOICE, Mode.EXPLOIT, ""), group)
-    return Period(cell or setup(), sent, plan, rejected, 1_700_000_000_000)
+    plan = PeriodPlan(sent.applied, Regime(regime), Save(), Decision(CHOICE, CHOICE, Mode.EXPLOIT, ""), group)
+    return PeriodRecord(cell or setup(), sent, plan, rejected, 1_700_000_000_000)
 
 
 def trial(count=12 * GROUP, cell=None, start=0):

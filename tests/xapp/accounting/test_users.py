@@ -10,7 +10,7 @@ from ranwatt_sim.evaluation.speeds import Speeds
 from ranwatt_sim.station.quirks import Quirks
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.summary import summarise
-from ranwatt_xapp.store.records import Period
+from ranwatt_xapp.store.records import PeriodRecord
 from ranwatt_xapp.store.schema import to_row
 
 PERIODS = 400
@@ -32,7 +32,7 @@ def test_the_speed_is_within_a_tenth_of_the_truth(name, levels, stock_srsenb):
     for index in range(PERIODS):
         cell.apply(setup.uncontrolled.with_levels(levels if index else {}))
         rows.append(
-            to_row(Period(setup, cell.measure(), None, "", 0)) | {"id": index, "regime": "controlled"}
+            to_row(PeriodRecord(setup, cell.measure(), None, "", 0)) | {"id": index, "regime": "controlled"}
         )
         truths.append(cell.truth)
     usual = scenario.play([setup.uncontrolled] * PERIODS)

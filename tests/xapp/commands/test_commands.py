@@ -65,12 +65,12 @@ def test_goal_pause_and_resume(open_xapp):
         run("goal", "cell", "--delta", 2, "--cost-curve", "1:0,2:5", *at)
         == "cell: bp, delta 2 on a cost curve\n"
     )
-    assert xapp.fleet.store.orders("cell").goal == Balance(2, ((1, 0), (2, 5)))
+    assert xapp.fleet.store.overrides("cell").goal == Balance(2, ((1, 0), (2, 5)))
     for command in ("pause", "resume"):
         run(command, "cell", *at)
         assert json.loads(run("status", "--json", *at))["cells"][0]["paused"] == (command == "pause")
     run("goal", "cell", "--reset", *at)
-    assert xapp.fleet.store.orders("cell").goal is None
+    assert xapp.fleet.store.overrides("cell").goal is None
     with pytest.raises(RanwattError, match="give either a goal"):
         run("goal", "cell", *at)
     with pytest.raises(RanwattError, match="these have: 'cell'"):
@@ -79,7 +79,7 @@ def test_goal_pause_and_resume(open_xapp):
 
 def test_one_command_orders_several_cells_or_all(open_xapp):
     xapp, names = open_xapp(), ("a", "b", "c")
-    at, orders = ("--xapp", xapp.address), xapp.fleet.store.orders
+    at, orders = ("--xapp", xapp.address), xapp.fleet.store.overrides
     for name in names:
         xapp.fleet.attach(setup(name))
     assert run("pause", "--all", *at) == "a: paused\nb: paused\nc: paused\n"

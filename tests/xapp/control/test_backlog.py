@@ -51,7 +51,7 @@ def test_an_outage_is_the_fallback_s_and_blames_no_knob(open_fleet, says_who_rul
     at_once(cell, [*valid, *(period(sequence, SPACE.lowest, "fallback", 1) for sequence in range(6, 61))])
     cell.answer(period(61, CHOICE, "xapp", 58))  # A node follows any Control that is nearly the latest.
     assert [row["regime"] for row in stored(fleet)] == ["controlled"] * 5 + ["fallback"] * 55 + ["controlled"]
-    assert not fleet.cells()[0][0].tally.ignored_knobs
+    assert not fleet.cells()[0][0].counters.ignored_knobs
 
 
 def test_a_new_process_claims_no_period_of_a_backlog(open_fleet):
@@ -59,7 +59,7 @@ def test_a_new_process_claims_no_period_of_a_backlog(open_fleet):
     applied = [earlier_choice] * 3 + [SPACE.highest] * 7
     at_once(fleet.attach(setup()), [report(n, action) for n, action in enumerate(applied, 1)])
     assert [row["regime"] for row in stored(fleet)] == [None] * 3 + ["fallback"] * 7
-    assert not fleet.cells()[0][0].tally.ignored_knobs
+    assert not fleet.cells()[0][0].counters.ignored_knobs
 
 
 def test_the_oldest_part_sent_last_is_stored_with_its_ruler_and_recalled_in_order(

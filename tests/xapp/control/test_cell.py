@@ -14,8 +14,8 @@ from ranwatt_xapp.policy import Cap, Estimate, Save
 from tests.xapp.toys import CHOICE, SPACE, report, setup, stored
 
 
-def tally(fleet):
-    return fleet.cells()[0][0].tally
+def counters(fleet):
+    return fleet.cells()[0][0].counters
 
 
 def fail(*_):
@@ -54,7 +54,11 @@ def test_repeated_and_late_reports_are_answered_and_stored_once(open_fleet, poli
         (2, 1),
         (4, 0),
     ]
-    assert (tally(fleet).reports, tally(fleet).repeated_reports, tally(fleet).late_reports) == (4, 2, 1)
+    assert (counters(fleet).reports, counters(fleet).repeated_reports, counters(fleet).late_reports) == (
+        4,
+        2,
+        1,
+    )
 
 
 def test_impossible_values_are_counted_and_stored_as_unknown(open_fleet, policies, either_store):
@@ -75,8 +79,8 @@ def test_impossible_values_are_counted_and_stored_as_unknown(open_fleet, policie
     )
     assert second["predicted_power_w"] is second["predicted_power_std_w"] is None
     assert len(unnumbered) == 2
-    assert tally(fleet).rejected_reports == 2
-    assert tally(fleet).missing_fields["power_w"] == tally(fleet).rejected_fields["power_w"] == 1
+    assert counters(fleet).rejected_reports == 2
+    assert counters(fleet).missing_fields["power_w"] == counters(fleet).rejected_fields["power_w"] == 1
 
 
 def test_a_reading_that_the_policy_disbelieves_is_kept_but_not_counted(open_fleet, policies):
@@ -86,7 +90,11 @@ def test_a_reading_that_the_policy_disbelieves_is_kept_but_not_counted(open_flee
     policies[0].observe = lambda _: ("power_w",)
     cell.answer(report(2, power_w=900.0))
     assert [(row["power_w"], row["rejected"]) for row in stored(fleet)] == [(15, None), (900, "power_w")]
-    assert (tally(fleet).periods_over_cap, tally(fleet).energy_j, tally(fleet).modelled_energy_j) == (
+    assert (
+        counters(fleet).periods_over_cap,
+        counters(fleet).energy_j,
+        counters(fleet).modelled_energy_j,
+    ) == (
         1,
         20,
         10,
@@ -96,7 +104,7 @@ def test_a_reading_that_the_policy_disbelieves_is_kept_but_not_counted(open_flee
 def test_watts_with_an_impossible_modelled_part_are_not_counted_as_metered(open_fleet):
     fleet = open_fleet()
     fleet.attach(setup()).answer(report(1, power_w=15.0, modelled_power_w=math.nan))
-    assert tally(fleet).energy_j == tally(fleet).modelled_energy_j == 0
+    assert counters(fleet).energy_j == counters(fleet).modelled_energy_j == 0
 
 
 @pytest.mark.parametrize("method", ["observe", "decide"])
@@ -110,7 +118,7 @@ def test_a_failing_policy_gives_a_safe_action_and_spares_other_cells(
     control = broken.answer(report(1))
     assert control.action == control.fallback == safe
     assert sound.answer(report(1)).action == CHOICE
-    assert tally(fleet).policy_failures == 1
+    assert counters(fleet).policy_failures == 1
     assert len(stored(fleet)) == 1
 
 
@@ -128,7 +136,7 @@ def test_a_knob_that_is_acknowledged_and_ignored_is_flagged(open_fleet, caplog):
         cell.answer(
             report(sequence, replace(CHOICE, dl_mcs=28, ul_airtime=0.62))
         )  # The airtime is only rounded.
-    assert tally(fleet).ignored_knobs == {"dl_mcs": 9}
+    assert counters(fleet).ignored_knobs == {"dl_mcs": 9}
     assert caplog.text.count("does not apply dl_mcs") == 1
 
 
@@ -139,7 +147,7 @@ def test_a_node_one_period_behind_is_not_flagged(open_fleet, policies):
     for sequence, action in enumerate(list(SPACE)[::20], start=1):
         policies[0].decision = replace(policies[0].decision, action=action)
         asked.append(cell.answer(report(sequence, asked[-2])).action)
-    assert not tally(fleet).ignored_knobs
+    assert not counters(fleet).ignored_knobs
 
 
 def test_an_observed_cell_gets_advice_and_no_credit(open_fleet):
@@ -147,7 +155,7 @@ def test_an_observed_cell_gets_advice_and_no_credit(open_fleet):
     cell = fleet.attach(setup(observe_only=True))
     assert {cell.answer(report(sequence, SPACE.highest)).action for sequence in range(1, 9)} == {CHOICE}
     assert {(row["regime"], row["trial_group"]) for row in stored(fleet)} == {("observed", None)}
-    assert not tally(fleet).ignored_knobs
+    assert not counters(fleet).ignored_knobs
 
 
 def test_an_unreachable_cap_is_logged_once(open_fleet, policies, caplog):
@@ -177,10 +185,10 @@ def test_blocks_run_at_the_baseline_but_never_under_a_cap(open_fleet, goal, shar
 def test_a_paused_cell_is_held_within_any_cap_and_still_learns(open_fleet, policies, goal, held):
     fleet = open_fleet(CellConfig(goal=goal))
     cell = fleet.attach(setup())
-    fleet.store.give_orders("cell", paused=True)
+    fleet.store.set_overrides("cell", paused=True)
     control = cell.answer(report(1))
     assert control.action == control.fallback == held
-    fleet.store.give_orders("cell", paused=False)
+    fleet.store.set_overrides("cell", paused=False)
     assert cell.answer(report(2)).action == CHOICE
     assert len(policies[0].observed) == 2
 
@@ -194,7 +202,7 @@ def test_periods_that_the_xapp_did_not_rule_are_stored_so_and_blame_no_knob(open
         cell.answer(report(sequence, SPACE.lowest, ruled_by=ruler) if cut_off else report(sequence))
     regimes = [row["regime"] for row in stored(fleet)]
     assert regimes == ["controlled"] * 5 + [ruler or "fallback"] * 10 + ["controlled"] * 5
-    assert not tally(fleet).ignored_knobs
+    assert not counters(fleet).ignored_knobs
     assert policies[0].rulers[4:6] == ["xapp", ruler or "fallback"]
 
 
@@ -204,10 +212,10 @@ def test_reports_from_before_the_first_control_blame_no_knob(open_fleet):
     for sequence in range(1, 11):
         cell.answer(report(sequence, SPACE.highest), waiting_since_s)
     assert {row["regime"] for row in stored(fleet)} == {"fallback"}
-    assert not tally(fleet).ignored_knobs
+    assert not counters(fleet).ignored_knobs
     for sequence in range(11, 21):
         cell.answer(report(sequence, SPACE.highest))
-    assert tally(fleet).ignored_knobs["tx_power_db"] == 10
+    assert counters(fleet).ignored_knobs["tx_power_db"] == 10
 
 
 def test_a_period_is_stored_with_the_control_that_the_node_followed(open_fleet, policies):
@@ -217,7 +225,7 @@ def test_a_period_is_stored_with_the_control_that_the_node_followed(open_fleet, 
     for sequence, followed in enumerate([0, 0, 0, 77], 1):
         cell.answer(report(sequence, ruled_by="xapp", control_sequence=followed))
     assert [row["reason"] for row in stored(fleet)] == ["as ever"] * 3 + [None]
-    assert not tally(fleet).ignored_knobs
+    assert not counters(fleet).ignored_knobs
 
 
 def test_only_a_run_s_first_report_may_lack_power_without_a_warning(open_fleet, policies, caplog):

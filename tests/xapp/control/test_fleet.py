@@ -109,8 +109,8 @@ def test_each_cell_has_its_own_goal(open_fleet, policies):
 def test_orders_keep_the_learning_and_outlast_a_restart(open_fleet, policies, either_store, caplog):
     first = open_fleet(**either_store)
     cell = first.attach(setup())
-    assert first.store.give_orders("cell", goal=Cap(12))
-    assert first.store.give_orders("cell", paused=True)
+    assert first.store.set_overrides("cell", goal=Cap(12))
+    assert first.store.set_overrides("cell", paused=True)
     cell.answer(report(1))
     assert [policy.goal for policy in policies] == [Cap(12)]
     first.close()
@@ -127,7 +127,10 @@ def test_a_cell_starts_from_a_similar_one_and_then_its_own(open_fleet, policies,
         fleet = open_fleet(CellConfig(start_from=tmp_path / "export.csv"))
         run(fleet, setup())
         fleet.close()
-    assert [(policy.borrowed, policy.recalled) for policy in policies] == [(similar, []), (similar, REPORTS)]
+    assert [(policy.transferred, policy.recalled) for policy in policies] == [
+        (similar, []),
+        (similar, REPORTS),
+    ]
 
 
 def test_a_cell_s_own_export_is_not_taken_for_another_s_nor_learned_twice(open_fleet, policies, tmp_path):
@@ -137,7 +140,7 @@ def test_a_cell_s_own_export_is_not_taken_for_another_s_nor_learned_twice(open_f
     with (tmp_path / "export.csv").open("w") as file:
         write_reports(file, setup(), REPORTS[:4])
     run(open_fleet(CellConfig(start_from=tmp_path / "export.csv")), setup(), [])
-    assert (policies[1].borrowed, policies[1].recalled) == ([], REPORTS)
+    assert (policies[1].transferred, policies[1].recalled) == ([], REPORTS)
 
 
 def test_a_bad_file_to_start_from_stops_the_start(open_fleet, tmp_path):
@@ -173,7 +176,7 @@ def test_cells_that_wait_to_resume_do_not_hold_up_a_stop(open_fleet, policies):
     with ThreadPoolExecutor() as pool:
         with fleet._turn_to_resume():
             attaching = pool.submit(fleet.attach, setup())
-            eventually(lambda: fleet.store._order_rows)
+            eventually(lambda: fleet.store._override_rows)
             fleet.end_all()
         with pytest.raises(Unavailable, match="stopping"):
             attaching.result()

@@ -32,7 +32,7 @@ def exported(open_fleet, tmp_path):
 
 
 def taught(policy):
-    return policy.borrowed + policy.recalled
+    return policy.transferred + policy.recalled
 
 
 @pytest.mark.parametrize("cell_id", ["cell", "neighbour"])
@@ -71,7 +71,7 @@ def test_ids_that_differ_by_a_space_are_different_cells(exported, open_fleet, po
     fleet = open_fleet(exported(*map(setup, ids)))
     for cell_id in ids:
         fleet.attach(setup(cell_id))
-        assert (policies[-1].borrowed, policies[-1].recalled) == ([], REPORTS)
+        assert (policies[-1].transferred, policies[-1].recalled) == ([], REPORTS)
 
 
 def test_a_total_is_named_but_a_cell_may_be_called_so(exported, open_fleet):

@@ -5,7 +5,7 @@ import unittest
 import pytest
 
 from ranwatt_common.errors import InputError
-from ranwatt_xapp.config import CellConfig, Config
+from ranwatt_xapp.config import CellConfig, XAppConfig
 from ranwatt_xapp.policy import Model, Settings
 from ranwatt_xapp.testing import PolicyContract
 
@@ -23,4 +23,4 @@ class TestPublished(PolicyContract, unittest.TestCase):
 
 def test_a_configuration_is_refused_the_goal_that_the_paper_lacks():
     with pytest.raises(InputError, match="has no save policy"):
-        Config(defaults=CellConfig(settings=Settings(Model.PUBLISHED)))
+        XAppConfig(defaults=CellConfig(settings=Settings(Model.PUBLISHED)))

@@ -13,7 +13,7 @@ from ranwatt_common import transport, wire
 from ranwatt_proto import e2_pb2
 from ranwatt_xapp import defaults
 from ranwatt_xapp.app import XApp
-from ranwatt_xapp.config import Config
+from ranwatt_xapp.config import XAppConfig
 from ranwatt_xapp.rpc.server import SERVICES, _event_loop
 from tests.waiting import eventually
 from tests.xapp.toys import CHOICE, Recorder, refusal, report, setup, stored
@@ -128,7 +128,7 @@ def test_a_decision_s_time_counts_its_wait_for_other_cells(xapp, connect, polici
     for _ in range(10):
         decided.acquire()
     late.send(report(1))
-    assert xapp.fleet.cells()[0][0].tally.decision_total_s > 5 * work_s
+    assert xapp.fleet.cells()[0][0].counters.decision_total_s > 5 * work_s
 
 
 def test_a_reconnection_ends_the_old_stream(xapp, connect):
@@ -169,7 +169,7 @@ def test_stopping_tells_the_nodes(xapp, connect):
 
 
 def test_grpc_s_poller_outlasts_a_server(tmp_path):
-    XApp(Config(state=tmp_path, listen="127.0.0.1:0", metrics=None)).close()
+    XApp(XAppConfig(state=tmp_path, listen="127.0.0.1:0", metrics=None)).close()
     gc.collect()
     assert any("_poll_wrapper" in thread.name for thread in threading.enumerate())
 

@@ -42,7 +42,7 @@ def test_what_the_xapp_creates_is_private(open_fleet, config, request):
 def test_a_store_that_is_removed_is_written_again_whole(open_fleet, config, caplog, remove):
     fleet = open_fleet()
     cell = started(fleet)
-    fleet.store.give_orders("cell", goal=Cap(12))
+    fleet.store.set_overrides("cell", goal=Cap(12))
     remove(config.state)
     for sequence in (2, 3):
         cell.answer(report(sequence))
@@ -54,7 +54,7 @@ def test_a_store_that_is_removed_is_written_again_whole(open_fleet, config, capl
     again = open_fleet()
     again.attach(setup())
     assert [row["sequence"] for row in stored(again)] == [1, 2, 3]
-    assert again.store.orders("cell").goal == Cap(12)
+    assert again.store.overrides("cell").goal == Cap(12)
 
 
 def test_a_file_put_in_the_store_s_place_is_named_and_left_alone(open_fleet, config, tmp_path):

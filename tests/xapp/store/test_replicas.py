@@ -52,9 +52,9 @@ def test_a_cell_moves_back_and_forth_with_all_that_it_learned(replicas, policies
 def test_an_order_to_one_replica_reaches_the_cell_on_the_other(replicas):
     owner, other = replicas
     cell = owner.attach(setup())
-    assert other.store.give_orders("cell", goal=Cap(12), paused=True)
+    assert other.store.set_overrides("cell", goal=Cap(12), paused=True)
     eventually(lambda: cell.answer(report(1)).action == SPACE.lowest)
-    assert other.store.give_orders("cell", goal=None, paused=False)
+    assert other.store.set_overrides("cell", goal=None, paused=False)
     eventually(lambda: cell.answer(report(1)).action == CHOICE)
 
 
@@ -68,7 +68,7 @@ def test_control_goes_on_without_the_database_and_reports_are_written_later(repl
         with pytest.raises(Unavailable):  # It cannot know that it would be the only owner.
             other.attach(setup())
         cell = owner.attach(setup())
-        assert not owner.store.give_orders("cell", paused=True)
+        assert not owner.store.set_overrides("cell", paused=True)
         assert cell.answer(report(11)).action == SPACE.highest
     assert [row["sequence"] for row in stored(owner)] == list(range(1, 12))
     assert owner.store.database.cells()["cell"]["paused"]

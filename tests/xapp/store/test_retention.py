@@ -6,7 +6,7 @@ import pytest
 from ranwatt_xapp.store import database as database_module
 from ranwatt_xapp.store import retention, schema
 from ranwatt_xapp.store.database import Database
-from ranwatt_xapp.store.records import Period
+from ranwatt_xapp.store.records import PeriodRecord
 from tests.waiting import eventually
 from tests.xapp.toys import report, setup
 
@@ -26,7 +26,9 @@ def fill(database, cell_id, ages_days):
     database.insert_periods(
         [
             schema.to_row(
-                Period(setup(cell_id), report(sequence), None, "", int(1000 * (time.time() - age * DAY_S)))
+                PeriodRecord(
+                    setup(cell_id), report(sequence), None, "", int(1000 * (time.time() - age * DAY_S))
+                )
             )
             for sequence, age in enumerate(ages_days, start=1)
         ]

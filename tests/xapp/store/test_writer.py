@@ -3,8 +3,8 @@ import pytest
 from ranwatt_xapp.errors import Unavailable
 from ranwatt_xapp.store import writer as writer_module
 from ranwatt_xapp.store.database import Database
-from ranwatt_xapp.store.records import Period
-from ranwatt_xapp.store.writer import Writer
+from ranwatt_xapp.store.records import PeriodRecord
+from ranwatt_xapp.store.writer import WriteBuffer
 from tests.xapp.toys import report, setup
 
 
@@ -15,7 +15,7 @@ def database(tmp_path, either_store, closing):
 
 def add(writer, cell_id, sequences, **changes):
     for sequence in sequences:
-        writer.append(Period(setup(cell_id), report(sequence, **changes), None, "", 0))
+        writer.append(PeriodRecord(setup(cell_id), report(sequence, **changes), None, "", 0))
 
 
 def sequences(database, cell_id):
@@ -24,7 +24,7 @@ def sequences(database, cell_id):
 
 def test_a_flood_pushes_out_only_its_own_oldest(database, monkeypatch):
     monkeypatch.setattr(writer_module, "_BATCH_ROWS", 2)
-    writer = Writer(database, max_unwritten=7)
+    writer = WriteBuffer(database, max_unwritten=7)
     add(writer, "quiet", [1, 2])
     add(writer, "flood", range(1, 51))
     assert (writer.unwritten, writer.dropped) == (7, 45)
@@ -38,7 +38,7 @@ def test_a_commit_whose_answer_was_lost_is_not_stored_twice(database, monkeypatc
         insert(rows)
         raise Unavailable("connection lost")
 
-    writer = Writer(database, max_unwritten=10)
+    writer = WriteBuffer(database, max_unwritten=10)
     add(writer, "cell", [1, 2])
     with monkeypatch.context() as patch, pytest.raises(Unavailable):
         patch.setattr(database, "insert_periods", insert_then_fail)
@@ -49,7 +49,7 @@ def test_a_commit_whose_answer_was_lost_is_not_stored_twice(database, monkeypatc
 
 
 def test_a_row_that_can_never_be_stored_does_not_block_the_rest(database):
-    writer = Writer(database, max_unwritten=10)
+    writer = WriteBuffer(database, max_unwritten=10)
     add(writer, "cell", [1])
     add(writer, "cell", [2], ue_count=2**70)
     add(writer, "cell", [3])

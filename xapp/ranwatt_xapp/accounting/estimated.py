@@ -22,7 +22,7 @@ from ranwatt_common.actions import MAX_LEVELS_PER_KNOB
 from ranwatt_common.radio import lte
 from ranwatt_common.radio.capacity import RateTable
 from ranwatt_xapp.accounting.history import LINKS, History
-from ranwatt_xapp.accounting.intervals import SLICES, Interval, merge_smallest
+from ranwatt_xapp.accounting.intervals import SLICES, ConfidenceInterval, merge_smallest
 from ranwatt_xapp.accounting.readings import Mask
 from ranwatt_xapp.policy.numerics import Array
 
@@ -31,7 +31,7 @@ _MIN_READINGS_FOR_LOWEST: Final = 20  # About three for each weight.
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class PeriodSums:
     """Sums over the periods whose saving is wanted."""
 
     periods: int
@@ -47,7 +47,7 @@ class Change:
 
 
 @dataclass(frozen=True, slots=True)
-class Fit:
+class PowerFit:
     """The normal equations [X y]ᵀ[X y] of each stretch of time. Those of later readings can be added."""
 
     grams: Array
@@ -56,7 +56,7 @@ class Fit:
         grams = np.r_[self.grams, later.grams]
         return type(self)(np.add.reduceat(grams, merge_smallest(grams[:, 0, 0], SLICES)))
 
-    def saving_w(self, change: Change) -> Interval | None:
+    def saving_w(self, change: PeriodSums) -> ConfidenceInterval | None:
         """Return the mean power saved, or ``None`` if too few periods are complete.
 
         The interval covers the readings' scatter and what they leave undetermined, but not a wrong model.
@@ -76,11 +76,13 @@ class Fit:
             precision - self.grams[:, :-1, :-1], moment[:, None] - self.grams[:, :-1, -1:]
         )
         variance = max(posterior_variance, (SLICES - 1) * np.var(left_out))
-        return Interval.around(float(step @ np.linalg.solve(precision, moment)), math.sqrt(variance), SLICES)
+        return ConfidenceInterval.around(
+            float(step @ np.linalg.solve(precision, moment)), math.sqrt(variance), SLICES
+        )
 
 
 @dataclass(frozen=True, slots=True)
-class Model:
+class PowerRegressors:
     """The inputs of the fit, a row for each period: as it was, and as it would have been."""
 
     history: History
@@ -114,20 +116,20 @@ class Model:
 
     def readings(self, power_w: Array, periods: Mask | bool = True) -> Array:
         """Return [X y]: each complete reading once, with the inputs' mean over the periods that it covers."""
-        coverage = self.history.coverage
+        coverage = self.history.windows
         rows = np.column_stack([coverage.mean(self.actual, self.history.duration_s), power_w])
         return np.asarray(rows[periods & coverage.distinct & ~np.isnan(rows.sum(1))])
 
-    def fit(self, power_w: Array, periods: Mask) -> Fit:
-        return Fit(
+    def fit(self, power_w: Array, periods: Mask) -> PowerFit:
+        return PowerFit(
             np.array([rows.T @ rows for rows in np.array_split(self.readings(power_w, periods), SLICES)])
         )
 
-    def change(self, power_w: Array, periods: Mask) -> Change:
+    def change(self, power_w: Array, periods: Mask) -> PeriodSums:
         steps = self.baseline - self.actual
         complete = periods & ~np.isnan(power_w + steps.sum(1))
         duration_s = self.history.duration_s[complete]
-        return Change(
+        return PeriodSums(
             int(periods.sum()),
             float(self.history.duration_s[periods].sum()),
             float(duration_s.sum()),
@@ -143,10 +145,10 @@ def lowest_power_w(history: History) -> float | None:
     knob's best level: a cell that has always been busy can still be throttled. Here the prior is centred on a
     power that nothing moves, so the fit goes only as low as the readings lead it.
     """
-    if history.coverage.distinct.sum() < _MIN_READINGS_FOR_LOWEST:
+    if history.windows.distinct.sum() < _MIN_READINGS_FOR_LOWEST:
         return None
     lowest_w = float(np.nanmin(history.power_w))
-    rows = Model.of(history).readings(history.power_w)
+    rows = PowerRegressors.of(history).readings(history.power_w)
     inputs, targets = rows[:, :-1], rows[:, -1]
     if len(targets) < _MIN_READINGS_FOR_LOWEST:
         return lowest_w

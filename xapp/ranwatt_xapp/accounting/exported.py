@@ -39,7 +39,7 @@ _COLUMNS: Final[dict[str, type]] = {
 
 
 @dataclass
-class _Cell:
+class _ExportedCell:
     """What a cell's rows say about its Setup, which an export does not hold."""
 
     cell_id: str
@@ -104,10 +104,10 @@ def read_histories(path: Path, cell_id: str | None, since_unix_ms: int | None) -
             by_cell.executescript(
                 "CREATE TABLE rows (cell TEXT, row BLOB); CREATE INDEX cells ON rows (cell)"
             )
-            cells: dict[str, _Cell] = {}
+            cells: dict[str, _ExportedCell] = {}
             for index, row in enumerate(read_rows(path, _COLUMNS, _REQUIRED)):
                 name = row["cell_id"]
-                cell = cells[name] = cells.get(name) or _Cell(name)
+                cell = cells[name] = cells.get(name) or _ExportedCell(name)
                 if cell_id in (None, name):
                     cell.note(row, _screen(path, row, index))
                     if row["received_unix_ms"] >= (since_unix_ms or 0):
@@ -124,7 +124,7 @@ def read_histories(path: Path, cell_id: str | None, since_unix_ms: int | None) -
         raise RanwattError(f"cannot sort {path} in a temporary file ({error}); set TMPDIR") from None
 
 
-def _histories(path: Path, cell: _Cell, values: Iterator[list[Any]]) -> list[History]:
+def _histories(path: Path, cell: _ExportedCell, values: Iterator[list[Any]]) -> list[History]:
     try:
         setup = cell.setup()
     except InputError as error:

@@ -18,7 +18,7 @@ from ranwatt_common.radio.capacity import LINKS as LINKS
 from ranwatt_common.radio.speed import Speeds
 from ranwatt_common.tables.origin import ORIGIN_COLUMNS, Origin
 from ranwatt_common.tables.report_order import measured_order
-from ranwatt_xapp.accounting.readings import Coverage, Mask
+from ranwatt_xapp.accounting.readings import Mask, MeterWindows
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.store.database import Database
 from ranwatt_xapp.store.records import Regime
@@ -163,21 +163,21 @@ class History:
         return np.where(np.isnan(self["duration_ms"]), self["period_ms"], self["duration_ms"])
 
     @cached_property
-    def coverage(self) -> Coverage:
+    def windows(self) -> MeterWindows:
         follows, read, held = self["follows"] == 1, ~np.isnan(self["power_w"]), self["held"] == 1
-        return Coverage.of(
+        return MeterWindows.of(
             self._duration_ms, follows, read, held, self["power_span_ms"], self["power_age_ms"]
         )
 
     @cached_property
     def power_w(self) -> Array:
         """The reading that covers each period. The column of this name has the one that came with it."""
-        return self.coverage.spread(self["power_w"])
+        return self.windows.spread(self["power_w"])
 
     @cached_property
     def modelled_w(self) -> Array:
         """The part of the power that no meter measured. A node that names no such part has none."""
-        return self.coverage.spread(np.nan_to_num(self["modelled_power_w"]))
+        return self.windows.spread(np.nan_to_num(self["modelled_power_w"]))
 
     @cached_property
     def metered_w(self) -> Array:

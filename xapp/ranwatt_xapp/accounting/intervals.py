@@ -14,7 +14,7 @@ SLICES: Final = 20
 
 
 @dataclass(frozen=True, slots=True)
-class Interval:
+class ConfidenceInterval:
     """A value and the ends of its 95 % interval."""
 
     value: float
@@ -22,7 +22,7 @@ class Interval:
     high: float
 
     @classmethod
-    def around(cls, value: float, std: float, samples: int) -> "Interval":
+    def around(cls, value: float, std: float, samples: int) -> "ConfidenceInterval":
         """Return Student's interval for a standard error judged from ``samples`` values."""
         margin = float(stdtrit(samples - 1, 0.975) * std)
         return cls(float(value), float(value) - margin, float(value) + margin)
@@ -31,14 +31,14 @@ class Interval:
     def margin(self) -> float:
         return (self.high - self.low) / 2
 
-    def scaled(self, factor: float) -> "Interval":
-        return Interval(self.value * factor, self.low * factor, self.high * factor)
+    def scaled(self, factor: float) -> "ConfidenceInterval":
+        return ConfidenceInterval(self.value * factor, self.low * factor, self.high * factor)
 
-    def clipped(self, low: float, high: float) -> "Interval":
-        return Interval(*(min(max(end, low), high) for end in (self.value, self.low, self.high)))
+    def clipped(self, low: float, high: float) -> "ConfidenceInterval":
+        return ConfidenceInterval(*(min(max(end, low), high) for end in (self.value, self.low, self.high)))
 
 
-def ratio(numerators: Array, denominators: Array) -> Interval | None:
+def ratio(numerators: Array, denominators: Array) -> ConfidenceInterval | None:
     """Return R = Σy / Σx over n independent units, or ``None`` without two units and a positive Σx.
 
     Its variance is n/(n − 1) · Σ(y − R·x)² / (Σx)², to first order.
@@ -48,10 +48,10 @@ def ratio(numerators: Array, denominators: Array) -> Interval | None:
         return None
     value = numerators.sum() / total
     spread = count / (count - 1) * np.sum((numerators - value * denominators) ** 2)
-    return Interval.around(value, np.sqrt(spread) / total, count)
+    return ConfidenceInterval.around(value, np.sqrt(spread) / total, count)
 
 
-def sliced_ratio(numerators: Array, denominators: Array) -> Interval | None:
+def sliced_ratio(numerators: Array, denominators: Array) -> ConfidenceInterval | None:
     """Return :func:`ratio` for two time series, over the periods in which both are known."""
     known = ~np.isnan(numerators + denominators)
     slices = max(min(SLICES, int(known.sum())), 1)

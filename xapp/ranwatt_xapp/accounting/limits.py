@@ -23,7 +23,7 @@ _TOLERANCES: Final = {"speed_share": 0.05, "serve_share": 0.01, "power_cap_w": 0
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class LimitResult:
     """How a cell did against one limit, on one link."""
 
     key: str
@@ -50,7 +50,7 @@ class _Quantity:
     denominator: Array
     load_bps: Array | None = None
 
-    def judge(self, window: Indices) -> Outcome | None:
+    def judge(self, window: Indices) -> LimitResult | None:
         """:param window: the indices of some periods that all had the same limit."""
         known = window[~np.isnan(self.numerator[window] + self.denominator[window])]
         if len(known) < LEAST_PERIODS or self.denominator[known].sum() <= 0:
@@ -63,7 +63,7 @@ class _Quantity:
         )
         excess = value / limit - 1 if self.key == "power_cap_w" else 1 - value / limit
         missed = excess > _TOLERANCES[self.key]
-        return Outcome(
+        return LimitResult(
             self.key, self.link, limit, value, excess if missed else 0.0, len(known), missed * len(known)
         )
 
@@ -73,7 +73,7 @@ class _Quantity:
         return np.split(stated, 1 + np.flatnonzero(np.diff(self.limit[stated])))
 
 
-def outcomes(history: History) -> list[Outcome]:
+def outcomes(history: History) -> list[LimitResult]:
     """Judge each limit over the whole history, window by window."""
     found = []
     for quantity in _quantities(history):
@@ -94,7 +94,7 @@ def outcomes(history: History) -> list[Outcome]:
     return found
 
 
-def recent_outcomes(history: History) -> list[Outcome]:
+def recent_outcomes(history: History) -> list[LimitResult]:
     """Judge each limit that is in force now, over its latest window."""
     planned = np.flatnonzero(history["regime"] >= 0)
     found = []
@@ -108,7 +108,7 @@ def recent_outcomes(history: History) -> list[Outcome]:
 def _quantities(history: History) -> Iterator[_Quantity]:
     duration_s = history.duration_s
     cap_w = history["power_cap_w"]
-    covered_s = np.where(history.coverage.unchanged(cap_w), duration_s, np.nan)
+    covered_s = np.where(history.windows.unchanged(cap_w), duration_s, np.nan)
     yield _Quantity("power_cap_w", None, cap_w, history.power_w * covered_s, covered_s)
 
     controlled_s = np.where(by_control(history), duration_s, np.nan)

@@ -12,11 +12,11 @@ import numpy as np
 
 from ranwatt_common.radio.capacity import peak_rates_bps
 from ranwatt_common.tables.origin import Origin
-from ranwatt_xapp.accounting.estimated import Model, knots_of
+from ranwatt_xapp.accounting.estimated import PowerRegressors, knots_of
 from ranwatt_xapp.accounting.history import LINKS, History
-from ranwatt_xapp.accounting.limits import Outcome, recent_outcomes
+from ranwatt_xapp.accounting.limits import LimitResult, recent_outcomes
 from ranwatt_xapp.accounting.readings import Mask
-from ranwatt_xapp.accounting.savings import Account, Saving, is_determined
+from ranwatt_xapp.accounting.savings import Saving, SavingSums, is_determined
 from ranwatt_xapp.accounting.users import (
     SpeedKept,
     StandingQueue,
@@ -49,7 +49,7 @@ _LONGEST_WAIT_S: Final = 1.0
 
 
 @dataclass(frozen=True, slots=True)
-class Figures:
+class LiveFigures:
     """What is unknown is absent."""
 
     savings: list[Saving] = field(default_factory=list)
@@ -58,7 +58,7 @@ class Figures:
     """Recently, by basis: ``estimate`` or ``modelled``."""
     speed: Mapping[str, SpeedKept] = field(default_factory=dict)
     """Recently, by link."""
-    limits: list[Outcome] = field(default_factory=list)
+    limits: list[LimitResult] = field(default_factory=list)
     """Recently, for those limits of the present goal that could be judged."""
     ues_lost: int | None = None
     """Recently."""
@@ -75,7 +75,7 @@ class _Books:
     knots: Mapping[str, Array]
     carried_over: list[Saving]
     """What was saved under earlier fits."""
-    accounts: dict[str, Account] = field(default_factory=dict)
+    accounts: dict[str, SavingSums] = field(default_factory=dict)
     """By basis."""
 
     def suit(self, history: History) -> bool:
@@ -94,7 +94,7 @@ class _Books:
         return [*self.carried_over, *itertools.chain(*own)]
 
 
-class Ledger:
+class SavingAccumulator:
     """Books a cell's stored periods: adds each of them once to the cell's running sums."""
 
     def __init__(self, cell_id: str) -> None:
@@ -104,7 +104,7 @@ class Ledger:
         self._waiting_ids = np.empty(0)
         """Seen, but not booked for want of a reading. A backlog's older periods can have higher ids."""
         self._from_id = 0
-        self.figures = Figures()
+        self.figures = LiveFigures()
 
     def catch_up(self, database: Database, after_id: int) -> None:
         """:param after_id: the last row that another process stored. Earlier rows only inform the fit."""
@@ -141,10 +141,10 @@ class Ledger:
             )
             fitted = ready
         recent = np.arange(len(history)) >= len(history) - RECENT_PERIODS
-        model, saved_w = Model.of(history, books.knots), {}
+        model, saved_w = PowerRegressors.of(history, books.knots), {}
         for basis, power_w in (("estimate", history.metered_w), ("modelled", history.modelled_w)):
             if np.nansum(power_w):
-                account = Account.of(history, model, power_w, fitted, new & own)
+                account = SavingSums.of(history, model, power_w, fitted, new & own)
                 books.accounts[basis] = (
                     books.accounts[basis] + account if basis in books.accounts else account
                 )
@@ -155,7 +155,7 @@ class Ledger:
                     saved_w[basis] = watts.value * change.duration_s / history.duration_s[recent].sum()
         speed = {link: kept for link in LINKS if (kept := speed_kept(history, link, recent))}
         lost, controlled = counted(history, "ues_lost", recent), recent & by_control(history)
-        self.figures = Figures(
+        self.figures = LiveFigures(
             books.savings(),
             saved_w,
             speed,
@@ -167,13 +167,13 @@ class Ledger:
 
 @dataclass(slots=True)
 class _Entry:
-    ledger: Ledger
+    ledger: SavingAccumulator
     reports: int = 0
     """How many of the cell's reports have been booked."""
     booked_s: float = field(default_factory=time.monotonic)
 
 
-class Accountant:
+class LiveAccounting:
     """Keeps a ledger for each cell in memory, on a thread of its own."""
 
     def __init__(self, fleet: Fleet) -> None:
@@ -189,7 +189,7 @@ class Accountant:
         self._wake.set()
         self._thread.join(_LONGEST_WAIT_S)
 
-    def figures(self) -> dict[Cell, Figures]:
+    def figures(self) -> dict[Cell, LiveFigures]:
         """Return the cells' figures: fresh if that takes little time, and otherwise the last."""
         if self._behind():
             self._asked.append(done := threading.Event())
@@ -203,7 +203,7 @@ class Accountant:
         return [
             (cell, attached)
             for cell, attached in self._fleet.cells()
-            if cell.tally.reports > (entries[cell].reports if cell in entries else 0)
+            if cell.counters.reports > (entries[cell].reports if cell in entries else 0)
         ]
 
     def _keep_books(self) -> None:
@@ -213,7 +213,7 @@ class Accountant:
             waiting = [self._asked.pop() for _ in range(len(self._asked))]
             behind = self._behind()
             self._entries = entries = {
-                cell: self._entries.get(cell) or _Entry(Ledger(cell.setup.cell_id))
+                cell: self._entries.get(cell) or _Entry(SavingAccumulator(cell.setup.cell_id))
                 for cell, _ in (*self._fleet.cells(), *behind)
             }
             # A detached cell is booked at once, before another replica stores further periods of it.
@@ -230,17 +230,17 @@ class Accountant:
                 done.set()
 
     def _book(self, cell: Cell, entry: _Entry) -> None:
-        store, reports = self._fleet.store, cell.tally.reports
+        store, reports = self._fleet.store, cell.counters.reports
         entry.booked_s = time.monotonic()
         try:
             written = store.await_written(cell.setup.cell_id)
-            entry.ledger.catch_up(store.database, cell.tally.after_id)
+            entry.ledger.catch_up(store.database, cell.counters.after_id)
         except Unavailable:  # The store says so itself. An old speed must not pass for the present one.
             written = False
         except Exception:
             log.exception("cell %r: its saving could not be worked out", cell.setup.cell_id)
-            entry.ledger.figures, written = Figures(), True
+            entry.ledger.figures, written = LiveFigures(), True
         if written:
             entry.reports = reports
         elif store.error:
-            entry.ledger.figures = Figures(entry.ledger.figures.savings)
+            entry.ledger.figures = LiveFigures(entry.ledger.figures.savings)

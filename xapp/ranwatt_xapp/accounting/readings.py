@@ -16,7 +16,7 @@ _JITTER: Final = 0.1
 
 
 @dataclass(frozen=True, slots=True)
-class Coverage:
+class MeterWindows:
     """For each period, the reading that counts for it: the first that covers it."""
 
     source: Indices

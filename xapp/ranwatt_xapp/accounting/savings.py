@@ -5,9 +5,9 @@ from typing import Final, Literal, Self
 
 import numpy as np
 
-from ranwatt_xapp.accounting.estimated import Change, Fit, Model
+from ranwatt_xapp.accounting.estimated import PeriodSums, PowerFit, PowerRegressors
 from ranwatt_xapp.accounting.history import History
-from ranwatt_xapp.accounting.intervals import Interval, ratio
+from ranwatt_xapp.accounting.intervals import ConfidenceInterval, ratio
 from ranwatt_xapp.accounting.measured import GroupSums
 from ranwatt_xapp.accounting.readings import Mask
 from ranwatt_xapp.policy.numerics import Array
@@ -16,7 +16,7 @@ from ranwatt_xapp.store.records import Regime
 _WIDEST_MARGIN: Final = 0.25
 
 
-def is_determined(saved: Interval, used: float) -> bool:
+def is_determined(saved: ConfidenceInterval, used: float) -> bool:
     """Tell whether a saving is known well enough to be stated, given what was used in the same unit.
 
     It is not if its interval holds zero, and reaches over a quarter of what was used to either side.
@@ -32,29 +32,31 @@ class Saving:
     """A saving in modelled watts is ``modelled``, even where blocks ran uncontrolled."""
     against: Literal["random uncontrolled blocks", "a fit of the cell's power"]
     periods: int
-    energy_j: Interval
-    percent: Interval | None
+    energy_j: ConfidenceInterval
+    percent: ConfidenceInterval | None
     """Of what those periods would have used."""
     determined: bool
     """By :func:`is_determined`."""
 
 
 @dataclass(frozen=True, slots=True)
-class Account:
+class SavingSums:
     """Sums over some periods, of either metered or modelled watts. Those of later periods can be added."""
 
-    fit: Fit
+    fit: PowerFit
     groups: GroupSums
-    in_trial: Change
-    others: Change
+    in_trial: PeriodSums
+    others: PeriodSums
 
     @classmethod
-    def of(cls, history: History, model: Model, power_w: Array, fitted: Mask, counted: Mask) -> Self:
+    def of(
+        cls, history: History, model: PowerRegressors, power_w: Array, fitted: Mask, counted: Mask
+    ) -> Self:
         """:param fitted: the periods to learn the cell's power from. Only those ``counted`` save anything."""
         controlled, uncontrolled = (
             counted & history.under(regime) for regime in (Regime.CONTROLLED, Regime.UNCONTROLLED)
         )
-        one_sided_w = np.where(history.coverage.unchanged(history["regime"]), power_w, np.nan)
+        one_sided_w = np.where(history.windows.unchanged(history["regime"]), power_w, np.nan)
         in_trial = ~np.isnan(history["trial_group"])
         return cls(
             model.fit(power_w, fitted),
@@ -93,7 +95,7 @@ class Account:
             is_determined(saved_w, energy.controlled.sum() / energy.duration_s.sum()),
         )
 
-    def _estimated(self, change: Change, modelled: bool) -> Saving | None:
+    def _estimated(self, change: PeriodSums, modelled: bool) -> Saving | None:
         saved_w = self.fit.saving_w(change)
         if saved_w is None:
             return None

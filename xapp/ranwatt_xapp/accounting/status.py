@@ -1,10 +1,10 @@
 """A cell's live figures in the form that the operator's service sends."""
 
 from ranwatt_proto.operator_pb2 import CellStatus, MissedLimit, SpeedKept, StandingQueue
-from ranwatt_xapp.accounting.live import Figures
+from ranwatt_xapp.accounting.live import LiveFigures
 
 
-def status_of(figures: Figures) -> CellStatus:
+def status_of(figures: LiveFigures) -> CellStatus:
     """Return a status that holds only these figures, to be merged into the cell's own."""
     return CellStatus(
         speed={

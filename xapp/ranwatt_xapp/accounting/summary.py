@@ -7,15 +7,15 @@ import numpy as np
 
 from ranwatt_common.radio.capacity import peak_rates_bps
 from ranwatt_common.tables.origin import Origin
-from ranwatt_xapp.accounting.estimated import Model
+from ranwatt_xapp.accounting.estimated import PowerRegressors
 from ranwatt_xapp.accounting.history import LINKS, History
-from ranwatt_xapp.accounting.intervals import Interval, ratio, sliced_ratio
-from ranwatt_xapp.accounting.limits import Outcome, outcomes
+from ranwatt_xapp.accounting.intervals import ConfidenceInterval, ratio, sliced_ratio
+from ranwatt_xapp.accounting.limits import LimitResult, outcomes
 from ranwatt_xapp.accounting.measured import MIN_GROUPS, GroupSums
-from ranwatt_xapp.accounting.savings import Account, Saving
+from ranwatt_xapp.accounting.savings import Saving, SavingSums
 from ranwatt_xapp.accounting.users import (
-    Counted,
-    Observed,
+    CountByControl,
+    MeanByControl,
     SpeedKept,
     StandingQueue,
     by_control,
@@ -35,7 +35,7 @@ class Energy:
 
     used_j: float
     """Over the periods that have a reading."""
-    joules_per_bit: Interval | None
+    joules_per_bit: ConfidenceInterval | None
     savings: list[Saving]
     """The periods that had uncontrolled blocks among them, then the other controlled periods."""
     measured_in_s: float | None
@@ -67,28 +67,28 @@ class Summary:
     periods_over_cap: int
     metered: Energy | None
     modelled: Energy | None
-    traffic_served_percent: Interval | None
+    traffic_served_percent: ConfidenceInterval | None
     """Of the traffic that arrived, on the links that count all of it."""
-    traffic_against_uncontrolled_percent: Interval | None
+    traffic_against_uncontrolled_percent: ConfidenceInterval | None
     """Of what the uncontrolled blocks carried."""
     arrivals_admitted_only: bool
     """A link did not count what was dropped or held back, so its share served is unknown."""
     speed: dict[str, SpeedKept]
     """By link, as are the next four."""
-    delay_ms: dict[str, Observed]
-    queueing_delay_ms: dict[str, Observed]
+    delay_ms: dict[str, MeanByControl]
+    queueing_delay_ms: dict[str, MeanByControl]
     """From the backlog, which a stack may give even if it gives no delay."""
     standing_queue: dict[str, StandingQueue]
     """Under control."""
-    bler: dict[str, Observed]
-    ues_lost: Counted | None
-    late_slots: Counted | None
-    limits: list[Outcome]
+    bler: dict[str, MeanByControl]
+    ues_lost: CountByControl | None
+    late_slots: CountByControl | None
+    limits: list[LimitResult]
     """The limits of the goal that could be judged."""
 
 
 def summarise(history: History) -> Summary:
-    duration_s, model = history.duration_s, Model.of(history)
+    duration_s, model = history.duration_s, PowerRegressors.of(history)
     admitted_only = np.array([history[f"{link}_arrivals_admitted_only"] == 1 for link in LINKS])
     carried_bits, offered_bits = (
         np.where(admitted_only, 0.0, rates_bps).sum(0) * duration_s
@@ -104,10 +104,10 @@ def summarise(history: History) -> Summary:
     )
     traffic = groups.compare(at_equal_load=False)
     against = ratio(traffic.controlled, traffic.uncontrolled) if traffic else None
-    cap_w = np.where(history.coverage.unchanged(history["power_cap_w"]), history["power_cap_w"], np.nan)
+    cap_w = np.where(history.windows.unchanged(history["power_cap_w"]), history["power_cap_w"], np.nan)
     unspanned_w = np.where(np.isnan(history["power_span_ms"]), history["power_w"], np.nan)
 
-    def means(values: Callable[[str], Array]) -> dict[str, Observed]:
+    def means(values: Callable[[str], Array]) -> dict[str, MeanByControl]:
         return {link: seen for link in LINKS if (seen := observed(history, link, values(link)))}
 
     return Summary(
@@ -144,13 +144,13 @@ def summarise(history: History) -> Summary:
     )
 
 
-def _energy(model: Model, power_w: Array, *, modelled: bool) -> Energy | None:
+def _energy(model: PowerRegressors, power_w: Array, *, modelled: bool) -> Energy | None:
     history = model.history
     energy_j = power_w * history.duration_s
     if not np.nansum(energy_j):
         return None
     every = np.ones(len(history), np.bool_)
-    account = Account.of(history, model, power_w, every, every)
+    account = SavingSums.of(history, model, power_w, every, every)
     per_bit = sliced_ratio(energy_j, history.carried_bps * history.duration_s)
     return Energy(
         float(np.nansum(energy_j)),

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Final
 
 from ranwatt_xapp.accounting.history import LINKS
-from ranwatt_xapp.accounting.intervals import Interval
+from ranwatt_xapp.accounting.intervals import ConfidenceInterval
 from ranwatt_xapp.accounting.savings import is_determined
 from ranwatt_xapp.accounting.summary import Summary
 
@@ -19,9 +19,9 @@ J_PER_KWH: Final = 3.6e6
 class TotalSaving:
     """``money`` and ``co2_kg`` are known only from the user's own factors."""
 
-    energy_j: Interval
-    money: Interval | None
-    co2_kg: Interval | None
+    energy_j: ConfidenceInterval
+    money: ConfidenceInterval | None
+    co2_kg: ConfidenceInterval | None
     determined: bool
     """Whether the interval is narrow enough for the saving to be stated."""
 
@@ -43,7 +43,7 @@ def add_up(summaries: Sequence[Summary], price_per_kwh: float | None, co2_g_per_
     """Return the total. Its intervals take the cells' errors to be independent."""
     used_j: defaultdict[str, float] = defaultdict(float)
     spent_j: defaultdict[str, float] = defaultdict(float)  # By the cells that have a saving of this basis.
-    saved_j: defaultdict[str, list[Interval]] = defaultdict(list)
+    saved_j: defaultdict[str, list[ConfidenceInterval]] = defaultdict(list)
     for summary in summaries:
         simulated = "simulated " * summary.origin.simulated
         kinds = {simulated.strip() or "metered": summary.metered, f"{simulated}modelled": summary.modelled}
@@ -54,9 +54,9 @@ def add_up(summaries: Sequence[Summary], price_per_kwh: float | None, co2_g_per_
                     saved_j[simulated + saving.basis].append(saving.energy_j)
                     spent_j[simulated + saving.basis] += energy.used_j * saving.periods / summary.periods
 
-    def total(basis: str, parts: list[Interval]) -> TotalSaving:
+    def total(basis: str, parts: list[ConfidenceInterval]) -> TotalSaving:
         value, margin = sum(part.value for part in parts), math.hypot(*(part.margin for part in parts))
-        energy_j = Interval(value, value - margin, value + margin)
+        energy_j = ConfidenceInterval(value, value - margin, value + margin)
         return TotalSaving(
             energy_j,
             None if price_per_kwh is None else energy_j.scaled(price_per_kwh / J_PER_KWH),

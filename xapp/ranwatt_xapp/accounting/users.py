@@ -6,7 +6,7 @@ from typing import Final
 import numpy as np
 
 from ranwatt_xapp.accounting.history import History
-from ranwatt_xapp.accounting.intervals import Interval, sliced_ratio
+from ranwatt_xapp.accounting.intervals import ConfidenceInterval, sliced_ratio
 from ranwatt_xapp.accounting.readings import Mask
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.store.records import Regime
@@ -28,11 +28,11 @@ class SpeedKept:
 
 
 @dataclass(frozen=True, slots=True)
-class Observed:
+class MeanByControl:
     """The mean of a measurement, by traffic carried: under control, and without it."""
 
-    controlled: Interval | None
-    uncontrolled: Interval | None
+    controlled: ConfidenceInterval | None
+    uncontrolled: ConfidenceInterval | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +45,7 @@ class StandingQueue:
 
 
 @dataclass(frozen=True, slots=True)
-class Counted:
+class CountByControl:
     """The sum of a count, such as of lost UEs: under control, and in all other periods."""
 
     controlled: int
@@ -90,12 +90,14 @@ def standing_queue(history: History, link: str, periods: Mask, *, now: bool = Fa
     )
 
 
-def counted(history: History, column: str, periods: Mask | bool = True) -> Counted | None:
+def counted(history: History, column: str, periods: Mask | bool = True) -> CountByControl | None:
     """Return the sum of a count over some periods, or ``None`` if the node gave it in none of them."""
     counts = np.where(periods, history[column], np.nan)
     if np.isnan(counts).all():
         return None
-    return Counted(*(int(np.nansum(counts[side])) for side in (by_control(history), ~by_control(history))))
+    return CountByControl(
+        *(int(np.nansum(counts[side])) for side in (by_control(history), ~by_control(history)))
+    )
 
 
 def queueing_delay_ms(history: History, link: str) -> Array:
@@ -104,11 +106,11 @@ def queueing_delay_ms(history: History, link: str) -> Array:
     return 1000 * history[f"{link}_backlog_bits"] / np.where(carried_bps > 0, carried_bps, np.nan)
 
 
-def observed(history: History, link: str, values: Array) -> Observed | None:
+def observed(history: History, link: str, values: Array) -> MeanByControl | None:
     """Return the means of one of a link's measurements, or ``None`` if the stack does not give it."""
     bits = history.throughput_bps(link) * history.duration_s
     controlled, uncontrolled = (
         sliced_ratio((values * bits)[side], bits[side])
         for side in (by_control(history), history.at_baseline & ~by_control(history))
     )
-    return Observed(controlled, uncontrolled) if controlled or uncontrolled else None
+    return MeanByControl(controlled, uncontrolled) if controlled or uncontrolled else None

@@ -5,13 +5,13 @@ from datetime import UTC, datetime, timedelta
 from typing import Final
 
 from ranwatt_common.tables.origin import Origin
-from ranwatt_xapp.accounting.intervals import Interval
+from ranwatt_xapp.accounting.intervals import ConfidenceInterval
 from ranwatt_xapp.accounting.limit_text import describe_miss
-from ranwatt_xapp.accounting.limits import Outcome
+from ranwatt_xapp.accounting.limits import LimitResult
 from ranwatt_xapp.accounting.measured import MIN_GROUPS
 from ranwatt_xapp.accounting.summary import Energy, Summary
 from ranwatt_xapp.accounting.total import J_PER_KWH, Total
-from ranwatt_xapp.accounting.users import Counted, Observed, SpeedKept
+from ranwatt_xapp.accounting.users import CountByControl, MeanByControl, SpeedKept
 from ranwatt_xapp.config import CellConfig
 
 _UNDETERMINED: Final = "unknown: the readings so far cannot tell it from a large gain or loss"
@@ -58,7 +58,7 @@ def describe(summary: Summary) -> list[tuple[str, str]]:
     return lines + _prospect(summary)
 
 
-def _goal(limits: list[Outcome]) -> list[tuple[str, str]]:
+def _goal(limits: list[LimitResult]) -> list[tuple[str, str]]:
     if missed := [each for each in limits if each.periods_missed]:
         return [
             (
@@ -86,7 +86,7 @@ def _delays(summary: Summary) -> list[tuple[str, str]]:
     return (lines or [("Delay", "unknown: the node gave neither a delay nor a backlog")]) + standing
 
 
-def _counted(count: Counted) -> str:
+def _counted(count: CountByControl) -> str:
     return f"{count.controlled:,} under control; {count.uncontrolled:,} in other periods"
 
 
@@ -118,7 +118,7 @@ def describe_total(total: Total) -> list[tuple[str, str]]:
     return [*lines, ("Speed, estimate", _speed(speed))]
 
 
-def _observed(name: str, links: dict[str, Observed], scale: float, unit: str) -> list[tuple[str, str]]:
+def _observed(name: str, links: dict[str, MeanByControl], scale: float, unit: str) -> list[tuple[str, str]]:
     return [
         (
             f"{link.upper()} {name}",
@@ -213,7 +213,7 @@ def _energy_lines(name: str, energy: Energy, summary: Summary) -> list[tuple[str
     return lines
 
 
-def _interval(figure: Interval, unit: str) -> str:
+def _interval(figure: ConfidenceInterval, unit: str) -> str:
     digits = 1 if unit == "%" else _decimals(max(abs(figure.low), abs(figure.high)))
     value, low, high = (f"{number:z,.{digits}f}" for number in (figure.value, figure.low, figure.high))
     return f"{value} {unit} [{low} to {high}]"

@@ -124,7 +124,7 @@ def serve(
     """
     stop = stop_on_signals()
     from ranwatt_xapp.app import XApp
-    from ranwatt_xapp.config import Config, load_cells
+    from ranwatt_xapp.config import XAppConfig, load_cells
     from ranwatt_xapp.e2.client import RicClient
     from ranwatt_xapp.e2.config import load_ric
     from ranwatt_xapp.goal_spec import describe_goal
@@ -142,7 +142,7 @@ def serve(
         "block_periods": block_periods,
     }
     every_cell, named_cells = load_cells(config, flags)
-    settings = Config(
+    settings = XAppConfig(
         state=state,
         database=database,
         listen=listen,

@@ -10,7 +10,7 @@ from ranwatt_common.actions import Action
 from ranwatt_common.guard.compliance import Compliance
 from ranwatt_common.messages import Report, Ruler, Setup
 from ranwatt_xapp import defaults
-from ranwatt_xapp.store.records import Plan, Regime
+from ranwatt_xapp.store.records import PeriodPlan, Regime
 
 _KEPT_CONTROLS: Final = 16  # Several times as many as pass while one is valid.
 _RULERS: Final = {Regime.CONTROLLED: Ruler.XAPP, Regime.FALLBACK: Ruler.FALLBACK, Regime.GUARD: Ruler.GUARD}
@@ -25,15 +25,15 @@ class _Sent(NamedTuple):
     """One decision, and the sequences of the Controls that carried it."""
 
     sequences: deque[int]
-    plan: Plan
+    plan: PeriodPlan
     fallback: Action
     at_s: float
 
 
-class Ruling(NamedTuple):
+class Attribution(NamedTuple):
     """What was behind one period."""
 
-    plan: Plan | None
+    plan: PeriodPlan | None
     """With the regime that really held. ``None`` if it was an earlier process's."""
     ruler: Ruler
     """The xApp only if the period followed the policy's latest choices."""
@@ -41,7 +41,7 @@ class Ruling(NamedTuple):
     """The knobs that were not where the node was to put them."""
 
 
-class Rulings:
+class Attributor:
     """Remembers one cell's latest Controls.
 
     A node says who ruled, and which Control it followed. For one that does not, a period at the fallback or
@@ -54,7 +54,7 @@ class Rulings:
         self._has_obeyed = False
         self.compliance = Compliance(setup.actions)
 
-    def send(self, sequences: Sequence[int], plan: Plan, fallback: Action, *, anew: bool) -> None:
+    def send(self, sequences: Sequence[int], plan: PeriodPlan, fallback: Action, *, anew: bool) -> None:
         """:param anew: whether these Controls carry a new decision, and do not repeat the last."""
         if anew:
             self._sent.appendleft(
@@ -62,33 +62,33 @@ class Rulings:
             )
         self._sent[0].sequences.extend(sequences)
 
-    def overruled(self, report: Report) -> Plan | None:
+    def overruled(self, report: Report) -> PeriodPlan | None:
         """Return the plan of a period that, by the node's own account, no Control ruled."""
         regime = _OVERRULED.get(report.ruled_by)
         if regime is None:
             return None
         return self._sent[0].plan if self._observed else replace(self._sent[0].plan, regime=regime)
 
-    def judge(self, report: Report, received_s: float, *, backlog: bool = False) -> Ruling:
+    def judge(self, report: Report, received_s: float, *, backlog: bool = False) -> Attribution:
         """Judge a screened Report, received at ``received_s`` by :func:`time.monotonic`.
 
         :param backlog: whether it came among others, and so was measured without waiting for a Control.
         """
         latest = self._sent[0]
         if self._observed:
-            return Ruling(latest.plan, Ruler.OPERATOR)
+            return Attribution(latest.plan, Ruler.OPERATOR)
         if report.ruled_by and (overruled := self.overruled(report)):
-            return Ruling(overruled, Ruler(report.ruled_by))
+            return Attribution(overruled, Ruler(report.ruled_by))
 
         age = 0
         if report.control_sequence is not None:
             ages = (age for age, sent in enumerate(self._sent) if report.control_sequence in sent.sequences)
             if (age := next(ages, -1)) < 0:
-                return Ruling(None, Ruler.FALLBACK)
+                return Attribution(None, Ruler.FALLBACK)
         plan = self._sent[age].plan
         ruler = _RULERS.get(plan.regime, Ruler.OPERATOR) if age < 2 else Ruler.FALLBACK
         if report.applied is None:
-            return Ruling(plan, ruler)
+            return Attribution(plan, ruler)
         # A node may take a period to apply a setting, so the Control before counts too.
         recent = list(self._sent)[age : age + 2]
         ignored = self.compliance.missed(report.applied, [sent.plan.action for sent in recent])
@@ -99,10 +99,10 @@ class Rulings:
             excused = backlog or received_s < latest.at_s or self._has_obeyed
             plan = replace(plan, regime=Regime.FALLBACK) if ignored else recent[-1].plan
             if ignored and excused:
-                return Ruling(plan, Ruler.FALLBACK)
+                return Attribution(plan, Ruler.FALLBACK)
         if (
             len(recent) == 1
         ):  # The first Control may have come too late for its period, or for all of a backlog.
-            return Ruling(None, Ruler.FALLBACK) if backlog and ignored else Ruling(plan, ruler)
+            return Attribution(None, Ruler.FALLBACK) if backlog and ignored else Attribution(plan, ruler)
         self.compliance.count(ignored)
-        return Ruling(plan, ruler, ignored)
+        return Attribution(plan, ruler, ignored)

@@ -13,8 +13,8 @@ from ranwatt_common.actions import Action
 from ranwatt_common.messages import Control, Report, Setup
 from ranwatt_common.tables.report_csv import unflatten
 from ranwatt_xapp.config import CellConfig
-from ranwatt_xapp.control.attribution import Ruling, Rulings
-from ranwatt_xapp.control.counters import Tally
+from ranwatt_xapp.control.attribution import Attribution, Attributor
+from ranwatt_xapp.control.counters import CellCounters
 from ranwatt_xapp.control.learner import Learner
 from ranwatt_xapp.control.sequencing import Arrival, Sequencer
 from ranwatt_xapp.control.trial import Trial
@@ -24,7 +24,7 @@ from ranwatt_xapp.goal_spec import describe_goal
 from ranwatt_xapp.policy import Decision, Goal
 from ranwatt_xapp.policy.readings.metering import Metering
 from ranwatt_xapp.policy.screening import missing, screen, without
-from ranwatt_xapp.store.records import Orders, Period, Plan, Regime
+from ranwatt_xapp.store.records import Overrides, PeriodPlan, PeriodRecord, Regime
 from ranwatt_xapp.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -50,10 +50,10 @@ class Cell:
     """
 
     setup: Setup
-    orders: Orders
-    plan: Plan
+    orders: Overrides
+    plan: PeriodPlan
     """For the period under way."""
-    _rulings: Rulings
+    _attributor: Attributor
     _metering: Metering
 
     def __init__(
@@ -64,16 +64,16 @@ class Cell:
         self._sequencer = Sequencer()
         self._trial: Trial | None = None
         self._warned_at: dict[str, int] = {}
-        self.tally = Tally()
-        self.latest: Period | None = None
-        self.believed: Report | None = None
+        self.counters = CellCounters()
+        self.latest: PeriodRecord | None = None
+        self.accepted: Report | None = None
         """The latest Report, without the values that were rejected."""
         self.meter_stale = False
         self.meter_warning: str | None = None
 
     @property
     def goal(self) -> Goal:
-        return self.orders.goal or self._config.goal
+        return self.overrides.goal or self._config.goal
 
     @property
     def regime(self) -> Regime:
@@ -84,7 +84,7 @@ class Cell:
     @property
     def ignored_knobs(self) -> list[str]:
         """The knobs that have not followed their settings for several periods."""
-        return self._rulings.compliance.ignored
+        return self._attributor.compliance.ignored
 
     def begin(self, setup: Setup, exported: Exported) -> Control:
         """Take ownership of the cell, resume from what is known of it, and answer its Setup.
@@ -93,9 +93,9 @@ class Cell:
         """
         kept = self._store.claim(setup)
         if not (kept and self._learner):
-            self.tally.after_id = self._store.last_id(setup.cell_id)
+            self.counters.after_id = self._store.last_id(setup.cell_id)
         learner, self._learner = self._learner, None
-        self.orders = self._store.orders(setup.cell_id)
+        self.overrides = self._store.overrides(setup.cell_id)
         if learner and kept and replace(self.setup, run_id=setup.run_id) == setup:
             if setup.run_id != self.setup.run_id:
                 self._sequencer = Sequencer()
@@ -105,7 +105,7 @@ class Cell:
             with self._turn():
                 learner = self._resume(setup, exported)
                 decision = learner.decide(self.goal)
-            self._rulings, self._metering = Rulings(setup), Metering(setup.period_ms)
+            self._attributor, self._metering = Attributor(setup), Metering(setup.period_ms)
         if self.goal != self._config.goal:
             configured = describe_goal(self._config.goal)
             log.warning(
@@ -125,26 +125,30 @@ class Cell:
             arrival = self._sequencer.admit(screened)
             if arrival is Arrival.NEW:
                 due = True
-                ruling = self._rulings.judge(screened, at_s, backlog=len(received) > 1)
-                self._take_in(report, screened, impossible, ruling)
+                attribution = self._attributor.judge(screened, at_s, backlog=len(received) > 1)
+                self._take_in(report, screened, impossible, attribution)
             elif arrival is Arrival.LATE:
-                self.tally.late_reports += 1
-                self._record(report, screened, self._rulings.overruled(screened), impossible, impossible)
+                self.counters.late_reports += 1
+                self._record(report, screened, self._attributor.overruled(screened), impossible, impossible)
                 self._account(screened, impossible)
             else:
-                self.tally.repeated_reports += 1
-        orders = self._store.orders(self.setup.cell_id)
-        if due := due or orders != self.orders:
-            self.orders = orders
+                self.counters.repeated_reports += 1
+        orders = self._store.overrides(self.setup.cell_id)
+        if due := due or orders != self.overrides:
+            self.overrides = orders
             self._make_plan(self._learner.decide(self.goal))
-            self.tally.modes[self.plan.decision.mode] += 1
-            self.tally.count_decision_time(time.monotonic() - received[-1].at_s)
+            self.counters.modes[self.plan.decision.mode] += 1
+            self.counters.count_decision_time(time.monotonic() - received[-1].at_s)
         return self._controls([report.sequence for report, _ in received], anew=due)
 
-    def _take_in(self, report: Report, screened: Report, impossible: tuple[str, ...], ruling: Ruling) -> None:
+    def _take_in(
+        self, report: Report, screened: Report, impossible: tuple[str, ...], attribution: Attribution
+    ) -> None:
         assert self._learner is not None
         meter = self._metering
-        ruled = report if report.ruled_by == ruling.ruler else replace(report, ruled_by=ruling.ruler)
+        ruled = (
+            report if report.ruled_by == attribution.ruler else replace(report, ruled_by=attribution.ruler)
+        )
         doubted = self._learner.observe(ruled)
         meter.observe(screened)
         self._check_meter(screened.power_w)
@@ -153,10 +157,10 @@ class Cell:
         rejected, held = tuple(dict.fromkeys((*impossible, *doubted, *stale))), meter.held
         if screened.power_w is not None and not held and meter.span > 1 and not screened.power_span_ms:
             screened = replace(screened, power_span_ms=meter.span * self.setup.period_ms)
-        self.latest = self._record(report, screened, ruling.plan, impossible, rejected, held=held)
-        self.believed = without(screened, rejected)
-        self._account(self.believed, rejected)
-        self.tally.ignored_knobs.update(ruling.missed)
+        self.latest = self._record(report, screened, attribution.plan, impossible, rejected, held=held)
+        self.accepted = without(screened, rejected)
+        self._account(self.accepted, rejected)
+        self.counters.ignored_knobs.update(attribution.missed)
         if knobs := self.ignored_knobs:
             self._warn("ignored", f"the node does not apply {', '.join(knobs)}; declare one level")
 
@@ -172,7 +176,7 @@ class Cell:
             if row["run_id"] == setup.run_id:
                 self._sequencer.admit(report)
         config = self._config
-        learner = Learner(setup, self.goal, config.settings, self.tally.count_failure)
+        learner = Learner(setup, self.goal, config.settings, self.counters.count_failure)
         similar, own = choose_reports(setup, stored, exported)
         learner.recall(similar, similar=True)
         learner.recall(own)
@@ -190,7 +194,7 @@ class Cell:
         action, regime, group = decision.action, Regime.CONTROLLED, None
         if self.setup.observe_only:
             regime = Regime.OBSERVED
-        elif self.orders.paused:
+        elif self.overrides.paused:
             action, regime = decision.fallback if capped else self.setup.uncontrolled, Regime.PAUSED
         elif self._trial and not capped:
             group, uncontrolled = self._trial.next_period()
@@ -201,7 +205,7 @@ class Cell:
         if decision.cap_unreachable:
             cap_w = self.goal.power_cap_w
             self._warn("cap", f"the cap of {cap_w} W is unreachable; holding the lowest power known")
-        self.plan = Plan(action, regime, self.goal, decision, group)
+        self.plan = PeriodPlan(action, regime, self.goal, decision, group)
 
     def _controls(self, sequences: Sequence[int], *, anew: bool) -> list[Control]:
         plan = self.plan
@@ -209,29 +213,29 @@ class Cell:
             plan.action if plan.regime in (Regime.PAUSED, Regime.UNCONTROLLED) else plan.decision.fallback
         )
         valid_for_ms = VALID_PERIODS * self.setup.period_ms + _DECISION_ALLOWANCE_MS
-        self._rulings.send(sequences, plan, fallback, anew=anew)
+        self._attributor.send(sequences, plan, fallback, anew=anew)
         return [Control(sequence, plan.action, fallback, valid_for_ms) for sequence in sequences]
 
     def _record(
         self,
         sent: Report,
         screened: Report,
-        plan: Plan | None,
+        plan: PeriodPlan | None,
         impossible: tuple[str, ...],
         rejected: tuple[str, ...],
         *,
         held: bool = False,
-    ) -> Period:
+    ) -> PeriodRecord:
         paths = dict.fromkeys((*rejected, "power_w") if held else rejected)
         notes = " ".join(f"{path}={_shown(sent, path)}" if path in impossible else path for path in paths)
         absent = missing(sent)
-        self.tally.reports += 1
+        self.counters.reports += 1
         if screened.ues_lost is not None:
-            self.tally.ues_lost = (self.tally.ues_lost or 0) + screened.ues_lost
+            self.counters.ues_lost = (self.counters.ues_lost or 0) + screened.ues_lost
         if rejected or absent:
-            self.tally.rejected_reports += 1
-            self.tally.rejected_fields.update(rejected)
-            self.tally.missing_fields.update(absent)
+            self.counters.rejected_reports += 1
+            self.counters.rejected_fields.update(rejected)
+            self.counters.missing_fields.update(absent)
         if impossible:
             self._warn("impossible", f"report {sent.sequence} holds values that were left out: {notes}")
         # Power is a difference of two readings, and a run's first report has had only one.
@@ -239,7 +243,7 @@ class Cell:
             self._warn("absent", f"report {sent.sequence} lacks {', '.join(lacking)}")
         if self._sequencer.reusing_numbers:
             self._warn("numbers", "sequence numbers are reused, so reports are not stored; give a new run_id")
-        period = Period(self.setup, screened, plan, notes, time.time_ns() // 1_000_000)
+        period = PeriodRecord(self.setup, screened, plan, notes, time.time_ns() // 1_000_000)
         self._store.writer.append(period)
         return period
 
@@ -247,12 +251,12 @@ class Cell:
         if report.power_w is None:
             return
         cap_w = self.plan.goal.power_cap_w
-        self.tally.periods_over_cap += cap_w is not None and report.power_w > cap_w
+        self.counters.periods_over_cap += cap_w is not None and report.power_w > cap_w
         if "modelled_power_w" not in rejected:  # Otherwise nobody knows how much of the power was metered.
             duration_s = (report.duration_ms or self.setup.period_ms) / 1000
             modelled_w = report.modelled_power_w or 0.0
-            self.tally.energy_j += (report.power_w - modelled_w) * duration_s
-            self.tally.modelled_energy_j += modelled_w * duration_s
+            self.counters.energy_j += (report.power_w - modelled_w) * duration_s
+            self.counters.modelled_energy_j += modelled_w * duration_s
 
     def _check_meter(self, power_w: float | None) -> None:
         meter, expected_w = self._metering, self.plan.decision.power_w
@@ -269,8 +273,8 @@ class Cell:
 
     def _warn(self, topic: str, message: str) -> None:
         """Log a trouble when it starts, and only now and then while it lasts."""
-        if self.tally.reports >= self._warned_at.get(topic, -_QUIET_REPORTS) + _QUIET_REPORTS:
-            self._warned_at[topic] = self.tally.reports
+        if self.counters.reports >= self._warned_at.get(topic, -_QUIET_REPORTS) + _QUIET_REPORTS:
+            self._warned_at[topic] = self.counters.reports
             log.warning("cell %r: %s", self.setup.cell_id, message)
 
 

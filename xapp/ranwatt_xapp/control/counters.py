@@ -9,7 +9,7 @@ DECISION_BUCKETS_S: Final = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25,
 
 
 @dataclass(slots=True)
-class Tally:
+class CellCounters:
     """Counts that only rise. One thread writes them, and any may read."""
 
     after_id: int = 0

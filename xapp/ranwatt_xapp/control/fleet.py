@@ -11,7 +11,7 @@ from typing import Final, Self
 
 from ranwatt_common.messages import Control, Report, Setup
 from ranwatt_common.tables.report_csv import read_sourced
-from ranwatt_xapp.config import Config
+from ranwatt_xapp.config import XAppConfig
 from ranwatt_xapp.control.cell import Cell, Received
 from ranwatt_xapp.control.warm_start import Exported
 from ranwatt_xapp.errors import AlreadyAttached, LimitReached, Refusal, Superseded, Unavailable
@@ -29,7 +29,7 @@ _RESUME_WAIT_S: Final = 2.0
 
 
 @dataclass(slots=True)
-class _Slot:
+class _CellEntry:
     cell: Cell
     lock: threading.Lock = field(default_factory=threading.Lock)
     begun: bool = False
@@ -47,7 +47,7 @@ class Attachment:
         self.heard_s = time.monotonic()
         self._fleet, self._on_end = fleet, on_end
         self._ended: Refusal | None = None
-        self._slot: _Slot
+        self._entry: _CellEntry
 
     def answer(self, report: Report, received_s: float | None = None) -> Control:
         """Return the Control for a Report, whatever values it holds.
@@ -60,9 +60,9 @@ class Attachment:
     def answer_all(self, received: Sequence[Received]) -> list[Control]:
         """Return a Control for each Report of a backlog. All carry the one decision that follows the last."""
         self.heard_s = time.monotonic()
-        with self._slot.lock:
+        with self._entry.lock:
             self._check()
-            return self._slot.cell.answer(received)
+            return self._entry.cell.answer(received)
 
     def close(self) -> None:
         self._fleet._vacate(self)
@@ -88,12 +88,12 @@ class Attachment:
 class Fleet:
     """Opens the store and attaches cells. Any thread may use it, and each cell runs in its caller's."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: XAppConfig) -> None:
         self.config = config
         paths = {cell.start_from for cell in (config.defaults, *config.cells.values()) if cell.start_from}
         self._exports = {path: read_sourced(path, latest=RECALL_PERIODS) for path in paths}
         self._changed = threading.Condition()
-        self._slots: dict[str, _Slot] = {}
+        self._entries: dict[str, _CellEntry] = {}
         self._attachments: dict[str, Attachment] = {}
         self._closed = False
         self._resuming, self._next_to_resume = threading.Lock(), threading.Lock()
@@ -107,16 +107,16 @@ class Fleet:
         """
         setup = replace(setup, run_id=setup.run_id or uuid.uuid4().hex)
         attachment = Attachment(self, setup, on_end)
-        slot = self._admit(attachment)
+        entry = self._admit(attachment)
         try:
-            if not slot.lock.acquire(timeout=_BUSY_WAIT_S):
+            if not entry.lock.acquire(timeout=_BUSY_WAIT_S):
                 raise Unavailable(f"cell {setup.cell_id!r} is still busy with its previous stream")
             try:
                 attachment._check()
-                attachment.first_control = slot.cell.begin(setup, self._exported(setup.cell_id))
-                slot.begun = True
+                attachment.first_control = entry.cell.begin(setup, self._exported(setup.cell_id))
+                entry.begun = True
             finally:
-                slot.lock.release()
+                entry.lock.release()
         except BaseException:
             attachment.close()
             raise
@@ -127,11 +127,13 @@ class Fleet:
         """Return the cells in memory, each with whether it is attached."""
         with self._changed:
             self._forget(before_s=time.monotonic() - FORGET_AFTER_S)
-            return [(slot.cell, key in self._attachments) for key, slot in self._slots.items() if slot.begun]
+            return [
+                (entry.cell, key in self._attachments) for key, entry in self._entries.items() if entry.begun
+            ]
 
     def decision(self, cell_id: str) -> Decision:
         """Return the latest decision of a cell in memory."""
-        return self._slots[cell_id].cell.plan.decision
+        return self._entries[cell_id].cell.plan.decision
 
     def end_all(self) -> None:
         """End every attachment, and take no more."""
@@ -147,12 +149,12 @@ class Fleet:
         deadline_s = time.monotonic() + _TAKEOVER_WAIT_S
         for attachment in list(self._attachments.values()):
             # An answer under way still has its report to hand in.
-            if attachment._slot.lock.acquire(timeout=max(deadline_s - time.monotonic(), 0)):
-                attachment._slot.lock.release()
+            if attachment._entry.lock.acquire(timeout=max(deadline_s - time.monotonic(), 0)):
+                attachment._entry.lock.release()
             attachment.close()
         self.store.close()
 
-    def _admit(self, attachment: Attachment) -> _Slot:
+    def _admit(self, attachment: Attachment) -> _CellEntry:
         cell_id = attachment.setup.cell_id
         with self._changed:
             self._wait_for_turn(attachment.setup)
@@ -164,13 +166,13 @@ class Fleet:
                     f"this xApp holds its limit of {self.config.max_cells} cells (--max-cells)"
                 )
             self._attachments[cell_id] = attachment
-            if cell_id not in self._slots:
-                self._slots[cell_id] = _Slot(
+            if cell_id not in self._entries:
+                self._entries[cell_id] = _CellEntry(
                     Cell(self.config.cell(cell_id), self.store, self._turn_to_resume)
                 )
                 self._forget(before_s=time.monotonic() - FORGET_AFTER_S)
-            attachment._slot = self._slots[cell_id]
-            return attachment._slot
+            attachment._entry = self._entries[cell_id]
+            return attachment._entry
 
     def _wait_for_turn(self, setup: Setup) -> None:
         """Return once the cell is free, or its stream has shown itself dead.
@@ -219,19 +221,21 @@ class Fleet:
                 return
             self.store.release(cell_id)
             del self._attachments[cell_id]
-            attachment._slot.used_s = time.monotonic()
-            if attachment._slot.begun:
+            attachment._entry.used_s = time.monotonic()
+            if attachment._entry.begun:
                 log.info("cell %r detached", cell_id)
             else:
-                del self._slots[cell_id]
+                del self._entries[cell_id]
             self._changed.notify_all()
 
     def _forget(self, before_s: float) -> None:
         """Drop the cells detached before a time and, oldest first, those that pass the limit on cells."""
-        idle = sorted((slot.used_s, key) for key, slot in self._slots.items() if key not in self._attachments)
+        idle = sorted(
+            (entry.used_s, key) for key, entry in self._entries.items() if key not in self._attachments
+        )
         for used_s, cell_id in idle:
-            if used_s < before_s or len(self._slots) > self.config.max_cells:
-                del self._slots[cell_id]
+            if used_s < before_s or len(self._entries) > self.config.max_cells:
+                del self._entries[cell_id]
 
     def _lose(self, cell_id: str) -> None:
         reason = Superseded(f"another replica took cell {cell_id!r} while the store was down")

@@ -24,7 +24,7 @@ class Stored(NamedTuple):
     row: Mapping[Any, Any]
 
 
-class Recalled(NamedTuple):
+class WarmStart(NamedTuple):
     """At most :data:`RECALL_PERIODS` Reports in all, oldest first."""
 
     similar: list[Report]
@@ -32,7 +32,7 @@ class Recalled(NamedTuple):
     own: list[Report]
 
 
-def choose_reports(setup: Setup, stored: Sequence[Stored], exported: Exported) -> Recalled:
+def choose_reports(setup: Setup, stored: Sequence[Stored], exported: Exported) -> WarmStart:
     """Return what to learn from. Periods of another origin keep their rates, and lose their power.
 
     :param stored: the cell's latest in the store.
@@ -66,7 +66,7 @@ def choose_reports(setup: Setup, stored: Sequence[Stored], exported: Exported) -
             for report, origin in periods
         ]
 
-    return Recalled(usable(similar), usable(own))
+    return WarmStart(usable(similar), usable(own))
 
 
 def _on_knobs_of(baseline: Action, report: Report) -> Report:

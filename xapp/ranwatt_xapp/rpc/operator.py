@@ -16,7 +16,7 @@ from ranwatt_common.tables.report_csv import unflatten
 from ranwatt_proto import e2_pb2, operator_pb2, operator_pb2_grpc
 from ranwatt_xapp.accounting.estimated import lowest_power_w
 from ranwatt_xapp.accounting.history import History
-from ranwatt_xapp.accounting.live import Accountant, Figures
+from ranwatt_xapp.accounting.live import LiveAccounting, LiveFigures
 from ranwatt_xapp.accounting.status import status_of
 from ranwatt_xapp.control import Fleet
 from ranwatt_xapp.control.cell import VALID_PERIODS, Cell
@@ -28,8 +28,8 @@ from ranwatt_xapp.policy import RECALL_PERIODS
 from ranwatt_xapp.rpc.access import Access, CapTooLow, Context, UnknownCell, as_status
 from ranwatt_xapp.rpc.goal_wire import decode_spec, encode_goal
 from ranwatt_xapp.store import schema
-from ranwatt_xapp.store.records import Orders, Regime
-from ranwatt_xapp.store.store import read_orders
+from ranwatt_xapp.store.records import Overrides, Regime
+from ranwatt_xapp.store.store import read_overrides
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +42,8 @@ Reply = TypeVar("Reply")
 class OperatorService(operator_pb2_grpc.OperatorServicer):
     """:param waiters: do each call's work, which waits for the store."""
 
-    def __init__(self, fleet: Fleet, accountant: Accountant, access: Access, waiters: Executor) -> None:
-        self._accountant = accountant
+    def __init__(self, fleet: Fleet, accounting: LiveAccounting, access: Access, waiters: Executor) -> None:
+        self._accounting = accounting
         self._fleet, self._store, self._access, self._waiters = fleet, fleet.store, access, waiters
         self._database = fleet.store.database
         self._readers = ThreadPoolExecutor(thread_name_prefix="reader")
@@ -85,9 +85,9 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
 
     def _statuses(self, wanted: set[str]) -> operator_pb2.StatusReply:
         reply = operator_pb2.StatusReply(store_error=self._store.error)
-        figures = self._accountant.figures()
+        figures = self._accounting.figures()
         found = {
-            cell.setup.cell_id: self._local_status(cell, figures.get(cell, Figures()))
+            cell.setup.cell_id: self._local_status(cell, figures.get(cell, LiveFigures()))
             for cell, attached in self._fleet.cells()
             if attached and (not wanted or cell.setup.cell_id in wanted)
         }
@@ -103,7 +103,7 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
             # A mistyped id in the configuration must not look like a cap that is in force.
             for cell_id in self._fleet.config.cells.keys() - found.keys():
                 if not wanted or cell_id in wanted:
-                    found[cell_id] = self._status(cell_id, Orders(), {}, attached=False)
+                    found[cell_id] = self._status(cell_id, Overrides(), {}, attached=False)
             if unknown := wanted - found.keys():
                 raise self._unknown(min(unknown))
         reply.cells.extend(found[cell_id] for cell_id in sorted(found))
@@ -136,7 +136,7 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
             except Unavailable:
                 if not here:
                     raise
-        return self._store.orders(cell_id).stored_goal
+        return self._store.overrides(cell_id).stored_goal
 
     def _check_cap(self, cell_id: str, cap_w: float) -> None:
         try:
@@ -164,7 +164,7 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
 
     def _order(self, cell_id: str, words: str, **changes: Any) -> operator_pb2.OrderReply:
         log.info("cell %r: %s by an operator", cell_id, words)
-        return operator_pb2.OrderReply(stored=self._store.give_orders(cell_id, **changes))
+        return operator_pb2.OrderReply(stored=self._store.set_overrides(cell_id, **changes))
 
     def _known_here(self) -> set[str]:
         return {*self._fleet.config.cells, *(cell.setup.cell_id for cell, _ in self._fleet.cells())}
@@ -178,13 +178,13 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
             f"no cell {cell_id[:128]!r} has attached; {f'these have: {names}' if known else 'none has'}"
         )
 
-    def _local_status(self, cell: Cell, figures: Figures) -> operator_pb2.CellStatus:
+    def _local_status(self, cell: Cell, figures: LiveFigures) -> operator_pb2.CellStatus:
         cell_id, latest = cell.setup.cell_id, cell.latest
         past = schema.to_row(latest) if latest else {}
         row = past | schema.plan_row(cell.plan)
         if past.get("regime") in (Regime.FALLBACK, Regime.GUARD):  # No plan can foresee these.
             row["regime"] = past["regime"]
-        status = self._status(cell_id, self._store.orders(cell_id), row, attached=True)
+        status = self._status(cell_id, self._store.overrides(cell_id), row, attached=True)
         status.replica = self._store.replica
         status.ignored_knobs.extend(cell.ignored_knobs)
         if cell.meter_warning:
@@ -197,13 +197,13 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
         row: Mapping[Any, Any] = next(iter(self._read(self._database.latest_periods, cell_id, 1)), {})
         # After a crash the flag stays set, and only a shared database can have another owner.
         elsewhere = self._database.shared and record["attached"] and record["replica"] != self._store.replica
-        orders = read_orders(record, self._fleet.config.cell(cell_id))
+        orders = read_overrides(record, self._fleet.config.cell(cell_id))
         status = self._status(cell_id, orders, row, attached=bool(elsewhere))
         status.replica = record["replica"] or ""
         return status
 
     def _status(
-        self, cell_id: str, orders: Orders, row: Mapping[Any, Any], attached: bool
+        self, cell_id: str, orders: Overrides, row: Mapping[Any, Any], attached: bool
     ) -> operator_pb2.CellStatus:
         explanation: dict[str, Any] = {name: row.get(name) for name in _EXPLANATION}
         status = operator_pb2.CellStatus(

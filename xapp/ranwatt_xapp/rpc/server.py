@@ -12,7 +12,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from ranwatt_common import transport
 from ranwatt_proto import e2_pb2_grpc, operator_pb2_grpc
-from ranwatt_xapp.accounting.live import Accountant
+from ranwatt_xapp.accounting.live import LiveAccounting
 from ranwatt_xapp.control import Fleet
 from ranwatt_xapp.rpc.access import Access
 from ranwatt_xapp.rpc.malformed import RefuseMalformed
@@ -42,8 +42,8 @@ def _run(coroutine: Coroutine[Any, Any, T]) -> T:
 class RpcServer:
     """Serves nodes and operators from its construction until it is closed."""
 
-    def __init__(self, fleet: Fleet, accountant: Accountant) -> None:
-        self._fleet, self._accountant = fleet, accountant
+    def __init__(self, fleet: Fleet, accounting: LiveAccounting) -> None:
+        self._fleet, self._accounting = fleet, accounting
         # Each cell may have a new stream while its old one is still being ended.
         self._max_calls = 2 * fleet.config.max_cells + _SPARE_CALLS
         self._waiters = ThreadPoolExecutor(self._max_calls, "waiter")
@@ -68,7 +68,7 @@ class RpcServer:
             await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
         access = Access(config.tls is not None, transport.is_loopback(config.listen), self._waiters)
         nodes = E2Service(fleet, access, self._waiters)
-        operators = OperatorService(fleet, self._accountant, access, self._waiters)
+        operators = OperatorService(fleet, self._accounting, access, self._waiters)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         e2_pb2_grpc.add_E2Servicer_to_server(nodes, self._server)
         operator_pb2_grpc.add_OperatorServicer_to_server(operators, self._server)

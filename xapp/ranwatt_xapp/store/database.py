@@ -185,7 +185,7 @@ class Database:
         )
         return dict(sorted((row["cell_id"], row) for row in self._rows(query)))
 
-    def orders(self, cell_ids: Collection[str]) -> dict[str, sa.RowMapping]:
+    def overrides(self, cell_ids: Collection[str]) -> dict[str, sa.RowMapping]:
         """Return the rows of those among these cells that have orders from an operator."""
         ordered = sa.or_(cells.c.goal.is_not(None), cells.c.paused)
         query = sa.select(cells).where(cells.c.cell_id.in_(cell_ids), ordered)

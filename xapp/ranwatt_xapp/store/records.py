@@ -26,7 +26,7 @@ class Regime(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class PeriodPlan:
     """What the xApp asked of a cell for one period, and why."""
 
     action: Action
@@ -39,13 +39,13 @@ class Plan:
 
 
 @dataclass(frozen=True, slots=True)
-class Period:
+class PeriodRecord:
     """One Report, with the plan that was in force while it was measured."""
 
     setup: Setup
     report: Report
     """Without its impossible values."""
-    plan: Plan | None
+    plan: PeriodPlan | None
     """Unknown for a Report that came late."""
     rejected: str
     """The fields not learned from: ``name=value`` if impossible, ``name`` if only implausible."""
@@ -53,7 +53,7 @@ class Period:
 
 
 @dataclass(frozen=True, slots=True)
-class Orders:
+class Overrides:
     """What an operator has changed at run time."""
 
     goal: Goal | None = None

@@ -12,7 +12,7 @@ from ranwatt_common.measurements import MEASUREMENTS
 from ranwatt_common.messages import Setup
 from ranwatt_common.tables import report_csv
 from ranwatt_common.tables.origin import ORIGIN_COLUMNS
-from ranwatt_xapp.store.records import Period, Plan
+from ranwatt_xapp.store.records import PeriodPlan, PeriodRecord
 
 MORE_COLUMNS: Final = ("more", "asked_more", "baseline_more")
 """The levels of the knobs beyond the five, by name, as JSON. So a new knob needs no migration."""
@@ -130,11 +130,11 @@ EXPORT_COLUMNS: Final = (
     *sorted((name for name in _COLUMNS if name not in MORE_COLUMNS), key=lambda name: _SINCE.get(name, 1)),
 )
 """Later columns come last, so that each keeps its place."""
-RECALLED_COLUMNS: Final = ("id", "run_id", *report_csv.COLUMNS, "more", *CARRIER, *ORIGIN_COLUMNS)
+WARM_START_COLUMNS: Final = ("id", "run_id", *report_csv.COLUMNS, "more", *CARRIER, *ORIGIN_COLUMNS)
 """What a cell resumes from."""
 
 
-def to_row(period: Period) -> dict[str, Any]:
+def to_row(period: PeriodRecord) -> dict[str, Any]:
     """Return a period's row. What is unknown, or not finite, is NULL."""
     setup = period.setup
     values = {
@@ -162,7 +162,7 @@ def same_carrier(row: Mapping[Any, Any], setup: Setup) -> bool:
     return bool(_carrier_of_row(row) == _carrier_of_setup(setup))
 
 
-def plan_row(plan: Plan) -> dict[str, Any]:
+def plan_row(plan: PeriodPlan) -> dict[str, Any]:
     """Return the values of :data:`PLAN_COLUMNS`."""
     decision, limits = plan.decision, plan.goal.limits
     values: dict[str, Any] = {

@@ -11,7 +11,7 @@ from typing import Any, Final
 
 from ranwatt_common import wire
 from ranwatt_common.messages import Setup
-from ranwatt_xapp.config import CellConfig, Config
+from ranwatt_xapp.config import CellConfig, XAppConfig
 from ranwatt_xapp.errors import Unavailable
 from ranwatt_xapp.goal_spec import goal_spec
 from ranwatt_xapp.ordered_goal import ordered_goal
@@ -19,10 +19,10 @@ from ranwatt_xapp.policy import RECALL_PERIODS, Goal
 from ranwatt_xapp.store.database import Database
 from ranwatt_xapp.store.locks import CellLocks, FolderLock
 from ranwatt_xapp.store.meters import MeterOwners
-from ranwatt_xapp.store.records import Orders
+from ranwatt_xapp.store.records import Overrides
 from ranwatt_xapp.store.retention import Retention
-from ranwatt_xapp.store.schema import RECALLED_COLUMNS
-from ranwatt_xapp.store.writer import Writer
+from ranwatt_xapp.store.schema import WARM_START_COLUMNS
+from ranwatt_xapp.store.writer import WriteBuffer
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +32,10 @@ _WRITE_WAIT_S: Final = 3.0
 _CLOSE_WAIT_S: Final = 20.0
 
 
-def read_orders(row: Mapping[Any, Any], configured: CellConfig) -> Orders:
+def read_overrides(row: Mapping[Any, Any], configured: CellConfig) -> Overrides:
     """Return the orders in a row of the cells' table."""
     stored = row.get("goal")
-    return Orders(ordered_goal(stored, configured) if stored else None, bool(row.get("paused")), stored)
+    return Overrides(ordered_goal(stored, configured) if stored else None, bool(row.get("paused")), stored)
 
 
 class Store:
@@ -45,7 +45,9 @@ class Store:
     :param on_lost: is given each cell that another replica took while the database was out of reach.
     """
 
-    def __init__(self, config: Config, in_use: Callable[[str], bool], on_lost: Callable[[str], None]) -> None:
+    def __init__(
+        self, config: XAppConfig, in_use: Callable[[str], bool], on_lost: Callable[[str], None]
+    ) -> None:
         with contextlib.ExitStack() as stack:
             folder = self._folder = None if config.database else FolderLock(config.state)
             if folder:
@@ -61,11 +63,11 @@ class Store:
             self._resources = stack.pop_all()
 
         self.replica = f"{socket.gethostname()}/{secrets.token_hex(3)}"
-        self.writer = Writer(self.database, config.max_unwritten)
+        self.writer = WriteBuffer(self.database, config.max_unwritten)
         self._config = config
         self._error: str | None = None
         self._on_lost = on_lost
-        self._order_rows: dict[str, Mapping[Any, Any]] = {}
+        self._override_rows: dict[str, Mapping[Any, Any]] = {}
         self._synced = threading.Condition()
         self._wake, self._closing = threading.Event(), threading.Event()
         self._threads = [threading.Thread(target=self._keep_in_step, name="store", daemon=True)]
@@ -101,14 +103,14 @@ class Store:
         :raises Refusal: if another replica owns it or another cell reads its meter, or the store cannot tell.
         """
         cell_id = setup.cell_id
-        kept = cell_id in self._locks.owned and cell_id in self._order_rows
+        kept = cell_id in self._locks.owned and cell_id in self._override_rows
         self._locks.acquire(cell_id)
         self._meters.claim(setup, self._locks)
         if not kept:
             unwritten = self.writer.changes(cell_id)
             row = {**self.database.cells([cell_id]).get(cell_id, {}), **unwritten}
             with self._synced:
-                self._order_rows[cell_id] = {**row, **self.writer.changes(cell_id)}
+                self._override_rows[cell_id] = {**row, **self.writer.changes(cell_id)}
             kept = row.get("replica") == self.replica
         declared = wire.encode_setup(setup).SerializeToString()
         self.writer.change_cell(cell_id, setup=declared, replica=self.replica, attached=True)
@@ -123,7 +125,7 @@ class Store:
     def history(self, cell_id: str) -> Sequence[Mapping[Any, Any]]:
         """Return the rows that a cell resumes from, oldest first."""
         self.await_written(cell_id)
-        return self.database.latest_periods(cell_id, RECALL_PERIODS, RECALLED_COLUMNS)
+        return self.database.latest_periods(cell_id, RECALL_PERIODS, WARM_START_COLUMNS)
 
     def last_id(self, cell_id: str) -> int:
         """Return the id of the cell's latest stored row, or 0 if it has none."""
@@ -135,12 +137,12 @@ class Store:
             lambda: not self.writer.holds(cell_id)
         )
 
-    def orders(self, cell_id: str) -> Orders:
+    def overrides(self, cell_id: str) -> Overrides:
         """Return the orders for a cell that has been claimed."""
-        return read_orders(self._order_rows.get(cell_id, {}), self._config.cell(cell_id))
+        return read_overrides(self._override_rows.get(cell_id, {}), self._config.cell(cell_id))
 
-    def give_orders(self, cell_id: str, **changes: Any) -> bool:
-        """Change fields of a cell's :class:`Orders`, and tell whether that has been stored yet.
+    def set_overrides(self, cell_id: str, **changes: Any) -> bool:
+        """Change fields of a cell's :class:`Overrides`, and tell whether that has been stored yet.
 
         :param changes: ``paused``, or ``goal``: a whole Goal, the result of ``add_order``, or ``None``.
         """
@@ -148,8 +150,8 @@ class Store:
             changes["goal"] = goal_spec(changes["goal"])
         with self._synced:
             self.writer.change_cell(cell_id, **changes)
-            if cell_id in self._order_rows:
-                self._order_rows[cell_id] = {**self._order_rows[cell_id], **changes}
+            if cell_id in self._override_rows:
+                self._override_rows[cell_id] = {**self._override_rows[cell_id], **changes}
         return self._wait_until_written(lambda: not self.writer.changes(cell_id))
 
     def _wait_until_written(self, written: Callable[[], bool]) -> bool:
@@ -198,23 +200,23 @@ class Store:
             idle = [cell_id for cell_id in idle if not self.writer.holds(cell_id)]
         finally:
             # A database that is only full still passes orders on, and lets cells move.
-            self._refresh_orders()
+            self._refresh_overrides()
             for cell_id in idle:
                 self._locks.release_unless_in_use(cell_id)
 
-    def _refresh_orders(self) -> None:
+    def _refresh_overrides(self) -> None:
         with self._synced:
             owned = self._locks.owned
-            self._order_rows = {
+            self._override_rows = {
                 cell_id: row
-                for cell_id, row in self._order_rows.items()
+                for cell_id, row in self._override_rows.items()
                 if cell_id in owned or self._in_use(cell_id)
             }
         if owned and self.database.shared:  # Another replica may have taken the operator's call.
-            rows = self.database.orders(owned)
+            rows = self.database.overrides(owned)
             with self._synced:
                 for cell_id in owned:
-                    self._order_rows[cell_id] = {**rows.get(cell_id, {}), **self.writer.changes(cell_id)}
+                    self._override_rows[cell_id] = {**rows.get(cell_id, {}), **self.writer.changes(cell_id)}
 
     def _sweep(self, retention: Retention) -> None:
         while not self._closing.is_set():

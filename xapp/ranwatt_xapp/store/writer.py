@@ -9,14 +9,14 @@ from typing import Any, Final
 
 from ranwatt_xapp.store import schema
 from ranwatt_xapp.store.database import Database, Unstorable
-from ranwatt_xapp.store.records import Period
+from ranwatt_xapp.store.records import PeriodRecord
 
 log = logging.getLogger(__name__)
 
 _BATCH_ROWS: Final = 1000
 
 
-class Writer:
+class WriteBuffer:
     """Holds changes in memory until :meth:`flush` has stored them.
 
     Past ``max_unwritten`` periods, the cell with the most loses its oldest, so that one cell's flood does
@@ -27,12 +27,12 @@ class Writer:
         self._database = database
         self._max_unwritten = max_unwritten
         self._mutex = threading.Lock()
-        self._periods: dict[str, deque[Period]] = {}
+        self._periods: dict[str, deque[PeriodRecord]] = {}
         self._changes: dict[str, dict[str, Any]] = {}
         self.unwritten = 0
         self.dropped = 0
 
-    def append(self, period: Period) -> None:
+    def append(self, period: PeriodRecord) -> None:
         with self._mutex:
             self._periods.setdefault(period.setup.cell_id, deque()).append(period)
             self.unwritten += 1
@@ -72,7 +72,7 @@ class Writer:
         with self._mutex:
             self._changes = {cell: new for cell, new in self._changes.items() if new is not changes.get(cell)}
 
-    def _write_periods(self, batch: list[Period]) -> None:
+    def _write_periods(self, batch: list[PeriodRecord]) -> None:
         self._insert(batch)
         with self._mutex:
             for period in batch:
@@ -85,7 +85,7 @@ class Writer:
             in_turn = sorted(self._periods.items(), key=lambda item: item[0] in served)
             self._periods = {cell_id: queue for cell_id, queue in in_turn if queue}
 
-    def _insert(self, batch: list[Period]) -> None:
+    def _insert(self, batch: list[PeriodRecord]) -> None:
         try:
             self._database.insert_periods([schema.to_row(period) for period in batch])
         except Unstorable as error:
