@@ -70,8 +70,8 @@ def node(
     from ranwatt_agent.node.knobs import adjustable
     from ranwatt_agent.node.metrics import NodeMetrics, serve_metrics
     from ranwatt_agent.node.period_line import period_line
+    from ranwatt_agent.node.stack_station import StackStation
     from ranwatt_agent.node.stations.base_station import Stopped
-    from ranwatt_agent.node.stations.stack import StackStation
     from ranwatt_agent.node.telemetry import TelemetryServer
     from ranwatt_common import transport
     from ranwatt_common.errors import InputError
@@ -163,7 +163,7 @@ def calibrate(
     It waits for a UE with traffic, which should be typical, and slows it for a few periods at a time.
     It needs no xApp.
     """
-    from ranwatt_agent.node.calibration.experiment import Calibration
+    from ranwatt_agent.node.calibration.experiment import KnobCalibration
     from ranwatt_agent.node.calibration.summary import describe
     from ranwatt_agent.node.config import load_config
     from ranwatt_agent.node.equipment import open_equipment
@@ -194,7 +194,7 @@ def calibrate(
                 amplifier=config.amplifier,
                 before_change=equipment.before_change,
             )
-            calibration = Calibration(cell, dwell, seed, reports.append)
+            calibration = KnobCalibration(cell, dwell, seed, reports.append)
             visits = blocks * (1 + len(calibration.treatments))
             log.info("%d visits, at least %.0f s", visits, visits * (1 + dwell) * config.period_ms / 1000)
             calibration.run(blocks)

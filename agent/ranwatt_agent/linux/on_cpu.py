@@ -9,7 +9,7 @@ Span = tuple[int, int]
 _OUT, _PREEMPTED = 1 << 13, 1 << 14
 
 
-class Spells:
+class BusySpanFinder:
     """Turns switches into spells. One runs from a wake-up to the next sleep, through any preemption.
 
     :param pause_ns: a sleep shorter than this, as on a lock, does not end a spell.
@@ -45,7 +45,7 @@ class Spells:
         return spans
 
 
-class BusySpells(Spells):
+class ThreadBusySpans(BusySpanFinder):
     """The spells of a live thread. One that polls, and never sleeps, has none."""
 
     def __init__(self, tid: int, pause_ns: int = 0) -> None:

@@ -30,14 +30,14 @@ _ATTACH_ATTEMPTS: Final = 5
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-class Interval(NamedTuple):
+class IntervalCounts(NamedTuple):
     """What was counted between two reads."""
 
     counts: list[float]  # NaN where the workload ran but the counters did not.
     running: float  # The share of the workload's CPU time for which they ran; 1 without multiplexing.
 
 
-def scale(before: Sequence[Sequence[int]], after: Sequence[Sequence[int]]) -> Interval:
+def scale(before: Sequence[Sequence[int]], after: Sequence[Sequence[int]]) -> IntervalCounts:
     """Add up the groups' readings, each ``(events, enabled_ns, running_ns, *values)``.
 
     count = Σ over the groups of Δvalue · Δenabled / Δrunning
@@ -54,7 +54,9 @@ def scale(before: Sequence[Sequence[int]], after: Sequence[Sequence[int]]) -> In
             counts[index] += (new[3 + index] - old[3 + index]) * factor
         total_enabled_ns += enabled_ns
         total_running_ns += running_ns
-    return Interval(counts, min(total_running_ns / total_enabled_ns, 1.0) if total_enabled_ns > 0 else 1.0)
+    return IntervalCounts(
+        counts, min(total_running_ns / total_enabled_ns, 1.0) if total_enabled_ns > 0 else 1.0
+    )
 
 
 def perf_event_open(attr: bytes, tid: int, leader: int = -1, cpu: int = -1) -> int:
@@ -165,13 +167,13 @@ class Counters:
             raise RanwattError(f"there is no process {pid}")
         self._previous = self._read()
 
-    def interval(self) -> Interval:
+    def interval(self) -> IntervalCounts:
         """Return the counts since the previous call."""
         before, self._previous = self._previous, self._read()
         if self._cpu < 0 and before:
             return scale(before, self._previous)
         pairs, columns = list(zip(before, self._previous, strict=True)), range(3, 3 + len(self._events))
-        return Interval([float(sum(new[n] - old[n] for old, new in pairs)) for n in columns], 1.0)
+        return IntervalCounts([float(sum(new[n] - old[n] for old, new in pairs)) for n in columns], 1.0)
 
     def _open_group(self, tid: int, leader_flags: int) -> None:
         first, leader = len(self._descriptors), -1

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from ranwatt_agent.linux.on_cpu import Span
-from ranwatt_agent.linux.ring import SAMPLE, RecordsLost, Ring, Source
+from ranwatt_agent.linux.ring import SAMPLE, RecordsLost, RecordSource, Ring
 from ranwatt_agent.linux.symbols import function_offset
 from ranwatt_common.errors import RanwattError
 
@@ -41,7 +41,7 @@ class FunctionSpans:
         self._ring = Ring(
             tid,
             *(
-                Source(kind, probe.on_return, ctypes.addressof(path), probe.offset)
+                RecordSource(kind, probe.on_return, ctypes.addressof(path), probe.offset)
                 for probe, path in zip((begin, end), paths, strict=True)
             ),
         )

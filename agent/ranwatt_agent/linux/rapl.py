@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from ranwatt_agent.node.meters.meter import PowerReading
 from ranwatt_common.errors import RanwattError
 
 POWERCAP: Final = Path("/sys/class/powercap")
@@ -29,26 +28,24 @@ class _Zone:
     range_uj: int | None
 
 
-class _Sample(NamedTuple):
+class _EnergySample(NamedTuple):
     time_s: float
     energy_uj: dict[_Zone, int]
 
 
-class RaplMeter:
+class RaplCounters:
     """The sum of the packages and, if wanted, their DRAM. It sees neither the radio nor the power supply.
 
     :raises RanwattError: if there are no counters, or they may not be read.
     """
 
-    excludes_radio = True
-
     def __init__(
         self, root: Path = POWERCAP, *, dram: bool = True, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self._clock = clock
+        self._clock, self.interval_s = clock, 0.0
         self._zones = _find_zones(root, dram)
         try:
-            self._before: _Sample | None = self._sample()
+            self._before: _EnergySample | None = self._sample()
         except PermissionError as error:
             raise RanwattError(
                 f"{error.filename} is readable only by root: run as root, or let a group read it with "
@@ -61,7 +58,7 @@ class RaplMeter:
         self.zones = [zone.name for zone in _distinct(self._before.energy_uj)]
         """The names of the zones that are summed."""
 
-    def read(self) -> PowerReading | None:
+    def mean_power_w(self) -> float | None:
         before, self._before = self._before, None
         try:
             now = self._before = self._sample()
@@ -81,14 +78,11 @@ class RaplMeter:
                 return None
             total_w += power_w
         self.complaint = None
-        span_ms = round(1000 * (now.time_s - before.time_s))
-        return PowerReading(total_w, power_span_ms=span_ms, power_age_ms=0)
+        self.interval_s = now.time_s - before.time_s
+        return total_w
 
-    def close(self) -> None:
-        pass
-
-    def _sample(self) -> _Sample:
-        return _Sample(self._clock(), {zone: _energy_uj(zone) for zone in self._zones})
+    def _sample(self) -> _EnergySample:
+        return _EnergySample(self._clock(), {zone: _energy_uj(zone) for zone in self._zones})
 
 
 def _energy_uj(zone: _Zone) -> int:

@@ -29,7 +29,7 @@ class RecordsLost(RanwattError):
     """The ring filled up between two reads, so something went untimed."""
 
 
-class Source(NamedTuple):
+class RecordSource(NamedTuple):
     """The fields of ``perf_event_attr`` that say what is recorded."""
 
     type: int
@@ -38,7 +38,7 @@ class Source(NamedTuple):
     config2: int = 0
 
 
-SWITCHES: Final = Source(1, 9)  # The dummy software event, for its side band.
+SWITCHES: Final = RecordSource(1, 9)  # The dummy software event, for its side band.
 
 
 class Ring:
@@ -47,7 +47,7 @@ class Ring:
     :raises ProcessLookupError: if the thread has ended.
     """
 
-    def __init__(self, tid: int, *sources: Source) -> None:
+    def __init__(self, tid: int, *sources: RecordSource) -> None:
         self._descriptors: list[int] = []
         try:
             for source in sources:
@@ -96,7 +96,7 @@ class Ring:
             os.close(self._descriptors.pop())
 
 
-def _open(source: Source, tid: int) -> int:
+def _open(source: RecordSource, tid: int) -> int:
     flags = _FLAGS | _CONTEXT_SWITCH * (source == SWITCHES)
     attr = _ATTR.pack(
         source.type, _ATTR.size, source.config, 1, _TIME_AND_ID, flags, *source[2:], time.CLOCK_MONOTONIC

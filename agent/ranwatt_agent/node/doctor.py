@@ -14,10 +14,10 @@ from ranwatt_agent.node.host_checks import check_slack
 from ranwatt_agent.node.knobs import Knobs, adjustable
 from ranwatt_agent.node.meter_check import check_meter
 from ranwatt_agent.node.meters.meter import PowerMeter
+from ranwatt_agent.node.stack_station import StackStation
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_agent.node.stations.kpi.aggregation import IDLE_BPS
 from ranwatt_agent.node.stations.srsenb.report_keeper import check_report
-from ranwatt_agent.node.stations.stack import StackStation
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Report

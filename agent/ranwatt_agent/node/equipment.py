@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from ranwatt_agent.linux.rapl import RaplMeter
 from ranwatt_agent.node import recovery
 from ranwatt_agent.node.config import (
     Config,
@@ -27,15 +26,16 @@ from ranwatt_agent.node.meters.cpu_time import CpuTimeMeter
 from ranwatt_agent.node.meters.gpm8213 import Gpm8213
 from ranwatt_agent.node.meters.meter import PowerMeter
 from ranwatt_agent.node.meters.prometheus import PrometheusQuery
+from ranwatt_agent.node.meters.rapl import RaplMeter
 from ranwatt_agent.node.meters.sampled import PolledMeter
 from ranwatt_agent.node.slack.watch import SrsenbWatch
 from ranwatt_agent.node.stack_process import stack_pid
+from ranwatt_agent.node.stack_station import Feed, NoStation, StackMeter, StackStation
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_agent.node.stations.gnb.feed import UdpFeed
 from ranwatt_agent.node.stations.srsenb.feed import SrsenbFeed
 from ranwatt_agent.node.stations.srsenb.launch import Launcher
 from ranwatt_agent.node.stations.srsenb.report_keeper import ReportKeeper
-from ranwatt_agent.node.stations.stack import Feed, NoStation, StackMeter, StackStation
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.transport import check_exposure
 from ranwatt_common.undo.journal import Busy, claim

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from ranwatt_agent.linux.clocks import NoSuchClock
+from ranwatt_agent.linux.clocks.domain import NoSuchClock
 from ranwatt_agent.linux.clocks.survey import findings
 from ranwatt_agent.linux.machine import CPU_DIR, Machine
 from ranwatt_agent.node.actuators.host_clock import FINDERS
 from ranwatt_agent.node.findings import Finding
-from ranwatt_agent.node.slack.tally import combined
+from ranwatt_agent.node.slack.merge import merge_processing
+from ranwatt_agent.node.stack_station import StackStation
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
-from ranwatt_agent.node.stations.stack import StackStation
 from ranwatt_common.guard.rules import SHORT_OF_SLACK
 from ranwatt_common.messages import Report
 
@@ -33,7 +33,7 @@ def survey(machine: Machine) -> Iterator[tuple[str, str, str]]:
 
 def check_slack(station: StackStation, reports: Sequence[Report]) -> Finding:
     seen = [report.processing for report in reports if report.processing.peak_share is not None]
-    slack, watch = combined(seen), station.watch
+    slack, watch = merge_processing(seen), station.watch
     if slack.peak_share is None:
         if watch:
             cause = watch.problem or "srsenb's workers timed no subframe"

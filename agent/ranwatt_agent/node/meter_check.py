@@ -6,7 +6,7 @@ from typing import Final
 from ranwatt_agent.node.config import Config
 from ranwatt_agent.node.findings import Finding
 from ranwatt_agent.node.meters.meter import PowerMeter, PowerReading
-from ranwatt_agent.node.meters.refresh import Refresh
+from ranwatt_agent.node.meters.refresh import RefreshTracker
 from ranwatt_agent.node.meters.sampled import PolledMeter
 
 _TRIES: Final = 3
@@ -19,7 +19,7 @@ _MOST_CHANGES: Final = 8
 
 def check_meter(config: Config, meter: PowerMeter) -> Finding:
     step_s = min(config.period_ms / 1000, _LONGEST_STEP_S)
-    reading, refresh = _next_reading(meter, step_s), Refresh()
+    reading, refresh = _next_reading(meter, step_s), RefreshTracker()
     while reading and isinstance(meter, PolledMeter) and not _seen_enough(refresh):
         refresh.note(reading.power_w)
         reading = _next_reading(meter, step_s)
@@ -45,7 +45,7 @@ def _next_reading(meter: PowerMeter, step_s: float) -> PowerReading | None:
     return None
 
 
-def _seen_enough(refresh: Refresh) -> bool:
+def _seen_enough(refresh: RefreshTracker) -> bool:
     """A reading must have fallen once to show that it is no energy counter."""
     return (
         (refresh.has_fallen and refresh.interval_periods is not None)
@@ -54,7 +54,7 @@ def _seen_enough(refresh: Refresh) -> bool:
     )
 
 
-def _slowness(reading: PowerReading, refresh: Refresh, step_s: float, period_ms: int) -> str | None:
+def _slowness(reading: PowerReading, refresh: RefreshTracker, step_s: float, period_ms: int) -> str | None:
     if (span_ms := reading.power_span_ms or 0) > period_ms:
         return f"The meter is slow for a period of {period_ms} ms: it gives the mean of {span_ms / 1000:g} s"
     if refresh.interval_periods is None:

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from ranwatt_agent.node.knobs import adjustable
 from ranwatt_agent.node.loop import Node, Period
-from ranwatt_agent.node.stations.stack import StackStation
+from ranwatt_agent.node.stack_station import StackStation
 from ranwatt_common.guard import Trouble
 from ranwatt_common.http import HttpServer
 from ranwatt_common.knobs.clocks import CLOCKS

@@ -3,7 +3,7 @@
 import contextlib
 from pathlib import Path
 
-from ranwatt_agent.linux.clocks import process_cpus
+from ranwatt_agent.linux.clocks.topology import process_cpus
 from ranwatt_agent.linux.machine import Machine, parse_cpus
 from ranwatt_agent.node.config import ActuationConfig, HostConfig
 from ranwatt_agent.node.errors import NotRunning

@@ -6,10 +6,10 @@ import threading
 
 import pytest
 
+from ranwatt_agent.node import stack_station as stack_module
 from ranwatt_agent.node.doctor import check_config
 from ranwatt_agent.node.meters.meter import PowerReading
 from ranwatt_agent.node.meters.sampled import PolledMeter
-from ranwatt_agent.node.stations import stack as stack_module
 from ranwatt_sim.emulators.meter import WallMeter
 from tests.agent.node.meters.servers import giving, http_server, vector
 from tests.agent.node.rigs import DATA, PERIOD_S, PosedGnb, PosedSrsenb, free_port, wall_table, write_config

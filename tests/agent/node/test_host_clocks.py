@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import pytest
 
-from ranwatt_agent.linux.clocks import Clock
+from ranwatt_agent.linux.clocks.clock import Clock
 from ranwatt_agent.linux.machine import Machine
 from ranwatt_agent.node import recovery
 from ranwatt_agent.node.config import load_config

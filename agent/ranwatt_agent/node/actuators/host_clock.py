@@ -6,17 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final, Self, cast
 
-from ranwatt_agent.linux.clocks import (
-    Clock,
-    ClockError,
-    NoSuchClock,
-    Offline,
-    UndoRecord,
-    cpu_clock,
-    uncore_clock,
-    undo,
-)
+from ranwatt_agent.linux.clocks.clock import Clock
+from ranwatt_agent.linux.clocks.cpufreq import cpu_clock
+from ranwatt_agent.linux.clocks.domain import ClockError, NoSuchClock
 from ranwatt_agent.linux.clocks.levels import thinned
+from ranwatt_agent.linux.clocks.restore import Offline, UndoRecord, undo
+from ranwatt_agent.linux.clocks.uncore import uncore_clock
 from ranwatt_agent.linux.machine import Machine, format_cpus
 from ranwatt_agent.node.actuators.actuator import RecordedActuator, built_in
 from ranwatt_agent.node.config import ActuationConfig

@@ -11,7 +11,7 @@ from ranwatt_agent.node.calibration.clocks import lowest_safe
 from ranwatt_agent.node.calibration.effects import mean
 from ranwatt_agent.node.calibration.speeds import SpeedEstimator
 from ranwatt_agent.node.calibration.treatment import Treatment
-from ranwatt_agent.node.calibration.visits import Setting, Visitor
+from ranwatt_agent.node.calibration.trials import Setting, TrialRunner
 from ranwatt_common.actions import Action
 from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Setup
@@ -41,9 +41,9 @@ class SettingSearch:
     """
 
     def __init__(
-        self, setup: Setup, visitor: Visitor, baseline: Treatment, treatments: Sequence[Treatment]
+        self, setup: Setup, trials: TrialRunner, baseline: Treatment, treatments: Sequence[Treatment]
     ) -> None:
-        self._setup, self._visitor, self._baseline, self._treatments = setup, visitor, baseline, treatments
+        self._setup, self._visitor, self._baseline, self._treatments = setup, trials, baseline, treatments
         self._tried: dict[Action, Treatment] = {one.action: one for one in (baseline, *treatments)}
 
     def run(self) -> Choice:

@@ -17,7 +17,7 @@ from typing import Final
 
 from scipy.special import stdtrit
 
-from ranwatt_agent.node.calibration.visits import Setting, measured_w
+from ranwatt_agent.node.calibration.trials import Setting, measured_w
 from ranwatt_common.messages import Report
 
 ALPHA: Final = 0.05

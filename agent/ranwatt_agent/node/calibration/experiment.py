@@ -11,7 +11,7 @@ from ranwatt_agent.node.calibration.default_goal import Choice, SettingSearch
 from ranwatt_agent.node.calibration.effects import Effect, effects, mean
 from ranwatt_agent.node.calibration.speeds import SpeedEstimator
 from ranwatt_agent.node.calibration.treatment import Treatment
-from ranwatt_agent.node.calibration.visits import LONGEST_WAIT_PERIODS, Setting, Visitor, measured_w
+from ranwatt_agent.node.calibration.trials import LONGEST_WAIT_PERIODS, Setting, TrialRunner, measured_w
 from ranwatt_agent.node.guarded_cell import GuardedCell
 from ranwatt_agent.node.stations.base_station import Stopped
 from ranwatt_common.errors import RanwattError
@@ -29,7 +29,7 @@ _NEGLIGIBLE_SHARE: Final = 0.005
 """It also ends once its margin is this share of the baseline's power."""
 
 
-class Calibration:
+class KnobCalibration:
     """Tries each knob at the middle and the end of its levels, on each side of its baseline.
 
     A clock is tried at more levels, but only as far down as the slots timed so far allow.
@@ -46,7 +46,7 @@ class Calibration:
         on_report: Callable[[Report], None] | None = None,
     ) -> None:
         self._cell, self._random = cell, random.Random(seed)
-        self.setup, self.visitor = cell.setup, Visitor(cell, dwell, on_report)
+        self.setup, self.trials = cell.setup, TrialRunner(cell, dwell, on_report)
         space, baseline = cell.setup.actions, cell.guard.baseline
         self.baseline = Treatment(baseline)
         self.treatments = [
@@ -67,14 +67,14 @@ class Calibration:
         """Run the blocks, or as many as fit before a stop, and fill in the results."""
         self.blocks = blocks
         try:
-            self.visitor.await_traffic()
+            self.trials.await_traffic()
             self._time_the_meter()
             for block in range(blocks):
                 log.info("block %d of %d", block + 1, blocks)
                 self._run_block([self.baseline, *self.treatments], block)
             self._estimate()
             if mean(self.baseline, "power_w") is not None:
-                self.choice = SettingSearch(self.setup, self.visitor, self.baseline, self.treatments).run()
+                self.choice = SettingSearch(self.setup, self.trials, self.baseline, self.treatments).run()
                 self._measure_saving(self.choice.setting)
         except Stopped:
             log.info("stopped early")
@@ -89,8 +89,8 @@ class Calibration:
 
     def _time_the_meter(self) -> None:
         """Find how often the meter is refreshed. One without noise shows that only while the power moves."""
-        visitor, refresh = self.visitor, self.visitor.refresh
-        first = [visitor.step() for _ in range(_FIRST_PERIODS)]
+        trials, refresh = self.trials, self.trials.refresh
+        first = [trials.step() for _ in range(_FIRST_PERIODS)]
         if refresh.interval_periods or all(measured_w(report) is None for report in first):
             return
         log.info("the meter repeats its reading: finding how often it is refreshed")
@@ -98,7 +98,7 @@ class Calibration:
         while not refresh.interval_periods and refresh.periods < last_period:
             for setting in (self._random.choice(self.treatments), self.baseline):
                 if not setting.given_up:
-                    visitor.visit(setting, await_meter=False)
+                    trials.run(setting, await_meter=False)
         if refresh.interval_periods:
             log.info("each setting is held for up to %d periods", 2 * refresh.interval_periods)
 
@@ -106,12 +106,12 @@ class Calibration:
         visits = [setting for setting in settings if not setting.given_up]
         self._random.shuffle(visits)
         for setting in visits:
-            if reports := self.visitor.visit(setting):
+            if reports := self.trials.run(setting):
                 setting.blocks[block] = reports
 
     def _estimate(self) -> None:
         if self.baseline.blocks:
-            speeds = SpeedEstimator(self.setup, self.visitor.reports, self.baseline)
+            speeds = SpeedEstimator(self.setup, self.trials.reports, self.baseline)
             for one in (self.baseline, *self.treatments):
                 one.effects, one.links = effects(one, self.baseline, len(self.treatments)), speeds.links(one)
 
@@ -122,8 +122,8 @@ class Calibration:
         log.info("comparing the default goal's setting with the baseline")
         setting, baseline = Setting(chosen.action), Setting(self.baseline.action)
         negligible_w = _NEGLIGIBLE_SHARE * (mean(self.baseline, "power_w") or 0.0)
-        last_period, block = len(self.visitor.reports) + self.blocks * _COMPARISON_PERIODS_A_BLOCK, 0
-        while not setting.given_up and (block < self.blocks or len(self.visitor.reports) < last_period):
+        last_period, block = len(self.trials.reports) + self.blocks * _COMPARISON_PERIODS_A_BLOCK, 0
+        while not setting.given_up and (block < self.blocks or len(self.trials.reports) < last_period):
             self._run_block([baseline, setting], block)
             block += 1
             self.saving = saving = effects(setting, baseline, 1).get("power_w")

@@ -6,7 +6,7 @@ from typing import Final
 
 import numpy as np
 
-from ranwatt_agent.node.calibration.visits import Setting
+from ranwatt_agent.node.calibration.trials import Setting
 from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Report, Setup
 from ranwatt_common.radio.capacity import LINKS, Array, Capacity, capacities, columns_of

@@ -5,7 +5,7 @@ from typing import Final
 
 from ranwatt_agent.node.calibration.clocks import SAFE_SHARE, lowest_safe
 from ranwatt_agent.node.calibration.effects import Effect, mean
-from ranwatt_agent.node.calibration.experiment import Calibration
+from ranwatt_agent.node.calibration.experiment import KnobCalibration
 from ranwatt_agent.node.calibration.treatment import Treatment
 from ranwatt_agent.node.calibration.verdict import verdict
 from ranwatt_common.knobs.clocks import CLOCKS
@@ -21,7 +21,7 @@ _COLUMNS: Final = {
 _UNKNOWN: Final = ["unknown", "unknown"]
 
 
-def describe(calibration: Calibration) -> str:
+def describe(calibration: KnobCalibration) -> str:
     """Return the tables, and as the last line what the default goal would save."""
     lines = [
         *_aligned(_effects(calibration)),
@@ -42,7 +42,7 @@ def describe(calibration: Calibration) -> str:
     return "\n".join([*lines, "", verdict(calibration)])
 
 
-def _effects(calibration: Calibration) -> list[list[str]]:
+def _effects(calibration: KnobCalibration) -> list[list[str]]:
     means = {name: mean(calibration.baseline, name) for name in _COLUMNS}
     scales = {name: scale for name, (_, scale) in _COLUMNS.items() if means[name] or name.endswith("_bps")}
     usual = [
@@ -55,8 +55,8 @@ def _effects(calibration: Calibration) -> list[list[str]]:
     return rows
 
 
-def _slack(calibration: Calibration, clock: str) -> list[str]:
-    seen = calibration.visitor.slot_peaks(clock)
+def _slack(calibration: KnobCalibration, clock: str) -> list[str]:
+    seen = calibration.trials.slot_peaks(clock)
     if not seen:
         return [f"No slot was timed, so {clock} stayed up: `ranwatt-agent doctor --config` says why."]
     rows = [[clock, "slowest slot", "in the median period", "periods"]]
@@ -75,7 +75,7 @@ def _slack(calibration: Calibration, clock: str) -> list[str]:
     ]
 
 
-def _estimates(calibration: Calibration) -> list[list[str]]:
+def _estimates(calibration: KnobCalibration) -> list[list[str]]:
     rows = [["setting"], ["baseline"], *([_setting(calibration, one)] for one in calibration.treatments)]
     for link in LINKS:
         usual = calibration.baseline.links.get(link)
@@ -94,7 +94,7 @@ def _estimates(calibration: Calibration) -> list[list[str]]:
     return rows
 
 
-def _setting(calibration: Calibration, treatment: Treatment) -> str:
+def _setting(calibration: KnobCalibration, treatment: Treatment) -> str:
     return f"{calibration.name(treatment.knob)} = {treatment.level:.15g}"
 
 

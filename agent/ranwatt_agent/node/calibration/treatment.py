@@ -5,7 +5,7 @@ from typing import Self
 
 from ranwatt_agent.node.calibration.effects import Effect
 from ranwatt_agent.node.calibration.speeds import LinkEstimate
-from ranwatt_agent.node.calibration.visits import Setting
+from ranwatt_agent.node.calibration.trials import Setting
 from ranwatt_common.actions import Action, ActionSpace
 
 

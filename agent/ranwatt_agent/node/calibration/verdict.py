@@ -4,8 +4,8 @@ from typing import Final
 
 from ranwatt_agent.node.calibration.default_goal import SPEED_SHARE, TX_POWER_LOWERED_SHARE, Choice
 from ranwatt_agent.node.calibration.effects import Effect, mean
-from ranwatt_agent.node.calibration.experiment import Calibration
-from ranwatt_agent.node.calibration.visits import measured_w
+from ranwatt_agent.node.calibration.experiment import KnobCalibration
+from ranwatt_agent.node.calibration.trials import measured_w
 from ranwatt_common.knobs.clocks import CLOCKS
 
 _UNKNOWN: Final = "calibrate cannot tell what the default goal would save"
@@ -14,7 +14,7 @@ _SMALL_SHARE: Final = 0.02
 """A saving that is certainly under this share of the power is not worth a longer calibration."""
 
 
-def verdict(calibration: Calibration) -> str:
+def verdict(calibration: KnobCalibration) -> str:
     usual_w, choice = mean(calibration.baseline, "power_w"), calibration.choice
     if calibration.stopped and not calibration.saving:
         return f"{_UNKNOWN}, because it was stopped early: run it again to its end."
@@ -28,7 +28,7 @@ def verdict(calibration: Calibration) -> str:
     return _with_a_setting(calibration, choice, calibration.saving, usual_w)
 
 
-def _with_a_setting(calibration: Calibration, choice: Choice, effect: Effect, usual_w: float) -> str:
+def _with_a_setting(calibration: KnobCalibration, choice: Choice, effect: Effect, usual_w: float) -> str:
     action, baseline = choice.setting.action, calibration.baseline.action
     share = TX_POWER_LOWERED_SHARE if action.tx_power_db < baseline.tx_power_db else 1.0
     saving_w, margin_w = -share * effect.change, share * effect.margin
@@ -43,10 +43,10 @@ def _with_a_setting(calibration: Calibration, choice: Choice, effect: Effect, us
     )
 
 
-def _without_a_setting(calibration: Calibration, usual_w: float) -> str:
+def _without_a_setting(calibration: KnobCalibration, usual_w: float) -> str:
     treatments = calibration.treatments
     clocks = {one.knob for one in treatments if one.knob in CLOCKS}
-    if untimed := sorted(clock for clock in clocks if not calibration.visitor.slot_peaks(clock)):
+    if untimed := sorted(clock for clock in clocks if not calibration.trials.slot_peaks(clock)):
         return f"{_UNKNOWN}, because no slot was timed and so {untimed[0]} stayed up: {_DOCTOR} says why."
     if not calibration.baseline.links:
         return f"{_UNKNOWN}, because the UEs gave no CQI, from which their speed is judged: run {_DOCTOR}."
@@ -64,7 +64,7 @@ def _without_a_setting(calibration: Calibration, usual_w: float) -> str:
     )
 
 
-def _at_most(calibration: Calibration, most_w: float, usual_w: float) -> str:
+def _at_most(calibration: KnobCalibration, most_w: float, usual_w: float) -> str:
     most_w = max(most_w, 0.0)
     bound = f"{most_w:.2f} W, which is {100 * most_w / usual_w:.1f} % of {_power(calibration, usual_w)}"
     if most_w <= _SMALL_SHARE * usual_w:
@@ -72,8 +72,8 @@ def _at_most(calibration: Calibration, most_w: float, usual_w: float) -> str:
     return f"{_UNKNOWN}, because the power scatters too much to rule out {bound}: {_longer(calibration)}."
 
 
-def _why_no_power(calibration: Calibration) -> str:
-    reports, refresh = calibration.visitor.reports, calibration.visitor.refresh
+def _why_no_power(calibration: KnobCalibration) -> str:
+    reports, refresh = calibration.trials.reports, calibration.trials.refresh
     if not calibration.baseline.blocks:
         return f"the baseline could not be held ({calibration.baseline.note}): run {_DOCTOR}"
     if all(measured_w(report) is None for report in reports):
@@ -85,11 +85,11 @@ def _why_no_power(calibration: Calibration) -> str:
     )
 
 
-def _power(calibration: Calibration, usual_w: float) -> str:
+def _power(calibration: KnobCalibration, usual_w: float) -> str:
     measured, modelled = (mean(calibration.baseline, name) for name in ("measured_w", "modelled_w"))
     origin = "measured" if modelled is None else "modelled" if measured is None else "partly modelled"
     return f"the {origin} {usual_w:.2f} W"
 
 
-def _longer(calibration: Calibration) -> str:
+def _longer(calibration: KnobCalibration) -> str:
     return f"run it again with --blocks {min(4 * calibration.blocks, 1000)}"

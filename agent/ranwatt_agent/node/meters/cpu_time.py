@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ranwatt_agent.node.meters.meter import PowerReading
 
 
-class _Sample(NamedTuple):
+class _CpuTimeSample(NamedTuple):
     time_s: float
     cpu_s: float
 
@@ -32,7 +32,7 @@ class CpuTimeMeter:
         self._name = process[:15]  # All that the kernel keeps.
         self._idle_w, self._core_w, self._proc, self._clock = idle_w, core_w, proc, clock
         self._stat: Path | None = None
-        self._before: _Sample | None = None
+        self._before: _CpuTimeSample | None = None
         self.read()
 
     def read(self) -> PowerReading | None:
@@ -42,7 +42,7 @@ class CpuTimeMeter:
         if cpu_s is None:
             self._stat = None
             return None
-        now = self._before = _Sample(self._clock(), cpu_s)
+        now = self._before = _CpuTimeSample(self._clock(), cpu_s)
         if before is None or now.time_s <= before.time_s or now.cpu_s < before.cpu_s:
             return None
         power_w = self._idle_w + self._core_w * (now.cpu_s - before.cpu_s) / (now.time_s - before.time_s)

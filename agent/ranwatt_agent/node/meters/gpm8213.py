@@ -5,7 +5,7 @@ from typing import Final
 
 import serial
 
-from ranwatt_agent.node.meters.sampled import Sample
+from ranwatt_agent.node.meters.sampled import InstrumentReading
 from ranwatt_common.errors import RanwattError
 
 _MAX_REPLY_BYTES: Final = 1024
@@ -22,13 +22,13 @@ class Gpm8213:
         self._line: serial.Serial | None = None
         self._items: list[str] = []
 
-    def sample(self) -> Sample:
+    def sample(self) -> InstrumentReading:
         try:
             line = self._line or self._connect()
             values = _ask(line, ":NUMERIC:NORMAL:VALUE?").split(",")
             if len(values) != len(self._items):
                 raise ValueError(f"{len(values)} values came for {len(self._items)} items")
-            return Sample([float(value) for value in values][self._items.index("P")])
+            return InstrumentReading([float(value) for value in values][self._items.index("P")])
         except (OSError, ValueError) as error:
             self._disconnect()  # A late reply would otherwise be taken for the next one.
             raise RanwattError(f"GPM-8213 at {self._port}: {error}") from None

@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlencode
 from urllib.request import Request, urlopen
 
 from ranwatt_agent.node.meters.promql import energy_counter, window_s
-from ranwatt_agent.node.meters.sampled import Sample
+from ranwatt_agent.node.meters.sampled import InstrumentReading
 from ranwatt_common.errors import InputError, RanwattError
 
 _MAX_REPLY_BYTES: Final = 1 << 20
@@ -47,7 +47,7 @@ class PrometheusQuery:
         self._latest, self._rises = math.nan, 0
         self._is_gauge = re.search(r"\b(i?rate|deriv)\s*\(", query) is not None
 
-    def sample(self) -> Sample:
+    def sample(self) -> InstrumentReading:
         """``timestamp`` gives the scrape's time for a plain series, and the query's own for an expression."""
         now_s, power_w = self._ask(query=self._query)
         self._refuse_a_counter(power_w)
@@ -55,7 +55,7 @@ class PrometheusQuery:
             _, scraped_s = self._ask(query=f"timestamp({self._query}\n)", time=now_s)
         except RanwattError:  # A scalar has no timestamp.
             scraped_s = now_s
-        return Sample(power_w, now_s - scraped_s if scraped_s < now_s else None, self._window_s)
+        return InstrumentReading(power_w, now_s - scraped_s if scraped_s < now_s else None, self._window_s)
 
     def series(self, selector: str) -> list[dict[str, str]]:
         """Return the labels of each series that the server has for ``selector``."""

@@ -6,7 +6,7 @@ from typing import Final
 _FROZEN_PERIODS: Final = 30
 
 
-class Refresh:
+class RefreshTracker:
     """A meter that is slower than the period repeats itself, and so does one that rounds a steady power.
 
     Either kind changes only when it is refreshed, so the gaps between changes bound the refresh interval.

@@ -44,7 +44,7 @@ class PushedMeter:
         pass
 
 
-class Sample(NamedTuple):
+class InstrumentReading(NamedTuple):
     """One answer of an instrument."""
 
     power_w: float
@@ -57,7 +57,7 @@ class Sample(NamedTuple):
 class Instrument(Protocol):
     """Something that can be asked for the power now. It reconnects by itself."""
 
-    def sample(self) -> Sample:
+    def sample(self) -> InstrumentReading:
         """:raises RanwattError, OSError: if there is no reading."""
 
     def close(self) -> None: ...
@@ -96,7 +96,7 @@ class PolledMeter(PushedMeter):
         self._thread.join()
         self._instrument.close()
 
-    def _take(self, sample: Sample) -> None:
+    def _take(self, sample: InstrumentReading) -> None:
         with self._lock:
             if sample.power_w != self._latest_w == self._carried_w:
                 self._sum_w, self._count, self._carried_w = 0.0, 0, math.nan

@@ -92,7 +92,7 @@ def read_deadlines(files: Sequence[Path], arguments: Sequence[str] = ()) -> Dead
     :param arguments: the gNB's command line, which overrules the files.
     :raises InputError: naming the file or the setting that is unusable.
     """
-    settings = _Settings(files, arguments)
+    settings = _GnbSettings(files, arguments)
     radio = next((name for name in _RADIOS if name in arguments or settings.find(name)), None)
     if radio is None:
         raise InputError(
@@ -139,7 +139,7 @@ def _uplink_us(ahead_us: float, slot_us: float) -> float:
     return FRAME_US - ahead_us - slot_us - _RADIO_DELAY_US
 
 
-def _is_tdd(settings: "_Settings", cell: yaml.Node | None) -> bool:
+def _is_tdd(settings: "_GnbSettings", cell: yaml.Node | None) -> bool:
     """A cell that may be either counts as FDD, whose default deadline is the shorter."""
     if band := settings.number("band", 0, cell):
         return band in _TDD_BANDS
@@ -147,7 +147,7 @@ def _is_tdd(settings: "_Settings", cell: yaml.Node | None) -> bool:
     return any(arfcn in arfcns for arfcns in _TDD_ARFCNS)
 
 
-def _spacing_khz(settings: "_Settings", cell: yaml.Node | None) -> float:
+def _spacing_khz(settings: "_GnbSettings", cell: yaml.Node | None) -> float:
     spacing = settings.number("common_scs", 15, cell)
     for khz in (15, 30, 60, 120, 240):
         if spacing in (khz, 1000 * khz):
@@ -155,7 +155,7 @@ def _spacing_khz(settings: "_Settings", cell: yaml.Node | None) -> float:
     raise InputError(f"{settings.names}: a common_scs of {spacing:g} is no subcarrier spacing of NR")
 
 
-class _Settings:
+class _GnbSettings:
     """Looks settings up as the gNB does. A section may stand twice in a file, and the first value counts."""
 
     def __init__(self, files: Sequence[Path], arguments: Sequence[str]) -> None:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Final
 
-from ranwatt_agent.linux.on_cpu import BusySpells
+from ranwatt_agent.linux.on_cpu import ThreadBusySpans
 from ranwatt_common.errors import RanwattError
 
 SUBFRAME_US: Final = 1000.0
@@ -18,7 +18,7 @@ _LOCK_WAIT_NS: Final = 50_000
 """On a real srsenb this joins most split subframes, and is still far below the pause between two."""
 
 
-class Workers:
+class SrsenbWorkers:
     """The PHY workers of a running srsenb.
 
     A worker's busy spell stands for a subframe. It includes handing the samples to the radio, and so reads
@@ -33,7 +33,7 @@ class Workers:
             raise RanwattError(f"process {pid} has no WORKER threads, as a running srsenb has")
         with ExitStack() as closer:
             self._timers = [
-                closer.enter_context(closing(BusySpells(tid, _LOCK_WAIT_NS))) for tid in self._tids
+                closer.enter_context(closing(ThreadBusySpans(tid, _LOCK_WAIT_NS))) for tid in self._tids
             ]
             self._closer = closer.pop_all()
         # Workers take subframes in turn. Each must be done before its next, and needs a CPU to itself.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Final
 
 from ranwatt_agent.linux.ring import RecordsLost
-from ranwatt_agent.node.slack.srsenb import Workers
+from ranwatt_agent.node.slack.srsenb import SrsenbWorkers
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.messages import Processing
 
@@ -31,7 +31,7 @@ class SrsenbWatch:
         self._lock, self._stop = threading.RLock(), threading.Event()
         self._peak, self._total, self._count, self._late, self._blind = 0.0, 0.0, 0, 0, False
         self._seen_s = self._scanned_s = time.monotonic()
-        self.workers: Workers | None = None
+        self.workers: SrsenbWorkers | None = None
         self.problem: str | None = None
         """Why there are no ``workers``."""
         self._attach()
@@ -85,7 +85,7 @@ class SrsenbWatch:
 
     def _attach(self) -> None:
         try:
-            workers = Workers(self._find(), self._deadline_us)
+            workers = SrsenbWorkers(self._find(), self._deadline_us)
         except (RanwattError, OSError) as error:
             if self.problem != str(error):
                 log.info("no view of srsenb's slack: %s", error)

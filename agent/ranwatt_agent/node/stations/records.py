@@ -20,7 +20,7 @@ _CONTENT: Final = re.compile(r"[^\s,\[\]]")
 Record = Mapping[str, Any]
 
 
-class Cells:
+class KnownCells:
     """The cells that a stack has shown so far.
 
     :param pci: the cell to follow. Without it, the stack must have only one.
@@ -32,7 +32,7 @@ class Cells:
         self.count = 0
 
     @property
-    def doubt(self) -> str | None:
+    def problem(self) -> str | None:
         """Why no cell can be followed: other cells have shown their PCI, and ours has not."""
         return unseen_cell(self._pci, self._pcis)
 
@@ -68,7 +68,7 @@ class Decoder:
     """
 
     def __init__(self, pci: int | None = None, nominal_s: float = 1.0) -> None:
-        self._cells, self._cadence = Cells(pci), Cadence(nominal_s)
+        self._cells, self._cadence = KnownCells(pci), Cadence(nominal_s)
         self._characters = codecs.getincrementaldecoder("utf-8-sig")("replace")
         self._text = ""
         self._last_end_s: float | None = None
@@ -80,7 +80,7 @@ class Decoder:
         return self._cells.count
 
     @property
-    def doubt(self) -> str | None:
+    def problem(self) -> str | None:
         """Why the records so far give no snapshot, if something in them says so."""
         return None
 

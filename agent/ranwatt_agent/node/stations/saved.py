@@ -12,7 +12,7 @@ from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_agent.node.stations.kpi.aggregation import Aggregator
 from ranwatt_agent.node.stations.kpi.snapshot import Snapshot
 from ranwatt_agent.node.stations.records import Decoder, Record
-from ranwatt_agent.node.stations.srsenb.decoder import SrsenbDecoder
+from ranwatt_agent.node.stations.srsenb.decoder import SrsenbDecoder, refuse_csv
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Report
 
@@ -21,14 +21,6 @@ log = logging.getLogger(__name__)
 _CHUNK_BYTES: Final = 1 << 16
 _HOLE: Final = re.compile(b"\0+")
 """What has been trimmed from srsenb's report reads as zeros, gigabytes of them."""
-CSV_REFUSAL: Final = (
-    "is srsenb's CSV, which has no CQI and is written minutes late: "
-    "set report_json_enable = true under [expert] in enb.conf, and use the file of report_json_filename"
-)
-
-
-def is_srsenb_csv(head: bytes) -> bool:
-    return b"nof_ue" in head.lower() and b"{" not in head
 
 
 class _EitherDecoder(Decoder):
@@ -37,8 +29,8 @@ class _EitherDecoder(Decoder):
         self._srsenb, self._gnb = SrsenbDecoder(pci), GnbDecoder(pci, nominal_s, latencies)
 
     @property
-    def doubt(self) -> str | None:
-        return self._srsenb.doubt or self._gnb.doubt
+    def problem(self) -> str | None:
+        return self._srsenb.problem or self._gnb.problem
 
     def decode(self, record: Record) -> list[Snapshot]:
         return (self._srsenb if "type" in record else self._gnb).decode(record)
@@ -52,8 +44,7 @@ def read_reports(
     :raises InputError: if the file holds no period.
     """
     with path.open("rb") as file:
-        if is_srsenb_csv(file.peek(_CHUNK_BYTES)):
-            raise InputError(f"{path} {CSV_REFUSAL}")
+        refuse_csv(path, file.peek(_CHUNK_BYTES))
         try:
             yield from decode_reports(iter(lambda: file.read1(_CHUNK_BYTES), b""), pci, nominal_s, latencies)
         except InputError as error:
@@ -72,8 +63,8 @@ def decode_reports(
         for snapshot in decoder.feed(_HOLE.sub(b"\0", chunk)):
             sequence += 1
             yield replace(aggregator.report([snapshot], nominal_s), sequence=sequence)
-    if decoder.doubt:
-        raise InputError(decoder.doubt)
+    if decoder.problem:
+        raise InputError(decoder.problem)
     if not sequence:
         expected = "expected UTF-8 JSON from srsenb's report, or from a gNB's scheduler"
         if decoder.malformed:

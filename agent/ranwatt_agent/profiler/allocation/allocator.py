@@ -7,7 +7,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Final
 
-from ranwatt_agent.linux.clocks import Clock, UndoRecord, cpu_clock
+from ranwatt_agent.linux.clocks.clock import Clock
+from ranwatt_agent.linux.clocks.cpufreq import cpu_clock
+from ranwatt_agent.linux.clocks.restore import UndoRecord
 from ranwatt_agent.linux.machine import Machine, format_cpus
 from ranwatt_agent.linux.tasks import start_ticks, threads
 from ranwatt_agent.profiler.allocation.memguard import FOLDER, LINE_BYTES, Budgets, MemGuard

@@ -11,7 +11,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from ranwatt_agent.linux.on_cpu import BusySpells, Span
+from ranwatt_agent.linux.on_cpu import Span, ThreadBusySpans
 from ranwatt_agent.linux.probes import FunctionSpans, Probe, probes
 from ranwatt_agent.linux.ring import RecordsLost
 from ranwatt_agent.linux.tasks import ThreadNames
@@ -72,7 +72,7 @@ class _Spans:
 
     def __init__(self, cycles: Cycles, pid: int, ends: tuple[Probe, Probe] | None) -> None:
         self._cycles, self._ends, self._threads = cycles, ends, ThreadNames(pid)
-        self._timers: dict[int, FunctionSpans | BusySpells] = {}
+        self._timers: dict[int, FunctionSpans | ThreadBusySpans] = {}
 
     def drain(self) -> list[Span]:
         living = self._threads.scan()  # First, so that a thread that has gone has left all its records.
@@ -88,7 +88,7 @@ class _Spans:
                 with suppress(ProcessLookupError):
                     pause_ns = round(self._cycles.pause_s * 1e9)
                     self._timers[tid] = (
-                        FunctionSpans(tid, *self._ends) if self._ends else BusySpells(tid, pause_ns)
+                        FunctionSpans(tid, *self._ends) if self._ends else ThreadBusySpans(tid, pause_ns)
                     )
         return spans
 
@@ -108,6 +108,6 @@ class _Spans:
             self._timers.popitem()[1].close()
 
 
-def _last_spell(timer: FunctionSpans | BusySpells) -> list[Span]:
+def _last_spell(timer: FunctionSpans | ThreadBusySpans) -> list[Span]:
     """A spell is reported when the next begins, so stand in for a wake-up that will not come."""
-    return timer.feed([(0, time.monotonic_ns() + 2**62)]) if isinstance(timer, BusySpells) else []
+    return timer.feed([(0, time.monotonic_ns() + 2**62)]) if isinstance(timer, ThreadBusySpans) else []

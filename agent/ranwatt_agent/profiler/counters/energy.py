@@ -6,7 +6,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Final
 
-from ranwatt_agent.linux.rapl import RaplMeter
+from ranwatt_agent.linux.rapl import RaplCounters
 from ranwatt_common.errors import RanwattError
 
 _POLL_S: Final = 5.0  # A counter can wrap within minutes.
@@ -19,7 +19,7 @@ class Joules:
         self._meter, self._total_j = None, math.nan
         with suppress(RanwattError, OSError):
             if powercap:
-                self._meter, self._total_j = RaplMeter(powercap, clock=monotonic), 0.0
+                self._meter, self._total_j = RaplCounters(powercap, clock=monotonic), 0.0
         self._read_s = monotonic()
 
     def poll(self) -> None:
@@ -28,6 +28,6 @@ class Joules:
 
     def total_j(self) -> float:
         before_s, self._read_s = self._read_s, monotonic()
-        reading = self._meter.read() if self._meter else None
-        self._total_j += reading.power_w * (self._read_s - before_s) if reading else math.nan
+        power_w = self._meter.mean_power_w() if self._meter else None
+        self._total_j += math.nan if power_w is None else power_w * (self._read_s - before_s)
         return self._total_j

@@ -15,7 +15,7 @@ from typing import Final, NamedTuple, Protocol
 import numpy as np
 
 from ranwatt_agent.linux.events import Event
-from ranwatt_agent.linux.perf import Interval
+from ranwatt_agent.linux.perf import IntervalCounts
 from ranwatt_agent.profiler.counters.energy import Joules
 from ranwatt_agent.profiler.counters.launch import check_command, launch
 from ranwatt_agent.profiler.counters.marks import VARIABLE, MarksLostError, new_ring, ring_of
@@ -88,7 +88,7 @@ class Sample(NamedTuple):
     """What happened since the previous sample. Times are on the monotonic clock."""
 
     time_ns: int
-    interval: Interval
+    interval: IntervalCounts
     cycles_ns: list[tuple[int, int]]  # Each cycle's begin and end.
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ranwatt_agent.linux.events import Event
-from ranwatt_agent.linux.perf import Counters, Interval
+from ranwatt_agent.linux.perf import Counters, IntervalCounts
 from ranwatt_agent.linux.tasks import ThreadNames
 from ranwatt_common.errors import InputError
 from ranwatt_common.tables.reader import column_name
@@ -65,7 +65,7 @@ class SplitCounters(Counters):
         self._seen = ThreadNames(pid)
         self._find_threads()
 
-    def interval(self) -> Interval:
+    def interval(self) -> IntervalCounts:
         total = super().interval()
         if not (self._wanted or self._cpus):
             return total
@@ -84,7 +84,7 @@ class SplitCounters(Counters):
                 for n, part in zip(total.counts, sums, strict=False)
             ]
             by_cpu = [[count * factor for count, factor in zip(row, factors, strict=True)] for row in by_cpu]
-        return Interval(counts + [count for row in by_cpu for count in row], total.running)
+        return IntervalCounts(counts + [count for row in by_cpu for count in row], total.running)
 
     def missing_thread(self) -> str | None:
         """Say which wanted thread was never seen, if any."""

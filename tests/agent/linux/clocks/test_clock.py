@@ -6,15 +6,12 @@ from unittest.mock import Mock
 
 import pytest
 
-from ranwatt_agent.linux.clocks import (
-    ClockError,
-    Interfered,
-    NoSuchClock,
-    cpu_clock,
-    process_cpus,
-    uncore_clock,
-    undo,
-)
+from ranwatt_agent.linux.clocks.clock import Interfered
+from ranwatt_agent.linux.clocks.cpufreq import cpu_clock
+from ranwatt_agent.linux.clocks.domain import ClockError, NoSuchClock
+from ranwatt_agent.linux.clocks.restore import undo
+from ranwatt_agent.linux.clocks.topology import process_cpus
+from ranwatt_agent.linux.clocks.uncore import uncore_clock
 from ranwatt_agent.linux.machine import CPU_DIR, Machine
 from ranwatt_common.errors import InputError
 from ranwatt_sim.host.cpufreq import POLICIES, UNCORE, Processor, SimulatedClocks, install, simulated_clocks

@@ -1,4 +1,4 @@
-from ranwatt_agent.node.calibration.experiment import Calibration
+from ranwatt_agent.node.calibration.experiment import KnobCalibration
 from ranwatt_agent.node.calibration.summary import describe
 from ranwatt_agent.node.guarded_cell import GuardedCell
 from ranwatt_agent.node.meters.meter import PowerReading
@@ -34,7 +34,7 @@ class Host:
 
 def calibrated(top_share, stalls=()):
     host = Host(top_share, dict(stalls))
-    calibration = Calibration(GuardedCell(host, host, simulated=True), dwell=2, seed=1)
+    calibration = KnobCalibration(GuardedCell(host, host, simulated=True), dwell=2, seed=1)
     calibration.run(4)
     return describe(calibration), min(action["cpu_mhz"] for action in host.history)
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from ranwatt_agent.node.calibration.effects import estimate
-from ranwatt_agent.node.calibration.experiment import Calibration
+from ranwatt_agent.node.calibration.experiment import KnobCalibration
 from ranwatt_agent.node.calibration.summary import describe
 from ranwatt_agent.node.guarded_cell import GuardedCell
 from ranwatt_agent.node.meters.amplifier import Amplifier
@@ -57,7 +57,7 @@ class Bench:
 
 
 def calibrated(bench, blocks=6, **options):
-    calibration = Calibration(
+    calibration = KnobCalibration(
         GuardedCell(bench, bench, simulated=True, **options), dwell=3, seed=bench.random.random()
     )
     calibration.run(blocks)

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import pytest
 
-from ranwatt_agent.node.calibration.experiment import Calibration
+from ranwatt_agent.node.calibration.experiment import KnobCalibration
 from ranwatt_agent.node.calibration.summary import describe
 from ranwatt_agent.node.guarded_cell import GuardedCell
 from ranwatt_agent.node.meters.meter import PowerReading
@@ -51,7 +51,7 @@ class Cell:
 
 
 def last_line(cell, meter=None):
-    calibration = Calibration(GuardedCell(cell, meter or cell, simulated=True), dwell=3, seed=1)
+    calibration = KnobCalibration(GuardedCell(cell, meter or cell, simulated=True), dwell=3, seed=1)
     calibration.run(6)
     assert cell.action == cell.space.highest
     return describe(calibration).splitlines()[-1]
@@ -85,7 +85,7 @@ def test_the_savings_of_several_knobs_add_up():
 def test_a_lightly_loaded_link_s_capacity_is_not_given_as_its_limit():
     """A real srsenb with CQI 9 carries 82 % of its top rate, for the 56 % that its light load shows."""
     cell = Cell(21.0, POWERS_DB)
-    calibration = Calibration(GuardedCell(cell, cell, simulated=True), dwell=1, seed=1)
+    calibration = KnobCalibration(GuardedCell(cell, cell, simulated=True), dwell=1, seed=1)
     calibration.run(3)
     assert re.search(r"= -10 +100 % +100 % .*\n.*= -19 +\d+ % or more +\d+ % or more", describe(calibration))
 

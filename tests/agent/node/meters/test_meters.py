@@ -12,12 +12,12 @@ import tty
 
 import pytest
 
-from ranwatt_agent.linux.rapl import RaplMeter
 from ranwatt_agent.node.meters.cpu_time import CpuTimeMeter
 from ranwatt_agent.node.meters.gpm8213 import Gpm8213
 from ranwatt_agent.node.meters.meter import PowerReading
 from ranwatt_agent.node.meters.prometheus import PrometheusQuery
-from ranwatt_agent.node.meters.sampled import PolledMeter, PushedMeter, Sample
+from ranwatt_agent.node.meters.rapl import RaplMeter
+from ranwatt_agent.node.meters.sampled import InstrumentReading, PolledMeter, PushedMeter
 from ranwatt_common.errors import RanwattError
 from ranwatt_sim.emulators.meter import WallMeter
 from tests.agent.node.meters.servers import http_server, vector
@@ -179,16 +179,22 @@ def test_a_slow_instrument_s_old_answers_are_not_mixed_with_its_new_one():
             pass
 
     def period(*samples):
-        for sample in (*samples, Sample(math.nan), Sample(math.nan)):  # These two show that the rest are in.
+        for sample in (
+            *samples,
+            InstrumentReading(math.nan),
+            InstrumentReading(math.nan),
+        ):  # These two show that the rest are in.
             answers.put(sample)
         eventually(answers.empty)
         return meter.read()
 
     meter = PolledMeter(Scripted(), 0)
-    assert period(Sample(10.0), Sample(12.0)) == PowerReading(11.0)
-    assert period(Sample(12.0, 3.0)).power_age_ms >= 3000
-    assert period(Sample(12.0), Sample(12.0), Sample(15.0)) == PowerReading(15.0)
-    threading.Timer(0.05, answers.put, [Sample(1.0)]).start()
+    assert period(InstrumentReading(10.0), InstrumentReading(12.0)) == PowerReading(11.0)
+    assert period(InstrumentReading(12.0, 3.0)).power_age_ms >= 3000
+    assert period(InstrumentReading(12.0), InstrumentReading(12.0), InstrumentReading(15.0)) == PowerReading(
+        15.0
+    )
+    threading.Timer(0.05, answers.put, [InstrumentReading(1.0)]).start()
     meter.close()
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ranwatt_agent.linux.rapl import RaplMeter
+from ranwatt_agent.node.meters.rapl import RaplMeter
 from ranwatt_common.errors import RanwattError
 
 RANGE_UJ = 262_143_328_850

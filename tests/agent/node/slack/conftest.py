@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from ranwatt_agent.linux.on_cpu import BusySpells
+from ranwatt_agent.linux.on_cpu import ThreadBusySpans
 from ranwatt_common.errors import RanwattError
 
 # A worker as srsenb has them. For each number read, it spins that many µs, and prints when by its own clock.
@@ -72,7 +72,7 @@ def start(program):
 
         process.work = work
         try:
-            BusySpells(process.pid).close()
+            ThreadBusySpans(process.pid).close()
         except RanwattError as error:
             pytest.skip(str(error))
         return process

@@ -4,7 +4,7 @@ import pytest
 
 from ranwatt_agent.node.slack.gnb import GnbLatencies
 from ranwatt_agent.node.slack.gnb_config import Deadlines
-from ranwatt_agent.node.slack.tally import combined
+from ranwatt_agent.node.slack.merge import merge_processing
 from ranwatt_common.messages import Processing
 
 MAC = {"du": {"du_high": {"mac": {"dl": [{"average_latency_us": 20.0, "max_latency_us": 300.0}]}}}}
@@ -76,6 +76,6 @@ def test_a_phy_that_timed_nothing_is_no_view_of_slack(dl_us):
 
 def test_one_unseen_stretch_hides_the_peak():
     seen = [Processing(0.5, 0.25, 1), Processing(0.75, 0.75, 2)]
-    assert combined(seen) == Processing(0.75, 0.5, 3)
-    assert combined([*seen, Processing()]) == Processing(None, 0.5, 3)
-    assert combined([]) == Processing()
+    assert merge_processing(seen) == Processing(0.75, 0.5, 3)
+    assert merge_processing([*seen, Processing()]) == Processing(None, 0.5, 3)
+    assert merge_processing([]) == Processing()

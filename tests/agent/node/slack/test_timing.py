@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from ranwatt_agent.linux.on_cpu import BusySpells, Spells
+from ranwatt_agent.linux.on_cpu import BusySpanFinder, ThreadBusySpans
 from ranwatt_agent.linux.probes import FunctionSpans, probes
 from ranwatt_agent.linux.ring import RecordsLost
 from ranwatt_agent.linux.symbols import NoSuchFunction, function_offset
@@ -16,35 +16,35 @@ WORK, END = "srsenb::lte::sf_worker::work_imp", "srsenb::phy_common::worker_end"
 def test_a_spell_runs_through_a_preemption_and_a_short_wait():
     switches = [(IN, 0), (SLEEP, 5), (IN, 100), (PREEMPTED, 110), (IN, 150), (SLEEP, 160), (IN, 165)]
     switches += [(SLEEP, 170), (IN, 200)]
-    assert Spells().feed(switches) == [(100, 160), (165, 170)]
-    spells = Spells(pause_ns=10)
-    assert [span for switch in switches for span in spells.feed([switch])] == [(100, 170)]
-    assert spells.busy_since_ns == 200
+    assert BusySpanFinder().feed(switches) == [(100, 160), (165, 170)]
+    timer = BusySpanFinder(pause_ns=10)
+    assert [span for switch in switches for span in timer.feed([switch])] == [(100, 170)]
+    assert timer.busy_since_ns == 200
 
 
 def test_each_job_of_a_stripped_program_lies_within_one_spell(start):
     worker = start("stripped")
-    with closing(BusySpells(worker.pid)) as spells:
+    with closing(ThreadBusySpans(worker.pid)) as timer:
         worker.work(0)
         jobs = [worker.work(us) for us in (300, 900, 100)]
         worker.work(0)
-        found = spells.drain()
+        found = timer.drain()
     around = [[span for span in found if span[0] <= begin and end <= span[1]] for begin, end in jobs]
     assert len({span for (span,) in around}) == 3
 
 
 def test_a_full_ring_is_not_taken_for_slack(start):
     worker = start()
-    with closing(BusySpells(worker.pid)) as spells:
+    with closing(ThreadBusySpans(worker.pid)) as timer:
         worker.work(-4000)
         with pytest.raises(RecordsLost):
-            spells.drain()
+            timer.drain()
         worker.work(0)
         with pytest.raises(RecordsLost):  # The kernel's own notice comes with the next record.
-            spells.drain()
+            timer.drain()
         worker.work(0)
         begin, end = worker.work(200)
-        assert any(span[0] <= begin and end <= span[1] for span in spells.drain())
+        assert any(span[0] <= begin and end <= span[1] for span in timer.drain())
 
 
 def spans_of(worker, ends):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ranwatt_agent.linux.perf import Interval
+from ranwatt_agent.linux.perf import IntervalCounts
 from ranwatt_agent.linux.tasks import threads
 from ranwatt_agent.profiler.counters.marks import VARIABLE
 from ranwatt_agent.profiler.counters.sampler import (
@@ -110,7 +110,7 @@ def test_marks_on_another_clock_fail_the_run(workload):
 def test_counters_that_never_ran_are_a_failure_not_zeros():
     class Starved:
         def interval(self):
-            return Interval([np.nan, np.nan], 0.0)
+            return IntervalCounts([np.nan, np.nan], 0.0)
 
         def missing_thread(self):
             return None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from ranwatt_agent.node.stations.cadence import Cadence
-from ranwatt_agent.node.stations.records import Cells, Record
+from ranwatt_agent.node.stations.records import KnownCells, Record
 
 _TRAILING_PERIODS: Final = 2
 """The RLC reports on a clock of its own, so a UE's last bytes can come this long after it was listed."""
@@ -12,7 +12,7 @@ _UNLISTED_PERIODS: Final = 2
 _PRBS_USED: Final = ("pdsch_prbs_used_per_tdd_slot_idx", "pusch_prbs_used_per_tdd_slot_idx")
 
 
-def choose_cell(known: Cells, cells: Sequence[Record]) -> Record | None:
+def choose_cell(known: KnownCells, cells: Sequence[Record]) -> Record | None:
     """Return our cell, or ``None`` if it is not certainly among ``cells``.
 
     Builds from September to November 2025 give a cell no PCI. Only its UEs name it, so the cells without a
@@ -22,7 +22,7 @@ def choose_cell(known: Cells, cells: Sequence[Record]) -> Record | None:
     if (ours := known.choose(named)) is not None:
         return ours
     empty = [cell for pci, cell in named if pci is None]
-    if not empty or len(cells) < known.count or known.doubt:
+    if not empty or len(cells) < known.count or known.problem:
         return None
     return {"event_list": [event for cell in empty for event in cell.get("event_list", ())]}
 
@@ -49,7 +49,7 @@ class UnlistedTraffic:
         self._busy_periods = 0
 
     @property
-    def doubt(self) -> str | None:
+    def problem(self) -> str | None:
         if self._busy_periods < _UNLISTED_PERIODS:
             return None
         return "the gNB carries traffic but lists no UEs: set metrics.layers.enable_sched_ue to true"
@@ -71,4 +71,4 @@ class UnlistedTraffic:
         self._periods_since_listing += 1
         busy &= self._periods_since_listing > _TRAILING_PERIODS
         self._busy_periods += busy
-        return busy or self.doubt is not None
+        return busy or self.problem is not None

@@ -9,8 +9,8 @@ from ranwatt_agent.node.slack.gnb import GnbLatencies
 from ranwatt_agent.node.stations.cadence import Cadence
 from ranwatt_agent.node.stations.gnb.cells import UnlistedTraffic, choose_cell, mac_pcis
 from ranwatt_agent.node.stations.gnb.rlc import Bearers
-from ranwatt_agent.node.stations.gnb.rounds import Message, Rounds
-from ranwatt_agent.node.stations.kpi.snapshot import PowerSample, Release, Snapshot, UeLink
+from ranwatt_agent.node.stations.gnb.rounds import Rounds, SchedulerMessage
+from ranwatt_agent.node.stations.kpi.snapshot import PowerSample, Release, Snapshot, UeMetrics
 from ranwatt_agent.node.stations.records import Decoder, Record, bits, number, unix_s
 from ranwatt_common.radio.lte import MAX_CQI, cqi_from_snr
 
@@ -42,8 +42,8 @@ class GnbDecoder(Decoder):
         return max(super().cells, self._rounds.cells)
 
     @property
-    def doubt(self) -> str | None:
-        return self._rounds.doubt or self._cells.doubt or self._unlisted.doubt
+    def problem(self) -> str | None:
+        return self._rounds.problem or self._cells.problem or self._unlisted.problem
 
     def decode(self, record: Record) -> list[Snapshot]:
         if "rlc_metrics" in record:
@@ -67,18 +67,18 @@ class GnbDecoder(Decoder):
             snapshots, self._waiting = [*self._waiting, *snapshots], []
         return snapshots
 
-    def _messages(self, record: Record) -> list[Message]:
+    def _messages(self, record: Record) -> list[SchedulerMessage]:
         if cells := record.get("cells"):  # From 25.10, where an empty list is left out.
             cell, end_s = choose_cell(self._cells, cells), unix_s(record["timestamp"])
             if self._unlisted.hides_load(cells, end_s) or cell is None:
                 return []
             ues, events = (list(cell.get(key, ())) for key in ("ue_list", "event_list"))
-            return [Message(end_s, ues, events)]
+            return [SchedulerMessage(end_s, ues, events)]
         if "ue_list" not in record:
             return []
         ues = [entry["ue_container"] for entry in record["ue_list"] or ()]
         events = [entry.get("cell_events", entry) for entry in record.get("event_list") or ()]
-        return self._rounds.take(Message(unix_s(record["timestamp"]), ues, events))
+        return self._rounds.take(SchedulerMessage(unix_s(record["timestamp"]), ues, events))
 
     def _note_power(self, usage: Record, end_s: float) -> None:
         """Each is the mean since the one before."""
@@ -88,7 +88,7 @@ class GnbDecoder(Decoder):
         if power_w and plausible(power_w):  # It is 0 when the gNB may not read RAPL.
             self._powers.append(PowerSample(end_s - span_s, end_s, power_w))
 
-    def _snapshot(self, message: Message) -> Snapshot:
+    def _snapshot(self, message: SchedulerMessage) -> Snapshot:
         # The RLC names no cell, and the scheduler gives the UE's index only from 25.10.
         ues, indexes = message.ues, {ue.get("ue") for ue in message.ues}
         all_ours = None in indexes and self.cells == 1
@@ -120,9 +120,9 @@ def _uplink_cqi(ue: Record) -> float | None:
     return cqi_from_snr(snr_db) if snr_db is not None and _scheduled(ue, "ul") else None
 
 
-def _link(ue: Record, link: str, cqi: float | None, backlog_key: str) -> UeLink:
+def _link(ue: Record, link: str, cqi: float | None, backlog_key: str) -> UeMetrics:
     good, bad = (number(ue, f"{link}_nof_{outcome}") or 0.0 for outcome in ("ok", "nok"))
-    return UeLink(
+    return UeMetrics(
         cqi=cqi,
         mcs=number(ue, f"{link}_mcs", high=31) if _scheduled(ue, link) else None,
         throughput_bps=number(ue, f"{link}_brate"),

@@ -17,7 +17,7 @@ _REMEMBERED: Final = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Message:
+class SchedulerMessage:
     end_s: float
     ues: list[Record]
     events: list[Record]
@@ -38,18 +38,18 @@ class Rounds:
         self._listings: dict[int, _Listing] = {}
         self._index = 0
         self._sizes: deque[int] = deque(maxlen=_REMEMBERED)
-        """Messages in recent rounds. Cells may swap places, so the largest is the one to wait for."""
-        self._round: list[Message] = []
+        """Messages in recent rounds. KnownCells may swap places, so the largest is the one to wait for."""
+        self._round: list[SchedulerMessage] = []
         self._ours_s: float | None = None
         self.cells = 1
         """How many there certainly are."""
 
     @property
-    def doubt(self) -> str | None:
+    def problem(self) -> str | None:
         """Why no message is taken: other cells have shown themselves, and ours has not."""
         return unseen_cell(self._pci, self._listings)
 
-    def take(self, message: Message) -> list[Message]:
+    def take(self, message: SchedulerMessage) -> list[SchedulerMessage]:
         """Return those of our cell that are now known to be so.
 
         :raises InputError: if there are several cells and no ``pci``.
@@ -65,14 +65,14 @@ class Rounds:
             taken += self._end_round()
         if ues := [ue for ue in message.ues if ue["pci"] == self._pci]:
             self._round, self._ours_s = [], message.end_s
-            taken.append(Message(message.end_s, ues, message.events))
+            taken.append(SchedulerMessage(message.end_s, ues, message.events))
         elif self._ours_s is None or abs(message.end_s - self._ours_s) > period_s / 2:
             self._round.append(message)
             if self._sizes and len(self._round) >= max(self._sizes):
                 taken += self._end_round()
-        return [] if self.doubt else taken
+        return [] if self.problem else taken
 
-    def _learn(self, message: Message) -> None:
+    def _learn(self, message: SchedulerMessage) -> None:
         """RNTIs are not soon used again, so the same ones are listed twice only in consecutive periods."""
         self._index += 1
         for pci in {ue["pci"] for ue in message.ues}:
@@ -83,10 +83,10 @@ class Rounds:
                 self.cells = max(self.cells, min(self._sizes[-1], 2))
         self.cells = max(self.cells, len(self._listings))
 
-    def _end_round(self) -> list[Message]:
+    def _end_round(self) -> list[SchedulerMessage]:
         empty, self._round = [message for message in self._round if not message.ues], []
         if not empty:
             return []
         due_s = empty[0].end_s if self._ours_s is None else self._ours_s + self._cadence.usual_s
         ours_s = self._ours_s = min((message.end_s for message in empty), key=lambda at_s: abs(at_s - due_s))
-        return [Message(ours_s, [], [event for message in empty for event in message.events])]
+        return [SchedulerMessage(ours_s, [], [event for message in empty for event in message.events])]

@@ -5,9 +5,9 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Final
 
-from ranwatt_agent.node.slack.tally import combined
-from ranwatt_agent.node.stations.kpi.departures import Departures, count_lost
-from ranwatt_agent.node.stations.kpi.snapshot import PowerSample, Snapshot, UeLink
+from ranwatt_agent.node.slack.merge import merge_processing
+from ranwatt_agent.node.stations.kpi.departures import DepartureTracker, count_lost
+from ranwatt_agent.node.stations.kpi.snapshot import PowerSample, Snapshot, UeMetrics
 from ranwatt_common.messages import Link, Report
 
 IDLE_BPS: Final = 1e5
@@ -23,7 +23,7 @@ class Aggregator:
 
     def __init__(self) -> None:
         self._downlink, self._uplink = _Direction(), _Direction()
-        self._departures = Departures()
+        self._departures = DepartureTracker()
 
     def report(self, snapshots: Sequence[Snapshot], nominal_s: float) -> Report:
         """Merge consecutive snapshots into one period, taking ``nominal_s`` for an unknown duration."""
@@ -55,7 +55,7 @@ class Aggregator:
             power_span_ms=max(round(1000 * (power.end_unix_s - power.start_unix_s)), 1) if power else None,
             power_age_ms=max(round(1000 * (last.end_unix_s - power.end_unix_s)), 0) if power else None,
             ues_lost=count_lost([verdict for _, verdicts in followed for verdict in verdicts]),
-            processing=combined([snapshot.processing for snapshot in snapshots]),
+            processing=merge_processing([snapshot.processing for snapshot in snapshots]),
         )
 
 
@@ -75,13 +75,13 @@ def _power(samples: list[PowerSample], start_s: float, end_s: float) -> PowerSam
 
 class _Direction:
     def __init__(self) -> None:
-        self.before: dict[int, UeLink] | None = None
+        self.before: dict[int, UeMetrics] | None = None
         """The UEs at the end of the last period, unless a gap lies between."""
         self._had_cqi: set[int] = set()
 
     def link(
         self,
-        samples: list[dict[int, UeLink]],
+        samples: list[dict[int, UeMetrics]],
         weights: list[float],
         counted_bps: float | None = None,
         *,
@@ -120,7 +120,11 @@ class _Direction:
         )
 
     def _arrivals_bps(
-        self, last: dict[int, UeLink], duration_s: float, served_bps: float | None, counted_bps: float | None
+        self,
+        last: dict[int, UeMetrics],
+        duration_s: float,
+        served_bps: float | None,
+        counted_bps: float | None,
     ) -> float | None:
         """d = R + Δbacklog / T, unless a counter saw the arrivals themselves.
 

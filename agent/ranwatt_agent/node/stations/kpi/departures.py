@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Final
 
-from ranwatt_agent.node.stations.kpi.snapshot import Release, Snapshot, UeLink
+from ranwatt_agent.node.stations.kpi.snapshot import Release, Snapshot, UeMetrics
 
 _SILENT_S: Final = 0.4
 """A connected UE reports its CQI at least every 320 slots, which last at most 1 ms each."""
@@ -33,7 +33,7 @@ class _Ue:
         return False if self.release is Release.UNEXPLAINED and self.sound and watched else None
 
 
-class Departures:
+class DepartureTracker:
     """Follows each UE from its first CQI. One that never gave any had no link to lose."""
 
     def __init__(self) -> None:
@@ -74,5 +74,5 @@ def count_lost(verdicts: list[bool | None]) -> int | None:
     return verdicts.count(True) or (None if None in verdicts else 0)
 
 
-def _sound(downlink: UeLink, uplink: UeLink) -> bool:
+def _sound(downlink: UeMetrics, uplink: UeMetrics) -> bool:
     return (downlink.cqi or 0) > _WEAK_CQI and max(downlink.bler or 0, uplink.bler or 0) < _FAILING_BLER

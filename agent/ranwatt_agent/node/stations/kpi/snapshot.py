@@ -8,7 +8,7 @@ from ranwatt_common.messages import Processing
 
 
 @dataclass(frozen=True, slots=True)
-class UeLink:
+class UeMetrics:
     """One UE in one direction. ``None`` stands wherever the stack wrote a placeholder."""
 
     cqi: float | None
@@ -43,9 +43,9 @@ class Snapshot:
     end_unix_s: float
     duration_s: float | None
     """``None`` for the first, and after a gap."""
-    downlink: dict[int, UeLink]
+    downlink: dict[int, UeMetrics]
     """By RNTI, as are ``uplink`` and ``releases``."""
-    uplink: dict[int, UeLink]
+    uplink: dict[int, UeMetrics]
     dl_counted_bps: float | None = None
     """What a counter saw entering the downlink's queues."""
     dl_drops_counted: bool = False

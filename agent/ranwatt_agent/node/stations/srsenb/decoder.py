@@ -1,11 +1,13 @@
 """srsenb's JSON report, as written with ``expert.report_json_enable``."""
 
 import re
+from pathlib import Path
 from typing import Final
 
-from ranwatt_agent.node.stations.kpi.snapshot import Release, Snapshot, UeLink
+from ranwatt_agent.node.stations.kpi.snapshot import Release, Snapshot, UeMetrics
 from ranwatt_agent.node.stations.records import Decoder, Record, bits, number, unix_s
 from ranwatt_agent.node.stations.srsenb.latency import BearerLatency
+from ranwatt_common.errors import InputError
 from ranwatt_common.radio.lte import MAX_CQI, cqi_from_snr
 
 # The ``asn1_type`` of ``rrc_log`` events. A release's ``additional`` is its cause.
@@ -27,6 +29,15 @@ _EVENTS: Final = {
 _WHAT_WORKS: Final = "ranwatt reads that of srsRAN 4G from release 21.10"
 
 
+def refuse_csv(path: Path, head: bytes) -> None:
+    """Raise :class:`InputError` if a file that starts with ``head`` is srsenb's CSV and not its JSON."""
+    if b"nof_ue" in head.lower() and b"{" not in head:
+        raise InputError(
+            f"{path} is srsenb's CSV, which has no CQI and is written minutes late: set "
+            "report_json_enable = true under [expert] in enb.conf, and use the file of report_json_filename"
+        )
+
+
 class SrsenbDecoder(Decoder):
     """Every key is always present, so what is missing appears as 0, or as a CQI of 0.1."""
 
@@ -42,7 +53,7 @@ class SrsenbDecoder(Decoder):
         """Whether srsenb has announced that it is shutting down."""
 
     @property
-    def doubt(self) -> str | None:
+    def problem(self) -> str | None:
         return self._foreign if self._last_end_s is None else None
 
     def decode(self, record: Record) -> list[Snapshot]:
@@ -141,14 +152,14 @@ def _bearers(ue: Record) -> list[Record]:
     return [entry["bearer_container"] for entry in ue["bearer_list"]]
 
 
-def _downlink(ue: Record) -> UeLink:
+def _downlink(ue: Record) -> UeMetrics:
     # Only an AM bearer reports its queue, and only an AM bearer has a latency.
     queues = [
         number(bearer, "dl_buffered_bytes") or 0.0
         for bearer in _bearers(ue)
         if bearer["dl_buffered_bytes"] or bearer["dl_latency"]
     ]
-    return UeLink(
+    return UeMetrics(
         cqi=number(ue, "dl_cqi", 0.11, MAX_CQI),
         mcs=_mcs(ue, "dl"),
         throughput_bps=number(ue, "dl_bitrate"),
@@ -157,9 +168,9 @@ def _downlink(ue: Record) -> UeLink:
     )
 
 
-def _uplink(ue: Record) -> UeLink:
+def _uplink(ue: Record) -> UeMetrics:
     snr_db = number(ue, "ul_snr", -50, 400)  # A channel without noise gives well over 100 dB.
-    return UeLink(
+    return UeMetrics(
         cqi=cqi_from_snr(snr_db) if snr_db else None,
         mcs=_mcs(ue, "ul"),
         throughput_bps=number(ue, "ul_bitrate"),

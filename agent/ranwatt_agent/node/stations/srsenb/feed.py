@@ -7,9 +7,7 @@ from typing import Final
 
 from ranwatt_agent.node.stations.console import Console
 from ranwatt_agent.node.stations.kpi.snapshot import Snapshot
-from ranwatt_agent.node.stations.saved import CSV_REFUSAL, is_srsenb_csv
-from ranwatt_agent.node.stations.srsenb.decoder import SrsenbDecoder
-from ranwatt_common.errors import InputError
+from ranwatt_agent.node.stations.srsenb.decoder import SrsenbDecoder, refuse_csv
 
 FLUSHED: Final = "Flushed log file buffers"
 _HEAD_BYTES: Final = 256
@@ -61,7 +59,7 @@ class SrsenbFeed:
         self._period_s = period_s
         self._retry_s = self._due_s = 0.0
         self.decoder = SrsenbDecoder(pci)
-        self._refuse_csv()
+        refuse_csv(self._report, self._tail.head)
 
     def poll(self, timeout_s: float) -> list[Snapshot]:
         wait_s = self._due_s - time.monotonic()
@@ -93,9 +91,5 @@ class SrsenbFeed:
             malformed, self.decoder = self.decoder.malformed, SrsenbDecoder(self._pci)
             self.decoder.malformed = malformed
             self._on_restart()
-        self._refuse_csv()
+        refuse_csv(self._report, self._tail.head)
         return self.decoder.feed(data)
-
-    def _refuse_csv(self) -> None:
-        if is_srsenb_csv(self._tail.head):
-            raise InputError(f"{self._report} {CSV_REFUSAL}")

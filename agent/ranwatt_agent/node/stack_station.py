@@ -148,7 +148,7 @@ class StackStation:
                 self._stack_period_s = min(durations_s[-1], 2 * self._stack_period_s)
                 self._note(None)
                 return snapshots
-        self._note(self.feed.decoder.doubt or complaint)
+        self._note(self.feed.decoder.problem or complaint)
         return []
 
     def _note(self, complaint: str | None) -> None:

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import pytest
 
+from ranwatt_agent.node import stack_station as stack_module
 from ranwatt_agent.node.config import load_config
 from ranwatt_agent.node.equipment import open_equipment
 from ranwatt_agent.node.guarded_cell import GuardedCell
 from ranwatt_agent.node.knobs import adjustable
-from ranwatt_agent.node.stations import stack as stack_module
 from ranwatt_common import wire
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.guard import Trouble

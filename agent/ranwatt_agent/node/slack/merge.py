@@ -6,7 +6,7 @@ from statistics import fmean
 from ranwatt_common.messages import Processing
 
 
-def combined(parts: Sequence[Processing]) -> Processing:
+def merge_processing(parts: Sequence[Processing]) -> Processing:
     """Join consecutive stretches of equal length. If one went unseen, so may the slowest slot have."""
     peaks = [part.peak_share for part in parts if part.peak_share is not None]
     means = [part.mean_share for part in parts if part.mean_share is not None]

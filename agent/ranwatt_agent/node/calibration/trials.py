@@ -7,7 +7,7 @@ from typing import Final
 
 from ranwatt_agent.node.calibration.clocks import may_try, peaks
 from ranwatt_agent.node.guarded_cell import GuardedCell
-from ranwatt_agent.node.meters.refresh import Refresh
+from ranwatt_agent.node.meters.refresh import RefreshTracker
 from ranwatt_agent.node.stations.kpi.aggregation import IDLE_BPS
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import RanwattError
@@ -50,7 +50,7 @@ def measured_w(report: Report) -> float | None:
     return report.power_w - (report.modelled_power_w or 0.0)
 
 
-class Visitor:
+class TrialRunner:
     """:param dwell: the periods measured on each visit, after one to settle. A slow meter takes more.
     :param on_report: receives every period, those between visits too.
     """
@@ -58,7 +58,7 @@ class Visitor:
     def __init__(self, cell: GuardedCell, dwell: int, on_report: Callable[[Report], None] | None) -> None:
         self._cell, self._dwell, self._on_report = cell, dwell, on_report
         self.reports: list[Report] = []
-        self.refresh = Refresh()
+        self.refresh = RefreshTracker()
 
     def await_traffic(self) -> None:
         """MCS and airtime act only under load, and only a UE can show how low TX power may go."""
@@ -68,7 +68,7 @@ class Visitor:
             while not _loaded(self.step()):
                 pass
 
-    def visit(self, setting: Setting, *, await_meter: bool = True) -> list[Report]:
+    def run(self, setting: Setting, *, await_meter: bool = True) -> list[Report]:
         """Return the periods that ran under the setting. There are none if it was skipped or failed."""
         guard, action = self._cell.guard, setting.action
         while guard.holding:
