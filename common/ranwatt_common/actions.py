@@ -16,6 +16,8 @@ KNOBS: Final = ("tx_power_db", "dl_mcs", "dl_airtime", "ul_mcs", "ul_airtime")
 _five: Final = attrgetter(*KNOBS)
 _WHOLE: Final = tuple(knob for knob in KNOBS if knob_spec(knob).whole)
 """Their levels are integers, in Python as on the wire."""
+MAX_MCS: Final = int(knob_spec("dl_mcs").high)
+"""The highest MCS index of any LTE or NR table. A cap at this level limits nothing."""
 MAX_LEVELS_PER_KNOB: Final = 32
 MAX_MORE_KNOBS: Final = 8
 

@@ -7,8 +7,8 @@ from typing import Annotated, Final, Self
 from ranwatt_common.actions import Action, ActionSpace
 from ranwatt_common.errors import InputError
 from ranwatt_common.knobs import knob_spec
-from ranwatt_common.radio.lte import MAX_CQI
 
+MAX_CQI: Final = 15
 MAX_ID_LENGTH: Final = 128
 MAX_INITIAL_SAFE: Final = 64
 MAX_PERIOD_MS: Final = 3_600_000

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Setup
-from ranwatt_common.radio.lte import REFERENCE_PRBS
 from ranwatt_sim.datasets.trace import Measurements, TraceWorld
 from ranwatt_sim.episode import Scenario
 from ranwatt_sim.station.quirks import Quirks
@@ -22,6 +21,7 @@ from ranwatt_sim.world.fan import FAN
 from ranwatt_sim.world.further import FurtherWorld, SimulatedKnob
 from ranwatt_sim.world.host import DESKTOP, SERVER, TAIL_SHAPE, Host
 from ranwatt_sim.world.model import ModelledWorld, Radio
+from ranwatt_sim.world.phy import PRBS
 from ranwatt_sim.world.platform import NUC, PRESETS, RAPL, Platform
 from ranwatt_sim.world.slots import Interference
 from ranwatt_xapp.policy import Balance, Cap
@@ -53,7 +53,7 @@ def modelled(
     interference: Interference | None = None,
 ) -> Scenario:
     """Return a 10 MHz srsLTE cell, by default with all five knobs, under the given conditions."""
-    setup = Setup(f"{name}-{seed}", actions or ActionSpace.full(), 1000, prbs=REFERENCE_PRBS)
+    setup = Setup(f"{name}-{seed}", actions or ActionSpace.full(), 1000, prbs=PRBS)
     setup = replace(setup, power_excludes_radio=platform is RAPL)
     world = ModelledWorld(setup, conditions, platform, radio or Radio(), host, interference)
     scenario = with_goals(name, seed, world, quirks)

@@ -9,13 +9,13 @@ import numpy as np
 
 from ranwatt_common.actions import KNOBS, ActionSpace
 from ranwatt_common.messages import Setup
-from ranwatt_common.radio.lte import REFERENCE_PRBS
 from ranwatt_sim.episode import Scenario
 from ranwatt_sim.station.quirks import Quirks
 from ranwatt_sim.world import oracle, phy
 from ranwatt_sim.world.base import Pair
 from ranwatt_sim.world.conditions import Conditions, swing, wander
 from ranwatt_sim.world.model import REACH_SNR_DB, ModelledWorld, Radio
+from ranwatt_sim.world.phy import PRBS
 from ranwatt_sim.world.platform import NUC, PRESETS, Platform
 from ranwatt_xapp.policy import Balance, Cap
 
@@ -102,7 +102,7 @@ def generator(name: str, seed: int) -> np.random.Generator:
 def suite_cell(name: str, seed: int, periods: int = PERIODS) -> Scenario:
     """Draw a cell of a kind in :data:`KINDS`. Its load and channel move smoothly, but never stand still."""
     kind, rng = KINDS[name], generator(name, seed)
-    setup = Setup(f"{name}-{seed}", kind.actions, 1000, prbs=None if kind.quirks.bare else REFERENCE_PRBS)
+    setup = Setup(f"{name}-{seed}", kind.actions, 1000, prbs=None if kind.quirks.bare else PRBS)
     rate_scale = rng.uniform(*kind.rate_scale, size=2)
     if kind.nr:
         # 273 PRBs, TDD with 7 slots in 10 for the downlink, and two layers there.

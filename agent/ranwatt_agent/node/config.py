@@ -1,6 +1,5 @@
 """The node's TOML file."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Final, Literal, Self
 
@@ -17,15 +16,22 @@ from pydantic import (
 from ranwatt_agent.linux.machine import parse_cpus
 from ranwatt_agent.linux.rapl import POWERCAP
 from ranwatt_agent.node.meters.amplifier import Amplifier
+from ranwatt_common.actions import MAX_MCS
 from ranwatt_common.config_file import read_toml, validate
 from ranwatt_common.errors import InputError
 from ranwatt_common.knobs import knob_spec
 from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import MAX_PRBS, MAX_RATE_BPS
-from ranwatt_common.radio.lte import DL_RATE_BPS, REFERENCE_PRBS, UL_RATE_BPS
+from ranwatt_common.radio.carrier import Carrier
 from ranwatt_common.transport import split_address
 
-UNCAPPED: Final = {"tx_power_db": 0.0, "dl_mcs": 28, "dl_airtime": 1.0, "ul_mcs": 28, "ul_airtime": 1.0}
+UNCAPPED: Final = {
+    "tx_power_db": 0.0,
+    "dl_mcs": MAX_MCS,
+    "dl_airtime": 1.0,
+    "ul_mcs": MAX_MCS,
+    "ul_airtime": 1.0,
+}
 """The default baselines of the five knobs that every cell has."""
 
 
@@ -243,20 +249,22 @@ class ActuationConfig(_Table):
         return self.host.slot_deadline_us if self.host else None
 
     @property
+    def carrier(self) -> Carrier:
+        """The station's carrier, before any MCS baseline or declared peak rate is applied."""
+        return Carrier.lte(self.station.prbs if self.station else None)
+
+    @property
     def peaks_bps(self) -> tuple[float | None, float | None]:
         """Each link's rate at its baseline MCS: as given, or for srsenb by the LTE tables."""
         station = self.station
         if not isinstance(station, SrsenbConfig):
             return (station.dl_peak_bps, station.ul_peak_bps) if station else (None, None)
 
-        def tabled_bps(knob: str, rates_bps: Sequence[float]) -> float:
-            mcs = self.table(knob).baseline
-            return station.prbs / REFERENCE_PRBS * rates_bps[int(UNCAPPED[knob] if mcs is None else mcs)]
-
-        return (
-            station.dl_peak_bps or tabled_bps("dl_mcs", DL_RATE_BPS),
-            station.ul_peak_bps or tabled_bps("ul_mcs", UL_RATE_BPS),
+        dl_bps, ul_bps = (
+            self.carrier[link].limited_to(MAX_MCS if mcs is None else mcs).peak_bps
+            for link, mcs in (("dl", self.table("dl_mcs").baseline), ("ul", self.table("ul_mcs").baseline))
         )
+        return station.dl_peak_bps or dl_bps, station.ul_peak_bps or ul_bps
 
 
 class Config(ActuationConfig):

@@ -27,7 +27,7 @@ class Connections:
             output = station.output if isinstance(station, SrsenbConfig) else station.console_log
             self.console = Console(station.console, output)
         if isinstance(station, GnbConfig) and station.websocket:
-            decoder = GnbDecoder(station.pci, config.period_ms / 1000, self.latencies)
+            decoder = GnbDecoder(station.pci, config.period_ms / 1000, self.latencies, config.carrier)
             self.websocket = WebSocketFeed(station.websocket, decoder, lambda: self.on_restart())
 
     def forget(self) -> None:

@@ -152,7 +152,7 @@ def open_station(
     if isinstance(station, SrsenbConfig) and connections.console:
         feed = SrsenbFeed(station.report, connections.console, station.pci, period_s, knobs.forget)
     elif isinstance(station, GnbConfig) and station.udp:
-        feed = UdpFeed(station.udp, GnbDecoder(station.pci, period_s))
+        feed = UdpFeed(station.udp, GnbDecoder(station.pci, period_s, carrier=config.carrier))
     elif connections.websocket:
         feed = connections.websocket
     else:

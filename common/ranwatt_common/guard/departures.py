@@ -7,8 +7,8 @@ from typing import Final
 
 from ranwatt_common.actions import Action
 from ranwatt_common.knobs import knob_spec
-from ranwatt_common.messages import Link, Report
-from ranwatt_common.radio.lte import DB_PER_CQI
+from ranwatt_common.messages import Link, Report, Setup
+from ranwatt_common.radio.carrier import Carrier
 
 FLOWING_BPS: Final = 50_000  # More than signalling alone makes.
 _STALLED_BPS: Final = 1_000
@@ -44,8 +44,9 @@ class Departures:
     :param patient: whether a report may simply lack its CQI, so that it takes two while traffic flows.
     """
 
-    def __init__(self, baseline: Action, *, patient: bool = False) -> None:
-        self._baseline, self._patient = baseline, patient
+    def __init__(self, setup: Setup, *, patient: bool = False) -> None:
+        self._baseline, self._patient = setup.uncontrolled, patient
+        self._db_per_cqi = Carrier.of(setup).db_per_cqi
         self._links, self._flows = (Link(), Link()), (_Flow(), _Flow())
         self._heard: deque[tuple[Action, int]] = deque(maxlen=_PROVEN_PERIODS)
         """The action and the count of UEs in the periods in which every UE reported."""
@@ -101,7 +102,7 @@ class Departures:
         if not self._heard:
             return False
         *earlier, (before, _) = self._heard
-        cqi = self._cqi + (applied.tx_power_db - before.tx_power_db) / DB_PER_CQI
+        cqi = self._cqi + (applied.tx_power_db - before.tx_power_db) / self._db_per_cqi
         if self._unheard_periods > 1 or cqi < _FAILING_CQI:
             return True
         borne = [action for action, count in earlier if count > self._count] or [before]

@@ -49,7 +49,7 @@ class Guard:
         self._protect = protect
         self._before_change = before_change
         self._effects = EffectCheck(setup)
-        self._departures = Departures(setup.uncontrolled)
+        self._departures = Departures(setup)
         self._late_slots = LateSlots()
         self._period = 0
         self._ventured_at = self._hold_until = -math.inf

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Final
 
 from ranwatt_common.knobs.spec import KnobSpec, Scope, register
-from ranwatt_common.radio.lte import MAX_CQI
 
 if TYPE_CHECKING:
     from ranwatt_common.actions import Action
@@ -39,7 +38,7 @@ class _CqiFollows:
             if 0 < abs(step_db) < _MIN_POWER_STEP_DB:
                 return None
             low, high = sorted((cqi, anchor.downlink.cqi_mean))
-            if step_db and low > 1 and high < MAX_CQI - 1:  # The ends of the scale hide a change.
+            if step_db and low > 1 and high < 14:  # The ends of the scale hide a change.
                 follows = (cqi - anchor.downlink.cqi_mean) / step_db > 0.1
         self._anchor, self._anchor_age = report, 0
         return follows

@@ -18,15 +18,12 @@ from numpy.typing import NDArray
 
 from ranwatt_common.actions import KNOBS
 from ranwatt_common.measurements import MEASUREMENTS
-from ranwatt_common.messages import Report, Setup
-from ranwatt_common.radio import lte
+from ranwatt_common.messages import MAX_CQI, Report, Setup
+from ranwatt_common.radio.carrier import Carrier, McsTable
 
 Array: TypeAlias = NDArray[np.float64]
 Columns: TypeAlias = Mapping[str, Array]
 """A value for each period, in order, under the export's names. NaN is unknown."""
-
-LINKS: Final = ("dl", "ul")
-_TABLES: Final = {"dl": (lte.DL_RATE_BPS, lte.DL_MCS_BY_CQI), "ul": (lte.UL_RATE_BPS, lte.UL_MCS_BY_CQI)}
 
 _LOADED: Final = 0.05
 """With less airtime in use, the grants are small ones, for which a scheduler lowers the MCS and pads."""
@@ -81,16 +78,19 @@ def capacities(setup: Setup, link: str, columns: Columns, more: Columns) -> tupl
         baseline is that of ``setup``.
     :param more: the levels of the knobs beyond the five.
     """
-    table, declared = RateTable(setup, link), dict(setup.uncontrolled.items())
+    carrier = Carrier.of(setup)
+    table, declared = carrier[link], dict(setup.uncontrolled.items())
     baseline = {knob: columns.get(f"baseline_{knob}", declared.get(knob, np.nan)) for knob in (*KNOBS, *more)}
     mcs_cap, airtime_cap = columns[f"{link}_mcs"], columns[f"{link}_airtime"]
     given_up_cqi = np.zeros(len(mcs_cap))
     if link == "dl":
-        given_up_cqi = _cqi_per_db(columns) * (baseline["tx_power_db"] - columns["tx_power_db"])
+        given_up_cqi = _cqi_per_db(columns, carrier.db_per_cqi) * (
+            baseline["tx_power_db"] - columns["tx_power_db"]
+        )
     cqis, shares = _ues(link, columns, given_up_cqi)
 
     granted_bps, seen_bps = _shown_bps(
-        table, link, columns, 1 / (shares / table.rates_bps(cqis, mcs_cap)).sum(0)
+        table, link, columns, 1 / (shares / table.achievable_bps(cqis, mcs_cap)).sum(0)
     )
     with np.errstate(all="ignore"):
         used = columns[f"{link}_throughput_bps"] / seen_bps
@@ -99,12 +99,12 @@ def capacities(setup: Setup, link: str, columns: Columns, more: Columns) -> tupl
     adapted = shown & ~np.isnan(granted_bps)
     target_bps, periods = (granted_bps, adapted) if adapted.any() else (seen_bps, shown)
     at = np.flatnonzero(periods)[:: 1 + periods.sum() // _OFFSET_PERIODS]
-    by_offset = table.rates_bps(cqis[:, at] + _OFFSETS_CQI[:, None, None], mcs_cap[at])
+    by_offset = table.achievable_bps(cqis[:, at] + _OFFSETS_CQI[:, None, None], mcs_cap[at])
     level_std = _LEAST_SCATTER if adapted.any() else _DEPARTURE_STD
     offset = _best_offset(target_bps[at] * (shares[:, at] / by_offset).sum(1), used[at], level_std)
 
     def tabled(cqis: Array, mcs_cap: Array | float) -> Array:
-        rates_bps = table.rates_bps(np.clip(cqis, 0, lte.MAX_CQI) + offset, mcs_cap)
+        rates_bps = table.achievable_bps(np.clip(cqis, 0, MAX_CQI) + offset, mcs_cap)
         return np.array([1 / (shares / rates_bps).sum(0), (shares * rates_bps).sum(0), rates_bps[0]])
 
     # Any further knob may change the rate. So may an airtime cap, if it is a shaper's.
@@ -134,45 +134,14 @@ def capacities(setup: Setup, link: str, columns: Columns, more: Columns) -> tupl
     return capacity(as_set, airtime_cap, True), capacity(without_control, baseline[f"{link}_airtime"], False)
 
 
-class RateTable:
-    """A link's LTE table, scaled to the cell."""
-
-    def __init__(self, setup: Setup, link: str) -> None:
-        rates_bps, mcs_by_cqi = _TABLES[link]
-        index = LINKS.index(link)
-        self.peak_bps = peak_rates_bps(setup)[index]
-        self._by_mcs = np.array(rates_bps) * self.peak_bps / rates_bps[top_mcs(setup)[index]]
-        self._by_cqi = self._by_mcs[list(mcs_by_cqi)]
-
-    def at_mcs(self, mcs: Array | float) -> Array:
-        return np.asarray(np.interp(mcs, range(len(self._by_mcs)), self._by_mcs))
-
-    def rates_bps(self, cqi: Array, mcs_cap: Array | float) -> Array:
-        uncapped_bps = np.interp(cqi, range(len(self._by_cqi)), self._by_cqi)
-        return np.asarray(np.minimum(uncapped_bps, self.at_mcs(mcs_cap)))
-
-
-def top_mcs(setup: Setup) -> tuple[int, int]:
-    """Return the highest MCS cap that each link is known to take."""
-    dl, ul = (max(*setup.actions[knob], setup.uncontrolled[knob]) for knob in ("dl_mcs", "ul_mcs"))
-    return int(dl), int(ul)
-
-
-def peak_rates_bps(setup: Setup) -> tuple[float, float]:
-    """Return each link's rate at its top MCS and full airtime: as hinted, or else by the LTE tables."""
-    bandwidth = (setup.prbs or lte.REFERENCE_PRBS) / lte.REFERENCE_PRBS
-    dl, ul = (bandwidth * _TABLES[link][0][mcs] for link, mcs in zip(LINKS, top_mcs(setup), strict=True))
-    return setup.dl_peak_bps or dl, setup.ul_peak_bps or ul
-
-
-def _cqi_per_db(columns: Columns) -> float:
+def _cqi_per_db(columns: Columns, db_per_cqi: float) -> float:
     """Return Σ ΔCQI·ΔP / Σ ΔP² over the steps of TX power P. It is low in a cell limited by interference."""
     # The weakest UE's CQI is the last to be clipped at the top, and either end of the scale hides a change.
     cqi = np.where(np.isnan(columns["dl_cqi_worst"]), columns["dl_cqi_mean"], columns["dl_cqi_worst"])
-    rises = np.diff(np.where((cqi > 1) & (cqi < lte.MAX_CQI - 0.5), cqi, np.nan))
+    rises = np.diff(np.where((cqi > 1) & (cqi < MAX_CQI - 0.5), cqi, np.nan))
     steps_db = np.diff(columns["tx_power_db"])
     known = ~np.isnan(rises + steps_db) & ~(np.abs(np.diff(columns["ue_count"])) > 0)
-    moment = rises[known] @ steps_db[known] + _SLOPE_PRIOR_DB**2 / lte.DB_PER_CQI
+    moment = rises[known] @ steps_db[known] + _SLOPE_PRIOR_DB**2 / db_per_cqi
     return max(float(moment / (steps_db[known] @ steps_db[known] + _SLOPE_PRIOR_DB**2)), 0.0)
 
 
@@ -191,7 +160,7 @@ def _ues(link: str, columns: Columns, given_up_cqi: Array) -> tuple[Array, Array
     others = (mean - share * worst) / (1 - share)
     square = (variance + mean**2 - share * worst**2) / (1 - share)
     deviation = np.sqrt(np.maximum(square - others**2, 0))
-    cqis = np.clip([worst, others - deviation, others + deviation], 0, lte.MAX_CQI)
+    cqis = np.clip([worst, others - deviation, others + deviation], 0, MAX_CQI)
     return cqis, np.array([share, (1 - share) / 2, (1 - share) / 2])
 
 
@@ -200,7 +169,7 @@ def _filled(values: Array) -> Array:
     return np.asarray(np.interp(range(len(values)), known, values[known])) if len(known) else values
 
 
-def _shown_bps(table: RateTable, link: str, columns: Columns, tabled_bps: Array) -> tuple[Array, Array]:
+def _shown_bps(table: McsTable, link: str, columns: Columns, tabled_bps: Array) -> tuple[Array, Array]:
     """Return the rate of the MCS granted, and the best evidence of the rate reached, both at full airtime."""
     carried_bps, backlog_bits = columns[f"{link}_throughput_bps"], columns[f"{link}_backlog_bits"]
     behind = np.where(
@@ -211,7 +180,7 @@ def _shown_bps(table: RateTable, link: str, columns: Columns, tabled_bps: Array)
     # A queue at both ends of a period may be two downloads. It takes its neighbours too to show a full link.
     full = sliding_window_view(np.pad(behind, (2, 1)), 4).all(1)
     # Retransmissions enter the mean MCS with codes above any cap.
-    granted_bps = table.at_mcs(np.minimum(columns[f"{link}_mcs_used"], columns[f"{link}_mcs"]))
+    granted_bps = table.rate_bps(np.minimum(columns[f"{link}_mcs_used"], columns[f"{link}_mcs"]))
     with np.errstate(all="ignore"):
         least_bps = carried_bps / columns[f"{link}_airtime"]
         by_airtime_bps = carried_bps / columns[f"{link}_airtime_used"]
@@ -229,7 +198,7 @@ def _best_offset(ratios: Array, used: Array, level_std: float) -> float:
     variance = (ratios / level[:, None] - 1) ** 2 @ used / len(used) + _LEAST_SCATTER**2
     # The table errs alike in all periods of one CQI, so they are no more independent than there are CQIs.
     cost = (
-        min(len(used), lte.MAX_CQI) * np.log(variance)
+        min(len(used), MAX_CQI) * np.log(variance)
         + (np.log(level) / level_std) ** 2
         + (_OFFSETS_CQI / _OFFSET_STD_CQI) ** 2
     )

@@ -13,7 +13,7 @@ import numpy as np
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Link, Report, Setup
-from ranwatt_common.radio import lte
+from ranwatt_common.radio.carrier import Carrier, McsTable
 from ranwatt_sim.episode import Scenario, run_episode
 from ranwatt_sim.evaluation import speed_oracle
 from ranwatt_sim.evaluation.speeds import Speeds, limits
@@ -151,7 +151,7 @@ class LoadFollowing(_Baseline):
 
     def __init__(self, setup: Setup, goal: Goal) -> None:
         super().__init__(goal, _first_action(setup, goal))
-        self._setup = setup
+        self._setup, self._carrier = setup, Carrier.of(setup)
         self._ceiling = 0.0 if goal.power_cap_w else 1.0
 
     def observe(self, report: Report) -> tuple[str, ...]:
@@ -160,11 +160,8 @@ class LoadFollowing(_Baseline):
         if self.goal.power_cap_w and report.power_w is not None:
             over = report.power_w > self.goal.power_cap_w
             self._ceiling = 0.7 * self._ceiling if over else min(self._ceiling + 0.02, 1.0)
-        width = (setup.prbs or lte.REFERENCE_PRBS) / lte.REFERENCE_PRBS
-        dl_scale = setup.dl_peak_bps / lte.DL_RATE_BPS[-1] if setup.dl_peak_bps else width
-        ul_scale = setup.ul_peak_bps / lte.UL_RATE_BPS[23] if setup.ul_peak_bps else width
-        dl_need = _need(report.downlink, dl_scale, lte.DL_RATE_BPS, lte.DL_MCS_BY_CQI)
-        ul_need = _need(report.uplink, ul_scale, lte.UL_RATE_BPS[:24], lte.UL_MCS_BY_CQI)
+        dl_need = _need(report.downlink, self._carrier.downlink)
+        ul_need = _need(report.uplink, self._carrier.uplink)
         cqi = report.downlink.cqi_worst or report.downlink.cqi_mean or 0
         room = min(0.5, 1 - self.goal.speed_share)
         step_db = 2 if dl_need > 1.4 * room or cqi < 3 else -1 if dl_need < room and cqi > 4 else 0
@@ -239,14 +236,13 @@ def _first_action(setup: Setup, goal: Goal) -> Action:
     return setup.safe_actions[0] if goal.power_cap_w else setup.uncontrolled
 
 
-def _need(link: Link, scale: float, rates_bps: Sequence[float], mcs_by_cqi: Sequence[int]) -> float:
+def _need(link: Link, table: McsTable) -> float:
     """Return the airtime that a link's arrivals need, at the rate that it ran at or else by the tables."""
     if link.arrivals_bps is None:
         return 1.0
     if link.airtime_used and link.throughput_bps:
         return link.airtime_used * link.arrivals_bps / link.throughput_bps
-    mcs = min(mcs_by_cqi[int(link.cqi_mean or 0)], len(rates_bps) - 1)
-    return link.arrivals_bps / (scale * rates_bps[mcs])
+    return link.arrivals_bps / float(table.achievable_bps(int(link.cqi_mean or 0), table.top_mcs))
 
 
 def _published(scenario: Scenario, goal: Goal) -> Policy:

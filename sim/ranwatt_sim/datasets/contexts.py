@@ -6,7 +6,8 @@ from typing import Final
 import numpy as np
 
 from ranwatt_common.errors import InputError
-from ranwatt_common.radio import lte
+from ranwatt_common.messages import MAX_CQI
+from ranwatt_common.radio.carrier import Carrier
 from ranwatt_common.tables import report_csv
 from ranwatt_common.tables.reader import Table, read_table
 from ranwatt_sim.world import phy
@@ -17,7 +18,7 @@ MAX_BYTES: Final = 128 * 2**20
 
 _METRICS_MARK, _EXPORT_MARK = "tx_brate_downlink_mbps", "dl_arrivals_bps"
 _ROUNDED_MS: Final = 10_000  # The finest decimal rounding that is coarser than a period.
-_EDGES_DB: Final = np.array([0.0, *lte.CQI_MIN_SNR_DB, 31.0])
+_EDGES_DB: Final = np.array([0.0, *Carrier.lte().cqi_min_snr_db, 31.0])
 _ESTIMATE_BY_CQI_DB: Final = (_EDGES_DB[:-1] + _EDGES_DB[1:]) / 2
 
 
@@ -74,7 +75,7 @@ def _from_metrics(table: Table) -> tuple[Floats, Floats, Floats, Floats]:
             total_bps += np.nan_to_num(mean(rate_bps, rows)) + np.bincount(second[rows], growth_bits, seconds)
         return np.maximum(total_bps, 0)
 
-    cqi, sinr_db = column("dl_cqi", lte.MAX_CQI), column("ul_sinr", 100, -50)
+    cqi, sinr_db = column("dl_cqi", MAX_CQI), column("ul_sinr", 100, -50)
     return (
         arrivals_bps(_METRICS_MARK, "dl_buffer_bytes"),
         arrivals_bps("rx_brate_uplink_mbps", "ul_buffer_bytes"),
@@ -125,5 +126,5 @@ def _from_export(path: Path, cell_id: str | None) -> tuple[Floats, Floats, Float
 
 def _snr_db(cqi: Floats, link: phy.Phy) -> Floats:
     return phy.true_snr_db(
-        np.interp(cqi, np.arange(lte.MAX_CQI + 1), _ESTIMATE_BY_CQI_DB) - link.estimate_bias_db
+        np.interp(cqi, np.arange(MAX_CQI + 1), _ESTIMATE_BY_CQI_DB) - link.estimate_bias_db
     )

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranwatt_common.errors import InputError
-from ranwatt_common.radio.lte import REFERENCE_PRBS
 from ranwatt_common.tables.reader import Table, read_table
 from ranwatt_sim.world.base import Floats
+from ranwatt_sim.world.phy import PRBS
 
 MAX_BYTES: Final = 64 * 2**20
 
@@ -109,9 +109,9 @@ def _check_conditions(table: Table, worked: NDArray[np.bool_]) -> None:
     if "BW" in table:
         prbs = table.numbers("BW", missing=True)
         table.require(
-            ~worked | np.isnan(prbs) | (prbs == REFERENCE_PRBS),
+            ~worked | np.isnan(prbs) | (prbs == PRBS),
             "BW",
-            f"{REFERENCE_PRBS} PRBs; the simulator's cell is 10 MHz wide, so keep only rows of that width",
+            f"{PRBS} PRBs; the simulator's cell is 10 MHz wide, so keep only rows of that width",
         )
     if "UL/DL" in table and "selected_mcs_ul" not in table:
         uplink = np.array([text.casefold() in ("ul", "") for text in table.texts("UL/DL")])

@@ -12,10 +12,11 @@ from scipy.ndimage import distance_transform_edt
 from ranwatt_common.actions import Action, ActionSpace
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Link, Setup
-from ranwatt_common.radio.lte import REFERENCE_PRBS, cqi_from_snr
+from ranwatt_common.radio.carrier import Carrier
 from ranwatt_sim.datasets.rows import Rows
 from ranwatt_sim.world.base import Choices, Floats, Outcome, Pair, link_reward
 from ranwatt_sim.world.conditions import wander
+from ranwatt_sim.world.phy import PRBS
 
 MAX_ENTRIES: Final = 4_000_000
 """The limit on UE gains × actions."""
@@ -74,7 +75,7 @@ class TraceWorld:
         """Let the gain follow an AR(1) about 36, with coefficient 0.95 and steps of 1.5, within 26 to 60."""
         gains = np.clip(36 + wander(np.random.default_rng(seed), (periods,), 1.5), 26, 60)
         midpoints = (measurements.gains[1:] + measurements.gains[:-1]) / 2
-        setup = Setup(f"trace-{seed}", measurements.actions, 1000, prbs=REFERENCE_PRBS)
+        setup = Setup(f"trace-{seed}", measurements.actions, 1000, prbs=PRBS)
         offered_bps = np.tile(measurements.offered_bps, (periods, 1))
         return cls(setup, measurements, np.searchsorted(midpoints, gains), offered_bps)
 
@@ -88,7 +89,7 @@ class TraceWorld:
         dl_bps, ul_bps, power_w, reading_w, dl_cqi, ul_snr_db = row.tolist()
         links = (
             Link(throughput_bps=dl_bps) if np.isnan(dl_cqi) else Link(dl_cqi, 0.0, throughput_bps=dl_bps),
-            Link(float(cqi_from_snr(ul_snr_db)), 0.0, throughput_bps=ul_bps),
+            Link(float(Carrier.lte().reported_cqi(ul_snr_db)), 0.0, throughput_bps=ul_bps),
         )
         return Outcome(
             (min(dl_bps, demand_bps[0]), min(ul_bps, demand_bps[1])), power_w, 0.0, reading_w, links

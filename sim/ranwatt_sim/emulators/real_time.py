@@ -11,7 +11,7 @@ import numpy as np
 
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.messages import Link, Report, Setup
-from ranwatt_common.radio.lte import CQI_MIN_SNR_DB
+from ranwatt_common.radio.carrier import Carrier
 from ranwatt_sim.station.quirks import Quirks
 from ranwatt_sim.station.streams import SimulatedCell
 from ranwatt_sim.world.base import Outcome
@@ -47,7 +47,11 @@ class Ue:
     @property
     def ul_snr_db(self) -> float | None:
         cqi = self.uplink.cqi_mean
-        return None if cqi is None else float(np.interp(cqi, range(16), (0.0, *CQI_MIN_SNR_DB))) + 0.1
+        return (
+            None
+            if cqi is None
+            else float(np.interp(cqi, range(16), (0.0, *Carrier.lte().cqi_min_snr_db))) + 0.1
+        )
 
 
 class RealTimeCell:

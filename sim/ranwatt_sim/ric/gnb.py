@@ -13,11 +13,11 @@ from ranwatt_agent.node.clock_lease import ClockLease
 from ranwatt_agent.node.telemetry import TelemetryServer
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Report
-from ranwatt_common.radio.lte import REFERENCE_PRBS
 from ranwatt_sim.episode import Scenario
 from ranwatt_sim.ric import wire
 from ranwatt_sim.ric.faults import Fault
 from ranwatt_sim.ric.prb_day import prb_percent
+from ranwatt_sim.world.phy import PRBS
 from ranwatt_xapp.e2.codec import WireError, e2ap, kpm, quota
 from ranwatt_xapp.e2.kpm_report import CQI, NODE_NAMES, PRB_USE, THROUGHPUTS, VOLUMES
 
@@ -70,7 +70,7 @@ class Gnb:
     ) -> None:
         self.cell, self.faults = scenario.cell(), set(faults)
         self.setup = self.cell.setup()
-        self._prbs = self.setup.prbs or REFERENCE_PRBS
+        self._prbs = self.setup.prbs or PRBS
         self._gnb_id = FIRST_GNB_ID + index
         self.name = f"gnbd_001_001_{self._gnb_id:06x}_0"
         self.host_action = self.setup.uncontrolled

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Link, Report
-from ranwatt_common.radio.lte import REFERENCE_PRBS
 from ranwatt_sim import scenarios
 from ranwatt_sim.episode import Scenario
 from ranwatt_sim.station.quirks import Quirks
@@ -15,13 +14,14 @@ from ranwatt_sim.suite import with_goals
 from ranwatt_sim.world.conditions import Conditions
 from ranwatt_sim.world.further import FurtherWorld
 from ranwatt_sim.world.model import ModelledWorld
+from ranwatt_sim.world.phy import PRBS
 from ranwatt_sim.world.platform import NUC
 from ranwatt_xapp.e2.config import NodeConfig
 from ranwatt_xapp.e2.kpm_report import airtime_used
 
 
 def prb_cell(
-    name: str, seed: int, conditions: Conditions, period_ms: int = 1000, prbs: int = REFERENCE_PRBS
+    name: str, seed: int, conditions: Conditions, period_ms: int = 1000, prbs: int = PRBS
 ) -> Scenario:
     """Return a cell on the measured platform, with goals that suit its one knob.
 
@@ -39,7 +39,7 @@ def prb_day(seed: int, periods: int = scenarios.DAY_PERIODS, period_ms: int = 10
 
 def hosted_day(seed: int, periods: int = scenarios.DAY_PERIODS) -> Scenario:
     """Return a day's files on such a cell, on a desktop whose agent offers its clock and reads RAPL."""
-    actions = NodeConfig(prbs=REFERENCE_PRBS).setup("day", 1000).actions
+    actions = NodeConfig(prbs=PRBS).setup("day", 1000).actions
     scenario = scenarios.host_day(seed, periods, actions=actions, quirks=Quirks())
     world = scenario.world
     assert isinstance(world, FurtherWorld)
@@ -81,4 +81,4 @@ class _RoundedElasticCell(_RoundedCell, ElasticCell):
 
 
 def _rounded(link: Link) -> Link:
-    return replace(link, airtime_used=airtime_used(prb_percent(link, REFERENCE_PRBS), REFERENCE_PRBS))
+    return replace(link, airtime_used=airtime_used(prb_percent(link, PRBS), PRBS))

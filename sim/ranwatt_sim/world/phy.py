@@ -16,6 +16,9 @@ from scipy.special import expit
 from ranwatt_common.radio import lte
 from ranwatt_sim.world.base import Floats
 
+PRBS: Final = lte.REFERENCE_PRBS
+"""The width of every simulated cell: 10 MHz."""
+
 SNR_STEP_DB: Final = 0.1
 SNR_GRID_DB: Final = np.arange(-150, 451) * SNR_STEP_DB
 TARGET_BLER: Final = 0.05
@@ -78,7 +81,7 @@ class Phy:
         return np.asarray(np.asarray(snr_db)[..., None] - self.half_lost_db)
 
 
-DOWNLINK: Final = Phy(lte.DL_RATE_BPS, _DL_HALF_LOST_DB, lte.DL_MCS_BY_CQI, 0.9)
+DOWNLINK: Final = Phy(lte.DL_RATE_BPS, _DL_HALF_LOST_DB, lte.DL_MCS_BY_CQI, lte.SNR_ESTIMATE_BIAS_DB)
 UPLINK: Final = Phy(lte.UL_RATE_BPS[:24], _UL_HALF_LOST_DB, lte.UL_MCS_BY_CQI, 0.0, _UL_PASS_DECAY_DB)
 
 

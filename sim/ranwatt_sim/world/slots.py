@@ -16,10 +16,11 @@ import numpy as np
 
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Link, Processing
+from ranwatt_common.radio.carrier import Carrier
 from ranwatt_sim.world.base import Floats
 from ranwatt_sim.world.host import EMPTY_SLOT_US, FULL_US, TAIL_SHAPE, Host, work_share
 
-SLOTS: Final = 1000
+SLOTS: Final = Carrier.lte().slots_per_s
 """In a period of one second."""
 SAFE_LATE_SHARE: Final = 0.001
 """Safe clocks make a slot late in at most this share of the periods."""

@@ -19,8 +19,8 @@ from typing import Final, Self
 import numpy as np
 
 from ranwatt_common.actions import MAX_LEVELS_PER_KNOB
-from ranwatt_common.radio import lte
-from ranwatt_common.radio.capacity import RateTable
+from ranwatt_common.messages import MAX_CQI
+from ranwatt_common.radio.carrier import Carrier
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.intervals import SLICES, ConfidenceInterval, merge_smallest
 from ranwatt_xapp.accounting.readings import Mask
@@ -94,8 +94,9 @@ class PowerRegressors:
         """:param knots: the further knobs to fit, as :func:`knots_of` gives them. By default, all."""
         knots = knots_of(history) if knots is None else knots
         raised_db = history.baseline("tx_power_db") - history["tx_power_db"]
+        raised_cqi = raised_db / Carrier.of(history.setup).db_per_cqi
         (dl, dl_baseline), (ul, ul_baseline) = (
-            _link_use(history, link, raised_db / lte.DB_PER_CQI if link == "dl" else 0.0) for link in LINKS
+            _link_use(history, link, raised_cqi if link == "dl" else 0.0) for link in LINKS
         )
 
         def join(downlink: Array, uplink: Array, tx_power_db: Array) -> Array:
@@ -200,15 +201,15 @@ def _hats(levels: Array, at: Array) -> Array:
 
 def _link_use(history: History, link: str, cqi_gain: Array | float) -> tuple[Array, Array]:
     """Return a link's airtime in use and its throughput over its peak: as it was, and at the baseline."""
-    table = RateTable(history.setup, link)
+    table = Carrier.of(history.setup)[link]
     peak_bps = table.peak_bps
 
     def rate(mcs_cap: Array, cqi: Array) -> Array:
-        return table.rates_bps(cqi, mcs_cap) / peak_bps
+        return table.achievable_bps(cqi, mcs_cap) / peak_bps
 
     carried, offered = history.throughput_bps(link) / peak_bps, history[f"{link}_arrivals_bps"] / peak_bps
     cqi = history[f"{link}_cqi_mean"]
-    cqi = np.where(np.isnan(cqi) & (offered == 0), lte.MAX_CQI, cqi)
+    cqi = np.where(np.isnan(cqi) & (offered == 0), MAX_CQI, cqi)
     needed = carried / rate(history[f"{link}_mcs"], cqi)
     used = history[f"{link}_airtime_used"]
     both = ~np.isnan(used + needed)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ranwatt_common.actions import KNOBS, Action
 from ranwatt_common.measurements import MEASUREMENTS
 from ranwatt_common.messages import Ruler, Setup
-from ranwatt_common.radio.capacity import LINKS as LINKS
+from ranwatt_common.radio.carrier import LINKS as LINKS
 from ranwatt_common.radio.speed import Speeds
 from ranwatt_common.tables.origin import ORIGIN_COLUMNS, Origin
 from ranwatt_common.tables.report_order import measured_order

@@ -10,7 +10,7 @@ from typing import Final
 
 import numpy as np
 
-from ranwatt_common.radio.capacity import peak_rates_bps
+from ranwatt_common.radio.carrier import Carrier
 from ranwatt_common.tables.origin import Origin
 from ranwatt_xapp.accounting.estimated import PowerRegressors, knots_of
 from ranwatt_xapp.accounting.history import LINKS, History
@@ -81,7 +81,7 @@ class _Books:
     def suit(self, history: History) -> bool:
         """Tell whether the history has this fit's meter and carrier, and no knob or level that it lacks."""
         declared = history.setup.actions.more
-        return (self.origin, self.peaks_bps) == (history.origin, peak_rates_bps(history.setup)) and all(
+        return (self.origin, self.peaks_bps) == (history.origin, Carrier.of(history.setup).peaks_bps) and all(
             np.isin(
                 np.r_[declared.get(knob, ()), baseline[~np.isnan(baseline)]], self.knots.get(knob, ())
             ).all()
@@ -137,7 +137,7 @@ class SavingAccumulator:
             # The watts of different meters are never added, so another meter starts from nothing.
             earlier = books.savings() if books and books.origin == history.origin else []
             books = self._books = _Books(
-                history.origin, peak_rates_bps(history.setup), knots_of(history), earlier
+                history.origin, Carrier.of(history.setup).peaks_bps, knots_of(history), earlier
             )
             fitted = ready
         recent = np.arange(len(history)) >= len(history) - RECENT_PERIODS

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ranwatt_common.radio.capacity import peak_rates_bps
+from ranwatt_common.radio.carrier import Carrier
 from ranwatt_common.tables.origin import Origin
 from ranwatt_xapp.accounting.estimated import PowerRegressors
 from ranwatt_xapp.accounting.history import LINKS, History
@@ -114,7 +114,7 @@ def summarise(history: History) -> Summary:
         cell_id=history.setup.cell_id,
         origin=history.origin,
         prbs=history.setup.prbs,
-        peak_bps=peak_rates_bps(history.setup),
+        peak_bps=Carrier.of(history.setup).peaks_bps,
         first_unix_ms=int(history["received_unix_ms"].min()),
         last_unix_ms=int(history["received_unix_ms"].max()),
         periods=len(history),

@@ -7,7 +7,7 @@ from typing import Annotated, Final, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from ranwatt_common.actions import MAX_LEVELS_PER_KNOB, ActionSpace
+from ranwatt_common.actions import MAX_LEVELS_PER_KNOB, MAX_MCS, ActionSpace
 from ranwatt_common.config_file import read_toml, validate
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import MAX_ID_LENGTH, MAX_PERIOD_MS, MAX_PRBS, MAX_RATE_BPS, Setup
@@ -100,7 +100,7 @@ class NodeConfig(_Table):
 
     def setup(self, name: str, period_ms: int) -> Setup:
         """Declare the cell. E2 offers one knob: a cap on the PRBs of both links."""
-        actions = ActionSpace((0.0,), (28,), self._shares, (28,), self._shares, shared_airtime=True)
+        actions = ActionSpace((0.0,), (MAX_MCS,), self._shares, (MAX_MCS,), self._shares, shared_airtime=True)
         return Setup(self.cell_id or name, actions, period_ms, self.prbs, self.dl_peak_bps, self.ul_peak_bps)
 
 

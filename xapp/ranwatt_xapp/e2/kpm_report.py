@@ -11,8 +11,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Final, TypeAlias
 
-from ranwatt_common.messages import MAX_RATE_BPS, Link, Report
-from ranwatt_common.radio.lte import MAX_CQI
+from ranwatt_common.messages import MAX_CQI, MAX_RATE_BPS, Link, Report
 
 log = logging.getLogger(__name__)
 

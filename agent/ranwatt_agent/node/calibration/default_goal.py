@@ -15,7 +15,7 @@ from ranwatt_agent.node.calibration.trials import Setting, TrialRunner
 from ranwatt_common.actions import Action
 from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Setup
-from ranwatt_common.radio.capacity import LINKS
+from ranwatt_common.radio.carrier import LINKS
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,8 @@ import numpy as np
 from ranwatt_agent.node.calibration.trials import Setting
 from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Report, Setup
-from ranwatt_common.radio.capacity import LINKS, Array, Capacity, capacities, columns_of
+from ranwatt_common.radio.capacity import Array, Capacity, capacities, columns_of
+from ranwatt_common.radio.carrier import LINKS
 from ranwatt_common.radio.speed import download_speed_bps
 
 _FULL_SHARE: Final = 0.9

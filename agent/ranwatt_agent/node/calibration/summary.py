@@ -9,7 +9,7 @@ from ranwatt_agent.node.calibration.experiment import KnobCalibration
 from ranwatt_agent.node.calibration.treatment import Treatment
 from ranwatt_agent.node.calibration.verdict import verdict
 from ranwatt_common.knobs.clocks import CLOCKS
-from ranwatt_common.radio.capacity import LINKS
+from ranwatt_common.radio.carrier import LINKS
 
 _COLUMNS: Final = {
     "measured_w": ("measured W", 1.0),

@@ -14,6 +14,7 @@ from ranwatt_common.errors import RanwattError
 from ranwatt_common.guard import Trouble
 from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Report, Ruler
+from ranwatt_common.radio.carrier import Carrier
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,6 @@ POWER_STEP_DB: Final = 3.0
 LEAST_CQI: Final = 3.0
 LONGEST_WAIT_PERIODS: Final = 200
 """The longest that a setting is held for a slow meter."""
-_DB_PER_CQI: Final = 2.0
 _MAX_SILENT_PERIODS: Final = 10
 _NO_SLACK: Final = "skipped: too little slack, or none in sight"
 
@@ -142,11 +142,12 @@ class TrialRunner:
     def _approach(self, action: Action) -> bool:
         """Lower TX power step by step while the weakest UE can spare it, and return whether it can all."""
         guard, levels_db = self._cell.guard, self._cell.setup.actions.tx_power_db
+        db_per_cqi = Carrier.of(self._cell.setup).db_per_cqi
         while (now_db := (guard.in_force or guard.baseline).tx_power_db) > action.tx_power_db:
             below = [level_db for level_db in levels_db if action.tx_power_db <= level_db < now_db]
             next_db = min((db for db in below if db >= now_db - POWER_STEP_DB), default=below[-1])
             cqi = self.reports[-1].downlink.cqi_worst
-            if cqi is None or cqi - (now_db - next_db) / _DB_PER_CQI < LEAST_CQI or guard.holding:
+            if cqi is None or cqi - (now_db - next_db) / db_per_cqi < LEAST_CQI or guard.holding:
                 guard.restore()
                 self.step()
                 return False

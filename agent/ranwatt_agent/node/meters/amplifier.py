@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Link, Report, Setup
-from ranwatt_common.radio.lte import DL_RATE_BPS, REFERENCE_PRBS
+from ranwatt_common.radio.carrier import Carrier
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,5 @@ def _airtime(downlink: Link, setup: Setup) -> float | None:
         return downlink.throughput_bps
     if downlink.mcs_used is None:
         return None
-    scale = (setup.prbs or REFERENCE_PRBS) / REFERENCE_PRBS
-    if setup.dl_peak_bps:
-        scale = setup.dl_peak_bps / DL_RATE_BPS[setup.uncontrolled.dl_mcs]
-    return min(downlink.throughput_bps / (scale * DL_RATE_BPS[min(round(downlink.mcs_used), 28)]), 1.0)
+    rate_bps = Carrier.of(setup).downlink.rate_bps(round(downlink.mcs_used))
+    return min(downlink.throughput_bps / float(rate_bps), 1.0)

@@ -8,17 +8,12 @@ from typing import Final
 import numpy as np
 from scipy.linalg import block_diag
 
-from ranwatt_common.messages import Link
-from ranwatt_common.radio.lte import CQI_MIN_SNR_DB, MAX_CQI
+from ranwatt_common.messages import MAX_CQI, Link
+from ranwatt_common.radio.carrier import Carrier
 from ranwatt_xapp.policy.gp import Inputs
 from ranwatt_xapp.policy.models.smoothing import Smoother
 from ranwatt_xapp.policy.numerics import OUTLIER_SIGMAS, Array
 
-# srsRAN's table is fed an estimate that behaves like (signal + noise) / noise, plus 0.9 dB. These are the
-# true SNRs at its thresholds, where a mean CQI is halfway between two whole values.
-_THRESHOLDS_DB: Final = 10 * np.log10(10 ** ((np.array(CQI_MIN_SNR_DB) - 0.9) / 10) - 1)
-_SNR_DB: Final = np.array([_THRESHOLDS_DB[0] - 2, *_THRESHOLDS_DB, _THRESHOLDS_DB[-1] + 1])
-_CQI: Final = np.array([0, *np.arange(1 / 2, MAX_CQI), MAX_CQI])
 _CLIPPED_CQI: Final = MAX_CQI - 1 / 4
 
 LEAST_SNR_DB: Final = 0.0
@@ -76,8 +71,8 @@ class Channel:
     One mean CQI would not do: CQI stops at 15, and the weakest UE takes most of the airtime.
     """
 
-    def __init__(self, gains: KnobGains) -> None:
-        self.gains = gains
+    def __init__(self, carrier: Carrier, gains: KnobGains) -> None:
+        self._carrier, self.gains = carrier, gains
         self._levels_db = Smoother(prior_std=1.0), Smoother(prior_std=1.0)
         self._measured_at: Mapping[str, float] | None = None
         self._period = self._heard_at = self._ue_count = 0
@@ -123,7 +118,7 @@ class Channel:
             return list(self.cqis(levels).tolist())
         cqis, weak, before = self._split(link, ue_count), self._levels_db[0], self._measured_at
         self._heard_at = self._period
-        snrs_db = np.interp(cqis, _CQI, _SNR_DB).tolist()
+        snrs_db = self._carrier.snr_for_cqi(cqis).tolist()
         self._measured_at = levels if 0 < cqis[0] < _CLIPPED_CQI else None
         if before and self._measured_at and any(before[knob] != levels[knob] for knob in self.gains.knobs):
             snr_before_db = (weak.mean or 0.0) + self.gains(before)
@@ -141,7 +136,7 @@ class Channel:
     def cqis(self, levels: Inputs, offset_db: Array | float = 0.0) -> Array:
         """Return the groups' next CQIs along a first axis, at ``offset_db`` more SNR. Unknown is 15."""
         levels_db = [math.inf if each.mean is None else each.mean for each in self._levels_db]
-        return cqi_at(np.add.outer(levels_db, offset_db + self.gains(levels)))
+        return self._carrier.cqi_for_snr(np.add.outer(levels_db, offset_db + self.gains(levels)))
 
     def _split(self, link: Link, ue_count: int | None) -> list[float]:
         """Return two CQIs that have the reported mean, variance and minimum. For two UEs they are exact."""
@@ -153,8 +148,3 @@ class Channel:
         strong = min(mean + variance / (mean - weak), MAX_CQI)
         self.weak_share = (strong - mean) / (strong - weak)
         return [weak, strong]
-
-
-def cqi_at(snr_db: Array | float) -> Array:
-    """Return the mean CQI that srsRAN reports at an SNR."""
-    return np.asarray(np.interp(snr_db, _SNR_DB, _CQI))

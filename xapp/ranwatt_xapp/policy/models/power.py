@@ -7,9 +7,9 @@ from typing import Final, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from ranwatt_common.actions import Action
+from ranwatt_common.actions import MAX_MCS, Action
 from ranwatt_common.knobs.clocks import CLOCKS
-from ranwatt_common.radio import lte
+from ranwatt_common.messages import MAX_CQI
 from ranwatt_xapp.policy.base import RECALL_PERIODS
 from ranwatt_xapp.policy.gp import Curve, Inputs, OnlineGP, Records, Term
 from ranwatt_xapp.policy.gp.posterior import Prediction
@@ -48,7 +48,7 @@ def _terms(further: FurtherKnobs) -> tuple[Term, ...]:
             Term(f"{link}_bits", WORK, mean=WORK),
             Term(f"{link}_dense", WORK, mean=DETAIL),
             Term(f"{link}_used", DETAIL, curve=Curve(f"{link}_used", 0, 1, 2)),
-            Term(f"{link}_used", DETAIL, curve=Curve(f"{link}_mcs_used", 0, lte.MAX_MCS, KNOTS)),
+            Term(f"{link}_used", DETAIL, curve=Curve(f"{link}_mcs_used", 0, MAX_MCS, KNOTS)),
         )
     )
     return (
@@ -56,7 +56,7 @@ def _terms(further: FurtherKnobs) -> tuple[Term, ...]:
         *per_link,
         Term("both_used", WORK),
         # The turbo decoder takes more passes as the margin runs out, by how much depends on the CQI.
-        Term("ul_strained", WORK, mean=WORK, curve=Curve("ul_cqi", 0, lte.MAX_CQI, lte.MAX_CQI + 1)),
+        Term("ul_strained", WORK, mean=WORK, curve=Curve("ul_cqi", 0, MAX_CQI, MAX_CQI + 1)),
         Term("ul_used", DETAIL, curve=Curve("ul_margin", -MAX_MARGIN, MAX_MARGIN, 2 * KNOTS)),
         # An amplifier draws in proportion to its output or, in class AB, to the square root of that.
         Term("gain", AMPLIFIER / 4, mean=AMPLIFIER / 4),
@@ -124,7 +124,7 @@ class PowerModel:
         inputs: dict[str, Array | float] = {"one": 1.0, **self._further.inputs(levels)}
         for link, work, peak_bps in zip(self._links, works, self._peaks_bps, strict=True):
             # A cap admits 16QAM or does not. The channel admits it by degrees, as UEs differ and fade.
-            above = levels[f"{link.name}_mcs"] + (1 - lte.FIRST_16QAM_MCS[link.name])
+            above = levels[f"{link.name}_mcs"] + (1 - link.carrier[link.name].modulation_orders.index(4))
             dense = (above > 0) * expit(above + work.coding.margin)
             inputs[f"{link.name}_used"] = work.airtime
             inputs[f"{link.name}_bits"] = work.throughput_bps / peak_bps

@@ -11,9 +11,8 @@ from typing import Final
 import numpy as np
 
 from ranwatt_common.actions import Action
-from ranwatt_common.messages import Report, Setup
-from ranwatt_common.radio.capacity import peak_rates_bps
-from ranwatt_common.radio.lte import MAX_CQI
+from ranwatt_common.messages import MAX_CQI, Report, Setup
+from ranwatt_common.radio.carrier import Carrier
 from ranwatt_xapp.policy.base import RECALL_PERIODS, Decision, Estimate, Mode
 from ranwatt_xapp.policy.fitters import BACKGROUND
 from ranwatt_xapp.policy.goals import Balance, Cap, Goal, reward
@@ -61,7 +60,9 @@ class PublishedPolicy:
         self._metering = Metering(setup.period_ms)
         self._grid = Grid(setup.actions)
         self._rng = np.random.default_rng(settings.seed)
-        self._context_span = np.array([(MAX_CQI, _CQI_VARIANCE_SPAN, peak) for peak in peak_rates_bps(setup)])
+        self._context_span = np.array(
+            [(MAX_CQI, _CQI_VARIANCE_SPAN, peak) for peak in Carrier.of(setup).peaks_bps]
+        )
         self._lowest = np.array(setup.actions.lowest.levels())
         span = np.array(setup.actions.highest.levels()) - self._lowest
         self._knob_span = np.where(span > 0, span, np.inf)  # A fixed knob says nothing.

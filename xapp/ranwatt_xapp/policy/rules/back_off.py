@@ -27,7 +27,7 @@ class BackOff:
     def __init__(self, setup: Setup) -> None:
         self._baseline = setup.uncontrolled
         self._extras = [knob for knob in self._baseline.more if knob not in CLOCKS]
-        self.departures = Departures(self._baseline, patient=True)
+        self.departures = Departures(setup, patient=True)
         self._recent: deque[tuple[Action, Report]] = deque(maxlen=SUSPECT_PERIODS)
         self._tolerated = {knob: (level, level) for knob, level in self._baseline.items()}
         """The range of each knob's levels that the UEs have been seen to tolerate."""

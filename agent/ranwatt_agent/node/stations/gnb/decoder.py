@@ -12,7 +12,8 @@ from ranwatt_agent.node.stations.gnb.rlc import Bearers
 from ranwatt_agent.node.stations.gnb.rounds import Rounds, SchedulerMessage
 from ranwatt_agent.node.stations.kpi.snapshot import PowerSample, Release, Snapshot, UeMetrics
 from ranwatt_agent.node.stations.records import Decoder, Record, bits, number, unix_s
-from ranwatt_common.radio.lte import MAX_CQI, cqi_from_snr
+from ranwatt_common.messages import MAX_CQI
+from ranwatt_common.radio.carrier import Carrier
 
 _MAX_POWERS: Final = 4096
 
@@ -24,10 +25,15 @@ class GnbDecoder(Decoder):
     """
 
     def __init__(
-        self, pci: int | None = None, nominal_s: float = 1.0, latencies: GnbLatencies | None = None
+        self,
+        pci: int | None = None,
+        nominal_s: float = 1.0,
+        latencies: GnbLatencies | None = None,
+        carrier: Carrier | None = None,
     ) -> None:
         super().__init__(pci, nominal_s)
         self.latencies, self._phy_follows = latencies or GnbLatencies(), False
+        self._carrier = carrier or Carrier.lte()
         self._waiting: list[Snapshot] = []
         self._rounds, self._bearers = Rounds(pci, nominal_s), Bearers(nominal_s)
         self._unlisted = UnlistedTraffic(nominal_s)
@@ -102,7 +108,7 @@ class GnbDecoder(Decoder):
             message.end_s,
             self._elapsed_s(message.end_s),
             downlink={ue["rnti"]: _link(ue, "dl", number(ue, "cqi", 1, MAX_CQI), "dl_bs") for ue in ues},
-            uplink={ue["rnti"]: _link(ue, "ul", _uplink_cqi(ue), "bsr") for ue in ues},
+            uplink={ue["rnti"]: _link(ue, "ul", _uplink_cqi(ue, self._carrier), "bsr") for ue in ues},
             dl_counted_bps=counted_bps,
             dl_drops_counted=counted_bps is not None,
             dl_delays=delays,
@@ -115,9 +121,9 @@ def _scheduled(ue: Record, link: str) -> bool:
     return any(ue.get(f"{link}_{field}") for field in ("nof_ok", "nof_nok", "brate"))
 
 
-def _uplink_cqi(ue: Record) -> float | None:
+def _uplink_cqi(ue: Record, carrier: Carrier) -> float | None:
     snr_db = number(ue, "pusch_snr_db", -50, 400)
-    return cqi_from_snr(snr_db) if snr_db is not None and _scheduled(ue, "ul") else None
+    return carrier.reported_cqi(snr_db) if snr_db is not None and _scheduled(ue, "ul") else None
 
 
 def _link(ue: Record, link: str, cqi: float | None, backlog_key: str) -> UeMetrics:

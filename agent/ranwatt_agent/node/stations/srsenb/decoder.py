@@ -8,7 +8,10 @@ from ranwatt_agent.node.stations.kpi.snapshot import Release, Snapshot, UeMetric
 from ranwatt_agent.node.stations.records import Decoder, Record, bits, number, unix_s
 from ranwatt_agent.node.stations.srsenb.latency import BearerLatency
 from ranwatt_common.errors import InputError
-from ranwatt_common.radio.lte import MAX_CQI, cqi_from_snr
+from ranwatt_common.messages import MAX_CQI
+from ranwatt_common.radio.carrier import Carrier
+
+_CARRIER: Final = Carrier.lte()
 
 # The ``asn1_type`` of ``rrc_log`` events. A release's ``additional`` is its cause.
 _REESTABLISHMENT_REQUEST: Final = 5
@@ -171,7 +174,7 @@ def _downlink(ue: Record) -> UeMetrics:
 def _uplink(ue: Record) -> UeMetrics:
     snr_db = number(ue, "ul_snr", -50, 400)  # A channel without noise gives well over 100 dB.
     return UeMetrics(
-        cqi=cqi_from_snr(snr_db) if snr_db else None,
+        cqi=_CARRIER.reported_cqi(snr_db) if snr_db else None,
         mcs=_mcs(ue, "ul"),
         throughput_bps=number(ue, "ul_bitrate"),
         backlog_bits=bits(number(ue, "ul_bsr")),
