@@ -12,7 +12,7 @@ from ranwatt_sim.episode import Episode
 from ranwatt_sim.evaluation import score
 from ranwatt_sim.station.quirks import Quirks
 from ranwatt_xapp.app import XApp
-from ranwatt_xapp.config import CellConfig
+from ranwatt_xapp.config import CellConfig, goal_values
 from ranwatt_xapp.policy import Cap, Save
 from tests.xapp.toys import stored
 
@@ -42,7 +42,7 @@ def busy(quirks, periods=400):
 def test_a_frozen_meter_keeps_the_cap_and_is_named(run, caplog):
     def lower_the_cap(fleet, period):  # So that the power moves, and the reading should have followed.
         if period == 100:
-            fleet.store.set_overrides(f"steady-{SEED}", goal=Cap(11.5))
+            fleet.store.set_overrides(f"steady-{SEED}", goal=goal_values(Cap(11.5)))
 
     episode, xapp = run(busy(Quirks(meter_frozen_from=20, meter_step_w=0.1), 200), Cap(12.0), lower_the_cap)
     assert episode.column("power_w").max() <= 12

@@ -6,8 +6,7 @@ import pytest
 
 from ranwatt_common.errors import InputError
 from ranwatt_xapp.commands import options
-from ranwatt_xapp.config import XAppConfig, load_cells
-from ranwatt_xapp.goal_spec import goal_spec, make_goal
+from ranwatt_xapp.config import XAppConfig, goal_values, load_cells, make_goal
 from ranwatt_xapp.policy import Balance, Cap, Model, Save, Settings
 from ranwatt_xapp.rpc.goal_wire import decode_goal, encode_goal
 
@@ -112,8 +111,8 @@ def test_retention_of_nothing_is_refused():
 
 @pytest.mark.parametrize("goal", [Save(0.9), Balance(0.0), Balance(2.0, ((1.0, 0.0), (3.0, 9.0))), Cap(12.5)])
 def test_a_goal_survives_the_store_and_the_wire(goal):
-    assert make_goal(json.loads(json.dumps(goal_spec(goal)))) == goal
-    assert decode_goal(encode_goal(goal)) == goal
+    assert make_goal(json.loads(json.dumps(goal_values(goal)))) == goal
+    assert make_goal(decode_goal(encode_goal(goal_values(goal)))) == goal
 
 
 def test_a_cost_curve_is_read_from_its_flag():

@@ -1,43 +1,42 @@
-"""The xApp's settings, and the TOML file that gives them cell by cell."""
+"""The xApp's settings: for the process, and for each cell its goal and how it learns.
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+A cell's settings come in layers: the top level of the TOML file, the flags, the cell's own table, and an
+operator's overrides. Each layer changes only the settings that it names. A limit stays in force, even if the
+policy changes, until a layer lists its key under ``unset``.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Final, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    StrictBool,
-    StrictFloat,
-    StrictInt,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, StrictBool, StrictFloat, StrictInt, model_validator
 
-from ranwatt_common.config_file import load_toml
+from ranwatt_common.config_file import load_toml, validate
 from ranwatt_common.errors import InputError
 from ranwatt_xapp import defaults
-from ranwatt_xapp.goal_spec import goal_keys, make_goal, setting_keys
-from ranwatt_xapp.policy import Goal, Save, Settings
+from ranwatt_xapp.policy import Balance, Cap, Goal, Save, Settings
 from ranwatt_xapp.policy.constraints import CONSTRAINTS
 from ranwatt_xapp.policy.registry import find_policy
 
-_SETTINGS_KEYS: Final = tuple(setting.name for setting in fields(Settings))
+GOAL_TYPES: Final[dict[str, type[Goal]]] = {"save": Save, "bp": Balance, "sbp": Cap}
+_IMPLIED_POLICY: Final = {"serve_share": "save", "delta": "bp", "cost_curve": "bp", "power_cap_w": "sbp"}
+_REQUIRED_KEY: Final = {"bp": "delta", "sbp": "power_cap_w"}
 
 
 @dataclass(frozen=True, slots=True)
 class CellConfig:
-    """How one cell is controlled."""
+    """One cell's goal and learning settings, after the file and the flags have been applied."""
 
     goal: Goal = field(default_factory=Save)
     settings: Settings = field(default_factory=Settings)
     start_from: Path | None = None
-    """An export of this or a similar cell, to learn from before the cell's own reports."""
+    """An exported CSV file of this or a similar cell, learned from before the cell's stored reports."""
     uncontrolled_share: float = 0.0
-    """The share of blocks that run uncontrolled, so that the saving can be measured."""
+    """The share of the time that the cell runs at its baseline, in random blocks, to measure the saving."""
     block_periods: int = defaults.BLOCK_PERIODS
     named: frozenset[str] = field(default=frozenset(), compare=False)
-    """The goal's settings that the user has given. Unlike defaults, they outlast a change of policy."""
+    """The keys of the goal that the user set explicitly. Unlike defaults, they survive a change of policy."""
 
     def __post_init__(self) -> None:
         find_policy(self.settings.model)
@@ -48,23 +47,14 @@ class CellConfig:
         if self.block_periods < 1:
             raise InputError(f"block_periods must be 1 or more, and is {self.block_periods}")
 
-    def updated(self, values: Mapping[str, Any]) -> "CellConfig":
-        """Return a copy with ``values``, named as in the TOML file. ``None`` changes nothing."""
-        given = {key: value for key, value in values.items() if value is not None}
-        changes = {key: given.pop(key) for key in goal_keys() if key in given}
-        goal = make_goal(changes, self.goal, self.named)
-        named = self.named.union(changes.keys() & setting_keys()).difference(changes.get("unset", ()))
-        settings = replace(self.settings, **{key: given.pop(key) for key in _SETTINGS_KEYS if key in given})
-        return replace(self, goal=goal, named=named, settings=settings, **given)
-
 
 @dataclass(frozen=True, slots=True)
 class XAppConfig:
-    """Everything that an xApp is started with."""
+    """Everything that an xApp process is started with. The fields are the options of ``serve``."""
 
     state: Path = defaults.STATE
     database: str | None = field(default=None, repr=False)
-    """A PostgreSQL URL, in place of the SQLite file under ``state``."""
+    """A PostgreSQL URL, to be used in place of the SQLite file under ``state``."""
     listen: str = defaults.LISTEN
     metrics: str | None = defaults.METRICS
     tls: Path | None = None
@@ -85,19 +75,73 @@ class XAppConfig:
             )
 
     def cell(self, cell_id: str) -> CellConfig:
-        """Return the cell's own settings, or else the defaults."""
+        """Return the cell's own settings, or the default ones if the configuration does not name the cell."""
         return self.cells.get(cell_id, self.defaults)
 
 
-class _CellTable(BaseModel):
+class GoalSpec(BaseModel):
+    """One layer of changes to a goal, from flags, TOML, gRPC or the store. Extra keys are its limits."""
+
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Any]
-    """The limits of the goal's constraints."""
 
     policy: str | None = None
     unset: list[str] | None = None
     delta: StrictFloat | None = None
     cost_curve: list[tuple[StrictFloat, StrictFloat]] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for key, limit in self.__pydantic_extra__.items():
+            if key not in CONSTRAINTS:
+                known = ", ".join([*type(self).model_fields, *CONSTRAINTS])
+                raise ValueError(f"{key} is not a setting (these are: {known})")
+            if isinstance(limit, bool) or not isinstance(limit, int | float | None):
+                raise ValueError(f"{key}: Input should be a valid number")
+        for key in self.unset or ():
+            if key not in goal_keys():
+                raise ValueError(f"unset takes any of {', '.join(goal_keys())}, and has {key!r}")
+            if key in self.given:
+                raise ValueError(f"{key} cannot be both given and unset")
+        if self.policy is not None and self.policy.lower() not in GOAL_TYPES:
+            raise ValueError(f"policy must be one of {', '.join(GOAL_TYPES)}, and is {self.policy!r}")
+        return self
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The parameters and limits to which this layer gives a value, by key."""
+        return {key: value for key, value in self if key in goal_keys() and value is not None}
+
+    def policy_after(self, goal: Goal) -> str:
+        """Return the policy that this layer names or that its parameters imply, or else that of ``goal``."""
+        implied = next((policy for key, policy in _IMPLIED_POLICY.items() if key in self.given), goal.name)
+        if implied == "sbp" and goal.power_cap_w:  # Resizing an existing cap does not change the policy.
+            implied = goal.name
+        if implied == "sbp" and "power_cap_w" in (self.unset or ()):
+            implied = "save"
+        return (self.policy or implied).lower()
+
+    def build(self, under: CellConfig) -> Goal:
+        """Return the goal that results from applying this layer to the goal of ``under``."""
+        policy = self.policy_after(under.goal)
+        for key in self.given:
+            if not is_valid_under(key, policy):
+                raise InputError(
+                    f"{key} belongs to policy {_IMPLIED_POLICY[key]}, and the policy is {policy}"
+                )
+        values = {
+            key: value
+            for key, value in explicit_settings(under.goal, under.named).items()
+            if is_valid_under(key, policy) and key not in (self.unset or ())
+        } | self.given
+        if (required := _REQUIRED_KEY.get(policy)) and required not in values:
+            raise InputError(f"policy {policy} needs {required} (--{required.replace('_', '-')})")
+        return GOAL_TYPES[policy](**values)
+
+
+class _CellSpec(GoalSpec):
+    """One layer of changes to a cell's goal and learning settings: a TOML table, or the flags."""
+
     model: str | None = None
     explore_sigmas: StrictFloat | None = None
     safety_sigmas: StrictFloat | None = None
@@ -108,38 +152,64 @@ class _CellTable(BaseModel):
     uncontrolled_share: StrictFloat | None = None
     block_periods: StrictInt | None = None
 
-    @model_validator(mode="after")
-    def _check_limits(self) -> Self:
-        for key, limit in self.__pydantic_extra__.items():
-            if key not in CONSTRAINTS:
-                known = ", ".join([*_CellTable.model_fields, *CONSTRAINTS])
-                raise ValueError(f"{key} is not a setting (these are: {known})")
-            if type(limit) not in (int, float):
-                raise ValueError(f"{key}: Input should be a valid number")
-        return self
+    def apply(self, under: CellConfig) -> CellConfig:
+        def values_for(record: Any) -> dict[str, Any]:
+            return self.model_dump(include={each.name for each in fields(record)}, exclude_none=True)
+
+        named = under.named.union(self.given).difference(self.unset or ())
+        goal, settings = self.build(under), replace(under.settings, **values_for(Settings))
+        return replace(under, goal=goal, named=named, settings=settings, **values_for(CellConfig))
 
 
-class _ConfigFile(_CellTable):
-    cells: dict[str, _CellTable] = {}
+class _ConfigFile(_CellSpec):
+    cells: dict[str, _CellSpec] = {}
 
 
 def load_cells(path: Path | None, flags: Mapping[str, Any]) -> tuple[CellConfig, dict[str, CellConfig]]:
-    """Return the settings of every cell, and those of the cells that the file at ``path`` names.
-
-    A cell's own table comes before the ``flags``, which come before the file's top-level keys.
-    """
+    """Return the default settings of a cell, and by id those of each cell with a table in the TOML file."""
+    from_flags = validate(_CellSpec, flags, "")
     if path is None:
-        return CellConfig().updated(flags), {}
-    file = load_toml(path, _ConfigFile)
+        return from_flags.apply(CellConfig()), {}
 
-    def lay(table: _CellTable, under: CellConfig, where: str) -> CellConfig:
-        start_from = table.start_from and path.parent / table.start_from.expanduser()
+    def apply(table: _CellSpec, under: CellConfig, where: str) -> CellConfig:
+        table.start_from = table.start_from and path.parent / table.start_from.expanduser()
         try:
-            return under.updated(table.model_dump(exclude={"cells"}) | {"start_from": start_from})
+            return table.apply(under)
         except InputError as error:
             raise InputError(f"{path}: {where}{error}") from None
 
-    common = lay(file, CellConfig(), "").updated(flags)
-    return common, {
-        cell_id: lay(table, common, f"cells.{cell_id}: ") for cell_id, table in file.cells.items()
-    }
+    file = load_toml(path, _ConfigFile)
+    common = from_flags.apply(apply(file, CellConfig(), ""))
+    return common, {name: apply(table, common, f"cells.{name}: ") for name, table in file.cells.items()}
+
+
+def make_goal(values: Mapping[str, Any], under: CellConfig | None = None) -> Goal:
+    """Return the goal of ``under``, or else the default goal, with ``values`` (named as in TOML) applied."""
+    return validate(GoalSpec, values, "").build(under or CellConfig())
+
+
+def goal_values(goal: Goal) -> dict[str, Any]:
+    """Return a goal's policy, parameters and limits by key. :func:`make_goal` is the inverse."""
+    objective: Any = goal.objective
+    return {"policy": goal.name, **asdict(objective), "speed_share": goal.speed_share, **goal.limits}
+
+
+def explicit_settings(goal: Goal, named: Collection[str] = ()) -> dict[str, Any]:
+    """Return those of a goal's parameters and limits that differ from their defaults, or are in ``named``."""
+    usual = goal_values(Save()) if goal.name == "save" else {"policy": goal.name, "speed_share": 0.0}
+    return {key: value for key, value in goal_values(goal).items() if key in named or value != usual.get(key)}
+
+
+def goal_keys() -> list[str]:
+    """Return the keys of all the policies' parameters and of all limits, including those of plug-ins."""
+    return list(_IMPLIED_POLICY | CONSTRAINTS)
+
+
+def is_valid_under(key: str, policy: str) -> bool:
+    """Tell whether a goal's setting can be used under a policy. A limit can be used under any policy."""
+    return key in CONSTRAINTS or _IMPLIED_POLICY.get(key, policy) == policy
+
+
+def describe_goal(goal: Goal) -> str:
+    """Return the goal as text for users, such as "sbp, cap 12 W"."""
+    return ", ".join(map(str, (goal.objective, *sorted(goal.constraints, key=lambda each: each.key))))

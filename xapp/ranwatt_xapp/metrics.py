@@ -15,10 +15,10 @@ from prometheus_client.utils import floatToGoString
 from ranwatt_common.measurements import MEASUREMENTS, PARTS, Measurement
 from ranwatt_common.messages import Link, Report
 from ranwatt_xapp.accounting.live import LiveAccounting, LiveFigures
+from ranwatt_xapp.config import GOAL_TYPES
 from ranwatt_xapp.control import Fleet
 from ranwatt_xapp.control.cell import Cell
 from ranwatt_xapp.control.counters import DECISION_BUCKETS_S
-from ranwatt_xapp.goal_spec import GOAL_TYPES
 from ranwatt_xapp.policy import Mode, reward
 from ranwatt_xapp.store.records import Regime
 

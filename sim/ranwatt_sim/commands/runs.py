@@ -63,8 +63,7 @@ def demo(
     all five knobs, and with the one that an unmodified srsenb has. Under the default goal it is also run on
     a desktop and a server whose clocks can be capped.
     """
-    from ranwatt_xapp.config import CellConfig
-    from ranwatt_xapp.goal_spec import make_goal
+    from ranwatt_xapp.config import CellConfig, make_goal
     from ranwatt_xapp.policy import Settings
 
     goal = make_goal(
@@ -145,7 +144,7 @@ def run(
     from ranwatt_sim.closed_loop.driver import Driver
     from ranwatt_sim.commands.sources import Source
     from ranwatt_sim.report.text import figures_table
-    from ranwatt_xapp.goal_spec import make_goal
+    from ranwatt_xapp.config import make_goal
 
     goal = make_goal({"delta": delta, "power_cap_w": power_cap_w, "speed_share": speed_share})
     draw = Source(scenario, trace, contexts, context_cell, platform, knobs).load(periods)

@@ -74,7 +74,7 @@ def compare(
     from ranwatt_sim.compare.baselines import Contender
     from ranwatt_sim.compare.study import Plan, run_study
     from ranwatt_sim.suite import JUDGING_SEEDS, KINDS, PERIODS
-    from ranwatt_xapp.goal_spec import make_goal
+    from ranwatt_xapp.config import make_goal
     from ranwatt_xapp.policy import Model
 
     save = make_goal({"speed_share": speed_share})

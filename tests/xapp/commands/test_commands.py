@@ -13,7 +13,7 @@ from ranwatt_common.messages import Link
 from ranwatt_common.tables.report_csv import read_reports
 from ranwatt_xapp.cli import app
 from ranwatt_xapp.config import CellConfig
-from ranwatt_xapp.policy import Balance, Cap, Estimate
+from ranwatt_xapp.policy import Balance, Cap, Estimate, Save
 from ranwatt_xapp.store.records import Regime
 from tests.xapp.servers import read_csv
 from tests.xapp.toys import SPACE, report, setup, stored
@@ -65,7 +65,7 @@ def test_goal_pause_and_resume(open_xapp):
         run("goal", "cell", "--delta", 2, "--cost-curve", "1:0,2:5", *at)
         == "cell: bp, delta 2 on a cost curve\n"
     )
-    assert xapp.fleet.store.overrides("cell").goal == Balance(2, ((1, 0), (2, 5)))
+    assert xapp.fleet.store.overrides("cell").goal_in_force(CellConfig()) == Balance(2, ((1, 0), (2, 5)))
     for command in ("pause", "resume"):
         run(command, "cell", *at)
         assert json.loads(run("status", "--json", *at))["cells"][0]["paused"] == (command == "pause")
@@ -79,17 +79,17 @@ def test_goal_pause_and_resume(open_xapp):
 
 def test_one_command_orders_several_cells_or_all(open_xapp):
     xapp, names = open_xapp(), ("a", "b", "c")
-    at, orders = ("--xapp", xapp.address), xapp.fleet.store.overrides
+    at, overrides = ("--xapp", xapp.address), xapp.fleet.store.overrides
     for name in names:
         xapp.fleet.attach(setup(name))
     assert run("pause", "--all", *at) == "a: paused\nb: paused\nc: paused\n"
     with pytest.raises(RanwattError, match="no cell 'typo'"):
         run("resume", "a", "typo", "c", *at)
-    assert [orders(name).paused for name in names] == [False, True, False]
+    assert [overrides(name).paused for name in names] == [False, True, False]
     run("goal", "a", "b", "--power-cap-w", 12, *at)
-    assert [orders(name).goal for name in names] == [Cap(12), Cap(12), None]
+    assert [overrides(name).goal_in_force(CellConfig()) for name in names] == [Cap(12), Cap(12), Save()]
     run("goal", "c", "--speed-share", 0.7, "--limit", "serve_share=0.8", *at)
-    assert orders("c").goal.limits == {"serve_share": 0.8, "speed_share": 0.7}
+    assert overrides("c").goal_in_force(CellConfig()).limits == {"serve_share": 0.8, "speed_share": 0.7}
     for cells in ((), ("a", "--all")):
         with pytest.raises(RanwattError, match="either the ids of cells, or --all"):
             run("pause", *cells, *at)

@@ -6,7 +6,7 @@ import pytest
 
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.tables.report_csv import write_reports
-from ranwatt_xapp.config import CellConfig
+from ranwatt_xapp.config import CellConfig, goal_values
 from ranwatt_xapp.control import fleet as fleet_module
 from ranwatt_xapp.errors import AlreadyAttached, LimitReached, Superseded, Unavailable
 from ranwatt_xapp.policy import Cap, Save
@@ -109,7 +109,7 @@ def test_each_cell_has_its_own_goal(open_fleet, policies):
 def test_orders_keep_the_learning_and_outlast_a_restart(open_fleet, policies, either_store, caplog):
     first = open_fleet(**either_store)
     cell = first.attach(setup())
-    assert first.store.set_overrides("cell", goal=Cap(12))
+    assert first.store.set_overrides("cell", goal=goal_values(Cap(12)))
     assert first.store.set_overrides("cell", paused=True)
     cell.answer(report(1))
     assert [policy.goal for policy in policies] == [Cap(12)]

@@ -10,6 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from ranwatt_xapp.cli import app
+from ranwatt_xapp.config import goal_values
 from ranwatt_xapp.errors import Unavailable
 from ranwatt_xapp.policy import Cap
 from ranwatt_xapp.store.database import SQLITE_FILE, Database
@@ -42,7 +43,7 @@ def test_what_the_xapp_creates_is_private(open_fleet, config, request):
 def test_a_store_that_is_removed_is_written_again_whole(open_fleet, config, caplog, remove):
     fleet = open_fleet()
     cell = started(fleet)
-    fleet.store.set_overrides("cell", goal=Cap(12))
+    fleet.store.set_overrides("cell", goal=goal_values(Cap(12)))
     remove(config.state)
     for sequence in (2, 3):
         cell.answer(report(sequence))
@@ -54,7 +55,7 @@ def test_a_store_that_is_removed_is_written_again_whole(open_fleet, config, capl
     again = open_fleet()
     again.attach(setup())
     assert [row["sequence"] for row in stored(again)] == [1, 2, 3]
-    assert again.store.overrides("cell").goal == Cap(12)
+    assert again.store.overrides("cell").goal == goal_values(Cap(12))
 
 
 def test_a_file_put_in_the_store_s_place_is_named_and_left_alone(open_fleet, config, tmp_path):

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
+from ranwatt_xapp.config import goal_values
 from ranwatt_xapp.errors import AlreadyAttached, Refusal, Superseded, Unavailable
 from ranwatt_xapp.policy import Cap
 from tests.waiting import eventually
@@ -52,7 +53,7 @@ def test_a_cell_moves_back_and_forth_with_all_that_it_learned(replicas, policies
 def test_an_order_to_one_replica_reaches_the_cell_on_the_other(replicas):
     owner, other = replicas
     cell = owner.attach(setup())
-    assert other.store.set_overrides("cell", goal=Cap(12), paused=True)
+    assert other.store.set_overrides("cell", goal=goal_values(Cap(12)), paused=True)
     eventually(lambda: cell.answer(report(1)).action == SPACE.lowest)
     assert other.store.set_overrides("cell", goal=None, paused=False)
     eventually(lambda: cell.answer(report(1)).action == CHOICE)

@@ -140,14 +140,14 @@ def goal(
     own options and --config until --reset. The command prints each cell's whole goal.
     """
     from ranwatt_proto.operator_pb2 import SetGoalRequest
-    from ranwatt_xapp.goal_spec import describe_goal
-    from ranwatt_xapp.rpc.goal_wire import decode_goal, encode_spec
+    from ranwatt_xapp.config import describe_goal, make_goal
+    from ranwatt_xapp.rpc.goal_wire import decode_goal, encode_goal
 
     spec = options.goal_flags(policy, serve_share, delta, cost_curve, power_cap_w, speed_share, limits, unset)
     if reset == any(value is not None for value in spec.values()):
         raise InputError("give either a goal, such as --policy save or --power-cap-w 12, or --reset")
     unset = spec.pop("unset")
-    changes = None if reset else encode_spec(spec)
+    changes = None if reset else encode_goal(spec)
     with _operator(xapp, tls) as operator:
 
         def give(cell: str) -> "OrderReply":
@@ -155,7 +155,9 @@ def goal(
             return operator.SetGoal(request, timeout=_TIMEOUT_S)
 
         def outcome(reply: "OrderReply") -> str:
-            return "back to its configured goal" if reset else describe_goal(decode_goal(reply.goal))
+            return (
+                "back to its configured goal" if reset else describe_goal(make_goal(decode_goal(reply.goal)))
+            )
 
         _order(cells, every, operator, give, outcome)
 

@@ -124,10 +124,9 @@ def serve(
     """
     stop = stop_on_signals()
     from ranwatt_xapp.app import XApp
-    from ranwatt_xapp.config import XAppConfig, load_cells
+    from ranwatt_xapp.config import XAppConfig, describe_goal, load_cells
     from ranwatt_xapp.e2.client import RicClient
     from ranwatt_xapp.e2.config import load_ric
-    from ranwatt_xapp.goal_spec import describe_goal
 
     goal = options.goal_flags(policy, serve_share, delta, cost_curve, power_cap_w, speed_share, limits, unset)
     flags = goal | {

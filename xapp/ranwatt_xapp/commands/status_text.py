@@ -7,7 +7,7 @@ from ranwatt_common.measurements import PROCESSING
 from ranwatt_proto.e2_pb2 import Link
 from ranwatt_proto.operator_pb2 import CellStatus, StatusReply
 from ranwatt_xapp.accounting.limit_text import describe_miss
-from ranwatt_xapp.goal_spec import describe_goal
+from ranwatt_xapp.config import describe_goal, make_goal
 from ranwatt_xapp.rpc.goal_wire import decode_goal
 
 
@@ -29,7 +29,7 @@ def _paragraph(cell: CellStatus) -> str:
         state += ", no report yet"
     unknown = "unknown" if cell.HasField("report") and cell.state != "detached" else ""
     lines = {
-        "goal": describe_goal(decode_goal(cell.goal))
+        "goal": describe_goal(make_goal(decode_goal(cell.goal)))
         + (" (set by an operator)" if cell.goal_from_operator else ""),
         "action": cell.HasField("action") and _action(cell),
         "power": cell.HasField("report") and _power(cell),

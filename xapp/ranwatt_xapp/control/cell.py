@@ -12,7 +12,7 @@ from urllib.parse import quote
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Control, Report, Setup
 from ranwatt_common.tables.report_csv import unflatten
-from ranwatt_xapp.config import CellConfig
+from ranwatt_xapp.config import CellConfig, describe_goal
 from ranwatt_xapp.control.attribution import Attribution, Attributor
 from ranwatt_xapp.control.counters import CellCounters
 from ranwatt_xapp.control.learner import Learner
@@ -20,11 +20,11 @@ from ranwatt_xapp.control.sequencing import Arrival, Sequencer
 from ranwatt_xapp.control.trial import Trial
 from ranwatt_xapp.control.warm_start import Exported, Stored, choose_reports
 from ranwatt_xapp.errors import Unavailable
-from ranwatt_xapp.goal_spec import describe_goal
 from ranwatt_xapp.policy import Decision, Goal
 from ranwatt_xapp.policy.readings.metering import Metering
 from ranwatt_xapp.policy.screening import missing, screen, without
-from ranwatt_xapp.store.records import Overrides, PeriodPlan, PeriodRecord, Regime
+from ranwatt_xapp.store.overrides import Overrides
+from ranwatt_xapp.store.records import PeriodPlan, PeriodRecord, Regime
 from ranwatt_xapp.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,8 @@ class Cell:
     """
 
     setup: Setup
-    orders: Overrides
+    overrides: Overrides
+    goal: Goal
     plan: PeriodPlan
     """For the period under way."""
     _attributor: Attributor
@@ -72,10 +73,6 @@ class Cell:
         self.meter_warning: str | None = None
 
     @property
-    def goal(self) -> Goal:
-        return self.overrides.goal or self._config.goal
-
-    @property
     def regime(self) -> Regime:
         """As planned, unless the node's fallback or guard ruled the latest period."""
         ruled = self.latest.plan.regime if self.latest and self.latest.plan else None
@@ -95,7 +92,7 @@ class Cell:
         if not (kept and self._learner):
             self.counters.after_id = self._store.last_id(setup.cell_id)
         learner, self._learner = self._learner, None
-        self.overrides = self._store.overrides(setup.cell_id)
+        self._follow(self._store.overrides(setup.cell_id))
         if learner and kept and replace(self.setup, run_id=setup.run_id) == setup:
             if setup.run_id != self.setup.run_id:
                 self._sequencer = Sequencer()
@@ -133,13 +130,17 @@ class Cell:
                 self._account(screened, impossible)
             else:
                 self.counters.repeated_reports += 1
-        orders = self._store.overrides(self.setup.cell_id)
-        if due := due or orders != self.overrides:
-            self.overrides = orders
+        if (overrides := self._store.overrides(self.setup.cell_id)) != self.overrides:
+            self._follow(overrides)
+            due = True
+        if due:
             self._make_plan(self._learner.decide(self.goal))
             self.counters.modes[self.plan.decision.mode] += 1
             self.counters.count_decision_time(time.monotonic() - received[-1].at_s)
         return self._controls([report.sequence for report, _ in received], anew=due)
+
+    def _follow(self, overrides: Overrides) -> None:
+        self.goal, self.overrides = overrides.goal_in_force(self._config), overrides
 
     def _take_in(
         self, report: Report, screened: Report, impossible: tuple[str, ...], attribution: Attribution

@@ -10,6 +10,7 @@ from typing import Any, Final, TypeVar
 
 from ranwatt_common import wire
 from ranwatt_common.actions import KNOBS
+from ranwatt_common.config_file import validate
 from ranwatt_common.errors import InputError
 from ranwatt_common.tables.origin import Origin
 from ranwatt_common.tables.report_csv import unflatten
@@ -18,18 +19,17 @@ from ranwatt_xapp.accounting.estimated import lowest_power_w
 from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.accounting.live import LiveAccounting, LiveFigures
 from ranwatt_xapp.accounting.status import status_of
+from ranwatt_xapp.config import GoalSpec, describe_goal, goal_values
 from ranwatt_xapp.control import Fleet
 from ranwatt_xapp.control.cell import VALID_PERIODS, Cell
 from ranwatt_xapp.errors import Unavailable
-from ranwatt_xapp.goal_spec import Spec, describe_goal
 from ranwatt_xapp.metrics import served_share
-from ranwatt_xapp.ordered_goal import add_order, ordered_goal
 from ranwatt_xapp.policy import RECALL_PERIODS
 from ranwatt_xapp.rpc.access import Access, CapTooLow, Context, UnknownCell, as_status
-from ranwatt_xapp.rpc.goal_wire import decode_spec, encode_goal
+from ranwatt_xapp.rpc.goal_wire import decode_goal, encode_goal
 from ranwatt_xapp.store import schema
-from ranwatt_xapp.store.records import Overrides, Regime
-from ranwatt_xapp.store.store import read_overrides
+from ranwatt_xapp.store.overrides import Overrides
+from ranwatt_xapp.store.records import Regime
 
 log = logging.getLogger(__name__)
 
@@ -111,32 +111,32 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
 
     def _set_goal(self, request: operator_pb2.SetGoalRequest) -> operator_pb2.OrderReply:
         cell_id, configured = request.cell_id, self._fleet.config.cell(request.cell_id)
-        order = decode_spec(request.goal) | ({"unset": list(request.unset)} if request.unset else {})
-        if request.HasField("goal") and not order:
+        values = decode_goal(request.goal) | ({"unset": list(request.unset)} if request.unset else {})
+        if request.HasField("goal") and not values:
             raise InputError("goal needs a policy or one of its parameters")
+        change = validate(GoalSpec, values, "")
         self._check_known(cell_id)
         with self._changing_goal:
-            stored = add_order(self._stored_goal(cell_id), order, configured) if order else None
-            goal = ordered_goal(stored, configured) if stored else configured.goal
-            if "power_cap_w" in order and not request.force:
+            stored = self._overrides(cell_id).goal_to_store(change, configured) if values else None
+            goal = Overrides(stored).goal_in_force(configured)
+            if "power_cap_w" in values and not request.force:
                 self._check_cap(cell_id, goal.limits["power_cap_w"])
-            reply = self._order(cell_id, f"goal set to {describe_goal(goal)}", goal=stored)
-        reply.goal.CopyFrom(encode_goal(goal))
+            reply = self._override(cell_id, f"goal set to {describe_goal(goal)}", goal=stored)
+        reply.goal.CopyFrom(encode_goal(goal_values(goal)))
         return reply
 
-    def _stored_goal(self, cell_id: str) -> Spec | None:
-        """Return the cell's earlier orders. A shared database is asked first, as any replica takes orders."""
+    def _overrides(self, cell_id: str) -> Overrides:
+        """Return a cell's present overrides. A shared database is read first, as any replica may set them."""
         here = any(attached and cell.setup.cell_id == cell_id for cell, attached in self._fleet.cells())
         if not here or (self._database.shared and not self._store.error):
             unwritten = self._store.writer.changes(cell_id)
             try:
-                return {**self._read(self._database.cells, [cell_id]).get(cell_id, {}), **unwritten}.get(
-                    "goal"
-                )
+                row = self._read(self._database.cells, [cell_id]).get(cell_id, {})
+                return Overrides.of_row({**row, **unwritten})
             except Unavailable:
                 if not here:
                     raise
-        return self._store.overrides(cell_id).stored_goal
+        return self._store.overrides(cell_id)
 
     def _check_cap(self, cell_id: str, cap_w: float) -> None:
         try:
@@ -155,14 +155,14 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
 
     def _set_paused(self, cell_id: str, paused: bool) -> operator_pb2.OrderReply:
         self._check_known(cell_id)
-        return self._order(cell_id, "paused" if paused else "resumed", paused=paused)
+        return self._override(cell_id, "paused" if paused else "resumed", paused=paused)
 
     def _check_known(self, cell_id: str) -> None:
         # A mistyped id must not look like a cap that is in force.
         if cell_id not in self._known_here() and not self._read(self._database.cells, _possible({cell_id})):
             raise self._unknown(cell_id)
 
-    def _order(self, cell_id: str, words: str, **changes: Any) -> operator_pb2.OrderReply:
+    def _override(self, cell_id: str, words: str, **changes: Any) -> operator_pb2.OrderReply:
         log.info("cell %r: %s by an operator", cell_id, words)
         return operator_pb2.OrderReply(stored=self._store.set_overrides(cell_id, **changes))
 
@@ -197,21 +197,20 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
         row: Mapping[Any, Any] = next(iter(self._read(self._database.latest_periods, cell_id, 1)), {})
         # After a crash the flag stays set, and only a shared database can have another owner.
         elsewhere = self._database.shared and record["attached"] and record["replica"] != self._store.replica
-        orders = read_overrides(record, self._fleet.config.cell(cell_id))
-        status = self._status(cell_id, orders, row, attached=bool(elsewhere))
+        status = self._status(cell_id, Overrides.of_row(record), row, attached=bool(elsewhere))
         status.replica = record["replica"] or ""
         return status
 
     def _status(
-        self, cell_id: str, orders: Overrides, row: Mapping[Any, Any], attached: bool
+        self, cell_id: str, overrides: Overrides, row: Mapping[Any, Any], attached: bool
     ) -> operator_pb2.CellStatus:
         explanation: dict[str, Any] = {name: row.get(name) for name in _EXPLANATION}
         status = operator_pb2.CellStatus(
             cell_id=cell_id,
             state=(row.get("regime") or "controlled") if attached else "detached",
-            goal=encode_goal(orders.goal or self._fleet.config.cell(cell_id).goal),
-            goal_from_operator=orders.goal is not None,
-            paused=orders.paused,
+            goal=encode_goal(goal_values(overrides.goal_in_force(self._fleet.config.cell(cell_id)))),
+            goal_from_operator=overrides.goal is not None,
+            paused=overrides.paused,
             **explanation,
         )
         if row.get("regime"):

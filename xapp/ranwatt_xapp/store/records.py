@@ -1,9 +1,7 @@
 """What the store holds, as plain values."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Report, Setup
@@ -50,14 +48,3 @@ class PeriodRecord:
     rejected: str
     """The fields not learned from: ``name=value`` if impossible, ``name`` if only implausible."""
     received_unix_ms: int
-
-
-@dataclass(frozen=True, slots=True)
-class Overrides:
-    """What an operator has changed at run time."""
-
-    goal: Goal | None = None
-    """``None`` leaves the configured goal in force."""
-    paused: bool = False
-    stored_goal: Mapping[str, Any] | None = field(default=None, compare=False)
-    """The goal in the form of :mod:`ranwatt_xapp.ordered_goal`, to which the next order is added."""

@@ -11,15 +11,13 @@ from typing import Any, Final
 
 from ranwatt_common import wire
 from ranwatt_common.messages import Setup
-from ranwatt_xapp.config import CellConfig, XAppConfig
+from ranwatt_xapp.config import XAppConfig
 from ranwatt_xapp.errors import Unavailable
-from ranwatt_xapp.goal_spec import goal_spec
-from ranwatt_xapp.ordered_goal import ordered_goal
-from ranwatt_xapp.policy import RECALL_PERIODS, Goal
+from ranwatt_xapp.policy import RECALL_PERIODS
 from ranwatt_xapp.store.database import Database
 from ranwatt_xapp.store.locks import CellLocks, FolderLock
 from ranwatt_xapp.store.meters import MeterOwners
-from ranwatt_xapp.store.records import Overrides
+from ranwatt_xapp.store.overrides import Overrides
 from ranwatt_xapp.store.retention import Retention
 from ranwatt_xapp.store.schema import WARM_START_COLUMNS
 from ranwatt_xapp.store.writer import WriteBuffer
@@ -30,12 +28,6 @@ SYNC_INTERVAL_S: Final = 0.2
 _SWEEP_INTERVAL_S: Final = 600.0
 _WRITE_WAIT_S: Final = 3.0
 _CLOSE_WAIT_S: Final = 20.0
-
-
-def read_overrides(row: Mapping[Any, Any], configured: CellConfig) -> Overrides:
-    """Return the orders in a row of the cells' table."""
-    stored = row.get("goal")
-    return Overrides(ordered_goal(stored, configured) if stored else None, bool(row.get("paused")), stored)
 
 
 class Store:
@@ -64,7 +56,6 @@ class Store:
 
         self.replica = f"{socket.gethostname()}/{secrets.token_hex(3)}"
         self.writer = WriteBuffer(self.database, config.max_unwritten)
-        self._config = config
         self._error: str | None = None
         self._on_lost = on_lost
         self._override_rows: dict[str, Mapping[Any, Any]] = {}
@@ -139,15 +130,10 @@ class Store:
 
     def overrides(self, cell_id: str) -> Overrides:
         """Return the orders for a cell that has been claimed."""
-        return read_overrides(self._override_rows.get(cell_id, {}), self._config.cell(cell_id))
+        return Overrides.of_row(self._override_rows.get(cell_id, {}))
 
     def set_overrides(self, cell_id: str, **changes: Any) -> bool:
-        """Change fields of a cell's :class:`Overrides`, and tell whether that has been stored yet.
-
-        :param changes: ``paused``, or ``goal``: a whole Goal, the result of ``add_order``, or ``None``.
-        """
-        if isinstance(changes.get("goal"), Goal):
-            changes["goal"] = goal_spec(changes["goal"])
+        """Set ``goal`` or ``paused`` in a cell's overrides, and tell whether that reached the database."""
         with self._synced:
             self.writer.change_cell(cell_id, **changes)
             if cell_id in self._override_rows:
