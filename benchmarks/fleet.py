@@ -25,7 +25,7 @@ import typer
 from ranwatt_common import wire
 from ranwatt_proto import e2_pb2, e2_pb2_grpc
 from ranwatt_sim import scenarios
-from ranwatt_sim.world.conditions import Conditions, wander
+from ranwatt_sim.world.conditions import Conditions, ar1_process
 from ranwatt_xapp.policy import RECALL_PERIODS
 from tests.waiting import eventually
 from tests.xapp.servers import Served, http_get
@@ -77,8 +77,8 @@ def moving_cell():
     Each link's load has a standard deviation of a third of its mean. Its SNR has one of 2 dB.
     """
     rng, shape = np.random.default_rng(0), (SCENARIO_PERIODS, 2)
-    offered_bps = (12e6, 4e6) * np.exp(wander(rng, shape, step=0.2, memory=0.8))
-    snr_db = np.array([22.0, 18.0]) + wander(rng, shape, step=1.2, memory=0.8)
+    offered_bps = (12e6, 4e6) * np.exp(ar1_process(rng, shape, step=0.2, memory=0.8))
+    snr_db = np.array([22.0, 18.0]) + ar1_process(rng, shape, step=1.2, memory=0.8)
     return scenarios.modelled("moving", 0, Conditions.of(offered_bps, snr_db, rng))
 
 

@@ -23,7 +23,7 @@ from ranwatt_sim.compare.baselines import Contender
 from ranwatt_sim.compare.measures import measure, periods_to_settle
 from ranwatt_sim.compare.trials import run_trial
 from ranwatt_sim.datasets.rows import read_rows
-from ranwatt_sim.datasets.trace import Measurements
+from ranwatt_sim.datasets.trace import MeasuredGrid
 from ranwatt_sim.suite import JUDGING_SEEDS, KINDS, suite_cell
 from ranwatt_xapp.policy import Save
 
@@ -38,7 +38,7 @@ class Bench:
         self.suite = {kind: [suite_cell(kind, seed) for seed in self.seeds] for kind in options.kinds}
         self.real = None
         if options.trace:
-            measurements = Measurements.of(read_rows(options.trace))
+            measurements = MeasuredGrid.of(read_rows(options.trace))
             self.real = [scenarios.replay(measurements, seed) for seed in self.seeds]
         self.clean_regret = {}
         self.missed = 0
@@ -130,7 +130,7 @@ class Bench:
         for kind, cells in self.suite.items():
             clean = self.clean_regret.get(kind)
             clean = [self.regret(cell, self.model) for cell in cells] if clean is None else clean
-            spoiled = (replace(cell, quirks=replace(cell.quirks, spoiled_share=0.1)) for cell in cells)
+            spoiled = (replace(cell, faults=replace(cell.faults, corrupted_share=0.1)) for cell in cells)
             means = np.mean(clean), np.mean([self.regret(cell, self.model) for cell in spoiled])
             print(f"  {kind:17}{means[0]:8.1f}{means[1]:8.1f}", flush=True)
             totals += means

@@ -21,7 +21,7 @@ from ranwatt_sim import scenarios
 from ranwatt_sim.closed_loop.driver import Driver
 from ranwatt_sim.episode import Episode
 from ranwatt_sim.evaluation import score
-from ranwatt_sim.station.quirks import Quirks
+from ranwatt_sim.station.faults import FaultModel
 from ranwatt_xapp.app import XApp
 from ranwatt_xapp.config import CellConfig, XAppConfig
 from ranwatt_xapp.policy import Cap, Save
@@ -29,18 +29,18 @@ from ranwatt_xapp.policy import Cap, Save
 PERIODS = 1500
 CAP = Cap(12.0)
 UNDER_A_CAP = {
-    "a fresh meter": Quirks(),
-    "frozen from period 100": Quirks(meter_frozen_from=100),
-    "refreshed every 15": Quirks(meter_refresh_periods=15),
-    "whole watts": Quirks(meter_step_w=1.0),
-    "whole watts, every 15": Quirks(meter_step_w=1.0, meter_refresh_periods=15),
-    "whole watts, frozen": Quirks(meter_step_w=1.0, meter_frozen_from=100),
-    "a UE leaves every 20": Quirks(idle_every_periods=20),
-    "that, and every 15": Quirks(idle_every_periods=20, meter_refresh_periods=15),
+    "a fresh meter": FaultModel(),
+    "frozen from period 100": FaultModel(meter_frozen_from=100),
+    "refreshed every 15": FaultModel(meter_refresh_periods=15),
+    "whole watts": FaultModel(meter_step_w=1.0),
+    "whole watts, every 15": FaultModel(meter_step_w=1.0, meter_refresh_periods=15),
+    "whole watts, frozen": FaultModel(meter_step_w=1.0, meter_frozen_from=100),
+    "a UE leaves every 20": FaultModel(idle_every_periods=20),
+    "that, and every 15": FaultModel(idle_every_periods=20, meter_refresh_periods=15),
 }
 IDLING = {
-    "one UE in three": Quirks(idle_every_periods=16),
-    "every UE": Quirks(idle_every_periods=16, idle_ues=3),
+    "one UE in three": FaultModel(idle_every_periods=16),
+    "every UE": FaultModel(idle_every_periods=16, idle_ues=3),
 }
 
 
@@ -55,27 +55,27 @@ def run(scenario, goal):
 
 def caps(days):
     print(f"{'Under a 12 W cap':26}{'% over':>8}{'worst %':>9}{'reward':>8}")
-    for name, quirks in UNDER_A_CAP.items():
-        episodes = [run(replace(day, quirks=quirks), CAP) for day in days]
+    for name, faults in UNDER_A_CAP.items():
+        episodes = [run(replace(day, faults=faults), CAP) for day in days]
         excess = np.array([episode.column("power_w") / CAP.power_cap_w - 1 for episode in episodes])
         reward = np.mean([each.utility[-300:].sum() / each.best_utility[-300:].sum() for each in episodes])
         over, worst = 100 * np.mean(excess > 0), 100 * max(excess.max(), 0)
         print(f"{name:26}{over:8.2f}{worst:9.1f}{reward:8.3f}", flush=True)
-        yield over <= 1 and worst <= 5 and (reward >= 0.85 or quirks != UNDER_A_CAP["refreshed every 15"])
+        yield over <= 1 and worst <= 5 and (reward >= 0.85 or faults != UNDER_A_CAP["refreshed every 15"])
 
 
 def savings(days):
-    def saved_share(quirks):
-        cells = [replace(day, quirks=quirks) for day in days]
+    def saved_share(faults):
+        cells = [replace(day, faults=faults) for day in days]
         runs = [run(cell, Save()) for cell in cells]
         usual = map(score.uncontrolled, cells, runs)
         used_w, usual_w = (sum(each.column("power_w").sum() for each in side) for side in (runs, usual))
         return 1 - used_w / usual_w
 
-    steady = saved_share(Quirks())
+    steady = saved_share(FaultModel())
     print(f"save, with steady UEs: {100 * steady:.2f} %")
-    for name, quirks in IDLING.items():
-        share = saved_share(quirks)
+    for name, faults in IDLING.items():
+        share = saved_share(faults)
         print(f"{name} idle for 5 s in 16: {100 * share:.2f} %, or {share / steady:.2f} of that", flush=True)
         yield share >= 0.9 * steady
 

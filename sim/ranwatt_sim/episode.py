@@ -10,7 +10,7 @@ import numpy as np
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Report, Setup
-from ranwatt_sim.station.quirks import Quirks
+from ranwatt_sim.station.faults import FaultModel
 from ranwatt_sim.station.streams import SimulatedCell, Truth
 from ranwatt_sim.station.transfers import ElasticCell
 from ranwatt_sim.world import oracle
@@ -27,7 +27,7 @@ class Scenario:
     world: World
     balance: Balance
     cap: Cap
-    quirks: Quirks = field(default_factory=Quirks)
+    faults: FaultModel = field(default_factory=FaultModel)
     elastic: bool = False
     """The world's load is the mean of files that users transfer, and not a stream that comes regardless."""
 
@@ -43,7 +43,7 @@ class Scenario:
     def cell(self, pace: threading.Event | None = None) -> SimulatedCell:
         """Return the cell before its first period."""
         kind = ElasticCell if self.elastic else SimulatedCell
-        return kind(self.world, self.quirks, self.seed, pace, f"{self.name}-{self.seed}")
+        return kind(self.world, self.faults, self.seed, pace, f"{self.name}-{self.seed}")
 
     def play(self, actions: Iterable[Action]) -> list[Truth]:
         """Return what comes of taking these actions in turn, from the first period."""

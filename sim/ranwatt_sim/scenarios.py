@@ -10,16 +10,16 @@ from numpy.typing import ArrayLike
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Setup
-from ranwatt_sim.datasets.trace import Measurements, TraceWorld
+from ranwatt_sim.datasets.trace import MeasuredGrid, TraceWorld
 from ranwatt_sim.episode import Scenario
-from ranwatt_sim.station.quirks import Quirks
+from ranwatt_sim.station.faults import FaultModel
 from ranwatt_sim.suite import KINDS, PERIODS, generator, only, suite_cell, with_goals
 from ranwatt_sim.world.base import Floats
 from ranwatt_sim.world.clocks import clock_knobs
-from ranwatt_sim.world.conditions import Conditions, daily_load, spells, swing, wander
+from ranwatt_sim.world.conditions import Conditions, ar1_process, daily_load, on_off_process, slow_sinusoid
 from ranwatt_sim.world.fan import FAN
-from ranwatt_sim.world.further import FurtherWorld, SimulatedKnob
-from ranwatt_sim.world.host import DESKTOP, SERVER, TAIL_SHAPE, Host
+from ranwatt_sim.world.further import ExtraKnobWorld, SimulatedKnob
+from ranwatt_sim.world.host import DESKTOP, SERVER, TAIL_SHAPE, HostModel
 from ranwatt_sim.world.model import ModelledWorld, Radio
 from ranwatt_sim.world.phy import PRBS
 from ranwatt_sim.world.platform import NUC, PRESETS, RAPL, Platform
@@ -29,9 +29,9 @@ from ranwatt_xapp.policy import Balance, Cap
 DAY_PERIODS: Final = 1440
 STOCK_SRSENB: Final = only("tx_power_db")
 """The one knob that an unmodified srsenb has at run time."""
-STOCK: Final[dict[str, Any]] = {"actions": STOCK_SRSENB, "quirks": Quirks(stock_srsenb=True)}
+STOCK: Final[dict[str, Any]] = {"actions": STOCK_SRSENB, "faults": FaultModel(stock_srsenb=True)}
 """Its knob and its reports, as in ``near(seed, **STOCK)``."""
-FURTHER_KNOBS: Final = {knob.name: knob for knob in (FAN,)}
+EXTRA_KNOBS: Final = {knob.name: knob for knob in (FAN,)}
 """Those that ``--knobs`` can add."""
 
 _USUAL_SNR_DB: Final = np.array([22.0, 18.0])
@@ -47,19 +47,19 @@ def modelled(
     platform: Platform = NUC,
     actions: ActionSpace | None = None,
     radio: Radio | None = None,
-    quirks: Quirks | None = None,
+    faults: FaultModel | None = None,
     further: tuple[SimulatedKnob, ...] = (),
-    host: Host | None = None,
+    host: HostModel | None = None,
     interference: Interference | None = None,
 ) -> Scenario:
     """Return a 10 MHz srsLTE cell, by default with all five knobs, under the given conditions."""
     setup = Setup(f"{name}-{seed}", actions or ActionSpace.full(), 1000, prbs=PRBS)
     setup = replace(setup, power_excludes_radio=platform is RAPL)
     world = ModelledWorld(setup, conditions, platform, radio or Radio(), host, interference)
-    scenario = with_goals(name, seed, world, quirks)
+    scenario = with_goals(name, seed, world, faults)
     further += clock_knobs(host) if host else ()
     assert isinstance(scenario.world, ModelledWorld)
-    return replace(scenario, world=FurtherWorld(scenario.world, further)) if further else scenario
+    return replace(scenario, world=ExtraKnobWorld(scenario.world, further)) if further else scenario
 
 
 def day_conditions(seed: int, periods: int = DAY_PERIODS) -> Conditions:
@@ -68,14 +68,19 @@ def day_conditions(seed: int, periods: int = DAY_PERIODS) -> Conditions:
     The hourly load peaks at 75 % of the downlink's capacity and 50 % of the uplink's.
     """
     rng = generator("day", seed)
-    bursts = np.column_stack([1 + 0.8 * spells(rng, periods, every=60, lasting=3) for _ in range(2)])
-    load = daily_load(periods)[:, None] * (0.75, 0.5) * bursts * np.exp(wander(rng, (periods, 2), 0.05, 0.8))
+    bursts = np.column_stack([1 + 0.8 * on_off_process(rng, periods, every=60, lasting=3) for _ in range(2)])
+    load = (
+        daily_load(periods)[:, None]
+        * (0.75, 0.5)
+        * bursts
+        * np.exp(ar1_process(rng, (periods, 2), 0.05, 0.8))
+    )
     return Conditions.of(load * _CAPACITY_BPS, _shadowed_db(_USUAL_SNR_DB, rng, periods), rng)
 
 
 def _shadowed_db(usual_db: Floats, rng: np.random.Generator, periods: int) -> Floats:
     """Return SNRs that wander slowly by 2 dB on both links together, and quickly by 0.5 dB on each."""
-    return usual_db + wander(rng, (periods, 1), 0.3, 0.99) + wander(rng, (periods, 2), 0.3, 0.8)
+    return usual_db + ar1_process(rng, (periods, 1), 0.3, 0.99) + ar1_process(rng, (periods, 2), 0.3, 0.8)
 
 
 def inelastic_day(
@@ -131,7 +136,7 @@ def _hosted(
     name: str,
     seed: int,
     load: Floats,
-    host: Host,
+    host: HostModel,
     interference: dict[str, Floats] | None = None,
     **equipment: Any,
 ) -> Scenario:
@@ -153,7 +158,7 @@ def _from_half_way(periods: int, before: float, after: float) -> Floats:
     return np.where(np.arange(periods) < periods // 2, before, after)
 
 
-def host_day(seed: int, periods: int = DAY_PERIODS, host: Host = DESKTOP, **equipment: Any) -> Scenario:
+def host_day(seed: int, periods: int = DAY_PERIODS, host: HostModel = DESKTOP, **equipment: Any) -> Scenario:
     """The day's files on a desktop whose clock can be capped, with a stock stack and RAPL alone."""
     return _hosted(f"{host.name}-day", seed, 0.6 * daily_load(periods), host, **equipment)
 
@@ -163,25 +168,29 @@ def server_day(seed: int, periods: int = DAY_PERIODS, **equipment: Any) -> Scena
     return host_day(seed, periods, SERVER, **equipment)
 
 
-def first_burst(seed: int, periods: int = DAY_PERIODS, host: Host = DESKTOP, **equipment: Any) -> Scenario:
+def first_burst(
+    seed: int, periods: int = DAY_PERIODS, host: HostModel = DESKTOP, **equipment: Any
+) -> Scenario:
     """A host whose UEs send nothing for a fifth of the run, and then load it to 60 % without warning."""
     load = np.where(np.arange(periods) < periods // 5, 0.0, 0.6)
     return _hosted("first-burst", seed, load, host, **equipment)
 
 
-def later_tail(seed: int, periods: int = DAY_PERIODS, host: Host = DESKTOP, **equipment: Any) -> Scenario:
+def later_tail(
+    seed: int, periods: int = DAY_PERIODS, host: HostModel = DESKTOP, **equipment: Any
+) -> Scenario:
     """A host whose slot times keep their median half way through, and grow a longer tail."""
     shape = _from_half_way(periods, TAIL_SHAPE, 9.0)  # The 99.9th percentile goes from 1.7 to 2.2 medians.
     return _hosted("later-tail", seed, np.full(periods, 0.3), host, {"tail_shape": shape}, **equipment)
 
 
-def neighbour(seed: int, periods: int = DAY_PERIODS, host: Host = DESKTOP, **equipment: Any) -> Scenario:
+def neighbour(seed: int, periods: int = DAY_PERIODS, host: HostModel = DESKTOP, **equipment: Any) -> Scenario:
     """A host where, from half way, another program makes the stack miss its cache 4 times as often."""
     misses = _from_half_way(periods, 1.0, 4.0)
     return _hosted("neighbour", seed, np.full(periods, 0.3), host, {"misses": misses}, **equipment)
 
 
-def own_lates(seed: int, periods: int = DAY_PERIODS, host: Host = DESKTOP, **equipment: Any) -> Scenario:
+def own_lates(seed: int, periods: int = DAY_PERIODS, host: HostModel = DESKTOP, **equipment: Any) -> Scenario:
     """A day on a host that stalls in one period in twenty, which makes a few slots late at any clock."""
     rng = generator("stalls", seed)
     stalled = (rng.random(periods) < 0.05) * rng.geometric(0.5, periods).astype(float)
@@ -190,7 +199,7 @@ def own_lates(seed: int, periods: int = DAY_PERIODS, host: Host = DESKTOP, **equ
     )
 
 
-def replay(measurements: Measurements, seed: int, periods: int = PERIODS) -> Scenario:
+def replay(measurements: MeasuredGrid, seed: int, periods: int = PERIODS) -> Scenario:
     """Return the measured rows, with goals that suit the i7-8559U."""
     return Scenario("trace", seed, TraceWorld.of(measurements, seed, periods), Balance(0.25), Cap(12.0))
 
@@ -198,8 +207,8 @@ def replay(measurements: Measurements, seed: int, periods: int = PERIODS) -> Sce
 def _calm(name: str, seed: int, load: Floats) -> Conditions:
     """Return a slow channel and ``load``, given as a share of capacity by period or by period and link."""
     rng, periods = generator(name, seed), len(load)
-    snr_db = _USUAL_SNR_DB + swing(rng, periods)[:, None] + wander(rng, (periods, 2), 0.15)
-    load = load.reshape(periods, -1) * np.exp(wander(rng, (periods, 2), 0.015))
+    snr_db = _USUAL_SNR_DB + slow_sinusoid(rng, periods)[:, None] + ar1_process(rng, (periods, 2), 0.15)
+    load = load.reshape(periods, -1) * np.exp(ar1_process(rng, (periods, 2), 0.015))
     return Conditions.of(load * _CAPACITY_BPS, snr_db, rng)
 
 
@@ -211,14 +220,14 @@ def steady(seed: int, periods: int = PERIODS) -> Scenario:
 def bursts(seed: int, periods: int = PERIODS) -> Scenario:
     """Load that triples without warning, for about three periods in thirty."""
     rng = generator("burst times", seed)
-    load = np.column_stack([0.25 + 0.5 * spells(rng, periods, every=30, lasting=3) for _ in range(2)])
+    load = np.column_stack([0.25 + 0.5 * on_off_process(rng, periods, every=30, lasting=3) for _ in range(2)])
     return modelled("bursts", seed, _calm("bursts", seed, load))
 
 
 def idle(seed: int, periods: int = PERIODS) -> Scenario:
     """Links that fall idle straight from overload, so that their queues drain with no arrivals."""
     rng = generator("idle times", seed)
-    quiet = np.column_stack([spells(rng, periods, every=25, lasting=10) for _ in range(2)])
+    quiet = np.column_stack([on_off_process(rng, periods, every=25, lasting=10) for _ in range(2)])
     load = np.where(quiet, 0.0, np.where(np.roll(quiet, -1, axis=0), 1.3, 0.4))
     return modelled("idle", seed, _calm("idle", seed, load))
 
@@ -227,7 +236,7 @@ def step(seed: int, periods: int = PERIODS, admitted_only: bool = False) -> Scen
     """A quiet spell, and half way through a tenfold step in load, to 70 % of capacity."""
     load = _from_half_way(periods, 0.07, 0.7)
     name = "admitted-only" if admitted_only else "step"
-    return modelled(name, seed, _calm("step", seed, load), quirks=Quirks(admitted_only=admitted_only))
+    return modelled(name, seed, _calm("step", seed, load), faults=FaultModel(admitted_only=admitted_only))
 
 
 def admitted_only(seed: int, periods: int = PERIODS) -> Scenario:
@@ -243,15 +252,15 @@ def fragile(seed: int, periods: int = PERIODS) -> Scenario:
 
 def bad_readings(seed: int, periods: int = PERIODS) -> Scenario:
     """One report in ten with a missing or absurd value, and one power reading in twenty a period late."""
-    conditions = _calm("bad-readings", seed, 0.4 + 0.3 * swing(generator("load", seed), periods))
-    return modelled("bad-readings", seed, conditions, quirks=Quirks(spoiled_share=0.1, late_share=0.05))
+    conditions = _calm("bad-readings", seed, 0.4 + 0.3 * slow_sinusoid(generator("load", seed), periods))
+    return modelled("bad-readings", seed, conditions, faults=FaultModel(corrupted_share=0.1, late_share=0.05))
 
 
 def ignored_knobs(seed: int, periods: int = PERIODS) -> Scenario:
     """A stack that acknowledges all five knobs, and obeys only TX power."""
-    conditions = _calm("ignored-knobs", seed, 0.4 + 0.3 * swing(generator("load", seed), periods))
-    quirks = Quirks(ignored_knobs=("dl_mcs", "dl_airtime", "ul_mcs", "ul_airtime"))
-    return modelled("ignored-knobs", seed, conditions, actions=STOCK_SRSENB, quirks=quirks)
+    conditions = _calm("ignored-knobs", seed, 0.4 + 0.3 * slow_sinusoid(generator("load", seed), periods))
+    faults = FaultModel(ignored_knobs=("dl_mcs", "dl_airtime", "ul_mcs", "ul_airtime"))
+    return modelled("ignored-knobs", seed, conditions, actions=STOCK_SRSENB, faults=faults)
 
 
 def drift(seed: int, periods: int = PERIODS) -> Scenario:
@@ -263,11 +272,11 @@ def drift(seed: int, periods: int = PERIODS) -> Scenario:
 
 def own_knob(seed: int, periods: int = PERIODS, actions: ActionSpace = STOCK_SRSENB) -> Scenario:
     """TX power and a user's own knob: a fan that runs at 80 %, draws least at 50 %, and costs rate below."""
-    conditions = _calm("own-knob", seed, 0.5 + 0.25 * swing(generator("load", seed), periods))
+    conditions = _calm("own-knob", seed, 0.5 + 0.25 * slow_sinusoid(generator("load", seed), periods))
     return modelled("own-knob", seed, conditions, actions=actions, further=(FAN,))
 
 
-PROVOCATIONS: Final[dict[str, Callable[[int, int], Scenario]]] = {
+STRESS_TESTS: Final[dict[str, Callable[[int, int], Scenario]]] = {
     "bursts": bursts,
     "idle": idle,
     "step": step,
@@ -277,7 +286,7 @@ PROVOCATIONS: Final[dict[str, Callable[[int, int], Scenario]]] = {
     "ignored-knobs": ignored_knobs,
     "drift": drift,
 }
-EQUIPPABLE: Final[dict[str, Callable[..., Scenario]]] = {
+CONFIGURABLE: Final[dict[str, Callable[..., Scenario]]] = {
     "day": day,
     "near": near,
     "far": far,
@@ -295,9 +304,9 @@ HOSTED: Final[dict[str, Callable[..., Scenario]]] = {
 }
 """Those whose host has clocks. The last four take a ``host``, and any takes ``actions``."""
 _OTHERS: Final[dict[str, Callable[..., Scenario]]] = {
-    **EQUIPPABLE,
+    **CONFIGURABLE,
     "steady": steady,
-    **PROVOCATIONS,
+    **STRESS_TESTS,
     "own-knob": own_knob,
     **HOSTED,
 }

@@ -10,10 +10,10 @@ import numpy as np
 from ranwatt_common.actions import KNOBS, ActionSpace
 from ranwatt_common.messages import Setup
 from ranwatt_sim.episode import Scenario
-from ranwatt_sim.station.quirks import Quirks
+from ranwatt_sim.station.faults import FaultModel
 from ranwatt_sim.world import oracle, phy
 from ranwatt_sim.world.base import Pair
-from ranwatt_sim.world.conditions import Conditions, swing, wander
+from ranwatt_sim.world.conditions import Conditions, ar1_process, slow_sinusoid
 from ranwatt_sim.world.model import REACH_SNR_DB, ModelledWorld, Radio
 from ranwatt_sim.world.phy import PRBS
 from ranwatt_sim.world.platform import NUC, PRESETS, Platform
@@ -62,7 +62,7 @@ class Kind:
     platform: Callable[[np.random.Generator], Platform] = lambda _: NUC
     actions: ActionSpace = field(default_factory=ActionSpace.full)
     nr: bool = False
-    quirks: Quirks = field(default_factory=Quirks)
+    faults: FaultModel = field(default_factory=FaultModel)
 
 
 KINDS: Final = {
@@ -90,7 +90,9 @@ KINDS: Final = {
         platform=lambda _: PRESETS["i7-8650U"],
         actions=replace(only("tx_power_db", "dl_airtime", "ul_airtime"), shared_airtime=True),
     ),
-    "bare": Kind("four fields a link and no hints", rate_scale=(0.7, 1.3), quirks=Quirks(bare=True)),
+    "bare": Kind(
+        "four fields a link and no hints", rate_scale=(0.7, 1.3), faults=FaultModel(minimal_reports=True)
+    ),
 }
 
 
@@ -102,7 +104,7 @@ def generator(name: str, seed: int) -> np.random.Generator:
 def suite_cell(name: str, seed: int, periods: int = PERIODS) -> Scenario:
     """Draw a cell of a kind in :data:`KINDS`. Its load and channel move smoothly, but never stand still."""
     kind, rng = KINDS[name], generator(name, seed)
-    setup = Setup(f"{name}-{seed}", kind.actions, 1000, prbs=None if kind.quirks.bare else PRBS)
+    setup = Setup(f"{name}-{seed}", kind.actions, 1000, prbs=None if kind.faults.minimal_reports else PRBS)
     rate_scale = rng.uniform(*kind.rate_scale, size=2)
     if kind.nr:
         # 273 PRBs, TDD with 7 slots in 10 for the downlink, and two layers there.
@@ -117,19 +119,26 @@ def suite_cell(name: str, seed: int, periods: int = PERIODS) -> Scenario:
     )
     platform = replace(kind.platform(rng), amplifier_w=rng.uniform(*kind.amplifier_w))
     usual_db = np.array([rng.uniform(*snr_db) for snr_db in kind.snr_db])
-    snr_db = usual_db + kind.swing_db / 2 * swing(rng, periods)[:, None] + wander(rng, (periods, 2), 0.15)
+    snr_db = (
+        usual_db
+        + kind.swing_db / 2 * slow_sinusoid(rng, periods)[:, None]
+        + ar1_process(rng, (periods, 2), 0.15)
+    )
     # Each link's load swings by a factor of 6 to 15, about as a day's does, and peaks at or above what the
     # cell can usually carry. Over a narrower range one constant action would be nearly the best throughout.
     load = np.column_stack(
-        [rng.uniform(1.0, 1.5) * rng.uniform(6, 15) ** ((swing(rng, periods) - 1) / 2) for _ in range(2)]
+        [
+            rng.uniform(1.0, 1.5) * rng.uniform(6, 15) ** ((slow_sinusoid(rng, periods) - 1) / 2)
+            for _ in range(2)
+        ]
     )
-    shares = Conditions.of(load * np.exp(wander(rng, (periods, 2), 0.015)), snr_db, rng)
+    shares = Conditions.of(load * np.exp(ar1_process(rng, (periods, 2), 0.015)), snr_db, rng)
     world = ModelledWorld(setup, shares, platform, radio)
     conditions = replace(shares, offered_bps=shares.offered_bps * world.capacity_bps(usual_db))
-    return with_goals(name, seed, replace(world, conditions=conditions), kind.quirks)
+    return with_goals(name, seed, replace(world, conditions=conditions), kind.faults)
 
 
-def with_goals(name: str, seed: int, world: ModelledWorld, quirks: Quirks | None = None) -> Scenario:
+def with_goals(name: str, seed: int, world: ModelledWorld, faults: FaultModel | None = None) -> Scenario:
     """Give a world a safe action that keeps its UEs attached, a cap that binds, and a δ that is a trade-off.
 
     Three mean powers set the scale: the safe action's, the least that serves what the uncontrolled cell
@@ -159,5 +168,5 @@ def with_goals(name: str, seed: int, world: ModelledWorld, quirks: Quirks | None
     cap_w = max(safe_w.mean() + rng.uniform(0.6, 0.85) * needed_w, 1.01 * safe_w.max())
     world = replace(world, setup=replace(world.setup, initial_safe=(safe,)))
     return Scenario(
-        name, seed, world, Balance(float(f"{delta:.3g}")), Cap(round(float(cap_w), 2)), quirks or Quirks()
+        name, seed, world, Balance(float(f"{delta:.3g}")), Cap(round(float(cap_w), 2)), faults or FaultModel()
     )

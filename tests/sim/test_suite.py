@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ranwatt_sim import scenarios
-from ranwatt_sim.compare.baselines import Contender, Script
+from ranwatt_sim.compare.baselines import Contender, ScriptedPolicy
 from ranwatt_sim.compare.trials import run_trial
 from ranwatt_sim.episode import run_episode
 from ranwatt_sim.suite import KINDS, suite_cell
@@ -12,7 +12,7 @@ from ranwatt_sim.world import oracle
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_cap_binds_and_delta_is_a_trade_off(kind):
     cell = suite_cell(kind, 100, periods=120)
-    full, safe = 2 * np.log(2), run_episode(cell, Script(cell.cap, cell.setup.safe_actions))
+    full, safe = 2 * np.log(2), run_episode(cell, ScriptedPolicy(cell.cap, cell.setup.safe_actions))
     for goal in (cell.balance, cell.cap):
         assert (
             safe.column("reward").mean() + 0.3 < oracle.optimum(cell.world, goal).reward.mean() < full - 0.01
@@ -25,7 +25,7 @@ def test_the_cap_binds_and_delta_is_a_trade_off(kind):
 @pytest.mark.parametrize("name", scenarios.descriptions())
 def test_the_safe_action_holds_the_cap_and_the_ues_in_every_period(name):
     cell = scenarios.named(name, 101, 200)
-    safe = run_episode(cell, Script(cell.cap, cell.setup.safe_actions))
+    safe = run_episode(cell, ScriptedPolicy(cell.cap, cell.setup.safe_actions))
     assert safe.column("power_w").max() <= cell.cap.power_cap_w
     assert not safe.column("ues_lost").any()
 

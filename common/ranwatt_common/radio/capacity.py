@@ -46,7 +46,7 @@ _SLOPE_PRIOR_DB: Final = 3.0  # The table's slope counts as much as one step of 
 
 
 @dataclass(frozen=True, slots=True)
-class Capacity:
+class LinkCapacity:
     """A link's rate in each period, with all the airtime that its cap allows."""
 
     link_bps: Array
@@ -71,7 +71,7 @@ def columns_of(reports: Iterable[Report]) -> tuple[Columns, Columns]:
     return columns | {knob: levels.pop(knob) for knob in KNOBS}, levels
 
 
-def capacities(setup: Setup, link: str, columns: Columns, more: Columns) -> tuple[Capacity, Capacity]:
+def capacities(setup: Setup, link: str, columns: Columns, more: Columns) -> tuple[LinkCapacity, LinkCapacity]:
     """Return a link's capacity under the actions applied, and under the baseline.
 
     :param columns: may give each period's own baseline, as ``baseline_`` and a knob's name. Otherwise the
@@ -122,11 +122,11 @@ def capacities(setup: Setup, link: str, columns: Columns, more: Columns) -> tupl
         inputs(as_set[0], True)[shown], (seen_bps / as_set[0])[shown], used[shown]
     )
 
-    def capacity(rates_bps: Array, airtime: Array | float, moved: bool) -> Capacity:
+    def capacity(rates_bps: Array, airtime: Array | float, moved: bool) -> LinkCapacity:
         link_bps, mean_bps, weakest_bps = (
             rates_bps * airtime * level * np.exp(inputs(rates_bps[0], moved) @ departures)
         )
-        return Capacity(
+        return LinkCapacity(
             link_bps, mean_bps, np.where(np.isnan(columns[f"{link}_cqi_worst"]).all(), np.nan, weakest_bps)
         )
 

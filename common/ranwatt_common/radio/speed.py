@@ -33,7 +33,7 @@ def download_speed_bps(capacity_bps: ArrayLike, load_bps: ArrayLike) -> NDArray[
 
 
 @dataclass(frozen=True, slots=True)
-class Speeds:
+class SpeedEstimates:
     """For each period of a link, the estimated speed of a download that begins in it. NaN is unknown."""
 
     load_bps: Array

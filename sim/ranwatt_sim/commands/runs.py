@@ -142,12 +142,12 @@ def run(
     the xApp's goal: give the xApp's own --delta, --power-cap-w or --speed-share to be judged by it.
     """
     from ranwatt_sim.closed_loop.driver import Driver
-    from ranwatt_sim.commands.sources import Source
+    from ranwatt_sim.commands.sources import ScenarioSource
     from ranwatt_sim.report.text import figures_table
     from ranwatt_xapp.config import make_goal
 
     goal = make_goal({"delta": delta, "power_cap_w": power_cap_w, "speed_share": speed_share})
-    draw = Source(scenario, trace, contexts, context_cell, platform, knobs).load(periods)
+    draw = ScenarioSource(scenario, trace, contexts, context_cell, platform, knobs).load(periods)
     drawn = [replace(cell, name=name or cell.name) for cell in map(draw, range(seed, seed + cells))]
     cell_ids = [cell.setup.cell_id for cell in drawn]
     paced = periods is None if real_time is None else real_time

@@ -12,7 +12,7 @@ from ranwatt_sim import scenarios
 from ranwatt_sim.datasets.contexts import read_contexts
 from ranwatt_sim.datasets.fit_file import read_fit
 from ranwatt_sim.datasets.rows import read_rows
-from ranwatt_sim.datasets.trace import Measurements
+from ranwatt_sim.datasets.trace import MeasuredGrid
 from ranwatt_sim.episode import Scenario
 from ranwatt_sim.suite import PERIODS, generator, only
 from ranwatt_sim.world.conditions import Conditions
@@ -21,7 +21,7 @@ from ranwatt_sim.world.platform import NUC, PRESETS, Platform
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class ScenarioSource:
     """A named scenario, measured rows or recorded contexts. With none of them, the built-in day."""
 
     scenario: str | None = None
@@ -40,22 +40,22 @@ class Source:
         if self.context_cell and not self.contexts:
             raise InputError("--context-cell needs --contexts")
         name = self.scenario or "day"
-        if (self.trace or name not in scenarios.EQUIPPABLE) and (self.platform or self.knobs):
+        if (self.trace or name not in scenarios.CONFIGURABLE) and (self.platform or self.knobs):
             raise InputError(
-                f"--platform and --knobs apply only to {', '.join(scenarios.EQUIPPABLE)} and --contexts"
+                f"--platform and --knobs apply only to {', '.join(scenarios.CONFIGURABLE)} and --contexts"
             )
         if self.trace:
-            measurements = Measurements.of(read_rows(self.trace))
+            measurements = MeasuredGrid.of(read_rows(self.trace))
             return lambda seed: scenarios.replay(measurements, seed, periods or PERIODS)
-        if name not in scenarios.EQUIPPABLE:
+        if name not in scenarios.CONFIGURABLE:
             return scenarios.maker(name, periods)
 
         platform, radio = self._platform()
         knobs = [knob.strip().lower() for knob in self.knobs.split(",")] if self.knobs else KNOBS
-        known = (*KNOBS, *scenarios.FURTHER_KNOBS)
+        known = (*KNOBS, *scenarios.EXTRA_KNOBS)
         if unknown := set(knobs) - set(known):
             raise InputError(f"there is no knob {min(unknown)!r}; choose from {', '.join(known)}")
-        further = tuple(knob for name, knob in scenarios.FURTHER_KNOBS.items() if name in knobs)
+        further = tuple(knob for name, knob in scenarios.EXTRA_KNOBS.items() if name in knobs)
         if not self.contexts:
             return scenarios.maker(
                 name, periods, platform=platform, actions=only(*knobs), radio=radio, further=further

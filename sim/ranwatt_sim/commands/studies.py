@@ -69,10 +69,10 @@ def compare(
     The contenders are no-control, best-constant, load-following, exp3, published, structured, informed and
     oracle. In full it takes tens of minutes on one core, most of it in the published model.
     """
-    from ranwatt_sim.commands.sources import Source
+    from ranwatt_sim.commands.sources import ScenarioSource
     from ranwatt_sim.compare import presentation
     from ranwatt_sim.compare.baselines import Contender
-    from ranwatt_sim.compare.study import Plan, run_study
+    from ranwatt_sim.compare.study import StudyPlan, run_study
     from ranwatt_sim.suite import JUDGING_SEEDS, KINDS, PERIODS
     from ranwatt_xapp.config import make_goal
     from ranwatt_xapp.policy import Model
@@ -89,19 +89,20 @@ def compare(
         )
     periods = periods or (60 if quick else None)
     cells = {
-        name: Source(name).load(periods or PERIODS) for name in scenario or (_QUICK_KINDS if quick else KINDS)
+        name: ScenarioSource(name).load(periods or PERIODS)
+        for name in scenario or (_QUICK_KINDS if quick else KINDS)
     }
     if trace:
-        cells["real rows"] = Source(trace=trace).load(periods)
-    recorded = Source(
+        cells["real rows"] = ScenarioSource(trace=trace).load(periods)
+    recorded = ScenarioSource(
         None if contexts else "inelastic-day", contexts=contexts, context_cell=context_cell
     ).load(periods or PERIODS)
-    plan = Plan(
+    plan = StudyPlan(
         range(seed, seed + (seeds or (3 if quick else len(JUDGING_SEEDS)))),
         contenders,
         cells,
-        Source().load(periods),
-        Source("steady").load(periods) if experiments else None,
+        ScenarioSource().load(periods),
+        ScenarioSource("steady").load(periods) if experiments else None,
         recorded if experiments else None,
         cache,
         1 if quick else None,

@@ -16,7 +16,7 @@ from ranwatt_common.messages import Link, Report, Setup
 from ranwatt_common.radio.carrier import Carrier, McsTable
 from ranwatt_sim.episode import Scenario, run_episode
 from ranwatt_sim.evaluation import speed_oracle
-from ranwatt_sim.evaluation.speeds import Speeds, limits
+from ranwatt_sim.evaluation.speeds import TransferSpeeds, limits
 from ranwatt_sim.world import oracle
 from ranwatt_xapp.policy import (
     Balance,
@@ -78,9 +78,9 @@ def make_contender(contender: str, scenario: Scenario, goal: Goal) -> Policy:
     setup = scenario.setup
     match contender:
         case Contender.NONE:
-            return Script(goal, [setup.uncontrolled])
+            return ScriptedPolicy(goal, [setup.uncontrolled])
         case Contender.CONSTANT:
-            return Script(goal, [_best_constant(scenario, goal)])
+            return ScriptedPolicy(goal, [_best_constant(scenario, goal)])
         case Contender.RULE:
             return LoadFollowing(setup, goal)
         case Contender.EXP3:
@@ -88,14 +88,14 @@ def make_contender(contender: str, scenario: Scenario, goal: Goal) -> Policy:
         case Contender.PUBLISHED:
             return _published(scenario, goal)
         case Contender.INFORMED:
-            return Script(goal, [_first_action(setup, goal), *_best_actions(scenario, goal)])
+            return ScriptedPolicy(goal, [_first_action(setup, goal), *_best_actions(scenario, goal)])
         case Contender.ORACLE:
-            return Script(goal, _best_actions(scenario, goal))
+            return ScriptedPolicy(goal, _best_actions(scenario, goal))
         case _:
             return make_policy(setup, goal, Settings(contender, seed=scenario.seed))
 
 
-def _speeds_to_keep(scenario: Scenario, goal: Goal) -> list[Speeds] | None:
+def _speeds_to_keep(scenario: Scenario, goal: Goal) -> list[TransferSpeeds] | None:
     """Return the limits of a ``save`` that minds users' speed. Other goals are planned on the mean load."""
     if not (scenario.elastic and goal.speed_share) or isinstance(goal, Balance | Cap):
         return None
@@ -125,7 +125,7 @@ class _Baseline:
         return Decision(self._action, self._action, Mode.EXPLOIT, type(self).__name__)
 
 
-class Script(_Baseline):
+class ScriptedPolicy(_Baseline):
     """Plays the actions in turn, and then holds the last."""
 
     def __init__(self, goal: Goal, actions: Sequence[Action]) -> None:
@@ -254,7 +254,7 @@ def _published(scenario: Scenario, goal: Goal) -> Policy:
         space.complete({knob: levels[rng.integers(len(levels))] for knob, levels in space.items()})
         for _ in range(scenario.periods)
     ]
-    reports = run_episode(scenario, Script(goal, actions)).reports
+    reports = run_episode(scenario, ScriptedPolicy(goal, actions)).reports
     sample = sorted(rng.permutation(len(reports))[:PUBLISHED_FIT_PERIODS])
     policy = PublishedPolicy(scenario.setup, goal, Settings(Model.PUBLISHED, seed=scenario.seed))
     policy.fit_hyperparameters([reports[period] for period in sample])

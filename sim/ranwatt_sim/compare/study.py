@@ -12,7 +12,7 @@ import numpy as np
 
 from ranwatt_common.errors import RanwattError
 from ranwatt_sim.compare.baselines import Contender, goals_pursued
-from ranwatt_sim.compare.measures import Interval, measure
+from ranwatt_sim.compare.measures import ConfidenceInterval, measure
 from ranwatt_sim.compare.trials import run_trial
 from ranwatt_sim.episode import Episode, Scenario
 from ranwatt_sim.evaluation.score import Totals, summary, uncontrolled
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 SUITE: Final = "whole suite"
 LEARNERS: Final = (Contender.PUBLISHED, Contender.STRUCTURED)
-TRADERS: Final = (Contender.STRUCTURED, Contender.RULE, Contender.CONSTANT, Contender.ORACLE)
+TRADE_OFF_CONTENDERS: Final = (Contender.STRUCTURED, Contender.RULE, Contender.CONSTANT, Contender.ORACLE)
 """Those whose energy is plotted against speed, as is any plug-in's."""
 SPEED_SHARES: Final = (0.5, 0.7, 0.8, 0.9, 0.97)
 
@@ -33,7 +33,7 @@ Draw = Callable[[int], Scenario]
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class StudyPlan:
     """What to compare."""
 
     seeds: Sequence[int]
@@ -66,7 +66,7 @@ class Curves:
 class Results:
     """Figures by goal, figure's name, scenario and contender, with a value for each seed; and the curves."""
 
-    plan: Plan
+    plan: StudyPlan
     figures: dict[str, dict[str, dict[str, dict[str, list[float]]]]] = field(default_factory=dict)
     regret: Curves = field(default_factory=lambda: Curves({}))
     experiments: dict[tuple[str, str], dict[Contender, Curves]] = field(default_factory=dict)
@@ -74,26 +74,27 @@ class Results:
     trade_off: dict[str, dict[float, list[dict[str, float | None]]]] = field(default_factory=dict)
     """The day's figures by contender and speed share, for each seed."""
 
-    def traded(self, who: str, figure: str) -> dict[float, Interval]:
+    def traded(self, who: str, figure: str) -> dict[float, ConfidenceInterval]:
         """Return a contender's figure by speed share. A run in which no download ended has no speed."""
         values = {
             share: [value for run in runs if (value := run[figure]) is not None]
             for share, runs in self.trade_off[who].items()
         }
-        return {share: Interval.of(each) for share, each in values.items() if each}
+        return {share: ConfidenceInterval.of(each) for share, each in values.items() if each}
 
-    def intervals(self, goal: str, figure: str) -> dict[str, dict[str, Interval]]:
+    def intervals(self, goal: str, figure: str) -> dict[str, dict[str, ConfidenceInterval]]:
         """Return a figure by scenario and contender. The suite's is each seed's mean over its kinds."""
         table = dict(self.figures.get(goal, {}).get(figure, {}))
         if len(kinds := [table[name] for name in table if name in KINDS]) > 1:
             means = {who: np.mean([kind[who] for kind in kinds], axis=0).tolist() for who in kinds[0]}
             table = {SUITE: means, **table}
         return {
-            name: {who: Interval.of(values) for who, values in row.items()} for name, row in table.items()
+            name: {who: ConfidenceInterval.of(values) for who, values in row.items()}
+            for name, row in table.items()
         }
 
 
-def run_study(plan: Plan) -> Results:
+def run_study(plan: StudyPlan) -> Results:
     """Run everything in the plan, logging progress."""
     results = Results(plan)
     regrets: dict[str, list[Floats]] = defaultdict(list)
@@ -138,7 +139,9 @@ def run_study(plan: Plan) -> Results:
         scenario = plan.day(seed)
         for who in contenders(plan.save):
             trial("day", scenario, plan.save, who)
-            if seed in plan.seeds[: plan.experiment_seeds] and (who in TRADERS or who not in set(Contender)):
+            if seed in plan.seeds[: plan.experiment_seeds] and (
+                who in TRADE_OFF_CONTENDERS or who not in set(Contender)
+            ):
                 for share in SPEED_SHARES:
                     run = attempt("day", scenario, Save(speed_share=share), who)
                     figures = summary(Totals.of(run), Totals.of(uncontrolled(scenario, run)), run.goal)

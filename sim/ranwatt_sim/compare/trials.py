@@ -8,7 +8,7 @@ from typing import Final
 
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError
-from ranwatt_sim.compare.baselines import Contender, Script, make_contender
+from ranwatt_sim.compare.baselines import Contender, ScriptedPolicy, make_contender
 from ranwatt_sim.episode import Episode, Scenario, run_episode
 from ranwatt_xapp.policy import Goal
 
@@ -22,7 +22,7 @@ def run_trial(scenario: Scenario, goal: Goal, contender: str, cache: Path | None
     the cell does, so a changed cell runs afresh; after changing the model, empty the folder.
     """
     if contender == Contender.ORACLE:  # It plans each period by itself, so it must inherit no backlog.
-        scenario = replace(scenario, quirks=replace(scenario.quirks, no_queue=True))
+        scenario = replace(scenario, faults=replace(scenario.faults, no_queue=True))
     if cache is None or contender != Contender.PUBLISHED:
         return run_episode(scenario, make_contender(contender, scenario, goal))
     path = cache / f"{scenario.name}-{scenario.seed}-{goal.name}-{_fingerprint(scenario, goal)}.json"
@@ -35,7 +35,7 @@ def run_trial(scenario: Scenario, goal: Goal, contender: str, cache: Path | None
         partial.replace(path)
         return episode
     actions, safe_shares = _read(path, scenario.periods, scenario.setup.actions.knobs)
-    episode = run_episode(scenario, Script(goal, actions))
+    episode = run_episode(scenario, ScriptedPolicy(goal, actions))
     pairs = zip(episode.decisions, safe_shares, strict=True)
     return replace(episode, decisions=[replace(decision, safe_share=share) for decision, share in pairs])
 
@@ -55,5 +55,5 @@ def _fingerprint(scenario: Scenario, goal: Goal) -> str:
     """Digest the declaration, the goal and the reports under two very different actions."""
     setup = scenario.setup
     probes = [setup.uncontrolled, setup.safe_actions[0]] * scenario.periods
-    reports = run_episode(scenario, Script(goal, probes)).reports
+    reports = run_episode(scenario, ScriptedPolicy(goal, probes)).reports
     return hashlib.sha256(repr((setup, goal, reports)).encode()).hexdigest()[:12]

@@ -14,18 +14,18 @@ from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Link, Setup
 from ranwatt_common.radio.carrier import Carrier
 from ranwatt_sim.datasets.rows import Rows
-from ranwatt_sim.world.base import Choices, Floats, Outcome, Pair, link_reward
-from ranwatt_sim.world.conditions import wander
+from ranwatt_sim.world.base import Choices, Floats, Pair, PeriodOutcome, link_reward
+from ranwatt_sim.world.conditions import ar1_process
 from ranwatt_sim.world.phy import PRBS
 
 MAX_ENTRIES: Final = 4_000_000
 """The limit on UE gains × actions."""
 
-_MCS_AXES, _AIRTIME_AXES = (2, 4), (3, 5)  # Of Measurements.values.
+_MCS_AXES, _AIRTIME_AXES = (2, 4), (3, 5)  # Of MeasuredGrid.values.
 
 
 @dataclass(frozen=True, eq=False)
-class Measurements:
+class MeasuredGrid:
     """One experiment for every UE gain and action, at the load that most rows were taken at."""
 
     gains: Floats
@@ -64,16 +64,16 @@ class TraceWorld:
     """A :class:`World` with one UE, whose gain wanders. Each row is a steady state, so nothing queues."""
 
     setup: Setup
-    measurements: Measurements
+    measurements: MeasuredGrid
     gain_index: NDArray[np.intp]
     offered_bps: Floats
     ues: int = 1
     queue_bits: None = None
 
     @classmethod
-    def of(cls, measurements: Measurements, seed: int, periods: int) -> Self:
+    def of(cls, measurements: MeasuredGrid, seed: int, periods: int) -> Self:
         """Let the gain follow an AR(1) about 36, with coefficient 0.95 and steps of 1.5, within 26 to 60."""
-        gains = np.clip(36 + wander(np.random.default_rng(seed), (periods,), 1.5), 26, 60)
+        gains = np.clip(36 + ar1_process(np.random.default_rng(seed), (periods,), 1.5), 26, 60)
         midpoints = (measurements.gains[1:] + measurements.gains[:-1]) / 2
         setup = Setup(f"trace-{seed}", measurements.actions, 1000, prbs=PRBS)
         offered_bps = np.tile(measurements.offered_bps, (periods, 1))
@@ -82,7 +82,7 @@ class TraceWorld:
     def reach(self, period: int, action: Action) -> int:
         return 1
 
-    def play(self, period: int, action: Action, demand_bps: Pair, ues: int) -> Outcome:
+    def play(self, period: int, action: Action, demand_bps: Pair, ues: int) -> PeriodOutcome:
         space = self.setup.actions
         at = tuple(levels.index(level) for levels, level in zip(space.levels(), action.levels(), strict=True))
         row = self.measurements.values[self.gain_index[period]][at]
@@ -91,7 +91,7 @@ class TraceWorld:
             Link(throughput_bps=dl_bps) if np.isnan(dl_cqi) else Link(dl_cqi, 0.0, throughput_bps=dl_bps),
             Link(float(Carrier.lte().reported_cqi(ul_snr_db)), 0.0, throughput_bps=ul_bps),
         )
-        return Outcome(
+        return PeriodOutcome(
             (min(dl_bps, demand_bps[0]), min(ul_bps, demand_bps[1])), power_w, 0.0, reading_w, links
         )
 

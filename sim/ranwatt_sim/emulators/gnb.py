@@ -26,7 +26,7 @@ _SDU_BYTES: Final = 1400
 Message = dict[str, Any]
 
 
-class Shares(NamedTuple):
+class SliceRatios(NamedTuple):
     """A slice's share of the PRBs, in percent."""
 
     least: int = 0
@@ -126,7 +126,7 @@ class UdpGnb:
                 )
 
 
-class Gnb:
+class WebSocketGnb:
     """Release 25.10 and OCUDU. The quirks are the gNB's own:
 
     - Metrics and replies share the socket, and a subscription ends with its connection.
@@ -146,7 +146,7 @@ class Gnb:
         address: str,
         *,
         rapl: bool = True,
-        shares: Shares | None = None,
+        shares: SliceRatios | None = None,
         neighbour: bool = False,
         power_period_s: float | None = None,
     ) -> None:
@@ -155,7 +155,7 @@ class Gnb:
         self._stop = threading.Event()
         self._clients: set[ServerConnection] = set()
         self.subscribers: set[ServerConnection] = set()
-        self._share(shares or Shares())
+        self._share(shares or SliceRatios())
         listener, self.address = listen(address)
         self._server = serve(
             self._talk, sock=listener, max_size=_MAX_REQUEST_BYTES, compression=None, close_timeout=0.2
@@ -173,7 +173,7 @@ class Gnb:
         for client in list(self._clients):
             client.close()
 
-    def _share(self, shares: Shares) -> None:
+    def _share(self, shares: SliceRatios) -> None:
         self.shares = shares
         if self._live_cell.action.dl_airtime != (airtime := shares.most / 100):
             self._live_cell.set(dl_airtime=airtime, ul_airtime=airtime)
@@ -214,7 +214,7 @@ class Gnb:
                 },
             } if 0 <= most <= 100:
                 if SLICE in members and least <= most:
-                    self._share(Shares(least, most))
+                    self._share(SliceRatios(least, most))
             case {"cmd": "rrm_policy_ratio_set"}:
                 return {
                     "cmd": command,

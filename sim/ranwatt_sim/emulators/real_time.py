@@ -12,9 +12,9 @@ import numpy as np
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.messages import Link, Report, Setup
 from ranwatt_common.radio.carrier import Carrier
-from ranwatt_sim.station.quirks import Quirks
+from ranwatt_sim.station.faults import FaultModel
 from ranwatt_sim.station.streams import SimulatedCell
-from ranwatt_sim.world.base import Outcome
+from ranwatt_sim.world.base import PeriodOutcome
 from ranwatt_sim.world.conditions import Conditions
 from ranwatt_sim.world.model import ModelledWorld
 from ranwatt_sim.world.platform import NUC
@@ -73,7 +73,7 @@ class RealTimeCell:
         offered_bps = 1e6 * np.array([dl_mbps, ul_mbps]) * rng.uniform(0.9, 1.1, (_PERIODS, 2))
         conditions = Conditions.of(offered_bps, np.full((_PERIODS, 2), snr_db), rng)
         self._world = ModelledWorld(Setup("pose", _SPACE, max(round(1000 * period_s), 1)), conditions, NUC)
-        self._cell = SimulatedCell(self._world, Quirks(admitted_only=True), seed)
+        self._cell = SimulatedCell(self._world, FaultModel(admitted_only=True), seed)
         self._lock = threading.Lock()
         self.period_s = period_s
         self.action = _SPACE.highest
@@ -142,7 +142,7 @@ class RealTimeCell:
             ues.append(Ue(index, downlink, uplink, connection, released))
         return ues
 
-    def _play(self, period: int) -> Outcome:
+    def _play(self, period: int) -> PeriodOutcome:
         truth = self._cell.truth
         return self._world.play(period, self.action, truth.demand_bps, self._world.ues - truth.ues_lost)
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from ranwatt_common.actions import Action
 from ranwatt_sim.episode import Episode, Scenario
-from ranwatt_sim.evaluation.speeds import Speeds
+from ranwatt_sim.evaluation.speeds import TransferSpeeds
 from ranwatt_sim.station.streams import Truth
-from ranwatt_sim.world.further import FurtherWorld
+from ranwatt_sim.world.further import ExtraKnobWorld
 from ranwatt_sim.world.slots import SLOTS
 
 
@@ -36,7 +36,7 @@ class ClockBaselines:
     """A scenario's first periods under each way of setting its clocks that needs no xApp."""
 
     def __init__(self, scenario: Scenario, periods: int) -> None:
-        assert isinstance(scenario.world, FurtherWorld)
+        assert isinstance(scenario.world, ExtraKnobWorld)
         self._scenario, self._world, self._top = scenario, scenario.world, scenario.setup.uncontrolled
         self.tuned = scenario.play([self._top] * periods)
         """At the top clocks, as srsRAN advises."""
@@ -55,13 +55,13 @@ class ClockBaselines:
         """
         mhz = np.array(self._scenario.setup.actions["cpu_mhz"])
         actions = [self._top.with_levels({"cpu_mhz": level}) for level in mhz.tolist()]
-        stretch = [host.stretch(1.0) for action in actions if (host := self._world.under(action).host)]
+        stretch = [host.slowdown(1.0) for action in actions if (host := self._world.under(action).host)]
         slot_ms = self._work.prod(axis=2).sum(axis=1) / SLOTS / 1000
         enough = mhz >= mhz[0] + np.minimum(np.outer(slot_ms, stretch), 1) * (mhz[-1] - mhz[0])
         return self._scenario.play(actions[level] for level in enough.argmax(axis=1))
 
     def judge(self, truths: Sequence[Truth]) -> ClockScore:
-        mine, usual = Speeds.of(truths, 0), Speeds.of(self.tuned, 0)
+        mine, usual = TransferSpeeds.of(truths, 0), TransferSpeeds.of(self.tuned, 0)
         return ClockScore(
             self._saved_percent(truths),
             self.best_constant[0].action,

@@ -6,13 +6,13 @@ from typing import Final, Self
 
 from ranwatt_sim.episode import Episode, Scenario
 from ranwatt_sim.evaluation.speed_oracle import held_to
-from ranwatt_sim.evaluation.speeds import Speeds, limits
+from ranwatt_sim.evaluation.speeds import TransferSpeeds, limits
 from ranwatt_xapp.policy import Balance, Cap, Goal
 
 SETTLING_PERIODS: Final = 100
 """Changes of setting are counted after so many periods."""
 
-_NO_FILES: Final = Speeds(0, 0.0, 0.0)
+_NO_FILES: Final = TransferSpeeds(0, 0.0, 0.0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +30,8 @@ class Totals:
     settled_periods: int = 0
     changes: int = 0
     """The settled periods whose action differs from the one before."""
-    downloads: Speeds = _NO_FILES
-    uploads: Speeds = _NO_FILES
+    downloads: TransferSpeeds = _NO_FILES
+    uploads: TransferSpeeds = _NO_FILES
     delay_s: float = 0.0
     """The downlink's, summed over the ``periods_with_delay``."""
     periods_with_delay: int = 0
@@ -53,8 +53,8 @@ class Totals:
             int((episode.column("ues_lost") > 0).sum()),
             len(changed),
             sum(changed),
-            Speeds.of(truths, 0),
-            Speeds.of(truths, 1),
+            TransferSpeeds.of(truths, 0),
+            TransferSpeeds.of(truths, 1),
             sum(delays_s),
             len(delays_s),
         )
@@ -111,7 +111,7 @@ def summary(run: Totals, usual: Totals, goal: Goal) -> dict[str, float | None]:
     def delay_ms(of: Totals) -> float | None:
         return round(1000 * of.delay_s / of.periods_with_delay, 1) if of.periods_with_delay else None
 
-    def kept(mine: Speeds, theirs: Speeds, figure: str) -> float | None:
+    def kept(mine: TransferSpeeds, theirs: TransferSpeeds, figure: str) -> float | None:
         return percent(getattr(mine, figure), getattr(theirs, figure)) if mine.files else None
 
     saved_j = usual.energy_j - run.energy_j

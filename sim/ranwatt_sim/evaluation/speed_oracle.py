@@ -23,10 +23,10 @@ import numpy as np
 
 from ranwatt_common.actions import Action
 from ranwatt_sim.episode import Scenario
-from ranwatt_sim.evaluation.speeds import Speeds
+from ranwatt_sim.evaluation.speeds import TransferSpeeds
 from ranwatt_sim.station.streams import Truth
 from ranwatt_sim.world.base import Floats
-from ranwatt_sim.world.further import FurtherWorld, modelled_under
+from ranwatt_sim.world.further import ExtraKnobWorld, modelled_under
 
 _STEPS: Final = 256
 """They resolve the mean TX power to about 0.1 dB."""
@@ -66,7 +66,7 @@ class _Options:
         return levels
 
 
-def held_to(scenario: Scenario, wanted: Sequence[Speeds], periods: int) -> list[Truth]:
+def held_to(scenario: Scenario, wanted: Sequence[TransferSpeeds], periods: int) -> list[Truth]:
     """Return the oracle's first periods, with at least the ``wanted`` speeds on each link if any plan has."""
     bases, options = _options(scenario)
 
@@ -94,7 +94,7 @@ def held_to(scenario: Scenario, wanted: Sequence[Speeds], periods: int) -> list[
     return _cheapest(floored, [priced], wanted)
 
 
-def best_constant(scenario: Scenario, wanted: Sequence[Speeds]) -> Action:
+def best_constant(scenario: Scenario, wanted: Sequence[TransferSpeeds]) -> Action:
     """Return the cheapest single action that reaches the ``wanted`` speeds, or else the uncontrolled one."""
     bases, options = _options(scenario)
 
@@ -110,13 +110,19 @@ def best_constant(scenario: Scenario, wanted: Sequence[Speeds]) -> Action:
     return _cheapest(scenario.play([scenario.setup.uncontrolled] * scenario.periods), runs, wanted)[0].action
 
 
-def _cheapest(fallback: list[Truth], runs: Sequence[list[Truth]], wanted: Sequence[Speeds]) -> list[Truth]:
-    enough = [run for run in runs if all(Speeds.of(run, link).reaches(wanted[link]) for link in (0, 1))]
+def _cheapest(
+    fallback: list[Truth], runs: Sequence[list[Truth]], wanted: Sequence[TransferSpeeds]
+) -> list[Truth]:
+    enough = [
+        run for run in runs if all(TransferSpeeds.of(run, link).reaches(wanted[link]) for link in (0, 1))
+    ]
     return min([fallback, *enough], key=lambda run: sum(truth.power_w for truth in run))
 
 
 def _first_enough(
-    play: Callable[[Sequence[float]], list[Truth]], steps: Sequence[Sequence[float]], wanted: Sequence[Speeds]
+    play: Callable[[Sequence[float]], list[Truth]],
+    steps: Sequence[Sequence[float]],
+    wanted: Sequence[TransferSpeeds],
 ) -> list[Truth]:
     """Return the run at each link's first step that is fast enough, or else at its last.
 
@@ -128,7 +134,7 @@ def _first_enough(
         truths = play([steps[link][middle[link]] for link in (0, 1)])
         if (low == high).all():
             return truths
-        enough = [Speeds.of(truths, link).reaches(wanted[link]) for link in (0, 1)]
+        enough = [TransferSpeeds.of(truths, link).reaches(wanted[link]) for link in (0, 1)]
         low, high = np.where(enough, low, np.minimum(middle + 1, high)), np.where(enough, middle, high)
 
 
@@ -137,7 +143,7 @@ def _options(scenario: Scenario) -> tuple[list[Action], list[_Options]]:
     space = scenario.world.setup.actions
     usual = space.nearest(scenario.world.setup.uncontrolled)
     bases = [usual]
-    if isinstance(world := scenario.world, FurtherWorld):
+    if isinstance(world := scenario.world, ExtraKnobWorld):
         names = [knob.name for knob in world.knobs]
         bases = [usual.with_levels(dict(zip(names, each, strict=True))) for each in world.oracle_levels]
 

@@ -13,7 +13,7 @@ SLOWEST_SHARE: Final = 0.05
 
 
 @dataclass(frozen=True, slots=True)
-class Speeds:
+class TransferSpeeds:
     """Of the transfers that ended on one link. With none, all are 0."""
 
     files: int
@@ -42,13 +42,13 @@ class Speeds:
         return self.mean_bps >= wanted.mean_bps and self.slowest_bps >= wanted.slowest_bps
 
 
-def limits(goal: Goal, usual: Sequence[Truth]) -> list[Speeds]:
+def limits(goal: Goal, usual: Sequence[Truth]) -> list[TransferSpeeds]:
     """Return the speeds that a goal asks for on each link, given the uncontrolled run.
 
     The slowest twentieth may lose twice as much as the mean.
     """
     share = goal.speed_share
     return [
-        Speeds(link.files, share * link.mean_bps, max(2 * share - 1, 0) * link.slowest_bps)
-        for link in (Speeds.of(usual, 0), Speeds.of(usual, 1))
+        TransferSpeeds(link.files, share * link.mean_bps, max(2 * share - 1, 0) * link.slowest_bps)
+        for link in (TransferSpeeds.of(usual, 0), TransferSpeeds.of(usual, 1))
     ]

@@ -7,12 +7,12 @@ from ranwatt_common.actions import Action
 from ranwatt_common.messages import Link, Report
 from ranwatt_sim import scenarios
 from ranwatt_sim.episode import Scenario
-from ranwatt_sim.station.quirks import Quirks
+from ranwatt_sim.station.faults import FaultModel
 from ranwatt_sim.station.streams import SimulatedCell
 from ranwatt_sim.station.transfers import ElasticCell
 from ranwatt_sim.suite import with_goals
 from ranwatt_sim.world.conditions import Conditions
-from ranwatt_sim.world.further import FurtherWorld
+from ranwatt_sim.world.further import ExtraKnobWorld
 from ranwatt_sim.world.model import ModelledWorld
 from ranwatt_sim.world.phy import PRBS
 from ranwatt_sim.world.platform import NUC
@@ -40,9 +40,9 @@ def prb_day(seed: int, periods: int = scenarios.DAY_PERIODS, period_ms: int = 10
 def hosted_day(seed: int, periods: int = scenarios.DAY_PERIODS) -> Scenario:
     """Return a day's files on such a cell, on a desktop whose agent offers its clock and reads RAPL."""
     actions = NodeConfig(prbs=PRBS).setup("day", 1000).actions
-    scenario = scenarios.host_day(seed, periods, actions=actions, quirks=Quirks())
+    scenario = scenarios.host_day(seed, periods, actions=actions, faults=FaultModel())
     world = scenario.world
-    assert isinstance(world, FurtherWorld)
+    assert isinstance(world, ExtraKnobWorld)
     plain = replace(world.plain, setup=replace(world.plain.setup, initial_safe=()))  # E2 declares none.
     return replace(scenario, world=replace(world, plain=plain))
 
@@ -61,7 +61,7 @@ class RoundedScenario(Scenario):
 
     def cell(self, pace: threading.Event | None = None) -> SimulatedCell:
         kind = _RoundedElasticCell if self.elastic else _RoundedCell
-        return kind(self.world, self.quirks, self.seed, pace)
+        return kind(self.world, self.faults, self.seed, pace)
 
 
 class _RoundedCell(SimulatedCell):

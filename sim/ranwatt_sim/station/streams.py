@@ -11,8 +11,8 @@ import numpy as np
 from ranwatt_agent.node.meters.meter import PowerReading
 from ranwatt_common.actions import Action, ActionSpace
 from ranwatt_common.messages import Link, Report, Setup
+from ranwatt_sim.station.faults import FaultModel, corrupt
 from ranwatt_sim.station.flows import Experience
-from ranwatt_sim.station.quirks import Quirks, spoil
 from ranwatt_sim.world.base import Pair, World, link_reward
 from ranwatt_sim.world.slots import Slots
 
@@ -55,12 +55,12 @@ class SimulatedCell:
     def __init__(
         self,
         world: World,
-        quirks: Quirks | None = None,
+        faults: FaultModel | None = None,
         seed: int = 0,
         pace: threading.Event | None = None,
         cell_id: str | None = None,
     ) -> None:
-        self._world, self._quirks, self._pace = world, quirks or Quirks(), pace
+        self._world, self._faults, self._pace = world, faults or FaultModel(), pace
         self.excludes_radio = world.setup.power_excludes_radio
         self._cell_id = cell_id or world.setup.cell_id
         self._seed, self._rng = seed, np.random.default_rng(seed)
@@ -78,7 +78,7 @@ class SimulatedCell:
 
     def setup(self) -> Setup:
         setup = self._world.setup
-        claimed = {knob: getattr(ActionSpace.full(), knob) for knob in self._quirks.ignored_knobs}
+        claimed = {knob: getattr(ActionSpace.full(), knob) for knob in self._faults.ignored_knobs}
         return replace(
             setup, cell_id=self._cell_id, actions=replace(setup.actions, **claimed), simulated=True
         )
@@ -97,11 +97,11 @@ class SimulatedCell:
         heard, listed, dropped = self._connect(world.reach(period, action), awake)
         self.truth, links, reading_w = self._carry(period, action, awake, heard)
         downlink, uplink = map(self._told, links)
-        ue_count = None if self._quirks.bare else listed
+        ue_count = None if self._faults.minimal_reports else listed
         report = Report(self._periods, action, downlink, uplink, reading_w, None, ue_count)
         if self.truth.slots:
             report = replace(report, processing=self.truth.slots.processing)
-        return self._disturb(replace(report, ues_lost=dropped) if self._quirks.tells_losses else report)
+        return self._disturb(replace(report, ues_lost=dropped) if self._faults.reports_ues_lost else report)
 
     def read(self) -> PowerReading | None:
         return None if self._reading_w is None else PowerReading(self._reading_w)
@@ -146,9 +146,9 @@ class SimulatedCell:
 
     def _awake(self) -> int:
         """Count the UEs that are not idle. The weakest go first."""
-        every, ues = self._quirks.idle_every_periods, self._world.ues
-        resting = every and (self._periods - 1) % every >= every - self._quirks.idle_periods
-        return max(ues - self._quirks.idle_ues, 0) if resting else ues
+        every, ues = self._faults.idle_every_periods, self._world.ues
+        resting = every and (self._periods - 1) % every >= every - self._faults.idle_periods
+        return max(ues - self._faults.idle_ues, 0) if resting else ues
 
     def _connect(self, in_reach: int, awake: int) -> tuple[int, int, int]:
         """Count the UEs that carry traffic, those listed and those just dropped. Attaching takes a period."""
@@ -163,10 +163,10 @@ class SimulatedCell:
     def _queue(self, link: int, seen: Link, arrivals_bps: float, unserved_bps: float) -> Link:
         """Queue what was not served, drop what does not fit, and report the link."""
         backlog_bits = None
-        if self._world.queue_bits is not None and not self._quirks.no_queue:
+        if self._world.queue_bits is not None and not self._faults.no_queue:
             self._backlog_bits[link] = min(unserved_bps * self._period_s, self._world.queue_bits[link])
             backlog_bits = round(self._backlog_bits[link])
-        admitted_only = self._quirks.admitted_only or self._quirks.stock_srsenb
+        admitted_only = self._faults.admitted_only or self._faults.stock_srsenb
         if admitted_only:
             arrivals_bps = max(arrivals_bps - unserved_bps + self._backlog_bits[link] / self._period_s, 0.0)
         return replace(
@@ -175,7 +175,7 @@ class SimulatedCell:
 
     def _told(self, link: Link) -> Link:
         """Leave out what this node cannot see."""
-        if self._quirks.bare:
+        if self._faults.minimal_reports:
             return Link(
                 link.cqi_mean,
                 link.cqi_variance,
@@ -183,20 +183,20 @@ class SimulatedCell:
                 link.throughput_bps,
                 arrivals_admitted_only=link.arrivals_admitted_only,
             )
-        return replace(link, airtime_used=None) if self._quirks.stock_srsenb else link
+        return replace(link, airtime_used=None) if self._faults.stock_srsenb else link
 
     def _disturb(self, report: Report) -> Report:
-        quirks, period = self._quirks, self._periods - 1
-        frozen = quirks.meter_frozen_from is not None and period > quirks.meter_frozen_from
-        if report.power_w is not None and not frozen and period % quirks.meter_refresh_periods == 0:
-            step_w = quirks.meter_step_w
+        faults, period = self._faults, self._periods - 1
+        frozen = faults.meter_frozen_from is not None and period > faults.meter_frozen_from
+        if report.power_w is not None and not frozen and period % faults.meter_refresh_periods == 0:
+            step_w = faults.meter_step_w
             self._shown_w = step_w * round(report.power_w / step_w) if step_w else report.power_w
         report = replace(report, power_w=self._shown_w)
         previous_w, self._on_time_w = self._on_time_w, report.power_w
-        late, spoiled = self._rng.random(2)
-        if late < self._quirks.late_share:
+        late, corrupted = self._rng.random(2)
+        if late < self._faults.late_share:
             report = replace(report, power_w=previous_w)
-        if spoiled < self._quirks.spoiled_share:
-            report = spoil(report, self._rng)
+        if corrupted < self._faults.corrupted_share:
+            report = corrupt(report, self._rng)
         self._reading_w = report.power_w
         return report

@@ -16,7 +16,7 @@ Pair: TypeAlias = tuple[float, float]
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class PeriodOutcome:
     """One period under one action."""
 
     served_bps: Pair
@@ -63,7 +63,7 @@ class World(Hashable, Protocol):
     def reach(self, period: int, action: Action) -> int:
         """Return how many UEs can keep their connection under ``action``."""
 
-    def play(self, period: int, action: Action, demand_bps: Pair, ues: int) -> Outcome:
+    def play(self, period: int, action: Action, demand_bps: Pair, ues: int) -> PeriodOutcome:
         """Return what comes of offering ``demand_bps`` for the strongest ``ues`` UEs."""
 
     def choices(self, period: int, demand_bps: Pair) -> Choices:

@@ -4,11 +4,11 @@ from dataclasses import replace
 from functools import partial
 
 from ranwatt_sim.world.further import SimulatedKnob
-from ranwatt_sim.world.host import Host
+from ranwatt_sim.world.host import HostModel
 from ranwatt_sim.world.model import ModelledWorld
 
 
-def clock_knobs(host: Host) -> tuple[SimulatedKnob, ...]:
+def clock_knobs(host: HostModel) -> tuple[SimulatedKnob, ...]:
     """Return the caps that a host has. Uncontrolled, they are at the top, as srsRAN's tuning leaves them."""
     return tuple(
         SimulatedKnob(name, tuple(map(float, levels)), float(levels[-1]), partial(_physics, name))

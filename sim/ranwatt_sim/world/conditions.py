@@ -40,17 +40,19 @@ class Conditions:
         )
 
 
-def wander(rng: np.random.Generator, shape: tuple[int, ...], step: float, memory: float = 0.95) -> Floats:
+def ar1_process(
+    rng: np.random.Generator, shape: tuple[int, ...], step: float, memory: float = 0.95
+) -> Floats:
     """Return x_t = memory·x_(t−1) + step·ε_t along the first axis, from x_0 = step·ε_0."""
     return np.asarray(lfilter([step], [1, -memory], rng.normal(size=shape), axis=0))
 
 
-def swing(rng: np.random.Generator, periods: int) -> Floats:
+def slow_sinusoid(rng: np.random.Generator, periods: int) -> Floats:
     """Return a sinusoid from −1 to 1 that takes 150 to 300 periods for a turn."""
     return np.sin(2 * np.pi * (np.arange(periods) / rng.uniform(150, 300) + rng.random()))
 
 
-def spells(rng: np.random.Generator, periods: int, every: float, lasting: float) -> Floats:
+def on_off_process(rng: np.random.Generator, periods: int, every: float, lasting: float) -> Floats:
     """Return 1 during spells that start once in ``every`` periods and last ``lasting``, both on average."""
     inside = np.zeros(periods)
     for start in np.flatnonzero(rng.random(periods) < 1 / every):

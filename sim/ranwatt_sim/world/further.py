@@ -10,7 +10,7 @@ import numpy as np
 from ranwatt_common.actions import Action
 from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Setup
-from ranwatt_sim.world.base import Choices, Floats, Outcome, Pair, World
+from ranwatt_sim.world.base import Choices, Floats, Pair, PeriodOutcome, World
 from ranwatt_sim.world.model import ModelledWorld
 from ranwatt_sim.world.slots import SAFE_LATE_SHARE, chance_made_late, slot_work
 
@@ -28,7 +28,7 @@ class SimulatedKnob:
 
 
 @dataclass(frozen=True, eq=False)
-class FurtherWorld:
+class ExtraKnobWorld:
     """A :class:`World` that is a modelled cell for each combination of the further knobs' levels."""
 
     plain: ModelledWorld
@@ -59,7 +59,7 @@ class FurtherWorld:
     def reach(self, period: int, action: Action) -> int:
         return self.under(action).reach(period, action)
 
-    def play(self, period: int, action: Action, demand_bps: Pair, ues: int) -> Outcome:
+    def play(self, period: int, action: Action, demand_bps: Pair, ues: int) -> PeriodOutcome:
         return self.under(action).play(period, action, demand_bps, ues)
 
     def choices(self, period: int, demand_bps: Pair) -> Choices:
@@ -144,6 +144,6 @@ class FurtherWorld:
 
 def modelled_under(world: World, action: Action) -> ModelledWorld:
     """Return the modelled cell that ``action`` meets. Measured rows have no UEs, and so no such cell."""
-    cell = world.under(action) if isinstance(world, FurtherWorld) else world
+    cell = world.under(action) if isinstance(world, ExtraKnobWorld) else world
     assert isinstance(cell, ModelledWorld)
     return cell

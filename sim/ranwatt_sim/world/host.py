@@ -31,7 +31,7 @@ HALTED_SHARE: Final = 0.08
 
 
 @dataclass(frozen=True, slots=True)
-class Host:
+class HostModel:
     """A package under srsRAN's tuning, which allows no sleep deeper than C1, with its clocks capped.
 
     At a core clock f and an uncore clock u, with c(f) = k₁·f + k₃·f³ for a core that is awake:
@@ -67,7 +67,7 @@ class Host:
     def core_w(self, mhz: Number) -> Number:
         return self.w_per_ghz * (mhz / 1000) + self.w_per_ghz3 * (mhz / 1000) ** 3
 
-    def stretch(self, misses: Number) -> Number:
+    def slowdown(self, misses: Number) -> Number:
         """Return how much longer work takes than as timed, with ``misses`` times the usual cache misses."""
         uncore = self.uncore_levels_mhz[-1] / self.uncore_mhz if self.uncore_levels_mhz else 1.0
         return (1 - MEMORY_SHARE) * TIMED_MHZ / self.cpu_mhz + MEMORY_SHARE * uncore * misses
@@ -87,7 +87,7 @@ class Host:
 
     @property
     def _work_w(self) -> float:
-        return (1 - HALTED_SHARE) * self.core_w(self.cpu_mhz) * self.stretch(1.0)
+        return (1 - HALTED_SHARE) * self.core_w(self.cpu_mhz) * self.slowdown(1.0)
 
 
 def work_share(link: int, mcs: Number) -> Number:
@@ -95,7 +95,7 @@ def work_share(link: int, mcs: Number) -> Number:
     return MCS_0_SHARE + (1 - MCS_0_SHARE) / TOP_MCS[link] * mcs
 
 
-DESKTOP: Final = Host(
+DESKTOP: Final = HostModel(
     "desktop",
     cores=6,
     floor_w=11.08,
@@ -108,7 +108,7 @@ DESKTOP: Final = Host(
 )
 """Probably an i7-8700 (PLEnergyDev's green-languages-scenarios), running srsenb with its three workers."""
 
-SERVER: Final = Host(
+SERVER: Final = HostModel(
     "server",
     cores=16,
     floor_w=42.92,

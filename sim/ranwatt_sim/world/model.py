@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Link, Setup
 from ranwatt_sim.world import phy
-from ranwatt_sim.world.base import Choices, Floats, Outcome, Pair, link_reward
+from ranwatt_sim.world.base import Choices, Floats, Pair, PeriodOutcome, link_reward
 from ranwatt_sim.world.conditions import Conditions
-from ranwatt_sim.world.host import Host, Number
+from ranwatt_sim.world.host import HostModel, Number
 from ranwatt_sim.world.platform import DOWNLINK_COST, PILOT_SHARE, Platform
 from ranwatt_sim.world.slots import Interference
 
@@ -85,7 +85,7 @@ class ModelledWorld:
     conditions: Conditions
     platform: Platform
     radio: Radio = Radio()
-    host: Host | None = None
+    host: HostModel | None = None
     """A package with clocks. Its power takes the place of the platform's idle and work terms."""
     interference: Interference | None = None
     """What that host's slots meet."""
@@ -117,7 +117,7 @@ class ModelledWorld:
             [downlink[dl, action.dl_mcs] * action.dl_airtime, uplink[ul, action.ul_mcs] * action.ul_airtime]
         )
 
-    def play(self, period: int, action: Action, demand_bps: Pair, ues: int) -> Outcome:
+    def play(self, period: int, action: Action, demand_bps: Pair, ues: int) -> PeriodOutcome:
         now = self.conditions
         rows = phy.snr_index(now.snr_db[period] + (action.tx_power_db, 0))
         caps = (action.dl_mcs, action.dl_airtime), (action.ul_mcs, action.ul_airtime)
@@ -156,7 +156,7 @@ class ModelledWorld:
 
     def carry(
         self, period: int, action: Action, ues: list[list[UeLink]], served_bps: list[list[float]]
-    ) -> Outcome:
+    ) -> PeriodOutcome:
         """Return what comes of serving each attached UE its own amount, by link as in :meth:`ue_links`."""
         host_w, totals_bps, airtime, links = self._idle_w, [sum(each, 0.0) for each in served_bps], [], []
         for link, total_bps in enumerate(totals_bps):
@@ -217,13 +217,15 @@ class ModelledWorld:
         served_bps: Sequence[float],
         airtime: Sequence[float],
         links: Sequence[Link],
-    ) -> Outcome:
+    ) -> PeriodOutcome:
         now = self.conditions
         drift = float(now.power_scale[period])
         amplifier_w = drift * float(self._amplifier_w(action.tx_power_db, airtime[0]))
         power_w = drift * (host_w + self.platform.coupling_w * airtime[0] * airtime[1]) + amplifier_w
         reading_w = power_w + self.platform.meter_noise_w * float(now.meter_noise[period])
-        return Outcome((served_bps[0], served_bps[1]), power_w, amplifier_w, reading_w, (links[0], links[1]))
+        return PeriodOutcome(
+            (served_bps[0], served_bps[1]), power_w, amplifier_w, reading_w, (links[0], links[1])
+        )
 
     def choices(self, period: int, demand_bps: Pair) -> Choices:
         powers_db = self._powers_in_reach_db(float(self.conditions.snr_db[period, 0]))

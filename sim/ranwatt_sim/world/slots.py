@@ -18,7 +18,7 @@ from ranwatt_common.actions import Action
 from ranwatt_common.messages import Link, Processing
 from ranwatt_common.radio.carrier import Carrier
 from ranwatt_sim.world.base import Floats
-from ranwatt_sim.world.host import EMPTY_SLOT_US, FULL_US, TAIL_SHAPE, Host, work_share
+from ranwatt_sim.world.host import EMPTY_SLOT_US, FULL_US, TAIL_SHAPE, HostModel, work_share
 
 SLOTS: Final = Carrier.lte().slots_per_s
 """In a period of one second."""
@@ -72,7 +72,7 @@ def slot_work(action: Action, links: Sequence[Link]) -> tuple[tuple[int, float],
     )
 
 
-def time_slots(host: Host, now: Interference, period: int, work: tuple[tuple[int, float], ...]) -> Slots:
+def time_slots(host: HostModel, now: Interference, period: int, work: tuple[tuple[int, float], ...]) -> Slots:
     """Time a period's slots. The same draws at the top clocks tell which are late for the clocks' sake."""
     misses, shape, stalled = (float(each[period]) for each in (now.misses, now.tail_shape, now.stalled_slots))
     *draws, stall = now.draws[period].tolist()
@@ -88,21 +88,21 @@ def time_slots(host: Host, now: Interference, period: int, work: tuple[tuple[int
             if slowest > ok
         )
 
-    share_per_us = host.stretch(misses) / host.deadline_us
+    share_per_us = host.slowdown(misses) / host.deadline_us
     peak = share_per_us * max(us * (slowest / (1 - slowest)) ** (1 / shape) for _, us, slowest in kinds)
     mean = share_per_us * sum(n * us for n, us in work) / SLOTS / float(np.sinc(1 / shape))
     if stalled:
         peak, mean = max(peak, mean + 1 + stall), mean + stalled * (1 + stall) / SLOTS
-    own, slow = late(host.uncapped.stretch(misses) / host.deadline_us), late(share_per_us)
+    own, slow = late(host.uncapped.slowdown(misses) / host.deadline_us), late(share_per_us)
     return Slots(Processing(peak, mean, min(slow + int(stalled), SLOTS)), slow - own, work)
 
 
-def chance_made_late(host: Host, now: Interference, work: Floats) -> Floats:
+def chance_made_late(host: HostModel, now: Interference, work: Floats) -> Floats:
     """Return by period the chance that the clocks make a slot late, for ``work`` of periods × kinds × 2."""
     periods = np.arange(len(work)) % len(now.misses)
 
-    def all_in_time(at: Host) -> Floats:
-        share = work[..., 1] * at.stretch(now.misses[periods, None]) / at.deadline_us
+    def all_in_time(at: HostModel) -> Floats:
+        share = work[..., 1] * at.slowdown(now.misses[periods, None]) / at.deadline_us
         return np.asarray(np.exp(-(work[..., 0] * np.log1p(share ** now.tail_shape[periods, None])).sum(1)))
 
     return 1 - all_in_time(host) / all_in_time(host.uncapped)

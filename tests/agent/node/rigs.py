@@ -15,7 +15,7 @@ from ranwatt_common import transport, wire
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Control
 from ranwatt_proto import e2_pb2_grpc
-from ranwatt_sim.emulators.gnb import Gnb, UdpGnb
+from ranwatt_sim.emulators.gnb import UdpGnb, WebSocketGnb
 from ranwatt_sim.emulators.real_time import RealTimeCell
 from ranwatt_sim.emulators.srsenb import Srsenb
 from tests.waiting import eventually
@@ -114,7 +114,7 @@ class PosedSrsenb(_Posed):
 class PosedGnb(_Posed):
     def __init__(self, address="127.0.0.1:0", dl_mbps=6.0, idle_every_s=None, **quirks):
         self.stage = RealTimeCell(PERIOD_S, dl_mbps, idle_every_s=idle_every_s)
-        self.pose = Gnb(self.stage, address, **quirks)
+        self.pose = WebSocketGnb(self.stage, address, **quirks)
         self.address = self.pose.address
         self._run(self.pose)
 

@@ -16,7 +16,7 @@ from ranwatt_agent.node.knobs import adjustable
 from ranwatt_common import wire
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.guard import Trouble
-from ranwatt_sim.emulators.gnb import Shares
+from ranwatt_sim.emulators.gnb import SliceRatios
 from tests.agent.node.rigs import (
     BASELINE,
     DATA,
@@ -190,7 +190,7 @@ def test_the_meter_s_kind_is_declared(gnb, opened):
 
 
 def test_a_slice_s_own_shares_are_kept_and_restored(tmp_path, journal, closing):
-    gnb = closing(PosedGnb(shares=Shares(35, 60)))
+    gnb = closing(PosedGnb(shares=SliceRatios(35, 60)))
     config = load_config(
         write_config(tmp_path, gnb.table(more=", min_percent = 35, max_percent = 60"), GNB_METER)
     )

@@ -5,15 +5,15 @@ import pytest
 
 from ranwatt_sim import scenarios
 from ranwatt_sim.compare.baselines import Contender
-from ranwatt_sim.compare.measures import Interval, measure, periods_to_settle
+from ranwatt_sim.compare.measures import ConfidenceInterval, measure, periods_to_settle
 from ranwatt_sim.compare.trials import run_trial
 from ranwatt_sim.evaluation.score import Totals, summary
 from ranwatt_xapp.policy import Save
 
 
 def test_an_interval_is_students():
-    assert format(Interval.of([1, 2, 3, 4, 5]), ".3f") == "3.000 ± 1.963"  # 2.776 × √(2.5 / 5)
-    assert format(Interval.of([2]), ".1f") == "2.0"
+    assert format(ConfidenceInterval.of([1, 2, 3, 4, 5]), ".3f") == "3.000 ± 1.963"  # 2.776 × √(2.5 / 5)
+    assert format(ConfidenceInterval.of([2]), ".1f") == "2.0"
 
 
 @pytest.mark.parametrize(("text", "periods"), [("1" * 12, 0), ("0010" + "1" * 10 + "0", 4), ("1110" * 5, 20)])
@@ -41,7 +41,7 @@ def test_the_share_of_the_oracles_saving_does_not_depend_on_the_periods_length()
     def share(period_ms):
         day = scenarios.inelastic_day(0, 12)
         world = replace(day.world, setup=replace(day.world.setup, period_ms=period_ms))
-        day = replace(day, world=world, quirks=replace(day.quirks, no_queue=True))
+        day = replace(day, world=world, faults=replace(day.faults, no_queue=True))
         return measure(day, run_trial(day, Save(speed_share=0), Contender.RULE))[
             "oracle_saving_reached_percent"
         ]

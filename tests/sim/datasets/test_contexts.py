@@ -5,7 +5,7 @@ from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError
 from ranwatt_common.tables.report_csv import write_reports
 from ranwatt_sim import scenarios
-from ranwatt_sim.compare.baselines import Script
+from ranwatt_sim.compare.baselines import ScriptedPolicy
 from ranwatt_sim.datasets.contexts import read_contexts
 from ranwatt_sim.episode import run_episode
 from ranwatt_xapp.policy import Save
@@ -81,7 +81,7 @@ def test_times_in_seconds_are_refused(tmp_path):
 
 def test_an_export_gives_back_the_load_and_the_channel_at_nominal_power(tmp_path):
     scenario = scenarios.inelastic_day(1, periods=50)
-    episode = run_episode(scenario, Script(Save(), [Action(-8.0, 28, 1.0, 23, 1.0)]))
+    episode = run_episode(scenario, ScriptedPolicy(Save(), [Action(-8.0, 28, 1.0, 23, 1.0)]))
     with (path := tmp_path / "export.csv").open("w") as file:
         write_reports(file, "cell", episode.reports)
     offered_bps, snr_db = read_contexts(path)

@@ -9,12 +9,12 @@ from ranwatt_sim import scenarios
 from ranwatt_sim.compare.baselines import Contender
 from ranwatt_sim.compare.trials import run_trial
 from ranwatt_sim.datasets.rows import read_rows
-from ranwatt_sim.datasets.trace import Measurements, TraceWorld
+from ranwatt_sim.datasets.trace import MeasuredGrid, TraceWorld
 from tests.sim import samples
 
 
 def replayed(tmp_path, rows):
-    return TraceWorld.of(Measurements.of(read_rows(samples.write(tmp_path / "rows.csv", rows))), 0, 20)
+    return TraceWorld.of(MeasuredGrid.of(read_rows(samples.write(tmp_path / "rows.csv", rows))), 0, 20)
 
 
 def uplink_bps(world, mcs, airtime):
@@ -94,7 +94,7 @@ def test_rows_of_several_platforms_are_refused(tmp_path):
 
 
 def test_the_real_rows_give_99_actions_and_a_regret_of_about_35_at_maximum(shared_data):
-    measurements = Measurements.of(read_rows(shared_data / "srslte-power/uplink-nuc1.csv"))
+    measurements = MeasuredGrid.of(read_rows(shared_data / "srslte-power/uplink-nuc1.csv"))
     assert measurements.actions.size == 99
     assert np.isfinite(measurements.values[..., :4]).all()
     cells = [scenarios.replay(measurements, seed) for seed in range(9)]

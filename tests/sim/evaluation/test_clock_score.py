@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from ranwatt_sim import scenarios
-from ranwatt_sim.compare.baselines import Script
+from ranwatt_sim.compare.baselines import ScriptedPolicy
 from ranwatt_sim.episode import Episode, run_episode
 from ranwatt_sim.evaluation.clock_score import ClockBaselines, judge_clocks
 from ranwatt_sim.evaluation.score import judge
@@ -40,7 +40,7 @@ def test_late_slots_slow_the_downloads():
 
 def test_a_hosts_own_late_slots_are_reported_and_not_blamed_on_the_clock():
     cell = scenarios.own_lates(0, PERIODS)
-    run = run_episode(cell, Script(Save(), [cell.setup.uncontrolled.with_levels({"cpu_mhz": 2000})]))
+    run = run_episode(cell, ScriptedPolicy(Save(), [cell.setup.uncontrolled.with_levels({"cpu_mhz": 2000})]))
     late = [report.processing for report in run.reports if report.processing.late_slots]
     assert 5 < len(late) < 30
     assert all(processing.peak_share > 1 for processing in late)

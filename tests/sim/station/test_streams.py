@@ -6,9 +6,9 @@ import pytest
 
 from ranwatt_common.actions import Action, ActionSpace
 from ranwatt_sim import scenarios
-from ranwatt_sim.compare.baselines import Script
+from ranwatt_sim.compare.baselines import ScriptedPolicy
 from ranwatt_sim.episode import Episode, run_episode
-from ranwatt_sim.station.quirks import Quirks
+from ranwatt_sim.station.faults import FaultModel
 from ranwatt_sim.station.streams import SimulatedCell
 from ranwatt_sim.world.model import Radio
 from ranwatt_xapp.policy import Balance, Save
@@ -18,8 +18,8 @@ TOP = ActionSpace.full().highest
 STARVED = replace(TOP, ul_airtime=0.1)  # 2.292 Mbit/s, with a queue of 1.2 Mbit.
 
 
-def play(world, actions, quirks=None):
-    cell, reports, truths = SimulatedCell(world, quirks), [], []
+def play(world, actions, faults=None):
+    cell, reports, truths = SimulatedCell(world, faults), [], []
     for action in actions:
         cell.apply(action)
         reports.append(cell.measure())
@@ -34,7 +34,7 @@ def test_a_queue_fills_overflows_and_drains_into_an_idle_period():
 
 
 def test_a_starved_link_looks_fully_served_when_only_admitted_arrivals_count():
-    reports, truths = play(samples.world([(0, 10)] * 2), [STARVED] * 2, Quirks(admitted_only=True))
+    reports, truths = play(samples.world([(0, 10)] * 2), [STARVED] * 2, FaultModel(admitted_only=True))
     assert [report.uplink.arrivals_bps for report in reports] == pytest.approx([3.492e6, 2.292e6])
     assert reports[1].uplink.arrivals_admitted_only
     assert truths[1].reward == pytest.approx(math.log(1.2292))
@@ -74,24 +74,24 @@ def test_too_little_airtime_loses_every_ue():
 def test_ignored_knobs_are_declared_and_applied_tells_the_truth():
     scenario = scenarios.ignored_knobs(0, 5)
     assert scenario.setup.actions == ActionSpace.full()
-    episode = run_episode(scenario, Script(Save(), [Action(-3.0, 5, 0.2, 5, 0.2)]))
+    episode = run_episode(scenario, ScriptedPolicy(Save(), [Action(-3.0, 5, 0.2, 5, 0.2)]))
     assert episode.reports[0].applied == replace(TOP, tx_power_db=-3.0)
 
 
 def test_faults_spoil_their_share_of_reports_and_leave_the_truth_alone():
     world = scenarios.steady(0, 1000).world
     clean, truths = play(world, [TOP] * 1000)
-    spoiled, same_truths = play(world, [TOP] * 1000, Quirks(spoiled_share=0.1))
-    late, _ = play(world, [TOP] * 1000, Quirks(late_share=1.0))
+    corrupted, same_truths = play(world, [TOP] * 1000, FaultModel(corrupted_share=0.1))
+    late, _ = play(world, [TOP] * 1000, FaultModel(late_share=1.0))
     assert same_truths == truths
-    assert 70 < sum(a != b for a, b in zip(clean, spoiled, strict=True)) < 130
+    assert 70 < sum(a != b for a, b in zip(clean, corrupted, strict=True)) < 130
     assert [report.power_w for report in late] == [None, *(report.power_w for report in clean[:-1])]
     errors_w = [report.power_w - truth.power_w for report, truth in zip(clean, truths, strict=True)]
     assert np.std(errors_w) == pytest.approx(0.29, rel=0.1)
 
 
 def test_a_bare_node_reports_four_fields():
-    (report,), _ = play(samples.world([(1, 1)]), [TOP], Quirks(bare=True))
+    (report,), _ = play(samples.world([(1, 1)]), [TOP], FaultModel(minimal_reports=True))
     link = report.downlink
     assert {link.backlog_bits, link.cqi_worst, link.airtime_used, link.mcs_used, report.ue_count} == {None}
     assert (link.cqi_mean, link.cqi_variance, link.arrivals_bps, link.throughput_bps) == (15, 0, 1e6, 1e6)

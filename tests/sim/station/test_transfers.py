@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 
 from ranwatt_sim import scenarios
-from ranwatt_sim.compare.baselines import Contender, Script
+from ranwatt_sim.compare.baselines import Contender, ScriptedPolicy
 from ranwatt_sim.compare.trials import run_trial
 from ranwatt_sim.episode import run_episode
 from ranwatt_sim.evaluation.score import judge
-from ranwatt_sim.evaluation.speeds import Speeds
+from ranwatt_sim.evaluation.speeds import TransferSpeeds
 from ranwatt_sim.world.fan import FAN
 from ranwatt_xapp.policy import Save
 
 
 def at(cell, *powers_db):
     actions = [replace(cell.setup.uncontrolled, tx_power_db=power_db) for power_db in powers_db]
-    return run_episode(cell, Script(Save(), actions))
+    return run_episode(cell, ScriptedPolicy(Save(), actions))
 
 
 def test_every_policy_meets_the_same_files_and_less_power_slows_each():
@@ -55,12 +55,12 @@ def test_near_has_snr_to_spare_behind_its_cqi():
 
 def test_the_best_constant_is_that_of_brute_force_and_the_oracle_beats_it():
     cell = scenarios.day(100, 120, **scenarios.STOCK)
-    usual = Speeds.of(at(cell, 0).truths, 0)
-    wanted = Speeds(0, 0.9 * usual.mean_bps, 0.8 * usual.slowest_bps)
-    lowest_db = min(db for db in range(-12, 1) if Speeds.of(at(cell, db).truths, 0).reaches(wanted))
+    usual = TransferSpeeds.of(at(cell, 0).truths, 0)
+    wanted = TransferSpeeds(0, 0.9 * usual.mean_bps, 0.8 * usual.slowest_bps)
+    lowest_db = min(db for db in range(-12, 1) if TransferSpeeds.of(at(cell, db).truths, 0).reaches(wanted))
     constant, best = (run_trial(cell, Save(), who) for who in (Contender.CONSTANT, Contender.ORACLE))
     assert constant.truths[0].action.tx_power_db == lowest_db < 0
-    assert Speeds.of(best.truths, 0).reaches(wanted)
+    assert TransferSpeeds.of(best.truths, 0).reaches(wanted)
     assert best.column("power_w").sum() < constant.column("power_w").sum()
     assert judge(cell, best)["oracle_saving_reached_percent"] == pytest.approx(100, abs=2)
 

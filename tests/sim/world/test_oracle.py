@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from ranwatt_common.actions import ActionSpace
 from ranwatt_sim.world import oracle
 from ranwatt_sim.world.fan import FAN
-from ranwatt_sim.world.further import FurtherWorld, SimulatedKnob
+from ranwatt_sim.world.further import ExtraKnobWorld, SimulatedKnob
 from ranwatt_sim.world.model import Radio
 from ranwatt_sim.world.platform import NUC
 from ranwatt_xapp.policy import Balance, Cap, Save
@@ -94,7 +94,7 @@ def muffled(world, antennas):
 def test_the_oracles_search_further_knobs_too(seed):
     plain = small_world(seed, 0.0, shared=True)
     knobs = (replace(FAN, levels=(20.0, 50.0, 80.0)), SimulatedKnob("antennas", (1.0, 2.0), 2.0, muffled))
-    world, goal = FurtherWorld(plain, knobs), Balance(0.1)
+    world, goal = ExtraKnobWorld(plain, knobs), Balance(0.1)
     actions, attached, reward, power_w, *_ = brute_force(world)
     value = np.where(attached, reward - 0.1 * power_w, -np.inf)
     best = oracle.optimum(world, goal).actions

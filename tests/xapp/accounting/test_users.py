@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from ranwatt_sim import scenarios
-from ranwatt_sim.evaluation.speeds import Speeds
-from ranwatt_sim.station.quirks import Quirks
+from ranwatt_sim.evaluation.speeds import TransferSpeeds
+from ranwatt_sim.station.faults import FaultModel
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.summary import summarise
 from ranwatt_xapp.store.records import PeriodRecord
@@ -27,7 +27,7 @@ PERIODS = 400
     ],
 )
 def test_the_speed_is_within_a_tenth_of_the_truth(name, levels, stock_srsenb):
-    scenario = replace(getattr(scenarios, name)(2, PERIODS), quirks=Quirks(stock_srsenb=stock_srsenb))
+    scenario = replace(getattr(scenarios, name)(2, PERIODS), faults=FaultModel(stock_srsenb=stock_srsenb))
     setup, cell, rows, truths = scenario.setup, scenario.cell(), [], []
     for index in range(PERIODS):
         cell.apply(setup.uncontrolled.with_levels(levels if index else {}))
@@ -37,5 +37,7 @@ def test_the_speed_is_within_a_tenth_of_the_truth(name, levels, stock_srsenb):
         truths.append(cell.truth)
     usual = scenario.play([setup.uncontrolled] * PERIODS)
     speed = summarise(History.of_rows([rows], setup)[0]).speed
-    true = [Speeds.of(truths, link).mean_bps / Speeds.of(usual, link).mean_bps for link in (0, 1)]
+    true = [
+        TransferSpeeds.of(truths, link).mean_bps / TransferSpeeds.of(usual, link).mean_bps for link in (0, 1)
+    ]
     assert np.array([speed[link].mean_share for link in LINKS]) == pytest.approx(true, rel=0.1)

@@ -8,10 +8,10 @@ import pytest
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Link
 from ranwatt_sim import scenarios
-from ranwatt_sim.compare.baselines import Script
+from ranwatt_sim.compare.baselines import ScriptedPolicy
 from ranwatt_sim.compare.measures import periods_to_settle
 from ranwatt_sim.episode import run_episode
-from ranwatt_sim.station.quirks import Quirks
+from ranwatt_sim.station.faults import FaultModel
 from ranwatt_sim.suite import suite_cell
 from ranwatt_xapp.policy import Balance, Cap, Mode, Save, make_policy
 from tests.xapp import toys
@@ -24,7 +24,7 @@ def play(scenario, goal):
 
 
 def uncontrolled(scenario, goal):
-    return run_episode(scenario, Script(goal, [scenario.setup.uncontrolled] * scenario.periods))
+    return run_episode(scenario, ScriptedPolicy(goal, [scenario.setup.uncontrolled] * scenario.periods))
 
 
 def served_share(scenario, episode):
@@ -57,16 +57,18 @@ def test_idle_links_and_draining_queues_are_served_and_are_no_bad_readings():
     assert not any(again.observe(report) for report in episode.reports)
 
 
-@pytest.mark.parametrize("quirks", [Quirks(), Quirks(admitted_only=True)], ids=["all", "admitted"])
-def test_a_tenfold_step_is_served_within_three_periods(quirks):
-    episode = play(replace(scenarios.step(SEED, 160), quirks=quirks), Save())
+@pytest.mark.parametrize("faults", [FaultModel(), FaultModel(admitted_only=True)], ids=["all", "admitted"])
+def test_a_tenfold_step_is_served_within_three_periods(faults):
+    episode = play(replace(scenarios.step(SEED, 160), faults=faults), Save())
     served = (episode.column("served_bps") >= 0.99 * episode.column("offered_bps")).all(axis=1)
     assert periods_to_settle(served[80:]) <= 3
 
 
 @pytest.mark.parametrize("goal", [Save(), Balance(0.05)], ids=str)
 def test_a_node_that_shows_neither_drops_nor_backlog_is_not_starved_for_good(goal):
-    episode = play(replace(scenarios.step(SEED, 200), quirks=Quirks(bare=True, admitted_only=True)), goal)
+    episode = play(
+        replace(scenarios.step(SEED, 200), faults=FaultModel(minimal_reports=True, admitted_only=True)), goal
+    )
     assert episode.column("served_bps")[110:].sum() > 0.97 * episode.column("offered_bps")[110:].sum()
 
 
@@ -114,14 +116,16 @@ def test_an_empty_cell_keeps_its_tx_power_and_reaches_for_new_ues_every_minute()
 
 
 def test_tx_power_stays_where_an_idle_weak_ue_finds_the_cell_again():
-    quirks = Quirks(idle_every_periods=40, idle_periods=25)
-    episode = play(replace(scenarios.fragile(SEED, 130), quirks=quirks), Save())
+    faults = FaultModel(idle_every_periods=40, idle_periods=25)
+    episode = play(replace(scenarios.fragile(SEED, 130), faults=faults), Save())
     assert not episode.column("ues_lost").any()
     assert min(report.ue_count for report in episode.reports) == 2
 
 
 def test_with_tx_power_as_the_only_knob_no_cap_is_given_as_the_reason():
-    scenario = replace(scenarios.inelastic_day(SEED, 200, scenarios.STOCK_SRSENB), quirks=Quirks(bare=True))
+    scenario = replace(
+        scenarios.inelastic_day(SEED, 200, scenarios.STOCK_SRSENB), faults=FaultModel(minimal_reports=True)
+    )
     decisions = play(scenario, Save()).decisions
     assert not any("cap," in decision.reason for decision in decisions)
     assert np.mean([decision.mode is Mode.EXPLOIT for decision in decisions]) > 0.5
@@ -130,7 +134,9 @@ def test_with_tx_power_as_the_only_knob_no_cap_is_given_as_the_reason():
 def test_bad_and_late_readings_cost_little():
     losses = []
     for scenario in map(scenarios.bad_readings, range(SEED, SEED + 10)):  # One seed's scatter is 0.01.
-        clean, spoiled = (play(s, scenario.balance) for s in (replace(scenario, quirks=Quirks()), scenario))
+        clean, spoiled = (
+            play(s, scenario.balance) for s in (replace(scenario, faults=FaultModel()), scenario)
+        )
         losses.append(np.mean(clean.utility - spoiled.utility))
     assert np.mean(losses) < 0.01  # Of a reward of up to 1.39.
 

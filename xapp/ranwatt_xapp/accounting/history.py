@@ -15,7 +15,7 @@ from ranwatt_common.actions import KNOBS, Action
 from ranwatt_common.measurements import MEASUREMENTS
 from ranwatt_common.messages import Ruler, Setup
 from ranwatt_common.radio.carrier import LINKS as LINKS
-from ranwatt_common.radio.speed import Speeds
+from ranwatt_common.radio.speed import SpeedEstimates
 from ranwatt_common.tables.origin import ORIGIN_COLUMNS, Origin
 from ranwatt_common.tables.report_order import measured_order
 from ranwatt_xapp.accounting.readings import Mask, MeterWindows
@@ -184,9 +184,9 @@ class History:
         return self.power_w - self.modelled_w
 
     @cached_property
-    def speeds(self) -> dict[str, Speeds]:
+    def speeds(self) -> dict[str, SpeedEstimates]:
         """By link, the estimated speed of a download in each period."""
-        return {link: Speeds.estimate(self.setup, link, self.columns, self.more) for link in LINKS}
+        return {link: SpeedEstimates.estimate(self.setup, link, self.columns, self.more) for link in LINKS}
 
     def throughput_bps(self, link: str) -> Array:
         """Return what a link carried. One that was offered nothing need not say that it carried nothing."""

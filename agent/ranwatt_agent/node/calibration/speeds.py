@@ -9,7 +9,7 @@ import numpy as np
 from ranwatt_agent.node.calibration.trials import Setting
 from ranwatt_common.knobs.clocks import CLOCKS
 from ranwatt_common.messages import Report, Setup
-from ranwatt_common.radio.capacity import Array, Capacity, capacities, columns_of
+from ranwatt_common.radio.capacity import Array, LinkCapacity, capacities, columns_of
 from ranwatt_common.radio.carrier import LINKS
 from ranwatt_common.radio.speed import download_speed_bps
 
@@ -78,7 +78,7 @@ class SpeedEstimator:
             ),
         )
 
-    def _rates_bps(self, capacity: Capacity, setting: Setting) -> Array:
+    def _rates_bps(self, capacity: LinkCapacity, setting: Setting) -> Array:
         """Return the rates of the link, of the mean UE alone and of the weakest UE alone."""
         rates_bps = capacity.link_bps, capacity.mean_bps, capacity.weakest_bps
         return np.array([self._mean(each, setting) or np.nan for each in rates_bps])

@@ -19,10 +19,10 @@ _VALUES: Final = (
 
 
 @dataclass(frozen=True, slots=True)
-class Quirks:
+class FaultModel:
     """What a node and its stack get wrong or leave out. By default, nothing."""
 
-    bare: bool = False
+    minimal_reports: bool = False
     """Report only the first four fields of each link, and no count of UEs."""
     stock_srsenb: bool = False
     """Report only what the node of an unmodified srsenb can: no airtime, and only admitted arrivals."""
@@ -32,7 +32,7 @@ class Quirks:
     """Drop at once what a period does not serve. Files are never dropped so."""
     ignored_knobs: tuple[str, ...] = ()
     """Declared with the full grid's levels and acknowledged, but left where they were."""
-    spoiled_share: float = 0.0
+    corrupted_share: float = 0.0
     """The share of reports in which one value is missing or absurd."""
     late_share: float = 0.0
     """The share of periods in which the meter repeats its reading of the period before."""
@@ -46,16 +46,16 @@ class Quirks:
     """How often ``idle_ues`` of the UEs are released, taking their traffic with them."""
     idle_periods: int = 5
     idle_ues: int = 1
-    tells_losses: bool = False
+    reports_ues_lost: bool = False
     """Report ``ues_lost``, as a node that reads the stack's events does."""
 
 
-def spoil(report: Report, rng: np.random.Generator) -> Report:
+def corrupt(report: Report, rng: np.random.Generator) -> Report:
     """Make one value missing or absurd, with equal chances. One time in three it is the power."""
     path = _VALUES[0] if rng.random() < 1 / 3 else _VALUES[rng.integers(1, len(_VALUES))]
     owner, _, name = path.rpartition(".")
     record: Any = getattr(report, owner) if owner else report
     true = getattr(record, name) or 1.0
     absurd = (math.nan, math.inf, -true, 1e12, 1000 * true, 100 * true)
-    spoiled = replace(record, **{name: None if rng.random() < 0.5 else absurd[rng.integers(len(absurd))]})
-    return replace(report, **{owner: spoiled}) if owner else spoiled
+    corrupted = replace(record, **{name: None if rng.random() < 0.5 else absurd[rng.integers(len(absurd))]})
+    return replace(report, **{owner: corrupted}) if owner else corrupted

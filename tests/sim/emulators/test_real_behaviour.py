@@ -12,7 +12,7 @@ import pytest
 from websockets.sync.client import connect
 
 from ranwatt_common.transport import split_address
-from ranwatt_sim.emulators.gnb import SLICE, Gnb, Shares
+from ranwatt_sim.emulators.gnb import SLICE, SliceRatios, WebSocketGnb
 from ranwatt_sim.emulators.meter import WallMeter
 from ranwatt_sim.emulators.real_time import RealTimeCell
 from ranwatt_sim.emulators.srsenb import Crash, Srsenb
@@ -50,7 +50,7 @@ def test_srsenb(tmp_path, run):
 
 def test_gnb(run):
     live_cell = RealTimeCell(0.01)
-    run(gnb := Gnb(live_cell, "127.0.0.1:0", shares=Shares(30, 100, 10)))
+    run(gnb := WebSocketGnb(live_cell, "127.0.0.1:0", shares=SliceRatios(30, 100, 10)))
     with connect(f"ws://{gnb.address}", proxy=None) as client:
 
         def cap(ratio, member):
@@ -83,7 +83,7 @@ def has_ipv6():
 
 @pytest.mark.skipif(not has_ipv6(), reason="this host has no IPv6 loopback")
 def test_the_poses_listen_on_the_ipv6_loopback(run):
-    run(gnb := Gnb(RealTimeCell(0.01), "[::1]:0"))
+    run(gnb := WebSocketGnb(RealTimeCell(0.01), "[::1]:0"))
     with connect(f"ws://{gnb.address}", proxy=None) as client:
         client.send('{"cmd": "metrics_unsubscribe"}')
         assert json.loads(client.recv(60))["cmd"] == "metrics_unsubscribe"

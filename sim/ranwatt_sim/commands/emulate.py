@@ -103,7 +103,7 @@ def gnb(
 
     Its cell has PCI 1, and its one slice has PLMN 00101, SST 1 and SD 1.
     """
-    from ranwatt_sim.emulators.gnb import Gnb, UdpGnb
+    from ranwatt_sim.emulators.gnb import UdpGnb, WebSocketGnb
     from ranwatt_sim.emulators.real_time import RealTimeCell
 
     live_cell = RealTimeCell(period_s, dl_mbps, ul_mbps, snr_db, idle_every_s=idle_every_s)
@@ -113,7 +113,7 @@ def gnb(
             stop_on_signals()
         )
         return
-    pose = Gnb(live_cell, _on_loopback(listen), neighbour=neighbour, power_period_s=power_period_s)
+    pose = WebSocketGnb(live_cell, _on_loopback(listen), neighbour=neighbour, power_period_s=power_period_s)
     log.info("posing as a gNB on %s", pose.address)
     pose.run(stop_on_signals())
 
