@@ -14,7 +14,7 @@ import numpy as np
 from ranwatt_agent.models import fit_model, reports
 from ranwatt_agent.models.held_out import HeldOut
 from ranwatt_agent.models.validation import validate_context
-from ranwatt_agent.profiler.advice.acquisition import Outcome, next_allocation
+from ranwatt_agent.profiler.advice.acquisition import SearchPoint, next_allocation
 from ranwatt_agent.profiler.campaign.labels import read_label
 from ranwatt_agent.profiles import Profile, Run, read_profiles
 from ranwatt_sim.host.hardware import Hardware
@@ -69,11 +69,11 @@ def replay(paths: list[Path]) -> None:
     ):
         counts, near, late = [], 0, 0
         for deadline_s in deadlines_s:
-            seen: dict[int, Outcome] = {}
+            seen: dict[int, SearchPoint] = {}
             while (
                 len(seen) < MAX_ALLOCATIONS and (row := next_allocation(points, seen, deadline_s)) is not None
             ):
-                seen[row] = Outcome(times_s[row] <= deadline_s, times_s[row])
+                seen[row] = SearchPoint(times_s[row] <= deadline_s, times_s[row])
             counts.append(len(seen))
             if (named := min((row for row in seen if seen[row].meets), default=None)) is not None:
                 near += np.abs(steps[named] - steps[np.argmax(times_s <= deadline_s)]).max() <= 1

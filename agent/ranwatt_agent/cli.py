@@ -1,7 +1,8 @@
 """The ``ranwatt-agent`` command."""
 
-from ranwatt_agent.commands import bridge, host
+from ranwatt_agent.commands import host
 from ranwatt_agent.commands import node as radio
+from ranwatt_agent.commands.profiler import collect, fit, predict, recommend, serve
 from ranwatt_common.cli import make_app, run
 
 app = make_app(
@@ -9,8 +10,14 @@ app = make_app(
     "For a base station: doctor, calibrate, then node. For a workload: profile or campaign, fit, then predict"
     " or recommend."
 )
-for group in (radio, host, bridge):
-    app.add_typer(group.app)
+app.add_typer(radio.app)
+for command in (
+    *(host.doctor, host.restore),
+    *(collect.profile, collect.campaign, collect.include_dir),
+    *(fit.import_perf, fit.fit, fit.describe, predict.predict, predict.validate),
+    *(recommend.recommend, serve.serve),
+):
+    app.command()(command)
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from ranwatt_agent.cli import app
-from ranwatt_agent.commands import profiling
+from ranwatt_agent.commands.profiler import collect
 from tests.agent.profiler.counters.support import REPOSITORY, needs_perf
 
 
@@ -43,7 +43,7 @@ def test_paths_have_the_gaussian_process_covariance(tracker):
 @needs_perf
 def test_the_small_case_study_goes_from_real_counters_to_advice(tracker, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(profiling, "stop_on_signals", threading.Event)
+    monkeypatch.setattr(collect, "stop_on_signals", threading.Event)
 
     def agent(line):
         return CliRunner().invoke(app, line.split(), catch_exceptions=False).stdout

@@ -9,8 +9,8 @@ import numpy as np
 
 from ranwatt_agent.bridge import marginals
 from ranwatt_agent.bridge.chain import Bridge
+from ranwatt_agent.bridge.paths import SamplePaths
 from ranwatt_agent.bridge.prediction import Prediction
-from ranwatt_agent.bridge.progress import Paths
 from ranwatt_agent.bridge.sampling import Series, halfway_times, take_snapshots, thin
 from ranwatt_agent.bridge.scores import Predictor, simple_rules
 from ranwatt_agent.bridge.snapshots import Snapshots
@@ -21,7 +21,7 @@ _FEWEST_RUNS = 6  # Half of fewer is no distribution.
 _Fold = tuple[dict[str, Predictor], Snapshots]
 
 
-def candidates(bridge: Predictor, snapshots: Snapshots, paths: Paths | None) -> dict[str, Predictor]:
+def candidates(bridge: Predictor, snapshots: Snapshots, paths: SamplePaths | None) -> dict[str, Predictor]:
     return {
         "bridge": bridge,
         **simple_rules(snapshots, paths),
@@ -29,7 +29,7 @@ def candidates(bridge: Predictor, snapshots: Snapshots, paths: Paths | None) -> 
     }
 
 
-def choose(bridge: Bridge, paths: Paths | None) -> str:
+def choose(bridge: Bridge, paths: SamplePaths | None) -> str:
     """Return the candidate with the least W2 on what is left out, if that is clearly below the bridge's.
 
     Half of the runs are left out where they are known, and otherwise every second snapshot. W2 is taken
@@ -56,7 +56,7 @@ def choose(bridge: Bridge, paths: Paths | None) -> str:
     return list(trials[0])[int(np.where(clear, gain.mean(axis=0), 0).argmax())]
 
 
-def _by_runs(bridge: Bridge, calibration: marginals.Calibration, paths: Paths) -> Iterator[_Fold]:
+def _by_runs(bridge: Bridge, calibration: marginals.Calibration, paths: SamplePaths) -> Iterator[_Fold]:
     """Split by turns, and into early and late, since a host drifts."""
     if len(paths.runs) < _FEWEST_RUNS:
         return

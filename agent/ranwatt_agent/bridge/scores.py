@@ -10,8 +10,8 @@ from scipy.spatial.distance import cdist
 from scipy.special import stdtrit
 
 from ranwatt_agent.bridge.chain import POINTS
+from ranwatt_agent.bridge.paths import SamplePaths
 from ranwatt_agent.bridge.prediction import Prediction, mix
-from ranwatt_agent.bridge.progress import Paths
 from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.bridge.snapshots import Snapshots
 
@@ -50,7 +50,7 @@ def mixture(snapshots: Snapshots, time_s: float) -> Prediction:
     return Prediction(mix(snapshots.clouds[edge], snapshots.clouds[edge + 1], share, POINTS))
 
 
-def simple_rules(snapshots: Snapshots, paths: Paths | None) -> dict[str, Predictor]:
+def simple_rules(snapshots: Snapshots, paths: SamplePaths | None) -> dict[str, Predictor]:
     """Return the predictors that need no bridge."""
     rules: dict[str, Predictor] = {
         "nearest": partial(nearest_snapshot, snapshots),

@@ -34,7 +34,7 @@ _INDEPENDENT = 4  # Responses along one run move together, so they count as no m
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class StudentT:
     """Student's t distribution of one response, at each of some allocations."""
 
     mean: Array
@@ -49,7 +49,7 @@ class Estimate:
         return np.asarray(self.mean + self.scale * stdtrit(self.degrees, levels)[:, None])
 
 
-class _Settings:
+class _Hyperparameters:
     """Settings of the covariance, along the first axis of each array.
 
     ``normals`` is settings × (3 resources + 3), and standard normal under the prior. Each range runs from
@@ -79,11 +79,11 @@ class _Settings:
         return np.asarray(np.expm1(-a * u) / np.expm1(-a) - 0.5)
 
 
-class _Fit:
-    """Some settings against centred responses y, allocations × responses, each with its ``say``."""
+class _KrigingFit:
+    """Some settings against centred responses y, allocations × responses, each with its ``importance``."""
 
-    def __init__(self, normals: Array, u: Array, y: Array, say: Array) -> None:
-        self.settings, n = _Settings(normals), len(u)
+    def __init__(self, normals: Array, u: Array, y: Array, importance: Array) -> None:
+        self.settings, n = _Hyperparameters(normals), len(u)
         covariance = self.settings.covariance(u, u)
         covariance[:, range(n), range(n)] = self.settings.variance(u)
         self.inverse = np.linalg.inv(covariance)
@@ -91,21 +91,21 @@ class _Fit:
         self.projector = self.inverse - ones[:, :, None] * ones[:, None] / ones.sum(axis=1)[:, None, None]
         self.squares = np.maximum((y * (self.projector @ y)).sum(axis=1), 1e-24)  # settings × responses
         volume = np.linalg.slogdet(covariance)[1] + np.log(ones.sum(axis=1))
-        self.log_likelihood = -(say.sum() * volume + (n - 1) * np.log(self.squares) @ say) / 2
+        self.log_likelihood = -(importance.sum() * volume + (n - 1) * np.log(self.squares) @ importance) / 2
 
 
-def _sample_settings(u: Array, y: Array, say: Array) -> Array:
+def _sample_settings(u: Array, y: Array, importance: Array) -> Array:
     """Draw from the posterior by Metropolis chains that step along each other's differences (ter Braak's)."""
     rng = np.random.default_rng(0)
     chains = int(np.clip(_MAX_ENTRIES // len(u) ** 2, 8, _CHAINS))
     normals = rng.standard_normal((8 * chains, 3 * u.shape[1] + 3))
-    likelihood = _Fit(normals, u, y, say).log_likelihood
+    likelihood = _KrigingFit(normals, u, y, importance).log_likelihood
     best = np.argsort(-likelihood)[:chains]
     normals, likelihood = normals[best], likelihood[best]
     for _ in range(_STEPS):
         moving = rng.random(normals.shape) < 0.4
         tried = normals + 0.7 * moving * (rng.permutation(normals) - rng.permutation(normals))
-        theirs = _Fit(tried, u, y, say).log_likelihood
+        theirs = _KrigingFit(tried, u, y, importance).log_likelihood
         gain = theirs - likelihood - (np.square(tried) - np.square(normals)).sum(axis=1) / 2
         taken = np.log(rng.random(chains)) < gain
         normals[taken], likelihood[taken] = tried[taken], theirs[taken]
@@ -125,10 +125,10 @@ class Surface:
         self._u, self.values = self.unit(points), values
         y = thin(values.T, _MAX_RESPONSES).T
         y = y - y.mean(axis=0)
-        # A response that barely varies has little to say, and one that varies wildly no more than the rest.
-        say = np.minimum(y.var(axis=0), np.quantile(y.var(axis=0), 0.75)) + 1e-30
-        say *= min(len(say), _INDEPENDENT) / say.sum()
-        fit = self._fit = _Fit(_sample_settings(self._u, y, say), self._u, y, say)
+        # A response counts by its variance, capped at the upper quartile so that no single one dominates.
+        importance = np.minimum(y.var(axis=0), np.quantile(y.var(axis=0), 0.75)) + 1e-30
+        importance *= min(len(importance), _INDEPENDENT) / importance.sum()
+        fit = self._fit = _KrigingFit(_sample_settings(self._u, y, importance), self._u, y, importance)
         self._variance = fit.squares[:, 0] / (len(points) - 1)  # σ² of the first response
         diagonal = fit.projector.diagonal(axis1=1, axis2=2)
         #: allocations × responses: each value, less its prediction from the others
@@ -144,15 +144,17 @@ class Surface:
         """Return points × responses."""
         return np.asarray(self._krige(points)[0].mean(axis=0) @ self.values)
 
-    def estimate(self, points: Array) -> Estimate:
+    def estimate(self, points: Array) -> StudentT:
         """Return the first response, with its error scaled to what leaving allocations out has shown."""
         weights, variances = self._krige(points)
         means = weights @ self.values[:, 0]
         variance = (self._variance[:, None] * variances).mean(axis=0) + means.var(axis=0)
-        return Estimate(means.mean(axis=0), np.sqrt(variance * self._surprise + 1e-24), len(self._u) - 1)
+        return StudentT(
+            means.mean(axis=0), np.sqrt(variance * self._variance_inflation + 1e-24), len(self._u) - 1
+        )
 
     @cached_property
-    def _surprise(self) -> float:
+    def _variance_inflation(self) -> float:
         """The mean squared error, in expected errors, when all allocations with one amount are left out.
 
         On a grid, one that is left out alone has neighbours that share its amounts, and is too easy.

@@ -16,8 +16,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from ranwatt_agent.bridge.paths import SamplePath, SamplePaths, accumulate
 from ranwatt_agent.bridge.prediction import Prediction
-from ranwatt_agent.bridge.progress import Path, Paths, accumulate
 from ranwatt_agent.bridge.sampling import thin
 from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.bridge.surface import Surface
@@ -65,10 +65,10 @@ class Durations:
         return Prediction(np.exp(logs).reshape(-1, 1))
 
 
-class Transport:
+class RunTransport:
     """Allocations of one program and input: ``points`` is allocations × resources."""
 
-    def __init__(self, points: Array, measured: Sequence[Paths]) -> None:
+    def __init__(self, points: Array, measured: Sequence[SamplePaths]) -> None:
         self._points, self._measured, self.interval_s = points, measured, measured[0].interval_s
         self.lengths = Durations(points, [paths.lengths_s for paths in measured])
         # Segments of equal time in a typical run, two for each sample: a slow phase retires few instructions.
@@ -86,7 +86,7 @@ class Transport:
         counts = self._logs[..., 1:].transpose(0, 2, 1).reshape(len(self._logs), -1)
         return Surface(self._points, self._logs[..., 0]), Surface(self._points, counts)
 
-    def predict(self, point: Array, *, uncertain: bool = True) -> Paths:
+    def predict(self, point: Array, *, uncertain: bool = True) -> SamplePaths:
         """Return runs under an allocation. Unless ``uncertain``, λ = 0: they are the best single guess."""
         pace, work = self._surfaces
         lengths, segments = self.lengths.surface, len(self._knots) - 1
@@ -101,16 +101,18 @@ class Transport:
             # A left-out allocation is farther from the rest than x is, so its error is never enlarged.
             share = uncertain * min(1.0, length.scale[0] / lengths.left_out_scale[index])
             error = share * joined(pace.left_out[index], work.left_out[index])
-            old, new = (Path(self._knots, accumulate(np.exp(m))) for m in (self._logs[index], target + error))
+            old, new = (
+                SamplePath(self._knots, accumulate(np.exp(m))) for m in (self._logs[index], target + error)
+            )
             shift = length.mean[0] + share * lengths.left_out[index, 0] - lengths.values[index, 0]
             new.totals[:, 0] *= np.exp(shift) * old.length_s / new.length_s
             sources = self._measured[index].runs
             chosen, repeats = np.unique(_spread(seats, len(sources)), return_counts=True)
             for row, repeat in zip(chosen, repeats, strict=True):
                 runs += [_carried(sources[row], old, new)] * repeat
-        return Paths(runs, self.interval_s)
+        return SamplePaths(runs, self.interval_s)
 
 
-def _carried(run: Path, old: Path, new: Path) -> Path:
+def _carried(run: SamplePath, old: SamplePath, new: SamplePath) -> SamplePath:
     before, after = (np.maximum(np.diff(mean.at(run.progress), axis=0), 1e-30) for mean in (old, new))
-    return Path(run.progress, accumulate(np.diff(run.totals, axis=0) * after / before))
+    return SamplePath(run.progress, accumulate(np.diff(run.totals, axis=0) * after / before))

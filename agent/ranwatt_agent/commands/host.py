@@ -1,17 +1,82 @@
-"""The commands about the host itself."""
+"""``doctor`` and ``restore``: what the host can do, and undoing what a dead agent left."""
+
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
-from ranwatt_agent.commands import advising, host_care, profiling
+from ranwatt_agent.commands.options import RootOption, connect
+from ranwatt_common.errors import RanwattError
 
-app = typer.Typer()
-for command in (
-    profiling.profile,
-    profiling.campaign,
-    profiling.include_dir,
-    advising.recommend,
-    advising.serve,
-    host_care.doctor,
-    host_care.restore,
-):
-    app.command()(command)
+_INDENT = " " * 26
+
+
+def _report(mark: str, subject: str, detail: str, remedy: str = "") -> None:
+    head = f"{mark:5} {subject:19} "
+    print(textwrap.fill(detail, 110, initial_indent=head, subsequent_indent=_INDENT, break_on_hyphens=False))
+    if remedy:
+        print(textwrap.indent(remedy.rstrip(), _INDENT))
+
+
+def doctor(
+    context: typer.Context,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also check this node's base station and meter.")
+    ] = None,
+    root: RootOption = Path("/"),
+) -> None:
+    """Say what this host supports, and how to enable the rest.
+
+    It changes nothing. The exit status is 1 if a dead process has left something behind, or a check of
+    --config fails; a feature that the host lacks is no failure.
+    """
+    from ranwatt_agent.node import recovery
+    from ranwatt_agent.node.doctor import check_config
+    from ranwatt_agent.node.host_checks import survey
+    from ranwatt_agent.profiler.campaign.checkup import check_host
+
+    host = connect(context, root)
+    for check in check_host(host):
+        _report("ok" if check.ok else "no", check.subject, check.detail)
+    for line in survey(host.machine):
+        _report(*line)
+    held, left = host.journal.survey()
+    if held:
+        _report("ok", "in use", held)
+    leftovers = [*filter(None, [left]), *recovery.describe_leftovers(host.journal_folder)]
+    for leftover in leftovers:
+        _report("FAIL", "left over", leftover, "Run: ranwatt-agent restore")
+    if not leftovers:
+        _report("ok", "left over", "nothing")
+    findings = check_config(config) if config else []
+    for finding in findings:
+        _report("ok" if finding.ok else "FAIL", finding.subject, finding.detail, finding.remedy)
+    if leftovers or not all(finding.ok for finding in findings):
+        raise typer.Exit(1)
+
+
+def restore(context: typer.Context, root: RootOption = Path("/")) -> None:
+    """Undo whatever a dead agent left behind.
+
+    It undoes allocations on this host, and settings on base stations. What a living agent holds is left
+    alone, and having nothing to do is a success.
+    """
+    from ranwatt_agent.node import recovery
+
+    host = connect(context, root)
+    steps: list[Callable[[], list[str]]] = [
+        lambda: [f"restored {undone}" for undone in filter(None, [host.journal.restore()])],
+        lambda: recovery.restore(host.journal_folder),
+    ]
+    lines, failures = [], []
+    for step in steps:  # A host that cannot be restored must not keep a cell throttled, nor the reverse.
+        try:
+            lines += step()
+        except (RanwattError, OSError) as error:
+            failures.append(str(error))
+    if lines or not failures:
+        print("\n".join(lines) or "nothing to restore")
+    if failures:
+        raise RanwattError("; ".join(failures))

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ranwatt_agent.bridge import Bridge, Prediction
 from ranwatt_agent.bridge.choice import candidates
-from ranwatt_agent.bridge.progress import Paths
+from ranwatt_agent.bridge.paths import SamplePaths
 from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.profiles.timing import Timing
 
@@ -20,13 +20,8 @@ class Fitted:
     timing: Timing
     #: the `digests` of its runs; a model from an earlier release has none
     run_digests: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
-    paths: Paths | None = None  #: some of its runs; none in a model of version 1, or of snapshots
+    paths: SamplePaths | None = None  #: some of its runs; none in a model of version 1, or of snapshots
     predictor: str = "bridge"  #: which of `candidates` predicts
-
-    @property
-    def cycle_times_s(self) -> Array:
-        """Runs × cycles, padded with NaN."""
-        return self.timing.cycle_times_s
 
     @property
     def span_s(self) -> tuple[float, float]:
@@ -38,7 +33,7 @@ class Fitted:
 
     @property
     def cycle_time_s(self) -> Prediction | None:
-        return _measured(self.cycle_times_s)
+        return _measured(self.timing.cycle_times_s)
 
     def predict(self, time_s: float) -> Prediction:
         """Return the counters' distribution at a time within `span_s`."""

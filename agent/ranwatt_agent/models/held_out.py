@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ranwatt_agent.bridge import Prediction, Series, scores, take_snapshots
-from ranwatt_agent.bridge.progress import Paths
+from ranwatt_agent.bridge.paths import SamplePaths
 from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.models.fitted import Fitted
 from ranwatt_agent.models.unprofiled import Unprofiled
@@ -15,7 +15,7 @@ _MOMENTS = np.array([0.1, 0.3, 0.5, 0.7, 0.9])  # Of a run's length: where distr
 
 
 @dataclass(frozen=True)
-class Errors:
+class PredictionErrors:
     """One predictor's. What the runs cannot show is None."""
 
     curve_l1: float  #: Σ |predicted − measured| over the measured total, the mean of the counters
@@ -28,7 +28,7 @@ class Errors:
 class HeldOut:
     context: str
     amounts: Mapping[str, float]
-    errors: Mapping[str, Errors]  #: by predictor: model and nearest
+    errors: Mapping[str, PredictionErrors]  #: by predictor: model and nearest
 
 
 def curve_l1(predicted: Array, measured: Array) -> float:
@@ -40,14 +40,14 @@ def curve_l1(predicted: Array, measured: Array) -> float:
 
 
 def score_allocation(
-    context: str, forecast: Unprofiled, series: Sequence[Series], paths: Paths, seed: int
+    context: str, forecast: Unprofiled, series: Sequence[Series], paths: SamplePaths, seed: int
 ) -> HeldOut:
     nearest = forecast.family.nearest(forecast.point)
     lengths_s, interval_s = paths.lengths_s, paths.interval_s
     length_s = float(np.median(lengths_s))
     times_s = np.unique(np.ceil(_MOMENTS * length_s / interval_s)) * interval_s
 
-    def errors(predictor: Fitted | Unprofiled) -> Errors:
+    def errors(predictor: Fitted | Unprofiled) -> PredictionErrors:
         def predict(time_s: float) -> Prediction:  # A rival that has ended is taken at its last moment.
             return predictor.predict(float(np.clip(time_s, *predictor.span_s)))
 
@@ -59,7 +59,9 @@ def score_allocation(
         if len(series) > 1:
             holdout, rng = take_snapshots(series, times_s, interval_s), np.random.default_rng(seed)
             w2 = float(scores.score(predict, holdout, nearest.bridge.snapshots.spread, rng).w2.mean())
-        return Errors(curve_l1(predictor.curve()[1], paths.curve(length_s)[1]), run_time, inside, w2)
+        return PredictionErrors(
+            curve_l1(predictor.curve()[1], paths.curve(length_s)[1]), run_time, inside, w2
+        )
 
     amounts = dict(zip(forecast.family.resources, forecast.point.tolist(), strict=True))
     return HeldOut(context, amounts, {"model": errors(forecast), "nearest": errors(nearest)})

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 
 from ranwatt_agent import bridge
 from ranwatt_agent.bridge.choice import choose
-from ranwatt_agent.bridge.progress import Path, Paths
+from ranwatt_agent.bridge.paths import SamplePath, SamplePaths
 from ranwatt_agent.bridge.sampling import common_step, counts_from_zero, thin
 from ranwatt_agent.models.fitted import Fitted
-from ranwatt_agent.models.unprofiled import Family, Place, Unprofiled, families, locate
+from ranwatt_agent.models.unprofiled import Coordinates, Family, Unprofiled, families, locate
 from ranwatt_agent.profiles import Profile, Run
 from ranwatt_agent.profiles.profile import context_key
 from ranwatt_agent.profiles.timing import Timing
@@ -55,7 +55,7 @@ class Model:
         try:
             return find_context(context, self.contexts)
         except InputError as error:
-            if context and (found := locate(Place.of(context, self.metadata), self.families)):
+            if context and (found := locate(Coordinates.of(context, self.metadata), self.families)):
                 return found
             ranges = [f"\nor anything within {each}" for each in self.ranges]
             raise InputError(str(error) + "".join(ranges)) from None
@@ -117,7 +117,7 @@ def interval_of(profile: Profile, series: Sequence[bridge.Series]) -> float | No
 
 def to_paths(
     series: Sequence[bridge.Series], counters: Sequence[str], interval_s: float | None
-) -> Paths | None:
+) -> SamplePaths | None:
     """Return runs by their progress, which is instructions retired. Of many, an even spread of lengths."""
     if interval_s is None or not counts_from_zero(series, interval_s):
         return None
@@ -127,9 +127,9 @@ def to_paths(
     paths = [
         path
         for index in kept
-        if series[index].time_s[-1] and (path := Path.of(series[index], interval_s, work))
+        if series[index].time_s[-1] and (path := SamplePath.of(series[index], interval_s, work))
     ]
-    return Paths(paths, interval_s) if paths else None
+    return SamplePaths(paths, interval_s) if paths else None
 
 
 def fit_model(

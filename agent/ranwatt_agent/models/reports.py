@@ -16,7 +16,7 @@ from ranwatt_agent.models.unprofiled import Unprofiled
 from ranwatt_agent.models.validation import Validation
 from ranwatt_common.text import printable
 
-Report = dict[str, Any]
+Json = dict[str, Any]
 
 _PREDICTORS = {
     "model": "this model",
@@ -28,7 +28,7 @@ _PREDICTORS = {
 _ERRORS = {"curve_l1": "curve L1", "run_time": "run time", "in_interval": "in 90 % interval", "w2": "W2"}
 
 
-def describe_model(model: Model) -> Report:
+def describe_model(model: Model) -> Json:
     contexts = [
         {
             "context": context,
@@ -49,26 +49,20 @@ def describe_model(model: Model) -> Report:
     }
 
 
-def model_text(report: Report) -> str:
+def model_text(report: Json) -> str:
     rows = [["context", "runs", "snapshots", "from_s", "to_s", "iterations", "marginal_error", "predictor"]]
     for entry in report["contexts"]:
         times_s = entry["snapshot_times_s"]
         numbers = entry["runs"], len(times_s), times_s[0], times_s[-1], entry["iterations"]
-        rows.append(
-            [
-                printable(entry["context"]) or "-",
-                *(f"{n:.9g}" for n in numbers),
-                f"{entry['marginal_error']:.1e}",
-                entry["predictor"],
-            ]
-        )
+        error = f"{entry['marginal_error']:.1e}"
+        rows.append([entry["context"] or "-", *(f"{n:.9g}" for n in numbers), error, entry["predictor"]])
     ranges = [f"also predicts {each}" for each in report["ranges"]]
-    return "\n".join([f"counters: {', '.join(report['counters'])}", _aligned(rows), *ranges])
+    return "\n".join([f"counters: {', '.join(report['counters'])}", aligned(rows), *ranges])
 
 
-def describe_forecast(forecast: Fitted | Unprofiled, levels: Sequence[float]) -> Report:
+def describe_forecast(forecast: Fitted | Unprofiled, levels: Sequence[float]) -> Json:
     """Say whether a context was profiled, and how long its runs and cycles take."""
-    report: Report = {"interval_s": forecast.interval_s, "profiled": isinstance(forecast, Fitted)}
+    report: Json = {"interval_s": forecast.interval_s, "profiled": isinstance(forecast, Fitted)}
     if isinstance(forecast, Unprofiled):
         report |= {"allocations": len(forecast.family.members), "left_out_error": forecast.left_out_error}
     for name, times in (("run_time_s", forecast.run_time_s), ("cycle_time_s", forecast.cycle_time_s)):
@@ -79,7 +73,7 @@ def describe_forecast(forecast: Fitted | Unprofiled, levels: Sequence[float]) ->
     return report
 
 
-def forecast_text(report: Report) -> str:
+def forecast_text(report: Json) -> str:
     lines = [
         f"{name}: " + ", ".join(f"p{100 * float(level):g} {s:.4g}" for level, s in report[name].items())
         for name in ("run_time_s", "cycle_time_s")
@@ -95,7 +89,7 @@ def forecast_text(report: Report) -> str:
 
 def describe_prediction(
     prediction: Prediction, counters: Sequence[str], levels: Sequence[float], limits: Mapping[str, float]
-) -> Report:
+) -> Json:
     by_index = {find_counter(name, counters): limit for name, limit in limits.items()}
     quantiles = prediction.quantiles(levels)
     entries = {
@@ -110,7 +104,7 @@ def describe_prediction(
     return {"counters": entries} | ({"chance_any_above": prediction.exceedance(by_index)} if limits else {})
 
 
-def prediction_text(report: Report) -> str:
+def prediction_text(report: Json) -> str:
     entries = report["counters"]
     levels = next(iter(entries.values()))["quantiles"]
     title = f"per {report['interval_s'] * 1000:g} ms" if report["interval_s"] else "counter"
@@ -123,10 +117,10 @@ def prediction_text(report: Report) -> str:
     ]
     if len(chances) > 1:
         chances.append(f"P(any of these) = {report['chance_any_above']:.4f}")
-    return "\n".join([_aligned(rows), *chances])
+    return "\n".join([aligned(rows), *chances])
 
 
-def describe_validation(validation: Validation, counters: Sequence[str]) -> Report:
+def describe_validation(validation: Validation, counters: Sequence[str]) -> Json:
     published = float(validation.scores["published"].w2.mean())
     predictors = {
         name: {
@@ -148,7 +142,7 @@ def describe_validation(validation: Validation, counters: Sequence[str]) -> Repo
     return {"context": validation.context, "times_s": times_s, "predictors": predictors, "verdict": verdict}
 
 
-def _verdict(excess: Array, rival: str, measure: str) -> Report:
+def _verdict(excess: Array, rival: str, measure: str) -> Json:
     """Judge by the paired differences, which are far steadier than either predictor's own errors."""
     mean, half = float(excess.mean()), margin(excess)
     if half is None:
@@ -159,7 +153,7 @@ def _verdict(excess: Array, rival: str, measure: str) -> Report:
     return {"rival": rival, "difference": mean, "margin_95": half, "text": text}
 
 
-def describe_held_out(results: Sequence[HeldOut]) -> Report:
+def describe_held_out(results: Sequence[HeldOut]) -> Json:
     def column(predictor: str, name: str) -> Array:
         values = (getattr(each.errors[predictor], name) for each in results)
         return np.array([value for value in values if value is not None])
@@ -177,7 +171,7 @@ def describe_held_out(results: Sequence[HeldOut]) -> Report:
     return {"predictors": predictors, "verdict": verdict, "each": [asdict(each) for each in results]}
 
 
-def held_out_text(report: Report) -> str:
+def held_out_text(report: Json) -> str:
     rows = [["predictor", *(_ERRORS[name] for name in report["predictors"]["model"])]]
     for title, errors in zip(
         ("this model", "nearest allocation"), report["predictors"].values(), strict=True
@@ -185,7 +179,7 @@ def held_out_text(report: Report) -> str:
         rows.append([title, *(_give_or_take(each["mean"], each["margin_95"]) for each in errors.values())])
     worst = max(report["each"], key=lambda each: each["errors"]["model"]["curve_l1"])
     return (
-        f"{len(report['each'])} held-out allocations\n{_aligned(rows)}\n{report['verdict']['text']}\n"
+        f"{len(report['each'])} held-out allocations\n{aligned(rows)}\n{report['verdict']['text']}\n"
         f"Its worst curve, {worst['errors']['model']['curve_l1']:.3f}, is at {printable(worst['context'])}."
     )
 
@@ -194,7 +188,7 @@ def _give_or_take(mean: float, half: float | None) -> str:
     return f"{mean:.3f}" if half is None else f"{mean:.3f} ± {half:.3f}"
 
 
-def validation_text(report: Report) -> str:
+def validation_text(report: Json) -> str:
     rows = [["predictor", "mean W2", "of published", "in 90 % band"]]
     for name, entry in report["predictors"].items():
         ratio = entry["w2_ratio_to_published"]
@@ -205,13 +199,14 @@ def validation_text(report: Report) -> str:
         rows.append([_PREDICTORS[name], *figures, f"{100 * entry['coverage_90']:.1f} %"])
     title = f"{len(report['times_s'])} held-out snapshots"
     title += f" of {printable(report['context'])}" if report["context"] else ""
-    return "\n".join([title, _aligned(rows), report["verdict"]["text"]])
+    return "\n".join([title, aligned(rows), report["verdict"]["text"]])
 
 
 def _count(value: float) -> str:
     return f"{value:.0f}" if abs(value) >= 1e4 else f"{value:.5g}"
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> str:
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    rows = [list(map(printable, row)) for row in rows]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ranwatt_agent.bridge import Bridge, Calibration, Coupling, Snapshots, progress
+from ranwatt_agent.bridge import Bridge, Calibration, Coupling, Snapshots
 from ranwatt_agent.bridge.choice import candidates
+from ranwatt_agent.bridge.paths import SamplePath, SamplePaths
 from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.files import replacing
 from ranwatt_agent.models.fitted import Fitted
@@ -115,8 +116,8 @@ def _fitted(entry: Mapping[str, Any], archive: Mapping[str, Array], index: int, 
     timing = Timing(**arrays, period_s=entry.get("period_s") or np.inf)
     paths = None
     if sizes := entry.get("path_sizes"):
-        runs = [progress.Path(rows[:, 0], rows[:, 1:]) for rows in split("paths", sizes, 2 + counters)]
-        paths = progress.Paths(runs, float(entry["interval_s"]))
+        runs = [SamplePath(rows[:, 0], rows[:, 1:]) for rows in split("paths", sizes, 2 + counters)]
+        paths = SamplePaths(runs, float(entry["interval_s"]))
     if (predictor := entry.get("predictor", "bridge")) not in candidates(bridge.predict, snapshots, paths):
         raise ValueError("an unknown predictor")
     return Fitted(bridge, entry["interval_s"], entry["runs"], timing, digests, paths, predictor)

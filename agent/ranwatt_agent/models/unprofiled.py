@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ranwatt_agent.bridge import Prediction
-from ranwatt_agent.bridge.progress import Paths
+from ranwatt_agent.bridge.paths import SamplePaths
 from ranwatt_agent.bridge.sinkhorn import Array
-from ranwatt_agent.bridge.transport import Durations, Transport
+from ranwatt_agent.bridge.transport import Durations, RunTransport
 from ranwatt_agent.models.fitted import Fitted
 from ranwatt_common.errors import InputError
 from ranwatt_common.text import printable
@@ -24,14 +24,14 @@ class OutOfRangeError(InputError):
 
 
 @dataclass(frozen=True)
-class Place:
+class Coordinates:
     """A context's label, taken apart."""
 
     amounts: Mapping[str, float]  #: such as cache_ways: what can be interpolated
     names: Mapping[str, str]  #: such as cpus and input: what must be the same
 
     @classmethod
-    def of(cls, label: str, metadata: Mapping[str, Any]) -> "Place":
+    def of(cls, label: str, metadata: Mapping[str, Any]) -> "Coordinates":
         """A campaign's ``allocation=NAME`` is spelled out from the metadata."""
         parts = [part.partition("=") for part in label.split(",")]
         values = {key.strip().casefold(): value.strip() for key, _, value in parts}
@@ -58,7 +58,7 @@ def _amount(text: str) -> float | None:
 class Family:
     """Profiled contexts that differ only in amounts."""
 
-    def __init__(self, places: Mapping[str, Place], fitted: Mapping[str, Fitted]) -> None:
+    def __init__(self, places: Mapping[str, Coordinates], fitted: Mapping[str, Fitted]) -> None:
         self.labels = list(places)
         self.members = [fitted[label] for label in places]
         self._first = places[self.labels[0]]
@@ -66,16 +66,16 @@ class Family:
         self.resources = [key for key, amounts in self._amounts.items() if min(amounts) < max(amounts)]
         self.points = np.array([[each.amounts[key] for key in self.resources] for each in places.values()])
 
-    def fits(self, place: Place) -> bool:
+    def fits(self, place: Coordinates) -> bool:
         """What the family's members have in common may be left out."""
         return place.names.items() <= self._first.names.items() and (
             set(self.resources) <= place.amounts.keys() <= self._amounts.keys()
         )
 
-    def spells(self, place: Place) -> bool:
+    def spells(self, place: Coordinates) -> bool:
         return place.names == self._first.names and place.amounts.keys() == self._amounts.keys()
 
-    def at(self, place: Place) -> "str | Unprofiled":
+    def at(self, place: Coordinates) -> "str | Unprofiled":
         """Return the label of the member that lies there, or else a prediction."""
         for key, amount in place.amounts.items():
             if not min(self._amounts[key]) <= amount <= max(self._amounts[key]):
@@ -90,14 +90,14 @@ class Family:
         return self.members[int(np.square(unit(self.points) - unit(point)).sum(axis=1).argmin())]
 
     @cached_property
-    def transport(self) -> Transport:
+    def transport(self) -> RunTransport:
         paths = [member.paths for member in self.members if member.paths]
         if len(paths) < len(self.members) or len({each.interval_s for each in paths}) > 1:
             raise InputError(
                 "that context was not profiled, and predicting it takes whole runs at one interval. This "
                 "model holds only snapshots: fit it again, from runs that were sampled from their start"
             )
-        return Transport(self.points, paths)
+        return RunTransport(self.points, paths)
 
     @cached_property
     def cycles(self) -> Durations | None:
@@ -113,10 +113,10 @@ class Family:
 
 
 def families(fitted: Mapping[str, Fitted], metadata: Mapping[str, Any]) -> list[Family]:
-    groups: dict[object, dict[str, Place]] = {}
+    groups: dict[object, dict[str, Coordinates]] = {}
     for label in fitted:
         try:
-            place = Place.of(label, metadata)
+            place = Coordinates.of(label, metadata)
         except InputError:  # A label is free text, and need not name an allocation.
             continue
         if place.amounts:
@@ -162,11 +162,11 @@ class Unprofiled:
         return self._transport.predict(self.point, uncertain=False).curve(self._end_s)
 
     @cached_property
-    def _paths(self) -> Paths:
+    def _paths(self) -> SamplePaths:
         return self._transport.predict(self.point)
 
 
-def locate(place: Place, known: Sequence[Family]) -> str | Unprofiled | None:
+def locate(place: Coordinates, known: Sequence[Family]) -> str | Unprofiled | None:
     """Return a profiled context's label, a prediction, or None if no family has such amounts."""
     found = [each for each in known if each.spells(place)] or [each for each in known if each.fits(place)]
     if len(found) > 1:

@@ -12,7 +12,7 @@ from ranwatt_agent.bridge.sampling import common_step, halfway_times
 from ranwatt_agent.models.fitted import Fitted
 from ranwatt_agent.models.held_out import HeldOut, score_allocation
 from ranwatt_agent.models.model import Model, digests, find_counter, interval_of, to_paths, to_series
-from ranwatt_agent.models.unprofiled import Place, Unprofiled
+from ranwatt_agent.models.unprofiled import Coordinates, Unprofiled
 from ranwatt_agent.profiles import Profile
 from ranwatt_common.errors import InputError
 from ranwatt_common.text import printable
@@ -40,7 +40,7 @@ def validate_context(model: Model, holdout: Profile, context: str, seed: int = 0
         raise InputError(f"in the holdout, {error}") from None
     series = to_series(holdout.by_context()[context], columns)
     # An allocation's name means what the holdout says, and the model may know it by another.
-    place = Place.of(context, holdout.metadata) if holdout.metadata.get("allocations") else None
+    place = Coordinates.of(context, holdout.metadata) if holdout.metadata.get("allocations") else None
     found = model.find(str(place) if place and place.amounts and context not in model.contexts else context)
     interval_s = interval_of(holdout, series)
     if isinstance(found, str):

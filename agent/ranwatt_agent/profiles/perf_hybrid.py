@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Final, Self
 
-from ranwatt_agent.profiles.perf_lines import NOT_COUNTED, NOT_SUPPORTED, Reading
+from ranwatt_agent.profiles.perf_lines import NOT_COUNTED, NOT_SUPPORTED, PerfReading
 
 _ON_CORE_TYPE: Final = re.compile(
     r"(?P<pmu>cpu_(?:core|atom|lowpower)|armv\d\w+|apple_\w+_pmu)/(?P<name>.+)/(?P<modifiers>\w*)(?P<cgroup>@.*)?"
@@ -42,7 +42,7 @@ class CoreTypes:
     """Whether perf watched CPUs, and did not follow a program."""
 
     @classmethod
-    def of(cls, intervals: Iterable[Sequence[Reading]]) -> Self:
+    def of(cls, intervals: Iterable[Sequence[PerfReading]]) -> Self:
         pmus: defaultdict[str, set[str]] = defaultdict(set)
         whole_cpus = False
         for readings in intervals:
@@ -56,7 +56,7 @@ class CoreTypes:
                 whole_cpus |= is_cpu_scope(scope) or sum(map(_share, group.values())) > 1 / _WHOLE_TIME
         return cls(frozenset(event for event in pmus if len(pmus[event]) > 1), whole_cpus)
 
-    def join(self, readings: Sequence[Reading]) -> Iterator[Reading]:
+    def join(self, readings: Sequence[PerfReading]) -> Iterator[PerfReading]:
         """Yield one interval's readings, with each split event as one reading under its plain name."""
         groups = _by_event(readings) if self.split else {}
         time_on: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
@@ -65,7 +65,7 @@ class CoreTypes:
                 for pmu, reading in group.items():
                     time_on[scope, pmu].append(_share(reading) / total)
 
-        results: dict[int, Reading | None] = {}
+        results: dict[int, PerfReading | None] = {}
         for (scope, event, _), group in groups.items():
             (pmu, first), *others = group.items()
             if event in self.split:
@@ -75,7 +75,7 @@ class CoreTypes:
                 results[id(first)] = _on_one_type(first, fmean(time_on[scope, pmu]))
         return filter(None, (results.get(id(reading), reading) for reading in readings))
 
-    def _joined(self, parts: Sequence[Reading]) -> Reading:
+    def _joined(self, parts: Sequence[PerfReading]) -> PerfReading:
         counts = [(part.value, _share(part)) for part in parts if isinstance(part.value, float)]
         missed = [
             part for part in parts if part.value == NOT_COUNTED and part.percent_running not in (100, None)
@@ -93,7 +93,7 @@ class CoreTypes:
         return replace(parts[0], value=value, percent_running=100 * running)
 
 
-def _on_one_type(reading: Reading, time_share: float) -> Reading:
+def _on_one_type(reading: PerfReading, time_share: float) -> PerfReading:
     """Correct an event that only one type of core has, given the share of the time spent on that type."""
     if not time_share:
         return replace(reading, value=0.0, percent_running=100.0)
@@ -103,17 +103,17 @@ def _on_one_type(reading: Reading, time_share: float) -> Reading:
     return replace(reading, value=reading.value * time_share, percent_running=100 * running)
 
 
-def _share(reading: Reading) -> float:
+def _share(reading: PerfReading) -> float:
     """Return the share of the time for which a counter ran. In plain output, perf leaves out 100 %."""
     if not isinstance(reading.value, float):
         return 0.0
     return 1.0 if reading.percent_running is None else reading.percent_running / 100
 
 
-def _by_event(readings: Iterable[Reading]) -> dict[tuple[str, str, int], dict[str, Reading]]:
+def _by_event(readings: Iterable[PerfReading]) -> dict[tuple[str, str, int], dict[str, PerfReading]]:
     """Return the readings of each type of core, by scope, plain event name and listing of that event."""
     listings: Counter[tuple[str, str]] = Counter()
-    groups: dict[tuple[str, str, int], dict[str, Reading]] = {}
+    groups: dict[tuple[str, str, int], dict[str, PerfReading]] = {}
     for reading in readings:
         if reading.value != NOT_SUPPORTED and (match := _ON_CORE_TYPE.fullmatch(reading.event)):
             listings[reading.scope, reading.event] += 1

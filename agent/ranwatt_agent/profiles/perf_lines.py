@@ -58,7 +58,7 @@ _JSON_SCOPES = ("cpu", "core", "cache", "cluster", "die", "socket", "node", "thr
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class PerfReading:
     """One event's count over one interval."""
 
     time_s: float
@@ -69,7 +69,7 @@ class Reading:
     percent_running: float | None  #: None where the line does not say
 
 
-def parse_line(line: str) -> Reading | None:
+def parse_line(line: str) -> PerfReading | None:
     """Return a line's reading, or None for comments, derived metrics, totals and the workload's own output.
 
     Raises:
@@ -91,7 +91,7 @@ def is_metrics_only(line: str) -> bool:
     return timed is not None and not any(map(_NAME.search, re.split(r"[\s,;|]+", line[timed.end() :])))
 
 
-def _parse_text(line: str) -> Reading | None:
+def _parse_text(line: str) -> PerfReading | None:
     if match := _SEPARATED.match(line):
         return _parse_separated(line.strip("\r\n "), match["separator"])
     if _FOR_PEOPLE.match(line):
@@ -101,7 +101,7 @@ def _parse_text(line: str) -> Reading | None:
     return None
 
 
-def _parse_json(line: str) -> Reading | None:
+def _parse_json(line: str) -> PerfReading | None:
     if re.search(r'"pcnt-running" *: *\d+,\d', line):
         raise ValueError(_LOCALE)
     if '"event"' not in line and '"counter-value"' not in line and line.rstrip().endswith("}"):
@@ -112,7 +112,7 @@ def _parse_json(line: str) -> Reading | None:
     if "counter-value" not in fields:
         raise ValueError("it has no counter-value")
     percent = fields.get("pcnt-running")
-    return Reading(
+    return PerfReading(
         float(str(fields["interval"])),
         "/".join(str(fields[key]) for key in _JSON_SCOPES if key in fields),
         _in_cgroup(str(fields["event"]), fields.get("cgroup")),
@@ -122,7 +122,7 @@ def _parse_json(line: str) -> Reading | None:
     )
 
 
-def _parse_separated(line: str, separator: str) -> Reading | None:
+def _parse_separated(line: str, separator: str) -> PerfReading | None:
     """Parse ``time,[scope,[cpus,]]value,unit,event,[cgroup,][variance,][run_ns,percent,[metric,unit]]``."""
     time, *fields = (
         field.strip() for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
@@ -155,12 +155,12 @@ def _parse_separated(line: str, separator: str) -> Reading | None:
         raise ValueError("its fields are not a count, a unit, an event, a run time and a percentage")
     percent = float(rest[1].replace(",", ".")) if len(rest) > 1 else None
     unit = "" if unit == "n/a" else unit
-    return Reading(
+    return PerfReading(
         float(time.replace(",", ".")), scope, event, unit, _value(value.replace(",", ".")), percent
     )
 
 
-def _parse_columns(line: str) -> Reading | None:
+def _parse_columns(line: str) -> PerfReading | None:
     if _NO_COUNT.match(line):
         return None
     if not (match := _COLUMNS.match(line)) or not _NAME.search(match["event"]):
@@ -170,7 +170,7 @@ def _parse_columns(line: str) -> Reading | None:
     if number := re.fullmatch(r"(\d.*?)(?:[.,](\d{1,2}|\d{4,}))?", value):
         value = re.sub(r"\D", "", number[1]) + "." + (number[2] or "0")
     percent = re.search(r"[(\[] *(\d+[.,]\d+)%[)\]]\s*$", match["rest"])
-    return Reading(
+    return PerfReading(
         float(match["time"]),
         match["scope"] or match["group"] or "",
         _in_cgroup(match["event"], match["cgroup"]),

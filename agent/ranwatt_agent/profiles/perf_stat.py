@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from ranwatt_agent.profiles.perf_hybrid import CoreTypes, is_cpu_scope
-from ranwatt_agent.profiles.perf_lines import NOT_COUNTED, Reading, is_metrics_only, parse_line
+from ranwatt_agent.profiles.perf_lines import NOT_COUNTED, PerfReading, is_metrics_only, parse_line
 from ranwatt_agent.profiles.profile import Profile, Run
 from ranwatt_common.errors import InputError
 from ranwatt_common.tables.reader import MAX_BYTES, column_name, read_lines
@@ -120,13 +120,13 @@ def _read_runs(path: Path) -> list[list[_Interval]]:
     return runs
 
 
-def _intervals(path: Path) -> Iterator[tuple[int, list[Reading]]]:
+def _intervals(path: Path) -> Iterator[tuple[int, list[PerfReading]]]:
     """Yield each interval's readings, with the number of the last ``# started on`` line before them."""
     for (start, _), group in groupby(_readings(path), key=lambda pair: (pair[0], pair[1].time_s)):
         yield start, [reading for _, reading in group]
 
 
-def _readings(path: Path) -> Iterator[tuple[int, Reading]]:
+def _readings(path: Path) -> Iterator[tuple[int, PerfReading]]:
     """Yield each reading, with the number of the last ``# started on`` line before it."""
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB; split it")
@@ -151,7 +151,7 @@ def _readings(path: Path) -> Iterator[tuple[int, Reading]]:
         raise InputError(f"{path} {problem}; record with `LC_ALL=C perf stat -I 10 -x, -o FILE`")
 
 
-def _sum_interval(readings: list[Reading]) -> _Interval:
+def _sum_interval(readings: list[PerfReading]) -> _Interval:
     awake = {r.scope for r in readings if isinstance(r.value, float)}
     listings: Counter[tuple[str, str]] = Counter()
     counts: dict[_Event, float] = {}

@@ -110,14 +110,8 @@ def read_profile(path: Path) -> Profile:
                 "rounded, give each run a name of its own, or tell them apart in a column named context",
             )
         cycles_s = _read_cycles(table, order.tolist(), *marks) if marks else np.empty((0, 2))
-        run = Run(
-            name,
-            time_s[order],
-            counts[order],
-            context,
-            cycles_s,
-            None if ratio is None else ratio[order],
-        )
+        running = None if ratio is None else ratio[order]
+        run = Run(name, time_s[order], counts[order], context, cycles_s, running)
         given: dict[str, Any] = {
             PER_RUN[c]: float(np.fmax.reduce(each[order])) for c, each in per_run.items()
         }

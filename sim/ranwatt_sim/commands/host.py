@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from ranwatt_agent.commands import host_care, profiling
+from ranwatt_agent.commands import host
+from ranwatt_agent.commands.profiler import collect
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -32,7 +33,7 @@ def _host(
     context.obj = connect
 
 
-for command in (profiling.campaign, host_care.doctor, host_care.restore):
+for command in (collect.campaign, host.doctor, host.restore):
     app.command()(command)
 
 
@@ -51,7 +52,7 @@ def truth(
     import sys
     import tempfile
 
-    from ranwatt_agent.profiler.allocation.allocator import make_plan
+    from ranwatt_agent.profiler.allocation.allocator import plan_writes
     from ranwatt_agent.profiler.campaign.file import read_campaign
     from ranwatt_agent.profiler.campaign.labels import spelled_label
     from ranwatt_common.tables.reader import as_text
@@ -66,7 +67,7 @@ def truth(
     with tempfile.TemporaryDirectory() as folder:  # What this host cannot grant has no true answer.
         kernel = SimulatedKernel(Path(folder), Hardware())
         for allocation in allocations.values():
-            make_plan(kernel, allocation)
+            plan_writes(kernel, allocation)
     workloads = {Workload.of(context.command) for context in campaign.contexts()}
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["allocation", "chance_on_time"])

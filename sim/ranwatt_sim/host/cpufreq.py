@@ -108,9 +108,7 @@ class SimulatedClocks(Machine):
             install(self.root, {path: text})
         elif file.name == "scaling_max_freq":
             self.read(f"{folder}/related_cpus")
-            self._hide(
-                folder, "request", int(text, 8 if text.startswith("0") else 10)
-            )  # Any number succeeds.
+            self._hide(folder, "request", int(text, 8 if text.startswith("0") else 10))  # Never refused.
             self._hide(folder, "stale", self.lag_reads + 1)
         elif file.name in ("min_freq_khz", "max_freq_khz"):
             self._write_uncore(file, int(text))

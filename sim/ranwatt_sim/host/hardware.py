@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, Literal
 
-from ranwatt_sim.host.cpufreq import POLICIES, Processor
+from ranwatt_sim.host.cpufreq import POLICIES, Processor, install
 
 RESCTRL: Final = "sys/fs/resctrl"
 MEMGUARD: Final = "sys/kernel/debug/memguard"
 EVENT_BYTES_PER_S: Final = 64 * 1000
 """What a MemGuard budget of one event allows: a cache line in each period of 1 ms."""
-Quirk = Literal["widens-masks", "ignores-budgets", "enforces-nothing", "ignores-tasks", "unprivileged"]
+Fault = Literal["widens-masks", "ignores-budgets", "enforces-nothing", "ignores-tasks", "unprivileged"]
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Hardware:
     bandwidth: Literal["percent", "mibps", "amd"] | None = "percent"
     bandwidth_classes: int = 8
     memguard: Literal["2014", "2018", "current"] | None = "current"
-    quirks: tuple[Quirk, ...] = ()
+    faults: tuple[Fault, ...] = ()
 
     @property
     def all_bits(self) -> int:
@@ -72,9 +72,8 @@ class Hardware:
         return "\n".join(["cpu  |budget (MB/s)", "-" * 31, *lines, *footer, ""])
 
     def install(self, root: Path) -> None:
-        for name, content in (self._system() | self._resctrl() | self._memguard()).items():
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).write_text(str(content).removesuffix("\n") + "\n")
+        files = self._system() | self._resctrl() | self._memguard()
+        install(root, {name: str(content).removesuffix("\n") for name, content in files.items()})
 
     def clocks(self) -> dict[str, object]:
         """Return a cpufreq policy for each CPU, which is a core of its own."""

@@ -69,7 +69,7 @@ class SimulatedKernel(SimulatedClocks):
         if file.is_relative_to(POLICIES):
             super().write(path, text)
         elif file.is_relative_to(MEMGUARD):
-            if file.name in self.hardware.budget_files and "ignores-budgets" not in self.hardware.quirks:
+            if file.name in self.hardware.budget_files and "ignores-budgets" not in self.hardware.faults:
                 self._write_budgets(file.name, text)
         elif file.name == "schemata":
             self._write_schemata(str(file.parent.relative_to(RESCTRL)), text)
@@ -117,7 +117,7 @@ class SimulatedKernel(SimulatedClocks):
                 and self.schemata(other)[name][domain] & mask
             ):
                 self._refuse(errno.EINVAL, "Overlaps with exclusive group")
-        return mask | mask << 1 if "widens-masks" in hardware.quirks and group != "." else mask
+        return mask | mask << 1 if "widens-masks" in hardware.faults and group != "." else mask
 
     def _bandwidth(self, value: int) -> int:
         least, most = 10 if self.hardware.bandwidth == "percent" else 0, self.hardware.unlimited
@@ -128,7 +128,7 @@ class SimulatedKernel(SimulatedClocks):
     def _write_task(self, group: str, tid: int) -> None:
         if not self.alive(tid):
             self._refuse(errno.ESRCH, f"No task {tid}")
-        if "ignores-tasks" in self.hardware.quirks:
+        if "ignores-tasks" in self.hardware.faults:
             return
         for name in self.groups():
             tasks = [task for task in self.tasks(name) if task != str(tid) and self.alive(int(task))]
@@ -145,9 +145,7 @@ class SimulatedKernel(SimulatedClocks):
             value = int(number[0])
             if in_mibps:
                 events[cpu] = value * 2**20 // EVENT_BYTES_PER_S
-            elif (
-                self.hardware.memguard == "2014"
-            ):  # It takes a plain number for a percentage, and inverts it.
+            elif self.hardware.memguard == "2014":  # It takes a plain number as a percentage, and inverts it.
                 events[cpu] = 8000 * 100 // value * 2**20 // EVENT_BYTES_PER_S
             else:
                 events[cpu] = value
@@ -162,7 +160,7 @@ class SimulatedKernel(SimulatedClocks):
         os.close(descriptor)
 
     def _permit(self) -> None:
-        if "unprivileged" in self.hardware.quirks:
+        if "unprivileged" in self.hardware.faults:
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
 
     def _refuse(self, number: int, status: str) -> NoReturn:

@@ -9,7 +9,7 @@ from typing import Final
 import numpy as np
 
 from ranwatt_agent.profiler.allocation.spec import Allocation
-from ranwatt_agent.profiler.campaign.host import Host
+from ranwatt_agent.profiler.campaign.host import ProfilingHost
 from ranwatt_agent.profiler.counters.sampler import Place, RunTimedOutError, Sampling
 from ranwatt_agent.profiles import Run
 from ranwatt_common.errors import InputError
@@ -54,7 +54,7 @@ class SimulatedServer(SimulatedKernel):
     def check(self, command: Sequence[str], sampling: Sampling) -> None:
         if sampling.duration_s is not None or any(event.name not in EVENTS for event in sampling.events):
             raise InputError(f"the simulated host counts {', '.join(EVENTS)}, and only over whole runs")
-        if sampling.cycles or sampling.split.threads or sampling.split.cpus:
+        if sampling.cycles or sampling.breakdown.threads or sampling.breakdown.cpus:
             raise InputError("the simulated workload has no threads or functions to time or count apart")
 
     def run(self, command: Sequence[str], sampling: Sampling, place: Place, stop: threading.Event) -> Run:
@@ -64,13 +64,7 @@ class SimulatedServer(SimulatedKernel):
         if time_s[-1] > sampling.timeout_s:
             raise RunTimedOutError(f"still running after {sampling.timeout_s:g} s")
         columns = [EVENTS.index(event.name) for event in sampling.events]
-        return Run(
-            name="",
-            time_s=time_s,
-            counts=counts[:, columns],
-            cycles_s=cycles_s,
-            energy_j=resources.power_w * time_s[-1],
-        )
+        return Run("", time_s, counts[:, columns], cycles_s=cycles_s, energy_j=resources.power_w * time_s[-1])
 
     @contextmanager
     def background(self, command: Sequence[str], folder: Path, place: Place) -> Iterator[Callable[[], bool]]:
@@ -98,7 +92,7 @@ class SimulatedServer(SimulatedKernel):
         if hardware.bandwidth:
             step_mibps = {"percent": _CORE_MIBPS / 100, "mibps": 1, "amd": 125e6 / 2**20}[hardware.bandwidth]
             limits_mibps.append(own["MB"][domain] * step_mibps)
-        if hardware.memguard and "enforces-nothing" not in hardware.quirks:
+        if hardware.memguard and "enforces-nothing" not in hardware.faults:
             limits_mibps.append(self.budgets(hardware.budget_files[0])[cpu] * EVENT_BYTES_PER_S / 2**20)
         return Resources(ways * hardware.way_mib, min(limits_mibps), self.core_mhz(cpu))
 
@@ -114,7 +108,7 @@ def promised(allocation: Allocation, hardware: Hardware, corunners: int) -> Reso
     )
 
 
-def simulated_host(folder: Path, hardware: Hardware | None = None, seed: int = 0) -> Host:
+def simulated_host(folder: Path, hardware: Hardware | None = None, seed: int = 0) -> ProfilingHost:
     """Return the simulated host that lives in ``folder``, creating it if need be."""
     server = SimulatedServer(folder, hardware or Hardware(), seed)
-    return Host(server, folder / "journal", server, synthetic=True)
+    return ProfilingHost(server, folder / "journal", server, synthetic=True)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from ranwatt_agent.bridge import Series
-from ranwatt_agent.bridge.progress import Path, Paths
+from ranwatt_agent.bridge.paths import SamplePath, SamplePaths
 from ranwatt_agent.bridge.surface import Surface
-from ranwatt_agent.bridge.transport import Durations, Transport
+from ranwatt_agent.bridge.transport import Durations, RunTransport
 
 GRID = np.array(list(itertools.product((2, 4, 8), (100, 200, 400, 800))), dtype=float)
 
@@ -20,7 +20,9 @@ def two_phases(mibps):
 
 
 def test_a_phase_keeps_its_pace_and_its_place_while_another_is_stretched():
-    transport = Transport(GRID, [Paths([Path.of(two_phases(mibps), 0.01, [0])], 0.01) for _, mibps in GRID])
+    transport = RunTransport(
+        GRID, [SamplePaths([SamplePath.of(two_phases(mibps), 0.01, [0])], 0.01) for _, mibps in GRID]
+    )
     point = np.array([3, 160.0])
     assert transport.lengths.predict(point).quantiles([0.5]) == pytest.approx(0.6, rel=0.01)
     paths = transport.predict(point)
@@ -48,15 +50,15 @@ def test_two_allocations_leave_much_doubt():
 
 def test_alignment_pairs_each_runs_place_with_every_runs_rate():
     def run(*counts):
-        return Path.of(
+        return SamplePath.of(
             Series(np.arange(1.0, len(counts) + 1), np.array(counts, dtype=float)[:, None]), 1, [0]
         )
 
-    paths = Paths([run(8, 2), run(4, 4, 1, 1)], 1)  # In the second interval, at 90 % and at 60 %.
+    paths = SamplePaths([run(8, 2), run(4, 4, 1, 1)], 1)  # In the second interval, at 90 % and at 60 %.
     assert paths.sampled(2).points.ravel().tolist() == [2, 4]
     assert sorted(paths.aligned(2).points.ravel()) == [1, 2, 4, 8]
 
 
 def test_a_missing_count_is_not_taken_for_no_progress():
-    path = Path.of(Series(np.array([1.0, 2, 3]), np.array([[2], [np.nan], [4]])), 1, [0])
+    path = SamplePath.of(Series(np.array([1.0, 2, 3]), np.array([[2], [np.nan], [4]])), 1, [0])
     assert path.totals[:, 1].tolist() == [0, 2, 5, 9]

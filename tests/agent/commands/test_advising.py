@@ -17,7 +17,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from typer.testing import CliRunner
 
 from ranwatt_agent.cli import app
-from ranwatt_agent.commands import profiling
+from ranwatt_agent.commands.profiler import collect
 from ranwatt_agent.models import fit_model, load_model, save_model
 from ranwatt_agent.profiler.advice.service import SERVICE, Advisor
 from ranwatt_agent.profiles import Profile, Run, read_profile
@@ -49,9 +49,9 @@ def folder(tmp_path_factory):
             return next(checks, None) is None
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(profiling, "stop_on_signals", Impatient)
+        patch.setattr(collect, "stop_on_signals", Impatient)
         assert (invoke(simulator, *command).exit_code, (folder / "p.csv").exists()) == (130, False)
-        patch.setattr(profiling, "stop_on_signals", threading.Event)
+        patch.setattr(collect, "stop_on_signals", threading.Event)
         assert re.search(r"600 runs.*synthetic", invoke(simulator, *command).stdout)
     save_model(folder / "model", fit_model(read_profile(folder / "p.csv"), between=1))
     return folder

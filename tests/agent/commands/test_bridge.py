@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from ranwatt_agent.cli import app
 from ranwatt_agent.cli import app as agent
-from ranwatt_agent.commands.bridge import app
 from ranwatt_agent.models import load_model
 from ranwatt_agent.profiles import Profile, Run, read_profile, write_profile
 from ranwatt_common.errors import InputError
@@ -74,7 +74,9 @@ def test_a_loop_of_12_khz_sampled_each_second_fits():
     fast = Run("1", np.array([1.0, 2.0, 3.0]), np.array([[5.0], [7.0], [6.0]]), cycles_s=cycles_s)
     write_profile(Path("fast.csv"), Profile(("page_faults",), [fast], {"interval_s": 1}))
     run("fit fast.csv --out fast.model")
-    assert load_model(Path("fast.model")).select().cycle_times_s == pytest.approx(np.full((1, 36_000), 1e-6))
+    assert load_model(Path("fast.model")).select().timing.cycle_times_s == pytest.approx(
+        np.full((1, 36_000), 1e-6)
+    )
 
 
 def test_validate_gives_a_verdict_and_plots():

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from ranwatt_agent.cli import app
-from ranwatt_agent.commands import profiling
+from ranwatt_agent.commands.profiler import collect
 from ranwatt_agent.profiler.counters.marks import VARIABLE
 from ranwatt_agent.profiles import read_profile
 from ranwatt_sim.host.server import simulated_host
@@ -19,7 +19,7 @@ from tests.waiting import eventually
 def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RANWATT_JOURNAL_DIR", str(tmp_path / "journal"))
-    monkeypatch.setattr(profiling, "stop_on_signals", threading.Event)
+    monkeypatch.setattr(collect, "stop_on_signals", threading.Event)
 
 
 def profile(*arguments):

@@ -20,7 +20,7 @@ def test_each_context_has_its_own_prediction(model):
         fitted = model.select(context)
         assert fitted.bridge.predict(0.045).mean[0] == pytest.approx(measured, rel=0.01)
         assert (fitted.runs, fitted.interval_s, fitted.bridge.span_s) == (20, 0.01, (0.01, 0.08))
-        np.testing.assert_allclose(fitted.cycle_times_s, [[0.04, 0.03]] * 20)
+        np.testing.assert_allclose(fitted.timing.cycle_times_s, [[0.04, 0.03]] * 20)
 
 
 def test_a_context_is_found_however_it_is_typed(model):

@@ -27,7 +27,7 @@ def test_a_version_1_model_opens_whole():
     fitted = model.select("allocation=2MB,input=a")
     assert (model.counters, model.contexts) == (("llc_misses", "page_faults"), tuple(CONTEXTS))
     assert model.metadata == {"interval_s": 0.01, "cpu": "synthetic"}
-    assert (fitted.runs, fitted.interval_s, fitted.cycle_times_s.shape) == (6, 0.01, (6, 2))
+    assert (fitted.runs, fitted.interval_s, fitted.timing.cycle_times_s.shape) == (6, 0.01, (6, 2))
     np.testing.assert_allclose(fitted.bridge.plan(1).sum(axis=0), 1 / 6, atol=1e-6)
     assert fitted.bridge.predict(0.045).quantiles([0.05, 0.5, 0.95])[:, 0].tolist() == [554, 591, 624]
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from ranwatt_agent.commands.bridge import app
+from ranwatt_agent.cli import app
 from ranwatt_agent.models import fit_model, load_model, save_model
 from ranwatt_agent.profiler.advice.service import Advisor
 from ranwatt_agent.profiles import Profile, Run, metadata_path, write_profile

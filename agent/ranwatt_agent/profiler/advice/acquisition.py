@@ -10,19 +10,19 @@ from numpy.typing import NDArray
 from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.bridge.surface import Surface
 
-DOUBT: Final = 0.05  #: The search goes on while the smaller allocations' chances add up to this.
+STOP_BELOW: Final = 0.05  #: The search goes on while the smaller allocations' chances add up to this.
 _BATCH: Final = 500  # Allocations predicted at once, which bounds the memory.
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SearchPoint:
     """What an allocation's runs showed."""
 
     meets: bool
     needs_s: float | None  #: the tightest deadline that they would have been shown to meet, if any
 
 
-def next_allocation(points: Array, outcomes: Mapping[int, Outcome], deadline_s: float) -> int | None:
+def next_allocation(points: Array, outcomes: Mapping[int, SearchPoint], deadline_s: float) -> int | None:
     """Return a row of ``points``, which is allocations × resources, smallest first. None ends the search.
 
     The corners come first. Then a `Surface` of log ``needs_s`` gives each allocation that is smaller than
@@ -53,7 +53,7 @@ def next_allocation(points: Array, outcomes: Mapping[int, Outcome], deadline_s: 
         )
         # Below an allocation whose runs never ended, the surface knows nothing of how slow it is.
         chances[_within(points[left], points[[row for row in outcomes if row not in timed]])] = 0
-        if chances.sum() >= DOUBT:
+        if chances.sum() >= STOP_BELOW:
             return int(left[(chances * chances[::-1].cumsum()[::-1]).argmax()])
         return int(unproven[-1]) if len(unproven) else None
     return int(unproven[len(unproven) // 2]) if len(unproven) else None

@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from ranwatt_agent.profiler.advice.band import LEVELS
 from ranwatt_agent.profiler.counters.marks import MarksLostError
-from ranwatt_agent.profiler.counters.sampler import Sample, Watch
+from ranwatt_agent.profiler.counters.sampler import CountedProcess, CounterSample
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Exporter(Collector):
             ((c, w) for c in counters for w in ("below", "inside", "above", "missing")), 0
         )
 
-    def follow(self, watch: Watch, stop: threading.Event) -> None:
+    def follow(self, watch: CountedProcess, stop: threading.Event) -> None:
         """Sample until the process ends or ``stop`` is set."""
         try:
             while not (stop.is_set() or watch.ended(0)):
@@ -55,7 +55,7 @@ class Exporter(Collector):
                 self._recent.clear()
                 self._cycles.clear()
 
-    def add(self, sample: Sample, elapsed_s: float) -> None:
+    def add(self, sample: CounterSample, elapsed_s: float) -> None:
         """Take in a sample. This runs a hundred times a second, so it stays clear of NumPy."""
         counts = [count * self._interval_s / elapsed_s for count in sample.interval.counts]
         with self._lock:

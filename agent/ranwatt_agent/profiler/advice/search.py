@@ -5,19 +5,18 @@ import logging
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ranwatt_agent.profiler.advice.acquisition import Outcome, next_allocation
+from ranwatt_agent.profiler.advice.acquisition import SearchPoint, next_allocation
 from ranwatt_agent.profiler.advice.deadline import Requirement, Verdict, assess, with_cycles
-from ranwatt_agent.profiler.allocation.allocator import make_plan
+from ranwatt_agent.profiler.allocation.allocator import plan_writes
 from ranwatt_agent.profiler.allocation.spec import Allocation
 from ranwatt_agent.profiler.campaign.file import Campaign
-from ranwatt_agent.profiler.campaign.host import Host
-from ranwatt_agent.profiler.campaign.progress import Progress
-from ranwatt_agent.profiler.campaign.ranges import Search
+from ranwatt_agent.profiler.campaign.host import ProfilingHost
+from ranwatt_agent.profiler.campaign.progress import ProgressFile
+from ranwatt_agent.profiler.campaign.ranges import SearchTable
 from ranwatt_agent.profiler.campaign.sweep import Sweep, gather, run_sweep
 from ranwatt_agent.profiles.timing import Timing
 from ranwatt_common.errors import InputError
@@ -26,14 +25,14 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Finding:
+class SearchResult:
     sweep: Sweep  #: all that was profiled
     smallest: Allocation | None  #: of those whose runs meet the requirement
     profiled: int
     settled: bool  #: False if it stopped while a smaller allocation might still meet it
 
 
-def requirement_of(search: Search, runs: int) -> Requirement:
+def requirement_of(search: SearchTable, runs: int) -> Requirement:
     requirement = Requirement(search.deadline_s, search.probability, search.confidence)
     if runs < requirement.runs_needed:
         raise InputError(
@@ -43,25 +42,25 @@ def requirement_of(search: Search, runs: int) -> Requirement:
 
 
 def run_search(
-    host: Host,
+    host: ProfilingHost,
     plan: Campaign,
-    search: Search,
+    search: SearchTable,
     sweep: Sweep,
-    progress: Progress,
+    progress: ProgressFile,
     stop: threading.Event,
     on_progress: Callable[[int], None],
-) -> Finding:
+) -> SearchResult:
     """Make ``sweep``'s runs, and then search. Allocations that ``progress`` already has are all used."""
     requirement, candidates, amounts = requirement_of(search, sweep.runs), search.candidates, search.amounts
     for key, values in amounts.items():  # Better now than hours into the search.
         for value in values:
-            make_plan(host.machine, candidates[0].model_copy(update={key: value}))
+            plan_writes(host.machine, candidates[0].model_copy(update={key: value}))
     points = np.array([[getattr(each, key) for key in amounts] for each in candidates], dtype=np.float64)
     begun = {label for label, _ in progress.settled()}
     earlier = [
         row for row, each in enumerate(candidates) if any(c.label in begun for c in plan.searched(each))
     ]
-    outcomes: dict[int, Outcome] = {}
+    outcomes: dict[int, SearchPoint] = {}
     run_sweep(host, sweep, progress, stop, on_progress)
     while (
         row := earlier.pop(0) if earlier else next_allocation(points, outcomes, search.deadline_s)
@@ -72,7 +71,8 @@ def run_search(
         new = [context for context in own.contexts if context not in sweep.contexts]
         sweep = replace(sweep, contexts=[*sweep.contexts, *new])
         if new and not stop.is_set():
-            run_sweep(host, own, progress, stop, partial(_count_from, sweep.total - own.total, on_progress))
+            before = sweep.total - own.total
+            run_sweep(host, own, progress, stop, lambda done: on_progress(before + done))  # noqa: B023
         if stop.is_set():
             break
         profile = gather(host, own, progress)
@@ -80,21 +80,17 @@ def run_search(
         outcomes[row] = outcome_of(timings, profile.metadata, requirement)
         log.info("%s: %s", candidates[row], "meets" if outcomes[row].meets else "not shown to meet")
     smallest = min((row for row, outcome in outcomes.items() if outcome.meets), default=None)
-    return Finding(sweep, None if smallest is None else candidates[smallest], len(outcomes), row is None)
-
-
-def _count_from(before: int, on_progress: Callable[[int], None], done: int) -> None:
-    on_progress(before + done)
+    return SearchResult(sweep, None if smallest is None else candidates[smallest], len(outcomes), row is None)
 
 
 def outcome_of(
     timings: Mapping[str, Timing], metadata: Mapping[str, Any], requirement: Requirement
-) -> Outcome:
+) -> SearchPoint:
     """Judge the contexts of one allocation as `recommend` does."""
     try:
         timings = with_cycles(timings, metadata)
     except InputError:  # No cycle ended in the time that its runs were given.
-        return Outcome(False, None)
+        return SearchPoint(False, None)
 
     def meets(deadline_s: float) -> bool:
         (each,) = assess(timings, metadata, replace(requirement, deadline_s=deadline_s))
@@ -103,4 +99,4 @@ def outcome_of(
     times_s = np.unique(np.concatenate([[], *(each.cycle_times_s.ravel() for each in timings.values())]))
     times_s = times_s[times_s > 0]
     first = bisect.bisect_left(times_s.tolist(), True, key=meets)
-    return Outcome(meets(requirement.deadline_s), float(times_s[first]) if first < len(times_s) else None)
+    return SearchPoint(meets(requirement.deadline_s), float(times_s[first]) if first < len(times_s) else None)

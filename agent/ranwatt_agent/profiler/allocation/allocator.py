@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Final
 
 from ranwatt_agent.linux.clocks.clock import Clock
@@ -15,7 +15,7 @@ from ranwatt_agent.linux.tasks import start_ticks, threads
 from ranwatt_agent.profiler.allocation.memguard import FOLDER, LINE_BYTES, Budgets, MemGuard
 from ranwatt_agent.profiler.allocation.resctrl import GROUP, ROOT, Resctrl, Schemata, format_schemata
 from ranwatt_agent.profiler.allocation.spec import Allocation
-from ranwatt_agent.profiler.allocation.undo import BOOT_ID, PATIENCE_S, HostJournal, Thread, Undo
+from ranwatt_agent.profiler.allocation.undo import BOOT_ID, PATIENCE_S, HostJournal, HostUndo, ThreadState
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.undo.journal import Busy
 from ranwatt_common.undo.watchdog import watchdog
@@ -28,15 +28,15 @@ _BUDGET_SLACK, _BUDGET_SLACK_S = 1.25, 0.005
 
 
 @dataclass(frozen=True)
-class Plan:
+class KernelWrites:
     """The writes that realise an allocation on an untouched host."""
 
-    group: Schemata = field(default_factory=dict)
-    root: Schemata = field(default_factory=dict)
-    budgets: Budgets = field(default_factory=dict)
+    group: Schemata
+    root: Schemata
+    budgets: Budgets
 
 
-def make_plan(machine: Machine, allocation: Allocation) -> Plan:
+def plan_writes(machine: Machine, allocation: Allocation) -> KernelWrites:
     """Check an allocation against the host, writing nothing."""
     if not allocation.cpu_set <= (online := machine.online_cpus()):
         raise InputError(f"cannot pin to CPUs {allocation.cpus}: this host has {format_cpus(online)}")
@@ -46,12 +46,15 @@ def make_plan(machine: Machine, allocation: Allocation) -> Plan:
         offered = ", ".join(f"{level:g}" for level in levels)
         raise InputError(f"cpu_mhz cannot be {allocation.cpu_mhz} on this host, which has {offered}")
     group, root = Resctrl(machine).plan(allocation) if allocation.uses_resctrl else ({}, {})
-    return Plan(group, root, MemGuard(machine).plan(allocation) if allocation.memguard_mibps else {})
+    rate_mibps = allocation.memguard_mibps
+    return KernelWrites(
+        group, root, MemGuard(machine).plan(allocation.cpu_set, rate_mibps) if rate_mibps else {}
+    )
 
 
-def rehearse(machine: Machine, allocation: Allocation) -> list[str]:
+def dry_run_commands(machine: Machine, allocation: Allocation) -> list[str]:
     """Return what applying an allocation would write, as shell commands."""
-    plan, lines = make_plan(machine, allocation), []
+    plan, lines = plan_writes(machine, allocation), []
 
     def echo(text: str, path: str) -> None:
         lines.append(f"echo '{text}' > {machine.root / path}")
@@ -97,8 +100,8 @@ class Allocator:
     def __init__(self, journal: HostJournal, allocations: Sequence[Allocation]) -> None:
         self._journal = journal
         self._machine = machine = journal.machine
-        self._plans = {allocation: make_plan(machine, allocation) for allocation in allocations}
-        self._undo = Undo(os.getpid(), str(machine.root), machine.get(BOOT_ID))
+        self._plans = {allocation: plan_writes(machine, allocation) for allocation in allocations}
+        self._undo = HostUndo(os.getpid(), str(machine.root), machine.get(BOOT_ID))
         self._resctrl = Resctrl(machine) if any(plan.group for plan in self._plans.values()) else None
         self._memguard = MemGuard(machine) if any(plan.budgets for plan in self._plans.values()) else None
         self._current = Allocation()
@@ -203,7 +206,7 @@ class Allocator:
                 with suppress(ProcessLookupError):
                     cpus = sorted(self._machine.affinity(tid))
                     if not placed or cpus != undo.pinned:  # Otherwise it has inherited our pinning.
-                        undo.threads[tid] = Thread(start_ticks(tid), cpus, homes.get(tid, ROOT))
+                        undo.threads[tid] = ThreadState(start_ticks(tid), cpus, homes.get(tid, ROOT))
             self._journal.save(undo)
             for tid in new:
                 with suppress(ProcessLookupError):

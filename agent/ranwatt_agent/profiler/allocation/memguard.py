@@ -5,13 +5,11 @@ The module reports success whatever it is given, so everything is checked before
 
 import re
 import time
-from typing import TYPE_CHECKING, Final
+from collections.abc import Collection
+from typing import Final
 
 from ranwatt_agent.linux.machine import Machine
 from ranwatt_common.errors import InputError, RanwattError
-
-if TYPE_CHECKING:  # The watchdog imports this module, and should start at once.
-    from ranwatt_agent.profiler.allocation.spec import Allocation
 
 FOLDER: Final = "sys/kernel/debug/memguard"
 LINE_BYTES: Final = 64
@@ -61,21 +59,21 @@ class MemGuard:
     def read(self) -> Budgets:
         return {name: {int(cpu): int(events) for cpu, events, _ in self._lines(name)} for name in self.files}
 
-    def plan(self, allocation: "Allocation") -> Budgets:
+    def plan(self, cpus: Collection[int], rate_mibps: int) -> Budgets:
         """Return the budgets that realise an allocation. The other CPUs keep theirs."""
         control = self._machine.get(f"{FOLDER}/control") or ""
         if soft := re.search(r"^(reclaim|exclusive):\s*[1-9]", control, re.MULTILINE):
             raise RanwattError(f"MemGuard's budgets are not hard. Run: echo {soft[1]} 0 > /{FOLDER}/control")
         for cpu, _, rest in self._lines(self.files[0]):
-            if int(cpu) in allocation.cpu_set and "Yes" in rest:
+            if int(cpu) in cpus and "Yes" in rest:
                 raise RanwattError(f"MemGuard exempts CPU {cpu}. Run: echo rt {cpu} 0 > /{FOLDER}/control")
-        events = self._events(allocation.memguard_mibps or 0)
+        events = self._events(rate_mibps)
         if not 1 <= events <= _MAX_EVENTS:
-            raise InputError(f"MemGuard cannot count out {allocation.memguard_mibps} MiB/s in its period")
-        budgets = {name: dict.fromkeys(allocation.cpu_set, events) for name in self.files}
+            raise InputError(f"MemGuard cannot count out {rate_mibps} MiB/s in its period")
+        budgets = {name: dict.fromkeys(cpus, events) for name in self.files}
         for name, found in self.read().items():
             self.command(name, budgets[name])
-            self.command(name, {cpu: found[cpu] for cpu in allocation.cpu_set})  # It must be reversible.
+            self.command(name, {cpu: found[cpu] for cpu in cpus})  # It must be reversible.
         return budgets
 
     def command(self, name: str, changes: dict[int, int]) -> str:

@@ -1,12 +1,12 @@
 """The undo record of an allocation, and the host's journal that holds it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Final
 
-from ranwatt_agent.linux import clocks
+from ranwatt_agent.linux.clocks import restore as clocks
 from ranwatt_agent.linux.machine import Machine
 from ranwatt_agent.linux.tasks import start_ticks, threads
 from ranwatt_agent.profiler.allocation.memguard import FOLDER, Budgets, MemGuard
@@ -19,7 +19,7 @@ PATIENCE_S: Final = 1.0  # Outlasts another process's look at the journal, or it
 
 
 @dataclass(frozen=True)
-class Thread:
+class ThreadState:
     """A running thread as it was found."""
 
     start_ticks: int | None
@@ -28,7 +28,7 @@ class Thread:
 
 
 @dataclass
-class Undo:
+class HostUndo:
     """Everything that may have been changed, as it was before."""
 
     owner: int
@@ -39,7 +39,7 @@ class Undo:
     budgets: Budgets = field(default_factory=dict)
     pid: int | None = None  # A running process that was moved...
     pinned: list[int] = field(default_factory=list)  # ...to these CPUs.
-    threads: dict[int, Thread] = field(default_factory=dict)
+    threads: dict[int, ThreadState] = field(default_factory=dict)
     clock: clocks.UndoRecord | None = None
 
     def __str__(self) -> str:
@@ -117,25 +117,23 @@ class HostJournal(Journal):
         super().__init__(ALLOCATION, folder / "undo.json", folder / "lock", "remove it, and restore again")
         self.machine = machine
 
-    def save(self, undo: Undo) -> None:
+    def save(self, undo: HostUndo) -> None:
         self.keep(ALLOCATION, asdict(undo))
 
-    def load(self) -> Undo | None:
+    def load(self) -> HostUndo | None:
         record = self.read().get(ALLOCATION)
         return self._decode(record) if record else None
 
-    def undo(self) -> Undo | None:
+    def undo(self) -> HostUndo | None:
         """Undo what is recorded, forget it, and return it. The caller holds the journal."""
         record = self.roll_back({ALLOCATION: self._perform}).get(ALLOCATION)
         return self._decode(record) if record else None
 
     def survey(self) -> tuple[str | None, str | None]:
-        """Describe what a living process holds, and what a dead one has left."""
+        """Describe the allocation that a living process holds, and the one that a dead process has left."""
         try:
-            if self.path.exists():
-                with self.hold(PATIENCE_S):
-                    if undo := self.load():
-                        return None, str(undo)
+            if stale := self._while_held(self.load):
+                return None, stale
         except Busy:
             if undo := self.load():
                 return str(undo), None
@@ -143,21 +141,22 @@ class HostJournal(Journal):
         return None, f"resctrl group {GROUP}, with no record" if resctrl and resctrl.abandoned() else None
 
     def restore(self) -> str | None:
-        """Undo what a dead process has left, and describe it."""
-        try:
-            if self.path.exists():
-                with self.hold(PATIENCE_S):
-                    if undo := self.undo():
-                        return str(undo)
-        except Busy:
-            return None
-        return self.remove_unrecorded()
+        """Undo the allocation that a dead process has left, and describe it."""
+        with suppress(Busy):
+            return self._while_held(self.undo) or self.remove_unrecorded()
+        return None
 
-    def _decode(self, record: Mapping[str, Any]) -> Undo | None:
+    def _while_held(self, action: Callable[[], HostUndo | None]) -> str | None:
+        if not self.path.exists():
+            return None
+        with self.hold(PATIENCE_S):
+            return str(undo) if (undo := action()) else None
+
+    def _decode(self, record: Mapping[str, Any]) -> HostUndo | None:
         try:
             fields = _numbered(record)
-            undo = Undo(
-                **fields | {"threads": {tid: Thread(**each) for tid, each in fields["threads"].items()}}
+            undo = HostUndo(
+                **fields | {"threads": {tid: ThreadState(**each) for tid, each in fields["threads"].items()}}
             )
         except (TypeError, KeyError, AttributeError) as error:
             raise Damaged(f"{self.path} is damaged ({error}): {self._remedy}") from None

@@ -8,18 +8,18 @@ from ranwatt_agent.linux.events import DEFAULT_EVENTS, resolve_events
 from ranwatt_agent.linux.machine import Machine, format_cpus
 from ranwatt_agent.profiler.allocation.memguard import MemGuard
 from ranwatt_agent.profiler.allocation.resctrl import Resctrl
-from ranwatt_agent.profiler.campaign.host import Host
+from ranwatt_agent.profiler.campaign.host import ProfilingHost
 from ranwatt_agent.profiler.counters.sampler import Sampling
 from ranwatt_common.errors import RanwattError
 
 
-class Check(NamedTuple):
+class HostCheck(NamedTuple):
     subject: str
     ok: bool
     detail: str
 
 
-def check_host(host: Host) -> list[Check]:
+def check_host(host: ProfilingHost) -> list[HostCheck]:
     machine = host.machine
     probes: dict[str, Callable[[], str]] = {
         "software counters": partial(_counters, host, ("task-clock", "page-faults")),
@@ -30,16 +30,18 @@ def check_host(host: Host) -> list[Check]:
         "MemGuard": partial(_memguard, machine),
         "steady timing": partial(_steadiness, machine),
     }
-    checks = [Check("CPU", True, f"{machine.describe()['cpu']}, CPUs {format_cpus(machine.online_cpus())}")]
+    checks = [
+        HostCheck("CPU", True, f"{machine.describe()['cpu']}, CPUs {format_cpus(machine.online_cpus())}")
+    ]
     for subject, probe in probes.items():
         try:
-            checks.append(Check(subject, True, probe()))
+            checks.append(HostCheck(subject, True, probe()))
         except (RanwattError, OSError) as error:
-            checks.append(Check(subject, False, str(error)))
+            checks.append(HostCheck(subject, False, str(error)))
     return checks
 
 
-def _counters(host: Host, names: Sequence[str]) -> str:
+def _counters(host: ProfilingHost, names: Sequence[str]) -> str:
     pmus = host.machine.pmus()
     events = resolve_events(names, host.machine, pmus[0].cpus if pmus else None)
     host.runner.check(["/bin/sh"], Sampling(events))

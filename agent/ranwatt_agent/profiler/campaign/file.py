@@ -1,21 +1,21 @@
 """The campaign file: allocations × inputs × runs, in TOML."""
 
-import shlex
 from pathlib import Path
-from typing import Annotated, Final, Self
+from typing import Annotated, Any, Final, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from ranwatt_agent.linux.events import DEFAULT_EVENTS
-from ranwatt_agent.linux.machine import Machine, format_cpus, parse_cpus
-from ranwatt_agent.profiler.allocation.spec import Allocation, CpuList
-from ranwatt_agent.profiler.campaign.cycles import Cycles
+from ranwatt_agent.linux.machine import Machine, format_cpus
+from ranwatt_agent.profiler.allocation.spec import Allocation
 from ranwatt_agent.profiler.campaign.labels import BASELINE, campaign_label, spelled_label
-from ranwatt_agent.profiler.campaign.ranges import Search
-from ranwatt_agent.profiler.campaign.sweep import Context, Corunner, Sweep, make_sampling
+from ranwatt_agent.profiler.campaign.ranges import SearchTable
+from ranwatt_agent.profiler.campaign.sweep import Command, Context, Corunner, Sweep, make_sampling
+from ranwatt_agent.profiler.counters.cycles import Cycles
 from ranwatt_common.config_file import load_toml
 
 PLACEHOLDER: Final = "{input}"
+_SAMPLING_KEYS: Final = ("kernel", "interval_s", "timeout_s", "duration_s", "per_thread", "per_cpu", "cycles")
 
 
 def _named(inputs: object) -> object:
@@ -26,22 +26,10 @@ def _named(inputs: object) -> object:
     return {str(value): value for value in inputs}
 
 
-Command = Annotated[
-    list[str], BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v), Field(min_length=1)
-]
 Events = Annotated[list[str], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)]
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
-
-
-class CorunnerTable(_Table):
-    command: Command
-    cpus: CpuList | None = None
-
-
-class Campaign(_Table):
+class Campaign(BaseModel, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False):
     """A campaign file's content. ``docs/guides/profiling.md`` describes each key."""
 
     command: Command
@@ -49,7 +37,7 @@ class Campaign(_Table):
     inputs: Annotated[dict[str, str], BeforeValidator(_named)] = {}
     allocations: dict[str, Allocation] = {}
     baseline: bool = True
-    corunners: list[CorunnerTable] = []
+    corunners: list[Corunner] = []
     warmup: int = Field(default=1, ge=0)
     block: int = Field(default=10, ge=1)
     seed: int = 0
@@ -61,7 +49,7 @@ class Campaign(_Table):
     per_thread: Events = []
     per_cpu: bool = False
     cycles: Cycles | None = None
-    search: Search | None = None
+    search: SearchTable | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -110,32 +98,10 @@ class Campaign(_Table):
 
     def sweep(self, machine: Machine, folder: Path) -> Sweep:
         """Return the work that this file asks of a machine. Commands run in ``folder``."""
-        allocations, contexts = self.all_allocations(), self.contexts()
-        return Sweep(
-            contexts,
-            make_sampling(
-                machine,
-                self.events,
-                [context.allocation for context in contexts],
-                kernel=self.kernel,
-                interval_s=self.interval_s,
-                timeout_s=self.timeout_s,
-                duration_s=self.duration_s,
-                folder=folder,
-                per_thread=self.per_thread,
-                per_cpu=self.per_cpu,
-                cycles=self.cycles,
-            ),
-            self.runs,
-            self.warmup,
-            self.block,
-            self.seed,
-            [
-                Corunner(tuple(each.command), parse_cpus(each.cpus) if each.cpus else None)
-                for each in self.corunners
-            ],
-            allocations,
-        )
+        contexts, named = self.contexts(), self.all_allocations()
+        shared: dict[str, Any] = {key: getattr(self, key) for key in _SAMPLING_KEYS} | {"folder": folder}
+        sampling = make_sampling(machine, self.events, [each.allocation for each in contexts], **shared)
+        return Sweep(contexts, sampling, self.runs, self.warmup, self.block, self.seed, self.corunners, named)
 
 
 def read_campaign(path: Path) -> Campaign:

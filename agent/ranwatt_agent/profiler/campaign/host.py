@@ -9,7 +9,7 @@ from ranwatt_agent.profiler.counters.sampler import PerfRunner, Runner
 
 
 @dataclass(frozen=True)
-class Host:
+class ProfilingHost:
     """A kernel, a way to run workloads on it, and a place to record what must be undone."""
 
     machine: Machine

@@ -16,7 +16,7 @@ _KEYS: Final = ("allocation", "input", *Allocation.model_fields)
 
 
 @dataclass(frozen=True)
-class Conditions:
+class ParsedLabel:
     """What a context's label stands for."""
 
     name: str
@@ -33,7 +33,7 @@ def spelled_label(allocation: Allocation, input_name: str = "") -> str:
     return ",".join(parts + [f"input={input_name}"] * bool(input_name))
 
 
-def read_label(label: str, metadata: Mapping[str, Any]) -> Conditions:
+def read_label(label: str, metadata: Mapping[str, Any]) -> ParsedLabel:
     """Return a context's allocation and input.
 
     Any other key is refused: taken for part of the input, it would merge allocations that differ.
@@ -53,7 +53,7 @@ def read_label(label: str, metadata: Mapping[str, Any]) -> Conditions:
             key: int(text) if text.isdecimal() else text.replace("+", ",") for key, text in values.items()
         }
         allocation = Allocation.described(**spelled)
-        return Conditions(spelled_label(allocation) or BASELINE, allocation, input_name)
+        return ParsedLabel(spelled_label(allocation) or BASELINE, allocation, input_name)
     if values:
         raise InputError(f"context {label!r} both names its allocation and spells it out; keep one")
     if name not in metadata.get("allocations", {}):
@@ -61,4 +61,4 @@ def read_label(label: str, metadata: Mapping[str, Any]) -> Conditions:
             f"nothing says what allocation {name!r} was: fit the model with the campaign's .csv.json "
             "beside its table, and from one campaign only"
         )
-    return Conditions(name, Allocation.of(**metadata["allocations"][name]), input_name)
+    return ParsedLabel(name, Allocation.of(**metadata["allocations"][name]), input_name)

@@ -27,14 +27,14 @@ CREATE TABLE runs (
 )
 
 
-class Failure(NamedTuple):
+class FailedRun(NamedTuple):
     context: str
     run: int
     reason: str
     timed_out: bool
 
 
-class Progress:
+class ProgressFile:
     """Each run's outcome, committed as it ends. Runs are numbered from 1 within their context."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
@@ -43,13 +43,13 @@ class Progress:
     def note(self, key: str, value: object) -> None:
         self._database.execute("REPLACE INTO notes VALUES (?, ?)", (key, json.dumps(value)))
 
-    def recall(self, key: str) -> Any:
+    def noted(self, key: str) -> Any:
         row = self._database.execute("SELECT json FROM notes WHERE key = ?", (key,)).fetchone()
         return json.loads(row[0]) if row else None
 
     def differences(self, key: str, conditions: Mapping[str, object]) -> list[str]:
         """Return the conditions that have changed since they were noted."""
-        before, now = self.recall(key), json.loads(json.dumps(conditions))
+        before, now = self.noted(key), json.loads(json.dumps(conditions))
         return [name for name in before | now if now.get(name) != before.get(name)] if before else []
 
     def settled(self) -> set[tuple[str, int]]:
@@ -67,7 +67,7 @@ class Progress:
             (context, number, len(table), *blobs, run.energy_j, run.unfinished_s),
         )
 
-    def fail(self, failure: Failure) -> None:
+    def fail(self, failure: FailedRun) -> None:
         self._database.execute("REPLACE INTO runs VALUES (?, ?, ?, ?, NULL, NULL, NULL, NULL, NULL)", failure)
 
     def runs(self, context: str, last: int) -> Iterator[Run]:
@@ -79,24 +79,16 @@ class Progress:
             table = np.frombuffer(table_f8, "<f8").reshape(samples, -1)
             cycles_s = np.frombuffer(cycles_f8, "<f8").reshape(-1, 2)
             energy_j, unfinished_s = np.array(totals, dtype=np.float64).tolist()  # NULL is NaN.
-            yield Run(
-                str(number),
-                table[:, 0],
-                table[:, 2:].round(),
-                context,
-                cycles_s,
-                table[:, 1],
-                energy_j,
-                unfinished_s,
-            )
+            time_s, ratio, counts = table[:, 0], table[:, 1], table[:, 2:].round()
+            yield Run(str(number), time_s, counts, context, cycles_s, ratio, energy_j, unfinished_s)
 
-    def failures(self, context: str, last: int) -> list[Failure]:
+    def failures(self, context: str, last: int) -> list[FailedRun]:
         rows = self._database.execute(
             "SELECT number, failure, timed_out FROM runs "
             "WHERE context = ? AND number <= ? AND failure IS NOT NULL ORDER BY number",
             (context, last),
         )
-        return [Failure(context, number, reason, bool(timed_out)) for number, reason, timed_out in rows]
+        return [FailedRun(context, number, reason, bool(timed_out)) for number, reason, timed_out in rows]
 
 
 def progress_path(out: Path) -> Path:
@@ -104,7 +96,7 @@ def progress_path(out: Path) -> Path:
 
 
 @contextmanager
-def open_progress(path: Path | None) -> Iterator[Progress]:
+def open_progress(path: Path | None) -> Iterator[ProgressFile]:
     """Open or create a progress file, and hold it against other campaigns. ``None`` keeps it in memory."""
     try:
         with closing(sqlite3.connect(path or ":memory:", timeout=0, isolation_level=None)) as database:
@@ -116,7 +108,7 @@ def open_progress(path: Path | None) -> Iterator[Progress]:
             database.execute("PRAGMA synchronous = NORMAL")
             steps = "".join(_STEPS[version:])
             database.executescript(f"BEGIN EXCLUSIVE; {steps} PRAGMA user_version = {VERSION}; COMMIT;")
-            yield Progress(database)
+            yield ProgressFile(database)
     except sqlite3.Error as error:
         busy = error.sqlite_errorcode == sqlite3.SQLITE_BUSY
         raise RanwattError(f"{path}: {'another campaign is using it' if busy else error}") from None

@@ -18,11 +18,8 @@ def _listed(value: object) -> object:
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
     first, last, step = value.get("from"), value.get("to"), value.get("step", 1)
-    if not (isinstance(first, int) and isinstance(last, int) and isinstance(step, int)) or value.keys() - {
-        "from",
-        "to",
-        "step",
-    }:
+    unknown = value.keys() - {"from", "to", "step"}
+    if unknown or not (isinstance(first, int) and isinstance(last, int) and isinstance(step, int)):
         raise ValueError("a range is whole numbers, as in { from = 2, to = 8, step = 2 }")
     if step < 1 or not 0 <= last - first < step * MAX_CANDIDATES:
         raise ValueError(f"a range must rise, in at most {MAX_CANDIDATES:,} steps")
@@ -32,7 +29,7 @@ def _listed(value: object) -> object:
 Amounts = Annotated[list[Positive], BeforeValidator(_listed), Field(min_length=1)]
 
 
-class Search(BaseModel):
+class SearchTable(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     deadline_s: float

@@ -3,24 +3,26 @@
 import hashlib
 import logging
 import random
+import shlex
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from typing import Any, Final
+from typing import Annotated, Any, Final
 
 import numpy as np
+from pydantic import BaseModel, BeforeValidator, Field
 
 from ranwatt_agent.linux.events import resolve_events
-from ranwatt_agent.linux.machine import Machine, format_cpus
+from ranwatt_agent.linux.machine import Machine, parse_cpus
 from ranwatt_agent.profiler.allocation.allocator import Allocator, allocating, pin
-from ranwatt_agent.profiler.allocation.spec import Allocation
-from ranwatt_agent.profiler.campaign.host import Host
-from ranwatt_agent.profiler.campaign.progress import Failure, Progress
+from ranwatt_agent.profiler.allocation.spec import Allocation, CpuList
+from ranwatt_agent.profiler.campaign.host import ProfilingHost
+from ranwatt_agent.profiler.campaign.progress import FailedRun, ProgressFile
+from ranwatt_agent.profiler.counters.breakdown import Breakdown
 from ranwatt_agent.profiler.counters.launch import check_command
 from ranwatt_agent.profiler.counters.sampler import RunFailedError, RunTimedOutError, Sampling, watch
-from ranwatt_agent.profiler.counters.split import Split
 from ranwatt_agent.profiles import Profile, Run
 from ranwatt_common.errors import InputError, RanwattError
 
@@ -37,12 +39,16 @@ class Context:
     command: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Corunner:
+Command = Annotated[
+    list[str], BeforeValidator(lambda v: shlex.split(v) if isinstance(v, str) else v), Field(min_length=1)
+]
+
+
+class Corunner(BaseModel, extra="forbid", coerce_numbers_to_str=True):
     """A command that competes with the workload from the first run to the last."""
 
-    command: tuple[str, ...]
-    cpus: frozenset[int] | None = None  # None: wherever no allocation is pinned.
+    command: Command
+    cpus: CpuList | None = None  # None: the CPUs that no allocation uses.
 
 
 @dataclass(frozen=True)
@@ -90,13 +96,13 @@ def make_sampling(
         raise InputError(f"there is no process {pid}") from None
     return Sampling(
         resolve_events(events, machine, cpus, kernel=kernel),
-        split=Split(tuple(per_thread), tuple(sorted(cpus)) * per_cpu),
+        breakdown=Breakdown(tuple(per_thread), tuple(sorted(cpus)) * per_cpu),
         powercap=machine.root / "sys/class/powercap",
         **timing,
     )
 
 
-def _conditions(host: Host, sweep: Sweep) -> dict[str, Any]:
+def _conditions(host: ProfilingHost, sweep: Sweep) -> dict[str, Any]:
     """Return what all of a profile's runs must have in common."""
     return {
         **host.machine.describe(),
@@ -104,13 +110,10 @@ def _conditions(host: Host, sweep: Sweep) -> dict[str, Any]:
         "interval_s": sweep.sampling.interval_s,
         "duration_s": sweep.sampling.duration_s,
         "events": [asdict(event) for event in sweep.sampling.events],
-        "per_thread": sweep.sampling.split.threads or None,
-        "per_cpu": sweep.sampling.split.cpus or None,
-        "cycles": sweep.sampling.cycles and sweep.sampling.cycles.describe(),
-        "corunners": [
-            {"command": each.command, "cpus": each.cpus and format_cpus(each.cpus)}
-            for each in sweep.corunners
-        ],
+        "per_thread": sweep.sampling.breakdown.threads or None,
+        "per_cpu": sweep.sampling.breakdown.cpus or None,
+        "cycles": sweep.sampling.cycles and sweep.sampling.cycles.model_dump(exclude_defaults=True),
+        "corunners": [each.model_dump() for each in sweep.corunners],
     }
 
 
@@ -118,7 +121,7 @@ def _describe(context: Context) -> dict[str, Any]:
     return {"command": context.command, "allocation": context.allocation.model_dump(exclude_none=True)}
 
 
-def _check_resumable(host: Host, sweep: Sweep, progress: Progress) -> None:
+def _check_resumable(host: ProfilingHost, sweep: Sweep, progress: ProgressFile) -> None:
     notes = {"conditions": _conditions(host, sweep)}
     notes |= {f"context {context.label}": _describe(context) for context in sweep.contexts}
     begun = {"conditions", *(f"context {label}" for label, _ in progress.settled())}
@@ -132,9 +135,9 @@ def _check_resumable(host: Host, sweep: Sweep, progress: Progress) -> None:
         progress.note(key, now)
 
 
-def _check_builds(sweep: Sweep, progress: Progress) -> None:
+def _check_builds(sweep: Sweep, progress: ProgressFile) -> None:
     """Refuse to add runs of one build of a program to those of another."""
-    builds = (progress.recall("builds") or {}) if progress.settled() else {}
+    builds = (progress.noted("builds") or {}) if progress.settled() else {}
     for program in {context.command[0] for context in sweep.contexts}:
         # A program may be executable and not readable.
         with suppress(PermissionError), check_command([program], sweep.sampling.folder).open("rb") as file:
@@ -148,7 +151,11 @@ def _check_builds(sweep: Sweep, progress: Progress) -> None:
 
 
 def run_sweep(
-    host: Host, sweep: Sweep, progress: Progress, stop: threading.Event, on_progress: Callable[[int], None]
+    host: ProfilingHost,
+    sweep: Sweep,
+    progress: ProgressFile,
+    stop: threading.Event,
+    on_progress: Callable[[int], None],
 ) -> None:
     """Make the runs that ``progress`` lacks, until ``stop`` is set. ``on_progress`` gets the number done."""
     _check_resumable(host, sweep, progress)
@@ -185,10 +192,10 @@ def run_sweep(
 
 
 def watch_process(
-    host: Host,
+    host: ProfilingHost,
     sweep: Sweep,
     pid: int,
-    progress: Progress,
+    progress: ProgressFile,
     stop: threading.Event,
     on_progress: Callable[[int], None],
 ) -> None:
@@ -218,11 +225,14 @@ def _attempt(run: Callable[[], Run]) -> Run | RunFailedError:
         return error
 
 
-def _start_corunners(host: Host, sweep: Sweep, allocator: Allocator, stack: ExitStack) -> Callable[[], None]:
+def _start_corunners(
+    host: ProfilingHost, sweep: Sweep, allocator: Allocator, stack: ExitStack
+) -> Callable[[], None]:
     """Start the co-runners, and return a function that raises if one has ended."""
     started = []
     for corunner in sweep.corunners:
-        place = partial(pin, host.machine, cpus=corunner.cpus or allocator.spare_cpus)
+        cpus = parse_cpus(corunner.cpus) if corunner.cpus else allocator.spare_cpus
+        place = partial(pin, host.machine, cpus=cpus)
         running = stack.enter_context(host.runner.background(corunner.command, sweep.sampling.folder, place))
         started.append((corunner, running))
 
@@ -237,7 +247,7 @@ def _start_corunners(host: Host, sweep: Sweep, allocator: Allocator, stack: Exit
 class _Recorder:
     """Judges each outcome, and files it."""
 
-    def __init__(self, sweep: Sweep, allocator: Allocator, progress: Progress, *, proven: bool) -> None:
+    def __init__(self, sweep: Sweep, allocator: Allocator, progress: ProgressFile, *, proven: bool) -> None:
         self._allocator, self._progress = allocator, progress
         self._proven = proven  # Whether the command has ever worked.
         self._failed: list[str] = []
@@ -261,7 +271,7 @@ class _Recorder:
             return
         log.warning("run %d%s failed: %s", number, context.label and f" of {context.label}", outcome)
         self._progress.fail(
-            Failure(context.label, number, str(outcome), isinstance(outcome, RunTimedOutError))
+            FailedRun(context.label, number, str(outcome), isinstance(outcome, RunTimedOutError))
         )
         self._failed.append(context.label)
         # One bad input must not end a campaign, so wait until every context has had its turn.
@@ -269,14 +279,14 @@ class _Recorder:
             raise RanwattError(f"the first {len(self._failed)} runs all failed; the last: {outcome}")
 
 
-def gather(host: Host, sweep: Sweep, progress: Progress) -> Profile:
+def gather(host: ProfilingHost, sweep: Sweep, progress: ProgressFile) -> Profile:
     """Return the good runs as a profile whose metadata lists the failed ones."""
     labels = [context.label for context in sweep.contexts]
     metadata = {
         **_conditions(host, sweep),
         "allocations": {name: each.model_dump(exclude_none=True) for name, each in sweep.allocations.items()},
         "contexts": {
-            context.label: {**_describe(context), "granted": progress.recall(f"granted {context.label}")}
+            context.label: {**_describe(context), "granted": progress.noted(f"granted {context.label}")}
             for context in sweep.contexts
         },
         "failed_runs": [f._asdict() for label in labels for f in progress.failures(label, sweep.runs)],
@@ -286,4 +296,4 @@ def gather(host: Host, sweep: Sweep, progress: Progress) -> Profile:
         for label in labels
         for run in progress.runs(label, sweep.runs)
     ]
-    return Profile(sweep.sampling.split.columns(sweep.sampling.events), runs, metadata)
+    return Profile(sweep.sampling.breakdown.columns(sweep.sampling.events), runs, metadata)

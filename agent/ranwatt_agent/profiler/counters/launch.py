@@ -18,15 +18,10 @@ _LIFELINE: Final = "trap '' TERM HUP; read -r _; kill -TERM 0; sleep 2; kill -KI
 _GRACE_S: Final = 2.0
 
 
-class Held:
-    """A process that has not yet executed its command."""
-
-    def __init__(self, process: subprocess.Popen[bytes]) -> None:
-        self.process = process
-
-    def release(self) -> None:
-        if self.process.stdin:
-            self.process.stdin.write(b"\n")
+def release(process: subprocess.Popen[bytes]) -> None:
+    """Let a process from `launch` execute its command."""
+    if process.stdin:
+        process.stdin.write(b"\n")
 
 
 def check_command(command: Sequence[str], folder: Path) -> Path:
@@ -38,28 +33,28 @@ def check_command(command: Sequence[str], folder: Path) -> Path:
 
 
 @contextmanager
-def launch(command: Sequence[str], folder: Path, variables: Mapping[str, str]) -> Iterator[Held]:
+def launch(argv: Sequence[str], folder: Path, env: Mapping[str, str]) -> Iterator[subprocess.Popen[bytes]]:
     """Yield ``command``, held before its ``exec``. On leaving, end whatever remains of its process group."""
-    check_command(command, folder)
+    check_command(argv, folder)
     pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
     with (
         subprocess.Popen(
             ["/bin/sh", "-c", _LIFELINE], stdin=pipe, stdout=nowhere, stderr=nowhere, process_group=0
         ) as lifeline,
         subprocess.Popen(
-            ["/bin/sh", "-c", _GATE, "ranwatt", *command],
+            ["/bin/sh", "-c", _GATE, "ranwatt", *argv],
             bufsize=0,
             stdin=pipe,
             stdout=pipe,
             cwd=folder,
-            env={**os.environ, **variables},
+            env={**os.environ, **env},
             process_group=lifeline.pid,
         ) as process,
     ):
         try:
             if process.stdout:
                 process.stdout.read(1)
-            yield Held(process)
+            yield process
         finally:
             if process.poll() is None:
                 process.terminate()

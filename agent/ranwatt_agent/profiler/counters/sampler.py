@@ -16,10 +16,11 @@ import numpy as np
 
 from ranwatt_agent.linux.events import Event
 from ranwatt_agent.linux.perf import IntervalCounts
+from ranwatt_agent.profiler.counters.breakdown import Breakdown, BreakdownCounters
+from ranwatt_agent.profiler.counters.cycles import Cycles, ThreadCycles
 from ranwatt_agent.profiler.counters.energy import Joules
-from ranwatt_agent.profiler.counters.launch import check_command, launch
-from ranwatt_agent.profiler.counters.marks import VARIABLE, MarksLostError, new_ring, ring_of
-from ranwatt_agent.profiler.counters.split import Split, SplitCounters
+from ranwatt_agent.profiler.counters.launch import check_command, launch, release
+from ranwatt_agent.profiler.counters.marks import VARIABLE, Marks, MarksLostError, new_ring, ring_of
 from ranwatt_agent.profiles import Run
 from ranwatt_common.errors import InputError, RanwattError
 
@@ -37,29 +38,6 @@ class RunTimedOutError(RunFailedError):
     """A run was still going at its time limit."""
 
 
-class CycleSource(Protocol):
-    """A workload's cycles, as ``(begin_ns, end_ns)`` on the monotonic clock."""
-
-    def drain(self) -> list[tuple[int, int]]:
-        """Return the new ones, or raise `MarksLostError`."""
-
-    def skip(self) -> None: ...
-
-    def unfinished_s(self, now_ns: int) -> float:
-        """Return how long one has been under way: 0 if none is, and NaN if that cannot be known."""
-
-    def finish(self) -> list[tuple[int, int]]:
-        """Return those that have ended and were held back. Nothing is read afterwards."""
-
-
-class OutsideTiming(Protocol):
-    """A way to see the cycles of a program that marks none."""
-
-    def follow(self, pid: int, program: Path, folder: Path) -> AbstractContextManager[CycleSource]: ...
-
-    def describe(self) -> dict[str, object]: ...
-
-
 @dataclass(frozen=True)
 class Sampling:
     """What to count, how often, and for how long."""
@@ -69,9 +47,9 @@ class Sampling:
     timeout_s: float = 600.0  # A command still running by then has failed...
     duration_s: float | None = None  # ...unless it is meant to be stopped after this long.
     folder: Path = Path()  # Where commands run.
-    split: Split = field(default_factory=Split)
+    breakdown: Breakdown = field(default_factory=Breakdown)
     powercap: Path | None = None  # Where RAPL may be.
-    cycles: OutsideTiming | None = None  # None: the workload's own marks.
+    cycles: Cycles | None = None  # None: the workload's own marks.
 
     def __post_init__(self) -> None:
         if not MIN_INTERVAL_S <= self.interval_s <= MAX_INTERVAL_S:
@@ -84,7 +62,7 @@ class Sampling:
         return self.timeout_s if self.duration_s is None else self.duration_s
 
 
-class Sample(NamedTuple):
+class CounterSample(NamedTuple):
     """What happened since the previous sample. Times are on the monotonic clock."""
 
     time_ns: int
@@ -112,26 +90,25 @@ class PerfRunner:
 
     def check(self, command: Sequence[str], sampling: Sampling) -> None:
         check_command(command, sampling.folder)
-        with SplitCounters(sampling.events, sampling.split) as counters:
+        with BreakdownCounters(sampling.events, sampling.breakdown) as counters:
             counters.follow_exec(0)
 
     def run(self, command: Sequence[str], sampling: Sampling, place: Place, stop: threading.Event) -> Run:
-        program, timing = check_command(command, sampling.folder), sampling.cycles
+        folder, timing = sampling.folder, sampling.cycles
+        program = check_command(command, folder)
         with (
             new_ring() as marks,
-            launch(command, sampling.folder, {VARIABLE: marks.path}) as held,
-            SplitCounters(sampling.events, sampling.split) as counters,
-            exit_of(held.process.pid) as ended,
-            timing.follow(held.process.pid, program, sampling.folder)
-            if timing
-            else nullcontext(marks) as cycles,
+            launch(command, folder, {VARIABLE: marks.path}) as process,
+            BreakdownCounters(sampling.events, sampling.breakdown) as counters,
+            exit_of(process.pid) as ended,
+            timing.follow(process.pid, program, folder) if timing else nullcontext(marks) as cycles,
         ):
-            place(held.process.pid)
-            counters.follow_exec(held.process.pid)
+            place(process.pid)
+            counters.follow_exec(process.pid)
             start_ns = time.monotonic_ns()
-            held.release()
-            run = Watch(counters, cycles, ended).record(start_ns, sampling, stop)
-            status = held.process.poll()
+            release(process)
+            run = CountedProcess(counters, cycles, ended).record(start_ns, sampling, stop)
+            status = process.poll()
         if status is None and sampling.duration_s is None and not stop.is_set():
             raise RunTimedOutError(f"still running after {sampling.timeout_s:g} s")
         if status:
@@ -140,10 +117,10 @@ class PerfRunner:
 
     @contextmanager
     def background(self, command: Sequence[str], folder: Path, place: Place) -> Iterator[Callable[[], bool]]:
-        with launch(command, folder, {}) as held:
-            place(held.process.pid)
-            held.release()
-            yield lambda: held.process.poll() is None
+        with launch(command, folder, {}) as process:
+            place(process.pid)
+            release(process)
+            yield lambda: process.poll() is None
 
 
 @contextmanager
@@ -162,14 +139,14 @@ def exit_of(pid: int) -> Iterator[Callable[[float], bool]]:
 
 
 @dataclass(frozen=True)
-class Watch:
+class CountedProcess:
     """A process whose counters are open."""
 
-    counters: SplitCounters
-    marks: CycleSource | None
+    counters: BreakdownCounters
+    marks: Marks | ThreadCycles | None
     ended: Callable[[float], bool]
 
-    def samples(self, start_ns: int, interval_s: float, stop: threading.Event) -> Iterator[Sample]:
+    def samples(self, start_ns: int, interval_s: float, stop: threading.Event) -> Iterator[CounterSample]:
         """Sample on a fixed grid of deadlines, so that lateness never adds up, until the process ends."""
         step_ns = round(interval_s * 1e9)
         now_ns, over = start_ns, False
@@ -179,7 +156,7 @@ class Watch:
             over = self.ended((due_ns - time.monotonic_ns()) / 1e9) or stop.is_set()
             interval = self.counters.interval()
             now_ns = time.monotonic_ns()
-            yield Sample(now_ns, interval, self.marks.drain() if self.marks else [])
+            yield CounterSample(now_ns, interval, self.marks.drain() if self.marks else [])
 
     def restart(self) -> int:
         """Forget what has happened so far, and return the time."""
@@ -217,16 +194,16 @@ class Watch:
 
 
 @contextmanager
-def watch(pid: int, sampling: Sampling) -> Iterator[Watch]:
+def watch(pid: int, sampling: Sampling) -> Iterator[CountedProcess]:
     """Attach to a running process, its threads and its descendants."""
-    with exit_of(pid) as ended, SplitCounters(sampling.events, sampling.split) as counters:
+    with exit_of(pid) as ended, BreakdownCounters(sampling.events, sampling.breakdown) as counters:
         counters.follow(pid)
         program, timing = Path(f"/proc/{pid}/exe"), sampling.cycles
         with timing.follow(pid, program, sampling.folder) if timing else ring_of(pid) as marks:
-            yield Watch(counters, marks, ended)
+            yield CountedProcess(counters, marks, ended)
 
 
-def _assemble(samples: list[Sample], start_ns: int, since_ns: int) -> Run:
+def _assemble(samples: list[CounterSample], start_ns: int, since_ns: int) -> Run:
     counts = np.array([sample.interval.counts for sample in samples])
     if np.isnan(counts).any() and not np.nansum(counts):
         raise RunFailedError(

@@ -6,8 +6,8 @@ import pytest
 from typer.testing import CliRunner
 
 from ranwatt_agent.cli import app as agent
-from ranwatt_agent.commands import profiling
-from ranwatt_agent.profiler.advice.acquisition import Outcome, next_allocation
+from ranwatt_agent.commands.profiler import collect
+from ranwatt_agent.profiler.advice.acquisition import SearchPoint, next_allocation
 from ranwatt_agent.profiles import read_profile
 from ranwatt_sim.commands.host import app as simulator
 from ranwatt_sim.host.server import simulated_host
@@ -30,7 +30,7 @@ cpus = "2"
 def test_a_search_ends_at_what_brute_force_finds(deadline_s, timeout_s):
     seen, meets = {}, min(deadline_s, timeout_s) >= TIMES_S
     while (row := next_allocation(POINTS, seen, min(deadline_s, timeout_s))) is not None:
-        seen[row] = Outcome(meets[row], TIMES_S[row] if TIMES_S[row] <= timeout_s else None)
+        seen[row] = SearchPoint(meets[row], TIMES_S[row] if TIMES_S[row] <= timeout_s else None)
     assert sorted(row for row in seen if seen[row].meets)[:1] == np.flatnonzero(meets)[:1].tolist()
     assert len(seen) <= 20
 
@@ -38,7 +38,7 @@ def test_a_search_ends_at_what_brute_force_finds(deadline_s, timeout_s):
 @pytest.fixture
 def campaign(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(profiling, "stop_on_signals", threading.Event)
+    monkeypatch.setattr(collect, "stop_on_signals", threading.Event)
 
     def campaign(keys, command=("campaign", "c.toml", "--out", "p.csv")):
         (tmp_path / "c.toml").write_text(CAMPAIGN + keys)

@@ -43,7 +43,7 @@ def test_an_error_restores_the_host(make_host):
 
 
 def test_one_impossible_allocation_stops_everything_before_the_first_write(make_host):
-    host = make_host(quirks=("unprivileged",))
+    host = make_host(faults=("unprivileged",))
     with (
         pytest.raises(InputError, match="this host has 0-7"),
         allocating(host.journal, [SMALL, Allocation(cpus="9")]),
@@ -69,7 +69,7 @@ def test_a_second_allocation_is_refused_and_the_first_kept(make_host, tmp_path):
 
 
 def test_a_thread_that_resctrl_ignores_is_noticed(make_host):
-    host = make_host(quirks=("ignores-tasks",))
+    host = make_host(faults=("ignores-tasks",))
     with (
         pytest.raises(RanwattError, match="does not list it"),
         allocating(host.journal, [SMALL]) as allocator,

@@ -1,6 +1,6 @@
 import pytest
 
-from ranwatt_agent.profiler.allocation.allocator import allocating, make_plan
+from ranwatt_agent.profiler.allocation.allocator import allocating, plan_writes
 from ranwatt_agent.profiler.allocation.spec import Allocation
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_sim.host.hardware import MEMGUARD
@@ -20,7 +20,7 @@ def test_only_the_pinned_cpu_gets_the_budget(make_host, version):
 
 @VERSIONS
 def test_a_write_that_succeeds_and_is_ignored_is_caught(make_host, version):
-    host = make_host(memguard=version, quirks=("ignores-budgets",))
+    host = make_host(memguard=version, faults=("ignores-budgets",))
     with (
         pytest.raises(RanwattError, match="ignored `mb 8000 8000 100`"),
         allocating(host.journal, [BUDGET]) as allocator,
@@ -66,9 +66,9 @@ def test_budgets_that_were_set_as_event_counts_come_back_exactly(make_host):
 
 def test_a_cpu_beyond_the_modules_buffer_is_refused(make_host):
     kernel = make_host(cpus=52).machine
-    assert make_plan(kernel, Allocation(cpus="49", memguard_mibps=100)).budgets["read_limit"] == {49: 1638}
+    assert plan_writes(kernel, Allocation(cpus="49", memguard_mibps=100)).budgets["read_limit"] == {49: 1638}
     with pytest.raises(InputError, match="256 bytes"):
-        make_plan(kernel, Allocation(cpus="51", memguard_mibps=100))
+        plan_writes(kernel, Allocation(cpus="51", memguard_mibps=100))
 
 
 @pytest.mark.parametrize(
@@ -81,9 +81,9 @@ def test_a_budget_that_would_be_soft_is_refused(make_host, name, old, new, remed
         path.write_text(path.read_text().replace(old, new))
 
     with pytest.raises(RanwattError, match=remedy):
-        make_plan(make_host(prepare).machine, BUDGET)
+        plan_writes(make_host(prepare).machine, BUDGET)
 
 
 def test_a_missing_module_names_the_remedy(make_host):
     with pytest.raises(RanwattError, match="insmod"):
-        make_plan(make_host(memguard=None).machine, BUDGET)
+        plan_writes(make_host(memguard=None).machine, BUDGET)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ranwatt_agent.linux.machine import Machine
-from ranwatt_agent.profiler.allocation.allocator import allocating, make_plan, rehearse
+from ranwatt_agent.profiler.allocation.allocator import allocating, dry_run_commands, plan_writes
 from ranwatt_agent.profiler.allocation.resctrl import Cache, Resctrl, Throttle
 from ranwatt_agent.profiler.allocation.spec import Allocation
 from ranwatt_common.errors import InputError, RanwattError
@@ -48,7 +48,7 @@ def test_under_cdp_code_and_data_get_the_same_ways(make_host):
 
 
 def test_a_host_without_l3_fails_before_any_write_and_names_the_boot_option(make_host):
-    host = make_host(caches=(), quirks=("unprivileged",))  # Any write would raise something else.
+    host = make_host(caches=(), faults=("unprivileged",))  # Any write would raise something else.
     with pytest.raises(RanwattError, match="rdt=l3cat"):
         applied(host, FOUR_WAYS)
 
@@ -86,26 +86,26 @@ def test_mkdir_is_retried_while_monitoring_ids_drain(make_host, monkeypatch):
 
 def test_masks_avoid_the_ways_that_io_shares(make_host):
     host = make_host(ways=11, shareable_bits=0x600)
-    assert make_plan(host.machine, Allocation(cpus="0", cache_ways=9)).group["L3"][0] == 0x1FF
+    assert plan_writes(host.machine, Allocation(cpus="0", cache_ways=9)).group["L3"][0] == 0x1FF
     with pytest.raises(InputError, match=r"1 to 9 are possible.*0x600"):
-        make_plan(host.machine, Allocation(cpus="0", cache_ways=10))
+        plan_writes(host.machine, Allocation(cpus="0", cache_ways=10))
 
 
 def test_a_mask_that_reads_back_changed_fails_the_run(make_host):
     with pytest.raises(RanwattError, match=r"given L3:0=f;.* kept L3:0=1f;"):
-        applied(make_host(quirks=("widens-masks",)), FOUR_WAYS)
+        applied(make_host(faults=("widens-masks",)), FOUR_WAYS)
 
 
 def test_another_groups_ways_are_avoided_unless_it_is_empty(make_host):
     busy, idle = (make_host(group("db", "L3:0=7\n", cpus)) for cpus in ("7", ""))
     ours, root, _ = applied(busy, FOUR_WAYS)
     assert (ours["L3"][0], root["L3"][0]) == (0x3C000, 0x3FFF)
-    assert make_plan(idle.machine, FOUR_WAYS).group["L3"][0] == 0xF
+    assert plan_writes(idle.machine, FOUR_WAYS).group["L3"][0] == 0xF
 
 
 def test_a_group_that_uses_every_way_is_named(make_host):
     with pytest.raises(InputError, match=r"none is free.*groups db use ways 0xfffff"):
-        make_plan(make_host(group("db", "L3:0=fffff\n")).machine, FOUR_WAYS)
+        plan_writes(make_host(group("db", "L3:0=fffff\n")).machine, FOUR_WAYS)
 
 
 @given(st.integers(2, 12), st.integers(1, 12), st.integers(0, 4095), st.integers(0, 2), st.booleans())
@@ -130,7 +130,7 @@ def test_intels_percentage_is_recorded_as_the_kernel_rounds_it(make_host):
     ours, root, granted = applied(host, Allocation(cpus="2", mba_percent=25))
     assert (ours["MB"], root["MB"], granted["mba_percent"]) == ({0: 30, 2: 100}, {0: 100, 2: 100}, 30)
     with pytest.raises(InputError, match="at least 10"):
-        make_plan(host.machine, Allocation(cpus="2", mba_percent=5))
+        plan_writes(host.machine, Allocation(cpus="2", mba_percent=5))
 
 
 @pytest.mark.parametrize(
@@ -144,13 +144,13 @@ def test_intels_percentage_is_recorded_as_the_kernel_rounds_it(make_host):
 def test_a_percentage_is_never_written_where_bandwidth_is_absolute(make_host, hardware, value):
     host = make_host(**hardware)
     with pytest.raises(InputError, match="give mba_mibps"):
-        make_plan(host.machine, Allocation(cpus="2", mba_percent=50))
+        plan_writes(host.machine, Allocation(cpus="2", mba_percent=50))
     assert applied(host, Allocation(cpus="2", mba_mibps=5960))[0]["MB"][0] == value  # 6.25 GB/s
 
 
 def test_a_user_without_root_is_told_so(make_host):
     with pytest.raises(RanwattError, match="needs root"):
-        applied(make_host(quirks=("unprivileged",)), FOUR_WAYS)
+        applied(make_host(faults=("unprivileged",)), FOUR_WAYS)
 
 
 @pytest.mark.parametrize(("filesystems", "remedy"), [("nodev\tresctrl", "mount -t resctrl"), ("", "RDT")])
@@ -163,7 +163,7 @@ def test_a_missing_mount_names_the_remedy(tmp_path, filesystems, remedy):
 
 def test_a_dry_run_shows_every_write(make_host):
     host = make_host(bandwidth=None, memguard="2018")
-    lines = rehearse(host.machine, Allocation(cpus="1-2", cache_ways=2, memguard_mibps=100))
+    lines = dry_run_commands(host.machine, Allocation(cpus="1-2", cache_ways=2, memguard_mibps=100))
     assert [line.replace(str(host.machine.root), "") for line in lines] == [
         "mkdir /sys/fs/resctrl/ranwatt",
         "echo 'L3:0=3;2=fffff' > /sys/fs/resctrl/ranwatt/schemata",

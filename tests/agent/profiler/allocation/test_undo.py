@@ -63,7 +63,7 @@ def test_a_group_whose_record_is_lost_gives_its_ways_back(make_host):
 def test_a_failed_restore_does_what_it_can_and_keeps_the_record(make_host):
     host = make_host()
     crash(host)
-    stubborn = simulated_host(host.machine.root, Hardware(quirks=("ignores-budgets",)))
+    stubborn = simulated_host(host.machine.root, Hardware(faults=("ignores-budgets",)))
     with pytest.raises(RanwattError, match="cannot restore the host: MemGuard ignored"):
         stubborn.journal.restore()
     assert host.machine.groups() == []

@@ -26,7 +26,7 @@ def test_version_1_opens_whole(tmp_path):
             [[0.125, 0.25]],
         )
         assert progress.settled() == {("c", 1), ("c", 2)}
-        assert progress.recall("conditions") == {"interval_s": 0.5}
+        assert progress.noted("conditions") == {"interval_s": 0.5}
 
 
 def test_version_2_opens_whole_and_its_runs_can_be_added_to_version_1(tmp_path):

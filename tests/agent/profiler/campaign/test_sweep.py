@@ -140,7 +140,7 @@ def test_a_command_that_never_works_ends_the_campaign_and_can_be_mended(host, tm
 
 
 def test_a_budget_that_is_accepted_but_not_enforced_is_caught(tmp_path):
-    host = simulated_host(tmp_path, Hardware(quirks=("enforces-nothing",)))
+    host = simulated_host(tmp_path, Hardware(faults=("enforces-nothing",)))
     before = kernel_state(tmp_path)
     with pytest.raises(RanwattError, match=r"not enforcing its budget: the workload drew \d+ MiB/s"):
         conduct(host, allocations=TIGHT)

@@ -65,12 +65,12 @@ def agent_on(root):
     """The agent's command line with real processes and counters, and a simulated kernel under ``root``."""
     script = f"""
 from pathlib import Path
-from ranwatt_agent.profiler.campaign.host import Host
+from ranwatt_agent.profiler.campaign.host import ProfilingHost
 from ranwatt_agent.cli import app
 from ranwatt_common.cli import run
 from ranwatt_sim.host.hardware import Hardware
 from ranwatt_sim.host.kernel import SimulatedKernel
 root = Path({str(root)!r})
-run(lambda: app(obj=lambda: Host(SimulatedKernel(root, Hardware()), root / "journal")))
+run(lambda: app(obj=lambda: ProfilingHost(SimulatedKernel(root, Hardware()), root / "journal")))
 """
     return [sys.executable, "-c", script]

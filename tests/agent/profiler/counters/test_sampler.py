@@ -10,11 +10,11 @@ from ranwatt_agent.linux.perf import IntervalCounts
 from ranwatt_agent.linux.tasks import threads
 from ranwatt_agent.profiler.counters.marks import VARIABLE
 from ranwatt_agent.profiler.counters.sampler import (
+    CountedProcess,
     PerfRunner,
     RunFailedError,
     RunTimedOutError,
     Sampling,
-    Watch,
     watch,
 )
 from ranwatt_common.errors import InputError
@@ -116,7 +116,7 @@ def test_counters_that_never_ran_are_a_failure_not_zeros():
             return None
 
     with pytest.raises(RunFailedError, match="never ran"):
-        Watch(Starved(), None, lambda _: True).record(0, Sampling(SOFTWARE), NEVER)
+        CountedProcess(Starved(), None, lambda _: True).record(0, Sampling(SOFTWARE), NEVER)
 
 
 def test_arguments_are_not_read_by_a_shell(tmp_path):

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from ranwatt_agent.linux.machine import Machine
-from ranwatt_agent.profiler.campaign.cycles import Cycles
 from ranwatt_agent.profiler.counters import energy
+from ranwatt_agent.profiler.counters.breakdown import Breakdown
+from ranwatt_agent.profiler.counters.cycles import Cycles
 from ranwatt_agent.profiler.counters.sampler import PerfRunner, RunFailedError, Sampling, watch
-from ranwatt_agent.profiler.counters.split import Split
 from ranwatt_common.errors import InputError, RanwattError
 from tests.agent.profiler.counters.support import SOFTWARE, needs_perf, started
 
@@ -21,13 +21,13 @@ def sample(*command, **options):
 @needs_perf
 def test_the_cpus_add_up_to_the_total(workload):
     cpus = tuple(sorted(Machine().affinity(0)))
-    total, *each = sample(workload, "faults", "1000", split=Split(cpus=cpus)).counts.sum(axis=0)[::2]
+    total, *each = sample(workload, "faults", "1000", breakdown=Breakdown(cpus=cpus)).counts.sum(axis=0)[::2]
     assert sum(each) == total > 6000
 
 
 @needs_perf
 def test_each_thread_has_its_own_pages(workload):
-    sampling = Sampling(SOFTWARE, split=Split(threads=("0", "1", "workload")))
+    sampling = Sampling(SOFTWARE, breakdown=Breakdown(threads=("0", "1", "workload")))
     with started(workload, "attach", "1000", stdin=-1, stdout=-1) as process:
         process.stdout.readline()
         with watch(process.pid, sampling) as watched:
@@ -40,7 +40,7 @@ def test_each_thread_has_its_own_pages(workload):
 @needs_perf
 def test_a_thread_that_never_ran_is_not_counted_as_idle():
     with pytest.raises(RunFailedError, match="no thread 'WORKER0'"):
-        sample("true", split=Split(threads=("WORKER0",)))
+        sample("true", breakdown=Breakdown(threads=("WORKER0",)))
 
 
 @needs_perf

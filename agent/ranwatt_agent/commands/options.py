@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from ranwatt_agent.profiler.campaign.host import Host
+    from ranwatt_agent.profiler.campaign.host import ProfilingHost
 
 RootOption = Annotated[
     Path,
@@ -24,11 +24,11 @@ DryRunOption = Annotated[
 ]
 
 
-def connect(context: typer.Context, root: Path) -> "Host":
+def connect(context: typer.Context, root: Path) -> "ProfilingHost":
     """Return the real host, unless a parent command has supplied a way to reach another."""
     from ranwatt_agent.linux.machine import Machine
-    from ranwatt_agent.profiler.campaign.host import Host
+    from ranwatt_agent.profiler.campaign.host import ProfilingHost
     from ranwatt_common.undo.journal import default_folder
 
-    host: Host = context.obj() if context.obj else Host(Machine(root), default_folder())
+    host: ProfilingHost = context.obj() if context.obj else ProfilingHost(Machine(root), default_folder())
     return host

@@ -2,17 +2,15 @@
 
 import logging
 import math
-import socket
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ranwatt_agent.commands.bridge import ModelArgument, open_model
-from ranwatt_agent.commands.host_options import DryRunOption, RootOption, connect
-from ranwatt_common.cli import ExposeMetricsOption, InsecureOption, TlsOption, stop_on_signals
+from ranwatt_agent.commands.options import DryRunOption, RootOption, connect
+from ranwatt_agent.commands.profiler.shared import ModelArgument, open_model, pid_option
+from ranwatt_common.cli import stop_on_signals
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.text import printable
 
@@ -21,7 +19,7 @@ if TYPE_CHECKING:
     from ranwatt_agent.profiler.advice.deadline import Advice, Requirement
     from ranwatt_agent.profiler.advice.service import Advisor
     from ranwatt_agent.profiler.allocation.spec import Allocation
-    from ranwatt_agent.profiler.campaign.host import Host
+    from ranwatt_agent.profiler.campaign.host import ProfilingHost
 
 log = logging.getLogger(__name__)
 
@@ -49,13 +47,7 @@ def recommend(
         bool, typer.Option("--json", help="Print one JSON object, as gRPC would answer.")
     ] = False,
     apply: Annotated[
-        int | None,
-        typer.Option(
-            metavar="PID",
-            min=1,
-            max=2**22,
-            help="Hold this process to the allocation until it ends, or until Ctrl-C.",
-        ),
+        int | None, pid_option("--apply", "Apply the allocation to this process until it ends, or Ctrl-C.")
     ] = None,
     dry_run: DryRunOption = False,
     root: RootOption = Path("/"),
@@ -70,7 +62,7 @@ def recommend(
 
     from ranwatt_agent.profiler.advice.deadline import Requirement
     from ranwatt_agent.profiler.advice.service import Advisor
-    from ranwatt_agent.profiler.allocation.allocator import rehearse
+    from ranwatt_agent.profiler.allocation.allocator import dry_run_commands
     from ranwatt_agent.profiler.allocation.spec import Allocation
 
     requirement = Requirement(deadline, probability, confidence)
@@ -96,7 +88,7 @@ def recommend(
         return
     allocation = Allocation.of(**advice.choice.allocation.model_dump())  # A table need not name the CPUs.
     if dry_run:
-        lines = rehearse(connect(context, root).machine, allocation) or ["# nothing to write"]
+        lines = dry_run_commands(connect(context, root).machine, allocation) or ["# nothing to write"]
         print(*lines, sep="\n", file=sys.stderr if as_json else sys.stdout)
     elif apply:
         _hold(connect(context, root), advisor.model, allocation, apply)
@@ -107,11 +99,7 @@ def _floored(probability: float) -> str:
 
 
 def _print_advice(advisor: "Advisor", advice: "Advice", requirement: "Requirement") -> None:
-    def table(rows: list[list[str]]) -> None:
-        rows = [list(map(printable, row)) for row in rows]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    from ranwatt_agent.models.reports import aligned
 
     rows = [["allocation", "hardest input", "runs", "slowest_s", "on time", "at least", "verdict"]]
     for each in advice.assessments:
@@ -132,7 +120,7 @@ def _print_advice(advisor: "Advisor", advice: "Advice", requirement: "Requiremen
         joules = ("-" if each.energy_j is None else f"{each.energy_j:.4g}" for each in advice.assessments)
         for row, cell in zip(rows, ["energy_j", *joules], strict=True):
             row.insert(-1, cell)
-    table(rows)
+    print(aligned(rows))
     if choice := advice.choice:
         print(f"\nRecommended: {printable(choice.name)} ({choice.allocation})")
         marked = advisor.model.select(choice.context).timing.marked
@@ -144,10 +132,10 @@ def _print_advice(advisor: "Advisor", advice: "Advice", requirement: "Requiremen
         per = f"{interval_s * 1000:g} ms" if interval_s else "sample"
         counts = zip(advisor.model.counters, advisor.band(choice.context).T, strict=True)
         header = [f"predicted per {per}", "5 %", "median", "95 %"]
-        table([header, *([name, *(f"{count:,.0f}" for count in band)] for name, band in counts)])
+        print(aligned([header, *([name, *(f"{count:,.0f}" for count in band)] for name, band in counts)]))
 
 
-def _hold(host: "Host", model: "Model", allocation: "Allocation", pid: int) -> None:
+def _hold(host: "ProfilingHost", model: "Model", allocation: "Allocation", pid: int) -> None:
     from ranwatt_agent.profiler.allocation.allocator import allocating
     from ranwatt_agent.profiler.counters.sampler import exit_of
 
@@ -164,72 +152,3 @@ def _hold(host: "Host", model: "Model", allocation: "Allocation", pid: int) -> N
         log.info("process %d has %s until it ends, or until Ctrl-C", pid, allocation)
         while not (stop.is_set() or ended(0.2)):
             pass
-
-
-def serve(
-    context: typer.Context,
-    path: ModelArgument,
-    listen: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="Where gRPC is served.")
-    ] = "127.0.0.1:50061",
-    metrics: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="Where /metrics is served.")
-    ] = "127.0.0.1:9466",
-    pid: Annotated[
-        int | None, typer.Option("--pid", metavar="PID", min=1, max=2**22, help="A running process to watch.")
-    ] = None,
-    label: Annotated[
-        str | None,
-        typer.Option(
-            "--context", metavar="LABEL", help="Which of the model's contexts that process runs in."
-        ),
-    ] = None,
-    cell: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The metrics' cell label.  [default: the host's name]")
-    ] = None,
-    tls: TlsOption = None,
-    insecure: InsecureOption = False,
-    expose_metrics: ExposeMetricsOption = False,
-    root: RootOption = Path("/"),
-) -> None:
-    """Offer prediction and advice over gRPC, and watch a process.
-
-    With --pid, Prometheus gets that process's live counters beside the model's 90 % band.
-    """
-    from prometheus_client import CollectorRegistry
-
-    from ranwatt_agent.profiler.advice.events import events_of
-    from ranwatt_agent.profiler.advice.exporter import Exporter
-    from ranwatt_agent.profiler.advice.service import MAX_CALLS, SERVICE, Advisor
-    from ranwatt_agent.profiler.counters.sampler import Sampling, watch
-    from ranwatt_common.http import HttpServer
-    from ranwatt_common.transport import check_metrics_exposure, make_server, start_server
-    from ranwatt_proto.advisor_pb2_grpc import add_AdvisorServicer_to_server
-
-    check_metrics_exposure(metrics, allowed=insecure or expose_metrics)
-    advisor, registry, stop = Advisor(open_model(path)), CollectorRegistry(), stop_on_signals()
-    model, exporter, watched = advisor.model, None, None
-    with ExitStack() as stack:
-        interval_s = model.forecast(label).interval_s if pid or label or len(model.contexts) == 1 else None
-        if interval_s:
-            exporter = Exporter(cell or socket.gethostname(), model.counters, advisor.band(label), interval_s)
-            registry.register(exporter)
-        if pid:
-            if not interval_s:
-                raise InputError(
-                    "the model does not say what interval its counts are per, so none can be watched"
-                )
-            sampling = Sampling(events_of(model, connect(context, root).machine, pid), interval_s)
-            watched = stack.enter_context(watch(pid, sampling))
-        server = make_server(MAX_CALLS)
-        add_AdvisorServicer_to_server(advisor, server)
-        address, _ = start_server(server, listen, [SERVICE], tls, insecure=insecure)
-        stack.callback(lambda: server.stop(1).wait())
-        http = HttpServer(metrics, registry)
-        stack.callback(http.close)
-        log.info("gRPC on %s, metrics on http://%s/metrics", address, http.address)
-        if exporter and watched:
-            exporter.follow(watched, stop)
-            if not stop.is_set():
-                log.warning("process %d has ended; predictions and advice go on", pid)
-        stop.wait()

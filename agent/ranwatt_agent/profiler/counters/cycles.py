@@ -45,15 +45,12 @@ class Cycles(BaseModel):
         given = {name: value for name, value in options.items() if value}
         return validate(cls, given, "") if given else None
 
-    def describe(self) -> dict[str, object]:
-        return self.model_dump(exclude_defaults=True)
-
     @contextmanager
-    def follow(self, pid: int, program: Path, folder: Path) -> Iterator["_Spans"]:
+    def follow(self, pid: int, program: Path, folder: Path) -> Iterator["ThreadCycles"]:
         """Time the threads of a process that runs, or is about to run, ``program``."""
         path = (folder / self.library if self.library else program).absolute()
         ends = _probes(path, path.stat().st_ctime_ns, self.function, self.until) if self.function else None
-        spans = _Spans(self, pid, ends)
+        spans = ThreadCycles(self, pid, ends)
         try:
             spans.skip()
             yield spans
@@ -67,7 +64,7 @@ def _probes(path: Path, changed_ns: int, function: str, until: str | None) -> tu
     return probes(path, function, until)
 
 
-class _Spans:
+class ThreadCycles:
     """A thread is timed from the first sample at which it is seen."""
 
     def __init__(self, cycles: Cycles, pid: int, ends: tuple[Probe, Probe] | None) -> None:

@@ -14,7 +14,7 @@ from ranwatt_agent.linux.tasks import threads
 from ranwatt_agent.node import doctor as node_doctor
 from ranwatt_agent.node import recovery
 from ranwatt_agent.node.findings import Finding
-from ranwatt_agent.profiler.campaign.host import Host
+from ranwatt_agent.profiler.campaign.host import ProfilingHost
 from ranwatt_common.errors import RanwattError
 from ranwatt_sim.host.hardware import Hardware
 from ranwatt_sim.host.kernel import SimulatedKernel
@@ -29,7 +29,7 @@ def invoke(host, *arguments):
 
 @pytest.fixture
 def host(tmp_path):
-    return Host(
+    return ProfilingHost(
         SimulatedKernel(tmp_path, Hardware(cpus=max(os.sched_getaffinity(0)) + 2)), tmp_path / "journal"
     )
 

@@ -17,14 +17,14 @@ _MAX_PLACES = 50  # Runs whose progress at a time is looked up in every run.
 
 
 @dataclass(frozen=True, eq=False)
-class Path:
+class SamplePath:
     """One run: the running totals of its time and its counters, against its progress."""
 
     progress: Array  #: samples + 1, rising from 0 to 1
     totals: Array  #: (samples + 1) × (1 + counters), from 0. The first column is time in seconds.
 
     @classmethod
-    def of(cls, run: Series, interval_s: float, work: Sequence[int]) -> "Path | None":
+    def of(cls, run: Series, interval_s: float, work: Sequence[int]) -> "SamplePath | None":
         """Measure progress by the counters ``work``, or by time if they counted nothing.
 
         A missing count is filled from the rates around it. A run that lacks a counter altogether has no path.
@@ -60,10 +60,10 @@ def accumulate(steps: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Paths:
+class SamplePaths:
     """Equally likely runs, measured or predicted. Counts are over the interval that ends at a time."""
 
-    runs: Sequence[Path]
+    runs: Sequence[SamplePath]
     interval_s: float
 
     @property
@@ -88,11 +88,11 @@ class Paths:
         """Return each interval's end until ``length_s``, and the mean counts of the runs still going."""
         rows = max(1, round(length_s / self.interval_s))
         edges_s = np.linspace(0, rows * self.interval_s, rows + 1, dtype=np.float64)
-        totals = np.sum([Path(run.totals[:, 0], run.totals).at(edges_s) for run in self.runs], axis=0)
+        totals = np.sum([SamplePath(run.totals[:, 0], run.totals).at(edges_s) for run in self.runs], axis=0)
         steps = np.diff(totals, axis=0)
         return edges_s[1:].round(9), steps[:, 1:] / np.maximum(steps[:, :1] / self.interval_s, 1)
 
-    def _going(self, time_s: float) -> tuple[list[Path], float]:
+    def _going(self, time_s: float) -> tuple[list[SamplePath], float]:
         middle_s = time_s - self.interval_s / 2
         going = [run for run in self.runs if run.length_s >= middle_s]
         if not going or not time_s >= self.interval_s - 1e-9:

@@ -1,16 +1,15 @@
 """``profile`` and ``campaign``: collecting counters."""
 
 import logging
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ranwatt_agent.commands.host_options import DryRunOption, RootOption, connect
+from ranwatt_agent.commands.options import DryRunOption, RootOption, connect
+from ranwatt_agent.commands.profiler.shared import pid_option, progress_bar
 from ranwatt_agent.files import check_writable
 from ranwatt_agent.linux.events import DEFAULT_EVENTS
 from ranwatt_common.cli import stop_on_signals
@@ -25,7 +24,6 @@ OutOption = Annotated[
     Path, typer.Option(metavar="F.csv", help="The profile. Its metadata goes to F.csv.json.")
 ]
 _INTERRUPTED = 130
-_LOG_EVERY_S = 30.0
 
 
 def profile(
@@ -45,16 +43,7 @@ def profile(
     interval: Annotated[
         float, typer.Option(metavar="SECONDS", help="The time between samples, from 0.001 to 1.")
     ] = 0.01,
-    pid: Annotated[
-        int | None,
-        typer.Option(
-            "--pid",
-            metavar="PID",
-            min=1,
-            max=2**22,
-            help="Watch this running process, in place of a command.",
-        ),
-    ] = None,
+    pid: Annotated[int | None, pid_option("--pid", "Sample this running process, not a command.")] = None,
     duration: Annotated[
         float | None,
         typer.Option(metavar="SECONDS", help="End each run after this long.  [default: 10 with --pid]"),
@@ -113,19 +102,12 @@ def profile(
     All threads and children are counted. Runs that fail are reported and kept out of the profile.
     An allocation lasts only as long as this command does.
     """
-    from ranwatt_agent.profiler.allocation.allocator import rehearse
+    from ranwatt_agent.profiler.allocation.allocator import dry_run_commands
     from ranwatt_agent.profiler.allocation.spec import Allocation
-    from ranwatt_agent.profiler.campaign.cycles import Cycles
+    from ranwatt_agent.profiler.campaign import sweep as sweeps
     from ranwatt_agent.profiler.campaign.labels import spelled_label
     from ranwatt_agent.profiler.campaign.progress import open_progress
-    from ranwatt_agent.profiler.campaign.sweep import (
-        Context,
-        Sweep,
-        gather,
-        make_sampling,
-        run_sweep,
-        watch_process,
-    )
+    from ranwatt_agent.profiler.counters.cycles import Cycles
 
     if bool(command) == (pid is not None):
         raise InputError("give either a command after --, or --pid")
@@ -142,10 +124,10 @@ def profile(
         function=function, until=until, library=library, spells=spells, pause_s=pause, threads=threads
     )
     if dry_run:
-        print("\n".join(rehearse(host.machine, allocation)) or "# nothing to write")
+        print("\n".join(dry_run_commands(host.machine, allocation)) or "# nothing to write")
         return
     check_writable(out)
-    sampling = make_sampling(
+    sampling = sweeps.make_sampling(
         host.machine,
         events.split(","),
         [allocation],
@@ -158,17 +140,17 @@ def profile(
         timeout_s=timeout,
         duration_s=10.0 if pid and duration is None else duration,
     )
-    sweep = Sweep(
-        [Context(spelled_label(allocation), allocation, tuple(command or ()))], sampling, runs, warmup
-    )
+    contexts = [sweeps.Context(spelled_label(allocation), allocation, tuple(command or ()))]
+    sweep = sweeps.Sweep(contexts, sampling, runs, warmup)
     stop = stop_on_signals()
     with open_progress(None) as progress:
-        with _progress_display(runs) as show:
+        with progress_bar("Runs") as bar:
+            show = partial(bar, total=runs)
             if pid:
-                watch_process(host, sweep, pid, progress, stop, show)
+                sweeps.watch_process(host, sweep, pid, progress, stop, show)
             else:
-                run_sweep(host, sweep, progress, stop, show)
-        gathered = gather(host, sweep, progress)
+                sweeps.run_sweep(host, sweep, progress, stop, show)
+        gathered = sweeps.gather(host, sweep, progress)
     if gathered.runs or not stop.is_set():
         _save(out, gathered)
     if stop.is_set():
@@ -191,7 +173,7 @@ def campaign(
     retries its failed runs, or extends it if the file now asks for more.
     """
     from ranwatt_agent.profiler.advice.search import requirement_of, run_search
-    from ranwatt_agent.profiler.allocation.allocator import rehearse
+    from ranwatt_agent.profiler.allocation.allocator import dry_run_commands
     from ranwatt_agent.profiler.campaign.file import read_campaign
     from ranwatt_agent.profiler.campaign.progress import open_progress, progress_path
     from ranwatt_agent.profiler.campaign.sweep import gather, run_sweep
@@ -207,7 +189,7 @@ def campaign(
             print(f"# and a search of up to {search.max_allocations} of {len(search.candidates)} allocations")
             allocations |= {"its smallest": search.candidates[0], "its largest": search.candidates[-1]}
         for name, allocation in allocations.items():
-            print(f"# {name}: {allocation}", *rehearse(host.machine, allocation), sep="\n")
+            print(f"# {name}: {allocation}", *dry_run_commands(host.machine, allocation), sep="\n")
         return
     sweep = plan.sweep(host.machine, file.parent)
     check_writable(out)
@@ -216,7 +198,10 @@ def campaign(
     stop = stop_on_signals()
     with open_progress(progress_path(out)) as progress:
         further = (search.max_allocations - 1) * max(1, len(plan.inputs)) * plan.runs if search else 0
-        with _progress_display(sweep.total + further) as show:
+        if saved := len(progress.settled()):
+            log.info("resuming after %d runs", saved)
+        with progress_bar("Runs") as bar:
+            show = partial(bar, total=sweep.total + further)
             if search:
                 finding = run_search(host, plan, search, sweep, progress, stop, show)
             else:
@@ -245,35 +230,6 @@ def include_dir() -> None:
     from ranwatt_agent.profiler.counters.marks import INCLUDE_DIR
 
     print(INCLUDE_DIR)
-
-
-@contextmanager
-def _progress_display(total: int) -> Iterator[Callable[[int], None]]:
-    """Show a bar on a terminal, and otherwise a line now and then. No thread runs beside the sampler."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    console = Console(stderr=True)
-    every_s = 0.2 if console.is_terminal else _LOG_EVERY_S
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, auto_refresh=False, disable=not console.is_terminal) as bar:
-        task, shown_s, first = bar.add_task("runs", total=total), time.monotonic(), True
-
-        def show(done: int) -> None:
-            nonlocal shown_s, first
-            if first and done > 1:
-                log.info("resuming after %d of %d runs", done, total)
-                bar.reset(task, completed=done)
-            first = False
-            bar.update(task, completed=done)
-            if time.monotonic() - shown_s >= every_s:
-                shown_s = time.monotonic()
-                if console.is_terminal:
-                    bar.refresh()
-                else:
-                    log.info("%d of %d runs", done, total)
-
-        yield show
 
 
 def _save(out: Path, gathered: "Profile") -> None:

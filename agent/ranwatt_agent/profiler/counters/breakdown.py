@@ -12,7 +12,7 @@ from ranwatt_common.tables.reader import column_name
 
 
 @dataclass(frozen=True)
-class Split:
+class Breakdown:
     """What gets columns of its own."""
 
     threads: tuple[str, ...] = ()  # A name stands for all threads of that name, and N for the Nth to start.
@@ -33,13 +33,13 @@ class Split:
         return tuple(event.column + part for part in parts for event in events)
 
 
-class SplitCounters(Counters):
-    """An interval's counts are in the order of `Split.columns`."""
+class BreakdownCounters(Counters):
+    """An interval's counts are in the order of `Breakdown.columns`."""
 
-    def __init__(self, events: Sequence[Event], split: Split) -> None:
+    def __init__(self, events: Sequence[Event], breakdown: Breakdown) -> None:
         super().__init__(events)
-        self._wanted = split.threads
-        self._cpus = [Counters(events, cpu=cpu) for cpu in split.cpus]
+        self._wanted = breakdown.threads
+        self._cpus = [Counters(events, cpu=cpu) for cpu in breakdown.cpus]
         self._threads: dict[int, Counters] = {}
         self._seen = ThreadNames(0)
 

@@ -1,0 +1,146 @@
+"""The commands that turn profiles into predictions."""
+
+import csv
+import json
+import logging
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ranwatt_agent.commands.profiler import shared
+from ranwatt_agent.commands.profiler.shared import JsonOption, ModelArgument, OnlyContextOption
+from ranwatt_common.errors import InputError
+
+log = logging.getLogger(__name__)
+
+SeedOption = Annotated[int, typer.Option(min=0, metavar="N", help="Seed of the random draws.")]
+
+
+def predict(
+    model_path: ModelArgument,
+    at: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Time since the workload started.")
+    ] = None,
+    curve: Annotated[bool, typer.Option("--curve", help="Print a whole run's mean counts as CSV.")] = False,
+    context: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A profiled context, or one between them, such as cache_ways=6."),
+    ] = None,
+    quantiles: Annotated[str, typer.Option(metavar="P,Q", help="Levels from 0 to 1.")] = "0.05,0.5,0.95",
+    limit: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COUNTER=N", help="Also print the chance of a count above N. Repeatable."),
+    ] = None,
+    samples: Annotated[
+        int | None, typer.Option(min=1, max=10**6, metavar="N", help="Print N joint draws as CSV instead.")
+    ] = None,
+    seed: SeedOption = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Predict the counters, and a run's and a cycle's time.
+
+    Counts are per sampling interval, as in the profile. The context need not have been profiled.
+    """
+    import numpy as np
+
+    from ranwatt_agent.models import reports
+    from ranwatt_agent.profiles.table import number_cells
+
+    if samples and (limit or as_json):
+        raise InputError("--samples prints CSV alone; leave out --limit and --json")
+    if curve and (at is not None or as_json):
+        raise InputError("--curve prints a whole run as CSV; leave out --at and --json")
+    if at is None and (samples or limit):
+        raise InputError("--samples and --limit are of one moment; give --at")
+    levels = [shared.parse_number(part, "--quantiles") for part in quantiles.split(",")]
+    pairs = (item.partition("=") for item in limit or ())
+    limits = {name: shared.parse_number(value, f"--limit {name}=N") for name, _, value in pairs}
+    model = shared.open_model(model_path)
+    forecast = model.forecast(context)
+    report = reports.describe_forecast(forecast, levels)
+    lines = [reports.forecast_text(report)]
+    if curve or samples:
+        if not report["profiled"]:
+            log.warning("%s", "; ".join(lines[0].splitlines()))
+        if at is None:
+            header, rows = ["time_s", *model.counters], np.column_stack(forecast.curve()).round(6)
+        else:
+            header = list(model.counters)
+            rows = forecast.predict(at).sample(samples or 0, np.random.default_rng(seed))
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(header)
+        writer.writerows(map(number_cells, rows))
+        return
+    if at is not None:
+        report |= {"time_s": at} | reports.describe_prediction(
+            forecast.predict(at), model.counters, levels, limits
+        )
+        lines.insert(0, reports.prediction_text(report))
+    elif not any(lines):
+        raise InputError("this model does not know how long a run takes; give --at or --curve")
+    print(json.dumps(report, indent=2) if as_json else "\n".join(filter(None, lines)))
+
+
+def validate(
+    model_path: ModelArgument,
+    holdout: Annotated[
+        list[Path], typer.Argument(metavar="HOLDOUT", help="Profiles that the model was not fitted to.")
+    ],
+    context: OnlyContextOption = None,
+    plots: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Plot convergence, distributions and errors into DIR.")
+    ] = None,
+    seed: SeedOption = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Score a model on held-out measurements.
+
+    Its rivals are the published settings and simple rules, such as the nearest snapshot or allocation.
+    W2 is the 2-Wasserstein distance in standard deviations: lower is better.
+    """
+    from ranwatt_agent.models import reports
+    from ranwatt_agent.models.held_out import HeldOut
+    from ranwatt_agent.models.unprofiled import OutOfRangeError
+    from ranwatt_agent.models.validation import validate_context
+
+    model = shared.open_model(model_path)
+    profile = shared.read_runs(holdout, None)
+    if context and not any(profile.by_context()):  # An unlabelled holdout is of the context that is named.
+        profile = replace(profile, runs=[replace(run, context=context) for run in profile.runs])
+    contexts = list(shared.only_context(profile, context).by_context())
+    results, held_out, outside = [], [], []
+    with shared.progress_bar("Scoring") as progress:
+        for done, name in enumerate(contexts):
+            progress(done, len(contexts))
+            try:
+                validation = validate_context(model, profile, name, seed)
+            except OutOfRangeError as error:
+                outside.append(error)
+                continue
+            if isinstance(validation, HeldOut):
+                held_out.append(validation)
+                continue
+            results.append(reports.describe_validation(validation, model.counters))
+            if plots:
+                from ranwatt_agent.models.plots import save_plots
+
+                prefix = f"{model.contexts.index(validation.context) + 1}-" if len(model.contexts) > 1 else ""
+                for path in save_plots(validation, model.counters, plots, prefix):
+                    log.info("wrote %s", path)
+    if len(outside) == len(contexts):
+        raise outside[0]
+    if outside:
+        log.warning("%d contexts are not scored; in the first, %s", len(outside), outside[0])
+    report: reports.Json = {"contexts": results}
+    texts = list(map(reports.validation_text, results))
+    if held_out:
+        report["allocations"] = reports.describe_held_out(held_out)
+        texts.append(reports.held_out_text(report["allocations"]))
+        if plots:
+            from ranwatt_agent.models.plots import save_error_map
+
+            log.info("wrote %s", save_error_map(held_out, plots))
+    print(json.dumps(report, indent=2) if as_json else "\n\n".join(texts))

@@ -1,0 +1,88 @@
+"""The commands that turn profiles into predictions."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ranwatt_common.errors import InputError
+
+if TYPE_CHECKING:
+    from ranwatt_agent.models import Model
+    from ranwatt_agent.profiles import Profile
+
+log = logging.getLogger(__name__)
+
+_SLOW_TO_READ_BYTES = 16 * 2**20
+
+ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `fit` wrote.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+OnlyContextOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this context.")]
+
+
+def pid_option(name: str, text: str) -> Any:
+    return typer.Option(name, metavar="PID", min=1, max=2**22, help=text)
+
+
+def open_model(path: Path) -> "Model":
+    """Load a model, and say so if its counts were never measured."""
+    from ranwatt_agent.models import load_model
+
+    model = load_model(path)
+    if model.metadata.get("synthetic"):
+        log.warning("this model was profiled on the simulated host: its figures are synthetic")
+    return model
+
+
+def read_runs(paths: list[Path], context: str | None) -> "Profile":
+    from ranwatt_agent.profiles import read_profiles
+    from ranwatt_agent.profiles.perf_stat import import_perf_stat, is_perf_stat
+
+    if (size := sum(path.stat().st_size for path in paths)) > _SLOW_TO_READ_BYTES:
+        log.info("reading %d MiB", size // 2**20)
+    from_perf = paths[0].is_file() and is_perf_stat(paths[0])  # A pipe can be read only once.
+    return only_context(import_perf_stat(paths) if from_perf else read_profiles(paths), context)
+
+
+def only_context(profile: "Profile", context: str | None) -> "Profile":
+    from ranwatt_agent.models.model import find_context
+
+    return profile.only(find_context(context, profile.by_context())) if context else profile
+
+
+def parse_number(text: str, option: str) -> float:
+    try:
+        if math.isfinite(value := float(text)):
+            return value
+    except ValueError:
+        pass
+    raise InputError(f"{option} needs a number such as 0.5 or 2e6, not {text!r}")
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[..., None]]:
+    """Yield a function of (done, total) that draws a bar on a terminal, and otherwise logs every 30 s."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console, shown_s = Console(stderr=True), time.monotonic()
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    # Without auto_refresh, no thread runs beside the sampler.
+    with Progress(*columns, console=console, auto_refresh=False, disable=not console.is_terminal) as bar:
+
+        def show(done: int, total: int) -> None:
+            nonlocal shown_s
+            task = bar.task_ids[0] if bar.task_ids else bar.add_task(label, total=total, completed=done)
+            bar.update(task, completed=done)
+            if time.monotonic() - shown_s >= (0.2 if console.is_terminal else 30):
+                shown_s = time.monotonic()
+                bar.refresh()
+                if not console.is_terminal:
+                    log.info("%s: %d of %d", label, done, total)
+
+        yield show
