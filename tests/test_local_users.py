@@ -15,8 +15,8 @@ import pytest
 
 from ranwatt_agent.node import xapp_stream
 from ranwatt_agent.node.telemetry import TelemetryServer
+from ranwatt_common.addresses import split_address
 from ranwatt_common.errors import RanwattError
-from ranwatt_common.transport import split_address
 from ranwatt_xapp.e2.host_agent import Agent
 from ranwatt_xapp.e2.osc import rmr
 from ranwatt_xapp.e2.osc.sockets import serve_rmr

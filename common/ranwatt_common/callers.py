@@ -21,8 +21,8 @@ from urllib.parse import unquote
 
 import grpc
 
+from ranwatt_common.addresses import split_address
 from ranwatt_common.errors import RanwattError
-from ranwatt_common.transport import split_address
 
 AGENT_ACCOUNT: Final = "ranwatt"
 XAPP_ACCOUNT: Final = "ranwatt-xapp"

@@ -8,8 +8,9 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Final, TypeVar, Union, get_args, get_origin
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
+from ranwatt_common.addresses import split_address
 from ranwatt_common.errors import InputError
 
 MAX_FILE_BYTES: Final = 1 << 20
@@ -17,6 +18,21 @@ _UNKNOWN_KEY: Final = ("extra_forbidden", "unexpected_keyword_argument")
 _PLAINER: Final = {"missing": "required", "union_tag_not_found": "kind is required"}
 
 Model = TypeVar("Model", bound=BaseModel)
+
+
+def _checked_address(text: str) -> str:
+    split_address(text)
+    return text
+
+
+Address = Annotated[str, AfterValidator(_checked_address)]
+Percent = Annotated[int, Field(ge=0, le=100, strict=True)]
+
+
+class Table(BaseModel):
+    """A table of a settings file. It refuses unknown keys and numbers that are not finite, and is frozen."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 def load_toml(path: Path, model: type[Model]) -> Model:

@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 from prometheus_client import CollectorRegistry, MetricsHandler
 
+from ranwatt_common.addresses import split_address
 from ranwatt_common.errors import RanwattError
-from ranwatt_common.transport import split_address
 
 Check: TypeAlias = Callable[[], str | None]
 """Returns what is wrong, or ``None``."""

@@ -1,17 +1,16 @@
 """How every gRPC service listens and every client connects: on loopback, or with mutual TLS."""
 
-import ipaddress
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Final
-from urllib.parse import urlsplit
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.addresses import check_exposure, split_address
+from ranwatt_common.errors import RanwattError
 
 MAX_MESSAGE_BYTES: Final = 64 * 1024
 _MAX_REPLY_BYTES: Final = 64 * 2**20  # The status of a large fleet.
@@ -22,38 +21,6 @@ SERVER_OPTIONS: Final = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.so_reuseport", 0),  # A second process on the port must fail, not take half the calls.
 )
-
-
-def split_address(address: str) -> tuple[str, int]:
-    """Return the host and port of ``HOST:PORT`` or ``[IPv6]:PORT``."""
-    try:
-        parts = urlsplit(f"//{address}")
-        if parts.hostname and parts.port is not None:
-            return parts.hostname, parts.port
-    except ValueError:
-        pass
-    raise InputError(f"{address!r} is not HOST:PORT, such as 127.0.0.1:50051")
-
-
-def is_loopback(address: str) -> bool:
-    """Tell whether ``HOST:PORT`` can be reached from this host only."""
-    host, _ = split_address(address)
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def check_exposure(address: str, *, allowed: bool) -> None:
-    """Refuse an address beyond loopback, unless TLS or an explicit flag has ``allowed`` it."""
-    if not (is_loopback(address) or allowed):
-        raise InputError(f"{address} is reachable from other hosts: give --tls DIR, or --insecure")
-
-
-def check_metrics_exposure(address: str, *, allowed: bool) -> None:
-    """Refuse to serve metrics beyond loopback, unless an explicit flag has ``allowed`` it."""
-    if not (is_loopback(address) or allowed):
-        raise InputError(f"metrics have no TLS, and {address} is open to other hosts: give --expose-metrics")
 
 
 def _read_pems(tls_dir: Path) -> tuple[bytes, bytes, bytes]:

@@ -4,7 +4,7 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from ranwatt_common import transport
+from ranwatt_common import addresses, transport
 from ranwatt_common.errors import InputError, RanwattError
 from tests.common.certificates import Authority
 
@@ -32,18 +32,18 @@ def check(address, tls=None, service=""):
 
 
 def test_addresses():
-    assert transport.split_address("[::1]:80") == ("::1", 80)
-    assert transport.split_address("localhost:0") == ("localhost", 0)
+    assert addresses.split_address("[::1]:80") == ("::1", 80)
+    assert addresses.split_address("localhost:0") == ("localhost", 0)
     for text in ("localhost", "50051", ":50051", "localhost:http", "localhost:65536"):
         with pytest.raises(InputError, match="is not HOST:PORT"):
-            transport.split_address(text)
+            addresses.split_address(text)
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "[::]", "192.0.2.1", "127.0.0.1.example", "0"])
 def test_beyond_loopback_must_be_allowed(host):
-    transport.check_exposure(f"{host}:1", allowed=True)
+    addresses.check_exposure(f"{host}:1", allowed=True)
     with pytest.raises(InputError, match="--insecure"):
-        transport.check_exposure(f"{host}:1", allowed=False)
+        addresses.check_exposure(f"{host}:1", allowed=False)
 
 
 def test_a_port_in_use_is_not_shared(serve):

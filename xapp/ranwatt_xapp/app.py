@@ -6,7 +6,7 @@ from typing import Self
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 
-from ranwatt_common import transport
+from ranwatt_common import addresses
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.http import Check, HttpServer
 from ranwatt_common.messages import Setup
@@ -24,9 +24,9 @@ class XApp:
     """Serves from its construction until it is closed. It is also a context manager."""
 
     def __init__(self, config: XAppConfig) -> None:
-        transport.check_exposure(config.listen, allowed=config.insecure or config.tls is not None)
+        addresses.check_exposure(config.listen, allowed=config.insecure or config.tls is not None)
         if config.metrics:
-            transport.check_metrics_exposure(config.metrics, allowed=config.insecure or config.expose_metrics)
+            addresses.check_metrics_exposure(config.metrics, allowed=config.insecure or config.expose_metrics)
         self.readiness_checks: list[Check] = []
         """Asked at each ``GET /readyz``."""
         self.registry = CollectorRegistry()

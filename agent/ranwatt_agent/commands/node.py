@@ -73,7 +73,7 @@ def node(
     from ranwatt_agent.node.stack_station import StackStation
     from ranwatt_agent.node.stations.base_station import Stopped
     from ranwatt_agent.node.telemetry import TelemetryServer
-    from ranwatt_common import transport
+    from ranwatt_common import addresses, transport
     from ranwatt_common.errors import InputError
     from ranwatt_common.undo.journal import default_folder
 
@@ -83,9 +83,9 @@ def node(
     if config.station is None:
         raise InputError(f"{config_path} needs a [station] table")
     transport.open_channel(xapp, tls).close()
-    transport.check_metrics_exposure(metrics, allowed=insecure or expose_metrics)
+    addresses.check_metrics_exposure(metrics, allowed=insecure or expose_metrics)
     if listen:
-        transport.check_exposure(listen, allowed=insecure or tls is not None)
+        addresses.check_exposure(listen, allowed=insecure or tls is not None)
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # In the background, reading the keyboard must not halt us.
 
     with contextlib.suppress(Stopped), contextlib.ExitStack() as stack:

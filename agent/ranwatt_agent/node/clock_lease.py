@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError, RanwattError
-from ranwatt_common.knobs.clocks import CLOCKS
+from ranwatt_common.knobs import CLOCKS
 from ranwatt_common.messages import Setup
 
 log = logging.getLogger(__name__)

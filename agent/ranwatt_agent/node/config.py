@@ -5,7 +5,6 @@ from typing import Annotated, Final, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
@@ -17,13 +16,12 @@ from ranwatt_agent.linux.machine import parse_cpus
 from ranwatt_agent.linux.rapl import POWERCAP
 from ranwatt_agent.node.meters.amplifier import Amplifier
 from ranwatt_common.actions import MAX_MCS
-from ranwatt_common.config_file import read_toml, validate
+from ranwatt_common.config_file import Address, Table, read_toml, validate
 from ranwatt_common.errors import InputError
-from ranwatt_common.knobs import knob_spec
-from ranwatt_common.knobs.clocks import CLOCKS
+from ranwatt_common.knobs import CLOCKS, knob_spec
 from ranwatt_common.messages import MAX_PRBS, MAX_RATE_BPS
 from ranwatt_common.radio.carrier import Carrier
-from ranwatt_common.transport import split_address
+from ranwatt_common.slices import Plmn, SliceTable, Sst
 
 UNCAPPED: Final = {
     "tx_power_db": 0.0,
@@ -39,11 +37,6 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
     return Path((info.context or {}).get("folder", ""), path.expanduser())
 
 
-def _address(address: str) -> str:
-    split_address(address)
-    return address
-
-
 def _cpus(text: str) -> str:
     parse_cpus(text)
     return text
@@ -56,17 +49,11 @@ Files = Annotated[
     BeforeValidator(lambda given: (given,) if isinstance(given, str) else given),
     Field(min_length=1),
 ]
-Address = Annotated[str, AfterValidator(_address)]
 Program = Annotated[tuple[str, ...], Field(min_length=1)]
-Percent = Annotated[int, Field(ge=0, le=100, strict=True)]
 Rate = Annotated[float, Field(ge=1, le=MAX_RATE_BPS)]
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class _Station(_Table):
+class _Station(Table):
     pci: int | None = Field(default=None, ge=0, le=1007)
     dl_peak_bps: Rate | None = None
     ul_peak_bps: Rate | None = None
@@ -90,21 +77,14 @@ class SrsenbConfig(_Station):
         return self.console_log or (Path(f"{self.console}.log") if self.launch else None)
 
 
-class SliceConfig(_Table):
-    plmn: str = Field(pattern=r"^\d{5,6}$")
-    sst: int = Field(ge=0, le=255)
-    sd: int | None = Field(default=None, ge=0, le=0xFFFFFF)
-    # The gNB cannot be asked for the slice's own shares, and each cap overwrites all three.
-    min_percent: Percent = 0
-    max_percent: Percent = 100
-    dedicated_percent: Percent = 0
+class SliceConfig(SliceTable):
+    plmn: Plmn
+    sst: Sst
     exclusive: bool = False
     """No other cell of the gNB has this slice."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not self.dedicated_percent <= self.min_percent < self.max_percent:
-            raise ValueError("dedicated_percent may not exceed min_percent, which must be below max_percent")
         if self.dedicated_percent:
             raise ValueError(
                 "any cap ends a slice's dedicated share until the gNB restarts, so it could not be restored: "
@@ -134,7 +114,7 @@ class GnbConfig(_Station):
         return self
 
 
-class KnobConfig(_Table):
+class KnobConfig(Table):
     model_config = ConfigDict(extra="allow")  # The knob's actuator reads or refuses any other key.
 
     levels: tuple[float, ...] | None = None
@@ -162,7 +142,7 @@ class KnobConfig(_Table):
         return bool(self.console or self.program or self.shape)
 
 
-class HostConfig(_Table):
+class HostConfig(Table):
     clocks: Annotated[tuple[Literal["cpu_mhz", "uncore_mhz"], ...], Field(min_length=1)] | None = None
     process: str | None = Field(default=None, min_length=1)
     cpus: Annotated[str, AfterValidator(_cpus)] | None = None
@@ -171,13 +151,13 @@ class HostConfig(_Table):
     root: File = Path("/")
 
 
-class RaplConfig(_Table):
+class RaplConfig(Table):
     kind: Literal["rapl"]
     dram: bool = True
     root: File = POWERCAP
 
 
-class _Polled(_Table):
+class _Polled(Table):
     includes_radio: bool = False
     interval_ms: int | None = Field(default=None, ge=10, le=60_000)
 
@@ -201,11 +181,11 @@ class PrometheusConfig(_Polled):
     query: str = Field(min_length=1)
 
 
-class GnbPowerConfig(_Table):
+class GnbPowerConfig(Table):
     kind: Literal["gnb"]
 
 
-class CpuTimeConfig(_Table):
+class CpuTimeConfig(Table):
     kind: Literal["cpu_time"]
     process: str = "srsenb"
     idle_w: float = Field(gt=0)
@@ -219,7 +199,7 @@ MeterConfig = Annotated[
 ]
 
 
-class ActuationConfig(_Table):
+class ActuationConfig(Table):
     """How a cell's knobs are reached. The journal keeps this, so its keys keep their meaning for good."""
 
     cell_id: str

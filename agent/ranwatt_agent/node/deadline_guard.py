@@ -5,8 +5,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 
-from ranwatt_common.guard.late_slots import LateSlots
-from ranwatt_common.guard.rules import SHORT_OF_SLACK
+from ranwatt_common.guard.slack import SlackRule
 from ranwatt_common.messages import Report
 
 log = logging.getLogger(__name__)
@@ -24,7 +23,7 @@ class Reflex:
         self.lock = threading.RLock()
         """To be held while a clock is set or read."""
         self._in_time = self._held = self._blinded = False
-        self._late_slots = LateSlots()
+        self._slack = SlackRule()
         self._short_at: dict[str, float] = {}
         self.raises = 0
 
@@ -40,14 +39,8 @@ class Reflex:
         :param late_slots: how many of them the stack itself found late, if it counts them.
         """
         with self.lock:
-            late = self._late_slots.too_many(late_slots, lowered=self._any_lowered())
-            if peak_share is None:
-                cause = "the stack's slots are not being timed"
-            elif peak_share > SHORT_OF_SLACK:
-                cause = f"a slot took {peak_share:.0%} of its time"
-            elif late:
-                cause = f"the stack reported {late_slots} late slot(s)"
-            else:
+            cause = self._slack.shortage(peak_share, late_slots, lowered=self._any_lowered())
+            if cause is None:
                 self._in_time = True
                 return
             self._in_time, self._held = False, True

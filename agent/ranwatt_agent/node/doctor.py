@@ -18,10 +18,10 @@ from ranwatt_agent.node.stack_station import StackStation
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_agent.node.stations.kpi.aggregation import IDLE_BPS
 from ranwatt_agent.node.stations.srsenb.report_keeper import check_report
+from ranwatt_common.addresses import split_address
 from ranwatt_common.errors import RanwattError
-from ranwatt_common.knobs.clocks import CLOCKS
+from ranwatt_common.knobs import CLOCKS
 from ranwatt_common.messages import Report
-from ranwatt_common.transport import split_address
 
 _PERIODS: Final = 3
 _POWERS_A_PERIOD: Final = 10

@@ -36,8 +36,8 @@ from ranwatt_agent.node.stations.gnb.feed import UdpFeed
 from ranwatt_agent.node.stations.srsenb.feed import SrsenbFeed
 from ranwatt_agent.node.stations.srsenb.launch import Launcher
 from ranwatt_agent.node.stations.srsenb.report_keeper import ReportKeeper
+from ranwatt_common.addresses import check_exposure
 from ranwatt_common.errors import InputError, RanwattError
-from ranwatt_common.transport import check_exposure
 from ranwatt_common.undo.journal import Busy, claim
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from ranwatt_agent.node.findings import Finding
 from ranwatt_agent.node.slack.merge import merge_processing
 from ranwatt_agent.node.stack_station import StackStation
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
-from ranwatt_common.guard.rules import SHORT_OF_SLACK
+from ranwatt_common.guard.slack import SHORT_OF_SLACK
 from ranwatt_common.messages import Report
 
 

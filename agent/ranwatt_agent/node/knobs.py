@@ -22,8 +22,8 @@ from ranwatt_agent.node.deadline_guard import Reflex
 from ranwatt_agent.node.errors import GivenUp, NotRunning, Refused, Unreached
 from ranwatt_common.actions import KNOBS, MAX_MORE_KNOBS, Action, ActionSpace
 from ranwatt_common.errors import InputError, RanwattError
-from ranwatt_common.knobs import Scope, knob_spec
-from ranwatt_common.knobs.clocks import CLOCKS
+from ranwatt_common.guard.ordering import in_stages
+from ranwatt_common.knobs import CLOCKS
 from ranwatt_common.messages import Setup
 from ranwatt_common.undo.watchdog import Heartbeat
 
@@ -101,7 +101,9 @@ class Knobs:
         self._catch_up_with_watchdog()
         failures: dict[str, Exception] = {}
         capped = False
-        for actuator in sorted(self.actuators, key=lambda each: self._turn(each, action[each.knob])):
+        actuators = {actuator.knob: actuator for actuator in self.actuators}
+        stages = in_stages({knob: action[knob] for knob in actuators}, self._levels, self.baseline)
+        for actuator in (actuators[knob] for stage in stages for knob in stage):
             self._note_progress()
             if (level := action[actuator.knob]) != self._levels[actuator.knob]:
                 try:
@@ -181,14 +183,6 @@ class Knobs:
         if action not in self.space:
             raise InputError(f"initial_safe: {levels} is not among the levels of the knobs")
         return action
-
-    def _turn(self, actuator: Actuator, level: float) -> int:
-        """The host serves the radio. So it returns towards its baseline first, and leaves it last."""
-        if knob_spec(actuator.knob).scope is not Scope.HOST:
-            return 1
-        now = self._levels[actuator.knob]
-        low, high = sorted((actuator.baseline, actuator.baseline if now is None else now))
-        return 0 if low <= level <= high else 2
 
     def _set(self, actuator: Actuator, level: float) -> None:
         before = {knob: self._levels[knob] for knob in actuator.knobs}

@@ -17,6 +17,7 @@ from ranwatt_agent.node.xapp_stream import Stream
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.messages import Control, Report, Ruler
+from ranwatt_common.problem_log import ProblemLog
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +80,7 @@ class Node:
             simulated=lockstep,
             before_change=before_change,
         )
+        self._expiry = ProblemLog(log, f"{self.cell.setup.cell_id}: ")
         self.stream: Stream | None = None
 
     def run(
@@ -112,10 +114,10 @@ class Node:
                 stream.send(report)
                 if not self._await_control(stream, stop):
                     break
-                control, action = self._follow(stream)
+                self._follow(stream)
                 done += 1
                 if on_period:
-                    on_period(Period(report, control, action, self._ruler))
+                    on_period(Period(report, self._followed, self.cell.guard.chosen, self._ruler))
         except Stopped:
             pass
         finally:
@@ -136,20 +138,11 @@ class Node:
                 raise RanwattError(f"no Control from the xApp at {self._xapp} ({stream.complaint})")
         return True
 
-    def _follow(self, stream: Stream) -> tuple[Control | None, Action]:
-        guard, answer = self.cell.guard, stream.answer
-        if answer is not None:
-            self._followed, guard.refuge = answer.control, answer.control.fallback
-        if guard.holding or answer is None:
-            action, ruler = guard.refuge, Ruler.GUARD if guard.holding else Ruler.FALLBACK
-        else:
+    def _follow(self, stream: Stream) -> None:
+        expired = False
+        if answer := stream.answer:
+            self._followed = answer.control
             valid_for_ms = answer.control.valid_for_ms or 3 * self.cell.setup.period_ms + 1000
-            if self._lockstep or time.monotonic() - answer.received_s <= valid_for_ms / 1000:
-                action, ruler = answer.control.action, Ruler.XAPP
-            else:
-                action, ruler = answer.control.fallback, Ruler.FALLBACK
-        if answer is not None and ruler is Ruler.FALLBACK and self._ruler is not Ruler.FALLBACK:
-            log.warning("%s: the last Control has expired, so its fallback applies", self.cell.setup.cell_id)
-        guard.set(action)
-        self._ruler = Ruler.GUARD if guard.raised_clocks(action) else ruler
-        return self._followed, action
+            expired = not self._lockstep and time.monotonic() - answer.received_s > valid_for_ms / 1000
+        self._expiry.note("the last Control has expired, so its fallback applies" if expired else None)
+        self._ruler = self.cell.guard.follow(self._followed, expired=expired)

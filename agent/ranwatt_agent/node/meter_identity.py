@@ -21,8 +21,8 @@ from ranwatt_agent.node.config import (
     RaplConfig,
 )
 from ranwatt_agent.node.meters.prometheus import PrometheusQuery, split_login
+from ranwatt_common.addresses import is_loopback, split_address
 from ranwatt_common.errors import RanwattError
-from ranwatt_common.transport import is_loopback, split_address
 
 _ROOT: Final = Path("/")
 _STRING: Final = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`"""

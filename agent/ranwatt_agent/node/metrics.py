@@ -13,7 +13,7 @@ from ranwatt_agent.node.loop import Node, Period
 from ranwatt_agent.node.stack_station import StackStation
 from ranwatt_common.guard import Trouble
 from ranwatt_common.http import HttpServer
-from ranwatt_common.knobs.clocks import CLOCKS
+from ranwatt_common.knobs import CLOCKS
 
 log = logging.getLogger(__name__)
 

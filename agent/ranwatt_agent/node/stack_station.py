@@ -17,6 +17,7 @@ from ranwatt_agent.node.stations.records import Decoder
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.messages import Report, Setup
+from ranwatt_common.problem_log import ProblemLog
 
 log = logging.getLogger(__name__)
 
@@ -83,8 +84,8 @@ class StackStation:
         self._period_s = self._stack_period_s = declared.period_ms / 1000
         self._aggregator = Aggregator()
         self._began_s = time.monotonic()
-        self.complaint: str | None = None
-        """Why the last period was silent."""
+        station = f"{declared.cell_id}: the base station"
+        self._silence = ProblemLog(log, f"{station} is silent: ", f"{station} is reporting")
 
     def setup(self) -> Setup:
         space = self.knobs.space
@@ -146,17 +147,15 @@ class StackStation:
             durations_s = [snapshot.duration_s or self._period_s for snapshot in snapshots]
             if snapshots and sum(durations_s) + durations_s[-1] / 2 >= self._period_s:
                 self._stack_period_s = min(durations_s[-1], 2 * self._stack_period_s)
-                self._note(None)
+                self._silence.note(None)
                 return snapshots
-        self._note(self.feed.decoder.problem or complaint)
+        self._silence.note(self.feed.decoder.problem or complaint)
         return []
 
-    def _note(self, complaint: str | None) -> None:
-        if complaint and complaint != self.complaint:
-            log.warning("%s: the base station is silent: %s", self._declared.cell_id, complaint)
-        elif self.complaint and not complaint:
-            log.info("%s: the base station is reporting", self._declared.cell_id)
-        self.complaint = complaint
+    @property
+    def complaint(self) -> str | None:
+        """Why the base station sent no report in the last period, or ``None`` if it sent one."""
+        return self._silence.text
 
 
 class NoStation:

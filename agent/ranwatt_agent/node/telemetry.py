@@ -8,7 +8,7 @@ from typing import Final
 import grpc
 
 from ranwatt_agent.node.clock_lease import ClockLease
-from ranwatt_common import transport, wire
+from ranwatt_common import addresses, transport, wire
 from ranwatt_common.callers import XAPP_ACCOUNT, check_client, peer_address, peer_uris
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.messages import Report, Setup
@@ -22,7 +22,7 @@ SERVICE_NAME: Final = telemetry_pb2.DESCRIPTOR.services_by_name["Telemetry"].ful
 
 def check_order_exposure(address: str, tls_dir: Path | None) -> None:
     """Refuse to take orders from other hosts without mutual TLS. No flag allows that."""
-    if tls_dir is None and not transport.is_loopback(address):
+    if tls_dir is None and not addresses.is_loopback(address):
         raise InputError(f"any host that reaches {address} could set the clocks: give --tls DIR")
 
 
@@ -115,7 +115,7 @@ class TelemetryServer(telemetry_pb2_grpc.TelemetryServicer):
         return telemetry_pb2.ClockReceipt()
 
     def _check_right_to_order(self, context: grpc.ServicerContext) -> None:
-        denied, (_, port) = grpc.StatusCode.PERMISSION_DENIED, transport.split_address(self.address)
+        denied, (_, port) = grpc.StatusCode.PERMISSION_DENIED, addresses.split_address(self.address)
         if self._tls and XAPP_URI not in peer_uris(context):
             context.abort(denied, f"to set clocks, the certificate needs the URI name {XAPP_URI}")
         if not self._tls:

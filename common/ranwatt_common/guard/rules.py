@@ -1,4 +1,4 @@
-"""The rules that send a cell to its refuge, whatever its controller asks for."""
+"""The rules that send a cell to its fallback, whatever its controller asks for."""
 
 import logging
 import math
@@ -10,16 +10,16 @@ from ranwatt_common.actions import Action
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.guard.departures import Departures, Trouble
 from ranwatt_common.guard.effects import EffectCheck
-from ranwatt_common.guard.late_slots import LateSlots
-from ranwatt_common.knobs.clocks import CLOCKS
-from ranwatt_common.messages import Report, Setup
+from ranwatt_common.guard.ordering import moves_away
+from ranwatt_common.guard.slack import SlackRule
+from ranwatt_common.knobs import CLOCKS
+from ranwatt_common.messages import Control, Report, Ruler, Setup
+from ranwatt_common.problem_log import ProblemLog
 
 log = logging.getLogger(__name__)
 
 SUSPECT_PERIODS: Final = 10
 """How long after a knob moved away from its baseline it is blamed for traffic that stalls."""
-SHORT_OF_SLACK: Final = 0.95
-"""Of the slot deadline. The xApp aims well under this."""
 FIRST_HOLD_PERIODS: Final = 5
 MAX_HOLD_PERIODS: Final = 1280
 _FORGIVE_PERIODS: Final = 30
@@ -32,7 +32,7 @@ class Guard:
 
     :param apply: puts an action in force, or raises :class:`RanwattError` or :class:`OSError`.
         It is never called if ``setup.observe_only``.
-    :param protect: whether trouble puts :attr:`refuge` in force.
+    :param protect: whether trouble puts :attr:`fallback` in force.
     :param before_change: called once, before the cell first leaves its baseline, to write a journal.
     """
 
@@ -50,15 +50,17 @@ class Guard:
         self._before_change = before_change
         self._effects = EffectCheck(setup)
         self._departures = Departures(setup)
-        self._late_slots = LateSlots()
+        self._slack = SlackRule()
         self._period = 0
-        self._ventured_at = self._hold_until = -math.inf
+        self._moved_away_at = self._hold_until = -math.inf
         self._hold_periods = FIRST_HOLD_PERIODS
-        self._complaint = ""
+        self._problem = ProblemLog(log, f"{setup.cell_id}: ")
         self._least_clocks: dict[str, float] = {}
         self.baseline = setup.uncontrolled
-        self.refuge = self.baseline
+        self.fallback = self.baseline
         """Where trouble sends the cell. Set it to each Control's fallback, which is within any cap."""
+        self.chosen = self.baseline
+        """The action that :meth:`follow` chose last. The clocks in force may be above this action's."""
         self.in_force: Action | None = self.baseline
         """``None`` while unknown, after a setting that failed."""
         self.troubles: Counter[Trouble] = Counter()
@@ -67,7 +69,7 @@ class Guard:
 
     @property
     def holding(self) -> bool:
-        """Whether the refuge is being held after trouble."""
+        """Whether the fallback is being held after trouble."""
         return self._period < self._hold_until
 
     @property
@@ -75,18 +77,32 @@ class Guard:
         """The knobs that the stack acknowledges and ignores."""
         return self._effects.ineffective
 
+    def follow(self, control: Control | None, *, expired: bool = False) -> Ruler:
+        """Put a Control's action in force if that is safe, and return who chose what is now in force.
+
+        The Control's fallback is used instead if the Control has ``expired``, or during a hold after trouble.
+        Until the first Control comes, pass ``None``: the cell then stays at its baseline.
+        """
+        if control is not None:
+            self.fallback = control.fallback
+        if self.holding:
+            self.chosen, ruler = self.fallback, Ruler.GUARD
+        elif control is None or expired:
+            self.chosen, ruler = self.fallback, Ruler.FALLBACK
+        else:
+            self.chosen, ruler = control.action, Ruler.XAPP
+        self.set(self.chosen)
+        raised = any(self.chosen.more.get(knob, least) < least for knob, least in self._least_clocks.items())
+        return Ruler.GUARD if raised else ruler
+
     def set(self, wanted: Action) -> None:
-        """Put ``wanted`` in force, or the refuge if that is being held or ``wanted`` was never declared."""
-        action = self._declared(self.refuge if self.holding else wanted)
+        """Put ``wanted`` in force, or the fallback if that is being held or ``wanted`` was never declared."""
+        action = self._declared(self.fallback if self.holding else wanted)
         self._put(
             action.with_levels({k: max(action[k], least) for k, least in self._least_clocks.items()})
             if self._least_clocks
             else action
         )
-
-    def raised_clocks(self, wanted: Action) -> bool:
-        """Return whether a clock is being kept above what ``wanted`` asks for."""
-        return any(wanted.more.get(clock, least) < least for clock, least in self._least_clocks.items())
 
     def _put(self, action: Action) -> None:
         if self._setup.observe_only or action == self.in_force:
@@ -95,8 +111,8 @@ class Guard:
             self._before_change()
             self._before_change = None
         before = self.in_force or self.baseline
-        if any(map(_ventures, action.levels(), before.levels(), self.baseline.levels())):
-            self._ventured_at = self._period
+        if any(map(moves_away, action.levels(), before.levels(), self.baseline.levels())):
+            self._moved_away_at = self._period
         self.in_force = None
         try:
             self._apply(action)
@@ -111,7 +127,7 @@ class Guard:
         return self.in_force == self.baseline
 
     def review(self, report: Report, seen_at_work: Collection[str] = ()) -> Report:
-        """Look at the period that just ended, and take refuge at once if it shows trouble.
+        """Look at the period that just ended, and take fallback at once if it shows trouble.
 
         :param seen_at_work: knobs that the caller saw at work, whatever the report suggests.
         :return: the report, whose ``applied`` does not credit knobs that are without effect.
@@ -122,7 +138,7 @@ class Guard:
             self.in_force = None  # The stack may have restarted: have the next setting sent again.
         trouble = self._departures.review(report, report.applied or self.in_force or self.baseline)
         if trouble and (
-            trouble is not Trouble.TRAFFIC_STALLED or self._period - self._ventured_at <= SUSPECT_PERIODS
+            trouble is not Trouble.TRAFFIC_STALLED or self._period - self._moved_away_at <= SUSPECT_PERIODS
         ):
             self._react(trouble)
         self._keep_slack(report)
@@ -131,21 +147,21 @@ class Guard:
     def _keep_slack(self, report: Report) -> None:
         """Raise the clocks at once, for a period, when slots are late, nearly late or not timed.
 
-        Late or nearly late slots send the clocks to the refuge's levels, which keep any power cap, or one
+        Late or nearly late slots send the clocks to the fallback's levels, which keep any power cap, or one
         level up if they are there already. Untimed slots send the clocks to the baseline, even under a cap.
         """
         now, peak = self.in_force or self.baseline, report.processing.peak_share
         ran = report.applied
         lowered = ran is None or any(ran[clock] < self.baseline[clock] for clock in ran.more.keys() & CLOCKS)
-        late = self._late_slots.too_many(report.processing.late_slots, lowered=lowered)
+        shortage = self._slack.shortage(peak, report.processing.late_slots, lowered=lowered)
         self._least_clocks = {}
         if peak is None:
             self._least_clocks = {clock: self.baseline[clock] for clock in CLOCKS if clock in now.more}
-        elif late or peak > SHORT_OF_SLACK:
+        elif shortage:
             for clock in now.more.keys() & CLOCKS:
                 above = (level for level in self._setup.actions[clock] if level > now[clock])
                 self._least_clocks[clock] = min(
-                    max(self.refuge[clock], next(above, now[clock])), self.baseline[clock]
+                    max(self.fallback[clock], next(above, now[clock])), self.baseline[clock]
                 )
         if any(now[clock] < least for clock, least in self._least_clocks.items()):
             self.troubles[Trouble.SLACK_SHORT] += 1
@@ -157,7 +173,7 @@ class Guard:
         self._react(Trouble.SILENCE)
 
     def _react(self, trouble: Trouble) -> None:
-        if not self._protect or self.in_force in (self.baseline, self.refuge):
+        if not self._protect or self.in_force in (self.baseline, self.fallback):
             return
         if not self.holding:
             forgiven = self._period - self._hold_until > _FORGIVE_PERIODS
@@ -165,7 +181,7 @@ class Guard:
             self._hold_periods, self._hold_until = hold, self._period + hold
             self.troubles[trouble] += 1
             log.warning("%s: %s, so the fallback is held for %d periods", self._setup.cell_id, trouble, hold)
-        self.set(self.refuge)
+        self.set(self.fallback)
 
     def _declared(self, wanted: Action) -> Action:
         if wanted in (self.baseline, self.in_force):
@@ -174,15 +190,8 @@ class Guard:
         if nearest.knobs == wanted.knobs and math.dist(nearest.levels(), wanted.levels()) < 1e-6:
             return nearest
         self._fail(f"{wanted} is not among the declared levels, so it is not used")
-        return self.baseline if wanted is self.refuge else self._declared(self.refuge)
+        return self.baseline if wanted is self.fallback else self._declared(self.fallback)
 
     def _fail(self, complaint: str) -> None:
         self.failures += 1
-        if complaint != self._complaint:
-            log.warning("%s: %s", self._setup.cell_id, complaint)
-        self._complaint = complaint
-
-
-def _ventures(level: float, before: float, baseline: float) -> bool:
-    """A knob is safest at its baseline, so any step that does not lead towards it is a risk."""
-    return not min(before, baseline) <= level <= max(before, baseline)
+        self._problem.note(complaint)

@@ -128,8 +128,8 @@ def _offer_meter(live_cell: "RealTimeCell", address: str | None) -> None:
 
 
 def _on_loopback(address: str) -> str:
+    from ranwatt_common.addresses import is_loopback
     from ranwatt_common.errors import InputError
-    from ranwatt_common.transport import is_loopback
 
     if not is_loopback(address):
         raise InputError(f"a pose has no authentication, so it works only on loopback, not {address}")

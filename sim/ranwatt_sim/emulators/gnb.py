@@ -12,7 +12,7 @@ from typing import Any, Final, NamedTuple
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import ServerConnection, serve
 
-from ranwatt_common.transport import split_address
+from ranwatt_common.addresses import split_address
 from ranwatt_sim.emulators.listening import listen
 from ranwatt_sim.emulators.real_time import RealTimeCell, Ue
 

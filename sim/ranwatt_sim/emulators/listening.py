@@ -2,7 +2,7 @@
 
 import socket
 
-from ranwatt_common.transport import split_address
+from ranwatt_common.addresses import split_address
 
 
 def listen(address: str) -> tuple[socket.socket, str]:

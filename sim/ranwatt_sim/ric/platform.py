@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
 
+from ranwatt_common.addresses import is_loopback
 from ranwatt_common.errors import InputError, RanwattError
-from ranwatt_common.transport import is_loopback
 from ranwatt_sim.ric.faults import Fault
 from ranwatt_sim.ric.gnb import Gnb
 from ranwatt_xapp.e2.codec import WireError, e2ap

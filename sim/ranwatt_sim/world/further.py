@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ranwatt_common.actions import Action
-from ranwatt_common.knobs.clocks import CLOCKS
+from ranwatt_common.knobs import CLOCKS
 from ranwatt_common.messages import Setup
 from ranwatt_sim.world.base import Choices, Floats, Pair, PeriodOutcome, World
 from ranwatt_sim.world.model import ModelledWorld

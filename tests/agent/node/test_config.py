@@ -94,7 +94,7 @@ def test_a_start_time_cap_is_declared_as_a_fixed_knob(tmp_path):
             ),
             "twice",
         ),
-        ((GNB, SLICE, RAPL, "[knobs.dl_airtime]\nlevels = [0.01]"), "may leave under 2"),
+        ((GNB, SLICE, RAPL, "[knobs.dl_airtime]\nlevels = [0.01]"), "fewer than 2 of"),
         ((GNB, SLICE, RAPL, "[knobs.dl_airtime]\nlevels = [0.255]"), "whole percentages"),
         (
             (GNB, SLICE.replace("}", ", min_percent = 70, max_percent = 60 }"), RAPL),

@@ -15,7 +15,7 @@ from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.doctor import check_config
 from ranwatt_agent.node.equipment import open_equipment
 from ranwatt_agent.node.knobs import Knobs
-from ranwatt_common.knobs import knob_spec, spec
+from ranwatt_common.knobs import _specs, knob_spec
 from ranwatt_sim import scenarios
 from ranwatt_xapp.app import XApp
 from ranwatt_xapp.config import XAppConfig
@@ -83,7 +83,7 @@ def antennas(tmp_path, closing):
         write_config(tmp_path, closing(PosedGnb()).table(), METER, '[knobs.antennas]\nfile = "ports"'),
         tmp_path / "ports",
     )
-    del BUILT_IN["antennas"], spec._specs["antennas"]
+    del BUILT_IN["antennas"], _specs["antennas"]
 
 
 def test_one_new_module_gives_a_node_a_new_knob(antennas, journal, closing):

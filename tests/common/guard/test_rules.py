@@ -7,7 +7,7 @@ import pytest
 from ranwatt_common.actions import Action, ActionSpace
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.guard import Guard, Trouble
-from ranwatt_common.knobs import KnobSpec, register
+from ranwatt_common.guard.effects import VERIFIERS
 from ranwatt_common.messages import Link, Processing, Report, Setup
 
 SETUP = Setup("cell", ActionSpace.full(), 1000, dl_peak_bps=30e6)
@@ -103,7 +103,7 @@ def test_without_it_the_link_before_tells_leaving_from_loss(cqi, troubles):
 
 def test_trouble_goes_to_the_refuge_and_the_end_to_the_baseline():
     cell, within_cap = Cell(), replace(LOW, tx_power_db=-4.0)
-    cell.guard.refuge = within_cap
+    cell.guard.fallback = within_cap
     cell.period(LOW, replace(FLOWING, cqi_worst=None))
     cell.period(LOW)
     assert cell.guard.restore()
@@ -247,12 +247,12 @@ def test_an_action_that_lacks_a_declared_knob_is_neither_set_nor_believed():
     assert cell.guard.review(Report(0, LOW, FLOWING, ue_count=2)).applied is None
 
 
-def test_a_new_knob_brings_its_own_verifier():
+def test_a_new_knob_can_be_given_a_verifier(monkeypatch):
     class NeverLate:
         def took_effect(self, report, applied):
             return report.processing.late_slots == 0
 
-    register(KnobSpec("verified_clock", verifier=lambda setup, spec: NeverLate()))
+    monkeypatch.setitem(VERIFIERS, "verified_clock", lambda setup, spec: NeverLate())
     cell = Cell(with_knob("verified_clock"))
     wanted = BASELINE.with_levels({"verified_clock": 3})
     reports = [cell.period(wanted, processing=Processing(late_slots=5)) for _ in range(3)]

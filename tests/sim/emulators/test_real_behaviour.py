@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from websockets.sync.client import connect
 
-from ranwatt_common.transport import split_address
+from ranwatt_common.addresses import split_address
 from ranwatt_sim.emulators.gnb import SLICE, SliceRatios, WebSocketGnb
 from ranwatt_sim.emulators.meter import WallMeter
 from ranwatt_sim.emulators.real_time import RealTimeCell

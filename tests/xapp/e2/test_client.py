@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from ranwatt_common.addresses import split_address
 from ranwatt_common.errors import RanwattError
-from ranwatt_common.transport import split_address
 from ranwatt_sim.ric.faults import Fault
 from ranwatt_sim.ric.gnb import Shares
 from ranwatt_xapp.e2.client import JOURNAL_FOLDER

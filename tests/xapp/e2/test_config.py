@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from ranwatt_common.addresses import is_loopback
 from ranwatt_common.errors import InputError
-from ranwatt_common.transport import is_loopback
 from ranwatt_xapp.e2.config import RicConfig, load_ric
 from ranwatt_xapp.e2.osc.descriptor import describe
 

@@ -1,5 +1,7 @@
 """What users of other xApps have reported, each with the thread that it comes from."""
 
+from dataclasses import replace
+
 import pytest
 
 from ranwatt_sim.ric.faults import Fault
@@ -164,9 +166,9 @@ def test_capacity_is_back_within_five_periods_of_a_load_step(open_rig, closing, 
     """Orange-OpenSource/ns-O-RAN-flexric#42. The default policy takes over at the lowest cap."""
     steer = Steering.steer
 
-    def steer_low(steering, action, valid_for_ms):
+    def steer_low(steering, control):
         quiet_spell = rig.metric("ric_indications_total", outcome="used") <= 30
-        steer(steering, rig.gnb.setup.actions.lowest if quiet_spell else action, valid_for_ms)
+        steer(steering, replace(control, action=rig.gnb.setup.actions.lowest) if quiet_spell else control)
 
     monkeypatch.setattr(Steering, "steer", steer_low)
     quiet, busy = (1e6, 0.5e6), (24e6, 12e6)

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -11,6 +12,7 @@ from urllib.parse import quote
 
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Control, Report, Setup
+from ranwatt_common.problem_log import ProblemLog
 from ranwatt_common.tables.report_csv import unflatten
 from ranwatt_xapp.config import CellConfig, describe_goal
 from ranwatt_xapp.control.attribution import Attribution, Attributor
@@ -64,7 +66,9 @@ class Cell:
         self._learner: Learner | None = None
         self._sequencer = Sequencer()
         self._trial: Trial | None = None
-        self._warned_at: dict[str, int] = {}
+        self._problems: dict[str, ProblemLog] = defaultdict(
+            lambda: ProblemLog(log, f"cell {self.setup.cell_id!r}: ")
+        )
         self.counters = CellCounters()
         self.latest: PeriodRecord | None = None
         self.accepted: Report | None = None
@@ -274,9 +278,7 @@ class Cell:
 
     def _warn(self, topic: str, message: str) -> None:
         """Log a trouble when it starts, and only now and then while it lasts."""
-        if self.counters.reports >= self._warned_at.get(topic, -_QUIET_REPORTS) + _QUIET_REPORTS:
-            self._warned_at[topic] = self.counters.reports
-            log.warning("cell %r: %s", self.setup.cell_id, message)
+        self._problems[topic].note(message, key=self.counters.reports // _QUIET_REPORTS)
 
 
 def _shown(report: Report, path: str) -> str:

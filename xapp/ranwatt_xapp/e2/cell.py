@@ -94,13 +94,13 @@ class RicCell:
         unlisted = reporter.ues is None and reporter.unlisted_periods >= BLIND_PERIODS
         self._observe_for(self._reason(unlisted=unlisted))
         control = self._attach().answer(report)
-        action, steering.guard.refuge = control.action, control.fallback
-        self._power_capped = control.fallback != steering.guard.baseline
+        baseline = steering.guard.baseline
+        self._power_capped = control.fallback != baseline
         if self.reason:
-            action = steering.guard.refuge = steering.guard.baseline
-        elif not clean and kept and action.dl_airtime < kept.dl_airtime:
-            action = kept  # It gets one whole period, unless the cell needs more.
-        steering.steer(action, control.valid_for_ms)
+            control = replace(control, action=baseline, fallback=baseline)
+        elif not clean and kept and control.action.dl_airtime < kept.dl_airtime:
+            control = replace(control, action=kept)  # It gets one whole period, unless the cell needs more.
+        steering.steer(control)
         return report
 
     def detach(self) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
@@ -13,6 +14,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.messages import Report
+from ranwatt_common.problem_log import ProblemLog
 from ranwatt_common.undo.journal import cell_journal, leftovers
 from ranwatt_common.undo.watchdog import Heartbeat, watchdog
 from ranwatt_xapp.app import XApp
@@ -44,7 +46,7 @@ class RicClient:
         self._stop = threading.Event()
         self._platform = Platform(config, self._stop)
         self._listed: dict[str, bool] = {}
-        self._logged: dict[str, str] = {}
+        self._problems: dict[str, ProblemLog] = defaultdict(lambda: ProblemLog(log))
         self._unregistered: str | None = None
         self._poller = threading.Thread(target=self._poll, name="ric", daemon=True)
         self._heartbeat: Heartbeat | None = None
@@ -135,7 +137,9 @@ class RicClient:
         if not nodes:
             return f"no DU is connected; {self._listing()}"
         problems = [
-            f"{node.name}: {node.problem}" if node.connected else self._absence(node.name)
+            f"{node.name}: {node.problem.text or 'it is not reporting'}"
+            if node.connected
+            else self._absence(node.name)
             for node in nodes
             if not node.reporting
         ]
@@ -169,7 +173,7 @@ class RicClient:
                 if not self._unregistered:  # The route manager makes no route to an xApp that it lacks.
                     self._discover()
                 self.problem = None
-            self._warn("e2mgr", self.problem)
+            self._problems["e2mgr"].note(self.problem)
             self._stop.wait(self._config.poll_s)
 
     def _register(self) -> None:
@@ -179,7 +183,7 @@ class RicClient:
                 self.registered, self._unregistered = True, None
             except RanwattError as error:
                 self._unregistered = f"not registered with the application manager yet: {error}"
-            self._warn("appmgr", self._unregistered)
+            self._problems["appmgr"].note(self._unregistered)
 
     def _discover(self) -> None:
         for name, connected in self._listed.items():
@@ -188,11 +192,11 @@ class RicClient:
                 try:
                     self._add(name)
                 except (RanwattError, OSError) as error:
-                    self._warn(f"node {name}", f"cannot follow {name!r}: {error}")
+                    self._problems[f"node {name}"].note(f"cannot follow {name!r}: {error}")
         for name, node in self.nodes.items():
             node.set_connected(self._listed.get(name, False))
             if name in self._config.nodes:
-                self._warn(f"node {name}", None if node.connected else self._absence(name))
+                self._problems[f"node {name}"].note(None if node.connected else self._absence(name))
 
     def _absence(self, name: str) -> str:
         return f"{name} is not connected to the RIC; {self._listing()}"
@@ -200,12 +204,6 @@ class RicClient:
     def _listing(self) -> str:
         connected = sorted(name for name, connected in self._listed.items() if connected)
         return f"these nodes are: {', '.join(connected)}" if connected else "no node is"
-
-    def _warn(self, topic: str, problem: str | None) -> None:
-        """Log a problem when it starts or changes."""
-        if problem and problem != self._logged.get(topic):
-            log.warning("%s", problem)
-        self._logged[topic] = problem or ""
 
     def _receive(self, frame: rmr.Frame) -> None:
         node = self.nodes.get(frame.meid)
@@ -222,7 +220,7 @@ class RicClient:
 
     def _stray(self, error: WireError) -> None:
         self.strays += 1
-        self._warn("rmr", "a connection to the RMR port was dropped, since it did not speak RMR")
+        self._problems["rmr"].note("a connection to the RMR port was dropped, since it did not speak RMR")
         log.debug("%s", error)
 
     def _route(self, method: str, path: str, body: bytes) -> Response:

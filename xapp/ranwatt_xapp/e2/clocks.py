@@ -4,9 +4,9 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.messages import Setup
+from ranwatt_common.problem_log import ProblemLog
 from ranwatt_xapp.e2.host_agent import Agent, Sample
 
 log = logging.getLogger(__name__)
@@ -21,9 +21,9 @@ class HostClocks:
     def __init__(self, setup: Setup, agent: Agent | None) -> None:
         self._radio, self._agent = setup, agent
         self._offered: Mapping[str, tuple[float, ...]] = {}
-        self._asked: Mapping[str, float] = {}
+        self.asked: Mapping[str, float] = {}
         self._due = False
-        self._complaint = ""
+        self._problem = ProblemLog(log, f"{setup.cell_id}: ")
         self.setup = setup
         """The cell with the clocks that its agent last offered."""
         self.in_force: Mapping[str, float] | None = {}
@@ -38,14 +38,13 @@ class HostClocks:
         applied = sample and sample.report.applied
         seen, baseline = applied.more if applied else {}, self.setup.uncontrolled.more
         self.in_force = {clock: seen[clock] for clock in baseline} if baseline.keys() <= seen.keys() else None
-        self._due = sample is not None and not self._asked == self.in_force == baseline
+        self._due = sample is not None and not self.asked == self.in_force == baseline
 
-    def raise_to(self, action: Action) -> None:
-        """Raise the clocks that are below the action's, and lower none."""
-        self._change({clock: max(level, action[clock]) for clock, level in self._asked.items()})
-
-    def set(self, action: Action) -> None:
-        self._change(action.more)
+    def set(self, levels_mhz: Mapping[str, float]) -> None:
+        """Order these levels from the agent, unless they were ordered already. Other clocks keep theirs."""
+        if (asked := {**self.asked, **levels_mhz}) != self.asked:
+            self.asked = asked
+            self._send()
 
     def renew(self) -> None:
         """Repeat the order, unless this period has had one or the clocks rest at their baseline."""
@@ -58,20 +57,15 @@ class HostClocks:
             self.setup = replace(self._radio, actions=replace(self._radio.actions, more=offered))
         except InputError as error:
             log.warning("%s: the agent's clocks are left alone: %s", self._radio.cell_id, error)
-        self._asked = self.setup.uncontrolled.more
-        log.info("%s: the agent offers %s", self._radio.cell_id, ", ".join(self._asked) or "no clock")
-
-    def _change(self, levels_mhz: Mapping[str, float]) -> None:
-        if levels_mhz != self._asked:
-            self._asked = levels_mhz
-            self._send()
+        self.asked = self.setup.uncontrolled.more
+        log.info("%s: the agent offers %s", self._radio.cell_id, ", ".join(self.asked) or "no clock")
 
     def _send(self) -> None:
         assert self._agent
-        self._due, complaint = False, ""
+        self._due = False
         try:
-            self._agent.set_clocks(self._asked, self.valid_for_ms)
+            self._agent.set_clocks(self.asked, self.valid_for_ms)
         except RanwattError as error:
-            if (complaint := str(error)) != self._complaint:
-                log.warning("%s: %s", self._radio.cell_id, complaint)
-        self._complaint = complaint
+            self._problem.note(str(error))
+        else:
+            self._problem.note(None)

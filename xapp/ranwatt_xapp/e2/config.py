@@ -3,66 +3,31 @@
 import itertools
 import json
 from pathlib import Path
-from typing import Annotated, Final, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from ranwatt_common.actions import MAX_LEVELS_PER_KNOB, MAX_MCS, ActionSpace
-from ranwatt_common.config_file import read_toml, validate
+from ranwatt_common.addresses import is_loopback, split_address
+from ranwatt_common.config_file import Address, Table, read_toml, validate
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import MAX_ID_LENGTH, MAX_PERIOD_MS, MAX_PRBS, MAX_RATE_BPS, Setup
-from ranwatt_common.transport import is_loopback, split_address
+from ranwatt_common.slices import PRB_SHARES, SliceTable, check_prb_shares
 from ranwatt_xapp.e2.codec.quota import Slice
 from ranwatt_xapp.e2.osc.rmr import MAX_MEID_BYTES
 
-PRB_SHARES: Final = tuple(tenths / 10 for tenths in range(2, 11))
-LEAST_PRBS: Final = 2
-"""srsRAN rounds a cap down to whole PRBs, so a small one can mean none."""
-
-
-def _address(text: str) -> str:
-    split_address(text)
-    return text
-
-
-Address = Annotated[str, AfterValidator(_address)]
 NodeName = Annotated[str, Field(pattern=rf"^[!-~]{{1,{MAX_MEID_BYTES}}}$")]
-Percent = Annotated[int, Field(ge=0, le=100, strict=True)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class SliceConfig(_Table):
-    plmn: str | None = Field(default=None, pattern=r"^[0-9]{5,6}$")
-    """By default the node's own."""
-    sst: int = Field(default=1, ge=0, le=255, strict=True)
-    sd: int | None = Field(default=None, ge=0, le=0xFFFFFF, strict=True)
-    min_percent: Percent = 0
-    max_percent: Percent = 100
-    dedicated_percent: Percent = 0
-    """The slice's own shares of the PRBs, which no gNB can be asked for."""
-
-    @model_validator(mode="after")
-    def _check_shares(self) -> Self:
-        if not self.dedicated_percent <= self.min_percent < self.max_percent:
-            raise ValueError("dedicated_percent may not exceed min_percent, which must be below max_percent")
-        return self
-
-    def member(self, node_plmn: str) -> Slice:
-        return Slice(self.plmn or node_plmn, self.sst, self.sd, self.min_percent, self.max_percent)
-
-
-class NodeConfig(_Table):
+class NodeConfig(Table):
     cell_id: str | None = Field(default=None, min_length=1, max_length=MAX_ID_LENGTH)
     agent: Address | None = None
     agent_tls: Path | None = None
     control: Annotated[
         Literal["auto", "ccc", "rc", "off"], BeforeValidator(lambda value: str(value).lower())
     ] = "auto"
-    slice: SliceConfig = SliceConfig()
+    slice: SliceTable = SliceTable()
     nci: int | None = Field(default=None, ge=0, lt=1 << 36, strict=True)
     levels: tuple[Annotated[float, Field(ge=0.05, le=1)], ...] = Field(
         default=PRB_SHARES, min_length=2, max_length=MAX_LEVELS_PER_KNOB
@@ -75,10 +40,7 @@ class NodeConfig(_Table):
     def _check_levels(self) -> Self:
         if self.levels[-1] != 1 or any(low >= high for low, high in itertools.pairwise(self.levels)):
             raise ValueError("levels must ascend to 1")
-        if any(level != round(level, 2) for level in self.levels):
-            raise ValueError("levels must be whole percentages, such as 0.25")
-        if self.prbs and self.levels[0] * self.prbs < LEAST_PRBS:
-            raise ValueError(f"levels: {self.levels[0]:g} leaves fewer than {LEAST_PRBS} of {self.prbs} PRBs")
+        check_prb_shares(self.levels, self.prbs, "levels")
         if len(self._shares) < 2:
             raise ValueError("levels: none lies from slice.min_percent to below slice.max_percent")
         return self
@@ -98,13 +60,18 @@ class NodeConfig(_Table):
         least, most = self.slice.min_percent / 100, self.slice.max_percent / 100
         return (*(level for level in self.levels if least <= level < most), most)
 
+    def member(self, node_plmn: str) -> Slice:
+        """Return the slice to cap. Its PLMN is the E2 node's own unless the settings give another."""
+        table = self.slice
+        return Slice(table.plmn or node_plmn, table.sst, table.sd, table.min_percent, table.max_percent)
+
     def setup(self, name: str, period_ms: int) -> Setup:
         """Declare the cell. E2 offers one knob: a cap on the PRBs of both links."""
         actions = ActionSpace((0.0,), (MAX_MCS,), self._shares, (MAX_MCS,), self._shares, shared_airtime=True)
         return Setup(self.cell_id or name, actions, period_ms, self.prbs, self.dl_peak_bps, self.ul_peak_bps)
 
 
-class RicConfig(_Table):
+class RicConfig(Table):
     """The keys are described in ``docs/guides/e2.md``."""
 
     e2mgr: Address = "127.0.0.1:3800"

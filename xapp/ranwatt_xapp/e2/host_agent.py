@@ -13,7 +13,7 @@ import grpc
 from ranwatt_common import transport, wire
 from ranwatt_common.callers import AGENT_ACCOUNT, check_server
 from ranwatt_common.errors import RanwattError
-from ranwatt_common.knobs.clocks import CLOCKS
+from ranwatt_common.knobs import CLOCKS
 from ranwatt_common.messages import Report
 from ranwatt_proto import telemetry_pb2, telemetry_pb2_grpc
 

@@ -12,6 +12,7 @@ from typing import Final
 
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.messages import Report
+from ranwatt_common.problem_log import ProblemLog
 from ranwatt_common.undo.journal import cell_journal
 from ranwatt_common.undo.watchdog import HANDOVER_S
 from ranwatt_xapp.control import Fleet
@@ -82,7 +83,7 @@ class E2Node:
         self.indications = Counter(dict.fromkeys(("used", "undecodable", "foreign", "skipped"), 0))
         self.subscriptions = Counter(dict.fromkeys(("made", "failed"), 0))
         self.connected = self.reporting = self.unsuitable = self._answered = False
-        self.problem = "it has not reported yet"
+        self.problem = ProblemLog(log, f"{name}: ")
         """Why it is not ``reporting``."""
         self._inbox: deque[tuple[int, e2ap.Indication]] = deque(maxlen=MAX_WAITING)
         self._news = threading.Condition()
@@ -126,7 +127,7 @@ class E2Node:
                 self._follow()
             except (RanwattError, OSError) as error:
                 self.unsuitable = isinstance(error, Unsuitable)
-                self._complain(str(error))
+                self.problem.note(str(error), level=logging.INFO if self.unsuitable else logging.WARNING)
             except Exception:
                 log.exception("%s: starting again after a fault in the xApp", self.name)
             # The pause also lets the subscription manager finish deleting, which it does after answering.
@@ -142,11 +143,6 @@ class E2Node:
         with self._news:
             self._news.wait_for(lambda: self.connected or stop.is_set())
         return not stop.is_set() and (self.steering.restore_pending or not self.restore_only)
-
-    def _complain(self, problem: str) -> None:
-        if problem != self.problem:
-            log.log(logging.INFO if self.unsuitable else logging.WARNING, "%s: %s", self.name, problem)
-        self.problem = problem
 
     def _follow(self) -> None:
         functions = Functions.of(self._shared.platform.describe(self.name))
@@ -227,7 +223,7 @@ class E2Node:
             else:
                 report = self.cell.period(reporter, values, sent_unix_s)
                 self.reporting = self._answered = True
-                self.problem = "it has stopped reporting"
+                self.problem.note(None)
                 if shared.on_period:
                     shared.on_period(self.name, report)
             unlisted = reporter.ues is None and reporter.unlisted_periods > _UNLISTED_PERIODS

@@ -12,7 +12,10 @@ from pydantic import TypeAdapter, ValidationError
 from ranwatt_common.actions import Action, ActionSpace
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.guard import Guard
-from ranwatt_common.messages import Report, Ruler
+from ranwatt_common.guard.effects import airtime_cap_holds
+from ranwatt_common.guard.ordering import in_stages
+from ranwatt_common.messages import Control, Report, Ruler
+from ranwatt_common.slices import NARROWEST_PRBS
 from ranwatt_common.undo.journal import Journal
 from ranwatt_xapp.e2.clocks import HostClocks
 from ranwatt_xapp.e2.codec.quota import Slice
@@ -39,7 +42,6 @@ MAX_REST_PERIODS: Final = 64
 
 FATAL: Final = "fatal"
 """Marks the journal of a node that fell silent on a control without ever having acknowledged one."""
-_NARROWEST_PRBS: Final = 24
 _PINNED_PERIODS: Final = 3
 _FORGIVE_PERIODS: Final = 3600
 
@@ -49,14 +51,14 @@ class Steering:
 
     :meth:`begin` and :meth:`end` enclose each stretch in which the node reports. A cap that one stretch could
     not lift stays in the journal, and the next takes it for a leftover, as it would after a crash.
-    Under a cap on power the guard's refuge is kept from one stretch to the next, until :meth:`release`.
+    Under a cap on power the guard's fallback is kept from one stretch to the next, until :meth:`release`.
     """
 
     def __init__(
         self, name: str, config: NodeConfig, clocks: HostClocks, channel: Channel, journal: Journal
     ) -> None:
         self._name, self._config, self._channel, self._journal = name, config, channel, journal
-        self._least_percent = min(math.ceil(FULL * LEAST_GRANT_PRBS / (config.prbs or _NARROWEST_PRBS)), FULL)
+        self._least_percent = min(math.ceil(FULL * LEAST_GRANT_PRBS / (config.prbs or NARROWEST_PRBS)), FULL)
         self._clocks = clocks
         self._cap: Cap | None = None
         self._leftover: Cap | None = None
@@ -94,7 +96,7 @@ class Steering:
         """Choose the way to control, and look for a leftover cap."""
         self._failures = self._rest_until = 0
         self._function_ids = functions.ids
-        member = self._config.slice.member(functions.plmn)
+        member = self._config.member(functions.plmn)
         nci = functions.nci if self._config.nci is None else self._config.nci
         method = self._method(functions, nci)
         earlier, self.target = self.target, Target(method, member, nci) if method else None
@@ -120,7 +122,7 @@ class Steering:
         self._clocks.see(sample)
         if (setup := self._clocks.setup) != before:
             old, self.guard = self.guard, Guard(setup, self._apply)
-            self.guard.troubles, self.guard.refuge = old.troubles, setup.actions.nearest(old.refuge)
+            self.guard.troubles, self.guard.fallback = old.troubles, setup.actions.nearest(old.fallback)
             if old.in_force != old.baseline:
                 self.guard.in_force = None
         return setup.actions
@@ -153,17 +155,16 @@ class Steering:
             log.warning("%s: is %s in cell_cfg.slicing, and used by the UEs?", self._name, self.target.slice)
         return report
 
-    def steer(self, action: Action, valid_for_ms: int) -> None:
-        """Put ``action`` in force, or the guard's refuge while resting after failures."""
-        guard = self.guard
-        overridden = (guard.holding or self._period < self._rest_until) and action != guard.refuge
-        self._ruler = Ruler.GUARD if overridden or guard.raised_clocks(action) else Ruler.XAPP
-        self._clocks.valid_for_ms = valid_for_ms
-        guard.set(guard.refuge if overridden else action)
+    def steer(self, control: Control) -> None:
+        """Put the Control's action in force, or its fallback while backing off after failed controls."""
+        backing_off = self._period < self._rest_until and control.action != control.fallback
+        self._clocks.valid_for_ms = control.valid_for_ms
+        ruler = self.guard.follow(control, expired=backing_off)
+        self._ruler = Ruler.GUARD if backing_off else ruler
         self._clocks.renew()
 
     def end(self, *, silent: bool, connected: bool) -> None:
-        """Go to the guard's refuge, unless the node is gone or seems to have died of the last control."""
+        """Go to the guard's fallback, unless the node is gone or seems to have died of the last control."""
         if self._unanswered is not None and (silent or not connected):
             self._note_death(self._unanswered)
         elif connected:
@@ -172,19 +173,20 @@ class Steering:
             if silent:
                 self.guard.review_silence()
             else:
-                self.guard.set(self.guard.refuge)
-        self._clocks.set(self.guard.baseline)  # No order will be renewed, so a refuge's could not be kept.
+                self.guard.set(self.guard.fallback)
+        # No order will be renewed, so the fallback's clocks could not be kept.
+        self._clocks.set(self.guard.baseline.more)
         if self._cap and self._cap.lifted and not self._leftover:
             self._journal.drop(KIND)
             self._journalled = False
-        elif self.guard.refuge != self.guard.baseline and not (self._leftover or self._deaths):
+        elif self.guard.fallback != self.guard.baseline and not (self._leftover or self._deaths):
             self._kept = self._cap
         self._cap = self._leftover = self._unanswered = None
         self._ruler = Ruler.GUARD if self._kept else Ruler.XAPP
 
     def release(self) -> None:
-        """Make the baseline the refuge, as the xApp stops, and lift a cap that was kept for it."""
-        self.guard.refuge = self.guard.baseline
+        """Make the baseline the fallback, as the xApp stops, and lift a cap that was kept for it."""
+        self.guard.fallback = self.guard.baseline
         if self._kept:
             self._leftover, self._kept = self._kept, None
             self._lift_leftover()
@@ -219,7 +221,8 @@ class Steering:
 
     def _apply(self, action: Action) -> None:
         """A clock rises before any cap is lifted, and falls only under the cap that it was chosen for."""
-        self._clocks.raise_to(action)
+        stages = in_stages(action.more, self._clocks.asked, self.guard.baseline)
+        self._clocks.set(stages.host_first)
         if self._cap is None or self.target is None:
             return  # The cell is being observed, so the action is its baseline.
         uncapped = action.dl_airtime == self.guard.baseline.dl_airtime
@@ -239,7 +242,7 @@ class Steering:
         if share < 1:
             self._failures = 0
         if (self._cap.share or 1) <= share:
-            self._clocks.set(action)
+            self._clocks.set(stages.host_last)
 
     def _write_journal(self, cap: Cap, target: Target) -> None:
         """Record how to lift the cap. The watchdog needs the RAN function's id and the UEs for that."""
@@ -281,10 +284,10 @@ class Steering:
         """A node that died of its first control gets another only if its PRBs show that cap at work."""
         if self._fatal_share is not None:
             used = max(link.airtime_used or 0 for link in report.links)
-            if used > 1.25 * self._fatal_share + 0.05 and isinstance(self._leftover, SliceCap):
+            holds = airtime_cap_holds(self._fatal_share, used)
+            if holds is False and isinstance(self._leftover, SliceCap):
                 self._forget_leftover()
-            pinned = 0.8 * self._fatal_share < used < 1.1 * self._fatal_share
-            self._pinned_periods = self._pinned_periods + 1 if pinned else 0
+            self._pinned_periods = self._pinned_periods + 1 if holds else 0
             if self._pinned_periods < _PINNED_PERIODS:
                 return False
         return self._period >= self._rest_until

@@ -14,6 +14,7 @@ from urllib.parse import quote, unquote
 
 import grpc
 
+from ranwatt_common.addresses import is_loopback
 from ranwatt_common.callers import (
     AGENT_ACCOUNT,
     Untrusted,
@@ -23,7 +24,6 @@ from ranwatt_common.callers import (
     peer_uris,
 )
 from ranwatt_common.errors import InputError, RanwattError
-from ranwatt_common.transport import is_loopback
 from ranwatt_xapp.errors import AlreadyAttached, LimitReached, Superseded
 
 OPERATOR_URI: Final = "ranwatt://operator"

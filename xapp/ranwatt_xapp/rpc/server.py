@@ -10,7 +10,7 @@ from typing import Any, Final, TypeVar
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from ranwatt_common import transport
+from ranwatt_common import addresses, transport
 from ranwatt_proto import e2_pb2_grpc, operator_pb2_grpc
 from ranwatt_xapp.accounting.live import LiveAccounting
 from ranwatt_xapp.control import Fleet
@@ -66,13 +66,13 @@ class RpcServer:
         self._health = health.aio.HealthServicer()
         for name in SERVICES:
             await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
-        access = Access(config.tls is not None, transport.is_loopback(config.listen), self._waiters)
+        access = Access(config.tls is not None, addresses.is_loopback(config.listen), self._waiters)
         nodes = E2Service(fleet, access, self._waiters)
         operators = OperatorService(fleet, self._accounting, access, self._waiters)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         e2_pb2_grpc.add_E2Servicer_to_server(nodes, self._server)
         operator_pb2_grpc.add_OperatorServicer_to_server(operators, self._server)
         address = transport.bind(self._server, config.listen, SERVICES, config.tls)
-        _, access.port = transport.split_address(address)
+        _, access.port = addresses.split_address(address)
         await self._server.start()
         return address

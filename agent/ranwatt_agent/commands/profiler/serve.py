@@ -50,8 +50,9 @@ def serve(
     from ranwatt_agent.profiler.advice.exporter import Exporter
     from ranwatt_agent.profiler.advice.service import MAX_CALLS, SERVICE, Advisor
     from ranwatt_agent.profiler.counters.sampler import Sampling, watch
+    from ranwatt_common.addresses import check_metrics_exposure
     from ranwatt_common.http import HttpServer
-    from ranwatt_common.transport import check_metrics_exposure, make_server, start_server
+    from ranwatt_common.transport import make_server, start_server
     from ranwatt_proto.advisor_pb2_grpc import add_AdvisorServicer_to_server
 
     check_metrics_exposure(metrics, allowed=insecure or expose_metrics)

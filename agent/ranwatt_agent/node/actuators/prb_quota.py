@@ -1,7 +1,7 @@
 """Both links' airtime, through a gNB's cap on the PRBs of a slice."""
 
 from collections.abc import Iterator
-from typing import Final, Self
+from typing import Self
 
 from ranwatt_agent.node.actuators.actuator import Actuator, built_in
 from ranwatt_agent.node.config import GnbConfig, KnobConfig, SliceConfig
@@ -10,11 +10,7 @@ from ranwatt_agent.node.errors import Refused
 from ranwatt_agent.node.findings import Finding
 from ranwatt_agent.node.stations.gnb.feed import WebSocketFeed
 from ranwatt_common.errors import InputError
-
-_SHARES: Final = tuple(tenths / 10 for tenths in range(2, 11))
-_LEAST_PRBS: Final = 2
-_NARROWEST_PRBS: Final = 24
-"""10 MHz at 30 kHz."""
+from ranwatt_common.slices import NARROWEST_PRBS, PRB_SHARES, check_prb_shares
 
 
 @built_in("dl_airtime")
@@ -25,20 +21,17 @@ class PrbQuota(Actuator):
         least, most = member.min_percent / 100, member.max_percent / 100
         if table.baseline not in (None, most):
             raise InputError("knobs.dl_airtime: the baseline of the PRB cap is station.slice.max_percent")
-        super().__init__("dl_airtime", table, (max(share, least) for share in _SHARES), most)
+        super().__init__("dl_airtime", table, (max(share, least) for share in PRB_SHARES), most)
         self._member, self._websocket, shares = member, websocket, self.levels()
         if shares[0] < least:
             raise InputError(f"knobs.dl_airtime: {shares[0]:g} is below station.slice.min_percent")
-        if any(abs(100 * share - round(100 * share)) > 1e-6 for share in shares):
-            raise InputError("knobs.dl_airtime: the PRB cap takes whole percentages, such as 0.25")
-        if shares[0] * prbs < _LEAST_PRBS:
-            raise InputError(f"knobs.dl_airtime: {shares[0]:g} may leave under {_LEAST_PRBS} of station.prbs")
+        check_prb_shares(shares, prbs, "knobs.dl_airtime")
 
     @classmethod
     def offer(cls, knob: str, connections: Connections) -> Self | None:
         station, table = connections.config.station, connections.config.table(knob)
         if isinstance(station, GnbConfig) and station.slice and connections.websocket:
-            return cls(table, station.slice, station.prbs or _NARROWEST_PRBS, connections.websocket)
+            return cls(table, station.slice, station.prbs or NARROWEST_PRBS, connections.websocket)
         return None
 
     def set(self, level: float) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from statistics import median
 from typing import Final
 
-from ranwatt_common.guard.rules import SHORT_OF_SLACK
+from ranwatt_common.guard.slack import SHORT_OF_SLACK
 from ranwatt_common.messages import Report
 
 TRIED_LEVELS: Final = 12

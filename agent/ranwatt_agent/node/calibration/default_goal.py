@@ -13,7 +13,7 @@ from ranwatt_agent.node.calibration.speeds import SpeedEstimator
 from ranwatt_agent.node.calibration.treatment import Treatment
 from ranwatt_agent.node.calibration.trials import Setting, TrialRunner
 from ranwatt_common.actions import Action
-from ranwatt_common.knobs.clocks import CLOCKS
+from ranwatt_common.knobs import CLOCKS
 from ranwatt_common.messages import Setup
 from ranwatt_common.radio.carrier import LINKS
 

@@ -7,7 +7,7 @@ from typing import Final
 import numpy as np
 
 from ranwatt_agent.node.calibration.trials import Setting
-from ranwatt_common.knobs.clocks import CLOCKS
+from ranwatt_common.knobs import CLOCKS
 from ranwatt_common.messages import Report, Setup
 from ranwatt_common.radio.capacity import Array, LinkCapacity, capacities, columns_of
 from ranwatt_common.radio.carrier import LINKS

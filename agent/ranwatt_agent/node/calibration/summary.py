@@ -8,7 +8,7 @@ from ranwatt_agent.node.calibration.effects import Effect, mean
 from ranwatt_agent.node.calibration.experiment import KnobCalibration
 from ranwatt_agent.node.calibration.treatment import Treatment
 from ranwatt_agent.node.calibration.verdict import verdict
-from ranwatt_common.knobs.clocks import CLOCKS
+from ranwatt_common.knobs import CLOCKS
 from ranwatt_common.radio.carrier import LINKS
 
 _COLUMNS: Final = {

@@ -12,7 +12,7 @@ from ranwatt_agent.node.stations.kpi.aggregation import IDLE_BPS
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.guard import Trouble
-from ranwatt_common.knobs.clocks import CLOCKS
+from ranwatt_common.knobs import CLOCKS
 from ranwatt_common.messages import Report, Ruler
 from ranwatt_common.radio.carrier import Carrier
 

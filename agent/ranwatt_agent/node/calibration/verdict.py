@@ -6,7 +6,7 @@ from ranwatt_agent.node.calibration.default_goal import SPEED_SHARE, TX_POWER_LO
 from ranwatt_agent.node.calibration.effects import Effect, mean
 from ranwatt_agent.node.calibration.experiment import KnobCalibration
 from ranwatt_agent.node.calibration.trials import measured_w
-from ranwatt_common.knobs.clocks import CLOCKS
+from ranwatt_common.knobs import CLOCKS
 
 _UNKNOWN: Final = "calibrate cannot tell what the default goal would save"
 _DOCTOR: Final = "`ranwatt-agent doctor --config FILE`"

@@ -9,6 +9,7 @@ from typing import Final, NamedTuple, Protocol
 
 from ranwatt_agent.node.meters.meter import PowerReading
 from ranwatt_common.errors import RanwattError
+from ranwatt_common.problem_log import ProblemLog
 
 log = logging.getLogger(__name__)
 
@@ -77,10 +78,14 @@ class PolledMeter(PushedMeter):
         self._latest_w = self._carried_w = math.nan
         self._measured_s: float | None = None
         self._span_s: float | None = None
-        self.complaint: str | None = None
-        """Why the last attempt gave no reading."""
+        self._problem = ProblemLog(log, "the meter gives no reading: ", "the meter is back")
         self._thread = threading.Thread(target=self._poll, name="meter", daemon=True)
         self._thread.start()
+
+    @property
+    def complaint(self) -> str | None:
+        """Why the last poll of the meter gave no reading, or ``None`` if it gave one."""
+        return self._problem.text
 
     def read(self) -> PowerReading | None:
         with self._lock:
@@ -114,11 +119,7 @@ class PolledMeter(PushedMeter):
                     self._take(sample)
             except (RanwattError, OSError) as error:
                 complaint = str(error)
-            if complaint and not self.complaint:
-                log.warning("the meter gives no reading: %s", complaint)
-            elif self.complaint and not complaint:
-                log.info("the meter is back")
-            self.complaint = complaint
+            self._problem.note(complaint, key="no reading")
             self._closed.wait(started_s + self._interval_s - time.monotonic())
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Final, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from ranwatt_agent.linux.events import DEFAULT_EVENTS
 from ranwatt_agent.linux.machine import Machine, format_cpus
@@ -12,7 +12,7 @@ from ranwatt_agent.profiler.campaign.labels import BASELINE, campaign_label, spe
 from ranwatt_agent.profiler.campaign.ranges import SearchTable
 from ranwatt_agent.profiler.campaign.sweep import Command, Context, Corunner, Sweep, make_sampling
 from ranwatt_agent.profiler.counters.cycles import Cycles
-from ranwatt_common.config_file import load_toml
+from ranwatt_common.config_file import Table, load_toml
 
 PLACEHOLDER: Final = "{input}"
 _SAMPLING_KEYS: Final = ("kernel", "interval_s", "timeout_s", "duration_s", "per_thread", "per_cpu", "cycles")
@@ -29,7 +29,7 @@ def _named(inputs: object) -> object:
 Events = Annotated[list[str], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)]
 
 
-class Campaign(BaseModel, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False):
+class Campaign(Table, coerce_numbers_to_str=True, frozen=True):
     """A campaign file's content. ``docs/guides/profiling.md`` describes each key."""
 
     command: Command

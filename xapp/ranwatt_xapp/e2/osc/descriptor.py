@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from typing import Any, Final
 
-from ranwatt_common.transport import split_address
+from ranwatt_common.addresses import split_address
 from ranwatt_xapp.e2.config import RicConfig
 from ranwatt_xapp.e2.osc.platform import APP_NAME
 from ranwatt_xapp.e2.osc.rmr import MAX_FRAME_BYTES

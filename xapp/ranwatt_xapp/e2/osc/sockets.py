@@ -13,9 +13,9 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, Final, NamedTuple
 
+from ranwatt_common.addresses import is_loopback, split_address
 from ranwatt_common.callers import Untrusted, check_client
 from ranwatt_common.errors import RanwattError
-from ranwatt_common.transport import is_loopback, split_address
 from ranwatt_xapp.e2.codec import WireError
 from ranwatt_xapp.e2.osc import rmr
 

@@ -5,7 +5,7 @@ from collections.abc import Container
 import numpy as np
 
 from ranwatt_common.actions import ActionSpace
-from ranwatt_common.knobs.clocks import CLOCKS
+from ranwatt_common.knobs import CLOCKS
 from ranwatt_xapp.policy.gp import Curve, Inputs, Term
 from ranwatt_xapp.policy.numerics import Array
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from ranwatt_common.actions import MAX_MCS, Action
-from ranwatt_common.knobs.clocks import CLOCKS
+from ranwatt_common.knobs import CLOCKS
 from ranwatt_common.messages import MAX_CQI
 from ranwatt_xapp.policy.base import RECALL_PERIODS
 from ranwatt_xapp.policy.gp import Curve, Inputs, OnlineGP, Records, Term

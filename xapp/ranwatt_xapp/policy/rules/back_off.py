@@ -7,8 +7,7 @@ from typing import Final
 
 from ranwatt_common.actions import Action
 from ranwatt_common.guard.departures import FLOWING_BPS, Departures
-from ranwatt_common.knobs import knob_spec
-from ranwatt_common.knobs.clocks import CLOCKS
+from ranwatt_common.knobs import CLOCKS, knob_spec
 from ranwatt_common.messages import Report, Ruler, Setup
 from ranwatt_xapp.policy.rules.base import Limit
 from ranwatt_xapp.policy.rules.coverage import MAX_STEP_DOWN_DB

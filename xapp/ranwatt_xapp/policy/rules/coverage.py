@@ -5,7 +5,7 @@ from typing import Final
 
 from ranwatt_common.actions import Action
 from ranwatt_common.guard.departures import Departures
-from ranwatt_common.knobs.clocks import CLOCKS
+from ranwatt_common.knobs import CLOCKS
 from ranwatt_common.messages import Setup
 from ranwatt_xapp.policy.models.channel import LEAST_SNR_DB, Channel
 from ranwatt_xapp.policy.numerics import OUTLIER_SIGMAS

@@ -16,8 +16,8 @@ from ranwatt_agent.node.stations.console import Console
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_agent.node.stations.kpi.snapshot import Snapshot
 from ranwatt_agent.node.stations.records import MAX_RECORD_BYTES
+from ranwatt_common.addresses import split_address
 from ranwatt_common.errors import RanwattError
-from ranwatt_common.transport import split_address
 
 REPLY_TIMEOUT_S: Final = 2.0
 _MAX_DATAGRAM_BYTES: Final = 1 << 16
