@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import pytest
 
 from ranwatt_agent.node import xapp_stream
-from ranwatt_agent.node.telemetry import TelemetryServer
+from ranwatt_agent.node.telemetry.server import TelemetryServer
 from ranwatt_common.addresses import split_address
 from ranwatt_common.errors import RanwattError
 from ranwatt_xapp.e2.host_agent import Agent

@@ -29,7 +29,7 @@ Address = Annotated[str, AfterValidator(_checked_address)]
 Percent = Annotated[int, Field(ge=0, le=100, strict=True)]
 
 
-class Table(BaseModel):
+class SettingsTable(BaseModel):
     """A table of a settings file. It refuses unknown keys and numbers that are not finite, and is frozen."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)

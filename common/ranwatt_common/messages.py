@@ -36,7 +36,7 @@ class Measured:
     """The version of the store that brought its column. Older stores are migrated by this alone."""
 
 
-class Ruler(StrEnum):
+class ActionSource(StrEnum):
     """Who chose the action that a period ran under."""
 
     XAPP = "xapp"
@@ -193,7 +193,7 @@ class Report:
     end_unix_ms: Annotated[int | None, Measured((0, 253_402_300_799_000))] = None  # To the end of 9999.
     duration_ms: Annotated[int | None, Measured((1, 10 * MAX_PERIOD_MS))] = None
     ruled_by: Annotated[str | None, Measured(since=2)] = None
-    """A :class:`Ruler`."""
+    """A :class:`ActionSource`."""
     control_sequence: Annotated[int | None, Measured(since=2)] = None
     """Of the Control that was followed."""
     power_span_ms: Annotated[int | None, Measured(since=2)] = None

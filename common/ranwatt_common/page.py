@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, slots=True)
-class Table:
+class PageTable:
     """Text in rows. The first cell of each names the row. Without a header, the cells are prose."""
 
     title: str
@@ -46,7 +46,7 @@ class Picture:
         return base64.b64encode(image.getvalue()).decode()
 
 
-def render(title: str, introduction: str, sections: Sequence[Table | Picture], footer: str = "") -> str:
+def render(title: str, introduction: str, sections: Sequence[PageTable | Picture], footer: str = "") -> str:
     """Return the page, with every text escaped."""
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     return templates.get_template("page.html.jinja").render(

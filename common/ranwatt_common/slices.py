@@ -5,7 +5,7 @@ from typing import Annotated, Final, Self
 
 from pydantic import Field, model_validator
 
-from ranwatt_common.config_file import Percent, Table
+from ranwatt_common.config_file import Percent, SettingsTable
 from ranwatt_common.errors import InputError
 
 PRB_SHARES: Final = tuple(tenths / 10 for tenths in range(2, 11))
@@ -19,7 +19,7 @@ Plmn = Annotated[str, Field(pattern=r"^[0-9]{5,6}$")]
 Sst = Annotated[int, Field(ge=0, le=255, strict=True)]
 
 
-class SliceTable(Table):
+class SliceTable(SettingsTable):
     """A slice's identity, and its shares of the PRBs as the gNB's own configuration sets them.
 
     A gNB cannot be asked for these shares, and each cap overwrites all three, so the user must state them.

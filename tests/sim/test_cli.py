@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from ranwatt_common.errors import InputError, RanwattError
-from ranwatt_common.page import Table
+from ranwatt_common.page import PageTable
 from ranwatt_sim import scenarios
 from ranwatt_sim.cli import app
 from ranwatt_sim.closed_loop import driver
@@ -155,7 +155,9 @@ def test_a_report_does_not_overwrite_the_measurements(sim, tmp_path, option):
 
 
 def test_text_stays_text_in_a_page():
-    assert "<script>" not in render("<script>", "", [Table("", "", ["<script>"], [["<script>", "<script>"]])])
+    assert "<script>" not in render(
+        "<script>", "", [PageTable("", "", ["<script>"], [["<script>", "<script>"]])]
+    )
 
 
 def test_help_loads_no_heavy_library():

@@ -33,8 +33,8 @@ def doctor(
     --config fails; a feature that the host lacks is no failure.
     """
     from ranwatt_agent.node import recovery
-    from ranwatt_agent.node.doctor import check_config
-    from ranwatt_agent.node.host_checks import survey
+    from ranwatt_agent.node.doctor.host import survey
+    from ranwatt_agent.node.doctor.node import check_config
     from ranwatt_agent.profiler.campaign.checkup import check_host
 
     host = connect(context, root)
@@ -45,7 +45,7 @@ def doctor(
     held, left = host.journal.survey()
     if held:
         _report("ok", "in use", held)
-    leftovers = [*filter(None, [left]), *recovery.describe_leftovers(host.journal_folder)]
+    leftovers = [*filter(None, [left]), *recovery.describe_stale_cells(host.journal_folder)]
     for leftover in leftovers:
         _report("FAIL", "left over", leftover, "Run: ranwatt-agent restore")
     if not leftovers:

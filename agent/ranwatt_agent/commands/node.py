@@ -72,7 +72,7 @@ def node(
     from ranwatt_agent.node.period_line import period_line
     from ranwatt_agent.node.stack_station import StackStation
     from ranwatt_agent.node.stations.base_station import Stopped
-    from ranwatt_agent.node.telemetry import TelemetryServer
+    from ranwatt_agent.node.telemetry.server import TelemetryServer
     from ranwatt_common import addresses, transport
     from ranwatt_common.errors import InputError
     from ranwatt_common.undo.journal import default_folder
@@ -106,7 +106,7 @@ def node(
             amplifier=config.amplifier,
             before_change=equipment.before_change,
         )
-        knobs, level = adjustable(loop.cell.setup.actions), equipment.station.knobs.level
+        knobs, station = adjustable(loop.cell.setup.actions), equipment.station
         log.info(
             "%s: %s %s",
             config.cell_id,
@@ -128,7 +128,7 @@ def node(
             elif verbose:
                 # A knob that the stack acknowledges and ignores is still at its baseline.
                 guard = loop.cell.guard
-                levels = {k: guard.baseline[k] if k in guard.ineffective else level(k) for k in knobs}
+                levels = station.knobs.levels | {knob: guard.baseline[knob] for knob in guard.ineffective}
                 print(period_line(period, knobs, levels), flush=True)
 
         def on_silence() -> None:
@@ -226,12 +226,12 @@ def telemetry(
     It is for an xApp that controls the cell through a RIC. Without a [station] table in --config it serves
     power alone. It sets nothing without --accept-clocks, and never the radio.
     """
-    from ranwatt_agent.node.clock_lease import ClockLease
     from ranwatt_agent.node.config import load_config
     from ranwatt_agent.node.equipment import open_equipment
     from ranwatt_agent.node.guarded_cell import GuardedCell
     from ranwatt_agent.node.stations.base_station import Stopped
-    from ranwatt_agent.node.telemetry import TelemetryServer, check_order_exposure
+    from ranwatt_agent.node.telemetry.clock_lease import ClockLease
+    from ranwatt_agent.node.telemetry.server import TelemetryServer, check_order_exposure
     from ranwatt_common.undo.journal import default_folder
 
     config, stop = load_config(config_path), stop_on_signals()

@@ -16,7 +16,7 @@ from ranwatt_agent.linux.machine import parse_cpus
 from ranwatt_agent.linux.rapl import POWERCAP
 from ranwatt_agent.node.meters.amplifier import Amplifier
 from ranwatt_common.actions import MAX_MCS
-from ranwatt_common.config_file import Address, Table, read_toml, validate
+from ranwatt_common.config_file import Address, SettingsTable, read_toml, validate
 from ranwatt_common.errors import InputError
 from ranwatt_common.knobs import CLOCKS, knob_spec
 from ranwatt_common.messages import MAX_PRBS, MAX_RATE_BPS
@@ -53,7 +53,7 @@ Program = Annotated[tuple[str, ...], Field(min_length=1)]
 Rate = Annotated[float, Field(ge=1, le=MAX_RATE_BPS)]
 
 
-class _Station(Table):
+class _Station(SettingsTable):
     pci: int | None = Field(default=None, ge=0, le=1007)
     dl_peak_bps: Rate | None = None
     ul_peak_bps: Rate | None = None
@@ -114,7 +114,7 @@ class GnbConfig(_Station):
         return self
 
 
-class KnobConfig(Table):
+class KnobConfig(SettingsTable):
     model_config = ConfigDict(extra="allow")  # The knob's actuator reads or refuses any other key.
 
     levels: tuple[float, ...] | None = None
@@ -142,7 +142,7 @@ class KnobConfig(Table):
         return bool(self.console or self.program or self.shape)
 
 
-class HostConfig(Table):
+class HostConfig(SettingsTable):
     clocks: Annotated[tuple[Literal["cpu_mhz", "uncore_mhz"], ...], Field(min_length=1)] | None = None
     process: str | None = Field(default=None, min_length=1)
     cpus: Annotated[str, AfterValidator(_cpus)] | None = None
@@ -151,13 +151,13 @@ class HostConfig(Table):
     root: File = Path("/")
 
 
-class RaplConfig(Table):
+class RaplConfig(SettingsTable):
     kind: Literal["rapl"]
     dram: bool = True
     root: File = POWERCAP
 
 
-class _Polled(Table):
+class _Polled(SettingsTable):
     includes_radio: bool = False
     interval_ms: int | None = Field(default=None, ge=10, le=60_000)
 
@@ -181,11 +181,11 @@ class PrometheusConfig(_Polled):
     query: str = Field(min_length=1)
 
 
-class GnbPowerConfig(Table):
+class GnbPowerConfig(SettingsTable):
     kind: Literal["gnb"]
 
 
-class CpuTimeConfig(Table):
+class CpuTimeConfig(SettingsTable):
     kind: Literal["cpu_time"]
     process: str = "srsenb"
     idle_w: float = Field(gt=0)
@@ -199,7 +199,7 @@ MeterConfig = Annotated[
 ]
 
 
-class ActuationConfig(Table):
+class ActuationConfig(SettingsTable):
     """How a cell's knobs are reached. The journal keeps this, so its keys keep their meaning for good."""
 
     cell_id: str

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from ranwatt_agent.node.config import ActuationConfig, GnbConfig, SrsenbConfig
-from ranwatt_agent.node.gnb_deadlines import GnbDeadlines
+from ranwatt_agent.node.local_stack.cpus import StackCpus
+from ranwatt_agent.node.local_stack.gnb_deadlines import GnbDeadlines
 from ranwatt_agent.node.slack.gnb import GnbLatencies
-from ranwatt_agent.node.stack_on_host import StackOnHost
 from ranwatt_agent.node.stations.console import Console
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_agent.node.stations.gnb.feed import WebSocketFeed
@@ -18,7 +18,7 @@ class Connections:
         self.config, station = config, config.station
         self.console: Console | None = None
         self.websocket: WebSocketFeed | None = None
-        self.host = StackOnHost(config) if config.host and station else None
+        self.host = StackCpus(config) if config.host and station else None
         self._deadlines = GnbDeadlines(config)
         self.latencies = GnbLatencies(self._deadlines.get if config.needs_slack else None)
         self.on_restart: Callable[[], None] = lambda: None
@@ -30,11 +30,11 @@ class Connections:
             decoder = GnbDecoder(station.pci, config.period_ms / 1000, self.latencies, config.carrier)
             self.websocket = WebSocketFeed(station.websocket, decoder, lambda: self.on_restart())
 
-    def forget(self) -> None:
+    def invalidate(self) -> None:
         """The stack may have restarted, so what was known of its process no longer holds."""
-        self._deadlines.forget()
+        self._deadlines.invalidate()
         if self.host:
-            self.host.forget()
+            self.host.invalidate()
 
     def close(self) -> None:
         for connection in (self.console, self.websocket, self.host):

@@ -21,6 +21,7 @@ from ranwatt_agent.node.config import (
 )
 from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.knobs import Knobs
+from ranwatt_agent.node.local_stack.process import stack_pid
 from ranwatt_agent.node.meter_identity import meter_id
 from ranwatt_agent.node.meters.cpu_time import CpuTimeMeter
 from ranwatt_agent.node.meters.gpm8213 import Gpm8213
@@ -29,7 +30,6 @@ from ranwatt_agent.node.meters.prometheus import PrometheusQuery
 from ranwatt_agent.node.meters.rapl import RaplMeter
 from ranwatt_agent.node.meters.sampled import PolledMeter
 from ranwatt_agent.node.slack.watch import SrsenbWatch
-from ranwatt_agent.node.stack_process import stack_pid
 from ranwatt_agent.node.stack_station import Feed, NoStation, StackMeter, StackStation
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_agent.node.stations.gnb.feed import UdpFeed
@@ -150,7 +150,7 @@ def open_station(
     declared = replace(knobs.declare(config.initial_safe), meter=config.meter.kind, meter_id=device)
     feed: Feed
     if isinstance(station, SrsenbConfig) and connections.console:
-        feed = SrsenbFeed(station.report, connections.console, station.pci, period_s, knobs.forget)
+        feed = SrsenbFeed(station.report, connections.console, station.pci, period_s, knobs.invalidate)
     elif isinstance(station, GnbConfig) and station.udp:
         feed = UdpFeed(station.udp, GnbDecoder(station.pci, period_s, carrier=config.carrier))
     elif connections.websocket:
@@ -160,7 +160,7 @@ def open_station(
     on_power = meter.take if isinstance(meter, StackMeter) else None
     watch = None
     if isinstance(station, SrsenbConfig) and config.needs_slack:
-        watch = SrsenbWatch(partial(stack_pid, config), config.slot_deadline_us, knobs.reflex.note)
+        watch = SrsenbWatch(partial(stack_pid, config), config.slot_deadline_us, knobs.host.note_slots)
     return StackStation(declared, feed, knobs, stop, on_power, watch)
 
 

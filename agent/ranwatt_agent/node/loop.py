@@ -16,7 +16,7 @@ from ranwatt_agent.node.stations.base_station import BaseStation, Stopped
 from ranwatt_agent.node.xapp_stream import Stream
 from ranwatt_common.actions import Action
 from ranwatt_common.errors import RanwattError
-from ranwatt_common.messages import Control, Report, Ruler
+from ranwatt_common.messages import ActionSource, Control, Report
 from ranwatt_common.problem_log import ProblemLog
 
 log = logging.getLogger(__name__)
@@ -34,12 +34,14 @@ class Period:
     """The newest Control. In lockstep it answers ``report``."""
     action: Action
     """Chosen for the next period. An observing node does not set it."""
-    ruler: Ruler
+    ruler: ActionSource
 
     @property
     def source(self) -> str:
         """Who chose the action, as metrics and the log name it. Before any Control, that is ``baseline``."""
-        return "baseline" if self.ruler is Ruler.FALLBACK and self.control is None else self.ruler.value
+        return (
+            "baseline" if self.ruler is ActionSource.FALLBACK and self.control is None else self.ruler.value
+        )
 
 
 class Node:
@@ -69,7 +71,7 @@ class Node:
         self._xapp, self._tls_dir = xapp, tls_dir
         self._lockstep, self._patience_s = lockstep, patience_s
         self._protect = protect
-        self._ruler = Ruler.FALLBACK
+        self._ruler = ActionSource.FALLBACK
         self._followed: Control | None = None
         self.cell = GuardedCell(
             station,

@@ -60,7 +60,7 @@ class NodeMetrics(Collector):
         flags = {knob: knob in idle for knob in adjustable(cell.setup.actions)}
         yield self._each("setting_without_effect", "Whether the stack ignores the knob.", "knob", flags)
         if not set(CLOCKS).isdisjoint(flags):
-            raises = station.knobs.reflex.raises
+            raises = station.knobs.host.raises
             yield self._one("clock_raises_total", "Times that the node raised the clocks by itself.", raises)
         if self._late_slots is not None:
             yield self._one("late_slots_total", "Slots that missed their deadline.", self._late_slots)

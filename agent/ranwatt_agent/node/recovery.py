@@ -16,7 +16,7 @@ from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.errors import Postponed, Unreached
 from ranwatt_agent.node.knobs import Knobs
 from ranwatt_common.errors import InputError, RanwattError
-from ranwatt_common.undo.journal import Busy, Damaged, Journal, Records, cell_journal, leftovers
+from ranwatt_common.undo.journal import Busy, Damaged, Journal, Records, cell_journal, stale_cells
 from ranwatt_common.undo.watchdog import HANDOVER_S, watchdog
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ SHUTDOWN_S: Final = 8.0
 """A stack that is shutting down may hold its console, unread, for this long. srsenb gives itself 5 s."""
 
 
-def describe_leftovers(folder: Path) -> list[str]:
+def describe_stale_cells(folder: Path) -> list[str]:
     """Return a line for each cell that a dead node may have left off its baseline."""
     cell_ids, unreadable = _survey(folder)
     return [f"cell {cell_id} may be off its baseline" for cell_id in cell_ids] + unreadable
@@ -71,12 +71,12 @@ def in_charge(folder: Path, connections: Connections) -> Iterator[tuple[Knobs, C
         knobs = Knobs(connections)
         record = {"baseline": dict(knobs.baseline.items()), "recipe": recipe}
         if inherited:
-            knobs.forget(everything=True)  # The stack may be down. Each setting will now be sent afresh.
+            knobs.invalidate(everything=True)  # The stack may be down. Each setting will now be sent afresh.
             with contextlib.suppress(RanwattError):
                 knobs.apply(knobs.baseline)
             with contextlib.suppress(RanwattError):  # A full disk must not end this before the restore.
                 journal.write({KIND: record} | _postponed(journal))
-        knobs.pending_undo.append(partial(_retry_postponed, journal))
+        knobs.host.pending_undo.append(partial(_retry_postponed, journal))
         with contextlib.ExitStack() as taken:
             patience_s = 3 * config.period_ms / 1000 + STUCK_S
             knobs.heartbeat = taken.enter_context(
@@ -176,7 +176,7 @@ def _survey(folder: Path) -> tuple[list[str], list[str]]:
     """Return the cells that were left over, and what is wrong with the journals that cannot be read."""
     cell_ids: list[str] = []
     try:
-        for cell_id in leftovers(folder):
+        for cell_id in stale_cells(folder):
             cell_ids.append(cell_id)
     except InputError as error:
         return cell_ids, [str(error)]
@@ -215,5 +215,5 @@ def _undo_settings(record: Mapping[str, Any]) -> None:
     with contextlib.closing(Connections(config)) as connections:
         knobs = Knobs(connections, without=_own_undo())
         knobs.drop_refused()  # What the stack refuses was never off its baseline.
-        knobs.forget(everything=True)
+        knobs.invalidate(everything=True)
         _apply_baseline(knobs, config.cell_id)

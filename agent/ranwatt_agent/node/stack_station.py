@@ -100,7 +100,7 @@ class StackStation:
         began_s, self._began_s = self._began_s, time.monotonic()
         if not snapshots:
             self._aggregator = Aggregator()
-            self.knobs.forget()
+            self.knobs.invalidate()
             self.feed.renew()
             return None
         report = self._aggregator.report(snapshots, self._period_s)
@@ -114,8 +114,8 @@ class StackStation:
         settled = self.knobs.changed_s < (began_s + self._began_s) / 2
         if self.watch:
             report = replace(report, processing=self.watch.take())
-        with self.knobs.reflex.lock:
-            return self.knobs.reflex.end_period(
+        with self.knobs.host.lock:
+            return self.knobs.host.end_period(
                 replace(report, applied=self.knobs.in_force if settled else None)
             )
 
@@ -138,7 +138,9 @@ class StackStation:
                 for snapshot in self.feed.poll(_POLL_S):
                     snapshots.append(snapshot)
                     if not self.watch:
-                        self.knobs.reflex.note(snapshot.processing.peak_share, snapshot.processing.late_slots)
+                        self.knobs.host.note_slots(
+                            snapshot.processing.peak_share, snapshot.processing.late_slots
+                        )
             except InputError:
                 raise
             except (RanwattError, OSError) as error:

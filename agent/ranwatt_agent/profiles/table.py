@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ranwatt_agent.files import replacing
 from ranwatt_agent.profiles.profile import Profile, Run, context_key
 from ranwatt_common.errors import InputError
-from ranwatt_common.tables.reader import Table, as_text, column_name, read_table
+from ranwatt_common.tables.reader import CsvTable, as_text, column_name, read_table
 
 log = logging.getLogger(__name__)
 
@@ -196,7 +196,7 @@ def _read_metadata(path: Path) -> dict[str, Any]:
     )
 
 
-def _read_counters(table: Table) -> tuple[tuple[str, ...], NDArray[np.float64]]:
+def _read_counters(table: CsvTable) -> tuple[tuple[str, ...], NDArray[np.float64]]:
     counters = {}
     for column in table.columns:
         if column in RESERVED:
@@ -212,7 +212,7 @@ def _read_counters(table: Table) -> tuple[tuple[str, ...], NDArray[np.float64]]:
     return tuple(counters), np.column_stack(list(counters.values()))
 
 
-def _rows_by_run(table: Table, *, typed: bool) -> dict[tuple[str, str], list[int]]:
+def _rows_by_run(table: CsvTable, *, typed: bool) -> dict[tuple[str, str], list[int]]:
     contexts = table.texts("context") if "context" in table else [""] * len(table)
     if typed:  # In a table that a person made, Small and small are one context.
         first: dict[frozenset[str], str] = {}
@@ -228,7 +228,7 @@ def _rows_by_run(table: Table, *, typed: bool) -> dict[tuple[str, str], list[int
     return groups
 
 
-def _read_cycles(table: Table, rows: list[int], starts: list[str], ends: list[str]) -> NDArray[np.float64]:
+def _read_cycles(table: CsvTable, rows: list[int], starts: list[str], ends: list[str]) -> NDArray[np.float64]:
     cycles = []
     for row in rows:
         if not starts[row] and not ends[row]:

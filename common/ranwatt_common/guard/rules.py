@@ -13,7 +13,7 @@ from ranwatt_common.guard.effects import EffectCheck
 from ranwatt_common.guard.ordering import moves_away
 from ranwatt_common.guard.slack import SlackRule
 from ranwatt_common.knobs import CLOCKS
-from ranwatt_common.messages import Control, Report, Ruler, Setup
+from ranwatt_common.messages import ActionSource, Control, Report, Setup
 from ranwatt_common.problem_log import ProblemLog
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ class Guard:
         """The knobs that the stack acknowledges and ignores."""
         return self._effects.ineffective
 
-    def follow(self, control: Control | None, *, expired: bool = False) -> Ruler:
+    def follow(self, control: Control | None, *, expired: bool = False) -> ActionSource:
         """Put a Control's action in force if that is safe, and return who chose what is now in force.
 
         The Control's fallback is used instead if the Control has ``expired``, or during a hold after trouble.
@@ -86,14 +86,14 @@ class Guard:
         if control is not None:
             self.fallback = control.fallback
         if self.holding:
-            self.chosen, ruler = self.fallback, Ruler.GUARD
+            self.chosen, ruler = self.fallback, ActionSource.GUARD
         elif control is None or expired:
-            self.chosen, ruler = self.fallback, Ruler.FALLBACK
+            self.chosen, ruler = self.fallback, ActionSource.FALLBACK
         else:
-            self.chosen, ruler = control.action, Ruler.XAPP
+            self.chosen, ruler = control.action, ActionSource.XAPP
         self.set(self.chosen)
         raised = any(self.chosen.more.get(knob, least) < least for knob, least in self._least_clocks.items())
-        return Ruler.GUARD if raised else ruler
+        return ActionSource.GUARD if raised else ruler
 
     def set(self, wanted: Action) -> None:
         """Put ``wanted`` in force, or the fallback if that is being held or ``wanted`` was never declared."""

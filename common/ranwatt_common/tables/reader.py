@@ -51,12 +51,12 @@ def column_name(heading: str) -> str:
 
 
 def as_text(text: str) -> str:
-    """Return a cell that a spreadsheet shows as text and never runs. `Table.texts` undoes this."""
+    """Return a cell that a spreadsheet shows as text and never runs. `CsvTable.texts` undoes this."""
     return f"'{text}" if _FORMULA.match(text) else text
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class CsvTable:
     """The data rows of a CSV file. Columns are named as `column_name` gives them."""
 
     path: Path
@@ -155,7 +155,7 @@ def read_table(
     max_bytes: int = MAX_BYTES,
     key: str | None = None,
     latest: int | None = None,
-) -> Table:
+) -> CsvTable:
     """Read a UTF-8 table whose header names every ``required`` column, and at least one of ``any_of``.
 
     A header with no rows beneath it gives an empty table.
@@ -171,7 +171,7 @@ def read_table(
         return _filled(empty, list(_packed(rows, len(empty.header))))
 
 
-def read_parts(path: Path, required: Collection[str], *, key: str | None = None) -> Iterator[Table]:
+def read_parts(path: Path, required: Collection[str], *, key: str | None = None) -> Iterator[CsvTable]:
     """Yield what :func:`read_table` returns, a few thousand rows at a time. The file may be of any size."""
     with _opened(path, required, (), key) as (empty, rows):
         held: list[_Chunk] = []
@@ -194,7 +194,7 @@ def read_lines(path: Path, file: TextIO, longest: int = MAX_LINE_CHARACTERS) -> 
 @contextlib.contextmanager
 def _opened(
     path: Path, required: Collection[str], any_of: Collection[str], key: str | None
-) -> Iterator[tuple[Table, Iterator[_Row]]]:
+) -> Iterator[tuple[CsvTable, Iterator[_Row]]]:
     """Give the table without its rows, and the rows still to be read."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
@@ -203,7 +203,7 @@ def _opened(
             padded = any(cell != cell.strip() for cell in text.rstrip("\r\n").split(separator))
             exact = key is not None and not padded
             yield (
-                Table(path, separator, header, np.empty(0), np.empty(0, np.int64), key if exact else None),
+                CsvTable(path, separator, header, np.empty(0), np.empty(0, np.int64), key if exact else None),
                 _read_rows(path, read_lines(path, file), line, separator, len(header), skip_spaces=not exact),
             )
     except UnicodeDecodeError:
@@ -212,7 +212,7 @@ def _opened(
         raise InputError(f"{path} is not a CSV table, or a quote in it is never closed: {error}") from None
 
 
-def _filled(empty: Table, chunks: Iterable[_Chunk]) -> Table:
+def _filled(empty: CsvTable, chunks: Iterable[_Chunk]) -> CsvTable:
     cells, lines = zip(*chunks, strict=True)
     return replace(empty, cells=np.concatenate(cells), lines=np.concatenate(lines))
 

@@ -18,7 +18,7 @@ from ranwatt_common.measurements import MEASUREMENTS, PARTS
 from ranwatt_common.messages import Report, Setup
 from ranwatt_common.tables.knob_columns import KNOB_LIST, find_knob_column, knob_columns
 from ranwatt_common.tables.origin import ORIGIN_COLUMNS, Origin
-from ranwatt_common.tables.reader import Table, as_text, read_parts, read_table
+from ranwatt_common.tables.reader import CsvTable, as_text, read_parts, read_table
 from ranwatt_common.tables.report_order import measured_order
 
 _TIMING: Final = ("sequence", "end_unix_ms", "duration_ms")
@@ -167,7 +167,7 @@ def _by_cell(rows: Iterable[Mapping[str, Any]]) -> dict[str, list[Sourced]]:
     return in_order
 
 
-def _check_ids(table: Table, seen: Container[str]) -> None:
+def _check_ids(table: CsvTable, seen: Container[str]) -> None:
     """Refuse a row without an id, and a spreadsheet's total: a lone row that lacks an export's ``run_id``."""
     runs, cell_ids = _read_column(table, "run_id", str), table.texts("cell_id")
     for cell_id, count in Counter(cell_ids).items():
@@ -182,7 +182,7 @@ def _check_ids(table: Table, seen: Container[str]) -> None:
             )
 
 
-def _read_further_knobs(table: Table, prefix: str) -> list[dict[str, float | None]]:
+def _read_further_knobs(table: CsvTable, prefix: str) -> list[dict[str, float | None]]:
     """Return each row's levels of the further knobs, from the columns that have a prefix before the knob."""
     listed = [(text or "").casefold().split() for text in _read_column(table, KNOB_LIST, str)]
     knobs = {knob for row in listed for knob in row}
@@ -200,7 +200,7 @@ def _cell(value: Any) -> Any:
     return int(value) if isinstance(value, bool) else value
 
 
-def _read_column(table: Table, name: str, kind: type) -> list[Any]:
+def _read_column(table: CsvTable, name: str, kind: type) -> list[Any]:
     if name not in table:
         return [None] * len(table)
     if kind is str:

@@ -171,7 +171,7 @@ def _cell_journal(cell_id: str, path: Path) -> Journal:
     return Journal(cell_id, path, path.with_suffix(".lock"), remedy)
 
 
-def leftovers(folder: Path) -> Iterator[str]:
+def stale_cells(folder: Path) -> Iterator[str]:
     """Yield the ids of the cells whose processes died with records in their journals.
 
     :raises InputError: naming the unreadable journals, after yielding the others.

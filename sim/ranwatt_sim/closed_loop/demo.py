@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from ranwatt_common.errors import RanwattError
-from ranwatt_common.page import Picture, Table
+from ranwatt_common.page import PageTable, Picture
 from ranwatt_sim import scenarios
 from ranwatt_sim.closed_loop.driver import Driver
 from ranwatt_sim.episode import Episode, Scenario
@@ -67,7 +67,7 @@ class Demo:
             [*map(str, self._tables()), *([textwrap.fill(MODELLED_WATTS, 100)] if self.hosts else [])]
         )
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[PageTable]:
         radio = figures_table({name: day.figures for name, day in self.days.items()})
         return [radio, hosts_table(self.hosts)] if self.hosts else [radio]
 

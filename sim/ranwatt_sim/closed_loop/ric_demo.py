@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ranwatt_common.errors import RanwattError
-from ranwatt_common.page import Picture, Table
+from ranwatt_common.page import PageTable, Picture
 from ranwatt_sim.closed_loop.demo import Day, fresh_xapp, whole_day
 from ranwatt_sim.closed_loop.driver import PATIENCE_S, Driver
 from ranwatt_sim.episode import Episode, Scenario
@@ -55,10 +55,10 @@ class RicDemo:
         notes = [textwrap.fill(MODELLED_WATTS, 100)] if self.hosts else []
         return "\n\n".join([*map(str, self._tables()), *notes])
 
-    def _tables(self) -> list[Table]:
+    def _tables(self) -> list[PageTable]:
         return [self.table(), hosts_table(self.hosts)] if self.hosts else [self.table()]
 
-    def table(self) -> Table:
+    def table(self) -> PageTable:
         return figures_table({name: day.figures for name, day in self.days.items()})
 
     def html(self) -> str:

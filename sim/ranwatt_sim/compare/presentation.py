@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ranwatt_common.page import Picture, Table
+from ranwatt_common.page import PageTable, Picture
 from ranwatt_sim.compare.baselines import Contender
 from ranwatt_sim.compare.study import SPEED_SHARES, Curves, Results
 from ranwatt_sim.report.page import render
@@ -80,11 +80,11 @@ def to_json(results: Results) -> dict[str, Any]:
     return {"seeds": list(results.plan.seeds), **figures, "by_speed_share": trade_off}
 
 
-def tables(results: Results) -> list[Table]:
+def tables(results: Results) -> list[PageTable]:
     """Return a table for each figure, with scenarios in rows and contenders in columns."""
     contenders = results.plan.contenders
     return [
-        Table(
+        PageTable(
             title,
             note,
             ["", *contenders],

@@ -9,7 +9,7 @@ from ranwatt_common.errors import InputError
 from ranwatt_common.messages import MAX_CQI
 from ranwatt_common.radio.carrier import Carrier
 from ranwatt_common.tables import report_csv
-from ranwatt_common.tables.reader import Table, read_table
+from ranwatt_common.tables.reader import CsvTable, read_table
 from ranwatt_sim.world import phy
 from ranwatt_sim.world.base import Floats
 from ranwatt_xapp.policy.screening import screen
@@ -51,7 +51,7 @@ def read_contexts(path: Path, cell_id: str | None = None) -> tuple[Floats, Float
     return np.column_stack(columns[:2]), np.column_stack(columns[2:])
 
 
-def _from_metrics(table: Table) -> tuple[Floats, Floats, Floats, Floats]:
+def _from_metrics(table: CsvTable) -> tuple[Floats, Floats, Floats, Floats]:
     """Arrivals are the throughput plus the buffer's growth. The UEs' rates add up; their channels average."""
 
     def column(name: str, high: float, low: float = 0.0) -> Floats:
@@ -84,7 +84,7 @@ def _from_metrics(table: Table) -> tuple[Floats, Floats, Floats, Floats]:
     )
 
 
-def _times_and_ues(table: Table) -> tuple[Floats, np.typing.NDArray[np.intp]]:
+def _times_and_ues(table: CsvTable) -> tuple[Floats, np.typing.NDArray[np.intp]]:
     """Return each row's time in Unix ms, and its UE, numbered from 0. A table that names none has one."""
     time_ms = table.numbers("timestamp")
     table.require((time_ms >= 1e11) & (time_ms <= 1e14), "timestamp", "a Unix time in milliseconds")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranwatt_common.errors import InputError
-from ranwatt_common.tables.reader import Table, read_table
+from ranwatt_common.tables.reader import CsvTable, read_table
 from ranwatt_sim.world.base import Floats
 from ranwatt_sim.world.phy import PRBS
 
@@ -101,7 +101,7 @@ def read_rows(path: Path) -> Rows:
     return Rows(**values)
 
 
-def _check_conditions(table: Table, worked: NDArray[np.bool_]) -> None:
+def _check_conditions(table: CsvTable, worked: NDArray[np.bool_]) -> None:
     """Refuse a table whose own columns say that it was not measured as the simulator assumes."""
     if "cpu_platform" in table:
         texts = np.array([text.casefold() for text in table.texts("cpu_platform")])

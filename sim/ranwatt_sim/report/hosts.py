@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Final
 
-from ranwatt_common.page import Table
+from ranwatt_common.page import PageTable
 from ranwatt_sim.episode import Scenario
 from ranwatt_sim.evaluation.clock_score import ClockBaselines, package_w
 from ranwatt_sim.report.text import figure_text
@@ -45,12 +45,12 @@ def host_figures(scenario: Scenario, truths: Sequence[Truth]) -> HostFigures:
     return dict(zip(_WAYS, map(figures, runs), strict=True))
 
 
-def hosts_table(hosts: Mapping[str, HostFigures]) -> Table:
+def hosts_table(hosts: Mapping[str, HostFigures]) -> PageTable:
     rows = []
     for host, ways in hosts.items():
         rows.append([host.capitalize(), *[""] * len(_COLUMNS)])
         for way, label in _WAYS.items():
             rows.append([f"  {label}", *(figure_text(key, ways[way][key]) for key in _COLUMNS)])
-    return Table(
+    return PageTable(
         "The host's clocks, on a stock stack with RAPL alone", MODELLED_WATTS, ["", *_COLUMNS.values()], rows
     )

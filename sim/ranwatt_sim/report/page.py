@@ -12,5 +12,5 @@ _FOOTER: Final = (
 )
 
 
-def render(title: str, introduction: str, sections: Sequence[page.Table | page.Picture]) -> str:
+def render(title: str, introduction: str, sections: Sequence[page.PageTable | page.Picture]) -> str:
     return page.render(title, introduction, sections, _FOOTER)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Final
 
-from ranwatt_common.page import Table
+from ranwatt_common.page import PageTable
 
 _LABELS: Final = {
     "periods": "Periods",
@@ -29,12 +29,12 @@ def figure_text(key: str, value: float | None) -> str:
     return "n/a" if value is None else f"{value:z.1f} %" if key.endswith("percent") else f"{value:,}"
 
 
-def figures_table(cells: Mapping[str, Mapping[str, float | None]]) -> Table:
+def figures_table(cells: Mapping[str, Mapping[str, float | None]]) -> PageTable:
     """Return each cell's :func:`ranwatt_sim.evaluation.score.summary` as a column."""
     shown = set(_LABELS).intersection(*cells.values())
     if "speed_kept_percent" in shown:  # Files wait, so even a very slow cell delivers nearly all their bits.
         shown.remove("traffic_served_percent")
-    return Table(
+    return PageTable(
         "Against the same cell uncontrolled",
         "Both savings are shares of the whole cell's energy. A CPU meter such as RAPL sees only the host's.",
         ["", *cells],

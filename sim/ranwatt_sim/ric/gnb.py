@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Final, NamedTuple
 
-from ranwatt_agent.node.clock_lease import ClockLease
-from ranwatt_agent.node.telemetry import TelemetryServer
+from ranwatt_agent.node.telemetry.clock_lease import ClockLease
+from ranwatt_agent.node.telemetry.server import TelemetryServer
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Report
 from ranwatt_sim.episode import Scenario

@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 
 from ranwatt_agent.cli import app
 from ranwatt_agent.linux.tasks import threads
-from ranwatt_agent.node import doctor as node_doctor
 from ranwatt_agent.node import recovery
+from ranwatt_agent.node.doctor import node as node_doctor
 from ranwatt_agent.node.findings import Finding
 from ranwatt_agent.profiler.campaign.host import ProfilingHost
 from ranwatt_common.errors import RanwattError

@@ -5,11 +5,11 @@ import os
 import grpc
 import pytest
 
-from ranwatt_agent.node.clock_lease import ClockLease
 from ranwatt_agent.node.config import load_config
 from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.knobs import Knobs, adjustable
-from ranwatt_agent.node.telemetry import TelemetryServer, check_order_exposure
+from ranwatt_agent.node.telemetry.clock_lease import ClockLease
+from ranwatt_agent.node.telemetry.server import TelemetryServer, check_order_exposure
 from ranwatt_common import callers, transport
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.errors import InputError, RanwattError

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from ranwatt_agent.node import stack_station as stack_module
-from ranwatt_agent.node.doctor import check_config
+from ranwatt_agent.node.doctor.node import check_config
 from ranwatt_agent.node.meters.meter import PowerReading
 from ranwatt_agent.node.meters.sampled import PolledMeter
 from ranwatt_sim.emulators.meter import WallMeter

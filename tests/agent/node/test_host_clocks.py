@@ -14,14 +14,14 @@ from ranwatt_agent.linux.machine import Machine
 from ranwatt_agent.node import recovery
 from ranwatt_agent.node.config import load_config
 from ranwatt_agent.node.connections import Connections
-from ranwatt_agent.node.doctor import check_config
+from ranwatt_agent.node.doctor.host import survey
+from ranwatt_agent.node.doctor.node import check_config
 from ranwatt_agent.node.equipment import open_equipment
 from ranwatt_agent.node.errors import NotRunning, Refused
-from ranwatt_agent.node.host_checks import survey
 from ranwatt_agent.node.knobs import Knobs
+from ranwatt_agent.node.local_stack.process import stack_pid
 from ranwatt_agent.node.slack.gnb import GnbLatencies
 from ranwatt_agent.node.slack.gnb_config import Deadlines
-from ranwatt_agent.node.stack_process import stack_pid
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.messages import Processing, Report
@@ -71,7 +71,7 @@ def equipment(tmp_path, journal, host, gnb):
     with open_equipment(config, journal, threading.Event(), control=True) as opened:
         opened.await_station()
         opened.before_change()
-        eventually(lambda: opened.station.measure() and opened.station.knobs.reflex.allows_lowering)
+        eventually(lambda: opened.station.measure() and opened.station.knobs.host.allows_lowering)
         yield opened
 
 
@@ -80,8 +80,8 @@ def slow(knobs):
 
 
 def lower(knobs):
-    knobs.reflex.end_period(Report(0))
-    knobs.reflex.note(0.2)
+    knobs.host.end_period(Report(0))
+    knobs.host.note_slots(0.2)
     knobs.apply(slow(knobs))
 
 
@@ -147,13 +147,13 @@ def test_a_cap_that_failed_keeps_the_clock_up(equipment, host, monkeypatch):
 def test_short_slack_raises_the_clock_at_once_and_until_the_period_ends(equipment, host):
     knobs = equipment.station.knobs
     knobs.apply(slow(knobs))
-    knobs.reflex.note(0.9)
+    knobs.host.note_slots(0.9)
     assert host.read(CAP) == "1200000"
-    knobs.reflex.note(0.97)
-    knobs.reflex.note(0.2)
+    knobs.host.note_slots(0.97)
+    knobs.host.note_slots(0.2)
     knobs.apply(slow(knobs))
     assert host.read(CAP) == "3000000"
-    assert knobs.reflex.end_period(Report(0, knobs.in_force)).applied == slow(knobs)
+    assert knobs.host.end_period(Report(0, knobs.in_force)).applied == slow(knobs)
     knobs.apply(slow(knobs))
     assert host.read(CAP) == "1200000"
 
@@ -161,22 +161,22 @@ def test_short_slack_raises_the_clock_at_once_and_until_the_period_ends(equipmen
 def test_after_a_late_slot_the_clock_stays_up_until_slots_are_on_time_again(equipment, host):
     knobs = equipment.station.knobs
     knobs.apply(slow(knobs))
-    knobs.reflex.note(0.55, late_slots=1)
-    knobs.reflex.end_period(Report(0))
+    knobs.host.note_slots(0.55, late_slots=1)
+    knobs.host.end_period(Report(0))
     knobs.apply(slow(knobs))
     assert host.read(CAP) == "3000000"
-    knobs.reflex.note(0.55, late_slots=0)
+    knobs.host.note_slots(0.55, late_slots=0)
     knobs.apply(slow(knobs))
     assert host.read(CAP) == "1200000"
 
 
 @pytest.mark.parametrize(("peak_us", "late_slots"), [(None, 0), (1990.0, 0), (400.0, 1)])
-def test_the_gnbs_own_figures_set_the_reflex_off(equipment, host, gnb, peak_us, late_slots):
+def test_the_gnbs_own_figures_trigger_the_deadline_guard(equipment, host, gnb, peak_us, late_slots):
     station = equipment.station
     station.apply(slow(station.knobs))
     assert host.read(CAP) == "1200000"
     gnb.peak_us, gnb.late_slots = peak_us, late_slots
-    eventually(lambda: station.measure() and station.knobs.reflex.raises)
+    eventually(lambda: station.measure() and station.knobs.host.raises)
     assert host.read(CAP) == "3000000"
 
 
@@ -253,7 +253,7 @@ def process(pid, name, cpus, parent=1):
 def test_a_stack_without_a_node_keeps_the_clocks_that_it_shares_up(
     equipment, host, monkeypatch, other, given_up
 ):
-    monkeypatch.setattr("ranwatt_agent.node.stack_on_host.RESCAN_S", 0)
+    monkeypatch.setattr("ranwatt_agent.node.local_stack.cpus.RESCAN_S", 0)
     station = equipment.station
     station.apply(slow(station.knobs).with_levels({"uncore_mhz": 1000}))
     install(host.root, process(7, "gnb", "1") | other)
@@ -278,7 +278,7 @@ def test_the_cap_follows_a_stack_that_restarts_on_another_core(tmp_path, journal
             stack.callback(running.kill)
             os.sched_setaffinity(running.pid, {cpu})
             knobs = knobs or stack.enter_context(in_charge(path, journal))
-            knobs.forget()
+            knobs.invalidate()
             knobs.read_back()
             lower(knobs)
             caps.append([host.read(CAP.replace("1", policy)) for policy in "01"])
@@ -312,7 +312,7 @@ def test_a_node_starts_while_a_capped_cpu_is_offline_and_restores_it_later(
         with in_charge(path, journal):
             pass
     assert bool(recovery.restore(journal)) == (returns == "before restore")
-    assert (settings(host), recovery.describe_leftovers(journal)) == (before, [])
+    assert (settings(host), recovery.describe_stale_cells(journal)) == (before, [])
 
 
 def test_a_stored_journal_with_clocks_is_restored(tmp_path, journal, host, monkeypatch):
@@ -332,7 +332,7 @@ def test_a_stuck_node_s_cell_is_restored_and_then_controlled_again(tmp_path, jou
         lower(knobs)
         eventually(lambda: (host.read(CAP), gnb.stage.action.dl_airtime) == ("3000000", 1))
         knobs.read_back()
-        assert (knobs.level("cpu_mhz"), knobs.level("dl_airtime"), knobs.given_up) == (3000, None, [])
+        assert (knobs.levels["cpu_mhz"], knobs.levels["dl_airtime"], knobs.given_up) == (3000, None, [])
         lower(knobs)
         assert (host.read(CAP), gnb.stage.action.dl_airtime) == ("1200000", 0.5)
 

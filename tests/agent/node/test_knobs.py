@@ -12,7 +12,7 @@ from ranwatt_agent.node import Node, recovery
 from ranwatt_agent.node.actuators.actuator import BUILT_IN
 from ranwatt_agent.node.config import load_config
 from ranwatt_agent.node.connections import Connections
-from ranwatt_agent.node.doctor import check_config
+from ranwatt_agent.node.doctor.node import check_config
 from ranwatt_agent.node.equipment import open_equipment
 from ranwatt_agent.node.knobs import Knobs
 from ranwatt_common.knobs import _specs, knob_spec
@@ -105,7 +105,7 @@ def test_one_new_module_gives_a_node_a_new_knob(antennas, journal, closing):
         )
     assert (xapp.setups[0].actions.more, xapp.setups[0].baseline) == ({"antennas": (1, 2, 4)}, usual)
     assert (knob_spec("antennas").high, seen, device.read_text()) == (8, ["4"], "2")
-    assert recovery.describe_leftovers(journal) == []
+    assert recovery.describe_stale_cells(journal) == []
 
 
 @pytest.mark.parametrize("by", ["restore", "the next node"])
@@ -121,7 +121,7 @@ def test_an_actuator_s_own_record_outlives_a_crash(antennas, journal, closing, b
     else:
         with recovery.in_charge(journal, connections) as (knobs, _):
             assert knobs.baseline["antennas"] == 2
-    assert (device.read_text(), recovery.describe_leftovers(journal)) == ("2", [])
+    assert (device.read_text(), recovery.describe_stale_cells(journal)) == ("2", [])
 
 
 def test_a_level_that_something_else_changed_is_not_credited(antennas, closing):

@@ -2,13 +2,13 @@ import pytest
 
 from ranwatt_agent.node.loop import Period
 from ranwatt_agent.node.period_line import period_line
-from ranwatt_common.messages import Link, Processing, Report, Ruler
+from ranwatt_common.messages import ActionSource, Link, Processing, Report
 from tests.agent.node.rigs import BASELINE
 
 ASKED = BASELINE.with_levels({"cpu_mhz": 800.0})
 
 
-def line(report, in_force=None, ruler=Ruler.XAPP):
+def line(report, in_force=None, ruler=ActionSource.XAPP):
     return period_line(Period(report, None, ASKED, ruler), ["cpu_mhz"], in_force)
 
 
@@ -25,5 +25,5 @@ def test_traffic_that_was_only_admitted_is_not_called_the_offered_traffic():
     ("level", "shown"), [(800, "800"), (3000, "3000 [asked for 800]"), (None, "? [asked for 800]")]
 )
 def test_the_level_that_holds_is_printed(level, shown):
-    printed = line(Report(1, processing=Processing(0.55, 0.2, 3)), {"cpu_mhz": level}, Ruler.GUARD)
+    printed = line(Report(1, processing=Processing(0.55, 0.2, 3)), {"cpu_mhz": level}, ActionSource.GUARD)
     assert printed.endswith(f"slowest slot 55%, 3 late slot(s) | set cpu_mhz={shown} (guard)")

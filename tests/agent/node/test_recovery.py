@@ -22,7 +22,9 @@ def crash(journal, config, action):
     with contextlib.closing(Connections(config)) as connections:
         with recovery.in_charge(journal, connections) as (knobs, before_change):
             before_change()
-            assert recovery.describe_leftovers(journal) == recovery.restore(journal) == []  # Its node lives.
+            assert (
+                recovery.describe_stale_cells(journal) == recovery.restore(journal) == []
+            )  # Its node lives.
             files = {path: path.read_bytes() for path in journal.rglob("*.*")}
         for path, content in files.items():
             path.write_bytes(content)
@@ -32,13 +34,13 @@ def crash(journal, config, action):
 def test_restore_undoes_what_a_crash_left(tmp_path, journal, closing):
     gnb = closing(PosedGnb())
     crash(journal, load_config(write_config(tmp_path, gnb.table(), RAPL)), NARROW)
-    assert (gnb.stage.action, recovery.describe_leftovers(journal)) == (
+    assert (gnb.stage.action, recovery.describe_stale_cells(journal)) == (
         NARROW,
         ["cell lab may be off its baseline"],
     )
     done = subprocess.run([AGENT, "restore", "--root", tmp_path], capture_output=True, text=True)
     assert "cell lab is back at its baseline" in done.stdout
-    assert (gnb.stage.action, recovery.describe_leftovers(journal)) == (BASELINE, [])
+    assert (gnb.stage.action, recovery.describe_stale_cells(journal)) == (BASELINE, [])
 
 
 @pytest.mark.parametrize("edit", ["", "prbs = 51"])
@@ -72,8 +74,8 @@ def test_a_stack_that_is_slow_to_shut_down_is_no_failure(tmp_path, journal, clos
     connections.console.send = send_and_see_it_end
     with recovery.in_charge(journal, connections) as (knobs, before_change):
         before_change()
-        knobs.forget(everything=True)
-    assert (deaf.closed, recovery.describe_leftovers(journal)) == (True, [])
+        knobs.invalidate(everything=True)
+    assert (deaf.closed, recovery.describe_stale_cells(journal)) == (True, [])
 
 
 def test_a_restore_that_fails_keeps_the_entry(tmp_path, journal):
@@ -110,7 +112,7 @@ def test_restore_gets_past_an_emptied_journal(tmp_path, journal, closing):
     crash(journal, load_config(write_config(tmp_path, gnb.table(), RAPL)), NARROW)
     next(journal.rglob("*.json")).write_text("")
     done = subprocess.run([AGENT, "restore", "--root", tmp_path], capture_output=True, text=True)
-    assert (done.returncode, gnb.stage.action, recovery.describe_leftovers(journal)) == (0, BASELINE, [])
+    assert (done.returncode, gnb.stage.action, recovery.describe_stale_cells(journal)) == (0, BASELINE, [])
 
 
 def test_a_node_restores_the_configured_baseline_when_all_of_the_journal_is_lost(tmp_path, journal, closing):
@@ -120,11 +122,11 @@ def test_a_node_restores_the_configured_baseline_when_all_of_the_journal_is_lost
         path.write_text("")
     with contextlib.closing(Connections(config)) as connections, recovery.in_charge(journal, connections):
         assert gnb.stage.action == BASELINE
-    assert recovery.describe_leftovers(journal) == []
+    assert recovery.describe_stale_cells(journal) == []
 
 
 def test_a_journal_that_cannot_be_read_is_listed_with_its_remedy(journal):
     (journal / "cells").mkdir(parents=True)
     (journal / "cells/0.json").write_text("")
-    [line] = recovery.describe_leftovers(journal)
+    [line] = recovery.describe_stale_cells(journal)
     assert line.startswith(f"{journal}/cells/0.json is damaged: start the cell's node")

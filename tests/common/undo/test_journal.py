@@ -4,7 +4,7 @@ import os
 import pytest
 
 from ranwatt_common.errors import InputError, RanwattError
-from ranwatt_common.undo.journal import Busy, cell_journal, leftovers
+from ranwatt_common.undo.journal import Busy, cell_journal, stale_cells
 
 CELL, RECORD = "../a cell/é", {"levels": [1, 2]}
 
@@ -19,12 +19,12 @@ def journal(tmp_path):
 
 def test_a_record_is_left_over_only_once_its_owner_has_gone(tmp_path, journal):
     with journal.hold():
-        assert list(leftovers(tmp_path)) == []
+        assert list(stale_cells(tmp_path)) == []
         with pytest.raises(Busy, match="in use by another"):
             cell_journal(tmp_path, CELL).hold()
-    assert list(leftovers(tmp_path)) == [CELL]
+    assert list(stale_cells(tmp_path)) == [CELL]
     journal.drop("fan")
-    assert list(leftovers(tmp_path)) == []
+    assert list(stale_cells(tmp_path)) == []
 
 
 def test_records_are_undone_newest_first_and_those_that_fail_stay(journal):
@@ -50,7 +50,7 @@ def test_a_damaged_journal_is_read_from_its_spare_or_else_named(tmp_path, journa
 
 def test_a_damaged_journal_does_not_keep_other_cells_from_being_restored(tmp_path, journal):
     (tmp_path / "cells/0.json").write_text("")  # It sorts first.
-    cell_ids = leftovers(tmp_path)
+    cell_ids = stale_cells(tmp_path)
     assert next(cell_ids) == CELL
     with pytest.raises(InputError, match=r"0\.json is damaged"):
         next(cell_ids)

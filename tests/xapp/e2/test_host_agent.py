@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from ranwatt_agent.node.telemetry import TelemetryServer
+from ranwatt_agent.node.telemetry.server import TelemetryServer
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.messages import Report, Setup

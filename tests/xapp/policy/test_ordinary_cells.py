@@ -8,7 +8,7 @@ import pytest
 from benchmarks.population.cell import Cell, download_speed
 from benchmarks.population.judge import ALL, judge_cap, judge_clocks, judge_save, run
 from benchmarks.population.traits import Host, Traits
-from ranwatt_common.messages import Link, Report, Ruler
+from ranwatt_common.messages import ActionSource, Link, Report
 from ranwatt_xapp.policy import Cap, Save, Settings, make_policy
 from ranwatt_xapp.policy.constraints import CONSTRAINTS, Constraint, Priority
 
@@ -154,7 +154,9 @@ def test_a_users_switch_that_cost_the_traffic_is_not_tried_again_soon(sign):
         action = policy.decide().action
         overruled = sign == "guard" and levels[-1:] == [0]
         action = setup.uncontrolled if overruled else action
-        report = replace(cell.step(action)[0], ruled_by=Ruler.GUARD if overruled else Ruler.XAPP)
+        report = replace(
+            cell.step(action)[0], ruled_by=ActionSource.GUARD if overruled else ActionSource.XAPP
+        )
         if not action["radio"]:
             report = replace(report, power_w=report.power_w - 3)
             if sign == "ue lost":

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ranwatt_common.actions import KNOBS, Action
 from ranwatt_common.measurements import MEASUREMENTS
-from ranwatt_common.messages import Ruler, Setup
+from ranwatt_common.messages import ActionSource, Setup
 from ranwatt_common.radio.carrier import LINKS as LINKS
 from ranwatt_common.radio.speed import SpeedEstimates
 from ranwatt_common.tables.origin import ORIGIN_COLUMNS, Origin
@@ -40,7 +40,7 @@ _in_columns: Final = itemgetter(*_COLUMNS)
 _carrier_of: Final = itemgetter(*CARRIER)
 _COLUMN_OF_PATH: Final = {each.path: each.column for each in MEASUREMENTS}
 _REGIME_CODES: Final[dict[str | None, int]] = {regime: code for code, regime in enumerate(Regime)}
-_REGIME_OF_RULER: Final = {Ruler.FALLBACK: Regime.FALLBACK, Ruler.GUARD: Regime.GUARD}
+_REGIME_OF_RULER: Final = {ActionSource.FALLBACK: Regime.FALLBACK, ActionSource.GUARD: Regime.GUARD}
 
 
 @dataclass(frozen=True, eq=False)

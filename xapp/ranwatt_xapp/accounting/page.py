@@ -8,7 +8,7 @@ from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from ranwatt_common.measurements import PROCESSING
-from ranwatt_common.page import Picture, Table, render
+from ranwatt_common.page import PageTable, Picture, render
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.summary import Summary
 from ranwatt_xapp.accounting.total import Total
@@ -27,10 +27,10 @@ _INTRODUCTION: Final = (
 
 def render_page(cells: Iterable[tuple[Summary, Figure | None]], total: Total | None = None) -> str:
     """Return the page for some cells, each with its :func:`plot` if it has one."""
-    sections: list[Table | Picture] = [Table("Total", "", (), describe_total(total))] if total else []
+    sections: list[PageTable | Picture] = [PageTable("Total", "", (), describe_total(total))] if total else []
     for summary, figure in cells:
         note = "" if figure else "For this cell's plots, ask for it with --cell."
-        sections.append(Table(summary.cell_id, note, (), list(describe(summary))))
+        sections.append(PageTable(summary.cell_id, note, (), list(describe(summary))))
         if figure:
             sections.append(Picture(f"{summary.cell_id} over time", "", figure))
     return render("ranwatt energy report", _INTRODUCTION, sections)

@@ -8,16 +8,20 @@ from typing import Final, NamedTuple
 
 from ranwatt_common.actions import Action
 from ranwatt_common.guard.compliance import Compliance
-from ranwatt_common.messages import Report, Ruler, Setup
+from ranwatt_common.messages import ActionSource, Report, Setup
 from ranwatt_xapp import defaults
 from ranwatt_xapp.store.records import PeriodPlan, Regime
 
 _KEPT_CONTROLS: Final = 16  # Several times as many as pass while one is valid.
-_RULERS: Final = {Regime.CONTROLLED: Ruler.XAPP, Regime.FALLBACK: Ruler.FALLBACK, Regime.GUARD: Ruler.GUARD}
+_RULERS: Final = {
+    Regime.CONTROLLED: ActionSource.XAPP,
+    Regime.FALLBACK: ActionSource.FALLBACK,
+    Regime.GUARD: ActionSource.GUARD,
+}
 _OVERRULED: Final[dict[str | None, Regime]] = {
-    Ruler.OPERATOR: Regime.PAUSED,
-    Ruler.FALLBACK: Regime.FALLBACK,
-    Ruler.GUARD: Regime.GUARD,
+    ActionSource.OPERATOR: Regime.PAUSED,
+    ActionSource.FALLBACK: Regime.FALLBACK,
+    ActionSource.GUARD: Regime.GUARD,
 }
 
 
@@ -35,7 +39,7 @@ class Attribution(NamedTuple):
 
     plan: PeriodPlan | None
     """With the regime that really held. ``None`` if it was an earlier process's."""
-    ruler: Ruler
+    ruler: ActionSource
     """The xApp only if the period followed the policy's latest choices."""
     missed: Sequence[str] = ()
     """The knobs that were not where the node was to put them."""
@@ -76,17 +80,17 @@ class Attributor:
         """
         latest = self._sent[0]
         if self._observed:
-            return Attribution(latest.plan, Ruler.OPERATOR)
+            return Attribution(latest.plan, ActionSource.OPERATOR)
         if report.ruled_by and (overruled := self.overruled(report)):
-            return Attribution(overruled, Ruler(report.ruled_by))
+            return Attribution(overruled, ActionSource(report.ruled_by))
 
         age = 0
         if report.control_sequence is not None:
             ages = (age for age, sent in enumerate(self._sent) if report.control_sequence in sent.sequences)
             if (age := next(ages, -1)) < 0:
-                return Attribution(None, Ruler.FALLBACK)
+                return Attribution(None, ActionSource.FALLBACK)
         plan = self._sent[age].plan
-        ruler = _RULERS.get(plan.regime, Ruler.OPERATOR) if age < 2 else Ruler.FALLBACK
+        ruler = _RULERS.get(plan.regime, ActionSource.OPERATOR) if age < 2 else ActionSource.FALLBACK
         if report.applied is None:
             return Attribution(plan, ruler)
         # A node may take a period to apply a setting, so the Control before counts too.
@@ -99,10 +103,12 @@ class Attributor:
             excused = backlog or received_s < latest.at_s or self._has_obeyed
             plan = replace(plan, regime=Regime.FALLBACK) if ignored else recent[-1].plan
             if ignored and excused:
-                return Attribution(plan, Ruler.FALLBACK)
+                return Attribution(plan, ActionSource.FALLBACK)
         if (
             len(recent) == 1
         ):  # The first Control may have come too late for its period, or for all of a backlog.
-            return Attribution(None, Ruler.FALLBACK) if backlog and ignored else Attribution(plan, ruler)
+            return (
+                Attribution(None, ActionSource.FALLBACK) if backlog and ignored else Attribution(plan, ruler)
+            )
         self.compliance.count(ignored)
         return Attribution(plan, ruler, ignored)

@@ -15,7 +15,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.messages import Report
 from ranwatt_common.problem_log import ProblemLog
-from ranwatt_common.undo.journal import cell_journal, leftovers
+from ranwatt_common.undo.journal import cell_journal, stale_cells
 from ranwatt_common.undo.watchdog import Heartbeat, watchdog
 from ranwatt_xapp.app import XApp
 from ranwatt_xapp.e2.codec import WireError, e2ap
@@ -84,7 +84,7 @@ class RicClient:
             )
             stack.callback(self._deregister)
             stack.callback(self._stop_nodes)
-            left = list(leftovers(folder))
+            left = list(stale_cells(folder))
             for name in dict.fromkeys([*config.nodes, *left]):
                 self._add(name)
             for name in left:

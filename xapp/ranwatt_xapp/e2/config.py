@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from ranwatt_common.actions import MAX_LEVELS_PER_KNOB, MAX_MCS, ActionSpace
 from ranwatt_common.addresses import is_loopback, split_address
-from ranwatt_common.config_file import Address, Table, read_toml, validate
+from ranwatt_common.config_file import Address, SettingsTable, read_toml, validate
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import MAX_ID_LENGTH, MAX_PERIOD_MS, MAX_PRBS, MAX_RATE_BPS, Setup
 from ranwatt_common.slices import PRB_SHARES, SliceTable, check_prb_shares
@@ -20,7 +20,7 @@ NodeName = Annotated[str, Field(pattern=rf"^[!-~]{{1,{MAX_MEID_BYTES}}}$")]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 
 
-class NodeConfig(Table):
+class NodeConfig(SettingsTable):
     cell_id: str | None = Field(default=None, min_length=1, max_length=MAX_ID_LENGTH)
     agent: Address | None = None
     agent_tls: Path | None = None
@@ -71,7 +71,7 @@ class NodeConfig(Table):
         return Setup(self.cell_id or name, actions, period_ms, self.prbs, self.dl_peak_bps, self.ul_peak_bps)
 
 
-class RicConfig(Table):
+class RicConfig(SettingsTable):
     """The keys are described in ``docs/guides/e2.md``."""
 
     e2mgr: Address = "127.0.0.1:3800"

@@ -14,7 +14,7 @@ from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.guard import Guard
 from ranwatt_common.guard.effects import airtime_cap_holds
 from ranwatt_common.guard.ordering import in_stages
-from ranwatt_common.messages import Control, Report, Ruler
+from ranwatt_common.messages import ActionSource, Control, Report
 from ranwatt_common.slices import NARROWEST_PRBS
 from ranwatt_common.undo.journal import Journal
 from ranwatt_xapp.e2.clocks import HostClocks
@@ -63,7 +63,7 @@ class Steering:
         self._cap: Cap | None = None
         self._leftover: Cap | None = None
         self._kept: Cap | None = None
-        self._ruler = Ruler.XAPP
+        self._ruler = ActionSource.XAPP
         self._warned_of_least = False
         self._period = self._failures = self._rest_until = 0
         self._unanswered: float | None = None
@@ -160,7 +160,7 @@ class Steering:
         backing_off = self._period < self._rest_until and control.action != control.fallback
         self._clocks.valid_for_ms = control.valid_for_ms
         ruler = self.guard.follow(control, expired=backing_off)
-        self._ruler = Ruler.GUARD if backing_off else ruler
+        self._ruler = ActionSource.GUARD if backing_off else ruler
         self._clocks.renew()
 
     def end(self, *, silent: bool, connected: bool) -> None:
@@ -182,7 +182,7 @@ class Steering:
         elif self.guard.fallback != self.guard.baseline and not (self._leftover or self._deaths):
             self._kept = self._cap
         self._cap = self._leftover = self._unanswered = None
-        self._ruler = Ruler.GUARD if self._kept else Ruler.XAPP
+        self._ruler = ActionSource.GUARD if self._kept else ActionSource.XAPP
 
     def release(self) -> None:
         """Make the baseline the fallback, as the xApp stops, and lift a cap that was kept for it."""

@@ -8,11 +8,11 @@ from ranwatt_common.actions import Action
 from ranwatt_common.errors import InputError
 from ranwatt_common.knobs import knob_spec
 from ranwatt_common.measurements import MEASUREMENTS
-from ranwatt_common.messages import MAX_POWER_W, Report, Ruler
+from ranwatt_common.messages import MAX_POWER_W, ActionSource, Report
 
 _RANGES: Final = tuple((each.path, *each.spec.possible) for each in MEASUREMENTS if each.spec.possible)
 _read_ranged: Final = attrgetter(*(path for path, _, _ in _RANGES))
-_RULERS: Final = frozenset(Ruler)
+_RULERS: Final = frozenset(ActionSource)
 _ESSENTIAL: Final = ("cqi_mean", "arrivals_bps", "throughput_bps")
 
 

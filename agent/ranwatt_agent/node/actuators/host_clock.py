@@ -18,7 +18,7 @@ from ranwatt_agent.node.config import ActuationConfig
 from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.errors import GivenUp, NotRunning, Postponed, Refused
 from ranwatt_agent.node.findings import Finding
-from ranwatt_agent.node.stack_on_host import StackOnHost
+from ranwatt_agent.node.local_stack.cpus import StackCpus
 from ranwatt_common.actions import MAX_LEVELS_PER_KNOB
 from ranwatt_common.errors import InputError
 
@@ -35,7 +35,7 @@ class HostClock(RecordedActuator):
     reports, and again whenever the stack moves.
     """
 
-    def __init__(self, knob: str, config: ActuationConfig, stack: StackOnHost) -> None:
+    def __init__(self, knob: str, config: ActuationConfig, stack: StackCpus) -> None:
         self.knob, self._config, self._stack, self._machine = knob, config, stack, stack.machine
         self._keep: Callable[[Mapping[str, Any]], None] | None = None
         self._elsewhere: str | None = None

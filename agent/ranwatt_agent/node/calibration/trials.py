@@ -13,7 +13,7 @@ from ranwatt_common.actions import Action
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.guard import Trouble
 from ranwatt_common.knobs import CLOCKS
-from ranwatt_common.messages import Report, Ruler
+from ranwatt_common.messages import ActionSource, Report
 from ranwatt_common.radio.carrier import Carrier
 
 log = logging.getLogger(__name__)
@@ -108,7 +108,7 @@ class TrialRunner:
         for _ in range(_MAX_SILENT_PERIODS):
             held = self._cell.guard.holding
             if report := self._cell.measure():
-                report = replace(report, ruled_by=Ruler.GUARD if held else Ruler.OPERATOR)
+                report = replace(report, ruled_by=ActionSource.GUARD if held else ActionSource.OPERATOR)
                 self.reports.append(report)
                 self.refresh.note(measured_w(report))
                 if self._on_report:

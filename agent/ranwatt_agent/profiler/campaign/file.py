@@ -12,7 +12,7 @@ from ranwatt_agent.profiler.campaign.labels import BASELINE, campaign_label, spe
 from ranwatt_agent.profiler.campaign.ranges import SearchTable
 from ranwatt_agent.profiler.campaign.sweep import Command, Context, Corunner, Sweep, make_sampling
 from ranwatt_agent.profiler.counters.cycles import Cycles
-from ranwatt_common.config_file import Table, load_toml
+from ranwatt_common.config_file import SettingsTable, load_toml
 
 PLACEHOLDER: Final = "{input}"
 _SAMPLING_KEYS: Final = ("kernel", "interval_s", "timeout_s", "duration_s", "per_thread", "per_cpu", "cycles")
@@ -29,7 +29,7 @@ def _named(inputs: object) -> object:
 Events = Annotated[list[str], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)]
 
 
-class Campaign(Table, coerce_numbers_to_str=True, frozen=True):
+class Campaign(SettingsTable, coerce_numbers_to_str=True, frozen=True):
     """A campaign file's content. ``docs/guides/profiling.md`` describes each key."""
 
     command: Command

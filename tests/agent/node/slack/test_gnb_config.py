@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ranwatt_agent.node.config import load_config
-from ranwatt_agent.node.gnb_deadlines import GnbDeadlines
+from ranwatt_agent.node.local_stack.gnb_deadlines import GnbDeadlines
 from ranwatt_agent.node.slack.gnb_config import Deadlines, config_files, read_deadlines, stated_deadlines
 from ranwatt_common.errors import InputError, RanwattError
 from tests.agent.node.rigs import write_config

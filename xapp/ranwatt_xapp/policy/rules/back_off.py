@@ -8,7 +8,7 @@ from typing import Final
 from ranwatt_common.actions import Action
 from ranwatt_common.guard.departures import FLOWING_BPS, Departures
 from ranwatt_common.knobs import CLOCKS, knob_spec
-from ranwatt_common.messages import Report, Ruler, Setup
+from ranwatt_common.messages import ActionSource, Report, Setup
 from ranwatt_xapp.policy.rules.base import Limit
 from ranwatt_xapp.policy.rules.coverage import MAX_STEP_DOWN_DB
 
@@ -37,10 +37,12 @@ class BackOff:
     def observe(self, report: Report, applied: Action) -> None:
         self._period += 1
         harmed = self.departures.review(report, applied) or self._collapsed(report, applied)
-        if report.ruled_by == Ruler.GUARD and self._recent:  # The node saw harm, and has already undone it.
+        if (
+            report.ruled_by == ActionSource.GUARD and self._recent
+        ):  # The node saw harm, and has already undone it.
             before, earlier = self._recent[-1]
             moved = any(level != before[knob] for knob, level in applied.items() if knob not in CLOCKS)
-            harmed = harmed or (moved and earlier.ruled_by != Ruler.GUARD)
+            harmed = harmed or (moved and earlier.ruled_by != ActionSource.GUARD)
         if (
             len(self._recent) == SUSPECT_PERIODS
             and not harmed

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ranwatt_common.actions import Action
 from ranwatt_common.guard.compliance import Compliance
-from ranwatt_common.messages import Report, Ruler, Setup
+from ranwatt_common.messages import ActionSource, Report, Setup
 from ranwatt_xapp.policy.models.cell import CellModel
 from ranwatt_xapp.policy.rules.base import Limit
 
@@ -42,7 +42,7 @@ class StuckKnobs:
         return {knob: self.asked[-1][knob] for knob in self._compliance.ignored}
 
     def observe(self, report: Report) -> None:
-        ruled = bool(self.asked) and report.ruled_by in (None, Ruler.XAPP) and not self._observed
+        ruled = bool(self.asked) and report.ruled_by in (None, ActionSource.XAPP) and not self._observed
         if report.applied is not None:
             self.applied = report.applied
             if ruled:

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from ranwatt_agent.node.config import load_config
-from ranwatt_agent.node.doctor import check_config
+from ranwatt_agent.node.doctor.node import check_config
 from ranwatt_agent.node.equipment import open_equipment
 from ranwatt_agent.node.stations.saved import read_reports
 from tests.agent.node.rigs import AGENT, DATA, PosedSrsenb, write_config

@@ -10,8 +10,8 @@ from pathlib import Path
 from ranwatt_agent.linux.tasks import start_ticks
 from ranwatt_agent.node.config import ActuationConfig, HostConfig
 from ranwatt_agent.node.errors import NotRunning
+from ranwatt_agent.node.local_stack.process import stack_cpus, stack_pid
 from ranwatt_agent.node.slack.gnb_config import Deadlines, config_files, read_deadlines, stated_deadlines
-from ranwatt_agent.node.stack_process import stack_cpus, stack_pid
 from ranwatt_common.errors import InputError, RanwattError
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class GnbDeadlines:
             self._known = found
         return self._known
 
-    def forget(self) -> None:
+    def invalidate(self) -> None:
         """The gNB may have restarted, with another config."""
         self._known = None
 

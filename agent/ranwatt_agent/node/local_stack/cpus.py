@@ -8,13 +8,13 @@ from ranwatt_agent.linux.clocks.neighbours import CpuClaims, running_stacks
 from ranwatt_agent.linux.machine import Machine, format_cpus
 from ranwatt_agent.node.config import ActuationConfig
 from ranwatt_agent.node.errors import NotRunning
-from ranwatt_agent.node.stack_process import stack_cpus
+from ranwatt_agent.node.local_stack.process import stack_cpus
 
 RESCAN_S: Final = 3.0
 """A look at every process of the host takes tens of milliseconds, so it is not made in each period."""
 
 
-class StackOnHost:
+class StackCpus:
     """All the clocks of one node share this. Making it touches nothing."""
 
     def __init__(self, config: ActuationConfig) -> None:
@@ -46,7 +46,7 @@ class StackOnHost:
     def claim(self) -> frozenset[int]:
         """Return the stack's CPUs, and from now on tell the host's other nodes that it depends on them."""
         self._claims = self._claims or CpuClaims(self.machine)
-        self.forget()
+        self.invalidate()
         return self.cpus()
 
     def neighbour(self, clocked_cpus: frozenset[int]) -> str | None:
@@ -64,7 +64,7 @@ class StackOnHost:
             "A lower clock could make that one's slots late, and this node would not see it"
         )
 
-    def forget(self) -> None:
+    def invalidate(self) -> None:
         """The stack may have restarted, on other CPUs."""
         self._scanned_s = -math.inf
 

@@ -8,11 +8,11 @@ from typing import Final
 
 from ranwatt_agent.node.config import Config, GnbConfig, SrsenbConfig, load_config
 from ranwatt_agent.node.connections import Connections
+from ranwatt_agent.node.doctor.host import check_slack
+from ranwatt_agent.node.doctor.meter import check_meter
 from ranwatt_agent.node.equipment import launches_srsenb, open_meter, open_station
 from ranwatt_agent.node.findings import Finding, find_program
-from ranwatt_agent.node.host_checks import check_slack
 from ranwatt_agent.node.knobs import Knobs, adjustable
-from ranwatt_agent.node.meter_check import check_meter
 from ranwatt_agent.node.meters.meter import PowerMeter
 from ranwatt_agent.node.stack_station import StackStation
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder

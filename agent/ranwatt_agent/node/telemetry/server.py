@@ -7,7 +7,7 @@ from typing import Final
 
 import grpc
 
-from ranwatt_agent.node.clock_lease import ClockLease
+from ranwatt_agent.node.telemetry.clock_lease import ClockLease
 from ranwatt_common import addresses, transport, wire
 from ranwatt_common.callers import XAPP_ACCOUNT, check_client, peer_address, peer_uris
 from ranwatt_common.errors import InputError, RanwattError
