@@ -1,1 +1,1 @@
-"""What the xApp and the host agent both need."""
+"""The code that both the xApp and the host agent use."""

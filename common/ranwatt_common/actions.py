@@ -12,10 +12,10 @@ from ranwatt_common.errors import InputError
 from ranwatt_common.knobs import knob_spec
 
 KNOBS: Final = ("tx_power_db", "dl_mcs", "dl_airtime", "ul_mcs", "ul_airtime")
-"""The five that every cell has. Any others are in ``more``."""
-_five: Final = attrgetter(*KNOBS)
+"""The five radio knobs that every cell has. A cell's extra knobs are in an action's ``more``."""
+_radio_levels: Final = attrgetter(*KNOBS)
 _WHOLE: Final = tuple(knob for knob in KNOBS if knob_spec(knob).whole)
-"""Their levels are integers, in Python as on the wire."""
+"""The radio knobs whose levels are integers, in Python as in the gRPC messages."""
 MAX_MCS: Final = int(knob_spec("dl_mcs").high)
 """The highest MCS index of any LTE or NR table. A cap at this level limits nothing."""
 MAX_LEVELS_PER_KNOB: Final = 32
@@ -25,26 +25,26 @@ T = TypeVar("T")
 
 
 class _ByName(dict[str, T]):
-    """A mapping in the order of its names, which can be hashed and so must not be changed."""
+    """A hashable mapping that is sorted by knob name. It must not be changed once it is built."""
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(tuple(self.items()))
 
 
 class _ByKnob(Generic[T]):
-    """Something for each knob: five in fields of their own, and the rest in ``more``."""
+    """Holds a value for each knob: the radio knobs' in fields, and the extra knobs' in ``more``."""
 
     __slots__ = ()
     more: Mapping[str, T]
 
     @property
     def knobs(self) -> tuple[str, ...]:
-        """The five, and then the others by name."""
+        """The names of the five radio knobs, followed by those of the extra knobs in alphabetical order."""
         return (*KNOBS, *self.more) if self.more else KNOBS
 
     def levels(self) -> tuple[T, ...]:
-        """Return what each of :attr:`knobs` has."""
-        return (*_five(self), *self.more.values())
+        """Return each knob's value, in the order of :attr:`knobs`."""
+        return (*_radio_levels(self), *self.more.values())
 
     def items(self) -> Iterator[tuple[str, T]]:
         return zip(self.knobs, self.levels(), strict=True)
@@ -58,10 +58,10 @@ class Action(_ByKnob[float]):
     """One level for each knob. MCS and airtime are caps: the scheduler may use less."""
 
     tx_power_db: float
-    """Relative to the cell's nominal power, so 0 or below."""
+    """The downlink's TX power in dB relative to the cell's nominal power, so 0 or below."""
     dl_mcs: int
     dl_airtime: float
-    """Share of the link's radio resources, 0 to 1."""
+    """The share of the downlink's radio resources that the scheduler may use, from 0 to 1."""
     ul_mcs: int
     ul_airtime: float
     more: Mapping[str, float] = _ByName()
@@ -75,10 +75,10 @@ class Action(_ByKnob[float]):
 
     @classmethod
     def of(cls, levels: Mapping[str, float]) -> Self:
-        """Return the action with these levels by knob."""
+        """Build an action from a mapping of each knob's name to its level."""
         more: dict[str, Any] = {k: (int if knob_spec(k).whole else float)(v) for k, v in levels.items()}
-        five = [more.pop(knob) for knob in KNOBS]
-        return cls(*five, more)  # type: ignore[call-arg]
+        radio = [more.pop(knob) for knob in KNOBS]
+        return cls(*radio, more)  # type: ignore[call-arg]
 
     def with_levels(self, levels: Mapping[str, float]) -> Self:
         """Return a copy in which some knobs are at other levels."""
@@ -87,7 +87,7 @@ class Action(_ByKnob[float]):
 
 @dataclass(frozen=True)
 class ActionSpace(_ByKnob[tuple[float, ...]]):
-    """The levels that a node can really set, ascending. A knob with one level is fixed.
+    """The levels that a node can set for each knob, in ascending order. A knob with one level is fixed.
 
     :raises InputError: starting with the name of the knob whose levels are unusable.
     """
@@ -98,7 +98,7 @@ class ActionSpace(_ByKnob[tuple[float, ...]]):
     ul_mcs: tuple[int, ...]
     ul_airtime: tuple[float, ...]
     shared_airtime: bool = False
-    """One cap serves both links, so the two airtimes are always equal."""
+    """Whether one airtime cap serves both links, so that the two airtimes are always equal."""
     more: Mapping[str, tuple[float, ...]] = _ByName()
 
     def __post_init__(self) -> None:
@@ -130,35 +130,35 @@ class ActionSpace(_ByKnob[tuple[float, ...]]):
 
     @property
     def tied(self) -> Mapping[str, str]:
-        """The knobs that only follow another, each with the one that it follows."""
+        """Maps each knob that always has another knob's level to the name of that other knob."""
         return {"ul_airtime": "dl_airtime"} if self.shared_airtime else {}
 
     @property
     def free(self) -> dict[str, tuple[float, ...]]:
-        """The levels of each knob that follows no other."""
+        """The levels of each knob that can be chosen by itself, which leaves out the tied knobs."""
         return {knob: levels for knob, levels in self.items() if knob not in self.tied}
 
     @cached_property
     def size(self) -> int:
-        """The number of actions."""
+        """The number of distinct actions in this space."""
         return math.prod(map(len, self.free.values()))
 
     @cached_property
     def highest(self) -> Action:
-        """Every knob at its highest level."""
+        """The action that has every knob at its highest level."""
         return Action.of({knob: levels[-1] for knob, levels in self.items()})
 
     @property
     def lowest(self) -> Action:
-        """Every knob at its lowest level."""
+        """The action that has every knob at its lowest level."""
         return Action.of({knob: levels[0] for knob, levels in self.items()})
 
     def complete(self, free: Mapping[str, float]) -> Action:
-        """Return the action with these levels for the :attr:`free` knobs."""
+        """Build a whole action from the levels of the :attr:`free` knobs, by copying them to tied knobs."""
         return Action.of({knob: free[self.tied.get(knob, knob)] for knob in self.knobs})
 
     def nearest(self, action: Action) -> Action:
-        """Return the closest action of this space, knob by knob. A knob that it lacks is at its last."""
+        """Round each knob to this space's nearest level. A knob missing from ``action`` gets its highest."""
         if action in self:
             return action
         wanted = dict(self.highest.items()) | dict(action.items())

@@ -27,7 +27,7 @@ def is_loopback(address: str) -> bool:
 
 
 def check_exposure(address: str, *, allowed: bool) -> None:
-    """Refuse an address beyond loopback, unless TLS or an explicit flag has ``allowed`` it."""
+    """Refuse to listen on an address other than loopback, unless TLS or ``--insecure`` has allowed it."""
     if not (is_loopback(address) or allowed):
         raise InputError(f"{address} is reachable from other hosts: give --tls DIR, or --insecure")
 

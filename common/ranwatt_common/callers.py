@@ -1,4 +1,4 @@
-"""Who is at the other end of a connection: the names in a certificate, or a user of this host.
+"""Identifies the other end of a connection, by the names in its certificate or by its user on this host.
 
 Any user of a host can listen on a free loopback port, or connect to one. So without TLS each end looks the
 other's socket up in the kernel's tables, and goes on only if it belongs to a user that it trusts.
@@ -26,9 +26,9 @@ from ranwatt_common.errors import RanwattError
 
 AGENT_ACCOUNT: Final = "ranwatt"
 XAPP_ACCOUNT: Final = "ranwatt-xapp"
-"""The two users under which the systemd units run."""
+"""The user under which the xApp's systemd unit runs. ``AGENT_ACCOUNT`` is the user of the agent's units."""
 TRUSTED_USERS: Final = "RANWATT_TRUSTED_USERS"
-"""The environment variable with further users' names or uids, separated by commas."""
+"""The environment variable that lists more users to trust, as names or uids separated by commas."""
 
 _TABLES: Final = (Path("/proc/self/net/tcp"), Path("/proc/self/net/tcp6"))
 
@@ -41,14 +41,14 @@ class Untrusted(RanwattError):
 
 
 class _SocketTables:
-    """Reading the tables takes the kernel about 10 ms, so callers that arrive together share one reading."""
+    """Reads the kernel's tables of TCP sockets. A read takes about 10 ms, so concurrent callers share one."""
 
     def __init__(self) -> None:
         self._lock, self._read_s = threading.Lock(), -math.inf
         self._lines: list[str] = []
 
     def lines(self) -> list[str]:
-        """Return the lines of a reading that began after this call did."""
+        """Return the lines of the kernel's TCP socket tables, as read no earlier than this call began."""
         asked_s = time.monotonic()
         with self._lock:
             if self._read_s <= asked_s:
@@ -71,7 +71,7 @@ def peer_uris(context: _Context) -> list[str]:
 
 
 def is_root_or_own_user(peer: str, server_port: int) -> bool:
-    """Tell whether a caller may give orders without TLS. One that cannot be found may not."""
+    """Return whether root or this process's user owns a client's socket. An unknown socket gives false."""
     uids = owners(peer, server_port)
     return bool(uids) and uids <= {0, os.geteuid()}
 
@@ -80,7 +80,7 @@ def check_client(peer: str, server_port: int, account: str | None = None) -> Non
     """Refuse a client on this host unless a trusted user runs it.
 
     :param account: the service account under which such a client is expected.
-    :raises RanwattError: :class:`Untrusted`, or a plain one if the client's socket is no longer open.
+    :raises RanwattError: if the client's socket has closed, or as :class:`Untrusted` for another user.
     """
     _check(owners(peer, server_port), account, "the client", "the server")
 
@@ -119,7 +119,7 @@ def _check(uids: set[int], account: str | None, other: str, checker: str) -> Non
 
 
 def _trusted_uids(account: str | None) -> set[int]:
-    """Return root, this process's user, whoever started it with sudo, the account, and the listed users."""
+    """Return the uids of root, this user, the sudo caller, ``account`` and ``RANWATT_TRUSTED_USERS``."""
     uids, listed = {0, os.geteuid()}, os.environ.get(TRUSTED_USERS, "").replace(",", " ").split()
     for user in filter(None, (os.environ.get("SUDO_UID"), account, *listed)):
         with contextlib.suppress(KeyError):  # This host has no such user.
@@ -150,7 +150,7 @@ def _open_sockets(port: int) -> Iterator[tuple[tuple[_Host, int], tuple[_Host, i
 
 
 def _endpoint(text: str) -> tuple[_Host, int]:
-    """Read ``0100007F:C383``, whose address is printed as 32-bit words in the host's byte order."""
+    """Parse an address and port of ``/proc/net/tcp``, such as ``0100007F:C383`` for 127.0.0.1:50051."""
     address, port = text.split(":")
     words = struct.iter_unpack(">I", bytes.fromhex(address))
     return _unmapped(ip_address(b"".join(struct.pack("=I", *word) for word in words))), int(port, 16)

@@ -1,4 +1,4 @@
-"""What the three commands share: results on stdout, logs and errors on stderr."""
+"""The options, logging and error handling that ranwatt's three command-line programs share."""
 
 import logging
 import os
@@ -33,7 +33,7 @@ def _print_version(wanted: bool) -> None:
 
 
 def make_app(summary: str) -> typer.Typer:
-    """Return an empty command with ``--version`` and plain-text help."""
+    """Return a Typer application with ``--version`` and plain-text help, and no subcommands yet."""
     app = typer.Typer(
         no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
     )
@@ -50,7 +50,7 @@ def make_app(summary: str) -> typer.Typer:
 
 
 def _printable_lines(text: str) -> str:
-    """Indent every line but the first, so that none can pass for a message of its own."""
+    """Escape control characters, and indent later lines so that none looks like a log message of its own."""
     first, *others = map(printable, text.split("\n"))
     return "\n".join([first, *(line if line.startswith(" ") else f"  {line}" for line in others)])
 
@@ -78,7 +78,7 @@ def run(app: typer.Typer) -> None:
 
 
 def stop_on_signals() -> threading.Event:
-    """Return an event that Ctrl-C, SIGTERM and a closed terminal set, in place of ending the process."""
+    """Return an event that Ctrl-C, SIGTERM or a closed terminal will set, instead of ending the process."""
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Respect nohup.

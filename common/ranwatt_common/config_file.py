@@ -36,7 +36,7 @@ class SettingsTable(BaseModel):
 
 
 def load_toml(path: Path, model: type[Model]) -> Model:
-    """:raises InputError: naming the file, and the line or each key that is unusable."""
+    """Read a TOML file into ``model``. An :class:`InputError` names the file, and each bad line or key."""
     return validate(model, read_toml(path), f"{path}: ")
 
 
@@ -44,7 +44,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, so it is no config file")
+        raise InputError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, which is too large for a config file")
     try:
         return tomllib.loads(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
@@ -52,7 +52,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def validate(model: type[Model], values: object, where: str, context: object = None) -> Model:
-    """:raises InputError: starting with ``where``, and naming each key that is unusable."""
+    """Check ``values`` against ``model``. An :class:`InputError` names each bad key after ``where``."""
     try:
         return model.model_validate(values, context=context)
     except ValidationError as error:
@@ -79,14 +79,14 @@ def _explain(model: type[BaseModel], problem: Mapping[str, Any]) -> str:
 
 
 def _settings(table: Any) -> dict[str, Any]:
-    """Return the type of each of a table's keys. Anything but a table has none."""
+    """Return the type of each key of a settings model or dataclass, and no keys for any other type."""
     if not (is_dataclass(table) or hasattr(table, "model_fields")):
         return {}
     return {name: each.annotation for name, each in inspect.signature(table).parameters.items()}
 
 
 def _options(hint: Any) -> list[Any]:
-    """Return the types that a value may have, besides ``None``."""
+    """Return the types that a type hint allows, with unions flattened and ``None`` left out."""
     if get_origin(hint) is Annotated:
         return _options(get_args(hint)[0])
     if get_origin(hint) in (Union, UnionType):

@@ -1,4 +1,4 @@
-"""Every scalar field of a Report, as data. Screening, CSV, the store and the metrics iterate over these."""
+"""Lists every scalar field of a Report, for screening, CSV files, the store and the metrics to loop over."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
@@ -11,23 +11,23 @@ PARTS: Final[dict[str, tuple[type, str]]] = {
     "uplink": (Link, "ul"),
     "processing": (Processing, "processing"),
 }
-"""The fields of Report that hold further fields: each one's type, and the prefix of its columns."""
+"""The nested records of a Report, by field name: each record's type, and the prefix of its columns."""
 
 
 @dataclass(frozen=True, slots=True)
 class Measurement:
-    """One field of a Report, or of one of its :data:`PARTS`."""
+    """Describes one scalar field of a Report, or of a record that is nested in a Report."""
 
     part: str | None
     name: str
     column: str
-    """In the store and the export, such as ``dl_cqi_mean``."""
+    """The field's column in the store and in exported CSV files, such as ``dl_cqi_mean``."""
     kind: type
     spec: Measured
 
     @property
     def path(self) -> str:
-        """Such as ``downlink.cqi_mean``."""
+        """The field's attribute path from a Report, such as ``downlink.cqi_mean``."""
         return f"{self.part}.{self.name}" if self.part else self.name
 
     def read(self, report: Report) -> Any:
@@ -37,7 +37,7 @@ class Measurement:
 def _measurements(part: str | None, record: Any, prefix: str) -> Iterator[Measurement]:
     for field in fields(record):
         hint, spec = get_args(field.type) if get_origin(field.type) is Annotated else (field.type, Measured())
-        kind = next(iter(get_args(hint)), hint)  # Without its "| None".
+        kind = next(iter(get_args(hint)), hint)  # The type without its "| None".
         if kind in (int, float, bool, str):
             yield Measurement(part, field.name, prefix + field.name, kind, spec)
 

@@ -1,4 +1,4 @@
-"""The messages of ``e2.proto`` as plain values. Throughout, ``None`` is unknown; it is not zero."""
+"""The messages of ``e2.proto`` as plain Python values. ``None`` always means unknown, and never zero."""
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -23,17 +23,17 @@ _SLOT_SHARES: Final = (0, 1e6)  # A stalled stack overruns its slot by any facto
 
 @dataclass(frozen=True, slots=True)
 class Measured:
-    """What is known of a field of :class:`Report` or of its parts. Its unit ends its name."""
+    """Metadata for one measured field of a :class:`Report`: its valid range, metric and store version."""
 
     possible: tuple[float, float] | None = None
-    """A value outside this range is treated as unknown."""
+    """The field's lowest and highest valid value. A value outside this range is treated as unknown."""
     metric: str | None = None
-    """Its Prometheus gauge, after ``ranwatt_``."""
+    """The name of the field's Prometheus gauge, without the prefix ``ranwatt_``."""
     meaning: str = ""
     metric_scale: float = 1.0
-    """Prometheus wants base units, such as bytes for bits."""
+    """The factor that converts the field to its gauge's base unit, such as 1/8 from bits to bytes."""
     since: int = 1
-    """The version of the store that brought its column. Older stores are migrated by this alone."""
+    """The store version that added the field's column. Older stores are migrated by this number."""
 
 
 class ActionSource(StrEnum):
@@ -41,15 +41,15 @@ class ActionSource(StrEnum):
 
     XAPP = "xapp"
     FALLBACK = "fallback"
-    """No Control was valid: the last had expired, or none had come."""
+    """The node used its fallback, because the last Control had expired or none had come yet."""
     GUARD = "guard"
     OPERATOR = "operator"
-    """A pause, a block left uncontrolled, or a calibration."""
+    """An operator overrode the policy: by a pause, a trial's uncontrolled block or a calibration."""
 
 
 @dataclass(frozen=True, slots=True)
 class Setup:
-    """What a node declares about its cell.
+    """What a node declares about its cell when it connects to the xApp.
 
     :raises InputError: starting with the name of the field that is unusable.
     """
@@ -59,19 +59,19 @@ class Setup:
     period_ms: int
     prbs: int | None = None
     dl_peak_bps: float | None = None
-    """At the top MCS and full airtime."""
+    """The downlink's rate at the highest MCS and full airtime, in bit/s."""
     ul_peak_bps: float | None = None
     baseline: Action | None = None
     initial_safe: tuple[Action, ...] = ()
     observe_only: bool = False
     power_excludes_radio: bool = False
-    """The reading cannot see the amplifier, as with RAPL."""
+    """Whether the power readings leave out the radio's amplifier, as RAPL's do."""
     run_id: str | None = None
     meter: str | None = None
     """The kind of meter, such as ``rapl``. Readings of different kinds are never mixed."""
     simulated: bool = False
     meter_id: str | None = None
-    """Names the device that is read. The xApp refuses a second cell that reads the same device."""
+    """Identifies the device that measures the power. The xApp refuses a second cell on the same device."""
 
     def __post_init__(self) -> None:
         for name in ("cell_id", "run_id", "meter", "meter_id"):
@@ -101,12 +101,12 @@ class Setup:
 
     @property
     def uncontrolled(self) -> Action:
-        """The cell without control: ``baseline``, or else the highest levels."""
+        """The action that the cell has without ranwatt: ``baseline``, or else each knob's highest level."""
         return self.baseline or self.actions.highest
 
     @property
     def safe_actions(self) -> tuple[Action, ...]:
-        """The actions known to be within a cap: ``initial_safe``, or else the lowest levels.
+        """The actions known to be within a power cap: ``initial_safe``, or else the lowest levels.
 
         A knob whose lowest level need not draw the least stays at its baseline.
         """
@@ -118,14 +118,14 @@ class Setup:
 
 @dataclass(frozen=True, slots=True)
 class Link:
-    """One direction over one period. The first four fields are enough to learn from."""
+    """The downlink's or uplink's measurements over one period. A policy needs only the first four fields."""
 
     cqi_mean: Annotated[float | None, Measured((0, MAX_CQI), "cqi_mean", "Mean CQI.")] = None
-    """The uplink's is derived from its SNR."""
+    """The mean CQI over the period. The uplink's CQI is derived from its SNR."""
     cqi_variance: Annotated[
         float | None, Measured((0, MAX_CQI**2 / 2), "cqi_variance", "Variance of the CQI.")
     ] = None
-    """At most the sample variance of the two extremes."""
+    """The variance of the CQI. Its largest valid value is the sample variance of CQIs 0 and 15."""
     arrivals_bps: Annotated[float | None, Measured(_RATES, "arrivals_bps", "Traffic offered, in bit/s.")] = (
         None
     )
@@ -136,9 +136,9 @@ class Link:
         int | None, Measured(_RATES, "backlog_bytes", "Traffic queued at the end of the period.", 1 / 8)
     ] = None
     arrivals_admitted_only: bool = False
-    """What a full queue dropped is not counted."""
+    """Whether ``arrivals_bps`` leaves out the traffic that a full queue dropped."""
     cqi_worst: Annotated[float | None, Measured((0, MAX_CQI))] = None
-    """Of the weakest UE."""
+    """The CQI of the UE that has the weakest channel."""
     airtime_used: Annotated[
         float | None, Measured((0, 1 + 1e-6), "airtime_used_ratio", "Share of the radio resources used.")
     ] = None
@@ -154,7 +154,7 @@ class Link:
 
 @dataclass(frozen=True, slots=True)
 class Processing:
-    """How close the stack came to its slot deadline. A share of 1 is the whole time allowed."""
+    """How close the stack came to its slot deadline in a period. A share of 1 is the whole time allowed."""
 
     peak_share: Annotated[
         float | None,
@@ -172,19 +172,19 @@ class Processing:
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """Everything about the period that just ended."""
+    """The measurements of one control period, and the action that the period ran under."""
 
     sequence: int
-    """Rises from 1 within a run."""
+    """The period's number, which counts up from 1 within one run of the node."""
     applied: Action | None = None
-    """What was really in force, whatever was asked for."""
+    """The action that was really in force, which may differ from the action that the xApp asked for."""
     downlink: Link = Link()
     uplink: Link = Link()
     power_w: Annotated[
         float | None,
         Measured((0.01, MAX_POWER_W), "power_watts", "Power reported, the modelled part included."),
     ] = None
-    """A host that reports draws power: zero is a meter that has failed."""
+    """The mean power in watts. A running host always draws power, so zero means a failed meter."""
     modelled_power_w: Annotated[
         float | None,
         Measured((0, MAX_POWER_W), "modelled_power_watts", "The part of the power that no meter measured."),
@@ -193,23 +193,23 @@ class Report:
     end_unix_ms: Annotated[int | None, Measured((0, 253_402_300_799_000))] = None  # To the end of 9999.
     duration_ms: Annotated[int | None, Measured((1, 10 * MAX_PERIOD_MS))] = None
     ruled_by: Annotated[str | None, Measured(since=2)] = None
-    """A :class:`ActionSource`."""
+    """Who chose the period's action, as the value of an :class:`ActionSource`."""
     control_sequence: Annotated[int | None, Measured(since=2)] = None
-    """Of the Control that was followed."""
+    """The sequence number of the Control that the node followed in this period."""
     power_span_ms: Annotated[int | None, Measured(since=2)] = None
-    """``power_w`` is the mean over this long, which ended ``power_age_ms`` before the period did."""
+    """``power_w`` is the mean over this many ms, which ended ``power_age_ms`` before the period ended."""
     power_age_ms: Annotated[int | None, Measured(since=2)] = None
     ues_lost: Annotated[int | None, Measured(_UES, since=2)] = None
-    """UEs that left because their link failed, and not by going idle, detaching or handing over."""
+    """How many UEs left because their link failed, and not by going idle, detaching or handing over."""
     processing: Processing = Processing()
 
     @property
     def links(self) -> tuple[Link, Link]:
-        """The downlink, then the uplink."""
+        """The period's two links: the downlink, then the uplink."""
         return self.downlink, self.uplink
 
     def for_knobs(self, actions: ActionSpace) -> Self:
-        """Return the report with only the declared knobs in ``applied``, which is unknown if it lacks one."""
+        """Return a copy with only the declared knobs in ``applied``, or with ``None`` if one is missing."""
         applied = self.applied
         if applied is None or applied.knobs == actions.knobs:
             return self
@@ -220,10 +220,10 @@ class Report:
 
 @dataclass(frozen=True, slots=True)
 class Control:
-    """The answer to a Report, or with sequence 0 to a Setup."""
+    """The xApp's answer to the Report with the same sequence number. Sequence 0 answers the Setup."""
 
     sequence: int
     action: Action
     fallback: Action
-    """What the node applies if no newer Control arrives within ``valid_for_ms``."""
+    """The action that the node applies if no newer Control arrives within ``valid_for_ms``."""
     valid_for_ms: int

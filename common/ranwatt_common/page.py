@@ -1,4 +1,4 @@
-"""A page of tables and plots, as one HTML file that needs nothing else."""
+"""Renders tables and plots as one self-contained HTML page."""
 
 import base64
 import io
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class PageTable:
-    """Text in rows. The first cell of each names the row. Without a header, the cells are prose."""
+    """A titled table of text for an HTML page or a terminal. Each row's first cell is its label."""
 
     title: str
     note: str
@@ -33,7 +33,7 @@ class PageTable:
 
 @dataclass(frozen=True, slots=True)
 class Picture:
-    """A figure, with a note that says how to read it."""
+    """A Matplotlib figure for an HTML page, with a note that says how to read the figure."""
 
     title: str
     note: str
@@ -47,7 +47,7 @@ class Picture:
 
 
 def render(title: str, introduction: str, sections: Sequence[PageTable | Picture], footer: str = "") -> str:
-    """Return the page, with every text escaped."""
+    """Return an HTML page of these sections, with all text escaped."""
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     return templates.get_template("page.html.jinja").render(
         title=title, introduction=introduction, sections=sections, footer=footer, version=version("ranwatt")

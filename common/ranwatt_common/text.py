@@ -1,6 +1,6 @@
-"""Users' text on a terminal."""
+"""Makes text that users supplied safe to print on a terminal."""
 
 
 def printable(text: str) -> str:
-    """Return a user's text with its control codes spelled out, so that a terminal never obeys it."""
+    """Return text with its control characters escaped, so that a terminal never obeys them."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

@@ -29,7 +29,7 @@ def _read_pems(tls_dir: Path) -> tuple[bytes, bytes, bytes]:
 
 
 def _server_credentials(tls_dir: Path) -> grpc.ServerCredentials:
-    """Read the folder again for each connection, so that a renewed certificate needs no restart."""
+    """Return TLS credentials that reread their files for each connection, so renewal needs no restart."""
 
     def current() -> grpc.ServerCertificateConfiguration:
         authority, key, certificate = _read_pems(tls_dir)
@@ -54,7 +54,7 @@ def open_channel(address: str, tls_dir: Path | None = None) -> grpc.Channel:
 
 
 def make_server(max_calls: int) -> grpc.Server:
-    """Return a server that refuses, rather than queues, calls past ``max_calls`` at once."""
+    """Return a gRPC server that handles ``max_calls`` calls at once, and refuses any more."""
     return grpc.server(
         ThreadPoolExecutor(max_calls), options=SERVER_OPTIONS, maximum_concurrent_rpcs=max_calls
     )
@@ -63,7 +63,7 @@ def make_server(max_calls: int) -> grpc.Server:
 def bind(
     server: grpc.Server | grpc.aio.Server, address: str, services: Iterable[str], tls_dir: Path | None
 ) -> str:
-    """Add reflection for the named ``services``, and a port. Return its address: port 0 picks a free one."""
+    """Give a server gRPC reflection and a port, and return the address in use. Port 0 picks a free port."""
     reflection.enable_server_reflection([*services, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     try:
         if tls_dir is None:
@@ -83,7 +83,7 @@ def start_server(
     *,
     insecure: bool = False,
 ) -> tuple[str, health.HealthServicer]:
-    """Add health and reflection for the named ``services``, and start listening.
+    """Add gRPC's health and reflection services for the named ``services``, and start the server.
 
     :return: the address in use, and the health service.
     """

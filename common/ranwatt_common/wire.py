@@ -1,4 +1,4 @@
-"""Conversions between the plain messages and their protobuf form."""
+"""Converts Setups, Reports and Controls between plain Python values and protobuf messages."""
 
 import math
 from dataclasses import asdict
@@ -12,7 +12,7 @@ from ranwatt_common.measurements import PARTS
 from ranwatt_common.messages import Control, Processing, Report, Setup
 from ranwatt_proto import e2_pb2
 
-_FIVE: Final = frozenset(KNOBS)
+_RADIO_KNOBS: Final = frozenset(KNOBS)
 
 
 def encode_setup(setup: Setup) -> e2_pb2.Setup:
@@ -45,7 +45,7 @@ def encode_control(control: Control) -> e2_pb2.Control:
 
 
 def decode_setup(message: e2_pb2.Setup) -> Setup:
-    """:raises InputError: starting with the path of the field that is unusable."""
+    """Convert a protobuf Setup. An :class:`InputError` starts with the path of the field that is unusable."""
     if not message.HasField("actions"):
         raise InputError("actions is required")
     try:
@@ -70,12 +70,12 @@ def decode_setup(message: e2_pb2.Setup) -> Setup:
 
 
 def decode_report(message: e2_pb2.Report) -> Report:
-    """Return the Report as it was sent, impossible values included. An incomplete action is unknown."""
+    """Convert a protobuf Report without checking its values. An incomplete action becomes ``None``."""
     values = _values(message)
     values.setdefault("sequence", 0)
     if "applied" in values:
         levels = _values(values["applied"])
-        values["applied"] = Action(**levels) if levels.keys() >= _FIVE else None
+        values["applied"] = Action(**levels) if levels.keys() >= _RADIO_KNOBS else None
     for part, (record, _) in PARTS.items():
         if part in values:
             values[part] = record(**_values(values[part]))
@@ -83,7 +83,7 @@ def decode_report(message: e2_pb2.Report) -> Report:
 
 
 def decode_control(message: e2_pb2.Control) -> Control:
-    """:raises InputError: if either action is incomplete."""
+    """Convert a protobuf Control. Raise :class:`InputError` if its action or fallback lacks a radio knob."""
     return Control(
         message.sequence,
         _require_action(message.action, "action"),
@@ -97,12 +97,12 @@ def _fields(record: Any) -> dict[str, Any]:
 
 
 def _values(message: Message) -> dict[str, Any]:
-    """Return the fields that were sent. One that is not ``optional`` is not sent while it is 0 or empty."""
+    """Return the fields that are present in a protobuf message. A non-optional 0 or "" counts as absent."""
     return {field.name: value for field, value in message.ListFields()}
 
 
 def _on_levels(action: Action, actions: ActionSpace) -> Action:
-    """Forgive rounding: a client that declares the level 3 × 0.1 also means it by 0.3."""
+    """Snap an action to the declared levels if only rounding separates them, as with 0.3 and 3 × 0.1."""
     nearest = actions.nearest(action)
     alike = nearest.knobs == action.knobs and math.dist(nearest.levels(), action.levels()) < 1e-6
     return nearest if alike else action

@@ -1,4 +1,4 @@
-"""The agent's side of the stream to the xApp, and the base stations behind it."""
+"""The node, which reports a base station's periods to the xApp and applies the xApp's answers."""
 
 from ranwatt_agent.node.loop import Node, Period
 

@@ -1,4 +1,4 @@
-"""The node's TOML file."""
+"""The settings in a node's TOML file."""
 
 from pathlib import Path
 from typing import Annotated, Final, Literal, Self
@@ -69,11 +69,11 @@ class SrsenbConfig(_Station):
     rr_cell_id: int = Field(default=1, ge=0, le=255)
     nominal_gain_db: float = Field(default=0.0, ge=-100, le=120)
     gain_from_rr_conf: bool | None = None
-    """Confirms a positive ``nominal_gain_db``."""
+    """The user's confirmation that a positive ``nominal_gain_db`` is really the gain in srsenb's rr.conf."""
 
     @property
     def output(self) -> Path | None:
-        """The file that holds what srsenb prints."""
+        """The file that receives srsenb's console output, or ``None`` if the node knows of no such file."""
         return self.console_log or (Path(f"{self.console}.log") if self.launch else None)
 
 
@@ -81,7 +81,7 @@ class SliceConfig(SliceTable):
     plmn: Plmn
     sst: Sst
     exclusive: bool = False
-    """No other cell of the gNB has this slice."""
+    """Whether no other cell of the gNB has this slice, so that capping the slice affects only this cell."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -200,12 +200,12 @@ MeterConfig = Annotated[
 
 
 class ActuationConfig(SettingsTable):
-    """How a cell's knobs are reached. The journal keeps this, so its keys keep their meaning for good."""
+    """The settings needed to set a cell's knobs. The undo journal stores them, so keys keep their meaning."""
 
     cell_id: str
     period_ms: int = Field(default=1000, ge=20, le=60_000)
     folder: Path = Path()
-    """Where programs run: the folder of the config file."""
+    """The folder in which the knobs' programs run, which is the folder of the config file."""
     station: StationConfig | None = None
     knobs: dict[Knob, KnobConfig] = {}
     host: HostConfig | None = None
@@ -235,7 +235,7 @@ class ActuationConfig(SettingsTable):
 
     @property
     def peaks_bps(self) -> tuple[float | None, float | None]:
-        """Each link's rate at its baseline MCS: as given, or for srsenb by the LTE tables."""
+        """The downlink's and uplink's peak rates in bit/s: as configured, or for srsenb from LTE's tables."""
         station = self.station
         if not isinstance(station, SrsenbConfig):
             return (station.dl_peak_bps, station.ul_peak_bps) if station else (None, None)
@@ -277,7 +277,7 @@ class Config(ActuationConfig):
         return self
 
     def with_clocks_alone(self) -> Self:
-        """Return a gNB's config without any way to set its radio, which is the RIC's to steer."""
+        """Return a copy of a gNB's config that sets only the host's clocks, since the RIC sets the radio."""
         if not (self.needs_slack and isinstance(self.station, GnbConfig)):
             raise InputError('--accept-clocks needs a [host] table, and a [station] of kind "gnb"')
         station = self.station.model_copy(update={"slice": None, "nominal_gain_db": None})
@@ -290,7 +290,7 @@ class Config(ActuationConfig):
 
 
 def load_config(path: Path) -> Config:
-    """Read a config file. Its relative paths start from its own folder.
+    """Read a node's config file. Relative paths in the file start from the file's own folder.
 
     :raises InputError: naming each key that is unusable.
     """

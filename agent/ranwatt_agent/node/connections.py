@@ -1,4 +1,4 @@
-"""The ways into a configured stack, which its actuators and its feed of metrics share."""
+"""The connections to a base station's stack, which its actuators and its feed of metrics share."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ from ranwatt_agent.node.stations.gnb.feed import WebSocketFeed
 
 
 class Connections:
-    """Each opens when it is first used, so making them touches nothing."""
+    """A stack's console, WebSocket and CPUs. Each is opened on first use, and not by the constructor."""
 
     def __init__(self, config: ActuationConfig) -> None:
         self.config, station = config, config.station
@@ -22,7 +22,7 @@ class Connections:
         self._deadlines = GnbDeadlines(config)
         self.latencies = GnbLatencies(self._deadlines.get if config.needs_slack else None)
         self.on_restart: Callable[[], None] = lambda: None
-        """Called when the stack may have restarted, and so lost its settings."""
+        """A callback for when the stack may have restarted, and so lost its settings."""
         if station and station.console:
             output = station.output if isinstance(station, SrsenbConfig) else station.console_log
             self.console = Console(station.console, output)
@@ -31,7 +31,7 @@ class Connections:
             self.websocket = WebSocketFeed(station.websocket, decoder, lambda: self.on_restart())
 
     def invalidate(self) -> None:
-        """The stack may have restarted, so what was known of its process no longer holds."""
+        """Forget the stack's CPUs and slot deadlines, because the stack may have restarted."""
         self._deadlines.invalidate()
         if self.host:
             self.host.invalidate()

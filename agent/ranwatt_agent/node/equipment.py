@@ -48,7 +48,7 @@ class Equipment:
     station: StackStation | NoStation
     meter: PowerMeter
     before_change: Callable[[], None] | None
-    """Writes the journal. ``None`` if the equipment was opened only to be read."""
+    """Call this before the first change, to write the undo journal. It is ``None`` when only reading."""
 
     def await_station(self) -> None:
         """Wait for the stack's first report, and leave out the knobs that it then refuses."""
@@ -64,7 +64,7 @@ def open_equipment(
 ) -> Iterator[Equipment]:
     """Open the meter and the station, launching srsenb if the config says so.
 
-    :param control: take charge of the cell, which is back at its baseline on leaving.
+    :param control: lock the cell and its meter for this process, and restore the cell's baseline on exit.
     """
     if control and config.station is None:
         raise InputError("the config needs a [station] table")
@@ -101,7 +101,7 @@ def launches_srsenb(config: Config) -> bool:
 def launch_srsenb(config: Config, stop: threading.Event) -> None:
     """Start the config's srsenb unless it is running, wait for its first report, and leave it running.
 
-    :raises RanwattError: if it ends instead.
+    :raises RanwattError: if srsenb exits before its first report.
     """
     if not launches_srsenb(config):
         raise InputError('only a station of kind "srsenb" with `launch` can be launched')
@@ -145,7 +145,7 @@ def open_station(
     stop: threading.Event,
     device: str | None = None,
 ) -> StackStation | NoStation:
-    """:param device: the ``meter_id`` for the cell's Setup."""
+    """Open the base station's feed of metrics. ``device`` is the ``meter_id`` for the cell's Setup."""
     station, period_s = config.station, config.period_ms / 1000
     declared = replace(knobs.declare(config.initial_safe), meter=config.meter.kind, meter_id=device)
     feed: Feed

@@ -1,4 +1,4 @@
-"""The ways in which a setting fails without having changed anything."""
+"""The ways in which setting or restoring a knob can fail."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,23 +7,23 @@ from ranwatt_common.errors import RanwattError
 
 
 class Refused(RanwattError):
-    """The setting was certainly not made, so the knob is where it was."""
+    """A setting was certainly not made, so the knob still has its previous level."""
 
 
 class Unreached(Refused):
-    """The stack did not get the setting."""
+    """A setting did not reach the stack, so the knob still has its previous level."""
 
 
 class NotRunning(Unreached):
-    """The stack is not running, so whatever was set in it is gone."""
+    """The stack is not running, so every setting that was made in it is gone."""
 
 
 class GivenUp(RanwattError):
-    """Something else has taken the device over, or it has failed. The knob is not to be set again."""
+    """A knob's device has failed, or something else has taken it over. The node stops setting that knob."""
 
 
 class Postponed(RanwattError):
-    """A device is absent, and will come back with our setting.
+    """An undo must wait, because its device is absent for now and will return with ranwatt's setting.
 
     :param rest: the undo record of what could not be restored yet.
     """

@@ -1,4 +1,4 @@
-"""What ``doctor`` has to say about one part of a node."""
+"""The result of one check that ``doctor`` makes on a node."""
 
 import shutil
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ class Finding:
     ok: bool
     detail: str
     remedy: str = ""
-    """May be several lines, such as those that the stack's own config lacks."""
+    """What the user should do. It may take several lines, such as lines to add to the stack's config."""
 
 
 def find_program(subject: str, program: str, folder: Path, more: str) -> Finding:

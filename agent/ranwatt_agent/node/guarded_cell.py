@@ -1,4 +1,4 @@
-"""A base station, its meter and its guard, as one source of complete Reports."""
+"""Joins a base station, its power meter and its guard into one source of complete Reports."""
 
 import logging
 import uuid
@@ -15,13 +15,13 @@ from ranwatt_common.messages import Report, Setup
 log = logging.getLogger(__name__)
 
 _MAX_WIRE_MS: Final = 2**32 - 1
-"""A reading that is weeks old says nothing, and a Report that held it could never be sent."""
+"""The longest age or span of a power reading, in ms, that fits in a Report. Longer readings are dropped."""
 
 
 class GuardedCell:
-    """Every setting goes through :attr:`guard`. The station and the meter stay the caller's to close.
+    """A base station with its meter and the :attr:`guard` that sets it. The caller closes station and meter.
 
-    :param simulated: the meter's window is the station's period by construction, also in the first.
+    :param simulated: whether the meter's window always matches the station's period, even in the first.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class GuardedCell:
         self._seen_at_work = station.seen_at_work if isinstance(station, SelfVerifying) else tuple
         self._sequence = 0
         self.metered: bool | None = None
-        """Whether the meter gave a reading for the last period whose start it saw."""
+        """Whether the meter gave a reading for the latest period. ``None`` before its first whole period."""
         self.unmetered_periods = 0
         declared = station.setup()
         self.setup = replace(
@@ -55,7 +55,7 @@ class GuardedCell:
         self.guard = Guard(self.setup, station.apply, protect=protect, before_change=before_change)
 
     def measure(self) -> Report | None:
-        """Wait for the period to end and describe it, or return ``None`` if the stack said nothing."""
+        """Wait for the period to end and return its Report, or ``None`` if the stack sent no metrics."""
         report = self._station.measure()
         reading = self._meter.read()
         if reading and max(reading.power_age_ms or 0, reading.power_span_ms or 0) > _MAX_WIRE_MS:

@@ -22,34 +22,36 @@ from ranwatt_common.problem_log import ProblemLog
 log = logging.getLogger(__name__)
 
 WAIT_SHARE: Final = 0.25
-"""How much of a period the node waits for its Control. A later one takes effect in the next period."""
+"""The share of a period for which the node waits for a Control. A later Control applies a period later."""
 
 
 @dataclass(frozen=True, slots=True)
 class Period:
-    """One turn of the loop."""
+    """One turn of the control loop: a period's Report, and the action chosen for the next period."""
 
     report: Report
     control: Control | None
-    """The newest Control. In lockstep it answers ``report``."""
+    """The newest Control, or ``None`` until the xApp has answered. In lockstep it answers ``report``."""
     action: Action
-    """Chosen for the next period. An observing node does not set it."""
-    ruler: ActionSource
+    """The action chosen for the next period. A node that only observes does not set it."""
+    chosen_by: ActionSource
 
     @property
     def source(self) -> str:
-        """Who chose the action, as metrics and the log name it. Before any Control, that is ``baseline``."""
+        """Who chose the action, as a label for metrics and the log. Before any Control it is ``baseline``."""
         return (
-            "baseline" if self.ruler is ActionSource.FALLBACK and self.control is None else self.ruler.value
+            "baseline"
+            if self.chosen_by is ActionSource.FALLBACK and self.control is None
+            else self.chosen_by.value
         )
 
 
 class Node:
-    """Drives one cell against the xApp at ``xapp``. The station and the meter stay the caller's to close.
+    """Runs one cell's control loop with the xApp at address ``xapp``. The caller closes station and meter.
 
     :param lockstep: wait for every Control, as a simulation can. Controls then never expire.
     :param patience_s: in lockstep, how long to wait for one Control before giving up.
-    :param observe: report, and set nothing.
+    :param observe: send Reports, but set no knob.
     :param protect: put the fallback in force when a UE, its CQI or its traffic is lost.
     :param before_change: called once, before the cell first leaves its baseline.
     """
@@ -71,7 +73,7 @@ class Node:
         self._xapp, self._tls_dir = xapp, tls_dir
         self._lockstep, self._patience_s = lockstep, patience_s
         self._protect = protect
-        self._ruler = ActionSource.FALLBACK
+        self._chosen_by = ActionSource.FALLBACK
         self._followed: Control | None = None
         self.cell = GuardedCell(
             station,
@@ -94,7 +96,7 @@ class Node:
     ) -> int:
         """Run for ``periods`` Reports or until ``stop``, restore the baseline, and return how many ran.
 
-        :raises RanwattError: if the xApp refuses the cell for good, or patience runs out.
+        :raises RanwattError: if the xApp refuses the cell for good, or does not answer within ``patience_s``.
         """
         stop = stop or threading.Event()
         stream = self.stream = Stream(self._xapp, self.cell.setup, self._tls_dir)
@@ -112,14 +114,14 @@ class Node:
                         on_silence()
                     continue
                 followed = self._followed.sequence if self._followed else None
-                report = replace(report, ruled_by=self._ruler, control_sequence=followed)
+                report = replace(report, ruled_by=self._chosen_by, control_sequence=followed)
                 stream.send(report)
                 if not self._await_control(stream, stop):
                     break
                 self._follow(stream)
                 done += 1
                 if on_period:
-                    on_period(Period(report, self._followed, self.cell.guard.chosen, self._ruler))
+                    on_period(Period(report, self._followed, self.cell.guard.chosen, self._chosen_by))
         except Stopped:
             pass
         finally:
@@ -128,7 +130,7 @@ class Node:
         return done
 
     def _await_control(self, stream: Stream, stop: threading.Event) -> bool:
-        """Give the xApp its time to answer, and return whether to go on."""
+        """Wait a while for the xApp to answer the latest Report. Return false if the node is to stop."""
         if not self._lockstep:
             stream.wait(WAIT_SHARE * self.cell.setup.period_ms / 1000 if stream.connected else 0)
             return not stop.is_set()
@@ -147,4 +149,4 @@ class Node:
             valid_for_ms = answer.control.valid_for_ms or 3 * self.cell.setup.period_ms + 1000
             expired = not self._lockstep and time.monotonic() - answer.received_s > valid_for_ms / 1000
         self._expiry.note("the last Control has expired, so its fallback applies" if expired else None)
-        self._ruler = self.cell.guard.follow(self._followed, expired=expired)
+        self._chosen_by = self.cell.guard.follow(self._followed, expired=expired)

@@ -1,4 +1,4 @@
-"""Names the device that a node's meter reads, so that two configs which reach one device give one name."""
+"""Identifies the device that a node's meter reads, so that two nodes that read one device get one id."""
 
 import contextlib
 import hashlib
@@ -35,12 +35,12 @@ _TOKEN: Final = re.compile(
     | (?P<selector>[a-z_:][\w:]*(?:\s*{_LABELS})? | {_LABELS})""",
     re.VERBOSE | re.IGNORECASE,
 )
-"""PromQL's tokens. Those before ``selector`` are text, durations, label lists, functions and keywords."""
+"""Matches PromQL's tokens. Only the group ``selector`` is used: the other branches skip all else."""
 _MATCHER: Final = re.compile(rf"(\w+)\s*(=~|!~|!=|=)\s*({_STRING})")
 
 
 def meter_id(config: Config) -> str:
-    """Return the ``meter_id`` for the cell's Setup. It is a hash, and so shows no address or query."""
+    """Return the id of the config's meter, for the cell's Setup. The id is a hash, to hide any address."""
     return hashlib.sha256(repr(_device(config)).encode()).hexdigest()[:32]
 
 
@@ -83,7 +83,7 @@ def _device(config: Config) -> tuple[object, ...]:
 def _series(url: str, query: str) -> list[object]:
     """Return the labels of each series that a query reads, whatever it then computes from them.
 
-    A selector for which the server gives no series stands for itself, without its spacing and quoting.
+    If the server has no series for a selector, the selector itself is used, without spacing and quoting.
     """
     server = PrometheusQuery(url, query)
     found: set[str] = set()
@@ -100,7 +100,7 @@ def _series(url: str, query: str) -> list[object]:
 
 
 def _this_host() -> str:
-    """The kernel's boot id, which all the containers of a host share."""
+    """Return an id for this host: the kernel's boot id, which all of the host's containers share."""
     return Path("/", BOOT_ID).read_text()
 
 
@@ -120,7 +120,7 @@ def _resolve(host: str) -> str:
 
 
 def _is_own(ip: str) -> bool:
-    """Tell whether an address is this host's: only then can a socket be bound to it."""
+    """Return whether an IP address belongs to this host, by trying to bind a socket to it."""
     try:
         with socket.socket(socket.AF_INET6 if ":" in ip else socket.AF_INET, socket.SOCK_DGRAM) as probe:
             probe.bind((ip, 0))

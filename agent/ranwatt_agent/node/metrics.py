@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class NodeMetrics(Collector):
-    """Reads the node's state when scraped. :attr:`node` is unset until the stack has first reported."""
+    """Collects a node's metrics for Prometheus. :attr:`node` is ``None`` until the stack first reports."""
 
     def __init__(self, cell_id: str, station: StackStation) -> None:
         self._cell_id, self._station = cell_id, station
@@ -39,7 +39,9 @@ class NodeMetrics(Collector):
         yield self._one("station_up", "Whether the base station is reporting.", reporting)
         yield self._one("xapp_up", "Whether the xApp is answering.", bool(stream and stream.connected))
         yield self._one("periods_total", "Periods reported.", self._last.report.sequence if self._last else 0)
-        yield self._one("malformed_records_total", "Damaged metrics records.", station.feed.decoder.malformed)
+        yield self._one(
+            "malformed_records_total", "Unreadable records from the stack.", station.feed.decoder.malformed
+        )
         if node is None or stream is None:
             return
         cell, guard = node.cell, node.cell.guard
@@ -47,14 +49,18 @@ class NodeMetrics(Collector):
         if reporting and cell.metered is not None:
             yield self._one("meter_up", "Whether the last period had a power reading.", cell.metered)
         yield self._one("xapp_connections_total", "Streams that the xApp accepted.", stream.connections)
-        yield self._one("dropped_reports_total", "Reports given up before the xApp answered.", stream.dropped)
+        yield self._one(
+            "dropped_reports_total", "Reports dropped while the xApp did not answer.", stream.dropped
+        )
         yield self._one(
             "setting_failures_total", "Settings that were refused or undeliverable.", guard.failures
         )
-        yield self._one("observe_only", "Whether the node sets nothing.", cell.setup.observe_only)
+        yield self._one(
+            "observe_only", "Whether the node only observes, and sets no knob.", cell.setup.observe_only
+        )
         troubles = {trouble.value: guard.troubles[trouble] for trouble in Trouble}
         yield self._each(
-            "guard_restores_total", "Times that trouble restored the baseline.", "reason", troubles
+            "guard_restores_total", "Times that the guard overrode the xApp's action.", "reason", troubles
         )
         idle = {*guard.ineffective, *station.knobs.given_up}
         flags = {knob: knob in idle for knob in adjustable(cell.setup.actions)}
@@ -71,10 +77,15 @@ class NodeMetrics(Collector):
         report = period.report
         sources = {source: source == period.source for source in ("xapp", "fallback", "guard", "baseline")}
         yield self._each("action_source", "Who chose the action.", "source", sources)
-        yield self._each("chosen", "The level chosen for this period.", "knob", dict(period.action.items()))
+        yield self._each(
+            "chosen", "Each knob's level chosen for this period.", "knob", dict(period.action.items())
+        )
         if report.applied:
             yield self._each(
-                "applied", "The level in force in the last period.", "knob", dict(report.applied.items())
+                "applied",
+                "Each knob's level in force in the last period.",
+                "knob",
+                dict(report.applied.items()),
             )
         if report.power_w is not None:
             modelled_w = report.modelled_power_w

@@ -7,7 +7,7 @@ from ranwatt_common.messages import Link, Processing
 
 
 def period_line(period: Period, knobs: Sequence[str], in_force: Mapping[str, float | None] | None) -> str:
-    """Describe the period that ended, and the settings for the next one.
+    """Return one line of text with a period's measurements, and the knobs' levels for the next period.
 
     :param in_force: the level that each knob now really has, or ``None`` for a node that only observes.
     """

@@ -22,13 +22,13 @@ from ranwatt_common.undo.watchdog import HANDOVER_S, watchdog
 log = logging.getLogger(__name__)
 
 KIND: Final = "node"
-"""Of the record that holds the config. A :class:`RecordedActuator`'s is of the kind of its knob's name."""
+"""The kind of the undo record that holds the node's config. An actuator's own record has its knob's name."""
 POSTPONED: Final = "postponed"
-"""The kind of record that lists what a dead node left on devices that are absent, such as offline CPUs."""
+"""The kind of the undo record that lists a dead node's settings on absent devices, such as offline CPUs."""
 STUCK_S: Final = 10.0
-"""A node whose loop stands still for three periods and this long is stuck. No one setting takes as long."""
+"""A node is stuck if its loop stands still for three periods plus these seconds. No setting takes as long."""
 SHUTDOWN_S: Final = 8.0
-"""A stack that is shutting down may hold its console, unread, for this long. srsenb gives itself 5 s."""
+"""How many seconds to retry a restore on a stack that may be shutting down. srsenb gives itself 5 s."""
 
 
 def describe_stale_cells(folder: Path) -> list[str]:
@@ -38,9 +38,9 @@ def describe_stale_cells(folder: Path) -> list[str]:
 
 
 def restore(folder: Path) -> list[str]:
-    """Restore each such cell, and return a line for it.
+    """Restore the baseline of each cell whose node died, and return a line of text for each cell restored.
 
-    :raises RanwattError: naming those that failed, after trying all.
+    :raises RanwattError: naming the cells that could not be restored, after trying all.
     """
     restored, (cell_ids, failures) = [], _survey(folder)
     for cell_id in cell_ids:
@@ -58,18 +58,20 @@ def restore(folder: Path) -> list[str]:
 
 @contextlib.contextmanager
 def in_charge(folder: Path, connections: Connections) -> Iterator[tuple[Knobs, Callable[[], None]]]:
-    """Be the one process that sets this cell, and leave it at its baseline however this process ends.
+    """Lock a cell for this process, and see that its baseline is restored however this process ends.
 
-    :return: the knobs, and what to call before the first change.
+    :return: the cell's knobs, and a function that writes the undo journal, to call before the first change.
     :raises RanwattError: on leaving, if the baseline could not be restored.
     """
     config = connections.config
-    recipe = config.model_dump(mode="json", include=set(ActuationConfig.model_fields), exclude_none=True)
+    settings = config.model_dump(mode="json", include=set(ActuationConfig.model_fields), exclude_none=True)
     journal = cell_journal(folder, config.cell_id)
     with journal.hold(HANDOVER_S):
-        inherited = _take_over(journal, recipe)  # First: an actuator may take what it finds for the baseline.
+        inherited = _take_over(
+            journal, settings
+        )  # First: an actuator may take what it finds for the baseline.
         knobs = Knobs(connections)
-        record = {"baseline": dict(knobs.baseline.items()), "recipe": recipe}
+        record = {"baseline": dict(knobs.baseline.items()), "recipe": settings}
         if inherited:
             knobs.invalidate(everything=True)  # The stack may be down. Each setting will now be sent afresh.
             with contextlib.suppress(RanwattError):
@@ -97,8 +99,8 @@ def in_charge(folder: Path, connections: Connections) -> Iterator[tuple[Knobs, C
                 journal.drop(KIND)
 
 
-def _take_over(journal: Journal, recipe: Mapping[str, Any]) -> bool:
-    """Undo what a dead node left, and return whether there was any.
+def _take_over(journal: Journal, settings: Mapping[str, Any]) -> bool:
+    """Undo the settings that a dead node left, and return whether the cell may have been off its baseline.
 
     Settings made under this same config are left to the caller, who can wait for a stack that is down.
     """
@@ -107,7 +109,7 @@ def _take_over(journal: Journal, recipe: Mapping[str, Any]) -> bool:
     except Damaged:
         log.warning("%s is damaged, so the baseline in the config is restored", journal.path)
         return True
-    ours = left.get(KIND, {}).get("recipe") == recipe
+    ours = left.get(KIND, {}).get("recipe") == settings
     _postpone_absent(journal)
     with contextlib.suppress(RanwattError):
         _retry_postponed(journal)
@@ -116,7 +118,7 @@ def _take_over(journal: Journal, recipe: Mapping[str, Any]) -> bool:
 
 
 def _postpone_absent(journal: Journal) -> None:
-    """Undo the actuators' own records, and move what has to wait for an absent device to a record apart."""
+    """Undo the actuators' own records. Move any part whose device is absent to the postponed record."""
     for knob, undo in _own_undo().items():
         if knob in (records := journal.read()):
             try:
@@ -139,7 +141,7 @@ def _postponed(journal: Journal) -> Records:
 def _retry_postponed(journal: Journal) -> None:
     """Undo the postponed records, and keep only the part whose device is still absent.
 
-    :raises RanwattError: if there is such a part.
+    :raises RanwattError: if a device is still absent.
     """
     waiting, left, causes = _postponed(journal).get(POSTPONED, {}).get("records", []), [], []
     for knob, record in waiting:
@@ -173,7 +175,7 @@ def _undo_by_kind() -> dict[str, Callable[[Mapping[str, Any]], None]]:
 
 
 def _survey(folder: Path) -> tuple[list[str], list[str]]:
-    """Return the cells that were left over, and what is wrong with the journals that cannot be read."""
+    """Return the ids of the cells that dead nodes left changed, and the errors of unreadable journals."""
     cell_ids: list[str] = []
     try:
         for cell_id in stale_cells(folder):
@@ -190,7 +192,7 @@ def _apply_baseline(knobs: Knobs, cell_id: str) -> None:
             return knobs.apply(knobs.baseline)
         except RanwattError as error:
             if not isinstance(error, Unreached) or time.monotonic() > deadline_s:
-                advice = "mend that, then run `ranwatt-agent restore`"
+                advice = "fix that, then run `ranwatt-agent restore`"
                 raise RanwattError(f"cell {cell_id} may be off its baseline ({error}): {advice}") from None
         time.sleep(0.1)
 
@@ -202,7 +204,7 @@ def _roll_back(journal: Journal) -> str | None:
 
 
 def _restore_stalled(journal: Journal) -> str | None:
-    """The node is alive and may go on, so its records stay in the journal."""
+    """Restore the baseline for a stalled node, and keep its undo records, because the node may resume."""
     undone = journal.roll_back(_undo_by_kind(), but=[POSTPONED], forget=False)
     return f"the baseline of cell {journal.name}" if undone else None
 
@@ -211,7 +213,7 @@ def _undo_settings(record: Mapping[str, Any]) -> None:
     try:
         config = ActuationConfig.model_validate(record["recipe"])
     except ValidationError:
-        raise RanwattError("the journal has a cell that was not left by this release's node") from None
+        raise RanwattError("the journal holds a node's config that this release cannot read") from None
     with contextlib.closing(Connections(config)) as connections:
         knobs = Knobs(connections, without=_own_undo())
         knobs.drop_refused()  # What the stack refuses was never off its baseline.

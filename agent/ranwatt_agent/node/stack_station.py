@@ -26,26 +26,26 @@ _GRACE_S: Final = 1.0
 
 
 class Feed(Protocol):
-    """The metrics of a running stack."""
+    """A source of the metrics that a running stack sends."""
 
     @property
     def decoder(self) -> Decoder: ...
 
     def poll(self, timeout_s: float) -> list[Snapshot]:
-        """Return what has come, waiting about ``timeout_s`` at most.
+        """Return the metrics that have arrived since the last call, waiting about ``timeout_s`` at most.
 
         :raises InputError: if the config is wrong for this stack.
         :raises RanwattError, OSError: if the stack cannot be reached now.
         """
 
     def renew(self) -> None:
-        """Start afresh after a silence."""
+        """Reconnect or reset the feed, after a period in which the stack sent no metrics."""
 
     def close(self) -> None: ...
 
 
 class StackMeter:
-    """The stack's own figure for the power, which comes with its metrics. It is RAPL's."""
+    """A power meter fed by the stack's own metrics, which carry the RAPL reading of the stack's host."""
 
     excludes_radio = True
 
@@ -64,7 +64,7 @@ class StackMeter:
 
 
 class StackStation:
-    """A period ends with the stack's own report, and merges several if the stack's period is shorter.
+    """A real base station. A period ends with a stack report, and merges several if those come more often.
 
     :param on_power: receives the stack's own figure for each period's power, if it has one.
     :param watch: times the slots of a stack that does not time its own.
@@ -161,7 +161,7 @@ class StackStation:
 
 
 class NoStation:
-    """Only keeps the time, for an agent that has a meter and no base station to read."""
+    """Stands in for a base station and only counts periods, for an agent that has just a meter to read."""
 
     def __init__(self, declared: Setup, stop: threading.Event) -> None:
         self._declared, self._stop = declared, stop

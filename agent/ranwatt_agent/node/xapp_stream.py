@@ -1,4 +1,4 @@
-"""One cell's stream to the xApp, kept up from a thread of its own."""
+"""One cell's gRPC stream to the xApp, which a background thread keeps connected."""
 
 import bisect
 import logging
@@ -23,9 +23,9 @@ from ranwatt_proto import e2_pb2, e2_pb2_grpc
 log = logging.getLogger(__name__)
 
 MAX_UNANSWERED: Final = 1000
-"""Reports kept for resending. Past this the oldest are dropped."""
+"""How many unanswered Reports are kept for resending. Past this number, the oldest are dropped."""
 MAX_LAG: Final = 3
-"""A Control with more unanswered Reports behind it is about the past, and is not followed."""
+"""A Control is out of date, and is not followed, if more than this many newer Reports are unanswered."""
 FIRST_RETRY_S: Final = 0.1
 LONGEST_RETRY_S: Final = 5.0
 _FINAL: Final = (
@@ -39,11 +39,11 @@ _FINAL: Final = (
 class Answer:
     control: Control
     received_s: float
-    """On the monotonic clock."""
+    """When the Control arrived, in seconds on the monotonic clock."""
 
 
 class Stream:
-    """Reconnects with back-off, and resends what was not answered under the same ``run_id``."""
+    """Sends a cell's Reports to the xApp. It reconnects with back-off, and resends unanswered Reports."""
 
     def __init__(self, address: str, setup: Setup, tls_dir: Path | None = None) -> None:
         self._address, self._setup, self._tls_dir = address, setup, tls_dir
@@ -53,7 +53,7 @@ class Stream:
         self._refusal: RanwattError | None = None
         self._channel = transport.open_channel(address, tls_dir)
         self.answer: Answer | None = None
-        """The newest Control that is worth following."""
+        """The newest Control that was not out of date when it arrived."""
         self.connected = False
         self.complaint = "no answer"
         self.connections = 0
@@ -62,7 +62,7 @@ class Stream:
         self._thread.start()
 
     def send(self, report: Report) -> None:
-        """Queue a report, whose sequence is one above the last. It never blocks."""
+        """Queue a Report for the xApp, without blocking. Sequence numbers must rise from call to call."""
         with self._changed:
             self._unanswered.append(report)
             if len(self._unanswered) > MAX_UNANSWERED:
@@ -71,7 +71,7 @@ class Stream:
             self._changed.notify_all()
 
     def wait(self, timeout_s: float) -> bool:
-        """Wait until the latest Report has been answered, and return whether it has.
+        """Wait up to ``timeout_s`` for the xApp to answer the latest Report, and return whether it has.
 
         :raises RanwattError: if the xApp has refused the cell for good.
         """
@@ -111,7 +111,7 @@ class Stream:
             self._renew_channel()
 
     def _renew_channel(self) -> None:
-        """A new channel has no back-off of its own, may reach another replica, and rereads certificates."""
+        """Replace the gRPC channel, to reset gRPC's back-off, reread certificates and try other replicas."""
         with self._changed:
             if not self._closed.is_set():
                 try:
@@ -121,7 +121,7 @@ class Stream:
                     log.warning("%s: keeping the old certificates: %s", self._setup.cell_id, error)
 
     def _attach(self) -> str:
-        """Run one stream to its end, and return why it ended."""
+        """Open a stream to the xApp, receive its Controls until the stream ends, and return why it ended."""
         ended = threading.Event()
         try:
             with self._changed:
@@ -132,9 +132,9 @@ class Stream:
                 if not self.connected and self._tls_dir is None:
                     check_server(self._address, XAPP_ACCOUNT)
                 self._receive(wire.decode_control(message))
-            return "it ended the stream"
+            return "the xApp ended the stream"
         except InputError as error:
-            return f"it sent a Control whose {error}"
+            return f"the xApp sent an unusable Control: {error}"
         except RanwattError as error:
             return str(error)
         except grpc.RpcError as error:

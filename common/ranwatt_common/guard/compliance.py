@@ -1,4 +1,4 @@
-"""Finds the knobs that a node is asked to move, and leaves where they are."""
+"""Detects the knobs that a node is asked to change, but reports as unchanged."""
 
 from collections.abc import Sequence
 from typing import Final
@@ -6,11 +6,11 @@ from typing import Final
 from ranwatt_common.actions import Action, ActionSpace
 
 PATIENCE_PERIODS: Final = 3
-"""A setting may come too late for its period, and fail once."""
+"""A knob is ignored if it misses its level this many periods in a row. Fewer may be a late setting."""
 
 
 class Compliance:
-    """Compares what was applied with what was asked for. Give it only the periods that the asker ruled."""
+    """Compares applied actions with requested ones. Give it only periods whose action the requester chose."""
 
     def __init__(self, space: ActionSpace) -> None:
         self._space = space
@@ -18,16 +18,16 @@ class Compliance:
 
     @property
     def ignored(self) -> list[str]:
-        """The knobs that have not followed for several periods."""
+        """The knobs that have missed their requested level in several periods in a row."""
         return [knob for knob, periods in self._missed_periods.items() if periods >= PATIENCE_PERIODS]
 
     def missed(self, applied: Action, asked: Sequence[Action]) -> list[str]:
-        """Return the knobs that are at none of the levels asked for, even when rounded to a declared one."""
+        """Return the knobs whose applied level is in none of the ``asked`` actions, even after rounding."""
         if applied in asked:
             return []
         seen = applied, self._space.nearest(applied)
         return [knob for knob in applied.knobs if not {a[knob] for a in seen} & {a[knob] for a in asked}]
 
     def count(self, missed: Sequence[str]) -> None:
-        """Take in a period in which these knobs, and no others, did not follow."""
+        """Record a period in which the ``missed`` knobs, and no others, were not at their requested level."""
         self._missed_periods = {knob: self._missed_periods.get(knob, 0) + 1 for knob in missed}

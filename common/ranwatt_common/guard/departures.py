@@ -1,4 +1,4 @@
-"""Tells a UE that was lost from one that left. Phones go idle all day, and that is no trouble."""
+"""Tells a UE whose radio link failed from a UE that left normally, as phones do whenever they go idle."""
 
 import math
 from collections import deque
@@ -14,11 +14,11 @@ FLOWING_BPS: Final = 50_000  # More than signalling alone makes.
 _STALLED_BPS: Final = 1_000
 _FAILING_CQI: Final = 2.0  # About 4 dB above where the lowest MCS fails: one fade away.
 _LEAST_CQI: Final = 1.0  # CQI 0 means out of range, so a mean under 1 has such reports in it.
-_PROVEN_PERIODS: Final = 100
+_REMEMBERED_PERIODS: Final = 100
 
 
 class Trouble(StrEnum):
-    """Why a cell is taken out of its controller's hands."""
+    """A reason for which the guard overrides the action that the controller chose."""
 
     UE_LOST = "ue_lost"
     CQI_LOST = "cqi_lost"
@@ -35,27 +35,27 @@ def weakest_cqi(downlink: Link) -> float | None:
 
 
 class Departures:
-    """Follows one cell's UEs.
+    """Watches one cell's reports for a lost UE, a lost CQI or stalled traffic.
 
-    A UE that is still listed has lost its link if its CQI stops, or falls out of range. Of one that has gone,
-    the stack's own word counts. Without that, it was lost if its link was about to fail, or if it went as
-    soon as a knob reached a level that it had not been seen to bear.
+    A UE that is still listed has lost its link if its CQI stops or falls out of range. For a UE that has
+    gone, the stack's own count of lost UEs decides. Without that count, the UE was lost if its link was about
+    to fail, or if it went as soon as a knob left the range in which the UE had stayed connected.
 
-    :param patient: whether a report may simply lack its CQI, so that it takes two while traffic flows.
+    :param patient: while traffic flows, wait for two reports without a CQI, since one may simply lack it.
     """
 
     def __init__(self, setup: Setup, *, patient: bool = False) -> None:
         self._baseline, self._patient = setup.uncontrolled, patient
         self._db_per_cqi = Carrier.of(setup).db_per_cqi
         self._links, self._flows = (Link(), Link()), (_Flow(), _Flow())
-        self._heard: deque[tuple[Action, int]] = deque(maxlen=_PROVEN_PERIODS)
-        """The action and the count of UEs in the periods in which every UE reported."""
+        self._heard: deque[tuple[Action, int]] = deque(maxlen=_REMEMBERED_PERIODS)
+        """The action and the number of UEs in each recent period in which every UE reported its CQI."""
         self._count = 0
         self._cqi = math.inf
         self._gives_worst = False
         self._unheard_periods = 0
         self.left = False
-        """Whether a UE left of its own accord in the latest period."""
+        """Whether a UE left normally in the latest period, and not because its link failed."""
         self.empty = False
 
     @property
@@ -64,7 +64,7 @@ class Departures:
         return not self._unheard_periods
 
     def review(self, report: Report, applied: Action) -> Trouble | None:
-        """Take in a period that ran under ``applied``, and return what befell a UE in it."""
+        """Check a period that ran under ``applied``, and return the trouble that it shows, if any."""
         downlink, count = report.downlink, report.ue_count
         carrying = any(link.throughput_bps for link in report.links)
         # A node that gives the weakest UE's CQI leaves it out when one UE of several falls silent.
@@ -88,14 +88,15 @@ class Departures:
             self._heard.append((applied, count))
             self._cqi = cqi
         elif gone:
-            self._unheard_periods = 2  # Those that come next have yet to report, and have not fallen silent.
+            # UEs that attach next have yet to report a CQI, and have not fallen silent.
+            self._unheard_periods = 2
         stalls = [flow.stalled(link) for flow, link in zip(self._flows, report.links, strict=True)]
         if lost or silent or fell:
             return Trouble.UE_LOST if lost else Trouble.CQI_LOST
         return Trouble.TRAFFIC_STALLED if any(stalls) and not gone else None
 
     def forget_traffic(self) -> None:
-        """Have the next period judged without the one before."""
+        """Forget the latest period's traffic and CQI, so that the next period is not compared with them."""
         self._links, self._flows = (Link(), Link()), (_Flow(), _Flow())
 
     def _was_failing(self, applied: Action) -> bool:
@@ -105,35 +106,35 @@ class Departures:
         cqi = self._cqi + (applied.tx_power_db - before.tx_power_db) / self._db_per_cqi
         if self._unheard_periods > 1 or cqi < _FAILING_CQI:
             return True
-        borne = [action for action, count in earlier if count > self._count] or [before]
+        known_good = [action for action, count in earlier if count > self._count] or [before]
         for knob, level in applied.items():
-            levels = [action[knob] for action in (self._baseline, *borne)]
+            levels = [action[knob] for action in (self._baseline, *known_good)]
             if not (min(levels) <= level <= max(levels) or knob_spec(knob).is_harmless(level)):
                 return True
         return False
 
 
 def _out_of_range(downlink: Link) -> bool:
-    """Only a reported CQI counts: the estimate of the weakest falls under 1 if sound UEs differ much."""
+    """Return whether a reported CQI is under 1. An estimate of the weakest UE's CQI is too rough to count."""
     return any(cqi is not None and cqi < _LEAST_CQI for cqi in (downlink.cqi_worst, downlink.cqi_mean))
 
 
 class _Flow:
-    """One link's traffic."""
+    """Watches the throughput of one link for a stall."""
 
     def __init__(self) -> None:
         self._flowing = self._suspect = False
         self._since_pause = math.inf
 
     def stalled(self, link: Link) -> bool:
-        """Take in a period, and return whether traffic that was flowing has stopped, although more waits.
+        """Record a period, and return whether traffic that was flowing has stopped although more is waiting.
 
-        On a link that pauses by itself, a burst may have come just as the period ended, so the next decides.
+        If the link often pauses, a burst may have come just as the period ended, so the next period decides.
         """
         still = link.throughput_bps is not None and link.throughput_bps < _STALLED_BPS
         waiting = max(link.arrivals_bps or 0, link.backlog_bits or 0) > FLOWING_BPS
         stopped, confirmed = still and waiting and self._flowing, still and self._suspect
         self._since_pause = 0 if still and not (waiting or confirmed) else self._since_pause + 1
-        self._suspect = stopped and self._since_pause < _PROVEN_PERIODS
+        self._suspect = stopped and self._since_pause < _REMEMBERED_PERIODS
         self._flowing = (link.throughput_bps or 0) > FLOWING_BPS
         return confirmed or (stopped and not self._suspect)

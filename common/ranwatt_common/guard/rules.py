@@ -1,4 +1,4 @@
-"""The rules that send a cell to its fallback, whatever its controller asks for."""
+"""The guard, which puts a cell at its fallback action when it sees trouble, whatever the xApp asks for."""
 
 import logging
 import math
@@ -19,20 +19,21 @@ from ranwatt_common.problem_log import ProblemLog
 log = logging.getLogger(__name__)
 
 SUSPECT_PERIODS: Final = 10
-"""How long after a knob moved away from its baseline it is blamed for traffic that stalls."""
+"""Stalled traffic is blamed on a knob for this many periods after the knob moved away from its baseline."""
 FIRST_HOLD_PERIODS: Final = 5
 MAX_HOLD_PERIODS: Final = 1280
 _FORGIVE_PERIODS: Final = 30
 
 
 class Guard:
-    """Every setting of one cell goes through :meth:`set`, and every period through :meth:`review`.
+    """Protects one cell. Every action must go through :meth:`set`, and every report through :meth:`review`.
 
+    After trouble, the guard holds the fallback for some periods, and twice as long if trouble soon returns.
     It counts periods and not time, and is not thread-safe.
 
     :param apply: puts an action in force, or raises :class:`RanwattError` or :class:`OSError`.
         It is never called if ``setup.observe_only``.
-    :param protect: whether trouble puts :attr:`fallback` in force.
+    :param protect: whether a lost UE, stalled traffic or a silent stack puts :attr:`fallback` in force.
     :param before_change: called once, before the cell first leaves its baseline, to write a journal.
     """
 
@@ -58,14 +59,14 @@ class Guard:
         self._least_clocks: dict[str, float] = {}
         self.baseline = setup.uncontrolled
         self.fallback = self.baseline
-        """Where trouble sends the cell. Set it to each Control's fallback, which is within any cap."""
+        """The action that trouble puts in force: the latest Control's fallback, which keeps any power cap."""
         self.chosen = self.baseline
         """The action that :meth:`follow` chose last. The clocks in force may be above this action's."""
         self.in_force: Action | None = self.baseline
-        """``None`` while unknown, after a setting that failed."""
+        """The action in force, or ``None`` while it is unknown, as after a setting that failed."""
         self.troubles: Counter[Trouble] = Counter()
         self.failures = 0
-        """Settings that the stack refused or never got, or that lay outside the declared levels."""
+        """How many settings the stack refused or never got, or lay outside the declared levels."""
 
     @property
     def holding(self) -> bool:
@@ -86,17 +87,17 @@ class Guard:
         if control is not None:
             self.fallback = control.fallback
         if self.holding:
-            self.chosen, ruler = self.fallback, ActionSource.GUARD
+            self.chosen, source = self.fallback, ActionSource.GUARD
         elif control is None or expired:
-            self.chosen, ruler = self.fallback, ActionSource.FALLBACK
+            self.chosen, source = self.fallback, ActionSource.FALLBACK
         else:
-            self.chosen, ruler = control.action, ActionSource.XAPP
+            self.chosen, source = control.action, ActionSource.XAPP
         self.set(self.chosen)
         raised = any(self.chosen.more.get(knob, least) < least for knob, least in self._least_clocks.items())
-        return ActionSource.GUARD if raised else ruler
+        return ActionSource.GUARD if raised else source
 
     def set(self, wanted: Action) -> None:
-        """Put ``wanted`` in force, or the fallback if that is being held or ``wanted`` was never declared."""
+        """Put ``wanted`` in force, or the fallback if that is being held or ``wanted`` is undeclared."""
         action = self._declared(self.fallback if self.holding else wanted)
         self._put(
             action.with_levels({k: max(action[k], least) for k, least in self._least_clocks.items()})
@@ -122,15 +123,15 @@ class Guard:
             self.in_force = action
 
     def restore(self) -> bool:
-        """Put the baseline in force, and return whether it now is."""
+        """Put the baseline in force, and return whether that succeeded."""
         self._put(self.baseline)
         return self.in_force == self.baseline
 
     def review(self, report: Report, seen_at_work: Collection[str] = ()) -> Report:
-        """Look at the period that just ended, and take fallback at once if it shows trouble.
+        """Check the period that just ended, and put the fallback in force at once if it shows trouble.
 
-        :param seen_at_work: knobs that the caller saw at work, whatever the report suggests.
-        :return: the report, whose ``applied`` does not credit knobs that are without effect.
+        :param seen_at_work: knobs that the caller saw take effect, whatever the report suggests.
+        :return: the report, with each ineffective knob at its baseline in ``applied``.
         """
         self._period += 1
         report = report.for_knobs(self._setup.actions)
@@ -168,7 +169,7 @@ class Guard:
             self._put(now.with_levels(self._least_clocks))
 
     def review_silence(self) -> None:
-        """Note a period in which the stack said nothing. A cell that cannot be seen is not controlled."""
+        """Record a period without a report from the stack, which puts the cell at its fallback."""
         self._departures.forget_traffic()
         self._react(Trouble.SILENCE)
 
@@ -180,7 +181,12 @@ class Guard:
             hold = FIRST_HOLD_PERIODS if forgiven else min(2 * self._hold_periods, MAX_HOLD_PERIODS)
             self._hold_periods, self._hold_until = hold, self._period + hold
             self.troubles[trouble] += 1
-            log.warning("%s: %s, so the fallback is held for %d periods", self._setup.cell_id, trouble, hold)
+            log.warning(
+                "%s: the guard saw %s, so the fallback is held for %d periods",
+                self._setup.cell_id,
+                trouble,
+                hold,
+            )
         self.set(self.fallback)
 
     def _declared(self, wanted: Action) -> Action:

@@ -1,4 +1,4 @@
-"""Gives each knob beyond the five a column of its own in a table."""
+"""Names the CSV column of each extra knob, that is, of each knob besides the five radio knobs."""
 
 import zlib
 from collections.abc import Container, Iterable
@@ -7,12 +7,12 @@ from typing import Final
 from ranwatt_common.tables.reader import column_name
 
 KNOB_LIST: Final = "more_knobs"
-"""Names a row's further knobs, and so tells a knob that the cell lacked from a level that is unknown."""
+"""The column that lists a row's extra knobs. It tells a knob that a cell lacks from an unknown level."""
 _PREFIX: Final = "knob_"
 
 
 def knob_columns(knobs: Iterable[str], taken: Container[str]) -> dict[str, str]:
-    """Return each knob's column: its own name, unless that could be mistaken for another column."""
+    """Return each knob's column name: the knob's own name, with a prefix if that is reserved or ``taken``."""
 
     def plain(knob: str) -> bool:
         reserved = knob in taken or knob == KNOB_LIST or knob.startswith((_PREFIX, "asked_", "baseline_"))
@@ -22,7 +22,7 @@ def knob_columns(knobs: Iterable[str], taken: Container[str]) -> dict[str, str]:
 
 
 def find_knob_column(knob: str, columns: Container[str]) -> str:
-    """Return the column that :func:`knob_columns` gave a knob."""
+    """Return the name of the column, among a file's ``columns``, that holds an extra knob's level."""
     return _escaped(knob) if _escaped(knob) in columns else knob
 
 

@@ -1,4 +1,4 @@
-"""What a power reading can see."""
+"""Describes where a power reading came from, and which parts of the base station it covers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,23 +8,23 @@ from typing import Any, Final, Self
 from ranwatt_common.messages import Setup
 
 ORIGIN_COLUMNS: Final[dict[str, type]] = {"power_excludes_radio": bool, "meter": str, "simulated": bool}
-"""The fields of Setup that say it, as the store and the export keep them."""
+"""The fields of a Setup that describe its meter, with their types, as columns of the store and the export."""
 
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """Watts may be compared, pooled or learned from together only if their origins are equal."""
+    """The kind of meter behind a power reading. Only readings of equal origin may be compared or pooled."""
 
     meter: str | None = None
     power_excludes_radio: bool | None = None
-    """``None`` in a file that does not say. No Setup has that origin."""
+    """Whether the power reading leaves out the radio. It is ``None`` if a CSV file does not say."""
     simulated: bool = False
     partly_modelled: bool = False
-    """Only without a ``meter``, where nothing else tells RAPL and a modelled amplifier from a wall meter."""
+    """Whether part of the power is modelled. It is set only if ``meter`` is unknown, to tell meters apart."""
 
     @classmethod
     def of_setup(cls, setup: Setup, *, partly_modelled: bool = False) -> Self:
-        """:param partly_modelled: whether the node's Reports are, which its Setup does not say."""
+        """Return the origin of a cell's power readings. A Setup does not say if they are partly modelled."""
         return cls(
             setup.meter, setup.power_excludes_radio, setup.simulated, partly_modelled and not setup.meter
         )

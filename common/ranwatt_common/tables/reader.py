@@ -1,4 +1,4 @@
-"""The one reader of users' CSV tables, as people and spreadsheets save them.
+"""Reads CSV tables as people and spreadsheets really save them.
 
 The header is the first line that names the wanted columns, and whichever of comma, semicolon and tab
 splits it is the separator. Blank rows and unnamed columns are passed over. A cell is judged only when its
@@ -26,11 +26,11 @@ MAX_BYTES = 512 * 2**20
 MAX_LINES_ABOVE_HEADER = 100
 MAX_LINE_CHARACTERS = 16 * 2**20
 MAX_HEADER_CHARACTERS = 2**16
-"""The longest that the header, or a line above it, may be."""
+"""The most characters that the header, or a line above the header, may have."""
 
 Cells = NDArray[Any]  # Of StringDType, which has no scalar type to name.
-_Row: TypeAlias = tuple[int, list[str]]  # With its line.
-_Chunk: TypeAlias = tuple[Cells, NDArray[np.int64]]  # Some rows, and their lines.
+_Row: TypeAlias = tuple[int, list[str]]  # A row's line number, and its cells.
+_Chunk: TypeAlias = tuple[Cells, NDArray[np.int64]]  # The cells of some rows, and their line numbers.
 
 _SEPARATORS = ",;\t"
 _CHUNK_ROWS = 4096
@@ -46,12 +46,12 @@ csv.field_size_limit(MAX_LINE_CHARACTERS)
 
 
 def column_name(heading: str) -> str:
-    """Return the name that a heading goes by: ``Time (s)`` is ``time_s``, ``LLC-loads`` is ``llc_loads``."""
+    """Normalise a column heading: ``Time (s)`` becomes ``time_s``, and ``LLC-loads`` ``llc_loads``."""
     return re.sub(r"[\W_]+", "_", heading.casefold()).strip("_")
 
 
 def as_text(text: str) -> str:
-    """Return a cell that a spreadsheet shows as text and never runs. `CsvTable.texts` undoes this."""
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
 
 
@@ -74,26 +74,26 @@ class CsvTable:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The named columns, from left to right."""
+        """The names of the columns that have a heading, from left to right."""
         return tuple(dict.fromkeys(filter(None, self.header)))
 
     def error(self, index: int, column: str, problem: str) -> InputError:
-        """Return the error for one cell. ``index`` counts data rows from 0; the message, lines."""
+        """Build an error that names a cell's file, line and column. ``index`` counts data rows from 0."""
         return InputError(f"{self.path}, row {self.lines[index]}, column {column}: {problem}")
 
     def require(self, valid: NDArray[np.bool_], column: str, expected: str) -> None:
-        """Refuse the first row that is not ``valid``, saying that its cell is not ``expected``."""
+        """Raise an error for the first row whose ``valid`` entry is false, saying what was ``expected``."""
         if not valid.all():
             index = int(valid.argmin())
             raise self.error(index, column, f"{self._column(column)[index][:40]!r} is not {expected}")
 
     def texts(self, column: str) -> list[str]:
-        """Return a column's cells without the space around them, unless it is the key."""
+        """Return a column's cells as text. Spaces around a cell are stripped, except in the key column."""
         cells: list[str] = self._column(column).tolist()
         return [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell for cell in cells]
 
     def holds_numbers(self, column: str) -> bool:
-        """Tell a column of numbers, some perhaps mistyped, from one of remarks or with nothing in it."""
+        """Return whether any cell of a column looks like a number, even a mistyped number."""
         return any(map(_MEANT_AS_NUMBER.fullmatch, self._column(column)))
 
     def numbers(self, column: str, *, missing: bool = False) -> NDArray[np.float64]:
@@ -161,7 +161,7 @@ def read_table(
     A header with no rows beneath it gives an empty table.
 
     :param key: a required column of ids. Spaces around an id are part of it, unless the header is padded too.
-    :param latest: keep only so many rows of each id, from the end. ``max_bytes`` then limits what is kept.
+    :param latest: keep only the last so many rows of each id. ``max_bytes`` then limits the rows kept.
     """
     if not latest and path.stat().st_size > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes / 2**20:g} MiB; split it")
@@ -172,7 +172,7 @@ def read_table(
 
 
 def read_parts(path: Path, required: Collection[str], *, key: str | None = None) -> Iterator[CsvTable]:
-    """Yield what :func:`read_table` returns, a few thousand rows at a time. The file may be of any size."""
+    """Read a CSV table of any size, and yield it in parts of a few thousand rows."""
     with _opened(path, required, (), key) as (empty, rows):
         held: list[_Chunk] = []
         for chunk in _packed(rows, len(empty.header)):
@@ -195,7 +195,7 @@ def read_lines(path: Path, file: TextIO, longest: int = MAX_LINE_CHARACTERS) -> 
 def _opened(
     path: Path, required: Collection[str], any_of: Collection[str], key: str | None
 ) -> Iterator[tuple[CsvTable, Iterator[_Row]]]:
-    """Give the table without its rows, and the rows still to be read."""
+    """Open a CSV file and find its header. Give an empty table with that header, and an iterator of rows."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             above = read_lines(path, file, MAX_HEADER_CHARACTERS)
@@ -259,7 +259,7 @@ def _read_rows(
 
 
 def _latest_rows(path: Path, rows: Iterable[_Row], key_at: int, count: int, max_bytes: int) -> Iterator[_Row]:
-    """Yield the last ``count`` rows of each key. They wait pickled, in a fraction of the memory."""
+    """Yield the last ``count`` rows of each id in column ``key_at``. Pickling them saves memory."""
     kept: dict[str, deque[tuple[int, bytes]]] = {}
     kept_bytes = 0
     for line, row in rows:

@@ -1,4 +1,4 @@
-"""Reports as the rows of a table, as ``ranwatt-xapp export`` prints them. An empty field is unknown."""
+"""Reads and writes Reports as CSV rows, as ``ranwatt-xapp export`` prints them. An empty field is unknown."""
 
 import csv
 import math
@@ -30,14 +30,14 @@ COLUMNS: Final[dict[str, type]] = {
     **{knob: int if knob_spec(knob).whole else float for knob in KNOBS},
     **{each.column: each.kind for each in _IN_ORDER},
 }
-"""Each column of a Report, with its type. The knobs' columns hold the action that was applied."""
+"""The name and type of each column of a Report. The knobs' columns hold the action that was applied."""
 _FLAT: Final = (*(each.column for each in MEASUREMENTS), *KNOBS, "more")
 _OWN: Final = tuple(each.name for each in MEASUREMENTS if each.part is None)
 _NEVER_UNKNOWN: Final = {"sequence": 0} | {each.column: False for each in MEASUREMENTS if each.kind is bool}
 _VALUES_OF: Final = {
     part: itemgetter(*(each.column for each in MEASUREMENTS if each.part == part)) for part in (None, *PARTS)
 }
-_read_measured, _five_of = attrgetter(*(each.path for each in MEASUREMENTS)), itemgetter(*KNOBS)
+_read_measured, _radio_levels = attrgetter(*(each.path for each in MEASUREMENTS)), itemgetter(*KNOBS)
 
 REQUIRED: Final = ("cell_id", "sequence", "dl_arrivals_bps", "ul_arrivals_bps", "power_w")
 _SUMMARY: Final = re.compile(r"\s*(grand |sub-?)?(totals?|sum|average|mean)\W*", re.IGNORECASE)
@@ -48,25 +48,25 @@ _FLAGS: Final = {
 
 
 class Sourced(NamedTuple):
-    """A Report, and what its power reading could see."""
+    """A Report, together with the origin of its power reading."""
 
     report: Report
     origin: Origin
 
 
 def flatten(report: Report) -> dict[str, Any]:
-    """Return the value of each of :data:`COLUMNS`, and under ``more`` the levels of any further knobs."""
+    """Return a Report as a flat row by column name, with the levels of any extra knobs under ``more``."""
     applied = report.applied
-    five = applied.levels()[: len(KNOBS)] if applied else [None] * len(KNOBS)
-    values = *_read_measured(report), *five, applied.more if applied else {}
+    radio = applied.levels()[: len(KNOBS)] if applied else [None] * len(KNOBS)
+    values = *_read_measured(report), *radio, applied.more if applied else {}
     return dict(zip(_FLAT, values, strict=True))
 
 
 def unflatten(row: Mapping[Any, Any]) -> Report:
-    """Return the Report in a row as :func:`flatten` gives it. An incomplete action is unknown."""
-    five, more = _five_of(row), row["more"] or {}
-    complete = None not in five and None not in more.values()
-    applied = Action(*five, more) if complete else None  # type: ignore[call-arg]
+    """Build a Report from a row of values by column name. A missing level makes ``applied`` unknown."""
+    radio, more = _radio_levels(row), row["more"] or {}
+    complete = None not in radio and None not in more.values()
+    applied = Action(*radio, more) if complete else None  # type: ignore[call-arg]
     if any(row[column] is None for column in _NEVER_UNKNOWN):
         row = {**row, **{column: row[column] or usual for column, usual in _NEVER_UNKNOWN.items()}}
     parts = {part: record(*_VALUES_OF[part](row)) for part, (record, _) in PARTS.items()}
@@ -79,31 +79,32 @@ def write_rows(stream: TextIO, rows: Iterable[Sequence[Any]]) -> None:
 
 
 def write_reports(stream: TextIO, cell: Setup | str, reports: Iterable[Report]) -> None:
-    """Write a header and one cell's Reports, as :func:`read_reports` takes them.
+    """Write one cell's Reports as a CSV table with a header, which :func:`read_reports` can read.
 
-    :param cell: with only an id, the readings have no origin, so ``--start-from`` learns no power from them.
+    :param cell: the cell's Setup, or its id. With only an id the file does not name the meter, so
+        ``--start-from`` learns nothing about power from it.
     """
     cell_id = cell if isinstance(cell, str) else cell.cell_id
     origin = [getattr(cell, name, None) for name in ORIGIN_COLUMNS]
     header, rows = ("cell_id", *COLUMNS, *ORIGIN_COLUMNS), list(map(flatten, reports))
-    further = knob_columns({knob for row in rows for knob in row["more"]}, (*header, "run_id"))
-    write_rows(stream, [(*header, KNOB_LIST, *further.values())])
+    extra = knob_columns({knob for row in rows for knob in row["more"]}, (*header, "run_id"))
+    write_rows(stream, [(*header, KNOB_LIST, *extra.values())])
     for row in rows:
         more = row["more"]
         write_rows(
-            stream, [(cell_id, *map(row.get, COLUMNS), *origin, " ".join(more), *map(more.get, further))]
+            stream, [(cell_id, *map(row.get, COLUMNS), *origin, " ".join(more), *map(more.get, extra))]
         )
 
 
 def read_rows(
     path: Path, further: Mapping[str, type], required: Sequence[str] = (), latest: int | None = None
 ) -> Iterator[dict[str, Any]]:
-    """Yield the file's rows as :func:`flatten` gives them, with their cell's id and their origin.
+    """Yield each row of a CSV file of Reports by column name, with its cell's id and its meter's columns.
 
     The file may be of any size, as it is read a few thousand rows at a time.
 
-    :param further: other columns to read. Those beyond :data:`REQUIRED` and ``required`` may be absent.
-    :param latest: keep only so many of each cell, from the end.
+    :param further: the types of more columns to read. They may be absent, unless listed in ``required``.
+    :param latest: keep only the last so many rows of each cell.
     """
     needed, kinds = (*REQUIRED, *required), {"cell_id": str, **COLUMNS, **ORIGIN_COLUMNS, **further}
     seen: set[str] = set()
@@ -116,7 +117,7 @@ def read_rows(
             raise InputError(f"{path} holds no reports")
         _check_ids(table, seen)
         columns: dict[str, list[Any]] = {
-            name: _read_further_knobs(table, name.removesuffix("more"))
+            name: _read_extra_knobs(table, name.removesuffix("more"))
             if kind is dict
             else _read_column(table, name, kind)
             for name, kind in (kinds | {"more": dict}).items()
@@ -127,20 +128,20 @@ def read_rows(
 
 
 def read_sourced(path: Path, latest: int | None = None) -> dict[str, list[Sourced]]:
-    """Return each cell's Reports in the order measured.
+    """Read a CSV file, and return each cell's Reports with their power's origin, in the order measured.
 
-    :param latest: keep only so many of each cell, from the end.
+    :param latest: keep only the last so many Reports of each cell.
     """
     return _by_cell(read_rows(path, {"run_id": str}, latest=latest))
 
 
 def read_reports(path: Path, latest: int | None = None) -> dict[str, list[Report]]:
-    """Return what :func:`read_sourced` does, without the origins."""
+    """Read a CSV file, and return each cell's Reports in the order measured, or only its ``latest`` ones."""
     return {cell: [report for report, _ in rows] for cell, rows in read_sourced(path, latest).items()}
 
 
 def read_cell(path: Path, cell_id: str | None = None) -> list[Report]:
-    """Return the Reports of the cell named, or of the file's only cell."""
+    """Read one cell's Reports from a CSV file. Without a ``cell_id``, the file must hold only one cell."""
     names: dict[str, None] = {}
 
     def wanted(row: Mapping[str, Any]) -> bool:
@@ -168,7 +169,7 @@ def _by_cell(rows: Iterable[Mapping[str, Any]]) -> dict[str, list[Sourced]]:
 
 
 def _check_ids(table: CsvTable, seen: Container[str]) -> None:
-    """Refuse a row without an id, and a spreadsheet's total: a lone row that lacks an export's ``run_id``."""
+    """Refuse a row that has no cell id, or that looks like a total added in a spreadsheet."""
     runs, cell_ids = _read_column(table, "run_id", str), table.texts("cell_id")
     for cell_id, count in Counter(cell_ids).items():
         if cell_id in seen:
@@ -182,8 +183,8 @@ def _check_ids(table: CsvTable, seen: Container[str]) -> None:
             )
 
 
-def _read_further_knobs(table: CsvTable, prefix: str) -> list[dict[str, float | None]]:
-    """Return each row's levels of the further knobs, from the columns that have a prefix before the knob."""
+def _read_extra_knobs(table: CsvTable, prefix: str) -> list[dict[str, float | None]]:
+    """Return each row's levels of the extra knobs, from the columns named ``prefix`` plus the knob's name."""
     listed = [(text or "").casefold().split() for text in _read_column(table, KNOB_LIST, str)]
     knobs = {knob for row in listed for knob in row}
     levels = {

@@ -1,4 +1,4 @@
-"""The order in which Reports were measured. After a long outage a node sends its latest ones first."""
+"""Sorts Reports into the order measured. Nodes of earlier releases sent a backlog's newest Reports first."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 
 def measured_order(run_ids: Sequence[str | None], sequences: ArrayLike) -> NDArray[np.intp]:
-    """Return the indices that sort each run's rows by sequence, within the places that the run holds.
+    """Return the indices that sort rows by sequence number within each run. Each run keeps its positions.
 
     Rows that name no run stay where they are, as their sequence may have started again.
     """

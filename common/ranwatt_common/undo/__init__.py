@@ -1,1 +1,1 @@
-"""The way back from each change to a cell or a host: a journal on disk, and a watchdog that acts on it."""
+"""Undoes changes to a cell or a host after a crash, with a journal on disk and a watchdog process."""

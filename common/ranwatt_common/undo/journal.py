@@ -1,8 +1,8 @@
-"""How to undo each change to a cell or a host, written to disk before the change is made.
+"""The undo journal, which records on disk how to undo each change to a cell or host before it is made.
 
-A journal holds one record of each kind, as JSON values that only the code of that kind reads. Whoever holds
-the lock beside it is alive and owns the changes. The kernel drops a dead process's lock, so records whose
-lock is free are left over.
+A journal holds one undo record of each kind, as JSON values that only the code for that kind reads. The
+process that holds the journal's lock file owns the changes. The kernel drops a dead process's lock, so the
+records of an unlocked journal describe stale settings.
 """
 
 import contextlib
@@ -22,24 +22,24 @@ from ranwatt_common.files import private
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION: Final = 3
-"""It has the layout of version 2. Its clock records also say what was written, and may be postponed."""
+"""The journal's format. Version 3 adds to version 2 the clock limits written, and postponed undo records."""
 ALLOCATION: Final = "allocation"
-"""The name of the host's journal, and the kind of its record."""
+"""The name of the profiler's journal of cache and bandwidth allocations, and the kind of its one record."""
 
 Records: TypeAlias = dict[str, Any]
-"""By kind, in the order in which they were first kept."""
+"""A journal's undo records by kind, from the oldest to the newest."""
 
 
 class Busy(RanwattError):
-    """A living process holds what was asked for."""
+    """Another running process holds the journal or the device that was asked for."""
 
 
 class Damaged(InputError):
-    """A journal cannot be read, and nor can its spare."""
+    """Neither a journal's file nor its spare copy can be parsed."""
 
 
 def default_folder() -> Path:
-    """Return ``$RANWATT_JOURNAL_DIR``, or else the system's state folder for root and the user's own."""
+    """Return the journals' folder: ``$RANWATT_JOURNAL_DIR``, or else root's or this user's state folder."""
     if chosen := os.environ.get("RANWATT_JOURNAL_DIR"):
         return Path(chosen)
     state = Path("/var/lib") if os.geteuid() == 0 else Path.home() / ".local/state"
@@ -47,39 +47,39 @@ def default_folder() -> Path:
 
 
 class Journal:
-    """The undo records of one cell or host. Making one touches nothing. Write only while holding it.
+    """The undo records of one cell or host, on disk. A process must :meth:`hold` the journal to write it.
 
-    :param remedy: what the user can do if it is damaged.
+    :param remedy: what the error message tells the user to do if the journal is damaged.
     """
 
     def __init__(self, name: str, path: Path, lock: Path, remedy: str) -> None:
         self.name, self.path, self._lock, self._remedy = name, path.absolute(), lock.absolute(), remedy
-        self._spare = self.path.with_suffix(".spare")  # Nothing else says how to reach what was changed.
+        self._spare = self.path.with_suffix(".spare")  # Only the journal says how to reach what was changed.
 
     def hold(self, wait_s: float = 0.0) -> IO[bytes]:
-        """Own it until the returned file is closed or this process dies.
+        """Lock the journal until the returned file is closed or this process dies.
 
-        :raises Busy: if another process still has it after ``wait_s``.
+        :raises Busy: if another process still holds the lock after ``wait_s`` seconds.
         """
         return _lock(self._lock, self.name, wait_s)
 
     def read(self) -> Records:
-        """:raises Damaged: if something may have been changed, and nothing says how to restore it."""
+        """Return the undo records, or raise :class:`Damaged` if neither copy of the journal can be parsed."""
         return self._load()[1]
 
     def keep(self, kind: str, record: Mapping[str, Any]) -> None:
-        """Add a record, or replace that of its kind. Call it before making the change."""
+        """Write an undo record, replacing any of the same kind. Call this before making the change."""
         self.write(self.read() | {kind: record})
 
     def drop(self, kind: str) -> None:
-        """Forget a record whose change has been undone. A damaged journal has nothing else to lose."""
+        """Delete the undo record of a change that has been undone. A damaged journal is deleted whole."""
         try:
             self.write({other: record for other, record in self.read().items() if other != kind})
         except Damaged:
             self.write({})
 
     def write(self, records: Records) -> None:
-        """Replace all the records, whole or not at all.
+        """Replace all of the journal's undo records in one atomic write. With no records, delete its files.
 
         :raises RanwattError: naming the file, as when its disk is full.
         """
@@ -105,11 +105,11 @@ class Journal:
     def roll_back(
         self, undo: Mapping[str, Callable[[Any], object]], but: Container[str] = (), *, forget: bool = True
     ) -> Records:
-        """Undo each record, the newest first, by the function for its kind. Forget and return those undone.
+        """Undo each record, newest first, with the function for its kind. Delete and return those undone.
 
-        :param but: kinds to leave as they are.
-        :param forget: if false, the journal is only read, so another process may be holding it.
-        :raises RanwattError: naming those that failed, after trying all. Their records stay.
+        :param but: the kinds of record that are not to be undone.
+        :param forget: if false, no record is deleted, so another process may be holding the journal.
+        :raises RanwattError: naming the records that failed, after trying all. Those stay in the journal.
         """
         records, undone, failures = self.read(), Records(), []
         for kind in reversed([kind for kind in records if kind not in but]):
@@ -155,7 +155,7 @@ class Journal:
 
 
 def _from_version_1(stored: dict[str, Any]) -> tuple[str, Records]:
-    """It had one record, in one layout for a host and in another for a cell."""
+    """Return the name and records of a version 1 journal, which held one record of a host or of a cell."""
     if "owner" in stored:
         return ALLOCATION, {ALLOCATION: {key: value for key, value in stored.items() if key != "version"}}
     return stored["cell_id"], {stored["kind"]: {"baseline": stored["baseline"], "recipe": stored["recipe"]}}
@@ -194,7 +194,7 @@ def stale_cells(folder: Path) -> Iterator[str]:
 
 
 def claim(folder: Path, name: str) -> IO[bytes]:
-    """Own something that needs no undoing, such as a meter, as :meth:`Journal.hold` does."""
+    """Lock a device that needs no undoing, such as a meter, until the returned file is closed."""
     return _lock(_hashed(folder, name).with_suffix(".lock"), name, 0.0)
 
 

@@ -1,4 +1,4 @@
-"""The watchdog while it waits. It imports only the standard library, so that it takes little memory.
+"""The watchdog process while it waits. It imports only the standard library, so it takes little memory.
 
 It is run as ``sentry.py NAME SILENCE_S COMMAND...``, and its parent holds its standard input:
 

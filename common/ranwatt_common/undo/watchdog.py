@@ -1,4 +1,4 @@
-"""A second process, which rolls a journal back when the first dies, even of ``kill -9``, or stalls."""
+"""Starts a watchdog process, which rolls a journal back if this process stalls or dies, even by SIGKILL."""
 
 import contextlib
 import math
@@ -17,14 +17,14 @@ from ranwatt_common.errors import RanwattError
 from ranwatt_common.undo.journal import Busy, Journal
 
 HANDOVER_S: Final = 5.0
-"""How long a process and the watchdog of its predecessor wait for each other."""
+"""How many seconds a new process and a dead process's watchdog wait for each other's lock on the journal."""
 SILENCE_S: Final = 3.0
-"""A process that has sent no heartbeat for this long has stalled."""
+"""The watchdog takes a process to have stalled after this many seconds without a heartbeat."""
 _BEATS_PER_SILENCE: Final = 10
 
 
 class Heartbeat:
-    """The watched process's side. A thread beats for as long as the process's own work makes progress."""
+    """Sends heartbeats to the watchdog, for as long as this process keeps calling :meth:`note_progress`."""
 
     def __init__(self, sentry: "subprocess.Popen[bytes]", patience_s: float) -> None:
         assert sentry.stdin and sentry.stdout
@@ -35,7 +35,7 @@ class Heartbeat:
         self._progress_s = time.monotonic()
 
     def watchdog_acted(self) -> bool:
-        """Return whether the watchdog has acted on a stall since the last call. Wait for it to finish."""
+        """Return whether the watchdog has acted on a stall since the last call, waiting until it is done."""
         marks = b""
         pending = select.poll()
         pending.register(self._from_sentry, select.POLLIN)
@@ -57,11 +57,11 @@ def watchdog(
     on_stall: Callable[[], object] | None = None,
     patience_s: float = math.inf,
 ) -> Iterator[Heartbeat]:
-    """Have another process take ``journal`` over and call ``roll_back``, if this one dies within the block.
+    """Start a process that locks ``journal`` and calls ``roll_back``, if this process dies within the block.
 
     :param roll_back: must be picklable. It returns what it restored, if anything, for the user to read.
-    :param on_stall: is called likewise if this process is suspended, or notes no progress for ``patience_s``.
-        This process then still owns the journal, so ``on_stall`` may only read it.
+    :param on_stall: is called by the watchdog if this process is suspended, or notes no progress for
+        ``patience_s`` seconds. This process then still holds the journal, so ``on_stall`` may only read it.
     """
     rescue = [sys.executable, "-P", "-m", __name__, pickle.dumps((journal, roll_back, on_stall)).hex()]
     waiting = [sys.executable, "-I", "-S", str(Path(__file__).with_name("sentry.py")), "ranwatt-watchdog"]

@@ -67,7 +67,7 @@ def test_a_start_time_cap_is_declared_as_a_fixed_knob(tmp_path):
             "amplifier.gain is not a setting (these are: output_w,",
         ),
         ((ENB, RAPL, "[amplifier]\noutput_w = 1\nefficiency = 30"), "efficiency must be"),
-        ((ENB, RAPL, "[knobs.mcs]"), "knobs.mcs: this stack cannot set it"),
+        ((ENB, RAPL, "[knobs.mcs]"), "knobs.mcs: this stack has no such knob"),
         (
             (ENB, RAPL, "[knobs.dl_mcs]\nlevel = [4]"),
             "knobs.dl_mcs.level is not a setting (these are: levels,",
@@ -77,7 +77,7 @@ def test_a_start_time_cap_is_declared_as_a_fixed_knob(tmp_path):
         ((ENB, RAPL, *(FAN.replace("n]", f"n{n}]") + "\nbaseline = 1" for n in range(9))), "at most 8"),
         (("initial_safe = [{ fan = 3 }]", ENB, RAPL, FAN, "baseline = 1"), "not among the levels"),
         ((GNB, SLICE, RAPL, "[knobs.ul_airtime]\nlevels = [0.5]"), "sets both airtimes at once"),
-        ((ENB, RAPL, "[knobs.dl_mcs]\nlevels = [4]"), "this stack cannot set it"),
+        ((ENB, RAPL, "[knobs.dl_mcs]\nlevels = [4]"), "this stack has no such knob"),
         ((ENB, RAPL, '[knobs.dl_mcs]\nconsole = "cap"\nlevels = [4]'), "write {value}"),
         ((ENB, RAPL, '[knobs.dl_mcs]\nconsole = "a {value}\\n "\nlevels = [4]'), "one line"),
         ((ENB, RAPL, '[knobs.dl_mcs]\nconsole = "a {value}"\nlevels = [4.5]'), "whole number"),

@@ -8,8 +8,8 @@ from tests.agent.node.rigs import BASELINE
 ASKED = BASELINE.with_levels({"cpu_mhz": 800.0})
 
 
-def line(report, in_force=None, ruler=ActionSource.XAPP):
-    return period_line(Period(report, None, ASKED, ruler), ["cpu_mhz"], in_force)
+def line(report, in_force=None, source=ActionSource.XAPP):
+    return period_line(Period(report, None, ASKED, source), ["cpu_mhz"], in_force)
 
 
 def test_traffic_that_was_only_admitted_is_not_called_the_offered_traffic():

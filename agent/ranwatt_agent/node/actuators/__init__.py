@@ -1,4 +1,4 @@
-"""The ways to set a knob. Each module here registers its own, and is found by being here."""
+"""The actuators, which set knobs. Every module in this folder is imported, so it can register its own."""
 
 import importlib
 import pkgutil

@@ -1,4 +1,4 @@
-"""What sets one knob of a real cell, and the register of those that ranwatt has built in."""
+"""The interface of an actuator, which sets one knob of a real cell, and the registry of built-in ones."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
@@ -13,98 +13,98 @@ from ranwatt_common.messages import Report
 
 
 class Actuator(ABC):
-    """Only :meth:`offer` and :meth:`set` are required.
+    """Sets one knob of a real cell. A subclass needs to implement only :meth:`offer` and :meth:`set`.
 
-    Its undo record is the node's config, from which another process makes it again and sets the baseline.
+    After a crash, another process rebuilds the actuator from the node's config, and sets the baseline.
 
     :param table: the user's ``[knobs.NAME]``, which overrules ``levels`` and ``baseline``.
     :raises InputError: if a level does not suit the knob.
     """
 
     keys: ClassVar[tuple[str, ...]] = ()
-    """Further keys that it reads from its table, in ``table.model_extra``."""
+    """The extra keys that this actuator reads from its ``[knobs.NAME]`` table, in ``table.model_extra``."""
     followers: ClassVar[tuple[str, ...]] = ()
-    """Other knobs that it sets to the same level."""
+    """The other knobs that this actuator sets to the same level as its own knob."""
 
     def __init__(
         self, knob: str, table: KnobConfig, levels: Iterable[float] = (), baseline: float | None = None
     ) -> None:
         self.knob, self.knobs = knob, (knob, *self.followers)
         self.baseline = baseline_level(knob, table, baseline)
-        if knob in UNCAPPED:  # These five are caps, which can only take from the uncontrolled cell.
+        if knob in UNCAPPED:  # The radio knobs are caps, so no level may exceed the baseline.
             if table.levels and max(table.levels) > self.baseline:
                 raise InputError(f"knobs.{knob}: levels may not exceed the baseline, {self.baseline:g}")
             levels = (level for level in levels if level < self.baseline)
         self._levels = tuple(sorted({self.baseline, *(checked(knob, one) for one in table.levels or levels)}))
         self.seen_at_work = False
-        """Whether it saw itself act in the last period, whatever the Report suggests."""
+        """Whether the actuator saw its own setting take effect last period, whatever the Report suggests."""
 
     @classmethod
     @abstractmethod
     def offer(cls, knob: str, connections: Connections) -> Self | None:
-        """Return one for the knob, or ``None`` if this config has no use for it. Change nothing.
+        """Return an actuator for the knob, or ``None`` if the config does not call for one. Change nothing.
 
-        :raises InputError: naming the key that asks for what it cannot do.
+        :raises InputError: naming the config key that asks for what this actuator cannot do.
         """
 
     def levels(self) -> tuple[float, ...]:
-        """Return what can be set, ascending. The baseline is among them."""
+        """Return the levels that the knob can be set to, in ascending order. The baseline is among them."""
         return self._levels
 
     @abstractmethod
     def set(self, level: float) -> None:
-        """Put a level in force. Doing so twice is harmless.
+        """Set the knob to a level. Setting the same level twice must be harmless.
 
         :raises Refused: if nothing changed. After any other error the level is unknown.
         """
 
     def read(self) -> float | None:
-        """Return the level in force, or ``None`` if the device cannot be asked. It is called each period."""
+        """Return the knob's level in force, or ``None`` if the device cannot be read. Called every period."""
         return None
 
     def level_left(self) -> float | None:
-        """Return the level that holds after the knob has been given up. It is asked each period."""
+        """Return the knob's level after the node has stopped setting it, or ``None`` if that is unknown."""
         return self.baseline
 
     def probe(self) -> None:
-        """Raise :class:`Refused` if the running stack does not allow the knob. It may set the baseline."""
+        """Raise :class:`Refused` if the running stack does not allow the knob. This may set the baseline."""
         return None
 
     def check(self) -> Iterable[Finding]:
-        """Return what ``doctor`` can tell without setting anything."""
+        """Return this actuator's findings for ``doctor``, without setting anything."""
         return ()
 
     def amend(self, report: Report, duration_s: float) -> Report:
-        """Add to a period's Report what only this actuator saw."""
+        """Return a period's Report with any measurements added that only this actuator could make."""
         return report
 
 
 class RecordedActuator(Actuator):
-    """One whose baseline is the device as it was found. No config holds that, so it keeps its own record."""
+    """An actuator whose baseline is the device's state as found, so it writes its own undo record."""
 
     @abstractmethod
     def take(self, keep: Callable[[Mapping[str, Any]], None]) -> None:
-        """Take the device over, and give ``keep`` the undo record, as JSON values. No level is set before."""
+        """Take the device over before any level is set, and give ``keep`` its undo record as JSON values."""
 
     @abstractmethod
     def release(self) -> None:
-        """Leave the device as it was found, also if it was never taken."""
+        """Restore the device to the state in which it was found. Do nothing if it was never taken over."""
 
     def reset(self) -> None:
-        """Go on from the baseline: the watchdog has run :meth:`undo` while this process was stalled."""
+        """Resume from the baseline, after the watchdog ran :meth:`undo` while this process was stalled."""
         self.set(self.baseline)
 
     @staticmethod
     @abstractmethod
     def undo(record: Mapping[str, Any]) -> None:
-        """Put the device back in another process, after a crash. Records outlive releases.
+        """Restore the device from its undo record after a crash. The record may be from an earlier release.
 
         :raises Postponed: if a part of the device is absent for now.
         """
 
 
 BUILT_IN: Final[dict[str, type[Actuator]]] = {}
-"""By knob. Each is offered unless the user has bound that knob to something else."""
+"""The built-in actuator class of each knob. A program, console line or shaper in the config wins over it."""
 _Kind = TypeVar("_Kind", bound=type[Actuator])
 
 
@@ -122,11 +122,11 @@ def baseline_level(knob: str, table: KnobConfig, default: float | None = None) -
     for level in (table.baseline, default, UNCAPPED.get(knob)):
         if level is not None:
             return checked(knob, level)
-    raise InputError(f"knobs.{knob}: baseline is required, the level at which it is left without control")
+    raise InputError(f"knobs.{knob}: baseline is required: it is the level that the knob has without ranwatt")
 
 
 def checked(knob: str, level: float) -> float:
-    """Return a level that a user gave, as the type that the knob has."""
+    """Check a level from the user's config, and return it as an int or a float, as the knob requires."""
     spec = knob_spec(knob)
     if spec.whole and not (level == int(level) and spec.low <= level <= spec.high):
         raise InputError(f"knobs.{knob}: {level:g} is not a whole number from {spec.low:g} to {spec.high:g}")
@@ -136,5 +136,5 @@ def checked(knob: str, level: float) -> float:
 
 
 def fill(template: str, level: float) -> str:
-    """Put a level into a user's template. Other braces stay as they are."""
+    """Replace ``{value}`` in a template with the level, and ``{percent}`` with 100 times the level."""
     return template.replace("{value}", f"{level:.15g}").replace("{percent}", str(round(100 * level)))

@@ -1,4 +1,4 @@
-"""A knob that the user has bound to a line for the stack's console."""
+"""Sets a knob by typing a line from the user's config into the stack's console."""
 
 import contextlib
 from collections.abc import Callable, Iterable
@@ -14,7 +14,7 @@ from ranwatt_common.errors import InputError
 
 
 class ConsoleLine(Actuator):
-    """:param send: puts a level in force through the console."""
+    """An actuator that sets its knob through the stack's console, by calling ``send`` with the level."""
 
     def __init__(
         self, knob: str, table: KnobConfig, send: Callable[[float], None], levels: Iterable[float] = ()
@@ -36,6 +36,6 @@ class ConsoleLine(Actuator):
         self._send(level)
 
     def probe(self) -> None:
-        """Only the answer to a line shows whether the stack has the command."""
+        """Send the baseline's line, because only the stack's answer shows whether it has the command."""
         with contextlib.suppress(Unreached):
             self.set(self.baseline)

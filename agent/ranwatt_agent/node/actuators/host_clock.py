@@ -1,4 +1,4 @@
-"""``cpu_mhz`` and ``uncore_mhz``, which a ``[host]`` table turns on."""
+"""Sets the knobs ``cpu_mhz`` and ``uncore_mhz``, which a ``[host]`` table in the config turns on."""
 
 import logging
 import os
@@ -29,10 +29,10 @@ FINDERS: Final = {"cpu_mhz": cpu_clock, "uncore_mhz": uncore_clock}
 
 @built_in(*FINDERS)
 class HostClock(RecordedActuator):
-    """The clock of the CPUs on which the stack runs.
+    """Caps the core or uncore frequency of the CPUs on which the stack runs.
 
-    A stack pins its threads only as it starts. So the clock is found again, and taken, once the stack
-    reports, and again whenever the stack moves.
+    A stack pins its threads only as it starts. So its CPUs are looked up again, and their clock is taken
+    over, once the stack reports and whenever it moves to other CPUs.
     """
 
     def __init__(self, knob: str, config: ActuationConfig, stack: StackCpus) -> None:
@@ -87,7 +87,7 @@ class HostClock(RecordedActuator):
             raise GivenUp(str(error)) from None
 
     def read(self) -> float | None:
-        """Every file is compared with what was written, so a level is returned only after the stack moved."""
+        """Check the clock's sysfs files. Return the baseline if the stack changed CPUs, and else ``None``."""
         try:
             self._clock.check()
             if not self._owned:
@@ -126,7 +126,7 @@ class HostClock(RecordedActuator):
             raise ClockError(reason)
 
     def _follow_stack(self) -> bool:
-        """Restore the CPUs that the stack has left, take its new ones, and return whether it moved."""
+        """Restore the CPUs that the stack has left, take over its new CPUs, and return whether it moved."""
         place = self._stack.cpus(), self._machine.online_cpus()
         if place == (self._cpus, self._online):
             return False

@@ -1,4 +1,4 @@
-"""Both links' airtime, through a gNB's cap on the PRBs of a slice."""
+"""Sets the airtime of both links, through a gNB's cap on the PRBs of a slice."""
 
 from collections.abc import Iterator
 from typing import Self

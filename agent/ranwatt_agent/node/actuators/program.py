@@ -1,4 +1,4 @@
-"""A knob that the user has bound to a program."""
+"""Sets a knob by running a program from the user's config."""
 
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -29,13 +29,13 @@ class Program(Actuator):
         run_program([fill(argument, level) for argument in self._arguments], self._folder)
 
     def check(self) -> Iterator[Finding]:
-        yield find_program(self.knob, self._arguments[0], self._folder, "it was not run")
+        yield find_program(self.knob, self._arguments[0], self._folder, "doctor did not run it")
 
 
 def run_program(arguments: Sequence[str], folder: Path) -> str:
     """Run a program, without a shell, and return what it printed.
 
-    :raises RanwattError: if it fails or hangs.
+    :raises RanwattError: if the program cannot be started, fails, or runs for too long.
     """
     try:
         done = subprocess.run(

@@ -1,4 +1,4 @@
-"""A downlink airtime cap for stock stacks: a token bucket on the core's side of the tunnel."""
+"""Caps the downlink's airtime on an unmodified stack, with a token bucket on the core network's interface."""
 
 import json
 from collections.abc import Iterator
@@ -16,17 +16,17 @@ from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.messages import Link, Report
 
 _HANDLE: Final = "7277:"
-"""Marks the qdisc as ours, so that nobody else's is ever replaced or deleted."""
+"""The handle that marks a qdisc as ranwatt's, so that no other qdisc is ever replaced or deleted."""
 _KERNEL_DEFAULT: Final = "0:"
 _FULL_PACKET_BYTES: Final = 1500
 _LEAST_PASSED_SHARE: Final = 0.05
 
 
 class Shaper(Actuator):
-    """Holds the table's device to airtime × ``peak_bps`` with ``tc``. At airtime 1 there is no qdisc of ours.
+    """Limits a network device to airtime × ``peak_bps`` with ``tc``. At airtime 1 the limit is removed.
 
-    It is seen at work when the cell's traffic goes through the bucket. The throughput cannot tell: a ZeroMQ
-    radio counts its own time, several times slower than tc's.
+    The shaper counts as effective when the cell's traffic goes through its token bucket. The reported
+    throughput cannot show that, because a ZeroMQ radio's clock runs several times slower than tc's.
     """
 
     def __init__(self, table: KnobConfig, peak_bps: float, folder: Path) -> None:
@@ -34,7 +34,7 @@ class Shaper(Actuator):
         self._tc, self._device, self._peak_bps, self._folder = table.tc, str(table.shape), peak_bps, folder
         self._before: dict[str, Any] | None = None
         self._lost = False
-        """Whether the bucket went missing in the last period, as it does when the core restarts."""
+        """Whether the token bucket vanished in the last period, as it does when the core network restarts."""
 
     @classmethod
     def offer(cls, knob: str, connections: Connections) -> Self | None:
@@ -74,7 +74,7 @@ class Shaper(Actuator):
         return replace(report, downlink=self.add_to(report.downlink, duration_s))
 
     def _check_device(self) -> None:
-        """:raises Refused: if the device is missing, or has a qdisc that someone chose."""
+        """Raise :class:`Refused` if the network device is missing, or has a qdisc that someone else set."""
         root = self._root()
         if not root:
             raise Refused(f"there is no network device {self._device}")
@@ -82,7 +82,7 @@ class Shaper(Actuator):
             raise Refused(f"{self._device} has a {root.get('kind')} qdisc of its own, which would be lost")
 
     def add_to(self, link: Link, duration_s: float) -> Link:
-        """Count what the bucket dropped or holds back as arrivals, which the base station never saw."""
+        """Add the traffic that the token bucket dropped or holds back to the link's arrivals and backlog."""
         self.seen_at_work = self._lost = False
         if self._before is None or link.arrivals_bps is None:
             return link
@@ -107,7 +107,7 @@ class Shaper(Actuator):
         )
 
     def _root(self) -> dict[str, Any]:
-        """Return the device's root qdisc with its statistics, or nothing if the device has gone."""
+        """Return the network device's root qdisc with its statistics, or ``{}`` if the device is gone."""
         try:
             qdiscs = json.loads(self._run("-s", "-j", "qdisc", "show"))
             return next((qdisc for qdisc in qdiscs if qdisc["dev"] == self._device and qdisc.get("root")), {})

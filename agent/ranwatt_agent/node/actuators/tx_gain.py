@@ -1,4 +1,4 @@
-"""TX power, through the gain command of a stock stack's console."""
+"""Sets TX power through the gain command of an unmodified srsenb's or gNB's console."""
 
 from typing import Final, Self
 

@@ -1,4 +1,4 @@
-"""What ``doctor`` says of the host's clocks and of the stack's slack."""
+"""The checks that ``doctor`` makes on the host's clocks, and on how near slots come to their deadline."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,7 +15,7 @@ from ranwatt_common.messages import Report
 
 
 def survey(machine: Machine) -> Iterator[tuple[str, str, str]]:
-    """Yield a mark, a subject and a detail: what the host can set, and what it wastes."""
+    """Yield a mark (ok, no or note), a subject and a detail for each clock and each waste of power."""
     if not machine.exists(f"{CPU_DIR}/online"):
         return
     clocks = []

@@ -1,4 +1,4 @@
-"""What ``doctor`` says of the power meter."""
+"""The checks that ``doctor`` makes on the power meter."""
 
 import time
 from typing import Final
@@ -12,9 +12,9 @@ from ranwatt_agent.node.meters.sampled import PolledMeter
 _TRIES: Final = 3
 _LONGEST_STEP_S: Final = 1.0
 _UNCHANGED_STEPS: Final = 35
-"""How long a reading may stand before the watch ends. It is over two of Prometheus's usual 15 s scrapes."""
+"""Stop watching a meter after this many equal readings. That outlasts two of Prometheus's 15 s scrapes."""
 _MOST_CHANGES: Final = 8
-"""A Prometheus query refuses a value that only rises before it has changed this often."""
+"""Stop watching a meter after this many changes. By then a value that only rises has been refused."""
 
 
 def check_meter(config: Config, meter: PowerMeter) -> Finding:
@@ -46,7 +46,7 @@ def _next_reading(meter: PowerMeter, step_s: float) -> PowerReading | None:
 
 
 def _seen_enough(refresh: RefreshTracker) -> bool:
-    """A reading must have fallen once to show that it is no energy counter."""
+    """Return whether the meter has been watched long enough to know its update interval, or to give up."""
     return (
         (refresh.has_fallen and refresh.interval_periods is not None)
         or refresh.unchanged_periods >= _UNCHANGED_STEPS
@@ -72,4 +72,4 @@ def _no_reading(config: Config, complaint: str | None) -> Finding:
         return Finding("meter", False, "the gNB gives no power, or 0 W", remedy)
     if config.meter.kind == "cpu_time":
         return Finding("meter", False, f"there is not exactly one process called {config.meter.process}")
-    return Finding("meter", False, complaint or "it gives no reading")
+    return Finding("meter", False, complaint or "the meter gives no reading")

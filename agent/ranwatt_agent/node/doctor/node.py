@@ -25,13 +25,13 @@ from ranwatt_common.messages import Report
 
 _PERIODS: Final = 3
 _POWERS_A_PERIOD: Final = 10
-"""The gNB's power runs on a clock of its own, so one reading of each period straddles two actions."""
+"""How often in a period the gNB should report its power. A single reading would straddle two actions."""
 _TEST_UE_BACKLOG_BITS: Final = 8 * 10_000_000
-"""What each UE of the gNB's test mode always has waiting. It is on a signalling bearer, unseen by the RLC."""
+"""The backlog that each UE of the gNB's test mode always has. The RLC's metrics do not show that traffic."""
 
 
 def check_config(path: Path) -> list[Finding]:
-    """Watch the stack and the meter for a few periods.
+    """Check a node's config file by watching its stack and meter for a few periods, and return the findings.
 
     :raises InputError: if the file itself is unusable.
     """
@@ -50,14 +50,14 @@ def check_config(path: Path) -> list[Finding]:
             findings.append(report)
         unlaunched = launches_srsenb(config) and connections.console and not connections.console.has_reader
         if unlaunched and config.meter.kind == "cpu_time":
-            findings.append(Finding("meter", True, "it has nothing to read until srsenb runs"))
+            findings.append(Finding("meter", True, "the meter has nothing to read until srsenb runs"))
         elif meter:
             findings.append(check_meter(config, meter))
     return findings
 
 
 def stack_lines(config: Config) -> str:
-    """Return what the stack's own config needs for this node."""
+    """Return the lines that the stack's own config file needs, so that it sends this node its metrics."""
     station, period_ms = config.station, config.period_ms
     if isinstance(station, SrsenbConfig):
         return (
@@ -96,14 +96,14 @@ def _check_station(
         try:
             if connections.console.has_reader:
                 connections.console.check_reader()
-                yield Finding("console", True, f"the stack holds {stack.console}")
+                yield Finding("console", True, f"the stack has {stack.console} open")
             elif isinstance(stack, SrsenbConfig) and stack.launch:
                 later = "`ranwatt-agent launch` starts it, so that its metrics can be checked too"
                 yield find_program("srsenb", stack.launch[0], config.folder, later)
                 return
             else:
                 remedy = f"Start the stack with:\nmkfifo -m 600 {stack.console}\nCOMMAND <> {stack.console}"
-                yield Finding("console", False, f"nothing holds {stack.console}", remedy)
+                yield Finding("console", False, f"no process has {stack.console} open", remedy)
         except (RanwattError, OSError) as error:
             yield Finding("console", False, str(error))
 
@@ -127,7 +127,7 @@ def _check_station(
     yield Finding("metrics", True, f"the base station reports, with {reports[-1].ue_count} UE(s)")
     shortest_ms = min(report.duration_ms or 0 for report in reports[1:])
     if shortest_ms > 1.4 * config.period_ms:
-        detail = f"it reports every {shortest_ms} ms, and period_ms is {config.period_ms}"
+        detail = f"the stack reports every {shortest_ms} ms, and period_ms is {config.period_ms}"
         yield Finding("period", False, detail, stack_lines(config))
     if isinstance(decoder := station.feed.decoder, GnbDecoder):
         yield from _check_layers(config, decoder, reports[-1])
@@ -158,7 +158,7 @@ def _check_knobs(config: Config, knobs: Knobs, meter: PowerMeter | None) -> Iter
     names = adjustable(knobs.space)
     for clock in (config.host.clocks or CLOCKS[:1]) if config.host else ():
         if clock not in names:
-            yield Finding(clock, False, "[host] asks for it, and this host cannot set it")
+            yield Finding(clock, False, "[host] asks for this clock, but the host cannot set it")
     by_console = any(own.console for own in config.knobs.values())
     remedy = "Console lines were not sent: the node tries them when it starts." if by_console else ""
     if "tx_power_db" in names and meter and meter.excludes_radio and not config.amplifier:

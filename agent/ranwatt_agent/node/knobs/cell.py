@@ -198,7 +198,7 @@ def _find_actuator(knob: str, connections: Connections) -> Actuator | None:
         if key not in known:
             raise InputError(f"knobs.{knob}.{key} is not a setting (these are: {', '.join(known)})")
     if actuator is None and knob in connections.config.knobs and (table.levels or knob not in KNOBS):
-        raise InputError(f"knobs.{knob}: this stack cannot set it, so give console or program")
+        raise InputError(f"knobs.{knob}: this stack has no such knob built in, so give console or program")
     return actuator
 
 

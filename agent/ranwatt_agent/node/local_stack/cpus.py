@@ -11,11 +11,11 @@ from ranwatt_agent.node.errors import NotRunning
 from ranwatt_agent.node.local_stack.process import stack_cpus
 
 RESCAN_S: Final = 3.0
-"""A look at every process of the host takes tens of milliseconds, so it is not made in each period."""
+"""Seconds between scans of the host's processes. A scan takes tens of ms, too long for every period."""
 
 
 class StackCpus:
-    """All the clocks of one node share this. Making it touches nothing."""
+    """Tracks the CPUs on which a node's stack runs, and whether other stacks share those CPUs' clocks."""
 
     def __init__(self, config: ActuationConfig) -> None:
         assert config.host and config.station
@@ -44,13 +44,13 @@ class StackCpus:
         return self._cpus
 
     def claim(self) -> frozenset[int]:
-        """Return the stack's CPUs, and from now on tell the host's other nodes that it depends on them."""
+        """Return the stack's CPUs, and from now on tell the host's other nodes that the stack uses them."""
         self._claims = self._claims or CpuClaims(self.machine)
         self.invalidate()
         return self.cpus()
 
     def neighbour(self, clocked_cpus: frozenset[int]) -> str | None:
-        """Return why a clock that acts on ``clocked_cpus`` must stay up, if another stack runs there."""
+        """If another stack runs on ``clocked_cpus``, return a message that says why their clock stays up."""
         ours = self.cpus()
         stacks = [cpus for cpus in self._stacks if cpus & clocked_cpus]
         others = [cpus for cpus in stacks if cpus.isdisjoint(ours)] or stacks[1:]
@@ -61,11 +61,11 @@ class StackCpus:
             return None
         return (
             f"another base station or node uses CPUs {format_cpus(shared)}, which share this clock. "
-            "A lower clock could make that one's slots late, and this node would not see it"
+            "A lower clock could make the other's slots late, and this node would not see it"
         )
 
     def invalidate(self) -> None:
-        """The stack may have restarted, on other CPUs."""
+        """Look the stack's CPUs up again on next use, because the stack may have restarted on other CPUs."""
         self._scanned_s = -math.inf
 
     def close(self) -> None:

@@ -18,14 +18,14 @@ log = logging.getLogger(__name__)
 
 
 class GnbDeadlines:
-    """They come from ``host.slot_deadline_us``, ``host.gnb_config``, or else the running gNB's own files."""
+    """Finds and caches a gNB's slot deadlines, from the node's config or the running gNB's YAML files."""
 
     def __init__(self, config: ActuationConfig) -> None:
         self._config = config
         self._known: Deadlines | None = None
 
     def get(self) -> Deadlines:
-        """:raises RanwattError: saying why they are unknown, and what to add to the config."""
+        """Return the gNB's slot deadlines. If they are unknown, the error says what to add to the config."""
         if self._known is None:
             found = self._find()
             with contextlib.suppress(NotRunning):
@@ -37,7 +37,7 @@ class GnbDeadlines:
         return self._known
 
     def invalidate(self) -> None:
-        """The gNB may have restarted, with another config."""
+        """Forget the cached deadlines, because the gNB may have restarted with another config."""
         self._known = None
 
     def _find(self) -> Deadlines:
@@ -56,7 +56,7 @@ class GnbDeadlines:
 
 
 def _of_process(pid: int) -> Deadlines:
-    """The files are opened through ``/proc``, because a gNB in a container has a file system of its own."""
+    """Read the slot deadlines from a running gNB's YAML files, through ``/proc`` so that containers work."""
     process = Path(f"/proc/{pid}")
     arguments = [os.fsdecode(word) for word in (process / "cmdline").read_bytes().split(b"\0")[1:] if word]
     files = [

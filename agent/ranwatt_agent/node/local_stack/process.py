@@ -10,9 +10,9 @@ from ranwatt_agent.node.errors import NotRunning
 
 
 def stack_pid(config: ActuationConfig) -> int:
-    """Of several processes with the stack's name, ours is the one that reads our console.
+    """Return the pid of the stack's process. Of several with its name, take the one that reads its console.
 
-    :raises NotRunning: unless that leaves exactly one.
+    :raises NotRunning: if no process matches, or more than one.
     """
     assert config.station
     name = (config.host or HostConfig()).process or config.station.kind
@@ -27,7 +27,7 @@ def stack_pid(config: ActuationConfig) -> int:
 
 
 def stack_cpus(config: ActuationConfig) -> frozenset[int]:
-    """:raises NotRunning: if the config names none, and the stack is not running here."""
+    """Return the stack's CPUs: ``host.cpus``, or else those of its process, which must then be running."""
     if config.host and config.host.cpus:
         return parse_cpus(config.host.cpus)
     return process_cpus(Machine(), stack_pid(config))

@@ -1,4 +1,4 @@
-"""Lends the host's clocks to an xApp that steers the radio through a RIC, one order at a time."""
+"""Lets an xApp that controls the radio through a RIC set the host's clocks, for a limited time each."""
 
 import logging
 import math
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 class ClockLease:
-    """Any thread may call it.
+    """Sets the host's clocks as an xApp orders, and restores them when the order expires. Thread-safe.
 
     :param apply: puts an action in force. Only its clocks ever differ from the baseline's.
     """
@@ -33,10 +33,10 @@ class ClockLease:
             for clock, levels in setup.actions.more.items()
             if clock in CLOCKS and levels[0] < self._baseline[clock]
         }
-        """What may be ordered, up to each clock's baseline."""
+        """The levels in MHz that the xApp may order for each clock, up to that clock's baseline."""
 
     def order(self, levels_mhz: Mapping[str, float], valid_for_ms: int) -> None:
-        """:raises InputError: if the order is unusable. The one before it then stands."""
+        """Set the clocks for ``valid_for_ms``. After an :class:`InputError` the previous order stands."""
         if levels_mhz.keys() != self.levels_mhz.keys():
             raise InputError(f"levels_mhz needs a level for {' and '.join(self.levels_mhz)}, and no other")
         for clock, level in levels_mhz.items():
@@ -54,7 +54,7 @@ class ClockLease:
                 self._expires_s = math.inf
 
     def expire(self) -> None:
-        """Restore the baseline if the last order has run out. Call it each period, which also retries."""
+        """Restore the clocks' baseline if the last order has expired. Call this in every period."""
         with self._lock:
             if self._now_s() <= self._expires_s:
                 return
@@ -67,6 +67,6 @@ class ClockLease:
                 log.warning("%s: the xApp's order has expired, so the clocks are restored", self._cell_id)
 
     def close(self) -> None:
-        """Take no more orders, so that none lands after the clocks' owner has restored them."""
+        """Refuse all further orders, so that none can take effect after the clocks have been restored."""
         with self._lock:
             self._closed = True

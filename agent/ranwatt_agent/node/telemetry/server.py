@@ -1,4 +1,4 @@
-"""The agent's gRPC service for power and context, and for orders to the host's clocks."""
+"""The agent's gRPC service, which serves each period's Report and takes orders for the host's clocks."""
 
 import threading
 from collections.abc import Iterator
@@ -16,18 +16,18 @@ from ranwatt_proto import e2_pb2, telemetry_pb2, telemetry_pb2_grpc
 
 MAX_CALLS: Final = 16
 XAPP_URI: Final = "ranwatt://xapp"
-"""The name in a certificate that may set clocks. The same authority signs those of all other nodes."""
+"""The URI that a client's certificate needs to set clocks. Other nodes' certificates share its authority."""
 SERVICE_NAME: Final = telemetry_pb2.DESCRIPTOR.services_by_name["Telemetry"].full_name
 
 
 def check_order_exposure(address: str, tls_dir: Path | None) -> None:
-    """Refuse to take orders from other hosts without mutual TLS. No flag allows that."""
+    """Refuse to accept clock orders on an address other than loopback, unless mutual TLS is on."""
     if tls_dir is None and not addresses.is_loopback(address):
         raise InputError(f"any host that reaches {address} could set the clocks: give --tls DIR")
 
 
 class TelemetryServer(telemetry_pb2_grpc.TelemetryServicer):
-    """Serves whatever was last given to :meth:`publish`.
+    """A gRPC server that serves the Report last given to :meth:`publish`, and passes on orders for clocks.
 
     :param lease: the clocks that callers may set.
     """
@@ -55,7 +55,7 @@ class TelemetryServer(telemetry_pb2_grpc.TelemetryServicer):
         )
 
     def publish(self, report: Report | None) -> None:
-        """Offer the period that just ended, or with ``None`` withdraw the last one."""
+        """Serve the Report of the period that just ended. With ``None``, stop serving the previous Report."""
         sample = None
         if report is not None:
             sample = telemetry_pb2.TelemetrySample(
