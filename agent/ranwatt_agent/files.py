@@ -1,4 +1,4 @@
-"""Writing a file so that a failure leaves the old one whole."""
+"""Writes files atomically, so that a failure leaves the earlier file intact."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ from ranwatt_common.errors import InputError
 
 
 def check_writable(path: Path, sources: Iterable[Path] = ()) -> None:
-    """Refuse an output that cannot be written, or that is one of the files it is made from."""
+    """Raise `InputError` if ``path`` cannot be written, or is one of the input files ``sources``."""
     if path.exists() and not path.is_file():
         raise InputError(f"cannot write {path}: it is not a regular file")
     if not path.parent.is_dir():

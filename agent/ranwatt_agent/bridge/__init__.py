@@ -1,6 +1,6 @@
 """The multimarginal Schrödinger bridge of Bondar, Gifford, Phan and Halder (arXiv 2310.00604).
 
-Mathematics only: arrays in, arrays out. Two clouds of one counter, a second apart:
+It takes and returns arrays, and does no I/O. With three runs of one counter, observed at 0 s and at 1 s:
 
 >>> import numpy as np
 >>> clouds = [np.array([[10.0], [20.0], [30.0]]), np.array([[30.0], [40.0], [50.0]])]

@@ -1,4 +1,4 @@
-"""The bridge through all the snapshots.
+"""The multimarginal Schrödinger bridge: the most likely joint law of the counters at all snapshots.
 
     minimise ⟨C + ε log M, M⟩  subject to  proj_σ(M) = μ_σ for every σ,  where C = Σ_σ ‖ξ_σ − ξ_σ₊₁‖²
 
@@ -18,25 +18,25 @@ from ranwatt_agent.bridge.sinkhorn import Array, Coupling, centred_cost, couple
 from ranwatt_agent.bridge.snapshots import Snapshots
 from ranwatt_common.errors import InputError
 
-MAX_RUNS = 10_000  #: A plan between two such clouds takes 800 MB.
-POINTS = 10_000  #: The size of a prediction between snapshots.
+MAX_RUNS = 10_000  #: A transport plan between two snapshots of this many runs takes 800 MB.
+POINTS = 10_000  #: How many points represent a distribution predicted between snapshots.
 RELATIVE_EPSILON = 0.02
 PUBLISHED_EPSILON = 0.1
 
 
 @dataclass(frozen=True)
 class Settings:
-    """How to fit. What is left as None comes from the data."""
+    """The bridge solver's settings. A setting that is None is derived from the data."""
 
     #: Use the paper's scales, ε and straight-line prediction.
     published: bool = False
     #: What each counter is multiplied by in the cost. By default, one over its standard deviation.
     scales: Sequence[float] | None = None
-    #: In scaled units. By default, for each pair of snapshots, 0.02 of their mean cost once centred.
+    #: Entropic regularisation, in scaled units. By default 0.02 × `centred_cost` of each pair of snapshots.
     epsilon: float | None = None
     #: The L2 error allowed in each marginal.
     tolerance: float = 1e-6
-    #: For each pair of snapshots.
+    #: The most Sinkhorn iterations for one pair of snapshots.
     max_iterations: int = 20_000
 
     def __post_init__(self) -> None:
@@ -53,17 +53,17 @@ class Settings:
 
 @dataclass(frozen=True, eq=False)
 class Bridge:
-    """A solved bridge. It predicts distributions, and is no model of how a single run moves."""
+    """A solved bridge. It predicts the counters' distribution at a time, not a single run's trajectory."""
 
     snapshots: Snapshots
-    scales: Array  #: counters
+    scales: Array  #: each counter's factor in the cost
     couplings: Sequence[Coupling]  #: one per pair of neighbouring snapshots
-    calibration: marginals.Calibration | None  #: None for the published prediction
+    calibration: marginals.Calibration | None  #: None if the paper's straight-line prediction is used
     _pairs: dict[int, tuple[NDArray[np.intp], ...]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def span_s(self) -> tuple[float, float]:
-        """The first and last time that can be predicted."""
+        """The first and last time that can be predicted, in seconds since a run started."""
         return float(self.snapshots.times_s[0]), float(self.snapshots.times_s[-1])
 
     def plan(self, edge: int) -> Array:
@@ -72,11 +72,11 @@ class Bridge:
         return self.couplings[edge].plan(x * self.scales, y * self.scales)
 
     def predict(self, time_s: float) -> Prediction:
-        """Return the counters' distribution at a time within `span_s`. At a snapshot it is the one measured.
+        """Return the counters' joint distribution at a time within `span_s`.
 
-        The published prediction puts mass M_ij at (1 − λ) x_i + λ y_j. That averages two points, which
-        narrows the cloud, the more so the more counters there are. So by default those points only say how
-        the counters rank together, and `marginals` gives the value at each rank.
+        The paper puts mass M_ij at (1 − λ) x_i + λ y_j. Averaging two points narrows the distribution, so by
+        default those points give only the dependence between counters (the copula), and the module
+        `marginals` gives each counter's values. At a snapshot, the measured points are returned.
         """
         edge, share = self.snapshots.locate(time_s)
         x, y = self.snapshots.clouds[edge : edge + 2]
@@ -94,12 +94,12 @@ class Bridge:
             values = marginals.quantiles_between(
                 self.snapshots, time_s, self.calibration.diffusion, len(points)
             )
-            # Ties, as between zeros, fall in an order of their own for each counter, to imply no dependence.
+            # Break ties (such as zeros) at random for each counter, so that they imply no dependence.
             np.put_along_axis(points, np.lexsort((rng.random(points.shape), points), axis=0), values, axis=0)
         return Prediction(np.concatenate([points, mix(x, y, share, jumpers)]))
 
     def _draw_pairs(self, edge: int) -> tuple[NDArray[np.intp], ...]:
-        """Draw (i, j) from the plan, stratified, and the same on every call."""
+        """Draw index pairs (i, j) from a transport plan by stratified sampling, with a fixed seed."""
         if edge not in self._pairs:
             plan = self.plan(edge)
             mass = np.cumsum(plan.ravel(), out=plan.ravel())
@@ -111,7 +111,7 @@ class Bridge:
 def fit(
     snapshots: Snapshots, settings: Settings | None = None, on_edge: Callable[[], None] = lambda: None
 ) -> Bridge:
-    """Solve the bridge, calling ``on_edge`` after each pair of snapshots.
+    """Solve the bridge through the snapshots. ``on_edge`` is called after each pair of them is solved.
 
     Raises:
         ConvergenceError: if a pair does not reach the tolerance.

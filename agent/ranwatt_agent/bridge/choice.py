@@ -1,4 +1,4 @@
-"""Which predictor suits a workload, judged on its training data alone."""
+"""Chooses between the bridge and simpler predictors, by cross-validation on the training runs."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -16,8 +16,8 @@ from ranwatt_agent.bridge.scores import Predictor, simple_rules
 from ranwatt_agent.bridge.snapshots import Snapshots
 from ranwatt_common.errors import InputError
 
-_TIMES, _LEVELS = 12, 200  # Scored in each fold; quantiles that stand for a distribution.
-_FEWEST_RUNS = 6  # Half of fewer is no distribution.
+_TIMES, _LEVELS = 12, 200  # Times scored in each fold, and quantiles that represent a distribution.
+_FEWEST_RUNS = 6  # With fewer, half of the runs are too few to form a distribution.
 _Fold = tuple[dict[str, Predictor], Snapshots]
 
 
@@ -30,10 +30,10 @@ def candidates(bridge: Predictor, snapshots: Snapshots, paths: SamplePaths | Non
 
 
 def choose(bridge: Bridge, paths: SamplePaths | None) -> str:
-    """Return the candidate with the least W2 on what is left out, if that is clearly below the bridge's.
+    """Return the name of the predictor with the lowest cross-validated 2-Wasserstein distance (W2).
 
-    Half of the runs are left out where they are known, and otherwise every second snapshot. W2 is taken
-    counter by counter, which needs no plan. Clearly means by two standard errors.
+    The bridge is kept unless another predictor beats it by two standard errors. Each fold leaves out half of
+    the runs, or every second snapshot if the runs are unknown. W2 is computed for each counter alone.
     """
     if bridge.calibration is None:
         return "bridge"
@@ -41,7 +41,7 @@ def choose(bridge: Bridge, paths: SamplePaths | None) -> str:
     trials = []
     for predictors, holdout in folds:
         for time_s, cloud in zip(holdout.times_s.tolist(), holdout.clouds, strict=True):
-            with suppress(InputError):  # This half's runs had all ended.
+            with suppress(InputError):  # All of this fold's runs had ended by this time.
                 errors = {
                     name: marginals.quantiles(predict(time_s).points, _LEVELS)
                     - marginals.quantiles(cloud, _LEVELS)
@@ -57,7 +57,7 @@ def choose(bridge: Bridge, paths: SamplePaths | None) -> str:
 
 
 def _by_runs(bridge: Bridge, calibration: marginals.Calibration, paths: SamplePaths) -> Iterator[_Fold]:
-    """Split by turns, and into early and late, since a host drifts."""
+    """Yield four folds of the runs: odd against even, and early against late in case the host drifted."""
     if len(paths.runs) < _FEWEST_RUNS:
         return
     series = [Series(run.totals[1:, 0], np.diff(run.totals[:, 1:], axis=0)) for run in paths.runs]
@@ -65,7 +65,7 @@ def _by_runs(bridge: Bridge, calibration: marginals.Calibration, paths: SamplePa
     times_s = halfway_times(knots_s, paths.interval_s, 4 * _TIMES)
     odd, late = order % 2 == 1, order >= len(order) / 2
     for fold, kept in enumerate((odd, ~odd, late, ~late)):
-        with suppress(InputError):  # This half has no samples at those times.
+        with suppress(InputError):  # One half has no samples at these times.
             own = take_snapshots([series[i] for i in order[kept]], knots_s, paths.interval_s)
             theirs = times_s[fold::4] if len(times_s) > _TIMES else times_s
             holdout = take_snapshots([series[i] for i in order[~kept]], theirs, paths.interval_s)
@@ -78,7 +78,7 @@ def _by_time(bridge: Bridge, calibration: marginals.Calibration) -> Iterator[_Fo
     def only(rows: Sequence[int]) -> Snapshots:
         return Snapshots(bridge.snapshots.times_s[rows], [bridge.snapshots.clouds[k] for k in rows])
 
-    doubled = replace(calibration, diffusion=4 * calibration.diffusion)  # As the gaps are.
+    doubled = replace(calibration, diffusion=4 * calibration.diffusion)  # Twice the gap: 4 × the variance.
     for first in (0, 1):
         kept = list(range(first, len(bridge.snapshots), 2))
         if len(kept) > 1:
@@ -87,7 +87,7 @@ def _by_time(bridge: Bridge, calibration: marginals.Calibration) -> Iterator[_Fo
 
 
 def _marginals(snapshots: Snapshots, calibration: marginals.Calibration, time_s: float) -> Prediction:
-    """Return each counter's distribution under the bridge, without their dependence."""
+    """Return each counter's distribution under the bridge, ignoring the dependence between counters."""
     edge, share = snapshots.locate(time_s)
     jumpers = round(calibration.jump * _LEVELS)
     moved = marginals.quantiles_between(snapshots, time_s, calibration.diffusion, _LEVELS)

@@ -1,13 +1,13 @@
-"""Each counter's own distribution between two snapshots, and its calibration.
+"""Interpolates each counter's marginal distribution between two snapshots.
 
 Let Q_σ(u) be a counter's quantile function at snapshot σ. At a time that lies λ of the way to the next,
 
     X = Q_σ(u) + λ Δ(u) + b + √(4 λ (1 − λ) · γ · |Δ(u)| · sd) · Z,    Δ = Q_σ₊₁ − Q_σ
 
-with u uniform, Z standard normal, and sd the standard deviation of the first two terms. The bend b takes the
-mean halfway from that straight line to a cubic spline through the snapshots' means. It is held within
-sd + |Δ(u)|, since a spline rings after a burst. The last term is a Brownian bridge for what happened unseen.
-Both vanish at the snapshots, and where Δ(u) = 0, so that a counter which is mostly zero stays so.
+with u uniform, Z standard normal, and sd the standard deviation of the first two terms. The curvature term b
+moves the mean halfway from that straight line to a cubic spline through the snapshots' means. It is clipped
+to sd + |Δ(u)|, since a spline overshoots after a burst. The last term is a Brownian bridge of variance factor
+γ. Both vanish at the snapshots, and where Δ(u) = 0, so that a counter which is mostly zero stays so.
 
 Runs that switch between phases do not pass through the values in between. So a share w of the mass jumps
 instead: it is drawn from the mixture (1 − λ) μ_σ + λ μ_σ₊₁.
@@ -25,30 +25,30 @@ from ranwatt_agent.bridge.snapshots import Snapshots
 
 _DIFFUSIONS = np.linspace(0, 1, 11) ** 2
 _JUMPS = (0.0, 0.25, 0.5, 0.75, 1.0)
-_LEVELS = 200  # Quantiles that stand for a distribution during calibration.
+_LEVELS = 200  # Quantiles that represent a distribution during calibration.
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """How mass gets from one snapshot to the next."""
+    """The fitted noise and jump share with which the counters are interpolated between snapshots."""
 
-    diffusion: Array  #: counters: γ
-    jump: float  #: w, from 0 to 1
+    diffusion: Array  #: γ, the Brownian bridge's variance factor for each counter
+    jump: float  #: w, the share of the mass that jumps between snapshots, from 0 to 1
 
 
 def quantiles_between(snapshots: Snapshots, time_s: float, diffusion: Array, levels: int) -> Array:
-    """Return evenly spaced quantiles of X, levels × counters."""
+    """Return each counter's evenly spaced quantiles at a time between snapshots, as levels × counters."""
     edge, _ = snapshots.locate(time_s)
     path, noise = _path_and_noise(snapshots, range(edge - 2, edge + 4), time_s, levels)
     return _as_counts(snapshots, path + np.sqrt(diffusion) * noise)
 
 
 def calibrate(snapshots: Snapshots) -> Calibration:
-    """Choose γ and w by predicting each inner snapshot from every second one around it.
+    """Fit the noise γ and the jump share w by leaving out each inner snapshot in turn, and predicting it.
 
     For each w, a counter's γ is the least whose 90 % band holds 90 % of the left-out values. The w that then
-    has the least mean W2 wins, if it beats w = 0 by two standard errors: one odd snapshot must not decide.
+    has the least mean W2 wins, if it beats w = 0 by two standard errors, so that no outlier decides.
 
     Leaving a snapshot out doubles the gap, and an interpolation's error grows at least as the gap does.
     So a quarter of that γ, which is a variance, is returned.
@@ -69,7 +69,7 @@ def calibrate(snapshots: Snapshots) -> Calibration:
 
 
 def _leave_out(snapshots: Snapshots, k: int) -> tuple[Array, Array]:
-    """Return the coverage and the squared W2 of each counter at snapshot k, both w × γ × counters."""
+    """Predict snapshot k from its neighbours. Return the coverage and squared W2, each w × γ × counters."""
     times_s, clouds = snapshots.times_s, snapshots.clouds
     path, noise = _path_and_noise(snapshots, range(k - 5, k + 6, 2), times_s[k], _LEVELS)
     moved = _as_counts(snapshots, path + np.sqrt(_DIFFUSIONS)[:, None, None] * noise)
@@ -90,7 +90,7 @@ def _leave_out(snapshots: Snapshots, k: int) -> tuple[Array, Array]:
 def _path_and_noise(
     snapshots: Snapshots, around: Sequence[int], time_s: float, levels: int
 ) -> tuple[Array, Array]:
-    """Return X without noise, and the noise at γ = 1, from three snapshots on each side of the time."""
+    """Return the interpolated quantiles without noise, and the noise for γ = 1, each levels × counters."""
     times_s, clouds = snapshots.times_s, snapshots.clouds
     before, after = around[2:4]
     share = np.interp(time_s, times_s[[before, after]], [0, 1])
@@ -99,15 +99,15 @@ def _path_and_noise(
     line = start + share * step
     means = {k: clouds[k].mean(axis=0) for k in around if 0 <= k < len(snapshots)}
     spline = CubicSpline(times_s[list(means)], list(means.values()))(time_s)
-    bend = (spline - (1 - share) * means[before] - share * means[after]) / 2
+    curvature = (spline - (1 - share) * means[before] - share * means[after]) / 2
     most = np.where(step == 0, 0, line.std(axis=0) + np.abs(step))
     variance = 4 * share * (1 - share) * np.abs(step) * line.std(axis=0)
-    normals = ndtri((np.arange(1, levels + 1) * _GOLDEN_RATIO) % 1)  # Evenly spread over any run of levels.
-    return line + np.clip(bend, -most, most), np.sqrt(variance) * normals[:, None]
+    normals = ndtri((np.arange(1, levels + 1) * _GOLDEN_RATIO) % 1)  # A low-discrepancy sequence.
+    return line + np.clip(curvature, -most, most), np.sqrt(variance) * normals[:, None]
 
 
 def jumped(x: Array, y: Array, share: float, levels: int) -> Array:
-    """Return quantiles of x, and then of y, which gets ``share`` of the levels."""
+    """Return ``levels`` points for the mixture (1 − share) x + share y: quantiles of x, then of y."""
     later = round(share * levels)
     return np.concatenate([quantiles(x, levels - later), quantiles(y, later)])
 

@@ -1,4 +1,4 @@
-"""Runs aligned by how far they have got. A program passes through the same phases at any pace."""
+"""Runs indexed by progress (the share of their instructions done), so that their phases line up."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,22 +12,22 @@ from ranwatt_agent.bridge.sampling import Series, even_samples, thin
 from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_common.errors import InputError
 
-_IDLE = 1e-4  # The share of progress that time itself makes, so that a sleeping run has a place too.
-_MAX_PLACES = 50  # Runs whose progress at a time is looked up in every run.
+_IDLE = 1e-4  # The weight of elapsed time in progress, so that progress rises while a run sleeps.
+_MAX_PLACES = 50  # The most progress values that `SamplePaths.aligned` looks up in every run.
 
 
 @dataclass(frozen=True, eq=False)
 class SamplePath:
-    """One run: the running totals of its time and its counters, against its progress."""
+    """One run's cumulative time and counts, as functions of its progress from 0 to 1."""
 
     progress: Array  #: samples + 1, rising from 0 to 1
     totals: Array  #: (samples + 1) × (1 + counters), from 0. The first column is time in seconds.
 
     @classmethod
     def of(cls, run: Series, interval_s: float, work: Sequence[int]) -> "SamplePath | None":
-        """Measure progress by the counters ``work``, or by time if they counted nothing.
+        """Index a run by progress: the share done of the counter columns ``work``, or else of its time.
 
-        A missing count is filled from the rates around it. A run that lacks a counter altogether has no path.
+        A missing count is interpolated. Return None for a run in which a counter is missing throughout.
         """
         durations_s, counts = even_samples(run, interval_s, 0.0)
         rates = counts / durations_s[:, None]
@@ -45,23 +45,23 @@ class SamplePath:
 
     @cached_property
     def rates(self) -> Array:
-        """Samples × counters, per second."""
+        """The counts per second in each sample, as samples × counters."""
         steps = np.diff(self.totals, axis=0)
         return np.asarray(steps[:, 1:] / np.maximum(steps[:, :1], 1e-12))
 
     def at(self, progress: Array) -> Array:
-        """Return the totals at each progress."""
+        """Return the cumulative time and counts at each of the given values of progress."""
         return np.column_stack([np.interp(progress, self.progress, column) for column in self.totals.T])
 
 
 def accumulate(steps: Array) -> Array:
-    """Return running totals of rows, after a row of zeros."""
+    """Return the cumulative sums of the rows, preceded by a row of zeros."""
     return np.concatenate([np.zeros_like(steps[:1]), steps.cumsum(axis=0)])
 
 
 @dataclass(frozen=True, eq=False)
 class SamplePaths:
-    """Equally likely runs, measured or predicted. Counts are over the interval that ends at a time."""
+    """A set of equally likely runs, measured or predicted, with the sampling interval of their counts."""
 
     runs: Sequence[SamplePath]
     interval_s: float
@@ -71,13 +71,13 @@ class SamplePaths:
         return np.array([run.length_s for run in self.runs])
 
     def sampled(self, time_s: float) -> Prediction:
-        """Return the sample that each run still going has at that time."""
+        """Return the counts per interval at ``time_s``, one point from each run that lasts that long."""
         going, middle_s = self._going(time_s)
         rates = [run.rates[_row(run.totals[:, 0], middle_s)] for run in going]
         return Prediction(np.array(rates) * self.interval_s)
 
     def aligned(self, time_s: float) -> Prediction:
-        """Return every run's sample at each progress that some run has made by that time."""
+        """Return the counts per interval of all runs, at each progress that any run has at ``time_s``."""
         going, middle_s = self._going(time_s)
         places = np.sort([np.interp(middle_s, run.totals[:, 0], run.progress) for run in going])
         places = thin(places, _MAX_PLACES)
@@ -85,7 +85,7 @@ class SamplePaths:
         return Prediction(np.concatenate(rates) * self.interval_s)
 
     def curve(self, length_s: float) -> tuple[Array, Array]:
-        """Return each interval's end until ``length_s``, and the mean counts of the runs still going."""
+        """Return each interval's end in seconds, and the mean counts in it of the runs that last so long."""
         rows = max(1, round(length_s / self.interval_s))
         edges_s = np.linspace(0, rows * self.interval_s, rows + 1, dtype=np.float64)
         totals = np.sum([SamplePath(run.totals[:, 0], run.totals).at(edges_s) for run in self.runs], axis=0)
@@ -104,5 +104,5 @@ class SamplePaths:
 
 
 def _row(edges: Array, places: Array | float) -> NDArray[np.intp]:
-    """Return the sample that holds each place."""
+    """Return the index of the sample that contains each value, given the samples' boundaries."""
     return np.asarray(edges[1:-1].searchsorted(places))

@@ -12,7 +12,7 @@ from ranwatt_common.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """A distribution, as equally likely points."""
+    """A predicted distribution, represented by equally likely points."""
 
     points: Array  #: points × counters
 
@@ -28,7 +28,7 @@ class Prediction:
         return np.asarray(np.quantile(self.points, levels, axis=0, method="inverted_cdf"))
 
     def exceedance(self, limits: Mapping[int, float]) -> float:
-        """Return the chance that any of some counters, given by index, is above its limit."""
+        """Return the probability that at least one counter exceeds its limit, given by counter index."""
         if np.isnan(list(limits.values())).any():
             raise InputError("a limit must be a number")
         return float((self.points[:, list(limits)] > list(limits.values())).any(axis=1).mean())

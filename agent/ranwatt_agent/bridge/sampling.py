@@ -1,4 +1,4 @@
-"""From runs that were each sampled at their own moments to snapshots at common times."""
+"""Turns runs, each sampled at its own times, into snapshots of all runs at common times."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,12 +13,12 @@ from ranwatt_agent.bridge.snapshots import Snapshots
 from ranwatt_common.errors import InputError
 
 _Number = TypeVar("_Number", bound=np.generic)
-DEFAULT_SNAPSHOTS = 100  #: The most that are taken unless a number is asked for.
+DEFAULT_SNAPSHOTS = 100  #: The most snapshots that are taken by default.
 
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """One run. Times are seconds since it started."""
+    """One run's samples as arrays. Times are in seconds since the run started."""
 
     time_s: Array  #: n, rising
     counts: Array  #: n × counters, each since the previous sample; NaN where missing
@@ -26,9 +26,10 @@ class Series:
 
 
 def sampling_interval(runs: Sequence[Series]) -> float | None:
-    """Return the interval that the runs were sampled at, or None if their rows are snapshots already.
+    """Infer the runs' sampling interval in seconds.
 
-    Snapshots are rows that share their times. How far apart those lie says nothing about the interval.
+    Return None if all runs share their times. Such rows are snapshots, whose spacing need not be the
+    interval.
     """
     times, rows = np.unique(np.concatenate([run.time_s for run in runs]), return_counts=True)
     longest = max(len(run.time_s) for run in runs)
@@ -41,9 +42,9 @@ def sampling_interval(runs: Sequence[Series]) -> float | None:
 
 
 def common_step(runs: Sequence[Series]) -> float | None:
-    """Return the step of rows that share their times, if they are whole runs all the same.
+    """Return the seconds between rows that share their times and yet form whole runs, or else None.
 
-    They are if they follow each other evenly from the start, and some runs last longer than others.
+    Rows form whole runs if they are evenly spaced from time 0, and some runs last longer than others.
     """
     steps = np.concatenate([np.diff(run.time_s, prepend=0) for run in runs])
     step = float(f"{np.median(steps):.3g}")
@@ -89,17 +90,16 @@ def snapshot_times(
 
 
 def halfway_times(knots_s: Array, interval_s: float, most: int) -> Array:
-    """Return the sampling times nearest to halfway between snapshots, where prediction is hardest."""
+    """Return up to ``most`` sampling times halfway between snapshots, where prediction is hardest."""
     halfway = thin((knots_s[1:] + knots_s[:-1]) / 2, most)
     return np.unique((np.floor(halfway / interval_s + 0.501) * interval_s).round(9).clip(*knots_s[[0, -1]]))
 
 
 def take_snapshots(runs: Sequence[Series], times_s: Array, interval_s: float | None) -> Snapshots:
-    """Return, for each time, every run's count over the ``interval_s`` before it.
+    """Return a snapshot for each time: every run's counts over the ``interval_s`` that ends then.
 
-    A run gives one real sample, since averaging two would narrow the cloud. It is left out where it has
-    ended or a count is missing, and so is a time that no run reaches. Without an interval, rows are
-    taken as they are.
+    Each run gives its one nearest sample, since averaging two would narrow the distribution. A run that has
+    ended or lacks a count is left out. If ``interval_s`` is None, the rows at those times are used unchanged.
     """
     points = np.full((len(times_s), len(runs), runs[0].counts.shape[1]), np.nan)
     from_zero = interval_s is not None and counts_from_zero(runs, interval_s)
@@ -118,13 +118,13 @@ def take_snapshots(runs: Sequence[Series], times_s: Array, interval_s: float | N
     if not len(kept):
         raise InputError("no sample at the snapshots' times has a value for every counter")
     clouds = [points[k, complete[k]] for k in kept]
-    return Snapshots(times_s[kept], [cloud[np.lexsort(cloud.T)] for cloud in clouds])  # In any order of runs.
+    return Snapshots(times_s[kept], [cloud[np.lexsort(cloud.T)] for cloud in clouds])  # Ignores run order.
 
 
 def even_samples(run: Series, interval_s: float, start_s: float) -> tuple[Array, Array]:
-    """Return the samples' durations and counts.
+    """Return a run's sample durations in seconds, and their counts, with very short samples merged.
 
-    A sliver, as after a late sample or at exit, is mostly noise once rescaled: it joins its neighbour.
+    A sample shorter than half an interval is mostly noise once rescaled, so it is added to its neighbour.
     """
     durations = np.diff(run.time_s, prepend=start_s)
     firsts = np.append(0, np.flatnonzero(durations >= interval_s / 2)[1:])
@@ -132,7 +132,7 @@ def even_samples(run: Series, interval_s: float, start_s: float) -> tuple[Array,
 
 
 def _counts_at(run: Series, times_s: Array, interval_s: float, start_s: float) -> Array:
-    """Take the sample that covers the middle of each interval, rescaled if it came early or late."""
+    """Return a run's counts in the interval that ends at each time, rescaled to exactly that interval."""
     if np.diff(run.time_s, prepend=start_s).max() < interval_s / 2:
         return np.full((len(times_s), run.counts.shape[1]), np.nan)
     durations, counts = even_samples(run, interval_s, start_s)
@@ -144,7 +144,7 @@ def _counts_at(run: Series, times_s: Array, interval_s: float, start_s: float) -
 
 
 def counts_from_zero(runs: Sequence[Series], interval_s: float) -> bool:
-    """Tell whether first samples count from time 0, as they do unless the table's start was cut off."""
+    """Return whether the runs were sampled from their start, judging by their first samples' times."""
     return bool(0 < np.median([run.time_s[0] for run in runs]) <= 5 * interval_s)
 
 
@@ -164,5 +164,5 @@ def _apart(times: Array, gap: float) -> Array:
 
 
 def thin(times: NDArray[_Number], most: int) -> NDArray[_Number]:
-    """Return at most so many, evenly spread, with the first and the last."""
+    """Return at most ``most`` evenly spaced entries of an array, including its first and last."""
     return times[np.linspace(0, len(times) - 1, min(most, len(times))).round().astype(np.intp)]

@@ -22,19 +22,19 @@ Array = NDArray[np.float64]
 
 _MEMORY = 16  # Iterates that an extrapolation combines.
 _ABSORB_ABOVE = 50.0  # |log v| at which the kernel is rebuilt.
-_STRAIGHT = 1e-3  # Two steps that differ by less than this share are on a straight slope.
+_STRAIGHT = 1e-3  # If two steps differ by less than this share, the dual is treated as locally linear.
 _LOG_FLOOR = -300.0  # Kernel entries stay above e^this, because subnormal numbers are slow.
-_COLD_START = 1e-3  # Below this share of the largest cost, ε is approached in steps,
-_COOLING = 0.25  # each this factor of the last.
+_COLD_START = 1e-3  # An ε below this share of the largest cost is reached through a sequence of larger ε.
+_COOLING = 0.25  # The ratio of each ε in that sequence to the one before.
 
 
 class ConvergenceError(RanwattError):
-    """The recursion did not reach its tolerance."""
+    """Sinkhorn's iteration did not reach its tolerance within the allowed number of iterations."""
 
 
 @dataclass(frozen=True, eq=False)
 class Coupling:
-    """A solved transport problem. With its two clouds, `plan` turns it into the matrix M."""
+    """The solution of entropic optimal transport between two point clouds, stored as a dual potential."""
 
     epsilon: float
     potential: Array  #: m: ε log v, for the centred clouds
@@ -43,7 +43,7 @@ class Coupling:
     marginal_error: float  #: ‖Mᵀ 1 − 1/m‖₂. The other marginal is exact.
 
     def plan(self, x: Array, y: Array) -> Array:
-        """Return M, n × m."""
+        """Return the n × m transport plan between the clouds ``x`` and ``y`` that were coupled."""
         matrix = np.empty((len(x), len(y)))
         _fill_kernel(matrix, x - x.mean(axis=0), y - y.mean(axis=0), self.potential, self.epsilon)
         matrix /= len(x) * matrix.sum(axis=1, keepdims=True)
@@ -51,14 +51,14 @@ class Coupling:
 
 
 def centred_cost(x: Array, y: Array) -> float:
-    """Return the mean of C once both clouds are centred. Moving a cloud does not change the plan."""
+    """Return the mean squared distance between the points of two clouds, after centring each cloud."""
     return float(x.var(axis=0).sum() + y.var(axis=0).sum())
 
 
 def couple(
     x: Array, y: Array, epsilon: float, *, tolerance: float = 1e-6, max_iterations: int = 20_000
 ) -> Coupling:
-    """Solve the problem between ``x`` (n × d) and ``y`` (m × d) in the memory of one n × m matrix.
+    """Solve entropic optimal transport between ``x`` (n × d) and ``y`` (m × d), using one n × m matrix.
 
     Raises:
         ConvergenceError: if the L2 error of a marginal is above ``tolerance`` after ``max_iterations``.
@@ -87,7 +87,7 @@ def couple(
 
 
 def _fill_kernel(out: Array, x: Array, y: Array, potential: Array, epsilon: float) -> None:
-    """Set K_ij ∝ exp((g_j − C_ij)/ε), with each row's largest entry 1. The factor of a row is u's to undo."""
+    """Fill ``out`` with the Gibbs kernel exp((potential_j − C_ij)/ε), scaled to a maximum of 1 per row."""
     left = np.column_stack([x, np.ones(len(x))])
     right = np.vstack([2 * y.T, potential - (y * y).sum(axis=1)]) / epsilon
     rows = max(1, 2**15 // len(y))  # A block stays in the cache through all four passes.
@@ -100,7 +100,7 @@ def _fill_kernel(out: Array, x: Array, y: Array, potential: Array, epsilon: floa
 def _iterate(
     kernel: Array, tolerance: float, max_iterations: int, hilbert: list[float]
 ) -> tuple[Array, float]:
-    """Iterate from v = 1 until the error is tolerable or v needs absorbing. Return log v and the error.
+    """Run Sinkhorn's iteration until it converges or v nears overflow. Return log v and the marginal error.
 
     With u eliminated, the recursion and the dual objective that it raises are
 
@@ -138,9 +138,9 @@ def _iterate(
 
 
 def _stride(kernel: Array, log_v: Array, step: Array) -> float:
-    """Return how many plain steps to take at once: double them for as long as the dual rises.
+    """Return a step length for Sinkhorn's update, by doubling it for as long as the dual objective rises.
 
-    Where a little mass must reach a far outlier, the dual is a long straight slope. Every step is then
+    Where a little mass must reach a far outlier, the dual is linear over a long range. Every step is then
     the same, which leaves Anderson's method nothing to extrapolate from.
     """
 
@@ -172,7 +172,7 @@ class _Anderson:
         self._count = 0
 
     def extrapolate(self, image: Array, residual: Array) -> Array:
-        """Remember T(z) and r, and return the next z. The leap from T(z) is limited, so e^z stays finite."""
+        """Store the latest image T(z) and residual, and return the next iterate, limited against overflow."""
         slot = self._count % _MEMORY
         self._count += 1
         k = min(self._count, _MEMORY)

@@ -1,4 +1,4 @@
-"""The problem's data: a cloud of points at each of a few times."""
+"""The bridge's input: the counts of all runs at each of a few times."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from ranwatt_common.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Snapshots:
-    """The empirical measures μ_σ at times τ_σ. Clouds may differ in size."""
+    """A point cloud of counts, one point per run, at each of several times. Clouds may differ in size."""
 
     times_s: Array  #: snapshots, rising
     clouds: Sequence[Array]  #: one for each time, each runs × counters
@@ -46,11 +46,11 @@ class Snapshots:
 
     @cached_property
     def whole(self) -> NDArray[np.bool_]:
-        """Which counters only take whole numbers."""
+        """A flag for each counter: whether all its values are integers."""
         return np.asarray((np.concatenate(self.clouds) % 1 == 0).all(axis=0))
 
     def locate(self, time_s: float) -> tuple[int, float]:
-        """Return σ and λ such that ``time_s`` = (1 − λ) τ_σ + λ τ_σ₊₁, with λ from 0 to 1."""
+        """Return the index of the snapshot before ``time_s``, and the fraction of the way to the next."""
         times = self.times_s
         if not times[0] - 1e-9 <= time_s <= times[-1] + 1e-9:
             raise InputError(

@@ -1,4 +1,4 @@
-"""From the runs of a few allocations to those of any other, by transport at equal progress.
+"""Predicts the runs under an unprofiled allocation, by rescaling profiled runs at equal progress.
 
 Cut progress into segments. Let m_a be the logarithm of the mean time and counts that allocation a spends on
 each, and m(x) its `Surface` over allocations. A run of a is carried to x by multiplying each sample by
@@ -22,33 +22,33 @@ from ranwatt_agent.bridge.sampling import thin
 from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.bridge.surface import Surface
 
-_RUNS = 400  # In a prediction.
+_RUNS = 400  # How many runs represent a prediction.
 _MAX_SEGMENTS = 1000
 _LEVELS = (np.arange(200) + 0.5) / 200
-_FLOOR = 0.05  # Of a counter's mean in a segment. It is added before the logarithm, since counts can be 0.
+_FLOOR = 0.05  # This share of a counter's mean is added before taking logarithms, since counts can be 0.
 
 
 def _nearness(surface: Surface, points: Array, point: Array) -> Array:
-    """Return weights by inverse squared distance (Shepard's), level within the distance to the nearest."""
+    """Return each profiled allocation's weight for ``point``, by inverse squared distance (Shepard)."""
     squares = np.square(surface.unit(points) - surface.unit(point)).sum(axis=1)
     weights = 1 / (squares + squares.min() + 1e-12)
     return np.asarray(weights / weights.sum())
 
 
-def _seats(weights: Array, count: int) -> list[int]:
-    """Share out ``count`` by weight."""
-    return [int(seats) for seats in np.diff(np.round(np.append(0, weights.cumsum()) * count))]
+def _apportion(weights: Array, count: int) -> list[int]:
+    """Divide the integer ``count`` into integers that are proportional to the weights."""
+    return [int(part) for part in np.diff(np.round(np.append(0, weights.cumsum()) * count))]
 
 
 def _spread(count: int, among: int) -> NDArray[np.intp]:
-    """Return ``count`` evenly spread indices."""
+    """Return ``count`` evenly spaced indices into a sequence of length ``among``."""
     return ((np.arange(count) + 0.5) * among / max(count, 1)).astype(np.intp)
 
 
 class Durations:
-    """How long a run, or a cycle, takes under any allocation.
+    """A model of the duration of a run, or of a cycle, as a function of the allocation.
 
-    log T = the surface of its mean + that surface's error + the scatter within nearby allocations
+    log T = the kriged mean + the kriging error + the run-to-run scatter of nearby profiled allocations
     """
 
     def __init__(self, points: Array, times_s: Sequence[Array]) -> None:
@@ -58,15 +58,15 @@ class Durations:
         self.surface = Surface(points, np.array([[each.mean()] for each in logs]))
 
     def predict(self, point: Array) -> Prediction:
-        """Return the distribution of one column, seconds."""
-        seats = _seats(_nearness(self.surface, self._points, point), _RUNS)
-        scatter = [each[_spread(count, len(each))] for each, count in zip(self._scatter, seats, strict=True)]
+        """Return the distribution of the duration in seconds under the allocation ``point``."""
+        counts = _apportion(_nearness(self.surface, self._points, point), _RUNS)
+        scatter = [each[_spread(count, len(each))] for each, count in zip(self._scatter, counts, strict=True)]
         logs = self.surface.estimate(point[None]).quantiles(_LEVELS) + np.concatenate(scatter)
         return Prediction(np.exp(logs).reshape(-1, 1))
 
 
 class RunTransport:
-    """Allocations of one program and input: ``points`` is allocations × resources."""
+    """Predicts a program's runs under any allocation, from runs at ``points`` (allocations × resources)."""
 
     def __init__(self, points: Array, measured: Sequence[SamplePaths]) -> None:
         self._points, self._measured, self.interval_s = points, measured, measured[0].interval_s
@@ -82,32 +82,32 @@ class RunTransport:
 
     @cached_property
     def _surfaces(self) -> tuple[Surface, Surface]:
-        """Time and counts answer to resources differently, so each has weights of its own."""
+        """One kriging model for the segments' times, and one for their counts."""
         counts = self._logs[..., 1:].transpose(0, 2, 1).reshape(len(self._logs), -1)
         return Surface(self._points, self._logs[..., 0]), Surface(self._points, counts)
 
     def predict(self, point: Array, *, uncertain: bool = True) -> SamplePaths:
-        """Return runs under an allocation. Unless ``uncertain``, λ = 0: they are the best single guess."""
-        pace, work = self._surfaces
+        """Return predicted runs under an allocation. If ``uncertain``, they include the kriging error."""
+        timing, work = self._surfaces
         lengths, segments = self.lengths.surface, len(self._knots) - 1
 
         def joined(time: Array, counts: Array) -> Array:
             return np.column_stack([time, counts.reshape(-1, segments).T])
 
-        target = joined(pace.predict(point[None])[0], work.predict(point[None])[0])
+        target = joined(timing.predict(point[None])[0], work.predict(point[None])[0])
         length = lengths.estimate(point[None])
         runs = []
-        for index, seats in enumerate(_seats(_nearness(lengths, self._points, point), _RUNS)):
+        for index, count in enumerate(_apportion(_nearness(lengths, self._points, point), _RUNS)):
             # A left-out allocation is farther from the rest than x is, so its error is never enlarged.
             share = uncertain * min(1.0, length.scale[0] / lengths.left_out_scale[index])
-            error = share * joined(pace.left_out[index], work.left_out[index])
+            error = share * joined(timing.left_out[index], work.left_out[index])
             old, new = (
                 SamplePath(self._knots, accumulate(np.exp(m))) for m in (self._logs[index], target + error)
             )
             shift = length.mean[0] + share * lengths.left_out[index, 0] - lengths.values[index, 0]
             new.totals[:, 0] *= np.exp(shift) * old.length_s / new.length_s
             sources = self._measured[index].runs
-            chosen, repeats = np.unique(_spread(seats, len(sources)), return_counts=True)
+            chosen, repeats = np.unique(_spread(count, len(sources)), return_counts=True)
             for row, repeat in zip(chosen, repeats, strict=True):
                 runs += [_carried(sources[row], old, new)] * repeat
         return SamplePaths(runs, self.interval_s)

@@ -1,4 +1,4 @@
-"""``doctor`` and ``restore``: what the host can do, and undoing what a dead agent left."""
+"""The commands ``doctor``, which checks the host, and ``restore``, which undoes a dead agent's changes."""
 
 import textwrap
 from collections.abc import Callable
@@ -29,8 +29,8 @@ def doctor(
 ) -> None:
     """Say what this host supports, and how to enable the rest.
 
-    It changes nothing. The exit status is 1 if a dead process has left something behind, or a check of
-    --config fails; a feature that the host lacks is no failure.
+    It changes nothing. The exit status is 1 if a dead agent left a setting in place, or a check of
+    --config fails. A feature that the host lacks is not a failure.
     """
     from ranwatt_agent.node import recovery
     from ranwatt_agent.node.doctor.host import survey
@@ -45,23 +45,23 @@ def doctor(
     held, left = host.journal.survey()
     if held:
         _report("ok", "in use", held)
-    leftovers = [*filter(None, [left]), *recovery.describe_stale_cells(host.journal_folder)]
-    for leftover in leftovers:
-        _report("FAIL", "left over", leftover, "Run: ranwatt-agent restore")
-    if not leftovers:
-        _report("ok", "left over", "nothing")
+    stale = [*filter(None, [left]), *recovery.describe_stale_cells(host.journal_folder)]
+    for setting in stale:
+        _report("FAIL", "stale setting", setting, "Run: ranwatt-agent restore")
+    if not stale:
+        _report("ok", "stale settings", "none")
     findings = check_config(config) if config else []
     for finding in findings:
         _report("ok" if finding.ok else "FAIL", finding.subject, finding.detail, finding.remedy)
-    if leftovers or not all(finding.ok for finding in findings):
+    if stale or not all(finding.ok for finding in findings):
         raise typer.Exit(1)
 
 
 def restore(context: typer.Context, root: RootOption = Path("/")) -> None:
-    """Undo whatever a dead agent left behind.
+    """Undo the settings that a dead agent left in place.
 
-    It undoes allocations on this host, and settings on base stations. What a living agent holds is left
-    alone, and having nothing to do is a success.
+    It undoes allocations on this host, and settings on base stations. A running agent's settings are left
+    alone. The exit status is 0 if there was nothing to undo.
     """
     from ranwatt_agent.node import recovery
 
@@ -71,7 +71,7 @@ def restore(context: typer.Context, root: RootOption = Path("/")) -> None:
         lambda: recovery.restore(host.journal_folder),
     ]
     lines, failures = [], []
-    for step in steps:  # A host that cannot be restored must not keep a cell throttled, nor the reverse.
+    for step in steps:  # Restore the cells even if the host cannot be restored, and the reverse.
         try:
             lines += step()
         except (RanwattError, OSError) as error:

@@ -1,4 +1,4 @@
-"""What the host's commands share."""
+"""The options and the host connection that the host's and the profiler's commands share."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -25,7 +25,7 @@ DryRunOption = Annotated[
 
 
 def connect(context: typer.Context, root: Path) -> "ProfilingHost":
-    """Return the real host, unless a parent command has supplied a way to reach another."""
+    """Return the host to work on: the real one, or the simulated one under `ranwatt-sim host`."""
     from ranwatt_agent.linux.machine import Machine
     from ranwatt_agent.profiler.campaign.host import ProfilingHost
     from ranwatt_common.undo.journal import default_folder

@@ -1,4 +1,4 @@
-"""Models: a bridge for each context of a profile, and the file that keeps them."""
+"""Fits, stores and queries models of a program's counters and run times."""
 
 from ranwatt_agent.models.fitted import Fitted
 from ranwatt_agent.models.model import Model, fit_model

@@ -1,4 +1,4 @@
-"""What is known of a context that was profiled."""
+"""The part of a model that describes one profiled context (an allocation and an input)."""
 
 from dataclasses import dataclass, field
 
@@ -15,13 +15,13 @@ from ranwatt_agent.profiles.timing import Timing
 @dataclass(frozen=True, eq=False)
 class Fitted:
     bridge: Bridge
-    interval_s: float | None  #: what the counts are per; None if the table held snapshots and did not say
+    interval_s: float | None  #: the sampling interval; None if the table held snapshots and did not state it
     runs: int
     timing: Timing
-    #: the `digests` of its runs; a model from an earlier release has none
+    #: hashes of the training runs, from `digests`; empty in a model from an earlier release
     run_digests: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
-    paths: SamplePaths | None = None  #: some of its runs; none in a model of version 1, or of snapshots
-    predictor: str = "bridge"  #: which of `candidates` predicts
+    paths: SamplePaths | None = None  #: up to 200 training runs; None for snapshots or a version 1 file
+    predictor: str = "bridge"  #: the name of the predictor in use, a key of `candidates`
 
     @property
     def span_s(self) -> tuple[float, float]:
@@ -44,7 +44,7 @@ class Fitted:
         return Prediction(np.where(snapshots.whole & (self.predictor != "bridge"), points.round(), points))
 
     def curve(self) -> tuple[Array, Array]:
-        """Return a whole run's times and mean counts. Without runs, lines join the snapshots."""
+        """Return the times in seconds, and the mean counts per interval, over a run of median length."""
         if self.paths:
             return self.paths.curve(float(np.median(self.paths.lengths_s)))
         snapshots, (first_s, last_s) = self.bridge.snapshots, self.span_s

@@ -1,4 +1,4 @@
-"""Scoring a model on allocations that it never saw, beside the nearest one that it did."""
+"""Scores a model on unprofiled allocations, against the baseline of the nearest profiled allocation."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,15 +11,15 @@ from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.models.fitted import Fitted
 from ranwatt_agent.models.unprofiled import Unprofiled
 
-_MOMENTS = np.array([0.1, 0.3, 0.5, 0.7, 0.9])  # Of a run's length: where distributions are compared.
+_MOMENTS = np.array([0.1, 0.3, 0.5, 0.7, 0.9])  # Distributions are compared at these shares of a run.
 
 
 @dataclass(frozen=True)
 class PredictionErrors:
-    """One predictor's. What the runs cannot show is None."""
+    """One predictor's errors on a held-out allocation. An error that cannot be measured is None."""
 
     curve_l1: float  #: Σ |predicted − measured| over the measured total, the mean of the counters
-    run_time: float | None  #: of the median, relative
+    run_time: float | None  #: the relative error of the median run time
     in_interval: float | None  #: the share of run times inside the 90 % interval
     w2: float | None
 
@@ -32,7 +32,7 @@ class HeldOut:
 
 
 def curve_l1(predicted: Array, measured: Array) -> float:
-    """Each is intervals × counters, and counts nothing after its end."""
+    """Return the L1 distance between two curves (intervals × counters), relative to the measured total."""
     rows = max(len(predicted), len(measured))
     ours, theirs = (np.pad(each, ((0, rows - len(each)), (0, 0))) for each in (predicted, measured))
     totals = theirs.sum(axis=0)
@@ -48,7 +48,7 @@ def score_allocation(
     times_s = np.unique(np.ceil(_MOMENTS * length_s / interval_s)) * interval_s
 
     def errors(predictor: Fitted | Unprofiled) -> PredictionErrors:
-        def predict(time_s: float) -> Prediction:  # A rival that has ended is taken at its last moment.
+        def predict(time_s: float) -> Prediction:  # A run that has ended gives its last sample.
             return predictor.predict(float(np.clip(time_s, *predictor.span_s)))
 
         run_time = inside = w2 = None

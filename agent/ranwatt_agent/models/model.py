@@ -1,4 +1,4 @@
-"""Fitting a profile, and finding a context or a counter by the name that a user types."""
+"""Fits a model to a profile, and looks up its contexts and counters by the names that users type."""
 
 import hashlib
 import logging
@@ -27,31 +27,31 @@ from ranwatt_common.text import printable
 log = logging.getLogger(__name__)
 
 FEW_RUNS = 19  # The least and greatest of n values hold (n − 1)/(n + 1) of new ones: 90 % needs 19.
-_KEPT_RUNS, _KEPT_SAMPLES = 200, 200_000  # Of a context, in a model.
-_TELLING_COUNTS = 6  # Two runs with fewer different counts than this may well agree by chance.
+_KEPT_RUNS, _KEPT_SAMPLES = 200, 200_000  # The most of each that a model stores for one context.
+_TELLING_COUNTS = 6  # Runs with fewer distinct counts than this can be identical by chance.
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
     counters: tuple[str, ...]
     fitted: Mapping[str, Fitted]  #: by context; a profile without contexts has the one context ""
-    metadata: Mapping[str, Any]  #: the profile's
+    metadata: Mapping[str, Any]  #: copied from the profile
 
     @property
     def contexts(self) -> tuple[str, ...]:
         return tuple(self.fitted)
 
     def select(self, context: str | None = None) -> Fitted:
-        """Return a profiled context. The name can be left out if there is only one."""
+        """Return the model of a profiled context. Its label can be omitted if the model has only one."""
         return self.fitted[find_context(context, self.contexts)]
 
     def forecast(self, context: str | None = None) -> Fitted | Unprofiled:
-        """Return a profiled context, or the prediction for one within the profiled ranges."""
+        """Return the model of a context: the fitted one if it was profiled, or else an interpolated one."""
         found = self.find(context)
         return self.fitted[found] if isinstance(found, str) else found
 
     def find(self, context: str | None) -> str | Unprofiled:
-        """Return a profiled context's own label, however it was spelled, or else the prediction."""
+        """Return the stored label of a profiled context, or an interpolated model of an unprofiled one."""
         try:
             return find_context(context, self.contexts)
         except InputError as error:
@@ -62,7 +62,7 @@ class Model:
 
     @property
     def ranges(self) -> list[str]:
-        """What can be predicted beside the profiled contexts, in words."""
+        """The ranges of allocations within which unprofiled contexts can be predicted, as text."""
         return [str(f) for f in self.families if f.resources and all(each.paths for each in f.members)]
 
     @cached_property
@@ -96,7 +96,7 @@ def to_series(runs: Sequence[Run], columns: list[int]) -> list[bridge.Series]:
 
 
 def digests(series: Sequence[bridge.Series]) -> NDArray[np.uint64]:
-    """Return, sorted, a number for each run by which it is known again under any name and in any file."""
+    """Return a sorted array of hashes of the runs' counts, by which training runs are recognised later."""
     found = (
         hashlib.blake2b(np.nan_to_num(run.counts, nan=-1).astype("<f8").tobytes(), digest_size=8).digest()
         for run in series
@@ -106,7 +106,7 @@ def digests(series: Sequence[bridge.Series]) -> NDArray[np.uint64]:
 
 
 def interval_of(profile: Profile, series: Sequence[bridge.Series]) -> float | None:
-    """Return the sampling interval that a profile states, or else the one that its times show."""
+    """Return the sampling interval in seconds: from the profile's metadata, or else from its times."""
     stated = profile.metadata.get("interval_s")
     if stated is None:
         return bridge.sampling_interval(series)
@@ -118,7 +118,7 @@ def interval_of(profile: Profile, series: Sequence[bridge.Series]) -> float | No
 def to_paths(
     series: Sequence[bridge.Series], counters: Sequence[str], interval_s: float | None
 ) -> SamplePaths | None:
-    """Return runs by their progress, which is instructions retired. Of many, an even spread of lengths."""
+    """Index up to 200 runs by instructions retired. Return None unless they were sampled from time 0."""
     if interval_s is None or not counts_from_zero(series, interval_s):
         return None
     most = min(_KEPT_RUNS, 1 + _KEPT_SAMPLES // max(len(run.time_s) for run in series))
@@ -200,7 +200,9 @@ def _measured_columns(profile: Profile) -> list[int]:
 
 def _warn_of_weak_data(profile: Profile, columns: list[int]) -> None:
     if (fewest := min(map(len, profile.by_context().values()))) < FEW_RUNS:
-        log.warning("with %d runs the bands are too narrow; a 90 %% band needs %d", fewest, FEW_RUNS)
+        log.warning(
+            "with %d runs the predicted bands are too narrow; a 90 %% band needs %d runs", fewest, FEW_RUNS
+        )
     missing = np.concatenate([np.isnan(run.counts[:, columns]) for run in profile.runs])
     if missing.any():
         log.warning(

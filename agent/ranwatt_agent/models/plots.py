@@ -21,7 +21,7 @@ _PREDICTED, _MEASURED = "tab:blue", "tab:red"
 
 
 def save_plots(validation: Validation, counters: Sequence[str], folder: Path, prefix: str = "") -> list[Path]:
-    """Write three PNG files, and return their paths."""
+    """Plot a validation's convergence, distributions and bands as PNG files, and return their paths."""
     folder.mkdir(parents=True, exist_ok=True)
     figures = {
         "convergence": _convergence(validation),

@@ -61,7 +61,7 @@ def model_text(report: Json) -> str:
 
 
 def describe_forecast(forecast: Fitted | Unprofiled, levels: Sequence[float]) -> Json:
-    """Say whether a context was profiled, and how long its runs and cycles take."""
+    """Return whether a context was profiled, and the quantiles of its run and cycle times in seconds."""
     report: Json = {"interval_s": forecast.interval_s, "profiled": isinstance(forecast, Fitted)}
     if isinstance(forecast, Unprofiled):
         report |= {"allocations": len(forecast.family.members), "left_out_error": forecast.left_out_error}
@@ -81,8 +81,8 @@ def forecast_text(report: Json) -> str:
     ]
     if not report["profiled"]:
         lines.append(
-            f"Not profiled: predicted from {report['allocations']} allocations. Leaving one out, "
-            f"its time is missed by {100 * report['left_out_error']:.1f} % on average."
+            f"Not profiled: predicted from {report['allocations']} allocations. The leave-one-out error "
+            f"of the time is {100 * report['left_out_error']:.1f} % on average."
         )
     return "\n".join(lines)
 
@@ -137,20 +137,20 @@ def describe_validation(validation: Validation, counters: Sequence[str]) -> Json
     }
     times_s = validation.holdout.times_s.tolist()
     w2 = {name: score.w2 for name, score in validation.scores.items()}
-    rival = min((name for name in w2 if name not in ("model", "published")), key=lambda name: w2[name].mean())
-    verdict = _verdict(w2["model"] - w2[rival], f"the best simple rule, {_PREDICTORS[rival]}", "W2")
+    best = min((name for name in w2 if name not in ("model", "published")), key=lambda name: w2[name].mean())
+    verdict = _verdict(w2["model"] - w2[best], f"the best simple rule, {_PREDICTORS[best]}", "W2")
     return {"context": validation.context, "times_s": times_s, "predictors": predictors, "verdict": verdict}
 
 
-def _verdict(excess: Array, rival: str, measure: str) -> Json:
-    """Judge by the paired differences, which are far steadier than either predictor's own errors."""
+def _verdict(excess: Array, other: str, measure: str) -> Json:
+    """Say whether the model's error is above or below a baseline's, from their paired differences."""
     mean, half = float(excess.mean()), margin(excess)
     if half is None:
-        text = f"One score is too few to compare this model with {rival}."
+        text = f"One score is too few to compare this model with {other}."
     else:
         word = "better than" if mean < -half else "worse than" if mean > half else "within the margin of"
-        text = f"This model is {word} {rival}: its {measure} differs by {mean:+.3f} ± {half:.3f}."
-    return {"rival": rival, "difference": mean, "margin_95": half, "text": text}
+        text = f"This model is {word} {other}: its {measure} differs by {mean:+.3f} ± {half:.3f}."
+    return {"rival": other, "difference": mean, "margin_95": half, "text": text}
 
 
 def describe_held_out(results: Sequence[HeldOut]) -> Json:
@@ -180,7 +180,7 @@ def held_out_text(report: Json) -> str:
     worst = max(report["each"], key=lambda each: each["errors"]["model"]["curve_l1"])
     return (
         f"{len(report['each'])} held-out allocations\n{aligned(rows)}\n{report['verdict']['text']}\n"
-        f"Its worst curve, {worst['errors']['model']['curve_l1']:.3f}, is at {printable(worst['context'])}."
+        f"Largest curve L1: {worst['errors']['model']['curve_l1']:.3f}, at {printable(worst['context'])}."
     )
 
 

@@ -22,7 +22,7 @@ from ranwatt_common.errors import InputError, RanwattError
 FORMAT = "ranwatt-bridge"
 VERSION = 2
 _TIMING = ("cycle_times_s", "run_times_s", "unfinished_s", "energy_j")
-MAX_BYTES = 4 * 2**30  # Unpacked.
+MAX_BYTES = 4 * 2**30  # The largest model that is read, after decompression.
 
 
 def save_model(path: Path, model: Model) -> None:

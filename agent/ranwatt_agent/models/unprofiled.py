@@ -1,4 +1,4 @@
-"""Contexts that were never profiled: which profiled ones speak for them, and what those predict."""
+"""Predicts contexts that were never profiled, by interpolating between profiled allocations."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,11 @@ from ranwatt_agent.models.fitted import Fitted
 from ranwatt_common.errors import InputError
 from ranwatt_common.text import printable
 
-_NAMES = ("cpus", "input", "allocation")  # Their values may look like numbers, but nothing lies between two.
+_NAMES = (
+    "cpus",
+    "input",
+    "allocation",
+)  # Keys that are never interpolated, even if their values are numbers.
 
 
 class OutOfRangeError(InputError):
@@ -25,14 +29,14 @@ class OutOfRangeError(InputError):
 
 @dataclass(frozen=True)
 class Coordinates:
-    """A context's label, taken apart."""
+    """A context's label, parsed into amounts of resources and other keys."""
 
-    amounts: Mapping[str, float]  #: such as cache_ways: what can be interpolated
-    names: Mapping[str, str]  #: such as cpus and input: what must be the same
+    amounts: Mapping[str, float]  #: keys that can be interpolated, such as cache_ways
+    names: Mapping[str, str]  #: keys that must match exactly, such as cpus and input
 
     @classmethod
     def of(cls, label: str, metadata: Mapping[str, Any]) -> "Coordinates":
-        """A campaign's ``allocation=NAME`` is spelled out from the metadata."""
+        """Parse a label. ``allocation=NAME`` is replaced by that allocation's keys in the metadata."""
         parts = [part.partition("=") for part in label.split(",")]
         values = {key.strip().casefold(): value.strip() for key, _, value in parts}
         if len(values) < len(parts):
@@ -56,7 +60,7 @@ def _amount(text: str) -> float | None:
 
 
 class Family:
-    """Profiled contexts that differ only in amounts."""
+    """The profiled contexts that differ only in their amounts of resources, and so can be interpolated."""
 
     def __init__(self, places: Mapping[str, Coordinates], fitted: Mapping[str, Fitted]) -> None:
         self.labels = list(places)
@@ -67,16 +71,16 @@ class Family:
         self.points = np.array([[each.amounts[key] for key in self.resources] for each in places.values()])
 
     def fits(self, place: Coordinates) -> bool:
-        """What the family's members have in common may be left out."""
+        """Return whether a label belongs to this family. It may omit keys on which all members agree."""
         return place.names.items() <= self._first.names.items() and (
             set(self.resources) <= place.amounts.keys() <= self._amounts.keys()
         )
 
-    def spells(self, place: Coordinates) -> bool:
+    def equals(self, place: Coordinates) -> bool:
         return place.names == self._first.names and place.amounts.keys() == self._amounts.keys()
 
     def at(self, place: Coordinates) -> "str | Unprofiled":
-        """Return the label of the member that lies there, or else a prediction."""
+        """Return the label of the profiled context with these amounts, or else an interpolated model."""
         for key, amount in place.amounts.items():
             if not min(self._amounts[key]) <= amount <= max(self._amounts[key]):
                 raise OutOfRangeError(f"{printable(key)}={amount:g} is outside what was profiled: {self}")
@@ -94,7 +98,7 @@ class Family:
         paths = [member.paths for member in self.members if member.paths]
         if len(paths) < len(self.members) or len({each.interval_s for each in paths}) > 1:
             raise InputError(
-                "that context was not profiled, and predicting it takes whole runs at one interval. This "
+                "predicting an unprofiled context needs whole runs with one sampling interval, but this "
                 "model holds only snapshots: fit it again, from runs that were sampled from their start"
             )
         return RunTransport(self.points, paths)
@@ -125,7 +129,7 @@ def families(fitted: Mapping[str, Fitted], metadata: Mapping[str, Any]) -> list[
 
 
 class Unprofiled:
-    """The prediction for a context between profiled ones. It answers as `Fitted` does."""
+    """The interpolated model of a context between profiled ones. It has the same interface as `Fitted`."""
 
     def __init__(self, family: Family, point: Array) -> None:
         self.family, self.point = family, point
@@ -139,7 +143,7 @@ class Unprofiled:
 
     @property
     def left_out_error(self) -> float:
-        """The mean relative error of a left-out allocation's run time, or else cycle time."""
+        """The mean relative leave-one-out error of the run time (of the cycle time, for stopped runs)."""
         durations = (None if self.run_time_s else self.family.cycles) or self._transport.lengths
         return float(np.abs(np.expm1(-durations.surface.left_out)).mean())
 
@@ -167,8 +171,10 @@ class Unprofiled:
 
 
 def locate(place: Coordinates, known: Sequence[Family]) -> str | Unprofiled | None:
-    """Return a profiled context's label, a prediction, or None if no family has such amounts."""
-    found = [each for each in known if each.spells(place)] or [each for each in known if each.fits(place)]
+    """Return the profiled label or interpolated model at these coordinates, or None if no family fits."""
+    found = [each for each in known if each.equals(place)] or [each for each in known if each.fits(place)]
     if len(found) > 1:
-        raise InputError("say which of these is meant:\n  " + "\n  ".join(map(str, found)))
+        raise InputError(
+            "the context is ambiguous; add the keys that select one of:\n  " + "\n  ".join(map(str, found))
+        )
     return found[0].at(place) if found and place.amounts else None

@@ -24,7 +24,7 @@ MAX_TIMES = 25
 
 @dataclass(frozen=True, eq=False)
 class Validation:
-    """One context's results."""
+    """The scores of a model and of its baselines on held-out runs of one profiled context."""
 
     context: str
     fitted: Fitted
@@ -33,13 +33,13 @@ class Validation:
 
 
 def validate_context(model: Model, holdout: Profile, context: str, seed: int = 0) -> Validation | HeldOut:
-    """Score the runs of one of the holdout's contexts, whether the model has seen it or not."""
+    """Score the model on the held-out runs of one context, which need not have been profiled."""
     try:
         columns = [find_counter(counter, holdout.counters) for counter in model.counters]
     except InputError as error:
         raise InputError(f"in the holdout, {error}") from None
     series = to_series(holdout.by_context()[context], columns)
-    # An allocation's name means what the holdout says, and the model may know it by another.
+    # The model may know this allocation by another name, so look it up by its amounts.
     place = Coordinates.of(context, holdout.metadata) if holdout.metadata.get("allocations") else None
     found = model.find(str(place) if place and place.amounts and context not in model.contexts else context)
     interval_s = interval_of(holdout, series)
@@ -63,7 +63,7 @@ def _same_interval(interval_s: float, own: Fitted | Unprofiled) -> float:
 def _validate_profiled(
     name: str, fitted: Fitted, series: Sequence[Series], interval_s: float | None, seed: int
 ) -> Validation:
-    """A holdout of snapshots is scored at its own times, and one of sampled runs between the model's."""
+    """Score a profiled context: halfway between its snapshots, or at the times of held-out snapshots."""
     if known := _runs_fitted_to(fitted, series):
         raise InputError(
             f"the model was fitted to {known} of these {len(series)} runs, so its scores would be too good; "
@@ -92,9 +92,9 @@ def _validate_profiled(
 
 
 def _runs_fitted_to(fitted: Fitted, series: Sequence[Series]) -> int:
-    """Count the runs that were in training. A workload that repeats itself exactly proves nothing so."""
+    """Count the given runs that were used in training. Return 0 for a program whose runs are identical."""
     own = fitted.bridge.snapshots
-    with suppress(InputError):  # They have no samples at the model's times.
+    with suppress(InputError):  # The runs have no samples at the model's times.
         theirs = take_snapshots(series, own.times_s, fitted.interval_s)
         same = len(theirs) == len(own) and all(map(np.array_equal, theirs.clouds, own.clouds))
         if same and any(np.ptp(cloud, axis=0).any() for cloud in own.clouds):

@@ -1,1 +1,1 @@
-"""Profiles programs under cache and bandwidth allocations, and advises on those allocations."""
+"""Profiles programs under cache and memory bandwidth allocations, and recommends allocations."""

@@ -24,11 +24,11 @@ _ON_CORE_TYPE: Final = re.compile(
 )
 _CPUS: Final = re.compile(r"(CPU|[SN])?\d+(-[A-Z]\w+)*")
 _WHOLE_TIME: Final = 0.98
-"""Shares that add up to this much were not multiplexed. The rest is lost in moving between cores."""
+"""Running shares with at least this sum mean no multiplexing. The remainder is lost in core migrations."""
 
 
 def is_cpu_scope(scope: str) -> bool:
-    """Tell a CPU, or a group of CPUs, from a thread."""
+    """Return whether the scope of a perf reading names a CPU or a group of CPUs, and not a thread."""
     return _CPUS.fullmatch(scope) is not None
 
 
@@ -37,7 +37,7 @@ class CoreTypes:
     """How one recording's events are split over types of core."""
 
     split: frozenset[str]
-    """The events that more than one type counts."""
+    """The events that more than one type of core counts."""
     whole_cpus: bool
     """Whether perf watched CPUs, and did not follow a program."""
 
@@ -94,7 +94,7 @@ class CoreTypes:
 
 
 def _on_one_type(reading: PerfReading, time_share: float) -> PerfReading:
-    """Correct an event that only one type of core has, given the share of the time spent on that type."""
+    """Undo perf's scaling of an event that only one core type has, given the time share on that type."""
     if not time_share:
         return replace(reading, value=0.0, percent_running=100.0)
     if not isinstance(reading.value, float):
@@ -111,7 +111,7 @@ def _share(reading: PerfReading) -> float:
 
 
 def _by_event(readings: Iterable[PerfReading]) -> dict[tuple[str, str, int], dict[str, PerfReading]]:
-    """Return the readings of each type of core, by scope, plain event name and listing of that event."""
+    """Group per-core-type readings by (scope, event name, repeat number), and then by core type."""
     listings: Counter[tuple[str, str]] = Counter()
     groups: dict[tuple[str, str, int], dict[str, PerfReading]] = {}
     for reading in readings:

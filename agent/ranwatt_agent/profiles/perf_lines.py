@@ -1,4 +1,4 @@
-"""One line of ``perf stat -I`` output, in any of its three forms: for people, ``-x`` and ``-j``."""
+"""Parses one line of ``perf stat -I`` output, in the plain, ``-x`` or ``-j`` format."""
 
 import csv
 import json
@@ -11,7 +11,7 @@ from ranwatt_common.text import printable
 NOT_COUNTED, NOT_SUPPORTED = "<not counted>", "<not supported>"
 
 _LOCALE = "perf wrote decimal commas, which make its fields ambiguous; record again with LC_ALL=C"
-# A time and a separator, then a value, a CPU or thread, or a metric's empty fields. Totals have a unit there.
+# A line of -x output that starts with a time. The lookaheads reject totals, whose second field is a unit.
 _SEPARATED = re.compile(
     r"""[\s"]*\d+[.,]\d+(?:[eE][+-]\d+)?"?\ *(?P<separator>[,;|\t])
     (?![\d.,]+\ \w)(?!\ *"?[A-Za-z/]*"?(?P=separator)\ *"?[^\s\d<,;|"])""",
@@ -62,8 +62,8 @@ class PerfReading:
     """One event's count over one interval."""
 
     time_s: float
-    scope: str  #: the CPU, core or thread that it is for, if perf split them
-    event: str  #: with ``@cgroup`` if perf split those
+    scope: str  #: the CPU, core or thread that was counted; empty for a total
+    event: str  #: the name, followed by ``@cgroup`` if perf counted by cgroup
     unit: str
     value: float | str  #: or NOT_COUNTED or NOT_SUPPORTED
     percent_running: float | None  #: None where the line does not say
@@ -77,7 +77,7 @@ def parse_line(line: str) -> PerfReading | None:
     """
     if _JSON.match(line):
         return _parse_json(line)
-    if match := _THREAD.match(line):  # Its name could pass for any other field, so it is taken out first.
+    if match := _THREAD.match(line):  # A thread's name can look like any other field, so remove it first.
         reading = _parse_text(line[: match.start("cut")] + line[match.end("cut") :])
         return reading and replace(reading, scope=match["thread"])
     return _parse_text(line)

@@ -1,4 +1,4 @@
-"""Profiles from saved ``perf stat -I`` output."""
+"""Imports saved ``perf stat -I`` output as a profile."""
 
 import csv
 import logging
@@ -19,7 +19,7 @@ from ranwatt_common.tables.reader import MAX_BYTES, column_name, read_lines
 
 log = logging.getLogger(__name__)
 
-#: An event, its unit, and which listing of it this is, from 1: perf counts an event as often as it is named.
+#: An event's name, unit and repeat number from 1. perf counts an event once for each time that it is named.
 _Event = tuple[str, str, int]
 
 
@@ -32,7 +32,7 @@ class _Interval:
 
 
 def is_perf_stat(path: Path) -> bool:
-    """Tell perf's output from a profile table by how it starts."""
+    """Return whether a file holds perf's output and not a profile table, judging by its first 16 KiB."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         start = file.read(2**14)
     perf = r'^\s*(\d+\.\d{9}\b|\{.*"interval"|Performance counter stats|# started on)'
@@ -40,7 +40,7 @@ def is_perf_stat(path: Path) -> bool:
 
 
 def import_perf_stat(paths: Sequence[Path], context: str = "") -> Profile:
-    """Read files of the same events. Each is a run, or several if perf appended to it."""
+    """Read ``perf stat -I`` files of the same events. A file is one run, or several if appended to."""
     recordings = [(path, intervals) for path in paths for intervals in _read_runs(path)]
     listed = [dict.fromkeys(e for interval in run for e in interval.counts) for _, run in recordings]
     for (path, _), events in zip(recordings, listed, strict=True):
@@ -73,14 +73,14 @@ def import_perf_stat(paths: Sequence[Path], context: str = "") -> Profile:
 
 
 def _asked_interval_s(shortest_s: float) -> float:
-    """perf takes whole milliseconds, and then wakes late, never early: 1001.03 ms was meant as 1000."""
+    """Infer perf's ``-I`` setting in seconds from the shortest gap seen: perf wakes late, never early."""
     whole_ms = max(1, int(shortest_s * 1000 + 0.1))
     round_ms = float(f"{whole_ms:.2g}")
     return (round_ms if 0.99 * whole_ms <= round_ms <= whole_ms else whole_ms) / 1000
 
 
 def _column_names(events: Sequence[_Event]) -> list[str]:
-    """Name columns for the event and its unit. A modifier such as ``:u`` stays only to tell two apart."""
+    """Return each event's column name. A modifier such as ``:u`` is kept only to tell two events apart."""
     plain = {name: re.sub(r":[ukhIGHpPSDWe]+$", "", name) for name, _, _ in events}
     columns: list[str] = []
     for name, unit, _ in events:

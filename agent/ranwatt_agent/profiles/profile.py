@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 
 def context_key(label: str) -> frozenset[str]:
-    """Return what a context's label means, apart from letter case, spaces and the order of ``a=1,b=2``."""
+    """Normalise a context's label, so that letter case, spaces and the order of its keys do not matter."""
     return frozenset("".join(unicodedata.normalize("NFKC", label).casefold().split()).split(","))
 
 
@@ -21,7 +21,7 @@ class Run:
     name: str  #: unique within its context
     time_s: NDArray[np.float64]  #: n, rising: when each sample was really taken
     counts: NDArray[np.float64]  #: n × counters, each since the previous sample; NaN where missing
-    context: str = ""  #: the conditions that it ran under, such as an allocation and an input
+    context: str = ""  #: a label for its conditions, such as an allocation and an input
     #: k × 2: each control cycle's start and end, by the workload's own clock
     cycles_s: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 2)))
     #: n: the share of each interval that the counters were on the PMU; below 1 the counts are estimates
@@ -33,17 +33,17 @@ class Run:
 
     @property
     def cycle_times_s(self) -> NDArray[np.float64]:
-        """How long each control cycle took."""
+        """The duration of each control cycle, in seconds."""
         return self.cycles_s[:, 1] - self.cycles_s[:, 0]
 
     def limited_to(self, duration_s: float | None) -> "Run":
-        """Return the run, marked as stopped if it lasted as long as it was allowed to."""
+        """Return a copy of the run, with ``stopped`` set if the run lasted the whole ``duration_s``."""
         return replace(self, stopped=bool(duration_s and self.time_s[-1] >= duration_s - 1e-9))
 
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """Runs that counted the same events."""
+    """The runs of one program, all with the same counters, and the conditions that they were measured in."""
 
     counters: tuple[str, ...]
     runs: Sequence[Run]
@@ -58,7 +58,7 @@ class Profile:
         return groups
 
     def only(self, context: str) -> "Profile":
-        """Return one context's runs, and of the failed runs only its own."""
+        """Return a profile of one context's runs, whose metadata lists only that context's failed runs."""
         metadata = dict(self.metadata)
         if "failed_runs" in metadata:
             metadata["failed_runs"] = [run for run in metadata["failed_runs"] if run["context"] == context]

@@ -1,6 +1,6 @@
 """The profile table: a CSV with a row per sample, and a JSON file beside it for its version and metadata.
 
-The table stands alone, so that any CSV tool reads it and a plain ``time_s,run,counter…`` file is a profile.
+The JSON file is optional, so any CSV with the columns ``time_s``, ``run`` and a counter is a profile.
 """
 
 import csv
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 _MAX_METADATA_BYTES = 64 * 2**20
 FORMAT = "ranwatt-profile"
-VERSION = 2  # It added PER_RUN.
+VERSION = 2  # Version 2 added the PER_RUN columns.
 PER_RUN = {"run_energy_j": "energy_j", "unfinished_cycle_s": "unfinished_s"}  # Each column's field of Run.
 STARTS, ENDS = "cycle_starts_s", "cycle_ends_s"
 RESERVED = ("time_s", "run", "context", "running_ratio", STARTS, ENDS, *PER_RUN)
@@ -76,7 +76,7 @@ def _columns(run: Run, context: bool, ratio: bool, cycles: bool) -> Iterator[lis
 
 
 def number_cells(values: NDArray[np.float64]) -> list[str]:
-    """Return numbers as text that reads back exactly. A missing one is empty."""
+    """Format numbers as CSV cells that read back exactly. NaN becomes an empty cell."""
     return ["" if value != value else repr(value).removesuffix(".0") for value in values.tolist()]
 
 
@@ -120,7 +120,7 @@ def read_profile(path: Path) -> Profile:
 
 
 def read_profiles(paths: Sequence[Path]) -> Profile:
-    """Read tables of the same counters and kind of CPU, which share no run, as one profile."""
+    """Read several tables as one profile. Refuse them if their counters or CPUs differ, or a run repeats."""
     first, *others = map(read_profile, paths)
     runs, metadata = list(first.runs), dict(first.metadata)
     for number, (path, other) in enumerate(zip(paths[1:], others, strict=True), start=2):
@@ -128,8 +128,8 @@ def read_profiles(paths: Sequence[Path]) -> Profile:
             raise InputError(
                 f"{path} counts {', '.join(other.counters)}; {paths[0]} counts {', '.join(first.counters)}"
             )
-        # Advice counts runs as evidence. No two real ones have the same marks and counts.
-        if _marks(runs) & _marks(other.runs):
+        # A run that is given twice would count as two trials in a confidence bound.
+        if _fingerprints(runs) & _fingerprints(other.runs):
             raise InputError(f"{path} repeats runs of an earlier profile; give each run once")
         order = [other.counters.index(counter) for counter in first.counters]
         runs += [replace(run, name=f"{number}/{run.name}", counts=run.counts[:, order]) for run in other.runs]
@@ -137,8 +137,8 @@ def read_profiles(paths: Sequence[Path]) -> Profile:
     return Profile(first.counters, runs, metadata)
 
 
-def _marks(runs: Sequence[Run]) -> set[bytes]:
-    """Without marks, the moments at which a run was sampled tell it apart, unless they lie on a grid."""
+def _fingerprints(runs: Sequence[Run]) -> set[bytes]:
+    """Return a fingerprint of each run's times and counts, omitting runs on a regular grid without cycles."""
     return {
         (run.cycles_s if len(run.cycles_s) else run.time_s).tobytes() + run.counts.sum(axis=1).tobytes()
         for run in runs
@@ -147,7 +147,7 @@ def _marks(runs: Sequence[Run]) -> set[bytes]:
 
 
 def _merge_metadata(merged: dict[str, Any], other: Mapping[str, Any], path: Path) -> None:
-    """Add what advice depends on, and refuse what would change the meaning of the counts."""
+    """Merge another table's metadata into ``merged``. Raise `InputError` if the two are not comparable."""
     if merged.get("interval_s") and other.get("interval_s") not in (None, merged["interval_s"]):
         raise InputError(
             f"{path} was sampled every {other['interval_s']} s, and the profiles before it every "
@@ -163,7 +163,7 @@ def _merge_metadata(merged: dict[str, Any], other: Mapping[str, Any], path: Path
                 f"{path} counted {event['name']} with another code or --kernel than the profiles before it"
             )
     if other.get("cycles") != merged.get("cycles"):
-        raise InputError(f"{path} took other spans for its cycles than the profiles before it")
+        raise InputError(f"{path} defines its cycles differently from the profiles before it")
     for key in ("governor", "smt", "corunners"):
         if key in other and merged.get(key, other[key]) != other[key]:
             log.warning("%s differs from the profiles before it in its %s", path, key)
@@ -172,7 +172,7 @@ def _merge_metadata(merged: dict[str, Any], other: Mapping[str, Any], path: Path
             raise InputError(f"allocation {name} means one thing in {path} and another in an earlier profile")
     if "failed_runs" in other:
         merged["failed_runs"] = merged.get("failed_runs", []) + other["failed_runs"]
-    if "duration_s" not in other:  # Nothing says how its runs ended, so nothing does for all.
+    if "duration_s" not in other:  # It is unknown whether this table's runs were cut off.
         merged.pop("duration_s", None)
     if other.get("synthetic"):
         merged["synthetic"] = True

@@ -1,4 +1,4 @@
-"""What the runs of one context show of deadlines and energy."""
+"""The run times, cycle times and energy of one context's runs, from which deadlines are judged."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from ranwatt_agent.profiles.profile import Run
 
 @dataclass(frozen=True, eq=False)
 class Timing:
-    """A model of version 1 holds only the cycles, and the other arrays are then empty."""
+    """One context's durations and energy, by run. A version 1 model stores only ``cycle_times_s``."""
 
     cycle_times_s: NDArray[np.float64]  #: runs × cycles, padded with NaN
     #: runs; NaN for one that was stopped, or of which the table holds only snapshots
@@ -20,22 +20,22 @@ class Timing:
     #: runs: the least time for which a cycle had been under way when the run was stopped; otherwise 0
     unfinished_s: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))
     energy_j: NDArray[np.float64] = field(default_factory=lambda: np.empty(0))  #: runs; NaN if not measured
-    #: from one cycle's start to the next, the median; infinite if no run has two
+    #: the median time from one cycle's start to the next; infinite if no run has two cycles
     period_s: float = np.inf
 
     @classmethod
     def of(cls, runs: Sequence[Run], *, whole: bool) -> Self:
-        """``whole`` says that each run was sampled from its start to its end.
+        """Collect the runs' timing. ``whole`` means that each run was sampled from its start to its end.
 
-        A marked cycle shows only once it has ended. So one is taken to be under way when a run has been
-        silent for longer than any run ever was before a cycle started.
+        A marked cycle is seen only when it ends. So a stopped run is taken to have an unfinished cycle if it
+        had marked none for longer than the longest pause between cycles in any run.
         """
         times_s = np.full((len(runs), max(len(run.cycles_s) for run in runs)), np.nan)
         for row, run in zip(times_s, runs, strict=True):
             row[: len(run.cycles_s)] = run.cycle_times_s
         ends_s = [np.maximum.accumulate(np.append(0, run.cycles_s[:, 1])) for run in runs]
         pauses_s = [run.cycles_s[:, 0] - ends[:-1] for run, ends in zip(runs, ends_s, strict=True)]
-        # A start-up can be long, so it excuses only the silence of a run that has had no cycle yet.
+        # Start-up time counts as a pause only for a run that has had no cycle yet.
         any_s = np.concatenate(pauses_s).max(initial=0)
         between_s = np.concatenate([each[1:] for each in pauses_s]).max(initial=0)
         pause_s = np.array(
@@ -58,7 +58,7 @@ class Timing:
         return bool(np.isfinite(self.cycle_times_s).any())
 
     def shares_on_time(self, deadline_s: float) -> NDArray[np.float64]:
-        """Return the share of cycles on time, of each run that has any.
+        """Return, for each run that has cycles, the share of its cycles that met the deadline.
 
         An unfinished cycle that is already late is a miss, and so is each cycle that it has held up.
         """

@@ -1,1 +1,1 @@
-"""A simulated server: a kernel with resctrl and MemGuard, and a synthetic workload that feels them."""
+"""A simulated server: a kernel with resctrl and MemGuard, and a synthetic program that they slow down."""

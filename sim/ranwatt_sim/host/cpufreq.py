@@ -1,4 +1,4 @@
-"""cpufreq and uncore files that clamp, round and lag as Linux's do, and that others can write too.
+"""Simulated cpufreq and uncore files, which clamp, round and delay a written limit as Linux does.
 
 All state is in the files under the root, so that several processes see one host.
 It shares no parsing with the agent, which it is there to check.
@@ -16,13 +16,13 @@ from ranwatt_agent.linux.machine import CPU_DIR, Machine
 POLICIES: Final = f"{CPU_DIR}/cpufreq"
 UNCORE: Final = f"{CPU_DIR}/intel_uncore_frequency"
 HIDDEN: Final = "kernel-state"
-"""What the kernel knows and shows in no file."""
+"""The folder for simulated kernel state that real Linux shows in no file."""
 _BUS_KHZ: Final = 100_000
 
 
 @dataclass(frozen=True)
 class Processor:
-    """The clocks of a host. CPU ``n`` and CPU ``n + cores`` are the two threads of a core."""
+    """A simulated CPU's frequency ranges and topology. CPUs ``n`` and ``n + cores`` share a core."""
 
     model: str = "Intel(R) Xeon(R) simulated"
     driver: str = "intel_pstate"
@@ -32,7 +32,7 @@ class Processor:
     min_mhz: int = 800
     max_mhz: int = 3000
     table_mhz: tuple[int, ...] = ()
-    """The only steps, as under acpi-cpufreq."""
+    """If given, the only frequencies that the CPU can run at, as under acpi-cpufreq."""
     uncore_mhz: tuple[int, int] | None = (800, 2400)
     uncore_pinned: bool = False
 
@@ -68,7 +68,7 @@ class Processor:
 
 
 def install(root: Path, files: Mapping[str, object]) -> None:
-    """Create a tree, such as :meth:`Processor.files` or a real host's."""
+    """Write each value to its path under ``root``, atomically, to build a simulated sysfs tree."""
     for path, value in files.items():
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         draft = root / f"{path}.{os.getpid()}"
@@ -77,7 +77,7 @@ def install(root: Path, files: Mapping[str, object]) -> None:
 
 
 class SimulatedClocks(Machine):
-    """The clocks of a tree. Other files are left to the next base class, so it mixes with other kernels.
+    """A `Machine` whose cpufreq and uncore files behave as the kernel's do. Other files are plain files.
 
     A second object on the same root is another program, such as thermald or TLP.
     """
@@ -116,7 +116,7 @@ class SimulatedClocks(Machine):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
 
     def throttle(self, policy: int, limit_mhz: int | None) -> None:
-        """Limit a policy as heat or firmware does: beside its own request, and not in its place."""
+        """Impose a thermal limit on a cpufreq policy, on top of the requested limit. None lifts it."""
         folder = f"{POLICIES}/policy{policy}"
         self._hide(folder, "request", self._request_khz(folder))
         self._hide(folder, "throttle", 1000 * (limit_mhz or 0))
@@ -126,11 +126,11 @@ class SimulatedClocks(Machine):
         self._hide(f"{POLICIES}/policy{policy}", "offline", 1)
 
     def bring_online(self, policy: int) -> None:
-        """The policy comes back with the limit that it had."""
+        """Bring a cpufreq policy's CPU back online, with the frequency limit that it had before."""
         self._hide(f"{POLICIES}/policy{policy}", "offline", 0)
 
     def lock(self, folder: str) -> None:
-        """Refuse writes to a folder, as firmware can."""
+        """Make every write to a sysfs folder fail with EPERM, as a firmware lock does."""
         self._hide(folder, "locked", 1)
 
     def core_mhz(self, cpu: int) -> float:
@@ -173,7 +173,7 @@ class SimulatedClocks(Machine):
 
 
 def simulated_clocks(root: Path, processor: Processor | None = None) -> SimulatedClocks:
-    """Return the host that lives in ``root``, creating it if need be."""
+    """Return the simulated clocks whose files are in ``root``, creating those files if necessary."""
     if not (root / POLICIES).exists():
         install(root, (processor or Processor()).files())
     return SimulatedClocks(root)

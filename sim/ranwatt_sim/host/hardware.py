@@ -1,4 +1,4 @@
-"""What a simulated server has, and the tree of kernel files that shows it."""
+"""Describes a simulated server's cache and bandwidth controls, and writes the matching kernel files."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,17 +9,17 @@ from ranwatt_sim.host.cpufreq import POLICIES, Processor, install
 RESCTRL: Final = "sys/fs/resctrl"
 MEMGUARD: Final = "sys/kernel/debug/memguard"
 EVENT_BYTES_PER_S: Final = 64 * 1000
-"""What a MemGuard budget of one event allows: a cache line in each period of 1 ms."""
+"""The bandwidth that a MemGuard budget of one event allows: a 64-byte cache line in each period of 1 ms."""
 Fault = Literal["widens-masks", "ignores-budgets", "enforces-nothing", "ignores-tasks", "unprivileged"]
 
 
 @dataclass(frozen=True)
 class Hardware:
-    """By default, a two-socket Xeon with 20 ways of 2 MiB on each, CAT, MBA and the current MemGuard."""
+    """A simulated server's features. By default: two sockets of 20 ways × 2 MiB, CAT, MBA and MemGuard."""
 
     vendor: str = "GenuineIntel"
     cpus: int = 8
-    cache_ids: tuple[int, ...] = (0, 2)  # The CPUs are dealt out to them in equal stretches.
+    cache_ids: tuple[int, ...] = (0, 2)  # Each cache serves an equal block of adjacent CPUs.
     ways: int = 20
     way_mib: int = 2
     shareable_bits: int = 0xC0000
@@ -51,7 +51,7 @@ class Hardware:
         return self.cache_ids[cpu * len(self.cache_ids) // self.cpus]
 
     def schemata(self, values: dict[str, dict[int, int]] | None = None) -> str:
-        """Print schemata padded, as the kernel does. Without ``values``, those of a new group."""
+        """Format a resctrl ``schemata`` file as the kernel does. By default, that of a new group."""
         if values is None:
             values = {name: dict.fromkeys(self.cache_ids, self.all_bits) for name in self.caches}
             values |= {"MB": dict.fromkeys(self.cache_ids, self.unlimited)} if self.bandwidth else {}
@@ -63,7 +63,7 @@ class Hardware:
         )
 
     def budgets(self, events: list[int]) -> str:
-        """Print a MemGuard limit file."""
+        """Format a MemGuard limit file, given each CPU's budget in events per period."""
         ending = {"2014": ", 25 pct, w0)", "2018": ")"}.get(self.memguard or "", ")\t No")
         lines = [
             f"CPU{cpu}: {n} ({-(-n * EVENT_BYTES_PER_S // 2**20)}MB/s{ending}" for cpu, n in enumerate(events)
@@ -76,7 +76,7 @@ class Hardware:
         install(root, {name: str(content).removesuffix("\n") for name, content in files.items()})
 
     def clocks(self) -> dict[str, object]:
-        """Return a cpufreq policy for each CPU, which is a core of its own."""
+        """Return the cpufreq files of this server, with one policy and one core for each CPU."""
         files = Processor(cores=self.cpus // 2).files()
         siblings = {
             f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list": n for n in range(self.cpus)

@@ -17,7 +17,7 @@ from ranwatt_sim.host.hardware import EVENT_BYTES_PER_S, MEMGUARD, RESCTRL, Hard
 
 
 class SimulatedKernel(SimulatedClocks):
-    """resctrl, MemGuard and cpufreq in a folder. Processes and their affinities are the real ones."""
+    """Simulates resctrl, MemGuard and cpufreq in a folder. Processes and their affinities are real."""
 
     def __init__(self, root: Path, hardware: Hardware) -> None:
         super().__init__(root)
@@ -136,7 +136,7 @@ class SimulatedKernel(SimulatedClocks):
             self._store(f"{RESCTRL}/{name}/tasks", "".join(f"{task}\n" for task in tasks))
 
     def _write_budgets(self, name: str, text: str) -> None:
-        """Nothing is ever refused: the buffer is cut at 256 bytes, and parsing stops at a zero or a word."""
+        """Parse budgets as MemGuard does: read 256 bytes, stop at a zero or a word, and report no error."""
         words, events = text[:256].split(" "), self.budgets(name)
         in_mibps = words[0] == "mb"
         for cpu, word in enumerate(words[in_mibps:][: len(events)]):

@@ -1,4 +1,4 @@
-"""The simulated host: the kernel's files decide what the synthetic workload gets."""
+"""The simulated host, whose kernel files set the cache, bandwidth and clock of a synthetic program."""
 
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -22,16 +22,16 @@ _WORKLOAD, _CORUNNER = 2**22 + 1, 2**22 + 2  # Above every real process id.
 
 
 def _contended(shared_ways: int, corunners: int) -> float:
-    """Return how many of the ways that it shares the workload keeps against the rest of the host."""
+    """Return how many of the shared cache ways the program effectively keeps, given its co-runners."""
     return shared_ways / (1.25 + 6 * corunners)
 
 
 class SimulatedServer(SimulatedKernel):
-    """A simulated kernel that also runs commands, each as the synthetic workload, and in no time."""
+    """A simulated kernel that replaces each command by the synthetic workload, and runs it instantly."""
 
     def __init__(self, root: Path, hardware: Hardware, seed: int = 0) -> None:
         super().__init__(root, hardware)
-        # Each visit gets a stream of its own, so that a resumed campaign does not repeat its runs.
+        # Each process gets its own random stream, so that a resumed campaign does not repeat its runs.
         visit = int(self.get("visits") or 0)
         (self.root / "visits").write_text(str(visit + 1))
         self._rng = np.random.default_rng([seed, visit])
@@ -39,7 +39,7 @@ class SimulatedServer(SimulatedKernel):
         self._corunners = 0
 
     def __reduce__(self) -> tuple[type[SimulatedKernel], tuple[Path, Hardware]]:
-        """Another process shares the kernel's files, and nothing else."""
+        """Pickle as a plain `SimulatedKernel`, so that the watchdog's process shares only the files."""
         return SimulatedKernel, (self.root, self.hardware)
 
     def affinity(self, tid: int) -> frozenset[int]:
@@ -76,7 +76,7 @@ class SimulatedServer(SimulatedKernel):
             self._corunners -= 1
 
     def _finish(self) -> Resources:
-        """Return what the kernel's state gave the workload, and end it."""
+        """End the synthetic program's run, and return the resources that the kernel's files gave it."""
         hardware, cpu = self.hardware, min(self._affinities.pop(_WORKLOAD))
         domain, root = hardware.cache_id(cpu), self.schemata()
         own = root
@@ -98,7 +98,7 @@ class SimulatedServer(SimulatedKernel):
 
 
 def promised(allocation: Allocation, hardware: Hardware, corunners: int) -> Resources:
-    """Return what an allocation should give on the default hardware, without going through the kernel."""
+    """Return the resources that an allocation should give, computed without the simulated kernel."""
     ways = allocation.cache_ways or _contended(hardware.ways, corunners)
     throttled_mibps = _CORE_MIBPS * -(-(allocation.mba_percent or 100) // 10) / 10
     return Resources(
@@ -109,6 +109,6 @@ def promised(allocation: Allocation, hardware: Hardware, corunners: int) -> Reso
 
 
 def simulated_host(folder: Path, hardware: Hardware | None = None, seed: int = 0) -> ProfilingHost:
-    """Return the simulated host that lives in ``folder``, creating it if need be."""
+    """Return the simulated host whose files are in ``folder``, creating those files if necessary."""
     server = SimulatedServer(folder, hardware or Hardware(), seed)
     return ProfilingHost(server, folder / "journal", server, synthetic=True)

@@ -1,6 +1,6 @@
 """A synthetic controller whose cycle times and counts depend on its cache, memory bandwidth and clock.
 
-Nothing here was measured. The scale is the talk's NMPC: five cycles of about 115 ms.
+Nothing here was measured. Its scale follows arXiv 2310.00604: five cycles of about 115 ms.
 """
 
 import math
@@ -22,7 +22,7 @@ _INSTRUCTIONS_PER_S: Final = 5e9
 _REQUESTS: Final = 2.0e6
 _FOOTPRINT_MIB: Final = 7.0
 _MISS_S: Final = 60e-9
-_RUN_SIGMA, _CYCLE_SIGMA = 0.02, 0.035  # Of the logarithm of a cycle's time.
+_RUN_SIGMA, _CYCLE_SIGMA = 0.02, 0.035  # The std of log cycle time, between runs and within a run.
 _COUNT_SCATTER: Final = 0.08
 _STARTUP_S: Final = 0.002
 TOP_MHZ: Final = Processor.max_mhz
@@ -31,7 +31,7 @@ _FLOOR_W, _CORE_W = 10.0, 15.0  # The package at rest, and what the workload add
 
 @dataclass(frozen=True)
 class Resources:
-    """What the workload really gets."""
+    """The cache, memory bandwidth and clock that the synthetic program effectively has."""
 
     cache_mib: float
     bandwidth_mibps: float
@@ -39,34 +39,34 @@ class Resources:
 
     @property
     def power_w(self) -> float:
-        """Voltage rises with the clock, so a core's power goes as its cube."""
+        """The CPU package's watts while the program runs. The core's part grows as the clock cubed."""
         return _FLOOR_W + _CORE_W * (self.cpu_mhz / TOP_MHZ) ** 3
 
 
 @dataclass(frozen=True)
 class Workload:
-    """One input's controller."""
+    """The synthetic controller on one input, whose difficulty scales its instructions and its memory use."""
 
     difficulty: float
 
     @classmethod
     def of(cls, command: Sequence[str]) -> Self:
-        """Every command stands for an input, with a difficulty from 0.9 to 1.1 that its text fixes."""
+        """Return the workload that replaces a command. A hash of its text sets a difficulty of 0.9 to 1.1."""
         return cls(0.9 + 0.2 * zlib.crc32(" ".join(command).encode()) / 2**32)
 
     def misses(self, resources: Resources) -> float:
-        """LLC misses a cycle: requests · (0.02 + 0.7·exp(−cache / footprint))."""
+        """Return the LLC misses per cycle: requests · (0.02 + 0.7·exp(−cache / footprint))."""
         ratio = 0.02 + 0.7 * math.exp(-resources.cache_mib / (_FOOTPRINT_MIB * self.difficulty))
         return self.difficulty * _REQUESTS * ratio
 
     def median_cycle_s(self, resources: Resources) -> float:
-        """Time to compute, and for each miss the longer of its latency and its 64 bytes at the budget."""
+        """Return the median cycle time: computing, plus each miss's latency or transfer time if longer."""
         miss_s = max(_MISS_S, 64 / (resources.bandwidth_mibps * 2**20))
         instructions_per_s = _INSTRUCTIONS_PER_S * (resources.cpu_mhz / TOP_MHZ)
         return self.difficulty * _INSTRUCTIONS / instructions_per_s + self.misses(resources) * miss_s
 
     def chance_on_time(self, resources: Resources, deadline_s: float) -> float:
-        """The truth that advice estimates: a cycle's time is log-normal."""
+        """Return the exact probability that a cycle, whose time is log-normal, meets the deadline."""
         spread = NormalDist(math.log(self.median_cycle_s(resources)), math.hypot(_RUN_SIGMA, _CYCLE_SIGMA))
         return spread.cdf(math.log(deadline_s))
 

@@ -45,7 +45,7 @@ def test_cycles_quicker_than_the_samples_give_no_repeated_snapshots():
     assert snapshot_times(runs, 0.01) == pytest.approx(np.arange(1, 21) / 100)
 
 
-def test_a_straggler_does_not_stretch_the_profile():
+def test_a_straggler_does_not_lengthen_the_profile():
     runs = [run(np.arange(10, end + 1, 10)) for end in (50, 50, 60, 60, 900)]
     assert snapshot_times(runs, 0.01)[-1] == 0.06
 

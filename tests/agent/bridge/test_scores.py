@@ -10,7 +10,7 @@ def test_the_distance_is_pots():
     assert scores.wasserstein(x, y) == pytest.approx(ot.emd2([], [], ot.dist(x, y)) ** 0.5)
 
 
-def test_the_rivals_by_hand():
+def test_the_baselines_by_hand():
     snapshots = Snapshots(np.array([1.0, 2]), [np.zeros((3, 1)), np.full((2, 1), 8.0)])
     assert scores.nearest_snapshot(snapshots, 1.25).mean == 0
     assert scores.nearest_snapshot(snapshots, 1.75).mean == 8

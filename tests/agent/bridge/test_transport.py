@@ -19,7 +19,7 @@ def two_phases(mibps):
     return Series(time_s, np.diff(totals).T)
 
 
-def test_a_phase_keeps_its_pace_and_its_place_while_another_is_stretched():
+def test_a_phase_keeps_its_speed_and_its_place_while_another_slows_down():
     transport = RunTransport(
         GRID, [SamplePaths([SamplePath.of(two_phases(mibps), 0.01, [0])], 0.01) for _, mibps in GRID]
     )
@@ -42,7 +42,7 @@ def test_the_interval_holds_new_runs_of_a_scattered_design():
     assert 0.8 <= np.mean((low <= times_s[40:]) & (times_s[40:] <= high)) <= 0.98
 
 
-def test_two_allocations_leave_much_doubt():
+def test_two_allocations_give_a_wide_interval():
     estimate = Surface(np.array([[1.0], [4.0]]), np.array([[0.0], [1.0]])).estimate(np.array([[2.0]]))
     low, high = estimate.quantiles(np.array([0.05, 0.95]))
     assert low < 0 < estimate.mean < 1 < high

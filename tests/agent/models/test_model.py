@@ -38,7 +38,7 @@ def test_a_counter_without_values_is_left_out_and_few_runs_are_flagged(caplog):
     profile = replace(profile, runs=[replace(run, counts=run.counts * [np.nan, 1]) for run in profile.runs])
     assert fit_model(profile).counters == ("page_faults",)
     assert "llc_misses has no values" in caplog.text
-    assert "with 3 runs the bands are too narrow" in caplog.text
+    assert "with 3 runs the predicted bands are too narrow" in caplog.text
 
 
 def test_progress_counts_every_pair_of_every_context():

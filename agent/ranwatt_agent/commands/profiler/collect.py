@@ -1,4 +1,4 @@
-"""``profile`` and ``campaign``: collecting counters."""
+"""The commands ``profile``, ``campaign`` and ``include-dir``, which record a program's counters."""
 
 import logging
 from collections import Counter
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 OutOption = Annotated[
-    Path, typer.Option(metavar="F.csv", help="The profile. Its metadata goes to F.csv.json.")
+    Path, typer.Option(metavar="F.csv", help="Where to write the profile. Its metadata goes to F.csv.json.")
 ]
 _INTERRUPTED = 130
 
@@ -29,9 +29,9 @@ _INTERRUPTED = 130
 def profile(
     context: typer.Context,
     out: OutOption,
-    command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND", help="What to run.")] = None,
+    command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND", help="The program.")] = None,
     runs: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Times to run the command, or windows of --pid.")
+        int, typer.Option(min=1, metavar="N", help="How many runs, or windows of a --pid, to record.")
     ] = 1,
     events: Annotated[
         str,
@@ -51,32 +51,32 @@ def profile(
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="A run that takes longer has failed.")
     ] = 600,
-    warmup: Annotated[int, typer.Option(min=0, metavar="N", help="Runs to throw away first.")] = 0,
+    warmup: Annotated[int, typer.Option(min=0, metavar="N", help="Runs to discard first.")] = 0,
     kernel: Annotated[bool, typer.Option("--kernel", help="Count kernel mode as well as user mode.")] = False,
     per_thread: Annotated[
         str | None,
         typer.Option(
-            metavar="A,B", help="Also count these threads apart: names, or 0,1 in order of starting."
+            metavar="A,B", help="Add columns for these threads: names, or numbers from 0 by start time."
         ),
     ] = None,
-    per_cpu: Annotated[bool, typer.Option("--per-cpu", help="Also count each CPU apart.")] = False,
+    per_cpu: Annotated[bool, typer.Option("--per-cpu", help="Add columns for each CPU.")] = False,
     function: Annotated[
         str | None, typer.Option(metavar="NAME", help="A cycle is a call of this function, timed by uprobes.")
     ] = None,
     until: Annotated[
-        str | None, typer.Option(metavar="NAME", help="It ends on entering this function, not on return.")
+        str | None, typer.Option(metavar="NAME", help="End a --function cycle on entering this function.")
     ] = None,
     library: Annotated[
-        str | None, typer.Option(metavar="FILE", help="The file that holds them, if not the program.")
+        str | None, typer.Option(metavar="FILE", help="The shared library that holds --function.")
     ] = None,
     spells: Annotated[
-        bool, typer.Option("--spells", help="A cycle is a thread's spell from waking to sleeping.")
+        bool, typer.Option("--spells", help="A cycle is a thread's on-CPU interval, from waking to sleeping.")
     ] = False,
     pause: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="A shorter sleep does not end a spell.")
+        float | None, typer.Option(metavar="SECONDS", help="With --spells, ignore sleeps shorter than this.")
     ] = None,
     threads: Annotated[
-        str | None, typer.Option(metavar="PATTERN", help="Take those cycles only from threads so named.")
+        str | None, typer.Option(metavar="PATTERN", help="Time cycles only in threads with such names.")
     ] = None,
     cpus: Annotated[str | None, typer.Option(metavar="LIST", help="Pin to these CPUs, such as 2-3.")] = None,
     cache_ways: Annotated[
@@ -93,7 +93,7 @@ def profile(
     memguard_mibps: Annotated[
         int | None, typer.Option(metavar="N", help="MemGuard's budget for each CPU, in MiB/s.")
     ] = None,
-    cpu_mhz: Annotated[int | None, typer.Option(metavar="N", help="Cap those CPUs' clock.")] = None,
+    cpu_mhz: Annotated[int | None, typer.Option(metavar="N", help="Cap the clock of --cpus.")] = None,
     dry_run: DryRunOption = False,
     root: RootOption = Path("/"),
 ) -> None:
@@ -194,7 +194,7 @@ def campaign(
     sweep = plan.sweep(host.machine, file.parent)
     check_writable(out)
     if out.exists() and not progress_path(out).exists():
-        raise InputError(f"{out} exists, and is not this campaign's: remove it, or give another --out")
+        raise InputError(f"{out} exists without a progress file: remove it, or give another --out")
     stop = stop_on_signals()
     with open_progress(progress_path(out)) as progress:
         further = (search.max_allocations - 1) * max(1, len(plan.inputs)) * plan.runs if search else 0
@@ -217,13 +217,13 @@ def campaign(
                 "an allocation that was not profiled may be the answer: raise max_allocations to go on"
             )
         if finding.smallest is None:
-            raise RanwattError(f"none is shown to meet {search.deadline_s:g} s, {count}")
+            raise RanwattError(f"no allocation is shown to meet {search.deadline_s:g} s, {count}")
         title = "Smallest" if finding.settled else "Smallest so far"
         print(f"{title} to meet {search.deadline_s:g} s, {count}: {finding.smallest}")
 
 
 def include_dir() -> None:
-    """Print the folder of ranwatt.h, which marks control cycles.
+    """Print the folder of ranwatt.h, the C header that marks control cycles.
 
     For example: cc -I"$(ranwatt-agent include-dir)" controller.c
     """

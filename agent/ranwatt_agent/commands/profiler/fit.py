@@ -1,4 +1,4 @@
-"""The commands that turn profiles into predictions."""
+"""The commands ``import-perf``, ``fit`` and ``describe``, which turn recorded counters into a model."""
 
 import json
 import zipfile
@@ -20,7 +20,7 @@ def fit(
     ],
     out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to write the model.")],
     context: OnlyContextOption = None,
-    counters: Annotated[str | None, typer.Option(metavar="A,B", help="Only these counters.")] = None,
+    counters: Annotated[str | None, typer.Option(metavar="A,B", help="Fit only these counters.")] = None,
     between: Annotated[
         int,
         typer.Option(min=0, max=100, metavar="N", help="Snapshots between the ends of two control cycles."),
@@ -41,21 +41,21 @@ def fit(
     ] = None,
     epsilon: Annotated[
         float | None,
-        typer.Option(metavar="X", help="Regularisation, in scaled units.  [default: from the data]"),
+        typer.Option(metavar="X", help="Entropic regularisation.  [default: from the data]"),
     ] = None,
-    tolerance: Annotated[float, typer.Option(metavar="X", help="L2 error allowed in a marginal.")] = 1e-6,
+    tolerance: Annotated[float, typer.Option(metavar="X", help="Sinkhorn's L2 marginal error.")] = 1e-6,
     max_iterations: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Fail if a pair of snapshots needs more.")
+        int, typer.Option(min=1, metavar="N", help="The most Sinkhorn iterations for a pair of snapshots.")
     ] = 20_000,
     whole_runs: Annotated[
         bool,
-        typer.Option("--whole-runs", help="Each run ended by itself, where the profile does not say."),
+        typer.Option("--whole-runs", help="Declare that no run of an imported table was cut off."),
     ] = False,
 ) -> None:
     """Fit a model of a workload's counters over time.
 
-    It solves a Schrödinger bridge through snapshots of the runs, for each context of the profile, and keeps
-    a simpler predictor instead if that does better on runs that it leaves out.
+    For each context (an allocation and an input), it solves a Schrödinger bridge through snapshots of the
+    runs. It uses a simpler predictor instead if that does better in cross-validation.
     """
     from ranwatt_agent.bridge import Settings
     from ranwatt_agent.models import fit_model, reports, save_model
@@ -86,7 +86,7 @@ def fit(
 
 
 def describe(model_path: ModelArgument, as_json: JsonOption = False) -> None:
-    """List a model's counters, contexts and times."""
+    """List a model's counters, its profiled contexts, and the allocations that it can predict."""
     from ranwatt_agent.models import reports
 
     report = reports.describe_model(shared.open_model(model_path))

@@ -1,4 +1,4 @@
-"""The commands that turn profiles into predictions."""
+"""The commands ``predict`` and ``validate``, which query a model and score it on new runs."""
 
 import csv
 import json
@@ -22,14 +22,14 @@ SeedOption = Annotated[int, typer.Option(min=0, metavar="N", help="Seed of the r
 def predict(
     model_path: ModelArgument,
     at: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="Time since the workload started.")
+        float | None, typer.Option(metavar="SECONDS", help="Predict the counters at this time in a run.")
     ] = None,
     curve: Annotated[bool, typer.Option("--curve", help="Print a whole run's mean counts as CSV.")] = False,
     context: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="A profiled context, or one between them, such as cache_ways=6."),
     ] = None,
-    quantiles: Annotated[str, typer.Option(metavar="P,Q", help="Levels from 0 to 1.")] = "0.05,0.5,0.95",
+    quantiles: Annotated[str, typer.Option(metavar="P,Q", help="Quantiles, from 0 to 1.")] = "0.05,0.5,0.95",
     limit: Annotated[
         list[str] | None,
         typer.Option(metavar="COUNTER=N", help="Also print the chance of a count above N. Repeatable."),
@@ -40,7 +40,7 @@ def predict(
     seed: SeedOption = 0,
     as_json: JsonOption = False,
 ) -> None:
-    """Predict the counters, and a run's and a cycle's time.
+    """Predict a program's counters, run time and cycle time.
 
     Counts are per sampling interval, as in the profile. The context need not have been profiled.
     """
@@ -54,7 +54,7 @@ def predict(
     if curve and (at is not None or as_json):
         raise InputError("--curve prints a whole run as CSV; leave out --at and --json")
     if at is None and (samples or limit):
-        raise InputError("--samples and --limit are of one moment; give --at")
+        raise InputError("--samples and --limit need a time in the run; give --at")
     levels = [shared.parse_number(part, "--quantiles") for part in quantiles.split(",")]
     pairs = (item.partition("=") for item in limit or ())
     limits = {name: shared.parse_number(value, f"--limit {name}=N") for name, _, value in pairs}
@@ -98,7 +98,7 @@ def validate(
 ) -> None:
     """Score a model on held-out measurements.
 
-    Its rivals are the published settings and simple rules, such as the nearest snapshot or allocation.
+    It compares the model with the paper's settings, and with simple rules such as the nearest snapshot.
     W2 is the 2-Wasserstein distance in standard deviations: lower is better.
     """
     from ranwatt_agent.models import reports

@@ -1,4 +1,4 @@
-"""``recommend`` and ``serve``: putting a model to use."""
+"""The command ``recommend``, which names the smallest allocation that meets a deadline."""
 
 import logging
 import math
@@ -32,16 +32,16 @@ def recommend(
         typer.Option(metavar="SECONDS", help="The time that a cycle, or else a run, may take."),
     ],
     probability: Annotated[
-        float, typer.Option(metavar="P", help="The least chance that a cycle must have of meeting it.")
+        float, typer.Option(metavar="P", help="The required probability of meeting the deadline.")
     ] = 0.99,
     confidence: Annotated[
-        float, typer.Option(metavar="P", help="The confidence with which the runs must show that chance.")
+        float, typer.Option(metavar="P", help="The confidence level at which to prove --probability.")
     ] = 0.95,
     only_input: Annotated[
         str | None, typer.Option("--input", metavar="NAME", help="Judge by this input alone, not by all.")
     ] = None,
     least_energy: Annotated[
-        bool, typer.Option("--least-energy", help="Choose by measured joules a run, not by size.")
+        bool, typer.Option("--least-energy", help="Choose by measured energy per run, not by size.")
     ] = False,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print one JSON object, as gRPC would answer.")

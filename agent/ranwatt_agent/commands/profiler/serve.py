@@ -1,4 +1,4 @@
-"""``recommend`` and ``serve``: putting a model to use."""
+"""The command ``serve``, which offers a model over gRPC and exports a process's counters to Prometheus."""
 
 import logging
 import socket
@@ -28,9 +28,7 @@ def serve(
     pid: Annotated[int | None, pid_option("--pid", "Export this running process's live counters.")] = None,
     label: Annotated[
         str | None,
-        typer.Option(
-            "--context", metavar="LABEL", help="Which of the model's contexts that process runs in."
-        ),
+        typer.Option("--context", metavar="LABEL", help="The model's context that --pid runs in."),
     ] = None,
     cell: Annotated[
         str | None, typer.Option(metavar="NAME", help="The metrics' cell label.  [default: the host's name]")
@@ -40,7 +38,7 @@ def serve(
     expose_metrics: ExposeMetricsOption = False,
     root: RootOption = Path("/"),
 ) -> None:
-    """Offer prediction and advice over gRPC, and watch a process.
+    """Serve a model's predictions and recommendations over gRPC.
 
     With --pid, Prometheus gets that process's live counters beside the model's 90 % band.
     """
@@ -65,9 +63,7 @@ def serve(
             registry.register(exporter)
         if pid:
             if not interval_s:
-                raise InputError(
-                    "the model does not say what interval its counts are per, so none can be watched"
-                )
+                raise InputError("--pid needs a model that states its sampling interval, and this does not")
             sampling = Sampling(events_of(model, connect(context, root).machine, pid), interval_s)
             watched = stack.enter_context(watch(pid, sampling))
         server = make_server(MAX_CALLS)

@@ -1,4 +1,4 @@
-"""The commands that turn profiles into predictions."""
+"""The arguments, file readers and progress bar that the profiler's commands share."""
 
 import logging
 import math
@@ -22,7 +22,9 @@ _SLOW_TO_READ_BYTES = 16 * 2**20
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `fit` wrote.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-OnlyContextOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this context.")]
+OnlyContextOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Use only the runs with this label.")
+]
 
 
 def pid_option(name: str, text: str) -> Any:
@@ -30,7 +32,7 @@ def pid_option(name: str, text: str) -> Any:
 
 
 def open_model(path: Path) -> "Model":
-    """Load a model, and say so if its counts were never measured."""
+    """Load a model, with a warning if it was profiled on the simulated host."""
     from ranwatt_agent.models import load_model
 
     model = load_model(path)

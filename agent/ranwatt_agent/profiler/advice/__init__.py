@@ -1,1 +1,1 @@
-"""Putting profiles to use: the allocation that meets a deadline, and the service that offers it."""
+"""Recommends allocations from a program's profile or model, and serves that advice over gRPC."""

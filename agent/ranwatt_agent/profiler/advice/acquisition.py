@@ -1,4 +1,4 @@
-"""Which allocation to profile next, on the way to the smallest that meets a deadline."""
+"""Chooses the next allocation to profile, in a search for the smallest one that meets a deadline."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,28 +10,27 @@ from numpy.typing import NDArray
 from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.bridge.surface import Surface
 
-STOP_BELOW: Final = 0.05  #: The search goes on while the smaller allocations' chances add up to this.
+STOP_BELOW: Final = 0.05  #: The search may stop when the smaller allocations' chances sum to less.
 _BATCH: Final = 500  # Allocations predicted at once, which bounds the memory.
 
 
 @dataclass(frozen=True)
 class SearchPoint:
-    """What an allocation's runs showed."""
+    """The result of profiling one allocation during a search."""
 
     meets: bool
-    needs_s: float | None  #: the tightest deadline that they would have been shown to meet, if any
+    needs_s: float | None  #: the shortest deadline that its runs prove it to meet, if there is one
 
 
 def next_allocation(points: Array, outcomes: Mapping[int, SearchPoint], deadline_s: float) -> int | None:
-    """Return a row of ``points``, which is allocations × resources, smallest first. None ends the search.
+    """Return the row of ``points`` (allocations × resources, smallest first) to profile next, or None.
 
-    The corners come first. Then a `Surface` of log ``needs_s`` gives each allocation that is smaller than
-    the best so far its chance p of meeting the deadline, and the next is the one that expects to settle the
-    most, since every hopeful one above it no longer matters if it meets:
+    The ranges' corners come first. Then kriging of log ``needs_s`` gives each allocation below the best so
+    far a chance p of meeting the deadline. A success makes all larger candidates irrelevant, so the next is
 
         argmax_i  p_i Σ_{j ≥ i} p_j
 
-    It ends when no smaller allocation is likely, and each has no more of any resource than a measured miss.
+    The search ends when Σ p is small, and each smaller allocation is dominated by one that missed.
     """
     best = min((row for row, outcome in outcomes.items() if outcome.meets), default=len(points))
     left = np.array([row for row in range(best) if row not in outcomes], dtype=np.intp)
@@ -51,7 +50,7 @@ def next_allocation(points: Array, outcomes: Mapping[int, SearchPoint], deadline
         chances = np.concatenate(
             [surface.estimate(each).chance_below(np.log(deadline_s)) for each in batches]
         )
-        # Below an allocation whose runs never ended, the surface knows nothing of how slow it is.
+        # An allocation whose runs timed out is not in the surface, so rule out those below it here.
         chances[_within(points[left], points[[row for row in outcomes if row not in timed]])] = 0
         if chances.sum() >= STOP_BELOW:
             return int(left[(chances * chances[::-1].cumsum()[::-1]).argmax()])
@@ -60,5 +59,5 @@ def next_allocation(points: Array, outcomes: Mapping[int, SearchPoint], deadline
 
 
 def _within(points: Array, others: Array) -> NDArray[np.bool_]:
-    """Tell which points have no more of any resource than one of the others."""
+    """Return, for each point, whether some row of ``others`` has at least as much of every resource."""
     return np.asarray(np.any((points[:, None] <= others).all(axis=2), axis=1))

@@ -1,4 +1,4 @@
-"""The counters predicted over a whole run, for comparison with a process whose phase is unknown."""
+"""The band of counts predicted over a whole run, for comparison with a process whose phase is unknown."""
 
 from typing import Final
 
@@ -12,7 +12,7 @@ _TIMES, _DRAWS = 37, 500  # A prime, so that the times do not fall in step with 
 
 
 def band(model: Model, context: str | None) -> NDArray[np.float64]:
-    """Return LEVELS × counters: quantiles of the counts at a time drawn evenly from the profile's span."""
+    """Return the 5, 50 and 95 % quantiles of each counter at a random time in a run, as 3 × counters."""
     forecast, rng = model.forecast(context), np.random.default_rng(0)
     first_s, last_s = forecast.span_s
     times_s = first_s + (np.arange(_TIMES) + 0.5) / _TIMES * (last_s - first_s)

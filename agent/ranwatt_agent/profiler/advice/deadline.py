@@ -1,4 +1,4 @@
-"""Which allocation meets a deadline, judged on measured cycle times."""
+"""Judges which allocations meet a deadline, from measured cycle times."""
 
 import math
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ from ranwatt_common.text import printable
 
 @dataclass(frozen=True)
 class Requirement:
-    """A cycle ends within ``deadline_s`` with at least this probability, shown with this confidence."""
+    """The claim to prove: a cycle ends within ``deadline_s`` with at least this probability."""
 
     deadline_s: float
     probability: float = 0.99
@@ -37,7 +37,7 @@ class Requirement:
 
     @property
     def runs_needed(self) -> int:
-        """n runs without a miss show a probability of (1 − confidence)^(1/n), and no more."""
+        """The fewest runs that can prove the claim: n runs without a miss prove (1 − confidence)^(1/n)."""
         return math.ceil(math.log1p(-self.confidence) / math.log(self.probability))
 
 
@@ -64,7 +64,7 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Assessment:
-    """One allocation, on the input that is hardest for it."""
+    """The verdict on one allocation, with the figures of the input on which it does worst."""
 
     name: str
     allocation: Allocation

@@ -1,4 +1,4 @@
-"""The events to count on a live process, so that they compare with a model's counters."""
+"""Finds the perf events to count on a live process, so that its counts are comparable with a model's."""
 
 from ranwatt_agent.linux.events import SOFTWARE, Event
 from ranwatt_agent.linux.machine import Machine
@@ -23,7 +23,7 @@ def events_of(model: Model, machine: Machine, pid: int) -> tuple[Event, ...]:
 
 
 def _by_name(model: Model, counter: str, machine: Machine, pid: int) -> Event:
-    """A plain table's counter is taken to be of user mode. perf counts the kernel too, unless it says :u."""
+    """Return the event for an imported profile's counter: user mode, unless perf counted the kernel too."""
     name, kernel = counter, False
     if listed := model.metadata.get("perf_events", {}).get(counter):
         name, _, modifier = listed["event"].partition(":")

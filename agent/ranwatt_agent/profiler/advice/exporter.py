@@ -1,4 +1,4 @@
-"""A watched process's counters beside the predicted band, for Prometheus."""
+"""Exports a running process's counters, and the band that a model predicts for them, to Prometheus."""
 
 import logging
 import threading
@@ -22,7 +22,7 @@ _MAX_CYCLES: Final = 100_000
 
 
 class Exporter(Collector):
-    """Counts are per the model's interval. Whatever is unknown is left out, never shown as zero."""
+    """A Prometheus collector of observed and predicted counts per interval. Unknown values are omitted."""
 
     def __init__(
         self, cell: str, counters: Sequence[str], band: NDArray[np.float64], interval_s: float
@@ -39,7 +39,7 @@ class Exporter(Collector):
         )
 
     def follow(self, watch: CountedProcess, stop: threading.Event) -> None:
-        """Sample until the process ends or ``stop`` is set."""
+        """Sample a process into the metrics, until it ends or ``stop`` is set."""
         try:
             while not (stop.is_set() or watch.ended(0)):
                 previous_ns = watch.restart()
@@ -56,7 +56,7 @@ class Exporter(Collector):
                 self._cycles.clear()
 
     def add(self, sample: CounterSample, elapsed_s: float) -> None:
-        """Take in a sample. This runs a hundred times a second, so it stays clear of NumPy."""
+        """Add one sample to the metrics. It avoids NumPy, which is slow when called 100 times a second."""
         counts = [count * self._interval_s / elapsed_s for count in sample.interval.counts]
         with self._lock:
             self._up = True
@@ -86,16 +86,12 @@ class Exporter(Collector):
             return CounterMetricFamily(f"ranwatt_workload_{name}", text, labels=["cell", *labels])
 
         alive = gauge("up", "1 while the watched process is being sampled.")
-        interval = gauge("interval_seconds", "The interval that observed and predicted counts are per.")
-        predicted = gauge(
-            "predicted_events", "Events an interval, as the model has them.", "counter", "percentile"
-        )
-        observed = gauge(
-            "observed_events", "Events an interval, over the last 15 s.", "counter", "percentile"
-        )
+        interval = gauge("interval_seconds", "The sampling interval of the observed and predicted counts.")
+        predicted = gauge("predicted_events", "Predicted events per interval.", "counter", "percentile")
+        observed = gauge("observed_events", "Events per interval in the last 15 s.", "counter", "percentile")
         cycles = gauge("cycle_seconds", "Control cycle times, over the last 15 s.", "percentile")
         totals = counter("events", "Events counted since watching began.", "counter")
-        places = counter("samples", "Samples, by where they lay against the 90 % band.", "counter", "band")
+        places = counter("samples", "Samples below, in or above the predicted 90 % band.", "counter", "band")
         alive.add_metric([cell], up)
         interval.add_metric([cell], self._interval_s)
         for index, name in enumerate(self._counters):

@@ -1,4 +1,4 @@
-"""A campaign that chooses its allocations, until it has shown which is the smallest to meet a deadline."""
+"""Runs a campaign that chooses its own allocations, to find the smallest one that meets a deadline."""
 
 import bisect
 import logging
@@ -26,10 +26,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class SearchResult:
-    sweep: Sweep  #: all that was profiled
-    smallest: Allocation | None  #: of those whose runs meet the requirement
+    sweep: Sweep  #: every context that was profiled
+    smallest: Allocation | None  #: the smallest allocation that was proven to meet the deadline
     profiled: int
-    settled: bool  #: False if it stopped while a smaller allocation might still meet it
+    settled: bool  #: False if the search stopped while a smaller allocation might still meet the deadline
 
 
 def requirement_of(search: SearchTable, runs: int) -> Requirement:
@@ -50,9 +50,9 @@ def run_search(
     stop: threading.Event,
     on_progress: Callable[[int], None],
 ) -> SearchResult:
-    """Make ``sweep``'s runs, and then search. Allocations that ``progress`` already has are all used."""
+    """Run the sweep's fixed contexts, and then the search. Runs already saved in ``progress`` are reused."""
     requirement, candidates, amounts = requirement_of(search, sweep.runs), search.candidates, search.amounts
-    for key, values in amounts.items():  # Better now than hours into the search.
+    for key, values in amounts.items():  # Refuse an impossible amount now, and not hours into the search.
         for value in values:
             plan_writes(host.machine, candidates[0].model_copy(update={key: value}))
     points = np.array([[getattr(each, key) for key in amounts] for each in candidates], dtype=np.float64)
@@ -86,10 +86,10 @@ def run_search(
 def outcome_of(
     timings: Mapping[str, Timing], metadata: Mapping[str, Any], requirement: Requirement
 ) -> SearchPoint:
-    """Judge the contexts of one allocation as `recommend` does."""
+    """Judge whether one allocation's runs meet the requirement, by the same test as `recommend`."""
     try:
         timings = with_cycles(timings, metadata)
-    except InputError:  # No cycle ended in the time that its runs were given.
+    except InputError:  # No cycle ended before the runs were stopped.
         return SearchPoint(False, None)
 
     def meets(deadline_s: float) -> bool:

@@ -1,4 +1,4 @@
-"""Prediction and advice over gRPC."""
+"""The gRPC service that answers predictions and recommendations from a model."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -33,7 +33,7 @@ def _refusing(call: grpc.ServicerContext) -> Iterator[None]:
 
 
 class Advisor(advisor_pb2_grpc.AdvisorServicer):
-    """Answers from one model. The command line asks it too, so that both give the same advice."""
+    """Answers gRPC calls from one model. `recommend` uses this class too, so both give the same advice."""
 
     def __init__(self, model: Model) -> None:
         self.model = model

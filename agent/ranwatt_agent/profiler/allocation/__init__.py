@@ -1,1 +1,1 @@
-"""Giving a workload its own CPUs, cache ways and memory bandwidth, and giving them back."""
+"""Gives a program its own CPUs, cache ways and memory bandwidth, and restores the host afterwards."""

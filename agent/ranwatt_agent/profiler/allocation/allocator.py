@@ -1,4 +1,4 @@
-"""Applying allocations: plan them all, record how to undo them, and only then write."""
+"""Applies allocations to the host: it plans every write, saves an undo record, and only then writes."""
 
 import logging
 import os
@@ -29,7 +29,7 @@ _BUDGET_SLACK, _BUDGET_SLACK_S = 1.25, 0.005
 
 @dataclass(frozen=True)
 class KernelWrites:
-    """The writes that realise an allocation on an untouched host."""
+    """The resctrl schemata and MemGuard budgets that realise an allocation."""
 
     group: Schemata
     root: Schemata
@@ -37,7 +37,7 @@ class KernelWrites:
 
 
 def plan_writes(machine: Machine, allocation: Allocation) -> KernelWrites:
-    """Check an allocation against the host, writing nothing."""
+    """Return the writes that would realise an allocation on this host, or raise if the host cannot."""
     if not allocation.cpu_set <= (online := machine.online_cpus()):
         raise InputError(f"cannot pin to CPUs {allocation.cpus}: this host has {format_cpus(online)}")
     if allocation.cpu_mhz and allocation.cpu_mhz not in (
@@ -109,10 +109,10 @@ class Allocator:
         self._own_cpus = machine.affinity(0)
         pinned = {cpu for allocation in allocations for cpu in allocation.cpu_set}
         self.spare_cpus = self._own_cpus - pinned or self._own_cpus
-        """Where the sampler and co-runners stay out of the workload's way, if the host has room."""
+        """The CPUs for the sampler and co-runners: those that no allocation uses, if there are any."""
 
     def begin(self, stack: ExitStack, *, recorded: bool) -> None:
-        """Take what the plans need. Closing ``stack`` gives it back."""
+        """Prepare the host. If ``recorded``, save an undo record, which closing ``stack`` performs."""
         stack.callback(self._machine.set_affinity, 0, self._own_cpus)
         self._machine.set_affinity(0, self.spare_cpus)
         if not recorded:
@@ -125,7 +125,7 @@ class Allocator:
             if self._memguard and plan.budgets:
                 for name, events in self._memguard.read().items():
                     undo.budgets.setdefault(name, {}).update({cpu: events[cpu] for cpu in allocation.cpu_set})
-        alive = stack.enter_context(ExitStack())  # Outlasts the undoing, so the group never looks abandoned.
+        alive = stack.enter_context(ExitStack())  # Keeps the group locked until the undo has ended.
         stack.enter_context(watchdog(self._journal, self._journal.undo))
         stack.callback(self._journal.undo)
         stack.callback(self._release_clock)
@@ -141,12 +141,12 @@ class Allocator:
             alive.enter_context(self._resctrl.locked(GROUP))
 
     def apply(self, allocation: Allocation) -> dict[str, object]:
-        """Make an allocation the current one, and return what was read back."""
+        """Write an allocation to the kernel, and return the values that were read back."""
         plan, granted = self._plans[allocation], dict[str, object]()
         if resctrl := self._resctrl:
             with resctrl.locked():
                 resctrl.write(GROUP, plan.group)
-                found = self._undo.schemata  # Only what some plan changes is ever written.
+                found = self._undo.schemata  # Only the root's entries that some allocation changes.
                 wanted = plan.root or found
                 resctrl.write(ROOT, {name: {d: wanted[name][d] for d in found[name]} for name in found})
                 granted |= resctrl.granted(allocation) if plan.group else {}
@@ -168,7 +168,7 @@ class Allocator:
         return granted
 
     def check_clock(self) -> None:
-        """Refuse a run during which heat or another program moved the cap."""
+        """Raise an error if thermal throttling or another program has changed the CPUs' frequency cap."""
         if self._clock:
             self._clock.check()
 
@@ -183,7 +183,7 @@ class Allocator:
             self._keep_clock(None)
 
     def place(self, tid: int) -> None:
-        """Put one thread under the current allocation. Those that it starts afterwards follow."""
+        """Put one thread under the current allocation. Threads that it starts later inherit that."""
         pin(self._machine, tid, self._current.cpu_set or self._own_cpus)
         if self._resctrl and self._current.uses_resctrl:
             self._resctrl.assign(GROUP, tid)
@@ -216,7 +216,7 @@ class Allocator:
             raise InputError(f"there is no process {pid}")
 
     def check_traffic(self, llc_misses: float, duration_s: float) -> None:
-        """Refuse a run that moved more memory than its MemGuard budget allows."""
+        """Raise an error if a run's LLC misses show more memory traffic than its MemGuard budget allows."""
         allocation = self._current
         if not (self._memguard and allocation.memguard_mibps):
             return
@@ -235,9 +235,9 @@ class Allocator:
 def allocating(
     journal: HostJournal, allocations: Sequence[Allocation], *, adopts: bool = False
 ) -> Iterator[Allocator]:
-    """Yield an allocator for these allocations, and leave the host as it was found, however we end.
+    """Yield an allocator for these allocations, and restore the host on exit, even after ``kill -9``.
 
-    :param adopts: whether a running process will be moved. Pinning our own children leaves nothing to undo.
+    :param adopts: whether a running process will be moved, in which case its pinning must be undone too.
     """
     recorded = any(each.limited or (adopts and each.cpus) for each in allocations)
     with ExitStack() as stack:
@@ -245,8 +245,10 @@ def allocating(
             try:
                 stack.enter_context(journal.hold(PATIENCE_S))
             except Busy:
-                held = journal.load() or "one that is starting or ending"
-                raise RanwattError(f"a host takes one allocation at a time, and this has {held}") from None
+                held = journal.load() or "it is just starting or ending"
+                raise RanwattError(
+                    f"another ranwatt process holds an allocation on this host: {held}"
+                ) from None
             if left := journal.undo() or journal.remove_unrecorded():
                 log.warning("restored what an earlier process left: %s", left)
         allocator = Allocator(journal, allocations)

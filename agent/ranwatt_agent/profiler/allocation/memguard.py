@@ -1,4 +1,4 @@
-"""MemGuard's per-CPU memory budgets, through debugfs.
+"""Sets the MemGuard kernel module's per-CPU memory bandwidth budgets, through debugfs.
 
 The module reports success whatever it is given, so everything is checked before and read back after.
 """
@@ -19,7 +19,7 @@ _MAX_EVENTS: Final = 2**31 - 1
 _POLLS, _POLL_S = 250, 0.002
 
 Budgets = dict[str, dict[int, int]]
-"""File, then CPU, to events per period."""
+"""Memory accesses allowed per regulation period, by MemGuard's file name and then by CPU."""
 
 
 class MemGuard:
@@ -48,7 +48,7 @@ class MemGuard:
         return rate_mibps * 2**20 // (LINE_BYTES * self._periods_per_s)
 
     def rate_mibps(self, events: int) -> int:
-        """Return the least rate that gives so many events a period."""
+        """Return the lowest bandwidth in MiB/s that MemGuard turns into this many events per period."""
         return -(-events * LINE_BYTES * self._periods_per_s // 2**20)
 
     def _lines(self, name: str) -> list[tuple[str, str, str]]:
@@ -60,7 +60,7 @@ class MemGuard:
         return {name: {int(cpu): int(events) for cpu, events, _ in self._lines(name)} for name in self.files}
 
     def plan(self, cpus: Collection[int], rate_mibps: int) -> Budgets:
-        """Return the budgets that realise an allocation. The other CPUs keep theirs."""
+        """Return the budgets that limit each of ``cpus`` to ``rate_mibps``, or raise if MemGuard cannot."""
         control = self._machine.get(f"{FOLDER}/control") or ""
         if soft := re.search(r"^(reclaim|exclusive):\s*[1-9]", control, re.MULTILINE):
             raise RanwattError(f"MemGuard's budgets are not hard. Run: echo {soft[1]} 0 > /{FOLDER}/control")
@@ -69,7 +69,7 @@ class MemGuard:
                 raise RanwattError(f"MemGuard exempts CPU {cpu}. Run: echo rt {cpu} 0 > /{FOLDER}/control")
         events = self._events(rate_mibps)
         if not 1 <= events <= _MAX_EVENTS:
-            raise InputError(f"MemGuard cannot count out {rate_mibps} MiB/s in its period")
+            raise InputError(f"{rate_mibps} MiB/s is outside the budgets that MemGuard can set")
         budgets = {name: dict.fromkeys(cpus, events) for name in self.files}
         for name, found in self.read().items():
             self.command(name, budgets[name])
@@ -77,7 +77,7 @@ class MemGuard:
         return budgets
 
     def command(self, name: str, changes: dict[int, int]) -> str:
-        """Return the line that sets some CPUs' budgets exactly. It must repeat those of all lower CPUs."""
+        """Return the text to write to MemGuard's file ``name`` to change some CPUs' budgets and no others."""
         events = {cpu: changes.get(cpu, now) for cpu, now in self.read()[name].items() if cpu <= max(changes)}
         rates_mibps = [self.rate_mibps(count) for count in events.values()]
         if [self._events(rate) for rate in rates_mibps] == list(events.values()):
@@ -89,7 +89,7 @@ class MemGuard:
                 "MemGuard's budgets could not be put back exactly. Set them with `mb ...` first"
             )
         if 0 in events.values():
-            raise RanwattError("MemGuard shows a budget of 0, which its parser cannot be given back")
+            raise RanwattError("a MemGuard budget is 0, which could not be restored: set it above 0")
         if len(line) + 2 > _BUFFER_BYTES:
             raise InputError(
                 f"MemGuard reads {_BUFFER_BYTES} bytes, too few to reach CPU {max(events)}: use a lower one"
@@ -105,9 +105,9 @@ class MemGuard:
                 self._machine.write(f"{FOLDER}/{name}", f"{line}\n\0")  # Its buffer is not terminated.
             except PermissionError:
                 raise RanwattError("MemGuard needs root, and a kernel that is not in lockdown") from None
-            for _ in range(_POLLS):  # Each CPU takes up its budget in an interrupt that nothing waits for.
+            for _ in range(_POLLS):  # Each CPU applies its new budget asynchronously, in an interrupt.
                 if events.items() <= self.read()[name].items():
                     break
                 time.sleep(_POLL_S)
             else:
-                raise RanwattError(f"MemGuard ignored `{line}`: {name} does not read back so. See dmesg")
+                raise RanwattError(f"MemGuard ignored `{line}`: {name} shows other budgets. See dmesg")

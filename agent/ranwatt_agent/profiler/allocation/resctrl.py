@@ -1,4 +1,4 @@
-"""Intel CAT and MBA, and AMD's equivalents, through the resctrl file system."""
+"""Partitions the L3 cache (CAT) and memory bandwidth (MBA) through Linux's resctrl file system."""
 
 import errno
 import fcntl
@@ -29,11 +29,11 @@ _AMD_STEP_MIBPS: Final = 1e9 / 8 / 2**20
 _MKDIR_PATIENCE_S: Final = 5.0
 
 Schemata = dict[str, dict[int, int]]
-"""Resource, then cache id, to a mask or a bandwidth."""
+"""A way mask or a bandwidth, by resource name (such as L3 or MB) and then by cache id."""
 
 
 class Throttle(StrEnum):
-    """What the numbers on the ``MB`` line mean."""
+    """The unit of the numbers on resctrl's ``MB`` (memory bandwidth) line."""
 
     PERCENT = "percent"
     MIBPS = "MiB/s"
@@ -41,12 +41,12 @@ class Throttle(StrEnum):
 
     @property
     def key(self) -> str:
-        """The field of an allocation that sets it."""
+        """The name of the `Allocation` field that sets the bandwidth in this unit."""
         return "mba_percent" if self is Throttle.PERCENT else "mba_mibps"
 
 
 def parse_schemata(text: str) -> Schemata:
-    """Return the L3 and MB lines. The other resources are never touched."""
+    """Parse the L3 and MB lines of a resctrl ``schemata`` file, and ignore the other resources."""
     schemata = {}
     for line in text.splitlines():
         name, _, values = (part.strip() for part in line.partition(":"))
@@ -64,14 +64,14 @@ def format_schemata(schemata: Schemata) -> str:
 
 
 def longest_run(mask: int) -> int:
-    """Return the longest stretch of adjacent bits in a mask."""
+    """Return a mask of only the longest block of adjacent set bits in ``mask``."""
     runs = re.finditer("1+", f"{mask:b}"[::-1])
     return max(((1 << run.end()) - (1 << run.start()) for run in runs), key=int.bit_count, default=0)
 
 
 @dataclass(frozen=True)
 class Cache:
-    """What ``info/L3`` says. A bit is a way."""
+    """The L3 cache's partitioning limits, from resctrl's ``info/L3``. Each bit of a mask is one way."""
 
     all_bits: int
     shareable_bits: int  # I/O devices fill these too.
@@ -79,11 +79,11 @@ class Cache:
     sparse: bool
 
     def remainder(self, root: int, mask: int) -> int:
-        """Return what the root group can keep of its ways, once ``mask`` is taken."""
+        """Return the mask that the root group keeps when the ways in ``mask`` are taken from it."""
         return root & ~mask if self.sparse else longest_run(root & ~mask)
 
     def carve(self, ways: int, roots: list[int], taken: int) -> int | None:
-        """Return the adjacent ways, clear of I/O and of ``taken``, that leave the root group the most."""
+        """Return a mask of adjacent ways, free of I/O and ``taken``, that leaves the root most, or None."""
         if not self.min_bits <= ways <= self.all_bits.bit_count():
             return None
         left = {
@@ -124,7 +124,7 @@ class Resctrl:
         return [name for name in folders if name not in ("info", "mon_data", "mon_groups")]
 
     def capacity(self) -> int:
-        """Return how many groups fit: the scarcest resource decides, and the root takes one class."""
+        """Return how many groups resctrl can hold besides the root, as its scarcest resource allows."""
         counts = (self._info(name, "num_closids") for name in self._machine.folders(self.path("info")))
         return min(filter(None, counts), default=1) - 1
 
@@ -170,7 +170,7 @@ class Resctrl:
         return set(map(int, filter(None, ids)))
 
     def plan(self, allocation: "Allocation") -> tuple[Schemata, Schemata]:
-        """Return the schemata of our group and of the root that realise an allocation."""
+        """Return the schemata that realise an allocation: those of ranwatt's group, and of the root group."""
         group, root = self.schemata(ROOT), self.schemata(ROOT)
         if len(set(self.groups()) - {GROUP}) >= self.capacity():
             raise RanwattError(self._no_class_left())
@@ -187,7 +187,7 @@ class Resctrl:
         return group, root
 
     def _carve(self, cache: Cache, ways: int, roots: list[int], domain: int) -> int:
-        """Return a mask that no other group in use shares, or else say how many ways would fit."""
+        """Return a mask of ways that no other active group uses, or raise an error that says how many fit."""
         taken, others = 0, [name for name in self.groups() if name != GROUP and self._in_use(name)]
         for other in others:
             for name, masks in self.schemata(other).items():
@@ -219,7 +219,7 @@ class Resctrl:
         raise InputError(f"this host sets memory bandwidth in {throttle}: give {throttle.key}")
 
     def granted(self, allocation: "Allocation") -> dict[str, object]:
-        """Return what the kernel says our group now has."""
+        """Return the schemata of ranwatt's group as the kernel reports them, for the profile's metadata."""
         schemata, cpu = self.schemata(GROUP), min(allocation.cpu_set)
         granted: dict[str, object] = {"schemata": format_schemata(schemata).split()}
         if allocation.cache_ways and (way_mib := self.way_mib(cpu)):
@@ -230,7 +230,7 @@ class Resctrl:
 
     @contextmanager
     def locked(self, group: str = ROOT, flags: int = fcntl.LOCK_EX) -> Iterator[None]:
-        """Lock a folder. Every resctrl tool locks the root; a lock on our group shows that we are alive."""
+        """Lock a group's folder. resctrl tools lock the root, and a living ranwatt locks its own group."""
         descriptor = os.open(self._machine.root / self.path(group), os.O_RDONLY | os.O_DIRECTORY)
         try:
             fcntl.flock(descriptor, flags)
@@ -239,7 +239,7 @@ class Resctrl:
             os.close(descriptor)
 
     def abandoned(self) -> bool:
-        """Return whether our group exists with no living owner."""
+        """Return whether ranwatt's resctrl group exists although no living process has locked it."""
         try:
             with self.locked(GROUP, fcntl.LOCK_SH | fcntl.LOCK_NB):
                 return True
@@ -278,7 +278,7 @@ class Resctrl:
             raise RanwattError(f"resctrl was given {wrote} and kept {read}: is pqos or another tool active?")
 
     def assign(self, group: str, tid: int) -> None:
-        """Move one thread. Those that it starts afterwards follow."""
+        """Move one thread into a resctrl group. Threads that it starts later inherit the group."""
         try:
             self._machine.write(self.path(group, "tasks"), f"{tid}\n")
         except ProcessLookupError:
@@ -297,4 +297,4 @@ class Resctrl:
 
     def _no_class_left(self) -> str:
         groups = ", ".join(self.groups()) or "none"
-        return f"resctrl has room for {self.capacity()} groups, and has: {groups}. Remove one with rmdir"
+        return f"resctrl allows {self.capacity()} groups, and has: {groups}. Remove one with rmdir"

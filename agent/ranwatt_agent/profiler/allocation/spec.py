@@ -1,20 +1,12 @@
-"""What a workload is given."""
+"""An allocation: the CPUs, cache ways, memory bandwidth and clock that a program is given."""
 
 import math
 from typing import Annotated, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationInfo,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from ranwatt_agent.linux.machine import format_cpus, parse_cpus
-from ranwatt_common.config_file import validate
+from ranwatt_common.config_file import SettingsTable, validate
 
 
 def _as_cpu_list(value: object) -> str:
@@ -29,10 +21,8 @@ Positive = Annotated[int, Field(strict=True, ge=1, le=10_000_000)]
 _DESCRIBED = "described"  # The validation context of `Allocation.described`.
 
 
-class Allocation(BaseModel):
-    """CPUs, cache, memory bandwidth and clock. What is left out is shared with the rest of the host."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
+class Allocation(SettingsTable, frozen=True):
+    """A program's CPUs, cache, bandwidth and clock. A resource that is None is shared with the host."""
 
     cpus: CpuList | None = None
     cache_ways: Positive | None = None
@@ -40,9 +30,9 @@ class Allocation(BaseModel):
     mba_percent: Annotated[Positive, Field(le=100)] | None = None
     """Intel MBA's throttle, for each core."""
     mba_mibps: Positive | None = None
-    """MBA on AMD, or on Intel when resctrl is mounted with ``mba_MBps``, for each cache domain."""
+    """MBA's limit in MiB/s for each cache domain: on AMD, or with resctrl's mount option ``mba_MBps``."""
     memguard_mibps: Positive | None = None
-    """MemGuard's budget, for each CPU."""
+    """MemGuard's memory bandwidth budget in MiB/s, for each CPU."""
     cpu_mhz: Positive | None = None
     """A cap on the clock of these CPUs, and of any that share it."""
 
@@ -60,7 +50,7 @@ class Allocation(BaseModel):
 
     @classmethod
     def described(cls, **values: object) -> Self:
-        """Return one that a table reports. It need not name its CPUs, and cannot be applied without them."""
+        """Build an allocation from a profile's label. It may lack ``cpus``, but then cannot be applied."""
         return validate(cls, values, "", _DESCRIBED)
 
     @property
@@ -73,12 +63,12 @@ class Allocation(BaseModel):
 
     @property
     def limited(self) -> bool:
-        """Whether it does more than pin."""
+        """Whether the allocation limits cache, bandwidth or clock, and does not only pin to CPUs."""
         return self.uses_resctrl or bool(self.memguard_mibps or self.cpu_mhz)
 
     @property
     def size(self) -> tuple[float, ...]:
-        """Orders allocations: by cache, then by bandwidth, clock and CPUs. Unlimited comes last."""
+        """A sort key: cache first, then bandwidth, clock and number of CPUs. Unlimited sorts last."""
         rate_mibps = self.memguard_mibps or self.mba_mibps
         return tuple(
             part or math.inf

@@ -15,12 +15,12 @@ from ranwatt_common.errors import RanwattError
 from ranwatt_common.undo.journal import ALLOCATION, Busy, Damaged, Journal
 
 BOOT_ID: Final = "proc/sys/kernel/random/boot_id"
-PATIENCE_S: Final = 1.0  # Outlasts another process's look at the journal, or its undoing.
+PATIENCE_S: Final = 1.0  # How long to wait for another process that briefly holds the journal.
 
 
 @dataclass(frozen=True)
 class ThreadState:
-    """A running thread as it was found."""
+    """A thread's start time, CPUs and resctrl group before ranwatt moved it."""
 
     start_ticks: int | None
     cpus: list[int]
@@ -29,7 +29,7 @@ class ThreadState:
 
 @dataclass
 class HostUndo:
-    """Everything that may have been changed, as it was before."""
+    """The host's settings from before an allocation, from which the allocation can be undone."""
 
     owner: int
     root: str
@@ -37,8 +37,8 @@ class HostUndo:
     group: bool = False  # Whether our resctrl group may exist.
     schemata: Schemata = field(default_factory=dict)  # The root group's.
     budgets: Budgets = field(default_factory=dict)
-    pid: int | None = None  # A running process that was moved...
-    pinned: list[int] = field(default_factory=list)  # ...to these CPUs.
+    pid: int | None = None  # The running process that was moved, if any.
+    pinned: list[int] = field(default_factory=list)  # The CPUs that it was moved to.
     threads: dict[int, ThreadState] = field(default_factory=dict)
     clock: clocks.UndoRecord | None = None
 
@@ -53,7 +53,7 @@ class HostUndo:
         return f"{', '.join(name for name, changed in parts.items() if changed)} (by process {self.owner})"
 
     def perform(self, machine: Machine) -> None:
-        """Put everything back. Doing so twice is harmless, and one failure does not stop the other steps."""
+        """Restore the recorded settings. Repeating this is harmless, and a failed step stops no other."""
         failures = []
         for step in (self._undo_threads, self._undo_resctrl, self._undo_memguard, self._undo_clock):
             try:
@@ -69,7 +69,7 @@ class HostUndo:
         found = {
             tid: thread for tid, thread in self.threads.items() if thread.start_ticks == start_ticks(tid)
         }
-        if self.pid in found:  # Threads born since then take after the main one.
+        if self.pid in found:  # Threads that started during the allocation get the main thread's settings.
             found = dict.fromkeys(threads(self.pid), found[self.pid]) | found
         resctrl = _mounted(machine) if self.group else None
         groups, ours = (resctrl.groups(), resctrl.tasks(GROUP)) if resctrl else ([], set())
@@ -103,14 +103,14 @@ def _mounted(machine: Machine) -> Resctrl | None:
 
 
 def _numbered(values: Any) -> Any:
-    """Turn back into integers the keys that JSON made text: caches, CPUs and threads."""
+    """Convert the keys that JSON turned into text (cache, CPU and thread ids) back to integers."""
     if not isinstance(values, dict):
         return values
     return {int(key) if key.isdigit() else key: _numbered(value) for key, value in values.items()}
 
 
 class HostJournal(Journal):
-    """The record of the one allocation that a host may have at a time."""
+    """The journal file that holds the undo record of the host's current allocation."""
 
     def __init__(self, machine: Machine, folder: Path) -> None:
         folder /= ALLOCATION
@@ -125,7 +125,7 @@ class HostJournal(Journal):
         return self._decode(record) if record else None
 
     def undo(self) -> HostUndo | None:
-        """Undo what is recorded, forget it, and return it. The caller holds the journal."""
+        """Perform and delete the journal's undo record, and return it. The caller must hold the journal."""
         record = self.roll_back({ALLOCATION: self._perform}).get(ALLOCATION)
         return self._decode(record) if record else None
 
@@ -167,7 +167,7 @@ class HostJournal(Journal):
             undo.perform(self.machine if undo.root == str(self.machine.root) else Machine(Path(undo.root)))
 
     def remove_unrecorded(self) -> str | None:
-        """Remove a group whose record went with a container or a disk, and give its ways to the root."""
+        """Remove an abandoned ranwatt resctrl group that has no undo record, and give the root its ways."""
         resctrl = _mounted(self.machine)
         if resctrl is None or GROUP not in resctrl.groups():
             return None

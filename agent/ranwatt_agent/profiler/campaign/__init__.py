@@ -1,1 +1,1 @@
-"""Profiling a workload many times, across allocations and inputs."""
+"""Profiles a program many times, under several allocations and on several inputs."""

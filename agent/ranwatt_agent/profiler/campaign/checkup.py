@@ -1,4 +1,4 @@
-"""What a host can count and allocate, and how to enable the rest. It writes nothing to the kernel."""
+"""Checks what a host can count and allocate, and says how to enable the rest. It changes nothing."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""The campaign file: allocations × inputs × runs, in TOML."""
+"""Reads a campaign file: the allocations, inputs and number of runs to profile, in TOML."""
 
 from pathlib import Path
 from typing import Annotated, Any, Final, Self
@@ -30,7 +30,7 @@ Events = Annotated[list[str], BeforeValidator(lambda v: v.split(",") if isinstan
 
 
 class Campaign(SettingsTable, coerce_numbers_to_str=True, frozen=True):
-    """A campaign file's content. ``docs/guides/profiling.md`` describes each key."""
+    """A campaign file's content. ``docs/reference/profiler.md`` describes each key."""
 
     command: Command
     runs: int = Field(ge=1)
@@ -68,14 +68,14 @@ class Campaign(SettingsTable, coerce_numbers_to_str=True, frozen=True):
         return self
 
     def all_allocations(self) -> dict[str, Allocation]:
-        """Add the baseline: the CPUs that the partitioned runs use, with nothing partitioned."""
+        """Return the named allocations, and the baseline: the same CPUs with nothing partitioned."""
         searched = self.search.candidates[:1] if self.search else []
         partitioned = [each for each in (*self.allocations.values(), *searched) if each.limited]
         cpus = format_cpus({cpu for each in partitioned for cpu in each.cpu_set})
         return self.allocations | ({BASELINE: Allocation(cpus=cpus or None)} if self.baseline else {})
 
     def contexts(self) -> list[Context]:
-        """Return those that are profiled whatever happens. A search always starts with its smallest."""
+        """Return the contexts that are always profiled: the named ones, and a search's smallest."""
         named = [
             Context(campaign_label(name, input_name), allocation, command)
             for name, allocation in self.all_allocations().items()
@@ -84,7 +84,7 @@ class Campaign(SettingsTable, coerce_numbers_to_str=True, frozen=True):
         return named + (self.searched(self.search.candidates[0]) if self.search else [])
 
     def searched(self, allocation: Allocation) -> list[Context]:
-        """Return the contexts of an allocation that has no name."""
+        """Return one context for each input, under an allocation that the search chose."""
         return [
             Context(spelled_label(allocation, name), allocation, command)
             for name, command in self._commands().items()
@@ -97,7 +97,7 @@ class Campaign(SettingsTable, coerce_numbers_to_str=True, frozen=True):
         }
 
     def sweep(self, machine: Machine, folder: Path) -> Sweep:
-        """Return the work that this file asks of a machine. Commands run in ``folder``."""
+        """Return the runs that the campaign asks for on this machine. Its commands run in ``folder``."""
         contexts, named = self.contexts(), self.all_allocations()
         shared: dict[str, Any] = {key: getattr(self, key) for key in _SAMPLING_KEYS} | {"folder": folder}
         sampling = make_sampling(machine, self.events, [each.allocation for each in contexts], **shared)

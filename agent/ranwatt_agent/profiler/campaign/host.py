@@ -1,4 +1,4 @@
-"""The host that a command works on."""
+"""The real or simulated host that the profiler works on."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,12 +10,12 @@ from ranwatt_agent.profiler.counters.sampler import PerfRunner, Runner
 
 @dataclass(frozen=True)
 class ProfilingHost:
-    """A kernel, a way to run workloads on it, and a place to record what must be undone."""
+    """A kernel interface, a runner of programs, and the folder that holds the undo journal."""
 
     machine: Machine
     journal_folder: Path
     runner: Runner = field(default_factory=PerfRunner)
-    synthetic: bool = False  # Whether its counts are made up; every profile says so.
+    synthetic: bool = False  # Whether the counts are simulated. Each profile records this.
 
     @property
     def journal(self) -> HostJournal:

@@ -17,7 +17,7 @@ _KEYS: Final = ("allocation", "input", *Allocation.model_fields)
 
 @dataclass(frozen=True)
 class ParsedLabel:
-    """What a context's label stands for."""
+    """The allocation and the input that a context's label names."""
 
     name: str
     allocation: Allocation
@@ -36,7 +36,7 @@ def spelled_label(allocation: Allocation, input_name: str = "") -> str:
 def read_label(label: str, metadata: Mapping[str, Any]) -> ParsedLabel:
     """Return a context's allocation and input.
 
-    Any other key is refused: taken for part of the input, it would merge allocations that differ.
+    An unknown key is refused, because ignoring it could merge allocations that differ.
     """
     parts = [
         part.partition("=") for part in label.split(",") if part.strip().casefold() not in ("", BASELINE)

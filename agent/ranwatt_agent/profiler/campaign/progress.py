@@ -1,4 +1,4 @@
-"""The runs made so far, kept in SQLite so that a campaign survives any interruption."""
+"""Saves a campaign's finished runs in SQLite, so that the campaign can resume after any interruption."""
 
 import json
 import sqlite3
@@ -13,7 +13,7 @@ from ranwatt_agent.profiles import Run
 from ranwatt_common.errors import InputError, RanwattError
 
 VERSION: Final = 2
-_STEPS: Final = (  # From each version to the next.
+_STEPS: Final = (  # The SQL that migrates each version to the next.
     """
 CREATE TABLE notes (key TEXT PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE runs (
@@ -35,7 +35,7 @@ class FailedRun(NamedTuple):
 
 
 class ProgressFile:
-    """Each run's outcome, committed as it ends. Runs are numbered from 1 within their context."""
+    """A campaign's finished and failed runs, each saved as it ends, and numbered from 1 in its context."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
@@ -48,12 +48,12 @@ class ProgressFile:
         return json.loads(row[0]) if row else None
 
     def differences(self, key: str, conditions: Mapping[str, object]) -> list[str]:
-        """Return the conditions that have changed since they were noted."""
+        """Return the names of the conditions whose values differ from those saved under ``key``."""
         before, now = self.noted(key), json.loads(json.dumps(conditions))
         return [name for name in before | now if now.get(name) != before.get(name)] if before else []
 
     def settled(self) -> set[tuple[str, int]]:
-        """Return the runs not to be made again. A time-out is a result: repeating it would hide slow runs."""
+        """Return the (context, number) of the runs that succeeded or timed out, which resuming skips."""
         return set(
             self._database.execute("SELECT context, number FROM runs WHERE failure IS NULL OR timed_out")
         )
@@ -97,7 +97,7 @@ def progress_path(out: Path) -> Path:
 
 @contextmanager
 def open_progress(path: Path | None) -> Iterator[ProgressFile]:
-    """Open or create a progress file, and hold it against other campaigns. ``None`` keeps it in memory."""
+    """Open or create a progress file, locked against other campaigns. With None, it is kept in memory."""
     try:
         with closing(sqlite3.connect(path or ":memory:", timeout=0, isolation_level=None)) as database:
             database.execute("PRAGMA locking_mode = EXCLUSIVE")

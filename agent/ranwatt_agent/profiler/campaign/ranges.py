@@ -1,13 +1,14 @@
-"""A campaign's ``[search]``: ranges of allocations, and the deadline that the smallest must meet."""
+"""A campaign file's ``[search]`` table: ranges of allocations to search, and the deadline to meet."""
 
 import itertools
 import math
 from functools import cached_property
 from typing import Annotated, Final, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from ranwatt_agent.profiler.allocation.spec import Allocation, CpuList, Positive
+from ranwatt_common.config_file import SettingsTable
 from ranwatt_common.errors import InputError
 
 MAX_CANDIDATES: Final = 20_000
@@ -29,9 +30,7 @@ def _listed(value: object) -> object:
 Amounts = Annotated[list[Positive], BeforeValidator(_listed), Field(min_length=1)]
 
 
-class SearchTable(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
+class SearchTable(SettingsTable, frozen=True):
     deadline_s: float
     probability: float = 0.99
     confidence: float = 0.95
@@ -45,14 +44,14 @@ class SearchTable(BaseModel):
 
     @property
     def amounts(self) -> dict[str, list[int]]:
-        """The rising amounts of each resource that is limited."""
+        """The sorted amounts to search, for each resource that the table names."""
         return {
             key: sorted(set(value)) for key, value in self.model_dump().items() if isinstance(value, list)
         }
 
     @cached_property
     def candidates(self) -> list[Allocation]:
-        """Smallest first."""
+        """Every combination of the searched amounts, as allocations, with the smallest first."""
         amounts = self.amounts
         rows = (dict(zip(amounts, row, strict=True)) for row in itertools.product(*amounts.values()))
         return sorted((Allocation.of(cpus=self.cpus, **row) for row in rows), key=lambda each: each.size)

@@ -1,4 +1,4 @@
-"""Running contexts × runs in shuffled blocks, and gathering the results into a profile."""
+"""Runs every context a number of times in shuffled order, and collects the runs into a profile."""
 
 import hashlib
 import logging
@@ -12,7 +12,7 @@ from functools import partial
 from typing import Annotated, Any, Final
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BeforeValidator, Field
 
 from ranwatt_agent.linux.events import resolve_events
 from ranwatt_agent.linux.machine import Machine, parse_cpus
@@ -24,6 +24,7 @@ from ranwatt_agent.profiler.counters.breakdown import Breakdown
 from ranwatt_agent.profiler.counters.launch import check_command
 from ranwatt_agent.profiler.counters.sampler import RunFailedError, RunTimedOutError, Sampling, watch
 from ranwatt_agent.profiles import Profile, Run
+from ranwatt_common.config_file import SettingsTable
 from ranwatt_common.errors import InputError, RanwattError
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ Command = Annotated[
 ]
 
 
-class Corunner(BaseModel, extra="forbid", coerce_numbers_to_str=True):
+class Corunner(SettingsTable, coerce_numbers_to_str=True, frozen=True):
     """A command that competes with the workload from the first run to the last."""
 
     command: Command
@@ -56,7 +57,7 @@ class Sweep:
     contexts: Sequence[Context]
     sampling: Sampling
     runs: int
-    warmup: int = 0  # Runs thrown away after each change of context: the old allocation's lines stay cached.
+    warmup: int = 0  # Runs discarded after each change of context, while the cache still holds old lines.
     block: int = 10  # Runs of one context in a row.
     seed: int = 0
     corunners: Sequence[Corunner] = ()
@@ -71,7 +72,7 @@ class Sweep:
         return len(self.contexts) * self.runs
 
     def blocks(self) -> Iterator[tuple[Context, range]]:
-        """Visit every context once a round, in a new order each time, so that drift favours none."""
+        """Yield each context with its next run numbers, in rounds that are each shuffled against drift."""
         shuffler = random.Random(self.seed)
         for first in range(1, self.runs + 1, self.block):
             for context in shuffler.sample(self.contexts, len(self.contexts)):
@@ -89,7 +90,7 @@ def make_sampling(
     per_cpu: bool = False,
     **timing: Any,
 ) -> Sampling:
-    """Encode events for every CPU that the allocations use. ``timing`` is the rest of `Sampling`."""
+    """Return sampling settings, with the events encoded for the CPUs that the allocations or ``pid`` use."""
     try:
         cpus = {cpu for allocation in allocations for cpu in allocation.cpu_set or machine.affinity(pid)}
     except ProcessLookupError:
@@ -103,7 +104,7 @@ def make_sampling(
 
 
 def _conditions(host: ProfilingHost, sweep: Sweep) -> dict[str, Any]:
-    """Return what all of a profile's runs must have in common."""
+    """Return the host facts and sampling settings that must be equal for all of a profile's runs."""
     return {
         **host.machine.describe(),
         "synthetic": host.synthetic,
@@ -136,7 +137,7 @@ def _check_resumable(host: ProfilingHost, sweep: Sweep, progress: ProgressFile) 
 
 
 def _check_builds(sweep: Sweep, progress: ProgressFile) -> None:
-    """Refuse to add runs of one build of a program to those of another."""
+    """Refuse to resume a campaign if its program's file has changed since the earlier runs."""
     builds = (progress.noted("builds") or {}) if progress.settled() else {}
     for program in {context.command[0] for context in sweep.contexts}:
         # A program may be executable and not readable.
@@ -245,7 +246,7 @@ def _start_corunners(
 
 
 class _Recorder:
-    """Judges each outcome, and files it."""
+    """Saves each run or failure, after checking that the allocation held while the run lasted."""
 
     def __init__(self, sweep: Sweep, allocator: Allocator, progress: ProgressFile, *, proven: bool) -> None:
         self._allocator, self._progress = allocator, progress
@@ -280,7 +281,7 @@ class _Recorder:
 
 
 def gather(host: ProfilingHost, sweep: Sweep, progress: ProgressFile) -> Profile:
-    """Return the good runs as a profile whose metadata lists the failed ones."""
+    """Return a sweep's successful runs as a profile, whose metadata lists the failed runs."""
     labels = [context.label for context in sweep.contexts]
     metadata = {
         **_conditions(host, sweep),

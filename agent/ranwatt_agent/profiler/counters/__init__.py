@@ -1,1 +1,1 @@
-"""Counting a workload's events through ``perf_event_open``, and timing its control cycles."""
+"""Counts a program's events through ``perf_event_open``, and times its control cycles."""

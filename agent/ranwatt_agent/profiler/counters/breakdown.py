@@ -1,4 +1,4 @@
-"""Counts for single threads and CPUs, beside the workload's totals."""
+"""Counts events for single threads and CPUs, in addition to the program's totals."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from ranwatt_common.tables.reader import column_name
 
 @dataclass(frozen=True)
 class Breakdown:
-    """What gets columns of its own."""
+    """The threads and CPUs whose counts get their own columns in a profile."""
 
     threads: tuple[str, ...] = ()  # A name stands for all threads of that name, and N for the Nth to start.
     cpus: tuple[int, ...] = ()
@@ -34,7 +34,7 @@ class Breakdown:
 
 
 class BreakdownCounters(Counters):
-    """An interval's counts are in the order of `Breakdown.columns`."""
+    """Perf counters for a whole program and for chosen threads and CPUs, ordered as `Breakdown.columns`."""
 
     def __init__(self, events: Sequence[Event], breakdown: Breakdown) -> None:
         super().__init__(events)
@@ -87,7 +87,7 @@ class BreakdownCounters(Counters):
         return IntervalCounts(counts + [count for row in by_cpu for count in row], total.running)
 
     def missing_thread(self) -> str | None:
-        """Say which wanted thread was never seen, if any."""
+        """Return an error message if a thread that was asked for never appeared, or else None."""
         absent = [wanted for wanted in self._wanted if not self._matches(wanted)]
         return (
             f"there was no thread {absent[0]!r}, only {list(self._seen.names.values())}" if absent else None
@@ -101,7 +101,7 @@ class BreakdownCounters(Counters):
         ]
 
     def _find_threads(self) -> list[int]:
-        """Start to count the wanted threads that are new, and return them."""
+        """Start counting the requested threads that have newly appeared, and return their ids."""
         if not self._wanted:
             return []
         self._seen.scan()

@@ -1,4 +1,4 @@
-"""The joules that the host's CPU packages and DRAM use during a run."""
+"""Measures the energy that the host's CPU packages and DRAM use during a run, through RAPL."""
 
 import math
 from contextlib import suppress
@@ -13,7 +13,7 @@ _POLL_S: Final = 5.0  # A counter can wrap within minutes.
 
 
 class Joules:
-    """Counts from its creation. The total is NaN without RAPL, or if any part of it could not be read."""
+    """Sums RAPL's energy in joules from its creation. The sum is NaN if any reading is unavailable."""
 
     def __init__(self, powercap: Path | None) -> None:
         self._meter, self._total_j = None, math.nan

@@ -1,4 +1,4 @@
-"""Starting a workload so that it is placed and counted from its first instruction, and never orphaned."""
+"""Starts a program so that it is pinned and counted from its first instruction, and ends with the agent."""
 
 import os
 import shutil
@@ -11,9 +11,9 @@ from typing import Final
 
 from ranwatt_common.errors import InputError
 
-# Says that it is ready, waits to be released, and becomes the command. Stdout is kept for our results.
+# A shell that signals readiness, waits for `release`, and executes the command with its stdout on stderr.
 _GATE: Final = 'echo; read -r _ || exit; exec "$@" </dev/null >&2'
-# Leads the workload's process group, and ends it when our end of the pipe closes, as after kill -9.
+# A shell that kills the program's process group when the agent's pipe closes, even after kill -9.
 _LIFELINE: Final = "trap '' TERM HUP; read -r _; kill -TERM 0; sleep 2; kill -KILL 0"
 _GRACE_S: Final = 2.0
 
@@ -25,7 +25,7 @@ def release(process: subprocess.Popen[bytes]) -> None:
 
 
 def check_command(command: Sequence[str], folder: Path) -> Path:
-    """Return the program that a process started in ``folder`` would find, or refuse it."""
+    """Return the path of a command's program as seen from ``folder``, or raise `InputError`."""
     program = command[0]
     if found := shutil.which(str(folder.absolute() / program) if os.sep in program else program):
         return Path(found)
@@ -34,7 +34,7 @@ def check_command(command: Sequence[str], folder: Path) -> Path:
 
 @contextmanager
 def launch(argv: Sequence[str], folder: Path, env: Mapping[str, str]) -> Iterator[subprocess.Popen[bytes]]:
-    """Yield ``command``, held before its ``exec``. On leaving, end whatever remains of its process group."""
+    """Yield a process that waits for `release` before it executes ``argv``. On exit, kill its group."""
     check_command(argv, folder)
     pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
     with (

@@ -1,4 +1,4 @@
-"""The reading end of ``include/ranwatt.h``: the control cycles that a workload marks."""
+"""Reads the control cycles that a program marks with ``ranwatt.h``, from a shared ring buffer."""
 
 import logging
 import math
@@ -23,11 +23,11 @@ _SIZE: Final = _HEADER.size + SLOTS * _SLOT.size
 
 
 class MarksLostError(RanwattError):
-    """The workload lapped the ring between two reads."""
+    """A program reported more cycles between two reads than the ring buffer holds, so some were lost."""
 
 
 class Marks:
-    """A ring of marks, read from the moment it is opened."""
+    """The reader of a ring buffer of marked cycles. It skips the cycles marked before it was created."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._descriptor = file.fileno()
@@ -35,7 +35,7 @@ class Marks:
 
     @property
     def path(self) -> str:
-        """Where another process can open the ring, whichever descriptors it has inherited."""
+        """The path through which another process can open this ring buffer."""
         return f"/proc/{os.getpid()}/fd/{self._descriptor}"
 
     def _claimed(self) -> int:
@@ -48,11 +48,11 @@ class Marks:
         self._taken = self._claimed()
 
     def unfinished_s(self, now_ns: int) -> float:
-        """A mark is made when a cycle ends, so one that is under way is unknown."""
+        """Return NaN: a cycle is marked only when it ends, so the age of an unfinished one is unknown."""
         return math.nan
 
     def finish(self) -> list[tuple[int, int]]:
-        """No mark is ever held back."""
+        """Return no further cycles, because `drain` has already returned every marked cycle."""
         return []
 
     def drain(self) -> list[tuple[int, int]]:
@@ -77,7 +77,7 @@ class Marks:
 
 @contextmanager
 def new_ring() -> Iterator[Marks]:
-    """Yield an empty ring. It lives in memory, so a killed agent leaves no file behind."""
+    """Yield an empty ring buffer for cycle marks. It is in memory, so a killed agent leaves no file."""
     with os.fdopen(os.memfd_create("ranwatt-marks"), "r+b") as file:
         file.truncate(_SIZE)
         yield Marks(file)
@@ -85,7 +85,7 @@ def new_ring() -> Iterator[Marks]:
 
 @contextmanager
 def ring_of(pid: int) -> Iterator[Marks | None]:
-    """Yield the ring of a running process, if it was started with one and we may read it."""
+    """Yield a running process's ring buffer of cycle marks, or None if it has none that we may read."""
     with ExitStack() as stack:
         marks = None
         try:

@@ -1,4 +1,4 @@
-"""Sampling a command or a running process at a fixed interval."""
+"""Samples the perf counters of a command or a running process at a fixed interval."""
 
 import errno
 import os
@@ -27,11 +27,11 @@ from ranwatt_common.errors import InputError, RanwattError
 MIN_INTERVAL_S, MAX_INTERVAL_S = 0.001, 1.0
 MAX_SAMPLES: Final = 1_000_000
 Place = Callable[[int], None]
-"""Puts a process that is about to start where it belongs."""
+"""A function that applies an allocation to a process, given its id, before the process starts its work."""
 
 
 class RunFailedError(RanwattError):
-    """One run gave no usable data; the next may."""
+    """One run gave no usable data. The campaign goes on with the next run."""
 
 
 class RunTimedOutError(RunFailedError):
@@ -40,15 +40,15 @@ class RunTimedOutError(RunFailedError):
 
 @dataclass(frozen=True)
 class Sampling:
-    """What to count, how often, and for how long."""
+    """The events to count in a run, the sampling interval, and the run's time limit."""
 
     events: tuple[Event, ...]
     interval_s: float = 0.01
-    timeout_s: float = 600.0  # A command still running by then has failed...
-    duration_s: float | None = None  # ...unless it is meant to be stopped after this long.
+    timeout_s: float = 600.0  # A command that runs for longer has failed. Unused if duration_s is set.
+    duration_s: float | None = None  # If set, each run is stopped after this long, and counts as a success.
     folder: Path = Path()  # Where commands run.
     breakdown: Breakdown = field(default_factory=Breakdown)
-    powercap: Path | None = None  # Where RAPL may be.
+    powercap: Path | None = None  # The powercap folder in sysfs, for RAPL's energy.
     cycles: Cycles | None = None  # None: the workload's own marks.
 
     def __post_init__(self) -> None:
@@ -63,7 +63,7 @@ class Sampling:
 
 
 class CounterSample(NamedTuple):
-    """What happened since the previous sample. Times are on the monotonic clock."""
+    """The counts and finished cycles since the previous sample. Times are on the monotonic clock."""
 
     time_ns: int
     interval: IntervalCounts
@@ -71,7 +71,7 @@ class CounterSample(NamedTuple):
 
 
 class Runner(Protocol):
-    """Runs workloads: for real, or on a simulated host."""
+    """The interface through which a campaign runs programs, on the real host or a simulated one."""
 
     def check(self, command: Sequence[str], sampling: Sampling) -> None:
         """Raise now if the command could never be run, or its events never counted."""
@@ -82,7 +82,7 @@ class Runner(Protocol):
     def background(
         self, command: Sequence[str], folder: Path, place: Place
     ) -> AbstractContextManager[Callable[[], bool]]:
-        """Keep a command running, uncounted. Yield a function that says whether it still is."""
+        """Start a co-runner, whose events are not counted. Yield a function that says if it still runs."""
 
 
 class PerfRunner:
@@ -125,7 +125,7 @@ class PerfRunner:
 
 @contextmanager
 def exit_of(pid: int) -> Iterator[Callable[[float], bool]]:
-    """Yield a function that waits up to so many seconds for a process to end, and says whether it has."""
+    """Yield a function that waits up to a timeout in seconds for a process to end, and says if it did."""
     try:
         descriptor = os.pidfd_open(pid)
     except OSError as error:
@@ -140,14 +140,14 @@ def exit_of(pid: int) -> Iterator[Callable[[float], bool]]:
 
 @dataclass(frozen=True)
 class CountedProcess:
-    """A process whose counters are open."""
+    """A running process with open perf counters, and the source of its cycle times."""
 
     counters: BreakdownCounters
     marks: Marks | ThreadCycles | None
     ended: Callable[[float], bool]
 
     def samples(self, start_ns: int, interval_s: float, stop: threading.Event) -> Iterator[CounterSample]:
-        """Sample on a fixed grid of deadlines, so that lateness never adds up, until the process ends."""
+        """Yield a sample every ``interval_s`` until the process ends or ``stop`` is set, without drift."""
         step_ns = round(interval_s * 1e9)
         now_ns, over = start_ns, False
         while not over:
@@ -159,7 +159,7 @@ class CountedProcess:
             yield CounterSample(now_ns, interval, self.marks.drain() if self.marks else [])
 
     def restart(self) -> int:
-        """Forget what has happened so far, and return the time."""
+        """Discard the counts and cycles so far, and return the monotonic time in nanoseconds."""
         self.counters.interval()
         if self.marks:
             self.marks.skip()
@@ -168,10 +168,10 @@ class CountedProcess:
     def record(
         self, start_ns: int, sampling: Sampling, stop: threading.Event, since_ns: int | None = None
     ) -> Run:
-        """Sample until the process ends, ``stop`` is set or the time is up.
+        """Record one run: sample until the process ends, ``stop`` is set or the time limit is reached.
 
         The run gets the cycles that end during it, and began after ``since_ns`` (by default, its start).
-        Consecutive windows must share a ``since_ns``: it is the slowest cycles that straddle two of them.
+        Consecutive windows must share a ``since_ns``, or the slow cycles that straddle two are lost.
         """
         end_ns = start_ns + round(sampling.limit_s * 1e9)
         samples, joules = [], Joules(sampling.powercap)
@@ -195,7 +195,7 @@ class CountedProcess:
 
 @contextmanager
 def watch(pid: int, sampling: Sampling) -> Iterator[CountedProcess]:
-    """Attach to a running process, its threads and its descendants."""
+    """Open perf counters on a running process, including its threads and descendants."""
     with exit_of(pid) as ended, BreakdownCounters(sampling.events, sampling.breakdown) as counters:
         counters.follow(pid)
         program, timing = Path(f"/proc/{pid}/exe"), sampling.cycles

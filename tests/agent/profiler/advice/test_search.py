@@ -70,7 +70,7 @@ def test_a_campaign_finds_the_lowest_clock_and_advice_the_least_energy(campaign,
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ("deadline_s = 0.01\ncache_ways = [2, 4]", "none is shown to meet 0.01 s"),
+        ("deadline_s = 0.01\ncache_ways = [2, 4]", "no allocation is shown to meet 0.01 s"),
         ("deadline_s = 1\ncache_ways = { from = 4, to = 2 }", "must rise"),
         ("deadline_s = 1\ncache_ways = 4", "must span from 2"),
         ("deadline_s = 1\ncpu_mhz = [1000, 1234]", "cpu_mhz cannot be 1234"),

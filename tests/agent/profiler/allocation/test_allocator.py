@@ -57,7 +57,7 @@ def test_a_second_allocation_is_refused_and_the_first_kept(make_host, tmp_path):
         allocator.apply(SMALL)
         held = kernel_state(host.machine.root)
         with (
-            pytest.raises(RanwattError, match=f"one allocation at a time.*{os.getpid()}"),
+            pytest.raises(RanwattError, match=f"holds an allocation.*{os.getpid()}"),
             allocating(host.journal, [SMALL]),
         ):
             pass
@@ -106,7 +106,7 @@ def test_an_allocation_that_has_no_record_yet_still_refuses_a_second(make_host):
     host = make_host()
     with (
         host.journal.hold(),
-        pytest.raises(RanwattError, match=r"one allocation at a time.*one that is starting or ending"),
+        pytest.raises(RanwattError, match=r"holds an allocation.*just starting or ending"),
         allocating(host.journal, [SMALL]),
     ):
         pass

@@ -61,7 +61,7 @@ def seven_groups(kernel):
 def test_the_scarcest_resource_decides_how_many_groups_fit(make_host):
     host = make_host(seven_groups, cache_classes=16, bandwidth_classes=8)
     assert Resctrl(host.machine).capacity() == 7
-    with pytest.raises(RanwattError, match=r"room for 7 groups, and has: COS1, .*COS7"):
+    with pytest.raises(RanwattError, match=r"allows 7 groups, and has: COS1, .*COS7"):
         applied(host, FOUR_WAYS)
 
 

@@ -44,7 +44,7 @@ def test_a_thread_that_never_ran_is_not_counted_as_idle():
 
 
 @needs_perf
-def test_a_spell_lies_between_each_two_sleeps(workload):
+def test_an_on_cpu_interval_lies_between_each_two_sleeps(workload):
     assert 15 <= len(sample(workload, "tick", "20", cycles=Cycles(spells=True)).cycles_s) <= 30
 
 
