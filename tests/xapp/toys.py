@@ -21,7 +21,7 @@ class Recorder:
 
     def __init__(self, setup, goal, settings):
         self.setup, self.goal, self.settings = setup, goal, settings
-        self.observed, self.rulers, self.recalled, self.transferred = [], [], [], []
+        self.observed, self.sources, self.recalled, self.transferred = [], [], [], []
         self.decision = Decision(
             setup.actions.nearest(CHOICE),
             setup.actions.lowest,
@@ -34,7 +34,7 @@ class Recorder:
 
     def observe(self, report):
         self.observed.append(replace(report, ruled_by=None))
-        self.rulers.append(report.ruled_by)
+        self.sources.append(report.ruled_by)
         return screen(report)[1]
 
     def recall(self, reports, *, similar=False):

@@ -1,1 +1,1 @@
-"""The near-RT RIC xApp."""
+"""The xApp, which learns the settings that serve each cell's traffic for the least power."""

@@ -21,14 +21,14 @@ log = logging.getLogger(__name__)
 
 
 class XApp:
-    """Serves from its construction until it is closed. It is also a context manager."""
+    """A running xApp: its cells, store, gRPC server and metrics. It serves from construction until closed."""
 
     def __init__(self, config: XAppConfig) -> None:
         addresses.check_exposure(config.listen, allowed=config.insecure or config.tls is not None)
         if config.metrics:
             addresses.check_metrics_exposure(config.metrics, allowed=config.insecure or config.expose_metrics)
         self.readiness_checks: list[Check] = []
-        """Asked at each ``GET /readyz``."""
+        """Extra checks for ``GET /readyz``. Each returns why the xApp is not ready, or ``None``."""
         self.registry = CollectorRegistry()
         self.metrics_address: str | None = None
         self._stopping = False
@@ -54,7 +54,7 @@ class XApp:
             self._resources = stack.pop_all()
 
     def close(self) -> None:
-        """Tell every node, store every report, and stop."""
+        """End every node's stream, store the remaining reports, and stop serving."""
         self._stopping = True
         self._resources.close()
 
@@ -68,7 +68,7 @@ class XApp:
         return None if self.fleet.store.alive else "the store's thread has died"
 
     def _why_not_ready(self) -> str | None:
-        # A store that is down is no reason: with every replica out of its Service, no node could reconnect.
+        # A database outage does not count: it would make every replica unready, so no node could reconnect.
         problems = (
             "stopping" if self._stopping else self._why_dead(),
             *(ask() for ask in self.readiness_checks),
@@ -77,7 +77,7 @@ class XApp:
 
 
 def _load_models(config: XAppConfig) -> None:
-    """Load the models' libraries, which takes seconds, and refuse one that is broken or lacks its goal."""
+    """Build each configured policy once, so that slow imports and errors come at start-up, not later."""
     cells = (config.defaults, *config.cells.values())
     for cell in {(cell.settings.model, cell.goal.name): cell for cell in cells}.values():
         make_policy(Setup("warm-up", ActionSpace.full(), period_ms=1000), cell.goal, cell.settings)

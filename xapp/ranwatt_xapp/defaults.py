@@ -1,4 +1,4 @@
-"""Defaults and limits, in a module that loads at once so that ``--help`` can show them."""
+"""The xApp's defaults and limits. This module imports nothing slow, so that ``--help`` is quick."""
 
 from pathlib import Path
 from typing import Final
@@ -9,9 +9,9 @@ STATE: Final = Path("ranwatt-state")
 BLOCK_PERIODS: Final = 20
 
 MAX_CELLS: Final = 200
-"""The number of cells that one core can answer in time, at one report a second from each."""
+"""The default for ``--max-cells``: the cells that one process can answer at one report a second each."""
 MAX_UNWRITTEN: Final = 200_000
-"""Reports kept in memory while the store cannot take them."""
+"""The most reports that are kept in memory while the database is full or unreachable."""
 MAX_UNANSWERED: Final = 1024
-"""Reports that a node may send ahead of their Controls."""
+"""The most Reports that a node may send without having received the Controls that answer them."""
 SETUP_TIMEOUT_S: Final = 10.0

@@ -1,22 +1,22 @@
-"""Why the xApp turns a node or an operator away."""
+"""The errors with which the xApp refuses a node or an operator."""
 
 from ranwatt_common.errors import RanwattError
 
 
 class Refusal(RanwattError):
-    """A request that is sound, but cannot be served now. It may be tried again."""
+    """A valid request that the xApp cannot serve at present. The caller may try again."""
 
 
 class AlreadyAttached(Refusal):
-    """Another stream, or another replica, controls the cell."""
+    """The cell cannot attach, because another stream or replica holds the cell or its meter."""
 
 
 class Superseded(Refusal):
-    """A newer stream, or another replica, has taken the cell over."""
+    """This stream has lost its cell to a newer stream or to another replica."""
 
 
 class LimitReached(Refusal):
-    """One of the stated limits would be passed."""
+    """Serving the request would exceed a limit, such as ``--max-cells``."""
 
 
 class Unavailable(Refusal):

@@ -1,8 +1,7 @@
-"""The xApp's Prometheus metrics. They are read off the cells at each scrape, so a period pays nothing."""
+"""The xApp's Prometheus metrics. They are read from the cells at each scrape, not updated each period."""
 
 import itertools
 import math
-import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
@@ -14,6 +13,7 @@ from prometheus_client.utils import floatToGoString
 
 from ranwatt_common.measurements import MEASUREMENTS, PARTS, Measurement
 from ranwatt_common.messages import Link, Report
+from ranwatt_common.radio.carrier import LINKS
 from ranwatt_xapp.accounting.live import LiveAccounting, LiveFigures
 from ranwatt_xapp.config import GOAL_TYPES
 from ranwatt_xapp.control import Fleet
@@ -22,29 +22,24 @@ from ranwatt_xapp.control.counters import DECISION_BUCKETS_S
 from ranwatt_xapp.policy import Mode, reward
 from ranwatt_xapp.store.records import Regime
 
-_LINKS: Final = ("dl", "ul")
-_REST_PER_WORK: Final = 5
-_LONGEST_REST_S: Final = 0.1
-"""For each family, so that the rests add up to less than half of Prometheus's default timeout."""
-
 
 @dataclass(frozen=True, slots=True)
 class _Series:
-    """A metric of each cell. ``read`` gives a number or, with ``label``, one for each of its values."""
+    """A metric with a sample for each cell or, if it has a ``label``, for each cell and label value."""
 
     name: str
     help: str
     read: Callable[[Any], Any]
-    """Of the :class:`Cell`, or of its :class:`LiveFigures`."""
+    """Gives the value, or a value for each label, from a :class:`Cell` or from its :class:`LiveFigures`."""
     label: str | None = None
     lasting: bool = False
-    """Still true of a cell that has detached."""
+    """Whether the metric is still exported after the cell has detached."""
 
 
 def served_share(*links: Link) -> float | None:
-    """Return the share of the links' arrivals that was served, or ``None`` if unknown or if none came.
+    """Return throughput over offered traffic for these links, or ``None`` if it is unknown or none came.
 
-    A link that counts only what it admitted is left out: that share cannot fall, however slow the link is.
+    A link that counts only admitted traffic is left out, because it would always appear fully served.
     """
     offered_bps = served_bps = 0.0
     for link in (link for link in links if not link.arrivals_admitted_only):
@@ -60,7 +55,7 @@ def _report(read: Callable[[Report], Any]) -> Callable[[Cell], Any]:
 
 
 def _measured(each: Measurement) -> _Series:
-    """Return the gauge of a measurement. A link's has a sample for each link."""
+    """Return the gauge for a field of the latest Report. A field of a link gets a ``link`` label."""
     twins = [other for other in MEASUREMENTS if other.spec.metric == each.spec.metric]
     links = {PARTS[twin.part or ""][1]: twin for twin in twins} if len(twins) > 1 else {}
 
@@ -79,7 +74,7 @@ def _applied(knob: str) -> Callable[[Cell], Any]:
 
 
 def _applied_per_link(knob: str) -> Callable[[Cell], Any]:
-    return lambda cell: {link: _applied(f"{link}_{knob}")(cell) for link in _LINKS}
+    return lambda cell: {link: _applied(f"{link}_{knob}")(cell) for link in LINKS}
 
 
 def _predicted(quantity: str, part: str) -> Callable[[Cell], Any]:
@@ -87,7 +82,7 @@ def _predicted(quantity: str, part: str) -> Callable[[Cell], Any]:
 
 
 def _predicted_per_link(part: str) -> Callable[[Cell], Any]:
-    return lambda cell: {link: _predicted(f"{link}_throughput_bps", part)(cell) for link in _LINKS}
+    return lambda cell: {link: _predicted(f"{link}_throughput_bps", part)(cell) for link in LINKS}
 
 
 def _one_of(name: str, text: str, label: str, values: Any, path: str) -> _Series:
@@ -119,111 +114,105 @@ def _speed(part: str) -> Callable[[LiveFigures], Any]:
 
 
 def _missed_by(figures: LiveFigures) -> dict[str, float]:
-    """Return for each limit the share by which the worse link misses it."""
+    """Return, for each limit, the share by which it is missed. Of the two links, the worse one counts."""
     return {each.key: each.missed_by for each in sorted(figures.limits, key=attrgetter("missed_by"))}
 
 
 # fmt: off
-_ACCOUNTS: Final = (
-    _Series("saved_joules", "Energy saved since the cell attached here.", _saved_j("value"), "basis",
-            lasting=True),
-    _Series("saved_margin_joules", "Half the width of its 95 % interval.", _saved_j("margin"), "basis",
-            lasting=True),
-    _Series("saved_watts", "Power saved recently, by a fit.", attrgetter("saved_w"), "basis"),
-    _Series("speed_ratio", "An estimate of the mean download's speed, over the uncontrolled cell's.",
+_FIGURE_SERIES: Final = (
+    _Series("saved_joules", "Energy saved since the cell attached to this process.", _saved_j("value"),
+            "basis", lasting=True),
+    _Series("saved_margin_joules", "Half the width of the 95 % confidence interval of the energy saved.",
+            _saved_j("margin"), "basis", lasting=True),
+    _Series("saved_watts", "Estimated mean power saved in the last 300 periods.",
+            attrgetter("saved_w"), "basis"),
+    _Series("speed_ratio", "Estimated mean download speed, as a share of the speed without control.",
             _speed("mean_share"), "link"),
-    _Series("weakest_speed_ratio", "The same for the weakest UE.", _speed("weakest_share"), "link"),
-    _Series("goal_missed_ratio", "The share of a limit by which it was recently missed; 0 if it was kept.",
+    _Series("weakest_speed_ratio", "The weakest UE's estimated speed, as a share of that without control.",
+            _speed("weakest_share"), "link"),
+    _Series("goal_missed_ratio", "By what share the last 300 periods missed a limit; 0 if they kept it.",
             _missed_by, "key"),
 )
-_SERIES: Final = (
-    _Series("period_seconds", "The period that the node declared.",
+_CELL_SERIES: Final = (
+    _Series("period_seconds", "The reporting period that the node declared.",
             lambda cell: cell.setup.period_ms / 1000, lasting=True),
     _Series("last_report_timestamp_seconds", "When the latest report arrived, by the xApp's clock.",
             lambda cell: cell.latest and cell.latest.received_unix_ms / 1000, lasting=True),
     _one_of("policy", "1 for the policy in force.", "policy", GOAL_TYPES, "plan.goal.name"),
-    _Series("goal_limit", "Each constraint of the goal in force.", attrgetter("plan.goal.limits"), "key"),
-    _one_of("regime", "1 for who ruled the latest period.", "regime", Regime, "regime"),
+    _Series("goal_limit", "The value of each limit of the goal.", attrgetter("plan.goal.limits"), "key"),
+    _one_of("regime", "1 for the source of the latest period's action.", "regime", Regime, "regime"),
 
     *{each.spec.metric: _measured(each) for each in MEASUREMENTS if each.spec.metric}.values(),
-    _Series("served_ratio", "Throughput over arrivals, at most 1. Absent if only admitted ones are known.",
-            _report(lambda report: dict(zip(_LINKS, map(served_share, report.links), strict=True))), "link"),
+    _Series("served_ratio", "Throughput over offered traffic, at most 1. Absent if drops are not counted.",
+            _report(lambda report: dict(zip(LINKS, map(served_share, report.links), strict=True))), "link"),
 
     _Series("tx_power_db", "TX power applied, relative to nominal.", _applied("tx_power_db")),
     _Series("mcs_cap", "MCS cap applied.", _applied_per_link("mcs"), "link"),
     _Series("airtime_cap_ratio", "Airtime cap applied.", _applied_per_link("airtime"), "link"),
-    _Series("knob_level", "The level applied, of each knob beyond the five.",
+    _Series("knob_level", "The applied level of each extra knob, such as a CPU clock.",
             _report(lambda report: report.applied and report.applied.more), "knob"),
 
-    _Series("meter_stale", "1 while the meter repeats one reading for longer than its pace explains.",
+    _Series("meter_stale", "1 while the meter repeats one reading for far longer than its update interval.",
             attrgetter("meter_stale")),
-    _Series("power_cap_watts", "The cap. Absent without one.", lambda cell: cell.plan.goal.power_cap_w),
+    _Series("power_cap_watts", "The power cap, if there is one.", lambda cell: cell.plan.goal.power_cap_w),
     _Series("reward", "The sum of log(1 + served ratio) over the links with traffic.", _report(reward)),
 
-    _one_of("decision_mode", "1 for how the latest decision came about.", "mode", Mode, "plan.decision.mode"),
-    _Series("predicted_power_watts", "Power expected of the latest decision.", _predicted("power_w", "mean")),
+    _one_of("decision_mode", "1 for the mode of the latest decision.", "mode", Mode, "plan.decision.mode"),
+    _Series("predicted_power_watts", "Power predicted for the chosen action.", _predicted("power_w", "mean")),
     _Series("predicted_power_std_watts", "Standard deviation of the predicted power.",
             _predicted("power_w", "std")),
-    _Series("predicted_throughput_bps", "Throughput expected of the latest decision, in bit/s.",
+    _Series("predicted_throughput_bps", "Throughput predicted for the chosen action, in bit/s.",
             _predicted_per_link("mean"), "link"),
     _Series("predicted_throughput_std_bps", "Standard deviation of the predicted throughput.",
             _predicted_per_link("std"), "link"),
-    _Series("safe_set_ratio", "Under a cap, the share of all actions that are believed to be within it.",
+    _Series("safe_set_ratio", "Under a cap, the share of all actions that are predicted to be within it.",
             attrgetter("plan.decision.safe_share")),
     _Series("cap_unreachable", "1 while no known action meets the cap.",
             attrgetter("plan.decision.cap_unreachable")),
 
-    _counter("reports", "Reports taken in, without repeats.", "reports"),
+    _counter("reports", "Reports received, not counting repeats.", "reports"),
     _counter("rejected_reports", "Reports with a value that was missing, impossible or implausible.",
              "rejected_reports"),
     _counter("rejected_values", "Values that were impossible or implausible.", "rejected_fields", "field",
              "power_w"),
     _counter("missing_values", "Values that learning needs and the node left out.", "missing_fields", "field",
              "power_w"),
-    _counter("repeated_reports", "Reports that had been sent before.", "repeated_reports"),
-    _counter("late_reports", "Reports that came after a later one.", "late_reports"),
+    _counter("repeated_reports", "Reports received a second time.", "repeated_reports"),
+    _counter("late_reports", "Reports that arrived out of order.", "late_reports"),
     _counter("ues_lost", "UEs that left because their link failed.", "ues_lost"),
     _counter("periods_over_cap", "Periods whose reported power was over the cap.", "periods_over_cap"),
-    _Series("ignored_settings_total", "Periods in which a knob was not where a Control had put it.",
+    _Series("ignored_settings_total", "Periods in which the node did not apply the level asked for.",
             lambda cell: dict.fromkeys(cell.setup.actions.knobs, 0) | dict(cell.counters.ignored_knobs),
             "knob", lasting=True),
     _counter("decisions", "Decisions made.", "modes", "mode", *Mode),
-    _counter("policy_failures", "Errors in the policy, each answered with a safe action.", "policy_failures"),
+    _counter("policy_failures", "Errors in the policy, answered with a safe action.", "policy_failures"),
     _counter("metered_energy_joules", "Energy that a meter measured.", "energy_j"),
-    _counter("modelled_energy_joules", "Energy that the node modelled.", "modelled_energy_j"),
+    _counter("modelled_energy_joules", "Energy that the node modelled, unmeasured.", "modelled_energy_j"),
 )
 # fmt: on
 
 
 class FleetCollector(Collector):
-    """Gives Prometheus the cells and the store. A value that is unknown has no sample."""
+    """Gives Prometheus the metrics of all cells and of the store. An unknown value has no sample."""
 
     def __init__(self, fleet: Fleet, accounting: LiveAccounting) -> None:
         self._fleet, self._accounting = fleet, accounting
 
     def collect(self) -> Iterator[Metric]:
         figures, cells = self._accounting.figures(), self._fleet.cells()
-        start_s = time.thread_time()
-        for family in _cell_families(cells, figures):
-            yield family
-            # By now the caller has formatted it. A fleet's scrape is long, so it leaves room for answers.
-            time.sleep(min(_REST_PER_WORK * (time.thread_time() - start_s), _LONGEST_REST_S))
-            start_s = time.thread_time()
-
+        yield from _cell_families(cells, figures)
         store, attached_count = self._fleet.store, sum(attached for _, attached in cells)
         for name, text, value in (
             ("cells", "Cells attached to this process.", attached_count),
-            (
-                "max_cells",
-                "The most cells that this process takes (--max-cells).",
-                self._fleet.config.max_cells,
-            ),
+            ("max_cells", "The most cells that this process accepts.", self._fleet.config.max_cells),
             ("store_up", "1 while the store can be written.", store.error is None),
-            ("store_unwritten_reports", "Reports waiting in memory.", store.writer.unwritten),
+            ("store_unwritten_reports", "Reports that wait in memory to be stored.", store.writer.unwritten),
         ):
             yield GaugeMetricFamily(f"ranwatt_{name}", text, value)
         yield CounterMetricFamily(
-            "ranwatt_store_dropped_reports", "Reports never stored.", store.writer.dropped
+            "ranwatt_store_dropped_reports",
+            "Reports that were lost because the store could not take them.",
+            store.writer.dropped,
         )
 
 
@@ -236,7 +225,7 @@ def _cell_families(cells: list[tuple[Cell, bool]], figures: Mapping[Cell, LiveFi
         buckets = list(zip(bounds, itertools.accumulate(list(cell.counters.decision_counts)), strict=True))
         times.add_metric([cell.setup.cell_id], buckets, cell.counters.decision_total_s)
     yield from (states, times)
-    for table, sources in ((_SERIES, {cell: cell for cell, _ in cells}), (_ACCOUNTS, figures)):
+    for table, sources in ((_CELL_SERIES, {cell: cell for cell, _ in cells}), (_FIGURE_SERIES, figures)):
         for series in table:
             shown = [cell for cell, attached in cells if (attached or series.lasting) and cell in sources]
             yield _family(series, {cell.setup.cell_id: sources[cell] for cell in shown})

@@ -39,8 +39,8 @@ def test_a_stream_s_backlog_is_one_batch(open_xapp, connect, decisions, monkeypa
 
 @pytest.mark.parametrize("says_who_ruled", [True, False])
 def test_an_outage_is_the_fallback_s_and_blames_no_knob(open_fleet, says_who_ruled):
-    def period(sequence, applied, ruler, followed):
-        account = {"ruled_by": ruler, "control_sequence": followed} if says_who_ruled else {}
+    def period(sequence, applied, source, followed):
+        account = {"ruled_by": source, "control_sequence": followed} if says_who_ruled else {}
         return report(sequence, applied, **account)
 
     fleet = open_fleet()

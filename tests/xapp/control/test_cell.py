@@ -193,17 +193,17 @@ def test_a_paused_cell_is_held_within_any_cap_and_still_learns(open_fleet, polic
     assert len(policies[0].observed) == 2
 
 
-@pytest.mark.parametrize("ruler", ["fallback", "guard", None])
-def test_periods_that_the_xapp_did_not_rule_are_stored_so_and_blame_no_knob(open_fleet, policies, ruler):
+@pytest.mark.parametrize("source", ["fallback", "guard", None])
+def test_periods_that_the_xapp_did_not_rule_are_stored_so_and_blame_no_knob(open_fleet, policies, source):
     fleet = open_fleet()
     cell = fleet.attach(setup())
     for sequence in range(1, 21):
         cut_off = 5 < sequence <= 15
-        cell.answer(report(sequence, SPACE.lowest, ruled_by=ruler) if cut_off else report(sequence))
+        cell.answer(report(sequence, SPACE.lowest, ruled_by=source) if cut_off else report(sequence))
     regimes = [row["regime"] for row in stored(fleet)]
-    assert regimes == ["controlled"] * 5 + [ruler or "fallback"] * 10 + ["controlled"] * 5
+    assert regimes == ["controlled"] * 5 + [source or "fallback"] * 10 + ["controlled"] * 5
     assert not counters(fleet).ignored_knobs
-    assert policies[0].rulers[4:6] == ["xapp", ruler or "fallback"]
+    assert policies[0].sources[4:6] == ["xapp", source or "fallback"]
 
 
 def test_reports_from_before_the_first_control_blame_no_knob(open_fleet):

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ranwatt_xapp.control.sequencing import PATIENCE, Arrival, Sequencer
+from ranwatt_xapp.control.sequencing import MAX_OUT_OF_ORDER, Arrival, Sequencer
 from tests.xapp.toys import report
 
 
@@ -21,13 +21,15 @@ def test_each_report_is_taken_in_once_in_any_order(sequences):
 
 
 def test_an_absurd_number_does_not_leave_the_cell_behind_for_good():
-    assert admit(1, 2**64 - 1, *range(2, 9)) == "NN" + "L" * PATIENCE + "N" * (7 - PATIENCE)
+    assert admit(1, 2**64 - 1, *range(2, 9)) == "NN" + "L" * MAX_OUT_OF_ORDER + "N" * (7 - MAX_OUT_OF_ORDER)
 
 
 def test_a_node_that_counts_from_one_again_is_still_controlled():
     sequencer = Sequencer()
     admit(*range(1, 20), sequencer=sequencer)
-    assert admit(*range(1, 8), sequencer=sequencer, ue_count=5) == "R" * PATIENCE + "N" * (7 - PATIENCE)
+    assert admit(*range(1, 8), sequencer=sequencer, ue_count=5) == "R" * MAX_OUT_OF_ORDER + "N" * (
+        7 - MAX_OUT_OF_ORDER
+    )
     assert sequencer.reusing_numbers
 
 

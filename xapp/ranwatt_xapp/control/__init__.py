@@ -1,4 +1,4 @@
-"""Attaches cells and answers their Reports, whichever way those arrive."""
+"""Attaches cells and answers their Reports with Controls, whether they come over gRPC or over E2."""
 
 from ranwatt_xapp.control.cell import Received
 from ranwatt_xapp.control.fleet import Attachment, Fleet

@@ -1,4 +1,4 @@
-"""Finds who really ruled a period, and whether the node applied what it was to."""
+"""Finds who really chose each period's action, and whether the node applied what the xApp asked for."""
 
 import time
 from collections import deque
@@ -12,21 +12,21 @@ from ranwatt_common.messages import ActionSource, Report, Setup
 from ranwatt_xapp import defaults
 from ranwatt_xapp.store.records import PeriodPlan, Regime
 
-_KEPT_CONTROLS: Final = 16  # Several times as many as pass while one is valid.
-_RULERS: Final = {
+_KEPT_DECISIONS: Final = 16  # Several times as many as are made while one Control is valid.
+_SOURCE_OF_REGIME: Final = {
     Regime.CONTROLLED: ActionSource.XAPP,
     Regime.FALLBACK: ActionSource.FALLBACK,
     Regime.GUARD: ActionSource.GUARD,
 }
-_OVERRULED: Final[dict[str | None, Regime]] = {
+_REGIME_OF_SOURCE: Final[dict[str | None, Regime]] = {
     ActionSource.OPERATOR: Regime.PAUSED,
     ActionSource.FALLBACK: Regime.FALLBACK,
     ActionSource.GUARD: Regime.GUARD,
 }
 
 
-class _Sent(NamedTuple):
-    """One decision, and the sequences of the Controls that carried it."""
+class _SentDecision(NamedTuple):
+    """A decision that was sent to the node, with the sequence numbers of the Controls that carried it."""
 
     sequences: deque[int]
     plan: PeriodPlan
@@ -35,80 +35,82 @@ class _Sent(NamedTuple):
 
 
 class Attribution(NamedTuple):
-    """What was behind one period."""
+    """Who chose one period's action, and which plan the period ran under."""
 
     plan: PeriodPlan | None
-    """With the regime that really held. ``None`` if it was an earlier process's."""
-    ruler: ActionSource
-    """The xApp only if the period followed the policy's latest choices."""
+    """The plan, with the regime that really held. ``None`` if this process did not make it."""
+    source: ActionSource
+    """Who chose the action. It is the xApp only if the node followed one of the last two decisions."""
     missed: Sequence[str] = ()
-    """The knobs that were not where the node was to put them."""
+    """The knobs that were not at the level that the xApp had asked for."""
+
+
+_UNKNOWN: Final = Attribution(None, ActionSource.FALLBACK)
 
 
 class Attributor:
-    """Remembers one cell's latest Controls.
+    """Matches one cell's Reports with the Controls that were recently sent to it.
 
-    A node says who ruled, and which Control it followed. For one that does not, a period at the fallback or
-    the baseline, when something else was asked for, was the fallback's.
+    A node normally reports who chose the action, and which Control it followed. If it does not, and it ran
+    its fallback or baseline although something else was asked for, the period is attributed to the fallback.
     """
 
     def __init__(self, setup: Setup) -> None:
         self._observed, self._baseline = setup.observe_only, setup.uncontrolled
-        self._sent: deque[_Sent] = deque(maxlen=_KEPT_CONTROLS)
+        self._sent: deque[_SentDecision] = deque(maxlen=_KEPT_DECISIONS)
         self._has_obeyed = False
         self.compliance = Compliance(setup.actions)
 
-    def send(self, sequences: Sequence[int], plan: PeriodPlan, fallback: Action, *, anew: bool) -> None:
-        """:param anew: whether these Controls carry a new decision, and do not repeat the last."""
+    def note_sent(self, sequences: Sequence[int], plan: PeriodPlan, fallback: Action, *, anew: bool) -> None:
+        """Record Controls that were sent. ``anew`` is false if they only repeat the previous decision."""
         if anew:
             self._sent.appendleft(
-                _Sent(deque(maxlen=defaults.MAX_UNANSWERED), plan, fallback, time.monotonic())
+                _SentDecision(deque(maxlen=defaults.MAX_UNANSWERED), plan, fallback, time.monotonic())
             )
         self._sent[0].sequences.extend(sequences)
 
-    def overruled(self, report: Report) -> PeriodPlan | None:
-        """Return the plan of a period that, by the node's own account, no Control ruled."""
-        regime = _OVERRULED.get(report.ruled_by)
+    def overridden(self, report: Report) -> PeriodPlan | None:
+        """Return the plan to store if the node says that it overrode the xApp, or else ``None``."""
+        regime = _REGIME_OF_SOURCE.get(report.ruled_by)
         if regime is None:
             return None
         return self._sent[0].plan if self._observed else replace(self._sent[0].plan, regime=regime)
 
-    def judge(self, report: Report, received_s: float, *, backlog: bool = False) -> Attribution:
-        """Judge a screened Report, received at ``received_s`` by :func:`time.monotonic`.
+    def attribute(self, report: Report, received_s: float, *, backlog: bool = False) -> Attribution:
+        """Return who chose a screened Report's action. ``received_s`` is by :func:`time.monotonic`.
 
-        :param backlog: whether it came among others, and so was measured without waiting for a Control.
+        :param backlog: whether the Report arrived in a batch, and so was measured without a fresh Control.
         """
         latest = self._sent[0]
         if self._observed:
             return Attribution(latest.plan, ActionSource.OPERATOR)
-        if report.ruled_by and (overruled := self.overruled(report)):
-            return Attribution(overruled, ActionSource(report.ruled_by))
+        if report.ruled_by and (overridden := self.overridden(report)):
+            return Attribution(overridden, ActionSource(report.ruled_by))
 
-        age = 0
+        age = 0  # Of the decision that the node followed, counted back from the latest.
         if report.control_sequence is not None:
             ages = (age for age, sent in enumerate(self._sent) if report.control_sequence in sent.sequences)
             if (age := next(ages, -1)) < 0:
-                return Attribution(None, ActionSource.FALLBACK)
+                return _UNKNOWN
         plan = self._sent[age].plan
-        ruler = _RULERS.get(plan.regime, ActionSource.OPERATOR) if age < 2 else ActionSource.FALLBACK
+        source = (
+            _SOURCE_OF_REGIME.get(plan.regime, ActionSource.OPERATOR) if age < 2 else ActionSource.FALLBACK
+        )
         if report.applied is None:
-            return Attribution(plan, ruler)
-        # A node may take a period to apply a setting, so the Control before counts too.
+            return Attribution(plan, source)
+        # A node may take a period to apply a setting, so the previous Control's action is accepted too.
         recent = list(self._sent)[age : age + 2]
         ignored = self.compliance.missed(report.applied, [sent.plan.action for sent in recent])
-        at_refuge = report.applied in (self._baseline, *(sent.fallback for sent in self._sent))
-        self._has_obeyed |= not (ignored or at_refuge)
-        if report.ruled_by is None and at_refuge and report.applied != plan.action:
+        at_fallback = report.applied in (self._baseline, *(sent.fallback for sent in self._sent))
+        self._has_obeyed |= not (ignored or at_fallback)
+        if report.ruled_by is None and at_fallback and report.applied != plan.action:
             # A Report that was on its way before the Control was sent cannot have followed it.
             excused = backlog or received_s < latest.at_s or self._has_obeyed
             plan = replace(plan, regime=Regime.FALLBACK) if ignored else recent[-1].plan
             if ignored and excused:
                 return Attribution(plan, ActionSource.FALLBACK)
-        if (
-            len(recent) == 1
-        ):  # The first Control may have come too late for its period, or for all of a backlog.
-            return (
-                Attribution(None, ActionSource.FALLBACK) if backlog and ignored else Attribution(plan, ruler)
-            )
+        # The very first Control may have come too late for its period, or for a whole backlog.
+        if len(recent) == 1:
+            return _UNKNOWN if backlog and ignored else Attribution(plan, source)
         self.compliance.count(ignored)
-        return Attribution(plan, ruler, ignored)
+        return Attribution(plan, source, ignored)

@@ -1,4 +1,4 @@
-"""One cell's control loop: a Report in, a Control out, and a record of both."""
+"""One cell's control loop: learn from each Report, store it, and answer it with a Control."""
 
 import logging
 import time
@@ -32,6 +32,7 @@ from ranwatt_xapp.store.store import Store
 log = logging.getLogger(__name__)
 
 VALID_PERIODS: Final = 3
+"""A Control expires after this many periods and one second. The node then applies its fallback."""
 _DECISION_ALLOWANCE_MS: Final = 1000
 _SLOW_METER_PERIODS: Final = 3
 _QUIET_REPORTS: Final = 1000
@@ -40,29 +41,30 @@ _QUIET_REPORTS: Final = 1000
 class Received(NamedTuple):
     report: Report
     at_s: float
-    """By :func:`time.monotonic`."""
+    """When the Report reached the xApp, by :func:`time.monotonic`."""
 
 
 class Cell:
-    """A cell's learner and state. It outlasts a stream, and its methods need one caller at a time.
+    """One cell's policy and state, which are kept when its node reconnects.
 
-    Any thread may read the public attributes, once :meth:`begin` has returned.
+    The methods are not thread-safe. Any thread may read the public attributes once :meth:`begin` has
+    returned.
 
-    :param turn: is held while the cell resumes, which is long work.
+    :param resume_lock: is held while the cell learns from its stored periods, which takes a lot of CPU time.
     """
 
     setup: Setup
     overrides: Overrides
     goal: Goal
     plan: PeriodPlan
-    """For the period under way."""
+    """What the xApp has asked of the cell for the period that is now running."""
     _attributor: Attributor
     _metering: Metering
 
     def __init__(
-        self, config: CellConfig, store: Store, turn: Callable[[], AbstractContextManager[None]]
+        self, config: CellConfig, store: Store, resume_lock: Callable[[], AbstractContextManager[None]]
     ) -> None:
-        self._config, self._store, self._turn = config, store, turn
+        self._config, self._store, self._resume_lock = config, store, resume_lock
         self._learner: Learner | None = None
         self._sequencer = Sequencer()
         self._trial: Trial | None = None
@@ -72,25 +74,25 @@ class Cell:
         self.counters = CellCounters()
         self.latest: PeriodRecord | None = None
         self.accepted: Report | None = None
-        """The latest Report, without the values that were rejected."""
+        """The latest Report, without its impossible values and outliers."""
         self.meter_stale = False
         self.meter_warning: str | None = None
 
     @property
     def regime(self) -> Regime:
-        """As planned, unless the node's fallback or guard ruled the latest period."""
-        ruled = self.latest.plan.regime if self.latest and self.latest.plan else None
-        return ruled if ruled in (Regime.FALLBACK, Regime.GUARD) else self.plan.regime
+        """The source of the cell's action: as planned, unless the node's fallback or guard took over."""
+        latest = self.latest.plan.regime if self.latest and self.latest.plan else None
+        return latest if latest in (Regime.FALLBACK, Regime.GUARD) else self.plan.regime
 
     @property
     def ignored_knobs(self) -> list[str]:
-        """The knobs that have not followed their settings for several periods."""
+        """The knobs that the node has failed to set as asked for several periods in a row."""
         return self._attributor.compliance.ignored
 
     def begin(self, setup: Setup, exported: Exported) -> Control:
-        """Take ownership of the cell, resume from what is known of it, and answer its Setup.
+        """Take ownership of the cell, learn from its earlier periods, and return the first Control.
 
-        :param exported: Reports by cell, to learn from before those in the store.
+        :param exported: the periods in the ``--start-from`` file, which are learned before the stored ones.
         """
         kept = self._store.claim(setup)
         if not (kept and self._learner):
@@ -103,7 +105,7 @@ class Cell:
             decision = self.plan.decision if self.plan.goal == self.goal else learner.decide(self.goal)
             log.info("cell %r attached again: %s", setup.cell_id, describe_goal(self.goal))
         else:
-            with self._turn():
+            with self._resume_lock():
                 learner = self._resume(setup, exported)
                 decision = learner.decide(self.goal)
             self._attributor, self._metering = Attributor(setup), Metering(setup.period_ms)
@@ -117,7 +119,7 @@ class Cell:
         return self._controls([0], anew=True)[0]
 
     def answer(self, received: Sequence[Received]) -> list[Control]:
-        """Learn from Reports and store them, unless they were seen before, and decide once for them all."""
+        """Learn from and store the Reports that are new, decide once, and return a Control for each."""
         assert self._learner is not None
         due = False
         for sent, at_s in received:
@@ -126,12 +128,12 @@ class Cell:
             arrival = self._sequencer.admit(screened)
             if arrival is Arrival.NEW:
                 due = True
-                attribution = self._attributor.judge(screened, at_s, backlog=len(received) > 1)
+                attribution = self._attributor.attribute(screened, at_s, backlog=len(received) > 1)
                 self._take_in(report, screened, impossible, attribution)
             elif arrival is Arrival.LATE:
                 self.counters.late_reports += 1
-                self._record(report, screened, self._attributor.overruled(screened), impossible, impossible)
-                self._account(screened, impossible)
+                self._record(report, screened, self._attributor.overridden(screened), impossible, impossible)
+                self._count_energy(screened, impossible)
             else:
                 self.counters.repeated_reports += 1
         if (overrides := self._store.overrides(self.setup.cell_id)) != self.overrides:
@@ -151,23 +153,23 @@ class Cell:
     ) -> None:
         assert self._learner is not None
         meter = self._metering
-        ruled = (
-            report if report.ruled_by == attribution.ruler else replace(report, ruled_by=attribution.ruler)
+        source = attribution.source
+        outliers = self._learner.observe(
+            report if report.ruled_by == source else replace(report, ruled_by=source)
         )
-        doubted = self._learner.observe(ruled)
         meter.observe(screened)
         self._check_meter(screened.power_w)
-        # A slow meter's last reading is still the best figure for the present. A stale one's is none.
+        # A slow meter's repeated reading is still the best value for now. A frozen meter's is unusable.
         stale = ("power_w",) if self.meter_stale and screened.power_w is not None else ()
-        rejected, held = tuple(dict.fromkeys((*impossible, *doubted, *stale))), meter.held
+        rejected, held = tuple(dict.fromkeys((*impossible, *outliers, *stale))), meter.held
         if screened.power_w is not None and not held and meter.span > 1 and not screened.power_span_ms:
             screened = replace(screened, power_span_ms=meter.span * self.setup.period_ms)
         self.latest = self._record(report, screened, attribution.plan, impossible, rejected, held=held)
         self.accepted = without(screened, rejected)
-        self._account(self.accepted, rejected)
+        self._count_energy(self.accepted, rejected)
         self.counters.ignored_knobs.update(attribution.missed)
         if knobs := self.ignored_knobs:
-            self._warn("ignored", f"the node does not apply {', '.join(knobs)}; declare one level")
+            self._warn("ignored", f"the node does not apply {', '.join(knobs)}; give such a knob one level")
 
     def _resume(self, setup: Setup, exported: Exported) -> Learner:
         try:
@@ -209,7 +211,7 @@ class Cell:
             self._trial.restart()
         if decision.cap_unreachable:
             cap_w = self.goal.power_cap_w
-            self._warn("cap", f"the cap of {cap_w} W is unreachable; holding the lowest power known")
+            self._warn("cap", f"the cap of {cap_w} W is unreachable; the cell runs at its lowest known power")
         self.plan = PeriodPlan(action, regime, self.goal, decision, group)
 
     def _controls(self, sequences: Sequence[int], *, anew: bool) -> list[Control]:
@@ -218,7 +220,7 @@ class Cell:
             plan.action if plan.regime in (Regime.PAUSED, Regime.UNCONTROLLED) else plan.decision.fallback
         )
         valid_for_ms = VALID_PERIODS * self.setup.period_ms + _DECISION_ALLOWANCE_MS
-        self._attributor.send(sequences, plan, fallback, anew=anew)
+        self._attributor.note_sent(sequences, plan, fallback, anew=anew)
         return [Control(sequence, plan.action, fallback, valid_for_ms) for sequence in sequences]
 
     def _record(
@@ -242,22 +244,24 @@ class Cell:
             self.counters.rejected_fields.update(rejected)
             self.counters.missing_fields.update(absent)
         if impossible:
-            self._warn("impossible", f"report {sent.sequence} holds values that were left out: {notes}")
-        # Power is a difference of two readings, and a run's first report has had only one.
+            self._warn(
+                "impossible", f"report {sent.sequence} has impossible values, which are ignored: {notes}"
+            )
+        # Power comes from two readings of an energy counter, so a run's first report has none.
         if lacking := [path for path in absent if (sent.sequence, path) != (1, "power_w")]:
             self._warn("absent", f"report {sent.sequence} lacks {', '.join(lacking)}")
         if self._sequencer.reusing_numbers:
-            self._warn("numbers", "sequence numbers are reused, so reports are not stored; give a new run_id")
+            self._warn("numbers", "reports are not stored, as they reuse sequence numbers; use a new run_id")
         period = PeriodRecord(self.setup, screened, plan, notes, time.time_ns() // 1_000_000)
         self._store.writer.append(period)
         return period
 
-    def _account(self, report: Report, rejected: tuple[str, ...]) -> None:
+    def _count_energy(self, report: Report, rejected: tuple[str, ...]) -> None:
         if report.power_w is None:
             return
         cap_w = self.plan.goal.power_cap_w
         self.counters.periods_over_cap += cap_w is not None and report.power_w > cap_w
-        if "modelled_power_w" not in rejected:  # Otherwise nobody knows how much of the power was metered.
+        if "modelled_power_w" not in rejected:  # Without it, the metered part of the power is unknown.
             duration_s = (report.duration_ms or self.setup.period_ms) / 1000
             modelled_w = report.modelled_power_w or 0.0
             self.counters.energy_j += (report.power_w - modelled_w) * duration_s
@@ -265,7 +269,7 @@ class Cell:
 
     def _check_meter(self, power_w: float | None) -> None:
         meter, expected_w = self._metering, self.plan.decision.power_w
-        # A coarse meter rightly stands still until the power has moved by a step.
+        # A meter with a coarse resolution repeats its reading until the power has moved by a whole step.
         explained = expected_w and power_w and abs(expected_w.mean - power_w) <= meter.step_w
         self.meter_stale = meter.overdue and not explained
         self.meter_warning = None
@@ -273,7 +277,9 @@ class Cell:
             self.meter_warning = f"the meter is stale: {meter.reading_w:.2f} W for {meter.run} periods"
             self._warn("stale", f"{self.meter_warning}; nothing is learned about power until it moves")
         elif meter.pace >= _SLOW_METER_PERIODS:
-            self.meter_warning = f"the meter is slow: each setting is held for its {meter.pace} periods"
+            self.meter_warning = (
+                f"the meter is slow: it updates every {meter.pace} periods, so settings change no faster"
+            )
             self._warn("slow", self.meter_warning)
 
     def _warn(self, topic: str, message: str) -> None:
@@ -283,6 +289,6 @@ class Cell:
 
 def _shown(report: Report, path: str) -> str:
     value = attrgetter(path)(report)
-    if isinstance(value, str):  # A node's own text, which must not pass for further notes.
+    if isinstance(value, str):  # Quoted, so that a node's text cannot be read as another rejected field.
         return quote(value[:40], safe="")
     return "/".join(map(str, value.levels())) if isinstance(value, Action) else str(value)

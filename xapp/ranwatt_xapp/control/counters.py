@@ -1,4 +1,4 @@
-"""What has happened to a cell since it first attached to this process."""
+"""Counters for one cell, since it first attached to this process. The metrics export them."""
 
 import bisect
 from collections import Counter
@@ -10,10 +10,10 @@ DECISION_BUCKETS_S: Final = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25,
 
 @dataclass(slots=True)
 class CellCounters:
-    """Counts that only rise. One thread writes them, and any may read."""
+    """A cell's running totals of reports, errors and energy. One thread writes them, and any may read."""
 
     after_id: int = 0
-    """The id of the cell's last row that another process stored. Unlike a time, an id never steps back."""
+    """The id of the cell's last row from before it attached here. Only later rows add to the live saving."""
     reports: int = 0
     rejected_reports: int = 0
     repeated_reports: int = 0
@@ -21,7 +21,7 @@ class CellCounters:
     periods_over_cap: int = 0
     policy_failures: int = 0
     ues_lost: int | None = None
-    """``None`` until a Report has given the count."""
+    """The UEs lost through link failure, or ``None`` if the node has never reported that count."""
     energy_j: float = 0.0
     modelled_energy_j: float = 0.0
     rejected_fields: Counter[str] = field(default_factory=Counter)

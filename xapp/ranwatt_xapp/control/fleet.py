@@ -1,4 +1,4 @@
-"""The cells of one process, and which stream controls each."""
+"""All the cells of one xApp process, and which stream controls each."""
 
 import contextlib
 import logging
@@ -15,7 +15,7 @@ from ranwatt_xapp.config import XAppConfig
 from ranwatt_xapp.control.cell import Cell, Received
 from ranwatt_xapp.control.warm_start import Exported
 from ranwatt_xapp.errors import AlreadyAttached, LimitReached, Refusal, Superseded, Unavailable
-from ranwatt_xapp.policy import RECALL_PERIODS, Decision
+from ranwatt_xapp.policy import RECALL_PERIODS
 from ranwatt_xapp.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -37,10 +37,10 @@ class _CellEntry:
 
 
 class Attachment:
-    """The right to control one cell, until it is closed or the xApp ends it."""
+    """One stream's exclusive control of a cell. It lasts until it is closed, or until the xApp ends it."""
 
     first_control: Control
-    """The answer to the Setup."""
+    """The Control that answers the node's Setup."""
 
     def __init__(self, fleet: "Fleet", setup: Setup, on_end: Callable[[Refusal], None] | None) -> None:
         self.setup = setup
@@ -50,15 +50,15 @@ class Attachment:
         self._entry: _CellEntry
 
     def answer(self, report: Report, received_s: float | None = None) -> Control:
-        """Return the Control for a Report, whatever values it holds.
+        """Return the Control for a Report, even if the Report has missing or impossible values.
 
-        :param received_s: by :func:`time.monotonic`, if the Report has had to wait.
+        :param received_s: when the Report arrived, by :func:`time.monotonic`. The default is now.
         :raises Refusal: once the attachment has ended.
         """
         return self.answer_all([Received(report, received_s or time.monotonic())])[0]
 
     def answer_all(self, received: Sequence[Received]) -> list[Control]:
-        """Return a Control for each Report of a backlog. All carry the one decision that follows the last."""
+        """Return a Control for each Report of a backlog. All carry the one decision made after the last."""
         self.heard_s = time.monotonic()
         with self._entry.lock:
             self._check()
@@ -78,7 +78,7 @@ class Attachment:
             raise self._ended
 
     def _end(self, reason: Refusal, *, tell: bool = True) -> None:
-        """Needs the fleet's lock."""
+        """Mark the attachment as ended, and call ``on_end`` if ``tell``. The fleet's lock must be held."""
         if self._ended is None:
             self._ended = reason
             if tell and self._on_end:
@@ -86,7 +86,7 @@ class Attachment:
 
 
 class Fleet:
-    """Opens the store and attaches cells. Any thread may use it, and each cell runs in its caller's."""
+    """Owns the store and the cells. It is thread-safe, and a cell's policy runs in the caller's thread."""
 
     def __init__(self, config: XAppConfig) -> None:
         self.config = config
@@ -100,9 +100,10 @@ class Fleet:
         self.store = Store(config, in_use=self._attachments.__contains__, on_lost=self._lose)
 
     def attach(self, setup: Setup, on_end: Callable[[Refusal], None] | None = None) -> Attachment:
-        """Take control of a cell.
+        """Take control of the cell that ``setup`` declares, resuming from its stored periods.
 
-        :param on_end: is called from another thread, and must not block, if the xApp ends the attachment.
+        :param on_end: is called if the xApp ends the attachment. It runs in another thread, and must not
+            block.
         :raises Refusal: if the cell cannot be attached now.
         """
         setup = replace(setup, run_id=setup.run_id or uuid.uuid4().hex)
@@ -131,12 +132,8 @@ class Fleet:
                 (entry.cell, key in self._attachments) for key, entry in self._entries.items() if entry.begun
             ]
 
-    def decision(self, cell_id: str) -> Decision:
-        """Return the latest decision of a cell in memory."""
-        return self._entries[cell_id].cell.plan.decision
-
     def end_all(self) -> None:
-        """End every attachment, and take no more."""
+        """End every attachment, and refuse new ones from now on."""
         with self._changed:
             self._closed = True
             for attachment in list(self._attachments.values()):
@@ -148,7 +145,7 @@ class Fleet:
         self.end_all()
         deadline_s = time.monotonic() + _TAKEOVER_WAIT_S
         for attachment in list(self._attachments.values()):
-            # An answer under way still has its report to hand in.
+            # Wait for an answer that is under way, so that its report reaches the store.
             if attachment._entry.lock.acquire(timeout=max(deadline_s - time.monotonic(), 0)):
                 attachment._entry.lock.release()
             attachment.close()
@@ -157,7 +154,7 @@ class Fleet:
     def _admit(self, attachment: Attachment) -> _CellEntry:
         cell_id = attachment.setup.cell_id
         with self._changed:
-            self._wait_for_turn(attachment.setup)
+            self._wait_for_takeover(attachment.setup)
             previous = self._attachments.get(cell_id)
             if previous and not previous._ended:
                 previous._end(Superseded(f"a newer stream has taken cell {cell_id!r} over"))
@@ -168,17 +165,17 @@ class Fleet:
             self._attachments[cell_id] = attachment
             if cell_id not in self._entries:
                 self._entries[cell_id] = _CellEntry(
-                    Cell(self.config.cell(cell_id), self.store, self._turn_to_resume)
+                    Cell(self.config.cell(cell_id), self.store, self._resume_lock)
                 )
                 self._forget(before_s=time.monotonic() - FORGET_AFTER_S)
             attachment._entry = self._entries[cell_id]
             return attachment._entry
 
-    def _wait_for_turn(self, setup: Setup) -> None:
-        """Return once the cell is free, or its stream has shown itself dead.
+    def _wait_for_takeover(self, setup: Setup) -> None:
+        """Return once the cell is free or its present stream is dead, or raise AlreadyAttached.
 
-        The same run means the same node, which has given its old stream up. Another run may be a restarted
-        node, or a second node with the same id, and two nodes must not snatch the cell by turns.
+        The same ``run_id`` means that the node has reconnected, so it takes over at once. Another ``run_id``
+        may be a second node with the same cell id, so the present stream must first have gone silent.
         """
         started_s = time.monotonic()
         while not self._closed:
@@ -189,7 +186,7 @@ class Fleet:
             now_s = time.monotonic()
             if now_s >= dead_s:
                 return
-            # A stream that was just closed may still have had a Report on its way, hence the half second.
+            # A stream that has just closed may deliver one more Report, so half a second is allowed for that.
             if previous.heard_s > started_s + 0.5 or now_s >= started_s + _TAKEOVER_WAIT_S:
                 raise AlreadyAttached(
                     f"cell {setup.cell_id!r} is attached already: do two nodes share its id?"
@@ -198,10 +195,10 @@ class Fleet:
         raise Unavailable("the xApp is stopping")
 
     @contextlib.contextmanager
-    def _turn_to_resume(self) -> Iterator[None]:
+    def _resume_lock(self) -> Iterator[None]:
         """Let cells resume one at a time, so that the first are controlled early and memory stays small.
 
-        The next cell in line takes the lock over from a cell that is stuck in its policy.
+        If a cell is stuck in its policy for two seconds, the next cell goes ahead without the lock.
         """
         with self._next_to_resume:
             self._resuming.acquire(timeout=_RESUME_WAIT_S)
@@ -210,7 +207,7 @@ class Fleet:
                 raise Unavailable("the xApp is stopping")
             yield
         finally:
-            with contextlib.suppress(RuntimeError):  # A cell that took the lock over has released it.
+            with contextlib.suppress(RuntimeError):  # A cell that timed out waiting has released the lock.
                 self._resuming.release()
 
     def _vacate(self, attachment: Attachment) -> None:
@@ -229,7 +226,7 @@ class Fleet:
             self._changed.notify_all()
 
     def _forget(self, before_s: float) -> None:
-        """Drop the cells detached before a time and, oldest first, those that pass the limit on cells."""
+        """Drop from memory the cells that detached before ``before_s``, and any beyond ``--max-cells``."""
         idle = sorted(
             (entry.used_s, key) for key, entry in self._entries.items() if key not in self._attachments
         )

@@ -1,4 +1,4 @@
-"""Keeps a policy's failures from reaching its cell."""
+"""Wraps a cell's policy so that an error in it, as in a plug-in, gives the cell a safe action."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def safe_decision(setup: Setup, goal: Goal, reason: str) -> Decision:
-    """Return what needs no model: the uncontrolled cell or, under a cap, an action known to be within it."""
+    """Return a decision that needs no model: the baseline or, under a cap, the node's first safe action."""
     action = setup.safe_actions[0] if goal.power_cap_w else setup.uncontrolled
     return Decision(action, action, Mode.FALLBACK, reason)
 
@@ -31,15 +31,12 @@ def _checked_paths(paths: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class Learner:
-    """A policy that never raises. One that keeps failing is replaced, as its state may be what is wrong."""
+    """Calls a policy and catches its errors. After ten failed periods in a row, it builds a new policy."""
 
     def __init__(self, setup: Setup, goal: Goal, settings: Settings, on_failure: Callable[[], None]) -> None:
         self.setup = setup
-        self._goal, self._settings, self._on_failure = (
-            goal,
-            replace(settings, fit_in_background=True),
-            on_failure,
-        )
+        self._goal, self._on_failure = goal, on_failure
+        self._settings = replace(settings, fit_in_background=True)
         self._policy: Policy | None = None
         self._failed = False
         self._failed_periods = 0
@@ -50,12 +47,12 @@ class Learner:
             self._attempt(lambda policy: policy.recall(reports, similar=similar))
 
     def observe(self, report: Report) -> tuple[str, ...]:
-        """Return the fields that the policy did not believe."""
+        """Learn from a Report, and return the fields that the policy rejected, such as outliers."""
         return self._attempt(lambda policy: _checked_paths(policy.observe(report))) or ()
 
     def decide(self, goal: Goal) -> Decision:
         self._goal = goal
-        # A policy that could not take in the latest period would decide for a load that has passed.
+        # If `observe` failed, the policy would decide for an outdated load, so it is not asked.
         decision = None if self._failed else self._attempt(self._checked_decision)
         self._failed_periods = self._failed_periods + 1 if self._failed else 0
         self._failed = False
@@ -72,11 +69,11 @@ class Learner:
         for action in (decision.action, decision.fallback):
             if action != self.setup.baseline and action not in self.setup.actions:
                 raise ValueError(f"{action} is not among the declared levels")
-        # A plug-in's wrong type would otherwise fail in the store's thread, and so for every cell.
+        # A wrong type from a plug-in would otherwise stop the store's thread, which serves every cell.
         estimates = decision.power_w, decision.dl_throughput_bps, decision.ul_throughput_bps
         numbers = [number for each in estimates if each is not None for number in (each.mean, each.std)]
         if not all(isinstance(number, Real) for number in (*numbers, decision.safe_share or 0)):
-            raise TypeError(f"{decision} holds an estimate that is no number")
+            raise TypeError(f"{decision} holds an estimate that is not a number")
         return replace(decision, mode=Mode(decision.mode), cap_unreachable=bool(decision.cap_unreachable))
 
     def _attempt(self, call: Callable[[Policy], T]) -> T | None:
@@ -88,6 +85,6 @@ class Learner:
             self._failed = True
             self._failures += 1
             self._on_failure()
-            if self._failures.bit_count() == 1:  # The 1st, 2nd, 4th, 8th …, so as not to flood the log.
+            if self._failures.bit_count() == 1:  # Log only the 1st, 2nd, 4th, 8th … failure.
                 log.exception("cell %r: the policy failed (%d so far)", self.setup.cell_id, self._failures)
             return None

@@ -1,4 +1,4 @@
-"""Tells a run's new Reports from those that are repeated or late."""
+"""Classifies a node's Reports as new, late or repeated, by their sequence numbers."""
 
 from enum import Enum, auto
 from typing import Final
@@ -7,37 +7,37 @@ from ranwatt_common.messages import Report
 from ranwatt_xapp import defaults
 from ranwatt_xapp.policy import RECALL_PERIODS
 
-PATIENCE: Final = 3
-"""After so many Reports in a row that are behind and yet not copies, the numbers are no longer trusted."""
+MAX_OUT_OF_ORDER: Final = 3
+"""After this many out-of-order Reports in a row, the node is taken to have restarted its numbering."""
 
 
 class Arrival(Enum):
     NEW = auto()
     LATE = auto()
-    """Overtaken by a later one: worth storing, but not the present."""
+    """The Report came after a newer one. It is stored, but does not describe the cell's present state."""
     REPEATED = auto()
 
 
 class Sequencer:
-    """Remembers the latest Reports of one run.
+    """Remembers the sequence numbers and hashes of one run's latest Reports.
 
-    A node whose numbers have jumped or started again must not be left on one action for good, so its Reports
-    soon count as new. The oldest part of a backlog, which a node sends last, is told from those by its time.
+    If a node's numbers restart, its Reports soon count as new again, so that the cell stays under control. An
+    older node sends the start of a backlog last. Those Reports are recognised by their timestamps.
     """
 
     def __init__(self) -> None:
         self._digests: dict[int, int] = {}
         self._newest = 0
         self._newest_end_unix_ms = 0
-        self._behind = 0
+        self._out_of_order = 0
 
     @property
     def reusing_numbers(self) -> bool:
-        """Whether different Reports keep coming under numbers already taken."""
-        return self._behind > PATIENCE + 1
+        """Whether the node keeps sending different Reports under sequence numbers that it has used."""
+        return self._out_of_order > MAX_OUT_OF_ORDER + 1
 
     def admit(self, report: Report) -> Arrival:
-        """Classify a screened Report, and remember it."""
+        """Return whether a screened Report is new, late or repeated, and remember it."""
         sequence, digest = report.sequence, hash(report)
         if sequence == 0:
             return Arrival.NEW
@@ -46,12 +46,14 @@ class Sequencer:
             return Arrival.REPEATED
         backlog = (
             earlier is None
-            and 0 < self._newest - sequence <= 2 * defaults.MAX_UNANSWERED  # More come while it is sent.
+            and 0 < self._newest - sequence <= 2 * defaults.MAX_UNANSWERED  # New Reports keep coming too.
             and 0 < (report.end_unix_ms or 0) < self._newest_end_unix_ms
         )
         if not backlog:
-            self._behind = self._behind + 1 if earlier is not None or sequence < self._newest else 0
-        trusted = backlog or 0 < self._behind <= PATIENCE
+            self._out_of_order = (
+                self._out_of_order + 1 if earlier is not None or sequence < self._newest else 0
+            )
+        trusted = backlog or 0 < self._out_of_order <= MAX_OUT_OF_ORDER
         if trusted and earlier is not None:
             return Arrival.REPEATED
         self._digests[sequence] = digest

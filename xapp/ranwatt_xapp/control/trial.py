@@ -1,13 +1,13 @@
-"""Draws the blocks of periods that run uncontrolled."""
+"""A randomised trial: some blocks of periods run at the baseline, so that the saving can be measured."""
 
 import random
 import secrets
 
 
 class Trial:
-    """Cuts time into groups of 1/``share`` blocks, and leaves one block in each, at random, uncontrolled.
+    """Cuts time into groups of 1/``share`` blocks, and draws one block in each group to run uncontrolled.
 
-    A group's blocks see much the same load, so comparing within groups takes the day's swing out.
+    The blocks of a group see a similar load, so comparing within groups removes the daily variation.
     """
 
     def __init__(self, share: float, block_periods: int, seed: str) -> None:
@@ -17,11 +17,11 @@ class Trial:
         self.restart()
 
     def restart(self) -> None:
-        """Begin a new group with the next period."""
+        """Abandon the present group of blocks, and begin a new one with the next period."""
         self._period = self._blocks * self._block_periods
 
     def next_period(self) -> tuple[int, bool]:
-        """Return the next period's group, and whether it runs uncontrolled."""
+        """Advance by one period, and return the id of its group and whether it is to run uncontrolled."""
         if self._period == self._blocks * self._block_periods:
             self._period = 0
             self._drawn = self._random.randrange(self._blocks)

@@ -16,7 +16,7 @@ from ranwatt_xapp.store.schema import same_carrier
 log = logging.getLogger(__name__)
 
 Exported: TypeAlias = Mapping[str, Sequence[Sourced]]
-"""The periods of each cell in a ``--start-from`` file."""
+"""The periods in a ``--start-from`` file, by cell id."""
 
 
 class Stored(NamedTuple):
@@ -25,17 +25,17 @@ class Stored(NamedTuple):
 
 
 class WarmStart(NamedTuple):
-    """At most :data:`RECALL_PERIODS` Reports in all, oldest first."""
+    """The Reports that a cell learns from when it attaches: oldest first, and at most 1,000 in all."""
 
     similar: list[Report]
-    """Another cell's, to be learned first."""
+    """Another cell's Reports, which are learned first and give only a rough prior."""
     own: list[Report]
 
 
 def choose_reports(setup: Setup, stored: Sequence[Stored], exported: Exported) -> WarmStart:
-    """Return what to learn from. Periods of another origin keep their rates, and lose their power.
+    """Return the Reports to learn from, out of the cell's latest ``stored`` rows and an export.
 
-    :param stored: the cell's latest in the store.
+    A period from another kind of meter keeps its traffic measurements, but its power is made unknown.
     """
     order = measured_order([row["run_id"] for _, row in stored], [report.sequence for report, _ in stored])
     in_order = [stored[index] for index in order]
@@ -50,27 +50,29 @@ def choose_reports(setup: Setup, stored: Sequence[Stored], exported: Exported) -
         similar = max(exported.values(), key=len)[-room:]
     own = own[-RECALL_PERIODS:]
 
-    if foreign := sum(
-        origin != present and report.power_w is not None for report, origin in (*similar, *own)
-    ):
+    foreign = sum(origin != present and report.power_w is not None for report, origin in (*similar, *own))
+    if foreign:
         log.info(
-            "cell %r: %d periods are from another meter, or do not name theirs, and teach no power",
-            *(setup.cell_id, foreign),
+            "cell %r: ignoring the power in %d periods from another or unnamed meter", setup.cell_id, foreign
         )
 
     baseline = setup.uncontrolled
 
     def usable(periods: Sequence[Sourced]) -> list[Report]:
         return [
-            _on_knobs_of(baseline, report if origin == present else _without_power(report))
+            _adapt_to_knobs(baseline, report if origin == present else _without_power(report))
             for report, origin in periods
         ]
 
     return WarmStart(usable(similar), usable(own))
 
 
-def _on_knobs_of(baseline: Action, report: Report) -> Report:
-    """A knob that the cell has gained was at its baseline. One that it has lost drew a power now unknown."""
+def _adapt_to_knobs(baseline: Action, report: Report) -> Report:
+    """Return an old Report with the extra knobs that the cell has now.
+
+    A knob added since is taken to have been at its baseline. If a knob was removed, the power is made
+    unknown.
+    """
     applied = report.applied
     if applied is None or applied.knobs == baseline.knobs:
         return report

@@ -1,1 +1,1 @@
-"""The xApp's ways in: gRPC for nodes and operators, and HTTP for Prometheus and probes."""
+"""The xApp's gRPC server, with a service for nodes and a service for operators."""

@@ -1,7 +1,7 @@
-"""Who may call what, and the gRPC status of each refusal.
+"""Checks who may make which gRPC call, and turns errors into gRPC statuses.
 
-A certificate's rights are its URI names: ``ranwatt://operator``, or ``ranwatt://cell/ID`` for each cell, with
-the id percent-encoded. A final ``*`` stands for any ending.
+With TLS, a client's rights are its certificate's URI names: ``ranwatt://operator``, or ``ranwatt://cell/ID``
+for each cell, with the id percent-encoded. A final ``*`` grants every id with that prefix.
 """
 
 import asyncio
@@ -30,11 +30,11 @@ OPERATOR_URI: Final = "ranwatt://operator"
 CELL_URI: Final = "ranwatt://cell/"
 
 Context: TypeAlias = grpc.aio.ServicerContext[Any, Any]
-"""Only for its own call's task: gRPC frees what is behind it when that ends."""
+"""The context of a gRPC call. Use it only in that call's task, because gRPC frees it when the task ends."""
 
 
 class Forbidden(RanwattError):
-    """The caller has no right to this."""
+    """The caller is not allowed to make this call."""
 
 
 class UnknownCell(RanwattError):
@@ -42,7 +42,7 @@ class UnknownCell(RanwattError):
 
 
 class CapTooLow(RanwattError):
-    """The cell is not known to get by on so little."""
+    """The power cap asked for is below the lowest power that the cell is known to reach."""
 
 
 _CODES: Final = {
@@ -59,7 +59,7 @@ _CODES: Final = {
 
 @contextlib.asynccontextmanager
 async def as_status(context: Context) -> AsyncIterator[None]:
-    """End the call with the status that suits an error."""
+    """Turn a :class:`RanwattError` in the body into the matching gRPC status, which ends the call."""
     try:
         yield
     except RanwattError as error:
@@ -75,16 +75,16 @@ def grants_cell(uris: Iterable[str], cell_id: str) -> bool:
 
 
 class Access:
-    """Checks callers. Without TLS, operators must be on this host.
+    """Checks a caller's certificate or, without TLS, which local user it is.
 
-    :param local: whether the server listens on loopback only. Without TLS, a node's user is then checked.
-    :param waiters: the threads that look a node's user up.
+    :param local: whether the server listens on loopback only. Otherwise a node's user cannot be checked.
+    :param workers: the threads that look up a node's user.
     """
 
-    def __init__(self, tls: bool, local: bool = True, waiters: Executor | None = None) -> None:
-        self._tls, self._local, self._waiters = tls, local, waiters
+    def __init__(self, tls: bool, local: bool = True, workers: Executor | None = None) -> None:
+        self._tls, self._local, self._workers = tls, local, workers
         self.port = 0
-        """The server's, once it is bound."""
+        """The server's TCP port. It is set once the server is bound."""
 
     async def check_node(self, context: Context, cell_id: str) -> None:
         if self._tls and not grants_cell(peer_uris(context), cell_id):
@@ -92,7 +92,7 @@ class Access:
             raise Forbidden(f"to attach this cell, the certificate needs the URI name {needed}")
         if self._local and not self._tls:
             loop, peer = asyncio.get_running_loop(), peer_address(context)
-            await loop.run_in_executor(self._waiters, check_client, peer, self.port, AGENT_ACCOUNT)
+            await loop.run_in_executor(self._workers, check_client, peer, self.port, AGENT_ACCOUNT)
 
     def check_operator(self, context: Context) -> None:
         if self._tls and OPERATOR_URI not in peer_uris(context):
@@ -100,9 +100,9 @@ class Access:
         if not self._tls and not is_loopback(peer_address(context)):
             raise Forbidden("without TLS, operators' calls are taken only from the xApp's own host")
 
-    async def check_orders(self, context: Context) -> None:
-        """Check an operator who wants to change something. A caller that cannot be found is refused."""
+    async def check_may_change(self, context: Context) -> None:
+        """Without TLS, let only root and the xApp's own user change a goal, pause or resume."""
         if not (self._tls or await asyncio.to_thread(is_root_or_own_user, peer_address(context), self.port)):
             raise Forbidden(
-                f"without TLS, only root and the xApp's own user (uid {os.geteuid()}) give orders"
+                f"without TLS, only root and the xApp's own user (uid {os.geteuid()}) may run this command"
             )

@@ -1,4 +1,4 @@
-"""Reads a node's stream ahead of its answers."""
+"""Queues the messages that arrive on one node's gRPC stream."""
 
 import asyncio
 import time
@@ -16,24 +16,23 @@ from ranwatt_xapp.control import Received
 from ranwatt_xapp.errors import LimitReached
 
 _QUIET_S: Final = 0.02
-"""A backlog has arrived once nothing more has come for this long, or for a quarter of a short period."""
+"""A backlog is complete once no Report has arrived for this long, or for a quarter of a short period."""
 
 
 class Inbox:
-    """Shows a node that does not wait for its Controls, and lets the xApp end a stream that has gone quiet.
+    """Reads a node's stream in a background task, so that a backlog of Reports can be answered as one batch.
 
     It belongs to the event loop on which it was made, and reads until it is closed.
     """
 
     def __init__(self, messages: AsyncIterator[e2_pb2.NodeMessage]) -> None:
         self._queue: asyncio.Queue[Setup | Received | Exception | None] = asyncio.Queue()
-        self._reports = 0
-        """How many of them wait in the queue."""
+        self._queued_reports = 0
         self._interruption: Exception | None = None
         self._reading = asyncio.create_task(self._read(messages))
 
     async def setup(self) -> Setup:
-        """Return the first message."""
+        """Wait for the stream's first message, which must be a Setup."""
         try:
             async with asyncio.timeout(defaults.SETUP_TIMEOUT_S):
                 first = await self._get()
@@ -44,21 +43,21 @@ class Inbox:
         return first
 
     async def reports(self, period_ms: int) -> list[Received]:
-        """Return the next Report and all that have come behind it, or none at the end of the stream."""
+        """Wait for a Report, and return it with any backlog behind it. An empty list ends the stream."""
         first = await self._get()
         if not isinstance(first, Received):
             return []
         seen = 1
-        while self._reports > seen:
-            seen = self._reports
+        while self._queued_reports > seen:
+            seen = self._queued_reports
             await asyncio.sleep(min(_QUIET_S, period_ms / 4000))
         if self._interruption:
             raise self._interruption
-        later, self._reports = self._reports - 1, 0
+        later, self._queued_reports = self._queued_reports - 1, 0
         return [first, *(cast(Received, self._queue.get_nowait()) for _ in range(later))]
 
     def interrupt(self, error: Exception) -> None:
-        """Have the error raised ahead of any message that waits. Any thread may call this."""
+        """Make the next read raise ``error``, even if messages are queued. Any thread may call this."""
         self._interruption = error
         self._reading.get_loop().call_soon_threadsafe(self._queue.put_nowait, error)
 
@@ -75,7 +74,7 @@ class Inbox:
         put, expected = self._queue.put_nowait, "setup"
         try:
             async for message in messages:
-                if self._reports > (limit := defaults.MAX_UNANSWERED):
+                if self._queued_reports > (limit := defaults.MAX_UNANSWERED):
                     error = LimitReached(f"more than {limit} reports are unanswered: wait for each Control")
                     return self.interrupt(error)
                 if message.WhichOneof("body") != expected:
@@ -84,7 +83,7 @@ class Inbox:
                     put(wire.decode_setup(message.setup))
                 else:
                     put(Received(wire.decode_report(message.report), time.monotonic()))
-                    self._reports += 1
+                    self._queued_reports += 1
                 expected = "report"
         except DecodeError:
             put(InputError("message is not a NodeMessage of e2.proto"))

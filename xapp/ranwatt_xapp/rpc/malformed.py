@@ -1,4 +1,4 @@
-"""Answers bytes that are no request with INVALID_ARGUMENT. gRPC would say UNKNOWN, and log a traceback."""
+"""Answers undecodable requests with INVALID_ARGUMENT, where gRPC would say UNKNOWN and log a traceback."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -10,7 +10,7 @@ from ranwatt_xapp.rpc.access import Context
 
 
 class RefuseMalformed(grpc.aio.ServerInterceptor):
-    """Covers the calls with one request and one reply. A node's stream has its own check."""
+    """Refuses a unary call whose request is not valid protobuf. :class:`Inbox` checks the streams."""
 
     async def intercept_service(
         self,

@@ -1,4 +1,4 @@
-"""The E2 service: a stream for each cell."""
+"""The gRPC service to which nodes attach, with one stream for each cell."""
 
 import asyncio
 import concurrent.futures
@@ -20,23 +20,23 @@ from ranwatt_xapp.rpc.inbox import Inbox
 log = logging.getLogger(__name__)
 
 _SLOW_S: Final = 0.05
-"""An answer that takes longer than this no longer makes the other cells wait."""
+"""The longest that the event loop waits for one cell's answer before it goes on with the other cells."""
 
 
 class E2Service(e2_pb2_grpc.E2Servicer):
-    """Answers the cells one after another, each in a thread, so that a slow policy can be left behind.
+    """Answers the cells' Reports one at a time, each in a thread, so that a slow policy delays only itself.
 
-    The event loop stands still during an answer. NumPy releases Python's interpreter lock at many small
-    steps, and a loop or a second answer that took the lock at each would cost up to a quarter more CPU.
+    The event loop blocks during a quick answer. NumPy releases Python's interpreter lock at many small steps,
+    and a second thread that took the lock at each step would cost up to a quarter more CPU time.
 
-    :param waiters: a pool with a thread for every call.
+    :param workers: a pool with a thread for every call.
     """
 
-    def __init__(self, fleet: Fleet, access: Access, waiters: Executor) -> None:
-        self._fleet, self._access, self._waiters = fleet, access, waiters
+    def __init__(self, fleet: Fleet, access: Access, workers: Executor) -> None:
+        self._fleet, self._access, self._workers = fleet, access, workers
         self._turn = asyncio.Lock()
 
-    # It writes rather than yields: a generator that gRPC abandons would hold its cell until collected.
+    # Not a generator: one that gRPC abandons would keep its cell attached until it is garbage-collected.
     async def Attach(  # type: ignore[override]
         self, request_iterator: AsyncIterator[e2_pb2.NodeMessage], context: Context
     ) -> None:
@@ -51,7 +51,7 @@ class E2Service(e2_pb2_grpc.E2Servicer):
     async def _converse(self, inbox: Inbox, context: Context) -> None:
         setup = await inbox.setup()
         await self._access.check_node(context, setup.cell_id)
-        attaching = self._waiters.submit(self._fleet.attach, setup, inbox.interrupt)
+        attaching = self._workers.submit(self._fleet.attach, setup, inbox.interrupt)
         try:
             attachment = await asyncio.wrap_future(attaching)
             await context.write(wire.encode_control(attachment.first_control))
@@ -60,12 +60,12 @@ class E2Service(e2_pb2_grpc.E2Servicer):
             attaching.add_done_callback(_detach)  # The node may have left before its cell was ready.
 
     async def _answer_reports(self, attachment: Attachment, inbox: Inbox, context: Context) -> None:
-        """The loop does not wait for a cell whose previous answer was slow, so it is delayed only once."""
+        """Answer a cell's Reports until its stream ends. After a slow answer, the loop does not block."""
         slow = False
         while received := await inbox.reports(attachment.setup.period_ms):
             async with self._turn:
                 await asyncio.sleep(0)  # Between two answers, the loop reads, writes and takes other calls.
-                start_s, answering = time.monotonic(), self._waiters.submit(_answer, attachment, received)
+                start_s, answering = time.monotonic(), self._workers.submit(_answer, attachment, received)
                 concurrent.futures.wait([answering], 0 if slow else _SLOW_S)
             controls = answering.result() if answering.done() else await asyncio.wrap_future(answering)
             slow = time.monotonic() - start_s >= _SLOW_S

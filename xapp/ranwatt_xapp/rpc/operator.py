@@ -1,4 +1,4 @@
-"""The operator's service: status, goals, pause and resume."""
+"""The gRPC service behind the commands ``status``, ``goal``, ``pause`` and ``resume``."""
 
 import asyncio
 import logging
@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import asdict
 from typing import Any, Final, TypeVar
 
 from ranwatt_common import wire
@@ -18,7 +19,6 @@ from ranwatt_proto import e2_pb2, operator_pb2, operator_pb2_grpc
 from ranwatt_xapp.accounting.estimated import lowest_power_w
 from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.accounting.live import LiveAccounting, LiveFigures
-from ranwatt_xapp.accounting.status import status_of
 from ranwatt_xapp.config import GoalSpec, describe_goal, goal_values
 from ranwatt_xapp.control import Fleet
 from ranwatt_xapp.control.cell import VALID_PERIODS, Cell
@@ -29,7 +29,6 @@ from ranwatt_xapp.rpc.access import Access, CapTooLow, Context, UnknownCell, as_
 from ranwatt_xapp.rpc.goal_wire import decode_goal, encode_goal
 from ranwatt_xapp.store import schema
 from ranwatt_xapp.store.overrides import Overrides
-from ranwatt_xapp.store.records import Regime
 
 log = logging.getLogger(__name__)
 
@@ -40,19 +39,19 @@ Reply = TypeVar("Reply")
 
 
 class OperatorService(operator_pb2_grpc.OperatorServicer):
-    """:param waiters: do each call's work, which waits for the store."""
+    """Serves operators' calls. Each runs in a thread of ``workers``, as it may wait for the database."""
 
-    def __init__(self, fleet: Fleet, accounting: LiveAccounting, access: Access, waiters: Executor) -> None:
+    def __init__(self, fleet: Fleet, accounting: LiveAccounting, access: Access, workers: Executor) -> None:
         self._accounting = accounting
-        self._fleet, self._store, self._access, self._waiters = fleet, fleet.store, access, waiters
+        self._fleet, self._store, self._access, self._workers = fleet, fleet.store, access, workers
         self._database = fleet.store.database
         self._readers = ThreadPoolExecutor(thread_name_prefix="reader")
-        self._changing_goal = threading.Lock()  # Each order is added to the one before it.
+        self._changing_goal = threading.Lock()  # A change reads the previous one, so they must not overlap.
 
     async def GetStatus(
         self, request: operator_pb2.StatusRequest, context: Context
     ) -> operator_pb2.StatusReply:
-        return await self._serve(context, lambda: self._statuses(set(request.cell_ids)), orders=False)
+        return await self._serve(context, lambda: self._statuses(set(request.cell_ids)), changes=False)
 
     async def SetGoal(
         self, request: operator_pb2.SetGoalRequest, context: Context
@@ -65,15 +64,15 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
     async def Resume(self, request: operator_pb2.CellRequest, context: Context) -> operator_pb2.OrderReply:
         return await self._serve(context, lambda: self._set_paused(request.cell_id, False))
 
-    async def _serve(self, context: Context, work: Callable[[], Reply], *, orders: bool = True) -> Reply:
+    async def _serve(self, context: Context, work: Callable[[], Reply], *, changes: bool = True) -> Reply:
         async with as_status(context):
             self._access.check_operator(context)
-            if orders:
-                await self._access.check_orders(context)
-            return await asyncio.wrap_future(self._waiters.submit(work))
+            if changes:
+                await self._access.check_may_change(context)
+            return await asyncio.wrap_future(self._workers.submit(work))
 
     def _read(self, query: Callable[..., Reply], *arguments: Any) -> Reply:
-        """Ask the store, and leave the query behind if it hangs. So an order that is refused stays so."""
+        """Run a query that only reads, and raise Unavailable if the database does not answer in time."""
         reading = self._readers.submit(query, *arguments)
         try:
             return reading.result(_STORE_DEADLINE_S)
@@ -92,9 +91,8 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
             if attached and (not wanted or cell.setup.cell_id in wanted)
         }
         try:
-            for cell_id, row in self._read(
-                self._database.cells, _possible(wanted) if wanted else None
-            ).items():
+            rows = self._read(self._database.cells, _valid_ids(wanted) if wanted else None)
+            for cell_id, row in rows.items():
                 if cell_id not in found:
                     found[cell_id] = self._stored_status(cell_id, row)
         except Unavailable as error:
@@ -142,7 +140,7 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
         try:
             history = self._read(History.load, self._database, cell_id, RECALL_PERIODS)
         except Unavailable as error:  # A cap may be urgent, and must not wait for the store.
-            log.warning("cell %r: its cap is not checked against its readings: %s", cell_id, error)
+            log.warning("cell %r: the new cap was set without a check that it can be met: %s", cell_id, error)
             return
         if history is None:
             return
@@ -150,7 +148,7 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
         if history.origin == present and (lowest_w := lowest_power_w(history)) and cap_w < lowest_w:
             raise CapTooLow(
                 f"the lowest power known of cell {cell_id!r} is {lowest_w:.2f} W, so a cap of {cap_w:g} W"
-                " would throttle its traffic and still be missed; --force sets it all the same"
+                " would throttle its traffic and still be missed; use --force to set it anyway"
             )
 
     def _set_paused(self, cell_id: str, paused: bool) -> operator_pb2.OrderReply:
@@ -159,20 +157,19 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
 
     def _check_known(self, cell_id: str) -> None:
         # A mistyped id must not look like a cap that is in force.
-        if cell_id not in self._known_here() and not self._read(self._database.cells, _possible({cell_id})):
+        known_here = cell_id in self._fleet.config.cells or cell_id in self._in_memory()
+        if not known_here and not self._read(self._database.cells, _valid_ids({cell_id})):
             raise self._unknown(cell_id)
 
     def _override(self, cell_id: str, words: str, **changes: Any) -> operator_pb2.OrderReply:
         log.info("cell %r: %s by an operator", cell_id, words)
         return operator_pb2.OrderReply(stored=self._store.set_overrides(cell_id, **changes))
 
-    def _known_here(self) -> set[str]:
-        return {*self._fleet.config.cells, *(cell.setup.cell_id for cell, _ in self._fleet.cells())}
+    def _in_memory(self) -> set[str]:
+        return {cell.setup.cell_id for cell, _ in self._fleet.cells()}
 
     def _unknown(self, cell_id: str) -> UnknownCell:
-        known = sorted(
-            {*self._read(self._database.cells), *(cell.setup.cell_id for cell, _ in self._fleet.cells())}
-        )
+        known = sorted({*self._read(self._database.cells), *self._in_memory()})
         names = ", ".join(map(repr, known[:10])) + (" and more" if len(known) > 10 else "")
         return UnknownCell(
             f"no cell {cell_id[:128]!r} has attached; {f'these have: {names}' if known else 'none has'}"
@@ -180,22 +177,19 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
 
     def _local_status(self, cell: Cell, figures: LiveFigures) -> operator_pb2.CellStatus:
         cell_id, latest = cell.setup.cell_id, cell.latest
-        past = schema.to_row(latest) if latest else {}
-        row = past | schema.plan_row(cell.plan)
-        if past.get("regime") in (Regime.FALLBACK, Regime.GUARD):  # No plan can foresee these.
-            row["regime"] = past["regime"]
+        row = (schema.to_row(latest) if latest else {}) | schema.plan_row(cell.plan) | {"regime": cell.regime}
         status = self._status(cell_id, self._store.overrides(cell_id), row, attached=True)
         status.replica = self._store.replica
         status.ignored_knobs.extend(cell.ignored_knobs)
         if cell.meter_warning:
             status.meter_warning = cell.meter_warning
-        status.MergeFrom(status_of(figures))
+        status.MergeFrom(_encode_figures(figures))
         return status
 
     def _stored_status(self, cell_id: str, stored: Mapping[Any, Any]) -> operator_pb2.CellStatus:
         record = {**stored, **self._store.writer.changes(cell_id)}
         row: Mapping[Any, Any] = next(iter(self._read(self._database.latest_periods, cell_id, 1)), {})
-        # After a crash the flag stays set, and only a shared database can have another owner.
+        # A crash leaves `attached` set. Only with a shared database can another replica own the cell.
         elsewhere = self._database.shared and record["attached"] and record["replica"] != self._store.replica
         status = self._status(cell_id, Overrides.of_row(record), row, attached=bool(elsewhere))
         status.replica = record["replica"] or ""
@@ -221,14 +215,33 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
             status.report_age_s = max(time.time() - row["received_unix_ms"] / 1000, 0.0)
             if (share := served_share(*report.links)) is not None:
                 status.served_share = share
-            if (
-                attached
-                and status.report_age_s > VALID_PERIODS * row["period_ms"] / 1000 + _SILENCE_ALLOWANCE_S
-            ):
+            silent_after_s = VALID_PERIODS * row["period_ms"] / 1000 + _SILENCE_ALLOWANCE_S
+            if attached and status.report_age_s > silent_after_s:
                 status.state = "silent"
         return status
 
 
-def _possible(cell_ids: set[str]) -> list[str]:
-    """Leave out the ids that no Setup can have, some of which a database would choke on."""
+def _encode_figures(figures: LiveFigures) -> operator_pb2.CellStatus:
+    return operator_pb2.CellStatus(
+        speed={
+            link: operator_pb2.SpeedKept(mean_share=kept.mean_share, weakest_share=kept.weakest_share)
+            for link, kept in figures.speed.items()
+        },
+        saved_power_w=figures.saved_w.get("estimate"),
+        saved_modelled_power_w=figures.saved_w.get("modelled"),
+        missed_limits=[
+            operator_pb2.MissedLimit(key=each.key, link=each.link, limit=each.limit, value=each.value)
+            for each in figures.limits
+            if each.missed_by
+        ],
+        ues_lost=figures.ues_lost,
+        standing_queue={
+            link: operator_pb2.StandingQueue(**asdict(queue))
+            for link, queue in figures.standing_queue.items()
+        },
+    )
+
+
+def _valid_ids(cell_ids: set[str]) -> list[str]:
+    """Drop the cell ids that no Setup can have, since some would make a database query fail."""
     return [cell_id for cell_id in cell_ids if cell_id.isprintable()]

@@ -1,4 +1,4 @@
-"""The gRPC server. It runs on an event loop, where a stream costs no thread."""
+"""The gRPC server. It runs on an asyncio event loop, so that an open stream needs no thread."""
 
 import asyncio
 import threading
@@ -27,9 +27,9 @@ T = TypeVar("T")
 
 @cache
 def _event_loop() -> asyncio.AbstractEventLoop:
-    """Return the process's one loop. gRPC keeps hold of any loop that it has used, so it is never closed."""
+    """Return the process's one event loop. It is never closed, as gRPC keeps using any loop it has seen."""
     loop = asyncio.new_event_loop()
-    # Or gRPC would close its poller under the loop, from whichever thread collects the last server.
+    # Keeps gRPC's poller open. Otherwise whichever thread frees the last server would close it mid-use.
     loop.call_soon(grpc.aio.init_grpc_aio)
     threading.Thread(target=loop.run_forever, name="grpc", daemon=True).start()
     return loop
@@ -46,15 +46,15 @@ class RpcServer:
         self._fleet, self._accounting = fleet, accounting
         # Each cell may have a new stream while its old one is still being ended.
         self._max_calls = 2 * fleet.config.max_cells + _SPARE_CALLS
-        self._waiters = ThreadPoolExecutor(self._max_calls, "waiter")
+        self._workers = ThreadPoolExecutor(self._max_calls, "worker")
         self.address = _run(self._start())
 
     def close(self) -> None:
-        """Tell every node, and stop."""
+        """End every node's stream with UNAVAILABLE, and stop serving."""
         _run(self._health.enter_graceful_shutdown())
         self._fleet.end_all()
         _run(self._server.stop(_GRACE_S))
-        self._waiters.shutdown(wait=False)
+        self._workers.shutdown(wait=False)
 
     async def _start(self) -> str:
         fleet, config = self._fleet, self._fleet.config
@@ -66,9 +66,9 @@ class RpcServer:
         self._health = health.aio.HealthServicer()
         for name in SERVICES:
             await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
-        access = Access(config.tls is not None, addresses.is_loopback(config.listen), self._waiters)
-        nodes = E2Service(fleet, access, self._waiters)
-        operators = OperatorService(fleet, self._accounting, access, self._waiters)
+        access = Access(config.tls is not None, addresses.is_loopback(config.listen), self._workers)
+        nodes = E2Service(fleet, access, self._workers)
+        operators = OperatorService(fleet, self._accounting, access, self._workers)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         e2_pb2_grpc.add_E2Servicer_to_server(nodes, self._server)
         operator_pb2_grpc.add_OperatorServicer_to_server(operators, self._server)
