@@ -1,4 +1,4 @@
-"""Event names, and the codes that give them their meaning on this CPU."""
+"""Turns the names of perf events, such as ``instructions``, into the codes that count them on this CPU."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -40,14 +40,14 @@ _LLC: Final = {
     "llc-requests": {"intel": "cache-references", "arm": "llc-loads"},
     "llc-misses": {"intel": "cache-misses", "arm": "llc-load-misses"},
 }
-# These happen only inside the kernel. Counted in user mode they would always read zero.
+# These events happen only inside the kernel, so a count of user mode alone would always be zero.
 _KERNEL_ONLY: Final = ("context-switches", "cpu-migrations")
 _PROFILE_COLUMNS: Final = ("time-s", "run", "context", "running-ratio", "cycle-starts-s", "cycle-ends-s")
 
 
 @dataclass(frozen=True)
 class Event:
-    """One counter, as ``perf_event_attr`` encodes it."""
+    """One perf event, with the ``type`` and ``config`` that select it in ``perf_event_attr``."""
 
     name: str
     type: int
@@ -62,7 +62,7 @@ class Event:
 def resolve_events(
     names: Sequence[str], machine: Machine, cpus: Collection[int] | None = None, *, kernel: bool = False
 ) -> tuple[Event, ...]:
-    """Encode events for a workload that runs on ``cpus`` (default: anywhere).
+    """Return the perf events with these names, encoded for ``cpus`` (by default, all CPUs).
 
     A name is one of perf's, ``llc-requests``, ``llc-misses``, or a raw code: ``r4844`` or ``fills=r4844``.
     """

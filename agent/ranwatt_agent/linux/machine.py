@@ -1,4 +1,4 @@
-"""The kernel's files and calls, behind one object that a simulated host can replace."""
+"""Access to the host's ``/sys``, ``/proc`` and CPU affinity, through an object that tests can replace."""
 
 import os
 import platform
@@ -28,14 +28,14 @@ def parse_cpus(text: str) -> frozenset[int]:
 
 
 def format_cpus(cpus: Iterable[int]) -> str:
-    """The inverse of :func:`parse_cpus`."""
+    """Return CPU numbers in the kernel's list notation, such as ``2-5,8``."""
     spans = ([cpu for _, cpu in span] for _, span in groupby(enumerate(sorted(cpus)), lambda p: p[1] - p[0]))
     return ",".join(f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)
 
 
 @dataclass(frozen=True)
 class Pmu:
-    """The counting hardware of one kind of core."""
+    """The performance monitoring unit (the hardware counters) of one kind of CPU core."""
 
     name: str
     type: int
@@ -52,7 +52,7 @@ class Machine:
         return (self.root / path).read_text(errors="replace").strip()
 
     def get(self, path: str) -> str | None:
-        """Read a file that only some kernels have."""
+        """Return a file's text, or ``None`` if this kernel has no such file."""
         try:
             return self.read(path)
         except FileNotFoundError:
@@ -65,7 +65,7 @@ class Machine:
         return sorted(entry.name for entry in (self.root / path).glob(pattern) if entry.is_dir())
 
     def write(self, path: str, text: str) -> None:
-        """Write in one system call: the kernel parses each alone, and a buffered file hides errors."""
+        """Write to a kernel file in one unbuffered call, so that the kernel's refusal raises ``OSError``."""
         descriptor = os.open(self.root / path, os.O_WRONLY | os.O_TRUNC)
         try:
             os.write(descriptor, text.encode())
@@ -112,7 +112,7 @@ class Machine:
         ]
 
     def describe(self) -> dict[str, str | None]:
-        """Return what must match for two profiles to be comparable. ``None`` is unknown."""
+        """Return the host facts that must match for two profiles to be comparable. ``None`` is unknown."""
         governors = {self.get(f"{CPU_DIR}/cpu{cpu}/cpufreq/scaling_governor") for cpu in self.online_cpus()}
         return {
             "cpu": self.cpuinfo("model name") or self.cpuinfo("CPU part"),

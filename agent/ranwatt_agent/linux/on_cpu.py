@@ -1,18 +1,18 @@
-"""A thread's busy spells, from its context switches. The program needs no symbols and is not touched."""
+"""Times a thread's on-CPU intervals from its context switches. The program needs no symbols or changes."""
 
 from collections.abc import Iterable
 
 from ranwatt_agent.linux.ring import SWITCH, SWITCHES, RecordsLost, Ring
 
 Span = tuple[int, int]
-"""``(begin_ns, end_ns)`` on the monotonic clock."""
+"""A time interval, ``(begin_ns, end_ns)`` on the monotonic clock."""
 _OUT, _PREEMPTED = 1 << 13, 1 << 14
 
 
 class BusySpanFinder:
-    """Turns switches into spells. One runs from a wake-up to the next sleep, through any preemption.
+    """Turns a thread's context switches into busy spans, each from a wake-up to the next sleep.
 
-    :param pause_ns: a sleep shorter than this, as on a lock, does not end a spell.
+    :param pause_ns: a sleep shorter than this, as on a lock, does not end a span. Nor does preemption.
     """
 
     def __init__(self, pause_ns: int = 0) -> None:
@@ -20,17 +20,17 @@ class BusySpanFinder:
         self.forget()
 
     def forget(self) -> None:
-        """Start again from the thread's next sleep."""
+        """Discard the unfinished span. Timing resumes after the thread's next sleep."""
         self._begin_ns: int | None = None
         self._asleep_ns: int | None = None
 
     @property
     def busy_since_ns(self) -> int | None:
-        """When the spell that is under way began."""
+        """The start of the unfinished span, or ``None`` if the thread is asleep or the start is unknown."""
         return self._begin_ns if self._asleep_ns is None else None
 
     def feed(self, switches: Iterable[tuple[int, int]]) -> list[Span]:
-        """Take ``(misc, time_ns)`` of each record. A spell is returned once the next has begun."""
+        """Take each context switch's ``(flags, time_ns)``. Return the spans that a wake-up has closed."""
         spans = []
         for misc, time_ns in switches:
             if misc & _OUT:
@@ -46,16 +46,16 @@ class BusySpanFinder:
 
 
 class ThreadBusySpans(BusySpanFinder):
-    """The spells of a live thread. One that polls, and never sleeps, has none."""
+    """Records the busy spans of a running thread. A thread that polls and never sleeps yields none."""
 
     def __init__(self, tid: int, pause_ns: int = 0) -> None:
         super().__init__(pause_ns)
         self._ring = Ring(tid, SWITCHES)
 
     def drain(self) -> list[Span]:
-        """Return the spells that have ended since the last call.
+        """Return the busy spans that have ended since the last call.
 
-        :raises RecordsLost: if some went untimed. The next call starts afresh.
+        :raises RecordsLost: if the kernel dropped records. Timing resumes with the next call.
         """
         try:
             records = self._ring.drain()

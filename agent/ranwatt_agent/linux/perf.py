@@ -1,4 +1,4 @@
-"""``perf_event_open``: groups of counters that follow a thread and everything it starts."""
+"""Counts perf events for a process and all its threads and children, through ``perf_event_open``."""
 
 import ctypes
 import errno
@@ -31,14 +31,16 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class IntervalCounts(NamedTuple):
-    """What was counted between two reads."""
+    """Each perf event's count between two reads of the counters."""
 
     counts: list[float]  # NaN where the workload ran but the counters did not.
-    running: float  # The share of the workload's CPU time for which they ran; 1 without multiplexing.
+    running: float  # The share of the workload's CPU time that was counted; 1 without multiplexing.
 
 
 def scale(before: Sequence[Sequence[int]], after: Sequence[Sequence[int]]) -> IntervalCounts:
-    """Add up the groups' readings, each ``(events, enabled_ns, running_ns, *values)``.
+    """Return the counts between two reads, corrected for multiplexing.
+
+    Each read holds ``(events, enabled_ns, running_ns, *values)`` for every counter group::
 
     count = Σ over the groups of Δvalue · Δenabled / Δrunning
 
@@ -60,7 +62,7 @@ def scale(before: Sequence[Sequence[int]], after: Sequence[Sequence[int]]) -> In
 
 
 def perf_event_open(attr: bytes, tid: int, leader: int = -1, cpu: int = -1) -> int:
-    """Return an event's descriptor. It joins the group of the descriptor ``leader``, or leads one if −1."""
+    """Open a perf event and return its descriptor. It joins the group of ``leader``, or leads one if −1."""
     number = _SYSCALLS.get(platform.machine())
     if number is None:
         raise RanwattError(f"perf events are supported on {', '.join(_SYSCALLS)}, not {platform.machine()}")
@@ -112,9 +114,10 @@ def _remedy(error: OSError, event: Event) -> str:
 
 
 class Counters:
-    """The events of a workload, across its threads and children, present and future.
+    """Counts perf events for a workload, summed over its present and future threads and children.
 
-    With ``cpu``, only what happens there, and unscaled. Without ``inherit``, only the threads that are named.
+    :param cpu: count only on this CPU, with no correction for multiplexing.
+    :param inherit: whether to count threads and children that start later.
     """
 
     def __init__(self, events: Sequence[Event], *, cpu: int = -1, inherit: bool = True) -> None:
@@ -135,21 +138,21 @@ class Counters:
         self._leaders.clear()
 
     def follow_exec(self, pid: int) -> None:
-        """Count a process that has one thread, from its next ``exec``."""
+        """Start counting a single-threaded process when it next calls ``exec``."""
         self._open_group(pid, _DISABLED | _ENABLE_ON_EXEC)
         self._previous = self._read()
 
     def follow_thread(self, tid: int) -> None:
-        """Count one running thread, from now. One that has ended counts nothing."""
+        """Start counting one running thread. A thread that has already ended is ignored."""
         with suppress(ProcessLookupError):
             self._open_group(tid, 0)
         self._previous = self._read()
 
     def follow(self, pid: int) -> None:
-        """Count a running process and its descendants, from now.
+        """Start counting a running process and its descendants.
 
-        Each existing thread needs a group of its own. One that starts meanwhile may or may not have
-        inherited its parent's, so the only way to count it exactly once is to begin again.
+        Each existing thread needs its own counter group. A thread that starts during the attachment could be
+        counted twice or not at all, so the attachment is then repeated.
         """
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -202,6 +205,6 @@ class Counters:
         for _ in range(_READ_ATTEMPTS):
             try:
                 return self._format.unpack(os.read(leader, self._format.size))
-            except ChildProcessError:  # A thread is being born or torn down; let it finish.
+            except ChildProcessError:  # A thread is starting or ending: let it finish.
                 os.sched_yield()
         raise RanwattError("the kernel keeps refusing to read the counters as a group (ECHILD)")

@@ -1,4 +1,4 @@
-"""A function's span in one thread, by uprobes. Each hit traps into the kernel, and costs microseconds."""
+"""Times each call of a function in a running thread, with uprobes. Each probe hit costs microseconds."""
 
 import ctypes
 import os
@@ -14,7 +14,7 @@ _PMU_TYPE: Final = Path("/sys/bus/event_source/devices/uprobe/type")
 
 
 class Probe(NamedTuple):
-    """A place in a program or library."""
+    """Where a uprobe fires: at an offset in an executable file, or when the function there returns."""
 
     path: Path
     offset: int
@@ -22,16 +22,17 @@ class Probe(NamedTuple):
 
 
 def probes(path: Path, function: str, until: str | None = None) -> tuple[Probe, Probe]:
-    """Return the two ends of a span: from a function's entry to its return, or to the entry of ``until``.
+    """Return the probes that start and stop a timing: ``function``'s entry, and its return.
 
-    :raises NoSuchFunction: as in a stripped file.
+    :param until: another function, whose entry stops the timing instead.
+    :raises NoSuchFunction: if the file has no such symbol, as when it is stripped.
     """
     begin = Probe(path, function_offset(path, function))
     return begin, Probe(path, function_offset(path, until)) if until else begin._replace(on_return=True)
 
 
 class FunctionSpans:
-    """Spans of a live thread. The probes go when this is closed, or when this process dies."""
+    """Records the time between two probes in a running thread. Closing it, or a crash, removes the probes."""
 
     def __init__(self, tid: int, begin: Probe, end: Probe) -> None:
         if not _PMU_TYPE.exists():
@@ -50,13 +51,13 @@ class FunctionSpans:
 
     @property
     def busy_since_ns(self) -> int | None:
-        """When the span that is under way began."""
+        """The start of the unfinished span, or ``None`` if the thread is not between the two probes."""
         return self._open_ns[0] if self._open_ns else None
 
     def drain(self) -> list[Span]:
-        """Return the spans that have ended since the last call. Of a recursion, that is the outermost.
+        """Return the spans that have ended since the last call. A recursion yields only its outermost call.
 
-        :raises RecordsLost: if some went untimed. The next call starts afresh.
+        :raises RecordsLost: if the kernel dropped records. Timing resumes with the next call.
         """
         try:
             records = self._ring.drain()

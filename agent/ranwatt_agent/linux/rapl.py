@@ -1,4 +1,4 @@
-"""The CPU's own energy counters, through Linux's powercap files."""
+"""Reads the CPU's own energy counters (RAPL) through Linux's powercap files."""
 
 import contextlib
 import itertools
@@ -13,11 +13,11 @@ from ranwatt_common.errors import RanwattError
 
 POWERCAP: Final = Path("/sys/class/powercap")
 _MAX_ZONE_W: Final = 2000.0
-"""A counter that was reset looks as if it had wrapped, and gives itself away by exceeding this."""
+"""A RAPL zone's power above this is rejected: its counter was reset, which looks like a wrap-around."""
 _SUSTAINED_ZONE_W: Final = 500.0
-"""The most that a zone is taken to draw for long, which says how soon its counter can wrap."""
+"""The highest lasting power assumed for a RAPL zone. It gives the shortest time between wrap-arounds."""
 _MIRROR_UJ: Final = 1_000_000
-"""Two dies whose counters stay this close are showing one counter."""
+"""Two dies of one package whose energy counters differ by less than this are showing the same counter."""
 _IN_A_VM: Final = "In a virtual machine, use the host's power through a `prometheus` meter, or `cpu_time`"
 
 
@@ -34,7 +34,7 @@ class _EnergySample(NamedTuple):
 
 
 class RaplCounters:
-    """The sum of the packages and, if wanted, their DRAM. It sees neither the radio nor the power supply.
+    """Measures the power of all CPU packages and, with ``dram``, their memory. The radio is not included.
 
     :raises RanwattError: if there are no counters, or they may not be read.
     """
@@ -54,11 +54,12 @@ class RaplCounters:
         except (OSError, ValueError) as error:
             raise RanwattError(f"cannot read RAPL ({error}); a container needs /sys/devices too") from None
         self.complaint: str | None = None
-        """Why the last attempt gave no reading."""
+        """Why the last read gave no power, or ``None`` if it gave one."""
         self.zones = [zone.name for zone in _distinct(self._before.energy_uj)]
-        """The names of the zones that are summed."""
+        """The names of the RAPL zones whose power is summed."""
 
     def mean_power_w(self) -> float | None:
+        """Return the mean watts over the ``interval_s`` since the last call, or ``None`` if unknown."""
         before, self._before = self._before, None
         try:
             now = self._before = self._sample()
@@ -74,7 +75,7 @@ class RaplCounters:
             power_w = _power_w(zone, now.energy_uj[zone] - before.energy_uj[zone], now.time_s - before.time_s)
             # Many desktop CPUs have a DRAM zone that never counts. A package always draws power.
             if power_w is None or (power_w == 0 and zone.name != "dram"):
-                self.complaint = _complaint(zone, power_w)
+                self.complaint = _explain_bad_counter(zone, power_w)
                 return None
             total_w += power_w
         self.complaint = None
@@ -103,7 +104,7 @@ def _name(folder: Path) -> str:
     )
 
 
-def _complaint(zone: _Zone, power_w: float | None) -> str:
+def _explain_bad_counter(zone: _Zone, power_w: float | None) -> str:
     counter = f"the RAPL counter {zone.folder / 'energy_uj'}"
     if power_w is None:
         return f"{counter} jumped, was reset, or may have wrapped unseen"
@@ -111,7 +112,7 @@ def _complaint(zone: _Zone, power_w: float | None) -> str:
 
 
 def _find_zones(root: Path, dram: bool) -> list[_Zone]:
-    """Go by name: ``core`` and ``uncore`` lie inside a package, and ``psys`` covers everything."""
+    """Return the RAPL zones to sum, chosen so that none contains another: packages and DRAM, or ``psys``."""
     zones = []
     for folder in _zone_folders(root):
         try:
@@ -130,7 +131,7 @@ def _find_zones(root: Path, dram: bool) -> list[_Zone]:
 
 
 def _zone_folders(root: Path) -> list[Path]:
-    """Return each zone once. ``class/powercap`` links to them all side by side, and ``devices`` nests them.
+    """Return each RAPL zone's folder once, whether ``root`` lists them side by side or nests them.
 
     ``intel-rapl-mmio`` is left out, because it repeats a package.
     """
@@ -146,7 +147,7 @@ def _zone_folders(root: Path) -> list[Path]:
 
 
 def _distinct(*samples: dict[_Zone, int]) -> list[_Zone]:
-    """Leave out each die that only mirrors the counter of an earlier die in its package."""
+    """Return the RAPL zones, without any die that repeats the counter of another die in its package."""
     mirrors = {
         later
         for earlier, later in itertools.combinations(samples[0], 2)
@@ -159,7 +160,7 @@ def _distinct(*samples: dict[_Zone, int]) -> list[_Zone]:
 
 def _power_w(zone: _Zone, rise_uj: int, interval_s: float) -> float | None:
     if zone.range_uj and _SUSTAINED_ZONE_W * interval_s > zone.range_uj / 1e6:
-        return None  # Long enough to hide a whole wrap.
+        return None  # The counter may have wrapped around unseen.
     if rise_uj < 0:
         rise_uj += zone.range_uj or 0
     power_w = rise_uj / 1e6 / interval_s

@@ -1,4 +1,4 @@
-"""Time-stamped records of one thread, from ``perf_event_open``. They need no PMU."""
+"""Reads one thread's time-stamped perf records from the kernel's ring buffer. No PMU is needed."""
 
 import errno
 import fcntl
@@ -22,15 +22,15 @@ _IOC_ID, _IOC_SET_OUTPUT = 0x80082407, 0x2405
 _RECORD: Final = struct.Struct("IHHQQ")  # type, misc, size, time, id
 _HEAD_WORD, _TAIL_WORD = 128, 129  # data_head and data_tail, in the first page.
 _RING_BYTES: Final = 1 << 17
-"""A second of a busy srsenb worker. Four fit in what an ordinary user may lock."""
+"""Holds one second of a busy srsenb worker's records. Four rings fit in an ordinary user's locked memory."""
 
 
 class RecordsLost(RanwattError):
-    """The ring filled up between two reads, so something went untimed."""
+    """The kernel's ring buffer overflowed between two reads, so some of the thread's work was not timed."""
 
 
 class RecordSource(NamedTuple):
-    """The fields of ``perf_event_attr`` that say what is recorded."""
+    """The fields of ``perf_event_attr`` that select which events of a thread are recorded."""
 
     type: int
     config: int
@@ -38,11 +38,11 @@ class RecordSource(NamedTuple):
     config2: int = 0
 
 
-SWITCHES: Final = RecordSource(1, 9)  # The dummy software event, for its side band.
+SWITCHES: Final = RecordSource(1, 9)  # The dummy event, used for context switches.
 
 
 class Ring:
-    """The records of one or more sources, in the order in which they happened.
+    """A perf ring buffer with one thread's records from all ``sources``, in time order.
 
     :raises ProcessLookupError: if the thread has ended.
     """
@@ -60,7 +60,7 @@ class Ring:
             if error.errno == errno.ESRCH:
                 raise
             raise RanwattError(f"cannot time thread {tid}: {_remedy(error)}") from None
-        self._words = memoryview(self._map).cast("Q")  # Each is loaded and stored whole.
+        self._words = memoryview(self._map).cast("Q")  # Head and tail need atomic 64-bit access.
         self.ids: list[int] = [
             struct.unpack("Q", fcntl.ioctl(descriptor, _IOC_ID, bytes(8)))[0]
             for descriptor in self._descriptors
@@ -69,7 +69,7 @@ class Ring:
     def drain(self) -> list[tuple[int, int, int, int, int]]:
         """Return the new records as ``(type, misc, size, time_ns, id)``, on the monotonic clock.
 
-        :raises RecordsLost: after dropping them all, if any is missing.
+        :raises RecordsLost: if the kernel dropped any record. The others are then discarded.
         """
         head, tail = self._words[_HEAD_WORD], self._words[_TAIL_WORD]
         start, size = mmap.PAGESIZE + tail % _RING_BYTES, head - tail
@@ -81,7 +81,7 @@ class Ring:
             record = _RECORD.unpack_from(data, offset)
             records.append(record)
             offset += record[2]
-        # The kernel tells of a loss only with the next record that fits.
+        # The kernel reports a loss only when there is room again, so a full ring counts as a loss too.
         if size > _RING_BYTES - 3 * _RECORD.size or any(r[0] in (_LOST, _THROTTLE) for r in records):
             raise RecordsLost("the kernel's records were not read in time")
         return records

@@ -1,4 +1,4 @@
-"""Where a function's code lies in a 64-bit ELF file."""
+"""Finds a function's code in a 64-bit ELF file, by its symbol."""
 
 import mmap
 import re
@@ -16,7 +16,7 @@ _SYMTAB, _DYNSYM, _FUNC = 2, 11, 2
 
 
 class NoSuchFunction(InputError):
-    """The file is stripped, or the function was inlined or never was there."""
+    """An executable has no symbol for a function: it is stripped, or the function is inlined or absent."""
 
 
 def function_offset(path: Path, name: str) -> int:
@@ -41,7 +41,7 @@ def function_offset(path: Path, name: str) -> int:
 
 
 def _pattern(name: str) -> re.Pattern[bytes]:
-    """The Itanium ABI writes each part after its length. A dot marks a piece that the compiler split off."""
+    """Return a pattern for a function's plain or C++-mangled symbol, but not for parts such as ``.cold``."""
     parts = re.escape("".join(f"{len(part)}{part}" for part in name.split("::")))
     mangled = f"_ZNK?{parts}E" if "::" in name else f"_ZL?{parts}"
     return re.compile(f"(?:{re.escape(name)}|{mangled}[^\0.]*)(?=\0)".encode())

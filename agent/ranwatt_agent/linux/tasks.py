@@ -1,4 +1,4 @@
-"""The threads of a running process and of its descendants."""
+"""Lists processes and their threads from ``/proc``."""
 
 import os
 import time
@@ -6,7 +6,7 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-_NAMING_S = 1.0  # A thread gets its name after it has started, and is taken to keep the one it has by then.
+_NAMING_S = 1.0  # A thread is named after it starts, so its name is read again for this long.
 
 
 def _stat(tid: int | str) -> list[bytes]:
@@ -17,13 +17,13 @@ def _stat(tid: int | str) -> list[bytes]:
 
 
 def start_ticks(tid: int) -> int | None:
-    """Return when a thread started, which tells it from a later one with the same id."""
+    """Return when a thread started, in clock ticks since boot. It tells apart two threads with one id."""
     fields = _stat(tid)
     return int(fields[19]) if fields else None
 
 
 def threads(pid: int) -> set[int]:
-    """Return the thread ids of a process and of its descendants but ourselves; none if it has ended."""
+    """Return the thread ids of a process and its descendants, except ours. It is empty after their end."""
     children = defaultdict(list)
     for entry in Path("/proc").iterdir():
         if entry.name.isdigit() and (fields := _stat(entry.name)):
@@ -38,15 +38,15 @@ def threads(pid: int) -> set[int]:
 
 
 class ThreadNames:
-    """The threads of one process, as far as looking now and then shows them."""
+    """Collects the names of a process's threads by scanning. A thread that lives between scans is missed."""
 
     def __init__(self, pid: int) -> None:
         self._folder = Path(f"/proc/{pid}/task")
         self._seen_s: dict[int, float] = {}
-        self.names: dict[int, str] = {}  #: of every thread that was seen, in order of starting
+        self.names: dict[int, str] = {}  # By thread id, for every thread seen, in order of starting.
 
     def scan(self) -> set[int]:
-        """Look again, and return the living ones."""
+        """Record the names of new threads, and return the ids of the threads that are alive."""
         now_s, tids = time.monotonic(), []
         with suppress(FileNotFoundError, ProcessLookupError):
             tids = [int(task.name) for task in self._folder.iterdir()]

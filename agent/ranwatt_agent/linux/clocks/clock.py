@@ -1,4 +1,4 @@
-"""The actuator of one clock: one owner, every write read back, and the host left as it was found."""
+"""Caps one host clock through sysfs: with one owner, each write read back, and an undo record."""
 
 import fcntl
 import logging
@@ -25,45 +25,51 @@ log = logging.getLogger(__name__)
 
 
 class Interfered(ClockError):
-    """Something else rules the clock. What it set stays, the rest is restored, and nothing more is set."""
+    """Another program, heat or firmware has changed a clock's limits, so ranwatt stops setting them."""
 
 
 class Clock:
-    """A cap on several domains at once. Levels are in MHz, and the highest is the host as it was found."""
+    """A frequency cap on one or more clock domains. Levels are in MHz, and the highest means no new cap.
+
+    clock = cpu_clock(machine, cpus)    # only reads
+    clock.take(keep)
+    clock.set(clock.levels()[0])
+    clock.release()                     # after a crash: undo(machine, record)
+    """
 
     def __init__(self, knob: str, machine: Machine, domains: Sequence[Domain]) -> None:
         self.knob, self.domains, self._machine = knob, domains, machine
         self.cpus = frozenset[int]().union(*(domain.cpus for domain in domains))
-        """The CPUs that a cap slows."""
+        """The CPUs that run slower when this clock is capped."""
         self._found = self._read_files()
-        """What to put back. A cap comes before its minimum, the order in which they are raised."""
+        """Each limit file's original kHz, in the order for restoring: a maximum before its minimum."""
         self._expected = dict(self._found)
-        """What was last asked of each file."""
+        """The kHz that each limit file should now hold: our last write, or else its original value."""
         self._written: dict[str, list[int]] = {}
-        """What the undo record says that we may have left in each file."""
+        """The kHz values that we may have left in each limit file, as the undo record lists them."""
         self._delivered = DeliveredClock(machine)
         self._throttles_khz: dict[str, int] = {}
-        """What heat or firmware held a cap to when the clock was taken."""
+        """The limits that heat or firmware was imposing when the clock was taken, by file."""
         self._modes = self._read_modes()
         self._owner: ExitStack | None = None
-        self._stood_down: str | None = None
+        self._given_up_reason: str | None = None
         tops_khz = [self._allowed_khz(domain) for domain in domains]
         below_khz = {step for domain in domains for step in domain.steps_khz[:-1] if step < max(tops_khz)}
         self._levels = tuple(sorted({_mhz(khz) for khz in (*below_khz, max(tops_khz))}))
 
     def levels(self) -> tuple[float, ...]:
-        """Return the steps that the hardware has, rising. A cap that the host already had is never lifted."""
+        """Return the frequencies that can be set, in rising MHz, up to any cap that the host already had."""
         return self._levels
 
     def read(self) -> float:
-        """Return the limit in force on the fastest domain."""
+        """Return the frequency limit now in force, in MHz. Of several domains, the fastest counts."""
         return _mhz(max(map(self._allowed_khz, self.domains)))
 
     def take(self, keep: Callable[[UndoRecord], None]) -> None:
-        """Become the clock's only owner, until :meth:`release` or the death of this process.
+        """Become the clock's only owner, until :meth:`release` or the end of this process.
 
-        :param keep: stores the record, replacing an earlier one. Nothing is written until it has returned.
-        :raises ClockError: if another process owns a domain, or this one may not write.
+        :param keep: saves the undo record to disk. It is called before a limit is lowered.
+        :raises ClockError: if another process owns a domain, or this process may not write its limit.
         """
         with ExitStack() as owner:
             for domain in self.domains:
@@ -75,56 +81,55 @@ class Clock:
             self._owner = owner.pop_all()
 
     def set(self, level_mhz: float) -> None:
-        """Cap the clock, and return once the kernel shows the cap.
+        """Cap the clock at one of its levels, and return once the kernel shows the new limit.
 
-        :raises Interfered: as :meth:`check` does.
-        :raises ClockError: if a write fails or has no effect. The clock is then back as it was found.
+        :raises Interfered: if the limits were changed from outside.
+        :raises ClockError: if a write fails or has no effect. The original limits are then restored.
         """
         if level_mhz not in self._levels:
             offered = ", ".join(f"{level:g}" for level in self._levels)
             raise InputError(f"{self.knob} cannot be {level_mhz:g} on this host, which has {offered}")
-        self._stand_down_for(self._outside_changes())
+        self._give_up_for(self._outside_changes())
         if self._owner is None:
-            raise ClockError(f"{self.knob} has not been taken")
+            raise ClockError(f"{self.knob} cannot be set before take() is called")
         writes = [write for domain in self.domains for write in self._writes(domain, level_mhz)]
         lower = {path: [self._expected[path], khz] for path, khz in writes if khz != self._found[path]}
-        touched = set(self._ours())
+        touched = set(self._lowered_files())
         try:
-            self._note_written(self._written | lower)  # A return to the top never waits for the disk.
+            self._note_written(self._written | lower)  # Raising to the top needs no disk write.
             for path, khz in writes:
                 write_all(self._machine, [(path, khz)])
                 self._expected[path] = khz
                 touched.add(path)
-            if stuck := wait(self._differing):
-                raise ClockError(f"{stuck[0]}: heat, firmware or another program holds it")
+            if stuck := wait(self._mismatches):
+                raise ClockError(f"{stuck[0]}: heat, firmware or another program is overriding the limit")
         except RanwattError as error:
-            self._stood_down = str(error)
+            self._given_up_reason = str(error)
             write_all(self._machine, [(path, khz) for path, khz in self._found.items() if path in touched])
             self._let_go()
-            raise ClockError(self._stood_down) from None
+            raise ClockError(self._given_up_reason) from None
         if writes:
             log.info("%s is now %g", self.knob, level_mhz)
 
     def check(self) -> None:
-        """Compare the limits, the governors and the delivered clocks with what was set. Call it each period.
+        """Verify that the limits, governors and measured frequencies are still as set. Call it each period.
 
-        :raises Interfered: if they differ, or ever did.
+        :raises Interfered: if they differ now, or did at an earlier call.
         """
-        self._stand_down_for(self._outside_changes() or self._ignored_caps())
+        self._give_up_for(self._outside_changes() or self._ignored_caps())
         if self._owner:
-            with suppress(RanwattError):  # The longer record that is on the disk serves too.
-                self._note_written(self._ours())
+            with suppress(RanwattError):  # The older undo record on disk still covers these files.
+                self._note_written(self._lowered_files())
 
     def reset(self) -> None:
-        """Go on from the top level, after another process has run :func:`undo` with this clock's record."""
-        if self._owner and not self._stood_down:
+        """Assume the original limits again, after the watchdog has restored them from the undo record."""
+        if self._owner and not self._given_up_reason:
             self._expected = dict(self._found)
 
     def release(self) -> None:
-        """Restore all that no other program has set since, and give the clock up.
+        """Restore the original limits, except those that another program has set since, and unlock.
 
-        :raises ClockError: if a write fails or a CPU is offline. The record is then still needed, and this
-            can be called again.
+        :raises ClockError: if a write fails or a CPU is offline. Keep the undo record, and call this again.
         """
         if self._owner is None and not self._written:
             return
@@ -136,12 +141,12 @@ class Clock:
             raise
         self._let_go()
 
-    def _stand_down_for(self, reasons: list[str]) -> None:
-        if reasons and not self._stood_down:
-            self._stood_down = reasons[0]
+    def _give_up_for(self, reasons: list[str]) -> None:
+        if reasons and not self._given_up_reason:
+            self._given_up_reason = reasons[0]
             self.release()
-        if self._stood_down:
-            raise Interfered(self._stood_down)
+        if self._given_up_reason:
+            raise Interfered(self._given_up_reason)
 
     def _unlock(self) -> None:
         if self._owner:
@@ -150,13 +155,12 @@ class Clock:
 
     def _let_go(self) -> None:
         self._unlock()
-        with suppress(
-            RanwattError
-        ):  # After a crash, the old record could undo another program's equal limit.
+        # Empty the undo record, or a later restore could lift an equal limit that another program set.
+        with suppress(RanwattError):
             self._note_written({})
 
     def _lock(self, domain: Domain, owner: ExitStack) -> None:
-        """The lock is on the kernel's own folder, so that it binds all users and journals of the host."""
+        """Lock the domain's sysfs folder, which excludes every other ranwatt process on the host."""
         if not os.access(self._machine.root / domain.cap_file, os.W_OK):
             raise ClockError(f"may not write /{domain.cap_file}: {NEEDS_ROOT}")
         folder = os.open(self._machine.root / domain.folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -165,7 +169,7 @@ class Clock:
             fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise ClockError(
-                f"another ranwatt process owns /{domain.folder}, and a clock has one owner"
+                f"another ranwatt process owns /{domain.folder}: only one may set a clock"
             ) from None
 
     def _record(self, written: dict[str, list[int]]) -> UndoRecord:
@@ -176,20 +180,20 @@ class Clock:
             self._keep(self._record(written))
             self._written = written
 
-    def _ours(self) -> dict[str, list[int]]:
+    def _lowered_files(self) -> dict[str, list[int]]:
         return {path: [khz] for path, khz in self._expected.items() if khz != self._found[path]}
 
     def _allowed_khz(self, domain: Domain) -> int:
-        """Return the fastest clock that a domain's limits now allow."""
+        """Return the highest frequency that a domain's limits now allow."""
         khz = domain.clock_khz(read_khz(self._machine, domain.cap_file))
         if domain.percent_file and (percent := self._machine.get(domain.percent_file)):
-            # intel_pstate rounds the share of its top P-state up, and never goes under its lowest.
+            # intel_pstate rounds this percentage up to a whole P-state, and stops at its lowest.
             limit_khz = STEP_KHZ * math.ceil(domain.top_khz * int(percent) / (100 * STEP_KHZ))
             khz = min(khz, max(limit_khz, domain.steps_khz[0]))
         return khz
 
     def _writes(self, domain: Domain, level_mhz: float) -> list[tuple[str, int]]:
-        """Return the changes to a domain, in an order that never leaves its minimum above its cap."""
+        """Return the (file, kHz) writes for a level, ordered so that minimum ≤ maximum always holds."""
         cap_khz = self._found[domain.cap_file]
         if level_mhz < self._levels[-1]:
             cap_khz = min(cap_khz, domain.step_khz(1000 * level_mhz))
@@ -202,7 +206,7 @@ class Clock:
         return [(path, khz) for path, khz in writes if khz != self._expected[path]]
 
     def _find_throttles(self) -> None:
-        """Note the caps that heat or firmware holds down. To write those back would make them permanent."""
+        """Find limits that heat or firmware imposes, so that a restore does not make them permanent."""
         tops_khz = {
             domain.cap_file: domain.steps_khz[-1]
             for domain in self.domains
@@ -223,7 +227,7 @@ class Clock:
         possible_khz = (asked_khz, min(asked_khz, self._throttles_khz.get(path, asked_khz)))
         return any(abs(now[path] - khz) <= domain.tolerance_khz for khz in possible_khz)
 
-    def _differing(self) -> list[str]:
+    def _mismatches(self) -> list[str]:
         now = self._read_files()
         return [
             f"/{path} reads {now[path]}, not {self._expected[path]}"
@@ -241,17 +245,17 @@ class Clock:
             if mode != self._modes[path]
         ]
         return [
-            f"{change}: heat, firmware or another program changed it" for change in self._differing() + modes
+            f"{change}: heat, firmware or another program changed it" for change in self._mismatches() + modes
         ]
 
     def _ignored_caps(self) -> list[str]:
-        ours = self._ours()
+        lowered = self._lowered_files()
         return [
             f"/{domain.delivered_file} reads {khz} under a cap of {self._expected[domain.cap_file]}: "
             "the driver or the firmware ignores the cap, or a faster CPU shares this clock"
             for domain in self.domains
             if domain.delivered_file
-            and domain.cap_file in ours
+            and domain.cap_file in lowered
             and (khz := self._delivered.exceeds(domain.delivered_file, self._expected[domain.cap_file]))
         ]
 

@@ -1,6 +1,6 @@
-"""``cpu_mhz``: ``scaling_max_freq`` of the policies that govern some CPUs.
+"""The ``cpu_mhz`` knob: it writes ``scaling_max_freq`` in the cpufreq policies of the chosen CPUs.
 
-The governor and the minimum are left alone. From Linux 5.4 the maximum wins over any minimum.
+The governor and ``scaling_min_freq`` are not changed. Since Linux 5.4 the maximum overrides any minimum.
 """
 
 import errno
@@ -16,13 +16,13 @@ from ranwatt_agent.linux.machine import CPU_DIR, Machine, format_cpus
 CPUFREQ_DIR: Final = f"{CPU_DIR}/cpufreq"
 _MAX_PERF_PCT: Final = f"{CPU_DIR}/intel_pstate/max_perf_pct"
 _EPP_IGNORES_CAPS: Final = re.compile(r"6\.[3-6]\b")
-"""The releases of Linux whose amd-pstate-epp shows a cap, and never passes it to the CPU."""
+"""Linux 6.3 to 6.6, whose amd-pstate-epp driver accepts a frequency cap and never applies it."""
 
 
 def cpu_clock(machine: Machine, cpus: Collection[int]) -> Clock:
-    """Return the clock of ``cpus`` and of those that it is coupled to.
+    """Return the core clock of ``cpus``, and of every CPU that shares a clock or voltage with them.
 
-    :raises NoSuchClock: if no policy governs them, as in most virtual machines, or its driver ignores caps.
+    :raises NoSuchClock: if they have no cpufreq policy, as in most VMs, or the driver ignores caps.
     """
     governed = policies(machine)
     wanted = set(coupled_cpus(machine, cpus))
@@ -38,7 +38,7 @@ def cpu_clock(machine: Machine, cpus: Collection[int]) -> Clock:
 
 
 def policies(machine: Machine) -> dict[str, frozenset[int]]:
-    """Return the CPUs of each policy's folder, but for policies whose CPUs are all offline."""
+    """Return the online CPUs of each cpufreq policy, by its folder. A policy with none is left out."""
     found = {}
     for name in machine.folders(CPUFREQ_DIR, "policy*"):
         try:

@@ -1,4 +1,4 @@
-"""Notices CPUs that run faster than the cap that their policy shows."""
+"""Detects a frequency cap that the kernel shows but the CPUs do not obey."""
 
 from collections import Counter
 from typing import Final
@@ -12,10 +12,10 @@ _MARGIN: Final = 1.1
 
 
 class DeliveredClock:
-    """Follows ``scaling_cur_freq``, which on x86 is measured over a CPU's last timer tick.
+    """Compares the measured CPU frequency, ``scaling_cur_freq``, with the cap that was set.
 
     For an idle or tickless CPU the kernel gives a constant instead, which may lie above the cap.
-    A measurement varies in its last digits, so a reading that repeats the one before is ignored.
+    A real measurement varies in its last digits, so a reading equal to the previous one is ignored.
     """
 
     def __init__(self, machine: Machine) -> None:
@@ -24,7 +24,7 @@ class DeliveredClock:
         self._too_fast: Counter[str] = Counter()
 
     def exceeds(self, path: str, cap_khz: int) -> int | None:
-        """Take a reading, and return it if it and the measurements before it all lie above their caps."""
+        """Read the frequency. Return it, in kHz, if ``READINGS_IN_A_ROW`` readings were over the cap."""
         khz = read_khz(self._machine, path)
         if khz != self._last_khz.get(path):
             self._too_fast[path] = self._too_fast[path] + 1 if khz > _MARGIN * cap_khz + STEP_KHZ else 0

@@ -1,4 +1,4 @@
-"""A group of CPUs, or a die, whose clock one sysfs folder limits."""
+"""A clock domain: a group of CPUs, or a die's uncore, whose frequency one sysfs folder limits."""
 
 from dataclasses import dataclass
 from typing import Final
@@ -6,41 +6,41 @@ from typing import Final
 from ranwatt_common.errors import RanwattError
 
 STEP_KHZ: Final = 100_000
-"""The bus clock. A driver without a table of its own gives the multiple below what it is asked for."""
+"""The bus clock. A driver with no frequency table rounds each request down to a multiple of it."""
 ROUNDING_KHZ: Final = STEP_KHZ // 2 - 1
-"""How far from the request such a driver's read-back may lie."""
+"""How far a limit that is read back may differ from the request, on a driver with no frequency table."""
 
 
 class ClockError(RanwattError):
-    """A clock could not be read or set."""
+    """A CPU or uncore frequency limit could not be read or set."""
 
 
 class NoSuchClock(ClockError):
-    """This host does not let the kernel set that clock."""
+    """The kernel offers no working frequency limit for this clock, as in a virtual machine."""
 
 
 @dataclass(frozen=True, slots=True)
 class Domain:
     folder: str
     cpus: frozenset[int]
-    """The CPUs that a cap slows."""
+    """The CPUs that run slower when this domain is capped."""
     cap_file: str
     steps_khz: tuple[int, ...]
-    """What may be written to ``cap_file``, rising."""
+    """The frequencies that may be written to ``cap_file``, in rising order."""
     top_khz: int
-    """The clock that the last step gives. It is higher than the step if that stands for boost."""
+    """The real frequency at the highest step. It exceeds that step where the step means turbo boost."""
     tolerance_khz: int = 0
-    """How far a read-back may lie from the request."""
+    """How far the value read back from ``cap_file`` may differ from the value written."""
     merges_requests: bool = False
-    """Whether ``cap_file`` shows the least of several limits, such as heat's, and not the last write."""
+    """Whether ``cap_file`` shows the lowest of all limits, thermal ones included, and not the last write."""
     floor_file: str | None = None
-    """A minimum that must be kept under the cap, because the driver does not."""
+    """The file of a minimum frequency that we must keep under the cap, because the driver does not."""
     mode_file: str | None = None
-    """A setting that is never written, but changes what a cap does."""
+    """The governor's file. It is only watched, because a change of governor changes what a cap does."""
     percent_file: str | None = None
-    """A further limit, in per cent of the top clock, that ``cap_file`` does not show."""
+    """The file of a second limit, in per cent of the top frequency, which ``cap_file`` does not show."""
     delivered_file: str | None = None
-    """The clock at which the CPUs really run."""
+    """The file of the measured frequency at which the CPUs really run."""
 
     def step_khz(self, clock_khz: float) -> int:
         """Return the highest step that is no faster than ``clock_khz``, or else the lowest."""
@@ -49,10 +49,10 @@ class Domain:
         return max((step for step in self.steps_khz[:-1] if step <= clock_khz), default=self.steps_khz[0])
 
     def clock_khz(self, cap_khz: int) -> int:
-        """Return the clock that a cap allows."""
+        """Return the highest frequency that the CPUs can reach while ``cap_file`` holds ``cap_khz``."""
         return self.top_khz if cap_khz >= self.steps_khz[-1] else cap_khz
 
 
 def steps_between(low_khz: int, high_khz: int) -> tuple[int, ...]:
-    """Return the multiples of the bus clock up to a step under the top, and the top, which may be odd."""
+    """Return frequencies 100 MHz apart from ``low_khz`` upwards, ending with exactly ``high_khz``."""
     return (*range(-(-low_khz // STEP_KHZ) * STEP_KHZ, high_khz - STEP_KHZ + 1, STEP_KHZ), high_khz)

@@ -1,4 +1,4 @@
-"""Finds the other base stations on a host, whose slots a node does not time."""
+"""Finds other base stations on the host, which a lower clock could make late without this node seeing it."""
 
 import contextlib
 import fcntl
@@ -17,7 +17,7 @@ _FLOCK: Final = struct.Struct("hhqqi0q")
 
 
 class CpuClaims:
-    """Lets the nodes of a host tell each other on which CPUs their stacks run.
+    """Lets the nodes on one host tell each other which CPUs their base stations use.
 
     A node holds a read lock on byte n of the kernel's CPU folder for each CPU n. Any user may do so, other
     containers see it through the same ``/sys``, and the kernel drops it when the node ends.
@@ -28,13 +28,13 @@ class CpuClaims:
         self._ours: frozenset[int] = frozenset()
 
     def claim(self, cpus: frozenset[int]) -> None:
-        """Replace this node's claims."""
+        """Announce that this node's base station uses ``cpus``, in place of any announced before."""
         for cpu in cpus ^ self._ours:
             self._call(fcntl.F_OFD_SETLK, fcntl.F_RDLCK if cpu in cpus else fcntl.F_UNLCK, cpu)
         self._ours = cpus
 
     def claimed_by_others(self, cpus: Collection[int]) -> set[int]:
-        """Return those of ``cpus`` that another node has claimed."""
+        """Return those of ``cpus`` that another node's base station uses."""
         return {cpu for cpu in cpus if self._call(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, cpu) != fcntl.F_UNLCK}
 
     def close(self) -> None:
@@ -46,13 +46,13 @@ class CpuClaims:
 
 
 def running_stacks(machine: Machine, own_name: str) -> list[frozenset[int]]:
-    """Return the CPUs of each process that has a known stack's name, or ``own_name``.
+    """Return the allowed CPUs of each base station process: one with a known name, or with ``own_name``.
 
-    A process that has started another of them is only its launcher, and is left out.
+    A process that is the parent of another such process is only a launcher, and is left out.
     """
     parents: dict[str, str] = {}
     for pid in machine.folders("proc", "[0-9]*"):
-        with contextlib.suppress(OSError):  # It has ended.
+        with contextlib.suppress(OSError):  # The process has ended.
             head, _, tail = machine.read(f"proc/{pid}/stat").rpartition(") ")
             name = head.partition(" (")[2]  # The kernel keeps 15 bytes of a name.
             if (_STACKS.fullmatch(name) or name == own_name[:15]) and not tail.startswith("Z"):

@@ -1,4 +1,4 @@
-"""Takes back ranwatt's own limits on a clock, and leaves those that others have set since."""
+"""Undoes ranwatt's own frequency limits from an undo record, and keeps those that others have set since."""
 
 from typing import Final, NotRequired, TypedDict
 
@@ -10,19 +10,19 @@ BOOT_ID: Final = "proc/sys/kernel/random/boot_id"
 
 
 class UndoRecord(TypedDict):
-    """All that another process needs to put a clock back, as JSON values."""
+    """The JSON from which another process can restore a clock's limits after a crash."""
 
     boot_id: str | None
     files_khz: dict[str, int]
-    """What each file held before, in the order in which to write them."""
+    """The original value of each limit file, in the order in which to write them back."""
     written_khz: NotRequired[dict[str, list[int]]]
-    """What ranwatt may have left in each file. A journal of version 2 lacks it: all then counts as ours."""
+    """The values that ranwatt may have left in each file. Without this key (version 2), any value is ours."""
 
 
 class Offline(ClockError):
-    """Some CPUs cannot be restored until they are online. The kernel keeps their limit meanwhile.
+    """Some CPUs are offline, so their limit cannot be restored yet. The kernel keeps it until they return.
 
-    :param files: the limits that are still ours. All others have been restored.
+    :param files: the limit files that still hold ranwatt's value. All other files have been restored.
     """
 
     def __init__(self, files: list[str]) -> None:
@@ -42,7 +42,7 @@ def undo(machine: Machine, record: UndoRecord) -> None:
     now = {path: read_khz(machine, path) for path in found}
     written = record.get("written_khz", {path: [khz] for path, khz in now.items()})
     touched = [path for path in found if path in written and now[path]]
-    # A file that still shows what was found may have our write queued behind it.
+    # A file that still shows its original value may have a write of ours pending in the kernel.
     ours = [
         path
         for path in touched
@@ -55,7 +55,7 @@ def undo(machine: Machine, record: UndoRecord) -> None:
     write_all(machine, [(path, restored[path]) for path in ours])
     lower = [path for path in touched if path not in ours and now[path] < max(written[path])]
     lift_if_throttled(machine, {path: found[path] for path in lower if path.endswith("/scaling_max_freq")})
-    # The next owner must not take our limit for the host's own.
+    # Wait for the kernel, or the next owner could mistake our limit for the host's own.
     wait(lambda: [path for path in ours if read_khz(machine, path) == now[path] != restored[path]])
     if offline := [path for path in found if path in written and not now[path]]:
         raise Offline(offline)

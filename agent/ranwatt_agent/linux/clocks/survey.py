@@ -1,4 +1,4 @@
-"""What a host's settings waste, and what may get in the way of a cap. It only reads."""
+"""Finds host settings that waste power or interfere with a frequency cap, for ``doctor``. It only reads."""
 
 from collections.abc import Collection, Iterator
 from typing import Final
@@ -6,11 +6,11 @@ from typing import Final
 from ranwatt_agent.linux.clocks.clock import Clock
 from ranwatt_agent.linux.machine import CPU_DIR, Machine, format_cpus
 
-_RIVALS: Final = {"thermald", "auto-cpufreq", "power-profiles-"}  # As the kernel cuts their names.
+_POWER_DAEMONS: Final = {"thermald", "auto-cpufreq", "power-profiles-"}  # The kernel keeps 15 bytes.
 
 
 def findings(machine: Machine, clocks: Collection[Clock]) -> Iterator[str]:
-    """Yield each with its remedy."""
+    """Yield one sentence for each wasteful or interfering host setting, with its remedy."""
     if "idle=poll" in (machine.get("proc/cmdline") or "").split():
         yield "idle=poll keeps every idle CPU spinning. Take it off the kernel's command line, and reboot"
     elif polling := [cpu for cpu in machine.online_cpus() if _only_polls(machine, cpu)]:
@@ -25,18 +25,18 @@ def findings(machine: Machine, clocks: Collection[Clock]) -> Iterator[str]:
     if governors := {machine.read(d.mode_file) for d in domains if d.mode_file} - {"performance"}:
         yield (
             f"the governor is {' and '.join(sorted(governors))}, which can lag behind a burst. "
-            "Under performance, a cap is the clock itself"
+            "With the performance governor, the CPUs run at exactly the cap"
         )
     names = {machine.get(f"proc/{pid}/comm") for pid in machine.folders("proc", "[0-9]*")}
-    for rival in sorted(_RIVALS & names):
-        yield f"{rival.rstrip('-')} is running. If it changes a limit or a governor, the node stands down"
+    for daemon in sorted(_POWER_DAEMONS & names):
+        yield f"{daemon.rstrip('-')} is running. If it changes a limit or governor, the node stops capping"
 
 
 def _only_polls(machine: Machine, cpu: int) -> bool:
-    """A state is known by its latency, since names and numbers differ between CPUs."""
+    """Return whether a CPU has idle states but may use none that sleeps (that has a wake-up latency)."""
     folder = f"{CPU_DIR}/cpu{cpu}"
     states = [f"{folder}/cpuidle/{name}" for name in machine.folders(f"{folder}/cpuidle", "state*")]
-    if machine.get(f"{folder}/power/pm_qos_resume_latency_us") == "n/a":  # No latency at all; 0 is no limit.
+    if machine.get(f"{folder}/power/pm_qos_resume_latency_us") == "n/a":  # "n/a" forbids any latency.
         return bool(states)
     sleeps = (machine.get(f"{s}/latency") != "0" and machine.get(f"{s}/disable") == "0" for s in states)
     return bool(states) and not any(sleeps)

@@ -9,7 +9,7 @@ from ranwatt_agent.linux.clocks.domain import ClockError
 from ranwatt_agent.linux.machine import Machine
 
 SETTLE_S: Final = 0.5
-"""A write only queues kernel work. The file changes when that has run, as a rule within a millisecond."""
+"""The longest wait for a written limit to show. The kernel applies it later, usually within 1 ms."""
 NEEDS_ROOT: Final = "that needs root, and in a container a writable /sys"
 _HINTS: Final[dict[int | None, str]] = {
     errno.EACCES: f"; {NEEDS_ROOT}",
@@ -29,13 +29,13 @@ def read_text(machine: Machine, path: str) -> str:
 
 
 def read_khz(machine: Machine, path: str) -> int:
-    """Return 0 for a file that cannot be read, as when a policy's CPUs have gone offline."""
+    """Return a frequency file's value, or 0 if it cannot be read, as when its CPUs are offline."""
     text = read_text(machine, path)
     return int(text) if text.isdecimal() else 0
 
 
 def write_all(machine: Machine, writes: Iterable[tuple[str, int]]) -> None:
-    """:raises ClockError: naming a file that could not be written, after trying all."""
+    """Write each (file, kHz) pair. If any fails, try the rest, and then raise :class:`ClockError`."""
     failures = []
     for path, khz in writes:
         try:
@@ -47,7 +47,7 @@ def write_all(machine: Machine, writes: Iterable[tuple[str, int]]) -> None:
 
 
 def wait(pending: Callable[[], list[_T]]) -> list[_T]:
-    """Return what is still pending when the kernel has had its time."""
+    """Call ``pending`` until it returns an empty list or ``SETTLE_S`` has passed. Return its last result."""
     deadline_s, pause_s = time.monotonic() + SETTLE_S, 2e-4
     while (left := pending()) and time.monotonic() < deadline_s:
         time.sleep(pause_s)
@@ -56,10 +56,10 @@ def wait(pending: Callable[[], list[_T]]) -> list[_T]:
 
 
 def lift_if_throttled(machine: Machine, tops_khz: Mapping[str, int]) -> list[str]:
-    """Return the ``scaling_max_freq`` files that heat or firmware holds down. Their request is now the top.
+    """Return those ``scaling_max_freq`` files whose low value comes from heat or firmware.
 
-    Such a file shows the least of all limits, and no file shows the last write. So each is lifted to its top.
-    If it rises, the limit was a program's, and is put back.
+    Such a file shows the lowest of all limits, so the test is to write the top frequency to it. If the value
+    rises, a program had set the limit, which is put back. If not, the top frequency stays requested.
     """
     shown = {path: read_khz(machine, path) for path in tops_khz}
     write_all(machine, tops_khz.items())

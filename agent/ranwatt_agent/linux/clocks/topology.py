@@ -1,4 +1,4 @@
-"""Which CPUs a process runs on, and which others hold their clock up."""
+"""Finds the CPUs that a process may run on, and the other CPUs that share their clock or voltage."""
 
 import re
 from collections.abc import Collection
@@ -25,7 +25,7 @@ def process_cpus(machine: Machine, pid: int) -> frozenset[int]:
 
 
 def coupled_cpus(machine: Machine, cpus: Collection[int]) -> frozenset[int]:
-    """Add the CPUs that must be capped too, since a core, a module or a rail follows its fastest request."""
+    """Return ``cpus`` and all that share a core, module or voltage rail with them, and so need a cap too."""
     model = machine.cpuinfo("model name") or ""
     if _ONE_RAIL.search(model) and not _PER_CORE.search(model):
         return machine.online_cpus()
@@ -41,6 +41,6 @@ def coupled_cpus(machine: Machine, cpus: Collection[int]) -> frozenset[int]:
 
 
 def packages(machine: Machine, cpus: Collection[int]) -> frozenset[int]:
-    """Return the sockets of those CPUs. An offline CPU is in none."""
+    """Return the ids of the sockets that hold ``cpus``. Offline CPUs are ignored."""
     ids = (machine.get(f"{CPU_DIR}/cpu{cpu}/topology/physical_package_id") for cpu in cpus)
     return frozenset(int(package) for package in ids if package)

@@ -1,4 +1,4 @@
-"""``uncore_mhz``: the clock of an Intel package's cache, memory controller and I/O."""
+"""The ``uncore_mhz`` knob: it caps the clock of an Intel CPU's shared cache, memory controller and I/O."""
 
 from collections.abc import Collection
 from typing import Final
@@ -10,7 +10,7 @@ from ranwatt_agent.linux.machine import CPU_DIR, Machine
 
 UNCORE_DIR: Final = f"{CPU_DIR}/intel_uncore_frequency"
 _SERVER_FLOOR_KHZ: Final = 1_200_000
-"""The minimum of Broadwell and Skylake servers. Later ones go lower."""
+"""The lowest uncore frequency of Broadwell and Skylake servers. Later servers go lower."""
 
 
 def uncore_clock(machine: Machine, cpus: Collection[int]) -> Clock:
@@ -22,14 +22,14 @@ def uncore_clock(machine: Machine, cpus: Collection[int]) -> Clock:
     if not (dies := _dies(machine, wanted)):
         raise NoSuchClock(
             "this host has no uncore limits. On Intel, and outside a virtual machine, "
-            "`modprobe intel_uncore_frequency` brings them"
+            "`modprobe intel_uncore_frequency` adds them"
         )
     clocked = frozenset(cpu for cpu in machine.online_cpus() if packages(machine, [cpu]) & wanted)
     return Clock("uncore_mhz", machine, [_domain(machine, f"{UNCORE_DIR}/{name}", clocked) for name in dies])
 
 
 def _dies(machine: Machine, wanted: frozenset[int]) -> list[str]:
-    """Return the folders that limit the uncore of the wanted packages."""
+    """Return the sysfs folders that hold the uncore limits of the sockets with the ``wanted`` ids."""
     package_of = {name: int(name.split("_")[1]) for name in machine.folders(UNCORE_DIR, "package_*_die_*")}
     # From Granite Rapids each die has limits of its own, which a write to its package's folder would flatten.
     if not (dies := machine.folders(UNCORE_DIR, "uncore*")):
@@ -40,7 +40,7 @@ def _dies(machine: Machine, wanted: frozenset[int]) -> list[str]:
         if wanted >= {*package_of.values(), *packages(machine, machine.online_cpus())}:
             return dies
         raise NoSuchClock(
-            f"this user may not read /{UNCORE_DIR}/{dies[0]}/package_id, which says whose socket a die is. "
+            f"this user may not read /{UNCORE_DIR}/{dies[0]}/package_id, which names a die's socket. "
             "Run as root, or install deploy/systemd/60-ranwatt-clocks.conf in /etc/tmpfiles.d"
         ) from None
 

@@ -1,1 +1,1 @@
-"""What a node needs from a base station, and how a running stack provides it."""
+"""Reads the metrics of a running base station (srsenb or a gNB), and sends it commands."""

@@ -1,4 +1,4 @@
-"""What a node needs from a base station, real or simulated."""
+"""The interface through which a node measures and controls a base station, real or simulated."""
 
 from typing import Protocol, runtime_checkable
 
@@ -7,31 +7,31 @@ from ranwatt_common.messages import Report, Setup
 
 
 class BaseStation(Protocol):
-    """One cell. The station keeps the time: a period ends when :meth:`measure` returns."""
+    """One cell that a node controls. A control period ends each time :meth:`measure` returns."""
 
     def setup(self) -> Setup:
-        """Declare the cell. The node adds ``run_id`` and what it knows about the meter."""
+        """Describe the cell and its knobs. The node adds ``run_id`` and the facts about the meter."""
 
     def apply(self, action: Action) -> None:
-        """Put ``action`` in force from now on."""
+        """Set the cell's knobs to the levels of ``action``, until the next call."""
 
     def measure(self) -> Report | None:
-        """Wait for the period to end and describe it, or return ``None`` if the stack said nothing.
+        """Wait for the period to end and return its Report, or ``None`` if the station sent no metrics.
 
-        The node sets ``sequence`` and the power.
+        The node fills in the Report's ``sequence`` and power.
         """
 
     def close(self) -> None:
-        """Let go of the stack, which keeps running."""
+        """Disconnect from the base station, which keeps running."""
 
 
 @runtime_checkable
 class SelfVerifying(Protocol):
-    """A station that can see some knobs at work more directly than its Reports show."""
+    """A base station with direct evidence that a knob works, such as a traffic shaper's drop counter."""
 
     def seen_at_work(self) -> tuple[str, ...]:
         """Return the knobs that certainly took effect in the last period."""
 
 
 class Stopped(Exception):
-    """Raised by :meth:`BaseStation.measure` when it is told to stop before the period ends."""
+    """Raised by :meth:`BaseStation.measure` when the node is asked to shut down in mid-period."""

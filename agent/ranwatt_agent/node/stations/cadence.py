@@ -1,20 +1,20 @@
-"""The pace of a stack's messages, which are stamped by a clock that can step."""
+"""Tracks the interval between a base station's metrics messages, whose wall-clock timestamps can jump."""
 
 from collections import deque
 from statistics import median_low
 from typing import Final
 
 _LONGEST_PERIOD_S: Final = 60.0
-"""That of ``period_ms``. It bounds the first interval, which has no other to be compared with."""
+"""The largest ``period_ms`` allowed. A first interval that is longer than this is a gap in the metrics."""
 _SHORTEST_PERIOD_S: Final = 0.001
 _LATE_S: Final = 1.0
 _REMEMBERED: Final = 5
 
 
 class Cadence:
-    """Tells a period from a gap. Only a pace that lasts becomes the usual one.
+    """Estimates the usual interval between messages, as the median of the last five, and detects gaps.
 
-    :param nominal_s: the period to assume until two messages have shown it.
+    :param nominal_s: the interval to assume until two messages have arrived.
     """
 
     def __init__(self, nominal_s: float) -> None:
@@ -30,6 +30,6 @@ class Cadence:
         if before_s is None or (interval_s := now_s - before_s) < _SHORTEST_PERIOD_S:
             return None
         longest_s = 2 * self.usual_s + _LATE_S if self._intervals_s else _LONGEST_PERIOD_S + _LATE_S
-        if interval_s <= longest_s or self._intervals_s:  # A gap alone must not pass for the pace.
+        if interval_s <= longest_s or self._intervals_s:  # A gap must not be the only sample.
             self._intervals_s.append(interval_s)
         return interval_s if interval_s <= longest_s else None

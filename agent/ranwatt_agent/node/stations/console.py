@@ -1,4 +1,4 @@
-"""A stack's standard input, reached through a FIFO."""
+"""Sends commands to a base station's console: its standard input, which is a named pipe (FIFO)."""
 
 import contextlib
 import errno
@@ -25,15 +25,15 @@ _REFUSAL: Final = re.compile(
 
 
 def clean(line: str) -> str:
-    """Return a line that cannot crash srsenb, as an empty command or one of only spaces does."""
+    """Return a console line without control characters, or the empty commands that crash srsenb."""
     printable = "".join(character if " " <= character <= "~" else " " for character in line)
     return ";".join(filter(None, (" ".join(command.split()) for command in printable.split(";"))))
 
 
 class Console:
-    """Sends one line at a time: srsenb leaves a second line unread, and the gNB fuses the two.
+    """A base station's console. Lines go one at a time: both srsenb and the gNB mishandle two at once.
 
-    :param output: a file that receives what the stack prints, from which its refusals are learned.
+    :param output: the file to which the base station prints. Its answers and error messages are read there.
     """
 
     def __init__(self, fifo: Path, output: Path | None = None) -> None:
@@ -52,9 +52,9 @@ class Console:
             return True
 
     def set(self, line: str, answer: str | None = None) -> None:
-        """Send a setting.
+        """Send a command that changes a setting. ``answer`` is a pattern for the end of the reply.
 
-        :raises Refused: if the stack complains, or could not be told to undo it after a crash.
+        :raises Refused: if the base station prints an error, or its console would not survive our crash.
         """
         with self._lock:
             self._open()
@@ -63,9 +63,9 @@ class Console:
                 raise Refused(f"the stack answered {clean(line)!r} with {refusal[0].strip()!r}")
 
     def send(self, line: str, answer: str | None = None) -> str:
-        """Send a line, wait until it is read, and return what the stack printed up to the pattern ``answer``.
+        """Send a line, wait until it is read, and return the output up to the pattern ``answer``.
 
-        :raises Unreached: if nothing read it.
+        :raises Unreached: if the base station did not read the line.
         """
         data = f"{clean(line)}\n".encode()
         if len(data) > select.PIPE_BUF:
@@ -83,7 +83,7 @@ class Console:
             return self._printed(start)
 
     def check_reader(self) -> None:
-        """A stack that only reads the FIFO loses its console for good once the node closes it or dies."""
+        """Refuse a base station that opened its FIFO read-only: it would lose its console when we close."""
         if self._checked:
             return
         for stdin in Path("/proc").glob("[0-9]*/fd/0"):
@@ -104,14 +104,14 @@ class Console:
             watch.register(self._descriptor, select.POLLERR)
             if not watch.poll(0):
                 return self._descriptor
-            self.close()  # Its reader has gone, and a new one may have made the FIFO anew.
+            self.close()  # The base station has ended, and its successor may use a new FIFO.
         try:
             if not stat.S_ISFIFO(self._fifo.stat().st_mode):
                 raise Refused(f"{self._fifo} is not a FIFO: remove it, and run `mkfifo -m 600 {self._fifo}`")
             self._descriptor = os.open(self._fifo, os.O_WRONLY | os.O_NONBLOCK)
         except OSError as error:
             if error.errno in (errno.ENXIO, errno.ENOENT):
-                raise NotRunning(f"nothing has {self._fifo} as its console") from None
+                raise NotRunning(f"no base station is reading the console {self._fifo}") from None
             raise
         return self._descriptor
 
@@ -121,7 +121,7 @@ class Console:
 
         if _wait_until(empty, READ_TIMEOUT_S):
             return
-        # Take it back, so that it cannot take effect at some unknown later time.
+        # Remove the unread line from the FIFO, so that it cannot take effect at some unknown later time.
         with os.fdopen(os.open(self._fifo, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe:
             if pipe.read(1 << 16):
                 raise Unreached(f"the stack is not reading {self._fifo}")

@@ -1,4 +1,4 @@
-"""What the two stacks' JSON has in common: objects that follow one another, in pieces of any size."""
+"""Splits a base station's stream of JSON objects into records, and picks the cell to follow."""
 
 import codecs
 import json
@@ -13,7 +13,7 @@ from ranwatt_common.errors import InputError
 
 MAX_RECORD_BYTES: Final = 4 << 20
 MAX_COUNT: Final = 1e11
-"""No rate in bit/s, and no backlog or period's count in bytes, comes near this."""
+"""A rate in bit/s or a count of bytes above this is impossible, and is treated as missing."""
 _LAST_UNIX_S: Final = 253_402_300_799
 _CONTENT: Final = re.compile(r"[^\s,\[\]]")
 
@@ -21,9 +21,9 @@ Record = Mapping[str, Any]
 
 
 class KnownCells:
-    """The cells that a stack has shown so far.
+    """The cells that have appeared in a base station's metrics so far.
 
-    :param pci: the cell to follow. Without it, the stack must have only one.
+    :param pci: the cell to follow. Without it, the base station must have only one cell.
     """
 
     def __init__(self, pci: int | None) -> None:
@@ -33,16 +33,16 @@ class KnownCells:
 
     @property
     def problem(self) -> str | None:
-        """Why no cell can be followed: other cells have shown their PCI, and ours has not."""
+        """Why our cell cannot be followed, if other cells' PCIs have appeared and ours has not."""
         return unseen_cell(self._pci, self._pcis)
 
     def note(self, pcis: Sequence[Any]) -> None:
-        """Take in the PCIs of one record's cells, with ``None`` for a cell that it does not name."""
+        """Record the PCIs of one message's cells. ``None`` stands for a cell whose PCI it does not give."""
         self._pcis.update(pci for pci in pcis if pci is not None)
         self.count = max(self.count, len(pcis), len(self._pcis))
 
     def choose(self, cells: Sequence[tuple[Any, Record]]) -> Record | None:
-        """Return our cell, given each cell's PCI. One that is starting or late can be missing from a record.
+        """Return our cell's metrics from (PCI, metrics) pairs, or ``None`` if this message lacks them.
 
         :raises InputError: if ``pci`` does not single out one of the stack's cells.
         """
@@ -59,12 +59,12 @@ class KnownCells:
 
 
 class Decoder:
-    """Bytes in, one cell's snapshots out. A record that is damaged is counted and skipped.
+    """Turns a stream of JSON metrics into one cell's snapshots. A damaged record is counted and skipped.
 
     Nothing of a record's text is kept or quoted, because srsenb's events hold subscriber identities.
 
     :param pci: the cell to follow, if the stack has several.
-    :param nominal_s: the stack's period, until two messages have shown it.
+    :param nominal_s: the interval between messages to assume until two have arrived.
     """
 
     def __init__(self, pci: int | None = None, nominal_s: float = 1.0) -> None:
@@ -76,16 +76,19 @@ class Decoder:
 
     @property
     def cells(self) -> int:
-        """How many the stack has shown."""
+        """The number of cells that have appeared in the metrics so far."""
         return self._cells.count
 
     @property
     def problem(self) -> str | None:
-        """Why the records so far give no snapshot, if something in them says so."""
+        """Why the metrics so far have given no snapshot, if the cause is known."""
         return None
 
     def feed(self, data: bytes) -> list[Snapshot]:
-        """:raises InputError: if the records do not hold exactly one cell to follow."""
+        """Take the stream's next bytes, in a piece of any size, and return the snapshots that they complete.
+
+        :raises InputError: if the metrics do not hold exactly one cell to follow.
+        """
         snapshots = []
         for record in self._split(data):
             try:
@@ -97,7 +100,7 @@ class Decoder:
         return snapshots
 
     def decode(self, record: Record) -> list[Snapshot]:
-        """Take in one record, and return a snapshot for each of the stack's periods that it ends."""
+        """Take one JSON record, and return a snapshot for each reporting interval that it completes."""
         raise NotImplementedError
 
     def _elapsed_s(self, end_s: float) -> float | None:
@@ -116,7 +119,7 @@ class Decoder:
                     continue
             except (ValueError, RecursionError):
                 pass
-            # Either it is not complete yet, or another has begun: records open in the first column.
+            # The record is incomplete. It is damaged if another has begun, with a brace in column 0.
             following = text.find("\n{", opening)
             if following < 0 and len(text) - start <= MAX_RECORD_BYTES:
                 break
@@ -130,12 +133,12 @@ def choose_a_cell(pcis: Iterable[Any], *, unnamed: bool = False) -> InputError:
     found = ", ".join(map(str, sorted(pci for pci in pcis if isinstance(pci, int))))
     if not found:
         return InputError("the stack has several cells: choose one with `pci`")
-    more = ", and another has no UE to name it" if unnamed else ""
+    more = ", and one more has no UE, so its PCI is unknown" if unnamed else ""
     return InputError(f"the stack's cells have PCI {found}{more}: choose one with `pci`")
 
 
 def unseen_cell(pci: int | None, seen: Collection[Any]) -> str | None:
-    """Say what to do if the stack has named other cells and not ``pci``, which only a UE would name."""
+    """Return advice for the user if other cells' PCIs have appeared and ``pci`` has not, or else ``None``."""
     if pci is None or pci in seen or not seen:
         return None
     return f"{choose_a_cell(seen)}, or attach a UE to PCI {pci} if that cell is idle"
@@ -152,7 +155,7 @@ def bits(count_bytes: float | None) -> float | None:
 
 
 def unix_s(timestamp: str | float) -> float:
-    """Read Unix seconds, or the UTC time without a zone that the gNB writes from 25.10."""
+    """Return a metrics timestamp in Unix seconds. From release 25.10 a gNB writes it as ISO text in UTC."""
     if isinstance(timestamp, str):
         moment = datetime.fromisoformat(timestamp)
         timestamp = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

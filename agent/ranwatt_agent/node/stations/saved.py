@@ -1,4 +1,4 @@
-"""The Reports that a saved metrics file gives."""
+"""Reads a saved srsenb or gNB metrics file as Reports, for ``ranwatt-agent inspect``."""
 
 import logging
 import re
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 _CHUNK_BYTES: Final = 1 << 16
 _HOLE: Final = re.compile(b"\0+")
-"""What has been trimmed from srsenb's report reads as zeros, gigabytes of them."""
+"""A run of zero bytes. The freed part of a trimmed srsenb report reads as gigabytes of them."""
 
 
 class _EitherDecoder(Decoder):
@@ -57,7 +57,7 @@ def decode_reports(
     nominal_s: float = 1.0,
     latencies: GnbLatencies | None = None,
 ) -> Iterator[Report]:
-    """The same for bytes that come in pieces of any size."""
+    """Yield a Report for each period in srsenb's or a gNB's JSON metrics, given in pieces of any size."""
     decoder, aggregator, sequence = _EitherDecoder(pci, nominal_s, latencies), Aggregator(), 0
     for chunk in chunks:
         for snapshot in decoder.feed(_HOLE.sub(b"\0", chunk)):
@@ -68,7 +68,7 @@ def decode_reports(
     if not sequence:
         expected = "expected UTF-8 JSON from srsenb's report, or from a gNB's scheduler"
         if decoder.malformed:
-            expected += f", and {decoder.malformed} record(s) have foreign syntax, fields or timestamps"
+            expected += f", and {decoder.malformed} record(s) have bad syntax, fields or timestamps"
         raise InputError(f"no metrics found: {expected}")
     if decoder.malformed:
         log.warning("skipped %d damaged record(s)", decoder.malformed)

@@ -1,1 +1,1 @@
-"""The metrics of the srsRAN Project and OCUDU gNB."""
+"""Reads the metrics of a srsRAN Project or OCUDU gNB, and sends it commands."""

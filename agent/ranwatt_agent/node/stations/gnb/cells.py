@@ -1,4 +1,4 @@
-"""Finds one cell in the scheduler's message of a gNB that reports all its cells at once, from 25.10."""
+"""Finds our cell in the scheduler metrics of a gNB from release 25.10, whose message lists all cells."""
 
 from collections.abc import Sequence
 from typing import Any, Final
@@ -7,16 +7,16 @@ from ranwatt_agent.node.stations.cadence import Cadence
 from ranwatt_agent.node.stations.records import KnownCells, Record
 
 _TRAILING_PERIODS: Final = 2
-"""The RLC reports on a clock of its own, so a UE's last bytes can come this long after it was listed."""
+"""RLC metrics have their own timer, so a UE's last bytes can be reported this many periods after it left."""
 _UNLISTED_PERIODS: Final = 2
 _PRBS_USED: Final = ("pdsch_prbs_used_per_tdd_slot_idx", "pusch_prbs_used_per_tdd_slot_idx")
 
 
 def choose_cell(known: KnownCells, cells: Sequence[Record]) -> Record | None:
-    """Return our cell, or ``None`` if it is not certainly among ``cells``.
+    """Return the metrics of the cell that we follow, or ``None`` if it is not certainly among ``cells``.
 
-    Builds from September to November 2025 give a cell no PCI. Only its UEs name it, so the cells without a
-    name are all empty. Our cell is one of those if the message is complete and does not name it.
+    Builds from September to November 2025 give a PCI only for UEs, so a cell without UEs has none. Our cell
+    is taken to be empty if the message lists every cell, and none of them has our PCI.
     """
     named = [(_pci(cell), cell) for cell in cells]
     if (ours := known.choose(named)) is not None:
@@ -28,7 +28,7 @@ def choose_cell(known: KnownCells, cells: Sequence[Record]) -> Record | None:
 
 
 def mac_pcis(record: Record) -> list[Any]:
-    """Return the PCIs in the MAC's message, which names every cell."""
+    """Return the PCIs of all the gNB's cells, from its MAC metrics message."""
     cells = record["du"].get("du_high", {}).get("mac", {}).get("dl") or ()
     return list({cell.get("pci") for cell in cells})  # A cell that is being stopped may be there twice.
 
@@ -39,7 +39,7 @@ def _pci(cell: Record) -> Any:
 
 
 class UnlistedTraffic:
-    """Notices a gNB that carries traffic while no cell lists a UE. Its cells would read as idle."""
+    """Detects a gNB that carries traffic but lists no UEs, whose busy cells would otherwise look idle."""
 
     def __init__(self, nominal_s: float) -> None:
         self._cadence = Cadence(nominal_s)
@@ -57,8 +57,8 @@ class UnlistedTraffic:
     def note_rlc(self, bearer: Record) -> None:
         self._rlc_bytes |= any(bearer.get(link, {}).get("num_sdu_bytes") for link in ("tx", "rx"))
 
-    def hides_load(self, cells: Sequence[Record], end_s: float) -> bool:
-        """Take in a period, and return whether its empty lists of UEs may be false."""
+    def lists_are_unreliable(self, cells: Sequence[Record], end_s: float) -> bool:
+        """Take one period's cell metrics. Return whether traffic contradicts their empty UE lists."""
         if self._cadence.period_s(self._end_s, end_s) is None:
             self._busy_periods = 0  # After a gap the gNB may have restarted with other settings.
         self._end_s = end_s

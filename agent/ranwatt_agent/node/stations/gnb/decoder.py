@@ -1,4 +1,4 @@
-"""The JSON metrics of the srsRAN Project gNB from 24.04, and of OCUDU."""
+"""Decodes the JSON metrics of the srsRAN Project gNB (from release 24.04) and of OCUDU."""
 
 from collections import deque
 from dataclasses import replace
@@ -19,9 +19,10 @@ _MAX_POWERS: Final = 4096
 
 
 class GnbDecoder(Decoder):
-    """A scheduler message ends a period, and takes in the RLC and power messages that came during it.
+    """Turns a gNB's metrics messages into one snapshot of the cell for each scheduler message.
 
-    The PHY's latencies follow it by a moment. Once they have been seen, the period waits for them.
+    A snapshot includes the RLC and power messages that came during its period. If the gNB sends PHY
+    latencies, which come just after the scheduler's message, the snapshot waits for them.
     """
 
     def __init__(
@@ -41,7 +42,7 @@ class GnbDecoder(Decoder):
         self._power_end_s: float | None = None
         self.power_cadence = Cadence(nominal_s)
         self.kinds: set[str] = set()
-        """Which of ``rlc_metrics`` and ``app_resource_usage`` the stack has sent."""
+        """Which of the optional messages ``rlc_metrics`` and ``app_resource_usage`` the gNB has sent."""
 
     @property
     def cells(self) -> int:
@@ -87,7 +88,7 @@ class GnbDecoder(Decoder):
         return self._rounds.take(SchedulerMessage(unix_s(record["timestamp"]), ues, events))
 
     def _note_power(self, usage: Record, end_s: float) -> None:
-        """Each is the mean since the one before."""
+        """Store the gNB's own power reading, which is the mean since its previous reading."""
         span_s = self.power_cadence.period_s(self._power_end_s, end_s) or self.power_cadence.usual_s
         self._power_end_s = end_s
         power_w = number(usage, "power_consumption_watts") or number(usage, "power_consumption_Watts")

@@ -1,4 +1,4 @@
-"""Reaches a running gNB: over its WebSocket, or by listening to its older UDP metrics."""
+"""Connects to a running gNB: by WebSocket for metrics and commands, or by UDP for older releases' metrics."""
 
 import contextlib
 import json
@@ -34,7 +34,7 @@ def set_gain(console: Console, ports: tuple[int, ...], gain_db: float) -> None:
 
 
 class WebSocketFeed:
-    """Metrics and replies share the socket, and a reply has no id, so one command is in flight at a time.
+    """Receives a gNB's metrics and sends it commands, one at a time because replies carry no id.
 
     :param on_restart: called when the connection is lost, since the gNB may come back without its settings.
     """
@@ -62,10 +62,10 @@ class WebSocketFeed:
         return self.decoder.feed(b"\n".join(frames) + b"\n") if frames else []
 
     def check_prb_cap(self, member: SliceConfig) -> None:
-        """The request names no cell. The gNB works it out for each that has the slice, in that cell's PRBs,
-        and gives all the results to its first.
+        """Raise :class:`Refused` if the gNB has several cells, and others may share this slice.
 
-        :raises Refused: if it could throttle another cell, or leave ours with another's width.
+        The command names no cell. The gNB computes a cap for every cell that has the slice, and applies them
+        all to its first cell. That could throttle another cell, or cap ours by another cell's bandwidth.
         """
         if self.decoder.cells > 1 and not member.exclusive:
             raise Refused(
@@ -74,7 +74,7 @@ class WebSocketFeed:
             )
 
     def set_prb_cap(self, member: SliceConfig, share: float) -> None:
-        """Cap the PRBs of a slice in both links. The gNB also acknowledges a slice that it does not have."""
+        """Cap a slice at ``share`` of the PRBs in both links. The gNB also accepts an unknown slice."""
         if round(100 * share) < member.max_percent:
             self.check_prb_cap(member)
         policies = {
@@ -87,7 +87,7 @@ class WebSocketFeed:
         self._command({"cmd": "rrm_policy_ratio_set", "policies": policies})
 
     def renew(self) -> None:
-        """A subscription can fall silent while its socket stays open."""
+        """Drop the connection, so that the next poll subscribes again. A subscription can end silently."""
         self.close()
 
     def close(self) -> None:
@@ -108,7 +108,7 @@ class WebSocketFeed:
                 raise Refused(f"the gNB answered {request['cmd']} with {str(reply['error'])[:200]!r}")
             else:
                 return
-        raise self._lost(f"no reply to {request['cmd']}")  # A late one must not answer the next command.
+        raise self._lost(f"no reply to {request['cmd']}")  # Disconnects, so no late reply is misread.
 
     def _connect(self) -> ClientConnection:
         try:
@@ -152,7 +152,7 @@ def _as_reply(frame: bytes) -> dict[str, Any] | None:
 
 
 class UdpFeed:
-    """Listens where the gNB's ``metrics.addr`` and ``metrics.port`` point."""
+    """Receives the UDP metrics that a gNB up to release 25.04 sends to its ``metrics.addr`` and port."""
 
     def __init__(self, address: str, decoder: GnbDecoder) -> None:
         self.decoder = decoder

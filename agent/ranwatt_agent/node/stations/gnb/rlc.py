@@ -1,4 +1,4 @@
-"""Downlink arrivals and delay from the gNB's RLC messages, which each bearer sends on a clock of its own."""
+"""Derives the downlink's arrival rate and queueing delay from a gNB's RLC metrics, which come per bearer."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,11 +8,11 @@ from ranwatt_agent.node.stations.cadence import Cadence
 from ranwatt_agent.node.stations.records import Record, number
 
 _FRESH_PERIODS: Final = 1.5
-"""A bearer that has said nothing for this many of its periods has gone."""
+"""A bearer whose last RLC message is older than this many RLC periods is taken to be released."""
 _MAX_BEARERS: Final = 4096
 _FULL_SDU_BYTES: Final = 1500
 _STEADY_SHARE: Final = 0.2
-"""A queue that changed by less than this share of its intake gave out about as many SDUs as it took."""
+"""A delay is estimated only if the queue changed by less than this share of the bytes that entered it."""
 _LATENCY_WRAPS_S: Final = 2**32 / 1e6
 
 
@@ -22,13 +22,13 @@ class _Counts:
     admitted: float = 0.0
     dropped: float = 0.0
     latency_s: float = 0.0
-    """Summed over the SDUs that left the queue, which the JSON does not count."""
+    """The sum of the queueing times of the SDUs that left the queue. The gNB does not give their number."""
     timed_s: float = 0.0
     untimed: int = 0
-    """Messages whose interval is unknown, as a bearer's first is."""
+    """The number of messages that cover an unknown length of time, as a bearer's first message does."""
 
     def arrivals_bps(self, usual_s: float) -> float:
-        """The RLC counts the SDUs that met a full queue but not their bytes: take them as like the rest."""
+        """Return the offered bit rate. Dropped SDUs have no size, and get the admitted SDUs' mean size."""
         sdu_bytes = self.admitted_bytes / self.admitted if self.admitted else _FULL_SDU_BYTES
         return 8 * (self.admitted_bytes + sdu_bytes * self.dropped) / (self.timed_s + self.untimed * usual_s)
 
@@ -41,7 +41,10 @@ class _Bearer:
 
 
 class Bearers:
-    """:param nominal_s: the RLC's period, until two messages of one bearer have shown it."""
+    """Accumulates the RLC counters of each downlink bearer between two scheduler messages.
+
+    :param nominal_s: the interval of RLC messages to assume until two of one bearer have arrived.
+    """
 
     def __init__(self, nominal_s: float) -> None:
         self._cadence = Cadence(nominal_s)
@@ -64,9 +67,9 @@ class Bearers:
         self._bearers[key] = _Bearer(end_s, counts)
 
     def delays(self, queued_bytes: Mapping[Any, float | None]) -> tuple[tuple[float, float], ...]:
-        """Return each bearer's mean wait in seconds and its bytes. Call it before :meth:`arrivals_bps`.
+        """Return each bearer's (mean queueing delay in s, bytes). Call it before :meth:`arrivals_bps`.
 
-        :param queued_bytes: by the index of each UE of the cell.
+        :param queued_bytes: the downlink backlog of each UE of the cell, by the UE's index.
         """
         before, self._queued_bytes, delays = self._queued_bytes, queued_bytes, []
         for (index, _), bearer in self._bearers.items():
@@ -81,9 +84,9 @@ class Bearers:
         return tuple(delays)
 
     def arrivals_bps(self, end_s: float, ours: Callable[[int], bool]) -> float | None:
-        """Sum each bearer's rate over its messages since the last call. Without any, its last rate stands.
+        """Return the cell's offered bit rate since the last call. A bearer with no news keeps its rate.
 
-        :param ours: whether the UE with this index is in the cell.
+        :param ours: tells whether the UE with a given index is in our cell.
         """
         usual_s, rates_bps = self._cadence.usual_s, []
         self._bearers = {key: bearer for key, bearer in self._bearers.items() if ours(key[0])}

@@ -1,7 +1,7 @@
-"""Finds one cell's messages among those of a gNB up to 25.04.
+"""Picks our cell's scheduler messages from those of a gNB up to release 25.04.
 
-Each cell sends a scheduler message of its own in each period, and only its UEs name it. So an empty
-message is ours only if a whole round has passed without one that names us.
+In each period every cell sends one message, and together these are a round. Only a message's UEs carry a PCI.
+So a message without UEs is taken as ours only if no message of its round has our PCI.
 """
 
 from collections import deque
@@ -12,7 +12,7 @@ from ranwatt_agent.node.stations.cadence import Cadence
 from ranwatt_agent.node.stations.records import Record, choose_a_cell, unseen_cell
 
 _ROUND_PERIODS: Final = 0.9
-"""A message that comes this long after a round's first belongs to the next, whatever the jitter."""
+"""A message that comes this many periods after a round's first message belongs to the next round."""
 _REMEMBERED: Final = 8
 
 
@@ -31,26 +31,29 @@ class _Listing:
 
 
 class Rounds:
-    """:param pci: the cell to follow. Without it, the gNB must have only one."""
+    """Groups scheduler messages into rounds of one for each cell, and returns those of our cell.
+
+    :param pci: the cell to follow. Without it, the gNB must have only one cell.
+    """
 
     def __init__(self, pci: int | None, nominal_s: float) -> None:
         self._pci, self._cadence = pci, Cadence(nominal_s)
         self._listings: dict[int, _Listing] = {}
         self._index = 0
         self._sizes: deque[int] = deque(maxlen=_REMEMBERED)
-        """Messages in recent rounds. KnownCells may swap places, so the largest is the one to wait for."""
+        """The number of messages in each recent round. A round is complete at the largest of these."""
         self._round: list[SchedulerMessage] = []
         self._ours_s: float | None = None
         self.cells = 1
-        """How many there certainly are."""
+        """A lower bound on the number of the gNB's cells."""
 
     @property
     def problem(self) -> str | None:
-        """Why no message is taken: other cells have shown themselves, and ours has not."""
+        """Why no message is accepted, if other cells' PCIs have appeared and ours has not."""
         return unseen_cell(self._pci, self._listings)
 
     def take(self, message: SchedulerMessage) -> list[SchedulerMessage]:
-        """Return those of our cell that are now known to be so.
+        """Take any cell's scheduler message, and return the messages now known to be our cell's.
 
         :raises InputError: if there are several cells and no ``pci``.
         """
@@ -73,7 +76,7 @@ class Rounds:
         return [] if self.problem else taken
 
     def _learn(self, message: SchedulerMessage) -> None:
-        """RNTIs are not soon used again, so the same ones are listed twice only in consecutive periods."""
+        """Update the number of cells and the round size, from how often the same set of UEs is listed."""
         self._index += 1
         for pci in {ue["pci"] for ue in message.ues}:
             rntis = frozenset(ue["rnti"] for ue in message.ues if ue["pci"] == pci)

@@ -1,1 +1,1 @@
-"""From a stack's figures for each UE to a cell's Report, whichever the stack."""
+"""Turns the per-UE metrics of srsenb or a gNB into the cell's Report for each period."""

@@ -1,4 +1,4 @@
-"""Turns a stack's per-UE metrics into Reports."""
+"""Aggregates a base station's per-UE metrics into one Report for each control period."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,22 +11,22 @@ from ranwatt_agent.node.stations.kpi.snapshot import PowerSample, Snapshot, UeMe
 from ranwatt_common.messages import Link, Report
 
 IDLE_BPS: Final = 1e5
-"""A cell that carries less than this has little but signalling."""
+"""A cell that carries less than this counts as idle: such traffic is mostly signalling."""
 _LEAST_PAYLOAD_SHARE: Final = 0.9
-"""Headers and padding take at most the rest of a loaded link's throughput."""
+"""At least this share of a loaded link's MAC throughput is payload. The rest is headers and padding."""
 _STRAY_SHARE: Final = 0.1
-"""Power that owes at most this share to other times counts as the period's own."""
+"""A power reading counts as one period's own if at most this share of its window lies outside it."""
 
 
 class Aggregator:
-    """Remembers what one period needs from the one before. Start a new one after a gap."""
+    """Builds Reports from snapshots. It keeps the previous backlogs, so make a new one after a gap."""
 
     def __init__(self) -> None:
         self._downlink, self._uplink = _Direction(), _Direction()
         self._departures = DepartureTracker()
 
     def report(self, snapshots: Sequence[Snapshot], nominal_s: float) -> Report:
-        """Merge consecutive snapshots into one period, taking ``nominal_s`` for an unknown duration."""
+        """Merge consecutive snapshots into one Report. One of unknown duration counts as ``nominal_s``."""
         followed = [self._departures.follow(snapshot, nominal_s) for snapshot in snapshots]
         snapshots = [snapshot for snapshot, _ in followed]
         last = snapshots[-1]
@@ -60,7 +60,7 @@ class Aggregator:
 
 
 def _power(samples: list[PowerSample], start_s: float, end_s: float) -> PowerSample | None:
-    """P = Σ oᵢ Pᵢ / Σ oᵢ, where oᵢ is the time that sample i shares with the period."""
+    """Return the mean power from ``start_s`` to ``end_s``, weighting each sample by its overlap with it."""
     overlaps_s = {one: min(one.end_unix_s, end_s) - max(one.start_unix_s, start_s) for one in samples}
     overlaps_s = {one: overlap_s for one, overlap_s in overlaps_s.items() if overlap_s > 0}
     if not overlaps_s:
@@ -76,7 +76,7 @@ def _power(samples: list[PowerSample], start_s: float, end_s: float) -> PowerSam
 class _Direction:
     def __init__(self) -> None:
         self.before: dict[int, UeMetrics] | None = None
-        """The UEs at the end of the last period, unless a gap lies between."""
+        """Each UE's metrics at the end of the previous period, or ``None`` after a gap."""
         self._had_cqi: set[int] = set()
 
     def link(
@@ -113,7 +113,7 @@ class _Direction:
             arrivals_admitted_only=not drops_counted,
             cqi_worst=min(map(fmean, cqis.values())) if worst_known else None,
             mcs_used=_mean([ue.mcs for ue in served], [ue.throughput_bps or 1.0 for ue in served]),
-            # srsenb does not count transmissions, so there a UE weighs as much as it carries.
+            # srsenb does not count transmissions, so its UEs are weighted by their throughput.
             bler=_mean(
                 [ue.bler for ue in served], [ue.transmissions or ue.throughput_bps or 1.0 for ue in served]
             ),
@@ -126,10 +126,10 @@ class _Direction:
         served_bps: float | None,
         counted_bps: float | None,
     ) -> float | None:
-        """d = R + Δbacklog / T, unless a counter saw the arrivals themselves.
+        """Return the offered bit rate: ``counted_bps``, or else throughput + Δbacklog / duration.
 
-        A counter that saw much less than was served is not believed. It has frozen, as srsenb's does on
-        an overloaded AM bearer, or it counts wall time while a ZeroMQ radio runs slower than that.
+        A counter far below that estimate is rejected. It has frozen, as srsenb's does on an overloaded AM
+        bearer, or it counts wall time while a ZeroMQ radio runs slower than real time.
         """
         if served_bps is None:
             return counted_bps

@@ -1,4 +1,4 @@
-"""What a stack says about one cell over one of its own periods."""
+"""One cell's metrics over one of the base station's reporting intervals, in a form common to all stacks."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,29 +9,29 @@ from ranwatt_common.messages import Processing
 
 @dataclass(frozen=True, slots=True)
 class UeMetrics:
-    """One UE in one direction. ``None`` stands wherever the stack wrote a placeholder."""
+    """One UE's downlink or uplink metrics. A value that the base station did not measure is ``None``."""
 
     cqi: float | None
     mcs: float | None
     throughput_bps: float | None
     backlog_bits: float | None
     bler: float | None = None
-    """The share of its transmissions that failed."""
+    """The block error rate: the share of the UE's transmissions that failed, from 0 to 1."""
     transmissions: float | None = None
 
 
 class Release(Enum):
-    """What a stack's own events say about the end of a UE's connection."""
+    """How a UE's connection ended, according to the base station's own events."""
 
     NORMAL = auto()
-    """Inactivity, a detach or a handover."""
+    """The UE was released for inactivity, a detach or a handover."""
     FAILURE = auto()
     UNEXPLAINED = auto()
 
 
 @dataclass(frozen=True, slots=True)
 class PowerSample:
-    """The stack's own figure for the mean power between two times."""
+    """The mean power between two times, as a gNB itself reads it from RAPL."""
 
     start_unix_s: float
     end_unix_s: float
@@ -42,16 +42,16 @@ class PowerSample:
 class Snapshot:
     end_unix_s: float
     duration_s: float | None
-    """``None`` for the first, and after a gap."""
+    """The time since the previous snapshot, or ``None`` for the first snapshot and after a gap."""
     downlink: dict[int, UeMetrics]
-    """By RNTI, as are ``uplink`` and ``releases``."""
+    """Each UE's downlink metrics by its RNTI, which is also the key of ``uplink`` and ``releases``."""
     uplink: dict[int, UeMetrics]
     dl_counted_bps: float | None = None
-    """What a counter saw entering the downlink's queues."""
+    """The bit rate entering the downlink's queues, if the base station has a byte counter for it."""
     dl_drops_counted: bool = False
     dl_delays: tuple[tuple[float, float], ...] = ()
-    """For each bearer that timed its packets: their mean delay in seconds, and their bytes."""
+    """For each downlink bearer that timed its packets: their mean delay in seconds, and their bytes."""
     powers: tuple[PowerSample, ...] = ()
-    """Those that came during the period. They run on a clock of their own."""
+    """The gNB's power readings that arrived in this interval. Their windows need not align with it."""
     releases: Mapping[int, Release] = field(default_factory=dict)
     processing: Processing = field(default_factory=Processing)

@@ -1,1 +1,1 @@
-"""The metrics and the process of srsRAN 4G's srsenb."""
+"""Launches srsRAN 4G's srsenb, reads its metrics, and keeps its report file small."""

@@ -1,4 +1,4 @@
-"""srsenb's JSON report, as written with ``expert.report_json_enable``."""
+"""Decodes the JSON report that srsenb writes when ``expert.report_json_enable`` is set."""
 
 import re
 from pathlib import Path
@@ -19,17 +19,17 @@ _REESTABLISHMENT: Final = 6
 _CONNECTION_RELEASE: Final = 10
 _OLD_RNTI: Final = re.compile(r'"c-RNTI":"([01]{16})"')
 _CAUSES: Final = {
-    0: Release.NORMAL,  # None, as when the core asks after a detach.
+    0: Release.NORMAL,  # No cause given, as when the core releases a UE after a detach.
     1: Release.NORMAL,  # Inactivity.
     4: Release.FAILURE,  # The radio connection was lost.
-    6: Release.FAILURE,  # A procedure on it failed.
+    6: Release.FAILURE,  # A radio interface procedure failed.
 }
 _EVENTS: Final = {
     "rlf_detected": Release.FAILURE,
     "ho_command": Release.NORMAL,
-    "s1_context_delete": Release.NORMAL,  # After a failure, that has been announced before.
+    "s1_context_delete": Release.NORMAL,  # A link failure has an earlier event, which takes precedence.
 }
-_WHAT_WORKS: Final = "ranwatt reads that of srsRAN 4G from release 21.10"
+_SUPPORTED: Final = "ranwatt reads the report of srsRAN 4G from release 21.10"
 
 
 def refuse_csv(path: Path, head: bytes) -> None:
@@ -42,13 +42,13 @@ def refuse_csv(path: Path, head: bytes) -> None:
 
 
 class SrsenbDecoder(Decoder):
-    """Every key is always present, so what is missing appears as 0, or as a CQI of 0.1."""
+    """Turns srsenb's JSON report into snapshots. srsenb writes 0 for a missing value, and 0.1 for no CQI."""
 
     def __init__(self, pci: int | None = None) -> None:
         super().__init__(pci)
         self._releases: dict[int, Release] = {}
         self._returning_rnti: int | None = None
-        self._foreign: str | None = None
+        self._layout_problem: str | None = None
         self._rntis: list[int] = []
         self._admitted_bytes: dict[tuple[int, int], float] | None = None
         self._latencies: dict[tuple[int, int], BearerLatency] = {}
@@ -57,14 +57,14 @@ class SrsenbDecoder(Decoder):
 
     @property
     def problem(self) -> str | None:
-        return self._foreign if self._last_end_s is None else None
+        return self._layout_problem if self._last_end_s is None else None
 
     def decode(self, record: Record) -> list[Snapshot]:
         if record["type"] == "event":
             self._note_event(record)
             return []
-        if foreign := _foreign_layout(record):
-            self._foreign = f"the report has {foreign}: {_WHAT_WORKS}"
+        if layout := _unsupported_layout(record):
+            self._layout_problem = f"the report has {layout}: {_SUPPORTED}"
             return []
         cells = [entry["cell_container"] for entry in record["cell_list"]]
         if not cells or (cell := self._cells.choose([(cell["pci"], cell) for cell in cells])) is None:
@@ -96,12 +96,12 @@ class SrsenbDecoder(Decoder):
             self._note_release(data["rnti"], _EVENTS[name])
 
     def _note_rrc(self, data: Record) -> None:
-        """A UE whose link fails may come back under a new RNTI, before srsenb has noticed anything."""
+        """Record a UE's release from an RRC event. A re-establishment means that its old link failed."""
         kind = data.get("asn1_type")
         if kind == _REESTABLISHMENT_REQUEST:
             old = _OLD_RNTI.search(data["asn1_message"])
             self._returning_rnti = int(old[1], 2) if old else None
-        elif kind == _REESTABLISHMENT and self._returning_rnti is not None:  # So it was this srsenb's.
+        elif kind == _REESTABLISHMENT and self._returning_rnti is not None:  # srsenb accepted it.
             self._note_release(self._returning_rnti, Release.FAILURE)
         elif kind == _CONNECTION_RELEASE:
             self._note_release(data["rnti"], _CAUSES.get(data["additional"], Release.UNEXPLAINED))
@@ -111,7 +111,7 @@ class SrsenbDecoder(Decoder):
             self._releases[rnti] = release
 
     def _delays(self, ues: list[Record]) -> tuple[tuple[float, float], ...]:
-        """An idle bearer keeps its last latency, and the figures are swapped as the counters are."""
+        """Return (mean delay in s, new bytes) for each bearer that delivered data. Empty as UEs change."""
         if [ue["ue_rnti"] for ue in ues] != self._rntis:
             return ()
         before, self._latencies, delays = self._latencies, {}, []
@@ -126,7 +126,10 @@ class SrsenbDecoder(Decoder):
         return tuple(delays)
 
     def _admitted_bits(self, ues: list[Record]) -> float | None:
-        """srsenb joins its layers' lists by position, so counters can be swapped while UEs come and go."""
+        """Return the bits that entered the downlink's queues since the last report, or ``None`` if unknown.
+
+        While UEs come and go, srsenb can give one UE's counters to another, so those reports are not used.
+        """
         rntis, before = [ue["ue_rnti"] for ue in ues], self._admitted_bytes
         now = {
             (ue["ue_rnti"], bearer["bearer_id"]): number(bearer, "dl_total_bytes", high=2.0**64) or 0.0
@@ -141,7 +144,7 @@ class SrsenbDecoder(Decoder):
         return 8 * sum(rises) if min(rises, default=0) >= 0 else None
 
 
-def _foreign_layout(record: Record) -> str | None:
+def _unsupported_layout(record: Record) -> str | None:
     if "sector_list" in record:
         return "the layout of release 21.04 and before, with `sector_list`"
     if (kind := record["type"]) == "metrics":
@@ -188,6 +191,6 @@ def _bler(ue: Record, link: str) -> float | None:
 
 
 def _mcs(ue: Record, link: str) -> float | None:
-    """An MCS of 0 is real only if something was sent with it."""
+    """Return a UE's mean MCS, or ``None`` if srsenb's 0 only means that nothing was sent."""
     mcs = number(ue, f"{link}_mcs", high=31)
     return mcs if mcs or ue[f"{link}_bitrate"] or ue[f"{link}_bler"] else None

@@ -1,4 +1,4 @@
-"""Follows a running srsenb's report file, and sets its gain."""
+"""Reads a running srsenb's report file as it grows, and sends settings to its console."""
 
 import time
 from collections.abc import Callable
@@ -16,12 +16,12 @@ _WRITE_DELAY_S: Final = 0.01
 
 
 def send_setting(console: Console, line: str) -> None:
-    """Success prints nothing, so the answer to a ``flush`` marks where a complaint would have ended."""
+    """Send srsenb a console command. A ``flush`` follows, whose answer marks the end of any error message."""
     console.set(f"{line};flush", FLUSHED)
 
 
 class Tail:
-    """What has been added to a file since the last call. It begins at the file's end."""
+    """Reads the bytes that are appended to a file, like ``tail -f``. It starts at the file's present end."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -31,24 +31,24 @@ class Tail:
                 self.head, self._offset = file.read(_HEAD_BYTES), file.seek(0, 2)
 
     def read(self) -> tuple[bytes, bool]:
-        """Return the new bytes, and whether the file was begun anew before them."""
+        """Return the new bytes, and whether the file was replaced or truncated since the last call."""
         try:
             with self._path.open("rb") as file:
                 head = file.read(_HEAD_BYTES)
                 # A new file may already be longer than the old one, but it starts with another time.
-                anew = not head.startswith(self.head) or file.seek(0, 2) < self._offset
-                file.seek(0 if anew else self._offset)
+                restarted = not head.startswith(self.head) or file.seek(0, 2) < self._offset
+                file.seek(0 if restarted else self._offset)
                 data = file.read(_MAX_READ_BYTES)
                 self.head, self._offset = head, file.tell()
-                return data, anew
+                return data, restarted
         except FileNotFoundError:
             return b"", False
 
 
 class SrsenbFeed:
-    """srsenb writes its report in 4 kB blocks, seconds late, so each period is asked for with ``flush``.
+    """Receives srsenb's metrics. srsenb buffers its report, so each poll first sends it ``flush``.
 
-    :param on_restart: called when srsenb has begun its report anew.
+    :param on_restart: called when the report file starts again, which means that srsenb has restarted.
     """
 
     def __init__(
@@ -71,7 +71,7 @@ class SrsenbFeed:
         try:
             self._console.send("flush", FLUSHED)
         finally:
-            snapshots = self._read()  # Also when srsenb has gone: its last words say whether it meant to.
+            snapshots = self._read()  # After srsenb ends, its last events tell a shutdown from a crash.
         if snapshots:
             self._period_s = min(snapshots[-1].duration_s or self._period_s, 2 * self._period_s)
             until_next_s = snapshots[-1].end_unix_s + self._period_s - time.time()
@@ -86,8 +86,8 @@ class SrsenbFeed:
         pass
 
     def _read(self) -> list[Snapshot]:
-        data, anew = self._tail.read()
-        if anew:
+        data, restarted = self._tail.read()
+        if restarted:
             malformed, self.decoder = self.decoder.malformed, SrsenbDecoder(self._pci)
             self.decoder.malformed = malformed
             self._on_restart()

@@ -1,4 +1,4 @@
-"""Starts srsenb so that it outlives the node, and passes its console through."""
+"""Starts srsenb so that it outlives the node, and connects it to the node's keyboard and screen."""
 
 import contextlib
 import logging
@@ -20,19 +20,19 @@ from ranwatt_common.errors import RanwattError
 log = logging.getLogger(__name__)
 
 _PRIVATE_UMASK: Final = 0o077
-"""The report holds subscriber identities, and so may srsenb's logs and captures."""
+"""Keeps srsenb's files private: its report, logs and packet captures can hold subscriber identities."""
 _LONGEST_PAUSE_S: Final = 60.0
 
 
 class Launcher:
-    """srsenb gets a session of its own, a FIFO that it also holds for writing, and a file to print to.
+    """Starts srsenb unless one already reads the console FIFO, and restarts it after a crash.
 
-    So nothing that happens to the node can signal it, end its input or break its output. An srsenb
-    that already has the FIFO is kept. One that crashes is started again, and one that is shut down is not.
+    srsenb gets its own session, the FIFO opened for reading and writing, and a file to print to. So the
+    node's end can neither signal it, nor close its input or output.
 
-    :param shut_down: whether srsenb has announced its own end.
-    :param stop: set when the user types ``q``.
-    :param attend: whether to start it again after a crash, and to pass the keyboard through.
+    :param shut_down: returns whether srsenb has announced a deliberate shutdown.
+    :param stop: is set when the user types ``q``.
+    :param attend: whether to restart srsenb after a crash, and to pass the keyboard through to it.
     """
 
     def __init__(
@@ -67,7 +67,7 @@ class Launcher:
             log.info("srsenb is already running on %s", self._fifo)
         else:
             self._start()
-        with contextlib.suppress(OSError):  # An earlier node may have left it open to all.
+        with contextlib.suppress(OSError):  # An older release may have left this log readable by all.
             if self._output.is_file():
                 self._output.chmod(0o600)
         self._keeper = ReportKeeper(config)
@@ -119,12 +119,12 @@ class Launcher:
                     gone_s = time.monotonic()
                     steady = gone_s - started_s > _LONGEST_PAUSE_S
                     pause_s = 2.0 if steady else min(2 * pause_s, _LONGEST_PAUSE_S)
-                    log.warning("srsenb has gone; starting it again in %g s", pause_s)
+                    log.warning("srsenb has ended unexpectedly; starting it again in %g s", pause_s)
                 elif time.monotonic() - gone_s > pause_s:
                     gone_s, started_s = None, time.monotonic()
                     self._start()
             except (RanwattError, OSError) as error:
-                log.warning("cannot look after srsenb: %s", error)
+                log.warning("cannot supervise srsenb: %s", error)
                 self._closed.wait(pause_s)
         self._show_output()
 

@@ -19,12 +19,12 @@ log = logging.getLogger(__name__)
 
 _INTERVAL_S: Final = 1.0
 _WARNING_INTERVALS: Final = 5
-"""A new trimmer gets this long to do its work, before a problem is logged."""
+"""A problem with the report is logged only after this many checks, so that a new trimmer has time to act."""
 _UNDER_SYSTEMD: Final = "Under systemd, run srsenb as deploy/systemd/srsenb.service.example does."
 
 
 class ReportKeeper:
-    """Runs :mod:`trim` beside each srsenb that holds the console. That process outlives the node."""
+    """Keeps a :mod:`trim` process running for as long as srsenb does. That process outlives the node."""
 
     def __init__(self, config: SrsenbConfig) -> None:
         self._config, self._closed = config, threading.Event()
@@ -62,7 +62,7 @@ class ReportKeeper:
 
 
 def check_report(config: SrsenbConfig) -> Finding | None:
-    """Say whether a node that runs as this user can keep the report small and private, if there is one."""
+    """Return ``doctor``'s finding on whether the node can keep srsenb's report small and private."""
     report = config.report
     try:
         status = report.stat()

@@ -1,7 +1,7 @@
 """Keeps srsenb's files small and private for as long as it runs, with or without a node.
 
 srsenb never rotates its report, and writes on at its own offset if the file is truncated. So the report's
-old blocks are freed in place: its length grows, and the room that it takes does not.
+old blocks are freed in place: the file's length grows, but its disk usage does not.
 
 This file is run on its own, and imports only the standard library so that it stays small in memory.
 """
@@ -21,14 +21,14 @@ _INTERVAL_MS: Final = 1000
 
 
 def open_console(console: Path) -> IO[bytes]:
-    """:raises OSError: if nothing reads the FIFO ``console``."""
+    """Open srsenb's console FIFO for writing. Raises ``OSError`` if srsenb is not reading it."""
     return os.fdopen(os.open(console, os.O_WRONLY | os.O_NONBLOCK), "wb")
 
 
 def trim(console: Path, report: Path, output: Path | None = None) -> None:
-    """Return once nothing reads the FIFO ``console``, or at once if another process does this job.
+    """Trim srsenb's files each second until srsenb ends. Return at once if another process does so.
 
-    :param output: what a launched srsenb prints. It is opened for appending, so it can be truncated.
+    :param output: the file that srsenb prints to. srsenb appends to it, so it is simply truncated.
     """
     with contextlib.suppress(OSError), open_console(console) as fifo:
         fcntl.flock(fifo, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -47,13 +47,13 @@ def trim(console: Path, report: Path, output: Path | None = None) -> None:
 
 
 def _make_private(path: Path) -> None:
-    """A file that only its owner and a group can read is left so, because the node may be in that group."""
+    """Make a file owner-only if all users have access. Group access alone stays: the node may need it."""
     if path.is_file() and path.stat().st_mode & stat.S_IRWXO:
         path.chmod(0o600)
 
 
 def _free_old_blocks(path: Path) -> None:
-    """The first page stays, because a node tells by it that srsenb has restarted."""
+    """Free a report's disk blocks, except its last ``KEPT_BYTES`` and the first page, which identifies it."""
     with path.open("r+b") as file:
         status = os.fstat(file.fileno())
         end = (status.st_size - KEPT_BYTES) // mmap.PAGESIZE * mmap.PAGESIZE
