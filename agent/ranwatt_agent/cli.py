@@ -6,9 +6,9 @@ from ranwatt_agent.commands.profiler import collect, fit, predict, recommend, se
 from ranwatt_common.cli import make_app, run
 
 app = make_app(
-    "Attach a base station to the xApp, and profile and predict workloads on its host.\n\n"
-    "For a base station: doctor, calibrate, then node. For a workload: profile or campaign, fit, then predict"
-    " or recommend."
+    "Connect a base station to the ranwatt xApp, or profile a program and predict its performance.\n\n"
+    "For a base station, run doctor, then calibrate, then node. For a program, run profile or campaign,"
+    " then fit, then predict or recommend."
 )
 app.add_typer(radio.app)
 for command in (

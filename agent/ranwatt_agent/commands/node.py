@@ -19,15 +19,15 @@ app = typer.Typer()
 
 ConfigOption = Annotated[
     Path,
-    typer.Option("--config", metavar="FILE", help="The TOML file that describes the station and its meter."),
+    typer.Option("--config", metavar="FILE", help="The TOML file that describes the cell and its meter."),
 ]
 
 
 @app.command()
 def launch(config_path: ConfigOption = Path("node.toml")) -> None:
-    """Start the config's srsenb, and leave it running.
+    """Start the srsenb that the config file names, and leave it running.
 
-    It sets nothing. UEs can then attach, and doctor, calibrate and node find that srsenb again.
+    This changes no setting. UEs can then attach, and doctor, calibrate and node use the same srsenb.
     """
     from ranwatt_agent.node.config import load_config
     from ranwatt_agent.node.equipment import launch_srsenb
@@ -43,26 +43,27 @@ def node(
     config_path: ConfigOption = Path("node.toml"),
     xapp: Annotated[
         str | None,
-        typer.Option(metavar="HOST:PORT", help="The xApp to attach to, in place of the one in --config."),
+        typer.Option(metavar="HOST:PORT", help="The xApp's address. It overrides the config file's."),
     ] = None,
     observe: Annotated[
-        bool, typer.Option("--observe", help="Print what would be chosen, and set nothing.")
+        bool, typer.Option("--observe", help="Print the xApp's choices without applying them.")
     ] = False,
     verbose: Annotated[bool, typer.Option("--verbose", help="Print a line for each period.")] = False,
     periods: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop after N periods.")] = None,
     metrics: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="Where /metrics is served.")
+        str, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics at this address.")
     ] = "127.0.0.1:9465",
     listen: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Also serve what `telemetry` does, over gRPC.")
+        str | None, typer.Option(metavar="HOST:PORT", help="Also serve the cell's power and load over gRPC.")
     ] = None,
     tls: TlsOption = None,
     insecure: InsecureOption = False,
     expose_metrics: ExposeMetricsOption = False,
 ) -> None:
-    """Attach a srsRAN base station to the xApp.
+    """Let the xApp control a running srsenb or gNB.
 
-    The cell is back at its baseline when this ends, even if it is killed, and the base station keeps running.
+    The node reports the cell's metrics and power each period, and applies the xApp's settings. When it ends,
+    even if it is killed, the original settings are restored and the base station keeps running.
     """
     from ranwatt_agent.node import Node
     from ranwatt_agent.node.config import load_config
@@ -117,7 +118,7 @@ def node(
         if listen:
             server = TelemetryServer(loop.cell.setup, listen, tls, insecure=insecure)
             stack.callback(server.close)
-            log.info("power and context are served on %s", server.address)
+            log.info("power, load and channel are served on %s", server.address)
 
         def on_period(period: "Period") -> None:
             gauges.note(period)
@@ -145,23 +146,26 @@ def calibrate(
         int, typer.Option(min=3, max=1000, metavar="N", help="How many times each setting is tried.")
     ] = 6,
     dwell: Annotated[
-        int, typer.Option(min=1, max=1000, metavar="N", help="Periods measured at each try.")
+        int,
+        typer.Option(min=1, max=1000, metavar="N", help="The periods measured each time a setting is tried."),
     ] = 3,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="F.csv", help="Save every period, for `ranwatt-xapp serve --start-from`."),
+        typer.Option(
+            metavar="F.csv", help="Save every period's report, for `ranwatt-xapp serve --start-from`."
+        ),
     ] = None,
     seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Seeds the order of the settings.  [default: random]")
+        int | None, typer.Option(metavar="N", help="Seed the settings' random order.  [default: random]")
     ] = None,
     insecure: Annotated[
-        bool, typer.Option("--insecure", help="Allow taking a gNB's UDP metrics beyond loopback.")
+        bool, typer.Option("--insecure", help="Accept a gNB's UDP metrics from other hosts.")
     ] = False,
 ) -> None:
-    """Measure each knob's effect on watts and speed.
+    """Measure how each knob changes the cell's power and its users' speed.
 
-    It waits for a UE with traffic, which should be typical, and slows it for a few periods at a time.
-    It needs no xApp.
+    It waits for a UE with traffic, so start a typical load. Each setting is tried for a few periods at a
+    time, which can slow that traffic. The last line says what the default goal would save. No xApp is needed.
     """
     from ranwatt_agent.node.calibration.experiment import KnobCalibration
     from ranwatt_agent.node.calibration.summary import describe
@@ -195,8 +199,8 @@ def calibrate(
                 before_change=equipment.before_change,
             )
             calibration = KnobCalibration(cell, dwell, seed, reports.append)
-            visits = blocks * (1 + len(calibration.treatments))
-            log.info("%d visits, at least %.0f s", visits, visits * (1 + dwell) * config.period_ms / 1000)
+            trials = blocks * (1 + len(calibration.treatments))
+            log.info("%d trials, at least %.0f s", trials, trials * (1 + dwell) * config.period_ms / 1000)
             calibration.run(blocks)
             print(describe(calibration))
     finally:
@@ -210,7 +214,7 @@ def calibrate(
 def telemetry(
     config_path: ConfigOption = Path("node.toml"),
     listen: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="Where to serve gRPC.")
+        str, typer.Option(metavar="HOST:PORT", help="Serve gRPC at this address.")
     ] = "127.0.0.1:50052",
     accept_clocks: Annotated[
         bool,
@@ -221,10 +225,11 @@ def telemetry(
     tls: TlsOption = None,
     insecure: InsecureOption = False,
 ) -> None:
-    """Serve a cell's power, load and channel over gRPC.
+    """Serve a cell's power, load and channel quality over gRPC.
 
-    It is for an xApp that controls the cell through a RIC. Without a [station] table in --config it serves
-    power alone. It sets nothing without --accept-clocks, and never the radio.
+    Use this when the xApp controls the cell through a RIC, which reports no power. Without a [station] table
+    in the config file it serves power alone. It never sets the radio, and sets the host's clocks only with
+    --accept-clocks.
     """
     from ranwatt_agent.node.config import load_config
     from ranwatt_agent.node.equipment import open_equipment
@@ -252,7 +257,7 @@ def telemetry(
         cell = GuardedCell(equipment.station, equipment.meter, amplifier=config.amplifier, observe=True)
         server = TelemetryServer(cell.setup, listen, tls, insecure=insecure, lease=lease)
         with contextlib.closing(server):
-            log.info("power and context are served on %s", server.address)
+            log.info("power, load and channel are served on %s", server.address)
             while True:
                 server.publish(cell.measure())
                 if lease:
@@ -265,11 +270,12 @@ def inspect(
         Path, typer.Argument(metavar="FILE", help="srsenb's JSON report, or a gNB's JSON metrics.")
     ],
     pci: Annotated[
-        int | None, typer.Option(min=0, max=1007, metavar="PCI", help="Which cell, if the file has several.")
+        int | None,
+        typer.Option(min=0, max=1007, metavar="PCI", help="The cell to read, if there are several."),
     ] = None,
     period_ms: Annotated[
         int,
-        typer.Option(min=1, metavar="MS", help="The stack's period, where the timestamps cannot show it."),
+        typer.Option(min=1, metavar="MS", help="The metrics' interval, if the timestamps cannot show it."),
     ] = 1000,
     gnb_config: Annotated[
         list[Path] | None,
@@ -280,9 +286,9 @@ def inspect(
         ),
     ] = None,
 ) -> None:
-    """Print the reports that a saved srsRAN metrics file gives.
+    """Print what a node would report for a saved srsenb or gNB metrics file.
 
-    Each line is one Report of e2.proto, in JSON.
+    Each line is one period's Report message of e2.proto, as JSON.
     """
     from google.protobuf.json_format import MessageToDict
 

@@ -9,16 +9,23 @@ from pathlib import Path
 _NAMING_S = 1.0  # A thread is named after it starts, so its name is read again for this long.
 
 
-def _stat(tid: int | str) -> list[bytes]:
-    """Return the fields of ``/proc/TID/stat`` that follow the name, which may hold any bytes."""
-    with suppress(FileNotFoundError, ProcessLookupError, PermissionError):
-        return Path(f"/proc/{tid}/stat").read_bytes().rpartition(b")")[2].split()
-    return []
+def read_stat(folder: Path) -> tuple[str, list[str]]:
+    """Return the name in ``/proc/PID/stat`` and the fields after it. Both are empty if the task is gone."""
+    with suppress(OSError):
+        head, _, tail = (folder / "stat").read_text(errors="replace").rpartition(") ")
+        return head.partition(" (")[2], tail.split()
+    return "", []
+
+
+def is_running(folder: Path, name: str) -> bool:
+    """Return whether the process of a ``/proc/PID`` folder is called ``name``, and is not a zombie."""
+    own_name, fields = read_stat(folder)
+    return own_name == name[:15] and fields[:1] not in ([], ["Z"])  # The kernel keeps 15 bytes of a name.
 
 
 def start_ticks(tid: int) -> int | None:
     """Return when a thread started, in clock ticks since boot. It tells apart two threads with one id."""
-    fields = _stat(tid)
+    _, fields = read_stat(Path(f"/proc/{tid}"))
     return int(fields[19]) if fields else None
 
 
@@ -26,7 +33,7 @@ def threads(pid: int) -> set[int]:
     """Return the thread ids of a process and its descendants, except ours. It is empty after their end."""
     children = defaultdict(list)
     for entry in Path("/proc").iterdir():
-        if entry.name.isdigit() and (fields := _stat(entry.name)):
+        if entry.name.isdigit() and (fields := read_stat(entry)[1]):
             children[int(fields[1])].append(int(entry.name))
     found: set[int] = set()
     family = [pid]

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from typing import Final
 
 from ranwatt_agent.linux.machine import CPU_DIR, Machine, parse_cpus
+from ranwatt_agent.linux.tasks import read_stat
 
 _STACKS: Final = re.compile(r"srsenb|(gnb|srsdu|odu)(_split.*|_low)?|(nr|lte)-softmodem")
 """The process names of srsRAN's, OCUDU's and OpenAirInterface's real-time stacks."""
@@ -52,11 +53,9 @@ def running_stacks(machine: Machine, own_name: str) -> list[frozenset[int]]:
     """
     parents: dict[str, str] = {}
     for pid in machine.folders("proc", "[0-9]*"):
-        with contextlib.suppress(OSError):  # The process has ended.
-            head, _, tail = machine.read(f"proc/{pid}/stat").rpartition(") ")
-            name = head.partition(" (")[2]  # The kernel keeps 15 bytes of a name.
-            if (_STACKS.fullmatch(name) or name == own_name[:15]) and not tail.startswith("Z"):
-                parents[pid] = tail.split()[1]
+        name, fields = read_stat(machine.root / "proc" / pid)
+        if (_STACKS.fullmatch(name) or name == own_name[:15]) and fields[0] != "Z":
+            parents[pid] = fields[1]
     return [_allowed_cpus(machine, pid) for pid in parents if pid not in parents.values()]
 
 

@@ -1,1 +1,1 @@
-"""``ranwatt-agent calibrate``: what each knob does to power and to the users."""
+"""``ranwatt-agent calibrate``: an experiment on how each knob changes a cell's power and users' speed."""

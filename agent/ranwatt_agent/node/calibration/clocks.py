@@ -1,4 +1,4 @@
-"""What a calibration says of the clocks: how far down it may look, and the lowest that is safe."""
+"""Decides from measured slot times which clock levels ``calibrate`` may try, and which of them are safe."""
 
 from collections.abc import Iterable
 from statistics import median
@@ -9,7 +9,7 @@ from ranwatt_common.messages import Report
 
 TRIED_LEVELS: Final = 12
 SAFE_SHARE: Final = 0.8
-"""Minutes show less of the tail than a day does, so a constant clock must leave a fifth of the time."""
+"""A clock level is safe if its slowest slot took at most this share of the deadline in the calibration."""
 
 
 def peaks(reports: Iterable[Report]) -> list[float]:
@@ -17,9 +17,11 @@ def peaks(reports: Iterable[Report]) -> list[float]:
 
 
 def may_try(level_mhz: float, seen: dict[float, list[float]]) -> bool:
-    """A slot slows at most as the clock does: t(f) ≤ t(f₀) · f₀/f for f ≤ f₀.
+    """Return whether slot times at a higher clock show that ``level_mhz`` will not make slots late.
 
-    :param seen: the periods' peaks at each level so far.
+    A slot slows at most as the clock does: t(f) ≤ t(f₀) · f₀/f for f ≤ f₀.
+
+    :param seen: for each level in MHz, each period's slowest slot as a share of the deadline.
     """
     return any(
         median(shares) * mhz / level_mhz <= SHORT_OF_SLACK
@@ -29,7 +31,7 @@ def may_try(level_mhz: float, seen: dict[float, list[float]]) -> bool:
 
 
 def lowest_safe(seen: dict[float, list[float]]) -> float | None:
-    """Return the lowest level at which every period timed had slack to spare.
+    """Return the lowest clock in MHz at which every slot took at most ``SAFE_SHARE`` of the deadline.
 
     No slot is faster at a lower clock, so a lone slow period at a higher level was a stall of the host. A
     higher level that is short of slack in its median period rules out the levels below it.

@@ -1,6 +1,6 @@
-"""A setting's effect on power and throughput, from randomised complete blocks.
+"""Estimates a setting's effect on power and throughput, from a randomised complete block design.
 
-Each block visits the baseline and every setting once, in random order. With y_tb the mean of setting t in
+Each block tries the baseline and every setting once, in random order. With y_tb the mean of setting t in
 block b, and the baseline as t = 0::
 
     effect_t = mean_b(y_tb − y_0b) ± T_(n − 1, 1 − α / 2m) · sd_b(y_tb − y_0b) / √n
@@ -34,7 +34,7 @@ QUANTITIES: Final[dict[str, Callable[[Report], float | None]]] = {
 
 @dataclass(frozen=True, slots=True)
 class Effect:
-    """A change from the baseline, and the half-width of its interval."""
+    """A setting's mean change in a quantity from the baseline, and its confidence interval's half-width."""
 
     change: float
     margin: float
@@ -53,7 +53,7 @@ def estimate(differences: Sequence[float], treatments: int) -> Effect | None:
 
 
 def effects(setting: Setting, baseline: Setting, treatments: int) -> dict[str, Effect]:
-    """Return the effect on each quantity that enough blocks measured.
+    """Return a setting's effect on each of ``QUANTITIES`` that at least ``MIN_BLOCKS`` blocks measured.
 
     :param treatments: how many settings are compared with the baseline.
     """

@@ -1,4 +1,4 @@
-"""The order of a calibration: the meter, each knob on its own, and then the default goal's setting."""
+"""Runs a calibration: it times the meter, tries each knob alone, and measures the default goal's saving."""
 
 import logging
 import random
@@ -21,21 +21,22 @@ from ranwatt_common.messages import Report
 log = logging.getLogger(__name__)
 
 _FIRST_PERIODS: Final = 4
-"""A meter that is refreshed in every period has shown that by then."""
+"""The periods needed to see that a meter updates its reading in every period."""
 _COMPARISON_PERIODS_A_BLOCK: Final = 40
 _WANTED_MARGIN: Final = 0.15
-"""The last comparison ends once its margin is this share of the saving."""
+"""The measurement of the saving ends once its confidence margin is within this share of the saving."""
 _NEGLIGIBLE_SHARE: Final = 0.005
-"""It also ends once its margin is this share of the baseline's power."""
+"""The measurement of the saving also ends once its margin is within this share of the baseline's power."""
 
 
 class KnobCalibration:
-    """Tries each knob at the middle and the end of its levels, on each side of its baseline.
+    """An experiment that measures each knob's effect on a cell's power, throughput and users' speed.
 
-    A clock is tried at more levels, but only as far down as the slots timed so far allow.
+    Each knob is tried at the middle and the end of its levels, on each side of its baseline. A clock is tried
+    at more levels, but only as far down as the slot times measured so far allow.
 
-    :param dwell: periods measured on each visit, after one to settle.
-    :param on_report: receives every period, those in between too.
+    :param dwell: the periods measured in each trial of a setting, after one period to settle.
+    :param on_report: receives the Report of every period, also of those between trials.
     """
 
     def __init__(
@@ -59,12 +60,12 @@ class KnobCalibration:
         self.blocks = 0
         self.stopped = False
         self.choice: Choice | None = None
-        """The setting that the default goal would settle on, once it has been found."""
+        """The setting that the default goal would choose, or ``None`` until it has been found."""
         self.saving: Effect | None = None
-        """That setting's change in power, in watts."""
+        """The measured change in watts under the default goal's setting. A saving is negative."""
 
     def run(self, blocks: int) -> None:
-        """Run the blocks, or as many as fit before a stop, and fill in the results."""
+        """Try every setting ``blocks`` times, find the default goal's setting, and measure its saving."""
         self.blocks = blocks
         try:
             self.trials.await_traffic()
@@ -84,11 +85,11 @@ class KnobCalibration:
         self._estimate()
 
     def name(self, knob: str) -> str:
-        """Return a knob's name for the user. One cap on the airtime of both links is just ``airtime``."""
+        """Return the name to print for a knob: ``airtime`` if one cap covers both links, or else its own."""
         return "airtime" if knob in self.setup.actions.tied.values() else knob
 
     def _time_the_meter(self) -> None:
-        """Find how often the meter is refreshed. One without noise shows that only while the power moves."""
+        """Find the meter's update interval, changing settings if need be so that its reading moves."""
         trials, refresh = self.trials, self.trials.refresh
         first = [trials.step() for _ in range(_FIRST_PERIODS)]
         if refresh.interval_periods or all(measured_w(report) is None for report in first):
@@ -103,9 +104,9 @@ class KnobCalibration:
             log.info("each setting is held for up to %d periods", 2 * refresh.interval_periods)
 
     def _run_block(self, settings: Sequence[Setting], block: int) -> None:
-        visits = [setting for setting in settings if not setting.given_up]
-        self._random.shuffle(visits)
-        for setting in visits:
+        remaining = [setting for setting in settings if not setting.given_up]
+        self._random.shuffle(remaining)
+        for setting in remaining:
             if reports := self.trials.run(setting):
                 setting.blocks[block] = reports
 
@@ -116,7 +117,7 @@ class KnobCalibration:
                 one.effects, one.links = effects(one, self.baseline, len(self.treatments)), speeds.links(one)
 
     def _measure_saving(self, chosen: Setting) -> None:
-        """Compare the setting with the baseline in new blocks: those that chose it would flatter it."""
+        """Measure ``chosen`` against the baseline in new blocks, since those that chose it are biased."""
         if chosen.action == self.baseline.action:
             return
         log.info("comparing the default goal's setting with the baseline")

@@ -1,4 +1,4 @@
-"""What a setting leaves of each link's capacity, and of the speed of a download."""
+"""Estimates each link's capacity, and a download's speed, under each setting that ``calibrate`` tried."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,13 +14,13 @@ from ranwatt_common.radio.carrier import LINKS
 from ranwatt_common.radio.speed import download_speed_bps
 
 _FULL_SHARE: Final = 0.9
-"""Below this load the blocks are small, and their MCS does not show how far link adaptation could go."""
+"""A link loaded below this share of its capacity does not show the highest MCS that it could reach."""
 _SAME_SHARE: Final = 0.995
 
 
 @dataclass(frozen=True, slots=True)
 class LinkEstimate:
-    """One link under one setting, at the baseline's load."""
+    """The estimated capacity and download speed of one link under one setting, at the baseline's load."""
 
     capacity_bps: float
     speed_bps: float
@@ -28,13 +28,13 @@ class LinkEstimate:
     """The mean UE's speed, as a share of its speed at the baseline."""
     weakest_speed_share: float
     may_be_more: bool
-    """Whether a lower CQI cut the estimate, on a link too lightly loaded to show what it can carry."""
+    """Whether the capacity is only a lower bound, because it rests on the CQI of a lightly loaded link."""
 
 
 class SpeedEstimator:
-    """Under light load a cap leaves throughput as it was, and still slows each download.
+    """Estimates users' download speed under a setting, which can fall while the throughput stays the same.
 
-    Every setting is given the baseline's load, or as much of it as TCP would let through.
+    Every setting is judged at the baseline's load, or at as much of that load as TCP would let through.
 
     :param reports: all periods of the calibration, in order.
     """
@@ -46,7 +46,7 @@ class SpeedEstimator:
         self._baseline = baseline
 
     def links(self, setting: Setting) -> dict[str, LinkEstimate]:
-        """Return an estimate for each link that gave a CQI."""
+        """Return the setting's estimate for each link (``dl``, ``ul``) whose UEs reported a CQI."""
         return {link: found for link in LINKS if (found := self._link(link, setting))}
 
     def _link(self, link: str, setting: Setting) -> LinkEstimate | None:
@@ -79,7 +79,7 @@ class SpeedEstimator:
         )
 
     def _rates_bps(self, capacity: LinkCapacity, setting: Setting) -> Array:
-        """Return the rates of the link, of the mean UE alone and of the weakest UE alone."""
+        """Return a setting's mean capacity: of the link, of the mean UE alone, and of the weakest alone."""
         rates_bps = capacity.link_bps, capacity.mean_bps, capacity.weakest_bps
         return np.array([self._mean(each, setting) or np.nan for each in rates_bps])
 

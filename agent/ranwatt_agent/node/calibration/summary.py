@@ -1,4 +1,4 @@
-"""A calibration's results, as tables and a verdict."""
+"""Formats a calibration's results as the tables that ``calibrate`` prints."""
 
 from statistics import median
 from typing import Final
@@ -17,25 +17,24 @@ _COLUMNS: Final = {
     "dl_bps": ("DL Mbit/s", 1e-6),
     "ul_bps": ("UL Mbit/s", 1e-6),
 }
-"""Each quantity's heading, and the factor that turns it into the heading's unit."""
+"""Each quantity's column heading, and the factor that converts its value to the heading's unit."""
 _UNKNOWN: Final = ["unknown", "unknown"]
 
 
 def describe(calibration: KnobCalibration) -> str:
-    """Return the tables, and as the last line what the default goal would save."""
+    """Return the tables that ``calibrate`` prints, ending with a sentence on the default goal's saving."""
     lines = [
         *_aligned(_effects(calibration)),
         "",
-        "Changes from the baseline, with 95 % intervals that hold for a whole column at once.",
+        "Each row is the change from the baseline. A column's intervals hold together with 95 % confidence.",
         "",
         *_aligned(_estimates(calibration)),
         "",
-        "Estimated from CQI, MCS and the rates reached: what a link could carry, and a download's speed.",
+        "Capacity is the most that a link could carry, and speed is what one more download would get.",
+        "Both are estimated from CQI, MCS and throughput, as shares of the baseline's.",
     ]
     if any(link.may_be_more for one in calibration.treatments for link in one.links.values()):
-        lines.append(
-            "A full link often carries more than its CQI suggests: fill the downlink to measure that."
-        )
+        lines.append('"Or more" marks a lower bound from a light load. Saturate the downlink to measure it.')
     for clock in CLOCKS:
         if any(one.knob == clock for one in calibration.treatments):
             lines += ["", *_slack(calibration, clock)]
@@ -58,12 +57,12 @@ def _effects(calibration: KnobCalibration) -> list[list[str]]:
 def _slack(calibration: KnobCalibration, clock: str) -> list[str]:
     seen = calibration.trials.slot_peaks(clock)
     if not seen:
-        return [f"No slot was timed, so {clock} stayed up: `ranwatt-agent doctor --config` says why."]
+        return [f"No slot was timed, so {clock} was not lowered: `ranwatt-agent doctor --config` says why."]
     rows = [[clock, "slowest slot", "in the median period", "periods"]]
     rows += [[f"{mhz:g}", f"{max(s):.0%}", f"{median(s):.0%}", str(len(s))] for mhz, s in seen.items()]
     safe = lowest_safe(seen)
     if safe is None or safe == calibration.baseline.action[clock]:
-        return [*_aligned(rows), f"No lower {clock} kept every slot within {SAFE_SHARE:.0%} of its time."]
+        return [*_aligned(rows), f"No lower {clock} kept every slot within {SAFE_SHARE:.0%} of its deadline."]
     effects = next(one for one in calibration.treatments if (one.knob, one.level) == (clock, safe)).effects
     watts = (
         f", {_cell_text(effects[k], 1.0)} in {k[:-2]} W" for k in ("measured_w", "modelled_w") if k in effects
@@ -71,7 +70,7 @@ def _slack(calibration: KnobCalibration, clock: str) -> list[str]:
     return [
         *_aligned(rows),
         f"The lowest safe constant is {clock} = {safe:g}{''.join(watts)}.",
-        "That holds for this load, with any other clock up. Fill both links to be sure of it.",
+        "That holds at this load, with any other clock at its top. Saturate both links to confirm it.",
     ]
 
 

@@ -1,4 +1,4 @@
-"""One row of a calibration's tables."""
+"""A treatment of the calibration experiment: one knob at one level, with its measured effects."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -11,15 +11,15 @@ from ranwatt_common.actions import Action, ActionSpace
 
 @dataclass(slots=True)
 class Treatment(Setting):
-    """One knob at one level, with the others at their baseline. The baseline itself has no knob."""
+    """One knob at one level, with the others at their baseline. For the baseline, ``knob`` is empty."""
 
     knob: str = ""
     level: float = 0
     effects: dict[str, Effect] = field(default_factory=dict)
-    """By quantity. One that too few blocks measured is absent."""
+    """The change from the baseline in each quantity, such as ``power_w``, that enough blocks measured."""
     links: dict[str, LinkEstimate] = field(default_factory=dict)
 
     @classmethod
     def of(cls, space: ActionSpace, start: Action, knob: str, level: float) -> Self:
-        """Return ``start`` with one knob moved, together with any knob that is tied to it."""
+        """Return the treatment that moves one knob of ``start``, and any knob tied to it, to ``level``."""
         return cls(space.complete({**dict(start.items()), knob: level}), knob=knob, level=level)

@@ -1,4 +1,4 @@
-"""Puts one setting in force for a few periods, through the cell's guard, and keeps what was measured."""
+"""Runs one calibration trial: applies a setting through the cell's guard, and measures a few periods."""
 
 import logging
 from collections.abc import Callable
@@ -19,23 +19,23 @@ from ranwatt_common.radio.carrier import Carrier
 log = logging.getLogger(__name__)
 
 POWER_STEP_DB: Final = 3.0
-"""The most that TX power falls in one period, unless its levels lie further apart."""
+"""The largest fall in TX power from one period to the next, unless its levels lie further apart."""
 LEAST_CQI: Final = 3.0
 LONGEST_WAIT_PERIODS: Final = 200
-"""The longest that a setting is held for a slow meter."""
+"""The most periods for which a setting is kept while waiting for a slow meter to measure it."""
 _MAX_SILENT_PERIODS: Final = 10
-_NO_SLACK: Final = "skipped: too little slack, or none in sight"
+_NO_SLACK: Final = "skipped: slots would be too near their deadline, or cannot be timed"
 
 
 @dataclass(slots=True)
 class Setting:
-    """An action that is tried, and the periods in which it was in force."""
+    """A level for every knob that ``calibrate`` tries, with the Reports measured under those levels."""
 
     action: Action
     blocks: dict[int, list[Report]] = field(default_factory=dict)
-    """Each visit's periods, by block. Their power is ``None`` unless it was measured under this action."""
+    """Each trial's Reports, by block. Their power is ``None`` unless it was measured under this action."""
     note: str = ""
-    """Why it was skipped or given up, if it was."""
+    """Why the setting was skipped or given up, for the printed table. It is empty otherwise."""
     given_up: bool = False
 
     @property
@@ -44,15 +44,17 @@ class Setting:
 
 
 def measured_w(report: Report) -> float | None:
-    """Return the part of a period's power that a meter measured."""
+    """Return a period's power without its modelled part, or ``None`` if no meter measured any of it."""
     if report.power_w is None or report.power_w == report.modelled_power_w:
         return None
     return report.power_w - (report.modelled_power_w or 0.0)
 
 
 class TrialRunner:
-    """:param dwell: the periods measured on each visit, after one to settle. A slow meter takes more.
-    :param on_report: receives every period, those between visits too.
+    """Applies settings to a cell one at a time, within the guard's limits, and records every period.
+
+    :param dwell: the periods measured in each trial, after one period to settle. A slow meter needs more.
+    :param on_report: receives the Report of every period, also of those between trials.
     """
 
     def __init__(self, cell: GuardedCell, dwell: int, on_report: Callable[[Report], None] | None) -> None:
@@ -61,7 +63,7 @@ class TrialRunner:
         self.refresh = RefreshTracker()
 
     def await_traffic(self) -> None:
-        """MCS and airtime act only under load, and only a UE can show how low TX power may go."""
+        """Restore the baseline and wait for a UE with traffic, without which the knobs show no effect."""
         self._cell.guard.restore()
         if not _loaded(self.step()):
             log.info("waiting for a UE with traffic of %g Mbit/s or more", IDLE_BPS / 1e6)
@@ -69,7 +71,7 @@ class TrialRunner:
                 pass
 
     def run(self, setting: Setting, *, await_meter: bool = True) -> list[Report]:
-        """Return the periods that ran under the setting. There are none if it was skipped or failed."""
+        """Try a setting once, and return the Reports measured under it: none if it was skipped or failed."""
         guard, action = self._cell.guard, setting.action
         while guard.holding:
             guard.restore()
@@ -81,9 +83,9 @@ class TrialRunner:
         if not all(may_try(action[clock], self.slot_peaks(clock)) for clock in lowered):
             setting.note = setting.note or _NO_SLACK
         elif not self._approach(action):
-            setting.note = "skipped: no UE, or too little margin for the weakest"
+            setting.note = "skipped: no UE, or the weakest UE's CQI would be too low"
         else:
-            reports = self._hold(action, await_meter)
+            reports = self._measure_under(action, await_meter)
         if any(action[knob] != guard.baseline[knob] for knob in guard.ineffective):
             setting.note = "acknowledged, but without effect"
         elif new := guard.troubles - troubles:
@@ -97,14 +99,14 @@ class TrialRunner:
         return []
 
     def slot_peaks(self, clock: str) -> dict[float, list[float]]:
-        """Return each period's slowest slot by the clock's level, with every other knob at its baseline."""
+        """Return the slowest slot of each period, by level of ``clock``, with all other knobs at baseline."""
         baseline = self._cell.guard.baseline
         actions = {mhz: baseline.with_levels({clock: mhz}) for mhz in self._cell.setup.actions[clock][::-1]}
         seen = {mhz: peaks(r for r in self.reports if r.applied == action) for mhz, action in actions.items()}
         return {mhz: shares for mhz, shares in seen.items() if shares}
 
     def step(self) -> Report:
-        """Wait for the next period, with the setting as it is."""
+        """Wait for the next period's Report and record it, without changing the knobs."""
         for _ in range(_MAX_SILENT_PERIODS):
             held = self._cell.guard.holding
             if report := self._cell.measure():
@@ -116,31 +118,31 @@ class TrialRunner:
                 return report
         raise RanwattError("the base station has stopped reporting")
 
-    def _hold(self, action: Action, await_meter: bool) -> list[Report]:
-        """Keep the action for the dwell, and then until the meter has measured it."""
+    def _measure_under(self, action: Action, await_meter: bool) -> list[Report]:
+        """Apply the action for ``dwell`` periods, and longer until the meter has measured it."""
         guard, refresh = self._cell.guard, self.refresh
         guard.set(action)
-        since, held_ms, reports = refresh.periods, 0, []
+        since, applied_ms, reports = refresh.periods, 0, []
         for period in range(max(1 + self._dwell, LONGEST_WAIT_PERIODS)):
             if guard.holding:
                 break
             report = self.step()
             if report.applied == action:
-                held_ms += report.duration_ms or self._cell.setup.period_ms
+                applied_ms += report.duration_ms or self._cell.setup.period_ms
             else:  # The meter has seen another action, as when the clocks were raised in mid-period.
-                since, held_ms = refresh.periods, 0
+                since, applied_ms = refresh.periods, 0
             declared_ms = (report.power_age_ms or 0) + (report.power_span_ms or 0)
-            measured = refresh.measured_after(since) and declared_ms <= held_ms
-            own = refresh.latest_w is None or (measured and report.power_w is not None)
+            measured = refresh.measured_after(since) and declared_ms <= applied_ms
+            power_is_valid = refresh.latest_w is None or (measured and report.power_w is not None)
             if period and report.applied == action:
-                reports.append(report if own else replace(report, power_w=None))
-            hopeless = refresh.interval_periods is None or refresh.frozen or report.applied != action
-            if period >= self._dwell and (own or hopeless or not await_meter):
+                reports.append(report if power_is_valid else replace(report, power_w=None))
+            meter_cannot_tell = refresh.interval_periods is None or refresh.frozen or report.applied != action
+            if period >= self._dwell and (power_is_valid or meter_cannot_tell or not await_meter):
                 break
         return reports
 
     def _approach(self, action: Action) -> bool:
-        """Lower TX power step by step while the weakest UE can spare it, and return whether it can all."""
+        """Step TX power down towards the action's. Return ``False`` if the weakest UE's CQI forbids that."""
         guard, levels_db = self._cell.guard, self._cell.setup.actions.tx_power_db
         db_per_cqi = Carrier.of(self._cell.setup).db_per_cqi
         while (now_db := (guard.in_force or guard.baseline).tx_power_db) > action.tx_power_db:

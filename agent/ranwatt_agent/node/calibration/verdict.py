@@ -1,4 +1,4 @@
-"""The last sentence of a calibration: what the default goal would save, or why that is unknown."""
+"""Words the last sentence of ``calibrate``: what the default goal would save, or why that is unknown."""
 
 from typing import Final
 
@@ -11,7 +11,7 @@ from ranwatt_common.knobs import CLOCKS
 _UNKNOWN: Final = "calibrate cannot tell what the default goal would save"
 _DOCTOR: Final = "`ranwatt-agent doctor --config FILE`"
 _SMALL_SHARE: Final = 0.02
-"""A saving that is certainly under this share of the power is not worth a longer calibration."""
+"""If the saving is certainly under this share of the power, no longer calibration is suggested."""
 
 
 def verdict(calibration: KnobCalibration) -> str:
@@ -23,7 +23,7 @@ def verdict(calibration: KnobCalibration) -> str:
     if choice.setting.action == calibration.baseline.action:
         return _without_a_setting(calibration, usual_w)
     if choice.setting.given_up or calibration.saving is None:
-        cause = choice.setting.note or "the meter measured too few visits"
+        cause = choice.setting.note or "the meter measured too few trials"
         return f"{_UNKNOWN}, because its setting could not be measured ({cause}): {_longer(calibration)}."
     return _with_a_setting(calibration, choice, calibration.saving, usual_w)
 
@@ -47,13 +47,13 @@ def _without_a_setting(calibration: KnobCalibration, usual_w: float) -> str:
     treatments = calibration.treatments
     clocks = {one.knob for one in treatments if one.knob in CLOCKS}
     if untimed := sorted(clock for clock in clocks if not calibration.trials.slot_peaks(clock)):
-        return f"{_UNKNOWN}, because no slot was timed and so {untimed[0]} stayed up: {_DOCTOR} says why."
+        return f"{_UNKNOWN}, because no slot was timed for lowering {untimed[0]}: {_DOCTOR} says why."
     if not calibration.baseline.links:
         return f"{_UNKNOWN}, because the UEs gave no CQI, from which their speed is judged: run {_DOCTOR}."
     keeping = [one for one in treatments if one.knob not in CLOCKS and one.links and not one.given_up]
     keeping = [one for one in keeping if min(link.speed_share for link in one.links.values()) >= SPEED_SHARE]
     if any("power_w" not in one.effects for one in keeping):
-        return f"{_UNKNOWN}, because too few visits were measured: {_longer(calibration)}."
+        return f"{_UNKNOWN}, because too few trials were measured: {_longer(calibration)}."
     effects = [one.effects["power_w"] for one in keeping]
     if (most_w := max((effect.margin - effect.change for effect in effects), default=0.0)) >= 0.005:
         return _at_most(calibration, most_w, usual_w)
@@ -69,7 +69,7 @@ def _at_most(calibration: KnobCalibration, most_w: float, usual_w: float) -> str
     bound = f"{most_w:.2f} W, which is {100 * most_w / usual_w:.1f} % of {_power(calibration, usual_w)}"
     if most_w <= _SMALL_SHARE * usual_w:
         return f"At this load the default goal would save at most {bound}."
-    return f"{_UNKNOWN}, because the power scatters too much to rule out {bound}: {_longer(calibration)}."
+    return f"{_UNKNOWN}, because the readings are too noisy to rule out {bound}: {_longer(calibration)}."
 
 
 def _why_no_power(calibration: KnobCalibration) -> str:

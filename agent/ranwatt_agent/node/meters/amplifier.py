@@ -1,4 +1,4 @@
-"""A declared model of the amplifier, for meters that cannot see it."""
+"""Models the radio amplifier's power, for meters that do not measure it."""
 
 from dataclasses import dataclass, replace
 
@@ -9,7 +9,7 @@ from ranwatt_common.radio.carrier import Carrier
 
 @dataclass(frozen=True, slots=True)
 class Amplifier:
-    """A linear amplifier::
+    """The electrical power of a radio's amplifier, modelled as linear in the radiated power::
 
         P = idle_w + (output_w / efficiency) · 10^(g / 10) · (overhead + (1 − overhead) · a)
 
@@ -17,7 +17,7 @@ class Amplifier:
     """
 
     output_w: float
-    """Radiated at nominal power with every resource in use."""
+    """The radiated power at the nominal TX power, with the downlink fully loaded."""
     efficiency: float = 0.3
     idle_w: float = 0.0
     overhead: float = 0.15
@@ -34,7 +34,7 @@ class Amplifier:
         return self.idle_w + self.output_w / self.efficiency * 10 ** (tx_power_db / 10) * load
 
     def add_to(self, report: Report, setup: Setup) -> Report:
-        """Return the report with the model's watts added and marked. Without its inputs, power is unknown."""
+        """Return the report with the amplifier's watts added as modelled power, or no power if unknown."""
         airtime = _airtime(report.downlink, setup)
         if report.power_w is None or report.applied is None or airtime is None:
             return replace(report, power_w=None, modelled_power_w=None)
@@ -44,7 +44,7 @@ class Amplifier:
 
 
 def _airtime(downlink: Link, setup: Setup) -> float | None:
-    """As reported, or else a = throughput / (the rate at the MCS used)."""
+    """Return the share of the downlink in use: as reported, or else throughput / rate at the MCS used."""
     if downlink.airtime_used is not None:
         return downlink.airtime_used
     if not downlink.throughput_bps:

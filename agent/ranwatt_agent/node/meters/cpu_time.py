@@ -1,12 +1,12 @@
-"""A stand-in for a meter, on hosts that have none: the base station's CPU time, priced in watts."""
+"""The ``cpu_time`` meter, for hosts with no real one: it models watts from the base station's CPU time."""
 
-import contextlib
 import os
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from ranwatt_agent.linux.tasks import is_running, read_stat
 from ranwatt_agent.node.meters.meter import PowerReading
 
 
@@ -16,7 +16,7 @@ class _CpuTimeSample(NamedTuple):
 
 
 class CpuTimeMeter:
-    """P = idle_w + core_w · (CPU seconds per second of the one process called ``process``). All modelled."""
+    """Models power as idle_w + core_w · (the cores kept busy by the one process named ``process``)."""
 
     excludes_radio = True
 
@@ -29,20 +29,20 @@ class CpuTimeMeter:
         proc: Path = Path("/proc"),
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._name = process[:15]  # All that the kernel keeps.
+        self._name = process
         self._idle_w, self._core_w, self._proc, self._clock = idle_w, core_w, proc, clock
-        self._stat: Path | None = None
+        self._folder: Path | None = None
         self._before: _CpuTimeSample | None = None
         self.read()
 
     def read(self) -> PowerReading | None:
         before, self._before = self._before, None
-        self._stat = self._stat or self._find()
-        cpu_s = self._cpu_s(self._stat) if self._stat else None
-        if cpu_s is None:
-            self._stat = None
+        self._folder = self._folder or self._find()
+        if not (self._folder and is_running(self._folder, self._name)):
+            self._folder = None
             return None
-        now = self._before = _CpuTimeSample(self._clock(), cpu_s)
+        user_and_system_ticks = sum(map(int, read_stat(self._folder)[1][11:13]))
+        now = self._before = _CpuTimeSample(self._clock(), user_and_system_ticks / os.sysconf("SC_CLK_TCK"))
         if before is None or now.time_s <= before.time_s or now.cpu_s < before.cpu_s:
             return None
         power_w = self._idle_w + self._core_w * (now.cpu_s - before.cpu_s) / (now.time_s - before.time_s)
@@ -52,15 +52,5 @@ class CpuTimeMeter:
         pass
 
     def _find(self) -> Path | None:
-        found = [stat for stat in self._proc.glob("[0-9]*/stat") if self._cpu_s(stat) is not None]
+        found = [folder for folder in self._proc.glob("[0-9]*") if is_running(folder, self._name)]
         return found[0] if len(found) == 1 else None
-
-    def _cpu_s(self, stat: Path) -> float | None:
-        """Return a process's user and system time, if it has the name and is no zombie."""
-        with contextlib.suppress(OSError):
-            head, _, tail = stat.read_text(errors="replace").rpartition(") ")
-            fields = tail.split()
-            if head.partition(" (")[2] == self._name and fields[0] != "Z":
-                user_ticks, system_ticks = map(int, fields[11:13])
-                return (user_ticks + system_ticks) / os.sysconf("SC_CLK_TCK")
-        return None

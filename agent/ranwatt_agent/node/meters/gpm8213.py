@@ -12,7 +12,7 @@ _MAX_REPLY_BYTES: Final = 1024
 
 
 class Gpm8213:
-    """An :class:`~ranwatt_agent.node.meters.sampled.Instrument`.
+    """Reads the active power from a GW Instek GPM-8213 wall meter. It reconnects after an error.
 
     :param port: a serial device, or ``socket://HOST:PORT``.
     """
@@ -36,7 +36,7 @@ class Gpm8213:
     def close(self) -> None:
         if self._line is not None:
             with contextlib.suppress(OSError):
-                self._line.write(b":COMM:REM 0\r\n")  # Hands the front panel back.
+                self._line.write(b":COMM:REM 0\r\n")  # Unlocks the meter's front panel.
         self._disconnect()
 
     def _connect(self) -> serial.Serial:
@@ -45,13 +45,13 @@ class Gpm8213:
         )
         line.reset_input_buffer()
         if "GPM-82" not in (identity := _ask(line, "*IDN?")).upper():
-            raise ValueError(f"it calls itself {identity[:60]!r}")
+            raise ValueError(f"the device is not a GPM-8213, but {identity[:60]!r}")
         self._items = _items(line)
-        if "P" not in self._items:  # The owner's choice of items stays, if it can.
+        if "P" not in self._items:  # The meter's output list is changed only if it lacks the power.
             line.write(b":NUMERIC:NORMAL:ITEM1 P\r\n")
             self._items = _items(line)
         if "P" not in self._items:
-            raise ValueError("it will not report active power")
+            raise ValueError("the meter does not report active power (P)")
         return line
 
     def _disconnect(self) -> None:

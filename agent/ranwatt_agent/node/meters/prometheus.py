@@ -1,4 +1,4 @@
-"""Watts from a Prometheus query, which covers BMCs, PDUs and smart plugs through their exporters."""
+"""The ``prometheus`` meter: watts from a query, which can read a BMC, PDU or smart plug's exporter."""
 
 import base64
 import contextlib
@@ -19,21 +19,21 @@ from ranwatt_common.errors import InputError, RanwattError
 
 _MAX_REPLY_BYTES: Final = 1 << 20
 _COUNTER_RISES: Final = 6
-"""A value that has risen this often and never fallen is a counter. Noise does that once in 5,040 times."""
+"""A value that rises this many times with no fall is an energy counter. Noise does so 1 time in 5,040."""
 _USE_RATE: Final = (
     "Ask for its rate: rate(COUNTER[1m]) turns joules into watts, and 3600 * rate(COUNTER[1m]) watt-hours"
 )
 
 
 def split_login(url: str) -> tuple[str, str | None]:
-    """Return the URL without its ``USER:PASSWORD@``, and that login. A password may hold any character."""
+    """Return the URL without its ``USER:PASSWORD@``, and that login, or ``None`` if it has none."""
     scheme, _, rest = url.partition("://")
     login, at, place = rest.rpartition("@")
     return f"{scheme}://{place}", unquote(login) if at else None
 
 
 class PrometheusQuery:
-    """An :class:`~ranwatt_agent.node.meters.sampled.Instrument`, whose ``query`` gives one value in watts.
+    """Reads the power from a Prometheus server, with a PromQL ``query`` that gives one value in watts.
 
     :param url: the server's address. A login in it is sent by HTTP basic authentication.
     :raises InputError: if the query names an energy counter, and does not take its rate.
@@ -48,7 +48,7 @@ class PrometheusQuery:
         self._is_gauge = re.search(r"\b(i?rate|deriv)\s*\(", query) is not None
 
     def sample(self) -> InstrumentReading:
-        """``timestamp`` gives the scrape's time for a plain series, and the query's own for an expression."""
+        """Return the query's watts, with the age of the last scrape if the query is a plain series."""
         now_s, power_w = self._ask(query=self._query)
         self._refuse_a_counter(power_w)
         try:
@@ -77,7 +77,7 @@ class PrometheusQuery:
             )
 
     def _ask(self, **parameters: str | float) -> tuple[float, float]:
-        """Return the time of the query by the server's clock, and its value."""
+        """Run an instant query. Return its time in Unix seconds by the server's clock, and its value."""
         with self._reading_reply():
             data = self._data(**parameters)
             result = data["result"]

@@ -1,4 +1,4 @@
-"""What the text of a PromQL query says about the value that it gives."""
+"""Inspects the text of a PromQL query, to find what it reads and over what time window."""
 
 import re
 from typing import Final
@@ -13,7 +13,7 @@ _POWER: Final = re.compile(r"watt|power|(\b|[_:])i?rate|per_second")
 
 
 def energy_counter(query: str) -> str | None:
-    """Return the name of an energy counter whose plain value the query uses, if there is one.
+    """Return the name of an energy counter that the query uses without taking its rate, if any.
 
     Such a name ends in a unit of energy or in ``_total``. Some exporters also call a sum of watts ``_total``.
     """
@@ -28,7 +28,7 @@ def energy_counter(query: str) -> str | None:
 
 
 def window_s(query: str) -> float | None:
-    """Return the longest time range in the query, such as 60 for ``rate(joules_total[1m])``."""
+    """Return the query's longest time range in seconds, such as 60 for ``rate(joules_total[1m])``."""
     ranges = re.findall(r"\[([^\]:]*)", _LABELS_AND_COMMENTS.sub(" ", query))
     parts = (re.findall(r"(\d+(?:\.\d+)?)(ms|[smhdwy]?)", text) for text in ranges)
     return max((sum(float(count) * _SECONDS[unit] for count, unit in part) for part in parts), default=None)

@@ -1,4 +1,4 @@
-"""Finds how often a meter refreshes its reading, from the periods in which that reading changes."""
+"""Estimates a meter's update interval from the periods in which its reading changes."""
 
 import math
 from typing import Final
@@ -7,20 +7,21 @@ _FROZEN_PERIODS: Final = 30
 
 
 class RefreshTracker:
-    """A meter that is slower than the period repeats itself, and so does one that rounds a steady power.
+    """Estimates how many control periods pass between two updates of a meter's reading.
 
-    Either kind changes only when it is refreshed, so the gaps between changes bound the refresh interval.
+    A slow meter repeats its reading, and so does a fast one that rounds a steady power. In both cases a
+    change implies an update, so the gaps between changes are upper bounds on the update interval.
     """
 
     def __init__(self) -> None:
         self.periods = 0
         self.changes: list[int] = []
-        """The numbers of the periods, counted from 1, whose reading differed from the one before."""
+        """The periods, counted from 1, in which the reading differed from the previous one."""
         self.has_fallen = False
         self.interval_periods: int | None = None
-        """The meter is refreshed at least this often. It is unknown until the third change."""
+        """An upper bound on the meter's update interval, or ``None`` until the reading's third change."""
         self.latest_w: float | None = None
-        """It stays ``None`` if all the power is modelled."""
+        """The meter's latest reading. It stays ``None`` if all the power is modelled."""
         self._longest_gap = 0
 
     @property
@@ -29,11 +30,11 @@ class RefreshTracker:
 
     @property
     def frozen(self) -> bool:
-        """Whether the reading has stood for far longer than it ever did before."""
+        """Whether the meter seems stuck: its reading has stayed the same far longer than ever before."""
         return self.unchanged_periods > max(4 * self._longest_gap, _FROZEN_PERIODS)
 
     def note(self, power_w: float | None) -> None:
-        """Take in one period's reading."""
+        """Record one period's reading, or ``None`` if the period had none."""
         self.periods += 1
         if power_w is None:
             return
@@ -42,16 +43,16 @@ class RefreshTracker:
             self._longest_gap = max(self._longest_gap, self.unchanged_periods)
             self.changes.append(self.periods)
             if len(self.changes) >= 3:
-                # A period that mixes an old value with a new one makes two changes of one refresh.
+                # A period that averages an old value with a new one turns one update into two changes.
                 first, second, third = self.changes[-3:]
                 gap = max(second - first, third - second)
                 self.interval_periods = min(gap, self.interval_periods or gap)
         self.latest_w = power_w
 
     def measured_after(self, period: int) -> bool:
-        """Whether the latest reading owes nothing to the time up to the end of ``period``.
+        """Return whether the latest reading was measured entirely after the end of period ``period``.
 
-        A reading may be the mean since the refresh before it, so that takes two refreshes.
+        A reading may be the mean since the meter's previous update, so this needs two updates.
         """
         if len(self.changes) >= 2 and self.changes[-2] > period:
             return True

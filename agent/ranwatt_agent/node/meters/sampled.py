@@ -1,10 +1,9 @@
-"""Meters that give instantaneous readings, which are averaged over the period."""
+"""Turns an instrument's momentary power readings into a mean for each control period."""
 
 import logging
 import math
 import threading
 import time
-from dataclasses import replace
 from typing import Final, NamedTuple, Protocol
 
 from ranwatt_agent.node.meters.meter import PowerReading
@@ -17,62 +16,39 @@ MAX_POWER_W: Final = 20_000.0
 
 
 def plausible(power_w: float) -> bool:
-    """A running host draws power, so zero is a meter that has failed. NaN fails the comparison too."""
+    """Return whether a reading can be a running host's power: above 0 W, at most 20 kW, and not NaN."""
     return 0 < power_w <= MAX_POWER_W
 
 
-class PushedMeter:
-    """The mean of the readings that were handed to :meth:`add`, from any thread."""
-
-    def __init__(self, *, excludes_radio: bool = True) -> None:
-        self.excludes_radio = excludes_radio
-        self._lock = threading.RLock()
-        self._sum_w, self._count = 0.0, 0
-
-    def add(self, power_w: float) -> None:
-        if plausible(power_w):
-            with self._lock:
-                self._sum_w += power_w
-                self._count += 1
-
-    def read(self) -> PowerReading | None:
-        with self._lock:
-            sum_w, count = self._sum_w, self._count
-            self._sum_w, self._count = 0.0, 0
-        return PowerReading(sum_w / count) if count else None
-
-    def close(self) -> None:
-        pass
-
-
 class InstrumentReading(NamedTuple):
-    """One answer of an instrument."""
+    """One power value, as a wall meter or a Prometheus query gave it."""
 
     power_w: float
     age_s: float | None = None
-    """How long ago it was measured, if the instrument can tell."""
+    """How long ago the power was measured, if the instrument can tell."""
     span_s: float | None = None
-    """The length of the time over which the instrument averaged it, if that is known."""
+    """The length of the window over which the instrument averaged the power, if that is known."""
 
 
 class Instrument(Protocol):
-    """Something that can be asked for the power now. It reconnects by itself."""
+    """A device or server that can be asked for the present power. It reconnects by itself."""
 
     def sample(self) -> InstrumentReading:
-        """:raises RanwattError, OSError: if there is no reading."""
+        """Return the present power. Raises :class:`RanwattError` or ``OSError`` if there is no reading."""
 
     def close(self) -> None: ...
 
 
-class PolledMeter(PushedMeter):
-    """Asks an instrument from a thread of its own, so that a slow or dead one never delays the loop.
+class PolledMeter:
+    """Averages an instrument's readings. It polls in its own thread, so a slow one never delays the node.
 
-    An instrument that is slower than the polls repeats itself. A period's first answers may so be those of
-    the period before, and they are left out of its mean once a new one comes.
+    An instrument that updates more slowly than it is polled starts a period by repeating the previous
+    period's value. Those stale samples are dropped from the mean as soon as a new value arrives.
     """
 
     def __init__(self, instrument: Instrument, interval_s: float, *, excludes_radio: bool = True) -> None:
-        super().__init__(excludes_radio=excludes_radio)
+        self.excludes_radio, self._lock = excludes_radio, threading.Lock()
+        self._sum_w, self._count = 0.0, 0
         self._instrument, self._interval_s = instrument, interval_s
         self._closed = threading.Event()
         self._latest_w = self._carried_w = math.nan
@@ -89,12 +65,13 @@ class PolledMeter(PushedMeter):
 
     def read(self) -> PowerReading | None:
         with self._lock:
-            self._carried_w, reading = self._latest_w, super().read()
-            if reading and self._span_s:
-                reading = replace(reading, power_span_ms=math.ceil(1000 * self._span_s))
-            if reading is None or self._measured_s is None:
-                return reading
-            return replace(reading, power_age_ms=max(round(1000 * (time.monotonic() - self._measured_s)), 0))
+            sum_w, count = self._sum_w, self._count
+            self._sum_w, self._count, self._carried_w = 0.0, 0, self._latest_w
+            if not count:
+                return None
+            span_ms = math.ceil(1000 * self._span_s) if self._span_s else None
+            age_s = None if self._measured_s is None else max(time.monotonic() - self._measured_s, 0)
+            return PowerReading(sum_w / count, None, span_ms, None if age_s is None else round(1000 * age_s))
 
     def close(self) -> None:
         self._closed.set()
@@ -105,7 +82,8 @@ class PolledMeter(PushedMeter):
         with self._lock:
             if sample.power_w != self._latest_w == self._carried_w:
                 self._sum_w, self._count, self._carried_w = 0.0, 0, math.nan
-            self.add(sample.power_w)
+            self._sum_w += sample.power_w
+            self._count += 1
             self._latest_w, self._span_s = sample.power_w, sample.span_s
             self._measured_s = None if sample.age_s is None else time.monotonic() - sample.age_s
 

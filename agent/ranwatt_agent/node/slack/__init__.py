@@ -1,1 +1,1 @@
-"""How close a stack comes to its slot deadline, and the timing of threads and functions from outside."""
+"""Measures how much of its real-time deadline a base station uses to process each slot or subframe."""

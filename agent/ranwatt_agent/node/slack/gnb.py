@@ -1,4 +1,4 @@
-"""Slack from a gNB's own latency metrics. It needs ``metrics.layers.enable_du_low``."""
+"""Derives a gNB's slot processing times from its latency metrics (``metrics.layers.enable_du_low``)."""
 
 import logging
 import math
@@ -15,18 +15,18 @@ _LATE_FRONTHAUL_KEYS: Final = ("late_cp_dl_messages", "late_up_dl_messages", "la
 
 
 class GnbLatencies:
-    """In each period the MAC's message comes first, then the scheduler's, and the PHY's last.
+    """Turns a gNB's MAC and PHY latencies into the share of its slot deadline that it used in each period.
 
-    A gNB is late if a slot misses its deadline, and also if its work comes faster than it gets done.
-    So the share of the time allowed is the largest of four:
+    A gNB is late if a slot misses its deadline, and also if work arrives faster than it gets done. So the
+    share is the largest of four ratios:
 
         (MAC + downlink PHY) / downlink deadline
         uplink PHY / uplink deadline
-        mean MAC / slot                                   a cell's MAC takes one slot after another
+        mean MAC / slot                                   a cell's MAC handles one slot after another
         (Σ mean MAC / slot + PHY's busy cores) / cores    all the work shares one pool of threads
 
-    The slowest slots of the MAC and of the PHY need not be the same one, so their sum is an upper bound.
-    All cells count, since they share the clock.
+    The slowest slots of the MAC and of the PHY need not be the same one, so their sum is an upper bound. All
+    the gNB's cells count, since they share the CPU clock.
 
     :param deadlines: returns the gNB's deadlines, or raises :class:`RanwattError` with why they are unknown.
         Without deadlines the shares are unknown, and only late slots are counted.
@@ -38,10 +38,10 @@ class GnbLatencies:
         self._late: int | None = None
         self._late_on_fronthaul = 0
         self.problem: str | None = None
-        """Why the latest PHY message gave no shares, if its layout or the deadline was the cause."""
+        """Why the latest PHY message gave no slot times: an unsupported layout, or an unknown deadline."""
 
     def note(self, message: Mapping[str, Any]) -> Processing | None:
-        """Take any metrics message, and return the period's slack if this one completes it."""
+        """Take any metrics message. Return the period's slot times on its last message, the PHY's."""
         if macs := message.get("du", {}).get("du_high", {}).get("mac", {}).get("dl"):
             self._note_macs(macs, "max_latency_us", "average_latency_us")
         if cells := [cell["cell_metrics"] for cell in message.get("cells") or ()]:
@@ -50,7 +50,7 @@ class GnbLatencies:
             counts = [cell.get("error_indication_count") for cell in cells]
             self._late = sum(counts) if all(isinstance(count, int) for count in counts) else None
         for cell in message.get("ru", {}).get("ofh", {}).get("cells") or ():
-            # The scheduler never hears of these. They belong to one late slot at least.
+            # The scheduler does not count late fronthaul messages. Any of them means at least one late slot.
             sent = cell.get("dl", {}).get("transmitter_stats", {})
             self._late_on_fronthaul += any(_positive(sent.get(key)) for key in _LATE_FRONTHAUL_KEYS)
         if (phy := message.get("du_low")) is None:
@@ -73,7 +73,7 @@ class GnbLatencies:
         self._mac_total_us = max(self._mac_total_us, sum(means_us))
 
     def _shares(self, phy: Mapping[str, Any]) -> tuple[float | None, float | None]:
-        """Return the slowest and the mean slot's share."""
+        """Return the processing times of the slowest and of the mean slot, as shares of the deadline."""
         cells = phy.get("upper_phy") or [phy]  # Builds from the autumn of 2025 list each cell's PHY.
         if not all("max_latency_us" in cell.get("dl", {}) for cell in cells):
             keys = ", ".join(cells[0])[:200] or "nothing"
@@ -90,7 +90,7 @@ class GnbLatencies:
         load = max(self._mac_mean_us / allowed.slot_us, busy_cores / allowed.cores)
 
         def share(key: str, mac_us: float) -> float | None:
-            """An uplink with no PUSCH has no time. The downlink always has slots, so there 0 is unknown."""
+            """Return one statistic's share of the deadline. A downlink time of 0 means unmeasured."""
             dl_us, ul_us = max(values("dl", key)), max(values("ul", key))
             return (
                 max((mac_us + dl_us) / allowed.downlink_us, ul_us / allowed.uplink_us, load)
@@ -102,5 +102,5 @@ class GnbLatencies:
 
 
 def _positive(value: object) -> float:
-    """Return 0 for what is no positive number. The gNB itself writes 0 where it has measured nothing."""
+    """Return ``value`` if it is a positive number, and else 0, which the gNB also writes for unmeasured."""
     return float(value) if isinstance(value, int | float) and 0 < value < math.inf else 0.0

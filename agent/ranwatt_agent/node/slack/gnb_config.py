@@ -15,9 +15,9 @@ from ranwatt_common.errors import InputError
 
 FRAME_US: Final = 10_000.0
 _RADIO_DELAY_US: Final = 1000.0
-"""An SDR's receiver runs this far behind its transmitter. A split 7.2 radio's uplink comes sooner."""
+"""How far an SDR's received samples lag its transmitted ones. A split 7.2 radio's uplink comes sooner."""
 _FRONTHAUL_US: Final = 400.0
-"""The gNB keeps this much time for packing a slot into Open Fronthaul messages."""
+"""The time that the gNB reserves for packing a slot into Open Fronthaul messages."""
 _SYMBOLS_PER_SLOT: Final = 14
 _T1A_MIN_DEFAULTS_US: Final = {"t1a_min_cp_dl": 258, "t1a_min_cp_ul": 285, "t1a_min_up": 85}
 _TDD_BANDS: Final = {
@@ -41,9 +41,9 @@ _TDD_BANDS: Final = {
     104,
     *range(257, 263),
 }
-"""3GPP TS 38.101-1 and 38.101-2, Table 5.2-1."""
+"""The NR bands that use TDD, from 3GPP TS 38.101-1 and 38.101-2, Table 5.2-1."""
 _TDD_ARFCNS: Final = (range(620_000, 875_001), range(2_016_667, 2_415_833))
-"""From 3.3 to 7.1 GHz, and in FR2, every band is TDD."""
+"""The channel numbers at which every NR band is TDD: 3.3 to 7.1 GHz, and FR2."""
 _RADIOS: Final = ("ru_ofh", "ru_dummy", "ru_sdr")
 _SECTION_OF: Final = {
     **dict.fromkeys(("band", "dl_arfcn", "common_scs"), "cell_cfg"),
@@ -52,25 +52,24 @@ _SECTION_OF: Final = {
     "max_proc_delay": "expert_phy",
     "nof_threads": "expert_execution.threads.main_pool",
 }
-"""Where each setting that matters here stands in the YAML."""
+"""The section of the gNB's YAML that holds each setting read here."""
 
 
 @dataclass(frozen=True, slots=True)
 class Deadlines:
-    """The time that a gNB has for its work."""
+    """The time that a gNB has to process one slot in each direction, and the CPUs that it has for that."""
 
     slot_us: float
-    """The length of a slot."""
     downlink_us: float
-    """From the start of a slot's scheduling until the radio needs that slot."""
+    """The time from the start of a slot's scheduling until the radio needs that slot's samples."""
     uplink_us: float
-    """From the end of a received slot until its buffer is used again."""
+    """The time from the end of a received slot until its buffer is overwritten."""
     cores: float = math.inf
     """How many CPUs can work on slots at once."""
 
 
 def stated_deadlines(downlink_us: float) -> Deadlines:
-    """Complete a downlink deadline that the user gave.
+    """Return a gNB's full deadlines from only the downlink deadline in ``host.slot_deadline_us``.
 
     The slot's length is then unknown. It is taken to be short, which errs towards a higher clock: a fifth of
     the deadline, as in a TDD cell's default, and at most 500 µs.
@@ -80,7 +79,7 @@ def stated_deadlines(downlink_us: float) -> Deadlines:
 
 
 def read_deadlines(files: Sequence[Path], arguments: Sequence[str] = ()) -> Deadlines:
-    """Return the deadlines of the gNB's tightest cell.
+    """Return the slot deadlines of the gNB's cell with the shortest slots, from its YAML config files.
 
     The gNB starts on a slot N = ``max_proc_delay`` slots ahead. With slots of length T:
 
@@ -135,12 +134,12 @@ def config_files(arguments: Sequence[str]) -> list[str]:
 
 
 def _uplink_us(ahead_us: float, slot_us: float) -> float:
-    """A slot's buffer is taken when the slot is scheduled, and again one frame later."""
+    """Return the uplink's deadline. A slot's buffer is taken at scheduling, and again one frame later."""
     return FRAME_US - ahead_us - slot_us - _RADIO_DELAY_US
 
 
 def _is_tdd(settings: "_GnbSettings", cell: yaml.Node | None) -> bool:
-    """A cell that may be either counts as FDD, whose default deadline is the shorter."""
+    """Return whether a cell uses TDD. If unclear it counts as FDD, whose default deadline is shorter."""
     if band := settings.number("band", 0, cell):
         return band in _TDD_BANDS
     arfcn = round(settings.number("dl_arfcn", 0, cell))
@@ -156,7 +155,7 @@ def _spacing_khz(settings: "_GnbSettings", cell: yaml.Node | None) -> float:
 
 
 class _GnbSettings:
-    """Looks settings up as the gNB does. A section may stand twice in a file, and the first value counts."""
+    """Looks up a gNB's settings as the gNB does: the command line first, then its files, last to first."""
 
     def __init__(self, files: Sequence[Path], arguments: Sequence[str]) -> None:
         self.names = " with ".join(map(str, files))
@@ -167,16 +166,16 @@ class _GnbSettings:
             raise InputError("the gNB's cells are given on its command line, and not in a file")
 
     def find(self, path: str) -> yaml.Node | None:
-        """Return what stands at a dotted path, such as ``cell_cfg.band``."""
+        """Return the first YAML node at a dotted path, such as ``cell_cfg.band``, or ``None``."""
         return next(_under(self._documents, path), None)
 
     def items(self, path: str) -> Sequence[yaml.Node | None]:
-        """Return the cells of a list. Without the list there is one cell, with no settings of its own."""
+        """Return the entries of the list of cells at ``path``, or ``[None]`` for one default cell."""
         node = self.find(path)
         return node.value if isinstance(node, yaml.SequenceNode) and node.value else [None]
 
     def number(self, key: str, default: float, cell: yaml.Node | None = None) -> float:
-        """Return a cell's own setting, or else the common one. A unit may follow it, as in ``30kHz``."""
+        """Return a numeric setting: the cell's own, or else the common one. A unit after it is ignored."""
         node = next(_under([cell], key), None)
         text = node.value if node else self._options.get(f"--{key}")
         if text is None and (node := self.find(f"{_SECTION_OF[key]}.{key}")):

@@ -1,4 +1,4 @@
-"""The slot times of a stretch of time, summed up as ``Report.processing``."""
+"""Merges the slot processing times of consecutive reporting intervals into one ``Report.processing``."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -7,7 +7,7 @@ from ranwatt_common.messages import Processing
 
 
 def merge_processing(parts: Sequence[Processing]) -> Processing:
-    """Join consecutive stretches of equal length. If one went unseen, so may the slowest slot have."""
+    """Merge the slot times of equally long intervals. One unknown peak makes the merged peak unknown."""
     peaks = [part.peak_share for part in parts if part.peak_share is not None]
     means = [part.mean_share for part in parts if part.mean_share is not None]
     lates = [part.late_slots for part in parts if part.late_slots is not None]

@@ -1,4 +1,4 @@
-"""Slack from outside a stock srsenb, by timing its PHY workers."""
+"""Measures an unmodified srsenb's subframe processing times, by timing its PHY worker threads."""
 
 import os
 import re
@@ -12,19 +12,19 @@ from ranwatt_common.errors import RanwattError
 
 SUBFRAME_US: Final = 1000.0
 DEADLINE_US: Final = 2000.0
-"""A subframe is sent 3 ms after the one that it answers has come in. A third is left for the radio's link."""
+"""srsenb must send a subframe 3 ms after receiving the one it answers. 1 ms is left for the radio link."""
 _WORKER: Final = re.compile(rb"(NR-)?WORKER\d+\n")
 _LOCK_WAIT_NS: Final = 50_000
-"""On a real srsenb this joins most split subframes, and is still far below the pause between two."""
+"""A worker's sleep shorter than this is a wait on a lock within a subframe, and not the subframe's end."""
 
 
 class SrsenbWorkers:
-    """The PHY workers of a running srsenb.
+    """Times the PHY worker threads of a running srsenb. Each busy span of a worker counts as one subframe.
 
-    A worker's busy spell stands for a subframe. It includes handing the samples to the radio, and so reads
-    long, but a longer wait on a lock splits it. Uprobes would be exact, at twice the cost to the stack.
+    A span includes handing the samples to the radio, so it is a little long, but a long wait on a lock splits
+    it. Uprobes would be exact, at twice the cost to srsenb.
 
-    :raises RanwattError: if it has no workers yet, or they may not be timed.
+    :raises RanwattError: if srsenb has no workers yet, or this user may not time them.
     """
 
     def __init__(self, pid: int, deadline_us: float | None = None) -> None:
@@ -42,9 +42,9 @@ class SrsenbWorkers:
         self.deadline_us = deadline_us or min(DEADLINE_US, in_turn * SUBFRAME_US)
 
     def poll(self) -> tuple[list[float], float]:
-        """Return the new subframes' times, and the longest under way so far, as shares of the deadline.
+        """Return each finished subframe's time, and the oldest unfinished one's, as shares of the deadline.
 
-        :raises RecordsLost: if some went untimed.
+        :raises RecordsLost: if the kernel dropped records, so that some subframes were not timed.
         """
         now_ns, deadline_ns = time.monotonic_ns(), 1000 * self.deadline_us
         shares = [(end - begin) / deadline_ns for timer in self._timers for begin, end in timer.drain()]
@@ -60,7 +60,7 @@ class SrsenbWorkers:
 
 
 def _workers(pid: int) -> dict[int, bool]:
-    """Return whether each worker serves an NR carrier."""
+    """Return the thread ids of srsenb's PHY workers, each with whether it serves an NR carrier."""
     found = {}
     with suppress(FileNotFoundError, ProcessLookupError):
         for task in Path(f"/proc/{pid}/task").iterdir():

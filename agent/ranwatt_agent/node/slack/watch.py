@@ -1,4 +1,4 @@
-"""Keeps srsenb's workers timed, through its restarts, in a thread of its own."""
+"""Times srsenb's subframes from a background thread, and reattaches when srsenb restarts."""
 
 import logging
 import threading
@@ -14,14 +14,16 @@ from ranwatt_common.messages import Processing
 log = logging.getLogger(__name__)
 
 POLL_S: Final = 0.02
-BLIND_S: Final = 0.25
-"""A cell works in every subframe, so this long without one is no view of it."""
+_MAX_GAP_S: Final = 0.25
+"""A cell works in every subframe, so this long without a timed subframe means that the timing has failed."""
 _RESCAN_S: Final = 1.0
 
 
 class SrsenbWatch:
-    """:param find: returns srsenb's process id, or raises :class:`RanwattError`.
-    :param on_peak: is told the slowest subframe of each poll, or ``None`` while there is no view.
+    """Collects the peak and mean subframe times of srsenb, as shares of its deadline.
+
+    :param find: returns srsenb's process id, or raises :class:`RanwattError`.
+    :param on_peak: gets the slowest subframe's share every 20 ms, or ``None`` while none can be timed.
     """
 
     def __init__(
@@ -29,22 +31,22 @@ class SrsenbWatch:
     ) -> None:
         self._find, self._deadline_us, self._on_peak = find, deadline_us, on_peak
         self._lock, self._stop = threading.RLock(), threading.Event()
-        self._peak, self._total, self._count, self._late, self._blind = 0.0, 0.0, 0, 0, False
+        self._peak, self._total, self._count, self._late, self._incomplete = 0.0, 0.0, 0, 0, False
         self._seen_s = self._scanned_s = time.monotonic()
         self.workers: SrsenbWorkers | None = None
         self.problem: str | None = None
-        """Why there are no ``workers``."""
+        """Why srsenb's worker threads cannot be timed, or ``None`` if they are."""
         self._attach()
         self._thread = threading.Thread(target=self._run, name="slack", daemon=True)
         self._thread.start()
 
     def take(self) -> Processing:
-        """Return the slack since the last call. If any of that time went unseen, the peak is unknown."""
+        """Return the subframe times since the last call. If the timing had a gap, the peak is ``None``."""
         with self._lock:
             self._poll()
-            peak = None if self._blind else self._peak
+            peak = None if self._incomplete else self._peak
             slack = Processing(peak, self._total / self._count, self._late) if self._count else Processing()
-            self._peak, self._total, self._count, self._late, self._blind = 0.0, 0.0, 0, 0, False
+            self._peak, self._total, self._count, self._late, self._incomplete = 0.0, 0.0, 0, 0, False
             return slack
 
     def close(self) -> None:
@@ -66,21 +68,21 @@ class SrsenbWatch:
             try:
                 shares, under_way = self.workers.poll() if self.workers else ([], 0.0)
             except RecordsLost:
-                self._go_blind()
+                self._note_gap()
                 return
             if shares:
                 self._seen_s = time.monotonic()
                 self._total += sum(shares)
                 self._count += len(shares)
                 self._late += sum(share > 1 for share in shares)
-            if self.workers is None or time.monotonic() - self._seen_s > BLIND_S:
-                self._go_blind()
+            if self.workers is None or time.monotonic() - self._seen_s > _MAX_GAP_S:
+                self._note_gap()
             elif peak := max([under_way, *shares]):
                 self._peak = max(self._peak, peak)
                 self._on_peak(peak)
 
-    def _go_blind(self) -> None:
-        self._blind = True
+    def _note_gap(self) -> None:
+        self._incomplete = True
         self._on_peak(None)
 
     def _attach(self) -> None:
@@ -88,7 +90,7 @@ class SrsenbWatch:
             workers = SrsenbWorkers(self._find(), self._deadline_us)
         except (RanwattError, OSError) as error:
             if self.problem != str(error):
-                log.info("no view of srsenb's slack: %s", error)
+                log.info("cannot time srsenb's subframes: %s", error)
             self.problem = str(error)
         else:
             log.info("timing srsenb's subframes against %g µs", workers.deadline_us)
@@ -98,5 +100,5 @@ class SrsenbWatch:
         with self._lock:
             workers, self.workers = self.workers, None
             if workers:
-                self._go_blind()
+                self._note_gap()
                 workers.close()

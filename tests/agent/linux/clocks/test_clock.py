@@ -234,7 +234,7 @@ def test_nothing_is_written_if_the_record_cannot_be_kept(host):
     clock = cpu_clock(host, [1])
     with pytest.raises(InputError):
         clock.take(full_disk)
-    with pytest.raises(ClockError, match="not been taken"):
+    with pytest.raises(ClockError, match="before take"):
         clock.set(1200)
     assert host.core_mhz(1) == 3000
 

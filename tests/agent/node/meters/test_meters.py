@@ -17,7 +17,7 @@ from ranwatt_agent.node.meters.gpm8213 import Gpm8213
 from ranwatt_agent.node.meters.meter import PowerReading
 from ranwatt_agent.node.meters.prometheus import PrometheusQuery
 from ranwatt_agent.node.meters.rapl import RaplMeter
-from ranwatt_agent.node.meters.sampled import InstrumentReading, PolledMeter, PushedMeter
+from ranwatt_agent.node.meters.sampled import InstrumentReading, PolledMeter
 from ranwatt_common.errors import RanwattError
 from ranwatt_sim.emulators.meter import WallMeter
 from tests.agent.node.meters.servers import http_server, vector
@@ -100,17 +100,7 @@ def prometheus(supply, _):
         yield PolledMeter(PrometheusQuery(f"http://{address}", "watts"), 0.005)
 
 
-@contextlib.contextmanager
-def gnb(supply, _):
-    class Fed(PushedMeter):
-        def read(self):
-            self.add(supply.watts or 0.0)
-            return super().read()
-
-    yield Fed()
-
-
-@pytest.mark.parametrize("source", [rapl, cpu_time, gpm_lan, gpm_serial, prometheus, gnb])
+@pytest.mark.parametrize("source", [rapl, cpu_time, gpm_lan, gpm_serial, prometheus])
 def test_the_contract(source, tmp_path):
     """A meter follows power, forgets earlier periods, is silent when it knows nothing, and recovers."""
     supply = Supply()
@@ -132,14 +122,23 @@ def test_the_contract(source, tmp_path):
         eventually(lambda: reads(20))
 
 
-@pytest.mark.parametrize("absurd", [4294967295000 / 1e6, math.nan, math.inf, 0.0, -3.0])
-def test_an_absurd_sample_is_left_out_of_the_mean(absurd):
-    meter = PushedMeter()
-    for power_w in (10.0, absurd, 14.0):
-        meter.add(power_w)
-    assert meter.read() == PowerReading(12.0)
-    meter.add(absurd)
-    assert meter.read() is None
+@pytest.mark.parametrize("outlier_w", [4294967295000 / 1e6, math.nan, math.inf, 0.0, -3.0])
+def test_an_impossible_sample_is_left_out_of_the_mean(outlier_w):
+    answers_w, all_taken = [10.0, outlier_w, 14.0], threading.Event()
+
+    class Scripted:
+        def sample(self):
+            if not answers_w:
+                all_taken.set()
+            return InstrumentReading(answers_w.pop(0) if answers_w else outlier_w)
+
+        def close(self):
+            pass
+
+    with contextlib.closing(PolledMeter(Scripted(), 0.002)) as meter:
+        assert all_taken.wait(30)
+        assert meter.read() == PowerReading(12.0)
+        assert meter.read() is None
 
 
 def test_a_real_gpm_8213_s_replies(shared_data):

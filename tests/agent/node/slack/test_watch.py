@@ -10,7 +10,7 @@ from tests.waiting import eventually
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
-    monkeypatch.setattr("ranwatt_agent.node.slack.watch.BLIND_S", 60)
+    monkeypatch.setattr("ranwatt_agent.node.slack.watch._MAX_GAP_S", 60)
     monkeypatch.setattr("ranwatt_agent.node.slack.watch._RESCAN_S", 0.02)
 
 
@@ -53,7 +53,7 @@ def test_a_restart_is_a_gap_in_the_view_and_is_followed(start):
 
 
 def test_workers_that_fall_silent_are_no_view(start, monkeypatch):
-    monkeypatch.setattr("ranwatt_agent.node.slack.watch.BLIND_S", 0.05)
+    monkeypatch.setattr("ranwatt_agent.node.slack.watch._MAX_GAP_S", 0.05)
     worker, peaks = start(), []
     with closing(SrsenbWatch(lambda: worker.pid, None, peaks.append)) as watch:
         eventually(lambda: None in peaks)

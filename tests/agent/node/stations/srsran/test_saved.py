@@ -190,7 +190,7 @@ def test_damaged_and_foreign_records_are_counted_and_never_quoted(caplog):
 
 
 def test_a_file_of_only_foreign_timestamps_says_so():
-    with pytest.raises(InputError, match=r"1 record\(s\) have foreign syntax, fields or timestamps"):
+    with pytest.raises(InputError, match=r"1 record\(s\) have bad syntax, fields or timestamps"):
         decoded(gnb_cells("15/05/2026 14:23", gnb_ue()))
 
 
