@@ -87,7 +87,7 @@ def node(
     addresses.check_metrics_exposure(metrics, allowed=insecure or expose_metrics)
     if listen:
         addresses.check_exposure(listen, allowed=insecure or tls is not None)
-    signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # In the background, reading the keyboard must not halt us.
+    signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # A background job must survive reading stdin.
 
     with contextlib.suppress(Stopped), contextlib.ExitStack() as stack:
         equipment = stack.enter_context(

@@ -36,10 +36,10 @@ def check_slack(station: StackStation, reports: Sequence[Report]) -> Finding:
     slack, watch = merge_processing(seen), station.watch
     if slack.peak_share is None:
         if watch:
-            cause = watch.problem or "srsenb's workers timed no subframe"
+            cause = watch.problem.text or "srsenb's workers timed no subframe"
             return Finding("slack", False, f"the clocks will stay up: {cause}")
-        if isinstance(decoder := station.feed.decoder, GnbDecoder) and decoder.latencies.problem:
-            return Finding("slack", False, f"the clocks will stay up: {decoder.latencies.problem}")
+        if isinstance(decoder := station.feed.decoder, GnbDecoder) and decoder.latencies.problem.text:
+            return Finding("slack", False, f"the clocks will stay up: {decoder.latencies.problem.text}")
         remedy = "In the gNB's YAML, from 25.10:\nmetrics:\n  layers: {enable_du_low: true, enable_mac: true}"
         return Finding("slack", False, "the clocks will stay up: the gNB sends no PHY latencies", remedy)
     method = "timed by context switches" if watch else "by the stack's own timing"

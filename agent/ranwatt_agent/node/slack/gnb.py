@@ -8,6 +8,7 @@ from typing import Any, Final
 from ranwatt_agent.node.slack.gnb_config import Deadlines
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.messages import Processing
+from ranwatt_common.problem_log import ProblemLog
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ class GnbLatencies:
         self._mac_peak_us = self._mac_mean_us = self._mac_total_us = 0.0
         self._late: int | None = None
         self._late_on_fronthaul = 0
-        self.problem: str | None = None
+        self.problem = ProblemLog(log, "the gNB's slots cannot be timed, so no clock is lowered: ")
         """Why the latest PHY message gave no slot times: an unsupported layout, or an unknown deadline."""
 
     def note(self, message: Mapping[str, Any]) -> Processing | None:
@@ -57,11 +58,11 @@ class GnbLatencies:
             return None
         late = (self._late or 0) + self._late_on_fronthaul or self._late
         try:
-            slack, self.problem = Processing(*self._shares(phy), late), None
+            slack = Processing(*self._shares(phy), late)
+            self.problem.note(None)
         except RanwattError as error:
-            if str(error) != self.problem:
-                log.warning("the gNB's slots cannot be timed, so no clock is lowered: %s", error)
-            slack, self.problem = Processing(late_slots=late), str(error)
+            slack = Processing(late_slots=late)
+            self.problem.note(str(error))
         self._mac_peak_us = self._mac_mean_us = self._mac_total_us = 0.0
         self._late, self._late_on_fronthaul = None, 0
         return slack

@@ -10,6 +10,7 @@ from ranwatt_agent.linux.ring import RecordsLost
 from ranwatt_agent.node.slack.srsenb import SrsenbWorkers
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.messages import Processing
+from ranwatt_common.problem_log import ProblemLog
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +35,8 @@ class SrsenbWatch:
         self._peak, self._total, self._count, self._late, self._incomplete = 0.0, 0.0, 0, 0, False
         self._seen_s = self._scanned_s = time.monotonic()
         self.workers: SrsenbWorkers | None = None
-        self.problem: str | None = None
-        """Why srsenb's worker threads cannot be timed, or ``None`` if they are."""
+        self.problem = ProblemLog(log, "cannot time srsenb's subframes: ")
+        """Why srsenb's worker threads cannot be timed, while that is so."""
         self._attach()
         self._thread = threading.Thread(target=self._run, name="slack", daemon=True)
         self._thread.start()
@@ -89,12 +90,11 @@ class SrsenbWatch:
         try:
             workers = SrsenbWorkers(self._find(), self._deadline_us)
         except (RanwattError, OSError) as error:
-            if self.problem != str(error):
-                log.info("cannot time srsenb's subframes: %s", error)
-            self.problem = str(error)
+            self.problem.note(str(error), level=logging.INFO)
         else:
             log.info("timing srsenb's subframes against %g µs", workers.deadline_us)
-            self.workers, self.problem, self._seen_s = workers, None, time.monotonic()
+            self.workers, self._seen_s = workers, time.monotonic()
+            self.problem.note(None)
 
     def _detach(self) -> None:
         with self._lock:

@@ -205,7 +205,7 @@ def test_a_throttle_under_our_cap_does_not_strand_the_cap(host):
         (uncore_clock, f"{DIE}/min_freq_khz", "1000000"),
     ],
 )
-def test_it_stands_down_for_another_program_and_leaves_its_setting(host, find, path, value):
+def test_a_clock_yields_to_another_program_and_leaves_its_setting(host, find, path, value):
     before, clock = settings(host), taken(find(host, [1]))
     clock.set(1500)
     SimulatedClocks(host.root).write(path, value)

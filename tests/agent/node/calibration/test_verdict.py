@@ -138,7 +138,7 @@ class SlowMeter:
         {"every": 60, "span": 60, "digits": 3},
         {"every": 1, "span": 30, "tells": True},
     ],
-    ids=["scrape", "sum", "bmc", "whole watts", "as long as a visit", "a minute", "rate"],
+    ids=["scrape", "sum", "bmc", "whole watts", "as long as a trial", "a minute", "rate"],
 )
 def test_a_slow_meter_s_reading_counts_only_for_the_setting_that_it_measured(kind):
     cell = Cell(fan=(35, 80))

@@ -66,7 +66,7 @@ def test_a_phy_that_lists_its_cells_is_read_and_another_layout_is_named():
     cells = [phy(100, 0)["du_low"], phy(400, 900)["du_low"]]
     assert latencies.note({"du_low": {"upper_phy": cells}}).peak_share == 0.35
     assert latencies.note({"du_low": {"sectors": cells}}) == Processing()
-    assert "hold sectors" in latencies.problem
+    assert "hold sectors" in latencies.problem.text
 
 
 @pytest.mark.parametrize("dl_us", [0.0, -1.0, float("nan")])
@@ -74,7 +74,7 @@ def test_a_phy_that_timed_nothing_is_no_view_of_slack(dl_us):
     assert tdd().note(phy(dl_us, 100)).peak_share is None
 
 
-def test_one_unseen_stretch_hides_the_peak():
+def test_one_untimed_interval_makes_the_peak_unknown():
     seen = [Processing(0.5, 0.25, 1), Processing(0.75, 0.75, 2)]
     assert merge_processing(seen) == Processing(0.75, 0.5, 3)
     assert merge_processing([*seen, Processing()]) == Processing(None, 0.5, 3)

@@ -13,7 +13,7 @@ IN, SLEEP, PREEMPTED = 0, 1 << 13, 1 << 13 | 1 << 14
 WORK, END = "srsenb::lte::sf_worker::work_imp", "srsenb::phy_common::worker_end"
 
 
-def test_a_spell_runs_through_a_preemption_and_a_short_wait():
+def test_a_busy_span_runs_through_a_preemption_and_a_short_wait():
     switches = [(IN, 0), (SLEEP, 5), (IN, 100), (PREEMPTED, 110), (IN, 150), (SLEEP, 160), (IN, 165)]
     switches += [(SLEEP, 170), (IN, 200)]
     assert BusySpanFinder().feed(switches) == [(100, 160), (165, 170)]
@@ -22,7 +22,7 @@ def test_a_spell_runs_through_a_preemption_and_a_short_wait():
     assert timer.busy_since_ns == 200
 
 
-def test_each_job_of_a_stripped_program_lies_within_one_spell(start):
+def test_each_job_of_a_stripped_program_lies_within_one_busy_span(start):
     worker = start("stripped")
     with closing(ThreadBusySpans(worker.pid)) as timer:
         worker.work(0)

@@ -46,7 +46,7 @@ def test_a_restart_is_a_gap_in_the_view_and_is_followed(start):
     with closing(SrsenbWatch(find, None, peaks.append)) as watch:
         workers[0].kill()
         workers[0].wait()
-        eventually(lambda: watch.problem == "it has gone")
+        eventually(lambda: watch.problem.text == "it has gone")
         assert (peaks[-1], watch.take().peak_share) == (None, None)
         workers.append(start())
         assert eventually(lambda: workers[1].work(100) and watch.take().peak_share)

@@ -89,7 +89,7 @@ def test_a_counter_in_real_time_gives_the_arrivals():
     assert (report.downlink.arrivals_bps, report.downlink.throughput_bps) == (4e6, 4.1e6)
 
 
-def test_a_frozen_counter_on_an_am_bearer_is_not_believed():
+def test_a_frozen_counter_on_an_am_bearer_is_rejected():
     ues = [enb_ue(total=9, buffered=n * 100_000, latency=0.1, dl_bitrate=8e6) for n in (1, 2, 3)]
     *_, report = decoded(*(enb_record(n, ue) for n, ue in enumerate(ues, 1)))
     assert (report.downlink.arrivals_bps, report.downlink.backlog_bits) == (8.8e6, 2_400_000)
