@@ -20,9 +20,10 @@ from ranwatt_sim.world.conditions import Conditions, ar1_process, daily_load, on
 from ranwatt_sim.world.fan import FAN
 from ranwatt_sim.world.further import ExtraKnobWorld, SimulatedKnob
 from ranwatt_sim.world.host import DESKTOP, SERVER, TAIL_SHAPE, HostModel
-from ranwatt_sim.world.model import ModelledWorld, Radio
+from ranwatt_sim.world.model import ModelledWorld
 from ranwatt_sim.world.phy import PRBS
 from ranwatt_sim.world.platform import NUC, PRESETS, RAPL, Platform
+from ranwatt_sim.world.radio import Radio
 from ranwatt_sim.world.slots import Interference
 from ranwatt_xapp.policy import Balance, Cap
 

@@ -14,9 +14,10 @@ from ranwatt_sim.station.faults import FaultModel
 from ranwatt_sim.world import oracle, phy
 from ranwatt_sim.world.base import Pair
 from ranwatt_sim.world.conditions import Conditions, ar1_process, slow_sinusoid
-from ranwatt_sim.world.model import REACH_SNR_DB, ModelledWorld, Radio
+from ranwatt_sim.world.model import ModelledWorld
 from ranwatt_sim.world.phy import PRBS
 from ranwatt_sim.world.platform import NUC, PRESETS, Platform
+from ranwatt_sim.world.radio import REACH_SNR_DB, Radio
 from ranwatt_xapp.policy import Balance, Cap
 
 PERIODS: Final = 300

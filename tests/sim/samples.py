@@ -9,8 +9,9 @@ from ranwatt_common.actions import ActionSpace
 from ranwatt_common.messages import Setup
 from ranwatt_common.radio.lte import UL_RATE_BPS
 from ranwatt_sim.world.conditions import Conditions
-from ranwatt_sim.world.model import ModelledWorld, Radio
+from ranwatt_sim.world.model import ModelledWorld
 from ranwatt_sim.world.platform import NUC
+from ranwatt_sim.world.radio import Radio
 
 ONE_STEADY_UE = Radio(fading_db=0.0, ue_offsets_db=(0.0,))
 

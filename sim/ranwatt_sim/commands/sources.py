@@ -16,8 +16,8 @@ from ranwatt_sim.datasets.trace import MeasuredGrid
 from ranwatt_sim.episode import Scenario
 from ranwatt_sim.suite import PERIODS, generator, only
 from ranwatt_sim.world.conditions import Conditions
-from ranwatt_sim.world.model import Radio
 from ranwatt_sim.world.platform import NUC, PRESETS, Platform
+from ranwatt_sim.world.radio import Radio
 
 
 @dataclass(frozen=True, slots=True)

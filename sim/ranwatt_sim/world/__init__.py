@@ -1,1 +1,1 @@
-"""What a simulated cell meets, and what each action does there. A world holds no state and no queue."""
+"""A simulated cell's load, channel and physics. A ``World`` keeps no state between periods, and no queue."""

@@ -1,4 +1,4 @@
-"""A host's clocks, as further knobs."""
+"""A simulated host's CPU and uncore clock caps, as extra knobs of its cell."""
 
 from dataclasses import replace
 from functools import partial
@@ -9,7 +9,7 @@ from ranwatt_sim.world.model import ModelledWorld
 
 
 def clock_knobs(host: HostModel) -> tuple[SimulatedKnob, ...]:
-    """Return the caps that a host has. Uncontrolled, they are at the top, as srsRAN's tuning leaves them."""
+    """Return a knob for each of a host's clocks. Baselines are the top levels, as srsRAN's tuning sets."""
     return tuple(
         SimulatedKnob(name, tuple(map(float, levels)), float(levels[-1]), partial(_physics, name))
         for name, levels in (("cpu_mhz", host.cpu_levels_mhz), ("uncore_mhz", host.uncore_levels_mhz))

@@ -1,4 +1,4 @@
-"""A fan, as an example of a user's own knob. The shape is a fan's, and the numbers are made up."""
+"""A simulated fan, as an example of a user's own knob. The curve is typical, and its numbers are made up."""
 
 from dataclasses import replace
 from typing import Final
@@ -11,13 +11,13 @@ _THROTTLING_PERCENT: Final = 45.0
 
 
 def _power_w(percent: float) -> float:
-    """P = 8·s³ + 1.5/s at speed s: the fan's own draw, and the leakage of a hotter chip. Least at s = ½."""
+    """Return P = 8·s³ + 1.5/s at fan speed s: the fan's draw plus a hotter chip's leakage. Least at s = ½."""
     speed = percent / 100
     return 8 * speed**3 + 1.5 / speed
 
 
 def _physics(world: ModelledWorld, percent: float) -> ModelledWorld:
-    """A chip that is cooled too little throttles, and both links' rates fall in proportion."""
+    """Return the cell at a fan speed. Below 45 % the chip throttles, and both rates fall in proportion."""
     offset_w = world.platform.wall_offset_w + (_power_w(percent) - _power_w(_BASELINE_PERCENT))
     share, (dl_scale, ul_scale) = min(percent / _THROTTLING_PERCENT, 1.0), world.radio.rate_scale
     return replace(

@@ -1,4 +1,4 @@
-"""Knobs beyond the five. Each is a piece of physics: the cell that one of its levels makes of another."""
+"""Simulates extra knobs: any knob other than TX power and the two links' MCS and airtime caps."""
 
 import itertools
 from collections.abc import Callable, Mapping
@@ -17,19 +17,20 @@ from ranwatt_sim.world.slots import SAFE_LATE_SHARE, chance_made_late, slot_work
 
 @dataclass(frozen=True, slots=True)
 class SimulatedKnob:
-    """A knob that a simulated cell declares in ``ActionSpace.more``."""
+    """An extra knob that a simulated cell declares in ``ActionSpace.more``, and its effect on the cell."""
 
     name: str
     levels: tuple[float, ...]
     baseline: float
     physics: Callable[[ModelledWorld, float], ModelledWorld]
-    """Gives the cell at a level. It may change the platform's power, the radio's rates or the SNR, but not
-    the load, and at ``baseline`` it changes nothing."""
+    """Maps the cell and a level to the cell at that level. It may change the platform's power, the radio's
+    rates or the SNR, but not the load. At ``baseline`` it must change nothing.
+    """
 
 
 @dataclass(frozen=True, eq=False)
 class ExtraKnobWorld:
-    """A :class:`World` that is a modelled cell for each combination of the further knobs' levels."""
+    """A :class:`World` with extra knobs. It keeps a modelled cell for each combination of their levels."""
 
     plain: ModelledWorld
     knobs: tuple[SimulatedKnob, ...]
@@ -86,13 +87,15 @@ class ExtraKnobWorld:
         return worlds
 
     def under(self, action: Action) -> ModelledWorld:
-        """Return the cell at the action's levels of the further knobs."""
+        """Return the modelled cell at the levels that ``action`` gives the extra knobs."""
         return self._worlds[tuple(action[knob.name] for knob in self.knobs)]
 
     def best_clocks(self, work: Floats) -> dict[str, float]:
-        """Return the cheapest constant clocks that are safe for each period's :attr:`Slots.work`.
+        """Return the constant clocks that draw least and keep late periods within ``SAFE_LATE_SHARE``.
 
-        The share of periods made late is the expected one, so that a lucky day makes no clock safe.
+        The share of late periods is the expected one, so that luck in one run makes no clock count as safe.
+
+        :param work: each period's :attr:`Slots.work`.
         """
         clocks = {knob.name: knob.levels for knob in self.knobs if knob.name in CLOCKS}
         dl_bps, ul_bps = self.offered_bps.mean(axis=0)
@@ -111,7 +114,7 @@ class ExtraKnobWorld:
 
     @cached_property
     def oracle_levels(self) -> list[tuple[float, ...]]:
-        """The combinations that an oracle may take. It holds any clocks at the best for the mean load."""
+        """The combinations of extra knobs' levels open to an oracle. Clocks stay at :meth:`best_clocks`."""
         held = {}
         if self.plain.host:
             top = self.setup.uncontrolled
@@ -122,7 +125,7 @@ class ExtraKnobWorld:
     def _attached(
         self, reach: Callable[[ModelledWorld, Action], int]
     ) -> dict[tuple[float, ...], ModelledWorld]:
-        """Leave out the levels that lose a UE whatever the five knobs do."""
+        """Return the cells at those of the oracle's levels that keep the most UEs attached."""
         highest = self.plain.setup.actions.highest
         ues = {levels: reach(self._worlds[levels], highest) for levels in self.oracle_levels}
         return {levels: self._worlds[levels] for levels in ues if ues[levels] == max(ues.values())}
@@ -133,8 +136,8 @@ class ExtraKnobWorld:
         def action(index: int) -> Action:
             at = int(np.searchsorted(starts, index, side="right")) - 1
             levels, part = list(parts.items())[at]
-            further = {knob.name: level for knob, level in zip(self.knobs, levels, strict=True)}
-            return part.action(int(index - starts[at])).with_levels(further)
+            extra = {knob.name: level for knob, level in zip(self.knobs, levels, strict=True)}
+            return part.action(int(index - starts[at])).with_levels(extra)
 
         dl_bps, ul_bps, reward, power_w = np.hstack(
             [(part.dl_bps, part.ul_bps, part.reward, part.power_w) for part in parts.values()]
@@ -143,7 +146,7 @@ class ExtraKnobWorld:
 
 
 def modelled_under(world: World, action: Action) -> ModelledWorld:
-    """Return the modelled cell that ``action`` meets. Measured rows have no UEs, and so no such cell."""
+    """Return the modelled cell at an action's extra knobs. ``world`` must not be a replay of measurements."""
     cell = world.under(action) if isinstance(world, ExtraKnobWorld) else world
     assert isinstance(cell, ModelledWorld)
     return cell

@@ -1,7 +1,7 @@
-"""A host whose package power and slot times follow its clocks.
+"""A simulated host whose package power and slot processing times depend on its clocks.
 
-No public data holds a RAN stack's power against its clock. This joins other workloads' power to a real
-srsenb's subframe times, so it is a model. ``tests/sim/world/test_host_fit.py`` repeats each fit.
+No public data gives a RAN stack's power against its clock, so this model joins other workloads' power to a
+real srsenb's subframe times. ``tests/sim/world/test_host_fit.py`` repeats each fit.
 """
 
 from dataclasses import dataclass, replace
@@ -12,35 +12,35 @@ from ranwatt_sim.world.base import Floats
 Number = TypeVar("Number", float, Floats)
 
 EMPTY_SLOT_US: Final = 132.0
-"""srsenb's median subframe at 50 PRBs, with an idle UE."""
+"""srsenb's median time to process a subframe at 50 PRBs with an idle UE."""
 FULL_US: Final = (207.0, 276.0)
-"""What a full downlink and a full uplink add to it, at ``TOP_MCS``."""
+"""The processing time that a full downlink and a full uplink add to a subframe, at ``TOP_MCS``."""
 FULL_CORES: Final = (0.43, 0.41)
-"""What they add to the whole process's CPU time."""
+"""The CPU load, in cores, that a full downlink and a full uplink add to the srsenb process."""
 TOP_MCS: Final = (28, 23)
 TAIL_SHAPE: Final = 13.7
-"""α in P(time > x · median) = 1 / (1 + x^α), fitted to full subframes' 90th to 99.9th percentiles."""
-TIMED_MHZ: Final = 2600.0
-"""The clock that those times are taken to belong to: the nominal one of a virtual machine."""
+"""The shape α of slot times, P(time > x·median) = 1 / (1 + x^α), fitted to the 90th to 99.9th percentiles."""
+REFERENCE_MHZ: Final = 2600.0
+"""The clock at which srsenb's subframes were timed, taken as that virtual machine's nominal clock."""
 MCS_0_SHARE: Final = 182 / 321
-"""Of a full slot's work at the top MCS: srsLTE's decoding times in vrAIn (Ayala-Romero et al., 2019)."""
+"""A full slot's work at MCS 0 over that at the top MCS, from vrAIn (Ayala-Romero et al., 2019)."""
 MEMORY_SHARE: Final = 0.15
-"""Of a slot's time as timed, the wait for cache and memory, which the uncore's clock sets. Assumed."""
+"""The assumed share of a slot's time spent waiting for cache and memory, which the uncore's clock sets."""
 HALTED_SHARE: Final = 0.08
-"""What a core in C1 draws for its clock, beside one that is awake: two EPYC 7502 (TU Dresden ZIH, 2021)."""
+"""A halted (C1) core's clock-dependent power over a busy core's, on two EPYC 7502 (TU Dresden ZIH, 2021)."""
 
 
 @dataclass(frozen=True, slots=True)
 class HostModel:
-    """A package under srsRAN's tuning, which allows no sleep deeper than C1, with its clocks capped.
+    """A CPU package at given clock caps, under srsRAN's tuning, which allows no sleep deeper than C1.
 
-    At a core clock f and an uncore clock u, with c(f) = k₁·f + k₃·f³ for a core that is awake:
+    At a core clock f and an uncore clock u, where a busy core draws c(f) = k₁·f + k₃·f³:
 
-        stretch = (1 − memory) · f_timed / f + memory · u_top / u
-        busy = stretch · work
+        slowdown = (1 − memory) · f_reference / f + memory · u_top / u
+        busy = slowdown · work
         P = floor + uncore_cores · c(u) + (busy + halted · (cores − busy)) · c(f)
 
-    Work is in cores, and slot times in µs, both as timed. The stretch turns them into this host's.
+    Work is in cores and slot times are in µs, both at the reference clock. The slowdown converts them.
     """
 
     name: str
@@ -48,15 +48,15 @@ class HostModel:
     floor_w: float
     w_per_ghz: float
     w_per_ghz3: float
-    resting_cores: float
-    """The stack's work with no traffic."""
+    idle_cores: float
+    """The stack's CPU load with no traffic, in cores at the reference clock."""
     deadline_us: float
     cpu_levels_mhz: tuple[int, ...]
     cpu_mhz: float
     uncore_levels_mhz: tuple[int, ...] = ()
     uncore_mhz: float = 0.0
     uncore_cores: float = 0.0
-    """The uncore draws as much as so many cores at its clock."""
+    """The uncore draws as much power as this many busy cores would at the uncore's clock."""
 
     @property
     def uncapped(self) -> Self:
@@ -68,9 +68,9 @@ class HostModel:
         return self.w_per_ghz * (mhz / 1000) + self.w_per_ghz3 * (mhz / 1000) ** 3
 
     def slowdown(self, misses: Number) -> Number:
-        """Return how much longer work takes than as timed, with ``misses`` times the usual cache misses."""
+        """Return work's duration over that at the reference clock, at ``misses`` × the usual cache misses."""
         uncore = self.uncore_levels_mhz[-1] / self.uncore_mhz if self.uncore_levels_mhz else 1.0
-        return (1 - MEMORY_SHARE) * TIMED_MHZ / self.cpu_mhz + MEMORY_SHARE * uncore * misses
+        return (1 - MEMORY_SHARE) * REFERENCE_MHZ / self.cpu_mhz + MEMORY_SHARE * uncore * misses
 
     def package_w(self, work_cores: float) -> float:
         halted_w = HALTED_SHARE * self.cores * self.core_w(self.cpu_mhz)
@@ -78,11 +78,11 @@ class HostModel:
         return self.floor_w + uncore_w + halted_w + work_cores * self._work_w
 
     @property
-    def resting_w(self) -> float:
-        return self.package_w(self.resting_cores)
+    def idle_w(self) -> float:
+        return self.package_w(self.idle_cores)
 
     def link_w(self, link: int, mcs: Number) -> Number:
-        """Return what a link adds at full airtime."""
+        """Return the package power that a link (0 down, 1 up) adds at full airtime and the given MCS."""
         return self._work_w * FULL_CORES[link] * work_share(link, mcs)
 
     @property
@@ -101,12 +101,12 @@ DESKTOP: Final = HostModel(
     floor_w=11.08,
     w_per_ghz=0.4578,
     w_per_ghz3=0.08994,
-    resting_cores=0.61,
+    idle_cores=0.61,
     deadline_us=3000.0,
     cpu_levels_mhz=(*range(800, 3300, 100), *range(3300, 4301, 200)),
     cpu_mhz=4300.0,
 )
-"""Probably an i7-8700 (PLEnergyDev's green-languages-scenarios), running srsenb with its three workers."""
+"""A desktop running srsenb. Its power is probably an i7-8700's (PLEnergyDev's green-languages-scenarios)."""
 
 SERVER: Final = HostModel(
     "server",
@@ -114,7 +114,7 @@ SERVER: Final = HostModel(
     floor_w=42.92,
     w_per_ghz=1.161,
     w_per_ghz3=0.1201,
-    resting_cores=3.918,
+    idle_cores=3.918,
     deadline_us=2500.0,
     cpu_levels_mhz=tuple(range(1200, 2901, 100)),
     cpu_mhz=2900.0,
@@ -122,9 +122,10 @@ SERVER: Final = HostModel(
     uncore_mhz=2400.0,
     uncore_cores=3.458,
 )
-"""The curve of a Xeon E5-2690 (TreeinRandomForest's nic-tuning-experiments), whose uncore follows its cores.
-The floor and the resting work give the 66.4 W and 87.1 W of a socket without and with OCUDU (Ravi Shankar
-Prasad's ocloud-telemetry-agent). The deadline is that of a gNB which works five half-millisecond slots ahead.
+"""A server running a gNB that works five half-millisecond slots ahead.
+
+Its power curve is a Xeon E5-2690's (TreeinRandomForest's nic-tuning-experiments). The floor and the idle load
+give the 66.4 W and 87.1 W of a socket without and with OCUDU (Ravi Shankar Prasad's ocloud-telemetry-agent).
 """
 
 HOSTS: Final = {host.name: host for host in (DESKTOP, SERVER)}

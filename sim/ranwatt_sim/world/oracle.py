@@ -1,4 +1,4 @@
-"""The best that could have been done, knowing the true cell. Every action here keeps the UEs attached."""
+"""The best actions in hindsight, given the true cell. All of them keep every UE attached."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,7 +15,7 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True, slots=True)
 class Optimum:
-    """The best action in each period, for that period's own offered traffic and channel."""
+    """The oracle's action in each period, with its reward and power on that period's offered traffic."""
 
     actions: tuple[Action, ...]
     reward: Floats
@@ -24,12 +24,12 @@ class Optimum:
 
 @lru_cache(maxsize=8)
 def optimum(world: World, goal: Goal) -> Optimum:
-    """Return the oracle's play. It does not depend on any policy, so all are judged against the same one."""
+    """Return the best action for a goal in each period, as if no traffic were left queued before it."""
     actions, reward, power_w = [], [], []
     for period, (dl_bps, ul_bps) in enumerate(world.offered_bps.tolist()):
         choices = world.choices(period, (dl_bps, ul_bps))
-        usual = world.play(period, world.setup.uncontrolled, (dl_bps, ul_bps), world.ues)
-        best = _best(choices, goal, choices.power_w, usual.served_bps)
+        baseline = world.play(period, world.setup.uncontrolled, (dl_bps, ul_bps), world.ues)
+        best = _best(choices, goal, choices.power_w, baseline.served_bps)
         actions.append(choices.action(best))
         reward.append(choices.reward[best])
         power_w.append(choices.power_w[best])
@@ -44,10 +44,10 @@ def least_power(world: World, period: int, demand_bps: Pair, served_bps: Pair) -
 
 
 def best_constant(world: World, goal: Goal) -> Action:
-    """Return the best single action in hindsight, by exhaustive search.
+    """Return the best single action for a whole run, by exhaustive search in hindsight.
 
-    Under a cap it must hold in every period. For ``save`` it serves the share over the whole run. Under a
-    cost curve, the cost is that of the mean power, which is exact for a straight line.
+    A power cap must hold in every period. Under ``save``, the share to serve is counted over the whole run.
+    Under a cost curve, the cost is that of the mean power, which is exact only for a straight line.
     """
     means, powers_w = world.constants()
     periods = range(len(world.offered_bps))
@@ -57,7 +57,7 @@ def best_constant(world: World, goal: Goal) -> Action:
         return np.array([(*outcome.served_bps, outcome.power_w) for outcome in outcomes])
 
     dl_bps, ul_bps, _ = play(world.setup.uncontrolled).mean(axis=0)
-    # Each period in which the favourite peaks rules out every action that breaks the cap then.
+    # Each period in which the best action so far peaks rules out all actions that break the cap in it.
     peaks_w, seen = means.power_w, set()
     while True:
         action = means.action(_best(means, goal, peaks_w, (dl_bps, ul_bps)))
@@ -67,20 +67,22 @@ def best_constant(world: World, goal: Goal) -> Action:
         peaks_w = np.maximum(peaks_w, powers_w(worst))
 
 
-def _best(choices: Choices, goal: Goal, peaks_w: Floats, usual_bps: Pair) -> int:
-    """Return the goal's best choice among those whose peak is within any cap, or else is the lowest."""
+def _best(choices: Choices, goal: Goal, peaks_w: Floats, baseline_bps: Pair) -> int:
+    """Return the index of the goal's best choice within any cap, or else of the one with the lowest peak."""
     allowed = peaks_w <= max(goal.power_cap_w or np.inf, peaks_w.min())
     if isinstance(goal, Balance):
         value = choices.reward - goal.penalty(choices.power_w)
     elif isinstance(goal, Cap):
         value = choices.reward - _ROUNDING * peaks_w  # Of equals, the cheapest.
     else:
-        return _cheapest(choices, (goal.serve_share * usual_bps[0], goal.serve_share * usual_bps[1]), allowed)
+        return _cheapest(
+            choices, (goal.serve_share * baseline_bps[0], goal.serve_share * baseline_bps[1]), allowed
+        )
     return int(np.where(allowed, value, -np.inf).argmax())
 
 
 def _cheapest(choices: Choices, served_bps: Pair, allowed: ArrayLike = True) -> int:
-    """Return the cheapest of the allowed choices that fall the least short of ``served_bps``."""
+    """Return the index of the lowest-power allowed choice among those that come closest to ``served_bps``."""
     short_bps = np.maximum(served_bps[0] - choices.dl_bps, 0) + np.maximum(served_bps[1] - choices.ul_bps, 0)
     short_bps = np.where(allowed, short_bps, np.inf)
     enough = short_bps <= short_bps.min() + _ROUNDING * sum(served_bps)

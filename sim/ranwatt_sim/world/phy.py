@@ -17,14 +17,13 @@ from ranwatt_common.radio import lte
 from ranwatt_sim.world.base import Floats
 
 PRBS: Final = lte.REFERENCE_PRBS
-"""The width of every simulated cell: 10 MHz."""
+"""The width of the simulated cell in PRBs, which makes 10 MHz."""
 
 SNR_STEP_DB: Final = 0.1
 SNR_GRID_DB: Final = np.arange(-150, 451) * SNR_STEP_DB
 TARGET_BLER: Final = 0.05
 OUTER_LOOP_DB: Final = 5.0
-"""How far srsenb's outer loop may lift the SNR that picks the MCS."""
-FIRST_UL_16QAM_MCS: Final = 11
+"""The most that srsenb's outer-loop link adaptation adds to the SNR from which it picks the MCS."""
 
 # fmt: off
 _DL_HALF_LOST_DB: Final = (
@@ -45,15 +44,15 @@ _WATERFALL_DB: Final = 0.46  # From 90 % to 10 % of blocks lost: the median over
 
 @dataclass(frozen=True, slots=True)
 class Phy:
-    """One direction. Arrays and tuples run by MCS."""
+    """The physical layer of one link direction. Tuples are indexed by MCS, except ``mcs_by_cqi``."""
 
     rate_bps: tuple[float, ...]
     half_lost_db: tuple[float, ...]
-    """The SNR at which half of the blocks fail."""
+    """For each MCS, the SNR at which half of the transport blocks fail."""
     mcs_by_cqi: tuple[int, ...]
     estimate_bias_db: float
     pass_decay_db: tuple[float, ...] | None = None
-    """How fast the decoder's extra passes fall with SNR, where the base station is the one that decodes."""
+    """For each MCS, the SNR gain that cuts the turbo decoder's extra passes by a factor e. Uplink only."""
 
     def bler(self, snr_db: ArrayLike) -> Floats:
         """Return the share of blocks lost, with a last axis for the MCS.
@@ -63,7 +62,8 @@ class Phy:
         return np.asarray(expit(-self._margin_db(snr_db) * 2 * np.log(9) / _WATERFALL_DB))
 
     def extra_passes(self, snr_db: ArrayLike) -> Floats:
-        """Return the turbo decoder's passes above its minimum of 2, which stop at its limit of 8.
+        """Return the turbo decoder's iterations beyond its minimum of 2 (at most 6), with a last axis for
+        MCS.
 
         passes = 6 · exp(−max(margin + 0.1, 0) / decay)
         """
@@ -87,20 +87,20 @@ UPLINK: Final = Phy(lte.UL_RATE_BPS[:24], _UL_HALF_LOST_DB, lte.UL_MCS_BY_CQI, 0
 
 @dataclass(frozen=True, slots=True)
 class LinkTable:
-    """One UE at full airtime, by mean SNR (:data:`SNR_GRID_DB`) and MCS cap (0 to 28)."""
+    """One UE alone on a link at full airtime. Rows follow :data:`SNR_GRID_DB`, and columns the MCS cap."""
 
     goodput_bps: Floats
     mcs: Floats
     work: Floats
-    """With a last axis: airtime, coded Mbit/s, airtime on uplink 16QAM, and Mbit/s of extra passes."""
+    """Four CPU loads on a last axis: airtime, coded Mbit/s, uplink 16QAM airtime, extra passes' Mbit/s."""
     cqi_mean: Floats
-    """By SNR alone, as is ``cqi_square``."""
+    """The mean CQI at each SNR. ``cqi_square`` is the mean of its square."""
     cqi_square: Floats
 
 
 @lru_cache(maxsize=16)
 def tabulate(phy: Phy, fading_db: float, adaptation_db: float | None) -> LinkTable:
-    """Return a link's behaviour when the SNR scatters by ``fading_db`` within a period.
+    """Return a link's goodput, MCS, CPU work and CQI when the SNR's std within a period is ``fading_db``.
 
     The scheduler takes the MCS for the CQI at an SNR lifted by ``adaptation_db``, and steps down from
     there until at most 5 % of blocks fail, as srsenb's outer loop does. ``None`` forces the MCS to the cap.
@@ -114,7 +114,7 @@ def tabulate(phy: Phy, fading_db: float, adaptation_db: float | None) -> LinkTab
     mcs = np.minimum(wanted[:, None], np.arange(29))
     coded_bps = np.take(phy.rate_bps, mcs)
     passes = np.take_along_axis(phy.extra_passes(SNR_GRID_DB), mcs, axis=1)
-    on_16qam = (mcs >= FIRST_UL_16QAM_MCS) & (phy is UPLINK)
+    on_16qam = (mcs >= lte.UL_MODULATION_ORDERS.index(4)) & (phy is UPLINK)
     cqi = phy.cqi(SNR_GRID_DB)
 
     def faded(values: ArrayLike) -> Floats:
@@ -131,7 +131,7 @@ def tabulate(phy: Phy, fading_db: float, adaptation_db: float | None) -> LinkTab
 
 
 def snr_index(snr_db: ArrayLike) -> NDArray[np.intp]:
-    """Return the nearest rows of :data:`SNR_GRID_DB`."""
+    """Return for each SNR the index of the nearest value in :data:`SNR_GRID_DB`."""
     steps = np.rint((np.asarray(snr_db) - SNR_GRID_DB[0]) / SNR_STEP_DB).astype(np.intp)
     return np.asarray(np.minimum(np.maximum(steps, 0), len(SNR_GRID_DB) - 1))
 

@@ -1,4 +1,4 @@
-"""What a base station's host and amplifier draw."""
+"""The power model of a simulated base station's host and amplifier."""
 
 from dataclasses import asdict, dataclass, replace
 from typing import Final, Self
@@ -17,7 +17,7 @@ PILOT_SHARE: Final = 0.15
 
 @dataclass(frozen=True, slots=True)
 class Platform:
-    """The terms of the power at the wall, for used airtimes a and TX power x in dB.
+    """The coefficients of a base station's wall power, for airtimes in use a and TX power x in dB.
 
     CPU = idle + Σ over the links of a·(work · cost)
     P = wall_offset + wall_gain·CPU + coupling·a_dl·a_ul + amplifier·10^(x/10)·(pilot + (1 − pilot)·a_dl)
@@ -35,7 +35,7 @@ class Platform:
     wall_gain: float
     meter_noise_w: float
     amplifier_w: float = 4.0
-    """At nominal power and full airtime: 1 W radiated at an efficiency of a quarter."""
+    """The amplifier's draw at nominal TX power and full airtime: by default 1 W radiated at 25 %."""
     coupling_w: float = 0.0
 
     def __post_init__(self) -> None:
@@ -46,11 +46,11 @@ class Platform:
 
     @property
     def uplink_cost(self) -> Floats:
-        """The CPU's watts for each kind of work."""
+        """The CPU's watts per unit of each of the uplink's four loads in :attr:`phy.LinkTable.work`."""
         return np.array([self.airtime_w, self.coded_w_per_mbps, self.qam16_w, self.pass_w_per_mbps])
 
     def scaled(self, idle_w: float, factor: float) -> Self:
-        """Return a CPU that idles at ``idle_w`` and pays ``factor`` times as much for the same work."""
+        """Return a platform whose CPU idles at ``idle_w`` and draws ``factor`` times as much for traffic."""
         airtime, coded, qam16, passes = (factor * self.uplink_cost).tolist()
         return replace(
             self,
@@ -63,14 +63,14 @@ class Platform:
 
 
 NUC: Final = Platform(3.302, 0.7314, 0.03658, 0.1046, 0.007835, 5.332, 1.572, 0.29)
-"""Fitted to the i7-8559U rows of Ayala-Romero, Khalid, Garcia-Saavedra, Costa-Perez and Iosifidis."""
+"""Fitted to the i7-8559U measurements of Ayala-Romero, Khalid, Garcia-Saavedra, Costa-Perez and Iosifidis."""
 
 RAPL: Final = Platform(0, 0, 0, 0, 0, wall_offset_w=0, wall_gain=1, meter_noise_w=0.15, amplifier_w=0)
-"""For a host with clocks: a meter that sees its package, and nothing else."""
+"""The platform for a ``HostModel`` whose meter sees only the CPU package, so that every other term is 0."""
 
 PRESETS: Final = {
     "i7-8559U": NUC,
-    # Only these CPUs' ranges of RAPL power are known, so the fitted 3.3 to 5.0 W is stretched to them.
+    # Only these CPUs' ranges of RAPL power are known, so the fitted 3.3 to 5.0 W is scaled to each.
     **{
         name: NUC.scaled(low_w, (high_w - low_w) / (5.0 - 3.3))
         for name, low_w, high_w in (("i7-8650U", 7.9, 12.3), ("i7-6700", 23.0, 29.1), ("i7-9700", 20.9, 27.2))

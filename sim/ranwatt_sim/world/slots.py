@@ -1,4 +1,4 @@
-"""How long a host takes over a period's slots, and which of them are late.
+"""How long a simulated host takes to process a period's slots, and how many miss their deadline.
 
 A slot is empty, or full up to the airtime cap on one link or on both. Each kind has a median time m, and
 
@@ -21,9 +21,9 @@ from ranwatt_sim.world.base import Floats
 from ranwatt_sim.world.host import EMPTY_SLOT_US, FULL_US, TAIL_SHAPE, HostModel, work_share
 
 SLOTS: Final = Carrier.lte().slots_per_s
-"""In a period of one second."""
+"""The number of slots in a period, which lasts one second."""
 SAFE_LATE_SHARE: Final = 0.001
-"""Safe clocks make a slot late in at most this share of the periods."""
+"""Clocks count as safe if they make a slot late in at most this share of the periods."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,16 +31,16 @@ class Interference:
     """What delays a host's slots, whatever its clocks. Each array has a row per period."""
 
     misses: Floats
-    """The stack's cache misses, as a multiple of the usual."""
+    """The stack's cache misses, as a multiple of those with the cache to itself."""
     tail_shape: Floats
     stalled_slots: Floats
-    """Those that a stall of the whole host makes late, as a firmware interrupt does."""
+    """The number of slots made late by a stall of the whole host, such as a firmware interrupt."""
     draws: Floats
-    """Even from 0 to 1: for the slowest slot of each of the four kinds, and for the length of a stall."""
+    """Five uniform draws from 0 to 1: one for each kind of slot's slowest, and one for a stall's length."""
 
     @classmethod
     def none(cls, periods: int, rng: np.random.Generator) -> Self:
-        """Return a host that has its cache to itself, and never stalls."""
+        """Return the interference on a host that has its cache to itself and never stalls."""
         return cls(
             np.ones(periods), np.full(periods, TAIL_SHAPE), np.zeros(periods), rng.random((periods, 5))
         )
@@ -48,17 +48,17 @@ class Interference:
 
 @dataclass(frozen=True, slots=True)
 class Slots:
-    """What really became of a period's slots."""
+    """The true timing of one period's slots."""
 
     processing: Processing
     made_late: int
-    """Of the late slots, those that would have been in time at the top clocks. The rest are the host's."""
+    """The number of late slots that would have been in time at the top clocks."""
     work: tuple[tuple[int, float], ...]
-    """For each kind of slot, how many there were, and their median in µs as timed."""
+    """For empty, downlink, uplink and two-way slots: their count, and median µs at the reference clock."""
 
 
 def slot_work(action: Action, links: Sequence[Link]) -> tuple[tuple[int, float], ...]:
-    """Return :attr:`Slots.work`. A link with data fills its slots, and the two are busy independently."""
+    """Return a period's :attr:`Slots.work`. Each link fills the slots it uses, which it picks at random."""
     busy, work_us = [], []
     for index, (link, cap) in enumerate(zip(links, (action.dl_airtime, action.ul_airtime), strict=True)):
         busy.append(min(math.ceil(SLOTS * (link.airtime_used or 0.0) / cap), SLOTS))
@@ -73,14 +73,14 @@ def slot_work(action: Action, links: Sequence[Link]) -> tuple[tuple[int, float],
 
 
 def time_slots(host: HostModel, now: Interference, period: int, work: tuple[tuple[int, float], ...]) -> Slots:
-    """Time a period's slots. The same draws at the top clocks tell which are late for the clocks' sake."""
+    """Draw a period's slot times, and count the late slots at the host's clocks and at its top clocks."""
     misses, shape, stalled = (float(each[period]) for each in (now.misses, now.tail_shape, now.stalled_slots))
     *draws, stall = now.draws[period].tolist()
     # The slowest of n slots has the quantile U^(1/n).
     kinds = [(n, us, draw ** (1 / n)) for (n, us), draw in zip(work, draws, strict=True) if n]
 
     def late(share_per_us: float) -> int:
-        """Count the slowest of each kind if it is late, and as many of the rest as are then expected."""
+        """Count late slots: each kind's slowest if it is late, plus the number then expected of the rest."""
         in_time = [1 / (1 + (us * share_per_us) ** shape) for _, us, _ in kinds]
         return sum(
             1 + round((n - 1) * (1 - ok / slowest))
@@ -98,7 +98,7 @@ def time_slots(host: HostModel, now: Interference, period: int, work: tuple[tupl
 
 
 def chance_made_late(host: HostModel, now: Interference, work: Floats) -> Floats:
-    """Return by period the chance that the clocks make a slot late, for ``work`` of periods × kinds × 2."""
+    """Return each period's chance that the clock caps make a slot late, given its :attr:`Slots.work`."""
     periods = np.arange(len(work)) % len(now.misses)
 
     def all_in_time(at: HostModel) -> Floats:

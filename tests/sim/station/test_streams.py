@@ -10,7 +10,7 @@ from ranwatt_sim.compare.baselines import ScriptedPolicy
 from ranwatt_sim.episode import Episode, run_episode
 from ranwatt_sim.station.faults import FaultModel
 from ranwatt_sim.station.streams import SimulatedCell
-from ranwatt_sim.world.model import Radio
+from ranwatt_sim.world.radio import Radio
 from ranwatt_xapp.policy import Balance, Save
 from tests.sim import samples
 

@@ -53,11 +53,11 @@ def test_the_server_has_the_xeons_curve_and_the_gnb_sockets_levels(shared_data):
     assert rms(package_w((mhz / 1000, busy), *fitted) - watts) < 2
 
     path = shared_data / "host-power/gnb-socket-power.csv"
-    [[empty_w]], [[resting_w]] = (
+    [[empty_w]], [[idle_w]] = (
         columns(path, "package_w", stack="OCUDU", state=state) for state in ("no gNB", "UE idle")
     )
     assert SERVER.package_w(0.0) == pytest.approx(empty_w, abs=0.1)
-    assert SERVER.resting_w == pytest.approx(resting_w, abs=0.1)
+    assert SERVER.idle_w == pytest.approx(idle_w, abs=0.1)
 
 
 def test_slot_times_are_those_of_a_real_srsenb(shared_data):

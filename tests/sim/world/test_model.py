@@ -5,8 +5,8 @@ import pytest
 
 from ranwatt_common.actions import Action
 from ranwatt_sim.suite import suite_cell
-from ranwatt_sim.world.model import Radio
 from ranwatt_sim.world.platform import PRESETS, Platform
+from ranwatt_sim.world.radio import Radio
 from tests.sim import samples
 
 TOP = Action(0.0, 28, 1.0, 23, 1.0)

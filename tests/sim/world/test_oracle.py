@@ -10,8 +10,8 @@ from ranwatt_common.actions import ActionSpace
 from ranwatt_sim.world import oracle
 from ranwatt_sim.world.fan import FAN
 from ranwatt_sim.world.further import ExtraKnobWorld, SimulatedKnob
-from ranwatt_sim.world.model import Radio
 from ranwatt_sim.world.platform import NUC
+from ranwatt_sim.world.radio import Radio
 from ranwatt_xapp.policy import Balance, Cap, Save
 from tests.sim import samples
 
