@@ -1,12 +1,14 @@
-"""Runs the documentation's ``sh`` blocks, and follows its links."""
+"""Runs the manual's ``sh`` and ``python`` blocks, and follows its links."""
 
 import contextlib
-import fcntl
 import os
+import random
 import re
 import shutil
 import signal
+import socket
 import subprocess
+from collections import defaultdict
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -30,7 +32,10 @@ def tokens(page):
 
 
 def script(page):
-    return "".join(token.content for token in tokens(page) if token.type == "fence" and token.info == "sh")
+    """Return the page's blocks as one shell script, in which each Python block is a program of its own."""
+    forms = {"sh": "{}", "python": "python - <<'PYTHON'\n{}PYTHON\n"}
+    blocks = (token for token in tokens(page) if token.type == "fence" and token.info in forms)
+    return "".join(forms[block.info].format(block.content) for block in blocks)
 
 
 def anchors(page):
@@ -55,23 +60,42 @@ def descendants(folder):
                 yield int(environment.parent.name)
 
 
+def unused_ports():
+    """Yield free ports below the ephemeral range, from which other tests' sockets may take any port."""
+    for port in random.sample(range(20_000, 32_000), 100):
+        with contextlib.suppress(OSError):
+            socket.create_server(("127.0.0.1", port)).close()
+            yield port
+
+
+def on_unused_ports(commands, examples):
+    """Move each loopback port to a free one, so that a page meets no other page and no real xApp or gNB."""
+    ports = unused_ports()
+    moved = defaultdict(lambda: f"127.0.0.1:{next(ports)}")
+
+    def move(text):
+        return re.sub(r"127\.0\.0\.1:[1-9]\d*", lambda address: moved[address[0]], text)
+
+    for config in examples.glob("**/*.toml"):
+        config.write_text(move(config.read_text()))
+    return move(commands)
+
+
 @pytest.fixture
-def scratch(tmp_path, tmp_path_factory):
+def scratch(tmp_path):
     for folder in ("examples", "deploy"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    with (tmp_path_factory.getbasetemp().parent / "docs.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # Pages may use the same ports, so workers take turns.
-        yield tmp_path
-        for pid in descendants(tmp_path):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+    yield tmp_path
+    for pid in descendants(tmp_path):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
 
 
 @pytest.mark.parametrize("commands", list(runnable()))
 def test_the_commands_run_and_leave_nothing_running(commands, scratch):
     assert not re.search(r"git clone|pip install|sudo |make (demo|test)", commands), "use a console block"
     shell = subprocess.run(
-        ["bash", "-euxo", "pipefail", "-c", commands],
+        ["bash", "-euxo", "pipefail", "-c", on_unused_ports(commands, scratch / "examples")],
         cwd=scratch,
         env=os.environ | {"DOCS_PAGE": str(scratch), "RANWATT_JOURNAL_DIR": str(scratch / "journal")},
         stdin=subprocess.DEVNULL,

@@ -100,7 +100,8 @@ def test_the_advisor_is_not_restarted_after_a_refusal(tmp_path, option):
 
 
 def test_the_install_steps_lower_the_level_that_refuses_the_advisor():
-    [name] = re.findall(r"install .* (deploy/\S+) /etc/sysctl\.d/", (ROOT / "docs/deployment.md").read_text())
+    page = (ROOT / "docs/guides/operations.md").read_text()
+    [name] = re.findall(r"install .* (deploy/\S+) /etc/sysctl\.d/", page)
     assert "kernel.perf_event_paranoid = 2" in (ROOT / name).read_text().splitlines()
 
 

@@ -210,5 +210,5 @@ def test_every_alert_is_tested_and_documented():
         case for test in yaml.safe_load(RULE_TESTS.read_text())["tests"] for case in test["alert_rule_test"]
     ]
     assert {case["alertname"] for case in cases if "exp_alerts" in case} == alerts
-    page = (DEPLOY.parent / "docs/deployment.md").read_text()
+    page = (DEPLOY.parent / "docs/reference/metrics.md").read_text()
     assert set(re.findall(r"^\| `(Ranwatt\w+)`", page, re.MULTILINE)) == alerts

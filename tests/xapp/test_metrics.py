@@ -101,11 +101,8 @@ def test_a_real_prometheus_scrapes_it_and_promtool_is_clean(xapp, tmp_path):
 def test_the_docs_list_every_metric_with_its_type(xapp):
     text = http_get(xapp.metrics_address, "/metrics")
     page = (Path(__file__).parents[2] / "docs/reference/metrics.md").read_text()
-    lists = "".join(re.findall(r"^(?:- |  ).*\n", page, re.MULTILINE))
-    documented = {
-        f"ranwatt_{name}": "counter" if name.endswith("_total") else "gauge"
-        for name in re.findall(r"`(\w+)(?:{\w+})?`", lists)
-    }
+    names = re.findall(r"^\| `(ranwatt_(?!node_)\w+)`", page, re.MULTILINE)
+    documented = {name: "counter" if name.endswith("_total") else "gauge" for name in names}
     documented["ranwatt_decision_seconds"] = "histogram"
     assert documented == dict(re.findall(r"^# TYPE (ranwatt_\w+) (\w+)", text, re.MULTILINE))
 

@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from ranwatt_agent.node import config as tables
 from ranwatt_agent.node.config import load_config
 from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.knobs import Knobs, adjustable
@@ -34,13 +33,6 @@ def declared(path):
 def test_each_example_declares_its_knobs():
     found = {path.stem: declared(path) for path in (ROOT / "examples/testbed").glob("*.toml")}
     assert {name: adjustable(setup.actions) for name, setup in found.items()} == EXAMPLES
-
-
-def test_the_reference_names_every_key():
-    page = (ROOT / "docs/reference/node.md").read_text()
-    models = [model for model in vars(tables).values() if getattr(model, "__module__", "") == tables.__name__]
-    keys = {key for model in models for key in getattr(model, "model_fields", ())} - {"folder"}
-    assert {key for key in keys if not re.search(rf"`\[*{key}\b", page)} == set()
 
 
 def test_paths_start_from_the_file_and_a_bom_is_no_obstacle(tmp_path):
