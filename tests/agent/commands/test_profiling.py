@@ -117,7 +117,7 @@ def test_a_campaign_killed_outright_ends_its_corunner_and_resumes(tmp_path):
         agent.send_signal(signal.SIGKILL)
     eventually(lambda: not running(corunner))
     assert (
-        "resuming after 2 of 4" in subprocess.run(command, check=True, capture_output=True, text=True).stderr
+        "resuming after 2 runs" in subprocess.run(command, check=True, capture_output=True, text=True).stderr
     )
     assert len(read_profile(tmp_path / "p.csv").runs) == 4
     assert len((tmp_path / "count").read_text()) == 5
