@@ -1,4 +1,4 @@
-"""Runs a policy against a simulated cell in one process, and scores what really happened."""
+"""Runs a policy against a simulated cell in one process, and computes its regret from the ground truth."""
 
 import threading
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ from ranwatt_xapp.policy import Balance, Cap, Decision, Goal, Policy
 
 @dataclass(frozen=True, slots=True)
 class Scenario:
-    """A world, the node that reports on it, and goals that are worth pursuing there."""
+    """A simulated cell for one seed: its world, its faults, and a ``bp`` and an ``sbp`` goal that suit it."""
 
     name: str
     seed: int
@@ -29,11 +29,11 @@ class Scenario:
     cap: Cap
     faults: FaultModel = field(default_factory=FaultModel)
     elastic: bool = False
-    """The world's load is the mean of files that users transfer, and not a stream that comes regardless."""
+    """Whether the traffic is file transfers, whose mean is the world's load, or else fixed-rate streams."""
 
     @property
     def setup(self) -> Setup:
-        """What the node declares."""
+        """The ``Setup`` that this cell's node declares to an xApp."""
         return self.cell().setup()
 
     @property
@@ -41,12 +41,12 @@ class Scenario:
         return len(self.world.offered_bps)
 
     def cell(self, pace: threading.Event | None = None) -> SimulatedCell:
-        """Return the cell before its first period."""
+        """Return a new simulated cell that is about to run its first period."""
         kind = ElasticCell if self.elastic else SimulatedCell
         return kind(self.world, self.faults, self.seed, pace, f"{self.name}-{self.seed}")
 
     def play(self, actions: Iterable[Action]) -> list[Truth]:
-        """Return what comes of taking these actions in turn, from the first period."""
+        """Run a new cell with one of ``actions`` in each period, and return each period's ground truth."""
         cell, truths = self.cell(), []
         for action in actions:
             cell.apply(action)
@@ -57,7 +57,7 @@ class Scenario:
 
 @dataclass(frozen=True)
 class Episode:
-    """One run from the world's first period. Arrays run by period. The oracle runs only if asked for."""
+    """One run of a simulated cell from its first period. Its arrays have an element for each period."""
 
     world: World
     goal: Goal
@@ -71,18 +71,18 @@ class Episode:
 
     @property
     def utility(self) -> Floats:
-        """The goal's objective: r − δ·B(P) for ``bp``, r for ``sbp`` and −P for ``save``."""
+        """The goal's objective in each period: r − δ·B(P) for ``bp``, r for ``sbp`` and −P for ``save``."""
         return self._objective(self.column("reward"), self.column("scored_power_w"))
 
     @property
     def best_utility(self) -> Floats:
-        """The oracle's objective."""
+        """The objective that the oracle reaches in each period."""
         best = oracle.optimum(self.world, self.goal)
         return np.resize(self._objective(best.reward, best.power_w), len(self.truths))
 
     @property
     def regret(self) -> Floats:
-        """What each period lost. Beating the oracle by dropping a UE or breaking the cap earns nothing.
+        """How far each period's objective fell short of the oracle's. It is never negative.
 
         For ``save`` it is the watts drawn beyond :attr:`least_power_w`.
         """
@@ -92,7 +92,7 @@ class Episode:
 
     @cached_property
     def least_power_w(self) -> Floats:
-        """The power of an oracle with the same queues that serves as much, on each link in each period."""
+        """For each period, the least power that serves as much on each link, from the same queues."""
         periods = len(self.world.offered_bps)
         return np.array(
             [
@@ -108,7 +108,7 @@ class Episode:
 
 
 def run_episode(scenario: Scenario, policy: Policy) -> Episode:
-    """Let ``policy`` choose each period's action from the reports before it, with no node or guard.
+    """Run a scenario with ``policy`` choosing each action from the earlier reports, with no node or guard.
 
     :raises InputError: if it chooses an action that the cell does not declare.
     """

@@ -1,4 +1,4 @@
-"""A day, the measured rows, and a scenario for each way in which a real cell departs from the paper's."""
+"""The named simulated scenarios: ordinary days, hosts with clocks, stress tests, and measured rows."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -29,13 +29,13 @@ from ranwatt_xapp.policy import Balance, Cap
 
 DAY_PERIODS: Final = 1440
 STOCK_SRSENB: Final = only("tx_power_db")
-"""The one knob that an unmodified srsenb has at run time."""
+"""The action space of an unmodified srsenb, which can change only its TX power at run time."""
 STOCK: Final[dict[str, Any]] = {"actions": STOCK_SRSENB, "faults": FaultModel(stock_srsenb=True)}
-"""Its knob and its reports, as in ``near(seed, **STOCK)``."""
+"""Arguments for a cell with an unmodified srsenb's knob and reports, as in ``near(seed, **STOCK)``."""
 EXTRA_KNOBS: Final = {knob.name: knob for knob in (FAN,)}
-"""Those that ``--knobs`` can add."""
+"""The simulated extra knobs that ``--knobs`` can add to a cell, by name."""
 
-_USUAL_SNR_DB: Final = np.array([22.0, 18.0])
+_MEAN_SNR_DB: Final = np.array([22.0, 18.0])
 _CAPACITY_BPS: Final = np.array([34e6, 22e6])  # Roughly, at those SNRs.
 _FIVE_UES_DB: Final = (6.0, 3.0, 0.0, -3.0, -6.0)  # With a path loss of d^3.5, distances within a factor 2.2.
 _UPLINK_LOAD: Final = 0.4  # As a share of the downlink's, each relative to its own capacity.
@@ -53,7 +53,10 @@ def modelled(
     host: HostModel | None = None,
     interference: Interference | None = None,
 ) -> Scenario:
-    """Return a 10 MHz srsLTE cell, by default with all five knobs, under the given conditions."""
+    """Return a 10 MHz srsLTE cell under the given conditions. By default it has all five radio knobs.
+
+    :param further: any extra knobs, such as a fan.
+    """
     setup = Setup(f"{name}-{seed}", actions or ActionSpace.full(), 1000, prbs=PRBS)
     setup = replace(setup, power_excludes_radio=platform is RAPL)
     world = ModelledWorld(setup, conditions, platform, radio or Radio(), host, interference)
@@ -64,7 +67,7 @@ def modelled(
 
 
 def day_conditions(seed: int, periods: int = DAY_PERIODS) -> Conditions:
-    """Return a day from midnight, squeezed into ``periods``, with bursts and fading.
+    """Return one day's load and channel from midnight, compressed into ``periods``, with bursts and fading.
 
     The hourly load peaks at 75 % of the downlink's capacity and 50 % of the uplink's.
     """
@@ -76,18 +79,18 @@ def day_conditions(seed: int, periods: int = DAY_PERIODS) -> Conditions:
         * bursts
         * np.exp(ar1_process(rng, (periods, 2), 0.05, 0.8))
     )
-    return Conditions.of(load * _CAPACITY_BPS, _shadowed_db(_USUAL_SNR_DB, rng, periods), rng)
+    return Conditions.of(load * _CAPACITY_BPS, _shadowed_db(_MEAN_SNR_DB, rng, periods), rng)
 
 
-def _shadowed_db(usual_db: Floats, rng: np.random.Generator, periods: int) -> Floats:
+def _shadowed_db(mean_snr_db: Floats, rng: np.random.Generator, periods: int) -> Floats:
     """Return SNRs that wander slowly by 2 dB on both links together, and quickly by 0.5 dB on each."""
-    return usual_db + ar1_process(rng, (periods, 1), 0.3, 0.99) + ar1_process(rng, (periods, 2), 0.3, 0.8)
+    return mean_snr_db + ar1_process(rng, (periods, 1), 0.3, 0.99) + ar1_process(rng, (periods, 2), 0.3, 0.8)
 
 
 def inelastic_day(
     seed: int, periods: int = DAY_PERIODS, actions: ActionSpace | None = None, **equipment: Any
 ) -> Scenario:
-    """A real cell's hourly load as streams that come whatever the cell carries, with bursts and fading."""
+    """A real cell's hourly load as fixed-rate streams, with bursts and fading."""
     scenario = modelled("day", seed, day_conditions(seed, periods), actions=actions, **equipment)
     return replace(scenario, name="inelastic-day")
 
@@ -96,16 +99,20 @@ def _files(
     name: str,
     seed: int,
     load: Floats,
-    usual_db: ArrayLike,
+    mean_snr_db: ArrayLike,
     radio: Radio | None = None,
     **equipment: Any,
 ) -> Scenario:
-    """Return five UEs that transfer files, at a ``load`` by period that is a share of the usual capacity."""
-    rng, periods, usual_db = generator(f"{name} files", seed), len(load), np.asarray(usual_db, dtype=float)
+    """Return a cell whose five UEs transfer files. ``load`` is each period's share of the mean capacity."""
+    rng, periods, mean_snr_db = (
+        generator(f"{name} files", seed),
+        len(load),
+        np.asarray(mean_snr_db, dtype=float),
+    )
     radio = replace(radio or Radio(), ue_offsets_db=_FIVE_UES_DB)
-    shares = Conditions.of(np.outer(load, (1, _UPLINK_LOAD)), _shadowed_db(usual_db, rng, periods), rng)
+    shares = Conditions.of(np.outer(load, (1, _UPLINK_LOAD)), _shadowed_db(mean_snr_db, rng, periods), rng)
     capacity_bps = ModelledWorld(Setup(name, ActionSpace.full(), 1000), shares, NUC, radio).capacity_bps
-    conditions = replace(shares, offered_bps=shares.offered_bps * capacity_bps(usual_db))
+    conditions = replace(shares, offered_bps=shares.offered_bps * capacity_bps(mean_snr_db))
     scenario = modelled(name, seed, conditions, radio=radio, **equipment)
     # Files can fill both links in any period, and the safe action must hold the cap even then.
     world, safe = scenario.world, scenario.setup.safe_actions[0]
@@ -115,25 +122,25 @@ def _files(
 
 def day(seed: int, periods: int = DAY_PERIODS, **equipment: Any) -> Scenario:
     """Five UEs that download and upload files, at a real cell's hourly load, which peaks at 60 %."""
-    return _files("day", seed, 0.6 * daily_load(periods), _USUAL_SNR_DB, **equipment)
+    return _files("day", seed, 0.6 * daily_load(periods), _MEAN_SNR_DB, **equipment)
 
 
 def near(seed: int, periods: int = PERIODS, **equipment: Any) -> Scenario:
-    """Files at 25 % load, for UEs at 32 to 44 dB: all have SNR to spare behind a CQI of 15."""
+    """Files at 25 % load, for UEs at 32 to 44 dB of SNR: more than CQI 15 needs."""
     return _files("near", seed, np.full(periods, 0.25), (38, 28), **equipment)
 
 
 def far(seed: int, periods: int = PERIODS, **equipment: Any) -> Scenario:
-    """Files at 25 % load, for UEs at 6 to 18 dB: every decibel costs speed."""
+    """Files at 25 % load, for UEs at 6 to 18 dB of SNR: any cut in TX power slows them."""
     return _files("far", seed, np.full(periods, 0.25), (12, 10), **equipment)
 
 
 def busy(seed: int, periods: int = PERIODS, **equipment: Any) -> Scenario:
-    """Files at 60 % load, for UEs at 16 to 28 dB: the day's busiest hour, without end."""
-    return _files("busy", seed, np.full(periods, 0.6), _USUAL_SNR_DB, **equipment)
+    """Files at a steady 60 % load, as in the day's busiest hour, for UEs at 16 to 28 dB of SNR."""
+    return _files("busy", seed, np.full(periods, 0.6), _MEAN_SNR_DB, **equipment)
 
 
-def _hosted(
+def _on_host(
     name: str,
     seed: int,
     load: Floats,
@@ -141,16 +148,16 @@ def _hosted(
     interference: dict[str, Floats] | None = None,
     **equipment: Any,
 ) -> Scenario:
-    """Return files on a stock stack whose only meter is RAPL. So TX power is fixed, and the clocks remain."""
-    calm = Interference.none(len(load), generator(f"{name} slots", seed))
+    """Return a cell with file traffic, a stock stack and a RAPL meter, whose only knobs are the clocks."""
+    undisturbed = Interference.none(len(load), generator(f"{name} slots", seed))
     equipment = {**STOCK, "actions": only(), "platform": RAPL, **equipment}
     return _files(
         name,
         seed,
         load,
-        _USUAL_SNR_DB,
+        _MEAN_SNR_DB,
         host=host,
-        interference=replace(calm, **interference or {}),
+        interference=replace(undisturbed, **interference or {}),
         **equipment,
     )
 
@@ -160,69 +167,69 @@ def _from_half_way(periods: int, before: float, after: float) -> Floats:
 
 
 def host_day(seed: int, periods: int = DAY_PERIODS, host: HostModel = DESKTOP, **equipment: Any) -> Scenario:
-    """The day's files on a desktop whose clock can be capped, with a stock stack and RAPL alone."""
-    return _hosted(f"{host.name}-day", seed, 0.6 * daily_load(periods), host, **equipment)
+    """A day of files on a desktop whose CPU clock can be capped, with a stock stack and a RAPL meter."""
+    return _on_host(f"{host.name}-day", seed, 0.6 * daily_load(periods), host, **equipment)
 
 
 def server_day(seed: int, periods: int = DAY_PERIODS, **equipment: Any) -> Scenario:
-    """The same on a server, whose uncore can be capped too."""
+    """A day of files on a server whose CPU and uncore clocks can be capped, with a RAPL meter."""
     return host_day(seed, periods, SERVER, **equipment)
 
 
 def first_burst(
     seed: int, periods: int = DAY_PERIODS, host: HostModel = DESKTOP, **equipment: Any
 ) -> Scenario:
-    """A host whose UEs send nothing for a fifth of the run, and then load it to 60 % without warning."""
+    """A host with clocks whose load jumps from nothing to 60 % after a fifth of the run."""
     load = np.where(np.arange(periods) < periods // 5, 0.0, 0.6)
-    return _hosted("first-burst", seed, load, host, **equipment)
+    return _on_host("first-burst", seed, load, host, **equipment)
 
 
 def later_tail(
     seed: int, periods: int = DAY_PERIODS, host: HostModel = DESKTOP, **equipment: Any
 ) -> Scenario:
-    """A host whose slot times keep their median half way through, and grow a longer tail."""
+    """A host with clocks whose slot times grow a longer tail half way through, with the same median."""
     shape = _from_half_way(periods, TAIL_SHAPE, 9.0)  # The 99.9th percentile goes from 1.7 to 2.2 medians.
-    return _hosted("later-tail", seed, np.full(periods, 0.3), host, {"tail_shape": shape}, **equipment)
+    return _on_host("later-tail", seed, np.full(periods, 0.3), host, {"tail_shape": shape}, **equipment)
 
 
 def neighbour(seed: int, periods: int = DAY_PERIODS, host: HostModel = DESKTOP, **equipment: Any) -> Scenario:
-    """A host where, from half way, another program makes the stack miss its cache 4 times as often."""
+    """A host with clocks where, from half way, another program quadruples the stack's cache misses."""
     misses = _from_half_way(periods, 1.0, 4.0)
-    return _hosted("neighbour", seed, np.full(periods, 0.3), host, {"misses": misses}, **equipment)
+    return _on_host("neighbour", seed, np.full(periods, 0.3), host, {"misses": misses}, **equipment)
 
 
 def own_lates(seed: int, periods: int = DAY_PERIODS, host: HostModel = DESKTOP, **equipment: Any) -> Scenario:
     """A day on a host that stalls in one period in twenty, which makes a few slots late at any clock."""
     rng = generator("stalls", seed)
     stalled = (rng.random(periods) < 0.05) * rng.geometric(0.5, periods).astype(float)
-    return _hosted(
+    return _on_host(
         "own-lates", seed, 0.6 * daily_load(periods), host, {"stalled_slots": stalled}, **equipment
     )
 
 
 def replay(measurements: MeasuredGrid, seed: int, periods: int = PERIODS) -> Scenario:
-    """Return the measured rows, with goals that suit the i7-8559U."""
+    """Return a scenario that replays measured rows, with a δ and a cap that suit the i7-8559U."""
     return Scenario("trace", seed, TraceWorld.of(measurements, seed, periods), Balance(0.25), Cap(12.0))
 
 
-def _calm(name: str, seed: int, load: Floats) -> Conditions:
-    """Return a slow channel and ``load``, given as a share of capacity by period or by period and link."""
+def _slow_channel(name: str, seed: int, load: Floats) -> Conditions:
+    """Return a slowly varying channel under ``load``: shares of capacity by period, or by period and link."""
     rng, periods = generator(name, seed), len(load)
-    snr_db = _USUAL_SNR_DB + slow_sinusoid(rng, periods)[:, None] + ar1_process(rng, (periods, 2), 0.15)
+    snr_db = _MEAN_SNR_DB + slow_sinusoid(rng, periods)[:, None] + ar1_process(rng, (periods, 2), 0.15)
     load = load.reshape(periods, -1) * np.exp(ar1_process(rng, (periods, 2), 0.015))
     return Conditions.of(load * _CAPACITY_BPS, snr_db, rng)
 
 
 def steady(seed: int, periods: int = PERIODS) -> Scenario:
     """Heavy load and a good channel that hardly move, as in the paper's plots of convergence."""
-    return modelled("steady", seed, _calm("steady", seed, np.full(periods, 0.7)))
+    return modelled("steady", seed, _slow_channel("steady", seed, np.full(periods, 0.7)))
 
 
 def bursts(seed: int, periods: int = PERIODS) -> Scenario:
     """Load that triples without warning, for about three periods in thirty."""
     rng = generator("burst times", seed)
     load = np.column_stack([0.25 + 0.5 * on_off_process(rng, periods, every=30, lasting=3) for _ in range(2)])
-    return modelled("bursts", seed, _calm("bursts", seed, load))
+    return modelled("bursts", seed, _slow_channel("bursts", seed, load))
 
 
 def idle(seed: int, periods: int = PERIODS) -> Scenario:
@@ -230,50 +237,56 @@ def idle(seed: int, periods: int = PERIODS) -> Scenario:
     rng = generator("idle times", seed)
     quiet = np.column_stack([on_off_process(rng, periods, every=25, lasting=10) for _ in range(2)])
     load = np.where(quiet, 0.0, np.where(np.roll(quiet, -1, axis=0), 1.3, 0.4))
-    return modelled("idle", seed, _calm("idle", seed, load))
+    return modelled("idle", seed, _slow_channel("idle", seed, load))
 
 
 def step(seed: int, periods: int = PERIODS, admitted_only: bool = False) -> Scenario:
-    """A quiet spell, and half way through a tenfold step in load, to 70 % of capacity."""
+    """Light load that rises tenfold half way through, to 70 % of capacity."""
     load = _from_half_way(periods, 0.07, 0.7)
     name = "admitted-only" if admitted_only else "step"
-    return modelled(name, seed, _calm("step", seed, load), faults=FaultModel(admitted_only=admitted_only))
+    return modelled(
+        name, seed, _slow_channel("step", seed, load), faults=FaultModel(admitted_only=admitted_only)
+    )
 
 
 def admitted_only(seed: int, periods: int = PERIODS) -> Scenario:
-    """The same step, with a node that counts only the arrivals that its queue admitted."""
+    """A tenfold step in load, with a node that counts only the arrivals that its queue admitted."""
     return step(seed, periods, admitted_only=True)
 
 
 def fragile(seed: int, periods: int = PERIODS) -> Scenario:
-    """Light load, a UE 16 dB below the rest that low power loses, and all UEs lost at the lowest airtime."""
+    """Light load, and a UE 16 dB below the rest that low TX power drops. The lowest airtime drops all."""
     radio = Radio(ue_offsets_db=(2.0, 0.0, -16.0), min_airtime=0.08)
-    return modelled("fragile", seed, _calm("fragile", seed, np.full(periods, 0.04)), radio=radio)
+    return modelled("fragile", seed, _slow_channel("fragile", seed, np.full(periods, 0.04)), radio=radio)
 
 
 def bad_readings(seed: int, periods: int = PERIODS) -> Scenario:
-    """One report in ten with a missing or absurd value, and one power reading in twenty a period late."""
-    conditions = _calm("bad-readings", seed, 0.4 + 0.3 * slow_sinusoid(generator("load", seed), periods))
+    """One report in ten has a missing or impossible value, and one power reading in twenty is late."""
+    conditions = _slow_channel(
+        "bad-readings", seed, 0.4 + 0.3 * slow_sinusoid(generator("load", seed), periods)
+    )
     return modelled("bad-readings", seed, conditions, faults=FaultModel(corrupted_share=0.1, late_share=0.05))
 
 
 def ignored_knobs(seed: int, periods: int = PERIODS) -> Scenario:
-    """A stack that acknowledges all five knobs, and obeys only TX power."""
-    conditions = _calm("ignored-knobs", seed, 0.4 + 0.3 * slow_sinusoid(generator("load", seed), periods))
+    """A stack that acknowledges all five radio knobs, and obeys only TX power."""
+    conditions = _slow_channel(
+        "ignored-knobs", seed, 0.4 + 0.3 * slow_sinusoid(generator("load", seed), periods)
+    )
     faults = FaultModel(ignored_knobs=("dl_mcs", "dl_airtime", "ul_mcs", "ul_airtime"))
     return modelled("ignored-knobs", seed, conditions, actions=STOCK_SRSENB, faults=faults)
 
 
 def drift(seed: int, periods: int = PERIODS) -> Scenario:
-    """A busy cell whose power rises by 15 % half way through. Its cap binds before and can be met after."""
-    conditions = _calm("drift", seed, np.full(periods, 0.8))
+    """A busy cell whose power rises by 15 % half way through, under a cap that can still be met."""
+    conditions = _slow_channel("drift", seed, np.full(periods, 0.8))
     shifted = replace(conditions, power_scale=_from_half_way(periods, 1.0, 1.15))
     return modelled("drift", seed, shifted, PRESETS["i7-8650U"])
 
 
 def own_knob(seed: int, periods: int = PERIODS, actions: ActionSpace = STOCK_SRSENB) -> Scenario:
-    """TX power and a user's own knob: a fan that runs at 80 %, draws least at 50 %, and costs rate below."""
-    conditions = _calm("own-knob", seed, 0.5 + 0.25 * slow_sinusoid(generator("load", seed), periods))
+    """TX power and a user's own knob: a fan at 80 % speed, which draws least at 50 % and costs rate below."""
+    conditions = _slow_channel("own-knob", seed, 0.5 + 0.25 * slow_sinusoid(generator("load", seed), periods))
     return modelled("own-knob", seed, conditions, actions=actions, further=(FAN,))
 
 
@@ -294,7 +307,7 @@ CONFIGURABLE: Final[dict[str, Callable[..., Scenario]]] = {
     "busy": busy,
     "inelastic-day": inelastic_day,
 }
-"""Those that also take the optional arguments of :func:`modelled`."""
+"""The scenarios that also take the optional arguments of :func:`modelled`, such as ``platform``."""
 HOSTED: Final[dict[str, Callable[..., Scenario]]] = {
     "desktop-day": host_day,
     "server-day": server_day,
@@ -303,7 +316,7 @@ HOSTED: Final[dict[str, Callable[..., Scenario]]] = {
     "neighbour": neighbour,
     "own-lates": own_lates,
 }
-"""Those whose host has clocks. The last four take a ``host``, and any takes ``actions``."""
+"""The scenarios whose host has clock knobs. All take ``actions``, and the last four a ``host``."""
 _OTHERS: Final[dict[str, Callable[..., Scenario]]] = {
     **CONFIGURABLE,
     "steady": steady,
@@ -314,13 +327,13 @@ _OTHERS: Final[dict[str, Callable[..., Scenario]]] = {
 
 
 def descriptions() -> dict[str, str]:
-    """Return a line on each scenario, by name."""
+    """Return a one-line description of each scenario, by name."""
     suite = {name: f"In the suite: {kind.summary}." for name, kind in KINDS.items()}
     return {name: make.__doc__ or "" for name, make in _OTHERS.items()} | suite
 
 
 def maker(name: str, periods: int | None = None, **equipment: Any) -> Callable[[int], Scenario]:
-    """Return what draws the named scenario from a seed."""
+    """Return a function that builds the named scenario from a seed."""
     if name in KINDS:
         return lambda seed: suite_cell(name, seed, periods or PERIODS)
     if name in _OTHERS:

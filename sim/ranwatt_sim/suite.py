@@ -1,4 +1,4 @@
-"""The hard two-link suite: named kinds of cell, each drawn anew from a seed."""
+"""The suite of simulated cells on which policies are compared: twelve kinds, each drawn from a seed."""
 
 import zlib
 from collections.abc import Callable
@@ -25,21 +25,21 @@ JUDGING_SEEDS: Final = range(5)
 
 
 def only(*knobs: str) -> ActionSpace:
-    """Return the full grid with every other knob fixed at its highest level."""
+    """Return the full action space with every knob but ``knobs`` fixed at its highest level."""
     full = ActionSpace.full()
     fixed = set(KNOBS) - set(knobs)
     return replace(full, **{knob: getattr(full, knob)[-1:] for knob in fixed})
 
 
 def _server(rng: np.random.Generator) -> Platform:
-    """A 300 W server and radio, with a wall meter that scatters by about 1 %."""
+    """Return a 300 W server and radio, with a wall meter whose noise is about 1 %."""
     return replace(
         NUC.scaled(90.0, rng.uniform(16, 24)), wall_offset_w=50.0, wall_gain=1.15, meter_noise_w=3.0
     )
 
 
 def _coupled(rng: np.random.Generator) -> Platform:
-    """A CPU for which decoding near the waterfall and 16QAM cost more than the airtime that they save."""
+    """Return a CPU on which 16QAM and decoding at a low SNR margin cost more than the airtime they save."""
     passes, qam16 = rng.uniform((5, 4), (8, 7))
     return replace(
         NUC,
@@ -50,13 +50,13 @@ def _coupled(rng: np.random.Generator) -> Platform:
 
 
 @dataclass(frozen=True, slots=True)
-class Kind:
-    """Ranges that a cell's parameters are drawn from, evenly."""
+class CellKind:
+    """One kind of cell in the suite. Each pair is a range from which that parameter is drawn uniformly."""
 
     summary: str
     snr_db: tuple[Pair, Pair] = ((16, 22), (12, 20))
     swing_db: float = 10.0
-    """From trough to crest."""
+    """The peak-to-peak amplitude of the SNR's slow variation."""
     rate_scale: Pair = (0.92, 1.08)
     adaptation_db: Pair = (0.0, phy.OUTER_LOOP_DB)
     amplifier_w: Pair = (3.0, 6.0)
@@ -67,43 +67,49 @@ class Kind:
 
 
 KINDS: Final = {
-    "fast": Kind("rates 30 % above the tables", rate_scale=(1.27, 1.33)),
-    "slow": Kind("rates 30 % below the tables", rate_scale=(0.67, 0.73), adaptation_db=(-2, 1)),
-    "weak": Kind("CQI of 3 to 6, and UEs that low power loses", snr_db=((8, 12), (5, 9)), swing_db=6.0),
-    "saturated": Kind("CQI stuck at 15", snr_db=((38, 44), (37, 40))),
-    "swinging": Kind("channels that swing by 20 dB", snr_db=((17, 21), (15, 18)), swing_db=20.0),
-    "cheap-amplifier": Kind("an amplifier of under half a watt", amplifier_w=(0.1, 0.5)),
-    "costly-amplifier": Kind("an amplifier that outdraws the host", amplifier_w=(20, 40)),
-    "coupled": Kind(
+    "fast": CellKind("rates 30 % above srsRAN's tables", rate_scale=(1.27, 1.33)),
+    "slow": CellKind("rates 30 % below srsRAN's tables", rate_scale=(0.67, 0.73), adaptation_db=(-2, 1)),
+    "weak": CellKind(
+        "CQI of 3 to 6, and UEs that drop out at low TX power", snr_db=((8, 12), (5, 9)), swing_db=6.0
+    ),
+    "saturated": CellKind("CQI stuck at 15", snr_db=((38, 44), (37, 40))),
+    "swinging": CellKind("channels that swing by 20 dB", snr_db=((17, 21), (15, 18)), swing_db=20.0),
+    "cheap-amplifier": CellKind("an amplifier of under half a watt", amplifier_w=(0.1, 0.5)),
+    "costly-amplifier": CellKind("an amplifier that draws more than the host", amplifier_w=(20, 40)),
+    "coupled": CellKind(
         "power that couples the links and is not monotonic in MCS",
         snr_db=((16, 22), (11, 16)),
         adaptation_db=(4, 5),
         platform=_coupled,
     ),
-    "nr-300w": Kind("100 MHz of NR on a 300 W platform", amplifier_w=(70, 110), platform=_server, nr=True),
-    "few-knobs": Kind(
+    "nr-300w": CellKind(
+        "100 MHz of NR on a 300 W platform", amplifier_w=(70, 110), platform=_server, nr=True
+    ),
+    "few-knobs": CellKind(
         "a desktop CPU with fixed TX power and downlink MCS",
         platform=lambda _: PRESETS["i7-6700"],
         actions=only("dl_airtime", "ul_mcs", "ul_airtime"),
     ),
-    "shared-airtime": Kind(
+    "shared-airtime": CellKind(
         "TX power, and one airtime cap for both links",
         platform=lambda _: PRESETS["i7-8650U"],
         actions=replace(only("tx_power_db", "dl_airtime", "ul_airtime"), shared_airtime=True),
     ),
-    "bare": Kind(
-        "four fields a link and no hints", rate_scale=(0.7, 1.3), faults=FaultModel(minimal_reports=True)
+    "bare": CellKind(
+        "minimal reports, and no declared width or peak rates",
+        rate_scale=(0.7, 1.3),
+        faults=FaultModel(minimal_reports=True),
     ),
 }
 
 
 def generator(name: str, seed: int) -> np.random.Generator:
-    """Return a random stream that no other name or seed shares."""
+    """Return a random number generator that depends on both the name and the seed."""
     return np.random.default_rng([zlib.crc32(name.encode()), seed])
 
 
 def suite_cell(name: str, seed: int, periods: int = PERIODS) -> Scenario:
-    """Draw a cell of a kind in :data:`KINDS`. Its load and channel move smoothly, but never stand still."""
+    """Return a cell of the named kind in :data:`KINDS`, whose load and channel vary smoothly."""
     kind, rng = KINDS[name], generator(name, seed)
     setup = Setup(f"{name}-{seed}", kind.actions, 1000, prbs=None if kind.faults.minimal_reports else PRBS)
     rate_scale = rng.uniform(*kind.rate_scale, size=2)
@@ -119,9 +125,9 @@ def suite_cell(name: str, seed: int, periods: int = PERIODS) -> Scenario:
         (spread_db, 0.0, -spread_db),
     )
     platform = replace(kind.platform(rng), amplifier_w=rng.uniform(*kind.amplifier_w))
-    usual_db = np.array([rng.uniform(*snr_db) for snr_db in kind.snr_db])
+    mean_snr_db = np.array([rng.uniform(*snr_db) for snr_db in kind.snr_db])
     snr_db = (
-        usual_db
+        mean_snr_db
         + kind.swing_db / 2 * slow_sinusoid(rng, periods)[:, None]
         + ar1_process(rng, (periods, 2), 0.15)
     )
@@ -135,16 +141,16 @@ def suite_cell(name: str, seed: int, periods: int = PERIODS) -> Scenario:
     )
     shares = Conditions.of(load * np.exp(ar1_process(rng, (periods, 2), 0.015)), snr_db, rng)
     world = ModelledWorld(setup, shares, platform, radio)
-    conditions = replace(shares, offered_bps=shares.offered_bps * world.capacity_bps(usual_db))
+    conditions = replace(shares, offered_bps=shares.offered_bps * world.capacity_bps(mean_snr_db))
     return with_goals(name, seed, replace(world, conditions=conditions), kind.faults)
 
 
 def with_goals(name: str, seed: int, world: ModelledWorld, faults: FaultModel | None = None) -> Scenario:
-    """Give a world a safe action that keeps its UEs attached, a cap that binds, and a δ that is a trade-off.
+    """Return a scenario for a world, with a safe action that keeps its UEs, and a δ and a cap that matter.
 
-    Three mean powers set the scale: the safe action's, the least that serves what the uncontrolled cell
-    serves, and the uncontrolled cell's. The cap lies between the first two, and above the safe action's
-    peak. δ makes the geometric mean of the two steps up from the first cost about the whole reward.
+    Three mean powers set the scale: P₀ of the safe action, the least P₁ that serves what the uncontrolled
+    cell serves, and P₂ of the uncontrolled cell. The cap lies between P₀ and P₁, and above the safe action's
+    peak. δ is about 1 / √((P₁ − P₀)·(P₂ − P₀)), so that power and reward are of like size.
     """
     rng, space = generator(f"{name} goals", seed), world.setup.actions
     floor_db = REACH_SNR_DB + 2 - min(world.radio.ue_offsets_db) - world.conditions.snr_db[:, 0].min()
@@ -160,12 +166,12 @@ def with_goals(name: str, seed: int, world: ModelledWorld, faults: FaultModel | 
     safe_w = np.array([world.play(t, safe, bps, world.ues).power_w for t, bps in enumerate(offered_bps)])
     steps_w = []
     for period in range(0, len(offered_bps), max(len(offered_bps) // 30, 1)):
-        usual = world.play(period, world.setup.uncontrolled, offered_bps[period], world.ues)
+        baseline = world.play(period, world.setup.uncontrolled, offered_bps[period], world.ues)
         steps_w.append(
-            (oracle.least_power(world, period, offered_bps[period], usual.served_bps)[1], usual.power_w)
+            (oracle.least_power(world, period, offered_bps[period], baseline.served_bps)[1], baseline.power_w)
         )
-    needed_w, usual_w = np.maximum(np.mean(steps_w, axis=0) - safe_w.mean(), 0.01)
-    delta = rng.uniform(0.8, 1.3) / np.sqrt(needed_w * usual_w)
+    needed_w, baseline_w = np.maximum(np.mean(steps_w, axis=0) - safe_w.mean(), 0.01)
+    delta = rng.uniform(0.8, 1.3) / np.sqrt(needed_w * baseline_w)
     cap_w = max(safe_w.mean() + rng.uniform(0.6, 0.85) * needed_w, 1.01 * safe_w.max())
     world = replace(world, setup=replace(world.setup, initial_safe=(safe,)))
     return Scenario(

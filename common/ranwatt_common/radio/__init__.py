@@ -1,1 +1,1 @@
-"""What a carrier can carry, and the speed that its users get."""
+"""The rates of a radio link, and the download speed that its users get."""

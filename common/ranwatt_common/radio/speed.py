@@ -10,9 +10,9 @@ from ranwatt_common.messages import Setup
 from ranwatt_common.radio.capacity import Array, Columns, capacities
 
 MAX_DOWNLOADS: Final = 10
-"""At once. Users are few, so an overloaded link still gives each a share."""
+"""The most downloads that share a link at once. Users are few, so even under overload each gets a share."""
 LOAD_PERIODS: Final = 25
-"""The load is a mean over about so many periods, because within one a single download can fill the link."""
+"""Load is averaged over about this many periods, because a single download can fill the link for one."""
 
 _FULL: Final = 1e6  # Beyond this utilisation the speed no longer changes, and uⁿ would overflow.
 _SUMS: Final = np.arange(1.0, MAX_DOWNLOADS + 1) ** np.array([[0], [1]])
@@ -37,7 +37,7 @@ class SpeedEstimates:
     """For each period of a link, the estimated speed of a download that begins in it. NaN is unknown."""
 
     load_bps: Array
-    """Downloads begin in proportion to it, so it is each period's weight in a mean."""
+    """The smoothed offered load. Downloads begin in proportion to it, so it weights each period in a mean."""
     mean_bps: Array
     weakest_bps: Array
     uncontrolled_mean_bps: Array
@@ -45,7 +45,8 @@ class SpeedEstimates:
 
     @classmethod
     def estimate(cls, setup: Setup, link: str, columns: Columns, more: Columns) -> Self:
-        """Estimate them from at least one period. The uncontrolled cell is given the same load.
+        """Estimate a link's download speeds with and without control, at the same load, from 1 or more
+        periods.
 
         Downloads share the airtime equally, so each gets the same share of its own UE's rate.
         """

@@ -39,11 +39,11 @@ class Day:
     usual: Episode
     figures: dict[str, float | None]
     totals: Totals
-    """Of ``run``."""
+    """The totals of the controlled run."""
 
     @classmethod
     def of(cls, scenario: Scenario, goal: Goal, truths: Sequence[Truth]) -> Self:
-        """Judge what happened in a scenario."""
+        """Score the ground truth of a whole day's run against the same day without control."""
         run = Episode(scenario.world, goal, whole_day(scenario, truths))
         usual = uncontrolled(scenario, run)
         run_totals, usual_totals = totals(scenario, run, usual)
@@ -52,13 +52,13 @@ class Day:
 
 @dataclass(frozen=True, slots=True)
 class Demo:
-    """The same day with every knob, with the one that an unmodified srsenb has, and with a host's clocks."""
+    """The demo's results: one day with all radio knobs, with TX power alone, and with each host's clocks."""
 
     days: dict[str, Day]
     hosts: dict[str, HostFigures]
 
     def summary(self) -> dict[str, Any]:
-        """Return the figures for all knobs, with the others under ``stock_knobs`` and ``hosts``."""
+        """Return the figures with all radio knobs, and the others under ``stock_knobs`` and ``hosts``."""
         stock = self.days[STOCK_KNOBS].figures
         return {**self.days[ALL_KNOBS].figures, "stock_knobs": stock, "hosts": self.hosts}
 
@@ -75,15 +75,15 @@ class Demo:
         run = self.days[ALL_KNOBS].run
         notes = {
             ALL_KNOBS: "MCS and airtime are caps, which slow a download and save next to nothing. "
-            "srsenb needs a changed scheduler for them.",
+            "srsenb needs a change to its scheduler to set them.",
             STOCK_KNOBS: "Lower TX power saves nothing in the CPU, "
             "so this saving rests wholly on the modelled amplifier.",
         }
         return render(
             "ranwatt demo",
             f"An xApp with the policy {run.goal.name} started with nothing learned, and controlled a "
-            f"simulated 10 MHz srsLTE cell over gRPC for one day, squeezed into {len(run.truths)} periods. "
-            "Five UEs download and upload files. All but the settings are plotted as hourly means.",
+            f"simulated 10 MHz srsLTE cell over gRPC for one day, compressed into {len(run.truths)} periods. "
+            "Five UEs download and upload files. The plots show hourly means, except for the settings.",
             [
                 *self._tables(),
                 *(
@@ -105,12 +105,12 @@ def fresh_xapp(control: CellConfig) -> Iterator[XApp]:
 
 
 def run_demo(control: CellConfig, periods: int, seed: int, stop: threading.Event) -> Demo:
-    """Start an xApp with a state of its own, and run each cell against it, showing progress on stderr."""
+    """Start a fresh xApp and run each of the demo's cells against it for a day, with progress on stderr."""
     cells = {
         ALL_KNOBS: replace(scenarios.day(seed, periods), name="all-knobs"),
         STOCK_KNOBS: replace(scenarios.day(seed, periods, **scenarios.STOCK), name="stock-knobs"),
     }
-    # A δ or a cap is in the first cell's watts, and would mean something else on a larger host.
+    # A δ or a cap is chosen for the first cell's power, and would not suit a larger host.
     hosts = HOSTS if isinstance(control.goal, Save) and control.goal.power_cap_w is None else {}
     hosted = {name: scenarios.host_day(seed, periods, host) for name, host in hosts.items()}
     columns = (

@@ -14,23 +14,23 @@ from ranwatt_sim.station.streams import Truth
 from ranwatt_xapp.policy import Goal
 
 PATIENCE_S: Final = 30.0
-"""How long a run of fixed length waits for one Control."""
+"""How long a run of fixed length waits for the xApp to answer one report, before it fails."""
 
 
 @dataclass(frozen=True, slots=True)
 class Driver:
-    """How cells reach an xApp, and for how long they run."""
+    """Runs simulated cells against the xApp at the address ``xapp``, each through a real node."""
 
     xapp: str
     stop: threading.Event
     periods: int | None = None
-    """``None`` runs until ``stop``, and outwaits an xApp that is away."""
+    """How many periods each cell runs. With ``None`` it runs until ``stop``, and waits for an absent xApp."""
     real_time: bool = False
     protect: bool = True
     tls_dir: Path | None = None
 
     def drive(self, scenario: Scenario, on_truth: Callable[[Truth], None]) -> None:
-        """Run one cell, passing on the truth about each period that the xApp answered."""
+        """Run one cell, and call ``on_truth`` with the ground truth of each period that the xApp answered."""
         cell = scenario.cell(self.stop if self.real_time else None)
         patience_s = PATIENCE_S if self.periods else float("inf")
         node = Node(
@@ -45,29 +45,29 @@ class Driver:
         node.run(self.periods, self.stop, lambda _: on_truth(cell.truth))
 
     def score(self, scenario: Scenario, goal: Goal) -> dict[str, float | None]:
-        """Run one cell and judge it by ``goal``, in memory that does not grow with the run."""
+        """Run one cell and return its figures under ``goal``. Memory does not grow with the run's length."""
         truths: list[Truth] = []
-        run = usual = Totals()
+        run = baseline = Totals()
 
-        def settle() -> None:
-            nonlocal run, usual
+        def add_to_totals() -> None:
+            nonlocal run, baseline
             episode = Episode(scenario.world, goal, tuple(truths))
-            more, usual_more = totals(scenario, episode, uncontrolled(scenario, episode))
-            run, usual = run + more, usual + usual_more
+            more, baseline_more = totals(scenario, episode, uncontrolled(scenario, episode))
+            run, baseline = run + more, baseline + baseline_more
             truths.clear()
 
         def on_truth(truth: Truth) -> None:
             truths.append(truth)
             if len(truths) == scenario.periods:
-                settle()
+                add_to_totals()
 
         self.drive(scenario, on_truth)
         if truths:
-            settle()
-        return summary(run, usual, goal)
+            add_to_totals()
+        return summary(run, baseline, goal)
 
     def score_all(self, cells: Sequence[Scenario], goal: Goal) -> list[dict[str, float | None]]:
-        """Run the cells at once. If one fails, all stop."""
+        """Run the cells concurrently, and return each one's figures. If one cell fails, all stop."""
         with ThreadPoolExecutor(len(cells)) as pool:
             runs = [pool.submit(self.score, scenario, goal) for scenario in cells]
             wait(runs, return_when=FIRST_EXCEPTION)

@@ -1,1 +1,1 @@
-"""The commands of ``ranwatt-sim``. They import what is heavy only once they run."""
+"""The commands of ``ranwatt-sim``. Each imports its heavy libraries only when it runs, so --help is quick."""

@@ -1,4 +1,4 @@
-"""``ranwatt-sim pose``: something for ``ranwatt-agent node`` to control, without a testbed."""
+"""``ranwatt-sim pose``: emulated base stations for ``ranwatt-agent node`` to control."""
 
 import logging
 import sys
@@ -8,23 +8,27 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ranwatt_common.cli import stop_on_signals
+from ranwatt_common.errors import InputError, RanwattError
 
 if TYPE_CHECKING:
     from ranwatt_sim.emulators.real_time import RealTimeCell
 
 log = logging.getLogger(__name__)
 app = typer.Typer(
-    help="Pose as a real base station, for ranwatt-agent node to control.", no_args_is_help=True
+    help="Emulate a real base station, for `ranwatt-agent node` to control.", no_args_is_help=True
 )
 
 DlMbps = Annotated[float, typer.Option(min=0, max=1000, metavar="RATE", help="Downlink traffic, in Mbit/s.")]
 UlMbps = Annotated[float, typer.Option(min=0, max=1000, metavar="RATE", help="Uplink traffic, in Mbit/s.")]
-SnrDb = Annotated[float, typer.Option(min=-10, max=40, metavar="DB", help="The UEs' SNR at nominal power.")]
+SnrDb = Annotated[
+    float, typer.Option(min=-10, max=40, metavar="DB", help="The UEs' SNR at nominal TX power.")
+]
 IdleEveryS = Annotated[
     float | None, typer.Option(min=0.1, metavar="SECONDS", help="One UE goes idle and returns this often.")
 ]
 Meter = Annotated[
-    str | None, typer.Option(metavar="HOST:PORT", help="Also pose as a GPM-8213 wall meter, on loopback.")
+    str | None,
+    typer.Option(metavar="HOST:PORT", help="Also emulate a GPM-8213 wall meter at this loopback address."),
 ]
 
 
@@ -32,7 +36,9 @@ Meter = Annotated[
 def srsenb(
     report: Annotated[
         Path,
-        typer.Option("--expert.report_json_filename", "--report", metavar="FILE", help="The JSON report."),
+        typer.Option(
+            "--expert.report_json_filename", "--report", metavar="FILE", help="The JSON report to write."
+        ),
     ] = Path("enb_report.json"),
     period_s: Annotated[
         float,
@@ -42,12 +48,12 @@ def srsenb(
             min=0.01,
             max=60,
             metavar="SECONDS",
-            help="The report's period.",
+            help="The time between reports.",
         ),
     ] = 1.0,
     _enable: Annotated[str, typer.Option("--expert.report_json_enable", hidden=True)] = "true",
     sched_caps: Annotated[
-        bool, typer.Option("--sched-caps", help="Take MCS and airtime caps too, as a modified srsenb does.")
+        bool, typer.Option("--sched-caps", help="Accept MCS and airtime caps, as a modified srsenb does.")
     ] = False,
     dl_mbps: DlMbps = 6.0,
     ul_mbps: UlMbps = 2.0,
@@ -55,12 +61,11 @@ def srsenb(
     idle_every_s: IdleEveryS = None,
     meter: Meter = None,
 ) -> None:
-    """Pose as srsRAN 4G's srsenb.
+    """Emulate srsRAN 4G's srsenb.
 
     It writes srsenb's JSON report, and reads console commands from standard input. Typing t prints the
     settings in force, and q quits.
     """
-    from ranwatt_common.errors import RanwattError
     from ranwatt_sim.emulators.real_time import RealTimeCell
     from ranwatt_sim.emulators.srsenb import Crash, Srsenb
 
@@ -77,20 +82,23 @@ def srsenb(
 @app.command()
 def gnb(
     listen: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="The WebSocket, on loopback.")
+        str, typer.Option(metavar="HOST:PORT", help="The loopback address of the gNB's WebSocket.")
     ] = "127.0.0.1:8001",
     period_s: Annotated[
-        float, typer.Option(min=0.01, max=60, metavar="SECONDS", help="The metrics' period.")
+        float, typer.Option(min=0.01, max=60, metavar="SECONDS", help="The time between scheduler metrics.")
     ] = 1.0,
     power_period_s: Annotated[
         float | None,
         typer.Option(
-            min=0.001, max=60, metavar="SECONDS", help="The period of its power.  [default: a tenth of that]"
+            min=0.001,
+            max=60,
+            metavar="SECONDS",
+            help="The time between power metrics.  [default: a tenth of --period-s]",
         ),
     ] = None,
     udp: Annotated[
         str | None,
-        typer.Option(metavar="HOST:PORT", help="Send 25.04's UDP metrics there, in place of the WebSocket."),
+        typer.Option(metavar="HOST:PORT", help="Act as release 25.04: send metrics by UDP to this address."),
     ] = None,
     neighbour: Annotated[bool, typer.Option("--neighbour", help="Add a second cell, without UEs.")] = False,
     dl_mbps: DlMbps = 6.0,
@@ -99,7 +107,7 @@ def gnb(
     idle_every_s: IdleEveryS = None,
     meter: Meter = None,
 ) -> None:
-    """Pose as a srsRAN Project or OCUDU gNB.
+    """Emulate a srsRAN Project or OCUDU gNB.
 
     Its cell has PCI 1, and its one slice has PLMN 00101, SST 1 and SD 1.
     """
@@ -113,9 +121,11 @@ def gnb(
             stop_on_signals()
         )
         return
-    pose = WebSocketGnb(live_cell, _on_loopback(listen), neighbour=neighbour, power_period_s=power_period_s)
-    log.info("posing as a gNB on %s", pose.address)
-    pose.run(stop_on_signals())
+    emulator = WebSocketGnb(
+        live_cell, _on_loopback(listen), neighbour=neighbour, power_period_s=power_period_s
+    )
+    log.info("emulating a gNB on %s", emulator.address)
+    emulator.run(stop_on_signals())
 
 
 def _offer_meter(live_cell: "RealTimeCell", address: str | None) -> None:
@@ -123,14 +133,13 @@ def _offer_meter(live_cell: "RealTimeCell", address: str | None) -> None:
 
     if address:
         log.info(
-            "posing as a GPM-8213 on %s", WallMeter(lambda: live_cell.wall_w, _on_loopback(address)).address
+            "emulating a GPM-8213 on %s", WallMeter(lambda: live_cell.wall_w, _on_loopback(address)).address
         )
 
 
 def _on_loopback(address: str) -> str:
     from ranwatt_common.addresses import is_loopback
-    from ranwatt_common.errors import InputError
 
     if not is_loopback(address):
-        raise InputError(f"a pose has no authentication, so it works only on loopback, not {address}")
+        raise InputError(f"an emulator has no authentication, so it works only on loopback, not {address}")
     return address

@@ -16,7 +16,7 @@ Trace = Annotated[
     Path | None,
     typer.Option(
         metavar="CSV",
-        help="Replay this table of measured power, in the layout of Ayala-Romero et al.",
+        help="Replay this table of measured power and throughput, in the layout of Ayala-Romero et al.",
     ),
 ]
 Contexts = Annotated[
@@ -26,14 +26,17 @@ Contexts = Annotated[
         help="Take load and channel from srsLTE's per-UE metrics, or from `ranwatt-xapp export`.",
     ),
 ]
-ContextCell = Annotated[str | None, typer.Option(metavar="ID", help="Which cell of an export to take.")]
-Delta = Annotated[float | None, typer.Option(metavar="X", help="The price of a watt, for the policy bp.")]
-PowerCap = Annotated[float | None, typer.Option(metavar="W", help="The cap in watts, for the policy sbp.")]
+ContextCell = Annotated[
+    str | None, typer.Option(metavar="ID", help="The cell to replay, if --contexts has several.")
+]
+Delta = Annotated[float | None, typer.Option(metavar="X", help="For bp: the reward that one watt costs.")]
+PowerCap = Annotated[float | None, typer.Option(metavar="W", help="For sbp: the power cap in watts.")]
 SpeedShare = Annotated[
     float | None,
     typer.Option(
         metavar="S",
-        help="The share of their uncontrolled speed that users keep, or 0.  [default: 0.9 under save]",
+        help="The share of their uncontrolled speed that users must keep; 0 sets no limit.  "
+        "[default: 0.9 under save]",
     ),
 ]
 
@@ -41,7 +44,7 @@ SpeedShare = Annotated[
 def report_path(
     given: Path | None, default: str, as_json: bool, sources: Iterable[Path | None] = ()
 ) -> Path | None:
-    """Return where the report goes, having checked before a long run that it can go there.
+    """Return the HTML report's path, or ``None`` for no report. An unusable path is refused before the run.
 
     :param sources: the files that the run reads.
     """

@@ -23,7 +23,7 @@ _COLUMNS = 6
 def demo(
     periods: Annotated[
         int,
-        typer.Option(min=1, max=MAX_PERIODS, metavar="N", help="How many periods the day is squeezed into."),
+        typer.Option(min=1, max=MAX_PERIODS, metavar="N", help="The number of periods in the day."),
     ] = 1440,
     as_json: options.Json = False,
     report: Annotated[
@@ -51,17 +51,15 @@ def demo(
     ] = "structured",
     via: Annotated[
         Literal["grpc", "ric"],
-        typer.Option(
-            help="With ric, run the day through an imitation of the O-RAN SC RIC, and again over gRPC."
-        ),
+        typer.Option(help="With ric, run the day through an emulated O-RAN SC RIC, and again over gRPC."),
     ] = "grpc",
     seed: options.Seed = 0,
 ) -> None:
     """Watch an xApp learn to save a simulated cell's power.
 
-    The xApp and the cell run for one day, faster than real time, joined by real gRPC. The day is run with
-    all five knobs, and with the one that an unmodified srsenb has. Under the default goal it is also run on
-    a desktop and a server whose clocks can be capped.
+    The xApp and the cell run for one day, faster than real time, joined by real gRPC. The day is run with all
+    five radio knobs, and with TX power alone, as on an unmodified srsenb. Under the default goal it is also
+    run on a desktop and a server whose clocks can be capped.
     """
     from ranwatt_xapp.config import CellConfig, make_goal
     from ranwatt_xapp.policy import Settings
@@ -86,14 +84,16 @@ def demo(
 
 @app.command()
 def run(
-    xapp: Annotated[str, typer.Option(metavar="HOST:PORT", help="The running xApp.")] = defaults.LISTEN,
+    xapp: Annotated[str, typer.Option(metavar="HOST:PORT", help="The xApp's address.")] = defaults.LISTEN,
     cells: Annotated[
         int,
-        typer.Option(min=1, max=2000, metavar="N", help="How many cells, each with the next seed."),
+        typer.Option(
+            min=1, max=2000, metavar="N", help="The number of cells. Their seeds count up from --seed."
+        ),
     ] = 1,
     periods: Annotated[
         int | None,
-        typer.Option(min=1, max=MAX_PERIODS, metavar="N", help="How many periods.  [default: until Ctrl-C]"),
+        typer.Option(min=1, max=MAX_PERIODS, metavar="N", help="Periods to run.  [default: until Ctrl-C]"),
     ] = None,
     real_time: Annotated[
         bool | None,
@@ -103,7 +103,8 @@ def run(
         ),
     ] = None,
     scenario: Annotated[
-        str | None, typer.Option(metavar="NAME", help="One from `ranwatt-sim scenarios`.  [default: day]")
+        str | None,
+        typer.Option(metavar="NAME", help="A name that `ranwatt-sim scenarios` lists.  [default: day]"),
     ] = None,
     trace: options.Trace = None,
     contexts: options.Contexts = None,
@@ -112,14 +113,15 @@ def run(
         str | None,
         typer.Option(
             metavar="NAME|JSON",
-            help="i7-8559U (the default), i7-8650U, i7-6700, i7-9700, or a file from `ranwatt-sim fit`.",
+            help="The host's power model: i7-8559U (the default), i7-8650U, i7-6700, i7-9700, "
+            "or a file from `ranwatt-sim fit`.",
         ),
     ] = None,
     knobs: Annotated[
         str | None,
         typer.Option(
             metavar="A,B",
-            help="Declare only these of tx_power_db, dl_mcs, dl_airtime, ul_mcs, ul_airtime and fan_percent.",
+            help="Choose knobs from tx_power_db, dl_mcs, dl_airtime, ul_mcs, ul_airtime and fan_percent.",
         ),
     ] = None,
     name: Annotated[
@@ -127,7 +129,7 @@ def run(
         typer.Option(metavar="TEXT", help="Call the cells TEXT-SEED.  [default: the scenario's name]"),
     ] = None,
     guard: Annotated[
-        bool, typer.Option(help="Restore the baseline when a UE vanishes, as a real node does.")
+        bool, typer.Option(help="Restore the baseline when a UE is lost, as a real node does.")
     ] = True,
     delta: options.Delta = None,
     power_cap_w: options.PowerCap = None,
@@ -138,8 +140,8 @@ def run(
 ) -> None:
     """Attach simulated cells to a running xApp.
 
-    At the end, each cell is compared with the same cell uncontrolled, and with an oracle. A cell cannot see
-    the xApp's goal: give the xApp's own --delta, --power-cap-w or --speed-share to be judged by it.
+    At the end, each cell is compared with the same cell uncontrolled, and with an oracle. --delta,
+    --power-cap-w and --speed-share choose the goal for that comparison, and do not change the xApp's goal.
     """
     from ranwatt_sim.closed_loop.driver import Driver
     from ranwatt_sim.commands.sources import ScenarioSource

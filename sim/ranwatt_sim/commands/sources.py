@@ -22,19 +22,19 @@ from ranwatt_sim.world.radio import Radio
 
 @dataclass(frozen=True, slots=True)
 class ScenarioSource:
-    """A named scenario, measured rows or recorded contexts. With none of them, the built-in day."""
+    """Where cells come from: a named scenario, measured rows or recorded contexts. The default is ``day``."""
 
     scenario: str | None = None
     trace: Path | None = None
     contexts: Path | None = None
     context_cell: str | None = None
     platform: str | None = None
-    """A preset's name, or the file that ``ranwatt-sim fit`` wrote."""
+    """The name of a preset power model, or the path of a file that ``ranwatt-sim fit`` wrote."""
     knobs: str | None = None
-    """Names joined by commas."""
+    """The names of the cell's knobs, joined by commas."""
 
     def load(self, periods: int | None) -> Callable[[int], Scenario]:
-        """Read the files once, and return the scenario for each seed."""
+        """Read any files once, and return a function that builds the scenario from a seed."""
         if sum(option is not None for option in (self.scenario, self.trace, self.contexts)) > 1:
             raise InputError("give only one of --scenario, --trace and --contexts")
         if self.context_cell and not self.contexts:
@@ -55,10 +55,10 @@ class ScenarioSource:
         known = (*KNOBS, *scenarios.EXTRA_KNOBS)
         if unknown := set(knobs) - set(known):
             raise InputError(f"there is no knob {min(unknown)!r}; choose from {', '.join(known)}")
-        further = tuple(knob for name, knob in scenarios.EXTRA_KNOBS.items() if name in knobs)
+        extra = tuple(knob for name, knob in scenarios.EXTRA_KNOBS.items() if name in knobs)
         if not self.contexts:
             return scenarios.maker(
-                name, periods, platform=platform, actions=only(*knobs), radio=radio, further=further
+                name, periods, platform=platform, actions=only(*knobs), radio=radio, further=extra
             )
         recorded = read_contexts(self.contexts, self.context_cell)
 
@@ -67,7 +67,7 @@ class ScenarioSource:
             conditions = Conditions.of(offered_bps, snr_db, generator("contexts", seed))
             one_ue = replace(radio, ue_offsets_db=(0.0,))
             return scenarios.modelled(
-                "contexts", seed, conditions, platform, only(*knobs), one_ue, further=further
+                "contexts", seed, conditions, platform, only(*knobs), one_ue, further=extra
             )
 
         return make

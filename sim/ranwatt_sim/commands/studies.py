@@ -22,7 +22,7 @@ def compare(
         typer.Option("--quick", help="A short run: three scenarios, three seeds and 60 periods."),
     ] = False,
     seeds: Annotated[
-        int | None, typer.Option(min=1, max=100, metavar="N", help="How many seeds.  [default: 5]")
+        int | None, typer.Option(min=1, max=100, metavar="N", help="The number of seeds.  [default: 5]")
     ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**31, metavar="N", help="The first seed.")] = 0,
     periods: Annotated[
@@ -36,9 +36,7 @@ def compare(
     ] = None,
     scenario: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="NAME", help="Run this one from `ranwatt-sim scenarios`, not the suite. Repeatable."
-        ),
+        typer.Option(metavar="NAME", help="Run this scenario in place of the suite. Repeatable."),
     ] = None,
     without: Annotated[
         list[str] | None,
@@ -54,7 +52,8 @@ def compare(
     contexts: options.Contexts = None,
     context_cell: options.ContextCell = None,
     cache: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep the published model's runs here, and reuse them.")
+        Path | None,
+        typer.Option(metavar="DIR", help="A folder in which to save and reuse `published`'s runs."),
     ] = None,
     report: Annotated[
         Path | None,
@@ -82,10 +81,10 @@ def compare(
     ours = [who for who in Contender if who not in (without or ())]
     contenders = list(dict.fromkeys([*ours, *(model or ())]))
     if not contenders or set(without or ()) - set(Contender):
-        raise InputError(f"--without takes some, not all, of {', '.join(Contender)}")
+        raise InputError(f"--without takes some, but not all, of {', '.join(Contender)}")
     if taken := set(model or ()) & (set(Contender) - set(Model)):
         raise InputError(
-            f"--model {min(taken)}: that is the name of a contender of ours; a plug-in needs another"
+            f"--model {min(taken)}: a built-in contender has that name, so a plug-in needs another"
         )
     periods = periods or (60 if quick else None)
     cells = {
@@ -121,7 +120,7 @@ def compare(
 
 @app.command("scenarios")
 def list_scenarios() -> None:
-    """List the scenarios that run and compare know."""
+    """List the simulated scenarios that `run` and `compare` accept."""
     from ranwatt_sim.scenarios import descriptions
 
     for name, description in descriptions().items():
@@ -137,7 +136,8 @@ def fit(
         Path | None, typer.Option(metavar="JSON", help="Also save the fit, for `ranwatt-sim run --platform`.")
     ] = None,
     seed: Annotated[
-        int, typer.Option(min=0, metavar="N", help="Picks the fifth of the rows that is left out.")
+        int,
+        typer.Option(min=0, metavar="N", help="Seeds the choice of rows that are left out to test the fit."),
     ] = 0,
 ) -> None:
     """Fit the simulator's power to your own measurements.

@@ -1,1 +1,1 @@
-"""Policies against each other and the oracle, over seeds and scenarios."""
+"""Compares policies with each other and with the oracle, over seeds and scenarios."""

@@ -1,4 +1,4 @@
-"""The policies that ours is compared with."""
+"""The baseline policies against which ranwatt's learner is compared."""
 
 import itertools
 import logging
@@ -39,7 +39,7 @@ PUBLISHED_FIT_PERIODS: Final = 200
 
 
 class Contender(StrEnum):
-    """The policies of a comparison, as its tables list them."""
+    """The built-in policies of a comparison, by the names that its tables give them."""
 
     NONE = "no-control"
     CONSTANT = "best-constant"
@@ -48,14 +48,14 @@ class Contender(StrEnum):
     PUBLISHED = "published"
     STRUCTURED = "structured"
     INFORMED = "informed"
-    """The true model, acting on the previous period's context. No learner can expect less regret."""
+    """The oracle's action for the previous period's load and channel. No learner can expect less regret."""
     ORACLE = "oracle"
 
 
-def goals_pursued(contender: str, scenario: Scenario) -> set[str]:
-    """Return the names of the goals that a contender has. A plug-in refuses the others.
+def supported_goals(contender: str, scenario: Scenario) -> set[str]:
+    """Return the names of the goals that a built-in contender or a plug-in policy can pursue.
 
-    :raises InputError: if a plug-in refuses them all, as a broken one does.
+    :raises InputError: if a plug-in refuses every goal, as a broken one does.
     """
     goals: list[Goal] = [scenario.balance, scenario.cap, Save()]
     if contender in set(Contender):  # The paper has no goal `save`.
@@ -74,7 +74,7 @@ def goals_pursued(contender: str, scenario: Scenario) -> set[str]:
 
 
 def make_contender(contender: str, scenario: Scenario, goal: Goal) -> Policy:
-    """Return a :class:`Contender` or a plug-in by name, ready for the scenario's first period."""
+    """Return a new policy for a scenario, given the name of a :class:`Contender` or of a plug-in."""
     setup = scenario.setup
     match contender:
         case Contender.NONE:
@@ -96,7 +96,7 @@ def make_contender(contender: str, scenario: Scenario, goal: Goal) -> Policy:
 
 
 def _speeds_to_keep(scenario: Scenario, goal: Goal) -> list[TransferSpeeds] | None:
-    """Return the limits of a ``save`` that minds users' speed. Other goals are planned on the mean load."""
+    """Return the speeds that ``save`` must keep on file traffic, or ``None`` for other goals and traffic."""
     if not (scenario.elastic and goal.speed_share) or isinstance(goal, Balance | Cap):
         return None
     return limits(goal, scenario.play([scenario.setup.uncontrolled] * scenario.periods))
@@ -104,7 +104,7 @@ def _speeds_to_keep(scenario: Scenario, goal: Goal) -> list[TransferSpeeds] | No
 
 def _best_actions(scenario: Scenario, goal: Goal) -> Sequence[Action]:
     if wanted := _speeds_to_keep(scenario, goal):
-        return [truth.action for truth in speed_oracle.held_to(scenario, wanted, scenario.periods)]
+        return [truth.action for truth in speed_oracle.oracle_run(scenario, wanted, scenario.periods)]
     return oracle.optimum(scenario.world, goal).actions
 
 
@@ -126,7 +126,7 @@ class _Baseline:
 
 
 class ScriptedPolicy(_Baseline):
-    """Plays the actions in turn, and then holds the last."""
+    """A policy that takes the given actions one a period, and then holds the last."""
 
     def __init__(self, goal: Goal, actions: Sequence[Action]) -> None:
         super().__init__(goal, actions[0])
@@ -138,9 +138,9 @@ class ScriptedPolicy(_Baseline):
 
 
 class LoadFollowing(_Baseline):
-    """What an engineer might write in an afternoon. It leaves the MCS and any further knob alone.
+    """A simple feedback rule with no model. It leaves the MCS caps and any extra knob at their baseline.
 
-    Each airtime cap follows the airtime that the load needs, with half as much again to spare. TX power
+    Each airtime cap follows the airtime that the load needs, with a margin of 50 %. TX power
     steps down while the downlink needs under half of its airtime and CQI is above 4, and up, twice as fast,
     from 70 % or below CQI 3. Under a cap, a ceiling on all three moves by additive increase and
     multiplicative decrease.
@@ -160,11 +160,11 @@ class LoadFollowing(_Baseline):
         if self.goal.power_cap_w and report.power_w is not None:
             over = report.power_w > self.goal.power_cap_w
             self._ceiling = 0.7 * self._ceiling if over else min(self._ceiling + 0.02, 1.0)
-        dl_need = _need(report.downlink, self._carrier.downlink)
-        ul_need = _need(report.uplink, self._carrier.uplink)
+        dl_need = _airtime_needed(report.downlink, self._carrier.downlink)
+        ul_need = _airtime_needed(report.uplink, self._carrier.uplink)
         cqi = report.downlink.cqi_worst or report.downlink.cqi_mean or 0
-        room = min(0.5, 1 - self.goal.speed_share)
-        step_db = 2 if dl_need > 1.4 * room or cqi < 3 else -1 if dl_need < room and cqi > 4 else 0
+        max_load = min(0.5, 1 - self.goal.speed_share)
+        step_db = 2 if dl_need > 1.4 * max_load or cqi < 3 else -1 if dl_need < max_load and cqi > 4 else 0
         if self.goal.speed_share:
             dl_need = ul_need = 1.0
         if setup.actions.shared_airtime:
@@ -192,8 +192,10 @@ class Exp3(_Baseline):
     def __init__(self, setup: Setup, goal: Goal, periods: int, seed: int) -> None:
         super().__init__(goal, setup.uncontrolled)
         space = setup.actions
-        usual = space.nearest(setup.uncontrolled)
-        pairs = (sorted({levels[(len(levels) - 1) // 2], usual[knob]}) for knob, levels in space.free.items())
+        baseline = space.nearest(setup.uncontrolled)
+        pairs = (
+            sorted({levels[(len(levels) - 1) // 2], baseline[knob]}) for knob, levels in space.free.items()
+        )
         coarse = [
             space.complete(dict(zip(space.free, each, strict=True))) for each in itertools.product(*pairs)
         ]
@@ -236,8 +238,8 @@ def _first_action(setup: Setup, goal: Goal) -> Action:
     return setup.safe_actions[0] if goal.power_cap_w else setup.uncontrolled
 
 
-def _need(link: Link, table: McsTable) -> float:
-    """Return the airtime that a link's arrivals need, at the rate that it ran at or else by the tables."""
+def _airtime_needed(link: Link, table: McsTable) -> float:
+    """Return the share of airtime that a link's arrivals need, at its measured rate or else by its CQI."""
     if link.arrivals_bps is None:
         return 1.0
     if link.airtime_used and link.throughput_bps:

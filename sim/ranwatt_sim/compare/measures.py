@@ -1,4 +1,4 @@
-"""The figures that judge an episode, and their intervals over seeds."""
+"""The figures by which a comparison scores an episode, and their confidence intervals over seeds."""
 
 from dataclasses import dataclass
 from typing import Final, Self
@@ -34,7 +34,7 @@ class ConfidenceInterval:
 
 
 def measure(scenario: Scenario, episode: Episode) -> dict[str, float]:
-    """Return the figures that suit the episode's goal. One that is undefined is left out."""
+    """Return an episode's figures for its goal, by name. A figure that is undefined is left out."""
     figures: dict[str, float | None]
     if isinstance(episode.goal, Cap):
         excess = episode.column("power_w") / episode.goal.power_cap_w - 1
@@ -53,6 +53,6 @@ def measure(scenario: Scenario, episode: Episode) -> dict[str, float]:
 
 
 def periods_to_settle(holds: NDArray[np.bool_]) -> int:
-    """Count the periods before a condition holds ten times running: all of them if it never does."""
+    """Return the first period from which ``holds`` is true ten times running, or else the run's length."""
     runs = np.convolve(holds, np.ones(SETTLED_PERIODS), "valid") == SETTLED_PERIODS
     return int(runs.argmax()) if runs.any() else len(holds)

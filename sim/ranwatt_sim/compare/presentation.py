@@ -14,7 +14,7 @@ from ranwatt_sim.compare.study import SPEED_SHARES, Curves, Results
 from ranwatt_sim.report.page import render
 from ranwatt_sim.report.plots import COLOURS, panels
 
-# Goal and figure: its title, its format, and how to read it.
+# For each goal and figure: the table's title, its number format, and a note on how to read it.
 _TABLES: Final = {
     ("bp", "regret"): (
         "bp: cumulative regret",
@@ -30,7 +30,7 @@ _TABLES: Final = {
     ("sbp", "late_reward_share"): (
         "sbp: share of the best safe reward",
         ".2f",
-        "Over the last third of the run. It means little for a contender that breaks the cap.",
+        "Over the last third of the run. The share means little for a contender that breaks the cap.",
     ),
     ("save", "energy_saved_percent"): ("save: energy saved, %", ".1f", "Against the uncontrolled cell."),
     ("save", "speed_kept_percent"): (
@@ -38,21 +38,25 @@ _TABLES: Final = {
         ".1f",
         "The mean over the same files, against the uncontrolled cell's.",
     ),
-    ("save", "slowest_speed_kept_percent"): ("save: the slowest twentieth's speed kept, %", ".1f", ""),
+    ("save", "slowest_speed_kept_percent"): ("save: 5th-percentile speed kept, %", ".1f", ""),
     ("save", "delay_ms"): ("save: a small packet's delay, ms", ".1f", ""),
-    ("save", "periods_with_change_percent"): ("save: periods with a change, once settled, %", ".1f", ""),
+    ("save", "periods_with_change_percent"): (
+        "save: periods with a change after the first 100, %",
+        ".1f",
+        "",
+    ),
     ("save", "oracle_saving_reached_percent"): (
         "save: share of the oracle's saving, %",
         ".1f",
-        "That oracle must keep the mean speed that the contender kept, on each link.",
+        "The oracle must keep the mean speed that the contender kept, on each link.",
     ),
 }
-_TRADED: Final = ("energy_saved_percent", "speed_kept_percent", "slowest_speed_kept_percent")
+_TRADE_OFF_FIGURES: Final = ("energy_saved_percent", "speed_kept_percent", "slowest_speed_kept_percent")
 _SERIES: Final = {
     "power_w": "Power, W",
     "served_mbps": "Served, Mbit/s",
     "period_regret": "Regret per period",
-    "safe_share": "Share of actions held safe",
+    "safe_share": "Share of actions in the safe set",
 }
 _EXPERIMENTS: Final = {
     ("steady", "bp"): "Convergence of BP-vRAN across δ",
@@ -72,8 +76,10 @@ def to_json(results: Results) -> dict[str, Any]:
         }
     trade_off = {
         who: {
-            figure: {str(share): asdict(each) for share, each in results.traded(who, figure).items()}
-            for figure in _TRADED
+            figure: {
+                str(share): asdict(each) for share, each in results.trade_off_figure(who, figure).items()
+            }
+            for figure in _TRADE_OFF_FIGURES
         }
         for who in results.trade_off
     }
@@ -98,13 +104,13 @@ def tables(results: Results) -> list[PageTable]:
 
 
 def to_html(results: Results) -> str:
-    """Return the whole report."""
+    """Return a comparison's tables and plots as one self-contained HTML page."""
     shading = "Lines are means over the seeds, and bands their range."
     first, *others = tables(results)
     return render(
         "ranwatt: policies compared",
         f"Means over {len(results.plan.seeds)} seed(s), with 95 % Student intervals. Every contender starts "
-        "cold, meets the same periods, and acts on the reports before them; 'published' also has its "
+        "untrained, meets the same load and channel, and acts on earlier reports; 'published' also has its "
         "hyperparameters fitted beforehand. 'best-constant' is chosen in hindsight. 'informed' knows the "
         "true cell but not the next period, and 'oracle' knows both.",
         [
@@ -144,9 +150,12 @@ def _plot_regret(curves: Curves) -> Figure:
 
 def _plot_trade_off(results: Results) -> Figure:
     figure, axes = panels(1, 2, (10, 4), "")
-    for panel, name, label in zip(axes, _TRADED[1:], ("Mean", "The slowest twentieth's"), strict=True):
+    for panel, name, label in zip(axes, _TRADE_OFF_FIGURES[1:], ("Mean", "5th-percentile"), strict=True):
         for who, colour in zip(results.trade_off, itertools.cycle(COLOURS), strict=False):
-            saved, kept = results.traded(who, _TRADED[0]), results.traded(who, name)
+            saved, kept = (
+                results.trade_off_figure(who, _TRADE_OFF_FIGURES[0]),
+                results.trade_off_figure(who, name),
+            )
             points = [each.mean for each in kept.values()], [saved[share].mean for share in kept]
             panel.plot(*points, "o-", color=colour, linewidth=1.1, markersize=4, label=who)
         panel.margins(x=0.03)

@@ -11,7 +11,7 @@ from typing import Final
 import numpy as np
 
 from ranwatt_common.errors import RanwattError
-from ranwatt_sim.compare.baselines import Contender, goals_pursued
+from ranwatt_sim.compare.baselines import Contender, supported_goals
 from ranwatt_sim.compare.measures import ConfidenceInterval, measure
 from ranwatt_sim.compare.trials import run_trial
 from ranwatt_sim.episode import Episode, Scenario
@@ -25,57 +25,57 @@ log = logging.getLogger(__name__)
 SUITE: Final = "whole suite"
 LEARNERS: Final = (Contender.PUBLISHED, Contender.STRUCTURED)
 TRADE_OFF_CONTENDERS: Final = (Contender.STRUCTURED, Contender.RULE, Contender.CONSTANT, Contender.ORACLE)
-"""Those whose energy is plotted against speed, as is any plug-in's."""
+"""The built-in contenders whose energy saved is plotted against speed kept. Plug-ins are plotted too."""
 SPEED_SHARES: Final = (0.5, 0.7, 0.8, 0.9, 0.97)
 
-Draw = Callable[[int], Scenario]
-"""A scenario for each seed."""
+ScenarioMaker = Callable[[int], Scenario]
+"""A function that builds a scenario from a seed."""
 
 
 @dataclass(frozen=True, slots=True)
 class StudyPlan:
-    """What to compare."""
+    """The seeds, policies and scenarios of one comparison."""
 
     seeds: Sequence[int]
     contenders: Sequence[str]
-    """Each a :class:`Contender`, or the name of a plug-in."""
-    cells: Mapping[str, Draw]
-    """Run under ``bp`` and ``sbp``, each with its own δ and cap."""
-    day: Draw
-    """Run under ``save``."""
-    steady: Draw | None = None
-    """For the paper's plots of convergence."""
-    contexts: Draw | None = None
-    """For the paper's plots of a day."""
+    """The policies to compare: each is a :class:`Contender`, or the name of a plug-in."""
+    cells: Mapping[str, ScenarioMaker]
+    """The scenarios that are run under ``bp`` and ``sbp``, each with its own δ and cap."""
+    day: ScenarioMaker
+    """The scenario that is run under ``save``."""
+    steady: ScenarioMaker | None = None
+    """The scenario for the paper's plots of convergence. ``None`` leaves them out."""
+    contexts: ScenarioMaker | None = None
+    """The scenario for the paper's plots of a day's varying load. ``None`` leaves them out."""
     cache: Path | None = None
     experiment_seeds: int | None = None
-    """How many of the seeds those plots and that of speed against energy use. ``None`` is all."""
+    """How many seeds the paper's plots and the plot of energy against speed use. ``None`` is all."""
     save: Goal = field(default_factory=Save)
 
 
 @dataclass(frozen=True, slots=True)
 class Curves:
-    """One experiment's series by period, with a row per seed, under the name of each goal or contender."""
+    """The series of one plot, by line's label and then by quantity, each with a row for each seed."""
 
     series: dict[str, dict[str, Floats]]
     caps_w: Sequence[float] = ()
-    """In the order of ``series``."""
+    """The power cap of each line in ``series``, in the same order."""
 
 
 @dataclass(frozen=True, slots=True)
 class Results:
-    """Figures by goal, figure's name, scenario and contender, with a value for each seed; and the curves."""
+    """A comparison's results. ``figures`` has each seed's value by goal, figure, scenario and contender."""
 
     plan: StudyPlan
     figures: dict[str, dict[str, dict[str, dict[str, list[float]]]]] = field(default_factory=dict)
     regret: Curves = field(default_factory=lambda: Curves({}))
     experiments: dict[tuple[str, str], dict[Contender, Curves]] = field(default_factory=dict)
-    """By the scenario (``steady`` or ``contexts``) and the goal's name, and then by model."""
+    """The curves of the paper's plots, by scenario (``steady`` or ``contexts``) and goal, then by model."""
     trade_off: dict[str, dict[float, list[dict[str, float | None]]]] = field(default_factory=dict)
     """The day's figures by contender and speed share, for each seed."""
 
-    def traded(self, who: str, figure: str) -> dict[float, ConfidenceInterval]:
-        """Return a contender's figure by speed share. A run in which no download ended has no speed."""
+    def trade_off_figure(self, who: str, figure: str) -> dict[float, ConfidenceInterval]:
+        """Return one of a contender's figures for the day by speed share, over the seeds that define it."""
         values = {
             share: [value for run in runs if (value := run[figure]) is not None]
             for share, runs in self.trade_off[who].items()
@@ -83,7 +83,7 @@ class Results:
         return {share: ConfidenceInterval.of(each) for share, each in values.items() if each}
 
     def intervals(self, goal: str, figure: str) -> dict[str, dict[str, ConfidenceInterval]]:
-        """Return a figure by scenario and contender. The suite's is each seed's mean over its kinds."""
+        """Return a figure by scenario and contender, with a first row for the mean over the suite's kinds."""
         table = dict(self.figures.get(goal, {}).get(figure, {}))
         if len(kinds := [table[name] for name in table if name in KINDS]) > 1:
             means = {who: np.mean([kind[who] for kind in kinds], axis=0).tolist() for who in kinds[0]}
@@ -95,15 +95,15 @@ class Results:
 
 
 def run_study(plan: StudyPlan) -> Results:
-    """Run everything in the plan, logging progress."""
+    """Run every comparison in the plan, logging progress."""
     results = Results(plan)
     regrets: dict[str, list[Floats]] = defaultdict(list)
 
     sample = next(iter(plan.cells.values()), plan.day)(plan.seeds[0])
-    pursued = {who: goals_pursued(who, sample) for who in plan.contenders}
+    supported = {who: supported_goals(who, sample) for who in plan.contenders}
 
     def contenders(goal: Goal) -> list[str]:
-        return [who for who in plan.contenders if goal.name in pursued[who]]
+        return [who for who in plan.contenders if goal.name in supported[who]]
 
     def attempt(name: str, scenario: Scenario, goal: Goal, who: str) -> Episode:
         try:
@@ -164,7 +164,7 @@ def run_study(plan: StudyPlan) -> Results:
 
 
 def _sweeps(cells: Sequence[Scenario]) -> tuple[list[Goal], list[Goal]]:
-    """Return three δ about the cells' own, and three caps from their own towards the uncontrolled peak."""
+    """Return three δ around the cells' own, and three caps from the cells' own towards their peak power."""
     delta = float(np.mean([cell.balance.delta for cell in cells]))
     cap_w = max(cell.cap.power_cap_w for cell in cells)
     peak_w = max(run_trial(cell, Save(), Contender.NONE).column("power_w").max() for cell in cells)

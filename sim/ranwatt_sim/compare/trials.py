@@ -16,12 +16,13 @@ CACHE_VERSION: Final = 1
 
 
 def run_trial(scenario: Scenario, goal: Goal, contender: str, cache: Path | None = None) -> Episode:
-    """Run a contender from cold.
+    """Run a contender on a scenario from a cold start.
 
-    ``cache`` holds the published model's actions, which replay to the same episode. A file is named for what
-    the cell does, so a changed cell runs afresh; after changing the model, empty the folder.
+    ``cache`` is a folder for the published model's actions, which replay to the same episode. A file's name
+    has a hash of the cell's behaviour, so a changed cell runs afresh. After changing the model, empty the
+    folder.
     """
-    if contender == Contender.ORACLE:  # It plans each period by itself, so it must inherit no backlog.
+    if contender == Contender.ORACLE:  # The oracle plans each period alone, so nothing may queue.
         scenario = replace(scenario, faults=replace(scenario.faults, no_queue=True))
     if cache is None or contender != Contender.PUBLISHED:
         return run_episode(scenario, make_contender(contender, scenario, goal))
@@ -52,7 +53,7 @@ def _read(path: Path, periods: int, knobs: tuple[str, ...]) -> tuple[list[Action
 
 
 def _fingerprint(scenario: Scenario, goal: Goal) -> str:
-    """Digest the declaration, the goal and the reports under two very different actions."""
+    """Return a hash of a cell's setup, the goal, and the cell's reports under two very different actions."""
     setup = scenario.setup
     probes = [setup.uncontrolled, setup.safe_actions[0]] * scenario.periods
     reports = run_episode(scenario, ScriptedPolicy(goal, probes)).reports

@@ -1,4 +1,4 @@
-"""Load and channel replayed from a file: srsLTE's per-UE metrics, or an xApp's export."""
+"""Reads a recorded load and channel to replay: srsLTE's per-UE metrics, or an xApp's export."""
 
 from pathlib import Path
 from typing import Final
@@ -52,7 +52,10 @@ def read_contexts(path: Path, cell_id: str | None = None) -> tuple[Floats, Float
 
 
 def _from_metrics(table: CsvTable) -> tuple[Floats, Floats, Floats, Floats]:
-    """Arrivals are the throughput plus the buffer's growth. The UEs' rates add up; their channels average."""
+    """Return both links' arrivals in bit/s and SNRs in dB for each second of srsLTE's per-UE metrics.
+
+    Arrivals are the throughput plus the buffer's growth, summed over the UEs. Their channels are averaged.
+    """
 
     def column(name: str, high: float, low: float = 0.0) -> Floats:
         values = table.numbers(name)
@@ -85,7 +88,7 @@ def _from_metrics(table: CsvTable) -> tuple[Floats, Floats, Floats, Floats]:
 
 
 def _times_and_ues(table: CsvTable) -> tuple[Floats, np.typing.NDArray[np.intp]]:
-    """Return each row's time in Unix ms, and its UE, numbered from 0. A table that names none has one."""
+    """Return each row's time in Unix ms, and its UE's number from 0. Without UE ids, all rows are UE 0."""
     time_ms = table.numbers("timestamp")
     table.require((time_ms >= 1e11) & (time_ms <= 1e14), "timestamp", "a Unix time in milliseconds")
     key = next((name for name in ("rnti", "imsi") if name in table), None)

@@ -23,22 +23,22 @@ _SNR_OFFSETS_DB: Final = np.arange(-15, 16) / 10
 _FADINGS_DB: Final = (0.0, 0.25, 0.5, 1.0)
 _ADAPTATIONS_DB: Final = np.arange(-10, 11) / 2
 _LEAST_GAIN: Final = 0.05
-"""The tables are shifted only if that lowers the error in goodput by this share. Less may be noise."""
+"""The PHY tables are shifted only if that lowers the goodput error by this share. Less may be noise."""
 _LOOSEST_TERM: Final = 0.25
-"""A term's standard error, at the most work simulated, may be this share of the rows' range of power."""
+"""A power term is fitted only if its standard error at full load is under this share of the power's range."""
 _TERMS: Final = (
     ("airtime_w", "rows at several airtimes"),
     ("coded_w_per_mbps", "rows at several MCSs"),
     ("qam16_w", "rows at several MCSs on each side of 10"),
-    ("pass_w_per_mbps", "rows at lower SNRs, where the decoder needs further passes"),
+    ("pass_w_per_mbps", "rows at lower SNRs, where the decoder needs extra passes"),
 )
-"""For each kind of work, its cost and what it takes to fit that."""
+"""Each CPU load's coefficient in ``Platform``, and the rows that a user must add to fit it."""
 _NEEDED_TERMS: Final = 2
 
 
 @dataclass(frozen=True, slots=True)
-class Uplink:
-    """How the measured radio sits against the tables."""
+class UplinkFit:
+    """The SNR offset, fading and link adaptation that make the PHY tables match the measured uplink."""
 
     snr_offset_db: float
     fading_db: float
@@ -51,7 +51,7 @@ class Uplink:
             raise InputError("fading_db must lie from 0 to 10, and the offsets within 20 dB")
 
     def predict(self, rows: Rows) -> tuple[Floats, Floats]:
-        """Return each row's goodput in Mbit/s, and its work as in :attr:`phy.LinkTable.work`."""
+        """Return each row's predicted goodput in Mbit/s, and its CPU loads as in ``LinkTable.work``."""
         at = phy.snr_index(phy.true_snr_db(rows.ul_snr_db) + self.snr_offset_db), rows.ul_mcs.astype(int)
         forced, capped = (
             phy.tabulate(phy.UPLINK, self.fading_db, lift) for lift in (None, self.adaptation_db)
@@ -63,20 +63,20 @@ class Uplink:
 
 
 @dataclass(frozen=True, slots=True)
-class Fit:
-    """A platform, and its errors on the rows that were left out."""
+class PlatformFit:
+    """A platform fitted to measured rows, and its errors on the rows that were left out of the fit."""
 
     platform: Platform
-    uplink: Uplink
+    uplink: UplinkFit
     rows_fitted: int
     rows_left_out: int
     rapl_rms_w: float
     goodput_rms_percent: float
-    """Of the highest goodput measured."""
+    """The RMS error in goodput, as a percentage of the highest goodput measured."""
 
 
-def fit_platform(rows: Rows, seed: int = 0) -> Fit:
-    """Fit a random four fifths of the rows with an idle downlink, and test on the rest."""
+def fit_platform(rows: Rows, seed: int = 0) -> PlatformFit:
+    """Fit a platform to a random four fifths of the rows with an idle downlink, and test it on the rest."""
     rows = rows[rows.dl_load_mbps == 0]
     if len(rows) < MIN_ROWS or not rows.ul_mbps.any():
         raise InputError(
@@ -87,15 +87,15 @@ def fit_platform(rows: Rows, seed: int = 0) -> Fit:
 
     offset_w, gain = fitted.wall_line()
 
-    # Forced rows do not depend on the adaptation, so they settle the channel first.
+    # Rows with a forced MCS do not depend on link adaptation, so the channel is fitted to them first.
     forced = fitted[fitted.forced == 1] if fitted.forced.any() else fitted
     channels = (
-        Uplink(float(offset), fading, 0.0)
+        UplinkFit(float(offset), fading, 0.0)
         for fading, offset in itertools.product(_FADINGS_DB, _SNR_OFFSETS_DB)
     )
-    channel = _best_uplink(channels, Uplink(0.0, 0.0, 0.0), forced)
+    channel = _best_uplink(channels, UplinkFit(0.0, 0.0, 0.0), forced)
     lifts = (
-        Uplink(channel.snr_offset_db, channel.fading_db, float(lift))
+        UplinkFit(channel.snr_offset_db, channel.fading_db, float(lift))
         for lift in sorted(_ADAPTATIONS_DB, key=abs)
     )
     uplink = _best_uplink(lifts, channel, fitted)
@@ -103,11 +103,11 @@ def fit_platform(rows: Rows, seed: int = 0) -> Fit:
     def terms(rows: Rows) -> Floats:
         return np.column_stack([np.ones(len(rows)), uplink.predict(rows)[1]])
 
-    exercised, watts = _exercised_terms(terms(fitted), fitted.rapl_w), np.zeros(1 + len(_TERMS))
-    watts[exercised], _ = nnls(terms(fitted)[:, exercised], fitted.rapl_w)
+    kept, watts = _identifiable_terms(terms(fitted), fitted.rapl_w), np.zeros(1 + len(_TERMS))
+    watts[kept], _ = nnls(terms(fitted)[:, kept], fitted.rapl_w)
     idle_w, airtime_w, coded_w, qam16_w, pass_w = watts.tolist()
     noise_w = _rms(offset_w + gain * fitted.rapl_w - fitted.wall_w)
-    return Fit(
+    return PlatformFit(
         Platform(idle_w, airtime_w, coded_w, qam16_w, pass_w, offset_w, gain, noise_w),
         uplink,
         len(fitted),
@@ -117,15 +117,15 @@ def fit_platform(rows: Rows, seed: int = 0) -> Fit:
     )
 
 
-def _best_uplink(candidates: Iterable[Uplink], unshifted: Uplink, rows: Rows) -> Uplink:
+def _best_uplink(candidates: Iterable[UplinkFit], unshifted: UplinkFit, rows: Rows) -> UplinkFit:
     """Return the candidate that predicts the goodput best, if it is clearly better than ``unshifted``."""
     best = min(candidates, key=lambda uplink: _goodput_error(uplink, rows))
     gain_mbps = (1 - _LEAST_GAIN) * _goodput_error(unshifted, rows) - _goodput_error(best, rows)
     return best if gain_mbps > 1e-3 * rows.ul_mbps.max() else unshifted
 
 
-def _exercised_terms(terms: Floats, power_w: Floats) -> list[int]:
-    """Return the columns whose cost the rows determine. The first is the constant, and is always among them.
+def _identifiable_terms(terms: Floats, power_w: Floats) -> list[int]:
+    """Return the indices of the columns whose coefficient the rows determine, starting with the constant.
 
     A column x is judged by its residual r from the columns kept before it. Its cost has the standard error
     σ / ‖r‖ for noise σ, and the simulator multiplies that by up to the most work in its tables.
@@ -150,7 +150,7 @@ def _exercised_terms(terms: Floats, power_w: Floats) -> list[int]:
     return kept
 
 
-def _goodput_error(uplink: Uplink, rows: Rows) -> float:
+def _goodput_error(uplink: UplinkFit, rows: Rows) -> float:
     return _rms(uplink.predict(rows)[0] - rows.ul_mbps)
 
 

@@ -37,10 +37,10 @@ _IDLE_DOWNLINK: Final = {"dl_mcs": 28.0, "dl_airtime": 1.0, "dl_cqi": np.nan}
 
 @dataclass(frozen=True, slots=True)
 class Rows:
-    """The experiments that did not fail. An uplink-only table has an idle downlink with fixed knobs."""
+    """The measured experiments that did not fail, by column. An uplink-only table's downlink is idle."""
 
     ul_gain: Floats
-    """The UE's, which sets the SNR."""
+    """The UE's transmit gain, which sets the uplink's SNR."""
     ul_mcs: Floats
     ul_airtime: Floats
     ul_load_mbps: Floats
@@ -72,7 +72,7 @@ class Rows:
 
 
 def read_rows(path: Path) -> Rows:
-    """Read one platform's table.
+    """Read a CSV table of one platform's power measurements.
 
     :raises InputError: naming the row and column that cannot be used.
     """

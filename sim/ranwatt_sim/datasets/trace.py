@@ -19,29 +19,29 @@ from ranwatt_sim.world.conditions import ar1_process
 from ranwatt_sim.world.phy import PRBS
 
 MAX_ENTRIES: Final = 4_000_000
-"""The limit on UE gains × actions."""
+"""The most combinations of UE gain and action that a table of measured rows may span."""
 
 _MCS_AXES, _AIRTIME_AXES = (2, 4), (3, 5)  # Of MeasuredGrid.values.
 
 
 @dataclass(frozen=True, eq=False)
 class MeasuredGrid:
-    """One experiment for every UE gain and action, at the load that most rows were taken at."""
+    """One measured experiment for every UE gain and action, all at the table's most common load."""
 
     gains: Floats
     actions: ActionSpace
     offered_bps: Pair
     values: Floats
-    """By gain and the five knobs: both throughputs, true power, the reading, downlink CQI and uplink SNR."""
+    """By UE gain and radio knobs: both throughputs, true power, the reading, downlink CQI, uplink SNR."""
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
-        """Arrange the rows. True power is the wall meter regressed on RAPL, which takes out its scatter."""
+        """Arrange rows in a grid. True power is the wall meter regressed on RAPL, which removes its noise."""
         offset_w, gain = rows.wall_line()
         kinds = np.column_stack([rows.dl_load_mbps, rows.ul_load_mbps, rows.forced])
         distinct, counts = np.unique(kinds, axis=0, return_counts=True)
-        usual = distinct[counts.argmax()]
-        rows = rows[(kinds == usual).all(axis=1)]
+        commonest = distinct[counts.argmax()]
+        rows = rows[(kinds == commonest).all(axis=1)]
         tx_power_db = rows.dl_gain - rows.dl_gain.max()
         settings = rows.ul_gain, tx_power_db, rows.dl_mcs, rows.dl_airtime, rows.ul_mcs, rows.ul_airtime
         levels, indices = zip(*(np.unique(column, return_inverse=True) for column in settings), strict=True)
@@ -56,12 +56,12 @@ class MeasuredGrid:
         values[indices] = np.column_stack(
             [1e6 * rows.dl_mbps, 1e6 * rows.ul_mbps, true_w, rows.wall_w, rows.dl_cqi, rows.ul_snr_db]
         )
-        return cls(levels[0], actions, (1e6 * usual[0], 1e6 * usual[1]), _fill(values, levels))
+        return cls(levels[0], actions, (1e6 * commonest[0], 1e6 * commonest[1]), _fill(values, levels))
 
 
 @dataclass(frozen=True, eq=False)
 class TraceWorld:
-    """A :class:`World` with one UE, whose gain wanders. Each row is a steady state, so nothing queues."""
+    """A :class:`World` that replays measured rows for one UE. Rows are steady states, so nothing queues."""
 
     setup: Setup
     measurements: MeasuredGrid
@@ -72,7 +72,7 @@ class TraceWorld:
 
     @classmethod
     def of(cls, measurements: MeasuredGrid, seed: int, periods: int) -> Self:
-        """Let the gain follow an AR(1) about 36, with coefficient 0.95 and steps of 1.5, within 26 to 60."""
+        """Return a replay whose UE gain is an AR(1) process about 36, kept within 26 to 60."""
         gains = np.clip(36 + ar1_process(np.random.default_rng(seed), (periods,), 1.5), 26, 60)
         midpoints = (measurements.gains[1:] + measurements.gains[:-1]) / 2
         setup = Setup(f"trace-{seed}", measurements.actions, 1000, prbs=PRBS)
@@ -113,16 +113,13 @@ class TraceWorld:
         return Choices(dl_bps, ul_bps, reward, power_w, self._action), lambda period: at(period).power_w
 
     def _action(self, index: int) -> Action:
-        levels = self.setup.actions.levels()
-        at = np.unravel_index(index, tuple(map(len, levels)))
-        power_db, dl_mcs, dl_airtime, ul_mcs, ul_airtime = (
-            knob[i] for knob, i in zip(levels, at, strict=True)
-        )
-        return Action(power_db, int(dl_mcs), dl_airtime, int(ul_mcs), ul_airtime)
+        space = self.setup.actions
+        at = np.unravel_index(index, tuple(map(len, space.levels())))
+        return Action.of({knob: levels[i] for (knob, levels), i in zip(space.items(), at, strict=True)})
 
 
 def _fill(values: Floats, levels: tuple[Floats, ...]) -> Floats:
-    """Give a failed or absent setting the highest MCS below it that worked, or else its neighbours'."""
+    """Fill each failed or absent setting from the highest lower MCS that worked, or from its neighbours."""
     for axis in _MCS_AXES:
         by_mcs = np.moveaxis(values, axis, 0)
         for lower, higher in itertools.pairwise(by_mcs):

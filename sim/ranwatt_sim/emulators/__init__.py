@@ -1,1 +1,1 @@
-"""The simulated cell behind the interfaces of real stacks and a real meter, with their quirks."""
+"""Emulators: the simulated cell behind the interfaces of real stacks and a real meter, oddities included."""

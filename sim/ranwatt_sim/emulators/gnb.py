@@ -14,7 +14,7 @@ from websockets.sync.server import ServerConnection, serve
 
 from ranwatt_common.addresses import split_address
 from ranwatt_sim.emulators.listening import listen
-from ranwatt_sim.emulators.real_time import RealTimeCell, Ue
+from ranwatt_sim.emulators.real_time import ListedUe, RealTimeCell
 
 SLICE: Final = {"plmn": "00101", "sst": 1, "sd": 1}
 PCI: Final = 1
@@ -27,15 +27,15 @@ Message = dict[str, Any]
 
 
 class SliceRatios(NamedTuple):
-    """A slice's share of the PRBs, in percent."""
+    """A slice's minimum, maximum and dedicated shares of the PRBs, in percent."""
 
     least: int = 0
     most: int = 100
     dedicated: int = 0
 
 
-class _Clocks:
-    """The gNB's three clocks: the scheduler's, the RLC's and that of its power.
+class _MetricTimers:
+    """Times a gNB's scheduler, RLC and power messages, which a real gNB sends independently of each other.
 
     - Power is the mean since its last message. It is the CPU's alone, and 0 if RAPL cannot be read.
     - The RLC reports twice a period. It gives the traffic of the period before, as one burst and a lull.
@@ -48,7 +48,7 @@ class _Clocks:
 
     def run(
         self, stop: threading.Event, send: Callable[[Message], None]
-    ) -> Iterator[tuple[list[Ue], list[Message]]]:
+    ) -> Iterator[tuple[list[ListedUe], list[Message]]]:
         """Send the RLC's and the power's messages, and yield the UEs and the events at each period's end."""
         power = threading.Thread(target=self._send_power, args=(stop, send), daemon=True)
         power.start()
@@ -64,7 +64,7 @@ class _Clocks:
                 send(self._bearer(ue, self._live_cell.period_s, len(ues)))
         power.join()
 
-    def _bearer(self, ue: Ue, traffic_s: float, ues: int = 1) -> Message:
+    def _bearer(self, ue: ListedUe, traffic_s: float, ues: int = 1) -> Message:
         admitted_bytes = round((ue.downlink.arrivals_bps or 0) * traffic_s / 8)
         sent = {
             "num_sdu_bytes": admitted_bytes,
@@ -84,7 +84,9 @@ class _Clocks:
 
 
 class UdpGnb:
-    """Releases 24.10 and 25.04. Each cell sends a scheduler message of its own, and only UEs name a cell.
+    """Emulates gNB releases 24.10 and 25.04, which send metrics over UDP and take no commands.
+
+    Each cell sends its own scheduler message, in which only the UEs' entries name the cell.
 
     :param neighbour: the gNB has a second cell, without UEs.
     """
@@ -97,7 +99,7 @@ class UdpGnb:
         neighbour: bool = False,
         power_period_s: float | None = None,
     ) -> None:
-        self._clocks, self._neighbour = _Clocks(live_cell, power_period_s, rapl=True), neighbour
+        self._timers, self._neighbour = _MetricTimers(live_cell, power_period_s, rapl=True), neighbour
         self._address = address
 
     def run(self, stop: threading.Event) -> None:
@@ -113,7 +115,7 @@ class UdpGnb:
                     }
                 udp.sendto(json.dumps({"timestamp": round(time.time(), 3)} | message).encode(), to)
 
-            for ues, events in self._clocks.run(stop, send):
+            for ues, events in self._timers.run(stop, send):
                 if self._neighbour:
                     send({"cell_metrics": {}, "ue_list": [], "event_list": []})
                 listed = [{"ue_container": _ue(ue)} for ue in ues]
@@ -127,7 +129,7 @@ class UdpGnb:
 
 
 class WebSocketGnb:
-    """Release 25.10 and OCUDU. The quirks are the gNB's own:
+    """Emulates gNB release 25.10 and OCUDU over a WebSocket. As on the real gNB:
 
     - Metrics and replies share the socket, and a subscription ends with its connection.
     - The cap is acknowledged for any slice, but acts only on :data:`SLICE`, on both links, and in the first
@@ -137,7 +139,7 @@ class WebSocketGnb:
     The cell behind it is the simulator's LTE cell, with the PRB cap as its airtime.
 
     :param neighbour: the gNB has a second cell, without UEs.
-    :param power_period_s: by default a tenth of the live_cell's period.
+    :param power_period_s: by default a tenth of the cell's period.
     """
 
     def __init__(
@@ -151,7 +153,7 @@ class WebSocketGnb:
         power_period_s: float | None = None,
     ) -> None:
         self._live_cell, self._neighbour = live_cell, neighbour
-        self._clocks = _Clocks(live_cell, power_period_s, rapl)
+        self._timers = _MetricTimers(live_cell, power_period_s, rapl)
         self._stop = threading.Event()
         self._clients: set[ServerConnection] = set()
         self.subscribers: set[ServerConnection] = set()
@@ -164,7 +166,7 @@ class WebSocketGnb:
     def run(self, stop: threading.Event) -> None:
         self._stop = stop
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
-        for ues, events in self._clocks.run(stop, self._send):
+        for ues, events in self._timers.run(stop, self._send):
             self._send({"buffer_pool": {"central_cache_size": 1 << 20}})
             lists = {"ue_list": [{"ue": ue.index} | _ue(ue) for ue in ues], "event_list": events}
             cells = [{"cell_metrics": {"pci": PCI}} | {key: items for key, items in lists.items() if items}]
@@ -225,7 +227,7 @@ class WebSocketGnb:
         return {"cmd": command}
 
 
-def _ue(ue: Ue) -> dict[str, Any]:
+def _ue(ue: ListedUe) -> dict[str, Any]:
     cqi = ue.downlink.cqi_mean
     fields: dict[str, Any] = {"pci": PCI, "rnti": _FIRST_RNTI + ue.connection}
     fields["cqi"] = -1 if cqi is None else round(cqi)

@@ -1,4 +1,4 @@
-"""Where an emulator listens."""
+"""Opens an emulator's listening socket."""
 
 import socket
 
@@ -6,7 +6,7 @@ from ranwatt_common.addresses import split_address
 
 
 def listen(address: str) -> tuple[socket.socket, str]:
-    """Listen on ``HOST:PORT`` or ``[IPv6]:PORT``, and return the address too, since its port may be 0."""
+    """Listen on ``HOST:PORT`` or ``[IPv6]:PORT``. Return the socket and its address, with port 0 resolved."""
     host, port = split_address(address)
     listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     return listener, f"{address.rpartition(':')[0]}:{listener.getsockname()[1]}"

@@ -1,4 +1,4 @@
-"""Emulates a GW Instek GPM-8213 on its LAN port."""
+"""Emulates a GW Instek GPM-8213 power meter on its LAN port."""
 
 import contextlib
 import socket
@@ -9,7 +9,7 @@ from ranwatt_sim.emulators.listening import listen
 
 
 class WallMeter:
-    """Answers one client at a time, with voltage, current and the power that ``power_w`` gives."""
+    """An emulated GPM-8213 for one TCP client at a time. It reports the watts that ``power_w`` returns."""
 
     def __init__(self, power_w: Callable[[], float], address: str) -> None:
         self._power_w = power_w
@@ -27,7 +27,7 @@ class WallMeter:
         self._listener.close()
 
     def answer(self, query: str) -> str | None:
-        """Return the reply to one line. A setting gets none."""
+        """Return the reply to one SCPI line, or ``None`` for a line that is not a known query."""
         match query.strip().upper():
             case "*IDN?":
                 return "GWInstek,GPM-8213,SIMULATED,V1.05"

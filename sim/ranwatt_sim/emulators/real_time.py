@@ -1,4 +1,4 @@
-"""A simulated cell as a stack sees it: UE by UE, in real time."""
+"""A simulated cell that runs in real time and reports each UE, for the emulated stacks."""
 
 import itertools
 import threading
@@ -20,8 +20,9 @@ from ranwatt_sim.world.model import ModelledWorld
 from ranwatt_sim.world.platform import NUC
 
 _PERIODS: Final = 3600
+_SNR_BY_CQI_DB: Final = (0.0, *Carrier.lte().cqi_min_snr_db)
 _LEAST_IDLE_CYCLE: Final = 8
-"""In periods: one to be released in, and one to be away."""
+"""The shortest idle cycle in periods. Its idle quarter then has one period of release and one of absence."""
 _SPACE: Final = replace(
     ActionSpace.full(),
     tx_power_db=(*map(float, range(-60, -20, 5)), *map(float, range(-20, 1))),
@@ -33,29 +34,25 @@ _SPACE: Final = replace(
 
 
 @dataclass(frozen=True, slots=True)
-class Ue:
-    """One listed UE. Both links are empty while it has no signal."""
+class ListedUe:
+    """One UE in an emulated stack's list, with its metrics. Both links are empty while it has no signal."""
 
     index: int
     downlink: Link
     uplink: Link
     connection: int
-    """Counts the cell's connections from 0. Each gets a new RNTI."""
+    """The number of this UE's connection among all of the cell's, from 0. Each gets a new RNTI."""
     released: bool = False
-    """It has gone idle, and is listed for the last time."""
+    """Whether the UE has just gone idle, and is listed for the last time."""
 
     @property
     def ul_snr_db(self) -> float | None:
         cqi = self.uplink.cqi_mean
-        return (
-            None
-            if cqi is None
-            else float(np.interp(cqi, range(16), (0.0, *Carrier.lte().cqi_min_snr_db))) + 0.1
-        )
+        return None if cqi is None else float(np.interp(cqi, range(16), _SNR_BY_CQI_DB)) + 0.1
 
 
 class RealTimeCell:
-    """Three UEs under a steady load that scatters by a tenth. Any thread may :meth:`set` a knob.
+    """A simulated cell with three UEs and a steady load within ±10 %. Any thread may :meth:`set` a knob.
 
     :param idle_every_s: the first UE goes idle this often, for a quarter of the time.
     """
@@ -72,7 +69,9 @@ class RealTimeCell:
         rng = np.random.default_rng(seed)
         offered_bps = 1e6 * np.array([dl_mbps, ul_mbps]) * rng.uniform(0.9, 1.1, (_PERIODS, 2))
         conditions = Conditions.of(offered_bps, np.full((_PERIODS, 2), snr_db), rng)
-        self._world = ModelledWorld(Setup("pose", _SPACE, max(round(1000 * period_s), 1)), conditions, NUC)
+        self._world = ModelledWorld(
+            Setup("emulated", _SPACE, max(round(1000 * period_s), 1)), conditions, NUC
+        )
         self._cell = SimulatedCell(self._world, FaultModel(admitted_only=True), seed)
         self._lock = threading.Lock()
         self.period_s = period_s
@@ -91,7 +90,7 @@ class RealTimeCell:
         self._count_energy()
 
     def _count_energy(self) -> None:
-        """Call this when the setting or the load has changed."""
+        """Bring the CPU's energy counter up to now, and update its power after a change of knob or load."""
         with self._lock:
             now_s, outcome = time.monotonic(), self._play(0)
             self._cpu_j += self._cpu_w * (now_s - self._cpu_at_s)
@@ -100,23 +99,23 @@ class RealTimeCell:
 
     @property
     def wall_w(self) -> float:
-        """What a wall meter shows now. It follows a setting at once, not at the end of the period."""
-        return self._play(time.monotonic_ns() % _PERIODS).reading_w  # A fresh draw of noise at each look.
+        """The wall meter's reading now. It follows a knob at once, not at the end of the period."""
+        return self._play(time.monotonic_ns() % _PERIODS).reading_w  # A fresh draw of noise at each call.
 
     def cpu_energy(self) -> tuple[float, float]:
-        """Return the time in seconds, and RAPL's counter then in joules. It too follows a setting at once."""
+        """Return the monotonic time in seconds, and the CPU's energy counter (as RAPL's) in joules."""
         with self._lock:
             now_s = time.monotonic()
             return now_s, self._cpu_j + self._cpu_w * (now_s - self._cpu_at_s)
 
     @property
     def dl_dropped_bps(self) -> float:
-        """What the downlink's queues had no room for in the last period."""
+        """The downlink traffic that full queues dropped in the last period."""
         truth = self._cell.truth
         unserved_bps = truth.demand_bps[0] - truth.served_bps[0]
         return max(unserved_bps - self._world.queue_bits[0] / self.period_s, 0.0)
 
-    def periods(self, stop: threading.Event) -> Iterator[list[Ue]]:
+    def periods(self, stop: threading.Event) -> Iterator[list[ListedUe]]:
         """Yield the listed UEs at the end of each period."""
         due_s = time.monotonic() + self.period_s
         for period in itertools.count():
@@ -128,8 +127,8 @@ class RealTimeCell:
             self._count_energy()
             yield self._listed(report, period)
 
-    def _listed(self, report: Report, period: int) -> list[Ue]:
-        heard = self._world.ues - self._cell.truth.ues_lost
+    def _listed(self, report: Report, period: int) -> list[ListedUe]:
+        connected = self._world.ues - self._cell.truth.ues_lost
         idle_for = period % self._idle_every - self._idle_every * 3 // 4 if self._idle_every else -1
         self._connections = {
             index: self._connections[index] if index in self._connections else next(self._numbers)
@@ -138,8 +137,8 @@ class RealTimeCell:
         ues = []
         for index, connection in self._connections.items():
             released = index == 0 and idle_for == 0
-            downlink, uplink = (_share(link, index, 0 if released else heard) for link in report.links)
-            ues.append(Ue(index, downlink, uplink, connection, released))
+            downlink, uplink = (_share(link, index, 0 if released else connected) for link in report.links)
+            ues.append(ListedUe(index, downlink, uplink, connection, released))
         return ues
 
     def _play(self, period: int) -> PeriodOutcome:
@@ -147,17 +146,17 @@ class RealTimeCell:
         return self._world.play(period, self.action, truth.demand_bps, self._world.ues - truth.ues_lost)
 
 
-def _share(link: Link, index: int, heard: int) -> Link:
-    """Give each UE an equal share of the traffic, and a CQI that keeps the link's mean and its worst."""
-    if index >= heard:
+def _share(link: Link, index: int, connected: int) -> Link:
+    """Return one UE's metrics: an equal share of traffic, and a CQI that fits the link's mean and worst."""
+    if index >= connected:
         return Link(arrivals_bps=0.0, throughput_bps=0.0, backlog_bits=0)
     cqi = link.cqi_worst
-    if index < heard - 1 and link.cqi_mean is not None and cqi is not None:
-        cqi = min((heard * link.cqi_mean - cqi) / (heard - 1), 15.0)
+    if index < connected - 1 and link.cqi_mean is not None and cqi is not None:
+        cqi = min((connected * link.cqi_mean - cqi) / (connected - 1), 15.0)
     return Link(
         cqi_mean=cqi,
-        arrivals_bps=(link.arrivals_bps or 0.0) / heard,
-        throughput_bps=(link.throughput_bps or 0.0) / heard,
-        backlog_bits=(link.backlog_bits or 0) // heard,
+        arrivals_bps=(link.arrivals_bps or 0.0) / connected,
+        throughput_bps=(link.throughput_bps or 0.0) / connected,
+        backlog_bits=(link.backlog_bits or 0) // connected,
         mcs_used=link.mcs_used,
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Final, TextIO
 
 from ranwatt_common.actions import KNOBS
-from ranwatt_sim.emulators.real_time import RealTimeCell, Ue
+from ranwatt_sim.emulators.real_time import ListedUe, RealTimeCell
 
 BLOCK_BYTES: Final = 4096
 TEST_IMSI: Final = "001010123456780"
@@ -21,11 +21,11 @@ _RADIO_CONNECTION_LOST: Final = 4
 
 
 class Crash(Exception):
-    """The real srsenb would have died here."""
+    """A console line would have killed a real srsenb."""
 
 
 class Srsenb:
-    """The quirks are srsenb's own:
+    """Emulates srsenb's report file and console. As on the real srsenb:
 
     - The report grows in 4096-byte blocks until ``flush``, and a start overwrites it. It is
       not opened for appending, so truncating it only makes a hole.
@@ -49,7 +49,10 @@ class Srsenb:
         self._crash: Crash | None = None
 
     def run(self, stop: threading.Event) -> None:
-        """:raises Crash: after a line that kills the real one."""
+        """Run until ``stop`` is set.
+
+        :raises Crash: after a console line that would kill a real srsenb.
+        """
         self._report.write_bytes(b"")
         self._event("sector_start", {"pci": 1, "cell_identity": "1", "sib9_home_enb_name": ""})
         self._event("rrc_log", {"rnti": _FIRST_RNTI, "asn1_message": f"0741{TEST_IMSI}"})
@@ -72,7 +75,7 @@ class Srsenb:
         self._event("sector_stop", {"pci": 1, "cell_identity": "1", "sib9_home_enb_name": ""})
         self._write(b"", flush=True)
 
-    def _ue(self, ue: Ue) -> dict[str, Any]:
+    def _ue(self, ue: ListedUe) -> dict[str, Any]:
         downlink, uplink = ue.downlink, ue.uplink
         for name, rate_bps in (("dl", downlink.arrivals_bps), ("ul", uplink.throughput_bps)):
             self._total_bytes[ue.connection, name] += round((rate_bps or 0) * self._live_cell.period_s / 8)

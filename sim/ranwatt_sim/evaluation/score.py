@@ -1,39 +1,39 @@
-"""Sums up a run against the same cell left uncontrolled."""
+"""Scores a simulated run against the same cell left uncontrolled."""
 
 import itertools
 from dataclasses import dataclass, fields, replace
 from typing import Final, Self
 
 from ranwatt_sim.episode import Episode, Scenario
-from ranwatt_sim.evaluation.speed_oracle import held_to
+from ranwatt_sim.evaluation.speed_oracle import oracle_run
 from ranwatt_sim.evaluation.speeds import TransferSpeeds, limits
 from ranwatt_xapp.policy import Balance, Cap, Goal
 
 SETTLING_PERIODS: Final = 100
-"""Changes of setting are counted after so many periods."""
+"""Changes of action are counted only after this many periods of learning."""
 
 _NO_FILES: Final = TransferSpeeds(0, 0.0, 0.0)
 
 
 @dataclass(frozen=True, slots=True)
 class Totals:
-    """True values summed over periods. Totals of consecutive runs add up."""
+    """A run's true energy, traffic and counts, summed over its periods. Consecutive runs' totals add up."""
 
     periods: int = 0
     host_j: float = 0.0
     amplifier_j: float = 0.0
     served_bits: float = 0.0
     regret: float = 0.0
-    """In the goal's own unit; for ``save``, joules."""
+    """The cumulative regret, in units of reward for ``bp`` and ``sbp``, and in joules for ``save``."""
     periods_over_cap: int = 0
     periods_with_ue_lost: int = 0
     settled_periods: int = 0
     changes: int = 0
-    """The settled periods whose action differs from the one before."""
+    """The number of periods after ``SETTLING_PERIODS`` whose action differs from the one before."""
     downloads: TransferSpeeds = _NO_FILES
     uploads: TransferSpeeds = _NO_FILES
     delay_s: float = 0.0
-    """The downlink's, summed over the ``periods_with_delay``."""
+    """The downlink's packet delay, summed over the ``periods_with_delay``."""
     periods_with_delay: int = 0
 
     @classmethod
@@ -68,29 +68,29 @@ class Totals:
 
 
 def uncontrolled(scenario: Scenario, like: Episode) -> Episode:
-    """Return the periods of ``like`` as they would have gone without control."""
+    """Return a run of the scenario at its baseline action, with as many periods as ``like``."""
     truths = scenario.play([scenario.setup.uncontrolled] * len(like.truths))
     return Episode(scenario.world, like.goal, truths)
 
 
-def totals(scenario: Scenario, run: Episode, usual: Episode) -> tuple[Totals, Totals]:
-    """Return what :func:`summary` needs of a run and of the same periods without control."""
-    mine = Totals.of(run)
+def totals(scenario: Scenario, run: Episode, baseline: Episode) -> tuple[Totals, Totals]:
+    """Return the totals, regret included, of a run and of the same periods without control."""
+    controlled = Totals.of(run)
     if isinstance(run.goal, Balance | Cap):
         regret = float(run.regret.sum())
     elif scenario.elastic:
-        # A percentile of some hundred files is noisy, and luck with it must not tie the oracle's hands.
-        floors = limits(run.goal, usual.truths)
+        # A percentile of a few hundred files is noisy, so the oracle need not match a lucky one.
+        floors = limits(run.goal, baseline.truths)
         wanted = [
             replace(kept, slowest_bps=min(kept.slowest_bps, floor.slowest_bps))
-            for kept, floor in zip((mine.downloads, mine.uploads), floors, strict=True)
+            for kept, floor in zip((controlled.downloads, controlled.uploads), floors, strict=True)
         ]
-        best = held_to(scenario, wanted, len(run.truths))
-        regret = mine.energy_j - Totals.of(replace(run, truths=best)).energy_j
+        best = oracle_run(scenario, wanted, len(run.truths))
+        regret = controlled.energy_j - Totals.of(replace(run, truths=best)).energy_j
     else:
         regret = float(run.regret.sum()) * run.world.setup.period_ms / 1000
-    usual_regret = float(usual.regret.sum()) if isinstance(usual.goal, Balance) else 0.0
-    return replace(mine, regret=regret), Totals.of(usual, usual_regret)
+    baseline_regret = float(baseline.regret.sum()) if isinstance(baseline.goal, Balance) else 0.0
+    return replace(controlled, regret=regret), Totals.of(baseline, baseline_regret)
 
 
 def judge(scenario: Scenario, run: Episode) -> dict[str, float | None]:
@@ -98,11 +98,11 @@ def judge(scenario: Scenario, run: Episode) -> dict[str, float | None]:
     return summary(*totals(scenario, run, uncontrolled(scenario, run)), run.goal)
 
 
-def summary(run: Totals, usual: Totals, goal: Goal) -> dict[str, float | None]:
-    """Return a run's figures beside the uncontrolled cell's. One that would divide by zero is ``None``.
+def summary(run: Totals, baseline: Totals, goal: Goal) -> dict[str, float | None]:
+    """Return a run's figures against the uncontrolled cell's. One that would divide by zero is ``None``.
 
     The host's and the amplifier's savings are both shares of the whole uncontrolled energy, so they add up.
-    Speeds and delays are there only if the traffic is files.
+    The figures for speed and delay are present only if the traffic is files.
     """
 
     def percent(part: float, whole: float) -> float | None:
@@ -111,33 +111,33 @@ def summary(run: Totals, usual: Totals, goal: Goal) -> dict[str, float | None]:
     def delay_ms(of: Totals) -> float | None:
         return round(1000 * of.delay_s / of.periods_with_delay, 1) if of.periods_with_delay else None
 
-    def kept(mine: TransferSpeeds, theirs: TransferSpeeds, figure: str) -> float | None:
-        return percent(getattr(mine, figure), getattr(theirs, figure)) if mine.files else None
+    def kept(speeds: TransferSpeeds, before: TransferSpeeds, figure: str) -> float | None:
+        return percent(getattr(speeds, figure), getattr(before, figure)) if speeds.files else None
 
-    saved_j = usual.energy_j - run.energy_j
+    saved_j = baseline.energy_j - run.energy_j
     figures = {
         "periods": run.periods,
-        "energy_saved_percent": percent(saved_j, usual.energy_j),
-        "host_saved_percent": percent(usual.host_j - run.host_j, usual.energy_j),
-        "amplifier_saved_percent": percent(usual.amplifier_j - run.amplifier_j, usual.energy_j),
-        "traffic_served_percent": percent(run.served_bits, usual.served_bits),
+        "energy_saved_percent": percent(saved_j, baseline.energy_j),
+        "host_saved_percent": percent(baseline.host_j - run.host_j, baseline.energy_j),
+        "amplifier_saved_percent": percent(baseline.amplifier_j - run.amplifier_j, baseline.energy_j),
+        "traffic_served_percent": percent(run.served_bits, baseline.served_bits),
         "periods_with_ue_lost": run.periods_with_ue_lost,
         "periods_with_change_percent": percent(run.changes, run.settled_periods),
     }
-    if usual.periods_with_delay:
+    if baseline.periods_with_delay:
         figures |= {
-            "speed_kept_percent": kept(run.downloads, usual.downloads, "mean_bps"),
-            "slowest_speed_kept_percent": kept(run.downloads, usual.downloads, "slowest_bps"),
-            "upload_speed_kept_percent": kept(run.uploads, usual.uploads, "mean_bps"),
+            "speed_kept_percent": kept(run.downloads, baseline.downloads, "mean_bps"),
+            "slowest_speed_kept_percent": kept(run.downloads, baseline.downloads, "slowest_bps"),
+            "upload_speed_kept_percent": kept(run.uploads, baseline.uploads, "mean_bps"),
             "delay_ms": delay_ms(run),
-            "uncontrolled_delay_ms": delay_ms(usual),
+            "uncontrolled_delay_ms": delay_ms(baseline),
         }
     if goal.power_cap_w is not None:
         figures["periods_over_cap"] = run.periods_over_cap
     if not isinstance(goal, Balance | Cap):
         return figures | {
-            "oracle_saved_percent": percent(saved_j + run.regret, usual.energy_j),
+            "oracle_saved_percent": percent(saved_j + run.regret, baseline.energy_j),
             "oracle_saving_reached_percent": percent(saved_j, saved_j + run.regret),
         }
     figures["regret"] = round(run.regret, 3)
-    return figures | ({"uncontrolled_regret": round(usual.regret, 3)} if isinstance(goal, Balance) else {})
+    return figures | ({"uncontrolled_regret": round(baseline.regret, 3)} if isinstance(goal, Balance) else {})

@@ -1,4 +1,4 @@
-"""The least energy at which the users could have kept a given speed.
+"""An oracle for file traffic: the least energy at which the users could have kept a given speed.
 
 The oracle knows every UE's true rate under every setting, and each period's mean load, but not when files
 will come. It keeps every UE attached, and ranks each period's settings by a file's expected speed:
@@ -8,10 +8,10 @@ will come. It keeps every UE attached, and ranks each period's settings by a fil
 It makes two plans, and takes the cheaper:
 
 - The least of power − μ · load · speed. This is the Lagrangian optimum for the mean speed over all files.
-- The least power that leaves a share s of the uncontrolled speed. This spares the slowest files.
+- The least power that leaves a share s of the uncontrolled speed. This protects the slowest files.
 
-Each link's μ or s is the lowest, found by bisection, at which the plan reaches the wanted mean and slowest
-twentieth when it is played against the very same files. So the formula never vouches for a speed.
+Each link's μ or s is the lowest, found by bisection, at which the plan reaches the wanted mean and 5th
+percentile when it is run on the very same files. So every speed is simulated, not taken from the formula.
 """
 
 from collections.abc import Callable, Sequence
@@ -29,24 +29,25 @@ from ranwatt_sim.world.base import Floats
 from ranwatt_sim.world.further import ExtraKnobWorld, modelled_under
 
 _STEPS: Final = 256
-"""They resolve the mean TX power to about 0.1 dB."""
+"""The number of values of μ or s to bisect among. It resolves the mean TX power to about 0.1 dB."""
 _PRICES: Final = (1e-3, 1e3)
-"""The range of μ: what all of the speed is worth, in multiples of the link's power."""
+"""The range of the Lagrange multiplier μ: the worth of a link's whole speed, in multiples of its power."""
 _KNOBS: Final = ("tx_power_db", "ul_mcs")
-"""One for each link. The same files take the same airtime under an airtime cap, and more under a cap on the
-downlink's MCS, so neither can save energy."""
+"""The one knob that the oracle moves on each link. The others cannot save energy on files, which take the
+same airtime under an airtime cap, and more under a cap on the downlink's MCS.
+"""
 
 
 @dataclass(frozen=True, slots=True)
-class _Options:
-    """One link's settings, by further knobs' levels, period and the level of the link's own knob."""
+class _LinkOptions:
+    """One link's expected speed and power, indexed by extra knobs' levels, period and the link's knob."""
 
     levels: Sequence[float]
     share: Floats
-    """Of the uncontrolled cell's expected speed, up to 1. It is −1 where a UE would be lost."""
+    """The expected speed over the uncontrolled cell's, at most 1. It is −1 where a UE would be lost."""
     power_w: Floats
     weight: Floats
-    """By period: load × uncontrolled speed, which is its part in the mean speed. The weights average 1."""
+    """Each period's weight in the mean speed, load × uncontrolled speed, scaled to average 1."""
 
     def floored_w(self, share: float) -> Floats:
         return np.where(self.share >= share, self.power_w, np.inf)
@@ -55,8 +56,8 @@ class _Options:
         worth_w = price * self.power_w.mean() * self.weight[:, None] * self.share
         return np.where(self.share > 0, self.power_w - worth_w, np.inf)
 
-    def worthwhile(self, base: int) -> list[float]:
-        """Return from the cheapest up the levels that never lose a UE, and are faster than any cheaper."""
+    def efficient_levels(self, base: int) -> list[float]:
+        """Return the knob's levels that keep every UE and are faster than any cheaper one, cheapest first."""
         levels, fastest = [], -1.0
         for level in self.power_w[base].mean(axis=0).argsort():
             share = self.share[base, :, level]
@@ -66,11 +67,11 @@ class _Options:
         return levels
 
 
-def held_to(scenario: Scenario, wanted: Sequence[TransferSpeeds], periods: int) -> list[Truth]:
-    """Return the oracle's first periods, with at least the ``wanted`` speeds on each link if any plan has."""
+def oracle_run(scenario: Scenario, wanted: Sequence[TransferSpeeds], periods: int) -> list[Truth]:
+    """Return the oracle's run of ``periods``, which keeps each link's ``wanted`` speeds if any plan can."""
     bases, options = _options(scenario)
 
-    def play(cost_w: Callable[[_Options, float], Floats], steps: Sequence[float]) -> list[Truth]:
+    def play(cost_w: Callable[[_LinkOptions, float], Floats], steps: Sequence[float]) -> list[Truth]:
         costs_w = list(map(cost_w, options, steps))
         base = (costs_w[0].min(axis=2) + costs_w[1].min(axis=2)).argmin(axis=0)
         dl, ul = (cost_w[base, np.arange(len(base))].argmin(axis=1) for cost_w in costs_w)
@@ -89,8 +90,8 @@ def held_to(scenario: Scenario, wanted: Sequence[TransferSpeeds], periods: int) 
         for o in options
     ]
     prices = [np.geomspace(*_PRICES, _STEPS).tolist()] * 2
-    floored = _first_enough(partial(play, _Options.floored_w), shares, wanted)
-    priced = _first_enough(partial(play, _Options.priced_w), prices, wanted)
+    floored = _first_enough(partial(play, _LinkOptions.floored_w), shares, wanted)
+    priced = _first_enough(partial(play, _LinkOptions.priced_w), prices, wanted)
     return _cheapest(floored, [priced], wanted)
 
 
@@ -101,7 +102,7 @@ def best_constant(scenario: Scenario, wanted: Sequence[TransferSpeeds]) -> Actio
     def play(base: Action, levels: Sequence[float]) -> list[Truth]:
         return scenario.play([base.with_levels(dict(zip(_KNOBS, levels, strict=True)))] * scenario.periods)
 
-    steps = [[option.worthwhile(index) for option in options] for index in range(len(bases))]
+    steps = [[option.efficient_levels(index) for option in options] for index in range(len(bases))]
     runs = [
         _first_enough(partial(play, base), levels, wanted)
         for base, levels in zip(bases, steps, strict=True)
@@ -124,7 +125,7 @@ def _first_enough(
     steps: Sequence[Sequence[float]],
     wanted: Sequence[TransferSpeeds],
 ) -> list[Truth]:
-    """Return the run at each link's first step that is fast enough, or else at its last.
+    """Bisect each link's ``steps`` for the first that reaches its wanted speed, and return that run.
 
     Both links are bisected in the same runs, since neither slows the other.
     """
@@ -138,28 +139,30 @@ def _first_enough(
         low, high = np.where(enough, low, np.minimum(middle + 1, high)), np.where(enough, middle, high)
 
 
-def _options(scenario: Scenario) -> tuple[list[Action], list[_Options]]:
-    """Return the uncontrolled action at each level of the further knobs, and each link's settings there."""
+def _options(scenario: Scenario) -> tuple[list[Action], list[_LinkOptions]]:
+    """Return the baseline action at each combination of extra knobs' levels, and each link's options."""
     space = scenario.world.setup.actions
-    usual = space.nearest(scenario.world.setup.uncontrolled)
-    bases = [usual]
+    baseline = space.nearest(scenario.world.setup.uncontrolled)
+    bases = [baseline]
     if isinstance(world := scenario.world, ExtraKnobWorld):
         names = [knob.name for knob in world.knobs]
-        bases = [usual.with_levels(dict(zip(names, each, strict=True))) for each in world.oracle_levels]
+        bases = [baseline.with_levels(dict(zip(names, each, strict=True))) for each in world.oracle_levels]
 
     def expected(link: int, action: Action) -> tuple[Floats, Floats]:
         return modelled_under(scenario.world, action).expected(link, action)
 
     options = []
     for link, knob in enumerate(_KNOBS):
-        usual_bps = expected(link, usual)[0][:, None]
+        baseline_bps = expected(link, baseline)[0][:, None]
         each = [[expected(link, base.with_levels({knob: level})) for level in space[knob]] for base in bases]
         speed_bps, power_w = np.array(each).transpose(2, 0, 3, 1)
-        # Where even the uncontrolled cell is overloaded or loses a UE, only as good a setting will do.
-        share = np.where(speed_bps >= usual_bps, 1.0, np.maximum(speed_bps, 0) / np.maximum(usual_bps, 1))
-        lost = np.isneginf(speed_bps) & (np.array(space[knob]) != usual[knob])
-        weight = scenario.world.offered_bps[:, link] * np.maximum(usual_bps[:, 0], 1)
+        # Where even the uncontrolled cell is overloaded or loses a UE, a setting must be no worse than it.
+        share = np.where(
+            speed_bps >= baseline_bps, 1.0, np.maximum(speed_bps, 0) / np.maximum(baseline_bps, 1)
+        )
+        lost = np.isneginf(speed_bps) & (np.array(space[knob]) != baseline[knob])
+        weight = scenario.world.offered_bps[:, link] * np.maximum(baseline_bps[:, 0], 1)
         options.append(
-            _Options(space[knob], np.where(lost, -1.0, share), power_w, weight / (weight.mean() or 1))
+            _LinkOptions(space[knob], np.where(lost, -1.0, share), power_w, weight / (weight.mean() or 1))
         )
     return bases, options

@@ -1,4 +1,4 @@
-"""What a run's users got, in the figures by which 3GPP judges an energy saving."""
+"""The mean and 5th percentile of a run's transfer speeds, by which 3GPP judges an energy saving."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,12 +14,12 @@ SLOWEST_SHARE: Final = 0.05
 
 @dataclass(frozen=True, slots=True)
 class TransferSpeeds:
-    """Of the transfers that ended on one link. With none, all are 0."""
+    """The number and speeds of the file transfers that ended on one link. With none, all fields are 0."""
 
     files: int
     mean_bps: float
     slowest_bps: float
-    """The speed that the slowest twentieth did not reach."""
+    """The 5th percentile of the transfers' speeds."""
 
     @classmethod
     def of(cls, truths: Sequence[Truth], link: int) -> Self:
@@ -29,26 +29,26 @@ class TransferSpeeds:
         return cls(len(speeds_bps), float(np.mean(speeds_bps)), float(np.quantile(speeds_bps, SLOWEST_SHARE)))
 
     def __add__(self, other: Self) -> Self:
-        """Weigh two runs by their files, so that a run of many days need not keep every speed."""
+        """Average two runs' speeds, weighted by their files, so that a long run need not keep every speed."""
         files = self.files + other.files
-        mine = self.files / (files or 1)
+        weight = self.files / (files or 1)
         return type(self)(
             files,
-            mine * self.mean_bps + (1 - mine) * other.mean_bps,
-            mine * self.slowest_bps + (1 - mine) * other.slowest_bps,
+            weight * self.mean_bps + (1 - weight) * other.mean_bps,
+            weight * self.slowest_bps + (1 - weight) * other.slowest_bps,
         )
 
     def reaches(self, wanted: Self) -> bool:
         return self.mean_bps >= wanted.mean_bps and self.slowest_bps >= wanted.slowest_bps
 
 
-def limits(goal: Goal, usual: Sequence[Truth]) -> list[TransferSpeeds]:
-    """Return the speeds that a goal asks for on each link, given the uncontrolled run.
+def limits(goal: Goal, baseline: Sequence[Truth]) -> list[TransferSpeeds]:
+    """Return the least speeds that a goal allows on each link, given the uncontrolled run.
 
-    The slowest twentieth may lose twice as much as the mean.
+    The 5th percentile may lose twice as large a share as the mean.
     """
     share = goal.speed_share
     return [
         TransferSpeeds(link.files, share * link.mean_bps, max(2 * share - 1, 0) * link.slowest_bps)
-        for link in (TransferSpeeds.of(usual, 0), TransferSpeeds.of(usual, 1))
+        for link in (TransferSpeeds.of(baseline, 0), TransferSpeeds.of(baseline, 1))
     ]

@@ -1,1 +1,1 @@
-"""Self-contained HTML reports."""
+"""The simulator's results as text tables, plots and self-contained HTML pages."""

@@ -12,14 +12,14 @@ from ranwatt_sim.station.streams import Truth
 HostFigures = dict[str, dict[str, float | None]]
 
 MODELLED_WATTS: Final = (
-    "These watts are modelled: no public data holds a RAN stack's power against its clock. To measure your "
+    "These watts are modelled: no public data gives a RAN stack's power against its clock. To measure your "
     "own host's, add a [host] table to node.toml and run `ranwatt-agent calibrate` under load."
 )
 _WAYS: Final = {
     "tuned": "srsRAN's tuning: top clocks",
     "governor": "Default governor (ondemand, modelled)",
     "best_constant": "Best safe constant, in hindsight",
-    "ranwatt": "ranwatt, from cold",
+    "ranwatt": "ranwatt, from a cold start",
 }
 _COLUMNS: Final = {
     "package_w": "Package, W",
@@ -30,7 +30,7 @@ _COLUMNS: Final = {
 
 
 def host_figures(scenario: Scenario, truths: Sequence[Truth]) -> HostFigures:
-    """Return the figures of a run and of its baselines."""
+    """Return power, saving, late periods and speed for a run, and for three other ways of setting clocks."""
     others = ClockBaselines(scenario, len(truths))
 
     def figures(run: Sequence[Truth]) -> dict[str, float | None]:

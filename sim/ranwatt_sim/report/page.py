@@ -1,4 +1,4 @@
-"""The simulator's pages, which all say what is fitted and what is modelled."""
+"""The simulator's HTML pages, whose footer says which figures are fitted and which are modelled."""
 
 from collections.abc import Sequence
 from typing import Final

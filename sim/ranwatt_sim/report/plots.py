@@ -19,7 +19,7 @@ BLUE, ORANGE, GREEN, *_, GREY, BLACK = COLOURS
 
 
 def panels(rows: int, columns: int, size: tuple[float, float], x_label: str) -> tuple[Figure, Sequence[Axes]]:
-    """Return a figure and its panels, row by row, on one x axis."""
+    """Return a figure and its grid of panels, row by row, which share one x axis."""
     figure = Figure(size, layout="constrained")
     axes = list(figure.subplots(rows, columns, sharex=True, squeeze=False).flat)
     for panel in axes:
@@ -32,10 +32,10 @@ def panels(rows: int, columns: int, size: tuple[float, float], x_label: str) -> 
     return figure, axes
 
 
-def plot_day(run: Episode, usual: Episode) -> Figure:
+def plot_day(run: Episode, baseline: Episode) -> Figure:
     """Plot a controlled day's load, power, cost to users and actions beside the uncontrolled cell's."""
     periods, space = len(run.truths), run.world.setup.actions
-    period_h = 24 / len(run.world.offered_bps)  # The day is squeezed, so a period stands for this long.
+    period_h = 24 / len(run.world.offered_bps)  # The hours of the day that one period stands for.
     hours = np.arange(periods) * period_h
     files, saving = run.truths[0].users is not None, isinstance(run.goal, Save)
     rows = 3 + files + (len(space.more) + 1) // 2
@@ -50,7 +50,7 @@ def plot_day(run: Episode, usual: Episode) -> Figure:
         return panel
 
     def smooth(values: ArrayLike) -> Floats:
-        """A few files decide what one period looks like, so their day is shown as means over an hour."""
+        """Return hourly moving means if the traffic is files, since single periods are then too noisy."""
         width = max(len(run.world.offered_bps) // 24, 1) if files else 1
         return (
             uniform_filter1d(np.asarray(values, dtype=float), width, axis=0)
@@ -74,20 +74,20 @@ def plot_day(run: Episode, usual: Episode) -> Figure:
     )
     shade(load, smooth(run.column("offered_bps") / 1e6))
 
-    power_w, usual_w = smooth(run.column("power_w")), smooth(usual.column("power_w"))
+    power_w, baseline_w = smooth(run.column("power_w")), smooth(baseline.column("power_w"))
     power = draw(
         "Power, W",
-        ("uncontrolled", usual_w, GREY),
+        ("uncontrolled", baseline_w, GREY),
         ("with ranwatt", power_w, GREEN),
         ("of which the host", power_w - smooth(run.column("amplifier_w")), BLACK),
     )
-    power.fill_between(hours, power_w, usual_w, color=GREEN, alpha=0.15, linewidth=0)
+    power.fill_between(hours, power_w, baseline_w, color=GREEN, alpha=0.15, linewidth=0)
     if run.goal.power_cap_w:
         power.axhline(run.goal.power_cap_w, color=ORANGE, linestyle="--", linewidth=1, label="cap")
 
     if files:
         speeds, delays = [], []
-        for label, episode, colour in (("uncontrolled", usual, GREY), ("with ranwatt", run, GREEN)):
+        for label, episode, colour in (("uncontrolled", baseline, GREY), ("with ranwatt", run, GREEN)):
             users = [truth.users[0] for truth in episode.truths if truth.users]
             speeds.append((label, mean_of([list(u.speeds_bps.values()) for u in users]) / 1e6, colour))
             delays.append((label, mean_of([[u.delay_s] if u.delay_s else [] for u in users]) * 1e3, colour))
@@ -109,14 +109,18 @@ def plot_day(run: Episode, usual: Episode) -> Figure:
     airtime.set_ylim(0, 1.05)
     for knob in space.more:
         draw(knob, ("_", levels[knob], BLUE))
-    if files and saving:  # Its oracle is held to a speed over the whole run, so no period has a regret.
-        saved_w = usual.column("power_w") - run.column("power_w")
+    if files and saving:  # The oracle keeps a speed over the whole run, so no period has a regret.
+        saved_w = baseline.column("power_w") - run.column("power_w")
         draw("Energy saved so far, Wh", ("_", saved_w.cumsum() * period_h, GREEN))
     else:
         scale = period_h if saving else 1.0  # Only under save is a period's regret in watts.
         draw(
             "Regret: Wh beyond an oracle that serves as much" if saving else "Cumulative regret",
-            *([] if isinstance(run.goal, Cap) else [("uncontrolled", scale * usual.regret.cumsum(), GREY)]),
+            *(
+                []
+                if isinstance(run.goal, Cap)
+                else [("uncontrolled", scale * baseline.regret.cumsum(), GREY)]
+            ),
             ("with ranwatt", scale * run.regret.cumsum(), GREEN),
         )
     for panel in unused:

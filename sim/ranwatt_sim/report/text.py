@@ -11,17 +11,17 @@ _LABELS: Final = {
     "host_saved_percent": "  in the host (fitted to measurements)",
     "amplifier_saved_percent": "  in the amplifier (modelled)",
     "speed_kept_percent": "Download speed kept",
-    "slowest_speed_kept_percent": "  by the slowest twentieth",
+    "slowest_speed_kept_percent": "  5th percentile",
     "upload_speed_kept_percent": "Upload speed kept",
     "delay_ms": "A small packet's delay, ms",
     "uncontrolled_delay_ms": "  without control",
-    "traffic_served_percent": "Inelastic traffic served",
+    "traffic_served_percent": "Fixed-rate traffic served",
     "oracle_saving_reached_percent": "Share of the oracle's saving",
     "regret": "Regret",
     "uncontrolled_regret": "Regret without control",
     "periods_over_cap": "Periods over the cap",
     "periods_with_ue_lost": "Periods with a UE lost",
-    "periods_with_change_percent": "Periods with a change, once settled",
+    "periods_with_change_percent": "Periods with a change, after the first 100",
 }
 
 

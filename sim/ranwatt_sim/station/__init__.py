@@ -1,1 +1,1 @@
-"""The simulated base station and its meter, whose traffic is streams or file transfers."""
+"""The simulated base station and its meter. Its traffic is fixed-rate streams or file transfers."""

@@ -5,24 +5,26 @@ from dataclasses import dataclass
 from typing import Final
 
 FILE_BITS: Final = 8 * 500_000.0
-"""The smaller file of 3GPP's FTP models."""
+"""The size of every simulated file: the smaller of the two in 3GPP's FTP traffic models."""
 GIVE_UP_S: Final = 8.0
 """How long a user waits for a file. Without a limit, an overloaded link's transfers would pile up forever."""
 WINDOW_BITS: Final = 8 * 65_536.0
-"""What TCP keeps queued at the link for one transfer. The rest of the file is still with its sender."""
+"""The most that TCP keeps queued at the link for one transfer. The sender still holds the rest."""
 UNLOADED_DELAY_S: Final = 0.005
-"""LTE's design target for a small packet, one way, on an empty cell."""
+"""The one-way delay of a small packet in an empty cell: LTE's design target."""
 
 
 @dataclass(frozen=True, slots=True)
 class Experience:
-    """What the users of one link got in one period."""
+    """The transfer speeds and the packet delay that one link's users got in one period."""
 
     speeds_bps: dict[int, float]
-    """Of each transfer that ended: the bits that came, over the time since it was asked for. The key is its
-    place in the order of arrival, which is the same under every policy."""
+    """The speed of each transfer that ended: bits delivered over the time since its request.
+
+    The key is the transfer's number in order of arrival, which is the same under every policy.
+    """
     delay_s: float | None
-    """Of a small packet that joins a UE's queue, as a mean over the period and the UEs that have a link."""
+    """The delay of a small packet that joins a UE's queue, averaged over the period and the attached UEs."""
 
 
 @dataclass(slots=True)
@@ -34,7 +36,7 @@ class _Transfer:
 
 
 class SharedLink:
-    """Gives each UE that has data the same airtime, and each of a UE's transfers the same part of that.
+    """A link under processor sharing: equal airtime for each UE with data, split evenly among its files.
 
     speed = r_k / (n · m_k),  for UE k with the rate r_k and m_k transfers, while n UEs have data
 
@@ -48,16 +50,16 @@ class SharedLink:
 
     @property
     def queued_bits(self) -> float:
-        """What the base station can see of the transfers under way."""
+        """The bits queued at the base station: up to one TCP window for each transfer under way."""
         return sum(min(transfer.left_bits, WINDOW_BITS) for transfer in self._transfers)
 
     def run(
         self, duration_s: float, arrivals: Sequence[tuple[float, int]], rates_bps: Sequence[float]
     ) -> tuple[list[float], Experience]:
-        """Let time pass, and return the bits that each UE got and what that was like.
+        """Simulate ``duration_s``, and return the bits delivered to each UE, and the speeds and delay.
 
-        :param arrivals: each new file's time from now and its UE, in order of time.
-        :param rates_bps: what each UE would get alone, or 0 if it has no link.
+        :param arrivals: each new file's time from now in seconds and its UE, in order of time.
+        :param rates_bps: the rate that each UE would get alone, or 0 if it is not attached.
         """
         start_s, bits, speeds_bps = self._now_s, [0.0] * len(rates_bps), dict[int, float]()
         waited = 0.0
@@ -74,7 +76,10 @@ class SharedLink:
     def _advance(
         self, until_s: float, rates_bps: Sequence[float], bits: list[float], speeds_bps: dict[int, float]
     ) -> float:
-        """Add to ``bits`` and ``speeds_bps``. Return Σ over the UEs of ∫ queue / service rate dt, in s²."""
+        """Serve the transfers up to ``until_s``, adding the results to ``bits`` and ``speeds_bps``.
+
+        Return the queueing delay integrated over that time and summed over the UEs, in s².
+        """
         waited = 0.0
         while self._transfers and self._now_s < until_s:
             counts: dict[int, int] = {}

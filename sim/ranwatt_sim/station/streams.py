@@ -1,4 +1,4 @@
-"""The simulated cell: a base station and its power meter, with queues and UEs that come and go."""
+"""The simulated cell with fixed-rate traffic: a base station and its meter, with queues and UEs."""
 
 import math
 import threading
@@ -22,34 +22,33 @@ LISTED_WITHOUT_SIGNAL_S: Final = 9.0
 
 @dataclass(frozen=True, slots=True)
 class Truth:
-    """What really happened in a period, free of noise. Pairs are the downlink's value, then the uplink's."""
+    """The ground truth of one simulated period, without noise. Each pair is the downlink, then the uplink."""
 
     action: Action
     offered_bps: Pair
-    """By all UEs that are not idle, attached or not, and whether or not the queue had room."""
+    """The traffic offered by all UEs that are not idle, including lost UEs and what a full queue drops."""
     demand_bps: Pair
-    """The offered traffic and what was waiting in the queue."""
+    """The offered traffic plus the backlog at the period's start."""
     served_bps: Pair
     airtime_used: Pair
-    """NaN where the world does not say."""
+    """The share of each link's airtime in use. It is NaN in a replay of measured rows."""
     power_w: float
     amplifier_w: float
     ues_lost: int
     reward: float
-    """Of the action on this period's offered traffic alone, as if the queues had been empty."""
+    """The paper's reward for the action on this period's offered traffic, as if the queues were empty."""
     scored_power_w: float
-    """The power that goes with ``reward``."""
+    """The power that the action would draw with empty queues, to match ``reward``."""
     users: tuple[Experience, Experience] | None = None
-    """Where the traffic is files."""
+    """Each link's transfer speeds and delay, or ``None`` if the traffic is not files."""
     slots: Slots | None = None
-    """Where the host has clocks."""
+    """The slots' timing, or ``None`` if the host has no simulated clocks."""
 
 
 class SimulatedCell:
-    """A node's ``BaseStation`` and ``PowerMeter`` in one. After the world's last period it starts over.
+    """A simulated ``BaseStation`` and ``PowerMeter`` in one. After the world's last period it starts over.
 
-    :param pace: an event that ends the wait, for periods that last their ``period_ms``. Without it they
-        pass at once.
+    :param pace: if given, each period lasts its ``period_ms`` of real time, until this event is set.
     """
 
     def __init__(
@@ -74,7 +73,7 @@ class SimulatedCell:
         self._shown_w: float | None = None
         self._due_s = time.monotonic()
         self.truth: Truth
-        """Of the period that :meth:`measure` last ended."""
+        """The ground truth of the period that :meth:`measure` last ended."""
 
     def setup(self) -> Setup:
         setup = self._world.setup
@@ -93,15 +92,17 @@ class SimulatedCell:
         world, action = self._world, self._action
         period = self._periods % len(world.offered_bps)
         self._periods += 1
-        awake = self._awake()
-        heard, listed, dropped = self._connect(world.reach(period, action), awake)
-        self.truth, links, reading_w = self._carry(period, action, awake, heard)
-        downlink, uplink = map(self._told, links)
+        active = self._active_ues()
+        connected, listed, dropped = self._connect(world.reach(period, action), active)
+        self.truth, links, reading_w = self._carry(period, action, active, connected)
+        downlink, uplink = map(self._reported, links)
         ue_count = None if self._faults.minimal_reports else listed
         report = Report(self._periods, action, downlink, uplink, reading_w, None, ue_count)
         if self.truth.slots:
             report = replace(report, processing=self.truth.slots.processing)
-        return self._disturb(replace(report, ues_lost=dropped) if self._faults.reports_ues_lost else report)
+        return self._with_faults(
+            replace(report, ues_lost=dropped) if self._faults.reports_ues_lost else report
+        )
 
     def read(self) -> PowerReading | None:
         return None if self._reading_w is None else PowerReading(self._reading_w)
@@ -109,16 +110,20 @@ class SimulatedCell:
     def close(self) -> None:
         pass
 
-    def _carry(self, period: int, action: Action, awake: int, heard: int) -> tuple[Truth, list[Link], float]:
-        """Run one period's traffic. Return its truth, all that a node could see, and the meter's reading."""
+    def _carry(
+        self, period: int, action: Action, active: int, connected: int
+    ) -> tuple[Truth, list[Link], float]:
+        """Serve a period's traffic. Return the ground truth, both links' metrics and the power reading."""
         world = self._world
-        dl_offered, ul_offered = (world.offered_bps[period] * (awake / world.ues)).tolist()
-        arrivals_bps = dl_offered * (heard / max(awake, 1)), ul_offered * (heard / max(awake, 1))
-        dl_waiting, ul_waiting = (bits / self._period_s if heard else 0.0 for bits in self._backlog_bits)
+        dl_offered, ul_offered = (world.offered_bps[period] * (active / world.ues)).tolist()
+        arrivals_bps = dl_offered * (connected / max(active, 1)), ul_offered * (connected / max(active, 1))
+        dl_waiting, ul_waiting = (bits / self._period_s if connected else 0.0 for bits in self._backlog_bits)
         demand_bps = arrivals_bps[0] + dl_waiting, arrivals_bps[1] + ul_waiting
 
-        outcome = world.play(period, action, demand_bps, heard)
-        scored = outcome if demand_bps == arrivals_bps else world.play(period, action, arrivals_bps, heard)
+        outcome = world.play(period, action, demand_bps, connected)
+        scored = (
+            outcome if demand_bps == arrivals_bps else world.play(period, action, arrivals_bps, connected)
+        )
         dl_used, ul_used = (
             math.nan if link.airtime_used is None else link.airtime_used for link in outcome.links
         )
@@ -130,7 +135,7 @@ class SimulatedCell:
             (dl_used, ul_used),
             outcome.power_w,
             outcome.amplifier_w,
-            awake - heard,
+            active - connected,
             float(
                 link_reward(scored.served_bps[0], dl_offered) + link_reward(scored.served_bps[1], ul_offered)
             ),
@@ -144,24 +149,24 @@ class SimulatedCell:
         ]
         return truth, links, outcome.reading_w
 
-    def _awake(self) -> int:
-        """Count the UEs that are not idle. The weakest go first."""
+    def _active_ues(self) -> int:
+        """Return the number of UEs that are not idle in this period. The weakest UEs go idle first."""
         every, ues = self._faults.idle_every_periods, self._world.ues
-        resting = every and (self._periods - 1) % every >= every - self._faults.idle_periods
-        return max(ues - self._faults.idle_ues, 0) if resting else ues
+        idling = every and (self._periods - 1) % every >= every - self._faults.idle_periods
+        return max(ues - self._faults.idle_ues, 0) if idling else ues
 
-    def _connect(self, in_reach: int, awake: int) -> tuple[int, int, int]:
-        """Count the UEs that carry traffic, those listed and those just dropped. Attaching takes a period."""
-        heard = listed = dropped = 0
-        for ue, silent_s in enumerate(self._silent_s[:awake]):
-            heard += ue < in_reach and silent_s <= LISTED_WITHOUT_SIGNAL_S
+    def _connect(self, in_reach: int, active: int) -> tuple[int, int, int]:
+        """Return how many UEs carry traffic, are listed, and were just dropped. Attaching takes a period."""
+        connected = listed = dropped = 0
+        for ue, silent_s in enumerate(self._silent_s[:active]):
+            connected += ue < in_reach and silent_s <= LISTED_WITHOUT_SIGNAL_S
             self._silent_s[ue] = 0.0 if ue < in_reach else silent_s + self._period_s
             listed += self._silent_s[ue] <= LISTED_WITHOUT_SIGNAL_S
             dropped += silent_s <= LISTED_WITHOUT_SIGNAL_S < self._silent_s[ue]
-        return heard, listed, dropped
+        return connected, listed, dropped
 
     def _queue(self, link: int, seen: Link, arrivals_bps: float, unserved_bps: float) -> Link:
-        """Queue what was not served, drop what does not fit, and report the link."""
+        """Queue a link's unserved traffic, and return its metrics with the arrivals and backlog added."""
         backlog_bits = None
         if self._world.queue_bits is not None and not self._faults.no_queue:
             self._backlog_bits[link] = min(unserved_bps * self._period_s, self._world.queue_bits[link])
@@ -173,8 +178,8 @@ class SimulatedCell:
             seen, arrivals_bps=arrivals_bps, backlog_bits=backlog_bits, arrivals_admitted_only=admitted_only
         )
 
-    def _told(self, link: Link) -> Link:
-        """Leave out what this node cannot see."""
+    def _reported(self, link: Link) -> Link:
+        """Return a link's metrics without the fields that this cell's fault model leaves out."""
         if self._faults.minimal_reports:
             return Link(
                 link.cqi_mean,
@@ -185,7 +190,7 @@ class SimulatedCell:
             )
         return replace(link, airtime_used=None) if self._faults.stock_srsenb else link
 
-    def _disturb(self, report: Report) -> Report:
+    def _with_faults(self, report: Report) -> Report:
         faults, period = self._faults, self._periods - 1
         frozen = faults.meter_frozen_from is not None and period > faults.meter_frozen_from
         if report.power_w is not None and not frozen and period % faults.meter_refresh_periods == 0:

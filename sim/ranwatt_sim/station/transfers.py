@@ -1,4 +1,4 @@
-"""A simulated cell whose load is files, and whose node sees only what TCP lets it see."""
+"""A simulated cell whose traffic is file transfers over TCP, so that its node sees only admitted arrivals."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -15,9 +15,9 @@ from ranwatt_sim.world.slots import SLOTS, slot_work, time_slots
 
 
 class ElasticCell(SimulatedCell):
-    """Files arrive as a Poisson process at the world's mean load, each for a UE drawn evenly.
+    """A simulated cell in which files arrive as a Poisson process at the mean load, each for a random UE.
 
-    A late slot is lost, and sending it again takes a slot from the next period.
+    A slot that misses its deadline is lost, and its retransmission takes a slot from the next period.
     """
 
     _late_slots = 0
@@ -26,7 +26,9 @@ class ElasticCell(SimulatedCell):
     def _links(self) -> tuple[SharedLink, SharedLink]:
         return SharedLink(), SharedLink()
 
-    def _carry(self, period: int, action: Action, awake: int, heard: int) -> tuple[Truth, list[Link], float]:
+    def _carry(
+        self, period: int, action: Action, active: int, connected: int
+    ) -> tuple[Truth, list[Link], float]:
         if period == 0:  # A world that starts over brings the same files again.
             self._file_rng = np.random.default_rng(self._seed).spawn(1)[0]
         world, period_s = modelled_under(self._world, action), self._period_s
@@ -37,14 +39,14 @@ class ElasticCell(SimulatedCell):
         for link, airtime_cap in enumerate((action.dl_airtime, action.ul_airtime)):
             draws = self._file_rng.random((self._file_rng.poisson(mean_bps[link] * period_s / FILE_BITS), 2))
             drawn = sorted((when * period_s, int(who * world.ues)) for when, who in draws.tolist())
-            files = [(after_s, ue) for after_s, ue in drawn if ue < awake]
+            files = [(after_s, ue) for after_s, ue in drawn if ue < active]
             rates_bps = [
-                ue.rate_bps * airtime_cap * in_time * (k < heard) for k, ue in enumerate(radios[link])
+                ue.rate_bps * airtime_cap * in_time * (k < connected) for k, ue in enumerate(radios[link])
             ]
             before_bits = self._links[link].queued_bits
             bits, experience = self._links[link].run(period_s, files, rates_bps)
             offered_bps.append(len(files) * FILE_BITS / period_s)
-            served_bps.append([each / period_s for each in bits[:heard]])
+            served_bps.append([each / period_s for each in bits[:connected]])
             users.append(experience)
             queues.append((before_bits, self._links[link].queued_bits))
         outcome = world.carry(period, action, radios, served_bps)
@@ -54,9 +56,9 @@ class ElasticCell(SimulatedCell):
             self._late_slots = slots.processing.late_slots or 0
 
         # The paper's reward has no files, so an action earns it on the mean load, as the paper's oracle does.
-        dl_bps, ul_bps = (bps * awake / world.ues for bps in mean_bps)
-        reached = heard / max(awake, 1)
-        scored = world.play(period, action, (dl_bps * reached, ul_bps * reached), heard)
+        dl_bps, ul_bps = (bps * active / world.ues for bps in mean_bps)
+        reached = connected / max(active, 1)
+        scored = world.play(period, action, (dl_bps * reached, ul_bps * reached), connected)
         truth = Truth(
             action,
             (offered_bps[0], offered_bps[1]),
@@ -65,7 +67,7 @@ class ElasticCell(SimulatedCell):
             (outcome.links[0].airtime_used or 0.0, outcome.links[1].airtime_used or 0.0),
             outcome.power_w,
             outcome.amplifier_w,
-            awake - heard,
+            active - connected,
             float(link_reward(scored.served_bps[0], dl_bps) + link_reward(scored.served_bps[1], ul_bps)),
             scored.power_w,
             (users[0], users[1]),
