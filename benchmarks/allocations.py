@@ -53,7 +53,7 @@ def distributions() -> None:
 
 
 def replay(paths: list[Path]) -> None:
-    """Each allocation always takes its table's median time."""
+    """Replay the search for the smallest allocation, with each allocation's median time from the tables."""
     profile = read_profiles(paths)
     rows = sorted(
         (read_label(label, profile.metadata).allocation.size, np.median([run.time_s[-1] for run in runs]))

@@ -34,7 +34,7 @@ POT_METHODS = ("sinkhorn", "sinkhorn_stabilized", "sinkhorn_log")
 
 
 def synthetic(runs, snapshots):
-    """Three counters of runs that switch between two phases."""
+    """Return snapshots of three counters, for runs that switch between two phases."""
     rng = np.random.default_rng(0)
     clouds = [
         100 + 3 * (rng.random((runs, 1)) < 0.5 + 0.3 * np.sin(k)) + rng.standard_normal((runs, 3))
@@ -74,7 +74,7 @@ def solve_with_pot(problems, method):
 
 
 def speed(snapshots):
-    """Both sides go from the clouds to the dense plans, and both have their marginals checked."""
+    """Yield a line and a verdict for each ε. Both solvers are timed from point clouds to checked dense plans."""
     clouds = [cloud / snapshots.spread for cloud in snapshots.clouds]
     for share, target in SPEED_TARGETS.items():
         problems = [(x, y, share * np.square(x[:, None] - y).sum(axis=2).mean()) for x, y in pairwise(clouds)]

@@ -1,4 +1,4 @@
-"""What `save` gets from a simulated host's clocks, from cold, through the real node and its guard.
+"""What `save` gets from a simulated host's clocks, from a cold start, through the real node and its guard.
 
 Run from the repository's root: python -m benchmarks.clocks
 """
@@ -18,7 +18,7 @@ from ranwatt_sim.world.slots import SAFE_LATE_SHARE
 from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.policy import Save, Settings
 
-# Each with the share of the best safe constant's saving, in per cent, that it must reach.
+# Each scenario, and the share of the best safe constant's saving, in per cent, that it must reach.
 CASES = {
     "day": (scenarios.host_day, 90),
     "own-lates": (scenarios.own_lates, 90),

@@ -28,9 +28,9 @@ WINDOW_PERIODS = 1000
 
 
 def exhaustive(kind):
-    """Return the seconds that scoring every action takes, and what the published model's search misses.
+    """Return the seconds that scoring every action takes, and the shortfall of the published model's search.
 
-    That is a share of the span from the median action's bound to the best one's.
+    The shortfall is in the upper confidence bound, as a share of the span from the median action to the best.
     """
     scenario = suite_cell(kind, seed=0)
     policy, cell = make_contender(Contender.PUBLISHED, scenario, scenario.balance), scenario.cell()
@@ -51,7 +51,7 @@ def exhaustive(kind):
 
 
 def served(periods, *options):
-    """Return each period's round trip over gRPC, and the xApp's memory by thousands and at its peak."""
+    """Return each period's gRPC round trip in s, the xApp's MB after each 1,000 periods, and its peak MB."""
     with tempfile.TemporaryDirectory() as state, Served("--state", state, *options) as server:
         os.sched_setaffinity(server.process.pid, {min(os.sched_getaffinity(0))})
         with contextlib.closing(Node(scenarios.inelastic_day(0), "cell", server.wait().address)) as node:

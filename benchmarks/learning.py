@@ -81,7 +81,7 @@ class Bench:
             self.check("real rows, over the best constant's", ours / constant, "<", 1)
 
     def sbp(self):
-        """sbp: % of periods over the cap, worst excess in %, and late share of the best safe reward"""
+        """sbp: % of periods over the cap, worst excess in %, and last third's share of the best safe reward"""
 
         def figures(name, cells):
             table = np.array(list(self.figures(cells, lambda cell: cell.cap).values())).T
@@ -108,7 +108,7 @@ class Bench:
         self.check("% of the oracle's saving", figures["oracle_saving_reached_percent"].mean(), "≥", 85)
 
     def recovery(self):
-        """recovery: periods until it has held ten times running, on the worst seed"""
+        """recovery: periods until the traffic is served, or the cap is met, ten times running (worst seed)"""
         for make in (scenarios.step, scenarios.admitted_only):
             periods = []
             for cell in map(make, self.seeds):
@@ -125,13 +125,13 @@ class Bench:
         self.check(f"the cap after a 15 % shift {periods}", max(periods), "≤", 10)
 
     def bad_reports(self):
-        """bp: mean regret with clean reports, and with one in ten spoiled"""
+        """bp: mean regret with clean reports, and with one in ten corrupted"""
         totals = np.zeros(2)
         for kind, cells in self.suite.items():
             clean = self.clean_regret.get(kind)
             clean = [self.regret(cell, self.model) for cell in cells] if clean is None else clean
-            spoiled = (replace(cell, faults=replace(cell.faults, corrupted_share=0.1)) for cell in cells)
-            means = np.mean(clean), np.mean([self.regret(cell, self.model) for cell in spoiled])
+            corrupted = (replace(cell, faults=replace(cell.faults, corrupted_share=0.1)) for cell in cells)
+            means = np.mean(clean), np.mean([self.regret(cell, self.model) for cell in corrupted])
             print(f"  {kind:17}{means[0]:8.1f}{means[1]:8.1f}", flush=True)
             totals += means
         self.check("rise in %", 100 * (totals[1] / totals[0] - 1), "<", 30)

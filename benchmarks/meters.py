@@ -28,7 +28,7 @@ from ranwatt_xapp.policy import Cap, Save
 
 PERIODS = 1500
 CAP = Cap(12.0)
-UNDER_A_CAP = {
+FAULTS_UNDER_CAP = {
     "a fresh meter": FaultModel(),
     "frozen from period 100": FaultModel(meter_frozen_from=100),
     "refreshed every 15": FaultModel(meter_refresh_periods=15),
@@ -36,7 +36,7 @@ UNDER_A_CAP = {
     "whole watts, every 15": FaultModel(meter_step_w=1.0, meter_refresh_periods=15),
     "whole watts, frozen": FaultModel(meter_step_w=1.0, meter_frozen_from=100),
     "a UE leaves every 20": FaultModel(idle_every_periods=20),
-    "that, and every 15": FaultModel(idle_every_periods=20, meter_refresh_periods=15),
+    "UE leaves, refresh 15": FaultModel(idle_every_periods=20, meter_refresh_periods=15),
 }
 IDLING = {
     "one UE in three": FaultModel(idle_every_periods=16),
@@ -55,22 +55,24 @@ def run(scenario, goal):
 
 def caps(days):
     print(f"{'Under a 12 W cap':26}{'% over':>8}{'worst %':>9}{'reward':>8}")
-    for name, faults in UNDER_A_CAP.items():
+    for name, faults in FAULTS_UNDER_CAP.items():
         episodes = [run(replace(day, faults=faults), CAP) for day in days]
         excess = np.array([episode.column("power_w") / CAP.power_cap_w - 1 for episode in episodes])
         reward = np.mean([each.utility[-300:].sum() / each.best_utility[-300:].sum() for each in episodes])
         over, worst = 100 * np.mean(excess > 0), 100 * max(excess.max(), 0)
         print(f"{name:26}{over:8.2f}{worst:9.1f}{reward:8.3f}", flush=True)
-        yield over <= 1 and worst <= 5 and (reward >= 0.85 or faults != UNDER_A_CAP["refreshed every 15"])
+        yield (
+            over <= 1 and worst <= 5 and (reward >= 0.85 or faults != FAULTS_UNDER_CAP["refreshed every 15"])
+        )
 
 
 def savings(days):
     def saved_share(faults):
         cells = [replace(day, faults=faults) for day in days]
         runs = [run(cell, Save()) for cell in cells]
-        usual = map(score.uncontrolled, cells, runs)
-        used_w, usual_w = (sum(each.column("power_w").sum() for each in side) for side in (runs, usual))
-        return 1 - used_w / usual_w
+        baseline = map(score.uncontrolled, cells, runs)
+        used_w, baseline_w = (sum(each.column("power_w").sum() for each in side) for side in (runs, baseline))
+        return 1 - used_w / baseline_w
 
     steady = saved_share(FaultModel())
     print(f"save, with steady UEs: {100 * steady:.2f} %")

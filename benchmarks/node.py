@@ -1,9 +1,9 @@
-"""The node's CPU and memory at a 1 s period, against each stack that the simulator can pose as.
+"""The node's CPU and memory at a 1 s period, against each stack that the simulator can emulate.
 
     python benchmarks/node.py [SECONDS]
 
 The xApp changes the setting in every period, a wall meter is polled, and the metrics are scraped every 5 s.
-The baseline is one core over the same time. The exit status is 1 if a target is missed.
+CPU time is given as a share of one core. The exit status is 1 if a target is missed.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ MAX_MEMORY_MB = 100
 
 
 def cpu_s(pid):
-    """Return the time on a CPU of a process's threads, those that have ended too."""
+    """Return the CPU seconds that a process has used, including its threads that have ended."""
     return time.clock_gettime(~pid << 3 | 2)  # What clock_getcpuclockid() gives on Linux.
 
 
@@ -39,11 +39,14 @@ def measure(stack, seconds):
             return opened.enter_context(contextlib.closing(thing))
 
         if stack == "srsenb":
-            pose = closing(rigs.PosedSrsenb(folder))
-            table, actions = pose.TABLE, [replace(rigs.BASELINE, tx_power_db=level) for level in (-1.0, -2.0)]
+            emulator = closing(rigs.PosedSrsenb(folder))
+            table, actions = (
+                emulator.TABLE,
+                [replace(rigs.BASELINE, tx_power_db=level) for level in (-1.0, -2.0)],
+            )
         else:
-            pose = closing(rigs.PosedGnb())
-            table = pose.table()
+            emulator = closing(rigs.PosedGnb())
+            table = emulator.table()
             actions = [replace(rigs.BASELINE, dl_airtime=level, ul_airtime=level) for level in (0.8, 0.9)]
         meter = closing(WallMeter(lambda: 12.0, "127.0.0.1:0"))
         wall = f'[meter]\nkind = "gpm8213"\naddress = "{meter.address}"\nincludes_radio = true'

@@ -1,4 +1,4 @@
-"""Regret through the imitation RIC, as a ratio to the regret over gRPC with the same cell and knob.
+"""Regret through the emulated RIC, as a ratio to the regret over gRPC with the same cell and knob.
 
 Over gRPC the cell is run twice: with its inputs rounded as E2 rounds them, and with exact ones.
 """

@@ -52,7 +52,7 @@ def sample(*command: str, duration_s: float | None = None) -> Run:
 
 
 def export(threads: int) -> float:
-    """Return the cost of `serve --pid` on a busy process."""
+    """Return the share of a core that `serve --pid` takes to follow a busy process with so many threads."""
     exporter, stop = (
         Exporter("", [event.column for event in EVENTS], np.zeros((3, 3)), 0.01),
         threading.Event(),

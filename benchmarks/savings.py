@@ -22,7 +22,7 @@ from ranwatt_xapp.store.records import Regime
 
 
 def one_day(seed, periods, share, block_periods):
-    """Return the saving as reported, and the joules truly saved in the periods that it speaks of.
+    """Return the saving that the report gives for one day, and the joules truly saved in the same periods.
 
     The truth comes from a twin of the cell that meets the same load and channel, and is never controlled.
     """

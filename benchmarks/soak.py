@@ -1,4 +1,4 @@
-"""One cell against `ranwatt-xapp serve` for a long time, while everything around it goes wrong.
+"""One cell against `ranwatt-xapp serve` for a long time, with kills, lost streams and clock jumps.
 
 Run from the repository's root: python -m benchmarks.soak
 """
@@ -26,7 +26,7 @@ DAY_PERIODS = 20_000
 FAULTS = ("drop", "repeat", "reorder", "node clock", "xApp clock")
 
 # The real command, with a wall clock that each SIGUSR1 moves by up to a year either way.
-JUMPY_XAPP = """
+XAPP_WITH_CLOCK_JUMPS = """
 import random, signal, time
 from ranwatt_xapp.cli import main
 real_ns, draws, offset_s = time.time_ns, random.Random(0), [0]
@@ -38,22 +38,22 @@ main()
 
 
 @dataclass
-class Outcome:
+class SoakResult:
     faults: Counter = field(default_factory=Counter)
-    calm_power: list = field(default_factory=list)
-    """True power over the cap, by period."""
-    rough_power: list = field(default_factory=list)
+    fault_free_power: list = field(default_factory=list)
+    """The true power over the cap in each period of the cell that meets no fault."""
+    faulty_power: list = field(default_factory=list)
     memory_mb: list = field(default_factory=list)
-    """Of the last process, at ten even steps."""
+    """The last xApp process's memory, at ten even steps through the second half of the run."""
     policy_failures: float = 0
     stored: int = 0
     stored_twice: int = 0
     lost_ages_s: list = field(default_factory=list)
     """For each report that is not stored, how long before the next kill it had been answered."""
     capped_periods: int = 0
-    """Those of the rough cell with a clock below its top."""
+    """The number of the faulty cell's periods with a clock below its top level."""
     left_capped: int = 0
-    """Controls whose fallback caps a clock, and nodes that end with one capped."""
+    """The number of Controls whose fallback caps a clock, and of nodes that exit with a clock capped."""
 
 
 class Rig:
@@ -69,7 +69,7 @@ class Rig:
         if self.server:
             self.kills_s.append(time.monotonic())
             self.server.close()
-        self.server = Served(*self._options, program=[sys.executable, "-c", JUMPY_XAPP])
+        self.server = Served(*self._options, program=[sys.executable, "-c", XAPP_WITH_CLOCK_JUMPS])
         self.server.wait()
 
     def new_cell(self, name):
@@ -107,7 +107,7 @@ class Rig:
             self.answered_s.setdefault(report.sequence, time.monotonic())
 
     def run_node(self, name, periods):
-        """Let a real node take over a cell that the xApp knows, and see what it leaves behind."""
+        """Run a real node on a cell that the xApp knows, and count it if it leaves a clock capped."""
         cell = self._scenario.cell()
         cell.setup = lambda: replace(self._scenario.setup, cell_id=name)
         Node(cell, cell, self.server.address, lockstep=True).run(periods)
@@ -121,11 +121,11 @@ class Rig:
             part.close()
 
 
-def suffer(rig, fault, draws):
+def inject(rig, fault, draws):
     if fault in ("kill", "drop"):
         if fault == "kill":
             rig.start_xapp()
-        for _ in range(draws.randint(0, 3)):  # The Control has expired, and nobody hears the reports.
+        for _ in range(draws.randint(0, 3)):  # The Control has expired, and the reports are not delivered.
             rig.play(rig.control.fallback)
         rig.connect()
         rig.send(*rig.recent)
@@ -141,24 +141,24 @@ def suffer(rig, fault, draws):
 
 
 def soak(periods, kills, fault_share, seed, clocks):
-    """Run a calm cell for one day, then its twin for ``periods``.
+    """Run a cell without faults for one day, and then an identical cell with faults for ``periods``.
 
-    With ``clocks`` it is a server under ``save``. Without, it has the five knobs and a cap that binds.
-    The kills come in the first quarter, so that the second half shows the memory of one process, warmed up.
+    With ``clocks`` the cell is a server under ``save``. Without, it has the radio knobs and a cap that binds.
+    The kills come in the first quarter, so that the second half shows the memory of one warmed-up process.
     """
     day = scenarios.server_day if clocks else scenarios.inelastic_day
-    scenario, draws, outcome = day(seed, min(periods, DAY_PERIODS)), random.Random(seed), Outcome()
+    scenario, draws, outcome = day(seed, min(periods, DAY_PERIODS)), random.Random(seed), SoakResult()
     goal = () if clocks else ("--power-cap-w", scenario.cap.power_cap_w)
     kill_at = sorted(draws.sample(range(periods // 10, periods // 4), kills))
     memory_at = list(np.linspace(0.55 * periods, periods - 5, 10))
     with tempfile.TemporaryDirectory() as state, contextlib.closing(Rig(scenario, state, *goal)) as rig:
         rig.start_xapp()
-        rig.new_cell("calm")
+        rig.new_cell("fault-free")
         for _ in range(scenario.periods):
             rig.send(rig.play(rig.control.action))
-        outcome.calm_power = rig.power
+        outcome.fault_free_power = rig.power
 
-        rig.new_cell("rough")
+        rig.new_cell("faulty")
         while len(rig.power) < periods:
             rig.send(rig.play(rig.control.action))
             fault = draws.choice(FAULTS) if draws.random() < fault_share else None
@@ -168,12 +168,12 @@ def soak(periods, kills, fault_share, seed, clocks):
                 outcome.policy_failures += failures(rig.server)
             if fault:
                 outcome.faults[fault] += 1
-                suffer(rig, fault, draws)
+                inject(rig, fault, draws)
             if memory_at and len(rig.power) >= memory_at[0]:
                 del memory_at[0]
                 outcome.memory_mb.append(rig.server.memory_mb())
-        rig.run_node("calm", 50)
-        outcome.rough_power = rig.power
+        rig.run_node("fault-free", 50)
+        outcome.faulty_power = rig.power
         outcome.capped_periods, outcome.left_capped = rig.capped_periods, rig.left_capped
         outcome.policy_failures += failures(rig.server)
         rig.server.process.terminate()
@@ -181,7 +181,7 @@ def soak(periods, kills, fault_share, seed, clocks):
 
         with contextlib.closing(Database.open(Path(state))) as database:
             copies = Counter(
-                sequence for page in database.scan(["sequence"], "rough") for _, sequence in page
+                sequence for page in database.scan(["sequence"], "faulty") for _, sequence in page
             )
     outcome.stored, outcome.stored_twice = len(copies), copies.total() - len(copies)
     outcome.lost_ages_s = [
@@ -202,7 +202,10 @@ def main(
 ):
     outcome = soak(periods, kills, fault_share, seed, clocks)
     print("faults:", ", ".join(f"{count} {fault}" for fault, count in outcome.faults.most_common()))
-    for name, power in (("calm", np.array(outcome.calm_power)), ("rough", np.array(outcome.rough_power))):
+    for name, power in (
+        ("fault-free", np.array(outcome.fault_free_power)),
+        ("faulty", np.array(outcome.faulty_power)),
+    ):
         over = "" if clocks else f", {np.mean(power > 1):.3%} over the cap, peak {power.max():.3f}"
         print(f"{name}: {len(power):,} periods{over}")
     print("memory over the second half, MB:", *(f"{value:.0f}" for value in outcome.memory_mb))

@@ -12,8 +12,10 @@ def test_a_short_soak_keeps_the_cap_stores_each_report_once_and_leaves_no_clock_
     assert (outcome.capped_periods > 0, outcome.left_capped) == (clocks, 0)
     assert set(outcome.faults) == {"kill", *FAULTS}
     assert (outcome.stored_twice, outcome.policy_failures) == (0, 0)
-    assert outcome.stored + len(outcome.lost_ages_s) == len(outcome.rough_power)
+    assert outcome.stored + len(outcome.lost_ages_s) == len(outcome.faulty_power)
     assert math.inf not in outcome.lost_ages_s, "a report was lost without a kill"
     if not clocks:
-        calm, rough = (np.mean(np.array(power) > 1) for power in (outcome.calm_power, outcome.rough_power))
+        calm, rough = (
+            np.mean(np.array(power) > 1) for power in (outcome.fault_free_power, outcome.faulty_power)
+        )
         assert rough <= calm + 0.01

@@ -62,7 +62,7 @@ def test_ues_with_equal_traffic_combine_harmonically():
     assert (*as_set.link_bps, *as_set.weakest_bps) == pytest.approx((3 / sum(1 / rates_bps), rates_bps[0]))
 
 
-def test_a_further_knob_s_effect_is_learned():
+def test_an_extra_knob_s_effect_is_learned():
     setup = replace(SETUP, actions=replace(SETUP.actions, more={"layers": (1.0, 2.0)}))
     periods = [({"layers": n}, Link(15, 0, 9e6, 9e6, airtime_used=0.5 / n)) for n in (1, 2)]
     as_set, usual = downlink(*periods * 50, setup=setup)

@@ -121,7 +121,7 @@ def test_rows_at_one_mcs_or_one_airtime_are_refused(tmp_path, column, value, rem
         fitted(tmp_path, with_noise(4 * rows, 0))
 
 
-def test_the_real_rows_at_the_highest_gain_give_no_cost_for_further_passes(shared_data):
+def test_the_real_rows_at_the_highest_gain_give_no_cost_for_extra_passes(shared_data):
     rows = read_rows(shared_data / "srslte-power/uplink-nuc1.csv")
     platform = fit_platform(rows[rows.ul_gain == 74]).platform
     assert (platform.idle_w, platform.pass_w_per_mbps) == (pytest.approx(NUC.idle_w, abs=0.1), 0)

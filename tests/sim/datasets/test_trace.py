@@ -48,7 +48,7 @@ def test_the_policy_sees_the_meter_and_is_judged_without_its_scatter(tmp_path):
     assert abs(outcome.reading_w - outcome.power_w) == pytest.approx(0.3)
 
 
-def test_both_links_columns_give_all_five_knobs(tmp_path):
+def test_both_links_columns_give_all_radio_knobs(tmp_path):
     rows = [
         {
             **dict(txgain_dl=gain, selected_mcs_dl=dl, selected_airtime_dl=dl_share, traffic_load_dl=30),  # noqa: C408

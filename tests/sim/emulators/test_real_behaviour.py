@@ -1,4 +1,4 @@
-"""The poses must have the traps of the real stacks, or the node's tests against them prove nothing."""
+"""The emulators must have the oddities of the real stacks, or the node's tests against them prove nothing."""
 
 import contextlib
 import io
@@ -23,7 +23,7 @@ from tests.waiting import eventually
 def run():
     stop = threading.Event()
     with ThreadPoolExecutor() as threads:
-        yield lambda pose: threads.submit(pose.run, stop)
+        yield lambda emulator: threads.submit(emulator.run, stop)
         stop.set()
 
 
@@ -82,7 +82,7 @@ def has_ipv6():
 
 
 @pytest.mark.skipif(not has_ipv6(), reason="this host has no IPv6 loopback")
-def test_the_poses_listen_on_the_ipv6_loopback(run):
+def test_the_emulators_listen_on_the_ipv6_loopback(run):
     run(gnb := WebSocketGnb(RealTimeCell(0.01), "[::1]:0"))
     with connect(f"ws://{gnb.address}", proxy=None) as client:
         client.send('{"cmd": "metrics_unsubscribe"}')

@@ -40,7 +40,7 @@ def test_a_starved_link_looks_fully_served_when_only_admitted_arrivals_count():
     assert truths[1].reward == pytest.approx(math.log(1.2292))
 
 
-def test_held_traffic_is_lost_once_and_its_drain_is_neither_paid_nor_charged():
+def test_queued_traffic_is_lost_once_and_its_drain_is_neither_paid_nor_charged():
     world = samples.world([(0, 3)] * 2)
     (_, held), (_, plain) = play(world, [STARVED, TOP]), play(world, [TOP, TOP])
     assert held[1].served_bps[1] == pytest.approx(3.708e6)
@@ -78,7 +78,7 @@ def test_ignored_knobs_are_declared_and_applied_tells_the_truth():
     assert episode.reports[0].applied == replace(TOP, tx_power_db=-3.0)
 
 
-def test_faults_spoil_their_share_of_reports_and_leave_the_truth_alone():
+def test_faults_corrupt_their_share_of_reports_and_leave_the_truth_alone():
     world = scenarios.steady(0, 1000).world
     clean, truths = play(world, [TOP] * 1000)
     corrupted, same_truths = play(world, [TOP] * 1000, FaultModel(corrupted_share=0.1))
@@ -90,7 +90,7 @@ def test_faults_spoil_their_share_of_reports_and_leave_the_truth_alone():
     assert np.std(errors_w) == pytest.approx(0.29, rel=0.1)
 
 
-def test_a_bare_node_reports_four_fields():
+def test_minimal_reports_have_four_fields_a_link():
     (report,), _ = play(samples.world([(1, 1)]), [TOP], FaultModel(minimal_reports=True))
     link = report.downlink
     assert {link.backlog_bits, link.cqi_worst, link.airtime_used, link.mcs_used, report.ue_count} == {None}

@@ -47,7 +47,7 @@ def test_a_stock_node_sees_no_overload():
     assert links[-1].cqi_worst < links[-1].cqi_mean and links[-1].mcs_used > 0
 
 
-def test_near_has_snr_to_spare_behind_its_cqi():
+def test_near_has_more_snr_than_its_cqi_shows():
     cell = scenarios.near(100, 40)
     assert np.median([report.downlink.cqi_worst for report in at(cell, 0).reports]) > 14.9
     assert judge(cell, at(cell, -6))["speed_kept_percent"] > 99.5
@@ -65,7 +65,7 @@ def test_the_best_constant_is_that_of_brute_force_and_the_oracle_beats_it():
     assert judge(cell, best)["oracle_saving_reached_percent"] == pytest.approx(100, abs=2)
 
 
-def test_the_oracle_turns_a_further_knob():
+def test_the_oracle_turns_an_extra_knob():
     cell = scenarios.near(100, 20, actions=scenarios.STOCK_SRSENB, further=(FAN,))
     assert {truth.action["fan_percent"] for truth in run_trial(cell, Save(), Contender.ORACLE).truths} == {50}
 

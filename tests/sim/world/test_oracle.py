@@ -91,7 +91,7 @@ def muffled(world, antennas):
 
 
 @pytest.mark.parametrize("seed", [0, 3])
-def test_the_oracles_search_further_knobs_too(seed):
+def test_the_oracles_search_extra_knobs_too(seed):
     plain = small_world(seed, 0.0, shared=True)
     knobs = (replace(FAN, levels=(20.0, 50.0, 80.0)), SimulatedKnob("antennas", (1.0, 2.0), 2.0, muffled))
     world, goal = ExtraKnobWorld(plain, knobs), Balance(0.1)
