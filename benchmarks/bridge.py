@@ -74,7 +74,7 @@ def solve_with_pot(problems, method):
 
 
 def speed(snapshots):
-    """Yield a line and a verdict for each ε. Both solvers are timed from point clouds to checked dense plans."""
+    """Yield a line and a verdict for each ε. Each solver is timed from point clouds to checked plans."""
     clouds = [cloud / snapshots.spread for cloud in snapshots.clouds]
     for share, target in SPEED_TARGETS.items():
         problems = [(x, y, share * np.square(x[:, None] - y).sum(axis=2).mean()) for x, y in pairwise(clouds)]

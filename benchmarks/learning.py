@@ -81,7 +81,7 @@ class Bench:
             self.check("real rows, over the best constant's", ours / constant, "<", 1)
 
     def sbp(self):
-        """sbp: % of periods over the cap, worst excess in %, and last third's share of the best safe reward"""
+        """sbp: % of periods over the cap, worst excess in %, and share of the best safe reward at the end"""
 
         def figures(name, cells):
             table = np.array(list(self.figures(cells, lambda cell: cell.cap).values())).T

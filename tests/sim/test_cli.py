@@ -93,6 +93,11 @@ def test_run_takes_a_fitted_platform_and_a_subset_of_knobs(sim, xapp, tmp_path):
     assert re.search(r"amplifier \(modelled\) +0\.0 %", text)
 
 
+def test_run_says_what_it_scores_by(sim, xapp):
+    text = sim("run", "--xapp", xapp.address, "--scenario", "step", "--periods", 3)
+    assert "Scored by the goal save" in text and "oracle's saving at any speed" in text
+
+
 def test_a_run_goes_on_past_the_end_of_its_world(xapp):
     figures = driver.Driver(xapp.address, threading.Event(), periods=12).score(
         scenarios.inelastic_day(0, 5), Save()

@@ -146,7 +146,7 @@ def run(
     from ranwatt_sim.closed_loop.driver import Driver
     from ranwatt_sim.commands.sources import ScenarioSource
     from ranwatt_sim.report.text import figures_table
-    from ranwatt_xapp.config import make_goal
+    from ranwatt_xapp.config import describe_goal, make_goal
 
     goal = make_goal({"delta": delta, "power_cap_w": power_cap_w, "speed_share": speed_share})
     draw = ScenarioSource(scenario, trace, contexts, context_cell, platform, knobs).load(periods)
@@ -162,4 +162,5 @@ def run(
     scores = Driver(xapp, stop_on_signals(), periods, paced, guard, tls).score_all(drawn, goal)
     by_cell = list(zip(cell_ids, scores, strict=True))
     tables = (figures_table(dict(by_cell[at : at + _COLUMNS])) for at in range(0, cells, _COLUMNS))
-    print(json.dumps({"cells": dict(by_cell)}) if as_json else "\n\n".join(map(str, tables)))
+    scored_by = f"Scored by the goal {describe_goal(goal)}. If the xApp's differs, give its options here too."
+    print(json.dumps({"cells": dict(by_cell)}) if as_json else "\n\n".join([*map(str, tables), scored_by]))

@@ -31,16 +31,18 @@ def figure_text(key: str, value: float | None) -> str:
 
 def figures_table(cells: Mapping[str, Mapping[str, float | None]]) -> PageTable:
     """Return each cell's :func:`ranwatt_sim.evaluation.score.summary` as a column."""
-    shown = set(_LABELS).intersection(*cells.values())
+    labels, shown = _LABELS, set(_LABELS).intersection(*cells.values())
     if "speed_kept_percent" in shown:  # Files wait, so even a very slow cell delivers nearly all their bits.
         shown.remove("traffic_served_percent")
+    else:  # Fixed-rate streams have no speed, so their oracle may save more than a speed share allows.
+        labels = labels | {"oracle_saving_reached_percent": "Share of the oracle's saving at any speed"}
     return PageTable(
         "Against the same cell uncontrolled",
         "Both savings are shares of the whole cell's energy. A CPU meter such as RAPL sees only the host's.",
         ["", *cells],
         [
             [label, *(figure_text(key, figures[key]) for figures in cells.values())]
-            for key, label in _LABELS.items()
+            for key, label in labels.items()
             if key in shown
         ],
     )
