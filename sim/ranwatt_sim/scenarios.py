@@ -15,10 +15,9 @@ from ranwatt_sim.episode import Scenario
 from ranwatt_sim.station.faults import FaultModel
 from ranwatt_sim.suite import KINDS, PERIODS, generator, only, suite_cell, with_goals
 from ranwatt_sim.world.base import Floats
-from ranwatt_sim.world.clocks import clock_knobs
 from ranwatt_sim.world.conditions import Conditions, ar1_process, daily_load, on_off_process, slow_sinusoid
 from ranwatt_sim.world.fan import FAN
-from ranwatt_sim.world.further import ExtraKnobWorld, SimulatedKnob
+from ranwatt_sim.world.further import ExtraKnobWorld, SimulatedKnob, clock_knobs
 from ranwatt_sim.world.host import DESKTOP, SERVER, TAIL_SHAPE, HostModel
 from ranwatt_sim.world.model import ModelledWorld
 from ranwatt_sim.world.phy import PRBS

@@ -3,7 +3,8 @@
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from ranwatt_common.actions import Action
 from ranwatt_common.knobs import CLOCKS
 from ranwatt_common.messages import Setup
 from ranwatt_sim.world.base import Choices, Floats, Pair, PeriodOutcome, World
+from ranwatt_sim.world.host import HostModel
 from ranwatt_sim.world.model import ModelledWorld
 from ranwatt_sim.world.slots import SAFE_LATE_SHARE, chance_made_late, slot_work
 
@@ -26,6 +28,19 @@ class SimulatedKnob:
     """Maps the cell and a level to the cell at that level. It may change the platform's power, the radio's
     rates or the SNR, but not the load. At ``baseline`` it must change nothing.
     """
+
+
+def clock_knobs(host: HostModel) -> tuple[SimulatedKnob, ...]:
+    """Return a knob for each of a host's clocks. Baselines are the top levels, as srsRAN's tuning sets."""
+
+    def physics(name: str, world: ModelledWorld, mhz: Any) -> ModelledWorld:
+        return replace(world, host=replace(world.host or host, **{name: mhz}))
+
+    return tuple(
+        SimulatedKnob(name, tuple(map(float, levels)), float(levels[-1]), partial(physics, name))
+        for name, levels in (("cpu_mhz", host.cpu_levels_mhz), ("uncore_mhz", host.uncore_levels_mhz))
+        if levels
+    )
 
 
 @dataclass(frozen=True, eq=False)
