@@ -96,7 +96,7 @@ def test_a_campaigns_names_stand_for_their_amounts_and_inputs_stay_apart():
         "allocation=a,input=1",
         "allocation=b,input=1",
     ]
-    for context, message in (("cache_ways=4", "say which"), ("cache_ways=4,input=2", "there is no context")):
+    for context, message in (("cache_ways=4", "ambiguous"), ("cache_ways=4,input=2", "there is no context")):
         with pytest.raises(InputError, match=message):
             model.forecast(context)
 
