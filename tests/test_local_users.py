@@ -17,9 +17,9 @@ from ranwatt_agent.node import xapp_stream
 from ranwatt_agent.node.telemetry.server import TelemetryServer
 from ranwatt_common.addresses import split_address
 from ranwatt_common.errors import RanwattError
-from ranwatt_xapp.e2.host_agent import Agent
+from ranwatt_xapp.e2.host_agent import HostAgentClient
 from ranwatt_xapp.e2.osc import rmr
-from ranwatt_xapp.e2.osc.sockets import serve_rmr
+from ranwatt_xapp.e2.osc.rmr_sockets import serve_rmr
 from tests.agent.node.rigs import ScriptedXApp
 from tests.waiting import eventually
 from tests.xapp.conftest import closing, config, connect, open_xapp, policies  # noqa: F401
@@ -124,9 +124,9 @@ def test_a_node_and_an_xapp_of_two_users_work_together_where_they_trust_each_oth
 def test_the_xapp_takes_no_reading_from_another_user_s_agent(closing):
     server = closing(TelemetryServer(setup(), "127.0.0.1:0"))
     server.publish(report(1))
-    assert closing(Agent(server.address, None, 1000, 60)).sample().report == report(1)
+    assert closing(HostAgentClient(server.address, None, 1000, 60)).sample().report == report(1)
     with pytest.raises(RanwattError, match=f"uid {OTHER_UID}"):
-        closing(Agent(closing(OtherUsersRelay(server.address)).address, None, 1000, 60)).sample()
+        closing(HostAgentClient(closing(OtherUsersRelay(server.address)).address, None, 1000, 60)).sample()
 
 
 def test_another_user_s_rmr_frames_are_not_taken(closing):

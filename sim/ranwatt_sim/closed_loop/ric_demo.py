@@ -1,4 +1,4 @@
-"""One simulated day through the imitation RIC, and again over gRPC with the same knobs and inputs."""
+"""One simulated day through the emulated RIC, and again over gRPC with the same knobs and inputs."""
 
 import contextlib
 import queue
@@ -21,30 +21,30 @@ from ranwatt_sim.report.page import render
 from ranwatt_sim.report.plots import plot_day
 from ranwatt_sim.report.text import figures_table
 from ranwatt_sim.ric.faults import Fault
-from ranwatt_sim.ric.gnb import Gnb
-from ranwatt_sim.ric.platform import ImitationRic
+from ranwatt_sim.ric.gnb import E2Gnb
+from ranwatt_sim.ric.osc import EmulatedRic
 from ranwatt_sim.ric.prb_day import RoundedScenario, hosted_day, prb_day
 from ranwatt_sim.station.streams import Truth
 from ranwatt_sim.world.host import DESKTOP
 from ranwatt_xapp.app import XApp
 from ranwatt_xapp.config import CellConfig
-from ranwatt_xapp.e2.client import RicClient
+from ranwatt_xapp.e2.client import E2Client
 from ranwatt_xapp.e2.codec import kpm
-from ranwatt_xapp.e2.config import RicConfig
+from ranwatt_xapp.e2.osc.config import RicConfig
 from ranwatt_xapp.policy import Goal, Save
 
-VIA_RIC, VIA_GRPC = "Through the imitation RIC", "Over gRPC"
+VIA_RIC, VIA_GRPC = "Through the emulated RIC", "Over gRPC"
 
 
 @dataclass(frozen=True, slots=True)
 class RicDemo:
-    """The same day by each of the xApp's two ways in."""
+    """The results of one simulated day, controlled once through the emulated RIC and once over gRPC."""
 
     days: dict[str, Day]
     controls: dict[str, int]
-    """How many went through the RIC, by outcome."""
+    """How many controls were sent through the RIC, by outcome."""
     hosts: dict[str, HostFigures]
-    """Through the RIC, if the cell has a host."""
+    """The host's power figures for the day through the RIC. Empty if the cell has no simulated host."""
 
     def summary(self) -> dict[str, Any]:
         """Return the figures through the RIC, with those over gRPC under ``grpc``."""
@@ -65,11 +65,11 @@ class RicDemo:
         run = self.days[VIA_RIC].run
         note = "E2's only knob is a cap on the PRBs of both links, which saves power by holding traffic back."
         if self.hosts:
-            note += " The host's clock goes by its agent."
+            note += " The host's clock is set through the host agent."
         return render(
             "ranwatt demo, through the RIC",
             f"An xApp with the policy {run.goal.name} controlled a simulated cell for one day, squeezed into "
-            f"{len(run.truths)} periods: by KPM and CCC through an imitation of the O-RAN SC RIC, "
+            f"{len(run.truths)} periods: by KPM and CCC through an emulator of the O-RAN SC RIC, "
             "and then from scratch over gRPC, with inputs rounded as E2 rounds them.",
             [
                 *self._tables(),
@@ -86,16 +86,16 @@ def run_ric_demo(
     faults: Iterable[Fault] = (),
     method: str = "ccc",
 ) -> RicDemo:
-    """Run the day both ways, each with an xApp that has learned nothing.
+    """Run a day through the emulated RIC and then over gRPC, each with an xApp that starts untrained.
 
-    :param method: the RIC's ``control``. CCC caps the slice as a node does, so that the knob is the same.
+    :param method: the E2 node's ``control`` setting. CCC caps the slice, so it is the same knob as gRPC's.
     """
     # A δ or a cap is in the watts of the cell without a host, and would mean something else with one.
     hosted = isinstance(control.goal, Save) and control.goal.power_cap_w is None
     scenario = (hosted_day if hosted else prb_day)(seed, periods)
     truths: list[Truth] = []
     with fresh_xapp(control) as xapp:
-        controls = _drive(xapp, Gnb(scenario, 0, faults), method, periods, stop, truths.append)
+        controls = _drive(xapp, E2Gnb(scenario, 0, faults), method, periods, stop, truths.append)
     ric = _judge(scenario, control.goal, truths)
     hosts = {DESKTOP.name: host_figures(scenario, truths)} if hosted else {}
     rounded = RoundedScenario(
@@ -105,7 +105,7 @@ def run_ric_demo(
 
 
 def over_grpc(scenario: Scenario, control: CellConfig, stop: threading.Event) -> Day:
-    """Run a day through a node, with an xApp that has learned nothing."""
+    """Run a day through a gRPC node, with an xApp that starts untrained."""
     truths: list[Truth] = []
     with fresh_xapp(control) as xapp:
         Driver(xapp.address, stop, scenario.periods).drive(scenario, truths.append)
@@ -113,7 +113,7 @@ def over_grpc(scenario: Scenario, control: CellConfig, stop: threading.Event) ->
 
 
 def _judge(scenario: Scenario, goal: Goal, truths: list[Truth]) -> Day:
-    """Give the regret under every goal, since the two ways in are compared by it."""
+    """Score a simulated day. The regret is given under every goal, since E2 and gRPC are compared by it."""
     day = (
         _against_best_clock(scenario, goal, truths)
         if scenario.setup.actions.more
@@ -123,7 +123,7 @@ def _judge(scenario: Scenario, goal: Goal, truths: list[Truth]) -> Day:
 
 
 def _against_best_clock(scenario: Scenario, goal: Goal, truths: list[Truth]) -> Day:
-    """A host's oracle is its best safe constant clock, since the usual one knows no deadline."""
+    """Score a day against the best safe constant clock, since the usual oracle ignores slot deadlines."""
     others = ClockBaselines(scenario, scenario.periods)
     run, usual, best = (
         Episode(scenario.world, goal, each)
@@ -135,15 +135,20 @@ def _against_best_clock(scenario: Scenario, goal: Goal, truths: list[Truth]) -> 
 
 
 def _drive(
-    xapp: XApp, gnb: Gnb, method: str, periods: int, stop: threading.Event, on_truth: Callable[[Truth], None]
+    xapp: XApp,
+    gnb: E2Gnb,
+    method: str,
+    periods: int,
+    stop: threading.Event,
+    on_truth: Callable[[Truth], None],
 ) -> dict[str, int]:
-    """Let each period start as soon as the xApp has dealt with the last, and count the controls."""
+    """Run the periods as fast as the xApp answers them, and return the count of controls by outcome."""
     answered: queue.SimpleQueue[str] = queue.SimpleQueue()
-    with contextlib.closing(ImitationRic([gnb])) as ric:
+    with contextlib.closing(EmulatedRic([gnb])) as ric:
         settings = ric.settings()
         settings["nodes"][gnb.name]["control"] = method
         config = RicConfig(**settings, reply_s=PATIENCE_S, silence_s=PATIENCE_S)
-        with RicClient(xapp, config, lambda name, _: answered.put(name)) as client:
+        with E2Client(xapp, config, lambda name, _: answered.put(name)) as client:
 
             def wait(done: Callable[[], object]) -> None:
                 deadline_s = time.monotonic() + PATIENCE_S
@@ -167,5 +172,5 @@ def _drive(
                 if stop.is_set():
                     break
                 on_truth(gnb.cell.truth)
-            outcomes = client.nodes[gnb.name].channel.outcomes
+            outcomes = client.nodes[gnb.name].sender.outcomes
     return dict(outcomes)

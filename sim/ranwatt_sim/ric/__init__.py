@@ -1,1 +1,1 @@
-"""An imitation of what the O-RAN SC RIC shows an xApp, in front of simulated cells. It has no SCTP."""
+"""Emulators of gNBs' E2 agents and of the O-RAN SC RIC, in front of simulated cells."""

@@ -1,4 +1,4 @@
-"""A simulated cell behind srsRAN's E2 agent, with a host agent beside it."""
+"""An emulator of srsRAN's E2 agent in front of a simulated cell, with a host agent that reports power."""
 
 import itertools
 import json
@@ -18,7 +18,7 @@ from ranwatt_sim.ric import wire
 from ranwatt_sim.ric.faults import Fault
 from ranwatt_sim.ric.prb_day import prb_percent
 from ranwatt_sim.world.phy import PRBS
-from ranwatt_xapp.e2.codec import WireError, e2ap, kpm, quota
+from ranwatt_xapp.e2.codec import WireError, ccc, e2ap, kpm
 from ranwatt_xapp.e2.kpm_report import CQI, NODE_NAMES, PRB_USE, THROUGHPUTS, VOLUMES
 
 KPM, RC, CCC = 2, 3, 4
@@ -37,36 +37,40 @@ _FUNCTIONS: Final = (
         wire.encode_function({kpm.NODE_STYLE: NODE_NAMES, kpm.UE_STYLE: NODE_NAMES}),
     ),
     (RC, Fault.NO_RC, "1.2.3", b"Slice-level PRB quota"),  # The action's name, and not a whole definition.
-    (CCC, Fault.NO_CCC, "6.2.4", json.dumps({"ranConfigurationStructureName": quota.CCC_STRUCTURE}).encode()),
+    (CCC, Fault.NO_CCC, "6.2.4", json.dumps({"ranConfigurationStructureName": ccc.STRUCTURE}).encode()),
 )
 
 
-class Shares(NamedTuple):
-    """A slice's percentages of the PRBs."""
+class PrbPercents(NamedTuple):
+    """A slice's minimum, maximum and dedicated percentage of the cell's PRBs."""
 
     least: int = 0
     most: int = 100
     dedicated: int = 0
 
 
-class _Cap(NamedTuple):
-    """What a control asks for."""
+class _QuotaRequest(NamedTuple):
+    """The cap on PRBs that one decoded control asks for."""
 
     ue: int | None  # None for the slice.
     percent: int
-    target_exists: bool  # The UE or the cell. If not, the control is refused.
+    target_exists: bool  # Whether the UE or the cell exists. If not, the control is refused.
     slice_exists: bool  # If not, the control is acknowledged and does nothing.
     least_percent: int = 0
 
 
-class Gnb:
-    """A DU with one cell, and the one slice SST 1. Any thread may call it, and ``faults`` may change.
+class E2Gnb:
+    """An emulated DU with one cell and one slice, SST 1. Any thread may call it or change its ``faults``.
 
-    :param shares: those of the slice, as configured.
+    :param shares: the slice's percentages of the PRBs, as the gNB's config would set them.
     """
 
     def __init__(
-        self, scenario: Scenario, index: int = 0, faults: Iterable[Fault] = (), shares: Shares | None = None
+        self,
+        scenario: Scenario,
+        index: int = 0,
+        faults: Iterable[Fault] = (),
+        shares: PrbPercents | None = None,
     ) -> None:
         self.cell, self.faults = scenario.cell(), set(faults)
         self.setup = self.cell.setup()
@@ -74,7 +78,7 @@ class Gnb:
         self._gnb_id = FIRST_GNB_ID + index
         self.name = f"gnbd_001_001_{self._gnb_id:06x}_0"
         self.host_action = self.setup.uncontrolled
-        """What the agent has set: the baseline but for the clocks, if the scenario has a host."""
+        """The baseline action, with the CPU clocks that the host agent has set."""
         self._lease = ClockLease(self.setup, self._set_host, lambda: self._clock_s)
         self.agent = TelemetryServer(replace(self.setup, meter="gnb"), "127.0.0.1:0", lease=self._lease)
         self._lock = threading.RLock()
@@ -82,13 +86,13 @@ class Gnb:
         self._clock_s = time.time()
         self._down_periods = 0
         self._previous_w: float | None = None
-        self.shares = self._configured_shares = shares or Shares()
+        self.shares = self._configured_shares = shares or PrbPercents()
         self.frozen = False
         self.ue_percents = {next(self._ue_ids): 100 for _ in range(scenario.world.ues)}
         self.subscriptions: dict[int, tuple[int, tuple[str, ...]]] = {}
-        """The style and the names, by instance id."""
+        """Each subscription's KPM report style and measurement names, by its instance id."""
         self.controls: deque[tuple[int | None, int]] = deque(maxlen=10_000)
-        """The latest that arrived: the UE, or ``None`` for the slice, and the percentage."""
+        """The latest controls received, each as a UE's id (``None`` for the slice) and a percentage."""
 
     @property
     def connected(self) -> bool:
@@ -96,11 +100,11 @@ class Gnb:
 
     @property
     def share(self) -> float:
-        """The cap on the cell. Its UEs have equal traffic, so their own caps add up."""
+        """The share of the PRBs that the cell may use. The UEs have equal traffic, so their caps add up."""
         return min(self.shares.most, sum(self.ue_percents.values())) / 100
 
     def describe(self) -> dict[str, Any]:
-        """Return the node as the E2 manager does."""
+        """Return the node's description in the JSON form of the O-RAN SC RIC's E2 manager."""
         functions = [
             {
                 "ranFunctionId": number,
@@ -118,13 +122,13 @@ class Gnb:
         }
 
     def subscribe(self, instance: int, function: int, trigger: bytes, action: bytes) -> None:
-        """:raises WireError: if the node does not admit the action."""
+        """Start a KPM subscription, or raise ``WireError`` if the gNB does not admit its action."""
         period_ms, style, names = wire.decode_subscription(trigger, action)
         known = {*NODE_NAMES, *([] if Fault.STRICT_NAMES in self.faults else [CQI])}
         if function != KPM or not known.issuperset(names):
             raise WireError("no action was admitted")
         if period_ms != self.setup.period_ms:
-            raise WireError(f"the imitation reports every {self.setup.period_ms} ms only")
+            raise WireError(f"the emulated gNB reports every {self.setup.period_ms} ms only")
         with self._lock:
             self.subscriptions[instance] = style, names
 
@@ -133,7 +137,7 @@ class Gnb:
             self.subscriptions.pop(instance, None)
 
     def control(self, request: e2ap.ControlRequest) -> e2ap.ControlReply | None:
-        """Carry out a control. Like srsRAN, say nothing to one that is not understood."""
+        """Carry out a control and return the reply. As in srsRAN, an undecodable control gets none."""
         try:
             cap = self._read_control(request)
         except WireError:
@@ -151,14 +155,14 @@ class Gnb:
                 if cap.ue is not None:
                     self.ue_percents[cap.ue] = cap.percent
                 elif cap.least_percent <= cap.percent:  # Otherwise srsRAN only logs a warning.
-                    self.shares = Shares(cap.least_percent, cap.percent)  # It drops the dedicated share.
+                    self.shares = PrbPercents(cap.least_percent, cap.percent)  # It drops the dedicated share.
         reply = e2ap.ControlReply(
             request.requestor, request.instance, request.function, None if accepted else _FAILURE
         )
         return None if Fault.DROP_REPLIES in self.faults else reply
 
     def reattach_ues(self) -> None:
-        """Give every UE a new id, and with it no cap."""
+        """Make every UE attach again, so that it has a new id and no PRB cap."""
         with self._lock:
             self.ue_percents = {next(self._ue_ids): 100 for _ in self.ue_percents}
 
@@ -169,7 +173,7 @@ class Gnb:
             self.reattach_ues()
 
     def tick(self) -> list[e2ap.Indication]:
-        """Run one period, publish it through the agent, and return its indications."""
+        """Simulate one period, publish its report through the host agent, and return its indications."""
         with self._lock:
             if self.frozen:
                 return []
@@ -201,12 +205,12 @@ class Gnb:
     def _set_host(self, action: Action) -> None:
         self.host_action = action
 
-    def _read_control(self, request: e2ap.ControlRequest) -> _Cap:
+    def _read_control(self, request: e2ap.ControlRequest) -> _QuotaRequest:
         if request.function == RC:
             ue, percent = wire.decode_rc(request.header, request.message)
-            return _Cap(ue, percent, ue in self.ue_percents, slice_exists=True)
+            return _QuotaRequest(ue, percent, ue in self.ue_percents, slice_exists=True)
         nci, slices, least, most = wire.decode_ccc(request.message)
-        return _Cap(None, most, nci == self._gnb_id << _CELL_ID_BITS, {"sst": 1} in slices, least)
+        return _QuotaRequest(None, most, nci == self._gnb_id << _CELL_ID_BITS, {"sst": 1} in slices, least)
 
     def _publish(self, report: Report) -> None:
         seen = Report(report.sequence, power_w=report.power_w) if Fault.METER_ONLY in self.faults else report
@@ -231,8 +235,8 @@ class Gnb:
 
     def _measure(
         self, report: Report, style: int, names: tuple[str, ...]
-    ) -> kpm.Measurements | dict[int, kpm.Measurements]:
-        """Round as srsRAN does: down, to whole kbit and whole PRBs."""
+    ) -> kpm.MeasurementTable | dict[int, kpm.MeasurementTable]:
+        """Return a period's KPM measurements, rounded down to whole kbit and whole PRBs as in srsRAN."""
         period_ms, count = self.setup.period_ms, len(list(self.ue_percents)[: report.ue_count])
         ues = [] if Fault.NO_RLC in self.faults else list(self.ue_percents)[:count]
         idle = len(ues) if Fault.IDLE_BEARERS in self.faults else int(Fault.ONE_IDLE_BEARER in self.faults)
@@ -257,13 +261,13 @@ class Gnb:
             node[volume] = sum(own[volume] for own in each.values()) + departed_kbps * period_ms // 1000
             node[prbs] = prb_percent(link, self._prbs)
 
-        def row(values: dict[str, float]) -> kpm.Measurements:
-            return kpm.Measurements((tuple(values[name] for name in names),), names, period_ms)
+        def row(values: dict[str, float]) -> kpm.MeasurementTable:
+            return kpm.MeasurementTable((tuple(values[name] for name in names),), names, period_ms)
 
         return row(node) if style == kpm.NODE_STYLE else {ue: row(own) for ue, own in each.items()}
 
     def _admitted_bits(self, report: Report) -> float:
-        """What entered the downlink's queue: the arrivals, less what neither left it nor stayed in it."""
+        """Return the bits that entered the downlink's queue in a period: the arrivals less those dropped."""
         truth, period_s = self.cell.truth, self.setup.period_ms / 1000
         unserved_bits = (truth.demand_bps[0] - truth.served_bps[0]) * period_s
         dropped_bits = unserved_bits - (report.downlink.backlog_bits or 0)

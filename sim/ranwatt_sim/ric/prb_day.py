@@ -16,30 +16,32 @@ from ranwatt_sim.world.further import ExtraKnobWorld
 from ranwatt_sim.world.model import ModelledWorld
 from ranwatt_sim.world.phy import PRBS
 from ranwatt_sim.world.platform import NUC
-from ranwatt_xapp.e2.config import NodeConfig
+from ranwatt_xapp.e2.config import E2NodeConfig
 from ranwatt_xapp.e2.kpm_report import airtime_used
 
 
 def prb_cell(
     name: str, seed: int, conditions: Conditions, period_ms: int = 1000, prbs: int = PRBS
 ) -> Scenario:
-    """Return a cell on the measured platform, with goals that suit its one knob.
+    """Return a scenario on the measured NUC platform, whose only knob is a cap on the cell's PRBs.
 
-    :param prbs: into how many its capacity is divided.
+    :param prbs: the number of PRBs into which the cell's capacity is divided.
     """
-    setup = NodeConfig(prbs=prbs).setup(f"{name}-{seed}", period_ms)
+    setup = E2NodeConfig(prbs=prbs).setup(f"{name}-{seed}", period_ms)
     scenario = with_goals(name, seed, ModelledWorld(setup, conditions, NUC))
-    return replace(scenario, world=ModelledWorld(setup, conditions, NUC))  # Declared as the xApp declares it.
+    return replace(
+        scenario, world=ModelledWorld(setup, conditions, NUC)
+    )  # Keep the Setup that the xApp declares.
 
 
 def prb_day(seed: int, periods: int = scenarios.DAY_PERIODS, period_ms: int = 1000) -> Scenario:
-    """Return such a cell under the built-in day."""
+    """Return the built-in day of traffic on a cell whose only knob is a cap on its PRBs."""
     return prb_cell("day", seed, scenarios.day_conditions(seed, periods), period_ms)
 
 
 def hosted_day(seed: int, periods: int = scenarios.DAY_PERIODS) -> Scenario:
-    """Return a day's files on such a cell, on a desktop whose agent offers its clock and reads RAPL."""
-    actions = NodeConfig(prbs=PRBS).setup("day", 1000).actions
+    """Return a day of file transfers on a cell with two knobs: a PRB cap and its desktop host's clock."""
+    actions = E2NodeConfig(prbs=PRBS).setup("day", 1000).actions
     scenario = scenarios.host_day(seed, periods, actions=actions, faults=FaultModel())
     world = scenario.world
     assert isinstance(world, ExtraKnobWorld)
@@ -48,15 +50,15 @@ def hosted_day(seed: int, periods: int = scenarios.DAY_PERIODS) -> Scenario:
 
 
 def prb_percent(link: Link, prbs: int, ues: int = 1) -> int:
-    """Return the PRBs of one of so many equal UEs as srsRAN does: down to whole PRBs, then percent."""
+    """Return the percentage of a link's PRBs that each of ``ues`` equal UEs uses, rounded as in srsRAN."""
     return int(prbs * (link.airtime_used or 0) / ues + 1e-9) * 100 // prbs
 
 
 class RoundedScenario(Scenario):
-    """Gives a node the inputs that E2 would, so that the two ways in can be compared alone.
+    """A scenario whose Reports are rounded as E2 rounds them, for a fair comparison of gRPC with E2.
 
-    Airtime is in whole PRBs from 5 %. The first period is uncontrolled, since an E2 node is first known by
-    its report.
+    Airtime is in whole PRBs, and absent below 5 %. The first period is uncontrolled, since the xApp
+    learns of an E2 node from its first report.
     """
 
     def cell(self, pace: threading.Event | None = None) -> SimulatedCell:
@@ -77,7 +79,7 @@ class _RoundedCell(SimulatedCell):
 
 
 class _RoundedElasticCell(_RoundedCell, ElasticCell):
-    """The same, where the traffic is files."""
+    """A cell with Reports rounded as over E2, whose traffic is file transfers."""
 
 
 def _rounded(link: Link) -> Link:

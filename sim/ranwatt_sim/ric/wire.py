@@ -1,12 +1,13 @@
-"""The gNB's half of the service models: it writes what the xApp reads, and reads what the xApp writes."""
+"""The gNB's side of the E2 service models: it encodes KPM reports, and decodes subscriptions and controls."""
 
 import json
 from collections.abc import Mapping, Sequence
 from typing import Final
 
-from ranwatt_xapp.e2.codec import WireError, kpm
+from ranwatt_xapp.e2.codec import WireError, kpm, rc
 from ranwatt_xapp.e2.codec.aper import Reader, Writer
-from ranwatt_xapp.e2.codec.quota import RC_ACTION, RC_STYLE, Parameter
+from ranwatt_xapp.e2.codec.identities import DU_UE_ID
+from ranwatt_xapp.e2.codec.rc import Parameter
 
 KPM_OID: Final = "1.3.6.1.4.1.53148.1.2.2.2"
 
@@ -14,7 +15,7 @@ _MAX_DEPTH: Final = 8
 
 
 def encode_function(offered: Mapping[int, Sequence[str]]) -> bytes:
-    """Describe a KPM function by the measurements of each report style."""
+    """Encode a KPM function definition that offers these measurement names in each report style."""
     writer = Writer().flags("01100").name("ORAN-E2SM-KPM")
     writer.flags("0").u16(len(KPM_OID) - 1).raw(KPM_OID.encode()).name("KPM Monitor")
     writer.bits(0, 6).flags("0").integer(1).name("Periodic Report").integer(1)
@@ -33,18 +34,18 @@ def encode_header(start_unix_s: float, version: int = 3) -> bytes:
     return b"\0" + stamp[: 8 if version >= 3 else 4]
 
 
-def encode_message(measured: kpm.Measurements | Mapping[int, kpm.Measurements]) -> bytes:
-    """A ``float`` is sent as a REAL, and an ``int`` as an INTEGER."""
-    if isinstance(measured, kpm.Measurements):
+def encode_message(measured: kpm.MeasurementTable | Mapping[int, kpm.MeasurementTable]) -> bytes:
+    """Encode a KPM indication message for a node, or for UEs by id. A ``float`` is sent as a REAL."""
+    if isinstance(measured, kpm.MeasurementTable):
         return bytes(_write_measurements(Writer().flags("000"), measured))
     ues = Writer().flags("0").u16(len(measured) - 1)
     for ue, own in measured.items():
-        _write_measurements(ues.flags("0" + kpm.DU_UE_ID).u32(ue), own)
+        _write_measurements(ues.flags("0" + DU_UE_ID).u32(ue), own)
     return bytes(Writer().flags("010000000").octets(bytes(ues)))
 
 
 def decode_subscription(trigger: bytes, action: bytes) -> tuple[int, int, tuple[str, ...]]:
-    """Return the period in ms, the report style and the names that are asked for."""
+    """Decode a KPM subscription into its period in ms, its report style and its measurement names."""
     reader = Reader(trigger, "KPM trigger")
     reader.expect("000")
     period_ms = reader.u32() + 1
@@ -63,11 +64,11 @@ def decode_subscription(trigger: bytes, action: bytes) -> tuple[int, int, tuple[
 
 
 def decode_rc(header: bytes, message: bytes) -> tuple[int, int]:
-    """Return the UE, and the percentage of the PRBs that it may have."""
+    """Decode an E2SM-RC control into a UE's id and the percentage of the PRBs that the UE may use."""
     reader = Reader(header, "RC header")
-    reader.expect("0000" + kpm.DU_UE_ID, "a UE id other than a DU's")
+    reader.expect("0000" + DU_UE_ID, "a UE id other than a DU's")
     ue, style, _, action = reader.u32(), reader.integer(), reader.bits(1), reader.u16() + 1
-    if (style, action) != (RC_STYLE, RC_ACTION):
+    if (style, action) != (rc.STYLE, rc.ACTION):
         raise reader.error(f"style {style}, action {action} is not supported")
     reader = Reader(message, "RC message")
     reader.expect("000")
@@ -79,7 +80,7 @@ def decode_rc(header: bytes, message: bytes) -> tuple[int, int]:
 
 
 def decode_ccc(message: bytes) -> tuple[int, list[object], int, int]:
-    """Return the cell's identity, the slices' S-NSSAIs, and their least and most percent of the PRBs."""
+    """Decode an E2SM-CCC control into the cell's id, the slices, and their least and most PRB percentage."""
     try:
         (cell,) = json.loads(message)["controlMessageFormat"]["listOfCellsControlled"]
         (structure,) = cell["listOfConfigurationStructures"]
@@ -94,7 +95,7 @@ def decode_ccc(message: bytes) -> tuple[int, list[object], int, int]:
     return nci, slices, least, most
 
 
-def _write_measurements(writer: Writer, measured: kpm.Measurements) -> Writer:
+def _write_measurements(writer: Writer, measured: kpm.MeasurementTable) -> Writer:
     writer.flags("0").bits(bool(measured.names), 1).bits(bool(measured.granularity_ms), 1)
     writer.u16(len(measured.rows) - 1)
     for row in measured.rows:
@@ -112,7 +113,7 @@ def _write_measurements(writer: Writer, measured: kpm.Measurements) -> Writer:
 
 
 def _real(value: float) -> bytes:
-    """Write m·2^e as srsRAN does: with e in one byte, and m odd and unsigned."""
+    """Encode a REAL m·2^e as srsRAN does: with e in one byte, and m odd and unsigned."""
     if not value:
         return b""
     numerator, denominator = abs(value).as_integer_ratio()

@@ -10,11 +10,11 @@ from typer.testing import CliRunner
 from ranwatt_common.errors import InputError
 from ranwatt_sim.closed_loop.ric_demo import run_ric_demo
 from ranwatt_sim.commands.ric import app
-from ranwatt_sim.ric.platform import ImitationRic
+from ranwatt_sim.ric.osc import EmulatedRic
 from ranwatt_sim.ric.prb_day import prb_day
 from ranwatt_xapp.config import CellConfig
-from ranwatt_xapp.e2.config import load_ric
-from ranwatt_xapp.e2.osc.sockets import request
+from ranwatt_xapp.e2.osc.config import load_ric
+from ranwatt_xapp.e2.osc.rest import request
 from tests.xapp.servers import Served, scrape
 from tests.xapp.toys import eventually
 
@@ -27,7 +27,7 @@ def test_the_demo_closes_the_loop_as_well_as_over_grpc():
     assert ric["controls"]["acknowledged"] == sum(ric["controls"].values()) > 0
     assert ric["regret"] == pytest.approx(ric["grpc"]["regret"], rel=0.1)
     assert ric["regret"] < 0.2 * ric["uncontrolled_regret"]
-    assert "Through the imitation RIC" in str(demo.table())
+    assert "Through the emulated RIC" in str(demo.table())
 
 
 def test_under_the_default_goal_the_demo_saves_the_hosts_watts_as_over_grpc():
@@ -43,7 +43,7 @@ def test_after_a_kill_the_next_start_restores_the_baseline(tmp_path):
     settings = tmp_path / "ric.toml"
     options = "--ric", settings, "--state", tmp_path, "--delta", 5
     acknowledged = "ranwatt_ric_controls_total", NODE, "acknowledged"
-    imitation = subprocess.Popen(["ranwatt-sim", "ric", "--out", settings, "--period-ms", "200"])
+    emulator = subprocess.Popen(["ranwatt-sim", "ric", "--out", settings, "--period-ms", "200"])
     try:
         eventually(settings.exists, timeout_s=150)
         with Served(*options) as first:
@@ -59,8 +59,8 @@ def test_after_a_kill_the_next_start_restores_the_baseline(tmp_path):
             assert second.process.wait(60) == 0
         assert not list(tmp_path.glob("ric-journal/cells/*.json"))
     finally:
-        imitation.terminate()
-    assert imitation.wait(60) == 0
+        emulator.terminate()
+    assert emulator.wait(60) == 0
 
 
 def test_a_users_own_settings_are_not_overwritten(tmp_path):
@@ -69,6 +69,6 @@ def test_a_users_own_settings_are_not_overwritten(tmp_path):
     assert (tmp_path / "ric.toml").read_text() == "period_ms = 500\n"
 
 
-def test_the_imitation_listens_on_loopback_only():
+def test_the_emulator_listens_on_loopback_only():
     with pytest.raises(InputError, match="keeps to loopback"):
-        ImitationRic([], http="0.0.0.0:0")
+        EmulatedRic([], http="0.0.0.0:0")

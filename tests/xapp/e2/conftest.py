@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from ranwatt_common.errors import RanwattError
-from ranwatt_sim.ric.gnb import Gnb
-from ranwatt_sim.ric.platform import ImitationRic
+from ranwatt_sim.ric.gnb import E2Gnb
+from ranwatt_sim.ric.osc import EmulatedRic
 from ranwatt_sim.ric.prb_day import prb_cell
 from ranwatt_sim.world.conditions import Conditions
 from ranwatt_xapp.control import learner
-from ranwatt_xapp.e2.client import RicClient
+from ranwatt_xapp.e2.client import E2Client
 from ranwatt_xapp.e2.codec import kpm
-from ranwatt_xapp.e2.config import RicConfig
+from ranwatt_xapp.e2.osc.config import RicConfig
 from tests.xapp.toys import Recorder, eventually
 
 NODE = "gnbd_001_001_00019b_0"
@@ -36,7 +36,7 @@ def cell(offered_bps=(LOAD_BPS,) * 4, prbs=100):
 
 
 class Rig:
-    """An xApp, an imitation RIC and one gNB, whose periods pass only when a test says so."""
+    """An xApp, an emulated RIC and one gNB, whose periods pass only when a test says so."""
 
     def __init__(self, xapp, gnb, ric):
         self.xapp, self.gnb, self.ric = xapp, gnb, ric
@@ -48,7 +48,7 @@ class Rig:
         settings = self.ric.settings() | {"poll_s": 0.02, "reply_s": 60, "silence_s": 120}
         settings["nodes"][NODE] |= dict(node)
         config = RicConfig(**settings | changes)
-        self.client = RicClient(self.xapp, config, lambda _, report: self._answered.put(report))
+        self.client = E2Client(self.xapp, config, lambda _, report: self._answered.put(report))
         return self
 
     def subscribed(self):
@@ -105,8 +105,8 @@ def open_rig(closing, caplog):
     caplog.set_level(logging.INFO)
 
     def open_rig(xapp, *faults, scenario=None, **options):
-        gnb = Gnb(scenario or cell(), 0, faults, **options)
-        return closing(Rig(xapp, gnb, closing(ImitationRic([gnb]))))
+        gnb = E2Gnb(scenario or cell(), 0, faults, **options)
+        return closing(Rig(xapp, gnb, closing(EmulatedRic([gnb]))))
 
     yield open_rig
     assert not [record for record in caplog.get_records("call") if record.exc_info]

@@ -7,11 +7,12 @@ import pytest
 
 from ranwatt_common.addresses import split_address
 from ranwatt_common.errors import RanwattError
+from ranwatt_common.http import MAX_REQUEST_BYTES
 from ranwatt_sim.ric.faults import Fault
-from ranwatt_sim.ric.gnb import Shares
+from ranwatt_sim.ric.gnb import PrbPercents
 from ranwatt_xapp.e2.client import JOURNAL_FOLDER
 from ranwatt_xapp.e2.osc import rmr
-from ranwatt_xapp.e2.osc.sockets import MAX_REQUEST_BYTES, request
+from ranwatt_xapp.e2.osc.rest import request
 from tests.xapp.e2.conftest import CCC, LOAD_BPS, NODE, PERIOD_MS, both_methods
 from tests.xapp.servers import free_port
 from tests.xapp.toys import eventually, stored
@@ -29,7 +30,7 @@ def test_the_loop_closes_and_leaves_nothing_behind(rig, method):
     assert capped.downlink.cqi_variance > 0
     assert capped.power_w == rig.gnb.cell.read().power_w == rig.metric("power_watts")
     assert list(rig.gnb.controls) == ([(None, 30)] if method else [(0, 10), (1, 10), (2, 10)])
-    eventually(lambda: rig.client.registered)
+    eventually(lambda: rig.client.transport.registered)
     assert "RIC_INDICATION" in rig.ric.registered["ranwatt"]["rmr"]["rxMessages"]
 
     rig.client.close()
@@ -73,7 +74,7 @@ def test_an_agent_that_is_down_or_stuck_gives_no_power(rig, caplog, monkeypatch)
     rig.client.close()
     rig.gnb.agent.close()
     assert rig.start().run()[0].power_w is None
-    assert f"the agent at {rig.gnb.agent.address} gives nothing" in caplog.text
+    assert f"the agent at {rig.gnb.agent.address} gives no report" in caplog.text
 
 
 @pytest.mark.parametrize("fault", [Fault.METER_ONLY, Fault.OUT_OF_STEP])
@@ -140,7 +141,7 @@ def test_a_cap_that_could_not_be_lifted_is_lifted_at_the_next_start(rig, method,
 def test_a_journal_of_version_1_is_honoured_with_its_own_slice(rig, config):
     shutil.copytree(Path(__file__).with_name("journal-v1"), config.state / JOURNAL_FOLDER / "cells")
     rig = rig()
-    rig.gnb.shares = Shares(0, 20)
+    rig.gnb.shares = PrbPercents(0, 20)
     rig.start({"control": "off"}).run(2)
     assert (rig.gnb.share, rig.metric("ric_restore_pending")) == (0.2, 1)
     rig.close()
@@ -165,14 +166,14 @@ def test_with_no_ric_the_xapp_waits_and_says_so(rig):
     rig = rig().start(e2mgr=f"127.0.0.1:{free_port()}")
     eventually(lambda: "cannot list the E2 nodes" in rig.client.why_not_ready())
     assert rig.xapp.registry.get_sample_value("ranwatt_ric_up") == 0
-    assert request(rig.client.http_address, "GET", "/ric/v1/health/alive").status == 200
+    assert request(rig.client.transport.http_address, "GET", "/ric/v1/health/alive").status == 200
 
 
 def test_the_platforms_paths(rig):
     rig = rig().start()
 
     def get(path):
-        return request(rig.client.http_address, "GET", f"/ric/v1/{path}")
+        return request(rig.client.transport.http_address, "GET", f"/ric/v1/{path}")
 
     assert (get("health/alive").status, get("health/ready").status, get("other").status) == (200, 503, 404)
     rig.run()
@@ -180,8 +181,11 @@ def test_the_platforms_paths(rig):
     assert f'ranwatt_ric_reporting{{cell="{NODE}"}} 1.0' in get("metrics").body.decode()
     assert json.loads(json.loads(get("config").body)[0]["config"])["controls"]["period_ms"] == PERIOD_MS
     for body in ([], {"SubscriptionId": 7}, {"SubscriptionId": "x" * 300}):
-        assert request(rig.client.http_address, "POST", "/ric/v1/subscriptions/response", body).status == 400
-    with socket.create_connection(split_address(rig.client.http_address)) as peer:
+        assert (
+            request(rig.client.transport.http_address, "POST", "/ric/v1/subscriptions/response", body).status
+            == 400
+        )
+    with socket.create_connection(split_address(rig.client.transport.http_address)) as peer:
         peer.sendall(b"POST / HTTP/1.0\r\nContent-Length: %d\r\n\r\n" % (MAX_REQUEST_BYTES + 1))
         assert b" 400 " in peer.makefile("rb").readline()
 
@@ -189,7 +193,7 @@ def test_the_platforms_paths(rig):
 def test_rmr_answers_health_checks_and_route_tables_and_drops_other_protocols(rig):
     rig = rig().start()
     with (
-        socket.create_connection(split_address(rig.client.rmr_address)) as peer,
+        socket.create_connection(split_address(rig.client.transport.rmr_address)) as peer,
         peer.makefile("rb") as replies,
     ):
         for byte in rmr.encode(rmr.Frame(100, b"", transaction=b"42", call=9)):

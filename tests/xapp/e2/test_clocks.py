@@ -9,8 +9,8 @@ from ranwatt_sim.ric.faults import Fault
 from ranwatt_sim.ric.prb_day import hosted_day
 from ranwatt_xapp.control import learner
 from ranwatt_xapp.e2.clocks import HostClocks
-from ranwatt_xapp.e2.config import NodeConfig
-from ranwatt_xapp.e2.host_agent import Agent, Sample
+from ranwatt_xapp.e2.config import E2NodeConfig
+from ranwatt_xapp.e2.host_agent import HostAgentClient, HostSample
 from tests.xapp.e2.conftest import CCC, both_methods
 from tests.xapp.toys import Recorder
 
@@ -58,13 +58,13 @@ def test_the_clock_returns_when_a_control_would_have_expired(hosted):
 
 
 def test_the_cap_comes_before_the_clock_going_down_and_after_it_going_up(hosted, monkeypatch):
-    orders, set_clocks = [], Agent.set_clocks
+    orders, set_clocks = [], HostAgentClient.set_clocks
 
     def note(agent, levels_mhz, valid_for_ms):
         orders.append((levels_mhz["cpu_mhz"], hosted.gnb.share))
         set_clocks(agent, levels_mhz, valid_for_ms)
 
-    monkeypatch.setattr(Agent, "set_clocks", note)
+    monkeypatch.setattr(HostAgentClient, "set_clocks", note)
     hosted.wish |= {"dl_airtime": 0.5, "ul_airtime": 0.5}
     hosted.start(CCC).run()
     hosted.wish = {}
@@ -107,8 +107,8 @@ def test_the_cell_follows_an_agent_that_stops_offering_its_clocks(hosted):
 
 
 def test_unusable_levels_leave_the_cell_its_cap(caplog):
-    setup = NodeConfig().setup("du", 1000)
+    setup = E2NodeConfig().setup("du", 1000)
     clocks = HostClocks(setup, agent=object())
-    clocks.see(Sample(Report(1), False, clocks_mhz={"cpu_mhz": (3000, 800)}))
+    clocks.see(HostSample(Report(1), False, clocks_mhz={"cpu_mhz": (3000, 800)}))
     assert (clocks.setup, clocks.in_force) == (setup, {})
     assert "must ascend" in caplog.text

@@ -7,7 +7,7 @@ import yaml
 
 from ranwatt_common.addresses import is_loopback
 from ranwatt_common.errors import InputError
-from ranwatt_xapp.e2.config import RicConfig, load_ric
+from ranwatt_xapp.e2.osc.config import RicConfig, load_ric
 from ranwatt_xapp.e2.osc.descriptor import describe
 
 DEPLOY = Path(__file__).parents[3] / "deploy/ric"

@@ -1,4 +1,4 @@
-"""Who rules a period, and what trouble does to a cell under a cap on power."""
+"""Who chose the action of a period, and what trouble does to a cell under a cap on power."""
 
 import pytest
 
@@ -19,7 +19,7 @@ def test_the_guards_hold_is_the_guards_and_keeps_to_the_fallback(rig, capped):
     assert {report.control_sequence for report in reports} == {None}
 
 
-def test_a_rest_after_failures_is_the_guards(rig):
+def test_a_back_off_after_failures_is_the_guards(rig):
     reports = rig(Fault.REFUSE_CONTROLS).start().run(8)
     assert [report.ruled_by for report in reports] == ["xapp"] * 4 + ["guard"] * 3 + ["xapp"]
 

@@ -6,7 +6,7 @@ from ranwatt_agent.node.telemetry.server import TelemetryServer
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.messages import Report, Setup
-from ranwatt_xapp.e2.host_agent import Agent
+from ranwatt_xapp.e2.host_agent import HostAgentClient
 from tests.common.certificates import Authority
 
 
@@ -16,7 +16,7 @@ def test_power_comes_back_though_the_certificates_were_away_while_the_agent_fail
     setup = Setup("du", ActionSpace.full(), period_ms=1000)
     with (
         closing(TelemetryServer(setup, "127.0.0.1:0", authority.server())) as server,
-        closing(Agent(server.address, folder, period_ms=1000, timeout_s=60)) as agent,
+        closing(HostAgentClient(server.address, folder, period_ms=1000, timeout_s=60)) as agent,
     ):
         (folder / "tls.key").unlink()
         with pytest.raises(RanwattError, match="not reporting"):

@@ -140,7 +140,7 @@ def test_starting_before_the_node_and_short_timestamps(rig):
 def test_a_wrong_node_id_lists_the_real_ones(rig, caplog):
     """srsran/oran-sc-ric#35"""
     rig = rig().start(nodes={"gnb_001_001_00019b": {}})
-    message = f"gnb_001_001_00019b is not connected to the RIC; these nodes are: {NODE}"
+    message = f"gnb_001_001_00019b is not connected; the connected E2 nodes are: {NODE}"
     eventually(lambda: rig.client.why_not_ready() == message and message in caplog.text)
     assert not rig.ric.subscriptions
 
@@ -167,8 +167,8 @@ def test_capacity_is_back_within_five_periods_of_a_load_step(open_rig, closing, 
     steer = Steering.steer
 
     def steer_low(steering, control):
-        quiet_spell = rig.metric("ric_indications_total", outcome="used") <= 30
-        steer(steering, replace(control, action=rig.gnb.setup.actions.lowest) if quiet_spell else control)
+        quiet_start = rig.metric("ric_indications_total", outcome="used") <= 30
+        steer(steering, replace(control, action=rig.gnb.setup.actions.lowest) if quiet_start else control)
 
     monkeypatch.setattr(Steering, "steer", steer_low)
     quiet, busy = (1e6, 0.5e6), (24e6, 12e6)

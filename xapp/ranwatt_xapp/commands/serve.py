@@ -125,8 +125,8 @@ def serve(
     stop = stop_on_signals()
     from ranwatt_xapp.app import XApp
     from ranwatt_xapp.config import XAppConfig, describe_goal, load_cells
-    from ranwatt_xapp.e2.client import RicClient
-    from ranwatt_xapp.e2.config import load_ric
+    from ranwatt_xapp.e2.client import E2Client
+    from ranwatt_xapp.e2.osc.config import load_ric
 
     goal = options.goal_flags(policy, serve_share, delta, cost_curve, power_cap_w, speed_share, limits, unset)
     flags = goal | {
@@ -156,7 +156,7 @@ def serve(
         cells=named_cells,
     )
     on_ric = ric and load_ric(ric)
-    with XApp(settings) as xapp, RicClient(xapp, on_ric) if on_ric else contextlib.nullcontext():
+    with XApp(settings) as xapp, E2Client(xapp, on_ric) if on_ric else contextlib.nullcontext():
         _tune_process()
         log.info("goal: %s; store: %s", describe_goal(every_cell.goal), xapp.fleet.store.database.name)
         log.info("listening on %s, with metrics at http://%s/metrics", xapp.address, xapp.metrics_address)

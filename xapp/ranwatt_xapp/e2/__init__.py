@@ -1,1 +1,1 @@
-"""The way in through the O-RAN SC near-RT RIC: REST and RMR, carrying E2 service models."""
+"""Reads and controls gNBs over O-RAN's E2 interface: reports by E2SM-KPM, and PRB caps by E2SM-RC or CCC."""

@@ -1,4 +1,4 @@
-"""An E2 node as one of the xApp's cells: each period goes to its policy, and the answer to the node."""
+"""Connects an E2 node to the xApp's fleet: each Report goes to the policy, and its action to the node."""
 
 import logging
 import uuid
@@ -10,22 +10,22 @@ from ranwatt_common.errors import RanwattError
 from ranwatt_common.messages import Report, Setup
 from ranwatt_xapp.control import Fleet
 from ranwatt_xapp.control.fleet import Attachment
-from ranwatt_xapp.e2.config import NodeConfig
-from ranwatt_xapp.e2.controls import Channel
-from ranwatt_xapp.e2.host_agent import Agent, Sample
-from ranwatt_xapp.e2.kpm_report import Reporter, Values
+from ranwatt_xapp.e2.config import E2NodeConfig
+from ranwatt_xapp.e2.host_agent import HostAgentClient, HostSample
+from ranwatt_xapp.e2.kpm_report import KpmReporter, Values
+from ranwatt_xapp.e2.quota import ControlSender
 from ranwatt_xapp.e2.steering import Steering
 from ranwatt_xapp.policy.screening import screen
 
 log = logging.getLogger(__name__)
 
 UNMETERED_PERIODS: Final = 10
-"""How long control goes on after a reading of power was due."""
-BLIND_PERIODS: Final = 3
-"""And after the last of throughput, or the last list of UEs."""
+"""A cell is controlled for this many periods after a power reading was due, and then only observed."""
+NO_TRAFFIC_DATA_PERIODS: Final = 3
+"""A cell is only observed after this many periods without throughput, or without a list of UEs."""
 
 
-class Reason(StrEnum):
+class ObservingReason(StrEnum):
     """Why a cell is only observed."""
 
     OFF = "off"
@@ -38,48 +38,50 @@ class Reason(StrEnum):
 
 
 _EXPLANATIONS: Final = {
-    Reason.OFF: 'control is "off"',
-    Reason.NO_CONTROL: "the node lacks the control: set e2.e2sm_rc_enabled, or e2.e2sm_ccc_enabled for CCC",
-    Reason.NODE_DIED: "the node seems to die of controls; update it or leave CCC, then restart the xApp",
-    Reason.RESTORE_PENDING: "an earlier cap has not been lifted yet",
-    Reason.NO_UES: "RC caps each UE, and the node lists none (see metrics.layers.enable_rlc)",
-    Reason.NO_THROUGHPUT: "throughput is unknown: give the agent a [station] (see metrics.layers.enable_rlc)",
+    ObservingReason.OFF: 'control is "off"',
+    ObservingReason.NO_CONTROL: "the node offers no PRB cap (on srsRAN or OCUDU, set e2.e2sm_rc_enabled)",
+    ObservingReason.NODE_DIED: "controls crash the node: update it or avoid CCC, then restart the xApp",
+    ObservingReason.RESTORE_PENDING: "an earlier PRB cap has not been lifted yet",
+    ObservingReason.NO_UES: "the node lists no UEs for E2SM-RC to cap: set metrics.layers.enable_rlc",
+    ObservingReason.NO_THROUGHPUT: "throughput is unknown: give the host agent a [station] table",
 }
-_NO_AGENT: Final = "E2 carries no power: run `ranwatt-agent telemetry` beside the gNB, and give it as agent"
+_NO_AGENT: Final = "E2 carries no power: run `ranwatt-agent telemetry` beside the gNB, and set agent"
 
 
-class RicCell:
-    """Its methods need one caller at a time."""
+class E2Cell:
+    """The cell of one E2 node, which is controlled or only observed. It is not thread-safe."""
 
     def __init__(
         self,
         fleet: Fleet,
         setup: Setup,
-        config: NodeConfig,
+        config: E2NodeConfig,
         steering: Steering,
-        channel: Channel,
-        agent: Agent | None,
+        sender: ControlSender,
+        agent: HostAgentClient | None,
     ) -> None:
         self._fleet, self._config, self._agent = fleet, config, agent
-        self._steering, self._channel = steering, channel
+        self._steering, self._sender = steering, sender
         self._setup = replace(setup, run_id=uuid.uuid4().hex)
         self._attachment: Attachment | None = None
         self._sequence = self._acknowledged = 0
-        self._unmetered_periods, self._blind_periods = UNMETERED_PERIODS, BLIND_PERIODS
+        self._unmetered_periods, self._rateless_periods = UNMETERED_PERIODS, NO_TRAFFIC_DATA_PERIODS
         self._why_unmetered = _NO_AGENT
         self._power_capped = False
-        self.reason: Reason | None = None
+        self.reason: ObservingReason | None = None
 
-    def period(self, reporter: Reporter, values: Values, sent_unix_s: float) -> Report:
-        """Learn from the period that was reported at a time on the node's clock, and steer the next.
+    def period(self, reporter: KpmReporter, values: Values, sent_unix_s: float) -> Report:
+        """Give one period's KPM values to the policy, apply its action, and return the period's Report.
 
+        :param sent_unix_s: when the node sent the values, by its own clock.
         :raises Refusal: if the xApp cannot take the cell now.
         """
         steering, sample = self._steering, self._sample()
         self._setup = replace(self._setup, actions=steering.see_host(sample))
         aligned = sample is not None and sample.aligned(sent_unix_s, self._setup.period_ms)
-        acknowledged = self._channel.outcomes["acknowledged"]
-        # Out of step with the gNB, the period after a control is partly under the old cap, and is no lesson.
+        acknowledged = self._sender.outcomes["acknowledged"]
+        # If our periods are not aligned with the gNB's, the period after a control mixes two caps, so it
+        # is not used for learning.
         clean = aligned or acknowledged == self._acknowledged
         self._acknowledged, self._sequence = acknowledged, self._sequence + 1
         report = replace(
@@ -89,9 +91,9 @@ class RicCell:
         )
         kept = steering.guard.in_force
         report = steering.review(report, reporter.ues, clean=clean)
-        blind = any(link.throughput_bps is None for link in report.links)
-        self._blind_periods = self._blind_periods + 1 if blind else 0
-        unlisted = reporter.ues is None and reporter.unlisted_periods >= BLIND_PERIODS
+        rateless = any(link.throughput_bps is None for link in report.links)
+        self._rateless_periods = self._rateless_periods + 1 if rateless else 0
+        unlisted = reporter.ues is None and reporter.unlisted_periods >= NO_TRAFFIC_DATA_PERIODS
         self._observe_for(self._reason(unlisted=unlisted))
         control = self._attach().answer(report)
         baseline = steering.guard.baseline
@@ -99,7 +101,7 @@ class RicCell:
         if self.reason:
             control = replace(control, action=baseline, fallback=baseline)
         elif not clean and kept and control.action.dl_airtime < kept.dl_airtime:
-            control = replace(control, action=kept)  # It gets one whole period, unless the cell needs more.
+            control = replace(control, action=kept)  # Measure one whole period before lowering the cap.
         steering.steer(control)
         return report
 
@@ -108,7 +110,7 @@ class RicCell:
             self._attachment.close()
         self._attachment = None
 
-    def _sample(self) -> Sample | None:
+    def _sample(self) -> HostSample | None:
         self._unmetered_periods += 1
         if self._agent is None:
             return None
@@ -131,21 +133,26 @@ class RicCell:
             self._unmetered_periods = min(1 - (sample.report.power_span_ms or 0) // self._setup.period_ms, 0)
         return sample
 
-    def _reason(self, *, unlisted: bool) -> Reason | None:
-        """Observing brings back the baseline. So missing figures do not end control under a cap on power."""
+    def _reason(self, *, unlisted: bool) -> ObservingReason | None:
+        """Return why the cell must only be observed, or ``None`` if it may be controlled.
+
+        An observed cell runs at its baseline. So under a power cap, missing readings do not end control.
+        """
         capped = self._power_capped and self._agent is not None
         holds = {
-            Reason.OFF: self._config.control == "off",
-            Reason.NO_CONTROL: self._steering.target is None,
-            Reason.NODE_DIED: self._steering.quarantined,
-            Reason.RESTORE_PENDING: self._steering.restore_pending,
-            Reason.NO_UES: unlisted and self._steering.needs_ues and not (capped and self._steering.capping),
-            Reason.NO_THROUGHPUT: self._blind_periods >= BLIND_PERIODS and not capped,
-            Reason.NO_POWER: self._unmetered_periods >= UNMETERED_PERIODS and not capped,
+            ObservingReason.OFF: self._config.control == "off",
+            ObservingReason.NO_CONTROL: self._steering.target is None,
+            ObservingReason.NODE_DIED: self._steering.quarantined,
+            ObservingReason.RESTORE_PENDING: self._steering.restore_pending,
+            ObservingReason.NO_UES: unlisted
+            and self._steering.needs_ues
+            and not (capped and self._steering.capping),
+            ObservingReason.NO_THROUGHPUT: self._rateless_periods >= NO_TRAFFIC_DATA_PERIODS and not capped,
+            ObservingReason.NO_POWER: self._unmetered_periods >= UNMETERED_PERIODS and not capped,
         }
         return next((reason for reason, held in holds.items() if held), None)
 
-    def _observe_for(self, reason: Reason | None) -> None:
+    def _observe_for(self, reason: ObservingReason | None) -> None:
         if reason and reason != self.reason:
             why = _EXPLANATIONS.get(reason, self._why_unmetered)
             log.warning("%s is only observed: %s", self._setup.cell_id, why)

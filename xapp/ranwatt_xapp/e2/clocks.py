@@ -1,4 +1,4 @@
-"""The clocks of a gNB's host. E2 has no control for them, so they go by the host agent."""
+"""Sets the CPU clocks of a gNB's host through the host agent, since E2 has no control for them."""
 
 import logging
 from collections.abc import Mapping
@@ -7,32 +7,32 @@ from dataclasses import replace
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.messages import Setup
 from ranwatt_common.problem_log import ProblemLog
-from ranwatt_xapp.e2.host_agent import Agent, Sample
+from ranwatt_xapp.e2.host_agent import HostAgentClient, HostSample
 
 log = logging.getLogger(__name__)
 
 
 class HostClocks:
-    """Orders expire at the agent, so they need no journal, and one that fails never holds up a cap.
+    """The clocks of one gNB's host. The agent restores them when a request expires, so they need no journal.
 
-    :param agent: ``None`` if nothing may be sent.
+    :param agent: ``None`` if the clocks must be left alone.
     """
 
-    def __init__(self, setup: Setup, agent: Agent | None) -> None:
+    def __init__(self, setup: Setup, agent: HostAgentClient | None) -> None:
         self._radio, self._agent = setup, agent
         self._offered: Mapping[str, tuple[float, ...]] = {}
         self.asked: Mapping[str, float] = {}
         self._due = False
         self._problem = ProblemLog(log, f"{setup.cell_id}: ")
         self.setup = setup
-        """The cell with the clocks that its agent last offered."""
+        """The cell's Setup, whose knobs include the clocks that the agent last offered."""
         self.in_force: Mapping[str, float] | None = {}
-        """Throughout the latest period, or ``None`` if unknown."""
+        """Each clock's level in MHz throughout the latest period, or ``None`` if unknown."""
         self.valid_for_ms = setup.period_ms
-        """Set it to each Control's."""
+        """How long the agent is to keep the next requested levels. The caller copies it from each Control."""
 
-    def see(self, sample: Sample | None) -> None:
-        """Take in what the agent said of a period, if anything."""
+    def see(self, sample: HostSample | None) -> None:
+        """Record which clocks the agent offers, and which levels it reports for the latest period."""
         if sample and self._agent and sample.clocks_mhz != self._offered:
             self._declare(sample.clocks_mhz)
         applied = sample and sample.report.applied
@@ -41,13 +41,13 @@ class HostClocks:
         self._due = sample is not None and not self.asked == self.in_force == baseline
 
     def set(self, levels_mhz: Mapping[str, float]) -> None:
-        """Order these levels from the agent, unless they were ordered already. Other clocks keep theirs."""
+        """Ask the agent for these clock levels, if they differ from those last requested."""
         if (asked := {**self.asked, **levels_mhz}) != self.asked:
             self.asked = asked
             self._send()
 
     def renew(self) -> None:
-        """Repeat the order, unless this period has had one or the clocks rest at their baseline."""
+        """Renew the requested levels before they expire: once a period, unless they are the baseline."""
         if self._due:
             self._send()
 

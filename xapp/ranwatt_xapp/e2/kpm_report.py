@@ -1,8 +1,8 @@
-"""Makes a Report of what the host agent says about a period, and of what srsRAN's KPM adds.
+"""Builds a period's Report from an E2 node's KPM measurements and its host agent's report.
 
-KPM's PRBs come from the scheduler, and cover everything. Its traffic comes from the RLC, and does not: it is
-that of one bearer of each UE, or 0 with the RLC's metrics off, and before 25.10 the node's figure goes on
-counting the UEs that have left. So the agent's traffic wins, and KPM's must agree with the PRBs.
+In srsRAN, KPM's use of PRBs comes from the scheduler and is complete. KPM's traffic comes from the RLC and is
+not: it covers one bearer of each UE, reads 0 if the RLC's metrics are off, and before 25.10 still counts UEs
+that have left. So the host agent's traffic is preferred, and KPM's is used only if the PRBs agree with it.
 """
 
 import logging
@@ -12,40 +12,44 @@ from dataclasses import replace
 from typing import Final, TypeAlias
 
 from ranwatt_common.messages import MAX_CQI, MAX_RATE_BPS, Link, Report
+from ranwatt_common.slices import NARROWEST_PRBS
 
 log = logging.getLogger(__name__)
 
 THROUGHPUTS: Final = ("DRB.UEThpDl", "DRB.UEThpUl")
-"""In kbit/s."""
+"""KPM's names for the downlink's and the uplink's throughput, in kbit/s."""
 VOLUMES: Final = ("DRB.RlcSduTransmittedVolumeDL", "DRB.RlcSduTransmittedVolumeUL")
-"""The kbit that entered the downlink's queues, and that the uplink delivered."""
+"""KPM's names for the kbit that entered the downlink's queues, and that the uplink delivered, in a period."""
 PRB_USE: Final = ("RRU.PrbTotDl", "RRU.PrbTotUl")
-"""The mean PRBs of a slot, rounded down, and then as a percentage, rounded down again."""
+"""KPM's names for the percentage of each link's PRBs in use. srsRAN rounds it down twice."""
 UE_NAMES: Final = (*THROUGHPUTS, *PRB_USE)
-"""All that is asked of each UE: srsRAN gives every UE but the first a false CQI."""
+"""The measurements that are asked for each UE. CQI is not, since srsRAN's is right for the first UE only."""
 NODE_NAMES: Final = (*UE_NAMES, *VOLUMES)
 CQI: Final = "CQI"
-"""The first UE's, or 0 without one. srsRAN gives it without advertising it."""
+"""KPM's name for the first UE's CQI, or 0 without a UE. srsRAN reports it but does not advertise it."""
 
 Values: TypeAlias = Mapping[str, float | None]
 Ues: TypeAlias = Mapping[int, tuple[float, float]]
 """The percentage of the downlink's and of the uplink's PRBs that each UE uses, by its F1AP id."""
 
 _BUSY_PERCENT: Final = 5
-"""Signalling and rounding account for less."""
+"""A link that uses this percentage of its PRBs carries user data, and not only signalling."""
 _LEAST_KBPS_PER_PRB: Final = 10
-"""MCS 0 carries 13 in a TDD uplink with a fifth of the slots."""
+"""The lowest plausible rate of a PRB. MCS 0 gives 13 kbit/s in a TDD uplink with a fifth of the slots."""
 _MOST_KBPS_PER_PRB: Final = 12_000
-"""Four layers of 256QAM carry 10,000 at 30 kHz."""
-_PRBS_RANGE: Final = (24, 275)
-"""Of a cell whose width is not given: from 10 MHz at 30 kHz to the most that NR has."""
-_DOUBTED_PERIODS: Final = 3
-"""The RLC and the scheduler count on separate clocks, so a step in the load can set them apart for two."""
+"""The highest plausible rate of a PRB. Four layers of 256QAM give 10,000 kbit/s at 30 kHz spacing."""
+_PRBS_RANGE: Final = (NARROWEST_PRBS, 275)
+"""The fewest and the most PRBs that a cell is assumed to have if its width is not given."""
+_CONTRADICTED_PERIODS: Final = 3
+"""KPM's traffic is distrusted once the PRBs contradict it this many periods in a row.
+
+The RLC and the scheduler count on separate clocks, so a step in the load can make them disagree twice.
+"""
 _LIST_LASTS_PERIODS: Final = 2
 
 
-class Reporter:
-    """One subscription's memory from period to period."""
+class KpmReporter:
+    """Turns one subscription's KPM values into Reports. It keeps the latest list of UEs between periods."""
 
     def __init__(self, cell_id: str, period_ms: int, prbs: int | None = None) -> None:
         self._cell_id, self._period_ms, self._prbs = cell_id, period_ms, prbs
@@ -54,18 +58,18 @@ class Reporter:
         self._warned = False
         self.unlisted_periods = 0
         self.ues: Ues | None = None
-        """As of the latest Report, or ``None`` if unknown."""
+        """Each UE's use of PRBs in the latest period, or ``None`` if the UEs are unknown."""
 
     @property
-    def traffic_is_hidden(self) -> bool:
-        """Whether KPM has kept missing traffic. A quiet spell cannot show that it has stopped doing so."""
-        return self._contradictions >= _DOUBTED_PERIODS
+    def traffic_is_unreliable(self) -> bool:
+        """Whether KPM reports too little traffic for the PRBs in use. Only a busy period can clear this."""
+        return self._contradictions >= _CONTRADICTED_PERIODS
 
     def list_ues(self, ues: Mapping[int, Values]) -> None:
         self._listed, self.unlisted_periods = ues, 0
 
     def report(self, values: Values, agent: Report | None) -> Report:
-        """Return the period without its sequence number, its time or the action in force."""
+        """Return the period's Report. The caller adds its sequence number, its time and the action."""
         agent = agent or Report(0)
         # A node without UEs sends no list at all.
         fresh = self._listed if self.unlisted_periods == 0 else {} if _empty(values) else None
@@ -73,7 +77,7 @@ class Reporter:
         self.unlisted_periods += 1
         self.ues = None if listed is None else _prb_use(listed, values)
         kpm = self._checked([self._traffic(index, values, fresh) for index in (0, 1)], values, fresh or {})
-        if self.traffic_is_hidden and agent.downlink.throughput_bps is None:
+        if self.traffic_is_unreliable and agent.downlink.throughput_bps is None:
             self._warn()
         downlink, uplink = (
             replace(
@@ -99,7 +103,10 @@ class Reporter:
         )
 
     def _traffic(self, index: int, values: Values, listed: Mapping[int, Values] | None) -> Link:
-        """Sum over the listed UEs. The node's own figure may count others, and in 24.04 is a mean."""
+        """Return a link's traffic as the sum over the listed UEs, or else as the node's own figure.
+
+        The node's figure may count UEs that have left, and in srsRAN 24.04 it is a mean and not a sum.
+        """
         if (node_kbps := _number(values, THROUGHPUTS[index])) is None:
             return Link()
         own = [_number(ue, THROUGHPUTS[index]) for ue in (listed or {}).values()]
@@ -113,7 +120,7 @@ class Reporter:
         return Link(arrivals_bps=1000.0 * arrivals_kbps, throughput_bps=1000.0 * kbps)
 
     def _checked(self, links: list[Link], values: Values, ues: Mapping[int, Values]) -> list[Link]:
-        """Return the links' traffic if the PRBs in use bear it out, and else none."""
+        """Return ``links`` if their throughput is plausible for the PRBs in use, and else empty Links."""
         fewest, most = (self._prbs, self._prbs) if self._prbs else _PRBS_RANGE
         busy = short = excess = False
         for link, rate_name, prb_name in zip(links, THROUGHPUTS, PRB_USE, strict=True):
@@ -128,9 +135,9 @@ class Reporter:
             busy |= percent >= _BUSY_PERCENT
         if short:
             self._contradictions += 1
-        elif busy or not self.traffic_is_hidden:
+        elif busy or not self.traffic_is_unreliable:
             self._contradictions = 0
-        return [Link(), Link()] if short or excess or self.traffic_is_hidden else links
+        return [Link(), Link()] if short or excess or self.traffic_is_unreliable else links
 
     def _warn(self) -> None:
         if not self._warned:
@@ -138,16 +145,16 @@ class Reporter:
             log.warning(
                 "%s: PRBs are busy with traffic that KPM does not report: %s",
                 self._cell_id,
-                "it covers one bearer of each UE, so give the agent a [station]"
+                "KPM covers one bearer of each UE, so give the host agent a [station] table"
                 if self.ues
                 else "set metrics.layers.enable_rlc in the gNB",
             )
 
 
 def airtime_used(percent: float, prbs: int | None) -> float | None:
-    """Return the middle of the shares u of N PRBs that srsRAN reports as p = ⌊100·⌊N·u⌋ / N⌋ percent.
+    """Estimate the share u of a cell's N PRBs in use from srsRAN's percentage, p = ⌊100·⌊N·u⌋ / N⌋.
 
-    They are ⌈N·p / 100⌉ ≤ N·u < ⌈N·(p + 1) / 100⌉. For a small p that is too coarse to use.
+    The estimate is the middle of ⌈N·p / 100⌉ ≤ N·u < ⌈N·(p + 1) / 100⌉, or ``None`` if p is too small for it.
     """
     if percent < _BUSY_PERCENT:
         return None
@@ -165,7 +172,7 @@ def _with_traffic(seen: Link, kpm: Link) -> Link:
 
 
 def _empty(values: Values) -> bool:
-    """Whether a node that lists no UEs may have none. If its scheduler has none, any traffic is stale."""
+    """Tell whether a node's measurements fit a cell without UEs. Traffic without any PRBs is stale."""
     if all(values.get(name) == 0 for name in (*PRB_USE, CQI)):
         return True
     flowing = any(_number(values, name) for name in (*THROUGHPUTS, *VOLUMES))
@@ -173,7 +180,7 @@ def _empty(values: Values) -> bool:
 
 
 def _prb_use(ues: Mapping[int, Values], node: Values) -> Ues:
-    """What the UEs' own figures leave of the node's goes to those that have none, or else to all."""
+    """Return each UE's use of PRBs. Unattributed PRBs are split among UEs without a figure, or else all."""
     links = []
     for name in PRB_USE:
         own = {ue: _number(values, name, 100) for ue, values in ues.items()}
@@ -184,6 +191,6 @@ def _prb_use(ues: Mapping[int, Values], node: Values) -> Ues:
 
 
 def _number(values: Values, name: str, most: float = MAX_RATE_BPS / 1000) -> float | None:
-    """A value that is out of range, or NaN, is unknown."""
+    """Return the measurement ``name``, or ``None`` if it is missing, NaN or outside 0 to ``most``."""
     value = values.get(name)
     return float(value) if value is not None and 0 <= value <= most else None

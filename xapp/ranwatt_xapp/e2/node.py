@@ -1,4 +1,4 @@
-"""One E2 node's thread: it subscribes, reads indications, and starts again after any trouble."""
+"""The thread that follows one E2 node: it subscribes, answers each report, and retries after a failure."""
 
 import contextlib
 import logging
@@ -16,17 +16,16 @@ from ranwatt_common.problem_log import ProblemLog
 from ranwatt_common.undo.journal import cell_journal
 from ranwatt_common.undo.watchdog import HANDOVER_S
 from ranwatt_xapp.control import Fleet
-from ranwatt_xapp.e2.cell import RicCell
+from ranwatt_xapp.e2.capabilities import NodeCapabilities, UnsuitableNode
+from ranwatt_xapp.e2.cell import E2Cell
 from ranwatt_xapp.e2.clocks import HostClocks
 from ranwatt_xapp.e2.codec import WireError, e2ap, kpm
-from ranwatt_xapp.e2.config import NodeConfig, RicConfig
-from ranwatt_xapp.e2.controls import Channel
-from ranwatt_xapp.e2.functions import Functions, Unsuitable
-from ranwatt_xapp.e2.host_agent import Agent
-from ranwatt_xapp.e2.kpm_report import CQI, Reporter, Values
-from ranwatt_xapp.e2.osc.platform import Platform, Rejected
-from ranwatt_xapp.e2.osc.sockets import RmrSender
+from ranwatt_xapp.e2.config import E2Config, E2NodeConfig
+from ranwatt_xapp.e2.host_agent import HostAgentClient
+from ranwatt_xapp.e2.kpm_report import CQI, KpmReporter, Values
+from ranwatt_xapp.e2.quota import ControlSender
 from ranwatt_xapp.e2.steering import Steering
+from ranwatt_xapp.e2.transport import E2Transport, RequestRefused
 
 log = logging.getLogger(__name__)
 
@@ -35,60 +34,57 @@ MAX_RETRY_POLLS: Final = 16
 _UNLISTED_PERIODS: Final = 10
 
 
-class Silence(RanwattError):
-    """A subscription brings nothing that can be used."""
+class NodeSilent(RanwattError):
+    """An E2 node has sent no usable report within the time allowed."""
 
 
 @dataclass(frozen=True, slots=True)
-class Services:
-    """What all nodes share."""
+class NodeServices:
+    """The objects that the threads of all E2 nodes share."""
 
-    config: RicConfig
+    config: E2Config
     fleet: Fleet
-    platform: Platform
-    sender: RmrSender
-    source: str
-    """Our RMR endpoint."""
+    transport: E2Transport
     journal_folder: Path
     stop: threading.Event
     on_period: Callable[[str, Report], None] | None
-    watchdog_lifts: Callable[[], int]
-    """Returns a count that rises when the watchdog has lifted the caps while this process was suspended."""
 
 
 class E2Node:
-    """Any thread may read the public attributes.
+    """Follows one E2 node in a thread of its own. Any thread may read the public attributes.
 
-    :param restore_only: the node is followed only until a cap left on it has been lifted.
+    :param restore_only: follow the node only until a stale PRB cap on it has been lifted.
     """
 
     def __init__(
-        self, name: str, config: NodeConfig, shared: Services, *, restore_only: bool = False
+        self, name: str, config: E2NodeConfig, shared: NodeServices, *, restore_only: bool = False
     ) -> None:
         self.name, self.restore_only, self._shared = name, restore_only, shared
-        ric, setup = shared.config, config.setup(name, shared.config.period_ms)
+        e2, setup = shared.config, config.setup(name, shared.config.period_ms)
         self.cell_id, self._prbs = setup.cell_id, config.prbs
-        self.channel = Channel(name, shared.sender, shared.source, ric.reply_s)
+        self.sender = ControlSender(name, shared.transport)
         with contextlib.ExitStack() as stack:
             journal = cell_journal(shared.journal_folder, name)
             stack.enter_context(journal.hold(HANDOVER_S))
             agent = self._agent = None
             if config.agent:
-                agent = self._agent = Agent(config.agent, config.agent_tls, ric.period_ms, ric.reply_s)
+                agent = self._agent = HostAgentClient(
+                    config.agent, config.agent_tls, e2.period_ms, e2.reply_s
+                )
                 stack.callback(agent.close)
             clocks = HostClocks(setup, None if config.control == "off" else agent)
-            self.steering = Steering(name, config, clocks, self.channel, journal)
+            self.steering = Steering(name, config, clocks, self.sender, journal)
             self._resources = stack.pop_all()
-        self.cell = RicCell(shared.fleet, setup, config, self.steering, self.channel, agent)
+        self.cell = E2Cell(shared.fleet, setup, config, self.steering, self.sender, agent)
         self.indications = Counter(dict.fromkeys(("used", "undecodable", "foreign", "skipped"), 0))
         self.subscriptions = Counter(dict.fromkeys(("made", "failed"), 0))
         self.connected = self.reporting = self.unsuitable = self._answered = False
         self.problem = ProblemLog(log, f"{name}: ")
-        """Why it is not ``reporting``."""
+        """Why the node is not reporting, if that is known."""
         self._inbox: deque[tuple[int, e2ap.Indication]] = deque(maxlen=MAX_WAITING)
         self._news = threading.Condition()
         self._damage = ""
-        self._watchdog_lifts = 0
+        self._rescues = 0
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         self._thread.start()
 
@@ -97,17 +93,25 @@ class E2Node:
             self.connected = connected
             self._news.notify()
 
-    def deliver(self, subscription: int, indication: e2ap.Indication) -> None:
+    def deliver(self, subscription: int, pdu: bytes) -> None:
+        """Queue a RIC Indication for the node's thread."""
+        try:
+            if not isinstance(indication := e2ap.decode(pdu), e2ap.Indication):
+                raise WireError("E2AP: the message is no indication")
+        except WireError as error:
+            return self._note_damage(error)
         with self._news:
             self.indications["skipped"] += len(self._inbox) == MAX_WAITING
             self._inbox.append((subscription, indication))
             self._news.notify()
 
-    def note_damage(self, error: WireError) -> None:
+    def _note_damage(self, error: WireError) -> None:
         with self._news:
             self.indications["undecodable"] += 1
         if not self._damage:
-            log.warning("%s: a message is ignored, and more like it are only counted: %s", self.name, error)
+            log.warning(
+                "%s: a damaged message is ignored, and further ones are only counted: %s", self.name, error
+            )
         self._damage = str(error)
 
     def wake(self) -> None:
@@ -115,7 +119,7 @@ class E2Node:
             self._news.notify()
 
     def join(self) -> None:
-        """Wait, once the stop is set and the node woken, until it is restored and unsubscribed."""
+        """Wait until the thread has lifted its cap and unsubscribed. First set ``stop`` and call ``wake``."""
         self._thread.join()
         self._resources.close()
 
@@ -126,7 +130,7 @@ class E2Node:
             try:
                 self._follow()
             except (RanwattError, OSError) as error:
-                self.unsuitable = isinstance(error, Unsuitable)
+                self.unsuitable = isinstance(error, UnsuitableNode)
                 self.problem.note(str(error), level=logging.INFO if self.unsuitable else logging.WARNING)
             except Exception:
                 log.exception("%s: starting again after a fault in the xApp", self.name)
@@ -145,19 +149,19 @@ class E2Node:
         return not stop.is_set() and (self.steering.restore_pending or not self.restore_only)
 
     def _follow(self) -> None:
-        functions = Functions.of(self._shared.platform.describe(self.name))
+        capabilities = NodeCapabilities.of(self._shared.transport.describe(self.name))
         self.unsuitable = silent = False
         with contextlib.ExitStack() as subscriptions:
             try:
-                self.steering.begin(functions)
+                self.steering.begin(capabilities)
                 self._inbox.clear()
                 if self._agent:
                     self._agent.await_period_end()
                 # The UEs come first, so that their list is fresh when the node's own report arrives.
-                ues = self._subscribe_to_ues(subscriptions, functions)
-                node, names = self._subscribe_to_node(subscriptions, functions)
-                self._read({ues: functions.ue_names, node: names}, functions.kpm)
-            except Silence:
+                ues = self._subscribe_to_ues(subscriptions, capabilities)
+                node, names = self._subscribe_to_node(subscriptions, capabilities)
+                self._read({ues: capabilities.ue_names, node: names}, capabilities.kpm)
+            except NodeSilent:
                 silent = True
                 raise
             finally:
@@ -167,55 +171,59 @@ class E2Node:
                     self.steering.release()
                 self.steering.end(silent=silent, connected=self.connected)
 
-    def _subscribe_to_ues(self, stack: contextlib.ExitStack, functions: Functions) -> int | None:
-        if not functions.ue_names:
+    def _subscribe_to_ues(self, stack: contextlib.ExitStack, capabilities: NodeCapabilities) -> int | None:
+        if not capabilities.ue_names:
             return None
         try:
-            return self._subscribe(stack, functions, kpm.UE_STYLE, functions.ue_names)
-        except Rejected:
+            return self._subscribe(stack, capabilities, kpm.UE_STYLE, capabilities.ue_names)
+        except RequestRefused:
             if self.steering.needs_ues:
                 raise
             return None
 
     def _subscribe_to_node(
-        self, stack: contextlib.ExitStack, functions: Functions
+        self, stack: contextlib.ExitStack, capabilities: NodeCapabilities
     ) -> tuple[int, tuple[str, ...]]:
-        """One name that a node does not know makes it reject them all, and CQI is not advertised."""
-        names = (*functions.node_names, CQI)
-        with contextlib.suppress(Rejected):
-            return self._subscribe(stack, functions, kpm.NODE_STYLE, names), names
-        return self._subscribe(stack, functions, kpm.NODE_STYLE, names[:-1]), names[:-1]
+        """Subscribe to the whole node's measurements, and return the subscription's number and names.
+
+        CQI is not advertised, and one unknown name fails the subscription, so it is tried with and without.
+        """
+        names = (*capabilities.node_names, CQI)
+        with contextlib.suppress(RequestRefused):
+            return self._subscribe(stack, capabilities, kpm.NODE_STYLE, names), names
+        return self._subscribe(stack, capabilities, kpm.NODE_STYLE, names[:-1]), names[:-1]
 
     def _subscribe(
-        self, stack: contextlib.ExitStack, functions: Functions, style: int, names: tuple[str, ...]
+        self, stack: contextlib.ExitStack, capabilities: NodeCapabilities, style: int, names: tuple[str, ...]
     ) -> int:
-        platform, period_ms = self._shared.platform, self._shared.config.period_ms
+        transport, period_ms = self._shared.transport, self._shared.config.period_ms
         trigger, action = kpm.encode_trigger(period_ms), kpm.encode_action(style, names, period_ms)
         try:
-            subscription = platform.subscribe(self.name, functions.kpm, trigger, action)
+            subscription = stack.enter_context(
+                transport.subscribe(self.name, capabilities.kpm, trigger, action)
+            )
         except RanwattError:
             self.subscriptions["failed"] += 1
             raise
         self.subscriptions["made"] += 1
-        stack.callback(platform.unsubscribe, subscription.id)
-        return subscription.instance
+        return subscription
 
     def _read(self, names: dict[int | None, tuple[str, ...]], function: int) -> None:
         """Answer periods until the xApp stops or the node disconnects."""
         shared = self._shared
-        reporter = Reporter(self.cell_id, shared.config.period_ms, self._prbs)
+        reporter = KpmReporter(self.cell_id, shared.config.period_ms, self._prbs)
         deadline_s, self._damage = time.monotonic() + shared.config.patience_s, ""
         while batch := self._take(deadline_s):
             periods = list(self._decode(batch, names, function, reporter))
             if not periods:
                 continue
-            # Only the newest is still worth an answer.
+            # Of several queued periods, only the newest is answered.
             self.indications["skipped"] += len(periods) - 1
             self.indications["used"] += 1
             values, sent_unix_s = periods[-1]
-            if (lifts := shared.watchdog_lifts()) != self._watchdog_lifts:
-                self._watchdog_lifts = lifts
-                self.steering.doubt()
+            if (rescues := shared.transport.rescues()) != self._rescues:
+                self._rescues = rescues
+                self.steering.invalidate()
             if self.restore_only:
                 self.steering.review(reporter.report(values, None), reporter.ues, clean=False)
                 if not self.steering.restore_pending:
@@ -227,8 +235,8 @@ class E2Node:
                 if shared.on_period:
                     shared.on_period(self.name, report)
             unlisted = reporter.ues is None and reporter.unlisted_periods > _UNLISTED_PERIODS
-            if unlisted and self.steering.needs_ues and not reporter.traffic_is_hidden:
-                raise RanwattError("it carries traffic but lists no UEs, so subscribing again")
+            if unlisted and self.steering.needs_ues and not reporter.traffic_is_unreliable:
+                raise RanwattError("the node carries traffic but lists no UEs, so the xApp subscribes again")
             deadline_s = time.monotonic() + shared.config.patience_s
 
     def _take(self, deadline_s: float) -> list[tuple[int, e2ap.Indication]]:
@@ -241,10 +249,10 @@ class E2Node:
         if stop.is_set():
             return []
         if not self.connected:
-            raise RanwattError("it has disconnected from the RIC")
+            raise RanwattError("the node has disconnected")
         if left_s <= 0 or not batch:
-            hint = self._damage or f"does the RIC route indications to {self._shared.source}?"
-            raise Silence(f"no usable report for {self._shared.config.patience_s:g} s ({hint})")
+            hint = self._damage or self._shared.transport.silence_hint
+            raise NodeSilent(f"no usable report for {self._shared.config.patience_s:g} s ({hint})")
         return batch
 
     def _decode(
@@ -252,9 +260,9 @@ class E2Node:
         batch: list[tuple[int, e2ap.Indication]],
         names: dict[int | None, tuple[str, ...]],
         function: int,
-        reporter: Reporter,
+        reporter: KpmReporter,
     ) -> Iterator[tuple[Values, float]]:
-        """Pass on the lists of UEs, and yield each of the node's own periods with its time."""
+        """Give each list of UEs to ``reporter``, and yield each period's values with its Unix time."""
         for subscription, indication in batch:
             if subscription not in names or indication.function != function:
                 self.indications["foreign"] += 1
@@ -270,4 +278,4 @@ class E2Node:
                 else:
                     yield values, sent_unix_s
             except WireError as error:
-                self.note_damage(error)
+                self._note_damage(error)

@@ -8,8 +8,9 @@ import json
 from pathlib import Path
 
 from ranwatt_sim.ric import wire as gnb
-from ranwatt_xapp.e2.codec import e2ap, kpm, quota
-from ranwatt_xapp.e2.kpm_report import NODE_NAMES, UE_NAMES, Reporter
+from ranwatt_xapp.e2.codec import ccc, e2ap, kpm, rc
+from ranwatt_xapp.e2.codec.identities import Slice
+from ranwatt_xapp.e2.kpm_report import NODE_NAMES, UE_NAMES, KpmReporter
 from ranwatt_xapp.e2.osc import rmr
 
 VECTORS = [json.loads(line) for line in Path(__file__).with_name("vectors.jsonl").read_text().splitlines()]
@@ -42,14 +43,14 @@ def _kpm_indication(data):
     header, message = _split(data)
     kpm.decode_header(header)
     decoded = kpm.decode_message(message)
-    reporter = Reporter("cell", 1000)
+    reporter = KpmReporter("cell", 1000)
     if isinstance(decoded, dict):
         reporter.list_ues({ue: own.latest(UE_NAMES) or {} for ue, own in decoded.items()})
     for measured in decoded.values() if isinstance(decoded, dict) else [decoded]:
         reporter.report(measured.latest(NODE_NAMES) or {}, None)
 
 
-def _imitation(data):
+def _emulator(data):
     if data[:1] == b"{":
         gnb.decode_ccc(data)
     else:
@@ -64,11 +65,11 @@ PARSERS = {
     "e2ap": (e2ap.decode, _of_type("E2AP-PDU")),
     "rmr": (_rmr, [*_of_type("RMR frame"), rmr.encode(rmr.Frame(20, b"newrt|start|7\nnewrt|end\n"))]),
     "kpm-function": (kpm.decode_function, [gnb.encode_function({1: ["CQI", "RSRP"], 4: ["DRB.UEThpDl"]})]),
-    "imitation": (
-        _imitation,
+    "emulator": (
+        _emulator,
         [
-            b"\0" + _pair(*quota.encode_rc(300, quota.Slice("00101", 1, 1), 50)),
-            quota.encode_ccc(0x66C000, quota.Slice("00101", 1, 1), 100, 50)[1],
+            b"\0" + _pair(*rc.encode_quota(300, Slice("00101", 1, 1), 50)),
+            ccc.encode_quota(0x66C000, Slice("00101", 1, 1), 100, 50)[1],
             *(b"\1" + _pair(vector("trigger_1000ms"), a) for a in _of_type("E2SM-KPM-ActionDefinition")),
         ],
     ),

@@ -11,10 +11,11 @@ import pytest
 from pycrate_asn1dir import E2AP
 
 from ranwatt_common.messages import Link, Report
-from ranwatt_xapp.e2.codec import e2ap, kpm, quota
-from ranwatt_xapp.e2.functions import Functions
-from ranwatt_xapp.e2.kpm_report import CQI, NODE_NAMES, UE_NAMES, Reporter
-from ranwatt_xapp.e2.osc.platform import NodeInfo
+from ranwatt_xapp.e2.capabilities import NodeCapabilities
+from ranwatt_xapp.e2.codec import ccc, e2ap, kpm, rc
+from ranwatt_xapp.e2.codec.identities import Slice
+from ranwatt_xapp.e2.kpm_report import CQI, NODE_NAMES, UE_NAMES, KpmReporter
+from ranwatt_xapp.e2.transport import NodeDescription
 
 CAPTURED = json.loads(Path(__file__).with_name("ocudu-26.04.json").read_text())
 NCI = 0x66C000
@@ -37,14 +38,12 @@ def values(name):
 
 def test_the_functions_in_its_setup_are_understood():
     listed = [
-        {
-            "ranFunctionId": function["ranFunctionID"],
-            "ranFunctionOid": function["ranFunctionOID"],
-            "ranFunctionDefinition": function["ranFunctionDefinition"].hex(),
-        }
+        e2ap.RanFunction(
+            function["ranFunctionID"], function["ranFunctionOID"], function["ranFunctionDefinition"]
+        )
         for _, function in (item["value"] for item in elements("setup")[10])
     ]
-    found = Functions.of(NodeInfo.model_validate({"gnb": {"ranFunctions": listed}}))
+    found = NodeCapabilities.of(NodeDescription(tuple(listed)))
     assert (found.kpm, found.ids, found.offers_prb_quota) == (2, {"rc": 3, "ccc": 4}, True)
     assert (found.node_names, found.ue_names) == (NODE_NAMES, UE_NAMES)
 
@@ -63,10 +62,10 @@ def test_our_subscriptions_are_those_that_it_took(name, style, names):
 @pytest.mark.parametrize(
     ("name", "function", "parts", "cause"),
     [
-        ("rc_20", 3, quota.encode_rc(0, quota.Slice("00101", 0), 20), None),
-        ("rc_unknown_ue", 3, quota.encode_rc(7, quota.Slice("00101", 0), 20), ("misc", 3)),
-        ("ccc_30", 4, quota.encode_ccc(NCI, quota.Slice("00101", 0, None, 30, 60), 100, 30), None),
-        ("ccc_restore", 4, quota.encode_ccc(NCI, quota.Slice("00101", 0, None, 30, 60), 30, 100), None),
+        ("rc_20", 3, rc.encode_quota(0, Slice("00101", 0), 20), None),
+        ("rc_unknown_ue", 3, rc.encode_quota(7, Slice("00101", 0), 20), ("misc", 3)),
+        ("ccc_30", 4, ccc.encode_quota(NCI, Slice("00101", 0, None, 30, 60), 100, 30), None),
+        ("ccc_restore", 4, ccc.encode_quota(NCI, Slice("00101", 0, None, 30, 60), 30, 100), None),
     ],
     ids=["rc", "rc for no UE", "ccc", "ccc restores"],
 )
@@ -81,7 +80,9 @@ def test_its_refusal_of_a_dedicated_ratio_of_0():
 
 
 def test_its_indications_show_the_cap_and_when_they_were_sent():
-    capped, lifted = (Reporter("du", 1000, 51).report(values(n), None) for n in ("node_at_20", "node_lifted"))
+    capped, lifted = (
+        KpmReporter("du", 1000, 51).report(values(n), None) for n in ("node_at_20", "node_lifted")
+    )
     assert [link.airtime_used for link in capped.links] == pytest.approx([0.2, 0.2], abs=0.01)
     assert min(link.airtime_used for link in lifted.links) > 0.8
     assert capped.downlink.cqi_mean == 12
@@ -90,8 +91,8 @@ def test_its_indications_show_the_cap_and_when_they_were_sent():
 
 
 @pytest.mark.parametrize("agent_bps", [None, 37.5e6])
-def test_the_zero_of_an_idle_bearer_on_a_full_cell_is_not_believed(agent_bps):
-    reporter = Reporter("du", 1000, 51)
+def test_the_zero_of_an_idle_bearer_on_a_full_cell_is_rejected(agent_bps):
+    reporter = KpmReporter("du", 1000, 51)
     listed = kpm.decode_message(decoded("three_ues").message)
     reporter.list_ues({ue: own.latest([]) for ue, own in listed.items()})
     assert values("three_ues_node")["DRB.UEThpDl"] == 0

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ranwatt_sim.ric import wire as gnb
-from ranwatt_xapp.e2.codec import WireError, kpm, quota
+from ranwatt_xapp.e2.codec import WireError, ccc, kpm
 from ranwatt_xapp.e2.codec.aper import Reader, Writer
+from ranwatt_xapp.e2.codec.identities import Slice, pack_plmn
 from ranwatt_xapp.e2.osc import rmr
 from tests.xapp.e2.codec.parsers import PARSERS, vector
 
@@ -17,7 +18,7 @@ u32 = st.integers(0, 2**32 - 1)
 names = st.text("ABCXYZabc.019", min_size=1, max_size=150)
 values = st.none() | u32 | st.floats(2**-20, 2**40, width=32) | st.floats(-(2**40), -(2**-20), width=32)
 measurements = st.builds(
-    kpm.Measurements,
+    kpm.MeasurementTable,
     st.lists(st.lists(values, min_size=1, max_size=5).map(tuple), min_size=1, max_size=3).map(tuple),
     st.none() | st.lists(names, min_size=1, max_size=3).map(tuple),
     st.none() | st.integers(1, 2**32 - 1),
@@ -44,8 +45,8 @@ def test_a_message_that_is_cut_anywhere_is_refused(name):
     parse, seeds = PARSERS[name]
     for seed in seeds:
         parse(seed)
-        # The imitation does not read the granularity, which is an action's last three bytes.
-        for size in range(1, len(seed) - 3 * (name == "imitation")):
+        # The emulator does not read the granularity, which is an action's last three bytes.
+        for size in range(1, len(seed) - 3 * (name == "emulator")):
             with pytest.raises(WireError):
                 parse(seed[:size])
 
@@ -81,8 +82,8 @@ def test_both_sizes_of_timestamp_and_the_era_after_2036():
 
 
 def test_a_row_with_a_value_left_out_is_dropped():
-    assert kpm.Measurements(((1, 2), (3,)), ("a", "b")).latest([]) == {"a": 1, "b": 2}
-    assert kpm.Measurements(((3,),)).latest(["a", "b"]) is None
+    assert kpm.MeasurementTable(((1, 2), (3,)), ("a", "b")).latest([]) == {"a": 1, "b": 2}
+    assert kpm.MeasurementTable(((3,),)).latest(["a", "b"]) is None
 
 
 def test_a_row_that_the_node_calls_incomplete_is_unknown():
@@ -91,11 +92,11 @@ def test_a_row_that_the_node_calls_incomplete_is_unknown():
 
 
 def test_a_three_digit_mnc():
-    assert quota.pack_plmn("310410").hex() == "130014"
+    assert pack_plmn("310410").hex() == "130014"
 
 
 def test_ccc_is_the_json_that_srsran_reads():
-    header, message = quota.encode_ccc(0x66C000, quota.Slice("00101", 1, 0xABC), 100, 50)
+    header, message = ccc.encode_quota(0x66C000, Slice("00101", 1, 0xABC), 100, 50)
     assert json.loads(header) == {"controlHeaderFormat": {"ricStyleType": 2}}
     (cell,) = json.loads(message)["controlMessageFormat"]["listOfCellsControlled"]
     plmn = {"mcc": "001", "mnc": "01"}

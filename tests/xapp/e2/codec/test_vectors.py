@@ -6,7 +6,8 @@ import json
 import pytest
 
 from ranwatt_sim.ric import wire as gnb
-from ranwatt_xapp.e2.codec import WireError, e2ap, kpm, quota
+from ranwatt_xapp.e2.codec import WireError, e2ap, kpm, rc
+from ranwatt_xapp.e2.codec.identities import Slice
 from ranwatt_xapp.e2.osc import rmr
 from tests.xapp.e2.codec.parsers import VECTORS, vector
 
@@ -26,7 +27,7 @@ def names_in(info):
 
 def measurements(report):
     rows = tuple(tuple(map(only, row["measRecord"])) for row in report["measData"])
-    return kpm.Measurements(rows, names_in(report), report["granulPeriod"])
+    return kpm.MeasurementTable(rows, names_in(report), report["granulPeriod"])
 
 
 def check_header(data, expected):
@@ -67,7 +68,7 @@ def check_function(data, expected):
 
 def check_rc_header(data, expected):
     ue = only(only(only(only(expected))["ueID"]))
-    assert quota.encode_rc(ue, quota.Slice("00101", 1), 50)[0] == data
+    assert rc.encode_quota(ue, Slice("00101", 1), 50)[0] == data
 
 
 def elements(tree):
@@ -83,8 +84,8 @@ def elements(tree):
 def check_rc_message(data, expected):
     values = dict(elements(expected))
     plmn = {"00f110": "00101", "21f354": "12345"}[values[7]]
-    member = quota.Slice(plmn, int(values[9], 16), int(values[10], 16))
-    header, message = quota.encode_rc(5, member, values[12], values[11])
+    member = Slice(plmn, int(values[9], 16), int(values[10], 16))
+    header, message = rc.encode_quota(5, member, values[12], values[11])
     assert message == data
     assert gnb.decode_rc(header, data) == (5, values[12])
 
@@ -140,7 +141,7 @@ def test_our_own_vector(entry):
 
 
 def test_every_vector_with_the_published_ones(shared_data):
-    files = sorted((shared_data / "e2-vectors").glob("*.json"))
+    files = [shared_data / "e2-vectors" / f"{name}.json" for name in ("e2ap", "kpm", "rc", "rmr")]
     entries = [entry for path in files for entry in json.loads(path.read_text())]
     assert len(entries) > len(VECTORS)
     for entry in entries:

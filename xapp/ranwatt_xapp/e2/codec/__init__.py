@@ -1,10 +1,10 @@
-"""All the bytes that are packed by hand. Nothing here opens a socket or needs more than the standard library.
+"""Encoders and decoders for the parts of E2AP and its service models that ranwatt uses.
 
-Only the subset of each protocol that the xApp uses is covered. Anything else raises :class:`WireError`.
+They need only the standard library and open no socket. Anything unsupported raises :class:`WireError`.
 """
 
 from ranwatt_common.errors import InputError
 
 
 class WireError(InputError):
-    """Bytes that are damaged, or that use a part of their protocol which is not supported."""
+    """A message is damaged, or uses a part of its protocol that is not supported."""

@@ -6,14 +6,14 @@ from typing import Final, Self
 from ranwatt_xapp.e2.codec import WireError
 
 MAX_LENGTH: Final = 16_383
-"""Longer strings are sent in fragments, which are not supported."""
+"""The longest byte string that is supported. PER sends longer strings in fragments."""
 
 _SPECIAL_REALS: Final = {b"\x40": math.inf, b"\x41": -math.inf, b"\x42": math.nan, b"\x43": -0.0}
 _MAX_NUMBER_BYTES: Final = 16
 
 
 class Writer:
-    """Each method appends a field and returns the writer."""
+    """Builds an aligned-PER message. Each method appends one field, and returns the writer for chaining."""
 
     def __init__(self) -> None:
         self._value = self._count = 0
@@ -60,7 +60,7 @@ class Writer:
 
 
 class Reader:
-    """Every field takes at least one bit, so no count in the input can make more work than its size."""
+    """Reads an aligned-PER message field by field. ``what`` names the message in errors."""
 
     def __init__(self, data: bytes, what: str) -> None:
         self._data, self._what, self._at = data, what, 0
@@ -76,7 +76,7 @@ class Reader:
         return int.from_bytes(self._data[start // 8 : -(-end // 8)]) >> (-end % 8) & ((1 << count) - 1)
 
     def expect(self, pattern: str, otherwise: str = "an extension") -> None:
-        """Take the flag bits in ``pattern``. Any others would announce ``otherwise``."""
+        """Read flag bits that must equal ``pattern``, or else report ``otherwise`` as unsupported."""
         if self.bits(len(pattern)) != int(pattern, 2):
             raise self.error(f"{otherwise} is not supported")
 
@@ -103,7 +103,7 @@ class Reader:
         return self.raw(self.length())
 
     def integer(self) -> int:
-        """srsRAN writes 0 with no bytes at all."""
+        """Read an INTEGER without bounds. An empty value is 0, since srsRAN writes 0 in that way."""
         return int.from_bytes(self._number(), signed=True)
 
     def real(self) -> float:

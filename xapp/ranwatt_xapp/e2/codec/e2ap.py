@@ -1,8 +1,8 @@
-"""E2AP's indication and control procedures, which the RIC passes to and from an xApp whole."""
+"""E2AP: the messages that carry indications and controls between an E2 node and an xApp."""
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Final
+from typing import Final, NamedTuple
 
 from ranwatt_xapp.e2.codec.aper import Reader, Writer
 
@@ -17,7 +17,7 @@ _CAUSE_GROUPS: Final = (
     ("protocol", 3),
     ("misc", 2),
 )
-"""Each with the width of its value in bits."""
+"""The groups of E2AP's failure causes, each with the width in bits of a cause's index in that group."""
 
 
 class _Ie(IntEnum):
@@ -31,6 +31,22 @@ class _Ie(IntEnum):
     INDICATION_MESSAGE = 26
     INDICATION_TYPE = 28
     REQUEST = 29
+
+
+class RanFunction(NamedTuple):
+    """A service model that an E2 node offers, with the node's encoded description of it."""
+
+    id: int
+    oid: str
+    definition: bytes
+
+
+class ControlAction(NamedTuple):
+    """The content of a control: its RAN function's id, and the service model's header and message."""
+
+    function: int
+    header: bytes
+    message: bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +65,7 @@ class Indication(_Pdu):
 
 @dataclass(frozen=True, slots=True)
 class ControlRequest(_Pdu):
-    """It always asks for an acknowledgement."""
+    """A RIC Control Request that asks for an acknowledgement."""
 
     header: bytes
     message: bytes
@@ -123,7 +139,7 @@ def decode(data: bytes) -> Indication | ControlRequest | ControlReply:
 
 
 def _cause(reader: Reader) -> tuple[str, int]:
-    """A failure stays a failure when a later release of E2AP has added its cause."""
+    """Read a failure's cause as its group and index. A cause from a later E2AP version is read too."""
     group = reader.bits(4)
     if group >= len(_CAUSE_GROUPS):
         return "unknown", group

@@ -5,29 +5,28 @@ from dataclasses import dataclass
 from typing import Final
 
 from ranwatt_xapp.e2.codec.aper import Reader, Writer
+from ranwatt_xapp.e2.codec.identities import DU_UE_ID
 
 NODE_STYLE: Final = 1
 UE_STYLE: Final = 4
 NTP_TO_UNIX_S: Final = 2_208_988_800
 EVERY_UE: Final = bytes.fromhex("00000038000100200203e8")
-"""One condition, which always holds: the uplink's RSRP is less than 1000."""
-DU_UE_ID: Final = "000100"
-"""The flags of a UE that is named by its gNB-CU-UE-F1AP-ID alone."""
+"""A style 4 matching condition that every UE meets: the uplink's RSRP is less than 1000."""
 
 _NO_LABEL: Final = bytes.fromhex("01200000")
 
 
 @dataclass(frozen=True, slots=True)
-class Measurements:
-    """A row of values for each granularity period."""
+class MeasurementTable:
+    """The KPM measurements of one node or one UE: a row of values for each granularity period."""
 
     rows: tuple[tuple[float | None, ...], ...]
     names: tuple[str, ...] | None = None
-    """Absent if the node relies on the order of the subscription."""
+    """The name of each column, or ``None`` if the columns are in the order of the subscription."""
     granularity_ms: int | None = None
 
     def latest(self, subscribed: Sequence[str]) -> dict[str, float | None] | None:
-        """Return the last whole row by name. A value that was left out shifts the rest of its row."""
+        """Return the last row that has a value for every name. Shorter rows cannot be matched to names."""
         names = self.names or subscribed
         whole = [row for row in self.rows if len(row) == len(names)]
         return dict(zip(names, whole[-1], strict=True)) if whole else None
@@ -82,11 +81,11 @@ def decode_header(data: bytes) -> float:
     return seconds - NTP_TO_UNIX_S
 
 
-def decode_message(data: bytes) -> Measurements | dict[int, Measurements]:
+def decode_message(data: bytes) -> MeasurementTable | dict[int, MeasurementTable]:
     """Return a node's measurements (format 1), or those of each UE by its F1AP id (format 3)."""
     reader = Reader(data, "KPM message")
     reader.expect("0")
-    decoded: Measurements | dict[int, Measurements]
+    decoded: MeasurementTable | dict[int, MeasurementTable]
     if reader.bits(1):
         reader.expect("0000000", "a format above 3")
         reader = Reader(reader.octets(), "KPM message of UEs")
@@ -125,7 +124,7 @@ def decode_function(data: bytes) -> dict[int, frozenset[str]]:
     return offered
 
 
-def _measurements(reader: Reader) -> Measurements:
+def _measurements(reader: Reader) -> MeasurementTable:
     reader.expect("0")
     has_names, has_granularity = reader.bits(1), reader.bits(1)
     rows = []
@@ -137,7 +136,7 @@ def _measurements(reader: Reader) -> Measurements:
             reader.expect("0")
         rows.append((None,) * len(row) if incomplete else row)
     names = read_names(reader) if has_names else None
-    return Measurements(tuple(rows), names, reader.u32() + 1 if has_granularity else None)
+    return MeasurementTable(tuple(rows), names, reader.u32() + 1 if has_granularity else None)
 
 
 def _value(reader: Reader) -> float | None:

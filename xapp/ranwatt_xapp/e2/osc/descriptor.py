@@ -1,11 +1,11 @@
-"""The xApp descriptor, which tells the platform our ports and the messages to route."""
+"""The xApp descriptor, which tells the O-RAN SC RIC the xApp's ports and the messages to route to it."""
 
 from importlib.metadata import version
 from typing import Any, Final
 
 from ranwatt_common.addresses import split_address
-from ranwatt_xapp.e2.config import RicConfig
-from ranwatt_xapp.e2.osc.platform import APP_NAME
+from ranwatt_xapp.e2.osc.config import RicConfig
+from ranwatt_xapp.e2.osc.rest import APP_NAME
 from ranwatt_xapp.e2.osc.rmr import MAX_FRAME_BYTES
 
 _MESSAGES: Final = {
@@ -16,7 +16,7 @@ _MESSAGES: Final = {
 
 
 def describe(config: RicConfig, http_port: int, rmr_port: int) -> dict[str, Any]:
-    """Return the part of the descriptor that a running xApp knows, with its settings as ``controls``."""
+    """Return the running xApp's descriptor: its name, its ports, and its settings under ``controls``."""
 
     def port(name: str, number: int, description: str) -> dict[str, Any]:
         return {"name": name, "container": APP_NAME, "port": number, "description": description}

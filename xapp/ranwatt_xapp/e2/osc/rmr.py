@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Final
 
-from ranwatt_xapp.e2.codec import WireError
+from ranwatt_xapp.e2.codec import WireError, e2ap
 
 MAX_FRAME_BYTES: Final = 1 << 18
 MAX_MEID_BYTES: Final = 31
 
 _TRANSPORT_BYTES: Final = 50
-"""The frame's length, little-endian and then big-endian, a ``$``, and bytes that may hold anything."""
+"""The size of a frame's prefix: its length, little-endian and then big-endian, a ``$``, and padding."""
 _HEADER: Final = struct.Struct(">iII32s32x64s32s20xIIIIIi64s")
-"""Type, payload length, version, transaction, source, meid, flags, four lengths, subscription, source IP."""
+"""RMR's header: type, payload size, version, transaction, source, meid, flags, 4 sizes, subscription, IP."""
 _VERSION: Final = 3
 _DATA1_BYTES: Final = 4
 _TABLE_START: Final = re.compile(rb"^(?:newrt|updatert|meid_map)\|(?:start|begin)\|([!-{]{1,128})", re.M)
@@ -38,13 +38,19 @@ class Frame:
     type: int
     payload: bytes
     meid: str = ""
-    """The E2 node that the message is from or for."""
+    """The name of the E2 node that the message is from or for."""
     subscription: int = -1
     source: str = ""
     """Where the sender listens, as ``HOST:PORT``."""
     transaction: bytes = b""
     call: int = 0
-    """A reply must repeat this and ``transaction``, to wake the thread that waits for it."""
+    """The id of the sender's waiting thread. A reply must repeat it, along with ``transaction``."""
+
+
+def control_frame(node: str, source: str, requestor: int, control: e2ap.ControlAction) -> Frame:
+    """Return the frame that carries a RIC Control Request to ``node``. The reply goes to ``source``."""
+    pdu = e2ap.encode(e2ap.ControlRequest(requestor, 0, *control))
+    return Frame(Type.CONTROL_REQUEST, pdu, node, source=source)
 
 
 def encode(frame: Frame) -> bytes:
@@ -63,7 +69,7 @@ def encode(frame: Frame) -> bytes:
 
 
 def read(stream: io.BufferedIOBase) -> Frame | None:
-    """Return the next frame, or ``None`` at the end. After a :class:`WireError` the stream is out of step."""
+    """Read the next RMR frame, or ``None`` at the end. After a :class:`WireError` the stream is unusable."""
     if not (prefix := stream.read(4)):
         return None
     size = int.from_bytes(prefix, "little")
@@ -87,13 +93,13 @@ def read(stream: io.BufferedIOBase) -> Frame | None:
 
 
 class TableReceipts:
-    """Follows one connection's route tables just far enough to confirm each, as the route manager expects."""
+    """Makes the receipt that the RIC's route manager expects for each route table. The routes are ignored."""
 
     def __init__(self) -> None:
         self._table = b"<id-missing>"
 
     def feed(self, payload: bytes) -> bytes | None:
-        """Return the receipt to send, if ``payload`` ends a table."""
+        """Take the next part of a route table, and return the receipt to send if it was the last part."""
         if start := _TABLE_START.search(payload):
             self._table = start[1]
         return b"OK %s \n\0" % self._table if _TABLE_END.search(payload) else None

@@ -1,4 +1,4 @@
-"""What the sources of the gNB and of the subscription manager do, against the imitation's copy of it."""
+"""What the sources of the gNB and of the subscription manager do, against the emulator's copy of it."""
 
 import json
 import shutil
@@ -8,17 +8,18 @@ from pathlib import Path
 import pytest
 
 from ranwatt_common.errors import RanwattError
+from ranwatt_common.http import HttpResponse
 from ranwatt_sim.ric.faults import Fault
-from ranwatt_sim.ric.gnb import Shares
+from ranwatt_sim.ric.gnb import PrbPercents
 from ranwatt_xapp.e2.client import JOURNAL_FOLDER
 from ranwatt_xapp.e2.codec import kpm
 from ranwatt_xapp.e2.kpm_report import CQI
-from ranwatt_xapp.e2.osc import platform
-from ranwatt_xapp.e2.osc.sockets import Response
+from ranwatt_xapp.e2.osc import rest
+from ranwatt_xapp.e2.transport import RequestRefused
 from tests.xapp.e2.conftest import CCC, LOAD_BPS, NODE, PERIOD_MS, both_methods, cell
 from tests.xapp.toys import eventually
 
-OWN = Shares(30, 60)
+OWN = PrbPercents(30, 60)
 OWN_SLICE = {"slice": {"min_percent": 30, "max_percent": 60}}
 
 
@@ -121,11 +122,11 @@ def test_a_slices_own_shares_are_kept_and_restored(rig, wish, method):
 
 
 def test_by_default_a_slice_whose_shares_are_not_stated_is_left_as_found(rig):
-    rig = rig(shares=Shares(30, 60, 10)).start()
+    rig = rig(shares=PrbPercents(30, 60, 10)).start()
     rig.run(2)
     assert rig.gnb.share == 0.3
     rig.client.close()
-    assert (rig.gnb.shares, rig.gnb.share) == (Shares(30, 60, 10), 0.6)
+    assert (rig.gnb.shares, rig.gnb.share) == (PrbPercents(30, 60, 10), 0.6)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +136,7 @@ def test_by_default_a_slice_whose_shares_are_not_stated_is_left_as_found(rig):
 )
 def test_after_a_crash_the_slice_gets_its_own_shares_back(rig, config, sample, node):
     shutil.copytree(Path(__file__).with_name(sample), config.state / JOURNAL_FOLDER / "cells")
-    rig = rig(shares=Shares(30, 40)).start(node)
+    rig = rig(shares=PrbPercents(30, 40)).start(node)
     rig.run()
     assert rig.gnb.shares == OWN
 
@@ -170,13 +171,13 @@ def test_a_subscription_that_the_ric_failed_is_asked_for_again_in_full(rig, faul
     ("cause", "refused"), [("RICSubscriptionFailure", True), ("E2 interface down", False)]
 )
 def test_a_lost_link_is_no_refusal_though_the_node_is_named_for_it(rig, monkeypatch, cause, refused):
-    manager = rig().start(nodes={"absent": {}}).client._platform
+    manager = rig().start(nodes={"absent": {}}).client.transport._rest
     failure = {"E2EventInstanceId": 0, "ErrorSource": "E2Node", "ErrorCause": cause}
     manager.notify(json.dumps({"SubscriptionId": "a", "SubscriptionInstances": [failure]}).encode())
-    monkeypatch.setattr(platform, "request", lambda *_: Response.of(201, {"SubscriptionId": "a"}))
+    monkeypatch.setattr(rest, "request", lambda *_: HttpResponse.of_json(201, {"SubscriptionId": "a"}))
     with pytest.raises(RanwattError, match=cause) as raised:
         manager.subscribe(NODE, 2, b"", b"")
-    assert isinstance(raised.value, platform.Rejected) == refused
+    assert isinstance(raised.value, RequestRefused) == refused
 
 
 def test_nothing_is_subscribed_to_before_the_xapp_is_registered(rig):

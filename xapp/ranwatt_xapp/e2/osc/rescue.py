@@ -1,4 +1,4 @@
-"""What the watchdog does when the xApp has been killed or suspended: it lifts the caps in the journals.
+"""The watchdog's task on the O-RAN SC RIC: lift the journalled PRB caps of a killed or suspended xApp.
 
 The RIC routes every reply to the xApp's own port, so the watchdog sees none. It therefore leaves the journals
 as they are, and the next xApp lifts the caps again and waits for the replies.
@@ -7,18 +7,17 @@ as they are, and the next xApp lifts the caps again and waits for the replies.
 import contextlib
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Final
+from collections.abc import Sequence
+from typing import Final
 
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.undo.journal import Journal
-from ranwatt_xapp.e2.codec import quota
-from ranwatt_xapp.e2.controls import FULL, control_frame
-from ranwatt_xapp.e2.osc.sockets import RmrSender
+from ranwatt_xapp.e2.osc.rmr import control_frame
+from ranwatt_xapp.e2.osc.rmr_sockets import RmrSender
 from ranwatt_xapp.e2.steering import FATAL, KIND, read_target
 
 _SPACING_S: Final = 0.005
-"""The pause between two controls, which takes the place of the wait for a reply."""
+"""Seconds between two of the watchdog's controls, which cannot be paced by their replies."""
 
 
 def lift_caps(journals: Sequence[Journal], e2term: str, source: str) -> None:
@@ -31,23 +30,13 @@ def lift_caps(journals: Sequence[Journal], e2term: str, source: str) -> None:
             try:
                 record = journal.read().get(KIND, {})
                 if "function" not in record or record["recipe"].get(FATAL):
-                    continue  # It has no cap from this release, or its first control stopped it.
-                for requestor, (header, message) in enumerate(_controls(record), start=1):
-                    sender.send(
-                        control_frame(journal.name, source, requestor, record["function"], header, message)
-                    )
+                    continue  # The node has no cap from this release, or its first control crashed it.
+                controls = read_target(record["recipe"]).lifting(record["function"], record["ues"])
+                for requestor, control in enumerate(controls, start=1):
+                    sender.send(control_frame(journal.name, source, requestor, control))
                     time.sleep(_SPACING_S)
                 outcome = "was told to lift its cap on PRBs"
             except RanwattError as error:
                 outcome = f"may still have a cap on PRBs: {error}"
             print(f"ranwatt: the xApp has died or is suspended; {journal.name} {outcome}", file=sys.stderr)
         sender.drain()
-
-
-def _controls(record: Mapping[str, Any]) -> Iterator[tuple[bytes, bytes]]:
-    target = read_target(record["recipe"])
-    if target.method == "ccc":
-        assert target.nci is not None
-        yield quota.encode_ccc(target.nci, target.slice, FULL, FULL)
-    for ue in record["ues"]:
-        yield quota.encode_rc(ue, target.slice, FULL)

@@ -1,20 +1,21 @@
 import pytest
 
 from ranwatt_common.errors import RanwattError
-from ranwatt_xapp.e2.controls import Refused, UeCap, Unanswered
+from ranwatt_xapp.e2.quota import UeQuota
+from ranwatt_xapp.e2.transport import NoReply, RequestRefused
 
 
 class Node:
     def __init__(self, *ues):
         self.percents, self.mute = dict.fromkeys(ues, 100), False
-        self.cap = UeCap(self.send, 4, known=True)
+        self.cap = UeQuota(self.send, 4, known=True)
 
     def send(self, ue, percent):
         if ue not in self.percents:
-            raise Refused
+            raise RequestRefused
         self.percents[ue] = percent
         if self.mute:
-            raise Unanswered
+            raise NoReply
 
 
 @pytest.mark.parametrize(
@@ -72,7 +73,7 @@ def test_an_unanswered_cap_is_lifted_all_the_same():
     node = Node(1)
     node.cap.see({1: (9, 9)})
     node.mute = True
-    with pytest.raises(Unanswered):
+    with pytest.raises(NoReply):
         node.cap.set(0.6)
     assert (node.cap.share, node.cap.lifted) == (None, False)
     node.mute = False
