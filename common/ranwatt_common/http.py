@@ -96,7 +96,7 @@ class HttpServer(TcpServer):
 
             def do_GET(self) -> None:
                 path = self.path.partition("?")[0]
-                if registry and (path == "/" or path.endswith("/metrics")):
+                if registry and self.command == "GET" and (path == "/" or path.endswith("/metrics")):
                     self.registry = registry
                     return super().do_GET()
                 try:

@@ -62,7 +62,7 @@ class ControlSender:
             raise RequestRefused(f"the node refused a control (E2AP cause {cause[0]} {cause[1]})")
 
 
-class PrbQuota(Protocol):
+class CellQuota(Protocol):
     """A cap on the share of a cell's PRBs that its scheduler may use."""
 
     @property
@@ -89,7 +89,7 @@ class PrbQuota(Protocol):
 
 def make_quota(
     sender: ControlSender, function: int, target: QuotaTarget, least_percent: int, *, known: bool
-) -> PrbQuota:
+) -> CellQuota:
     """Return the PRB cap for ``target``. ``known`` says that the node is known to have no cap at present."""
     if target.method == "ccc":
         return SliceQuota(lambda old, new: sender.send(target.for_slice(function, old, new)), known=known)

@@ -26,8 +26,8 @@ from ranwatt_xapp.e2.kpm_report import Ues
 from ranwatt_xapp.e2.quota import (
     FULL,
     LEAST_GRANT_PRBS,
+    CellQuota,
     ControlSender,
-    PrbQuota,
     QuotaTarget,
     SliceQuota,
     make_quota,
@@ -60,9 +60,9 @@ class Steering:
         self._name, self._config, self._sender, self._journal = name, config, sender, journal
         self._least_percent = min(math.ceil(FULL * LEAST_GRANT_PRBS / (config.prbs or NARROWEST_PRBS)), FULL)
         self._clocks = clocks
-        self._cap: PrbQuota | None = None
-        self._stale_cap: PrbQuota | None = None
-        self._kept: PrbQuota | None = None
+        self._cap: CellQuota | None = None
+        self._stale_cap: CellQuota | None = None
+        self._kept: CellQuota | None = None
         self._source = ActionSource.XAPP
         self._warned_of_least = False
         self._period = self._failures = self._back_off_until = 0
@@ -225,7 +225,7 @@ class Steering:
         else:  # Only a restart changes a node's capabilities, and that lifts every cap.
             self._forget_stale_cap()
 
-    def _make_cap(self, capabilities: NodeCapabilities, target: QuotaTarget, *, known: bool) -> PrbQuota:
+    def _make_cap(self, capabilities: NodeCapabilities, target: QuotaTarget, *, known: bool) -> CellQuota:
         return make_quota(
             self._sender, capabilities.ids[target.method], target, self._least_percent, known=known
         )
@@ -256,7 +256,7 @@ class Steering:
         if (self._cap.share or 1) <= share:
             self._clocks.set(stages.host_last)
 
-    def _write_journal(self, cap: PrbQuota, target: QuotaTarget) -> None:
+    def _write_journal(self, cap: CellQuota, target: QuotaTarget) -> None:
         """Record in the undo journal how to lift the PRB cap, including the RAN function and the UEs."""
         record = {
             "baseline": dict(self.guard.baseline.items()),
@@ -268,7 +268,7 @@ class Steering:
             self._journal.keep(KIND, record)
             self._journalled, self._record = True, record
 
-    def _set(self, cap: PrbQuota, share: float) -> None:
+    def _set(self, cap: CellQuota, share: float) -> None:
         try:
             cap.set(share)
         except RanwattError as error:
