@@ -214,3 +214,37 @@ def test_a_slack_reading_that_repeats_its_digits_sends_the_clock_up():
     assert min(clocks) == clocks[0] < 2000
     assert set(clocks[3:]) == {3000}
     assert "slot times are unknown" in policy.decide().reason
+
+
+class CoarseAirtime(Traits):
+    @property
+    def space(self):
+        return replace(super().space, dl_airtime=(0.1, 0.5, 1.0))
+
+
+def test_airtime_levels_that_are_far_apart_do_not_starve_a_capped_cell():
+    cell = Cell(CoarseAirtime(periods=150, knobs="tx+airtime", load=0.17, jitter=0.02, **STOCK_SRSENB))
+    half = cell.baseline | {"tx_power_db": -12.0, "dl_airtime": 0.5}
+    cap_w = 1.01 * float(cell.carry(0, half, [np.inf, cell.load_bps[0, 1]])[3])
+    truth = run(cell, make_policy(cell.setup, Cap(cap_w)), 150)
+    assert truth["served_bps"][60:].sum() > 0.95 * cell.offered_bps[60:].sum()
+    assert truth["power_w"].max() <= 1.03 * cap_w
+
+
+def test_a_full_link_that_only_its_delay_reveals_does_not_mislead_the_power_model():
+    absent = frozenset({"airtime_used", "backlog_bits"})
+    traits = Traits(
+        periods=400, knobs="shared", snrs_db=(16.0, 28.0), fading_db=0.9, load=0.95, absent=absent
+    )
+    cell = Cell(replace(traits, admitted_only=True, amplifier_w=18.0, meter_noise=0.002))
+    cap_w = 0.97 * float(cell.carry(ALL, cell.baseline | {"dl_airtime": 0.5, "ul_airtime": 0.5})[3].mean())
+    truth = run(cell, make_policy(cell.setup, Cap(cap_w)), 400)
+    assert 0.93 * cap_w < np.median(truth["power_w"]) <= truth["power_w"][30:].max() <= cap_w
+
+
+def test_the_mcs_of_a_light_load_counts_where_the_stack_does_not_lower_it():
+    absent = frozenset({"airtime_used", "backlog_bits"})
+    traits = Traits(periods=300, snrs_db=(27.0,), whole_cqi=True, adaptation_cqi=2.8, load=0.1, absent=absent)
+    figures = judge_save(replace(traits, admitted_only=True), make_policy)
+    assert figures["speed"] >= 0.88
+    assert figures["share"] > 0.8

@@ -106,7 +106,10 @@ def test_the_clock_rises_as_more_slots_are_full():
 def test_a_quiet_night_leaves_room_for_a_full_slot(settled):
     host, mhz = settled
     night, _ = host.run(2 * RECALL_PERIODS + 100, 0.0)
-    assert 0.85 * mhz <= night.min() <= night[-1] <= 1.2 * mhz
+    morning, made_late = host.run(30)
+    assert night[-1] < mhz
+    assert not made_late.any()
+    assert morning[1:].min() >= 0.85 * mhz
 
 
 def test_a_quiet_weekend_that_fills_the_window_does_not_forget_the_full_slots(monkeypatch):

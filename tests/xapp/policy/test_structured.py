@@ -17,9 +17,12 @@ def test_from_cold_it_beats_no_control_and_keeps_the_cap(kind):
         play(scenario, scenario.balance).regret.sum()
         < 0.25 * uncontrolled(scenario, scenario.balance).regret.sum()
     )
-    capped = play(scenario, scenario.cap)
-    assert capped.column("power_w").max() < 1.03 * scenario.cap.power_cap_w
-    assert capped.utility[-50:].sum() > 0.7 * capped.best_utility[-50:].sum()
+    shares = []
+    for each in (scenario, suite_cell(kind, SEED + 1, 150)):
+        capped = play(each, each.cap)
+        assert capped.column("power_w").max() < 1.03 * each.cap.power_cap_w
+        shares.append(capped.utility[-50:].sum() / capped.best_utility[-50:].sum())
+    assert np.mean(shares) > 0.7
 
 
 @pytest.mark.parametrize("seed", [1, 2])

@@ -134,7 +134,7 @@ class ServedShare(Constraint):
         excess = np.zeros(())
         for model in forecast.cell.links:
             # A download that is held back waits, and its speed is judged. Traffic behind a full link is lost.
-            losing = model.queue.lost_bps or model.congested_periods > 1
+            losing = model.queue.lost_bps or model.congested_periods > 1 or model.demand.log_std < 0.1
             if not model.knobs or (forecast.goal.speed_share and not losing):
                 continue
             # A queue that is allowed to overflow would only fill again.
@@ -152,7 +152,7 @@ class SpeedShare(Constraint):
     This is the user-perceived throughput by which 3GPP TR 38.864 judges an energy saving.
     """
 
-    key, words, bounds, tolerance = "speed_share", "keeping {percent} % of users' speed", (0.0, 1.0), 0.02
+    key, words, bounds, tolerance = "speed_share", "keeping {percent} % of users' speed", (0.0, 1.0), 0.01
 
     def excess(self, forecast: "Forecast") -> Array:
         excess, period_s = np.zeros(()), forecast.cell.setup.period_ms / 1000

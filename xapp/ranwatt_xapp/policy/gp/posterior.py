@@ -60,6 +60,11 @@ class Prediction:
         """The standard deviation of f less its mean over the readings, which leaves out what all share."""
         return self._std(self._features - self.posterior.centre[:, None])
 
+    @property
+    def std_against_first(self) -> Array:
+        """The standard deviation of each prediction's difference from the first prediction."""
+        return self._std(self._features - self._features[:, :1])
+
     def _std(self, features: Array) -> Array:
         whitened = self.posterior.root @ features
         return np.asarray(np.sqrt(np.einsum("kn,kn->n", whitened, whitened)).reshape(self._shape))

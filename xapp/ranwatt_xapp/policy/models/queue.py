@@ -32,8 +32,6 @@ class Queue:
         self.lost_bps = 0.0
         """What the period neither served nor queued."""
         self._usual_delay_ms: float | None = None
-        self.delayed = False
-        """Whether the period's delay was far above its usual value."""
 
     def observe(self, link: Link, period_s: float, usual_bps: float | None, peak_bps: float) -> list[str]:
         """Take in a period, and return the fields that were not believed."""
@@ -55,12 +53,19 @@ class Queue:
         if arrivals is not None and throughput is not None:
             lost_bps = arrivals + self._was_queued_bps - throughput - self.backlog_bps
             self.lost_bps = lost_bps if lost_bps > COUNTER_SCATTER * arrivals else 0.0
-        usual_ms = link.delay_ms if self._usual_delay_ms is None else self._usual_delay_ms
-        self.delayed = False
-        if link.delay_ms is not None and usual_ms is not None and throughput:
-            self.delayed = link.delay_ms > 2 * usual_ms + QUEUED_MS
-            self._usual_delay_ms = usual_ms + (min(link.delay_ms, 2 * usual_ms + 1) - usual_ms) / LOAD_PERIODS
         return rejected
+
+    def is_delayed(self, delay_ms: float | None, *, maybe_full: bool) -> bool:
+        """Return whether the period's delay shows a queue, and otherwise learn the usual delay from it."""
+        if delay_ms is None or not self.throughput_bps:
+            return False
+        if self._usual_delay_ms is None:
+            self._usual_delay_ms = min(delay_ms, QUEUED_MS) if maybe_full else delay_ms
+        usual_ms = self._usual_delay_ms
+        delayed = delay_ms > 2 * usual_ms + QUEUED_MS
+        if not (delayed and maybe_full):
+            self._usual_delay_ms += (min(delay_ms, 2 * usual_ms + 1) - usual_ms) / LOAD_PERIODS
+        return delayed
 
     def was_full(self, link: Link, airtime_cap: float, least_capacity_bps: Callable[[], float]) -> bool:
         """Return whether the link ran at its airtime cap throughout the period."""

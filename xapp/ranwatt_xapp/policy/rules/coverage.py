@@ -1,5 +1,6 @@
 """Keeps the UEs in reach. A cell without them looks ideal to a learner, so this is a rule and not a model."""
 
+import math
 from collections.abc import Iterator
 from typing import Final
 
@@ -32,7 +33,8 @@ class Coverage:
         self._applied, self._empty, self._all_heard = applied, departures.empty, departures.all_heard
         self._usual_db = min(self._usual_db, applied.tx_power_db) if probed else applied.tx_power_db
 
-    def restrict(self, channel: Channel) -> Iterator[Limit]:
+    def restrict(self, channel: Channel, *, stepwise: bool) -> Iterator[Limit]:
+        """Yield the ranges. Without ``stepwise``, TX power may fall as far as it keeps the UEs in reach."""
         setup, now_db, usual_db = self._setup, self._applied.tx_power_db, self._usual_db
         baseline = setup.uncontrolled
         if self._empty:  # No UE is there to show what a user's own knob does to service.
@@ -54,6 +56,7 @@ class Coverage:
             idle_db = least_gain_db - channel.weakest_db(1000 * CAMPED_S / setup.period_ms)
             yield Limit("tx_power_db", IN_REACH, min(reach_db, now_db))
             step_db = usual_db if self._empty else min(usual_db - MAX_STEP_DOWN_DB, next_db)
+            step_db = step_db if stepwise or self._empty else -math.inf
             least_db, reason = max(
                 (step_db, "TX power falls step by step, while UEs report their CQI"),
                 (max(faded_db, idle_db), IN_REACH),
