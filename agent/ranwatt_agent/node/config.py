@@ -30,7 +30,7 @@ UNCAPPED: Final = {
     "ul_mcs": MAX_MCS,
     "ul_airtime": 1.0,
 }
-"""The default baselines of the five knobs that every cell has."""
+"""The default baseline of each of the five radio knobs, at which the knob limits nothing."""
 
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:

@@ -97,16 +97,16 @@ def write_reports(stream: TextIO, cell: Setup | str, reports: Iterable[Report]) 
 
 
 def read_rows(
-    path: Path, further: Mapping[str, type], required: Sequence[str] = (), latest: int | None = None
+    path: Path, others: Mapping[str, type], required: Sequence[str] = (), latest: int | None = None
 ) -> Iterator[dict[str, Any]]:
     """Yield each row of a CSV file of Reports by column name, with its cell's id and its meter's columns.
 
     The file may be of any size, as it is read a few thousand rows at a time.
 
-    :param further: the types of more columns to read. They may be absent, unless listed in ``required``.
+    :param others: the types of more columns to read. They may be absent, unless listed in ``required``.
     :param latest: keep only the last so many rows of each cell.
     """
-    needed, kinds = (*REQUIRED, *required), {"cell_id": str, **COLUMNS, **ORIGIN_COLUMNS, **further}
+    needed, kinds = (*REQUIRED, *required), {"cell_id": str, **COLUMNS, **ORIGIN_COLUMNS, **others}
     seen: set[str] = set()
     for table in (
         [read_table(path, needed, key="cell_id", latest=latest)]

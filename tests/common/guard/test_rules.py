@@ -101,7 +101,7 @@ def test_without_it_the_link_before_tells_leaving_from_loss(cqi, troubles):
     assert cell.guard.troubles == troubles
 
 
-def test_trouble_goes_to_the_refuge_and_the_end_to_the_baseline():
+def test_trouble_goes_to_the_fallback_and_the_end_to_the_baseline():
     cell, within_cap = Cell(), replace(LOW, tx_power_db=-4.0)
     cell.guard.fallback = within_cap
     cell.period(LOW, replace(FLOWING, cqi_worst=None))
