@@ -3,6 +3,7 @@ import json
 import re
 import socket
 import threading
+import time
 
 import pytest
 
@@ -138,6 +139,18 @@ def test_an_energy_counter_of_any_name_fails(tmp_path):
     with http_server(giving(itertools.count(700, 50))) as address:
         finding = meter_finding(tmp_path, f'kind = "prometheus"\nurl = "http://{address}"\nquery = "plug"')
     assert (finding.ok, "energy counter" in finding.detail) == (False, True)
+
+
+def test_a_meter_that_takes_many_periods_to_answer_is_waited_for(tmp_path):
+    answer, delays_s = giving(itertools.cycle((120, 121))), itertools.chain([0.3], itertools.repeat(0))
+
+    def answer_late(request):
+        time.sleep(next(delays_s))
+        return answer(request)
+
+    with http_server(answer_late) as address:
+        finding = meter_finding(tmp_path, f'kind = "prometheus"\nurl = "http://{address}"\nquery = "watts"')
+    assert (finding.ok, "W, measured" in finding.detail) == (True, True), finding
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The checks that ``doctor`` makes on the power meter."""
 
+import itertools
 import time
 from typing import Final
 
@@ -10,6 +11,8 @@ from ranwatt_agent.node.meters.refresh import RefreshTracker
 from ranwatt_agent.node.meters.sampled import PolledMeter
 
 _TRIES: Final = 3
+_ANSWER_S: Final = 5.0
+"""How many seconds a polled meter gets to answer. Its own requests time out sooner, and say why."""
 _LONGEST_STEP_S: Final = 1.0
 _UNCHANGED_STEPS: Final = 35
 """Stop watching a meter after this many equal readings. That outlasts two of Prometheus's 15 s scrapes."""
@@ -38,11 +41,15 @@ def check_meter(config: Config, meter: PowerMeter) -> Finding:
 
 
 def _next_reading(meter: PowerMeter, step_s: float) -> PowerReading | None:
-    for _ in range(_TRIES):
+    """Wait a few steps for a reading. A polled meter is waited for until it has answered or failed."""
+    deadline_s = time.monotonic() + _ANSWER_S
+    for tries in itertools.count(1):
         time.sleep(step_s)
-        if reading := meter.read():
-            return reading
-    return None
+        reading = meter.read()
+        pending = isinstance(meter, PolledMeter) and not meter.complaint and time.monotonic() < deadline_s
+        if reading or (tries >= _TRIES and not pending):
+            break
+    return reading
 
 
 def _seen_enough(refresh: RefreshTracker) -> bool:
