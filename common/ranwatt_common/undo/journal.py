@@ -90,7 +90,8 @@ class Journal:
         draft = self.path.with_suffix(".draft")
         try:
             for path in (self._spare, self.path):
-                with open(draft, "w", encoding="utf-8", opener=private) as file:
+                draft.unlink(missing_ok=True)  # A link in its place must not be written through.
+                with open(draft, "x", encoding="utf-8", opener=private) as file:
                     json.dump(
                         {"version": FORMAT_VERSION, "name": self.name, "records": records}, file, indent=2
                     )
@@ -140,15 +141,20 @@ class Journal:
 
     def _parse(self, path: Path) -> tuple[str, Records]:
         try:
-            stored = json.loads(path.read_bytes())
+            with path.open("rb") as file:
+                owner, content = os.fstat(file.fileno()).st_uid, file.read()
+        except FileNotFoundError:
+            return self.name, {}
+        if owner not in (0, os.geteuid()):  # A journal names programs to run and files to write.
+            raise InputError(f"{path} belongs to uid {owner}, so run this command as that user")
+        try:
+            stored = json.loads(content)
             if stored["version"] <= FORMAT_VERSION:
                 return (
                     _from_version_1(stored)
                     if stored["version"] == 1
                     else (stored["name"], {**stored["records"]})
                 )
-        except FileNotFoundError:
-            return self.name, {}
         except (ValueError, KeyError, TypeError):
             raise Damaged(f"{path} is damaged: {self._remedy}") from None
         raise InputError(f"{path} was written by a newer ranwatt: restore it with that release")

@@ -68,3 +68,19 @@ def test_a_full_disk_is_named_and_leaves_the_last_records(tmp_path, journal, mon
 
 def test_its_files_are_private(tmp_path, journal):
     assert {path.stat().st_mode & 0o777 for path in tmp_path.rglob("*.*")} == {0o600}
+
+
+def test_another_user_s_journal_is_not_acted_on(journal, monkeypatch):
+    if os.geteuid() == 0:
+        os.chown(journal.path, 4242, -1)
+    else:
+        monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    with pytest.raises(RanwattError, match=r"belongs to uid \d+"):
+        journal.roll_back({"fan": lambda _: pytest.fail("the record was acted on")})
+
+
+def test_a_link_in_the_journal_s_folder_is_not_written_through(tmp_path, journal):
+    (other := tmp_path / "other").write_text("kept")
+    journal.path.with_suffix(".draft").symlink_to(other)
+    journal.keep("bias", RECORD)
+    assert (other.read_text(), list(journal.read())) == ("kept", ["fan", "bias"])
