@@ -19,7 +19,7 @@ class NotRunning(Unreached):
 
 
 class GivenUp(RanwattError):
-    """A knob's device has failed, or something else has taken it over. The node stops setting that knob."""
+    """A knob's device has failed, or something else has taken it over. The node stops setting the knob."""
 
 
 class Postponed(RanwattError):

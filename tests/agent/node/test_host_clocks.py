@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import threading
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
@@ -18,7 +19,7 @@ from ranwatt_agent.node.doctor.host import survey
 from ranwatt_agent.node.doctor.node import check_config
 from ranwatt_agent.node.equipment import open_equipment
 from ranwatt_agent.node.errors import NotRunning, Refused
-from ranwatt_agent.node.knobs import Knobs
+from ranwatt_agent.node.knobs import Knobs, group
 from ranwatt_agent.node.local_stack.process import stack_pid
 from ranwatt_agent.node.slack.gnb import GnbLatencies
 from ranwatt_agent.node.slack.gnb_config import Deadlines
@@ -459,3 +460,54 @@ def test_a_cpu_that_was_offline_when_its_clock_was_given_up_loses_its_cap(equipm
     assert (knobs.given_up, host.read(f"{sibling}/scaling_max_freq")) == (["cpu_mhz"], "1200000")
     knobs.read_back()
     assert [host.read(CAP), host.read(f"{sibling}/scaling_max_freq")] == ["3000000", "3000000"]
+
+
+@pytest.fixture
+def wait(monkeypatch):
+    """Return a function that lets seconds pass for the knobs' back-off, and reads the knobs back."""
+    clock = SimpleNamespace(now_s=0.0)
+    monkeypatch.setattr(group, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
+
+    def wait(knobs, seconds):
+        clock.now_s += seconds
+        knobs.read_back()
+        return knobs.given_up
+
+    return wait
+
+
+def test_a_clock_that_failed_is_tried_again_after_a_wait_that_doubles(equipment, host, journal, wait):
+    knobs, before = equipment.station.knobs, settings(host)
+    for wait_s in (60, 120):
+        with patch.object(Machine, "write", side_effect=OSError(errno.EIO, "I/O error")):
+            lower(knobs)
+        assert (wait(knobs, wait_s - 1), wait(knobs, 1)) == (["cpu_mhz"], [])
+    lower(knobs)
+    assert host.read(CAP) == "1200000"
+    recovery._own_undo()["cpu_mhz"](cell_journal(journal, "lab").read()["cpu_mhz"])  # As after a crash.
+    assert settings(host) == before
+
+
+def test_a_shared_clock_is_taken_again_only_once_the_other_stack_has_gone(equipment, host, monkeypatch, wait):
+    monkeypatch.setattr("ranwatt_agent.node.local_stack.cpus.RESCAN_S", 0)
+    knobs = equipment.station.knobs
+    install(host.root, process(8, "srsenb", "2-3"))
+    assert (wait(knobs, 0), wait(knobs, 3600)) == (["uncore_mhz"], ["uncore_mhz"])
+    shutil.rmtree(host.root / "proc/8")
+    assert wait(knobs, 3600) == []
+    knobs.apply(knobs.baseline.with_levels({"uncore_mhz": 1000}))
+    assert host.uncore_mhz() == 1000
+
+
+@pytest.mark.parametrize(("khz", "cap_after"), [(2000000, "1200000"), (3000000, "3000000")])
+def test_a_clock_is_taken_again_after_another_s_limit_ends_but_not_after_ours_was_lifted(
+    equipment, host, wait, khz, cap_after
+):
+    knobs, caps = equipment.station.knobs, (CAP, CAP.replace("1", "5"))
+    lower(knobs)
+    install(host.root, dict.fromkeys(caps, khz))
+    assert (wait(knobs, 0), wait(knobs, 3600), host.read(CAP)) == (["cpu_mhz"], ["cpu_mhz"], str(khz))
+    install(host.root, dict.fromkeys(caps, 3000000))
+    wait(knobs, 3600)
+    lower(knobs)
+    assert host.read(CAP) == cap_after

@@ -66,6 +66,10 @@ class Actuator(ABC):
         """Return the knob's level after the node has stopped setting it, or ``None`` if that is unknown."""
         return self.baseline
 
+    def resume(self) -> bool:
+        """Try to take up a knob that was given up. Return whether it is at its baseline, and may be set."""
+        return False
+
     def probe(self) -> None:
         """Raise :class:`Refused` if the running stack does not allow the knob. This may set the baseline."""
         return None

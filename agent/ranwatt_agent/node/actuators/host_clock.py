@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Final, Self, cast
 
-from ranwatt_agent.linux.clocks.clock import Clock
+from ranwatt_agent.linux.clocks.clock import Clock, Interfered
 from ranwatt_agent.linux.clocks.cpufreq import cpu_clock
 from ranwatt_agent.linux.clocks.domain import ClockError, NoSuchClock
 from ranwatt_agent.linux.clocks.levels import thinned
@@ -40,6 +40,8 @@ class HostClock(RecordedActuator):
         self._keep: Callable[[Mapping[str, Any]], None] | None = None
         self._elsewhere: str | None = None
         self._owned = False
+        self._overruled = False
+        """Whether something else wants the clock higher than ranwatt's cap, or the CPUs ignore that cap."""
         try:
             self._adopt(stack.cpus())
         except NotRunning as error:
@@ -84,7 +86,7 @@ class HostClock(RecordedActuator):
         try:
             self._clock.set(level)
         except ClockError as error:
-            raise GivenUp(str(error)) from None
+            raise self._given_up(error) from None
 
     def read(self) -> float | None:
         """Check the clock's sysfs files. Return the baseline if the stack changed CPUs, and else ``None``."""
@@ -95,11 +97,22 @@ class HostClock(RecordedActuator):
             moved = self._follow_stack()
             self._refuse_if_shared(self._clock)
         except ClockError as error:
-            raise GivenUp(str(error)) from None
+            raise self._given_up(error) from None
         return self.baseline if moved else None
 
     def level_left(self) -> float | None:
-        return self._clock.read() or None
+        level = self._clock.read() or None
+        if level and level < self.baseline:  # Heat or a program has set a limit, and may lift it again.
+            self._overruled = False
+        return level
+
+    def resume(self) -> bool:
+        """Take the clock over again, unless another limit, another stack or another program is in the way."""
+        if self._overruled:
+            return False
+        self._cpus, self._online = self._stack.claim(), self._machine.online_cpus()
+        self._take_clock_of_stack()
+        return True
 
     def reset(self) -> None:
         self._clock.reset()
@@ -114,6 +127,10 @@ class HostClock(RecordedActuator):
         except Offline as error:
             rest_khz = {path: record["files_khz"][path] for path in error.files}
             raise Postponed(str(error), {**record, "files_khz": rest_khz}) from None
+
+    def _given_up(self, error: ClockError) -> GivenUp:
+        self._overruled = isinstance(error, Interfered)
+        return GivenUp(str(error))
 
     def _own_clock(self) -> None:
         assert self._keep
@@ -131,16 +148,19 @@ class HostClock(RecordedActuator):
         if place == (self._cpus, self._online):
             return False
         self._cpus, self._online = place
-        find = FINDERS[self.knob]
-        if find(self._machine, self._cpus).domains == self._clock.domains:
+        if FINDERS[self.knob](self._machine, self._cpus).domains == self._clock.domains:
             return False
         self._clock.release()
-        self._clock, cpus = find(self._machine, self._cpus), format_cpus(self._cpus)
+        self._take_clock_of_stack()
+        log.info("%s follows the stack, which runs on CPUs %s", self.knob, format_cpus(self._cpus))
+        return True
+
+    def _take_clock_of_stack(self) -> None:
+        self._clock, cpus = FINDERS[self.knob](self._machine, self._cpus), format_cpus(self._cpus)
         if self._clock.levels()[-1] != self.baseline or not set(self.levels()) <= set(self._clock.levels()):
             raise ClockError(f"the stack now runs on CPUs {cpus}, which have other levels: restart the node")
+        self._refuse_if_shared(self._clock)
         self._own_clock()
-        log.info("%s follows the stack, which runs on CPUs %s", self.knob, cpus)
-        return True
 
     def check(self) -> Iterator[Finding]:
         levels, files = self.levels(), [domain.cap_file for domain in self._clock.domains]

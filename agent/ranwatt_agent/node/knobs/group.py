@@ -4,13 +4,17 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Final
 
 from ranwatt_agent.node.actuators.actuator import Actuator, RecordedActuator
 from ranwatt_agent.node.errors import GivenUp, NotRunning, Refused
 from ranwatt_common.errors import RanwattError
 
 log = logging.getLogger(__name__)
+
+FIRST_RETRY_S: Final = 60.0
+"""Seconds until a knob that was given up is tried again. The wait doubles with each try, up to an hour."""
+_LONGEST_RETRY_S: Final = 3600.0
 
 
 class KnobGroup:
@@ -26,6 +30,8 @@ class KnobGroup:
             each for each in found if len(each.levels()) > 1 or isinstance(each, RecordedActuator)
         ]
         self.given_up: list[Actuator] = []
+        self._back_off_s: dict[str, float] = {}
+        self._retry_at_s: dict[str, float] = {}
         self.pending_undo: list[Callable[[], None]] = []
         """Undo steps that failed, as for a capped CPU that is offline. Each is tried again every period."""
         self.changed_s = 0.0
@@ -49,8 +55,10 @@ class KnobGroup:
     def read_back(self) -> None:
         """Read each device that can be read. A knob that is not at the level that was set becomes unknown."""
         self._retry_undo()
-        for actuator in self.given_up:
+        for actuator in list(self.given_up):
             self._record(actuator, actuator.level_left())
+            if time.monotonic() >= self._retry_at_s[actuator.knob]:
+                self._resume(actuator)
         for actuator in self.actuators:
             try:
                 if actuator.read() not in (None, self.levels[actuator.knob]):
@@ -105,10 +113,28 @@ class KnobGroup:
     def _give_up(self, actuator: Actuator, error: GivenUp) -> None:
         self._leave_out(actuator, error)
         self.given_up.append(actuator)
+        self._back_off(actuator.knob)
         if isinstance(actuator, RecordedActuator):
             self.pending_undo.append(actuator.release)
             self._retry_undo()
         self._record(actuator, actuator.level_left())
+
+    def _back_off(self, knob: str) -> None:
+        wait_s = self._back_off_s.get(knob, FIRST_RETRY_S)
+        self._retry_at_s[knob] = time.monotonic() + wait_s
+        self._back_off_s[knob] = min(2 * wait_s, _LONGEST_RETRY_S)
+
+    def _resume(self, actuator: Actuator) -> None:
+        """Try a given-up knob again. A device that still has ranwatt's setting must be restored first."""
+        restored = not (isinstance(actuator, RecordedActuator) and actuator.release in self.pending_undo)
+        with contextlib.suppress(RanwattError, OSError):
+            if restored and actuator.resume():
+                self.given_up.remove(actuator)
+                self.actuators = [*self.actuators, actuator]
+                self._record(actuator, actuator.baseline)
+                log.info("%s is controlled again", actuator.knob)
+                return
+        self._back_off(actuator.knob)
 
     def _retry_undo(self) -> None:
         for undo in list(self.pending_undo):
