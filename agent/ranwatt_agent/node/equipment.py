@@ -80,10 +80,12 @@ def open_equipment(
             except Busy:
                 raise RanwattError(
                     "another cell's node uses this meter, and one meter serves one cell, or its watts would"
-                    " count twice. The `gnb` and `rapl` meters of one host are the same meter."
+                    " count twice. The `gnb` and `rapl` meters of one host are the same meter. That node may"
+                    " also lower a clock that this stack shares: `node --observe` with [host] prevents that."
                 ) from None
         else:
             knobs, before_change = Knobs(connections), None
+            knobs.claims_cpus = True  # A stack that is only observed needs its clocks too.
         meter = stack.enter_context(contextlib.closing(open_meter(config)))
         station = open_station(config, connections, knobs, meter, stop, device)
         stack.callback(station.close)

@@ -71,6 +71,7 @@ def in_charge(folder: Path, connections: Connections) -> Iterator[tuple[Knobs, C
             journal, settings
         )  # First: an actuator may take what it finds for the baseline.
         knobs = Knobs(connections)
+        knobs.claims_cpus = True
         record = {"baseline": dict(knobs.baseline.items()), "recipe": settings}
         if inherited:
             knobs.invalidate(everything=True)  # The stack may be down. Each setting will now be sent afresh.

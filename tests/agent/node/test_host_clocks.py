@@ -511,3 +511,13 @@ def test_a_clock_is_taken_again_after_another_s_limit_ends_but_not_after_ours_wa
     wait(knobs, 3600)
     lower(knobs)
     assert host.read(CAP) == cap_after
+
+
+def test_a_cell_that_is_only_observed_keeps_a_shared_clock_up(equipment, host, tmp_path, journal, gnb):
+    first = equipment.station
+    first.apply(slow(first.knobs).with_levels({"uncore_mhz": 800}))
+    path = write_config(tmp_path, gnb.table(), METER, HOST.replace('"1"', '"2"'), cell_id="other")
+    with open_equipment(load_config(path), journal, threading.Event(), control=False) as other:
+        eventually(other.station.measure)
+        first.knobs.read_back()
+        assert (host.uncore_mhz(), host.read(CAP)) == (2400, "1200000")

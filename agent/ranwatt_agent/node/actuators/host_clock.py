@@ -74,6 +74,7 @@ class HostClock(RecordedActuator):
         self._keep = keep
 
     def probe(self) -> None:
+        self._stack.invalidate()
         try:
             cpus = self._stack.claim()
             self._refuse_if_shared(FINDERS[self.knob](self._machine, cpus))

@@ -1,5 +1,6 @@
 """All the knobs of one cell: its own, and the clocks of its host."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Container, Mapping, Sequence
@@ -16,7 +17,7 @@ from ranwatt_agent.node.actuators.program import Program
 from ranwatt_agent.node.actuators.shaper import Shaper
 from ranwatt_agent.node.config import KnobConfig
 from ranwatt_agent.node.connections import Connections
-from ranwatt_agent.node.errors import Unreached
+from ranwatt_agent.node.errors import NotRunning, Unreached
 from ranwatt_agent.node.knobs.group import KnobGroup
 from ranwatt_agent.node.knobs.host import HostKnobs
 from ranwatt_common.actions import KNOBS, MAX_MORE_KNOBS, Action, ActionSpace
@@ -58,6 +59,8 @@ class Knobs:
         if len(self.baseline.more) > MAX_MORE_KNOBS:
             raise InputError(f"knobs: a cell may have at most {MAX_MORE_KNOBS} besides {', '.join(KNOBS)}")
         self.space = self._space()
+        self.claims_cpus = False
+        """Whether to tell the host's other nodes in each period which CPUs this cell's stack runs on."""
         self.heartbeat: Heartbeat | None = None
         connections.on_restart = self.invalidate
 
@@ -134,6 +137,9 @@ class Knobs:
         self._catch_up_with_watchdog()
         self.cell.read_back()
         with self.host.lock:
+            if self.claims_cpus and self._connections.host:
+                with contextlib.suppress(NotRunning, OSError):
+                    self._connections.host.claim()
             self.host.read_back()
 
     def invalidate(self, *, everything: bool = False) -> None:

@@ -39,15 +39,13 @@ class StackCpus:
                 if not self._cpus:
                     raise
             self._scanned_s = time.monotonic()
-            if self._claims:
-                self._claims.claim(self._cpus)
         return self._cpus
 
     def claim(self) -> frozenset[int]:
-        """Return the stack's CPUs, and from now on tell the host's other nodes that the stack uses them."""
+        """Return the stack's CPUs, and tell the host's other nodes that the stack uses them."""
         self._claims = self._claims or CpuClaims(self.machine)
-        self.invalidate()
-        return self.cpus()
+        self._claims.claim(self.cpus())
+        return self._cpus
 
     def neighbour(self, clocked_cpus: frozenset[int]) -> str | None:
         """If another stack runs on ``clocked_cpus``, return a message that says why their clock stays up."""
