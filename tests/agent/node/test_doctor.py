@@ -69,7 +69,7 @@ def test_a_silent_gnb_gets_the_yaml_for_each_release(tmp_path, impatient, key, l
 
 def test_a_gnb_without_rlc_metrics_or_rapl_is_told_the_keys(tmp_path, closing):
     gnb = closing(PosedGnb(rapl=False))
-    gnb.pose._clocks._bearer = lambda *_: {"du": {}}
+    gnb.pose._timers._bearer = lambda *_: {"du": {}}
     found = failures(tmp_path, gnb.table(), GNB_METER)
     assert "enable_rlc: true" in found["arrivals"]
     assert "enable_app_usage: true" in found["meter"]
