@@ -91,7 +91,7 @@ def read_deadlines(files: Sequence[Path], arguments: Sequence[str] = ()) -> Dead
     :param arguments: the gNB's command line, which overrules the files.
     :raises InputError: naming the file or the setting that is unusable.
     """
-    settings = _GnbSettings(files, arguments)
+    settings = GnbSettings(files, arguments)
     radio = next((name for name in _RADIOS if name in arguments or settings.find(name)), None)
     if radio is None:
         raise InputError(
@@ -138,7 +138,7 @@ def _uplink_us(ahead_us: float, slot_us: float) -> float:
     return FRAME_US - ahead_us - slot_us - _RADIO_DELAY_US
 
 
-def _is_tdd(settings: "_GnbSettings", cell: yaml.Node | None) -> bool:
+def _is_tdd(settings: "GnbSettings", cell: yaml.Node | None) -> bool:
     """Return whether a cell uses TDD. If unclear it counts as FDD, whose default deadline is shorter."""
     if band := settings.number("band", 0, cell):
         return band in _TDD_BANDS
@@ -146,7 +146,7 @@ def _is_tdd(settings: "_GnbSettings", cell: yaml.Node | None) -> bool:
     return any(arfcn in arfcns for arfcns in _TDD_ARFCNS)
 
 
-def _spacing_khz(settings: "_GnbSettings", cell: yaml.Node | None) -> float:
+def _spacing_khz(settings: "GnbSettings", cell: yaml.Node | None) -> float:
     spacing = settings.number("common_scs", 15, cell)
     for khz in (15, 30, 60, 120, 240):
         if spacing in (khz, 1000 * khz):
@@ -154,7 +154,7 @@ def _spacing_khz(settings: "_GnbSettings", cell: yaml.Node | None) -> float:
     raise InputError(f"{settings.names}: a common_scs of {spacing:g} is no subcarrier spacing of NR")
 
 
-class _GnbSettings:
+class GnbSettings:
     """Looks up a gNB's settings as the gNB does: the command line first, then its files, last to first."""
 
     def __init__(self, files: Sequence[Path], arguments: Sequence[str]) -> None:
@@ -167,7 +167,7 @@ class _GnbSettings:
 
     def find(self, path: str) -> yaml.Node | None:
         """Return the first YAML node at a dotted path, such as ``cell_cfg.band``, or ``None``."""
-        return next(_under(self._documents, path), None)
+        return next(nodes_under(self._documents, path), None)
 
     def items(self, path: str) -> Sequence[yaml.Node | None]:
         """Return the entries of the list of cells at ``path``, or ``[None]`` for one default cell."""
@@ -176,7 +176,7 @@ class _GnbSettings:
 
     def number(self, key: str, default: float, cell: yaml.Node | None = None) -> float:
         """Return a numeric setting: the cell's own, or else the common one. A unit after it is ignored."""
-        node = next(_under([cell], key), None)
+        node = next(nodes_under([cell], key), None)
         text = node.value if node else self._options.get(f"--{key}")
         if text is None and (node := self.find(f"{_SECTION_OF[key]}.{key}")):
             text = node.value
@@ -187,7 +187,7 @@ class _GnbSettings:
         return float(match[1])
 
 
-def _under(nodes: Sequence[yaml.Node | None], path: str) -> Iterator[yaml.Node]:
+def nodes_under(nodes: Sequence[yaml.Node | None], path: str) -> Iterator[yaml.Node]:
     found = [node for node in nodes if node]
     for name in path.split("."):
         maps = dict.fromkeys(node for node in found if isinstance(node, yaml.MappingNode))

@@ -77,7 +77,7 @@ class GnbDecoder(Decoder):
     def _messages(self, record: Record) -> list[SchedulerMessage]:
         if cells := record.get("cells"):  # From 25.10, where an empty list is left out.
             cell, end_s = choose_cell(self._cells, cells), unix_s(record["timestamp"])
-            if self._unlisted.hides_load(cells, end_s) or cell is None:
+            if self._unlisted.lists_are_unreliable(cells, end_s) or cell is None:
                 return []
             ues, events = (list(cell.get(key, ())) for key in ("ue_list", "event_list"))
             return [SchedulerMessage(end_s, ues, events)]
