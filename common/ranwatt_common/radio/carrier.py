@@ -42,7 +42,7 @@ class McsTable:
     @property
     def bit_times(self) -> NDArray[np.float64]:
         """The airtime that a bit takes at each MCS, as a multiple of that at :attr:`top_mcs`."""
-        return self.reference_bps[self.top_mcs] / np.array(self.reference_bps)
+        return np.asarray(self.reference_bps[self.top_mcs] / np.array(self.reference_bps))
 
     def rate_bps(self, mcs: ArrayLike) -> NDArray[np.float64]:
         """Return the link's rate at an MCS. A mean MCS is interpolated, and one beyond the table clipped."""

@@ -95,7 +95,7 @@ class SimulatedCell:
         active = self._active_ues()
         connected, listed, dropped = self._connect(world.reach(period, action), active)
         self.truth, links, reading_w = self._carry(period, action, active, connected)
-        downlink, uplink = map(self._reported, links)
+        downlink, uplink = map(self._without_unseen_fields, links)
         ue_count = None if self._faults.minimal_reports else listed
         report = Report(self._periods, action, downlink, uplink, reading_w, None, ue_count)
         if self.truth.slots:
@@ -178,7 +178,7 @@ class SimulatedCell:
             seen, arrivals_bps=arrivals_bps, backlog_bits=backlog_bits, arrivals_admitted_only=admitted_only
         )
 
-    def _reported(self, link: Link) -> Link:
+    def _without_unseen_fields(self, link: Link) -> Link:
         """Return a link's metrics without the fields that this cell's fault model leaves out."""
         if self._faults.minimal_reports:
             return Link(
