@@ -166,6 +166,12 @@ class ActionSpace(_ByKnob[tuple[float, ...]]):
             {k: min(levels, key=lambda level: abs(level - wanted[k])) for k, levels in self.free.items()}
         )
 
+    def snap(self, action: Action) -> Action:
+        """Return this space's action that differs from ``action`` only by rounding, or else ``action``."""
+        nearest = self.nearest(action)
+        alike = nearest.knobs == action.knobs and math.dist(nearest.levels(), action.levels()) < 1e-6
+        return nearest if alike else action
+
     def __contains__(self, action: Action) -> bool:
         return (
             action.knobs == self.knobs

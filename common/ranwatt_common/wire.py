@@ -1,6 +1,5 @@
 """Converts Setups, Reports and Controls between plain Python values and protobuf messages."""
 
-import math
 from dataclasses import asdict
 from typing import Any, Final
 
@@ -62,7 +61,7 @@ def decode_setup(message: e2_pb2.Setup) -> Setup:
         "actions": actions,
         "baseline": _require_action(message.baseline, "baseline") if message.HasField("baseline") else None,
         "initial_safe": tuple(
-            _on_levels(_require_action(action, f"initial_safe[{index}]"), actions)
+            actions.snap(_require_action(action, f"initial_safe[{index}]"))
             for index, action in enumerate(message.initial_safe)
         ),
     }
@@ -99,13 +98,6 @@ def _fields(record: Any) -> dict[str, Any]:
 def _values(message: Message) -> dict[str, Any]:
     """Return the fields that are present in a protobuf message. A non-optional 0 or "" counts as absent."""
     return {field.name: value for field, value in message.ListFields()}
-
-
-def _on_levels(action: Action, actions: ActionSpace) -> Action:
-    """Snap an action to the declared levels if only rounding separates them, as with 0.3 and 3 × 0.1."""
-    nearest = actions.nearest(action)
-    alike = nearest.knobs == action.knobs and math.dist(nearest.levels(), action.levels()) < 1e-6
-    return nearest if alike else action
 
 
 def _require_action(message: e2_pb2.Action, path: str) -> Action:

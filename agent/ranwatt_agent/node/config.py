@@ -15,7 +15,7 @@ from pydantic import (
 from ranwatt_agent.linux.machine import parse_cpus
 from ranwatt_agent.linux.rapl import POWERCAP
 from ranwatt_agent.node.meters.amplifier import Amplifier
-from ranwatt_common.actions import MAX_MCS
+from ranwatt_common.actions import KNOBS, MAX_MCS
 from ranwatt_common.config_file import Address, SettingsTable, read_toml, validate
 from ranwatt_common.errors import InputError
 from ranwatt_common.knobs import CLOCKS, knob_spec
@@ -23,13 +23,7 @@ from ranwatt_common.messages import MAX_PRBS, MAX_RATE_BPS
 from ranwatt_common.radio.carrier import Carrier
 from ranwatt_common.slices import Plmn, SliceTable, Sst
 
-UNCAPPED: Final = {
-    "tx_power_db": 0.0,
-    "dl_mcs": MAX_MCS,
-    "dl_airtime": 1.0,
-    "ul_mcs": MAX_MCS,
-    "ul_airtime": 1.0,
-}
+UNCAPPED: Final = {knob: knob_spec(knob).high for knob in KNOBS}
 """The default baseline of each of the five radio knobs, at which the knob limits nothing."""
 
 

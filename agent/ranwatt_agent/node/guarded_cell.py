@@ -11,6 +11,7 @@ from ranwatt_agent.node.meters.meter import PowerMeter
 from ranwatt_agent.node.stations.base_station import BaseStation, SelfVerifying
 from ranwatt_common.guard import Guard
 from ranwatt_common.messages import Report, Setup
+from ranwatt_common.problem_log import ProblemLog
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ class GuardedCell:
         """Whether the meter gave a reading for the latest period. ``None`` before its first whole period."""
         self.unmetered_periods = 0
         declared = station.setup()
+        self._meter_problem = ProblemLog(log, f"{declared.cell_id}: ")
         self.setup = replace(
             declared,
             observe_only=observe or declared.observe_only,
@@ -76,8 +78,7 @@ class GuardedCell:
         return self._amplifier.add_to(report, self.setup) if self._amplifier else report
 
     def _note_meter(self, metered: bool) -> None:
-        if not metered and self.metered is not False:
-            log.warning("%s: no power reading, so nothing is learned about power", self.setup.cell_id)
+        self._meter_problem.note(None if metered else "no power reading, so nothing is learned about power")
         self.metered = metered
         self.unmetered_periods += not metered
 

@@ -181,20 +181,14 @@ class Guard:
             hold = FIRST_HOLD_PERIODS if forgiven else min(2 * self._hold_periods, MAX_HOLD_PERIODS)
             self._hold_periods, self._hold_until = hold, self._period + hold
             self.troubles[trouble] += 1
-            log.warning(
-                "%s: the guard saw %s, so the fallback is held for %d periods",
-                self._setup.cell_id,
-                trouble,
-                hold,
-            )
+            log.warning("%s: fallback held for %d periods after %s", self._setup.cell_id, hold, trouble)
         self.set(self.fallback)
 
     def _declared(self, wanted: Action) -> Action:
         if wanted in (self.baseline, self.in_force):
             return wanted
-        nearest = self._setup.actions.nearest(wanted)
-        if nearest.knobs == wanted.knobs and math.dist(nearest.levels(), wanted.levels()) < 1e-6:
-            return nearest
+        if (action := self._setup.actions.snap(wanted)) in self._setup.actions:
+            return action
         self._fail(f"{wanted} is not among the declared levels, so it is not used")
         return self.baseline if wanted is self.fallback else self._declared(self.fallback)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ranwatt_agent.linux.clocks.topology import process_cpus
 from ranwatt_agent.linux.machine import Machine, parse_cpus
+from ranwatt_agent.linux.tasks import is_running
 from ranwatt_agent.node.config import ActuationConfig, HostConfig
 from ranwatt_agent.node.errors import NotRunning
 
@@ -16,7 +17,7 @@ def stack_pid(config: ActuationConfig) -> int:
     """
     assert config.station
     name = (config.host or HostConfig()).process or config.station.kind
-    found = [folder for folder in Path("/proc").glob("[0-9]*") if _runs(folder, name)]
+    found = [folder for folder in Path("/proc").glob("[0-9]*") if is_running(folder, name)]
     if len(found) > 1 and (console := config.station.console):
         found = [folder for folder in found if _reads(folder, console)] or found
     if len(found) != 1:
@@ -31,14 +32,6 @@ def stack_cpus(config: ActuationConfig) -> frozenset[int]:
     if config.host and config.host.cpus:
         return parse_cpus(config.host.cpus)
     return process_cpus(Machine(), stack_pid(config))
-
-
-def _runs(folder: Path, name: str) -> bool:
-    with contextlib.suppress(OSError):
-        head, _, tail = (folder / "stat").read_bytes().rpartition(b") ")
-        # The kernel keeps 15 bytes of a name, and keeps a zombie's.
-        return head.partition(b" (")[2] == name.encode()[:15] and not tail.startswith(b"Z")
-    return False
 
 
 def _reads(folder: Path, console: Path) -> bool:

@@ -21,7 +21,7 @@ Positive = Annotated[int, Field(strict=True, ge=1, le=10_000_000)]
 _DESCRIBED = "described"  # The validation context of `Allocation.described`.
 
 
-class Allocation(SettingsTable, frozen=True):
+class Allocation(SettingsTable):
     """A program's CPUs, cache, bandwidth and clock. A resource that is None is shared with the host."""
 
     cpus: CpuList | None = None

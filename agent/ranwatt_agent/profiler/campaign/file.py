@@ -29,7 +29,7 @@ def _named(inputs: object) -> object:
 Events = Annotated[list[str], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)]
 
 
-class Campaign(SettingsTable, coerce_numbers_to_str=True, frozen=True):
+class Campaign(SettingsTable, coerce_numbers_to_str=True):
     """A campaign file's content. ``docs/reference/profiler.md`` describes each key."""
 
     command: Command

@@ -30,7 +30,7 @@ def _listed(value: object) -> object:
 Amounts = Annotated[list[Positive], BeforeValidator(_listed), Field(min_length=1)]
 
 
-class SearchTable(SettingsTable, frozen=True):
+class SearchTable(SettingsTable):
     deadline_s: float
     probability: float = 0.99
     confidence: float = 0.95

@@ -45,7 +45,7 @@ Command = Annotated[
 ]
 
 
-class Corunner(SettingsTable, coerce_numbers_to_str=True, frozen=True):
+class Corunner(SettingsTable, coerce_numbers_to_str=True):
     """A command that competes with the workload from the first run to the last."""
 
     command: Command

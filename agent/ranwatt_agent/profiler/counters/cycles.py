@@ -19,7 +19,7 @@ from ranwatt_agent.profiler.counters.marks import MarksLostError
 from ranwatt_common.config_file import SettingsTable, validate
 
 
-class Cycles(SettingsTable, frozen=True):
+class Cycles(SettingsTable):
     """The definition of a cycle in an unmodified program: a function call, or an on-CPU interval."""
 
     function: str | None = None
