@@ -13,7 +13,7 @@ def follow(readings_w, **fields):
     meter, covered = Metering(1000), []
     for sequence, power_w in enumerate(readings_w, 1):
         meter.observe(report(sequence, power_w=power_w, **fields))
-        covered.append(meter.covered)
+        covered.append(meter.window)
     return meter, covered
 
 
@@ -26,7 +26,7 @@ def noisy(count, seed=0):
 @pytest.mark.parametrize("pace", [1, 2, 15, 60])
 def test_each_reading_of_a_slow_meter_counts_once_for_the_periods_since_the_last(pace, seed):
     meter, covered = follow([each for each in noisy(12, seed) for _ in range(pace)][seed % pace :])
-    assert meter.pace == pace
+    assert meter.update_periods == pace
     assert covered[-3 * pace :] == [range(pace), *[range(0)] * (pace - 1)] * 3
 
 
@@ -42,21 +42,25 @@ def test_a_coarse_meter_is_told_from_a_slow_one(seed):
     assert meter.step_w == 1
     assert covered[100:].count(range(1)) > 120
     meter, _ = follow([float(round(each)) for each in noisy(60, seed) for _ in range(15)])
-    assert (meter.step_w, meter.pace % 15, meter.rounding_w) == (1, 0, pytest.approx(0.289, abs=1e-3))
+    assert (meter.step_w, meter.update_periods % 15, meter.rounding_w) == (
+        1,
+        0,
+        pytest.approx(0.289, abs=1e-3),
+    )
 
 
 @pytest.mark.parametrize("digits", [0, 1, 9])
 def test_a_frozen_meter_soon_teaches_nothing_and_is_then_overdue(digits):
     meter, covered = follow([round(each, digits) for each in noisy(50)] + [11.0] * 40)
     assert not any(covered[58:])
-    assert meter.overdue and not meter.waiting
+    assert meter.frozen and not meter.waiting
 
 
 def test_a_modelled_amplifier_does_not_hide_a_frozen_meter():
     meter = Metering(1000)
     for sequence, modelled_w in enumerate(noisy(40), 1):
         meter.observe(report(sequence, power_w=11.437 + modelled_w, modelled_power_w=modelled_w))
-    assert meter.overdue
+    assert meter.frozen
 
 
 def test_a_reading_counts_for_the_span_that_the_node_gives_if_that_had_one_action():
@@ -64,4 +68,4 @@ def test_a_reading_counts_for_the_span_that_the_node_gives_if_that_had_one_actio
     assert covered == [range(0)] * 3 + [range(1, 4)] * 3
     other = replace(CHOICE, tx_power_db=SPACE.tx_power_db[0])
     meter.observe(report(7, other, power_age_ms=1100, power_span_ms=3000))
-    assert meter.waiting and not meter.covered
+    assert meter.waiting and not meter.window

@@ -8,10 +8,9 @@ import pytest
 
 from ranwatt_common.messages import Link, Processing, Report, Setup
 from ranwatt_sim.suite import only
-from ranwatt_xapp.policy import Save, make_policy
-from ranwatt_xapp.policy.base import RECALL_PERIODS
+from ranwatt_xapp.policy import RECALL_PERIODS, Save, make_policy
 from ranwatt_xapp.policy.models import slot_time
-from ranwatt_xapp.policy.models.lateness import Lateness
+from ranwatt_xapp.policy.models.lateness import LatenessMargin
 
 TOP_MHZ = 4000.0
 PEAKS_BPS = 36e6, 23e6
@@ -164,7 +163,7 @@ def test_the_tail_is_gumbels_quantile(index):
 
 def test_late_periods_are_excused_only_as_far_as_the_top_clock_has_them_too():
     def margin(top_every, low_every):
-        lateness = Lateness()
+        lateness = LatenessMargin()
         for slowing, every in ((2.0, low_every), (1.0, top_every)):
             for period in range(1, 201):
                 late = period % every == 0
@@ -176,7 +175,7 @@ def test_late_periods_are_excused_only_as_far_as_the_top_clock_has_them_too():
 
 
 def test_an_hour_at_a_clock_that_was_stuck_too_low_is_forgotten_within_a_day():
-    lateness = Lateness()
+    lateness = LatenessMargin()
     for _ in range(3600):
         lateness.observe(True, 1.2, 3.0)
     assert lateness.margin > math.log(5000 / 400)

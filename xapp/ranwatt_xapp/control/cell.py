@@ -161,7 +161,7 @@ class Cell:
         self._check_meter(screened.power_w)
         # A slow meter's repeated reading is still the best value for now. A frozen meter's is unusable.
         stale = ("power_w",) if self.meter_stale and screened.power_w is not None else ()
-        rejected, held = tuple(dict.fromkeys((*impossible, *outliers, *stale))), meter.held
+        rejected, held = tuple(dict.fromkeys((*impossible, *outliers, *stale))), meter.stale
         if screened.power_w is not None and not held and meter.span > 1 and not screened.power_span_ms:
             screened = replace(screened, power_span_ms=meter.span * self.setup.period_ms)
         self.latest = self._record(report, screened, attribution.plan, impossible, rejected, held=held)
@@ -271,14 +271,15 @@ class Cell:
         meter, expected_w = self._metering, self.plan.decision.power_w
         # A meter with a coarse resolution repeats its reading until the power has moved by a whole step.
         explained = expected_w and power_w and abs(expected_w.mean - power_w) <= meter.step_w
-        self.meter_stale = meter.overdue and not explained
+        self.meter_stale = meter.frozen and not explained
         self.meter_warning = None
         if self.meter_stale:
-            self.meter_warning = f"the meter is stale: {meter.reading_w:.2f} W for {meter.run} periods"
+            self.meter_warning = f"the meter is stale: {meter.reading_w:.2f} W for {meter.run_length} periods"
             self._warn("stale", f"{self.meter_warning}; nothing is learned about power until it moves")
-        elif meter.pace >= _SLOW_METER_PERIODS:
+        elif meter.update_periods >= _SLOW_METER_PERIODS:
+            periods = meter.update_periods
             self.meter_warning = (
-                f"the meter is slow: it updates every {meter.pace} periods, so settings change no faster"
+                f"the meter is slow: it updates every {periods} periods, so settings change no faster"
             )
             self._warn("slow", self.meter_warning)
 

@@ -1,7 +1,8 @@
-"""The radio policies: Reports in, Decisions out, and no I/O."""
+"""The policies, which learn from a cell's Reports and choose its actions. Nothing here does I/O."""
 
-from ranwatt_xapp.policy.base import RECALL_PERIODS, Decision, Estimate, Mode, Policy
+from ranwatt_xapp.policy.base import Decision, Estimate, Mode, Policy
 from ranwatt_xapp.policy.goals import Balance, Cap, Goal, Save, reward
+from ranwatt_xapp.policy.numerics import RECALL_PERIODS
 from ranwatt_xapp.policy.registry import make_policy
 from ranwatt_xapp.policy.settings import Model, Settings
 

@@ -1,31 +1,29 @@
-"""The interface of every policy, and the decisions that they give."""
+"""The interface that every policy implements, and the decision that it returns."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Final, Protocol
+from typing import Protocol
 
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Report
 from ranwatt_xapp.policy.goals import Goal
-
-RECALL_PERIODS: Final = 1000
-"""How many of a cell's latest reports are enough for :meth:`Policy.recall` to resume from."""
 
 
 class Mode(StrEnum):
     """How a decision came about."""
 
     EXPLORE = "explore"
-    """Chosen for its upper bound, although another action has the better mean."""
+    """The action was chosen for its upper confidence bound, although another action has the better mean."""
     EXPLOIT = "exploit"
+    """The action has the best mean, or is the incumbent and not worth changing."""
     FALLBACK = "fallback"
-    """A safety rule chose it, not the model."""
+    """A safety rule chose the action, and not the model."""
 
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
-    """A posterior mean and standard deviation, in the unit that its field names."""
+    """A posterior mean and standard deviation, in the unit in the name of the field that holds them."""
 
     mean: float
     std: float
@@ -33,39 +31,39 @@ class Estimate:
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """The action for the next period, and why. ``None`` is unknown."""
+    """The action for the next period, its reason, and its predicted outcome. ``None`` means not predicted."""
 
     action: Action
     fallback: Action
-    """What is safe to hold for long, should no further decision reach the cell."""
+    """The action that the node should hold if no later decision reaches it."""
     mode: Mode
     reason: str
     power_w: Estimate | None = None
     dl_throughput_bps: Estimate | None = None
     ul_throughput_bps: Estimate | None = None
     safe_share: float | None = None
-    """Under a cap, the share of all actions whose upper bound on power is within it."""
+    """Under a power cap, the share of all actions whose upper confidence bound on power is within the cap."""
     cap_unreachable: bool = False
-    """No known action meets the cap, so this is the lowest power known."""
+    """Whether no known action meets the power cap, so that the action with the lowest power was chosen."""
 
 
 class Policy(Protocol):
-    """The learner of one cell. It counts periods and not time, and is not thread-safe."""
+    """The learner of one cell. A policy counts periods, never reads the clock, and is not thread-safe."""
 
     goal: Goal
-    """May be replaced at any time; what was learned stays."""
+    """The goal may be replaced at any time. The policy keeps what it has learned."""
 
     def observe(self, report: Report) -> tuple[str, ...]:
-        """Learn from the period that just ended, whatever values it holds.
+        """Learn from the period that just ended. The report may hold missing or impossible values.
 
-        :return: the fields, such as ``power_w`` or ``downlink.cqi_mean``, that were impossible or too
-            implausible to believe, and were treated as missing.
+        :return: the fields, such as ``power_w`` or ``downlink.cqi_mean``, that were impossible or
+            outliers, and were treated as missing.
         """
 
     def recall(self, reports: Iterable[Report], *, similar: bool = False) -> None:
-        """Learn from earlier periods, oldest first. Once a live period has been observed this does nothing.
+        """Warm-start from stored reports, oldest first. After the first :meth:`observe` this does nothing.
 
-        :param similar: whether they are another cell's, so that only their shape can be trusted.
+        :param similar: whether the reports are another cell's, whose power and rates may be at other levels.
         """
 
     def decide(self) -> Decision:

@@ -1,4 +1,4 @@
-"""Many actions at once."""
+"""A set of candidate actions, as arrays that NumPy can score at once."""
 
 from collections.abc import Sequence
 from typing import Self

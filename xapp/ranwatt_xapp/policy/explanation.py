@@ -1,4 +1,4 @@
-"""Says what to expect of a candidate, and why it was chosen."""
+"""Builds a decision: the chosen action, its predicted power and throughput, and the reason in words."""
 
 import bisect
 import math
@@ -8,53 +8,53 @@ import numpy as np
 
 from ranwatt_common.actions import Action
 from ranwatt_xapp.policy.base import Decision, Estimate, Mode
-from ranwatt_xapp.policy.forecast import Forecast, LinkForecast
-from ranwatt_xapp.policy.rules import Limit
+from ranwatt_xapp.policy.evaluation import Evaluation
+from ranwatt_xapp.policy.link_forecast import LinkForecast
+from ranwatt_xapp.policy.rules.knob_range import KnobRange
 
 
 def explain(
-    forecast: Forecast, index: int, fallback: Action, limits: Sequence[Limit], *, new: bool
+    evaluation: Evaluation, index: int, fallback: Action, ranges: Sequence[KnobRange], *, new: bool
 ) -> Decision:
-    """Return the decision for a candidate.
+    """Return the decision to apply the candidate at ``index``.
 
-    :param new: whether it replaces the action in force.
+    :param new: whether that candidate replaces the action in force.
     """
-    action, space = forecast.candidates.action(index), forecast.cell.setup.actions
-    mode, reason = _why(forecast, index, new)
-    for limit in limits:
-        at = bisect.bisect_left(levels := space[limit.knob], action[limit.knob])
-        binds = levels[max(at - 1, 0)] < limit.low or levels[min(at + 1, len(levels) - 1)] > limit.high
-        if binds and limit.urgent:
-            mode, reason = Mode.FALLBACK, limit.reason
+    forecast = evaluation.forecast
+    action, space = forecast.candidates.action(index), forecast.site.cell.setup.actions
+    mode, reason = _mode_and_reason(evaluation, index, new)
+    for each in ranges:
+        at = bisect.bisect_left(levels := space[each.knob], action[each.knob])
+        binds = levels[max(at - 1, 0)] < each.low or levels[min(at + 1, len(levels) - 1)] > each.high
+        if binds and each.urgent:
+            mode, reason = Mode.FALLBACK, each.reason
             break
-        if binds and limit.reason not in reason:
-            reason += f"; {limit.reason}"
+        if binds and each.reason not in reason:
+            reason += f"; {each.reason}"
     power = forecast.expected_power_w
     power_w = Estimate(float(power.mean[index]), float(power.std[index]))
     down, up = (_throughput_bps(link, index) for link in forecast.links)
-    unreachable = power_w.mean > (forecast.goal.power_cap_w or math.inf) and forecast.unsafe[index] > 0
-    return Decision(action, fallback, mode, reason, power_w, down, up, cap_unreachable=bool(unreachable))
+    return Decision(
+        action, fallback, mode, reason, power_w, down, up, cap_unreachable=evaluation.breaks_cap(index)
+    )
 
 
-def _why(forecast: Forecast, index: int, new: bool) -> tuple[Mode, str]:
-    objective = forecast.goal.objective
-    if broken := [str(each) for each, excess in forecast.excess.items() if excess[index] > each.tolerance]:
-        return (
-            Mode.FALLBACK,
-            f"no action is known to meet the goal ({', '.join(broken)}): this is the nearest",
-        )
-    if forecast.cell.meter.waiting and not new:
+def _mode_and_reason(evaluation: Evaluation, index: int, new: bool) -> tuple[Mode, str]:
+    objective, violations = evaluation.goal.objective, evaluation.violations
+    if broken := ", ".join(str(each) for each in violations if violations[each][index] > each.tolerance):
+        return Mode.FALLBACK, f"no action is known to meet the goal ({broken}): this is the nearest"
+    if evaluation.forecast.site.meter.waiting and not new:
         return Mode.FALLBACK, "waiting for the meter's next reading"
     if new:
-        means = objective.value(forecast, 0.0)
-        feasible = np.all([excess <= 0 for excess in forecast.excess.values()], axis=0)
+        means = objective.value(evaluation.forecast, 0.0)
+        feasible = np.all([violation <= 0 for violation in violations.values()], axis=0)
         if np.any((feasible & (means > means[index] + objective.switching_cost / 4))[1:]):
             return Mode.EXPLORE, "uncertain, and may beat the action with the best mean"
     return Mode.EXPLOIT, objective.aim
 
 
 def _throughput_bps(link: LinkForecast, index: int) -> Estimate:
-    """Return min(traffic, capacity), with the lesser one's spread."""
+    """Return a link's predicted throughput: the lesser of its traffic and its capacity."""
     model = link.model
     traffic_bps, capacity_bps = (
         model.expected_bps + model.queue.backlog_bps,

@@ -1,29 +1,46 @@
-"""The action that a cell may be left on: by a lost xApp, by its guard, or by an operator's pause."""
+"""Chooses the fallback under a supply limit: the action that a node holds when no Control reaches it."""
 
+from collections.abc import Sequence
 from typing import Final
 
 import numpy as np
 
-from ranwatt_xapp.policy.forecast import Forecast
-from ranwatt_xapp.policy.numerics import Array, Mask
+from ranwatt_common.actions import Action
+from ranwatt_xapp.policy.base import Decision
+from ranwatt_xapp.policy.evaluation import Evaluation
+from ranwatt_xapp.policy.numerics import Mask
+from ranwatt_xapp.policy.rules.knob_range import KnobRange
 
-SPARE: Final = 0.005
-"""The share of a supply limit that the fallback leaves unused, since nobody will follow the channel."""
+MARGIN: Final = 0.005
+"""The share of a supply limit that a new fallback leaves unused, since it cannot follow the channel."""
 HEADROOM_VALUE: Final = 0.02
-"""Nobody will follow the load either, so headroom counts for more than it does in the action."""
+"""The reward that a fallback gives up for e times the capacity, since it cannot follow the load."""
 
 
-def unattended_excess(forecast: Forecast) -> Array:
-    """Return each candidate's excess if it is held for long. A burst then gets no allowance over the cap."""
-    cap_w = forecast.goal.power_cap_w
-    return (
-        np.maximum(forecast.unsafe, forecast.power_bounds.limited_w / cap_w - 1) if cap_w else forecast.unsafe
-    )
+def choose_fallback(
+    evaluation: Evaluation,
+    ranges: Sequence[KnobRange],
+    allowed: Mask,
+    chosen: int,
+    latest: Decision | None,
+    keep: int | None,
+) -> Action:
+    """Return the baseline if it is safe to hold, and otherwise the safe candidate that serves the most.
 
-
-def choose_fallback(forecast: Forecast, allowed: Mask, chosen: int) -> int:
-    """Return the allowed candidate that serves the most with some supply to spare, or else ``chosen``."""
-    merit = forecast.reward() + HEADROOM_VALUE * forecast.headroom
-    merit = np.where(allowed & (unattended_excess(forecast) <= -SPARE), merit, -np.inf)
+    :param allowed: the candidates that may be the fallback.
+    :param chosen: the index of the next period's action, which is the fallback if nothing is safe to hold.
+    :param keep: the index of the present fallback, if that is to stay for as long as it is safe.
+    """
+    forecast, violation = evaluation.forecast, evaluation.safety_violation
+    if cap_w := evaluation.goal.power_cap_w:  # A burst may last while the fallback is held, so it must fit.
+        violation = np.maximum(violation, forecast.power_bounds.limited_w / cap_w - 1)
+    baseline = forecast.site.cell.setup.uncontrolled
+    margin = 0.0 if latest and latest.fallback == baseline else MARGIN
+    if violation[0] <= -margin and all(baseline[each.knob] <= each.high for each in ranges):
+        return baseline
+    if keep is not None and violation[keep] <= 0:
+        return evaluation.candidates.action(keep)
+    merit = forecast.reward() + HEADROOM_VALUE * evaluation.headroom
+    merit = np.where(allowed & (violation <= -MARGIN), merit, -np.inf)
     best = int(merit[1:].argmax()) + 1
-    return best if merit[best] > -np.inf else chosen
+    return evaluation.candidates.action(best if merit[best] > -np.inf else chosen)

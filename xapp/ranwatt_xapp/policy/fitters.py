@@ -1,4 +1,4 @@
-"""Where GPyTorch's fits run."""
+"""The executors that run GPyTorch's fits of the kernels."""
 
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -18,6 +18,6 @@ class _Inline(Executor):
 
 
 BACKGROUND: Final = ThreadPoolExecutor(1, thread_name_prefix="ranwatt-fit")
-"""One thread for all cells, so that no decision waits for a fit."""
+"""Runs all cells' fits on one thread of their own, so that no decision waits for a fit."""
 INLINE: Final = _Inline()
-"""At once, so that a seeded run repeats exactly."""
+"""Runs each fit in the caller's thread, so that a seeded run repeats exactly."""

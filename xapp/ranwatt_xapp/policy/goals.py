@@ -26,7 +26,7 @@ SPEED_SHARE: Final = 0.9
 
 @dataclass(frozen=True)
 class Goal:
-    """Maximise ``objective`` subject to ``constraints``. Save, Balance and Cap build one."""
+    """Maximise ``objective`` subject to ``constraints``. The subclasses Save, Balance and Cap build goals."""
 
     objective: Objective
     constraints: frozenset[Constraint] = frozenset()
@@ -37,7 +37,7 @@ class Goal:
 
     @property
     def limits(self) -> dict[str, float]:
-        """Each constraint's limit by its key."""
+        """The limit of each constraint, by the constraint's key."""
         return dict(sorted((constraint.key, constraint.limit) for constraint in self.constraints))
 
     @property
@@ -46,7 +46,7 @@ class Goal:
 
     @property
     def supply_limited(self) -> bool:
-        """Whether the baseline itself may be unsafe."""
+        """Whether the goal limits the power supply, so that even the uncontrolled cell may break it."""
         return any(constraint.priority is Priority.SUPPLY for constraint in self.constraints)
 
     @property
@@ -59,13 +59,16 @@ class Goal:
 
 
 def _constraints(limits: dict[str, float | None]) -> frozenset[Constraint]:
-    """``None`` is no limit, and nor is a speed share of 0."""
+    """Return the constraints for limits given by key. ``None`` or a speed share of 0 gives none."""
     given = {
         key: limit for key, limit in limits.items() if limit is not None and (limit or key != SpeedShare.key)
     }
     if unknown := given.keys() - CONSTRAINTS.keys():
         raise InputError(f"there is no constraint {min(unknown)!r}; these are: {', '.join(CONSTRAINTS)}")
-    return frozenset(CONSTRAINTS[key](limit) for key, limit in given.items())
+    return frozenset(
+        ServedShare(limit, SpeedShare.key in given) if key == ServedShare.key else CONSTRAINTS[key](limit)
+        for key, limit in given.items()
+    )
 
 
 class Save(Goal):
@@ -73,7 +76,7 @@ class Save(Goal):
 
     Both shares are of what the uncontrolled cell would give.
 
-    :param limits: further constraints by their keys, such as ``power_cap_w=12``.
+    :param limits: more constraints by their keys, such as ``power_cap_w=12``.
     """
 
     def __init__(
@@ -85,7 +88,7 @@ class Save(Goal):
 
 
 class Balance(Goal):
-    """BP-vRAN: maximise u = r − δ·B(P), for reward r and power P."""
+    """BP-vRAN: maximise u = r − δ·B(P), for reward r, power P and its cost B."""
 
     objective: BestTrade
 
@@ -101,7 +104,7 @@ class Balance(Goal):
         return self.objective.delta
 
     def penalty(self, power_w: ArrayLike) -> Array:
-        """Return δ·B(P), element by element."""
+        """Return the reward δ·B(P) that is subtracted for each power P."""
         return self.objective.penalty(power_w)
 
 
@@ -117,7 +120,7 @@ class Cap(Goal):
 
 
 def reward(report: Report) -> float | None:
-    """Return r = Σ log(1 + min(R/d, 1)) over the links with traffic, or ``None`` if a term is unknown.
+    """Return a period's reward r = Σ log(1 + min(R/d, 1)) over links with traffic, or ``None`` if unknown.
 
     R is a link's throughput and d its arrivals. Without the min, which the paper lacks, holding traffic back
     and then draining it would pay.

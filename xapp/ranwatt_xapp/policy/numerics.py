@@ -9,4 +9,6 @@ Array: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
 
 OUTLIER_SIGMAS: Final = 3.0
-"""An error of more than this many standard deviations is not taken for noise."""
+"""A prediction error of more than this many standard deviations is not taken for noise."""
+RECALL_PERIODS: Final = 1000
+"""A policy can resume from this many of a cell's latest reports, since no model holds more readings."""

@@ -1,4 +1,4 @@
-"""Finds a policy by name: one of ours, or one that an installed package offers."""
+"""Finds a policy by name: a built-in policy, or one that an installed package offers."""
 
 from collections.abc import Callable
 from importlib.metadata import EntryPoint, entry_points
@@ -13,9 +13,9 @@ from ranwatt_xapp.policy.settings import Model, Settings
 GROUP: Final = "ranwatt.policies"
 
 PolicyFactory: TypeAlias = Callable[[Setup, Goal, Settings], Policy]
-"""What an entry point names, usually a class. It raises :class:`InputError` for a goal that it lacks."""
+"""The class or function that a plug-in's entry point names. It raises InputError for an unsupported goal."""
 
-# Named and not imported, so that naming a goal does not load torch.
+# These are imported on first use, so that a command that only names a goal does not load torch.
 _BUILT_IN: Final[dict[str, EntryPoint]] = {
     Model.STRUCTURED: EntryPoint(Model.STRUCTURED, "ranwatt_xapp.policy.structured:StructuredPolicy", GROUP),
     Model.PUBLISHED: EntryPoint(Model.PUBLISHED, "ranwatt_xapp.policy.published:PublishedPolicy", GROUP),
@@ -24,9 +24,9 @@ _INTERFACE: Final = ("goal", "observe", "recall", "decide")
 
 
 def find_policy(name: str) -> EntryPoint:
-    """Return where a policy lives, without importing it. No package can take a built-in policy's name.
+    """Return a policy's entry point without importing it. A built-in policy wins over a package's.
 
-    :raises InputError: if no package offers it, or several do.
+    :raises InputError: if no installed package offers the policy, or several do.
     """
     if name in _BUILT_IN:
         return _BUILT_IN[name]
@@ -56,5 +56,5 @@ def make_policy(setup: Setup, goal: Goal, settings: Settings | None = None) -> P
             raise
         raise InputError(f"{who} cannot start: {type(error).__name__}: {error}") from error
     if lacking := [name for name in _INTERFACE if not hasattr(policy, name)]:
-        raise InputError(f"{who} is no Policy: it lacks {', '.join(lacking)}")
+        raise InputError(f"{who} does not implement Policy: it lacks {', '.join(lacking)}")
     return policy

@@ -1,4 +1,4 @@
-"""Turns a Report's impossible values into missing ones, so that they teach nothing false."""
+"""Replaces a Report's impossible values, such as a negative power, by ``None``, before any learning."""
 
 from dataclasses import replace
 from operator import attrgetter
@@ -12,7 +12,7 @@ from ranwatt_common.messages import MAX_POWER_W, ActionSource, Report
 
 _RANGES: Final = tuple((each.path, *each.spec.possible) for each in MEASUREMENTS if each.spec.possible)
 _read_ranged: Final = attrgetter(*(path for path, _, _ in _RANGES))
-_RULERS: Final = frozenset(ActionSource)
+_ACTION_SOURCES: Final = frozenset(ActionSource)
 _ESSENTIAL: Final = ("cqi_mean", "arrivals_bps", "throughput_bps")
 
 
@@ -26,7 +26,7 @@ def screen(report: Report) -> tuple[Report, tuple[str, ...]]:
     ]
     if report.applied is not None and not _possible(report.applied):
         rejected.append("applied")
-    if report.ruled_by is not None and report.ruled_by not in _RULERS:
+    if report.ruled_by is not None and report.ruled_by not in _ACTION_SOURCES:
         rejected.append("ruled_by")
     if "power_w" not in rejected and (report.modelled_power_w or 0) > (report.power_w or MAX_POWER_W):
         rejected.append("modelled_power_w")

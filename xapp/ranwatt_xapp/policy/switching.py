@@ -1,38 +1,35 @@
-"""A change of setting disturbs link adaptation, so an action stays until it is worth changing."""
+"""Decides when to change the action. A change disturbs link adaptation, so it must be worth that cost."""
 
 from typing import Final
 
-from ranwatt_xapp.policy.forecast import Forecast
+from ranwatt_xapp.policy.evaluation import Evaluation
 
-WORTH_A_READING: Final = 0.1
-"""A loss of value in one period that does not wait for a slow meter: a fifth of one link's traffic."""
-WAITING_EXCESS: Final = 0.003
-"""While a slow meter's reading is awaited, a bound may pass its limit by this share, as any fade makes it."""
+URGENT_LOSS: Final = 0.1
+"""A loss of value per period, a fifth of one link's traffic, that is too high to wait for a slow meter."""
+WAITING_TOLERANCE: Final = 0.003
+"""The constraint violation, as a share, that is tolerated while a slow meter's next reading is awaited."""
 
 
 class Hysteresis:
-    """Changes when a constraint demands it, or once staying has cost as much as a change does.
+    """Keeps the incumbent action until it is infeasible, or its summed regret reaches the switching cost.
 
-    That is ski rental's break-even rule, which never pays over twice the least (Karlin et al., 1988).
+    That is the break-even rule of ski rental, which costs at most twice the optimum (Karlin et al., 1988).
     """
 
     def __init__(self) -> None:
         self._regret = 0.0
 
-    def keeps(self, forecast: Forecast, kept: int, best: int, periods: int) -> bool:
-        """Return whether the candidate ``kept`` stays in force, although ``best`` ranks first.
+    def keeps(self, evaluation: Evaluation, incumbent: int, best: int, periods: int) -> bool:
+        """Return whether the candidate at index ``incumbent`` stays in force, although ``best`` ranks first.
 
-        :param periods: since the last search.
+        :param periods: how many periods have passed since the last call.
         """
-        waiting, loss = forecast.cell.meter.waiting, float(forecast.value[best] - forecast.value[kept])
+        waiting = evaluation.forecast.site.meter.waiting
+        loss = float(evaluation.value[best] - evaluation.value[incumbent])
         self._regret = max(self._regret + periods * loss, 0)
         feasible = all(
-            excess[kept] <= max(excess[best], 0) + each.tolerance + waiting * WAITING_EXCESS
-            for each, excess in forecast.excess.items()
+            violation[incumbent] <= max(violation[best], 0) + each.tolerance + waiting * WAITING_TOLERANCE
+            for each, violation in evaluation.violations.items()
         )
-        cheap = self._regret < forecast.goal.objective.switching_cost or (waiting and loss < WORTH_A_READING)
+        cheap = self._regret < evaluation.goal.objective.switching_cost or (waiting and loss < URGENT_LOSS)
         return feasible and cheap
-
-    def reset(self) -> None:
-        """Note that the action has changed."""
-        self._regret = 0.0

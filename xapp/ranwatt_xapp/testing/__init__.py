@@ -1,4 +1,4 @@
-"""Tests for other people's policies, and a toy cell to write more with. They need only unittest."""
+"""A test suite for plug-in policies, and a toy cell for writing more tests. Both need only unittest."""
 
 from ranwatt_xapp.testing.contract import PolicyContract
 

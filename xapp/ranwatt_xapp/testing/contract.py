@@ -1,4 +1,4 @@
-"""What every policy promises, under every goal that it has."""
+"""The tests that every policy must pass, under each goal that it supports."""
 
 import itertools
 import math
@@ -40,20 +40,22 @@ else:
 
 
 class PolicyContract(_Case):
-    """Mix this into a test case, which unittest or pytest then runs::
+    """The contract tests of a policy, as a mixin for a test case that unittest or pytest runs.
 
-    class TestMine(PolicyContract, unittest.TestCase):
-        model = "mine"
+    ::
+
+        class TestMine(PolicyContract, unittest.TestCase):
+            model = "mine"
     """
 
     model: str
-    """The policy's name in ``ranwatt.policies``. For one that is not installed, override :meth:`make`."""
+    """The policy's name in ``ranwatt.policies``. If it is not installed, override :meth:`make`."""
     goals: Sequence[str] = ("save", "bp", "sbp")
-    """The goals that it has. It must refuse the others."""
+    """The goals that the policy supports. The policy must refuse the others with an InputError."""
     predicts_power = False
-    """Whether its decisions carry an estimate of the power, once it has recalled some periods."""
+    """Whether the policy's decisions predict the power, once the policy has recalled some periods."""
     streams = 8
-    """How many runs of arbitrary reports it meets, for each goal and kind of cell."""
+    """The number of runs of random reports that the policy is given, for each goal and action space."""
 
     def make(self, setup: Setup, goal: Goal) -> Policy:
         return make_policy(setup, goal, Settings(self.model))

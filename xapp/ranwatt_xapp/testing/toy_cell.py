@@ -1,4 +1,4 @@
-"""A cell that is simple enough to check by hand."""
+"""A toy cell for tests, whose Reports are simple enough to check by hand."""
 
 import random
 from dataclasses import replace

@@ -110,7 +110,7 @@ def test_a_lower_bound_counts_only_if_the_estimate_breaks_it():
         gp.add({"one": 1.0}, bound, at_least=True)
         gp.learn()
     assert gp.window.count == 1
-    assert gp.posterior.weights[0] == pytest.approx(1.0, abs=0.01)
+    assert gp.posterior.coefficients[0] == pytest.approx(1.0, abs=0.01)
 
 
 @pytest.mark.parametrize(("per_stratum", "held"), [(None, 45), (12, 12)])

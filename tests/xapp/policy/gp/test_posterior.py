@@ -9,7 +9,7 @@ from scipy import stats
 from ranwatt_xapp.policy.gp import Curve, Term, basis_of
 from ranwatt_xapp.policy.gp.changepoint import Cusum
 from ranwatt_xapp.policy.gp.kernel import LENGTHSCALE, TermGP, fit_scales
-from ranwatt_xapp.policy.gp.posterior import Posterior, Prediction
+from ranwatt_xapp.policy.gp.posterior import GPPrediction, LinearPosterior
 
 TERMS = (Term("one", 1.0, mean=2.0), Term("w", 0.5), Term("w", 0.3, curve=Curve("x", -1, 1, 5)))
 BASIS = basis_of(TERMS)
@@ -20,7 +20,7 @@ def features(w, x):
 
 
 def posterior(held, targets, noise, precision=BASIS.precision):
-    return Posterior(BASIS.mean, precision, held, targets, np.full(len(targets), noise**-2))
+    return LinearPosterior(BASIS.mean, precision, held, targets, np.full(len(targets), noise**-2))
 
 
 def test_a_curve_is_a_matern_on_its_knots_and_a_line_between_them():
@@ -39,7 +39,7 @@ def test_it_equals_gpytorchs():
         features(*rng.normal(size=(2, 9))),
         rng.random(40),
     )
-    ours = Prediction(posterior(held, targets, 0.1), queries)
+    ours = GPPrediction(posterior(held, targets, 0.1), queries)
     with torch.no_grad():
         theirs = TermGP(TERMS, held.T / 0.1, targets / 0.1).eval()(torch.from_numpy(queries.T.copy()))
         assert ours.mean == pytest.approx(theirs.mean.numpy(), rel=1e-6)

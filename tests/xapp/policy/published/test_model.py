@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from ranwatt_xapp.policy.published.model import Hyperparameters, MaternGP, Posterior
+from ranwatt_xapp.policy.published.model import ExactPosterior, Hyperparameters, MaternGP
 
 
 def test_the_posterior_is_the_talks_closed_form_and_gpytorchs():
@@ -11,7 +11,7 @@ def test_the_posterior_is_the_talks_closed_form_and_gpytorchs():
     targets = np.sin(4 * inputs[:, 0]) + inputs[:, 1] + 0.05 * rng.standard_normal(30)
     model = MaternGP(inputs, targets).fit()
     prior = Hyperparameters.read(model)
-    mean, std = Posterior(prior, inputs, targets).predict(queries)
+    mean, std = ExactPosterior(prior, inputs, targets).predict(queries)
 
     def kernel(left, right):
         distance = np.sqrt((((left[:, None] - right) / prior.lengthscales) ** 2).sum(-1))
@@ -30,7 +30,7 @@ def test_the_posterior_is_the_talks_closed_form_and_gpytorchs():
 
 def test_one_observation_by_hand():
     prior = Hyperparameters(mean=1.0, lengthscales=np.array([2.0]), signal_variance=4.0, noise_variance=1.0)
-    mean, std = Posterior(prior, np.array([[0.0]]), np.array([6.0])).predict(np.array([[0.0], [2.0]]))
+    mean, std = ExactPosterior(prior, np.array([[0.0]]), np.array([6.0])).predict(np.array([[0.0], [2.0]]))
     cross = 4 * 0.483358  # (1 + √3)·exp(−√3)
     assert mean == pytest.approx([5, 1 + cross], rel=1e-5)
     assert std**2 == pytest.approx([0.8, 4 - cross**2 / 5], rel=1e-5)

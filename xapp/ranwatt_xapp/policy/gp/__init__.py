@@ -1,4 +1,4 @@
-"""Gaussian processes that learn from a stream, at a cost that does not grow. They know no base station."""
+"""Gaussian processes that learn from a stream, in constant time and memory. Nothing here is about radio."""
 
 from ranwatt_xapp.policy.gp.basis import Basis, Inputs, basis_of
 from ranwatt_xapp.policy.gp.kernel import Curve, Term

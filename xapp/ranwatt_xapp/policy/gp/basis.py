@@ -1,4 +1,4 @@
-"""The features of a sum of terms, and the prior of their weights as GPyTorch's kernel gives it."""
+"""Computes the features φ of a sum of GP terms, and takes the prior of their coefficients from GPyTorch."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -13,7 +13,7 @@ Inputs: TypeAlias = Mapping[str, Array | float]
 
 
 class Basis:
-    """f(z) = φ(z)ᵀθ, with θ ~ N(``mean``, ``precision``⁻¹) while every term's scale is 1."""
+    """A GP in weight space: f(z) = φ(z)ᵀθ, with the prior θ ~ N(``mean``, ``precision``⁻¹) at unit scales."""
 
     def __init__(self, terms: tuple[Term, ...]) -> None:
         self.terms = terms
@@ -22,14 +22,14 @@ class Basis:
         self.precision: Array = np.linalg.inv(root @ root.T)
         self.mean: Array = np.repeat([term.mean for term in terms], self.sizes)
         self._names = list(
-            dict.fromkeys(n for t in terms for n in (t.weight, t.curve and t.curve.input) if n)
+            dict.fromkeys(n for t in terms for n in (t.regressor, t.curve and t.curve.input) if n)
         )
         starts = np.cumsum([0, *self.sizes[:-1]])
         is_curve = np.array([term.size > 1 for term in terms])
-        weight_rows = np.array([self._names.index(term.weight) for term in terms])
-        self._lines = starts[~is_curve], weight_rows[~is_curve]
+        regressor_rows = np.array([self._names.index(term.regressor) for term in terms])
+        self._lines = starts[~is_curve], regressor_rows[~is_curve]
         curves = [term.curve for term in terms if term.curve and term.size > 1]
-        self._curve_starts, self._curve_weights = starts[is_curve, None], weight_rows[is_curve]
+        self._curve_starts, self._curve_regressors = starts[is_curve, None], regressor_rows[is_curve]
         self._curve_inputs = np.array([self._names.index(each.input) for each in curves], np.intp)
         self._low, high, last = np.reshape([(c.low, c.high, c.knots - 1.0) for c in curves], (-1, 3)).T[
             ..., None
@@ -37,7 +37,7 @@ class Basis:
         self._knots_per_unit, self._last = last / (high - self._low), np.nextafter(last, 0)
 
     def features(self, inputs: Inputs) -> Array:
-        """Return φ as ``size x shape``, for inputs that broadcast to a shape. An absent weight is zero.
+        """Return φ as ``size x shape``, for inputs that broadcast to a shape. An absent input is zero.
 
         A knot's feature is w·max(0, 1 − |x − knot|), with x counted in knots. A curve is flat past its ends.
         """
@@ -52,11 +52,11 @@ class Basis:
         features[self._lines[0]] = table[self._lines[1]]
         positions = (table[self._curve_inputs] - self._low) * self._knots_per_unit
         positions = np.minimum(np.maximum(positions, 0), self._last)
-        knots, weights = positions.astype(np.intp), table[self._curve_weights]
-        upper, at = weights * (positions - knots), (knots + self._curve_starts) * count + np.arange(count)
-        features.ravel()[at], features.ravel()[at + count] = weights - upper, upper
+        knots, regressors = positions.astype(np.intp), table[self._curve_regressors]
+        upper, at = regressors * (positions - knots), (knots + self._curve_starts) * count + np.arange(count)
+        features.ravel()[at], features.ravel()[at + count] = regressors - upper, upper
         return np.asarray(features.reshape(len(features), *shape))
 
 
 basis_of = lru_cache(Basis)
-"""Return the basis of some terms. Cells that are alike share one."""
+"""Returns the :class:`Basis` of some terms from a cache, so that cells with the same knobs share it."""

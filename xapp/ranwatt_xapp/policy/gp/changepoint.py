@@ -1,4 +1,4 @@
-"""Notices that a level has shifted, by Page's CUSUM (Biometrika, 1954) on clipped errors."""
+"""Detects a change point in the mean of prediction errors, by Page's CUSUM (Biometrika, 1954)."""
 
 from typing import Final
 
@@ -6,20 +6,20 @@ import numpy as np
 
 from ranwatt_xapp.policy.numerics import OUTLIER_SIGMAS, Array
 
-# So it fires on the third gross error in a row, or the ninth of 1.5 σ.
+# With these, the detector fires on the third error of 3 σ in a row, or on the ninth of 1.5 σ.
 _SLACK_SIGMAS: Final = 0.75
 _LIMIT_SIGMAS: Final = 6.5
 
 
 class Cusum:
-    """S ← max(0, S + min(±e, 3) − slack) for each sign, over errors e in standard deviations."""
+    """A two-sided CUSUM of errors e in standard deviations: S ← max(0, S + min(±e, 3) − slack)."""
 
     def __init__(self) -> None:
         self._rise = self._fall = 0.0
         self._rise_errors = self._fall_errors = 0
 
     def observe(self, sigmas: float) -> int:
-        """Count an error. Return over how many of the latest the level has shifted, or 0 if it has not."""
+        """Add an error. Return 0, or at a change point the number of errors since the sum began to grow."""
         rise = self._rise + min(sigmas, OUTLIER_SIGMAS) - _SLACK_SIGMAS
         fall = self._fall + min(-sigmas, OUTLIER_SIGMAS) - _SLACK_SIGMAS
         self._rise, self._rise_errors = (rise, self._rise_errors + 1) if rise > 0 else (0.0, 0)
@@ -28,9 +28,9 @@ class Cusum:
 
 
 def changed_for(sigmas: Array) -> int:
-    """Return over how many of a run's errors, latest first, the level has most likely been shifted.
+    """Return how many of some errors, given latest first, most likely came after their change point.
 
-    That is the k with the greatest (Σ e)²/k. The run may have begun by chance, before the shift did.
+    That is the k with the greatest (Σ e)²/k. A CUSUM's sum may begin to grow by chance, before the change.
     """
     sums = np.cumsum(np.clip(sigmas, -OUTLIER_SIGMAS, OUTLIER_SIGMAS))
     return int(np.argmax(sums**2 / np.arange(1, len(sums) + 1))) + 1

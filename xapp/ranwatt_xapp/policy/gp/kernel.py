@@ -1,7 +1,7 @@
 """The GPyTorch model of a sum of terms, and the fit of their scales.
 
 A curve is a Matérn GP on a few knots, joined by lines: structured kernel interpolation (Wilson and Nickisch,
-ICML 2015). So every term is linear in a few weights, whose covariance is defined here.
+ICML 2015). So every term is linear in a few coefficients, whose covariance is defined here.
 """
 
 from collections.abc import Sequence
@@ -16,14 +16,14 @@ from scipy.optimize import minimize
 from ranwatt_xapp.policy.numerics import Array
 
 LENGTHSCALE: Final = 0.4
-"""Of a curve's range: it may bend once or twice."""
+"""A curve's default Matérn length scale, as a share of its input's range. It allows one or two bends."""
 LOG_SCALE_STD: Final = 0.7
-"""A term's standard deviation is taken to be right within a factor of about two."""
-_FIT_STEPS: Final = 8  # Further steps move no scale by more than the readings can tell.
+"""The prior std of the log of each term's fitted scale, which allows a factor of about two either way."""
+_FIT_STEPS: Final = 8  # More steps change no scale by more than its uncertainty.
 
 
 class Curve(NamedTuple):
-    """An input's range, and how many evenly spaced knots cover it."""
+    """A smooth function of the named input, defined on evenly spaced knots from ``low`` to ``high``."""
 
     input: str
     low: float
@@ -33,19 +33,19 @@ class Curve(NamedTuple):
 
 
 class Term(NamedTuple):
-    """An input w times a coefficient, which is a constant or a curve over another input x.
+    """One additive term of a GP: a regressor w times a coefficient that is constant, or a curve over x.
 
     ::
 
         m(z) = mean · w        k(z, z′) = std² · w·w′ · k_Matérn(x, x′)
     """
 
-    weight: str
+    regressor: str
     std: float
     mean: float = 0.0
     curve: Curve | None = None
-    trusted: bool = False
-    """Whether a fit must not widen its prior."""
+    keeps_prior: bool = False
+    """Whether the fit of the kernel is forbidden to widen this term's prior."""
 
     @property
     def size(self) -> int:
@@ -92,12 +92,12 @@ class TermGP(gpytorch.models.ExactGP):
     def __init__(self, terms: Sequence[Term], features: Array, targets: Array) -> None:
         noise = gpytorch.likelihoods.FixedNoiseGaussianLikelihood(torch.ones(len(targets)).double())
         super().__init__(torch.from_numpy(features), torch.from_numpy(targets), noise)
-        self.mean_weights = torch.tensor([t.mean for t in terms for _ in range(t.size)], dtype=torch.float64)
+        self.prior_mean = torch.tensor([t.mean for t in terms for _ in range(t.size)], dtype=torch.float64)
         self.covar_module = TermKernel(terms)
 
     def forward(self, features: torch.Tensor) -> gpytorch.distributions.MultivariateNormal:
         covariance = self.covar_module(features).evaluate_kernel()
-        return gpytorch.distributions.MultivariateNormal(features @ self.mean_weights, covariance)
+        return gpytorch.distributions.MultivariateNormal(features @ self.prior_mean, covariance)
 
 
 def fit_scales(terms: Sequence[Term], features: Array, targets: Array, start: Array) -> Array:
@@ -115,6 +115,6 @@ def fit_scales(terms: Sequence[Term], features: Array, targets: Array, start: Ar
         return value.item(), torch.autograd.grad(value, model.covar_module.log_scales)[0].numpy()
 
     # torch.optim would first import its compiler, which holds up every cell for seconds.
-    bounds = [(None, 0 if term.trusted else None) for term in terms]
+    bounds = [(None, 0 if term.keeps_prior else None) for term in terms]
     best = minimize(loss, np.log(start), jac=True, bounds=bounds, options={"maxfun": _FIT_STEPS})
     return np.asarray(np.exp(best.x))

@@ -8,8 +8,10 @@ from scipy.linalg import lapack
 from ranwatt_xapp.policy.numerics import Array
 
 
-class Posterior:
-    """Weights θ ~ N(m, Λ⁻¹), given ``size x n`` features Φ and readings y with noise precisions W.
+class LinearPosterior:
+    """The posterior of coefficients θ ~ N(m, Λ⁻¹), given ``size x n`` features Φ and readings y.
+
+    W holds the readings' noise precisions.
 
     ::
 
@@ -23,33 +25,35 @@ class Posterior:
         scaled = features * np.sqrt(weights)
         cholesky, _ = lapack.dpotrf(precision + scaled @ scaled.T, lower=True)
         self.root: Array = lapack.dtrtri(cholesky, lower=True)[0]
-        """Σ = rootᵀ·root."""
-        self.weights: Array = self.root.T @ (self.root @ (precision @ mean + features @ (weights * targets)))
-        self.residuals: Array = targets - self.weights @ features
+        """A square root of the coefficients' posterior covariance: Σ = rootᵀ·root."""
+        self.coefficients: Array = self.root.T @ (
+            self.root @ (precision @ mean + features @ (weights * targets))
+        )
+        self.residuals: Array = targets - self.coefficients @ features
         self.centre: Array = features @ weights / (weights.sum() or 1)
-        """The readings' mean features."""
+        """The mean of the readings' features, weighted by their precisions."""
 
     @property
     def fitted_parameters(self) -> float:
         """The degrees of freedom that the readings determine: size − tr(Λ Σ)."""
-        return len(self.weights) - float(np.vdot(self.root @ self._precision, self.root))
+        return len(self.coefficients) - float(np.vdot(self.root @ self._precision, self.root))
 
     @property
     def log_evidence(self) -> float:
-        """2·log p(y) = log |Λ| + log |Σ| − rᵀW r − (θ̂ − m)ᵀΛ(θ̂ − m) for residuals r, up to a constant."""
-        moved = self.weights - self._mean
+        """The log marginal likelihood, up to a constant: ½·(log |Λ| + log |Σ| − rᵀW r − (θ̂ − m)ᵀΛ(θ̂ − m))."""
+        moved = self.coefficients - self._mean
         misfit = self._noise_precisions @ self.residuals**2 + moved @ self._precision @ moved
         log_volume = np.linalg.slogdet(self._precision)[1] + 2 * np.log(np.abs(self.root.diagonal())).sum()
         return float(log_volume - misfit) / 2
 
 
-class Prediction:
-    """f at some ``size x shape`` features φ: μ = φᵀθ̂ and σ² = φᵀΣφ. Each result has that shape."""
+class GPPrediction:
+    """A GP's mean μ = φᵀθ̂ and variance σ² = φᵀΣφ at ``size x shape`` features φ, as arrays of ``shape``."""
 
-    def __init__(self, posterior: Posterior, features: Array) -> None:
+    def __init__(self, posterior: LinearPosterior, features: Array) -> None:
         self.posterior, self._shape = posterior, features.shape[1:]
         self._features = features.reshape(len(features), -1)
-        self.mean: Array = (posterior.weights @ self._features).reshape(self._shape)
+        self.mean: Array = (posterior.coefficients @ self._features).reshape(self._shape)
 
     @cached_property
     def std(self) -> Array:
@@ -57,7 +61,7 @@ class Prediction:
 
     @property
     def relative_std(self) -> Array:
-        """The standard deviation of f less its mean over the readings, which leaves out what all share."""
+        """The std of the prediction less the mean reading, in which the intercept cancels."""
         return self._std(self._features - self.posterior.centre[:, None])
 
     @property

@@ -1,4 +1,4 @@
-"""The readings that a GP holds."""
+"""The bounded window of readings that a GP is solved on."""
 
 from collections import defaultdict, deque
 from collections.abc import Hashable, Mapping
@@ -9,13 +9,13 @@ import numpy as np
 from ranwatt_xapp.policy.numerics import Array
 
 Records: TypeAlias = Mapping[str, Array]
-"""The conditions under which some readings were taken, as an array for each name."""
+"""The conditions under which stored readings were taken, such as knob levels: an array for each name."""
 
 _FIELDS: Final = ("number", "value", "error", "weight")
 
 
-class Reading(NamedTuple):
-    """f + noise was ``value``, or ``at_least`` that, under the conditions of ``record``."""
+class GPReading(NamedTuple):
+    """A measured value, or with ``at_least`` a lower bound on it, and the conditions of the measurement."""
 
     record: Mapping[str, float]
     value: float
@@ -23,11 +23,11 @@ class Reading(NamedTuple):
     stratum: Hashable
 
 
-class Window:
+class ReadingWindow:
     """Up to ``capacity`` readings, each with its features and the record from which they were computed.
 
-    A new reading replaces the oldest one of its own stratum, if that has ``per_stratum``, or else in a full
-    window that of the largest. So a long time under one condition does not push out the readings of others.
+    A stratum is a group of readings under like conditions, and holds at most ``per_stratum``. A full window
+    drops the oldest reading of its largest stratum, so that one lasting condition cannot push out the others.
     """
 
     def __init__(self, size: int, capacity: int, per_stratum: int) -> None:
@@ -38,9 +38,9 @@ class Window:
         self.strata: defaultdict[Hashable, deque[int]] = defaultdict(deque)
         """The rows of each stratum's readings, the oldest first."""
         self.count = 0
-        """How many readings were ever added."""
+        """The number of readings ever added, including those that have left the window."""
 
-    def add(self, features: Array, reading: Reading, error: float, weight: float) -> None:
+    def add(self, features: Array, reading: GPReading, error: float, weight: float) -> None:
         if not self.count:
             self._names = tuple(reading.record)
             self._table = np.pad(self._table, ((0, 0), (0, len(self._names))))
@@ -68,7 +68,7 @@ class Window:
         return dict(zip(self._names, self._table[: self._rows, len(_FIELDS) :].T, strict=True))
 
     def __getitem__(self, field: str) -> Array:
-        """Return a field of each reading, which may be written to.
+        """Return a writable column of the readings: ``number``, ``value``, ``error`` or ``weight``.
 
         ``error`` is the reading less its prediction. ``weight`` is its robust weight, and 0 for an outlier.
         """

@@ -1,4 +1,4 @@
-"""One link's CQI under any action."""
+"""Forecasts one link's SNR and CQI under any action."""
 
 import math
 from collections import deque
@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 from ranwatt_common.messages import MAX_CQI, Link
 from ranwatt_common.radio.carrier import Carrier
 from ranwatt_xapp.policy.gp import Inputs
-from ranwatt_xapp.policy.models.smoothing import Smoother
+from ranwatt_xapp.policy.models.smoothing import AdaptiveSmoother
 from ranwatt_xapp.policy.numerics import OUTLIER_SIGMAS, Array
 
 _CLIPPED_CQI: Final = MAX_CQI - 1 / 4
@@ -19,17 +19,17 @@ _CLIPPED_CQI: Final = MAX_CQI - 1 / 4
 LEAST_SNR_DB: Final = 0.0
 """A UE is in reach from this SNR, which is 4 dB above where srsRAN's lowest downlink MCS starts to fail."""
 FADE_PERIODS: Final = 8
-"""A fade lasts about so long, so an SNR that is older says no less about the next."""
+"""A fade lasts about this many periods, so the uncertainty of an SNR reading stops growing at this age."""
 SLOPE_STD: Final = 0.25
-"""The SNR follows TX power by 1 dB per dB, within this. Interference and a UE's own CQI table change that."""
+"""The prior std of the SNR's slope against TX power, around 1 dB per dB. Interference lowers it."""
 ROUNDING_DB: Final = 0.4
-"""A steady UE reports one whole CQI, so the SNR that it shows at each TX power is off by about this much."""
+"""The error in an SNR that is read from a CQI, because a UE on a steady channel reports one whole CQI."""
 EXTRA_KNOB_DB: Final = 4.0
 """The prior standard deviation of what a level of a user's own knob adds to the SNR."""
 
 
 class KnobGains:
-    """What each level of some knobs adds to the SNR, in dB. A Kalman filter learns it from their moves."""
+    """Learns the dB that each level of some knobs adds to the SNR, by a Kalman filter on their changes."""
 
     def __init__(self, levels: Mapping[str, tuple[float, ...]]) -> None:
         self._levels = {knob: np.array(each, float) for knob, each in levels.items()}
@@ -51,7 +51,7 @@ class KnobGains:
     def learn(
         self, before: Mapping[str, float], now: Mapping[str, float], error_db: float, std_db: float
     ) -> None:
-        """Take in the error of the first SNR after a move. ``std_db`` is its spread without a move."""
+        """Learn from the SNR's forecast error just after a change. ``std_db`` is the usual error."""
         moved = np.zeros(len(self._gains_db))
         for knob, levels in self._levels.items():
             for sign, level in ((1, now[knob]), (-1, before[knob])):
@@ -65,36 +65,36 @@ class KnobGains:
             self._covariance = covariance - np.outer(pull, pull) / variance
 
 
-class Channel:
-    """The UEs as two groups, the weakest and the others. Each group's SNR is a level plus the knobs' gains.
+class ChannelModel:
+    """Models the weakest UEs and the others as two groups, each with an SNR level plus the knobs' gains.
 
     One mean CQI would not do: CQI stops at 15, and the weakest UE takes most of the airtime.
     """
 
     def __init__(self, carrier: Carrier, gains: KnobGains) -> None:
         self._carrier, self.gains = carrier, gains
-        self._levels_db = Smoother(prior_std=1.0), Smoother(prior_std=1.0)
+        self._levels_db = AdaptiveSmoother(prior_std=1.0), AdaptiveSmoother(prior_std=1.0)
         self._measured_at: Mapping[str, float] | None = None
         self._period = self._heard_at = self._ue_count = 0
         self._left: deque[tuple[int, float]] = deque(maxlen=32)
-        """When UEs left, and the weak group's level then. Later levels are higher."""
+        """The periods in which UEs left, each with the weak group's SNR level then. Both rise."""
         self.weak_share = 1 / 2
         """The share of the UEs in the weak group."""
 
     @property
     def known(self) -> bool:
-        """Whether any CQI has been seen."""
+        """Whether the link has ever reported a CQI."""
         return self._levels_db[0].mean is not None
 
     def weakest_db(self, within_periods: float = 0) -> float:
-        """Return the lowest level among the UEs, and among those that left within so many periods."""
+        """Return the lowest SNR, less the knobs' gains, of the UEs now or in the last ``within_periods``."""
         now_db = math.inf if self._levels_db[0].mean is None else self._levels_db[0].mean
         left_db = (level_db for period, level_db in self._left if self._period - period < within_periods)
         return min(now_db, next(left_db, math.inf))
 
     @property
     def std_db(self) -> float:
-        """How far the next period's SNR may be from its forecast. That grows while no UE reports."""
+        """The standard deviation of the next period's SNR, which grows while no UE reports its CQI."""
         return self._levels_db[0].std * math.sqrt(min(1 + self._period - self._heard_at, FADE_PERIODS))
 
     def observe(self, link: Link, ue_count: int | None, levels: Mapping[str, float]) -> list[float]:
@@ -134,7 +134,7 @@ class Channel:
         return cqis
 
     def cqis(self, levels: Inputs, offset_db: Array | float = 0.0) -> Array:
-        """Return the groups' next CQIs along a first axis, at ``offset_db`` more SNR. Unknown is 15."""
+        """Return both groups' next CQIs along a first axis, at ``offset_db`` more SNR. Unknown is 15."""
         levels_db = [math.inf if each.mean is None else each.mean for each in self._levels_db]
         return self._carrier.cqi_for_snr(np.add.outer(levels_db, offset_db + self.gains(levels)))
 

@@ -1,37 +1,43 @@
-"""The traffic offered to one link."""
+"""Forecasts the traffic offered to one link."""
 
 import math
 from collections import deque
 from typing import Final
 
 from ranwatt_common.radio.speed import LOAD_PERIODS
-from ranwatt_xapp.policy.models.smoothing import Smoother
+from ranwatt_xapp.policy.models.smoothing import AdaptiveSmoother
 
 PRIOR_LOG_STD: Final = 0.15
-"""The scatter expected from one period to the next, before any is seen."""
+"""The prior standard deviation of the log of the traffic from one period to the next."""
 PEAK_PERIODS: Final = 300
-"""The next period's traffic exceeds the most of the last n with a chance of about 1/n, here 0.3 %."""
+"""The recent peak is the most in this many periods, n. The next period exceeds it about once in n."""
+STEADY_LOG_STD: Final = 0.1
+"""Traffic that varies less than this is a stream, such as UDP, and no series of downloads that could wait."""
 
 
-class Demand:
-    """Log-normal while there is any, and switching on and off as a Markov chain."""
+class DemandModel:
+    """Traffic that switches on and off as a Markov chain, and is log-normal while it is on."""
 
     def __init__(self) -> None:
-        self._log_bps = Smoother(PRIOR_LOG_STD)
+        self._log_bps = AdaptiveSmoother(PRIOR_LOG_STD)
         self._active_after = {True: 1.0, False: 1 / 2}
         self._recent_bps: deque[float] = deque([0.0], maxlen=PEAK_PERIODS)
         self._sum = self._sum_of_squares = 0.0
         self.active = True
-        self.level_bps: float | None = None
-        """The median of the next period's traffic, if there is any."""
+        self.median_bps: float | None = None
+        """The median of the next period's traffic, if it has any. ``None`` until traffic is seen."""
 
     @property
     def log_std(self) -> float:
         return min(self._log_bps.std, 2)  # Past this a log-normal's mean is all in its tail.
 
     @property
-    def chance(self) -> float:
-        """The chance that the next period has traffic. It is never zero."""
+    def is_steady(self) -> bool:
+        return self.log_std < STEADY_LOG_STD
+
+    @property
+    def active_probability(self) -> float:
+        """The probability that the next period has traffic, which is never taken to be zero."""
         return max(self._active_after[self.active], 1 / LOAD_PERIODS)
 
     @property
@@ -45,10 +51,11 @@ class Demand:
 
     @property
     def typical_bps(self) -> float:
-        """The load that a typical bit has lately met, Σ d² / Σ d. Idle periods do not lower it."""
+        """The recent mean of the traffic d, weighted by traffic: Σ d² / Σ d. Idle periods do not lower it."""
         return self._sum_of_squares / self._sum if self._sum else 0.0
 
     def observe(self, offered_bps: float, *, at_least: bool = False) -> None:
+        """Take in a period's traffic. With ``at_least``, the link was full and more may have been dropped."""
         self._recent_bps.append(offered_bps)
         active = offered_bps >= 1
         self._active_after[self.active] += (active - self._active_after[self.active]) / LOAD_PERIODS
@@ -56,7 +63,7 @@ class Demand:
             self._sum += (offered_bps - self._sum) / LOAD_PERIODS
             self._sum_of_squares += (offered_bps**2 - self._sum_of_squares) / LOAD_PERIODS
             if at_least:  # Planning for twice as much finds any demand within a few periods.
-                self._log_bps.reset(math.log(max(2 * offered_bps, 0.9 * (self.level_bps or 0))))
+                self._log_bps.reset(math.log(max(2 * offered_bps, 0.9 * (self.median_bps or 0))))
             elif self.active:
                 self._log_bps.update(math.log(offered_bps))
             else:
@@ -65,4 +72,4 @@ class Demand:
             self._log_bps.reset(math.log(self.typical_bps))
         self.active = active
         if self._log_bps.mean is not None:
-            self.level_bps = math.exp(self._log_bps.mean)
+            self.median_bps = math.exp(self._log_bps.mean)

@@ -1,4 +1,4 @@
-"""The power of a base station, by the work that its two links do."""
+"""Learns a site's power as a function of the work that its links do, its TX power and its clocks."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -10,43 +10,45 @@ from scipy.special import expit
 from ranwatt_common.actions import MAX_MCS, Action
 from ranwatt_common.knobs import CLOCKS
 from ranwatt_common.messages import MAX_CQI
-from ranwatt_xapp.policy.base import RECALL_PERIODS
 from ranwatt_xapp.policy.gp import Curve, Inputs, OnlineGP, Records, Term
-from ranwatt_xapp.policy.gp.posterior import Prediction
-from ranwatt_xapp.policy.models.further_knobs import FurtherKnobs
-from ranwatt_xapp.policy.models.link import LinkModel, Usage
+from ranwatt_xapp.policy.gp.posterior import GPPrediction
+from ranwatt_xapp.policy.models.extra_knobs import ExtraKnobs
+from ranwatt_xapp.policy.models.link import LinkModel, LinkUsage
 from ranwatt_xapp.policy.models.rate import KNOTS, MAX_MARGIN, Coding
-from ranwatt_xapp.policy.numerics import Array
+from ranwatt_xapp.policy.numerics import RECALL_PERIODS, Array
 
-# All in units of the mean reading, so that they suit 10 W and 300 W alike.
+# Each prior is a share of the mean power reading, so that it suits 10 W and 300 W alike.
 WORK: Final = 0.065
-"""What a link's full airtime, or its peak rate, adds: the mean and the doubt. srsLTE on a NUC is near it."""
+"""Prior mean and std of the power that a link's full airtime, or its peak rate, adds. srsLTE is near it."""
 AMPLIFIER: Final = 0.35
-"""Likewise for full output. An empty cell's reference signals take a quarter of it."""
+"""Prior mean and std of the amplifier's power at full output. Reference signals take a quarter of it."""
 CLOCK: Final = 0.15
-"""Likewise for a clock's whole range. Or a level that has left the window would seem as cheap as any."""
+"""Prior mean and std of the power added from a clock's lowest level to its highest.
+
+The mean is positive, so that a high clock with no recent readings is still predicted to cost more.
+"""
 DETAIL: Final = 0.02
-"""The doubt in whatever the linear terms leave out, and a meter's scatter."""
+"""Prior std of each effect on power that the linear terms leave out, and of the meter's noise."""
 DRIFT: Final = 0.015
-"""Over the readings held, as a host warms and cools."""
+"""Prior std of the drift in idle power over the window of readings, as a host warms and cools."""
 
 
-class Work(NamedTuple):
-    """What one link does in a period. The arrays broadcast together."""
+class LinkWork(NamedTuple):
+    """One link's share of the airtime, throughput and coding in a period, for many actions at once."""
 
     airtime: Array
     throughput_bps: Array
     coding: Coding
 
 
-def _terms(further: FurtherKnobs) -> tuple[Term, ...]:
+def _terms(extras: ExtraKnobs) -> tuple[Term, ...]:
     per_link = (
         term
         for link in ("dl", "ul")
         for term in (
             Term(f"{link}_used", WORK, mean=WORK),
             Term(f"{link}_bits", WORK, mean=WORK),
-            Term(f"{link}_dense", WORK, mean=DETAIL),
+            Term(f"{link}_qam", WORK, mean=DETAIL),
             Term(f"{link}_used", DETAIL, curve=Curve(f"{link}_used", 0, 1, 2)),
             Term(f"{link}_used", DETAIL, curve=Curve(f"{link}_mcs_used", 0, MAX_MCS, KNOTS)),
         )
@@ -55,17 +57,17 @@ def _terms(further: FurtherKnobs) -> tuple[Term, ...]:
         Term("one", 1 / 2, mean=1 - AMPLIFIER),
         *per_link,
         Term("both_used", WORK),
-        # The turbo decoder takes more passes as the margin runs out, by how much depends on the CQI.
-        Term("ul_strained", WORK, mean=WORK, curve=Curve("ul_cqi", 0, MAX_CQI, MAX_CQI + 1)),
+        # The turbo decoder iterates more as the MCS margin runs out, by an amount that depends on the CQI.
+        Term("ul_low_margin", WORK, mean=WORK, curve=Curve("ul_cqi", 0, MAX_CQI, MAX_CQI + 1)),
         Term("ul_used", DETAIL, curve=Curve("ul_margin", -MAX_MARGIN, MAX_MARGIN, 2 * KNOTS)),
         # An amplifier draws in proportion to its output or, in class AB, to the square root of that.
         Term("gain", AMPLIFIER / 4, mean=AMPLIFIER / 4),
         Term("radiated", AMPLIFIER, mean=AMPLIFIER),
         Term("amplitude", DETAIL),
         Term("amplitude_used", WORK),
-        *further.slopes(CLOCKS, CLOCK, CLOCK),
-        *further.terms("one", WORK),
-        *further.terms("either_used", DETAIL),
+        *extras.slopes(CLOCKS, CLOCK, CLOCK),
+        *extras.curves("one", WORK),
+        *extras.curves("either_used", DETAIL),
     )
 
 
@@ -75,67 +77,73 @@ class PowerModel:
     ::
 
         P = θ₀ + Σ over links of [a·(θ_a + θ_q·[16QAM or more] + f(a) + g(m)) + θ_b·b] + θ_c·a_dl·a_ul
-               + a_ul·[h(margin) + strain(margin)·s(CQI)] + amplifier
-               + Σ over further knobs of [u(knob) + (a_dl + a_ul)·v(knob)]
+               + a_ul·[h(margin) + σ(−margin/2)·s(CQI)] + amplifier
+               + Σ over extra knobs of [u(knob) + (a_dl + a_ul)·v(knob)]
 
     Here a is a link's airtime used, b its throughput as a share of the peak, and m its MCS in use.
+    f, g, h, s, u and v are smooth curves, and σ is the logistic function.
     """
 
-    def __init__(self, links: Sequence[LinkModel], further: FurtherKnobs, baseline: Action) -> None:
-        self._links, self._further, self._nominal_db = links, further, baseline.tx_power_db
+    def __init__(self, links: Sequence[LinkModel], extras: ExtraKnobs, baseline: Action) -> None:
+        self._links, self._extras, self._nominal_db = links, extras, baseline.tx_power_db
         self._peaks_bps = [link.rate.peak_bps for link in links]
-        self._usage_names = [f"{link.name} {field}" for link in links for field in Usage._fields]
+        self._usage_names = [f"{link.name} {field}" for link in links for field in LinkUsage._fields]
         self.gp = OnlineGP(
-            _terms(further), self._describe, capacity=RECALL_PERIODS, noise=DETAIL, drift=DRIFT, relative=True
+            _terms(extras),
+            self._inputs_of_records,
+            capacity=RECALL_PERIODS,
+            noise=DETAIL,
+            drift=DRIFT,
+            relative=True,
         )
 
-    def predict(self, levels: Inputs, works: Sequence[Work]) -> Prediction:
-        """Return the power in watts."""
+    def predict(self, levels: Inputs, works: Sequence[LinkWork]) -> GPPrediction:
+        """Return the site's power in watts, at the knobs' ``levels`` and with the given work on each link."""
         return self.gp.predict(self._inputs(levels, works))
 
-    def observe(self, levels: Mapping[str, float], usages: Sequence[Usage], power_w: float) -> None:
+    def observe(self, levels: Mapping[str, float], usages: Sequence[LinkUsage], power_w: float) -> None:
         record = dict(levels)
         record.update(zip(self._usage_names, itertools.chain(*usages), strict=True))
         self.gp.add(record, power_w)
 
-    def redescribe(self) -> None:
-        """Describe the readings by what the rate models now know."""
+    def recompute_features(self) -> None:
+        """Recompute the stored readings' features, since they depend on rates that are being learned."""
         self._peaks_bps = [link.rate.peak_bps for link in self._links]
-        self.gp.redescribe()
+        self.gp.recompute_features()
 
-    def _works(self, records: Records) -> list[Work]:
-        """Return what each link did. An airtime that was not reported is worked out from the rate."""
+    def _works(self, records: Records) -> list[LinkWork]:
+        """Return each link's work in stored periods. An unreported airtime is inferred from the rate."""
         works = []
         for link in self._links:
             *cqis, share, throughput_bps, airtime = (
-                records[f"{link.name} {field}"] for field in Usage._fields
+                records[f"{link.name} {field}"] for field in LinkUsage._fields
             )
             coding = link.rate.coding(records, np.array(cqis), share)
             if np.isnan(airtime).any():
                 needed = throughput_bps / np.exp(link.rate.predict(records, coding).mean)
                 airtime = np.where(np.isnan(airtime), np.minimum(needed, records[link.airtime_knob]), airtime)
-            works.append(Work(airtime, throughput_bps, coding))
+            works.append(LinkWork(airtime, throughput_bps, coding))
         return works
 
-    def _describe(self, records: Mapping[str, Array]) -> Inputs:
+    def _inputs_of_records(self, records: Mapping[str, Array]) -> Inputs:
         return self._inputs(records, self._works(records))
 
-    def _inputs(self, levels: Inputs, works: Sequence[Work]) -> Inputs:
-        inputs: dict[str, Array | float] = {"one": 1.0, **self._further.inputs(levels)}
+    def _inputs(self, levels: Inputs, works: Sequence[LinkWork]) -> Inputs:
+        inputs: dict[str, Array | float] = {"one": 1.0, **self._extras.inputs(levels)}
         for link, work, peak_bps in zip(self._links, works, self._peaks_bps, strict=True):
-            # A cap admits 16QAM or does not. The channel admits it by degrees, as UEs differ and fade.
+            # An MCS cap allows 16QAM or does not. The channel allows it by degrees, as UEs differ and fade.
             above = levels[f"{link.name}_mcs"] + (1 - link.carrier[link.name].modulation_orders.index(4))
-            dense = (above > 0) * expit(above + work.coding.margin)
+            qam = (above > 0) * expit(above + work.coding.margin)
             inputs[f"{link.name}_used"] = work.airtime
             inputs[f"{link.name}_bits"] = work.throughput_bps / peak_bps
-            inputs[f"{link.name}_dense"] = work.airtime * dense
+            inputs[f"{link.name}_qam"] = work.airtime * qam
             inputs[f"{link.name}_mcs_used"] = work.coding.mcs
         down, up = works
         amplitude = 10 ** ((levels["tx_power_db"] - self._nominal_db) / 20)
         return inputs | {
             "both_used": down.airtime * up.airtime,
             "either_used": down.airtime + up.airtime,
-            "ul_strained": up.airtime * expit(-up.coding.margin / 2),
+            "ul_low_margin": up.airtime * expit(-up.coding.margin / 2),
             "ul_cqi": up.coding.cqi,
             "ul_margin": up.coding.margin,
             "gain": amplitude**2,

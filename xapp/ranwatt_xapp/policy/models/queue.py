@@ -1,4 +1,4 @@
-"""What one link's counters say of a period: its traffic, and whether the link was full."""
+"""Reads one link's traffic counters, and tells from them whether the link was full."""
 
 import math
 from collections.abc import Callable
@@ -8,17 +8,17 @@ from ranwatt_common.messages import Link
 from ranwatt_common.radio.speed import LOAD_PERIODS
 
 IMPLAUSIBLE: Final = 4.0
-"""A counter that is so many times beyond what the others allow is wrong."""
+"""A traffic counter is rejected if it is this many times higher than the link's other counters allow."""
 COUNTER_SCATTER: Final = 0.03
-"""Counters that are read at different moments differ by this share."""
+"""Two counters of the same traffic may differ by this share, because they are read at different moments."""
 QUEUED_MS: Final = 20.0
-"""A delay that is this much above twice its usual value is a queue, and no mere wait for a grant."""
+"""A packet delay shows a queue if it exceeds twice its usual value by this much."""
 
 
-class Queue:
-    """Follows arrivals − throughput = Δbacklog + loss, and doubts the values that break it.
+class QueueCounters:
+    """Checks a link's counters against arrivals − throughput = Δbacklog + loss, and rejects outliers.
 
-    :param prbs: a gNB rounds its airtime cap, and the airtime that it reports, down to whole PRBs.
+    :param prbs: the carrier's width. A gNB rounds its airtime cap and its reported airtime to whole PRBs.
     """
 
     def __init__(self, prbs: int | None) -> None:
@@ -28,13 +28,13 @@ class Queue:
         self.arrivals_bps: float | None = None
         self.throughput_bps: float | None = None
         self.backlog_bps = self._was_queued_bps = 0.0
-        """The rate that would clear the queue in one period."""
+        """The queue's length, as the rate that would clear it in one period."""
         self.lost_bps = 0.0
-        """What the period neither served nor queued."""
+        """The traffic that arrived in the latest period and was neither served nor queued."""
         self._usual_delay_ms: float | None = None
 
     def observe(self, link: Link, period_s: float, usual_bps: float | None, peak_bps: float) -> list[str]:
-        """Take in a period, and return the fields that were not believed."""
+        """Take in a period, and return the names of the fields rejected as outliers."""
         arrivals, throughput, rejected = link.arrivals_bps, link.throughput_bps, []
         backlog = None if link.backlog_bits is None else link.backlog_bits / period_s
         most_bps = IMPLAUSIBLE * max(usual_bps or 0, throughput or 0, peak_bps)
@@ -43,7 +43,7 @@ class Queue:
         waiting_bps = math.inf if arrivals is None else arrivals + self.backlog_bps
         if (throughput or 0) > IMPLAUSIBLE * max(waiting_bps, usual_bps or math.inf):
             throughput, rejected = None, [*rejected, "throughput_bps"]
-        # A real flood is still there in the next period.
+        # A sudden flood of arrivals is rejected once. A real one is still there in the next period.
         self._flooded = bool(usual_bps) and (arrivals or 0) > most_bps and not self._flooded
         if self._flooded:
             arrivals, rejected = None, [*rejected, "arrivals_bps"]
@@ -56,7 +56,7 @@ class Queue:
         return rejected
 
     def is_delayed(self, delay_ms: float | None, *, maybe_full: bool) -> bool:
-        """Return whether the period's delay shows a queue, and otherwise learn the usual delay from it."""
+        """Return whether a period's packet delay shows a queue. Other delays teach the usual one."""
         if delay_ms is None or not self.throughput_bps:
             return False
         if self._usual_delay_ms is None:

@@ -8,8 +8,10 @@ from ranwatt_common.radio.speed import LOAD_PERIODS
 from ranwatt_xapp.policy.numerics import OUTLIER_SIGMAS
 
 GAINS: Final = tuple(2.0**-halvings for halvings in range(4))
-"""α: from no smoothing to much."""
-_LEAST_STD: Final = 0.01  # Errors are clipped to a few of these, so from zero it could never grow again.
+"""The gains α of the exponential smoothers that compete, from 1 (no smoothing) to 1/8."""
+_LEAST_STD: Final = (
+    0.01  # Errors are clipped to a few standard deviations, which must therefore stay above 0.
+)
 
 
 @dataclass(slots=True)
@@ -19,10 +21,10 @@ class _Exponential:
     level: float = math.nan
 
 
-class Smoother:
-    """Whichever of a few exponential smoothers (Brown, 1959) has lately been best: level ← level + α·error.
+class AdaptiveSmoother:
+    """Forecasts by the exponential smoother, level ← level + α·error, with the least recent squared error.
 
-    An error that is more than noise is a step, and every smoother jumps to it.
+    An error of over three standard deviations is taken for a step, and every smoother jumps to the new value.
     """
 
     def __init__(self, prior_std: float) -> None:
@@ -49,7 +51,7 @@ class Smoother:
         self.mean, self.std = best.level, max(math.sqrt(best.squared_error), _LEAST_STD)
 
     def reset(self, value: float) -> None:
-        """Move to ``value`` without counting an error."""
+        """Set the forecast to ``value``, without counting the jump as a forecast error."""
         self.mean = value
         for each in self._smoothers:
             each.level = value

@@ -59,17 +59,17 @@ class MaternGP(gpytorch.models.ExactGP):
 
 @dataclass(frozen=True, slots=True)
 class Hyperparameters:
-    """Those of a :class:`MaternGP`, in the target's own units."""
+    """The hyperparameters of a :class:`MaternGP`, in the target's own units."""
 
     mean: float
     lengthscales: Array
     signal_variance: float
     noise_variance: float
-    """ζ² in the paper."""
+    """The variance of the observation noise, which the paper calls ζ²."""
 
     @classmethod
     def read(cls, model: MaternGP, shift: float = 0.0, scale: float = 1.0) -> Self:
-        """Read them from a model whose targets were (y − ``shift``) / ``scale``."""
+        """Return the hyperparameters of a model whose targets were (y − ``shift``) / ``scale``."""
         return cls(
             mean=shift + scale * model.mean_module.constant.item(),
             lengthscales=model.covar_module.base_kernel.lengthscale.detach().numpy().ravel(),
@@ -79,7 +79,7 @@ class Hyperparameters:
 
     @classmethod
     def fit(cls, inputs: Array, targets: Array) -> Self:
-        """Fit them to at most :data:`MAX_FIT_POINTS` of the observations, evenly spread."""
+        """Fit the hyperparameters to at most :data:`MAX_FIT_POINTS` of the observations, evenly spread."""
         stride = -(-len(targets) // MAX_FIT_POINTS)
         shift, scale = float(targets.mean()), max(float(targets.std()), 1e-3)
         model = MaternGP(inputs[::stride].copy(), (targets[::stride] - shift) / scale)
@@ -87,13 +87,13 @@ class Hyperparameters:
 
     @classmethod
     def guess(cls, inputs: Array, targets: Array) -> Self:
-        """Return stand-ins for use until the first fit: smooth, and as wide as a tenth of the target."""
+        """Return the hyperparameters used until the first fit: smooth, with a std of a tenth of the mean."""
         mean = float(targets.mean())
         variance = max(float(targets.var()), (0.1 * mean) ** 2, 1e-4)
         return cls(mean, np.ones(inputs.shape[1]), variance, 0.05 * variance)
 
 
-class Posterior:
+class ExactPosterior:
     """The posterior given observations y_T at the points Z_T, with its factorisation kept between queries.
 
     ::
@@ -113,7 +113,7 @@ class Posterior:
         self._weights = cho_solve((self._cholesky, True), targets - hyperparameters.mean, check_finite=False)
 
     def predict(self, inputs: Array) -> tuple[Array, Array]:
-        """Return μ and σ at ``m x d`` inputs."""
+        """Return the posterior mean and standard deviation at ``m x d`` inputs."""
         cross = self._kernel(inputs)
         mean = self._prior.mean + cross @ self._weights
         whitened = solve_triangular(self._cholesky, cross.T, lower=True, check_finite=False, overwrite_b=True)
@@ -121,7 +121,7 @@ class Posterior:
         return mean, np.sqrt(np.maximum(variance, 0))
 
     def _kernel(self, inputs: Array) -> Array:
-        """k = s²·(1 + d)·exp(−d), for d = √3 times the distance in length scales."""
+        """Return the Matérn 3/2 kernel s²·(1 + d)·exp(−d), for d = √3 × the distance in length scales."""
         distance = cdist(inputs * self._scales, self._inputs)
         decay = np.exp(-distance)
         distance += 1

@@ -1,4 +1,4 @@
-"""Algorithms 1 and 2 of the paper."""
+"""BP-vRAN and SBP-vRAN: Algorithms 1 and 2 of Ayala-Romero et al. (INFOCOM 2021)."""
 
 import logging
 import math
@@ -13,12 +13,12 @@ import numpy as np
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import MAX_CQI, Report, Setup
 from ranwatt_common.radio.carrier import Carrier
-from ranwatt_xapp.policy.base import RECALL_PERIODS, Decision, Estimate, Mode
+from ranwatt_xapp.policy.base import Decision, Estimate, Mode
 from ranwatt_xapp.policy.fitters import BACKGROUND
 from ranwatt_xapp.policy.goals import Balance, Cap, Goal, reward
-from ranwatt_xapp.policy.numerics import Array
-from ranwatt_xapp.policy.published.model import Hyperparameters, Posterior
-from ranwatt_xapp.policy.published.search import Grid, Indices
+from ranwatt_xapp.policy.numerics import RECALL_PERIODS, Array
+from ranwatt_xapp.policy.published.model import ExactPosterior, Hyperparameters
+from ranwatt_xapp.policy.published.search import ActionGrid, Indices
 from ranwatt_xapp.policy.readings.metering import Metering
 from ranwatt_xapp.policy.screening import missing, screen
 from ranwatt_xapp.policy.settings import Settings
@@ -33,9 +33,9 @@ _UNSAFE: Final = -1e9
 
 
 @dataclass(frozen=True, slots=True)
-class _Period:
+class _Observation:
     inputs: Array
-    """z = (ω, x), scaled to about 0 to 1."""
+    """The period's context ω and action x as one vector z, each element scaled to about 0 to 1."""
     action: Action
     reward: float
     power_w: float
@@ -58,7 +58,7 @@ class PublishedPolicy:
         settings.check(goal)
         self._setup, self._goal, self._settings = setup, goal, settings
         self._metering = Metering(setup.period_ms)
-        self._grid = Grid(setup.actions)
+        self._grid = ActionGrid(setup.actions)
         self._rng = np.random.default_rng(settings.seed)
         self._context_span = np.array(
             [(MAX_CQI, _CQI_VARIANCE_SPAN, peak) for peak in Carrier.of(setup).peaks_bps]
@@ -67,8 +67,8 @@ class PublishedPolicy:
         span = np.array(setup.actions.highest.levels()) - self._lowest
         self._knob_span = np.where(span > 0, span, np.inf)  # A fixed knob says nothing.
         self._context = np.zeros((2, 3))
-        self._blind = setup.power_excludes_radio
-        self._history: deque[_Period] = deque(maxlen=RECALL_PERIODS)
+        self._amplifier_unmetered = setup.power_excludes_radio
+        self._history: deque[_Observation] = deque(maxlen=RECALL_PERIODS)
         self._periods = 0
         self._live = False
         self._chosen: Action | None = None
@@ -97,7 +97,7 @@ class PublishedPolicy:
             self._fitting, self._next_fit = None, math.inf
 
     def recall(self, reports: Iterable[Report], *, similar: bool = False) -> None:
-        """As in the paper, another cell's reports give the hyperparameters and are no observations."""
+        """Warm-start from stored reports. Another cell's only set the hyperparameters, as in the paper."""
         if self._live:
             return
         if similar:
@@ -115,39 +115,39 @@ class PublishedPolicy:
         report, rejected = screen(report.for_knobs(self._setup.actions))
         self._context = self._context_of(report)
         if report.power_w is not None:
-            self._blind = self._setup.power_excludes_radio and report.modelled_power_w is None
+            self._amplifier_unmetered = self._setup.power_excludes_radio and report.modelled_power_w is None
         self._metering.observe(report)
-        if self._metering.covered and (period := self._read(report)):
+        if self._metering.window and (period := self._read(report)):
             self._history.append(period)
             self._periods += 1
         return rejected
 
     def decide(self) -> Decision:
         goal, setup = self._goal, self._setup
-        trusted = setup.safe_actions if isinstance(goal, Cap) else (setup.uncontrolled,)
+        initial = setup.safe_actions if isinstance(goal, Cap) else (setup.uncontrolled,)
         if not self._history:
-            return Decision(trusted[0], trusted[0], Mode.FALLBACK, "nothing has been learned yet")
+            return Decision(initial[0], initial[0], Mode.FALLBACK, "nothing has been learned yet")
         if self._metering.waiting and self._chosen:
-            return Decision(self._chosen, trusted[0], Mode.FALLBACK, "waiting for the meter's next reading")
+            return Decision(self._chosen, initial[0], Mode.FALLBACK, "waiting for the meter's next reading")
 
         objective, *constraints = self.posteriors()
         settings = self._settings
         explore = SIGMAS if settings.explore_sigmas is None else settings.explore_sigmas
         explore *= settings.growth(self._periods, setup.actions.size)
-        trusted_rows = self._grid.rows(trusted)
+        initial_rows = self._grid.rows(initial)
 
         def score(rows: Indices, sigmas: float = explore) -> Array:
             mean, std = objective.predict(self.inputs(rows))
             if not constraints:
                 return mean + sigmas * std
-            excess = self._excess(constraints[0], rows)
-            excess[(rows[:, None] == trusted_rows).all(2).any(1)] = 0
-            # Unsafe rows rank last, and by their excess, so that a climb leads into the safe set.
-            return np.where(excess <= 0, mean + sigmas * std, _UNSAFE - excess)
+            violation = self._violation_w(constraints[0], rows)
+            violation[(rows[:, None] == initial_rows).all(2).any(1)] = 0
+            # Unsafe rows rank last, and by their violation, so that a climb leads into the safe set.
+            return np.where(violation <= 0, mean + sigmas * std, _UNSAFE - violation)
 
         sample = self._grid.sample(self._rng)
         known = self._grid.rows({period.action: None for period in list(self._history)[-64:]})
-        row, _ = self._grid.maximise(score, np.vstack([sample, trusted_rows, known]))
+        row, _ = self._grid.maximise(score, np.vstack([sample, initial_rows, known]))
         means = score(np.vstack([row, known]), 0.0)
         mode, reason = (
             (Mode.EXPLOIT, "the highest upper bound, and the best mean among the actions tried")
@@ -155,25 +155,25 @@ class PublishedPolicy:
             else (Mode.EXPLORE, "the highest upper bound")
         )
         action = self._grid.action(row)
-        if self._blind:
-            action = setup.actions.nearest(replace(action, tx_power_db=trusted[0].tx_power_db))
+        if self._amplifier_unmetered:
+            action = setup.actions.nearest(replace(action, tx_power_db=initial[0].tx_power_db))
         self._chosen = action
         if not isinstance(goal, Cap):
-            return Decision(action, trusted[0], mode, reason)
+            return Decision(action, initial[0], mode, reason)
 
         mean, std = constraints[0].predict(self.inputs(row[None]))
         power_w = Estimate(float(mean[0]), float(std[0]))
         return Decision(
             action,
-            trusted[0],
+            initial[0],
             mode,
             reason,
             power_w,
-            safe_share=float(np.mean(self._excess(constraints[0], sample) <= 0)),
+            safe_share=float(np.mean(self._violation_w(constraints[0], sample) <= 0)),
             cap_unreachable=power_w.mean > goal.power_cap_w,
         )
 
-    def posteriors(self) -> list[Posterior]:
+    def posteriors(self) -> list[ExactPosterior]:
         """Return the posterior of the objective, then that of the constraint if the goal has one."""
         inputs, targets = self._training_set(self._history)
         if self._fitting is not None and self._fitting.done():
@@ -186,18 +186,18 @@ class PublishedPolicy:
             self._fitting = BACKGROUND.submit(_fit, inputs, targets)
             self._next_fit = self._periods + min(self._periods, _MAX_REFIT_PERIODS)
         priors = self._hyperparameters or [Hyperparameters.guess(inputs, target) for target in targets]
-        return [Posterior(prior, inputs, target) for prior, target in zip(priors, targets, strict=True)]
+        return [ExactPosterior(prior, inputs, target) for prior, target in zip(priors, targets, strict=True)]
 
     def inputs(self, rows: Indices) -> Array:
-        """Return z = (ω, x) for some rows of the grid, in the latest context."""
+        """Return the GPs' inputs z = (context ω, action x) for grid rows, in the latest context."""
         levels = self._grid.levels(rows)
-        if self._blind:
-            trusted = self._setup.safe_actions[0] if isinstance(self._goal, Cap) else self._setup.uncontrolled
-            levels[:, 0] = trusted.tx_power_db
+        if self._amplifier_unmetered:
+            initial = self._setup.safe_actions[0] if isinstance(self._goal, Cap) else self._setup.uncontrolled
+            levels[:, 0] = initial.tx_power_db
         return self._join(self._context, levels)
 
-    def _excess(self, constraint: Posterior, rows: Indices) -> Array:
-        """Return μᶜ + β·σᶜ − P_max."""
+    def _violation_w(self, constraint: ExactPosterior, rows: Indices) -> Array:
+        """Return the watts by which each row's upper bound on power, μ + β·σ, exceeds the cap."""
         assert isinstance(self._goal, Cap)
         sigmas = SIGMAS if self._settings.safety_sigmas is None else self._settings.safety_sigmas
         mean, std = constraint.predict(self.inputs(rows))
@@ -208,23 +208,23 @@ class PublishedPolicy:
         return np.hstack([contexts, (levels - self._lowest) / self._knob_span])
 
     def _context_of(self, report: Report) -> Array:
-        """Return ω, in which a missing value keeps its latest known one."""
+        """Return the context ω: each link's mean CQI, CQI variance and arrivals. Gaps are carried over."""
         values = np.array([(k.cqi_mean, k.cqi_variance, k.arrivals_bps) for k in report.links], dtype=float)
         return np.where(np.isnan(values), self._context, values)
 
-    def _read_all(self, reports: Iterable[Report]) -> list[_Period]:
+    def _read_all(self, reports: Iterable[Report]) -> list[_Observation]:
         screened = (screen(report.for_knobs(self._setup.actions))[0] for report in reports)
         return [period for report in screened if (period := self._read(report))]
 
-    def _read(self, report: Report) -> _Period | None:
+    def _read(self, report: Report) -> _Observation | None:
         earned = reward(report)
         if missing(report) or report.applied is None or report.power_w is None or earned is None:
             return None
         inputs = self._join(self._context_of(report), np.array([report.applied.levels()]))[0]
-        return _Period(inputs, report.applied, earned, report.power_w)
+        return _Observation(inputs, report.applied, earned, report.power_w)
 
-    def _training_set(self, periods: Iterable[_Period]) -> tuple[Array, list[Array]]:
-        """Return Z_T, and y_T for the objective and then any constraint."""
+    def _training_set(self, periods: Iterable[_Observation]) -> tuple[Array, list[Array]]:
+        """Return the GPs' inputs, and their targets: the objective, and under a cap the power."""
         inputs = np.array([period.inputs for period in periods])
         rewards, powers_w = np.array([(p.reward, p.power_w) for p in periods]).T
         if isinstance(self._goal, Balance):

@@ -1,4 +1,4 @@
-"""A level that has cost a UE or its traffic is not tried again soon."""
+"""Keeps a knob away from a level at which a UE, or its traffic, was lost."""
 
 import math
 from collections import deque
@@ -9,29 +9,29 @@ from ranwatt_common.actions import Action
 from ranwatt_common.guard.departures import FLOWING_BPS, Departures
 from ranwatt_common.knobs import CLOCKS, knob_spec
 from ranwatt_common.messages import ActionSource, Report, Setup
-from ranwatt_xapp.policy.rules.base import Limit
 from ranwatt_xapp.policy.rules.coverage import MAX_STEP_DOWN_DB
+from ranwatt_xapp.policy.rules.knob_range import KnobRange
 
-BARRED_PERIODS: Final = 500
-"""A level that did harm is barred for so long. That doubles each time the same knob does harm again soon."""
+BACK_OFF_PERIODS: Final = 500
+"""A level at which a UE was lost is avoided for this long, and for twice as long after each new loss."""
 SUSPECT_PERIODS: Final = 3
-"""Harm may take so many periods to show, so the actions of all of them are blamed."""
+"""A loss may take this many periods to show, so the actions of all these periods are suspected."""
 RESTORED_PERIODS: Final = 2
-"""After harm the cell runs uncontrolled for so long, for a lost UE to attach again."""
+"""After a loss the cell runs uncontrolled for this many periods, so that the UE can attach again."""
 
 
 class BackOff:
-    """Harm is blamed on the knobs that had just reached a new level, or else on all off the baseline."""
+    """Blames a loss on the knobs that had just reached a new level, or else on all off the baseline."""
 
     def __init__(self, setup: Setup) -> None:
         self._baseline = setup.uncontrolled
         self._extras = [knob for knob in self._baseline.more if knob not in CLOCKS]
         self.departures = Departures(setup, patient=True)
         self._recent: deque[tuple[Action, Report]] = deque(maxlen=SUSPECT_PERIODS)
-        self._tolerated = {knob: (level, level) for knob, level in self._baseline.items()}
-        """The range of each knob's levels that the UEs have been seen to tolerate."""
-        self._bars: dict[str, tuple[Limit, int, int]] = {}
-        """For each knob that did harm: its limit, and the periods in which that began and ends."""
+        self._known_good = {knob: (level, level) for knob, level in self._baseline.items()}
+        """The lowest and the highest level of each knob that has carried traffic without a loss."""
+        self._back_offs: dict[str, tuple[KnobRange, int, int]] = {}
+        """For each knob that caused a loss: the range that it keeps to, from which period and until which."""
         self._period = self._restored_until = 0
 
     def observe(self, report: Report, applied: Action) -> None:
@@ -49,23 +49,23 @@ class BackOff:
             and any(k.throughput_bps for k in report.links)
         ):
             for knob, level in self._recent[0][0].items():
-                low, high = self._tolerated[knob]
+                low, high = self._known_good[knob]
                 if not low <= level <= high:
-                    self._tolerated[knob] = min(low, level), max(high, level)
+                    self._known_good[knob] = min(low, level), max(high, level)
         self._recent.append((applied, report))
         if harmed and self._period > self._restored_until:
-            self._bar()
+            self._back_off()
 
-    def restrict(self) -> Iterator[Limit]:
+    def ranges(self) -> Iterator[KnobRange]:
         if self._period < self._restored_until:
             for knob, level in self._baseline.items():
-                yield Limit(knob, "a UE or its traffic was lost", level, level, yields=True, urgent=True)
-        yield from (limit for limit, _, end in self._bars.values() if self._period < end)
+                yield KnobRange(knob, "a UE or its traffic was lost", level, level, soft=True, urgent=True)
+        yield from (kept_to for kept_to, _, end in self._back_offs.values() if self._period < end)
 
     def _collapsed(self, report: Report, applied: Action) -> bool:
         """Return whether steady traffic halved as soon as a user's own knob reached a new level.
 
-        A stack that counts only the arrivals that it admits shows no other sign of traffic that it dropped.
+        Where a stack counts only the arrivals that it admits, that is the only sign of dropped traffic.
         """
         if not (self._recent and any(self._is_new(knob, applied[knob]) for knob in self._extras)):
             return False
@@ -76,10 +76,10 @@ class BackOff:
         return False
 
     def _is_new(self, knob: str, level: float) -> bool:
-        low, high = self._tolerated[knob]
+        low, high = self._known_good[knob]
         return not low <= level <= high
 
-    def _bar(self) -> None:
+    def _back_off(self) -> None:
         furthest = {
             knob: max((action[knob] for action, _ in self._recent), key=lambda level: abs(level - usual))
             for knob, usual in self._baseline.items()
@@ -89,20 +89,20 @@ class BackOff:
         }
         reports = [report for _, report in self._recent]
         if not any(each.ues_lost or each.processing.late_slots for each in reports):
-            suspects = {
-                knob: level for knob, level in suspects.items() if knob not in CLOCKS
-            }  # Slots were in time.
+            suspects = {k: v for k, v in suspects.items() if k not in CLOCKS}  # No slot was late.
         suspects = {knob: level for knob, level in suspects.items() if self._is_new(knob, level)} or suspects
         for knob, level in suspects.items():
             usual, step = self._baseline[knob], MAX_STEP_DOWN_DB if knob == "tx_power_db" else math.ulp(level)
             low, high = (min(level + step, usual), math.inf) if level < usual else (-math.inf, level - step)
-            periods = BARRED_PERIODS
-            if knob in self._bars:
-                earlier, start, end = self._bars[knob]
+            periods = BACK_OFF_PERIODS
+            if knob in self._back_offs:
+                earlier, start, end = self._back_offs[knob]
                 periods = 2 * (end - start) if self._period < 2 * end - start else periods
                 if self._period < end:
                     low, high = max(low, earlier.low), min(high, earlier.high)
-            limit = Limit(knob, f"a UE or its traffic was lost at {knob} = {level:g}", low, high, yields=True)
-            self._bars[knob] = limit, self._period, self._period + min(periods, 64 * BARRED_PERIODS)
+            kept_to = KnobRange(
+                knob, f"a UE or its traffic was lost at {knob} = {level:g}", low, high, soft=True
+            )
+            self._back_offs[knob] = kept_to, self._period, self._period + min(periods, 64 * BACK_OFF_PERIODS)
             self._restored_until = self._period + RESTORED_PERIODS
         self._recent.clear()

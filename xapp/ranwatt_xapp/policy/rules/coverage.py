@@ -1,4 +1,4 @@
-"""Keeps the UEs in reach. A cell without them looks ideal to a learner, so this is a rule and not a model."""
+"""Keeps the UEs in radio coverage. A cell that has lost its UEs draws the least power, so this is a rule."""
 
 import math
 from collections.abc import Iterator
@@ -8,19 +8,19 @@ from ranwatt_common.actions import Action
 from ranwatt_common.guard.departures import Departures
 from ranwatt_common.knobs import CLOCKS
 from ranwatt_common.messages import Setup
-from ranwatt_xapp.policy.models.channel import LEAST_SNR_DB, Channel
+from ranwatt_xapp.policy.models.channel import LEAST_SNR_DB, ChannelModel
 from ranwatt_xapp.policy.numerics import OUTLIER_SIGMAS
-from ranwatt_xapp.policy.rules.base import Limit
+from ranwatt_xapp.policy.rules.knob_range import KnobRange
 
 MAX_STEP_DOWN_DB: Final = 3.0
 """TX power falls by at most this in a period, so that the CQI shows what a step did before the next."""
 CAMPED_S: Final = 54 * 60
-"""An idle UE that is still there shows itself within this time, which is LTE's timer T3412."""
+"""An idle UE that is still in the cell signals within this time, by LTE's tracking-area timer T3412."""
 IN_REACH: Final = "the weakest UE stays in reach"
 
 
-class Coverage:
-    """TX power falls step by step, and keeps the weakest UE in reach, also while that UE is idle."""
+class RadioCoverage:
+    """Lets TX power fall step by step, and only while the weakest UE, connected or idle, stays in reach."""
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
@@ -29,19 +29,17 @@ class Coverage:
         self._empty = self._all_heard = False
 
     def observe(self, applied: Action, departures: Departures, *, probed: bool) -> None:
-        """:param probed: whether TX power was raised for the period only, and may fall back at once."""
+        """Take in a period. After a probe, TX power may fall back to its earlier level in one step."""
         self._applied, self._empty, self._all_heard = applied, departures.empty, departures.all_heard
         self._usual_db = min(self._usual_db, applied.tx_power_db) if probed else applied.tx_power_db
 
-    def restrict(self, channel: Channel, *, stepwise: bool) -> Iterator[Limit]:
+    def ranges(self, channel: ChannelModel, *, stepwise: bool) -> Iterator[KnobRange]:
         """Yield the ranges. Without ``stepwise``, TX power may fall as far as it keeps the UEs in reach."""
         setup, now_db, usual_db = self._setup, self._applied.tx_power_db, self._usual_db
         baseline = setup.uncontrolled
         if self._empty:  # No UE is there to show what a user's own knob does to service.
-            extras = (knob for knob in baseline.more if knob not in CLOCKS)
-            yield from (
-                Limit(k, "the cell has no UEs", baseline[k], baseline[k], yields=True) for k in extras
-            )
+            for knob in (each for each in baseline.more if each not in CLOCKS):
+                yield KnobRange(knob, "the cell has no UEs", baseline[knob], baseline[knob], soft=True)
         if not channel.known:
             least_db, reason = baseline.tx_power_db, "no UE has reported its CQI"
         elif not (self._all_heard or self._empty):
@@ -54,11 +52,11 @@ class Coverage:
             reach_db = least_gain_db - channel.weakest_db()
             faded_db = reach_db + OUTLIER_SIGMAS * channel.std_db
             idle_db = least_gain_db - channel.weakest_db(1000 * CAMPED_S / setup.period_ms)
-            yield Limit("tx_power_db", IN_REACH, min(reach_db, now_db))
+            yield KnobRange("tx_power_db", IN_REACH, min(reach_db, now_db))
             step_db = usual_db if self._empty else min(usual_db - MAX_STEP_DOWN_DB, next_db)
             step_db = step_db if stepwise or self._empty else -math.inf
             least_db, reason = max(
                 (step_db, "TX power falls step by step, while UEs report their CQI"),
                 (max(faded_db, idle_db), IN_REACH),
             )
-        yield Limit("tx_power_db", reason, min(least_db, baseline.tx_power_db), yields=True)
+        yield KnobRange("tx_power_db", reason, min(least_db, baseline.tx_power_db), soft=True)

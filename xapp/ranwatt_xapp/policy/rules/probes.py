@@ -1,4 +1,4 @@
-"""Short returns to the baseline. They measure it again, whatever the models believe of it."""
+"""Short returns to the baseline, which let far UEs attach and relieve a congested link."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,32 +8,32 @@ from ranwatt_common.actions import Action
 from ranwatt_common.messages import Report, Setup
 from ranwatt_xapp.policy.models.link import LinkModel
 from ranwatt_xapp.policy.models.queue import COUNTER_SCATTER
-from ranwatt_xapp.policy.rules.base import Limit
+from ranwatt_xapp.policy.rules.knob_range import KnobRange
 
 PROBE_S: Final = 3.0
-"""A UE that is searching finds a cell and connects to it within this time."""
+"""A probe holds TX power at nominal for this long, in which a searching UE finds the cell and connects."""
 INTERVAL_S: Final = 110.0
-"""Between probes, so that a newcomer waits less than two minutes. An empty cell probes twice as often."""
+"""The time between probes, so that a new UE waits under two minutes. An empty cell probes twice as often."""
 CONGESTED_PERIODS: Final = 2
-"""One download can fill a link for a period, so congestion counts from the second."""
+"""A link is relieved after this many congested periods in a row. One download can fill it for one period."""
 RELIEF_PERIODS: Final = 3
-"""A congested link returns to its baseline for so long at first, which lets its queue drain."""
+"""A congested link's knobs first return to the baseline for this many periods, which lets its queue drain."""
 
 
-class Probes:
-    """TX power returns to nominal now and then, for far UEs to attach. A congested link returns at once.
+class BaselineProbes:
+    """Returns TX power to nominal at intervals, and a congested link's knobs to the baseline at once.
 
-    If that relieves the link, it returns for twice as long each time that it is congested again. If not, the
-    load is simply more than the link can carry, and the models decide until the next interval has passed.
+    If the baseline relieves the link, the return lasts twice as long each time that the congestion recurs. If
+    it does not, the load is more than the link can carry, and the models decide until the next interval ends.
 
-    :param newcomers: whether TX power returns to nominal on a link that is not congested.
+    :param newcomers: whether TX power returns to nominal at intervals, for far UEs to attach.
     """
 
     def __init__(self, setup: Setup, *, newcomers: bool) -> None:
         self._baseline, self._newcomers = setup.uncontrolled, newcomers
         self._length = math.ceil(1000 * PROBE_S / setup.period_ms)
         self._interval = max(int(1000 * INTERVAL_S / setup.period_ms), 1)
-        self._limits: list[Limit] = []
+        self._ranges: list[KnobRange] = []
         self._period = self._end = self._relief_due = 0
         self._nominal_at: float = -math.inf
         self._relief_length = RELIEF_PERIODS
@@ -44,12 +44,12 @@ class Probes:
     def active(self) -> bool:
         return self._period < self._end
 
-    def recall(self) -> None:
-        """Note that the cell has a history, and so has been probed before. The next probe is not urgent."""
+    def postpone(self) -> None:
+        """Put off the first probe by half an interval, for a cell that was probed before a restart."""
         self._nominal_at = -self._interval / 2
 
     def observe(self, report: Report, applied: Action, links: Sequence[LinkModel], *, relieve: bool) -> None:
-        """:param relieve: whether a congested link is to return to its baseline."""
+        """Take in a period, and start a probe if one is due. With ``relieve``, congestion starts one."""
         self._period += 1
         if applied.tx_power_db >= self._baseline.tx_power_db:
             self._nominal_at = self._period
@@ -65,38 +65,30 @@ class Probes:
                     min(2 * self._relief_length, self._interval) if again else RELIEF_PERIODS
                 )
                 self._relieving = link, link.queue.throughput_bps or 0.0
-                self._start(
-                    link.knobs,
-                    self._relief_length,
-                    "a link is congested, so its knobs return to the baseline",
-                )
+                reason = "a link is congested, so its knobs return to the baseline"
+                self._start(link.knobs, self._relief_length, reason)
                 self._relief_due = self._end + self._interval
                 return
-        waited = (self._period - max(self._nominal_at, self._end or -math.inf)) * (
-            2 if report.ue_count == 0 else 1
-        )
-        if self._newcomers and waited >= self._interval:
-            self._start(
-                ["tx_power_db"], self._length, "TX power is nominal for a moment, so that far UEs can attach"
-            )
+        waited = self._period - max(self._nominal_at, self._end or -math.inf)
+        if self._newcomers and waited * (2 if report.ue_count == 0 else 1) >= self._interval:
+            reason = "TX power is nominal for a moment, so that far UEs can attach"
+            self._start(["tx_power_db"], self._length, reason)
 
-    def restrict(self) -> Iterator[Limit]:
-        yield from self._limits if self.active else ()
+    def ranges(self) -> Iterator[KnobRange]:
+        yield from self._ranges if self.active else ()
 
     def _start(self, knobs: Sequence[str], periods: int, reason: str) -> None:
         levels = {knob: self._baseline[knob] for knob in knobs}
-        self._limits = [
-            Limit(k, reason, level, level, yields=True, urgent=True) for k, level in levels.items()
+        self._ranges = [
+            KnobRange(k, reason, level, level, soft=True, urgent=True) for k, level in levels.items()
         ]
         self._end = self._period + periods
 
     def _judge_relief(self, link: LinkModel, before_bps: float) -> None:
-        """The baseline has relieved a link if it carries more, or as much with no queue."""
-        ratio, scatter = (
-            (link.queue.throughput_bps or 0) / (before_bps or 1),
-            max(COUNTER_SCATTER, 2 * link.demand.log_std * link.blind),
-        )
-        cleared = not link.congested_periods and not link.blind and ratio > 1 - 3 * COUNTER_SCATTER
+        """Allow the next relief at once if the link now carries more, or as much with no queue."""
+        ratio = (link.queue.throughput_bps or 0) / (before_bps or 1)
+        scatter = max(COUNTER_SCATTER, 2 * link.demand.log_std * (not link.shows_saturation))
+        cleared = not link.congested_periods and link.shows_saturation and ratio > 1 - 3 * COUNTER_SCATTER
         if cleared or ratio > 1 + scatter:
             self._relief_due, self._relieving = self._end, None
         elif not self.active:

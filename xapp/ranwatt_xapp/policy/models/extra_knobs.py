@@ -1,4 +1,4 @@
-"""Knobs beyond the five, of which nothing is assumed but that neighbouring levels act alike."""
+"""The GP terms for knobs other than TX power, MCS and airtime: the host's clocks, and users' own knobs."""
 
 from collections.abc import Container
 
@@ -10,21 +10,24 @@ from ranwatt_xapp.policy.gp import Curve, Inputs, Term
 from ranwatt_xapp.policy.numerics import Array
 
 
-class FurtherKnobs:
-    """Each enters a model as a curve over the rank of its level, from 0 to 1."""
+class ExtraKnobs:
+    """Gives a model each extra knob's level as its rank among the knob's levels, scaled from 0 to 1.
+
+    :param clocks: whether the host's clocks are included. They change the power, but not a link's rate.
+    """
 
     def __init__(self, space: ActionSpace, *, clocks: bool) -> None:
-        """:param clocks: whether the host's clocks count. Within the deadline they leave the radio alone."""
         more = {k: v for k, v in space.more.items() if len(v) > 1 and (clocks or k not in CLOCKS)}
         self._ranks = {knob: (levels, np.linspace(0, 1, len(levels))) for knob, levels in more.items()}
         self.names = tuple(more)
 
-    def terms(self, weight: str, std: float) -> tuple[Term, ...]:
+    def curves(self, regressor: str, std: float) -> tuple[Term, ...]:
+        """Return for each knob a term that is ``regressor`` times a smooth curve over the knob's rank."""
         curves = (Curve(f"rank of {knob}", 0, 1, len(levels)) for knob, (levels, _) in self._ranks.items())
-        return tuple(Term(weight, std, curve=curve) for curve in curves)
+        return tuple(Term(regressor, std, curve=curve) for curve in curves)
 
     def slopes(self, knobs: Container[str], mean: float, std: float) -> tuple[Term, ...]:
-        """Return a straight line over each of some knobs, whose direction is known."""
+        """Return for each of ``knobs`` a term that is linear in its rank, with a prior on the slope."""
         return tuple(Term(f"rank of {knob}", std, mean) for knob in self.names if knob in knobs)
 
     def inputs(self, levels: Inputs) -> dict[str, Array | float]:

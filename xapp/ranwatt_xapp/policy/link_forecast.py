@@ -1,0 +1,110 @@
+"""Predicts one link's capacity, traffic served and download speed in the next period."""
+
+import math
+from functools import cached_property
+from typing import Final
+
+import numpy as np
+from scipy.special import ndtr
+
+from ranwatt_common.radio.speed import download_speed_bps
+from ranwatt_xapp.policy.candidates import Candidates
+from ranwatt_xapp.policy.models.link import LinkModel
+from ranwatt_xapp.policy.models.power import LinkWork
+from ranwatt_xapp.policy.models.rate import Coding
+from ranwatt_xapp.policy.numerics import Array
+
+SPEED_SIGMAS: Final = 0.3
+"""Speed is predicted as if the rate fell against the baseline's by this many standard deviations more."""
+FADE_SIGMAS: Final = 2.0
+"""The power cap must hold if the next period's SNR misses its forecast by this many standard deviations."""
+IDLE_UE_RETURN_S: Final = 60
+"""A UE that went idle less than this long ago is expected back, so its speed still counts."""
+_SNR_OFFSETS_SIGMAS: Final = np.array([[-1], [0], [1], [-FADE_SIGMAS], [FADE_SIGMAS]])
+
+
+class LinkForecast:
+    """The forecast for one link. Each array has a value for each candidate action."""
+
+    def __init__(self, model: LinkModel, candidates: Candidates) -> None:
+        self.model, self._candidates = model, candidates
+        self.airtime_cap = np.maximum(candidates[model.airtime_knob], 1e-9)  # Its log must be finite.
+        channel = model.channel
+        cqis = channel.cqis(candidates, channel.std_db * _SNR_OFFSETS_SIGMAS + np.zeros(candidates.shape))
+        self._codings = model.rate.coding(candidates, cqis, channel.weak_share)
+        self.coding = Coding(*(values[1] for values in self._codings))
+        self._rate = model.rate.predict(candidates, self.coding)
+        low, middle, high = self._codings.log_share[:3]
+        self.log_rate = self._rate.mean + ((low + high) / 2 - middle)
+        """The log of the rate at full airtime in bit/s, averaged over the next period's uncertain SNR."""
+
+    @property
+    def log_rate_std(self) -> Array:
+        return self._rate.std
+
+    @cached_property
+    def log_spread(self) -> Array:
+        """The standard deviation of log(capacity / demand) that fading, noise and bursty traffic cause."""
+        low, _, high = self._codings.log_share[:3]
+        return np.asarray(
+            np.hypot((high - low) / 2, math.hypot(self.model.rate.gp.noise, self.model.demand.log_std))
+        )
+
+    def capacity_bps(self, sigmas: float = 0.0) -> Array:
+        """Return airtime cap × rate, with the rate ``sigmas`` standard deviations above its mean."""
+        log_rate = self.log_rate + sigmas * self.log_rate_std if sigmas else self.log_rate
+        return np.asarray(self.airtime_cap * np.exp(log_rate))
+
+    def served_share(self, demand_bps: float, sigmas: float = 0.0) -> Array:
+        """Return the share of a demand that the link is expected to carry, with X = capacity / demand.
+
+        ::
+
+            E[min(X, 1)] = Φ(μ/s) + exp(μ + s²/2)·Φ(−μ/s − s)        for log X ~ N(μ, s²)
+        """
+        ratio, spread = self.capacity_bps(sigmas) / demand_bps, self.log_spread
+        z = np.log(ratio) / spread
+        return np.asarray(ndtr(z) + ratio * np.exp(spread**2 / 2) * ndtr(-z - spread))
+
+    @cached_property
+    def speed_bps(self) -> Array:
+        """The speed of a download that shares the link with the usual load: about capacity − load.
+
+        A fuller link loses more speed for the same loss of capacity. To be safe, the load is raised by one
+        standard deviation of the rate.
+        """
+        demand = self.model.demand
+        load_bps = max(demand.typical_bps, min(demand.median_bps or 0, demand.latest_bps))
+        capacity_bps = self.capacity_bps() * np.exp(-SPEED_SIGMAS * self._rate.std_against_first)
+        return download_speed_bps(capacity_bps, load_bps * math.exp(self.log_rate_std[0]))
+
+    def weakest_speed_bps(self, period_s: float) -> Array:
+        """Return the download speed of the UE with the lowest SNR, given an equal share of the airtime."""
+        channel = self.model.channel
+        snr_db = channel.weakest_db(IDLE_UE_RETURN_S / period_s) + channel.gains(self._candidates)
+        bit_time = self.model.rate.bit_time_at(self._candidates, self.model.carrier.cqi_for_snr(snr_db))
+        return np.asarray(self.speed_bps / (bit_time * np.exp(self.coding.log_share)))
+
+    def work(self, traffic_bps: Array | float, sigmas: float = 0.0) -> LinkWork:
+        """Return the airtime and the bits that the link spends on as much of ``traffic_bps`` as fits."""
+        capacity_bps = self.capacity_bps(sigmas)
+        carried_bps = np.minimum(traffic_bps, capacity_bps)
+        return LinkWork(self.airtime_cap * carried_bps / capacity_bps, carried_bps, self.coding)
+
+    def costliest_work(self, loads_bps: tuple[float, ...], *, first_faded: bool) -> LinkWork:
+        """Return the work for each load, along a first axis, if the SNR moves the way that draws more power.
+
+        A lower SNR takes more airtime for the same bits. On a full link, a higher SNR carries more bits.
+
+        :param first_faded: whether the first load meets the lower SNR even if it fills the link.
+        """
+        loads, codings = np.array(loads_bps)[:, None], self._codings
+        worse_bps, better_bps = self.airtime_cap * np.exp(
+            self._rate.mean + codings.log_share[3:] - codings.log_share[1]
+        )
+        better = loads >= better_bps
+        better[0] &= not first_faded
+        bits_bps = np.minimum(loads, better_bps)
+        bits_bps[0] = np.minimum(bits_bps[0], worse_bps if first_faded else math.inf)
+        coding = Coding(*(np.where(better, values[4], values[3]) for values in codings))
+        return LinkWork(self.airtime_cap * np.minimum(loads / worse_bps, 1), bits_bps, coding)

@@ -1,0 +1,141 @@
+"""Turns the models, a goal and the rules' knob ranges into a decision."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Final
+
+from ranwatt_common.actions import Action
+from ranwatt_common.radio.speed import LOAD_PERIODS
+from ranwatt_xapp.policy.base import Decision
+from ranwatt_xapp.policy.candidates import Candidates
+from ranwatt_xapp.policy.evaluation import Evaluation
+from ranwatt_xapp.policy.explanation import explain
+from ranwatt_xapp.policy.fallback import choose_fallback
+from ranwatt_xapp.policy.forecast import Confidence, Forecast
+from ranwatt_xapp.policy.goals import Goal
+from ranwatt_xapp.policy.models.site import SiteModel
+from ranwatt_xapp.policy.rules.coverage import IN_REACH
+from ranwatt_xapp.policy.rules.knob_range import KnobRange
+from ranwatt_xapp.policy.search import FALLBACK, INCUMBENT, MAX_EXHAUSTIVE, LocalSearch, sample_of
+from ranwatt_xapp.policy.settings import Settings
+from ranwatt_xapp.policy.switching import Hysteresis
+
+EXPLORE_SIGMAS: Final = 1.0
+SAFETY_SIGMAS: Final = 2.5
+"""The default β of the bound μ + β·σ on power, which is the paper's."""
+SEARCH_PERIODS: Final = 4
+"""While the action in force meets every constraint, the search runs only once in this many periods."""
+SEARCH_ROUNDS: Final = 4
+ROUND_GAIN: Final = 2.0
+"""A search runs another round from its best candidate if the last round gained this many switching costs."""
+
+
+class Planner:
+    """Searches for the best action, and keeps the incumbent action until a switch is worth its cost."""
+
+    def __init__(self, site: SiteModel, settings: Settings) -> None:
+        self._site, self._setup, self._settings = site, site.cell.setup, settings
+        self._hysteresis = Hysteresis()
+        self._incumbent: Action | None = None
+        self._centre: Action | None = None
+        self._searched_at = self._rounds = 0
+        self._safe_share: tuple[Goal | None, int, float] = None, 0, 0.0
+        self.baseline_is_safe = self.left_unsafe_action = False
+
+    @property
+    def periods_since_search(self) -> int:
+        return self._site.periods - self._searched_at
+
+    def evaluate(self, goal: Goal, actions: Sequence[Action]) -> Evaluation:
+        """Return the evaluation of the baseline, followed by ``actions``."""
+        candidates = Candidates.of([self._setup.uncontrolled, *actions])
+        return Evaluation(goal, Forecast(self._site, self._confidence(), candidates))
+
+    def search(
+        self,
+        goal: Goal,
+        ranges: list[KnobRange],
+        latest: Decision | None,
+        applied: Action,
+        *,
+        probing: bool,
+        paused: bool,
+    ) -> Decision:
+        """Return the decision for the next period.
+
+        :param probing: whether ``ranges`` hold a probe, after which the incumbent action comes back.
+        :param paused: whether an operator has paused the cell, which then runs at its fallback action.
+        """
+        incumbent = self._incumbent or applied
+        named = [incumbent, latest.fallback if latest else incumbent, self._setup.uncontrolled]
+        named += self._setup.safe_actions if goal.supply_limited else ()
+        search, evaluation, best = self._climb(goal, ranges, named)
+        if evaluation.breaks_cap(best):
+            # The cap comes before the weakest UE, but only if giving that UE up would meet the cap.
+            wider = self._climb(goal, [k for k in ranges if k.soft or k.reason != IN_REACH], named)
+            if wider[1].safety_violation[wider[2]] <= 0:
+                search, evaluation, best = wider
+
+        outside = search.distance_outside()
+        allowed = (
+            evaluation.candidates.action(INCUMBENT) == self._incumbent and outside[INCUMBENT] <= outside[best]
+        )
+        stays = allowed and self._hysteresis.keeps(evaluation, INCUMBENT, best, self.periods_since_search)
+        chosen = INCUMBENT if stays else best
+        if not probing:
+            self._centre = evaluation.candidates.action(best)
+            if not stays:
+                self._incumbent, self._hysteresis = self._centre, Hysteresis()
+        self._searched_at = self._site.periods
+        self.left_unsafe_action = evaluation.safety_violation[INCUMBENT] > 0
+        if not goal.supply_limited:
+            return explain(evaluation, chosen, self._setup.uncontrolled, ranges, new=not stays)
+
+        self.baseline_is_safe = evaluation.baseline_is_safe
+        keep = FALLBACK if paused or self._site.periods % SEARCH_PERIODS else None
+        fallback = choose_fallback(evaluation, ranges, outside <= outside[chosen], chosen, latest, keep)
+        decision = explain(evaluation, chosen, fallback, ranges, new=not stays)
+        return replace(decision, safe_share=self._share_safe(goal, ranges)) if goal.power_cap_w else decision
+
+    def _confidence(self) -> Confidence:
+        settings, site = self._settings, self._site
+        explore = EXPLORE_SIGMAS if settings.explore_sigmas is None else settings.explore_sigmas
+        explore *= settings.growth(site.periods, self._setup.actions.size) * site.learning
+        safety = SAFETY_SIGMAS if settings.safety_sigmas is None else settings.safety_sigmas
+        # While the meter is late, no reading would reveal an error, so the margin is one σ wider.
+        safety += not site.meter.window and site.meter.run_length > 2 * site.meter.update_periods
+        return Confidence(explore, safety)
+
+    def _climb(
+        self, goal: Goal, ranges: list[KnobRange], named: list[Action]
+    ) -> tuple[LocalSearch, Evaluation, int]:
+        """Return a finished search, the evaluation of its last candidates, and the index of the best one."""
+        setup, confidence, centre = self._setup, self._confidence(), self._centre or named[0]
+        search = LocalSearch(setup.actions, ranges, soft_ranges_yield=goal.supply_limited)
+        for _ in range(SEARCH_ROUNDS):
+            self._rounds += 1
+            candidates = search.candidates(setup.uncontrolled, named, centre, self._rounds)
+            evaluation = Evaluation(goal, Forecast(self._site, confidence, candidates))
+            # Where no action is known to be safe, starving the cell would not make it so: relax the bounds.
+            for relaxed in ({"trusts_steps_down": True}, {"for_peaks": False}) if goal.supply_limited else ():
+                if evaluation.safety_violation[1:].min() > 0:
+                    looser = evaluation.forecast.confidence._replace(**relaxed)
+                    evaluation = Evaluation(goal, Forecast(self._site, looser, candidates))
+            best = search.best(evaluation)
+            gain = abs(evaluation.value[best] - evaluation.value[len(named) + 1])
+            if setup.actions.size <= MAX_EXHAUSTIVE or gain < ROUND_GAIN * goal.objective.switching_cost:
+                break
+            centre = candidates.action(best)
+        return search, evaluation, best
+
+    def _share_safe(self, goal: Goal, ranges: list[KnobRange]) -> float:
+        """Return the share of all actions that are in the safe set. It may be 25 periods old."""
+        (earlier_goal, due, share), periods = self._safe_share, self._site.periods
+        if goal != earlier_goal or periods >= due:
+            sample = sample_of(self._setup.actions, self._setup.uncontrolled)
+            safe = Evaluation(goal, Forecast(self._site, self._confidence(), sample)).safety_violation <= 0
+            for each in ranges:
+                safe &= each.soft | ((each.low <= sample[each.knob]) & (sample[each.knob] <= each.high))
+            share = float(safe[1:].mean())
+            self._safe_share = goal, periods + min(periods // 4, LOAD_PERIODS), share
+        return share

@@ -1,0 +1,38 @@
+"""Finds the action that was really in force, and the knobs that the node leaves where they are."""
+
+from collections import deque
+
+from ranwatt_common.actions import Action
+from ranwatt_common.guard.compliance import Compliance
+from ranwatt_common.messages import ActionSource, Report, Setup
+
+
+class StuckKnobs:
+    """Compares the actions that a policy asked for with those that the node reports as applied."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._observe_only, self._compliance = setup.observe_only, Compliance(setup.actions)
+        self.asked: deque[Action] = deque(maxlen=2)
+        """The latest two actions asked for, the newest last. A node may take a period to apply an action."""
+        self.applied = setup.uncontrolled
+        """The action in force in the latest period: as reported, or else as presumed."""
+
+    @property
+    def ignored_levels(self) -> dict[str, float]:
+        """For each knob that the node keeps ignoring, the level that the policy last asked for."""
+        return {knob: self.asked[-1][knob] for knob in self._compliance.ignored}
+
+    def observe(self, report: Report) -> Action:
+        """Take in a screened report, and return the action that was in force in its period."""
+        controlled = (
+            bool(self.asked) and report.ruled_by in (None, ActionSource.XAPP) and not self._observe_only
+        )
+        if report.applied is not None:
+            self.applied = report.applied
+            if controlled:
+                self._compliance.count(self._compliance.missed(report.applied, self.asked))
+        elif controlled:
+            self.applied = self.asked[-1].with_levels(
+                {knob: self.applied[knob] for knob in self.ignored_levels}
+            )
+        return self.applied

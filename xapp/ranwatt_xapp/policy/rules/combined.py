@@ -1,0 +1,65 @@
+"""Feeds each report to all the rules, and collects their knob ranges in order of precedence."""
+
+from collections.abc import Iterator
+
+from ranwatt_common.actions import Action
+from ranwatt_common.messages import Report
+from ranwatt_xapp.policy.goals import Goal
+from ranwatt_xapp.policy.models.queue import COUNTER_SCATTER
+from ranwatt_xapp.policy.models.site import SiteModel
+from ranwatt_xapp.policy.readings.stuck_knobs import StuckKnobs
+from ranwatt_xapp.policy.rules.back_off import BackOff
+from ranwatt_xapp.policy.rules.coverage import RadioCoverage
+from ranwatt_xapp.policy.rules.extrapolation import extrapolation_ranges
+from ranwatt_xapp.policy.rules.knob_range import KnobRange
+from ranwatt_xapp.policy.rules.probes import BaselineProbes
+
+
+class Rules:
+    """All the safety rules of one cell."""
+
+    def __init__(self, site: SiteModel, *, newcomer_probes: bool) -> None:
+        self._site, setup = site, site.cell.setup
+        self.stuck, self.probes = StuckKnobs(setup), BaselineProbes(setup, newcomers=newcomer_probes)
+        self._back_off, self._coverage = BackOff(setup), RadioCoverage(setup)
+
+    def observe(self, report: Report, goal: Goal, *, baseline_is_safe: bool) -> None:
+        """Take in a live period, which :attr:`stuck` and the site's models have already observed."""
+        self._follow_ues(report, self.stuck.applied)
+        relieve = goal.serve_share > 1 - COUNTER_SCATTER and (baseline_is_safe or not goal.supply_limited)
+        self.probes.observe(report, self.stuck.applied, self._site.cell.links, relieve=relieve)
+
+    def recall(self, report: Report, applied: Action) -> None:
+        """Take in a stored period of this cell."""
+        self._follow_ues(report, applied)
+        self.probes.postpone()
+        self.stuck.applied = applied
+
+    def ranges(self, goal: Goal, *, baseline_is_safe: bool, cap_unreachable: bool) -> list[KnobRange]:
+        """Return the ranges for the next period. Where two ranges of a knob clash, the earlier one holds."""
+        # A downlink that a cap holds back may need much less TX power, in one step, to afford more airtime.
+        downlink = self._site.cell.links[0]
+        starved = goal.supply_limited and downlink.starved
+        return [
+            *self._fixed_knobs(),
+            *extrapolation_ranges(self._site, goal, baseline_is_safe=baseline_is_safe),
+            *self._back_off.ranges(),
+            *self._coverage.ranges(downlink.channel, stepwise=not starved),
+            *(() if cap_unreachable else self.probes.ranges()),
+        ]
+
+    def _follow_ues(self, report: Report, applied: Action) -> None:
+        self._back_off.observe(report, applied)
+        self._coverage.observe(applied, self._back_off.departures, probed=self.probes.active)
+
+    def _fixed_knobs(self) -> Iterator[KnobRange]:
+        """Hold each knob that the node does not set, or whose effect cannot be measured."""
+        site, applied, baseline = self._site, self.stuck.applied, self._site.cell.setup.uncontrolled
+        for knob in self.stuck.ignored_levels:
+            yield KnobRange(knob, f"{knob} is not at the level asked for", applied[knob], applied[knob])
+        if not site.sees_amplifier:
+            nominal_db = baseline.tx_power_db
+            yield KnobRange("tx_power_db", "the meter cannot see the amplifier", nominal_db, nominal_db)
+        if site.slot_time and not site.slot_time.timed:
+            for clock in site.slot_time.clocks:
+                yield KnobRange(clock, "the clocks stay up while slot times are unknown", baseline[clock])
