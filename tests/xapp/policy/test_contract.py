@@ -22,5 +22,5 @@ class TestPublished(PolicyContract, unittest.TestCase):
 
 
 def test_a_configuration_is_refused_the_goal_that_the_paper_lacks():
-    with pytest.raises(InputError, match="has no save policy"):
+    with pytest.raises(InputError, match="takes only --delta"):
         XAppConfig(defaults=CellConfig(settings=Settings(Model.PUBLISHED)))

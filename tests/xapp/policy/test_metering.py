@@ -30,10 +30,10 @@ def test_each_reading_of_a_slow_meter_counts_once_for_the_periods_since_the_last
     assert covered[-3 * pace :] == [range(pace), *[range(0)] * (pace - 1)] * 3
 
 
-def test_a_node_that_averages_a_slow_meter_does_not_hide_its_pace():
+def test_a_node_that_averages_a_slow_meter_does_not_hide_its_update_interval():
     samples = noisy(9)
     readings = [w for a, b in itertools.pairwise(samples) for w in (*[a] * 14, (a + b) / 2)]
-    assert follow(readings)[0].pace == 14
+    assert follow(readings)[0].update_periods == 14
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -37,7 +37,7 @@ def levels_tried(limits, knob, *, yielding=False):
     return sorted(set(search.candidates(baseline, [baseline], baseline, 0)[knob][1:]))
 
 
-def test_of_two_limits_that_clash_the_earlier_holds():
+def test_of_two_ranges_that_clash_the_earlier_holds():
     limits = [
         KnobRange("tx_power_db", "", high=-3),
         KnobRange("tx_power_db", "", low=0),
@@ -46,7 +46,7 @@ def test_of_two_limits_that_clash_the_earlier_holds():
     assert (levels_tried(limits, "tx_power_db"), levels_tried(limits, "dl_mcs")) == ([-3], [16, 22, 28])
 
 
-def test_a_limit_yields_only_under_a_supply_limit():
+def test_a_soft_range_yields_only_under_a_supply_limit():
     limits = [KnobRange("tx_power_db", "", low=-3, soft=True)]
     assert levels_tried(limits, "tx_power_db") == [-3, 0]
     assert levels_tried(limits, "tx_power_db", yielding=True) == [-9, -6, -3, 0]

@@ -79,8 +79,8 @@ class SiteModel:
         self.learning = power.gp.window.count > readings
         if power.gp.window.count >= self._next_fit:
             self._schedule_fit()
-            for model in (*rates, power):
-                model.gp.fit(self._fitter)
+            for gp in (*(rate.gp for rate in rates), power.gp):
+                gp.fit(self._fitter)
         fields = "downlink.throughput_bps", "uplink.throughput_bps", "power_w"
         return [field for field, each in zip(fields, accepted, strict=True) if not each]
 
