@@ -96,7 +96,7 @@ def test_a_cell_with_no_signal_to_spare_has_nothing_to_save():
 
 def test_scatter_that_hides_the_saving_asks_for_a_longer_run():
     line = last_line(Cell(16.0, POWERS_DB, noise_w=40))
-    assert re.fullmatch(r"calibrate cannot tell .* scatters .* --blocks 24\.", line)
+    assert re.fullmatch(r"calibrate cannot tell .* too noisy .* --blocks 24\.", line)
 
 
 def test_a_run_that_is_stopped_early_says_so():

@@ -39,7 +39,7 @@ def test_a_lone_cell_without_a_pci_is_read(pci):
     ("cells", "mac", "pci", "words"),
     [
         ([busy(1), EMPTY], (1, 2), None, "PCI 1, 2: choose one"),
-        ([busy(1), EMPTY], (), None, "PCI 1, and another has no UE"),
+        ([busy(1), EMPTY], (), None, "PCI 1, and one more has no UE"),
         ([EMPTY, EMPTY], (), None, "several cells: choose one"),
         ([busy(1), EMPTY], (1, 2), 3, "PCI 1, 2: choose one"),
         ([busy(1), EMPTY], (), 3, "attach a UE to PCI 3"),
