@@ -220,7 +220,7 @@ def test_a_clock_yields_to_another_program_and_leaves_its_setting(host, find, pa
 def test_a_clock_has_one_owner(host):
     first = taken(cpu_clock(host, [1]))
     taken(cpu_clock(host, [2]))
-    with pytest.raises(ClockError, match="one owner"):
+    with pytest.raises(ClockError, match="only one may set"):
         taken(cpu_clock(host, [0, 5]))
     first.release()
     taken(cpu_clock(host, [0, 5])).set(900)

@@ -109,7 +109,7 @@ def test_the_node_reads_the_running_gnbs_files_unless_they_have_changed_since(tm
             stack.callback(gnb.kill)
             eventually(Path(f"/proc/{gnb.pid}/cmdline").read_bytes)
             assert deadlines.get().downlink_us == downlink_us
-            deadlines.forget()
+            deadlines.invalidate()
             os.utime(tmp_path / "gnb.yml", (time.time() + 60,) * 2)
             with pytest.raises(RanwattError, match="was changed after the gNB had started"):
                 deadlines.get()
