@@ -17,7 +17,7 @@ RUN useradd --uid 10001 --user-group --home-dir /var/lib/ranwatt --shell /usr/sb
     && install --directory --owner ranwatt --group ranwatt /var/lib/ranwatt
 COPY --from=build /opt/ranwatt /opt/ranwatt
 ENV PATH=/opt/ranwatt/bin:$PATH PYTHONUNBUFFERED=1
-# By number, so that Kubernetes can tell that it is not root.
+# The user is given by number, so that Kubernetes can verify that it is not root.
 USER 10001:10001
 WORKDIR /var/lib/ranwatt
 VOLUME /var/lib/ranwatt

@@ -7,7 +7,7 @@ x-confined: &confined
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   restart: unless-stopped
-  logging: {driver: local}  # It rotates, which the default does not.
+  logging: {driver: local}  # This driver rotates the logs, which the default one does not.
 
 x-ranwatt: &ranwatt
   <<: *confined
@@ -18,7 +18,7 @@ x-ranwatt: &ranwatt
 services:
   xapp:
     <<: *ranwatt
-    # --insecure opens it to this project's own network. Publishing the port would open it to every user of this host.
+    # --insecure opens the gRPC port to this project's own network. Do not publish it: any user of this host could attach.
     command: >-
       ranwatt-xapp serve --listen 0.0.0.0:50051 --metrics 0.0.0.0:9464 --insecure
       --state /var/lib/ranwatt --config /etc/ranwatt/cells.toml

@@ -26,7 +26,7 @@ COUNTER = f"{HOST}, counter=`${{counter:raw}}`"
 
 
 def panel(builder: Any, title: str, unit: str, queries: dict[str, str], *, instant: bool) -> Any:
-    """:param queries: by legend."""
+    """Return a panel that shows PromQL ``queries``, each under its key as the legend."""
     for ref_id, (legend, expression) in zip(string.ascii_uppercase, queries.items(), strict=False):
         query = prometheus.Dataquery().ref_id(ref_id).expr(expression).legend_format(legend)
         builder.with_target(query.instant() if instant else query.range())
@@ -49,7 +49,7 @@ def steps(title: str, unit: str, queries: dict[str, str]) -> Any:
 
 
 def latest(metric: str, by: str = "", of: str = CELL) -> str:
-    """A cell that has moved is on two replicas for a while, so its series are joined."""
+    """Return the query for a gauge, over all replicas: a cell that has moved is on two for a while."""
     return f"max{by and f' by ({by}) '}(ranwatt_{metric}{{{of}}})"
 
 
@@ -84,16 +84,16 @@ def decision_s(quantile: float) -> str:
 ROWS = {
     "The saving and its cost": [
         figure("Energy saved", "watth", {"{{basis}}": saved_wh('basis!="modelled"')})
-        .description("Since each cell attached. Only `measured` is against uncontrolled blocks.")
+        .description("Since each cell attached. `measured` is against uncontrolled blocks of periods.")
         .no_value("Too few readings"),
         figure("Modelled energy saved", "watth", {"modelled": saved_wh('basis="modelled"')})
-        .description("Since each cell attached. No meter measured this.").no_value("None modelled"),
+        .description("Since each cell attached. These watts come from a model, not a meter.").no_value("None modelled"),
         figure("Users' speed, estimate", "percentunit", {"{{link}}": by_traffic("speed_ratio", "link")})
-        .description("Of the uncontrolled cell's, over the latest 300 periods.").decimals(0),
+        .description("As a share of the uncontrolled speed, over 300 periods.").decimals(0),
         figure("Cells by goal", "none", {"{{policy}}": "sum by (policy) (ranwatt_policy) > 0"}),
         figure("Lowest limits in force", "none", {"{{key}}": "min by (key) (ranwatt_goal_limit)"}),
         figure("Energy used", "watth", {"metered": used_wh("metered"), "modelled": used_wh("modelled")})
-        .description("Over the time shown."),
+        .description("The energy used in the time range shown."),
         graph("Power saved", "watt", {"{{basis}}": "sum by (basis) (ranwatt_saved_watts)"}).span(12),
         graph("Users' speed, estimate: the ten lowest", "percentunit",
               {"{{cell}} {{link}}": "bottomk(10, min by (cell, link) (ranwatt_speed_ratio))"}).span(12),
@@ -107,13 +107,13 @@ ROWS = {
     "Fleet": [
         figure("Cells", "none", {"attached": "sum(ranwatt_cells)"}).span(8),
         figure("Power", "watt", {"modelled included": "sum(ranwatt_power_watts)"}).span(8).decimals(1)
-        .description("Of the cells that have a reading."),
+        .description("The sum over the cells that have a power reading."),
         figure("Reports", "none", {"not yet stored": "sum(ranwatt_store_unwritten_reports)"}).span(8),
         graph("Power: the ten highest cells", "watt",
               {"{{cell}}": "topk(10, max by (cell) (ranwatt_power_watts))"}),
         graph("Traffic served: the ten lowest cells", "percentunit",
               {"{{cell}}": f"bottomk(10, {by_traffic('served_ratio', 'cell')} >= 0)"}).max(1)
-        .description("Only links that count all their arrivals.").no_value("Only admitted traffic is known"),
+        .description("Only links that count drops are included.").no_value("Only admitted traffic is known"),
         graph("Decision time", "s",
               {"median {{instance}}": decision_s(0.5), "99 % {{instance}}": decision_s(0.99)}).min(0),
     ],
@@ -131,9 +131,9 @@ ROWS = {
             "{{link}} carried": latest("throughput_bps", "link"),
         }).min(0).description("A real stack may count only the arrivals that it admitted."),
         graph("Delay", "s", {"{{link}}": latest("delay_seconds", "link")}).min(0)
-        .no_value("The stack gives none"),
+        .no_value("Not reported by the stack"),
         graph("BLER", "percentunit", {"{{link}}": latest("bler_ratio", "link")}).min(0)
-        .no_value("The stack gives none"),
+        .no_value("Not reported by the stack"),
         graph("Backlog", "bytes", {"{{link}}": latest("backlog_bytes", "link")}).min(0),
         steps("TX power, relative to nominal", "dB", {"applied": latest("tx_power_db")}),
         steps("MCS caps", "none", {"{{link}}": latest("mcs_cap", "link")}).min(0),
@@ -141,28 +141,28 @@ ROWS = {
             "{{link}} cap": latest("airtime_cap_ratio", "link"),
             "{{link}} used": latest("airtime_used_ratio", "link"),
         }).min(0).max(1),
-        steps("Further knobs", "none", {"{{knob}}": latest("knob_level", "knob")})
-        .description("Every knob that the node declares beyond the five, each in its own unit.")
+        steps("Extra knobs", "none", {"{{knob}}": latest("knob_level", "knob")})
+        .description("Knobs besides the radio's, such as CPU clocks, each in its own unit.")
         .no_value("This cell has none"),
         graph("Channel and UEs", "none",
               {"{{link}} CQI": latest("cqi_mean", "link"), "UEs": latest("ues")}).min(0),
         graph("Uncertainty of the predicted power", "watt",
               {"standard deviation": latest("predicted_power_std_watts")}).min(0),
-        graph("Who chose, and how", "percentunit", {
+        graph("Source of the action, and decision mode", "percentunit", {
             "{{mode}}": f"{rate('decisions', 'mode')} / scalar({rate('decisions')})",
-            "regime: {{regime}}": f"{latest('regime', 'regime')} == 1",
-        }).min(0).description("The share of decisions in each mode, and the regime in force."),
+            "source: {{regime}}": f"{latest('regime', 'regime')} == 1",
+        }).min(0).description("The share of decisions in each mode, and who chose the latest action."),
         graph("Periods in trouble", "percentunit", {
             "over the cap": of_reports("periods_over_cap"), "rejected": of_reports("rejected_reports"),
             "{{knob}} not applied": of_reports("ignored_settings", "knob"),
-        }).min(0).description("A meter's scatter counts as over the cap."),
-        graph("Actions believed to be within the cap", "percentunit", {"safe set": latest("safe_set_ratio")})
+        }).min(0).description("A meter's noise alone can put a period over the cap."),
+        graph("Actions predicted to be within the cap", "percentunit", {"safe set": latest("safe_set_ratio")})
         .min(0).max(1).no_value("No cap"),
-        graph("Slot time, of its deadline", "percentunit",
+        graph("Slot time, as a share of the deadline", "percentunit",
               {"peak": latest("slot_peak_ratio"), "mean": latest("slot_mean_ratio")})
-        .span(12).min(0).no_value("The stack gives none"),
+        .span(12).min(0).no_value("Not reported by the stack"),
         graph("Late slots a period", "none", {"late": latest("late_slots")})
-        .span(12).min(0).no_value("The stack gives none"),
+        .span(12).min(0).no_value("Not reported by the stack"),
     ],
     "Node $node": [
         steps("Links", "bool_yes_no", {
@@ -171,7 +171,7 @@ ROWS = {
             "action from {{source}}": f"{latest('node_action_source', 'source', NODE)} == 1",
         }).min(0).max(1),
         graph("Power", "watt", {"{{origin}}": latest("node_power_watts", "origin", NODE)}).min(0),
-        graph("Troubles a minute", "none", {
+        graph("Faults a minute", "none", {
             "baseline restored: {{reason}}": f"60 * {rate('node_guard_restores', 'reason', NODE)}",
             "settings failed": f"60 * {rate('node_setting_failures', of=NODE)}",
             "reports dropped": f"60 * {rate('node_dropped_reports', of=NODE)}",
@@ -188,7 +188,7 @@ ROWS = {
                 rate("workload_samples", "counter", f"{HOST}, {band}")
                 for band in ('band=~"below|above"', 'band!="missing"')
             ),
-        }).min(0).max(1).description("About a tenth, while the workload does what was profiled."),
+        }).min(0).max(1).description("About 10 % is normal for a workload that runs as profiled."),
         graph("Control cycle time", "s",
               {"{{percentile}} %": latest("workload_cycle_seconds", "percentile", HOST)})
         .min(0).no_value("No cycle marks"),

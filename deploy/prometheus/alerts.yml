@@ -1,16 +1,16 @@
-# A cell's series are joined by (cell), because the cell can move between replicas.
+# The rules aggregate by (cell), because a cell's series move when it attaches to another replica.
 groups:
   - name: ranwatt-cells
     rules:
       - record: cell:ranwatt_served:ratio5m
-        # Links that are all but idle are left out, and so are those that count only what they admitted.
+        # Nearly idle links are left out, and so are links that do not count dropped traffic.
         expr: |
           avg by (cell, link) (avg_over_time(ranwatt_throughput_bps[5m]))
             / (avg by (cell, link) (avg_over_time(ranwatt_arrivals_bps[5m])) > 10e3)
             and on (cell, link) last_over_time(ranwatt_served_ratio[5m])
 
       - alert: RanwattOverCap
-        # A mean, because a wall meter's single readings scatter across the cap.
+        # This uses a mean, because a wall meter's noise takes single readings over the cap.
         expr: |
           avg by (cell) (avg_over_time(ranwatt_power_watts[5m])) > max by (cell) (ranwatt_power_cap_watts)
         for: 5m
@@ -40,7 +40,7 @@ groups:
           summary: Cell {{ $labels.cell }} has lost {{ $value }} UE(s) in 15 minutes.
 
       - alert: RanwattTrafficStarved
-        # bp and sbp give up traffic on purpose, so they get more room than save.
+        # bp and sbp give up traffic on purpose, so their threshold is lower than that of save.
         expr: |
           cell:ranwatt_served:ratio5m < 0.5
             or (cell:ranwatt_served:ratio5m < 0.9 and on (cell) ranwatt_policy{policy="save"} == 1)
@@ -51,7 +51,7 @@ groups:
             Cell {{ $labels.cell }} serves {{ $value | humanizePercentage }} of its {{ $labels.link }} traffic.
 
       - alert: RanwattUsersSlowed
-        # The speed is an estimate, good to about a tenth. Links that are all but idle are left out.
+        # The speed is an estimate, good to about a tenth. Nearly idle links are left out.
         expr: |
           min by (cell, link) (ranwatt_speed_ratio)
             < on (cell) group_left 0.9 * max by (cell) (ranwatt_goal_limit{key="speed_share"})
@@ -65,7 +65,7 @@ groups:
 
       - alert: RanwattStandingBacklog
         # A real stack counts only the arrivals that it admitted, so a starved link can look fully served.
-        # This is a queue that never falls below a quarter of a second's traffic.
+        # This alert finds a queue that never falls below a quarter of a second's traffic.
         expr: |
           8 * min by (cell, link) (min_over_time(ranwatt_backlog_bytes[5m]))
             > 0.25 * avg by (cell, link) (avg_over_time(ranwatt_throughput_bps[5m]))
@@ -88,7 +88,7 @@ groups:
           summary: Cell {{ $labels.cell }} keeps missing slot deadlines while a clock is lowered.
 
       - alert: RanwattCellSilent
-        # Looking back keeps a cell in view after the xApp has restarted or forgotten it.
+        # Looking back 12 hours keeps the alert firing after the xApp has restarted or forgotten it.
         expr: |
           time() - max by (cell) (last_over_time(ranwatt_last_report_timestamp_seconds[12h]))
             > 60 + 3 * max by (cell) (last_over_time(ranwatt_period_seconds[12h]))
@@ -98,7 +98,7 @@ groups:
           summary: Cell {{ $labels.cell }} has not reported for {{ $value | humanizeDuration }}.
 
       - alert: RanwattSettingWithoutEffect
-        # The xApp sees a level that the node did not apply, and the node one that the stack only acknowledged.
+        # The xApp counts levels that the node did not apply. The node flags those that the stack ignored.
         expr: |
           sum by (cell, knob) (rate(ranwatt_ignored_settings_total[5m]))
             / on (cell) group_left sum by (cell) (rate(ranwatt_reports_total[5m])) > 0.5
@@ -121,7 +121,7 @@ groups:
             Cell {{ $labels.cell }} has no usable power reading in {{ $value | humanizePercentage }} of its periods.
 
       - alert: RanwattRicCellUncontrolled
-        # Such a cell goes on reporting. "off" is a choice, and "no_power" is RanwattMeterMissing.
+        # The reason "off" is the operator's own choice, and RanwattMeterMissing covers "no_power".
         expr: max by (cell, reason) (ranwatt_ric_observing{reason!~"off|no_power"}) == 1
         for: 5m
         labels: {severity: warning}
@@ -156,7 +156,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: '{{ $labels.instance }} holds {{ $value | humanizePercentage }} of the cells that it can take.'
+          summary: '{{ $labels.instance }} holds {{ $value | humanizePercentage }} of its --max-cells.'
 
       - alert: RanwattStoreDown
         expr: ranwatt_store_up == 0
@@ -188,7 +188,7 @@ groups:
           summary: The node of cell {{ $labels.cell }} gets no answer from the xApp.
 
       - alert: RanwattWorkloadOffProfile
-        # A tenth of the samples are expected outside the band.
+        # A workload that behaves as profiled has a tenth of its samples outside the 90 % band.
         expr: |
           sum by (cell, counter) (rate(ranwatt_workload_samples_total{band=~"below|above"}[5m]))
             / sum by (cell, counter) (rate(ranwatt_workload_samples_total{band!="missing"}[5m])) > 0.5

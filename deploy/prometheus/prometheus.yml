@@ -6,6 +6,6 @@ rule_files:
   - alerts.yml
 
 scrape_configs:
-  - job_name: ranwatt  # The alerts and the dashboard go by this name.
+  - job_name: ranwatt  # The alerts and the dashboard select this job name.
     file_sd_configs:
       - files: [targets.yml]

@@ -15,19 +15,19 @@ services:
         target: /etc/ranwatt/ric.toml
     volumes:
       - ranwatt-state:/var/lib/ranwatt
-    # Stopping the xApp first leaves it a way to restore the baseline and to unsubscribe.
+    # The xApp stops before the RIC, so that it can still restore the baseline and unsubscribe.
     depends_on: [e2mgr, e2term, submgr]
     stop_grace_period: 30s
     restart: unless-stopped
     # Not read_only: Compose could then not copy the settings in.
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
-    logging: {driver: local}  # It rotates, which the default does not.
+    logging: {driver: local}  # This driver rotates the logs, which the default one does not.
     networks:
       ric_network:
         ipv4_address: ${XAPP_PY_RUNNER_IP:-10.0.2.20}
 
-  # The RIC's static routes lead to the address of this container, so it gives way.
+  # The RIC's static routes lead to this container's address, so ranwatt takes that address in its place.
   python_xapp_runner:
     profiles: [examples]
 

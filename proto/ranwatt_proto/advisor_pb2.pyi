@@ -50,11 +50,11 @@ class DescribeResponse(_message.Message):
         label: _builtins.str
         runs: _builtins.int
         interval_s: _builtins.float
-        """Counts are per this interval."""
+        """The sampling interval. Each count is over one interval."""
         first_s: _builtins.float
-        """Predictions are possible from here..."""
+        """The earliest time in a run that can be predicted."""
         last_s: _builtins.float
-        """...to here."""
+        """The latest time in a run that can be predicted."""
         def __init__(
             self,
             *,
@@ -84,7 +84,7 @@ class DescribeResponse(_message.Message):
     def contexts(self) -> _containers.RepeatedCompositeFieldContainer[Global___DescribeResponse.Context]: ...
     @_builtins.property
     def ranges(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """In words: what else can be predicted."""
+        """Text that names the unprofiled allocations that can be predicted."""
 
     def __init__(
         self,
@@ -136,22 +136,22 @@ class PredictRequest(_message.Message):
     context: _builtins.str
     """A label, or amounts within a range: "cache_ways=6,memguard_mibps=500"."""
     time_s: _builtins.float
-    """May be left out if the model has one.
-    Since the run began. Required, except for a curve alone.
+    """It may be left out if the model has only one context.
+    The time since the run began. Required unless only curve is wanted.
     """
     samples: _builtins.int
-    """Joint draws; at most 10,000."""
+    """How many joint draws of all counters to give; at most 10,000."""
     seed: _builtins.int
     """Absent: new draws every time."""
     curve: _builtins.bool
-    """Whether to add a whole run."""
+    """Whether to add the mean counts over a whole run."""
     @_builtins.property
     def levels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """Of the quantiles; at most 100. Absent: 0.05, 0.5 and 0.95."""
+        """The quantiles to give; at most 100. Absent: 0.05, 0.5 and 0.95."""
 
     @_builtins.property
     def limits(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
-        """By counter."""
+        """A limit on each counter's count, for PredictResponse.exceedance."""
 
     def __init__(
         self,
@@ -219,7 +219,7 @@ class PredictResponse(_message.Message):
         COUNTS_FIELD_NUMBER: _builtins.int
         @_builtins.property
         def counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-            """In the order of quantiles."""
+            """One for each counter, in the order of PredictResponse.quantiles."""
 
         def __init__(
             self,
@@ -239,7 +239,7 @@ class PredictResponse(_message.Message):
         TIME_S_FIELD_NUMBER: _builtins.int
         MEANS_FIELD_NUMBER: _builtins.int
         time_s: _builtins.float
-        """Its end."""
+        """The end of the interval, since the run began."""
         @_builtins.property
         def means(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
             """In the order of DescribeResponse.counters."""
@@ -263,9 +263,9 @@ class PredictResponse(_message.Message):
         ALLOCATIONS_FIELD_NUMBER: _builtins.int
         LEFT_OUT_ERROR_FIELD_NUMBER: _builtins.int
         allocations: _builtins.int
-        """The profiled ones that the prediction rests on."""
+        """How many profiled allocations the prediction rests on."""
         left_out_error: _builtins.float
-        """The mean relative error of the time of one that is left out."""
+        """The run time's mean relative error in leave-one-out validation."""
         def __init__(
             self,
             *,
@@ -342,15 +342,15 @@ class RecommendRequest(_message.Message):
     INPUT_FIELD_NUMBER: _builtins.int
     LEAST_ENERGY_FIELD_NUMBER: _builtins.int
     deadline_s: _builtins.float
-    """For one control cycle."""
+    """The time allowed for one control cycle."""
     probability: _builtins.float
-    """Absent: 0.99."""
+    """The share of cycles that must meet the deadline. Absent: 0.99."""
     confidence: _builtins.float
-    """Absent: 0.95."""
+    """The confidence with which that must hold. Absent: 0.95."""
     input: _builtins.str
     """Absent: every input."""
     least_energy: _builtins.bool
-    """Choose by energy, not by size."""
+    """Choose the allocation with the least energy, not the smallest."""
     def __init__(
         self,
         *,
@@ -381,7 +381,7 @@ Global___RecommendRequest: _TypeAlias = RecommendRequest  # noqa: Y015
 
 @_typing.final
 class HostAllocation(_message.Message):
-    """What is absent is shared with the rest of the host."""
+    """The resources reserved for a workload. An absent resource is shared with the rest of the host."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -441,7 +441,7 @@ Global___HostAllocation: _TypeAlias = HostAllocation  # noqa: Y015
 
 @_typing.final
 class Assessment(_message.Message):
-    """One allocation, on the input that is hardest for it."""
+    """How one allocation does against the deadline, on the input that is hardest for it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -485,12 +485,12 @@ class Assessment(_message.Message):
     on_time: _builtins.float
     """The share of cycles that met the deadline."""
     lower_bound: _builtins.float
-    """On that probability, at the confidence asked for."""
+    """The lower confidence bound on the share of cycles on time."""
     slowest_s: _builtins.float
     failed_runs: _builtins.int
-    """On any input. They ended in an error, and are not among the runs."""
+    """Runs on any input that ended in an error. They are not counted in runs."""
     energy_j: _builtins.float
-    """Of a run: the mean over the inputs."""
+    """The energy of one run, as a mean over the inputs."""
     @_builtins.property
     def allocation(self) -> Global___HostAllocation: ...
     def __init__(
@@ -547,15 +547,15 @@ class RecommendResponse(_message.Message):
 
     @_builtins.property
     def assessments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assessment]:
-        """Smallest first."""
+        """Every allocation, from the smallest to the largest."""
 
     @_builtins.property
     def predicted(self) -> _containers.RepeatedCompositeFieldContainer[Global___CounterQuantiles]:
-        """Under the choice, over a whole run."""
+        """The counts under the chosen allocation, over a whole run."""
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Why the advice may be too hopeful. Show them."""
+        """Reasons why the advice may be too optimistic, to show to the user."""
 
     def __init__(
         self,

@@ -26,8 +26,8 @@ if _version_not_supported:
 
 
 class AdvisorStub:
-    """What `ranwatt-agent serve` knows about a profiled workload. It changes nothing on the host.
-    A request that cannot be answered gets INVALID_ARGUMENT, with what is available.
+    """Predictions and advice for a profiled workload, from `ranwatt-agent serve`. It changes nothing on the host.
+    A request that cannot be answered gets INVALID_ARGUMENT, with a message that lists what is available.
     """
 
     def __init__(self, channel):
@@ -54,8 +54,8 @@ class AdvisorStub:
 
 
 class AdvisorServicer:
-    """What `ranwatt-agent serve` knows about a profiled workload. It changes nothing on the host.
-    A request that cannot be answered gets INVALID_ARGUMENT, with what is available.
+    """Predictions and advice for a profiled workload, from `ranwatt-agent serve`. It changes nothing on the host.
+    A request that cannot be answered gets INVALID_ARGUMENT, with a message that lists what is available.
     """
 
     def Describe(self, request, context):
@@ -103,8 +103,8 @@ def add_AdvisorServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Advisor:
-    """What `ranwatt-agent serve` knows about a profiled workload. It changes nothing on the host.
-    A request that cannot be answered gets INVALID_ARGUMENT, with what is available.
+    """Predictions and advice for a profiled workload, from `ranwatt-agent serve`. It changes nothing on the host.
+    A request that cannot be answered gets INVALID_ARGUMENT, with a message that lists what is available.
     """
 
     @staticmethod

@@ -27,8 +27,8 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AdvisorStub:
-    """What `ranwatt-agent serve` knows about a profiled workload. It changes nothing on the host.
-    A request that cannot be answered gets INVALID_ARGUMENT, with what is available.
+    """Predictions and advice for a profiled workload, from `ranwatt-agent serve`. It changes nothing on the host.
+    A request that cannot be answered gets INVALID_ARGUMENT, with a message that lists what is available.
     """
 
     @_typing.overload
@@ -41,8 +41,8 @@ class AdvisorStub:
 
 @_typing.type_check_only
 class AdvisorAsyncStub(AdvisorStub):
-    """What `ranwatt-agent serve` knows about a profiled workload. It changes nothing on the host.
-    A request that cannot be answered gets INVALID_ARGUMENT, with what is available.
+    """Predictions and advice for a profiled workload, from `ranwatt-agent serve`. It changes nothing on the host.
+    A request that cannot be answered gets INVALID_ARGUMENT, with a message that lists what is available.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -51,8 +51,8 @@ class AdvisorAsyncStub(AdvisorStub):
     Recommend: _aio.UnaryUnaryMultiCallable[_advisor_pb2.RecommendRequest, _advisor_pb2.RecommendResponse]  # type: ignore[assignment]
 
 class AdvisorServicer(metaclass=_abc_1.ABCMeta):
-    """What `ranwatt-agent serve` knows about a profiled workload. It changes nothing on the host.
-    A request that cannot be answered gets INVALID_ARGUMENT, with what is available.
+    """Predictions and advice for a profiled workload, from `ranwatt-agent serve`. It changes nothing on the host.
+    A request that cannot be answered gets INVALID_ARGUMENT, with a message that lists what is available.
     """
 
     @_abc_1.abstractmethod

@@ -46,7 +46,7 @@ Global___NodeMessage: _TypeAlias = NodeMessage  # noqa: Y015
 
 @_typing.final
 class Setup(_message.Message):
-    """Only the first three fields are required."""
+    """What a node declares about its cell. Only the first three fields are required."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -67,19 +67,19 @@ class Setup(_message.Message):
     cell_id: _builtins.str
     period_ms: _builtins.int
     prbs: _builtins.int
-    """Hints for the model's prior.
-    50 is 10 MHz LTE.
+    """The carrier's size, which gives the learner its first guess of the rates.
+    The carrier's width in PRBs: 50 for 10 MHz LTE.
     """
     dl_peak_bps: _builtins.float
-    """At the top MCS and full airtime; covers NR, TDD and MIMO."""
+    """The rate at the top MCS and full airtime, with TDD and MIMO counted."""
     ul_peak_bps: _builtins.float
     observe_only: _builtins.bool
-    """The node will apply nothing."""
+    """The node only reports, and applies no Control."""
     power_excludes_radio: _builtins.bool
-    """The reading cannot see the amplifier, as with RAPL."""
+    """The meter does not measure the radio, as with RAPL."""
     run_id: _builtins.str
-    """Stays the same across reconnections while sequence keeps rising, so that a Report
-    sent twice is stored once. Absent: each stream is a run of its own.
+    """Names one run of the node. Keep it across reconnections while Report.sequence keeps rising, so that a
+    Report sent twice is stored once. Absent: each stream is a run of its own.
     """
     meter: _builtins.str
     """The kind of meter, such as "rapl" or "gpm8213". Readings of different kinds are never mixed."""
@@ -93,11 +93,11 @@ class Setup(_message.Message):
     def actions(self) -> Global___ActionSpace: ...
     @_builtins.property
     def baseline(self) -> Global___Action:
-        """The cell without control. Absent: the highest levels."""
+        """The cell's settings without control. Absent: the highest levels."""
 
     @_builtins.property
     def initial_safe(self) -> _containers.RepeatedCompositeFieldContainer[Global___Action]:
-        """Known to be within a cap. Absent: the five's lowest levels."""
+        """Actions within any power cap. Absent: the radio knobs' lowest levels."""
 
     def __init__(
         self,
@@ -150,7 +150,7 @@ Global___Setup: _TypeAlias = Setup  # noqa: Y015
 
 @_typing.final
 class ActionSpace(_message.Message):
-    """The levels this node can really set, ascending. One level: the knob is fixed."""
+    """The levels to which the node can set each knob, ascending. A knob with one level is fixed."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -196,8 +196,8 @@ Global___ActionSpace: _TypeAlias = ActionSpace  # noqa: Y015
 
 @_typing.final
 class Knob(_message.Message):
-    """A knob beyond the five. `cpu_mhz` and `uncore_mhz` cap the host's clocks. Any other name is
-    the user's own, and what it does to power and rate is learned.
+    """An extra knob, besides the five radio knobs. `cpu_mhz` and `uncore_mhz` cap the host's clocks. Any other
+    name is the user's own knob, whose effect on power and rate is learned.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -226,7 +226,7 @@ Global___Knob: _TypeAlias = Knob  # noqa: Y015
 
 @_typing.final
 class Action(_message.Message):
-    """Always complete. MCS and airtime are caps: the scheduler may use less."""
+    """A level for every knob; all must be given. MCS and airtime are caps: the scheduler may use less."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -306,7 +306,7 @@ Global___Action: _TypeAlias = Action  # noqa: Y015
 
 @_typing.final
 class Link(_message.Message):
-    """One direction over one period. The first four fields are enough to learn from."""
+    """The downlink or the uplink over one period. The first four fields are enough to learn from."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -329,9 +329,9 @@ class Link(_message.Message):
     backlog_bits: _builtins.int
     """Queued at the end of the period."""
     arrivals_admitted_only: _builtins.bool
-    """What a full queue dropped is not counted."""
+    """arrivals_bps leaves out what a full queue dropped."""
     cqi_worst: _builtins.float
-    """Of the weakest UE."""
+    """The weakest UE's mean CQI."""
     airtime_used: _builtins.float
     mcs_used: _builtins.float
     bler: _builtins.float
@@ -402,7 +402,7 @@ Global___Link: _TypeAlias = Link  # noqa: Y015
 
 @_typing.final
 class Report(_message.Message):
-    """Everything about the period that just ended, so that it can be learned from alone."""
+    """The measurements of the period that just ended. The xApp can learn from a Report without any other."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -432,7 +432,7 @@ class Report(_message.Message):
     ruled_by: _builtins.str
     """Who chose the period's action: "xapp", "fallback" (no Control was valid), "guard" or "operator"."""
     control_sequence: _builtins.int
-    """Of the Control that was followed."""
+    """The sequence of the Control that the node followed."""
     power_span_ms: _builtins.int
     """power_w is the mean over power_span_ms, which ended power_age_ms before the period did.
     Absent: the xApp infers both from when the reading changes.
@@ -440,11 +440,11 @@ class Report(_message.Message):
     power_age_ms: _builtins.int
     ues_lost: _builtins.int
     """UEs that left because their link failed, and not by going idle, detaching or handing over.
-    Absent: a UE that leaves is judged by the state of the link before it did.
+    Absent: whether a UE was lost is inferred from the link's quality before it left.
     """
     @_builtins.property
     def applied(self) -> Global___Action:
-        """What was really in force, whatever the xApp asked for."""
+        """The settings that were really in force, whatever the xApp asked for."""
 
     @_builtins.property
     def downlink(self) -> Global___Link: ...
@@ -528,7 +528,7 @@ class Processing(_message.Message):
     MEAN_SHARE_FIELD_NUMBER: _builtins.int
     LATE_SLOTS_FIELD_NUMBER: _builtins.int
     peak_share: _builtins.float
-    """Of the period's slowest slot."""
+    """The share of the deadline that the period's slowest slot took."""
     mean_share: _builtins.float
     late_slots: _builtins.int
     def __init__(
@@ -566,7 +566,7 @@ class Control(_message.Message):
     FALLBACK_FIELD_NUMBER: _builtins.int
     VALID_FOR_MS_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
-    """Of the Report that this answers; 0 answers Setup."""
+    """The sequence of the Report that this answers, or 0 for the Setup."""
     valid_for_ms: _builtins.int
     @_builtins.property
     def action(self) -> Global___Action:

@@ -26,8 +26,8 @@ if _version_not_supported:
 
 
 class E2Stub:
-    """The xApp's southbound service. A node opens one stream per cell, sends Setup,
-    then a Report at the end of every period. Each message gets one Control back.
+    """The service to which base stations attach. It is gRPC, and not E2AP. A node opens one stream for each cell,
+    sends a Setup, and then sends a Report at the end of every period. Each message is answered with one Control.
     On loopback without TLS, a caller that is not a trusted user of the host gets PERMISSION_DENIED.
     Throughout, an absent value is unknown; it is not zero.
     """
@@ -46,8 +46,8 @@ class E2Stub:
 
 
 class E2Servicer:
-    """The xApp's southbound service. A node opens one stream per cell, sends Setup,
-    then a Report at the end of every period. Each message gets one Control back.
+    """The service to which base stations attach. It is gRPC, and not E2AP. A node opens one stream for each cell,
+    sends a Setup, and then sends a Report at the end of every period. Each message is answered with one Control.
     On loopback without TLS, a caller that is not a trusted user of the host gets PERMISSION_DENIED.
     Throughout, an absent value is unknown; it is not zero.
     """
@@ -75,8 +75,8 @@ def add_E2Servicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class E2:
-    """The xApp's southbound service. A node opens one stream per cell, sends Setup,
-    then a Report at the end of every period. Each message gets one Control back.
+    """The service to which base stations attach. It is gRPC, and not E2AP. A node opens one stream for each cell,
+    sends a Setup, and then sends a Report at the end of every period. Each message is answered with one Control.
     On loopback without TLS, a caller that is not a trusted user of the host gets PERMISSION_DENIED.
     Throughout, an absent value is unknown; it is not zero.
     """

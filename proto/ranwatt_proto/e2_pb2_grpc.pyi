@@ -27,8 +27,8 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class E2Stub:
-    """The xApp's southbound service. A node opens one stream per cell, sends Setup,
-    then a Report at the end of every period. Each message gets one Control back.
+    """The service to which base stations attach. It is gRPC, and not E2AP. A node opens one stream for each cell,
+    sends a Setup, and then sends a Report at the end of every period. Each message is answered with one Control.
     On loopback without TLS, a caller that is not a trusted user of the host gets PERMISSION_DENIED.
     Throughout, an absent value is unknown; it is not zero.
     """
@@ -41,8 +41,8 @@ class E2Stub:
 
 @_typing.type_check_only
 class E2AsyncStub(E2Stub):
-    """The xApp's southbound service. A node opens one stream per cell, sends Setup,
-    then a Report at the end of every period. Each message gets one Control back.
+    """The service to which base stations attach. It is gRPC, and not E2AP. A node opens one stream for each cell,
+    sends a Setup, and then sends a Report at the end of every period. Each message is answered with one Control.
     On loopback without TLS, a caller that is not a trusted user of the host gets PERMISSION_DENIED.
     Throughout, an absent value is unknown; it is not zero.
     """
@@ -51,8 +51,8 @@ class E2AsyncStub(E2Stub):
     Attach: _aio.StreamStreamMultiCallable[_e2_pb2.NodeMessage, _e2_pb2.Control]  # type: ignore[assignment]
 
 class E2Servicer(metaclass=_abc_1.ABCMeta):
-    """The xApp's southbound service. A node opens one stream per cell, sends Setup,
-    then a Report at the end of every period. Each message gets one Control back.
+    """The service to which base stations attach. It is gRPC, and not E2AP. A node opens one stream for each cell,
+    sends a Setup, and then sends a Report at the end of every period. Each message is answered with one Control.
     On loopback without TLS, a caller that is not a trusted user of the host gets PERMISSION_DENIED.
     Throughout, an absent value is unknown; it is not zero.
     """

@@ -104,12 +104,12 @@ class OrderReply(_message.Message):
     STORED_FIELD_NUMBER: _builtins.int
     GOAL_FIELD_NUMBER: _builtins.int
     stored: _builtins.bool
-    """False while the store cannot be written. The order is then in force only if the cell is attached
+    """False while the store cannot be written. The change is then in force only if the cell is attached
     to the replica that answered, and is stored once that is possible.
     """
     @_builtins.property
     def goal(self) -> Global___Goal:
-        """For SetGoal: the cell's whole goal after the order."""
+        """For SetGoal: the cell's whole goal after the change."""
 
     def __init__(
         self,
@@ -127,7 +127,7 @@ Global___OrderReply: _TypeAlias = OrderReply  # noqa: Y015
 
 @_typing.final
 class Goal(_message.Message):
-    """A parameter implies its policy."""
+    """A cell's goal, or changes to it. Giving a policy's parameter, such as delta, also selects that policy."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -161,20 +161,20 @@ class Goal(_message.Message):
     policy: _builtins.str
     """"save", "bp" or "sbp"."""
     serve_share: _builtins.float
-    """save"""
+    """For save: the share of the traffic to serve."""
     delta: _builtins.float
-    """bp"""
+    """For bp: the reward that a watt, or a unit of cost, costs."""
     power_cap_w: _builtins.float
-    """sbp"""
+    """The power cap. On a cell with no cap yet, it selects sbp."""
     speed_share: _builtins.float
-    """Of their uncontrolled speed, the share that users keep."""
+    """The share of their uncontrolled speed that users keep."""
     @_builtins.property
     def cost_curve(self) -> _containers.RepeatedCompositeFieldContainer[Global___CostPoint]:
-        """bp"""
+        """For bp: the cost of power. Empty: the cost is the watts."""
 
     @_builtins.property
     def limits(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
-        """Further constraints, by name."""
+        """Any other limits by key, such as "slot_share"."""
 
     def __init__(
         self,
@@ -339,15 +339,15 @@ class CellStatus(_message.Message):
     cell_id: _builtins.str
     state: _builtins.str
     """"controlled", "uncontrolled" (a random block), "paused", "observed", "silent" or "detached";
-    or "fallback" or "guard", if that ruled the latest period in place of the xApp.
+    or "fallback" or "guard", if the node's fallback or guard chose the latest period's action.
     """
     replica: _builtins.str
-    """The latest owner."""
+    """The replica that last held the cell."""
     goal_from_operator: _builtins.bool
     paused: _builtins.bool
     report_age_s: _builtins.float
     served_share: _builtins.float
-    """Of that period's arrivals, on the links that count them all. Absent if each knows only what it admitted."""
+    """The share of the latest period's offered traffic that was carried, on the links that count drops too."""
     mode: _builtins.str
     """"explore", "exploit" or "fallback"."""
     reason: _builtins.str
@@ -360,35 +360,37 @@ class CellStatus(_message.Message):
     safe_share: _builtins.float
     cap_unreachable: _builtins.bool
     meter_warning: _builtins.str
-    """Why its readings cannot be learned from. Likewise."""
+    """Why the power readings are of little use, such as a slow meter."""
     saved_power_w: _builtins.float
     saved_modelled_power_w: _builtins.float
-    """Apart from that, in watts that no meter measured."""
+    """A separate saving, in watts that no meter measured."""
     ues_lost: _builtins.int
     """Absent if the node does not count them."""
     @_builtins.property
     def goal(self) -> Global___Goal: ...
     @_builtins.property
     def report(self) -> _e2_pb2.Report:
-        """The latest, without its impossible values."""
+        """The latest Report, without its impossible values."""
 
     @_builtins.property
     def action(self) -> _e2_pb2.Action:
-        """The latest choice. For a cell on another replica, the one in force during the latest Report."""
+        """The latest action sent. For a cell on another replica, the one in force during the latest Report."""
 
     @_builtins.property
     def ignored_knobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Known only to the cell's own replica."""
+        """The fields from here on are set only by the replica that holds the cell.
+        The knobs that the node does not set as asked.
+        """
 
     @_builtins.property
     def speed(self) -> _containers.MessageMap[_builtins.str, Global___SpeedKept]:
-        """Estimates over the latest 300 periods, against the uncontrolled cell. Likewise.
+        """Estimates over the latest 300 periods, against the uncontrolled cell.
         By link: "dl" and "ul".
         """
 
     @_builtins.property
     def missed_limits(self) -> _containers.RepeatedCompositeFieldContainer[Global___MissedLimit]:
-        """Over the same periods, and likewise. A limit that is kept, or cannot be judged, is not listed."""
+        """Over the latest 300 periods. A limit that is kept, or cannot be judged, is not listed."""
 
     @_builtins.property
     def standing_queue(self) -> _containers.MessageMap[_builtins.str, Global___StandingQueue]:
@@ -541,7 +543,7 @@ class StandingQueue(_message.Message):
     PERIODS_FIELD_NUMBER: _builtins.int
     DELAY_MS_FIELD_NUMBER: _builtins.int
     periods: _builtins.int
-    """For how many of the latest periods it has stood."""
+    """For how many periods in a row the queue has not drained."""
     delay_ms: _builtins.float
     """The mean backlog over the mean throughput."""
     def __init__(
@@ -568,7 +570,7 @@ class SpeedKept(_message.Message):
     WEAKEST_SHARE_FIELD_NUMBER: _builtins.int
     mean_share: _builtins.float
     weakest_share: _builtins.float
-    """Of the weakest UE."""
+    """The same share for the UE with the worst channel."""
     def __init__(
         self,
         *,

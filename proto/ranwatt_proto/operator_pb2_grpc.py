@@ -26,9 +26,9 @@ if _version_not_supported:
 
 
 class OperatorStub:
-    """The xApp's northbound service. Any replica answers for every cell.
+    """The service behind the commands status, goal, pause and resume. Any replica answers for every cell.
     With TLS a caller needs an operator's certificate; without, it must be on the xApp's host,
-    and only the xApp's own user and root may give orders.
+    and only the xApp's own user and root may change a goal, pause or resume.
     """
 
     def __init__(self, channel):
@@ -60,9 +60,9 @@ class OperatorStub:
 
 
 class OperatorServicer:
-    """The xApp's northbound service. Any replica answers for every cell.
+    """The service behind the commands status, goal, pause and resume. Any replica answers for every cell.
     With TLS a caller needs an operator's certificate; without, it must be on the xApp's host,
-    and only the xApp's own user and root may give orders.
+    and only the xApp's own user and root may change a goal, pause or resume.
     """
 
     def GetStatus(self, request, context):
@@ -72,7 +72,7 @@ class OperatorServicer:
         raise NotImplementedError('Method not implemented!')
 
     def SetGoal(self, request, context):
-        """Orders are stored, so they outlast a restart and follow a cell to another replica.
+        """Goals and pauses are stored, so they survive a restart and follow a cell to another replica.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -122,9 +122,9 @@ def add_OperatorServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Operator:
-    """The xApp's northbound service. Any replica answers for every cell.
+    """The service behind the commands status, goal, pause and resume. Any replica answers for every cell.
     With TLS a caller needs an operator's certificate; without, it must be on the xApp's host,
-    and only the xApp's own user and root may give orders.
+    and only the xApp's own user and root may change a goal, pause or resume.
     """
 
     @staticmethod

@@ -27,9 +27,9 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class OperatorStub:
-    """The xApp's northbound service. Any replica answers for every cell.
+    """The service behind the commands status, goal, pause and resume. Any replica answers for every cell.
     With TLS a caller needs an operator's certificate; without, it must be on the xApp's host,
-    and only the xApp's own user and root may give orders.
+    and only the xApp's own user and root may change a goal, pause or resume.
     """
 
     @_typing.overload
@@ -38,28 +38,28 @@ class OperatorStub:
     def __new__(cls, channel: _aio.Channel) -> OperatorAsyncStub: ...
     GetStatus: _grpc.UnaryUnaryMultiCallable[_operator_pb2.StatusRequest, _operator_pb2.StatusReply]
     SetGoal: _grpc.UnaryUnaryMultiCallable[_operator_pb2.SetGoalRequest, _operator_pb2.OrderReply]
-    """Orders are stored, so they outlast a restart and follow a cell to another replica."""
+    """Goals and pauses are stored, so they survive a restart and follow a cell to another replica."""
     Pause: _grpc.UnaryUnaryMultiCallable[_operator_pb2.CellRequest, _operator_pb2.OrderReply]
     Resume: _grpc.UnaryUnaryMultiCallable[_operator_pb2.CellRequest, _operator_pb2.OrderReply]
 
 @_typing.type_check_only
 class OperatorAsyncStub(OperatorStub):
-    """The xApp's northbound service. Any replica answers for every cell.
+    """The service behind the commands status, goal, pause and resume. Any replica answers for every cell.
     With TLS a caller needs an operator's certificate; without, it must be on the xApp's host,
-    and only the xApp's own user and root may give orders.
+    and only the xApp's own user and root may change a goal, pause or resume.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetStatus: _aio.UnaryUnaryMultiCallable[_operator_pb2.StatusRequest, _operator_pb2.StatusReply]  # type: ignore[assignment]
     SetGoal: _aio.UnaryUnaryMultiCallable[_operator_pb2.SetGoalRequest, _operator_pb2.OrderReply]  # type: ignore[assignment]
-    """Orders are stored, so they outlast a restart and follow a cell to another replica."""
+    """Goals and pauses are stored, so they survive a restart and follow a cell to another replica."""
     Pause: _aio.UnaryUnaryMultiCallable[_operator_pb2.CellRequest, _operator_pb2.OrderReply]  # type: ignore[assignment]
     Resume: _aio.UnaryUnaryMultiCallable[_operator_pb2.CellRequest, _operator_pb2.OrderReply]  # type: ignore[assignment]
 
 class OperatorServicer(metaclass=_abc_1.ABCMeta):
-    """The xApp's northbound service. Any replica answers for every cell.
+    """The service behind the commands status, goal, pause and resume. Any replica answers for every cell.
     With TLS a caller needs an operator's certificate; without, it must be on the xApp's host,
-    and only the xApp's own user and root may give orders.
+    and only the xApp's own user and root may change a goal, pause or resume.
     """
 
     @_abc_1.abstractmethod
@@ -75,7 +75,7 @@ class OperatorServicer(metaclass=_abc_1.ABCMeta):
         request: _operator_pb2.SetGoalRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_operator_pb2.OrderReply, _abc.Awaitable[_operator_pb2.OrderReply]]:
-        """Orders are stored, so they outlast a restart and follow a cell to another replica."""
+        """Goals and pauses are stored, so they survive a restart and follow a cell to another replica."""
 
     @_abc_1.abstractmethod
     def Pause(

@@ -52,7 +52,7 @@ class TelemetrySample(_message.Message):
     METER_ID_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
     power_excludes_radio: _builtins.bool
-    """The reading cannot see the amplifier, as with RAPL."""
+    """The meter does not measure the radio, as with RAPL."""
     meter: _builtins.str
     """As in Setup."""
     simulated: _builtins.bool
@@ -67,7 +67,7 @@ class TelemetrySample(_message.Message):
 
     @_builtins.property
     def clocks(self) -> _containers.RepeatedCompositeFieldContainer[_e2_pb2.Knob]:
-        """What SetClocks accepts. The last level of each is its baseline. Those in force are in
+        """The clocks and levels that SetClocks accepts; the last level is the baseline. Those in force are in
         report.applied.more, and the slot times in report.processing.
         """
 
@@ -127,7 +127,7 @@ class ClockOrder(_message.Message):
     cell_id: _builtins.str
     """As in TelemetryRequest."""
     valid_for_ms: _builtins.int
-    """Above 0. A newer order replaces this one."""
+    """Above 0. A newer call replaces this one."""
     @_builtins.property
     def levels_mhz(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """A level for each of TelemetrySample.clocks."""

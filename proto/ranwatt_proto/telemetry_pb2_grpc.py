@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class TelemetryStub:
-    """What the host agent measures beside a base station. It sets nothing but the host's clocks.
+    """The power and slot times that the host agent measures beside a base station, for an xApp on a RIC.
+    The only setting that this service can change is the host's clocks.
     """
 
     def __init__(self, channel):
@@ -53,26 +54,27 @@ class TelemetryStub:
 
 
 class TelemetryServicer:
-    """What the host agent measures beside a base station. It sets nothing but the host's clocks.
+    """The power and slot times that the host agent measures beside a base station, for an xApp on a RIC.
+    The only setting that this service can change is the host's clocks.
     """
 
     def Latest(self, request, context):
-        """The period that ended last. UNAVAILABLE before the first, and while the stack is silent.
+        """Returns the latest period. It fails with UNAVAILABLE before the first, and while the stack is silent.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Watch(self, request, context):
-        """Each period as it ends. A reader that falls behind skips to the newest.
+        """Streams each period as it ends. A reader that falls behind skips to the newest.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SetClocks(self, request, context):
-        """Caps the clocks until the order expires, when they return to their baseline. The agent still
-        raises them by itself when slack runs short, so only a sample tells what was in force.
+        """Caps the clocks for valid_for_ms, after which they return to their baseline. The agent raises
+        them by itself when slots come close to their deadline, so only a sample tells what was in force.
         PERMISSION_DENIED unless the agent offers clocks, and the caller's certificate names
         ranwatt://xapp or, without TLS, the caller is a trusted user of the agent's host.
         """
@@ -107,7 +109,8 @@ def add_TelemetryServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Telemetry:
-    """What the host agent measures beside a base station. It sets nothing but the host's clocks.
+    """The power and slot times that the host agent measures beside a base station, for an xApp on a RIC.
+    The only setting that this service can change is the host's clocks.
     """
 
     @staticmethod

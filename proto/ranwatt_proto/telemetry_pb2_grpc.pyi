@@ -27,41 +27,47 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class TelemetryStub:
-    """What the host agent measures beside a base station. It sets nothing but the host's clocks."""
+    """The power and slot times that the host agent measures beside a base station, for an xApp on a RIC.
+    The only setting that this service can change is the host's clocks.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> TelemetryAsyncStub: ...
     Latest: _grpc.UnaryUnaryMultiCallable[_telemetry_pb2.TelemetryRequest, _telemetry_pb2.TelemetrySample]
-    """The period that ended last. UNAVAILABLE before the first, and while the stack is silent."""
+    """Returns the latest period. It fails with UNAVAILABLE before the first, and while the stack is silent."""
     Watch: _grpc.UnaryStreamMultiCallable[_telemetry_pb2.TelemetryRequest, _telemetry_pb2.TelemetrySample]
-    """Each period as it ends. A reader that falls behind skips to the newest."""
+    """Streams each period as it ends. A reader that falls behind skips to the newest."""
     SetClocks: _grpc.UnaryUnaryMultiCallable[_telemetry_pb2.ClockOrder, _telemetry_pb2.ClockReceipt]
-    """Caps the clocks until the order expires, when they return to their baseline. The agent still
-    raises them by itself when slack runs short, so only a sample tells what was in force.
+    """Caps the clocks for valid_for_ms, after which they return to their baseline. The agent raises
+    them by itself when slots come close to their deadline, so only a sample tells what was in force.
     PERMISSION_DENIED unless the agent offers clocks, and the caller's certificate names
     ranwatt://xapp or, without TLS, the caller is a trusted user of the agent's host.
     """
 
 @_typing.type_check_only
 class TelemetryAsyncStub(TelemetryStub):
-    """What the host agent measures beside a base station. It sets nothing but the host's clocks."""
+    """The power and slot times that the host agent measures beside a base station, for an xApp on a RIC.
+    The only setting that this service can change is the host's clocks.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Latest: _aio.UnaryUnaryMultiCallable[_telemetry_pb2.TelemetryRequest, _telemetry_pb2.TelemetrySample]  # type: ignore[assignment]
-    """The period that ended last. UNAVAILABLE before the first, and while the stack is silent."""
+    """Returns the latest period. It fails with UNAVAILABLE before the first, and while the stack is silent."""
     Watch: _aio.UnaryStreamMultiCallable[_telemetry_pb2.TelemetryRequest, _telemetry_pb2.TelemetrySample]  # type: ignore[assignment]
-    """Each period as it ends. A reader that falls behind skips to the newest."""
+    """Streams each period as it ends. A reader that falls behind skips to the newest."""
     SetClocks: _aio.UnaryUnaryMultiCallable[_telemetry_pb2.ClockOrder, _telemetry_pb2.ClockReceipt]  # type: ignore[assignment]
-    """Caps the clocks until the order expires, when they return to their baseline. The agent still
-    raises them by itself when slack runs short, so only a sample tells what was in force.
+    """Caps the clocks for valid_for_ms, after which they return to their baseline. The agent raises
+    them by itself when slots come close to their deadline, so only a sample tells what was in force.
     PERMISSION_DENIED unless the agent offers clocks, and the caller's certificate names
     ranwatt://xapp or, without TLS, the caller is a trusted user of the agent's host.
     """
 
 class TelemetryServicer(metaclass=_abc_1.ABCMeta):
-    """What the host agent measures beside a base station. It sets nothing but the host's clocks."""
+    """The power and slot times that the host agent measures beside a base station, for an xApp on a RIC.
+    The only setting that this service can change is the host's clocks.
+    """
 
     @_abc_1.abstractmethod
     def Latest(
@@ -69,7 +75,7 @@ class TelemetryServicer(metaclass=_abc_1.ABCMeta):
         request: _telemetry_pb2.TelemetryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_telemetry_pb2.TelemetrySample, _abc.Awaitable[_telemetry_pb2.TelemetrySample]]:
-        """The period that ended last. UNAVAILABLE before the first, and while the stack is silent."""
+        """Returns the latest period. It fails with UNAVAILABLE before the first, and while the stack is silent."""
 
     @_abc_1.abstractmethod
     def Watch(
@@ -77,7 +83,7 @@ class TelemetryServicer(metaclass=_abc_1.ABCMeta):
         request: _telemetry_pb2.TelemetryRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_telemetry_pb2.TelemetrySample], _abc.AsyncIterator[_telemetry_pb2.TelemetrySample]]:
-        """Each period as it ends. A reader that falls behind skips to the newest."""
+        """Streams each period as it ends. A reader that falls behind skips to the newest."""
 
     @_abc_1.abstractmethod
     def SetClocks(
@@ -85,8 +91,8 @@ class TelemetryServicer(metaclass=_abc_1.ABCMeta):
         request: _telemetry_pb2.ClockOrder,
         context: _ServicerContext,
     ) -> _typing.Union[_telemetry_pb2.ClockReceipt, _abc.Awaitable[_telemetry_pb2.ClockReceipt]]:
-        """Caps the clocks until the order expires, when they return to their baseline. The agent still
-        raises them by itself when slack runs short, so only a sample tells what was in force.
+        """Caps the clocks for valid_for_ms, after which they return to their baseline. The agent raises
+        them by itself when slots come close to their deadline, so only a sample tells what was in force.
         PERMISSION_DENIED unless the agent offers clocks, and the caller's certificate names
         ranwatt://xapp or, without TLS, the caller is a trusted user of the agent's host.
         """

@@ -227,7 +227,7 @@ tests:
         alertname: RanwattNearlyFull
         exp_alerts:
           - exp_labels: {instance: bad, severity: warning}
-            exp_annotations: {summary: bad holds 95% of the cells that it can take.}
+            exp_annotations: {summary: bad holds 95% of its --max-cells.}
       - eval_time: 15m
         alertname: RanwattStoreDown
         exp_alerts:

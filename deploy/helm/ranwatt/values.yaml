@@ -1,7 +1,7 @@
 image:
   # Required: where you pushed the image that deploy/Dockerfile builds.
   repository: ""
-  # By default, the chart's appVersion.
+  # The default tag is the chart's appVersion.
   tag: ""
   pullSecrets: []
 
@@ -16,7 +16,7 @@ database:
   secret: ""
   key: uri
 
-# More than one needs the database.
+# More than one replica needs the PostgreSQL database.
 replicas: 1
 
 # The volume for SQLite, which must not be NFS. It outlives the release.
@@ -29,7 +29,7 @@ config: ""
 # More options for `ranwatt-xapp serve`, such as ["--retention-days=30"].
 options: []
 
-# For nodes and operators. Metrics have a Service of their own, which stays inside the cluster.
+# The gRPC Service, for nodes and operators. Metrics have a Service of their own, which stays inside the cluster.
 service:
   type: ClusterIP
   port: 50051
@@ -40,7 +40,7 @@ monitoring:
   serviceMonitor: false
   # The text of a rule file: --set-file monitoring.alerts=deploy/prometheus/alerts.yml
   alerts: ""
-  # The labels by which your Prometheus selects the two.
+  # The labels by which your Prometheus selects the monitor and the rules.
   labels: {}
 
 # A pod needs one whole core for its 200 cells (--max-cells), and about 2 MB for each cell.

@@ -89,7 +89,7 @@ def test_a_goal_that_is_kept_gives_no_warning(told, periods):
     assert missed == {"speed_share": 0, "serve_share": 0}
 
 
-def test_a_bad_stretch_stays_in_the_report_once_the_status_has_recovered(told):
+def test_a_bad_hour_stays_in_the_report_once_the_status_has_recovered(told):
     status, text, missed = told([period(CAPPED)] * 300 + [period()] * 300)
     assert "missed" not in status and missed["speed_share"] == 0
     assert "in 300 of 600 periods; at worst, users kept an estimated 59 %" in text

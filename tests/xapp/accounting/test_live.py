@@ -65,7 +65,7 @@ def test_the_saving_agrees_with_the_report_s(open_xapp, share, periods, basis, t
     assert ("ranwatt_speed_ratio", "cell", "dl") not in after
 
 
-def test_after_a_restart_earlier_periods_teach_the_fit_but_save_nothing(open_xapp):
+def test_after_a_restart_earlier_periods_inform_the_fit_but_save_nothing(open_xapp):
     first = open_xapp(metrics="127.0.0.1:0")
     drive(first, first.fleet.attach(setup()), range(1, 91), at_random)
     stored(first.fleet)
@@ -104,19 +104,19 @@ def test_an_earlier_process_s_periods_save_nothing_even_if_its_clock_was_ahead(o
     assert samples["ranwatt_saved_joules", "estimate", "cell"] == pytest.approx(true_j, rel=0.1)
 
 
-def test_cells_that_nobody_asks_about_are_booked_at_the_interval(open_xapp, monkeypatch):
-    monkeypatch.setattr(live, "BOOKING_INTERVAL_S", 0.01)
-    monkeypatch.setattr(live, "_PAUSE_S", 0.01)
-    booked = set()
-    monkeypatch.setattr(live.SavingAccumulator, "catch_up", lambda ledger, *_: booked.add(ledger))
+def test_cells_that_nobody_asks_about_are_updated_at_the_interval(open_xapp, monkeypatch):
+    monkeypatch.setattr(live, "UPDATE_INTERVAL_S", 0.01)
+    monkeypatch.setattr(live, "_TICK_S", 0.01)
+    added = set()
+    monkeypatch.setattr(live.SavingAccumulator, "update", lambda accumulator, *_: added.add(accumulator))
     xapp = open_xapp()
     for name in "abc":
         xapp.fleet.attach(setup(name)).answer(report(1))
-    eventually(lambda: len(booked) == 3)
+    eventually(lambda: len(added) == 3)
 
 
-def test_each_request_books_the_cells_whose_figures_are_oldest(open_xapp, monkeypatch):
-    monkeypatch.setattr(live, "_BOOKED_ON_REQUEST", 2)
+def test_each_request_updates_the_cells_whose_figures_are_oldest(open_xapp, monkeypatch):
+    monkeypatch.setattr(live, "_CELLS_PER_REQUEST", 2)
     xapp = open_xapp(metrics="127.0.0.1:0")
     cells, with_a_speed = {name: xapp.fleet.attach(setup(name)) for name in "abcde"}, []
     for sequence in (1, 2, 3):
@@ -127,15 +127,15 @@ def test_each_request_books_the_cells_whose_figures_are_oldest(open_xapp, monkey
     assert with_a_speed == [2, 4, 5]
 
 
-def test_a_backlog_that_is_stored_late_is_booked_once_and_in_its_place(open_xapp):
+def test_a_backlog_that_is_stored_late_is_added_once_and_in_its_place(open_xapp):
     """A slow meter reads every fifth period, so periods 161 and 162 wait while 21 to 102 arrive."""
     xapp = open_xapp()
     cell, database = xapp.fleet.attach(setup()), xapp.fleet.store.database
-    ledger, booked = live.SavingAccumulator("cell"), []
+    accumulator, added = live.SavingAccumulator("cell"), []
     account = live.SavingSums.of
 
     def note(history, model, power_w, new, counted):
-        booked.extend(history["sequence"][new])
+        added.extend(history["sequence"][new])
         return account(history, model, power_w, new, counted)
 
     with patch.object(live.SavingSums, "of", note):
@@ -144,8 +144,8 @@ def test_a_backlog_that_is_stored_late_is_booked_once_and_in_its_place(open_xapp
                 power = {"power_w": None} if sequence % 5 else {"power_span_ms": 5 * setup().period_ms}
                 cell.answer(replace(report(sequence, at_random(None)), **power))
             stored(xapp.fleet)
-            ledger.catch_up(database, 0)
+            accumulator.update(database, 0)
     history = History.load(database, "cell")
     assert history["id"].tolist() != sorted(history["id"])
-    assert history["sequence"].tolist() == sorted(booked) == list(range(1, 171))
+    assert history["sequence"].tolist() == sorted(added) == list(range(1, 171))
     assert all(history.power_w > 0)

@@ -68,7 +68,7 @@ def test_a_hand_worked_trial_keeps_metered_and_modelled_watts_apart(record):
     )
 
 
-def test_missing_and_disbelieved_readings_are_not_zero_watts(record, policies):
+def test_missing_and_rejected_readings_are_not_zero_watts(record, policies):
     def gappy(sequence, action):
         policies[0].observe = lambda sent: ("power_w",) if sent.power_w == 900 else screen(sent)[1]
         faults = {1: {"power_w": None}, 3: {"modelled_power_w": -1.0}, 5: {"power_w": 900}}

@@ -104,7 +104,7 @@ def test_a_newer_format_is_refused(config, either_store, closing):
 
 
 def test_reading_creates_nothing(config, either_store):
-    with pytest.raises(InputError, match="holds no xApp state"):
+    with pytest.raises(InputError, match="holds no ranwatt store"):
         Database.open(config.state, either_store.get("database"))
     assert not config.state.exists()
 

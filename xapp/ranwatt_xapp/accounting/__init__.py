@@ -1,1 +1,1 @@
-"""What a cell used, served and saved, from its stored periods."""
+"""Computes from the stored periods what a cell used, served and saved, for ``report`` and for the metrics."""

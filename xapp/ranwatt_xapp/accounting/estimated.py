@@ -1,14 +1,14 @@
-"""The saving as estimated, where nothing ran uncontrolled to compare with.
+"""Estimates the saving by regression, for periods that have no uncontrolled blocks to compare with.
 
 A cell's power is fitted as
 
     P = w · (1, a_dl, a_ul, R_dl, R_ul, g, g·a_dl) + Σ f_k(x_k)
 
-for each link's airtime in use a and throughput R, and the linear TX gain g. Each further knob k adds a
-piecewise linear f_k of its level, which is 0 at its first baseline. The fit is then read off at what each
-period's own baseline would have made of the same traffic and channel, by the LTE tables.
+for each link's airtime in use a and throughput R, and the linear TX gain g. Each extra knob k adds a
+piecewise linear f_k of its level, which is 0 at its first baseline. The saving is the fit's value at the
+inputs that the baseline would have had with the same traffic and channel, less its value at the real inputs.
 
-The policy has a model of power too. This one is separate, so that the saving does not share its errors.
+The policy has its own model of power. Both are kept, so that the audit does not share the learner's errors.
 """
 
 import math
@@ -23,24 +23,24 @@ from ranwatt_common.messages import MAX_CQI
 from ranwatt_common.radio.carrier import Carrier
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.intervals import SLICES, ConfidenceInterval, merge_smallest
-from ranwatt_xapp.accounting.readings import Mask
+from ranwatt_xapp.accounting.meter_windows import Mask
 from ranwatt_xapp.policy.numerics import Array
 
 MIN_READINGS: Final = 40
-_MIN_READINGS_FOR_LOWEST: Final = 20  # About three for each weight.
+_MIN_READINGS_FOR_LOWEST: Final = 20  # About three for each coefficient.
 
 
 @dataclass(frozen=True, slots=True)
 class PeriodSums:
-    """Sums over the periods whose saving is wanted."""
+    """Sums over the periods whose saving is to be estimated. The sums of two sets of periods can be added."""
 
     periods: int
     duration_s: float
     complete_s: float
-    """The time with a reading and all the fit's inputs, which the next two are summed over."""
+    """The time with a reading and all the regressors. ``energy_j`` and ``inputs_s`` cover only this time."""
     energy_j: float
     inputs_s: Array
-    """What the baseline would have added to each input."""
+    """For each regressor, its value at the baseline less its real value, integrated over time."""
 
     def __add__(self, other: Self) -> Self:
         return type(self)(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
@@ -48,7 +48,7 @@ class PeriodSums:
 
 @dataclass(frozen=True, slots=True)
 class PowerFit:
-    """The normal equations [X y]ᵀ[X y] of each stretch of time. Those of later readings can be added."""
+    """A regression of power, as the normal equations [X y]ᵀ[X y] of each slice of time. Fits can be added."""
 
     grams: Array
 
@@ -57,33 +57,32 @@ class PowerFit:
         return type(self)(np.add.reduceat(grams, merge_smallest(grams[:, 0, 0], SLICES)))
 
     def saving_w(self, change: PeriodSums) -> ConfidenceInterval | None:
-        """Return the mean power saved, or ``None`` if too few periods are complete.
+        """Return the mean watts that the periods in ``change`` saved, or ``None`` with too few readings.
 
-        The interval covers the readings' scatter and what they leave undetermined, but not a wrong model.
+        The interval covers the meter's noise and any poorly determined coefficient, but not a wrong model.
         """
         gram = self.grams.sum(0)
         if gram[0, 0] < MIN_READINGS or not change.complete_s:
             return None
         step = change.inputs_s / change.complete_s
 
-        # The Gaussian prior leaves a knob that never moved uncertain, rather than free.
+        # With the Gaussian prior, the effect of a knob that never moved is uncertain but not unbounded.
         noise_variance, ridge = _noise_and_prior(gram)
         precision, moment = gram[:-1, :-1] + ridge * np.eye(len(step)), gram[:-1, -1]
         posterior_variance = noise_variance * step @ np.linalg.solve(precision, step)
 
-        # Errors that last, as from drift, show when each stretch of time is left out in turn.
+        # A jackknife over the slices of time catches errors that persist, such as drift.
         left_out = step @ np.linalg.solve(
             precision - self.grams[:, :-1, :-1], moment[:, None] - self.grams[:, :-1, -1:]
         )
         variance = max(posterior_variance, (SLICES - 1) * np.var(left_out))
-        return ConfidenceInterval.around(
-            float(step @ np.linalg.solve(precision, moment)), math.sqrt(variance), SLICES
-        )
+        saved_w = float(step @ np.linalg.solve(precision, moment))
+        return ConfidenceInterval.around(saved_w, math.sqrt(variance), SLICES)
 
 
 @dataclass(frozen=True, slots=True)
 class PowerRegressors:
-    """The inputs of the fit, a row for each period: as it was, and as it would have been."""
+    """The regressors of power, with a row for each period: as they were, and as at the baseline."""
 
     history: History
     actual: Array
@@ -91,7 +90,7 @@ class PowerRegressors:
 
     @classmethod
     def of(cls, history: History, knots: Mapping[str, Array] | None = None) -> Self:
-        """:param knots: the further knobs to fit, as :func:`knots_of` gives them. By default, all."""
+        """Return a history's regressors. ``knots``, from :func:`knots_of`, fixes the extra knobs' basis."""
         knots = knots_of(history) if knots is None else knots
         raised_db = history.baseline("tx_power_db") - history["tx_power_db"]
         raised_cqi = raised_db / Carrier.of(history.setup).db_per_cqi
@@ -116,10 +115,10 @@ class PowerRegressors:
         )
 
     def readings(self, power_w: Array, periods: Mask | bool = True) -> Array:
-        """Return [X y]: each complete reading once, with the inputs' mean over the periods that it covers."""
-        coverage = self.history.windows
-        rows = np.column_stack([coverage.mean(self.actual, self.history.duration_s), power_w])
-        return np.asarray(rows[periods & coverage.distinct & ~np.isnan(rows.sum(1))])
+        """Return [X y], with a row for each power reading y and the regressors' mean X over its window."""
+        windows = self.history.windows
+        rows = np.column_stack([windows.mean(self.actual, self.history.duration_s), power_w])
+        return np.asarray(rows[periods & windows.distinct & ~np.isnan(rows.sum(1))])
 
     def fit(self, power_w: Array, periods: Mask) -> PowerFit:
         return PowerFit(
@@ -140,11 +139,11 @@ class PowerRegressors:
 
 
 def lowest_power_w(history: History) -> float | None:
-    """Return the lowest power known, or ``None`` if there are too few readings to say.
+    """Return the lowest power that the cell is known to reach, or ``None`` if there are too few readings.
 
-    That is the lowest reading or, if lower, the fit at no traffic, the lowest TX power and each further
-    knob's best level: a cell that has always been busy can still be throttled. Here the prior is centred on a
-    power that nothing moves, so the fit goes only as low as the readings lead it.
+    That is the lowest reading or, if lower, the fit with no traffic, the lowest TX power and each extra
+    knob's best level, since a cell that has always been busy can still be throttled. The prior here is that
+    no regressor changes the power, so the fit goes no lower than the readings support.
     """
     if history.windows.distinct.sum() < _MIN_READINGS_FOR_LOWEST:
         return None
@@ -164,7 +163,7 @@ def lowest_power_w(history: History) -> float | None:
 
 
 def _noise_and_prior(gram: Array) -> tuple[float, float]:
-    """Return the variance of the noise, and its ratio to that of a prior as wide as the power itself."""
+    """Return the variance of the fit's residuals, and the ridge for a prior std equal to the RMS power."""
     means = gram / gram[0, 0]
     noise_variance = float(
         means[-1, -1] - means[-1, :-1] @ np.linalg.lstsq(means[:-1, :-1], means[:-1, -1])[0]
@@ -175,7 +174,7 @@ def _noise_and_prior(gram: Array) -> tuple[float, float]:
 
 
 def knots_of(history: History) -> dict[str, Array]:
-    """Return for each further knob its first baseline, and then every level that it had or may be given."""
+    """Return, for each extra knob, its first baseline level followed by every level applied or declared."""
     declared = history.setup.actions.more
     return {
         knob: np.r_[
@@ -187,12 +186,13 @@ def knots_of(history: History) -> dict[str, Array]:
 
 
 def _hats(levels: Array, at: Array) -> Array:
-    """Return the basis of a further knob's f, which is 0 at ``at[0]``.
+    """Return the hat functions that make up an extra knob's piecewise linear power, at the given ``levels``.
 
-    Each other level in ``at`` has a column. The last column is for periods after the cell lost the knob.
+    Each knot in ``at`` has a column, except the baseline ``at[0]``. A last column is 1 where the level is
+    NaN.
     """
     knots = np.unique(at[~np.isnan(at)])
-    # A node may report levels between those that it declared, and so any number of them.
+    # A node may report any number of levels between those that it declared, so the knots are thinned.
     kept = np.arange(len(knots))[::-1] % (1 + len(knots) // (MAX_LEVELS_PER_KNOB + 2)) == 0
     knots = knots[kept | (knots == at[0])]
     hats = [np.interp(levels, knots, knots == knot) for knot in knots if knot != at[0]]
@@ -200,7 +200,7 @@ def _hats(levels: Array, at: Array) -> Array:
 
 
 def _link_use(history: History, link: str, cqi_gain: Array | float) -> tuple[Array, Array]:
-    """Return a link's airtime in use and its throughput over its peak: as it was, and at the baseline."""
+    """Return a link's used airtime and its throughput over its peak: as they were, and at the baseline."""
     table = Carrier.of(history.setup)[link]
     peak_bps = table.peak_bps
 
@@ -213,12 +213,12 @@ def _link_use(history: History, link: str, cqi_gain: Array | float) -> tuple[Arr
     needed = carried / rate(history[f"{link}_mcs"], cqi)
     used = history[f"{link}_airtime_used"]
     both = ~np.isnan(used + needed)
-    # How much more airtime this cell takes than the tables say.
-    excess = used[both].sum() / needed[both].sum() if (used * needed)[both].any() else 1.0
-    used = np.where(np.isnan(used), np.minimum(excess * needed, history[f"{link}_airtime"]), used)
+    # The factor by which this cell needs more airtime than the carrier's rate table implies.
+    overhead = used[both].sum() / needed[both].sum() if (used * needed)[both].any() else 1.0
+    used = np.where(np.isnan(used), np.minimum(overhead * needed, history[f"{link}_airtime"]), used)
 
     mcs_cap, airtime_cap = (history.baseline(f"{link}_{knob}") for knob in ("mcs", "airtime"))
-    baseline_rate = rate(mcs_cap, cqi + cqi_gain) / excess
+    baseline_rate = rate(mcs_cap, cqi + cqi_gain) / overhead
     baseline_carried = np.minimum(offered, np.maximum(airtime_cap * baseline_rate, carried))
-    baseline_used = np.clip(used + baseline_carried / baseline_rate - excess * needed, 0, airtime_cap)
+    baseline_used = np.clip(used + baseline_carried / baseline_rate - overhead * needed, 0, airtime_cap)
     return np.array([used, carried]), np.array([baseline_used, baseline_carried])

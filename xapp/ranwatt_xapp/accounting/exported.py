@@ -1,4 +1,4 @@
-"""The histories in a file that ``ranwatt-xapp export`` wrote."""
+"""Reads cells' histories from a CSV file that ``ranwatt-xapp export`` wrote."""
 
 import contextlib
 import itertools
@@ -40,12 +40,12 @@ _COLUMNS: Final[dict[str, type]] = {
 
 @dataclass
 class _ExportedCell:
-    """What a cell's rows say about its Setup, which an export does not hold."""
+    """Collects from one cell's exported rows what is needed to rebuild its Setup, which an export lacks."""
 
     cell_id: str
     last_row: Mapping[str, Any] = field(default_factory=dict)
     knobs: tuple[str, ...] = ()
-    """Those of the latest action applied."""
+    """The names of the knobs in the latest action that was applied."""
     highest: dict[str, float] = field(default_factory=dict)
     uncontrolled: Counter[Action] = field(default_factory=Counter)
 
@@ -75,7 +75,7 @@ class _ExportedCell:
 
     @cached_property
     def inferred_baseline(self) -> Action:
-        """For rows that state none: what uncontrolled blocks ran, or else each knob's highest level."""
+        """The baseline for rows that lack one: the uncontrolled blocks' action, or the highest levels."""
         for action, _ in self.uncontrolled.most_common():
             if action.knobs == self.knobs:
                 return action
@@ -93,17 +93,13 @@ class _ExportedCell:
 
 
 def read_histories(path: Path, cell_id: str | None, since_unix_ms: int | None) -> Iterator[History]:
-    """Yield what :meth:`History.by_origin` gives for each cell in the file, or for one.
+    """Yield the histories of each cell in an exported file, or only those of ``cell_id``.
 
     The rows are sorted by cell in a temporary file, so only one cell's periods are in memory at a time.
     """
     try:
-        with contextlib.closing(
-            sqlite3.connect("")
-        ) as by_cell:  # Without a name, it is private and temporary.
-            by_cell.executescript(
-                "CREATE TABLE rows (cell TEXT, row BLOB); CREATE INDEX cells ON rows (cell)"
-            )
+        with contextlib.closing(sqlite3.connect("")) as by_cell:  # A private, temporary file.
+            by_cell.executescript("CREATE TABLE rows (cell TEXT, row BLOB); CREATE INDEX i ON rows (cell)")
             cells: dict[str, _ExportedCell] = {}
             for index, row in enumerate(read_rows(path, _COLUMNS, _REQUIRED)):
                 name = row["cell_id"]
@@ -111,9 +107,8 @@ def read_histories(path: Path, cell_id: str | None, since_unix_ms: int | None) -
                 if cell_id in (None, name):
                     cell.note(row, _screen(path, row, index))
                     if row["received_unix_ms"] >= (since_unix_ms or 0):
-                        by_cell.execute(
-                            "INSERT INTO rows VALUES (?, ?)", (name, pickle.dumps([*row.values()]))
-                        )
+                        pickled = pickle.dumps([*row.values()])
+                        by_cell.execute("INSERT INTO rows VALUES (?, ?)", (name, pickled))
             if cell_id is not None and cell_id not in cells:
                 known = ", ".join(map(repr, list(cells)[:20]))
                 raise InputError(f"{path} has no cell {cell_id!r}; it has: {known}")
@@ -135,15 +130,13 @@ def _histories(path: Path, cell: _ExportedCell, values: Iterator[list[Any]]) -> 
 
 
 def _baseline(row: Mapping[str, Any]) -> dict[str, float]:
-    """Return the levels that a row states as its baseline."""
-    levels = {name.removeprefix("baseline_"): row[name] for name in schema.BASELINE_COLUMNS} | row[
-        "baseline_more"
-    ]
+    """Return the baseline level of each knob for which an exported row states one."""
+    levels = {knob: row[f"baseline_{knob}"] for knob in KNOBS} | row["baseline_more"]
     return {knob: level for knob, level in levels.items() if level is not None}
 
 
 def _screen(path: Path, row: dict[str, Any], index: int) -> Action | None:
-    """Check a row, as a file may have been edited, and return its action if that is possible."""
+    """Validate an exported row, which may have been edited, and return its applied action if valid."""
     where = f"{path}: a row of cell {row['cell_id']!r}"
     if row["received_unix_ms"] is None or not row["period_ms"]:
         raise InputError(f"{where} lacks its received_unix_ms or period_ms")

@@ -18,7 +18,7 @@ from ranwatt_common.radio.carrier import LINKS as LINKS
 from ranwatt_common.radio.speed import SpeedEstimates
 from ranwatt_common.tables.origin import ORIGIN_COLUMNS, Origin
 from ranwatt_common.tables.report_order import measured_order
-from ranwatt_xapp.accounting.readings import Mask, MeterWindows
+from ranwatt_xapp.accounting.meter_windows import Mask, MeterWindows
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.store.database import Database
 from ranwatt_xapp.store.records import Regime
@@ -40,26 +40,25 @@ _in_columns: Final = itemgetter(*_COLUMNS)
 _carrier_of: Final = itemgetter(*CARRIER)
 _COLUMN_OF_PATH: Final = {each.path: each.column for each in MEASUREMENTS}
 _REGIME_CODES: Final[dict[str | None, int]] = {regime: code for code, regime in enumerate(Regime)}
-_REGIME_OF_RULER: Final = {ActionSource.FALLBACK: Regime.FALLBACK, ActionSource.GUARD: Regime.GUARD}
+_REGIME_OF_SOURCE: Final = {ActionSource.FALLBACK: Regime.FALLBACK, ActionSource.GUARD: Regime.GUARD}
 
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """A value for each period of one origin and carrier, in time order. NaN is unknown, or was rejected."""
+    """One cell's periods as columns in time order, for one kind of meter and one carrier. NaN is unknown."""
 
     setup: Setup
-    """The cell's latest, with the carrier of these periods. For a period's baseline, see :meth:`baseline`."""
+    """The cell's latest Setup, with the carrier of these periods. :meth:`baseline` has past baselines."""
     origin: Origin
     columns: dict[str, Array]
     more: dict[str, Array]
-    """The levels of each further knob that the cell has had. Before it had one, that was at its baseline.
-    Once it has lost one, the level is NaN."""
+    """Each extra knob's level in each period: its baseline before it was declared, and NaN once removed."""
 
     @classmethod
     def by_origin(
         cls, database: Database, cell_id: str, since_unix_ms: int | None = None, from_id: int | None = None
     ) -> list[Self]:
-        """Return the cell's stored periods by origin and carrier. The history with the latest comes last."""
+        """Return a cell's stored periods, as a History for each meter and carrier. The latest comes last."""
         if (setup := latest_setup(database, cell_id)) is None:
             return []
         pages = (
@@ -75,9 +74,10 @@ class History:
         setup: Setup,
         earlier: Callable[[], Action | None] = lambda: None,
     ) -> list[Self]:
-        """Return the periods in some pages of the store's rows, by origin and carrier.
+        """Return a History for each meter and carrier in some pages of the store's rows.
 
-        :param earlier: gives the baseline of the rows that hold none. By default it is that of ``setup``.
+        :param earlier: gives the baseline for old rows that do not store one. The default is that of
+            ``setup``.
         """
         pages: list[Array] = []
         more: list[dict[str, Array]] = []
@@ -86,7 +86,7 @@ class History:
         carriers: dict[tuple[Any, ...], int] = {}
         run_ids: list[str] = []
         for page in stored:
-            rows = [_believed(row) for row in page]
+            rows = [_without_rejected(row) for row in page]
             for row, sent in zip(rows, page, strict=True):
                 if row["baseline_tx_power_db"] is None:
                     row |= baseline_row(earlier() or setup.uncontrolled)
@@ -102,7 +102,7 @@ class History:
         order = measured_order(run_ids, columns["sequence"])
         for column in columns.values():
             column[:] = column[order]
-        columns |= _links(columns, np.array(run_ids, object)[order])
+        columns |= _continuity(columns, np.array(run_ids, object)[order])
         _join_unread(columns["origin"], ~np.isnan(columns["power_w"]), origins)
 
         def joined(parts: list[dict[str, Array]], knob: str) -> Array:
@@ -129,7 +129,7 @@ class History:
 
     @classmethod
     def load(cls, database: Database, cell_id: str, latest: int | None = None) -> Self | None:
-        """Return the periods of the origin and carrier last seen, or ``None`` if the cell has none."""
+        """Return the History of the cell's latest meter and carrier, from at most ``latest`` periods."""
         from_id = database.nth_latest_id(cell_id, latest) if latest else None
         return next(reversed(cls.by_origin(database, cell_id, from_id=from_id)), None)
 
@@ -140,7 +140,7 @@ class History:
         return self.columns[column]
 
     def baseline(self, knob: str) -> Array:
-        """Return the knob's baseline during each period. It is NaN once the cell has lost the knob."""
+        """Return a knob's baseline level in each period, or NaN once the cell no longer has the knob."""
         return self[f"baseline_{knob}"]
 
     @property
@@ -164,19 +164,19 @@ class History:
 
     @cached_property
     def windows(self) -> MeterWindows:
-        follows, read, held = self["follows"] == 1, ~np.isnan(self["power_w"]), self["held"] == 1
+        follows, read, repeated = self["follows"] == 1, ~np.isnan(self["power_w"]), self["repeated"] == 1
         return MeterWindows.of(
-            self._duration_ms, follows, read, held, self["power_span_ms"], self["power_age_ms"]
+            self._duration_ms, follows, read, repeated, self["power_span_ms"], self["power_age_ms"]
         )
 
     @cached_property
     def power_w(self) -> Array:
-        """The reading that covers each period. The column of this name has the one that came with it."""
+        """For each period, the reading whose window includes it. ``self["power_w"]`` is as it arrived."""
         return self.windows.spread(self["power_w"])
 
     @cached_property
     def modelled_w(self) -> Array:
-        """The part of the power that no meter measured. A node that names no such part has none."""
+        """For each period, the part of the power that the node modelled and no meter measured, or else 0."""
         return self.windows.spread(np.nan_to_num(self["modelled_power_w"]))
 
     @cached_property
@@ -189,7 +189,7 @@ class History:
         return {link: SpeedEstimates.estimate(self.setup, link, self.columns, self.more) for link in LINKS}
 
     def throughput_bps(self, link: str) -> Array:
-        """Return what a link carried. One that was offered nothing need not say that it carried nothing."""
+        """Return a link's throughput in each period. If it is missing and no traffic was offered, it is 0."""
         carried_bps = self[f"{link}_throughput_bps"]
         return np.where(np.isnan(carried_bps) & (self[f"{link}_arrivals_bps"] == 0), 0.0, carried_bps)
 
@@ -208,7 +208,7 @@ def _by_knob(rows: Sequence[Mapping[str, float]]) -> dict[str, Array]:
 
 
 def _with_carrier(setup: Setup, carrier: Mapping[str, Any], columns: Mapping[str, Array]) -> Setup:
-    """Return the Setup as it was for some periods. A carrier's peak rates are those at its highest MCS."""
+    """Return ``setup`` as it was under an earlier carrier, with the highest MCS that its periods used."""
     if same_carrier(carrier, setup):
         return setup
     top = {
@@ -228,7 +228,11 @@ def _next_known(values: Array, after_last: float) -> Array:
 
 
 def _join_unread(origin: Array, read: Mask, codes: Mapping[Origin, int]) -> None:
-    """Give periods without a reading the origin of the one before, as only a reading shows modelled watts."""
+    """Give each period without a reading the preceding reading's origin, changing ``origin`` in place.
+
+    Only a reading shows whether power is partly modelled, so such periods would otherwise form a History
+    apart.
+    """
     for each, code in codes.items():
         if each.partly_modelled and (plain := codes.get(replace(each, partly_modelled=False))) is not None:
             alike = np.isin(origin, (code, plain))
@@ -237,26 +241,25 @@ def _join_unread(origin: Array, read: Mask, codes: Mapping[Origin, int]) -> None
                 origin[unread] = origin[known[np.maximum(np.searchsorted(known, unread) - 1, 0)]]
 
 
-def _links(columns: Mapping[str, Array], run_ids: NDArray[np.object_]) -> dict[str, Array]:
-    """Return whether each period follows the one before, and whether it repeats a reading, rejected."""
+def _continuity(columns: Mapping[str, Array], run_ids: NDArray[np.object_]) -> dict[str, Array]:
+    """Return whether each period directly follows the previous one, and whether it repeats its reading."""
     sent_w = columns["sent_w"]
     follows = (run_ids[1:] == run_ids[:-1]) & (np.diff(columns["sequence"]) == 1)
-    held = np.isnan(columns["power_w"][1:]) & np.isclose(sent_w[1:], sent_w[:-1], rtol=1e-9, atol=0)
-    return {"follows": np.append(0.0, follows), "held": np.append(0.0, held)}
+    repeated = np.isnan(columns["power_w"][1:]) & np.isclose(sent_w[1:], sent_w[:-1], rtol=1e-9, atol=0)
+    return {"follows": np.append(0.0, follows), "repeated": np.append(0.0, repeated)}
 
 
-def _believed(row: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a row without what was rejected. ``sent_w`` is the meter's reading, believed or not."""
+def _without_rejected(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a row with its rejected values set to ``None``. ``sent_w`` keeps the meter's raw reading."""
     values = dict(row)
     for note in (row["rejected"] or "").split():
         column = _COLUMN_OF_PATH.get(path := note.partition("=")[0], path)
-        # Without these, the reading cannot be split or placed, so none of it counts.
-        values["power_w" if column in ("modelled_power_w", "power_span_ms", "power_age_ms") else column] = (
-            None
-        )
-    if "applied" in values:  # It was rejected.
+        # A reading is unusable if its modelled part or its time window was rejected.
+        spoils_power = column in ("modelled_power_w", "power_span_ms", "power_age_ms")
+        values["power_w" if spoils_power else column] = None
+    if "applied" in values:  # The key exists only if the action was rejected.
         values |= dict.fromkeys(KNOBS)
-    # A Report that came late has no regime, but may say that the node ruled itself.
-    values["regime"] = _REGIME_CODES.get(row["regime"] or _REGIME_OF_RULER.get(row["ruled_by"]), -1)
+    # A late Report has no stored regime, but may say that the node's fallback or guard chose the action.
+    values["regime"] = _REGIME_CODES.get(row["regime"] or _REGIME_OF_SOURCE.get(row["ruled_by"]), -1)
     values["sent_w"] = (row["power_w"] or math.nan) - (row["modelled_power_w"] or 0.0)
     return values

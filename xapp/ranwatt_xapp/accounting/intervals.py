@@ -1,4 +1,4 @@
-"""Figures with 95 % intervals."""
+"""Values with 95 % confidence intervals."""
 
 from dataclasses import dataclass
 from typing import Final
@@ -10,12 +10,12 @@ from scipy.special import stdtrit
 from ranwatt_xapp.policy.numerics import Array
 
 SLICES: Final = 20
-"""Neighbouring periods are alike, so spread is judged between this many long stretches of time."""
+"""Neighbouring periods are correlated, so a variance is estimated between this many long slices of time."""
 
 
 @dataclass(frozen=True, slots=True)
 class ConfidenceInterval:
-    """A value and the ends of its 95 % interval."""
+    """A value and the ends of its 95 % confidence interval."""
 
     value: float
     low: float
@@ -23,7 +23,7 @@ class ConfidenceInterval:
 
     @classmethod
     def around(cls, value: float, std: float, samples: int) -> "ConfidenceInterval":
-        """Return Student's interval for a standard error judged from ``samples`` values."""
+        """Return Student's interval around ``value``, for a standard error based on ``samples`` values."""
         margin = float(stdtrit(samples - 1, 0.975) * std)
         return cls(float(value), float(value) - margin, float(value) + margin)
 
@@ -39,9 +39,9 @@ class ConfidenceInterval:
 
 
 def ratio(numerators: Array, denominators: Array) -> ConfidenceInterval | None:
-    """Return R = Σy / Σx over n independent units, or ``None`` without two units and a positive Σx.
+    """Return the ratio R = Σy / Σx over n independent samples, or ``None`` if n < 2 or Σx ≤ 0.
 
-    Its variance is n/(n − 1) · Σ(y − R·x)² / (Σx)², to first order.
+    The variance of R is n/(n − 1) · Σ(y − R·x)² / (Σx)², to first order.
     """
     count, total = len(numerators), denominators.sum()
     if count < 2 or total <= 0:
@@ -52,7 +52,7 @@ def ratio(numerators: Array, denominators: Array) -> ConfidenceInterval | None:
 
 
 def sliced_ratio(numerators: Array, denominators: Array) -> ConfidenceInterval | None:
-    """Return :func:`ratio` for two time series, over the periods in which both are known."""
+    """Return the ratio of two time series' sums, with an interval from slices of time. NaNs are skipped."""
     known = ~np.isnan(numerators + denominators)
     slices = max(min(SLICES, int(known.sum())), 1)
     tops, bottoms = (
@@ -63,7 +63,7 @@ def sliced_ratio(numerators: Array, denominators: Array) -> ConfidenceInterval |
 
 
 def merge_smallest(sizes: Array, most: int) -> NDArray[np.intp]:
-    """Return where each stretch starts, once the smallest neighbours are joined until ``most`` remain."""
+    """Merge the smallest neighbouring slices until ``most`` remain, and return where each then starts."""
     starts = np.arange(len(sizes))
     while len(starts) > most:
         joined = np.add.reduceat(sizes, starts)

@@ -1,4 +1,4 @@
-"""Whether a cell kept to the limits of its goal, judged from its reports and not from the policy's models."""
+"""Checks whether a cell kept the limits of its goal, from its Reports and not from the policy's models."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,40 +8,40 @@ import numpy as np
 
 from ranwatt_common.radio.capacity import capacities
 from ranwatt_xapp.accounting.history import LINKS, History
-from ranwatt_xapp.accounting.readings import Indices
+from ranwatt_xapp.accounting.meter_windows import Indices
 from ranwatt_xapp.accounting.users import by_control
 from ranwatt_xapp.policy.numerics import Array
 
 WINDOW_PERIODS: Final = 300
-"""A limit is judged on means over about this many periods, so a bad hour is not lost in a good day."""
+"""A limit is judged on means over about this many periods, so that a good day cannot hide a bad hour."""
 LEAST_PERIODS: Final = 10
 """A limit that was in force for fewer periods is not judged."""
 _LEAST_LOAD_BPS: Final = 10e3
-"""A link with less traffic counts as idle, and is not judged."""
+"""A link with a lower mean load counts as idle, and its limits are not judged."""
 _TOLERANCES: Final = {"speed_share": 0.05, "serve_share": 0.01, "power_cap_w": 0.005}
-"""The share of each limit by which a mean may pass it and still count as kept, since the mean errs too."""
+"""The share by which a mean may violate each limit and still count as kept, to allow for its own error."""
 
 
 @dataclass(frozen=True, slots=True)
 class LimitResult:
-    """How a cell did against one limit, on one link."""
+    """How well a cell kept one limit of its goal, on one link if the limit applies to links."""
 
     key: str
     """``speed_share``, ``serve_share`` or ``power_cap_w``."""
     link: str | None
     limit: float
     value: float
-    """The mean in the worst window of periods, in the limit's unit."""
+    """The limited quantity's mean in its worst window of periods, in the limit's unit."""
     missed_by: float
     """The share of the limit by which ``value`` misses it, or 0 if the limit was kept."""
     periods: int
     periods_missed: int
-    """The periods of all the windows that missed the limit."""
+    """The number of periods in all the windows that missed the limit."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Quantity:
-    """A limited quantity, whose mean over some periods is Σ numerator / Σ denominator. NaN is unknown."""
+    """A quantity that a goal limits, by period. Its mean is Σ numerator / Σ denominator. NaN is unknown."""
 
     key: str
     link: str | None
@@ -51,20 +51,18 @@ class _Quantity:
     load_bps: Array | None = None
 
     def judge(self, window: Indices) -> LimitResult | None:
-        """:param window: the indices of some periods that all had the same limit."""
+        """Compare the mean over the periods in ``window`` with their limit, if there is enough data."""
         known = window[~np.isnan(self.numerator[window] + self.denominator[window])]
         if len(known) < LEAST_PERIODS or self.denominator[known].sum() <= 0:
             return None
         if self.load_bps is not None and self.load_bps[known].mean() < _LEAST_LOAD_BPS:
             return None
-        limit, value = (
-            float(self.limit[known[0]]),
-            float(self.numerator[known].sum() / self.denominator[known].sum()),
-        )
-        excess = value / limit - 1 if self.key == "power_cap_w" else 1 - value / limit
-        missed = excess > _TOLERANCES[self.key]
+        limit = float(self.limit[known[0]])
+        value = float(self.numerator[known].sum() / self.denominator[known].sum())
+        violation = value / limit - 1 if self.key == "power_cap_w" else 1 - value / limit
+        missed = violation > _TOLERANCES[self.key]
         return LimitResult(
-            self.key, self.link, limit, value, excess if missed else 0.0, len(known), missed * len(known)
+            self.key, self.link, limit, value, violation if missed else 0.0, len(known), missed * len(known)
         )
 
     def spans(self) -> list[Indices]:
@@ -74,7 +72,7 @@ class _Quantity:
 
 
 def outcomes(history: History) -> list[LimitResult]:
-    """Judge each limit over the whole history, window by window."""
+    """Return, for each limit, its worst window in the history and how many periods missed it."""
     found = []
     for quantity in _quantities(history):
         windows = (
@@ -84,18 +82,14 @@ def outcomes(history: History) -> list[LimitResult]:
         )
         if judged := [outcome for window in windows if (outcome := quantity.judge(window))]:
             sign = 1 if quantity.key == "power_cap_w" else -1
-            found.append(
-                replace(
-                    max(judged, key=lambda each: sign * each.value / each.limit),
-                    periods=sum(each.periods for each in judged),
-                    periods_missed=sum(each.periods_missed for each in judged),
-                )
-            )
+            worst = max(judged, key=lambda each: sign * each.value / each.limit)
+            missed = sum(each.periods_missed for each in judged)
+            found.append(replace(worst, periods=sum(each.periods for each in judged), periods_missed=missed))
     return found
 
 
 def recent_outcomes(history: History) -> list[LimitResult]:
-    """Judge each limit that is in force now, over its latest window."""
+    """Return how well each limit that is now in force was kept in the last 300 periods."""
     planned = np.flatnonzero(history["regime"] >= 0)
     found = []
     for quantity in _quantities(history):
@@ -119,22 +113,16 @@ def _quantities(history: History) -> Iterator[_Quantity]:
         )
         yield _Quantity("speed_share", link, history["speed_share"], kept, usual, each.load_bps)
         served_bps, due_bps = _served_and_due_bps(history, link)
-        yield _Quantity(
-            "serve_share",
-            link,
-            history["serve_share"],
-            served_bps * controlled_s,
-            due_bps * controlled_s,
-            due_bps,
-        )
+        served_bits, due_bits = served_bps * controlled_s, due_bps * controlled_s
+        yield _Quantity("serve_share", link, history["serve_share"], served_bits, due_bits, due_bps)
 
 
 def _served_and_due_bps(history: History, link: str) -> tuple[Array, Array]:
-    """Return the traffic that a link carried or queued, and what the uncontrolled cell would have.
+    """Return the traffic that a link carried or queued in each period, and what it would have uncontrolled.
 
         served = carried + Δqueue,        due = min(arrivals, max(served, uncontrolled capacity))
 
-    Both are unknown where the node counts only the traffic that it admitted.
+    What was due is unknown where the node counts only the traffic that it admitted.
     """
     growth_bits = np.diff(history[f"{link}_backlog_bits"], prepend=np.nan)
     served_bps = history.throughput_bps(link) + np.nan_to_num(growth_bits) / history.duration_s

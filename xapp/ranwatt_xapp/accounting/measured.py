@@ -1,4 +1,4 @@
-"""The saving as measured, against the blocks that ran uncontrolled."""
+"""Measures the saving by comparing controlled periods with blocks that were drawn to run uncontrolled."""
 
 from dataclasses import dataclass
 from typing import Final, Self
@@ -7,39 +7,39 @@ import numpy as np
 
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.intervals import merge_smallest
-from ranwatt_xapp.accounting.readings import Mask
+from ranwatt_xapp.accounting.meter_windows import Mask
 from ranwatt_xapp.policy.numerics import Array
 
 MIN_GROUPS: Final = 5
 _MOST_GROUPS: Final = 64
-"""Of a sum that keeps growing. Beyond it, neighbouring groups are pooled, which leaves the draw as fair."""
+"""The most groups that a running sum keeps apart. Neighbours are then pooled, which adds no bias."""
 
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    """For each group of blocks, a rate summed over its controlled time: as it was, and without control."""
+    """A rate, such as watts, integrated over each group's controlled time: as it was, and without control."""
 
     controlled: Array
     uncontrolled: Array
     duration_s: Array
     periods: int
-    """The controlled periods in these groups."""
+    """The number of controlled periods in these groups."""
 
 
 @dataclass(frozen=True, slots=True)
 class GroupSums:
-    """What a comparison needs of each group of blocks. Those of later periods can be added."""
+    """The sufficient statistics of each group of blocks in the trial. Sums of later periods can be added."""
 
     groups: Array
-    """Their names, in the order of time."""
+    """The groups' ids, in order of time."""
     moments: Array
-    """Σ z·zᵀ·duration for z = (1, d_dl, d_ul, rate), by group and by side: controlled, then uncontrolled."""
+    """Σ z·zᵀ·duration for z = (1, DL load, UL load, rate), by group and by side: controlled, uncontrolled."""
     totals: Array
-    """By group, the controlled seconds and periods, also those whose rate is unknown."""
+    """Each group's controlled seconds and controlled periods, including those whose rate is unknown."""
 
     @classmethod
     def of(cls, history: History, rate: Array, controlled: Mask, uncontrolled: Mask) -> Self:
-        """:param rate: such as watts."""
+        """Return the sums of ``rate``, a quantity such as watts or bit/s with a value for each period."""
         at = np.flatnonzero((controlled | uncontrolled) & ~np.isnan(history["trial_group"]))
         names, first, group = np.unique(history["trial_group"][at], return_index=True, return_inverse=True)
         group = first.argsort().argsort()[group]  # In the order of time.
@@ -55,26 +55,26 @@ class GroupSums:
     def __add__(self, later: Self) -> Self:
         groups = np.r_[self.groups, later.groups]
         moments, totals = np.r_[self.moments, later.moments], np.r_[self.totals, later.totals]
-        starts = np.flatnonzero(np.diff(groups, prepend=np.nan) != 0)  # One group may lie in both.
+        starts = np.flatnonzero(np.diff(groups, prepend=np.nan) != 0)  # A group may span both parts.
         starts = starts[merge_smallest(np.add.reduceat(totals[:, 0], starts), _MOST_GROUPS)]
         ends = np.r_[starts, len(groups)][1:] - 1
         return type(self)(groups[ends], np.add.reduceat(moments, starts), np.add.reduceat(totals, starts))
 
     @property
     def complete(self) -> Mask:
-        """The groups that have the rate from both sides."""
+        """Whether each group has a known rate in both its controlled and its uncontrolled periods."""
         return np.asarray((self.moments[:, :, 0, 0] > 0).all(1))
 
     def compare(self, *, at_equal_load: bool) -> Comparison | None:
-        """Compare the rate in the groups that have it from both sides. ``None``: too few have.
+        """Compare the rate with and without control, or return ``None`` if too few groups are complete.
 
         One block of each group was drawn at random, so its mean rate u estimates what the others would have
-        had. With ``at_equal_load`` that becomes
+        had. With ``at_equal_load`` that estimate becomes
 
             u + b · (d_controlled − d_uncontrolled)
 
-        for the links' mean arrivals d. The slope b is fitted to the other groups' uncontrolled blocks. As the
-        draw is blind to the load, a wrong slope only widens the interval.
+        for the links' mean arrivals d. The slope b is fitted to the other groups' uncontrolled blocks. The
+        draw is independent of the load, so a wrong slope only widens the interval.
         """
         if self.complete.sum() < MIN_GROUPS:
             return None
@@ -87,7 +87,7 @@ class GroupSums:
 
         without_control = uncontrolled[:, 0, -1]
         if at_equal_load:
-            others = (uncontrolled.sum(0) - uncontrolled)[:, :-1]  # By group, [XᵀX | Xᵀy] without it.
+            others = (uncontrolled.sum(0) - uncontrolled)[:, :-1]  # [XᵀX | Xᵀy], leaving out each group.
             slopes = np.einsum("gij,gj->gi", np.linalg.pinv(others[..., :-1], rcond=1e-9), others[..., -1])
             without_control = without_control + np.sum(slopes * (controlled - uncontrolled)[:, 0, :-1], 1)
         return Comparison(

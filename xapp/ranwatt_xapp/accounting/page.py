@@ -1,4 +1,4 @@
-"""The report as one HTML page that needs no other file."""
+"""The energy report as one self-contained HTML page."""
 
 from collections.abc import Iterable
 from typing import Final
@@ -18,18 +18,18 @@ from ranwatt_xapp.store.records import Regime
 
 _POINTS: Final = 300
 _INTRODUCTION: Final = (
-    "Brackets hold 95 % intervals. A saving is 'measured' only against blocks of periods that were drawn at "
-    "random to run uncontrolled. An 'estimate' comes from a fit of the cell's power, and its interval does "
-    "not cover a fit of the wrong form. 'Modelled' watts were measured by no meter, and are never added to "
-    "the others. Users' speed is an estimate, from the capacity that the load leaves."
+    "Brackets hold 95 % confidence intervals. A 'measured' saving compares controlled periods with blocks of "
+    "periods that were drawn at random to run uncontrolled. An 'estimate' comes from a regression of the "
+    "cell's power, and its interval assumes that the regression has the right form. 'Modelled' watts come "
+    "from no meter, and are never added to metered watts. Users' speed is estimated from the spare capacity."
 )
 
 
 def render_page(cells: Iterable[tuple[Summary, Figure | None]], total: Total | None = None) -> str:
-    """Return the page for some cells, each with its :func:`plot` if it has one."""
+    """Return the HTML of the report, given each cell's summary and, optionally, its figure."""
     sections: list[PageTable | Picture] = [PageTable("Total", "", (), describe_total(total))] if total else []
     for summary, figure in cells:
-        note = "" if figure else "For this cell's plots, ask for it with --cell."
+        note = "" if figure else "To plot this cell, run the report with --cell."
         sections.append(PageTable(summary.cell_id, note, (), list(describe(summary))))
         if figure:
             sections.append(Picture(f"{summary.cell_id} over time", "", figure))
@@ -44,8 +44,8 @@ def plot(history: History) -> Figure:
         with np.errstate(invalid="ignore"):
             return np.asarray(np.bincount(bins, np.nan_to_num(values)) / np.bincount(bins, ~np.isnan(values)))
 
-    # A period ended before its Report arrived, and before the next began. That spreads out a backlog of
-    # Reports, and a simulation faster than real time.
+    # Each period is placed as late as it can have ended: before its Report arrived, and before the next
+    # period began. This spreads out a backlog, and a simulation that ran faster than real time.
     elapsed_ms = 1000 * np.cumsum(history.duration_s)
     end_ms = elapsed_ms + np.minimum.accumulate((history["received_unix_ms"] - elapsed_ms)[::-1])[::-1]
     time = mean(end_ms).astype("datetime64[ms]")
@@ -58,7 +58,7 @@ def plot(history: History) -> Figure:
     series = [(name, values) for name, values in series if not np.isnan(values).all()]
     heights = (3, 2, 2, 2, 1.5, 2, *[1.5] * len(series))
     figure = Figure(figsize=(10, 0.85 * sum(heights)), layout="constrained")
-    power, traffic, speed, per_bit, gain, caps, *further = figure.subplots(
+    power, traffic, speed, per_bit, gain, caps, *extra = figure.subplots(
         len(heights), sharex=True, height_ratios=heights
     )
 
@@ -91,7 +91,7 @@ def plot(history: History) -> Figure:
         speed.plot(time, 100 * kept, c=colour, label=f"{link.upper()}, estimate")
         caps.plot(time, mean(history[f"{link}_airtime"]), c=colour, label=f"{link.upper()} airtime")
         caps.plot(time, mean(history[f"{link}_mcs"]) / 28, ":", c=colour, label=f"{link.upper()} MCS / 28")
-    for axes, (name, values) in zip(further, series, strict=True):
+    for axes, (name, values) in zip(extra, series, strict=True):
         axes.plot(time, mean(values), c="C4")
         axes.set_title(name, loc="left", fontsize=10)
         axes.grid(alpha=0.3)

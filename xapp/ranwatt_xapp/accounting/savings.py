@@ -9,7 +9,7 @@ from ranwatt_xapp.accounting.estimated import PeriodSums, PowerFit, PowerRegress
 from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.accounting.intervals import ConfidenceInterval, ratio
 from ranwatt_xapp.accounting.measured import GroupSums
-from ranwatt_xapp.accounting.readings import Mask
+from ranwatt_xapp.accounting.meter_windows import Mask
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.store.records import Regime
 
@@ -17,9 +17,9 @@ _WIDEST_MARGIN: Final = 0.25
 
 
 def is_determined(saved: ConfidenceInterval, used: float) -> bool:
-    """Tell whether a saving is known well enough to be stated, given what was used in the same unit.
+    """Tell whether a saving is precise enough to be shown, given the energy or power ``used`` in its unit.
 
-    It is not if its interval holds zero, and reaches over a quarter of what was used to either side.
+    It is not if its interval includes zero, and its half-width is more than a quarter of what was used.
     """
     return not (saved.low < 0 < saved.high and saved.margin > _WIDEST_MARGIN * used)
 
@@ -29,19 +29,19 @@ class Saving:
     """The energy that controlled periods saved."""
 
     basis: Literal["measured", "estimate", "modelled"]
-    """A saving in modelled watts is ``modelled``, even where blocks ran uncontrolled."""
+    """How the saving is known. One in modelled watts is ``modelled``, even against uncontrolled blocks."""
     against: Literal["random uncontrolled blocks", "a fit of the cell's power"]
     periods: int
     energy_j: ConfidenceInterval
     percent: ConfidenceInterval | None
-    """Of what those periods would have used."""
+    """The saving as a percentage of what those periods would have used without control."""
     determined: bool
-    """By :func:`is_determined`."""
+    """Whether the interval is narrow enough for the saving to be shown."""
 
 
 @dataclass(frozen=True, slots=True)
 class SavingSums:
-    """Sums over some periods, of either metered or modelled watts. Those of later periods can be added."""
+    """The sums from which a saving is computed, in metered or in modelled watts. Later sums can be added."""
 
     fit: PowerFit
     groups: GroupSums
@@ -52,7 +52,7 @@ class SavingSums:
     def of(
         cls, history: History, model: PowerRegressors, power_w: Array, fitted: Mask, counted: Mask
     ) -> Self:
-        """:param fitted: the periods to learn the cell's power from. Only those ``counted`` save anything."""
+        """Return sums that fit the power to the periods ``fitted``, for the saving of those ``counted``."""
         controlled, uncontrolled = (
             counted & history.under(regime) for regime in (Regime.CONTROLLED, Regime.UNCONTROLLED)
         )
@@ -74,7 +74,7 @@ class SavingSums:
         )
 
     def savings(self, *, modelled: bool) -> list[Saving]:
-        """Return that of the periods with uncontrolled blocks among them, then that of the others."""
+        """Return the measured saving of the periods in a trial, and the estimated saving of the others."""
         measured = self._measured(modelled)
         estimated = self._estimated(self.others if measured else self.others + self.in_trial, modelled)
         return [saving for saving in (measured, estimated) if saving]

@@ -1,4 +1,4 @@
-"""The figures of one cell, under one kind of meter and with one carrier."""
+"""The figures that ``report`` gives for one cell."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,20 +31,20 @@ from ranwatt_xapp.store.records import Regime
 
 @dataclass(frozen=True, slots=True)
 class Energy:
-    """Either the energy that a meter measured, or that which the node modelled."""
+    """A cell's energy use and saving, in either metered or modelled watts."""
 
     used_j: float
-    """Over the periods that have a reading."""
+    """The energy used in the periods that have a power reading."""
     joules_per_bit: ConfidenceInterval | None
     savings: list[Saving]
-    """The periods that had uncontrolled blocks among them, then the other controlled periods."""
+    """The saving measured against uncontrolled blocks, if any, then the estimate for the other periods."""
     measured_in_s: float | None
-    """While blocks run uncontrolled but are still too few, about how long until they give a measurement."""
+    """The time until the running trial has enough blocks to measure the saving, or else ``None``."""
 
 
 @dataclass(frozen=True, slots=True)
 class Summary:
-    """``None`` is unknown."""
+    """The figures of one cell, under one kind of meter and with one carrier. ``None`` is unknown."""
 
     cell_id: str
     origin: Origin
@@ -58,33 +58,33 @@ class Summary:
     periods_controlled: int
     periods_on_fallback: int
     periods_under_guard: int
-    """Neither these nor those on the fallback count as controlled, or as uncontrolled."""
+    """Periods in which the node's guard chose the action. They count on neither side of the saving."""
     periods_without_power: int
     periods_repeating_power: int
-    """Those whose reading says nothing of its span, and is exactly the one before."""
+    """Periods whose power reading equals the previous one, and does not state its averaging window."""
     periods_capped: int
-    """Those that had a cap, and a reading to hold against it."""
+    """Periods that had both a power cap and a reading to compare with it."""
     periods_over_cap: int
     metered: Energy | None
     modelled: Energy | None
     traffic_served_percent: ConfidenceInterval | None
-    """Of the traffic that arrived, on the links that count all of it."""
+    """Throughput over offered traffic, on the links that count dropped traffic too."""
     traffic_against_uncontrolled_percent: ConfidenceInterval | None
-    """Of what the uncontrolled blocks carried."""
+    """Throughput under control, as a percentage of that in the uncontrolled blocks."""
     arrivals_admitted_only: bool
-    """A link did not count what was dropped or held back, so its share served is unknown."""
+    """Whether a link counted only the traffic that it admitted, so that its share served is unknown."""
     speed: dict[str, SpeedKept]
-    """By link, as are the next four."""
+    """Users' estimated speed under control. This and the other dicts are by link: ``dl`` and ``ul``."""
     delay_ms: dict[str, MeanByControl]
     queueing_delay_ms: dict[str, MeanByControl]
-    """From the backlog, which a stack may give even if it gives no delay."""
+    """The delay that the backlog implies. Some stacks report a backlog but no delay."""
     standing_queue: dict[str, StandingQueue]
-    """Under control."""
+    """The queues that did not drain while the cell was controlled."""
     bler: dict[str, MeanByControl]
     ues_lost: CountByControl | None
     late_slots: CountByControl | None
     limits: list[LimitResult]
-    """The limits of the goal that could be judged."""
+    """How well each limit of the goal was kept, if that could be judged."""
 
 
 def summarise(history: History) -> Summary:
@@ -98,7 +98,7 @@ def summarise(history: History) -> Summary:
         )
     )
     served = sliced_ratio(carried_bits, offered_bits)
-    # Not at equal load: UEs that control had driven away would take their arrivals with them.
+    # Traffic is not adjusted for load, since that would hide the UEs that control had driven away.
     groups = GroupSums.of(
         history, history.carried_bps, by_control(history), history.under(Regime.UNCONTROLLED)
     )
@@ -161,7 +161,7 @@ def _energy(model: PowerRegressors, power_w: Array, *, modelled: bool) -> Energy
 
 
 def _measured_in_s(history: History, sums: GroupSums) -> float | None:
-    """Only a group that has ended shows how long one takes."""
+    """Return the seconds until enough groups of blocks are complete, or ``None`` if that is unknown."""
     groups, lacking = history["trial_group"], MIN_GROUPS - int(sums.complete[:-1].sum())
     if len(sums.groups) < 2 or np.isnan(groups[-1]) or sums.complete.sum() >= MIN_GROUPS:
         return None

@@ -1,4 +1,4 @@
-"""The figures of a whole fleet."""
+"""The total of all cells in a report."""
 
 import math
 from collections import defaultdict
@@ -17,7 +17,7 @@ J_PER_KWH: Final = 3.6e6
 
 @dataclass(frozen=True, slots=True)
 class TotalSaving:
-    """``money`` and ``co2_kg`` are known only from the user's own factors."""
+    """The energy that all cells saved. ``money`` and ``co2_kg`` need the user's own factors per kWh."""
 
     energy_j: ConfidenceInterval
     money: ConfidenceInterval | None
@@ -28,21 +28,21 @@ class TotalSaving:
 
 @dataclass(frozen=True, slots=True)
 class Total:
-    """Metered, simulated and modelled watts are never added to each other."""
+    """The figures of all cells together. Metered, simulated and modelled watts are kept apart."""
 
     cells: int
     used_j: dict[str, float]
-    """By kind of watts."""
+    """The energy used, by kind of watts, such as ``metered`` or ``modelled``."""
     savings: dict[str, TotalSaving]
-    """By basis, with ``simulated`` before that of simulated cells."""
+    """The savings by basis, such as ``estimate``. A simulated cell's basis begins with ``simulated``."""
     speed_share: dict[str, float]
-    """By link: the cells' estimates, weighted by their traffic."""
+    """By link, the share of their speed that users kept: a mean over the cells, weighted by traffic."""
 
 
 def add_up(summaries: Sequence[Summary], price_per_kwh: float | None, co2_g_per_kwh: float | None) -> Total:
-    """Return the total. Its intervals take the cells' errors to be independent."""
+    """Return the total of the cells' summaries. Its intervals assume that their errors are independent."""
     used_j: defaultdict[str, float] = defaultdict(float)
-    spent_j: defaultdict[str, float] = defaultdict(float)  # By the cells that have a saving of this basis.
+    spent_j: defaultdict[str, float] = defaultdict(float)  # Used in the periods behind each saving.
     saved_j: defaultdict[str, list[ConfidenceInterval]] = defaultdict(list)
     for summary in summaries:
         simulated = "simulated " * summary.origin.simulated

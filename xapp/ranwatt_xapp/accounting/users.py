@@ -1,4 +1,4 @@
-"""What control cost a cell's users."""
+"""What control cost a cell's users, in speed, delay and lost connections."""
 
 from dataclasses import dataclass
 from typing import Final
@@ -7,13 +7,13 @@ import numpy as np
 
 from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.accounting.intervals import ConfidenceInterval, sliced_ratio
-from ranwatt_xapp.accounting.readings import Mask
+from ranwatt_xapp.accounting.meter_windows import Mask
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.store.records import Regime
 
 STANDING_PERIODS: Final = 10
 STANDING_DELAY_S: Final = 0.05
-"""A queue stands if it holds this much traffic at the end of :data:`STANDING_PERIODS` periods in a row."""
+"""A queue counts as standing if it holds this many seconds of traffic for ten periods in a row."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,14 +22,14 @@ class SpeedKept:
 
     mean_share: float
     weakest_share: float | None
-    """Of the weakest UE."""
+    """The weakest UE's speed, as a share of what that UE would get without control."""
     traffic_bits: float
-    """Its weight among other cells'."""
+    """The traffic behind the estimate, which is its weight in a mean over cells."""
 
 
 @dataclass(frozen=True, slots=True)
 class MeanByControl:
-    """The mean of a measurement, by traffic carried: under control, and without it."""
+    """The traffic-weighted mean of a measurement, such as delay: under control, and at the baseline."""
 
     controlled: ConfidenceInterval | None
     uncontrolled: ConfidenceInterval | None
@@ -53,12 +53,15 @@ class CountByControl:
 
 
 def by_control(history: History) -> Mask:
-    """The guard steps in when control has done harm, so what is lost under it is control's doing."""
+    """Return which periods the users' losses are blamed on control: those of the xApp and of the guard.
+
+    The guard steps in when control has done harm, so a loss in its periods is also due to control.
+    """
     return history.under(Regime.CONTROLLED) | history.under(Regime.GUARD)
 
 
 def speed_kept(history: History, link: str, periods: Mask) -> SpeedKept | None:
-    """Return the speed kept over some periods, or ``None`` if they had no traffic or no CQI."""
+    """Return users' speed on a link in some periods, or ``None`` if those had no traffic or no CQI."""
     each = history.speeds[link]
     bits = np.where(periods, each.load_bps * history.duration_s, 0.0)
 
@@ -73,13 +76,13 @@ def speed_kept(history: History, link: str, periods: Mask) -> SpeedKept | None:
 
 
 def standing_queue(history: History, link: str, periods: Mask, *, now: bool = False) -> StandingQueue | None:
-    """Return how long a link's queue stood within some periods, or ``None`` if it never did.
+    """Return for how many of ``periods`` a link's queue failed to drain, or ``None`` if it always drained.
 
-    :param now: count only the queue that still stands in the last period.
+    :param now: count only a queue that is still there in the last period.
     """
     backlog_bits, carried_bps = history[f"{link}_backlog_bits"], history.throughput_bps(link)
     queued = (backlog_bits > STANDING_DELAY_S * carried_bps) & (carried_bps > 0)
-    run = np.cumsum(~queued)  # Periods that are queued one after another share a number.
+    run = np.cumsum(~queued)  # Consecutive periods with a queue share a number.
     stands = periods & queued & (np.bincount(run, queued)[run] >= STANDING_PERIODS)
     if now:
         stands &= run == run[-1]
@@ -91,13 +94,12 @@ def standing_queue(history: History, link: str, periods: Mask, *, now: bool = Fa
 
 
 def counted(history: History, column: str, periods: Mask | bool = True) -> CountByControl | None:
-    """Return the sum of a count over some periods, or ``None`` if the node gave it in none of them."""
+    """Return a column's sum with and without control, or ``None`` if no Report in ``periods`` gave it."""
     counts = np.where(periods, history[column], np.nan)
     if np.isnan(counts).all():
         return None
-    return CountByControl(
-        *(int(np.nansum(counts[side])) for side in (by_control(history), ~by_control(history)))
-    )
+    controlled = by_control(history)
+    return CountByControl(int(np.nansum(counts[controlled])), int(np.nansum(counts[~controlled])))
 
 
 def queueing_delay_ms(history: History, link: str) -> Array:
@@ -107,7 +109,7 @@ def queueing_delay_ms(history: History, link: str) -> Array:
 
 
 def observed(history: History, link: str, values: Array) -> MeanByControl | None:
-    """Return the means of one of a link's measurements, or ``None`` if the stack does not give it."""
+    """Return the mean of a link's measurement with and without control, or ``None`` if it is unknown."""
     bits = history.throughput_bps(link) * history.duration_s
     controlled, uncontrolled = (
         sliced_ratio((values * bits)[side], bits[side])

@@ -1,4 +1,4 @@
-"""A cell's figures in words, for the terminal and the page alike."""
+"""Turns a report's figures into lines of text, for both the terminal and the HTML page."""
 
 import math
 from datetime import UTC, datetime, timedelta
@@ -6,56 +6,55 @@ from typing import Final
 
 from ranwatt_common.tables.origin import Origin
 from ranwatt_xapp.accounting.intervals import ConfidenceInterval
-from ranwatt_xapp.accounting.limit_text import describe_miss
 from ranwatt_xapp.accounting.limits import LimitResult
 from ranwatt_xapp.accounting.measured import MIN_GROUPS
+from ranwatt_xapp.accounting.phrases import describe_miss, describe_speed
 from ranwatt_xapp.accounting.summary import Energy, Summary
 from ranwatt_xapp.accounting.total import J_PER_KWH, Total
-from ranwatt_xapp.accounting.users import CountByControl, MeanByControl, SpeedKept
-from ranwatt_xapp.config import CellConfig
+from ranwatt_xapp.accounting.users import CountByControl, MeanByControl
+from ranwatt_xapp.defaults import BLOCK_PERIODS
 
-_UNDETERMINED: Final = "unknown: the readings so far cannot tell it from a large gain or loss"
+_UNDETERMINED: Final = "unknown: the readings so far allow both a large saving and a large loss"
 
 
 def describe(summary: Summary) -> list[tuple[str, str]]:
-    """Return the figures as labels and texts. Brackets hold 95 % intervals."""
+    """Return a cell's figures as pairs of a label and a text. Brackets hold 95 % confidence intervals."""
     first, last = (
         datetime.fromtimestamp(ms / 1000, UTC) for ms in (summary.first_unix_ms, summary.last_unix_ms)
     )
     duration = timedelta(seconds=round(summary.duration_s))
+    speed = {link: (kept.mean_share, kept.weakest_share) for link, kept in summary.speed.items()}
     lines = [
         ("Meter", _meter(summary.origin)),
         ("Carrier", _carrier(summary)),
         ("Received", f"{first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} UTC"),
         ("Periods", f"{summary.periods:,} lasting {duration}, of which {_regimes(summary)}"),
         *_goal(summary.limits),
-        ("Speed, estimate", _speed(summary.speed)),
+        ("Speed, estimate", _speed(speed)),
         *_delays(summary),
         *_observed("BLER", summary.bler, 100, "%"),
-        (
-            "UEs lost",
-            _counted(summary.ues_lost) if summary.ues_lost else "unknown: the node does not count them",
-        ),
+        ("UEs lost", _counted(summary.ues_lost)),
         *([("Late slots", _counted(summary.late_slots))] if summary.late_slots else []),
         ("Traffic served", _served(summary)),
     ]
     if against := summary.traffic_against_uncontrolled_percent:
         lines.append(("Traffic, measured", f"{_interval(against, '%')} of what uncontrolled blocks carried"))
     if summary.periods_capped:
-        over = f"{summary.periods_over_cap:,} of {summary.periods_capped:,} readings, scatter included"
+        over = (
+            f"{summary.periods_over_cap:,} of {summary.periods_capped:,} readings, counting the meter's noise"
+        )
         lines.append(("Over the cap", over))
     if summary.periods_without_power:
-        lines.append(
-            ("No power reading", f"{summary.periods_without_power:,} periods, left out of energy used")
-        )
+        unread = f"{summary.periods_without_power:,} periods, left out of energy used"
+        lines.append(("No power reading", unread))
     if summary.periods_repeating_power > summary.periods / 2:
-        count = f"{summary.periods_repeating_power:,} repeat the one before"
-        lines.append(("Doubtful readings", f"{count}: if the meter is slow, the saving is understated"))
+        count = f"{summary.periods_repeating_power:,} equal the previous reading"
+        lines.append(("Repeated readings", f"{count}: if the meter is slow, the saving is understated"))
     metered = "Simulated" if summary.origin.simulated else "Metered"
     for name, energy in ((metered, summary.metered), ("Modelled", summary.modelled)):
         if energy:
             lines += _energy_lines(name, energy, summary)
-    return lines + _prospect(summary)
+    return lines + _measurement_hint(summary)
 
 
 def _goal(limits: list[LimitResult]) -> list[tuple[str, str]]:
@@ -86,35 +85,25 @@ def _delays(summary: Summary) -> list[tuple[str, str]]:
     return (lines or [("Delay", "unknown: the node gave neither a delay nor a backlog")]) + standing
 
 
-def _counted(count: CountByControl) -> str:
+def _counted(count: CountByControl | None) -> str:
+    if count is None:
+        return "unknown: the node does not count them"
     return f"{count.controlled:,} under control; {count.uncontrolled:,} in other periods"
 
 
-def _speed(speed: dict[str, SpeedKept]) -> str:
-    links = "; ".join(
-        f"{link.upper()} {100 * kept.mean_share:.0f} %"
-        + ("" if kept.weakest_share is None else f", weakest UE {100 * kept.weakest_share:.0f} %")
-        for link, kept in speed.items()
-    )
-    return (
-        f"{links}, of the uncontrolled cell's"
-        if links
-        else "unknown: no controlled period had traffic and a CQI"
-    )
+def _speed(shares: dict[str, tuple[float, float | None]]) -> str:
+    return describe_speed(shares) or "unknown: no controlled period had traffic and a CQI"
 
 
 def describe_total(total: Total) -> list[tuple[str, str]]:
-    """Return a fleet's figures, as :func:`describe` does a cell's."""
+    """Return the total of all cells as pairs of a label and a text."""
     unit, per_j = _energy_unit(max(total.used_j.values(), default=0))
-    lines = [
-        (f"{kind.capitalize()} energy", _amount(used_j * per_j, unit))
-        for kind, used_j in total.used_j.items()
-    ]
+    lines = [(f"{kind.capitalize()} energy", _amount(j * per_j, unit)) for kind, j in total.used_j.items()]
     for basis, saving in total.savings.items():
         figures = {unit: saving.energy_j.scaled(per_j), "in money": saving.money, "kg of CO₂": saving.co2_kg}
         text = "; ".join(_interval(each, name) for name, each in figures.items() if each)
         lines.append((f"Saving, {basis}", text if saving.determined else _UNDETERMINED))
-    speed = {link: SpeedKept(share, None, 0) for link, share in total.speed_share.items()}
+    speed = {link: (share, None) for link, share in total.speed_share.items()}
     return [*lines, ("Speed, estimate", _speed(speed))]
 
 
@@ -124,7 +113,7 @@ def _observed(name: str, links: dict[str, MeanByControl], scale: float, unit: st
             f"{link.upper()} {name}",
             "; ".join(
                 f"{_interval(mean.scaled(scale).clipped(0, math.inf), unit)} {side}"
-                for side, mean in (("under control", seen.controlled), ("without", seen.uncontrolled))
+                for side, mean in (("under control", seen.controlled), ("without control", seen.uncontrolled))
                 if mean
             ),
         )
@@ -132,22 +121,20 @@ def _observed(name: str, links: dict[str, MeanByControl], scale: float, unit: st
     ]
 
 
-def _prospect(summary: Summary) -> list[tuple[str, str]]:
-    """Say what it takes to turn an estimate into a measurement."""
+def _measurement_hint(summary: Summary) -> list[tuple[str, str]]:
+    """Return a line that says what a measured saving would take, if there is only an estimate so far."""
     energy = summary.metered
     if not (energy and summary.periods_controlled) or any(one.basis == "measured" for one in energy.savings):
         return []
     if energy.measured_in_s is not None:
-        text = (
-            f"in about {timedelta(seconds=round(energy.measured_in_s))}, with {MIN_GROUPS} groups of blocks"
-        )
+        text = f"none yet: it needs about {timedelta(seconds=round(energy.measured_in_s))} more"
     elif summary.periods_capped:
-        text = "not under a cap, which leaves no block uncontrolled"
+        text = "none: under a cap, no block of periods may run uncontrolled"
     else:
         share = 0.1
-        wait_s = MIN_GROUPS * CellConfig().block_periods / share * summary.duration_s / summary.periods
-        text = f"after {timedelta(seconds=round(wait_s))} of `serve --uncontrolled-share {share}`"
-    return [("A measurement", text)]
+        wait_s = MIN_GROUPS * BLOCK_PERIODS / share * summary.duration_s / summary.periods
+        text = f"none: it needs {timedelta(seconds=round(wait_s))} of `serve --uncontrolled-share {share}`"
+    return [("Measured saving", text)]
 
 
 def _meter(origin: Origin) -> str:
@@ -155,7 +142,7 @@ def _meter(origin: Origin) -> str:
         return "none: the cell is simulated, and so is every figure below"
     kind = origin.meter or "not named"
     if origin.power_excludes_radio:
-        return f"{kind}; it cannot see the radio"
+        return f"{kind}; it does not measure the radio"
     return f"{kind}; a part of the power is modelled" if origin.partly_modelled else kind
 
 
@@ -170,22 +157,14 @@ def _regimes(summary: Summary) -> str:
         "on the node's fallback": summary.periods_on_fallback,
         "overridden by its guard": summary.periods_under_guard,
     }
-    return ", ".join(
-        [
-            f"{summary.periods_controlled:,} controlled",
-            *(f"{n:,} {words}" for words, n in others.items() if n),
-        ]
-    )
+    parts = [f"{count:,} {words}" for words, count in others.items() if count]
+    return ", ".join([f"{summary.periods_controlled:,} controlled", *parts])
 
 
 def _served(summary: Summary) -> str:
     served, partly = summary.traffic_served_percent, summary.arrivals_admitted_only
     if served is None:
-        return (
-            "unknown: the node counts only the traffic that it admitted"
-            if partly
-            else "unknown, or none came"
-        )
+        return "unknown: the node counts only admitted traffic" if partly else "unknown, or no traffic came"
     return f"{_interval(served, '%')} of what arrived" + ", where the node counts all arrivals" * partly
 
 
@@ -220,5 +199,5 @@ def _interval(figure: ConfidenceInterval, unit: str) -> str:
 
 
 def _decimals(number: float) -> int:
-    """Return the decimals that show three significant digits."""
+    """Return the number of decimal places that shows three significant digits of ``number``."""
     return min(max(2 - math.floor(math.log10(number)), 0), 6) if number > 0 else 0

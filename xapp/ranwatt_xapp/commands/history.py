@@ -30,7 +30,7 @@ app = typer.Typer()
 _PLOTTED_CELLS = 24
 OneCell = Annotated[str | None, typer.Option(metavar="ID", help="Only this cell.")]
 Days = Annotated[
-    float | None, typer.Option(metavar="N", min=0, max=36_500, help="Only what arrived in the last N days.")
+    float | None, typer.Option(metavar="N", min=0, max=36_500, help="Only the reports of the last N days.")
 ]
 
 
@@ -57,7 +57,7 @@ def _stored(state: Path, url: str | None, cell: str | None, since_unix_ms: int |
 
 @contextlib.contextmanager
 def _writing(target: Path | str) -> Iterator[None]:
-    """Name what could not be written, which the error of a full disk does not."""
+    """Turn an OSError in the body into an error that names ``target``, as a full disk's error does not."""
     try:
         yield
     except BrokenPipeError:
@@ -77,7 +77,7 @@ def export(
     days: Days = None,
     database: options.DatabaseUrl = None,
 ) -> None:
-    """Print every stored report as CSV, with the decision behind it.
+    """Print every stored period as CSV: what the node reported, and what the xApp had decided.
 
     An empty field is unknown, not zero. The xApp may be running.
     """
@@ -95,7 +95,7 @@ def report(
     out: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="The page with plots.  [default: ranwatt-report.html; none with --json]"
+            metavar="FILE", help="Write an HTML page here.  [default: ranwatt-report.html; none with --json]"
         ),
     ] = None,
     cell: OneCell = None,
@@ -103,22 +103,23 @@ def report(
     database: options.DatabaseUrl = None,
     exported: Annotated[
         Path | None,
-        typer.Option("--export", metavar="FILE", help="Read what `export` printed, in place of the store."),
+        typer.Option("--export", metavar="FILE", help="Read a CSV file from `export`, not the store."),
     ] = None,
     price_per_kwh: Annotated[
-        float | None, typer.Option(metavar="X", help="Also give the saving in money, in any currency.")
+        float | None, typer.Option(metavar="X", help="Also give the saving in money, at this price per kWh.")
     ] = None,
     co2_g_per_kwh: Annotated[
-        float | None, typer.Option(metavar="G", help="Also give the saving in CO₂.")
+        float | None,
+        typer.Option(metavar="G", help="Also give the saving in CO₂, at this many grams per kWh."),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Give the energy saved, and what it cost the users.
+    """Report the energy that each cell saved, and what that cost its users.
 
-    The figures, with 95 % intervals, are printed and written to a page with plots. A saving is called
-    measured only if the xApp left random blocks uncontrolled (see `serve --help`). Otherwise it is an
-    estimate. Each period is compared with the baseline that the cell had then. A cell whose carrier or kind
-    of meter changed has separate figures for each.
+    The figures are printed with 95 % confidence intervals, and written to an HTML page with plots. A saving
+    is "measured" if the xApp ran with --uncontrolled-share, and otherwise an "estimate". Each period is
+    compared with the baseline that the cell had then. If a cell's carrier or kind of meter changed, the
+    periods before and after get separate figures.
     """
     from ranwatt_xapp.accounting.exported import read_histories
     from ranwatt_xapp.accounting.summary import Summary, summarise
@@ -148,18 +149,16 @@ def report(
     total = add_up([summary for summary, _ in cells], price_per_kwh, co2_g_per_kwh)
     adds_something = len(cells) > 1 or any(factor is not None for factor in factors.values())
     if as_json:
-        print(
-            json.dumps({"cells": [asdict(summary) for summary, _ in cells], "total": asdict(total)}, indent=2)
-        )
+        figures = {"cells": [asdict(summary) for summary, _ in cells], "total": asdict(total)}
+        print(json.dumps(figures, indent=2))
     else:
         sections = [(summary.cell_id, describe(summary)) for summary, _ in cells]
         if adds_something:
-            sections.append(
-                (f"Total of {total.cells:,} cell{'s' * (total.cells > 1)}", describe_total(total))
-            )
+            title = f"Total of {total.cells:,} cell{'s' * (total.cells > 1)}"
+            sections.append((title, describe_total(total)))
         for title, lines in sections:
             print(title, *(f"  {label:18} {text}" for label, text in lines), "", sep="\n")
-        print("Brackets hold 95 % intervals.")
+        print("Brackets hold 95 % confidence intervals.")
     if out:
         page = render_page(cells, total if adds_something else None)
         with _writing(out), open(out, "w", encoding="utf-8", opener=private) as file:

@@ -23,10 +23,13 @@ app = typer.Typer()
 _TIMEOUT_S: Final = 60.0
 _REFUSALS_OF_ONE_CELL: Final = ("NOT_FOUND", "FAILED_PRECONDITION", "INVALID_ARGUMENT")
 Address = Annotated[
-    str, typer.Option("--xapp", metavar="HOST:PORT", help="The running xApp, or any replica.")
+    str,
+    typer.Option("--xapp", metavar="HOST:PORT", help="The address of the running xApp, or of any replica."),
 ]
-CellIds = Annotated[list[str] | None, typer.Argument(metavar="CELL", help="Cells' ids.", show_default=False)]
-AllCells = Annotated[bool, typer.Option("--all", help="Every cell that `status` lists.")]
+CellIds = Annotated[
+    list[str] | None, typer.Argument(metavar="CELL", help="The ids of the cells.", show_default=False)
+]
+AllCells = Annotated[bool, typer.Option("--all", help="Apply to every cell that `status` lists.")]
 
 
 @contextlib.contextmanager
@@ -46,14 +49,14 @@ def _operator(address: str, tls: Path | None) -> Iterator["OperatorStub"]:
             raise RanwattError(problem) from None
 
 
-def _order(
+def _for_each_cell(
     cells: list[str] | None,
     every: bool,
     operator: "OperatorStub",
     give: Callable[[str], "OrderReply"],
     outcome: Callable[["OrderReply"], str],
 ) -> None:
-    """Give each cell an order. One cell's refusal does not keep it from the others."""
+    """Call ``give`` for each cell and print its outcome. One cell's refusal does not stop the others."""
     import grpc
 
     from ranwatt_proto.operator_pb2 import StatusRequest
@@ -80,7 +83,7 @@ def _order(
             stored &= reply.stored
             print(f"{cell}: {outcome(reply)}")
     if not stored:
-        log.warning("the store cannot be written, so until it can, only the replica that answered knows this")
+        log.warning("the store cannot be written; until it can, only this replica knows of the change")
     if refusals:
         raise RanwattError("\n".join(refusals))
 
@@ -94,7 +97,7 @@ def status(
     tls: TlsOption = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show each cell's action, power and traffic, with the reason."""
+    """Show each cell's settings, power, saving and traffic, and why those settings were chosen."""
     from google.protobuf.json_format import MessageToJson
 
     from ranwatt_proto.operator_pb2 import StatusRequest
@@ -128,12 +131,12 @@ def goal(
         bool, typer.Option("--reset", help="Go back to the goal in the xApp's configuration.")
     ] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Set a cap even if it is below the lowest power known.")
+        bool, typer.Option("--force", help="Set a cap even below the cell's lowest known power.")
     ] = False,
     xapp: Address = defaults.LISTEN,
     tls: TlsOption = None,
 ) -> None:
-    """Change cells' goal, keeping what they have learned.
+    """Change the goal of some cells. They keep what they have learned.
 
     Only the settings that you name change: a cap or any other limit stays until you --unset it. A parameter
     implies its policy, so --power-cap-w 12 is enough for sbp. The changes are stored, and override the xApp's
@@ -159,19 +162,19 @@ def goal(
                 "back to its configured goal" if reset else describe_goal(make_goal(decode_goal(reply.goal)))
             )
 
-        _order(cells, every, operator, give, outcome)
+        _for_each_cell(cells, every, operator, give, outcome)
 
 
 @app.command()
 def pause(
     cells: CellIds = None, every: AllCells = False, xapp: Address = defaults.LISTEN, tls: TlsOption = None
 ) -> None:
-    """Put cells back on their baseline until they are resumed.
+    """Stop controlling some cells, and run them at their baseline until `resume`.
 
-    A cell under a cap is held on an action within the cap instead. Learning goes on.
+    A cell with a power cap runs a setting that is within the cap instead. Learning continues.
     """
     with _operator(xapp, tls) as operator:
-        _order(cells, every, operator, _asking(operator.Pause), lambda _: "paused")
+        _for_each_cell(cells, every, operator, _asking(operator.Pause), lambda _: "paused")
 
 
 @app.command()
@@ -180,7 +183,7 @@ def resume(
 ) -> None:
     """Control paused cells again."""
     with _operator(xapp, tls) as operator:
-        _order(cells, every, operator, _asking(operator.Resume), lambda _: "resumed")
+        _for_each_cell(cells, every, operator, _asking(operator.Resume), lambda _: "resumed")
 
 
 def _asking(call: Callable[..., "OrderReply"]) -> Callable[[str], "OrderReply"]:

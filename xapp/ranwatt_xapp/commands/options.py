@@ -24,7 +24,7 @@ Policy = Annotated[
     typer.Option(
         metavar="save|bp|sbp",
         help="save: the least power that keeps users' speed (the default). "
-        "bp: the best trade of traffic against power. sbp: the most traffic under a power cap.",
+        "bp: the best trade-off between traffic and power. sbp: the most traffic under a power cap.",
     ),
 ]
 ServeShare = Annotated[
@@ -35,30 +35,32 @@ Delta = Annotated[
     float | None,
     typer.Option(
         metavar="X",
-        help="For bp: the price of a watt, or of a unit of cost, such as 0.25. "
-        "Serving all of one link's traffic is worth 0.69.",
+        help="For bp: the reward that one watt, or one unit of --cost-curve, costs, such as 0.25. "
+        "Serving all of one link's traffic earns a reward of 0.69.",
     ),
 ]
 CostCurve = Annotated[
     str | None,
     typer.Option(
-        metavar="W:COST,...", help="For bp: the cost of power as rising points, such as 10:0,14:4,16:20."
+        metavar="W:COST,...", help="For bp: what power costs, as rising points such as 10:0,14:4,16:20."
     ),
 ]
 PowerCap = Annotated[
     float | None,
-    typer.Option(metavar="W", help="A cap in watts. On a cell that has no cap yet, it implies sbp."),
+    typer.Option(
+        metavar="W", help="A power cap in watts. On a cell with no cap yet, it implies --policy sbp."
+    ),
 ]
 SpeedShare = Annotated[
     float | None,
     typer.Option(
         metavar="SHARE",
-        help="The share of their uncontrolled speed that users keep.  [default: 0.9 under save, otherwise 0]",
+        help="The share of their download speed that users keep.  [default: 0.9 under save, otherwise 0]",
     ),
 ]
 Limits = Annotated[
     list[str] | None,
-    typer.Option("--limit", metavar="KEY=VALUE", help="Any constraint, by its key. Repeatable."),
+    typer.Option("--limit", metavar="KEY=VALUE", help="Set any limit, such as slot_share=0.7. Repeatable."),
 ]
 Unset = Annotated[
     list[str] | None,
@@ -79,7 +81,7 @@ def goal_flags(
     limits: list[str] | None = None,
     unset: list[str] | None = None,
 ) -> dict[str, Any]:
-    """Return the goal's options under their names in the TOML file."""
+    """Return the values of the command line's goal options, under their keys in the TOML file."""
     try:
         pairs = [point.split(":") for point in cost_curve.split(",")] if cost_curve is not None else []
         points = [(float(watts), float(cost)) for watts, cost in pairs]

@@ -53,20 +53,28 @@ def serve(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="structured (ranwatt's own), published (the paper's), or an installed plug-in.  "
-            "[default: structured]",
+            help="The learner: structured (ranwatt's own), published (BP-vRAN and SBP-vRAN as in their "
+            "paper), or an installed plug-in.  [default: structured]",
         ),
     ] = None,
     explore_sigmas: Annotated[
         float | None,
-        typer.Option(metavar="X", help="Sigmas of optimism in the choice (√β).  [default: 1; published 2.5]"),
+        typer.Option(
+            metavar="X",
+            help="Exploration: the standard deviations added to each action's predicted value (√β in UCB).  "
+            "[default: 1; for --model published, 2.5]",
+        ),
     ] = None,
     safety_sigmas: Annotated[
         float | None,
-        typer.Option(metavar="X", help="Standard deviations of margin under a cap (β).  [default: 2.5]"),
+        typer.Option(
+            metavar="X",
+            help="Keep predicted power this many standard deviations under a cap.  [default: 2.5]",
+        ),
     ] = None,
     growing_beta: Annotated[
-        bool | None, typer.Option("--growing-beta/--constant-beta", help="Let the optimism grow with time.")
+        bool | None,
+        typer.Option("--growing-beta/--constant-beta", help="Let --explore-sigmas grow with time."),
     ] = None,
     newcomer_probes: Annotated[
         bool | None,
@@ -77,29 +85,32 @@ def serve(
         ),
     ] = None,
     seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Seeds the policies' and blocks' draws.  [default: 0]")
+        int | None, typer.Option(metavar="N", help="The seed of all random choices.  [default: 0]")
     ] = None,
     start_from: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="First learn from `ranwatt-xapp export` of this or a similar cell."
+            metavar="FILE", help="First learn from a file that `export` wrote, of this or a similar cell."
         ),
     ] = None,
     uncontrolled_share: Annotated[
         float | None,
         typer.Option(
             metavar="SHARE",
-            help="Leave this share of random blocks uncontrolled, such as 0.1, to measure the saving. "
-            "Never done under a cap.",
+            help="Run cells at their baseline for this share of the time, such as 0.1, in random blocks of "
+            "periods, so that `report` can measure the saving. This is never done under a cap.",
         ),
     ] = None,
     block_periods: Annotated[
         int | None,
-        typer.Option(metavar="N", help=f"Periods in a block.  [default: {defaults.BLOCK_PERIODS}]"),
+        typer.Option(
+            metavar="N", help=f"The periods in each such block.  [default: {defaults.BLOCK_PERIODS}]"
+        ),
     ] = None,
     database: options.DatabaseUrl = None,
     retention_days: Annotated[
-        float | None, typer.Option(metavar="DAYS", help="Delete older reports.  [default: keep all]")
+        float | None,
+        typer.Option(metavar="DAYS", help="Delete reports after this many days.  [default: keep all]"),
     ] = None,
     max_cells: Annotated[
         int,
@@ -107,7 +118,7 @@ def serve(
             metavar="N",
             min=1,
             max=10_000,
-            help="Refuse cells past this many. One core holds the default at one report a second from each.",
+            help="Refuse to attach more cells than this.",
         ),
     ] = defaults.MAX_CELLS,
     max_unwritten: Annotated[
@@ -162,25 +173,25 @@ def serve(
         log.info("listening on %s, with metrics at http://%s/metrics", xapp.address, xapp.metrics_address)
         stop.wait()
         log.info("stopping")
-    _exit(1 if xapp.fleet.store.writer.unwritten else 0)  # The store has logged how many were lost.
+    _exit(1 if xapp.fleet.store.writer.unwritten else 0)  # The store has logged any lost reports.
 
 
 def _tune_process() -> None:
-    """Fit the process to a fleet."""
+    """Raise the limit on open files, and tune Python's garbage collector and threads, for many cells."""
     # Each node is a connection, and the usual soft limit is 1,024 files.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    # Each full collection would otherwise walk all of torch's objects, and stall every cell meanwhile.
+    # Each full garbage collection would otherwise walk all of torch's objects, and stall every cell.
     gc.freeze()
     # Resuming a cell makes thousands of short-lived objects, which need no garbage collection.
     gc.set_threshold(20_000)
-    # The event loop lets go of the interpreter at each call to the system. While the store or a scrape
-    # computes, it would wait 5 ms each time to have it back.
+    # The event loop releases the interpreter lock at each system call. While the store or a scrape is busy,
+    # the loop would by default wait 5 ms each time to get the lock back.
     sys.setswitchinterval(0.0005)
 
 
 def _exit(status: int) -> NoReturn:
-    """Exit even if a thread hangs, as on a frozen database. Python would wait for it for ever."""
+    """Exit with ``status`` within two seconds, even if a thread hangs, as on a frozen database."""
     deadline = threading.Timer(_EXIT_WAIT_S, os._exit, [status])
     deadline.daemon = True
     deadline.start()

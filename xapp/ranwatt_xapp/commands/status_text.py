@@ -6,24 +6,21 @@ from datetime import timedelta
 from ranwatt_common.measurements import PROCESSING
 from ranwatt_proto.e2_pb2 import Link
 from ranwatt_proto.operator_pb2 import CellStatus, StatusReply
-from ranwatt_xapp.accounting.limit_text import describe_miss
+from ranwatt_xapp.accounting.phrases import describe_miss, describe_speed
 from ranwatt_xapp.config import describe_goal, make_goal
 from ranwatt_xapp.rpc.goal_wire import decode_goal
 
 
 def render_status(reply: StatusReply) -> str:
-    """Return a paragraph for each cell."""
+    """Return the text that ``status`` prints: a paragraph for each cell."""
     return "\n\n".join(map(_paragraph, reply.cells)) or "No cell has attached yet."
 
 
 def _paragraph(cell: CellStatus) -> str:
     state = cell.state + (", to be paused" if cell.paused and cell.state != "paused" else "")
     if cell.HasField("report_age_s"):
-        age = (
-            f"{cell.report_age_s:.1f} s"
-            if cell.report_age_s < 60
-            else timedelta(seconds=int(cell.report_age_s))
-        )
+        age_s = cell.report_age_s
+        age = f"{age_s:.1f} s" if age_s < 60 else timedelta(seconds=int(age_s))
         state += f", last report {age} ago"
     else:
         state += ", no report yet"
@@ -52,7 +49,7 @@ def _warnings(cell: CellStatus) -> Iterator[str]:
     for link, queue in sorted(cell.standing_queue.items()):
         yield (
             f"the {link.upper()} queue has not drained for {queue.periods:,} periods, and holds"
-            f" {queue.delay_ms:,.0f} ms of traffic; packets may be being dropped"
+            f" {queue.delay_ms:,.0f} ms of traffic; the cell may be dropping packets"
         )
     if cell.cap_unreachable:
         yield "the cap is unreachable"
@@ -82,12 +79,12 @@ def _why(cell: CellStatus) -> str:
     chosen = f"{cell.mode}: {cell.reason}"
     override = {
         "paused": "paused",
-        "uncontrolled": "a random block at the baseline",
-        "observed": "advice only",
-        "fallback": "no valid Control reached the node, so it ran its fallback",
-        "guard": "the node's guard overrode the Control",
+        "uncontrolled": "at the baseline for a random block of periods, to measure the saving",
+        "observed": "the node only observes, and applies nothing",
+        "fallback": "no decision reached the node in time, so it ran its fallback",
+        "guard": "the node's guard overrode the xApp",
     }
-    return f"{override[cell.state]}; the policy would {chosen}" if cell.state in override else chosen
+    return f"{override[cell.state]}; the policy's choice was {chosen}" if cell.state in override else chosen
 
 
 def _power(cell: CellStatus) -> str:
@@ -107,16 +104,15 @@ def _saving(cell: CellStatus) -> str:
 
 
 def _speed(cell: CellStatus) -> str:
-    links = "; ".join(
-        f"{link.upper()} {100 * kept.mean_share:.0f} %"
-        + f", weakest UE {100 * kept.weakest_share:.0f} %" * kept.HasField("weakest_share")
-        for link, kept in sorted(cell.speed.items())
-    )
-    return links and f"{links}, of the uncontrolled cell's (estimate)"
+    shares = {
+        link: (kept.mean_share, kept.weakest_share if kept.HasField("weakest_share") else None)
+        for link, kept in cell.speed.items()
+    }
+    return f"{describe_speed(shares)} (estimate)" if shares else ""
 
 
 def _rate_unit(rate_bps: float) -> tuple[str, float]:
-    """Return the unit that suits a rate, and its size in bit/s."""
+    """Return the unit in which to show a rate, such as Mbit/s, and that unit's size in bit/s."""
     units = (("Gbit/s", 1e9), ("Mbit/s", 1e6), ("kbit/s", 1e3))
     return next(((unit, size) for unit, size in units if rate_bps >= size), ("bit/s", 1))
 

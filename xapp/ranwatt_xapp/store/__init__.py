@@ -1,1 +1,1 @@
-"""What the xApp keeps, in SQLite or PostgreSQL: every period of every cell, and operators' orders."""
+"""The xApp's database, in SQLite or PostgreSQL. It holds every cell's periods, and operators' overrides."""

@@ -1,4 +1,4 @@
-"""Opens the database, and holds every query."""
+"""Opens the SQLite or PostgreSQL database, and holds the queries on it."""
 
 import contextlib
 import re
@@ -39,11 +39,11 @@ _POSTGRES_SESSION: Final = (
 
 
 class Unstorable(RanwattError):
-    """The database works, but will never take these values."""
+    """The database works, but rejects these particular values, so a retry cannot help."""
 
 
 class _Prepared:
-    """An insert of whole rows, compiled once. SQLAlchemy spends more on a value than the database does."""
+    """An INSERT of whole rows that is compiled once, because SQLAlchemy's own binding of values is slow."""
 
     def __init__(self, insert: sa.Insert, dialect: sa.Dialect) -> None:
         columns = [column for column in insert.table.columns if not column.primary_key]
@@ -56,22 +56,21 @@ class _Prepared:
         self._converters = [(name, convert) for name, convert in converters if convert]
 
     def bind(self, row: Mapping[str, Any]) -> Any:
-        """Return a row as the driver takes it."""
+        """Return a row's values in the order and the types that the database driver takes."""
         return self._in_order({**row, **{name: convert(row[name]) for name, convert in self._converters}})
 
 
 class Database:
-    """The tables in one database. Every method raises :class:`Unavailable` if it cannot be used."""
+    """The queries on ranwatt's tables. Every method raises Unavailable if the database cannot be used."""
 
     def __init__(self, engine: sa.Engine) -> None:
         self.engine = engine
         self.file: WrittenFile | None = None
-        """Of an SQLite store that is being written."""
+        """The SQLite file, if this process writes to it."""
         self.shared = engine.dialect.name == "postgresql"
-        """Whether other replicas may use it too."""
-        self.name = str(
-            engine.url.set(drivername="postgresql", query={}) if self.shared else engine.url.database
-        )
+        """Whether the database is PostgreSQL, which other xApp replicas may use too."""
+        url = engine.url
+        self.name = str(url.set(drivername="postgresql", query={}) if self.shared else url.database)
         self._insert = postgresql.insert if self.shared else sqlite.insert
         self._insert_period = _Prepared(self._insert(periods).on_conflict_do_nothing(), engine.dialect)
         self._pending_since_s: dict[object, float] = {}
@@ -81,16 +80,13 @@ class Database:
     def open(cls, state: Path, url: str | None = None, *, create: bool = False) -> Self:
         """Open the PostgreSQL database at ``url`` or, without one, the SQLite file under ``state``.
 
-        :param create: make or upgrade the tables. Without it, an older format is read as it is.
+        :param create: create or upgrade the tables. Otherwise an older format is read as it is.
         """
         file = WrittenFile(state / SQLITE_FILE) if create and not url else None
-        database = cls(
-            file.engine
-            if file
-            else _postgres_engine(url, create)
-            if url
-            else reading_engine(state / SQLITE_FILE)
-        )
+        if url:
+            database = cls(_postgres_engine(url, create))
+        else:
+            database = cls(file.engine if file else reading_engine(state / SQLITE_FILE))
         try:
             database._check_version(create)
             if file:
@@ -109,14 +105,14 @@ class Database:
 
     @property
     def stall(self) -> str | None:
-        """What to say while a call hangs, as on a frozen server whose connections stay open."""
+        """An error message while some query has hung for over ten seconds, and otherwise ``None``."""
         now_s = time.monotonic()
         waited_s = now_s - min(self._pending_since_s.copy().values(), default=now_s)
         return f"the store {self.name} has not answered for {waited_s:.0f} s" if waited_s > _STALL_S else None
 
     @contextlib.contextmanager
     def failures(self) -> Iterator[None]:
-        """Turn the database's errors into this package's, and do not join a call that hangs."""
+        """Turn database errors into Unavailable or Unstorable. Fail at once while another query hangs."""
         if stall := self.stall:
             raise Unavailable(stall)
         self._pending_since_s[call := object()] = time.monotonic()
@@ -140,14 +136,14 @@ class Database:
 
     def _check_version(self, create: bool) -> None:
         with self._transaction() as connection:
-            if self.shared:  # Replicas start together.
+            if self.shared:  # Replicas may start at the same moment, and only one must create the tables.
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_SCHEMA_LOCK, 0)))
-            elif create:  # Python's driver would commit each change of a table by itself.
+            elif create:  # Python's SQLite driver would otherwise commit each ALTER TABLE on its own.
                 connection.exec_driver_sql("BEGIN")
             exists = sa.inspect(connection).has_table(schema.version.name)
             found = connection.scalar(sa.select(sa.func.max(schema.version.c.version))) if exists else None
             if found is None and not create:
-                raise InputError(f"{self.name} holds no xApp state")
+                raise InputError(f"{self.name} holds no ranwatt store")
             if found is None:
                 schema.metadata.create_all(connection)
                 connection.execute(schema.version.insert().values(version=schema.VERSION))
@@ -167,32 +163,30 @@ class Database:
         )
 
     def insert_periods(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        """Add the rows, leaving out those that are stored already."""
+        """Insert rows into the periods' table, skipping any that are already stored."""
         with self._transaction() as connection:
             connection.exec_driver_sql(self._insert_period.sql, list(map(self._insert_period.bind, rows)))
 
     def update_cells(self, changes: Mapping[str, Mapping[str, Any]]) -> None:
-        """Set the columns given for each cell, and leave its others alone."""
+        """Set the given columns in each cell's row of the cells' table, creating the row if needed."""
         with self._transaction() as connection:
-            for cell_id, values in sorted(changes.items()):  # One order for all replicas: no deadlock.
+            for cell_id, values in sorted(changes.items()):  # Sorted, so that replicas cannot deadlock.
                 insert = self._insert(cells).values(cell_id=cell_id, **values)
                 connection.execute(insert.on_conflict_do_update(index_elements=["cell_id"], set_=values))
 
     def cells(self, cell_ids: Collection[str] | None = None) -> dict[str, sa.RowMapping]:
-        """Return the rows of these cells, or of all, in the order of their ids."""
-        query = (
-            sa.select(cells) if cell_ids is None else sa.select(cells).where(cells.c.cell_id.in_(cell_ids))
-        )
+        """Return the rows of the cells' table for these cells, or for all, sorted by cell id."""
+        query = sa.select(cells).where(sa.true() if cell_ids is None else cells.c.cell_id.in_(cell_ids))
         return dict(sorted((row["cell_id"], row) for row in self._rows(query)))
 
     def overrides(self, cell_ids: Collection[str]) -> dict[str, sa.RowMapping]:
-        """Return the rows of those among these cells that have orders from an operator."""
-        ordered = sa.or_(cells.c.goal.is_not(None), cells.c.paused)
-        query = sa.select(cells).where(cells.c.cell_id.in_(cell_ids), ordered)
+        """Return the rows of those of these cells that an operator has paused or given a goal."""
+        overridden = sa.or_(cells.c.goal.is_not(None), cells.c.paused)
+        query = sa.select(cells).where(cells.c.cell_id.in_(cell_ids), overridden)
         return {row["cell_id"]: row for row in self._rows(query)}
 
     def latest_periods(self, cell_id: str, count: int, columns: Sequence[str] = ()) -> list[dict[str, Any]]:
-        """Return the cell's latest rows, oldest first, with ``columns`` or else with all."""
+        """Return a cell's latest ``count`` periods, oldest first, with ``columns`` or else all columns."""
         columns = columns or periods.c.keys()
         query = self._select_periods(columns).where(periods.c.cell_id == cell_id)
         with self._transaction() as connection:
@@ -206,9 +200,9 @@ class Database:
         since_unix_ms: int | None = None,
         from_id: int | None = None,
     ) -> Iterator[Sequence[Sequence[Any]]]:
-        """Yield pages of rows in the order stored, each row with its id and then ``columns``.
+        """Yield stored periods in pages, in the order stored. Each row has its id and then ``columns``.
 
-        Each page is a transaction of its own, so that a slow reader holds nothing up.
+        Each page is a separate transaction, so that a slow reader does not block the writer.
         """
         query = self._select_periods(["id", *columns])
         if cell_id is not None:
@@ -230,18 +224,18 @@ class Database:
             connection.execute(periods.delete().where(periods.c.id.in_(ids)))
 
     def nth_latest_id(self, cell_id: str, count: int) -> int | None:
-        """Return the id of the oldest among the cell's latest ``count`` rows, if it has so many."""
+        """Return the row id of the cell's ``count``-th latest period, or ``None`` if it has fewer."""
         query = sa.select(periods.c.id).where(periods.c.cell_id == cell_id).order_by(periods.c.id.desc())
         return next((row["id"] for row in self._rows(query.offset(count - 1).limit(1))), None)
 
 
 def _cause(error: Exception) -> str:
-    """Return the driver's own words, without the statement and its values."""
+    """Return the database driver's error message, without the SQL statement and its values."""
     return str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
 
 
 def _parse_url(text: str) -> sa.URL:
-    """Also read libpq's list of hosts, ``//a:5432,b:5432/``, which SQLAlchemy wants as a query."""
+    """Parse a database URL, which may list several hosts as libpq allows: ``//a:5432,b:5432/``."""
     if listed := re.fullmatch(r"(\w+://(?:[^/]*@)?)([^/?@]*,[^/?@]*)([/?][^@]*)?", text):
         start, hosts, rest = listed.groups("")
         return sa.make_url(start + rest).update_query_pairs([("host", hosts.split(","))])
@@ -255,7 +249,7 @@ def _postgres_engine(text: str, writing: bool) -> sa.Engine:
         url = None
     if url is None or url.get_backend_name() not in ("postgres", "postgresql"):
         raise InputError("--database must be a URL such as postgresql://USER@HOST:5432/NAME")
-    # Whatever the URL says, an xApp passes over a standby, whose locks the other replicas would not see.
+    # A serving xApp skips a standby server, because the other replicas would not see locks taken there.
     primary = {"target_session_attrs": "read-write"} if writing else {}
     url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_OPTIONS, **url.query, **primary})
     try:

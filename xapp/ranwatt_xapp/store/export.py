@@ -1,4 +1,4 @@
-"""The stored periods as the rows of a table."""
+"""Turns the stored periods into the rows of the CSV file that ``export`` prints."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,14 +12,14 @@ from ranwatt_xapp.store.schema import BASELINE_COLUMNS, EXPORT_COLUMNS, MORE_COL
 from ranwatt_xapp.store.setups import earlier_baseline
 
 _AFTER_KNOBS: Final = [name for name in EXPORT_COLUMNS if name in schema.added_since(2)]
-"""Format 2 ended with the further knobs' columns. Later columns follow them, so that each keeps its place."""
+"""The columns added after format 2. They follow the extra knobs' columns, so that no older column moves."""
 _BEFORE_KNOBS: Final = [name for name in EXPORT_COLUMNS if name not in _AFTER_KNOBS]
 
 
 def export_rows(
     database: Database, cell_id: str | None, since_unix_ms: int | None
 ) -> Iterator[Sequence[Any]]:
-    """Yield a header, and then each period. A further knob has its applied, asked and baseline levels."""
+    """Yield a header, then a row for each period. An extra knob has applied, asked and baseline columns."""
 
     @cache
     def earlier(cell_id: str) -> Mapping[str, Any]:
@@ -42,7 +42,7 @@ def export_rows(
         *(*_AFTER_KNOBS, *(f"baseline_{name}" for name in columns.values())),
     )
     for row in scan(*MORE_COLUMNS, *EXPORT_COLUMNS):
-        if row["id"] > last_id:  # It came meanwhile, and may have a knob that the header lacks.
+        if row["id"] > last_id:  # A row stored since the first pass may have a knob that the header lacks.
             return
         applied, asked, baseline = (row[name] or {} for name in MORE_COLUMNS)
         yield (

@@ -1,7 +1,7 @@
-"""One owner for each cell.
+"""Locks that give each cell exactly one owning xApp process.
 
-A state folder has one process, by a file lock. Replicas on PostgreSQL hold an advisory lock for each of their
-cells, which the database frees when their session ends.
+With SQLite, a file lock admits one process to the state folder. With PostgreSQL, a replica holds an advisory
+lock for each of its cells, which the database frees when the replica's session ends.
 
 That session keeps one transaction open, because a pooler such as PgBouncer lends a session to other clients
 only between transactions. The transaction writes nothing and holds no old snapshot, so it does not hold back
@@ -27,7 +27,7 @@ from ranwatt_xapp.errors import AlreadyAttached, Unavailable
 from ranwatt_xapp.store.database import Database
 
 _ROOM_TO_OPEN_BYTES: Final = 1 << 20
-_ROOM_TO_DELETE_BYTES: Final = 8 << 20  # Twice the write-ahead log, which must first go into the file.
+_ROOM_TO_DELETE_BYTES: Final = 8 << 20  # Twice the write-ahead log, which is checkpointed first.
 _WAIT_S: Final = 4.0
 _SILENCE_S: Final = 10.0
 """The server frees the locks of a replica from which it has had no query for this long."""
@@ -35,7 +35,7 @@ _QUERIES_PER_SILENCE: Final = 10
 
 
 class FolderLock:
-    """Keeps a second xApp out of a state folder, and keeps back the room that SQLite needs to recover."""
+    """Keeps a second xApp out of a state folder. The lock file also reserves disk space for recovery."""
 
     def __init__(self, state: Path) -> None:
         self._path = state / "lock"
@@ -55,7 +55,7 @@ class FolderLock:
         return file
 
     def keep(self) -> None:
-        """Make the folder and its lock again, if they have been removed."""
+        """Create the state folder and its lock file again, if someone has removed them."""
         with contextlib.suppress(FileNotFoundError):
             if os.path.samestat(self._path.stat(), os.fstat(self._file.fileno())):
                 return
@@ -64,7 +64,7 @@ class FolderLock:
         self.reserve()
 
     def reserve(self) -> None:
-        """Take disk space that the next start gives back, so that it can open and prune a full store."""
+        """Fill the lock file with bytes that the next start frees, so it can prune a store on a full disk."""
         with contextlib.suppress(OSError):
             roomy = shutil.disk_usage(self._file.name).free > 2 * _ROOM_TO_DELETE_BYTES
             os.pwrite(self._file.fileno(), bytes(_ROOM_TO_DELETE_BYTES if roomy else _ROOM_TO_OPEN_BYTES), 0)
@@ -74,22 +74,22 @@ class FolderLock:
 
 
 class CellLocks:
-    """The cells that this process owns. On a database that is not shared, it may own any.
+    """Holds a PostgreSQL advisory lock for each cell that this process owns. On SQLite it owns any cell.
 
-    :param in_use: tells whether a cell is wanted. It must be true from before :meth:`acquire` is called.
+    :param in_use: tells whether a cell is attached here. It must be true before :meth:`acquire` is called.
     """
 
     def __init__(self, database: Database, in_use: Callable[[str], bool]) -> None:
         self._database = database
         self._in_use = in_use
-        self._mutex = threading.RLock()  # Of the session, and held while the database answers.
-        self._disowning = threading.Lock()  # Makes "not in use, so not owned" one step.
+        self._mutex = threading.RLock()  # Guards the session, and is held during its queries.
+        self._disowning = threading.Lock()  # Makes checking `in_use` and releasing a cell atomic.
         self._session: sa.Connection | None = None
         self._lost: set[str] = set()
         self.owned: frozenset[str] = frozenset()
 
     def acquire(self, cell_id: str) -> None:
-        """Become the cell's owner. A cell that is owned already stays so, also while the database is down."""
+        """Lock the cell, or raise AlreadyAttached. A cell that is already owned needs no database."""
         with self._disowning:
             if cell_id in self.owned:
                 return
@@ -109,7 +109,7 @@ class CellLocks:
             self._call(sa.func.pg_advisory_unlock, cell_id)
 
     def verify(self) -> set[str]:
-        """Check the session, and return the cells that other replicas took while there was none."""
+        """Reconnect if the session was lost, and return the cells that other replicas took meanwhile."""
         with self._exclusive():
             if self._database.shared:
                 self._connected().execute(sa.select(1))
@@ -117,10 +117,10 @@ class CellLocks:
             return lost
 
     def close(self) -> None:
-        """End the session, unless a query hangs on it."""
+        """End the database session, which frees its locks. A session with a hanging query is left open."""
         with contextlib.suppress(Unavailable), self._session_lock():
             if self._session is not None:
-                self._session.invalidate()  # Back in the pool, it would keep its locks.
+                self._session.invalidate()  # A session that went back to the pool would keep its locks.
                 self._session.close()
                 self._session = None
 
@@ -162,7 +162,7 @@ class CellLocks:
         return self._session
 
     def _keep_alive(self, session: sa.Connection) -> None:
-        """Query the session until it ends. The store's own thread may be busy writing for longer."""
+        """Send a query every second until the session ends, so that the server does not free the locks."""
         while self._session is session:
             time.sleep(_SILENCE_S / _QUERIES_PER_SILENCE)
             with contextlib.suppress(Unavailable), self._exclusive():

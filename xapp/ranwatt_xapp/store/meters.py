@@ -1,4 +1,4 @@
-"""One cell for each meter, so that no watts are counted twice."""
+"""Lets only one cell read each power meter, so that no watts are counted twice."""
 
 import threading
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from ranwatt_xapp.errors import AlreadyAttached
 from ranwatt_xapp.store.locks import CellLocks
 
 _PREFIX: Final = "\tmeter "
-"""A meter is locked like a cell. No cell's id holds a tab, so the two kinds of key cannot collide."""
+"""The start of a meter's lock key. No cell id contains a tab, so it cannot collide with a cell's key."""
 _REMEDY: Final = "One meter serves one cell, or its watts would count twice: give each cell its own meter"
 
 
@@ -23,10 +23,10 @@ class MeterOwners:
         self._in_use = in_use
         self._mutex = threading.Lock()
         self._cells: dict[str, str] = {}
-        """By the key of the meter's lock."""
+        """The id of the cell that reads each meter, by the key of the meter's lock."""
 
     def cell_of(self, key: str) -> str:
-        """Return the cell for which a lock is held. A cell's own lock has the cell's id as its key."""
+        """Return the id of the cell that a lock belongs to, whether it locks that cell or its meter."""
         return self._cells.get(key, key)
 
     def claim(self, setup: Setup, locks: CellLocks) -> None:

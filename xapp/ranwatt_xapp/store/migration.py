@@ -1,4 +1,4 @@
-"""Brings the tables of an earlier release up to the present version."""
+"""Upgrades the tables that an earlier release wrote to the present format."""
 
 import sqlalchemy as sa
 
@@ -11,11 +11,8 @@ def upgrade(connection: sa.Connection, found: int) -> None:
     for name in schema.added_since(found):
         column = sa.schema.CreateColumn(periods.c[name]).compile(connection)
         connection.exec_driver_sql(f"ALTER TABLE {periods.name} ADD COLUMN {column}")
-    if found < 3:  # Its periods do not hold their baseline, and the next Setup may declare another.
+    if found < 3:  # Such old rows do not store their baseline, so keep the Setup that declares it.
         earlier_setups.create(connection, checkfirst=True)
-        connection.execute(
-            earlier_setups.insert().from_select(
-                ["cell_id", "setup"], sa.select(cells.c.cell_id, cells.c.setup)
-            )
-        )
+        setups = sa.select(cells.c.cell_id, cells.c.setup)
+        connection.execute(earlier_setups.insert().from_select(["cell_id", "setup"], setups))
     connection.execute(schema.version.update().values(version=schema.VERSION))

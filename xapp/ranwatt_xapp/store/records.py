@@ -1,4 +1,4 @@
-"""What the store holds, as plain values."""
+"""What the store keeps for each period, as plain values."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,18 +9,18 @@ from ranwatt_xapp.policy import Decision, Goal
 
 
 class Regime(StrEnum):
-    """Who chooses a cell's action in a period."""
+    """The source of a period's action, as the stored ``regime`` column and ``status`` name it."""
 
     CONTROLLED = "controlled"
     UNCONTROLLED = "uncontrolled"
-    """A block drawn at random to run at the baseline."""
+    """The cell ran at its baseline, in a block of periods drawn at random to measure the saving."""
     PAUSED = "paused"
     OBSERVED = "observed"
-    """The node applies nothing."""
+    """The node only reports, and applies none of the xApp's actions."""
     FALLBACK = "fallback"
-    """No valid Control reached the node."""
+    """No valid Control reached the node, so it ran its fallback action."""
     GUARD = "guard"
-    """The node's guard overrode the Control."""
+    """The node's guard overrode the xApp's action to protect the cell."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,23 +28,23 @@ class PeriodPlan:
     """What the xApp asked of a cell for one period, and why."""
 
     action: Action
-    """The policy's choice, unless the regime overrides it."""
+    """The action sent to the node. It is the policy's, unless the cell is paused or uncontrolled."""
     regime: Regime
     goal: Goal
     decision: Decision
     trial_group: int | None = None
-    """Shared by the blocks among which one uncontrolled block was drawn."""
+    """The id of the period's group of blocks, of which one was drawn to run uncontrolled."""
 
 
 @dataclass(frozen=True, slots=True)
 class PeriodRecord:
-    """One Report, with the plan that was in force while it was measured."""
+    """One period as it is stored: its Report, and the plan that was in force while it was measured."""
 
     setup: Setup
     report: Report
-    """Without its impossible values."""
+    """The Report, with its impossible values removed."""
     plan: PeriodPlan | None
-    """Unknown for a Report that came late."""
+    """The xApp's plan for the period, or ``None`` if that is unknown, as for a late Report."""
     rejected: str
-    """The fields not learned from: ``name=value`` if impossible, ``name`` if only implausible."""
+    """The fields that were not learned from: ``name=value`` if impossible, and ``name`` if an outlier."""
     received_unix_ms: int

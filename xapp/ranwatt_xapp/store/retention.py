@@ -1,4 +1,4 @@
-"""Deletes the periods that are older than the operator wants to keep."""
+"""Deletes the periods that are older than ``--retention-days``."""
 
 import time
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ _DAY_MS: Final = 86_400_000
 
 
 class Retention:
-    """Keeps ``days`` of periods, and however old they are, those that each cell would resume from."""
+    """Deletes periods older than ``days``, except each cell's latest 1,000, which a restart learns from."""
 
     def __init__(self, database: Database, days: float) -> None:
         self._database = database
@@ -19,7 +19,7 @@ class Retention:
         self._boot_unix_s = time.time() - time.monotonic()
 
     def sweep(self) -> Iterator[None]:
-        """Delete what has expired, yielding after each small transaction."""
+        """Delete the expired periods, yielding after each small transaction so that the caller can pause."""
         # A wall clock that has jumped ahead must not age everything at once.
         now_ms = 1000 * min(time.time(), self._boot_unix_s + time.monotonic())
         cutoff_ms = now_ms - self._keep_ms
@@ -32,7 +32,7 @@ class Retention:
                 if expired:
                     self._database.delete_periods(expired)
                 yield
-                # Rows stamped in the future, by a clock that was wrong, say nothing about those after them.
+                # Stop at a recent row, but not at one that a wrong clock stamped with a future time.
                 last_id, last_ms = page[-1]
                 if last_id >= needed_from or cutoff_ms <= last_ms <= now_ms:
                     break

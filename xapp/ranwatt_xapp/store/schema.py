@@ -1,4 +1,4 @@
-"""The tables, and how a period becomes a row."""
+"""The database's tables, and how a period becomes a row."""
 
 import math
 from collections.abc import Mapping
@@ -15,21 +15,21 @@ from ranwatt_common.tables.origin import ORIGIN_COLUMNS
 from ranwatt_xapp.store.records import PeriodPlan, PeriodRecord
 
 MORE_COLUMNS: Final = ("more", "asked_more", "baseline_more")
-"""The levels of the knobs beyond the five, by name, as JSON. So a new knob needs no migration."""
+"""The JSON columns with the extra knobs' applied, asked and baseline levels. A new knob needs no column."""
 BASELINE_COLUMNS: Final[dict[str, type]] = {f"baseline_{knob}": report_csv.COLUMNS[knob] for knob in KNOBS}
-"""With ``baseline_more``, the baseline that the cell had during the period."""
+"""The columns with each radio knob's baseline level during the period."""
 SHARE_COLUMNS: Final = ("serve_share", "speed_share")
-"""With ``power_cap_w``, the limits of the goal that was in force during the period."""
+"""The columns with the limits, besides ``power_cap_w``, of the goal in force during the period."""
 _SINCE: Final = {
     **{each.column: each.spec.since for each in MEASUREMENTS},
     **dict.fromkeys(("meter", "simulated", "more", "asked_more"), 2),
     **dict.fromkeys((*SHARE_COLUMNS, *BASELINE_COLUMNS, "baseline_more"), 3),
 }
-"""The version that brought each of the periods' columns. Older rows have NULL there."""
+"""The format version that added each column of the periods' table. Older rows have NULL there."""
 VERSION: Final = max(_SINCE.values())
 
 CARRIER: Final[dict[str, type]] = {"prbs": int, "dl_peak_bps": float, "ul_peak_bps": float}
-"""The fields of Setup that must be the same for earlier periods to describe the same cell."""
+"""The fields of Setup that describe the carrier. Periods with other values are not learned from."""
 _carrier_of_row, _carrier_of_setup = itemgetter(*CARRIER), attrgetter(*CARRIER)
 _ESTIMATES: Final = {
     "power_w": ("predicted_power_w", "predicted_power_std_w"),
@@ -39,7 +39,7 @@ _ESTIMATES: Final = {
 
 
 class _Unsigned(sa.TypeDecorator[int]):
-    """A protobuf uint64 in a signed 64-bit column, as its two's complement."""
+    """Stores a protobuf uint64 in a signed 64-bit column, as its two's complement."""
 
     impl = sa.BigInteger
     cache_ok = True
@@ -87,7 +87,7 @@ _COLUMNS: Final[dict[str, type]] = {
 
 
 def added_since(version: int) -> list[str]:
-    """Return the periods' columns that a store of this version lacks."""
+    """Return the columns of the periods' table that a store of this format version lacks."""
     return [name for name, since in _SINCE.items() if since > version]
 
 
@@ -98,7 +98,7 @@ cells: Final = sa.Table(
     metadata,
     sa.Column("cell_id", sa.Text, primary_key=True),
     sa.Column("setup", sa.LargeBinary),  # The latest Setup, in protobuf form.
-    sa.Column("replica", sa.Text),  # The latest owner.
+    sa.Column("replica", sa.Text),  # The replica that last held the cell.
     sa.Column("attached", sa.Boolean),
     sa.Column("goal", sa.JSON(none_as_null=True)),
     sa.Column("paused", sa.Boolean),
@@ -129,17 +129,17 @@ EXPORT_COLUMNS: Final = (
     "run_id",
     *sorted((name for name in _COLUMNS if name not in MORE_COLUMNS), key=lambda name: _SINCE.get(name, 1)),
 )
-"""Later columns come last, so that each keeps its place."""
+"""The columns that ``export`` prints. Newer columns come last, so that no older column moves."""
 WARM_START_COLUMNS: Final = ("id", "run_id", *report_csv.COLUMNS, "more", *CARRIER, *ORIGIN_COLUMNS)
-"""What a cell resumes from."""
+"""The columns that are read when a cell attaches, to learn from its earlier periods."""
 
 
 def to_row(period: PeriodRecord) -> dict[str, Any]:
-    """Return a period's row. What is unknown, or not finite, is NULL."""
+    """Return a period as a row of the periods' table. A value that is unknown or not finite is ``None``."""
     setup = period.setup
     values = {
         **report_csv.flatten(period.report),
-        # A Report without a number cannot be told from another, and NULLs never collide.
+        # Unnumbered Reports are all stored, because NULLs never violate the unique constraint.
         "sequence": period.report.sequence or None,
         "rejected": period.rejected or None,
         "received_unix_ms": period.received_unix_ms,
@@ -153,17 +153,17 @@ def to_row(period: PeriodRecord) -> dict[str, Any]:
 
 
 def baseline_row(baseline: Action) -> dict[str, Any]:
-    """Return the values of :data:`BASELINE_COLUMNS` and of ``baseline_more``."""
+    """Return the columns that store a baseline action, by name."""
     return dict(zip(BASELINE_COLUMNS, baseline.levels(), strict=False), baseline_more=baseline.more)
 
 
 def same_carrier(row: Mapping[Any, Any], setup: Setup) -> bool:
-    """Tell whether a row was measured with the bandwidth that ``setup`` declares."""
+    """Tell whether a row was measured with the PRB count and peak rates that ``setup`` declares."""
     return bool(_carrier_of_row(row) == _carrier_of_setup(setup))
 
 
 def plan_row(plan: PeriodPlan) -> dict[str, Any]:
-    """Return the values of :data:`PLAN_COLUMNS`."""
+    """Return the columns that store a period's plan and the decision behind it, by name."""
     decision, limits = plan.decision, plan.goal.limits
     values: dict[str, Any] = {
         "regime": plan.regime,
@@ -185,7 +185,7 @@ def plan_row(plan: PeriodPlan) -> dict[str, Any]:
 
 
 def _plain(values: dict[str, Any]) -> dict[str, Any]:
-    """Give each value its column's type: the drivers would store a NumPy scalar as bytes, or refuse it."""
+    """Convert each value to its column's Python type, since the drivers cannot store NumPy scalars."""
     for name, value in values.items():
         if value is None:
             continue

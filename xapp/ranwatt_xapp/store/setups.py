@@ -1,4 +1,4 @@
-"""The Setups that a store holds."""
+"""Reads the cells' stored Setups."""
 
 import sqlalchemy as sa
 
@@ -17,7 +17,7 @@ def latest_setup(database: Database, cell_id: str) -> Setup | None:
 
 
 def earlier_baseline(database: Database, cell_id: str) -> Action | None:
-    """Return the baseline of the cell's periods from before version 3, which do not hold their own."""
+    """Return the baseline action for a cell's periods from before format 3, whose rows do not store one."""
     query = sa.select(earlier_setups.c.setup).where(earlier_setups.c.cell_id == cell_id)
     with database.failures(), database.engine.begin() as connection:
         upgraded = sa.inspect(connection).has_table(earlier_setups.name)

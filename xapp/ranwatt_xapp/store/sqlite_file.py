@@ -1,4 +1,4 @@
-"""The SQLite file of a state folder, as the xApp writes it and as commands read it."""
+"""Opens the SQLite file of a state folder, either for the xApp to write or for a command to read."""
 
 import contextlib
 import os
@@ -31,13 +31,13 @@ def _beside(path: Path, suffix: str) -> Path:
 
 
 def reading_engine(path: Path) -> sa.Engine:
-    """Return an engine that writes nothing, so that it needs neither room nor the right to write."""
+    """Return a read-only engine for the file, which works on a full disk and without write permission."""
     if not path.is_file():
-        raise InputError(f"{path.parent} holds no xApp state: give the --state that the xApp was served with")
+        raise InputError(f"{path.parent} holds no ranwatt store: give the same --state as to `serve`")
     if _beside(path, "-wal").exists():  # The xApp is running, or was killed.
         return _engine(path, parameters=f"mode=ro&readonly_shm={_beside(path, '-shm').exists():d}")
 
-    # To take a lock, SQLite would have to make both files. Without one, an xApp may start meanwhile.
+    # To take a lock, SQLite would create its -wal and -shm files. So check for a writer afterwards.
     engine, written_ns = _engine(path, parameters="immutable=1"), path.stat().st_mtime_ns
 
     @sa.event.listens_for(engine, "commit")
@@ -49,17 +49,17 @@ def reading_engine(path: Path) -> sa.Engine:
 
 
 class WrittenFile:
-    """A private file, which is put back if it is removed while in use."""
+    """The SQLite file that the xApp writes. Only its owner can read it, and it is restored if deleted."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         if not path.exists():
-            path.touch(0o600)  # SQLite gives its log the same mode.
+            path.touch(0o600)  # SQLite gives its write-ahead log the same permissions.
         # With a write-ahead log, readers never block the writer, and a commit survives the process.
         self.engine = _engine(path, "journal_mode = WAL", "synchronous = NORMAL", parameters="mode=rw")
 
     def hold(self) -> None:
-        """Keep a connection open, through which the contents outlive the file's name."""
+        """Keep a connection open, so that the contents can still be read if the file is deleted."""
         self._identity = self._path.stat()
         self._held = self.engine.raw_connection()
         self._held.detach()
@@ -69,7 +69,7 @@ class WrittenFile:
         self._held.close()
 
     def is_removed(self) -> bool:
-        """:raises Unavailable: if another file has taken its place, which is not ours to overwrite."""
+        """Tell whether the file has been deleted. Raise Unavailable if another file has taken its place."""
         try:
             if os.path.samestat(self._path.stat(), self._identity):
                 return False
@@ -78,7 +78,7 @@ class WrittenFile:
         raise Unavailable(f"another file has replaced the store {self._path}: move it away, or restart")
 
     def put_back(self) -> None:
-        """Write the contents to the path again, and go on with that file."""
+        """Copy the deleted file's contents back to its path, and continue with the copy."""
         source = self._held.dbapi_connection
         assert isinstance(source, sqlite3.Connection)
         [(size_bytes,)] = source.execute(

@@ -1,4 +1,4 @@
-"""The store of a running xApp, and the thread that keeps it in step."""
+"""The store of a running xApp, with the thread that writes to the database in the background."""
 
 import contextlib
 import logging
@@ -31,7 +31,7 @@ _CLOSE_WAIT_S: Final = 20.0
 
 
 class Store:
-    """Everything that outlives the process. Nothing that a period needs waits for the database.
+    """Stores periods and overrides, and locks cells. Answering a Report never waits for the database.
 
     :param in_use: tells whether a cell is attached here, or about to be.
     :param on_lost: is given each cell that another replica took while the database was out of reach.
@@ -61,7 +61,7 @@ class Store:
         self._override_rows: dict[str, Mapping[Any, Any]] = {}
         self._synced = threading.Condition()
         self._wake, self._closing = threading.Event(), threading.Event()
-        self._threads = [threading.Thread(target=self._keep_in_step, name="store", daemon=True)]
+        self._threads = [threading.Thread(target=self._sync_until_closed, name="store", daemon=True)]
         if config.retention_days is not None:
             retention = Retention(self.database, config.retention_days)
             self._threads.append(threading.Thread(target=self._sweep, args=[retention], daemon=True))
@@ -70,7 +70,7 @@ class Store:
 
     @property
     def error(self) -> str | None:
-        """Why the store cannot be written, while that is so."""
+        """The reason why the store cannot be written, or ``None`` while it can."""
         return self._error or self.database.stall
 
     @property
@@ -78,20 +78,20 @@ class Store:
         return all(thread.is_alive() for thread in self._threads)
 
     def close(self) -> None:
-        """Write what is left, and give up every cell."""
+        """Write the reports that are still in memory, and release every cell."""
         self._closing.set()
         self._wake.set()
         for thread in self._threads:
             thread.join(_CLOSE_WAIT_S)
         if self.writer.unwritten:
             log.error("%d reports could not be stored, and are lost", self.writer.unwritten)
-        if not self.database.stall:  # A connection cannot be closed under a call that hangs on it.
+        if not self.database.stall:  # A connection cannot be closed while a query hangs on it.
             self._resources.close()
 
     def claim(self, setup: Setup) -> bool:
-        """Become the cell's owner, and tell whether no other process has owned it since this one did.
+        """Lock the cell and its meter, and tell whether this process was also the cell's previous owner.
 
-        :raises Refusal: if another replica owns it or another cell reads its meter, or the store cannot tell.
+        :raises Refusal: if another replica has the cell, another cell has its meter, or the store is down.
         """
         cell_id = setup.cell_id
         kept = cell_id in self._locks.owned and cell_id in self._override_rows
@@ -108,13 +108,13 @@ class Store:
         return kept
 
     def release(self, cell_id: str) -> None:
-        """Give up a cell that is no longer in use, once its reports are written for the next owner."""
+        """Mark a cell as detached. Its lock is freed once its reports are written for the next owner."""
         if cell_id in self._locks.owned:
             self.writer.change_cell(cell_id, attached=False)
             self._wake.set()
 
     def history(self, cell_id: str) -> Sequence[Mapping[Any, Any]]:
-        """Return the rows that a cell resumes from, oldest first."""
+        """Return the cell's latest 1,000 stored periods, oldest first, for it to learn from."""
         self.await_written(cell_id)
         return self.database.latest_periods(cell_id, RECALL_PERIODS, WARM_START_COLUMNS)
 
@@ -123,13 +123,12 @@ class Store:
         return self.database.nth_latest_id(cell_id, 1) or 0
 
     def await_written(self, cell_id: str) -> bool:
-        """Wait a little for the cell's reports to be stored, and tell whether they are."""
-        return not self.writer.holds(cell_id) or self._wait_until_written(
-            lambda: not self.writer.holds(cell_id)
-        )
+        """Wait up to three seconds for the cell's reports to reach the database, and tell if they have."""
+        holds = self.writer.holds
+        return not holds(cell_id) or self._wait_until_written(lambda: not holds(cell_id))
 
     def overrides(self, cell_id: str) -> Overrides:
-        """Return the orders for a cell that has been claimed."""
+        """Return an operator's overrides for a cell that this process has claimed, from memory."""
         return Overrides.of_row(self._override_rows.get(cell_id, {}))
 
     def set_overrides(self, cell_id: str, **changes: Any) -> bool:
@@ -146,7 +145,7 @@ class Store:
             self._synced.wait_for(lambda: written() or self.error, _WRITE_WAIT_S)
         return written()
 
-    def _keep_in_step(self) -> None:
+    def _sync_until_closed(self) -> None:
         closing = False
         while not closing:
             self._wake.wait(SYNC_INTERVAL_S)
@@ -160,15 +159,13 @@ class Store:
                 self._error = str(error)
             else:
                 if self._error:
-                    log.info(
-                        "the store works again (%d reports dropped since the start)", self.writer.dropped
-                    )
+                    log.info("the store works again (%d reports dropped in all)", self.writer.dropped)
                 self._error = None
             with self._synced:
                 self._synced.notify_all()
 
     def _keep_files(self) -> None:
-        """Put back what was removed. SQLite would go on writing to a file that no longer has a name."""
+        """Restore the SQLite file and its folder if they were deleted, which SQLite would not notice."""
         if self._folder and (file := self.database.file):
             with self.database.failures():
                 self._folder.keep()
@@ -185,7 +182,7 @@ class Store:
             self.writer.flush()
             idle = [cell_id for cell_id in idle if not self.writer.holds(cell_id)]
         finally:
-            # A database that is only full still passes orders on, and lets cells move.
+            # A full database can still be read, so overrides still arrive and cells can still move.
             self._refresh_overrides()
             for cell_id in idle:
                 self._locks.release_unless_in_use(cell_id)
@@ -198,7 +195,7 @@ class Store:
                 for cell_id, row in self._override_rows.items()
                 if cell_id in owned or self._in_use(cell_id)
             }
-        if owned and self.database.shared:  # Another replica may have taken the operator's call.
+        if owned and self.database.shared:  # The operator may have called another replica.
             rows = self.database.overrides(owned)
             with self._synced:
                 for cell_id in owned:
@@ -210,7 +207,7 @@ class Store:
                 for _ in retention.sweep():
                     if self._closing.is_set():
                         return
-                    time.sleep(0.02)  # Lets the writer in.
+                    time.sleep(0.02)  # Leaves the database free for writing new reports.
             except Unavailable as error:
                 log.warning("old reports were not deleted: %s", error)
             self._closing.wait(_SWEEP_INTERVAL_S)

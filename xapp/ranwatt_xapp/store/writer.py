@@ -1,4 +1,4 @@
-"""Writes behind the control loop, so that a slow, full or absent store costs no control."""
+"""Buffers writes to the database, so that a slow, full or absent database does not stop control."""
 
 import itertools
 import logging
@@ -17,10 +17,10 @@ _BATCH_ROWS: Final = 1000
 
 
 class WriteBuffer:
-    """Holds changes in memory until :meth:`flush` has stored them.
+    """Holds periods, and changes to the cells' table, in memory until :meth:`flush` has stored them.
 
-    Past ``max_unwritten`` periods, the cell with the most loses its oldest, so that one cell's flood does
-    not push out another's.
+    Beyond ``max_unwritten`` periods, the cell with the most periods loses its oldest. So a flood from one
+    cell does not push out another cell's periods.
     """
 
     def __init__(self, database: Database, max_unwritten: int) -> None:
@@ -46,18 +46,15 @@ class WriteBuffer:
             self._changes[cell_id] = self._changes.get(cell_id, {}) | columns
 
     def changes(self, cell_id: str) -> Mapping[str, Any]:
-        """Return the cell's columns that are still to be written."""
+        """Return the changes to the cell's row in the cells' table that have not yet been written."""
         return self._changes.get(cell_id, {})
 
     def holds(self, cell_id: str) -> bool:
-        """Tell whether anything of the cell is still to be written."""
+        """Tell whether any period of the cell, or any change to its row, has not yet been written."""
         return cell_id in self._periods or cell_id in self._changes
 
     def flush(self) -> None:
-        """Store everything given so far. Only one thread may call this.
-
-        :raises Unavailable: and keeps what was not stored.
-        """
+        """Write everything that is buffered, or raise Unavailable and keep the rest. Use one thread only."""
         for _ in range(1 + self.unwritten // _BATCH_ROWS):
             with self._mutex:
                 changes = dict(self._changes)
@@ -77,7 +74,7 @@ class WriteBuffer:
         with self._mutex:
             for period in batch:
                 queue = self._periods.get(period.setup.cell_id)
-                if queue and queue[0] is period:  # Otherwise it was pushed out meanwhile.
+                if queue and queue[0] is period:  # Otherwise `append` has dropped it meanwhile.
                     queue.popleft()
                     self.unwritten -= 1
             # The cells just served go to the back, so that a long queue does not keep the others waiting.

@@ -43,7 +43,7 @@ spec:
         runAsUser: 10001
         runAsGroup: 10001
         fsGroup: 10001
-        fsGroupChangePolicy: OnRootMismatch  # Or each start would open the store to the group.
+        fsGroupChangePolicy: OnRootMismatch  # Otherwise each start would make the store readable by the group.
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: xapp

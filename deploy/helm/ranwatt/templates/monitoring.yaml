@@ -7,7 +7,7 @@ metadata:
   labels: {{- include "ranwatt.labels" . | nindent 4 }}
     {{- with .Values.monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
 spec:
-  jobLabel: app.kubernetes.io/name  # job="ranwatt", which the alerts go by.
+  jobLabel: app.kubernetes.io/name  # Gives job="ranwatt", which the alerts select.
   selector:
     matchLabels: {{- include "ranwatt.selector" . | nindent 6 }}
   endpoints:

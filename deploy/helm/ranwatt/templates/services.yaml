@@ -8,7 +8,7 @@ spec:
   type: {{ .Values.service.type }}
   selector: {{- include "ranwatt.selector" . | nindent 4 }}
   ports:
-    # Plain TCP to whatever is in between: the xApp itself must see each node's certificate.
+    # A proxy or mesh must pass this port on as plain TCP: the xApp itself must see each node's certificate.
     - {name: tcp-grpc, port: {{ .Values.service.port }}, targetPort: grpc}
 ---
 apiVersion: v1

@@ -1,0 +1,21 @@
+"""The phrases that ``status`` and ``report`` share. This module imports nothing, to keep ``status`` quick."""
+
+
+def describe_miss(key: str, link: str | None, limit: float, value: float) -> str:
+    """Return a sentence that gives the ``value`` that a cell reached and the ``limit`` that its goal set."""
+    if key == "power_cap_w":
+        return f"the cell drew a mean of {value:.2f} W, and its cap is {limit:g} W"
+    side, goal = (link or "").upper(), f"the goal is {100 * limit:g} %"
+    if key == "speed_share":
+        return f"users kept an estimated {100 * value:.0f} % of their {side} speed, and {goal}"
+    return f"the {side} served {100 * value:.1f} % of its traffic, and {goal}"
+
+
+def describe_speed(shares: dict[str, tuple[float, float | None]]) -> str:
+    """Return users' speed as text, given by link the share of it that the mean and the weakest UE kept."""
+    links = "; ".join(
+        f"{link.upper()} {100 * mean:.0f} %"
+        + ("" if weakest is None else f", weakest UE {100 * weakest:.0f} %")
+        for link, (mean, weakest) in sorted(shares.items())
+    )
+    return links and f"{links}, of the uncontrolled cell's"
