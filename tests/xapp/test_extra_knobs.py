@@ -26,7 +26,7 @@ SLACK = Processing(0.75, 0.25, 2)
 
 
 def having(*knobs, **changes):
-    """A cell with these further knobs, whose baseline is 3."""
+    """A cell with these extra knobs, whose baseline is 3."""
     baseline = SPACE.highest.with_levels(dict.fromkeys(knobs, 3))
     return setup(actions=replace(SPACE, more=dict.fromkeys(knobs, LEVELS)), baseline=baseline, **changes)
 

@@ -1,4 +1,4 @@
-"""What ``ranwatt-xapp report`` makes of a reading's origin and age, and of who ruled a period."""
+"""What ``ranwatt-xapp report`` makes of a reading's origin and age, and of who chose a period's action."""
 
 import json
 import random
@@ -116,7 +116,7 @@ def test_a_slow_meter_gives_the_true_saving_and_energy(figures, stated):
     periods = trial(24 * GROUP)
     [cell] = figures(slowly(periods, 15, stated=stated))
     assert saving_percent(cell) == pytest.approx(20)
-    # A meter that does not state its span shows its pace with its second refresh.
+    # A meter that does not state its span shows its update interval with its second refresh.
     unread = 0 if stated else 29 - 1
     assert cell["periods_without_power"] == unread
     true_j = sum(each.report.power_w for each in periods)

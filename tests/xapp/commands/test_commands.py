@@ -77,7 +77,7 @@ def test_goal_pause_and_resume(open_xapp):
         run("pause", "other", *at)
 
 
-def test_one_command_orders_several_cells_or_all(open_xapp):
+def test_one_command_reaches_several_cells_or_all(open_xapp):
     xapp, names = open_xapp(), ("a", "b", "c")
     at, overrides = ("--xapp", xapp.address), xapp.fleet.store.overrides
     for name in names:
@@ -153,7 +153,7 @@ def test_status_gives_small_rates_in_units_that_fit(open_xapp, policies):
     assert "DL 3.40 of 3.50 kbit/s, UL 672.00 of 672.00 bit/s" in text and "DL 3.20 ± 0.40 kbit/s" in text
 
 
-def test_status_says_when_the_node_ruled_itself_and_what_is_wrong_with_the_meter(open_xapp):
+def test_status_says_when_the_node_chose_the_action_and_what_is_wrong_with_the_meter(open_xapp):
     xapp = open_xapp()
     xapp.fleet.attach(setup(period_ms=600_000)).answer(report(1))
     [(cell, _)] = xapp.fleet.cells()

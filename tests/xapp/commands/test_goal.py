@@ -1,4 +1,4 @@
-"""An order changes the settings that it names, and no other."""
+"""The command ``goal`` changes the settings that it names, and no other."""
 
 import pytest
 
@@ -9,8 +9,8 @@ from tests.xapp.commands.test_commands import run
 from tests.xapp.toys import report, setup
 
 
-def order(xapp, *orders):
-    return [run("goal", "cell", *each.split(), "--xapp", xapp.address) for each in orders][-1]
+def set_goal(xapp, *changes):
+    return [run("goal", "cell", *each.split(), "--xapp", xapp.address) for each in changes][-1]
 
 
 def goal_in_force(xapp, policies):
@@ -20,7 +20,7 @@ def goal_in_force(xapp, policies):
 
 
 @pytest.mark.parametrize(
-    ("configured", "orders", "goal"),
+    ("configured", "changes", "goal"),
     [
         (Cap(18), ["--speed-share 0.8"], Cap(18, speed_share=0.8)),
         (Cap(18), ["--serve-share 0.9"], Save(0.9, power_cap_w=18)),
@@ -34,21 +34,21 @@ def goal_in_force(xapp, policies):
         (Cap(18), ["--unset power_cap_w --delta 1", "--reset"], Cap(18)),
     ],
 )
-def test_a_limit_stays_until_it_is_unset(open_xapp, policies, configured, orders, goal):
+def test_a_limit_stays_until_it_is_unset(open_xapp, policies, configured, changes, goal):
     xapp = open_xapp(CellConfig(configured))
     xapp.fleet.attach(setup())
-    order(xapp, *orders)
+    set_goal(xapp, *changes)
     assert goal_in_force(xapp, policies) == goal
 
 
-def test_orders_through_either_replica_add_up_and_the_whole_goal_is_printed(open_xapp, postgres):
+def test_overrides_through_either_replica_add_up_and_the_whole_goal_is_printed(open_xapp, postgres):
     url = postgres.emptied()
     owner, other = open_xapp(database=url), open_xapp(database=url)
     owner.fleet.attach(setup())
     owner.fleet.store.await_written("cell")
-    order(other, "--power-cap-w 18")
-    assert order(owner, "--speed-share 0.8") == "cell: sbp, cap 18 W, keeping 80 % of users' speed\n"
-    assert order(other, "--power-cap-w 15") == "cell: sbp, cap 15 W, keeping 80 % of users' speed\n"
+    set_goal(other, "--power-cap-w 18")
+    assert set_goal(owner, "--speed-share 0.8") == "cell: sbp, cap 18 W, keeping 80 % of users' speed\n"
+    assert set_goal(other, "--power-cap-w 15") == "cell: sbp, cap 15 W, keeping 80 % of users' speed\n"
 
 
 @pytest.mark.parametrize(
@@ -59,11 +59,11 @@ def test_orders_through_either_replica_add_up_and_the_whole_goal_is_printed(open
         (Save(power_cap_w=18), "--policy sbp", Save(), Cap(18)),  # sbp cannot go on without a cap.
     ],
 )
-def test_an_order_does_not_hide_a_later_change_to_the_configuration(
+def test_an_override_does_not_hide_a_later_change_to_the_configuration(
     open_xapp, policies, before, given, after, goal
 ):
     first = open_xapp(cells={"cell": CellConfig(before)})
-    order(first, given)
+    set_goal(first, given)
     first.close()
     assert goal_in_force(open_xapp(CellConfig(after)), policies) == goal
 
@@ -73,11 +73,11 @@ def test_a_whole_goal_that_an_earlier_release_stored_holds_and_can_be_changed(op
     stored = {"policy": "sbp", "speed_share": 0.0, "power_cap_w": 12}
     xapp.fleet.store.database.update_cells({"cell": {"goal": stored}})
     assert goal_in_force(xapp, policies) == Cap(12)
-    order(xapp, "--policy save")
+    set_goal(xapp, "--policy save")
     assert goal_in_force(xapp, policies) == Save(power_cap_w=12)
 
 
-def test_an_order_that_one_cell_cannot_take_still_reaches_the_others(open_xapp, policies):
+def test_an_override_that_one_cell_cannot_take_still_reaches_the_others(open_xapp, policies):
     xapp = open_xapp(cells={"a": CellConfig(), "cell": CellConfig(Save(power_cap_w=18))})
     with pytest.raises(RanwattError, match="a: policy sbp needs power_cap_w"):
         run("goal", "--all", "--policy", "sbp", "--xapp", xapp.address)

@@ -37,10 +37,10 @@ def test_a_stream_s_backlog_is_one_batch(open_xapp, connect, decisions, monkeypa
     assert len(decisions) <= 3 and decisions[-1] == 200  # The first report may be seen alone.
 
 
-@pytest.mark.parametrize("says_who_ruled", [True, False])
-def test_an_outage_is_the_fallback_s_and_blames_no_knob(open_fleet, says_who_ruled):
+@pytest.mark.parametrize("names_the_source", [True, False])
+def test_an_outage_is_the_fallback_s_and_blames_no_knob(open_fleet, names_the_source):
     def period(sequence, applied, source, followed):
-        account = {"ruled_by": source, "control_sequence": followed} if says_who_ruled else {}
+        account = {"ruled_by": source, "control_sequence": followed} if names_the_source else {}
         return report(sequence, applied, **account)
 
     fleet = open_fleet()
@@ -62,7 +62,7 @@ def test_a_new_process_claims_no_period_of_a_backlog(open_fleet):
     assert not fleet.cells()[0][0].counters.ignored_knobs
 
 
-def test_the_oldest_part_sent_last_is_stored_with_its_ruler_and_recalled_in_order(
+def test_the_oldest_part_sent_last_is_stored_with_its_source_and_learned_in_order(
     open_fleet, policies, decisions
 ):
     fleet = open_fleet()

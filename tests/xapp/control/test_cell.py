@@ -83,7 +83,7 @@ def test_impossible_values_are_counted_and_stored_as_unknown(open_fleet, policie
     assert counters(fleet).missing_fields["power_w"] == counters(fleet).rejected_fields["power_w"] == 1
 
 
-def test_a_reading_that_the_policy_disbelieves_is_kept_but_not_counted(open_fleet, policies):
+def test_a_reading_that_the_policy_rejects_is_kept_but_not_counted(open_fleet, policies):
     fleet = open_fleet(CellConfig(goal=Cap(14)))
     cell = fleet.attach(setup())
     cell.answer(report(1, power_w=15.0, modelled_power_w=5.0, duration_ms=2000))

@@ -106,7 +106,7 @@ def test_each_cell_has_its_own_goal(open_fleet, policies):
     assert [policy.goal for policy in policies] == [Cap(12), Save()]
 
 
-def test_orders_keep_the_learning_and_outlast_a_restart(open_fleet, policies, either_store, caplog):
+def test_overrides_keep_the_learning_and_outlast_a_restart(open_fleet, policies, either_store, caplog):
     first = open_fleet(**either_store)
     cell = first.attach(setup())
     assert first.store.set_overrides("cell", goal=goal_values(Cap(12)))

@@ -31,7 +31,7 @@ def exported(open_fleet, tmp_path):
     return exported
 
 
-def taught(policy):
+def learned(policy):
     return policy.transferred + policy.recalled
 
 
@@ -42,28 +42,28 @@ def taught(policy):
 def test_an_export_teaches_power_only_under_its_own_origin(exported, open_fleet, policies, cell_id, origin):
     fleet = open_fleet(exported(setup(cell_id, **origin)))
     fleet.attach(setup()).close()
-    assert taught(policies[-1]) == RATES_ONLY
+    assert learned(policies[-1]) == RATES_ONLY
     fleet.attach(setup(**origin))
-    assert taught(policies[-1]) == REPORTS
+    assert learned(policies[-1]) == REPORTS
 
 
 def test_modelled_watts_are_not_taken_for_a_wall_meter_s(exported, open_fleet, policies):
     modelled = [replace(each, modelled_power_w=2.0) for each in REPORTS]
     open_fleet(exported(setup(), reports=modelled)).attach(setup())
-    assert taught(policies[-1]) == RATES_ONLY
+    assert learned(policies[-1]) == RATES_ONLY
 
 
 def test_a_file_that_names_no_origin_teaches_no_power(open_fleet, policies, tmp_path):
     with (tmp_path / "rows.csv").open("w") as file:
         write_reports(file, "cell", REPORTS)
     open_fleet(CellConfig(start_from=tmp_path / "rows.csv")).attach(setup())
-    assert taught(policies[-1]) == RATES_ONLY
+    assert learned(policies[-1]) == RATES_ONLY
 
 
 def test_a_cell_keeps_its_rates_when_its_meter_changes(exported, open_fleet, policies, tmp_path):
     exported(setup(power_excludes_radio=True))
     open_fleet(state=tmp_path / "old").attach(setup())
-    assert taught(policies[-1]) == RATES_ONLY
+    assert learned(policies[-1]) == RATES_ONLY
 
 
 def test_ids_that_differ_by_a_space_are_different_cells(exported, open_fleet, policies):
@@ -105,4 +105,4 @@ def test_an_export_with_a_late_backlog_is_learned_in_the_order_measured(exported
     header, first, *later = cell.start_from.read_text().splitlines()
     cell.start_from.write_text("\n".join([header, *later, first]))
     open_fleet(cell).attach(setup())
-    assert taught(policies[-1]) == REPORTS
+    assert learned(policies[-1]) == REPORTS

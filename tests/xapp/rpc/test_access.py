@@ -122,7 +122,7 @@ for name in ("GetStatus", "SetGoal", "Pause", "Resume"):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
 @pytest.mark.parametrize("listen", ["127.0.0.1:0", "[::1]:0"])
-def test_without_tls_only_root_and_the_xapp_s_user_give_orders(open_xapp, monkeypatch, listen):
+def test_without_tls_only_root_and_the_xapp_s_user_may_override(open_xapp, monkeypatch, listen):
     if "::" in listen and "0" * 31 + "1" not in Path("/proc/net/if_inet6").read_text():
         pytest.skip("this host has no IPv6 loopback")
     xapp = open_xapp(listen=listen)

@@ -104,7 +104,7 @@ def test_what_cannot_be_written_is_named(open_fleet, config, tmp_path):
     assert str(result.exception) == f"cannot write {page}: No space left on device"
 
 
-def test_a_stopped_store_that_changes_while_it_is_read_is_not_believed(open_fleet, config, closing):
+def test_a_stopped_store_that_changes_while_it_is_read_is_refused(open_fleet, config, closing):
     open_fleet().close()
     reader = closing(Database.open(config.state))
     fleet = open_fleet()

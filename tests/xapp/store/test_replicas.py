@@ -50,7 +50,7 @@ def test_a_cell_moves_back_and_forth_with_all_that_it_learned(replicas, policies
                 there.attach(setup())
 
 
-def test_an_order_to_one_replica_reaches_the_cell_on_the_other(replicas):
+def test_an_override_to_one_replica_reaches_the_cell_on_the_other(replicas):
     owner, other = replicas
     cell = owner.attach(setup())
     assert other.store.set_overrides("cell", goal=goal_values(Cap(12)), paused=True)
