@@ -179,7 +179,7 @@ def test_fallback_and_guard_periods_are_on_neither_side_but_the_guard_s_losses_c
 def test_nothing_is_called_served_of_which_only_the_admitted_part_is_known(figures):
     downlink, uplink = (replace(link, arrivals_admitted_only=True) for link in LINKS)
     text = figures([changed(each, downlink=downlink, uplink=uplink) for each in trial(40)], text=True)
-    assert "Traffic served     unknown: the node counts only the traffic that it admitted" in text
+    assert "Traffic served     unknown: the node counts only admitted traffic" in text
 
 
 def test_delay_and_bler_are_given_with_and_without_control(figures):

@@ -198,7 +198,7 @@ class LiveAccounting:
 
     def _update_oldest(self, count: int, older_than_s: float) -> None:
         """Update the cells with the oldest figures. A detached cell goes first, whatever its age."""
-        attached, now_s = dict(self._fleet.cells()), time.monotonic()
+        attached = dict(self._fleet.cells())
         self._accumulators = of = {
             cell: self._accumulators.get(cell) or SavingAccumulator(cell.setup.cell_id) for cell in attached
         }
@@ -207,7 +207,7 @@ class LiveAccounting:
             cell
             for cell in sorted(attached, key=lambda cell: (attached[cell], of[cell].updated_s))
             if cell.counters.reports > of[cell].reports
-            and (not attached[cell] or now_s - of[cell].updated_s >= older_than_s)
+            and (not attached[cell] or time.monotonic() - of[cell].updated_s >= older_than_s)
         ]
         for cell in due[:count]:
             if not self._closed:

@@ -103,8 +103,8 @@ def describe_total(total: Total) -> list[tuple[str, str]]:
         figures = {unit: saving.energy_j.scaled(per_j), "in money": saving.money, "kg of CO₂": saving.co2_kg}
         text = "; ".join(_interval(each, name) for name, each in figures.items() if each)
         lines.append((f"Saving, {basis}", text if saving.determined else _UNDETERMINED))
-    speed = {link: (share, None) for link, share in total.speed_share.items()}
-    return [*lines, ("Speed, estimate", _speed(speed))]
+    speed = _speed({link: (share, None) for link, share in total.speed_share.items()})
+    return [*lines, ("Speed, estimate", speed)]
 
 
 def _observed(name: str, links: dict[str, MeanByControl], scale: float, unit: str) -> list[tuple[str, str]]:

@@ -129,8 +129,8 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
         if not here or (self._database.shared and not self._store.error):
             unwritten = self._store.writer.changes(cell_id)
             try:
-                row = self._read(self._database.cells, [cell_id]).get(cell_id, {})
-                return Overrides.of_row({**row, **unwritten})
+                rows = self._read(self._database.cells, [cell_id])
+                return Overrides.of_row({**rows.get(cell_id, {}), **unwritten})
             except Unavailable:
                 if not here:
                     raise
