@@ -87,7 +87,8 @@ ROWS = {
         .description("Since each cell attached. `measured` is against uncontrolled blocks of periods.")
         .no_value("Too few readings"),
         figure("Modelled energy saved", "watth", {"modelled": saved_wh('basis="modelled"')})
-        .description("Since each cell attached. These watts come from a model, not a meter.").no_value("None modelled"),
+        .description("Since each cell attached. These watts come from a model, not a meter.")
+        .no_value("None modelled"),
         figure("Users' speed, estimate", "percentunit", {"{{link}}": by_traffic("speed_ratio", "link")})
         .description("As a share of the uncontrolled speed, over 300 periods.").decimals(0),
         figure("Cells by goal", "none", {"{{policy}}": "sum by (policy) (ranwatt_policy) > 0"}),

@@ -47,8 +47,7 @@ class Received(NamedTuple):
 class Cell:
     """One cell's policy and state, which are kept when its node reconnects.
 
-    The methods are not thread-safe. Any thread may read the public attributes once :meth:`begin` has
-    returned.
+    The methods are not thread-safe. Any thread may read the public attributes after :meth:`begin`.
 
     :param resume_lock: is held while the cell learns from its stored periods, which takes a lot of CPU time.
     """
@@ -161,10 +160,12 @@ class Cell:
         self._check_meter(screened.power_w)
         # A slow meter's repeated reading is still the best value for now. A frozen meter's is unusable.
         stale = ("power_w",) if self.meter_stale and screened.power_w is not None else ()
-        rejected, held = tuple(dict.fromkeys((*impossible, *outliers, *stale))), meter.stale
-        if screened.power_w is not None and not held and meter.span > 1 and not screened.power_span_ms:
+        rejected, repeated = tuple(dict.fromkeys((*impossible, *outliers, *stale))), meter.stale
+        if screened.power_w is not None and not repeated and meter.span > 1 and not screened.power_span_ms:
             screened = replace(screened, power_span_ms=meter.span * self.setup.period_ms)
-        self.latest = self._record(report, screened, attribution.plan, impossible, rejected, held=held)
+        self.latest = self._record(
+            report, screened, attribution.plan, impossible, rejected, repeated=repeated
+        )
         self.accepted = without(screened, rejected)
         self._count_energy(self.accepted, rejected)
         self.counters.ignored_knobs.update(attribution.missed)
@@ -231,9 +232,9 @@ class Cell:
         impossible: tuple[str, ...],
         rejected: tuple[str, ...],
         *,
-        held: bool = False,
+        repeated: bool = False,
     ) -> PeriodRecord:
-        paths = dict.fromkeys((*rejected, "power_w") if held else rejected)
+        paths = dict.fromkeys((*rejected, "power_w") if repeated else rejected)
         notes = " ".join(f"{path}={_shown(sent, path)}" if path in impossible else path for path in paths)
         absent = missing(sent)
         self.counters.reports += 1
@@ -284,7 +285,7 @@ class Cell:
             self._warn("slow", self.meter_warning)
 
     def _warn(self, topic: str, message: str) -> None:
-        """Log a trouble when it starts, and only now and then while it lasts."""
+        """Log a warning on a topic when it first applies, and then at most once in 1,000 Reports."""
         self._problems[topic].note(message, key=self.counters.reports // _QUIET_REPORTS)
 
 
