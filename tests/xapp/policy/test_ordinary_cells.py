@@ -248,3 +248,12 @@ def test_the_mcs_of_a_light_load_counts_where_the_stack_does_not_lower_it():
     figures = judge_save(replace(traits, admitted_only=True), make_policy)
     assert figures["speed"] >= 0.88
     assert figures["share"] > 0.8
+
+
+def test_the_clock_covers_the_tail_of_a_new_load_from_its_second_period():
+    host = Host(full=(0.1, 0.25), tail=0.08, upload_at=100)
+    cell = Cell(Traits(periods=110, knobs="none", amplifier_w=0, host=host))
+    policy, reports = make_policy(cell.setup, Save()), []
+    run(cell, policy, 101, reports)
+    slowdown = reports[-1].applied["cpu_mhz"] / policy.decide().action["cpu_mhz"]
+    assert reports[-1].processing.peak_share * slowdown < np.exp(-4 * host.tail)
