@@ -21,6 +21,7 @@ from ranwatt_agent.node.config import (
 )
 from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.knobs import Knobs
+from ranwatt_agent.node.local_stack.gnb_slice import check_slice_shares
 from ranwatt_agent.node.local_stack.process import stack_pid
 from ranwatt_agent.node.meter_identity import meter_id
 from ranwatt_agent.node.meters.cpu_time import CpuTimeMeter
@@ -45,6 +46,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class Equipment:
+    config: Config
     station: StackStation | NoStation
     meter: PowerMeter
     before_change: Callable[[], None] | None
@@ -55,6 +57,7 @@ class Equipment:
         while self.station.measure() is None:
             pass
         if self.before_change and isinstance(self.station, StackStation):
+            check_slice_shares(self.config)
             self.station.knobs.drop_refused()
 
 
@@ -93,7 +96,7 @@ def open_equipment(
             stack.callback(_launcher(config, connections, station, stop).close)
         elif isinstance(config.station, SrsenbConfig):
             stack.callback(ReportKeeper(config.station).close)
-        yield Equipment(station, meter, before_change)
+        yield Equipment(config, station, meter, before_change)
 
 
 def launches_srsenb(config: Config) -> bool:

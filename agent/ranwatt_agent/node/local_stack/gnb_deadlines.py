@@ -2,17 +2,13 @@
 
 import contextlib
 import logging
-import os
-import time
 from dataclasses import replace
-from pathlib import Path
 
-from ranwatt_agent.linux.tasks import start_ticks
 from ranwatt_agent.node.config import ActuationConfig, HostConfig
 from ranwatt_agent.node.errors import NotRunning
-from ranwatt_agent.node.local_stack.process import stack_cpus, stack_pid
-from ranwatt_agent.node.slack.gnb_config import Deadlines, config_files, read_deadlines, stated_deadlines
-from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_agent.node.local_stack.process import gnb_files, stack_cpus, stack_pid
+from ranwatt_agent.node.slack.gnb_config import Deadlines, read_deadlines, stated_deadlines
+from ranwatt_common.errors import RanwattError
 
 log = logging.getLogger(__name__)
 
@@ -47,25 +43,9 @@ class GnbDeadlines:
         if host.gnb_config:
             return read_deadlines(host.gnb_config)
         try:
-            return _of_process(stack_pid(self._config))
+            return read_deadlines(*gnb_files(stack_pid(self._config)))
         except (RanwattError, OSError) as error:
             raise RanwattError(
                 f"the gNB's slot deadline is unknown ({error}). "
                 "Name the gNB's YAML files in host.gnb_config, or give host.slot_deadline_us"
             ) from None
-
-
-def _of_process(pid: int) -> Deadlines:
-    """Read the slot deadlines from a running gNB's YAML files, through ``/proc`` so that containers work."""
-    process = Path(f"/proc/{pid}")
-    arguments = [os.fsdecode(word) for word in (process / "cmdline").read_bytes().split(b"\0")[1:] if word]
-    files = [
-        process / ("root" if name[0] == "/" else "cwd") / name.lstrip("/") for name in config_files(arguments)
-    ]
-    if not files:
-        raise InputError(f"process {pid} was started without -c FILE")
-    age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - (start_ticks(pid) or 0) / os.sysconf("SC_CLK_TCK")
-    for file in files:
-        if file.stat().st_mtime > time.time() - age_s + 1:  # A second covers the rounding of both times.
-            raise InputError(f"{file.name} was changed after the gNB had started")
-    return read_deadlines(files, arguments)
