@@ -47,6 +47,22 @@ def test_a_new_constraint_is_one_class(least_capacity):
     assert burst_bps() < 25e6 < burst_bps(**{least_capacity: 28e6})
 
 
+def test_a_constraint_can_compare_each_candidate_with_the_uncontrolled_cell():
+    class CapacityShare(Constraint):
+        key, words = "capacity_share", "{percent} % of the downlink's capacity"
+
+        def excess(self, forecast):
+            baseline_bps = forecast.uncontrolled.links[0].capacity_bps()
+            assert baseline_bps == pytest.approx(forecast.links[0].capacity_bps()[:1])
+            return self.limit - forecast.links[0].capacity_bps() / baseline_bps
+
+    try:
+        _, shares = Cell().run(Save(speed_share=0, capacity_share=0.85), [0.05] * 80 + [1.0])
+    finally:
+        del CONSTRAINTS[CapacityShare.key]
+    assert shares[-1, 0] > 0.76  # Without the constraint, a burst gets less.
+
+
 def test_an_unknown_constraint_is_refused_with_the_known_ones():
     with pytest.raises(InputError, match=r"no constraint 'cap'.*power_cap_w"):
         Save(cap=12)
