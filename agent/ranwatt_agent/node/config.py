@@ -177,6 +177,8 @@ class PrometheusConfig(_Polled):
 
 class GnbPowerConfig(SettingsTable):
     kind: Literal["gnb"]
+    host: str | None = Field(default=None, min_length=1)
+    """The name or address of the gNB's machine, if a tunnel or a proxy hides it from the node."""
 
 
 class CpuTimeConfig(SettingsTable):

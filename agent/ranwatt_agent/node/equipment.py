@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Final
 
 from ranwatt_agent.node import recovery
 from ranwatt_agent.node.config import (
@@ -23,7 +24,7 @@ from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.knobs import Knobs
 from ranwatt_agent.node.local_stack.gnb_slice import check_slice_shares
 from ranwatt_agent.node.local_stack.process import stack_pid
-from ranwatt_agent.node.meter_identity import meter_id
+from ranwatt_agent.node.meter_identity import meter_id, meter_sources
 from ranwatt_agent.node.meters.cpu_time import CpuTimeMeter
 from ranwatt_agent.node.meters.gpm8213 import Gpm8213
 from ranwatt_agent.node.meters.meter import PowerMeter
@@ -42,6 +43,13 @@ from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.undo.journal import Busy, claim
 
 log = logging.getLogger(__name__)
+
+_METER_IN_USE: Final = (
+    "another cell's node uses this meter, and one meter serves one cell, or its watts would count twice."
+    " Prometheus queries that share a series are the same meter, and so are the `gnb` and `rapl` meters of"
+    " one host. If the gNB is on another machine behind a tunnel, name that machine in meter.host. The other"
+    " node may also lower a clock that this stack shares: `node --observe` with [host] prevents that."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,22 +83,19 @@ def open_equipment(
         check_exposure(config.station.udp, allowed=insecure)
     with contextlib.ExitStack() as stack:
         connections = stack.enter_context(contextlib.closing(Connections(config)))
-        device = meter_id(config)
         if control:
             knobs, before_change = stack.enter_context(recovery.in_charge(journal, connections))
-            try:
-                stack.enter_context(claim(journal, f"meter {device}"))
-            except Busy:
-                raise RanwattError(
-                    "another cell's node uses this meter, and one meter serves one cell, or its watts would"
-                    " count twice. The `gnb` and `rapl` meters of one host are the same meter. That node may"
-                    " also lower a clock that this stack shares: `node --observe` with [host] prevents that."
-                ) from None
         else:
             knobs, before_change = Knobs(connections), None
             knobs.claims_cpus = True  # A stack that is only observed needs its clocks too.
+        sources = meter_sources(config, stop)
+        try:
+            for source in sources if control else ():
+                stack.enter_context(claim(journal, f"meter {source}"))
+        except Busy:
+            raise RanwattError(_METER_IN_USE) from None
         meter = stack.enter_context(contextlib.closing(open_meter(config)))
-        station = open_station(config, connections, knobs, meter, stop, device)
+        station = open_station(config, connections, knobs, meter, stop, meter_id(sources))
         stack.callback(station.close)
         if launches_srsenb(config):
             stack.callback(_launcher(config, connections, station, stop).close)

@@ -1,11 +1,13 @@
-"""Identifies the device that a node's meter reads, so that two nodes that read one device get one id."""
+"""Identifies what a node's meter reads, so that two cells never count the same watts."""
 
 import contextlib
 import hashlib
+import logging
 import os
-import re
 import socket
 import sys
+import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 from urllib.parse import urlsplit
@@ -21,63 +23,71 @@ from ranwatt_agent.node.config import (
     RaplConfig,
 )
 from ranwatt_agent.node.meters.prometheus import PrometheusQuery, split_login
+from ranwatt_agent.node.meters.promql import matchers, selectors
+from ranwatt_agent.node.stations.base_station import Stopped
+from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
+from ranwatt_agent.node.stations.gnb.feed import UdpFeed
 from ranwatt_common.addresses import is_loopback, split_address
 from ranwatt_common.errors import RanwattError
+from ranwatt_common.messages import MAX_ID_LENGTH
+
+log = logging.getLogger(__name__)
 
 _ROOT: Final = Path("/")
-_STRING: Final = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`"""
-_LABELS: Final = rf"""\{{(?:{_STRING}|[^}}"'`])*\}}"""
-_TOKEN: Final = re.compile(
-    rf"""{_STRING} | \#.* | \[[^\]]*\] | \d[\w.]*
-    | \b(?:by|without|on|ignoring|group_left|group_right)\s*\([^)]*\)
-    | [a-z_][\w:]*(?=\s*(?:\(|(?:by|without)\s*\())
-    | \b(?:and|or|unless|bool|offset|atan2|group_left|group_right|inf|nan)(?![\w:])
-    | (?P<selector>[a-z_:][\w:]*(?:\s*{_LABELS})? | {_LABELS})""",
-    re.VERBOSE | re.IGNORECASE,
-)
-"""Matches PromQL's tokens. Only the group ``selector`` is used: the other branches skip all else."""
-_MATCHER: Final = re.compile(rf"(\w+)\s*(=~|!~|!=|=)\s*({_STRING})")
+_HASH_DIGITS: Final = 12
+_MAX_SOURCES: Final = 256
+"""The most sources of one meter that a node locks. Each lock keeps a file open."""
 
 
-def meter_id(config: Config) -> str:
-    """Return the id of the config's meter, for the cell's Setup. The id is a hash, to hide any address."""
-    return hashlib.sha256(repr(_device(config)).encode()).hexdigest()[:32]
+def meter_sources(config: Config, stop: threading.Event) -> list[str]:
+    """Return a hash for each source that the config's meter reads: a device, or each Prometheus series.
+
+    A gNB that sends UDP metrics from beyond loopback is known only by their sender, so this waits for them.
+
+    :raises Stopped: if ``stop`` is set during that wait.
+    """
+    hashes = {hashlib.sha256(repr(source).encode()).hexdigest() for source in _sources(config, stop)}
+    return sorted(digest[:_HASH_DIGITS] for digest in hashes)[:_MAX_SOURCES]
 
 
-def _device(config: Config) -> tuple[object, ...]:
+def meter_id(sources: Sequence[str]) -> str:
+    """Return the ``meter_id`` for a cell's Setup: as many of the sources as fit, joined by ``+``."""
+    return "+".join(sources[: MAX_ID_LENGTH // (_HASH_DIGITS + 1)])
+
+
+def _sources(config: Config, stop: threading.Event) -> list[tuple[object, ...]]:
     match config.meter, config.station:
         case RaplConfig(root=root), _:
             # A host has one set of counters, wherever a container mounts them. sysfs has no blocks.
             in_sysfs = root.exists() and os.statvfs(root).f_blocks == 0
-            return ("rapl", _this_host()) if in_sysfs else ("rapl", _this_host(), str(root.resolve()))
-        case GnbPowerConfig(), GnbConfig(websocket=str(address)):  # The gNB reads its own host's RAPL.
-            ip = _resolve(split_address(address)[0])
-            return "rapl", _this_host() if _is_own(ip) or _is_container(ip) else ip
-        case GnbPowerConfig(), GnbConfig(
-            udp=str(address)
-        ):  # Only this host reaches its loopback or its bridges.
-            host, port = split_address(address)
-            return (
-                ("rapl", _this_host())
-                if is_loopback(address) or _is_container(_resolve(host))
-                else ("udp", _this_host(), host, port)
-            )
+            return [("rapl", _this_host()) if in_sysfs else ("rapl", _this_host(), str(root.resolve()))]
+        case GnbPowerConfig(host=host), GnbConfig() as gnb:  # The gNB reads its own host's RAPL.
+            ip = _resolve(host or _gnb_host(gnb, stop))
+            return [("rapl", _this_host() if _is_own(ip) or _is_container(ip) else ip)]
         case Gpm8213Config(device=Path() as device), _:
-            return "device", _this_host(), str(device.resolve())
+            return [("device", _this_host(), str(device.resolve()))]
         case Gpm8213Config(address=str(address)), _:
-            return "socket", *_endpoint(*split_address(address))
+            return [("socket", *_endpoint(*split_address(address)))]
         case PrometheusConfig(url=url, query=query), _:
             server = urlsplit(split_login(url)[0])
             port = server.port or (443 if server.scheme == "https" else 80)
-            return (
-                "series",
-                *_endpoint(server.hostname or "", port),
-                server.path.rstrip("/"),
-                _series(url, query),
-            )
+            place = *_endpoint(server.hostname or "", port), server.path.rstrip("/")
+            return [("series", *place, labels) for labels in _series(url, query)]
         case CpuTimeConfig(process=process), _:
-            return "process", _this_host(), Path("/proc/self/ns/pid").readlink(), process
-    return "cell", config.cell_id
+            return [("process", _this_host(), Path("/proc/self/ns/pid").readlink(), process)]
+    return [("cell", config.cell_id)]
+
+
+def _gnb_host(gnb: GnbConfig, stop: threading.Event) -> str:
+    """Return the name or address of the gNB's host, as this node sees it."""
+    if gnb.udp is None or is_loopback(gnb.udp):
+        return split_address(gnb.websocket or gnb.udp or "")[0]
+    log.info("waiting for the gNB's metrics on %s, to learn whose power they hold", gnb.udp)
+    with contextlib.closing(UdpFeed(gnb.udp, GnbDecoder(gnb.pci))) as feed:
+        while not (feed.poll(0.25) or feed.decoder.kinds):
+            if stop.is_set():
+                raise Stopped
+        return feed.sender.removeprefix("::ffff:")  # An IPv6 socket shows an IPv4 sender with this prefix.
 
 
 def _series(url: str, query: str) -> list[object]:
@@ -86,17 +96,14 @@ def _series(url: str, query: str) -> list[object]:
     If the server has no series for a selector, the selector itself is used, without spacing and quoting.
     """
     server = PrometheusQuery(url, query)
-    found: set[str] = set()
-    for selector in filter(None, (token["selector"] for token in _TOKEN.finditer(query))):
+    found: list[object] = []
+    for selector in selectors(query):
         try:
             series = [sorted(labels.items()) for labels in server.series(selector) if labels]
         except (RanwattError, OSError):
             series = []
-        matchers = [(label, sign, text[1:-1]) for label, sign, text in _MATCHER.findall(selector)]
-        if name := selector.partition("{")[0].strip():
-            matchers.append(("__name__", "=", name))
-        found.update(map(repr, series or [sorted(matchers)]))
-    return [*sorted(found)] or [query]
+        found += series or [matchers(selector)]
+    return found or [query]
 
 
 def _this_host() -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 import subprocess
 import threading
 
@@ -11,6 +12,7 @@ from ranwatt_agent.node import meter_identity
 from ranwatt_agent.node.config import load_config
 from ranwatt_agent.node.equipment import open_equipment
 from ranwatt_agent.node.meters.prometheus import PrometheusQuery
+from ranwatt_agent.node.stations.base_station import Stopped
 from ranwatt_common.errors import RanwattError
 from tests.agent.node.rigs import free_port, write_config
 from tests.waiting import eventually
@@ -23,6 +25,11 @@ def gnb(way="websocket"):
 def meter(kind, **settings):
     lines = (f"{key} = {json.dumps(value)}" for key, value in {"kind": kind, **settings}.items())
     return "\n".join(["[meter]", *lines])
+
+
+def sources(tmp_path, station, table, stop=None):
+    config = load_config(write_config(tmp_path, station, table))
+    return meter_identity.meter_sources(config, stop or threading.Event())
 
 
 @pytest.fixture
@@ -80,6 +87,7 @@ def test_two_gnbs_on_one_host_read_the_same_rapl(shared, ways):
         ("up { job = 'a' }", True),
         ('sum by (job) (up{job!="b"}) * 1e3  # watts', True),
         ('avg_over_time({__name__="up", job=~"a|z"}[1m] offset 5s)', True),
+        ("sum(up)", True),
         ('up{job="b"}', False),
         ('scrape_duration_seconds{job="a"}', False),
     ],
@@ -127,7 +135,41 @@ def test_gnbs_in_this_host_s_containers_read_its_rapl(tmp_path, monkeypatch, por
 
     def named(host):
         station = f'[station]\nkind = "gnb"\nwebsocket = "{host}:8001"'
-        return meter_identity.meter_id(load_config(write_config(tmp_path, station, meter("gnb"))))
+        return sources(tmp_path, station, meter("gnb"))
 
     assert (named("198.51.100.2") == named("198.51.100.3") == named("127.0.0.1")) == same
     assert named("203.0.113.2") != named("127.0.0.1")
+
+
+def test_gnbs_behind_tunnels_are_told_apart_by_their_machines(shared):
+    first, second = meter("gnb", host="203.0.113.1"), meter("gnb", host="203.0.113.2")
+    assert not shared(first, second) and not shared(first, meter("gnb"))
+    assert shared(first, first)
+
+
+@pytest.mark.parametrize("sender", ["127.0.0.1", "127.0.0.2"])
+def test_a_gnb_that_sends_udp_to_any_address_is_known_by_the_sender(tmp_path, monkeypatch, sender):
+    """127.0.0.2 stands for another machine."""
+    monkeypatch.setattr(meter_identity, "_is_own", lambda ip: ip == "127.0.0.1")
+    port, done = free_port(), threading.Event()
+
+    def send_metrics():
+        with socket.socket(type=socket.SOCK_DGRAM) as gnb_socket:
+            gnb_socket.bind((sender, 0))
+            while not done.wait(0.02):
+                gnb_socket.sendto(b'{"timestamp": 1.0, "ue_list": []}', ("127.0.0.1", port))
+
+    threading.Thread(target=send_metrics).start()
+    try:
+        by_udp = sources(tmp_path, f'[station]\nkind = "gnb"\nudp = "0.0.0.0:{port}"', meter("gnb"))
+    finally:
+        done.set()
+    assert (by_udp == sources(tmp_path, gnb(), meter("gnb"))) == (sender == "127.0.0.1")
+    assert by_udp == sources(tmp_path, gnb(), meter("gnb", host=sender))
+
+
+def test_the_wait_for_a_udp_sender_ends_on_a_stop(tmp_path):
+    stop = threading.Event()
+    stop.set()
+    with pytest.raises(Stopped):
+        sources(tmp_path, f'[station]\nkind = "gnb"\nudp = "0.0.0.0:{free_port()}"', meter("gnb"), stop)

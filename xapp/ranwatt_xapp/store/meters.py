@@ -34,20 +34,19 @@ class MeterOwners:
 
         :raises AlreadyAttached: if another cell reads the meter, here or on another replica.
         """
-        cell_id, key = setup.cell_id, _PREFIX + (setup.meter_id or "")
+        cell_id = setup.cell_id
+        keys = [_PREFIX + source for source in (setup.meter_id or "").split("+") if source]
         with self._mutex:
             cells = {
                 held: cell for held, cell in self._cells.items() if cell != cell_id and self._in_use(cell)
             }
-            if setup.meter_id:
-                cells.setdefault(key, cell_id)
-            self._cells = cells
-        if not setup.meter_id:
-            return
-        if cells[key] != cell_id:
-            raise AlreadyAttached(f"cell {cell_id!r} reads the same meter as cell {cells[key]!r}. {_REMEDY}")
+            other = next((cells[key] for key in keys if key in cells), None)
+            self._cells = cells if other else cells | dict.fromkeys(keys, cell_id)
+        if other:
+            raise AlreadyAttached(f"cell {cell_id!r} reads the same meter as cell {other!r}. {_REMEDY}")
         try:
-            locks.acquire(key)
+            for key in keys:
+                locks.acquire(key)
         except AlreadyAttached:
             raise AlreadyAttached(
                 f"cell {cell_id!r} reads the same meter as a cell on another replica. {_REMEDY}"

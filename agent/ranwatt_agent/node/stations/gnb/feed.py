@@ -156,6 +156,8 @@ class UdpFeed:
 
     def __init__(self, address: str, decoder: GnbDecoder) -> None:
         self.decoder = decoder
+        self.sender = ""
+        """The IP address from which the latest metrics came."""
         family, kind, _, _, where = socket.getaddrinfo(*split_address(address), type=socket.SOCK_DGRAM)[0]
         self._socket = socket.socket(family, kind)
         try:
@@ -169,7 +171,8 @@ class UdpFeed:
         try:
             while len(datagrams) < 1024:
                 self._socket.settimeout(0 if datagrams else timeout_s)
-                datagrams.append(self._socket.recv(_MAX_DATAGRAM_BYTES))
+                datagram, (self.sender, *_) = self._socket.recvfrom(_MAX_DATAGRAM_BYTES)
+                datagrams.append(datagram)
         except (TimeoutError, BlockingIOError):
             pass
         return self.decoder.feed(b"\n".join(datagrams) + b"\n") if datagrams else []
