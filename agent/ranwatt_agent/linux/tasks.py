@@ -29,6 +29,22 @@ def start_ticks(tid: int) -> int | None:
     return int(fields[19]) if fields else None
 
 
+def arguments(pid: int) -> list[str]:
+    """Return a process's command line, without the program's name."""
+    return [os.fsdecode(word) for word in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[1:] if word]
+
+
+def file_of(pid: int, name: str) -> Path:
+    """Return the path of the file that a process would open as ``name``, also from inside a container."""
+    return Path(f"/proc/{pid}", "root" if name.startswith("/") else "cwd", name.lstrip("/"))
+
+
+def changed_since_start(pid: int, file: Path) -> bool:
+    """Return whether a file was modified after a process started, so that the process read another text."""
+    age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - (start_ticks(pid) or 0) / os.sysconf("SC_CLK_TCK")
+    return file.stat().st_mtime > time.time() - age_s + 1  # A second covers the rounding of both times.
+
+
 def threads(pid: int) -> set[int]:
     """Return the thread ids of a process and its descendants, except ours. It is empty after their end."""
     children = defaultdict(list)

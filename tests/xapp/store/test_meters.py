@@ -40,8 +40,8 @@ def test_replicas_do_not_share_a_meter(postgres, open_fleet):
     eventually(lambda: attach_or_none(there, setup("b", meter_id="outlet-1")))
 
 
-def test_meters_that_share_one_source_are_one_meter(start_xapp):
-    fleet = start_xapp().fleet
+def test_meters_that_share_one_source_are_one_meter(open_fleet):
+    fleet = open_fleet()
     fleet.attach(setup("a", meter_id="outlet-1+outlet-2"))
     with pytest.raises(AlreadyAttached, match="same meter as cell 'a'"):
         fleet.attach(setup("b", meter_id="outlet-3+outlet-2"))

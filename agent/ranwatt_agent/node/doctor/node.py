@@ -13,6 +13,7 @@ from ranwatt_agent.node.doctor.meter import check_meter
 from ranwatt_agent.node.equipment import launches_srsenb, open_meter, open_station
 from ranwatt_agent.node.findings import Finding, find_program
 from ranwatt_agent.node.knobs import Knobs, adjustable
+from ranwatt_agent.node.local_stack import srsenb_config
 from ranwatt_agent.node.meters.meter import PowerMeter
 from ranwatt_agent.node.stack_station import StackStation
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
@@ -48,6 +49,8 @@ def check_config(path: Path) -> list[Finding]:
             findings += _check_knobs(config, knobs, meter)
         if isinstance(config.station, SrsenbConfig) and (report := check_report(config.station)):
             findings.append(report)
+        if problem := srsenb_config.mismatch(config):
+            findings.append(Finding("station", False, problem))
         unlaunched = launches_srsenb(config) and connections.console and not connections.console.has_reader
         if unlaunched and config.meter.kind == "cpu_time":
             findings.append(Finding("meter", True, "the meter has nothing to read until srsenb runs"))

@@ -1,13 +1,11 @@
 """Finds the stack's process on this host, its CPUs, and the files that it was started with."""
 
 import contextlib
-import os
-import time
 from pathlib import Path
 
 from ranwatt_agent.linux.clocks.topology import process_cpus
 from ranwatt_agent.linux.machine import Machine, parse_cpus
-from ranwatt_agent.linux.tasks import is_running, start_ticks
+from ranwatt_agent.linux.tasks import arguments, changed_since_start, file_of, is_running
 from ranwatt_agent.node.config import ActuationConfig, HostConfig
 from ranwatt_agent.node.errors import NotRunning
 from ranwatt_agent.node.slack.gnb_config import config_files
@@ -40,18 +38,14 @@ def stack_cpus(config: ActuationConfig) -> frozenset[int]:
 
 def gnb_files(pid: int) -> tuple[list[Path], list[str]]:
     """Return a running gNB's YAML files and arguments. Paths lead through ``/proc``, into any container."""
-    process = Path(f"/proc/{pid}")
-    arguments = [os.fsdecode(word) for word in (process / "cmdline").read_bytes().split(b"\0")[1:] if word]
-    files = [
-        process / ("root" if name[0] == "/" else "cwd") / name.lstrip("/") for name in config_files(arguments)
-    ]
+    words = arguments(pid)
+    files = [file_of(pid, name) for name in config_files(words)]
     if not files:
         raise InputError(f"process {pid} was started without -c FILE")
-    age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - (start_ticks(pid) or 0) / os.sysconf("SC_CLK_TCK")
     for file in files:
-        if file.stat().st_mtime > time.time() - age_s + 1:  # A second covers the rounding of both times.
+        if changed_since_start(pid, file):
             raise InputError(f"{file.name} was changed after the gNB had started")
-    return files, arguments
+    return files, words
 
 
 def _reads(folder: Path, console: Path) -> bool:
