@@ -110,7 +110,7 @@ def _check(uids: set[int], account: str | None, other: str, checker: str) -> Non
         raise RanwattError(
             f"without TLS, the user who runs {other} must be known, and its socket is not open"
         )
-    if strangers := uids - _trusted_uids(account):
+    if strangers := uids - trusted_uids(account):
         uid = min(strangers)
         raise Untrusted(
             f"{other} belongs to uid {uid}, a user that {checker} does not trust: "
@@ -118,7 +118,7 @@ def _check(uids: set[int], account: str | None, other: str, checker: str) -> Non
         )
 
 
-def _trusted_uids(account: str | None) -> set[int]:
+def trusted_uids(account: str | None) -> set[int]:
     """Return the uids of root, this user, the sudo caller, ``account`` and ``RANWATT_TRUSTED_USERS``."""
     uids, listed = {0, os.geteuid()}, os.environ.get(TRUSTED_USERS, "").replace(",", " ").split()
     for user in filter(None, (os.environ.get("SUDO_UID"), account, *listed)):

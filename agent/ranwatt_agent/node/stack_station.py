@@ -84,6 +84,7 @@ class StackStation:
         self._period_s = self._stack_period_s = declared.period_ms / 1000
         self._aggregator = Aggregator()
         self._began_s = time.monotonic()
+        self._has_reported = False
         station = f"{declared.cell_id}: the base station"
         self._silence = ProblemLog(log, f"{station} is silent: ", f"{station} is reporting")
 
@@ -150,8 +151,11 @@ class StackStation:
             if snapshots and sum(durations_s) + durations_s[-1] / 2 >= self._period_s:
                 self._stack_period_s = min(durations_s[-1], 2 * self._stack_period_s)
                 self._silence.note(None)
+                self._has_reported = True
                 return snapshots
-        self._silence.note(self.feed.decoder.problem or complaint)
+        # A base station that is still starting is silent too, which is no cause for a warning.
+        level = logging.WARNING if self._has_reported else logging.INFO
+        self._silence.note(self.feed.decoder.problem or complaint, level=level)
         return []
 
     @property

@@ -61,6 +61,8 @@ def _slack(calibration: KnobCalibration, clock: str) -> list[str]:
     rows = [[clock, "slowest slot", "in the median period", "periods"]]
     rows += [[f"{mhz:g}", f"{max(s):.0%}", f"{median(s):.0%}", str(len(s))] for mhz, s in seen.items()]
     safe = lowest_safe(seen)
+    if calibration.stopped and safe == min(seen) == calibration.baseline.action[clock]:
+        return [*_aligned(rows), f"The run was stopped before any lower {clock} was timed."]
     if safe is None or safe == calibration.baseline.action[clock]:
         return [*_aligned(rows), f"No lower {clock} kept every slot within {SAFE_SHARE:.0%} of its deadline."]
     effects = next(one for one in calibration.treatments if (one.knob, one.level) == (clock, safe)).effects

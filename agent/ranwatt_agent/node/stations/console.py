@@ -37,7 +37,7 @@ class Console:
     """
 
     def __init__(self, fifo: Path, output: Path | None = None) -> None:
-        self._fifo, self._output = fifo, output
+        self.fifo, self._output = fifo, output
         self._lock = threading.RLock()
         self._descriptor: int | None = None
         self._checked = False
@@ -88,8 +88,8 @@ class Console:
             return
         for stdin in Path("/proc").glob("[0-9]*/fd/0"):
             with contextlib.suppress(OSError):
-                if stdin.samefile(self._fifo) and not stdin.lstat().st_mode & stat.S_IWUSR:
-                    raise Refused(f"the stack was started with `< {self._fifo}`: use `<> {self._fifo}`")
+                if stdin.samefile(self.fifo) and not stdin.lstat().st_mode & stat.S_IWUSR:
+                    raise Refused(f"the stack was started with `< {self.fifo}`: use `<> {self.fifo}`")
         self._checked = True
 
     def close(self) -> None:
@@ -106,12 +106,12 @@ class Console:
                 return self._descriptor
             self.close()  # The base station has ended, and its successor may use a new FIFO.
         try:
-            if not stat.S_ISFIFO(self._fifo.stat().st_mode):
-                raise Refused(f"{self._fifo} is not a FIFO: remove it, and run `mkfifo -m 600 {self._fifo}`")
-            self._descriptor = os.open(self._fifo, os.O_WRONLY | os.O_NONBLOCK)
+            if not stat.S_ISFIFO(self.fifo.stat().st_mode):
+                raise Refused(f"{self.fifo} is not a FIFO: remove it, and run `mkfifo -m 600 {self.fifo}`")
+            self._descriptor = os.open(self.fifo, os.O_WRONLY | os.O_NONBLOCK)
         except OSError as error:
             if error.errno in (errno.ENXIO, errno.ENOENT):
-                raise NotRunning(f"no base station is reading the console {self._fifo}") from None
+                raise NotRunning(f"no base station is reading the console {self.fifo}") from None
             raise
         return self._descriptor
 
@@ -122,9 +122,9 @@ class Console:
         if _wait_until(empty, READ_TIMEOUT_S):
             return
         # Remove the unread line from the FIFO, so that it cannot take effect at some unknown later time.
-        with os.fdopen(os.open(self._fifo, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe:
+        with os.fdopen(os.open(self.fifo, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe:
             if pipe.read(1 << 16):
-                raise Unreached(f"the stack is not reading {self._fifo}")
+                raise Unreached(f"the stack is not reading {self.fifo}")
 
     def _output_size(self) -> int:
         with contextlib.suppress(OSError):

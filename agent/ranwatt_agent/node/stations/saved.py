@@ -11,7 +11,7 @@ from ranwatt_agent.node.slack.gnb import GnbLatencies
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_agent.node.stations.kpi.aggregation import Aggregator
 from ranwatt_agent.node.stations.kpi.snapshot import Snapshot
-from ranwatt_agent.node.stations.records import Decoder, Record
+from ranwatt_agent.node.stations.records import MAX_RECORD_BYTES, Decoder, Record
 from ranwatt_agent.node.stations.srsenb.decoder import SrsenbDecoder, refuse_csv
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Report
@@ -19,6 +19,8 @@ from ranwatt_common.messages import Report
 log = logging.getLogger(__name__)
 
 _CHUNK_BYTES: Final = 1 << 16
+_MAX_SEARCHED_BYTES: Final = 16 * MAX_RECORD_BYTES
+"""A file with this many bytes that are not JSON before its first period is not a metrics file."""
 _HOLE: Final = re.compile(b"\0+")
 """A run of zero bytes. The freed part of a trimmed srsenb report reads as gigabytes of them."""
 
@@ -59,8 +61,13 @@ def decode_reports(
 ) -> Iterator[Report]:
     """Yield a Report for each period in srsenb's or a gNB's JSON metrics, given in pieces of any size."""
     decoder, aggregator, sequence = _EitherDecoder(pci, nominal_s, latencies), Aggregator(), 0
+    searched_bytes = 0
     for chunk in chunks:
-        for snapshot in decoder.feed(_HOLE.sub(b"\0", chunk)):
+        if not sequence and searched_bytes > _MAX_SEARCHED_BYTES:
+            break
+        text = _HOLE.sub(b"\0", chunk) if chunk.strip(b"\0") else b"\0"
+        searched_bytes += 0 if b"}" in text else len(text)
+        for snapshot in decoder.feed(text):
             sequence += 1
             yield replace(aggregator.report([snapshot], nominal_s), sequence=sequence)
     if decoder.problem:

@@ -2,6 +2,7 @@ from ranwatt_agent.node.calibration.experiment import KnobCalibration
 from ranwatt_agent.node.calibration.summary import describe
 from ranwatt_agent.node.guarded_cell import GuardedCell
 from ranwatt_agent.node.meters.meter import PowerReading
+from ranwatt_agent.node.stations.base_station import Stopped
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.messages import Link, Processing, Report, Setup
 
@@ -64,3 +65,20 @@ def test_a_stall_at_a_high_clock_does_not_hide_the_lower_ones_that_kept_their_sl
     text, _ = calibrated(0.36, stalls={3000: 1.84, 2000: 0.86})
     assert "The lowest safe constant is cpu_mhz = 1500" in text
     assert "No lower cpu_mhz" not in text
+
+
+def test_a_run_that_is_stopped_before_any_lower_clock_does_not_rule_them_out():
+    class Interrupted(Host):
+        def apply(self, action):
+            self.stopping = action["cpu_mhz"] < 3000
+
+        def measure(self):
+            if self.stopping:
+                raise Stopped
+            return super().measure()
+
+    host = Interrupted(0.05, {})
+    host.stopping = False
+    calibration = KnobCalibration(GuardedCell(host, host, simulated=True), dwell=2, seed=1)
+    calibration.run(4)
+    assert "stopped before any lower cpu_mhz was timed" in describe(calibration)

@@ -1,5 +1,7 @@
 """Reads a running srsenb's report file as it grows, and sends settings to its console."""
 
+import contextlib
+import stat
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +10,8 @@ from typing import Final
 from ranwatt_agent.node.stations.console import Console
 from ranwatt_agent.node.stations.kpi.snapshot import Snapshot
 from ranwatt_agent.node.stations.srsenb.decoder import SrsenbDecoder, refuse_csv
+from ranwatt_common.callers import TRUSTED_USERS, trusted_uids
+from ranwatt_common.errors import RanwattError
 
 FLUSHED: Final = "Flushed log file buffers"
 _HEAD_BYTES: Final = 256
@@ -86,6 +90,7 @@ class SrsenbFeed:
         pass
 
     def _read(self) -> list[Snapshot]:
+        _check_owner(self._report, self._console.fifo)
         data, restarted = self._tail.read()
         if restarted:
             malformed, self.decoder = self.decoder.malformed, SrsenbDecoder(self._pci)
@@ -93,3 +98,15 @@ class SrsenbFeed:
             self._on_restart()
         refuse_csv(self._report, self._tail.head)
         return self.decoder.feed(data)
+
+
+def _check_owner(report: Path, console: Path) -> None:
+    """Refuse a report in a public folder, such as /tmp, if a user other than srsenb's may have planted it."""
+    with contextlib.suppress(FileNotFoundError):
+        owner = report.lstat().st_uid
+        public = report.parent.stat().st_mode & stat.S_IWOTH
+        if public and owner not in {*trusted_uids(None), console.stat().st_uid}:
+            raise RanwattError(
+                f"any user could have made {report}, and it belongs to user {owner}, who does not own the "
+                f"console. Use a private folder, or list srsenb's user in {TRUSTED_USERS}"
+            )

@@ -77,6 +77,9 @@ def check_report(config: SrsenbConfig) -> Finding | None:
     elif (used_bytes := 512 * status.st_blocks) > 4 * trim.KEPT_BYTES and _has_trimmer(config.console):
         detail = f"{report} has grown to {used_bytes / 1e6:.0f} MB, because its old blocks cannot be freed"
         remedy = "Put it on ext4, XFS, Btrfs or tmpfs, in a folder that the node's service may write to."
+    elif not config.launch and _has_trimmer(config.console) is None:
+        detail = f"the node keeps {report} small and private only while srsenb reads {config.console}"
+        remedy = f"Start srsenb with `<> {config.console}`, or give `launch` so that the node starts it."
     else:
         return Finding("report", True, f"the node keeps {report} private, and under 10 MB on disk")
     return Finding("report", False, detail, f"{remedy}\n{_UNDER_SYSTEMD}")

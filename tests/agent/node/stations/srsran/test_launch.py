@@ -10,7 +10,11 @@ import pytest
 from ranwatt_agent.node.config import load_config
 from ranwatt_agent.node.doctor.node import check_config
 from ranwatt_agent.node.equipment import open_equipment
+from ranwatt_agent.node.stations.console import Console
 from ranwatt_agent.node.stations.saved import read_reports
+from ranwatt_agent.node.stations.srsenb.feed import SrsenbFeed
+from ranwatt_agent.node.stations.srsenb.report_keeper import check_report
+from ranwatt_common.errors import RanwattError
 from tests.agent.node.rigs import AGENT, DATA, PosedSrsenb, write_config
 from tests.waiting import eventually
 
@@ -116,3 +120,26 @@ def test_doctor_fails_a_report_that_another_user_keeps_from_the_node(
     assert finding.ok if words is None else not finding.ok and words in finding.detail
     assert finding.ok or "chmod 660" in finding.remedy
     assert (tmp_path / "report.json").stat().st_mode & 0o777 == mode
+
+
+def test_doctor_fails_a_report_whose_srsenb_does_not_read_the_console(tmp_path):
+    (tmp_path / "report.json").touch()
+    finding = check_report(load_config(write_config(tmp_path, PosedSrsenb.TABLE, METER)).station)
+    assert not finding.ok and "only while srsenb reads" in finding.detail
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+@pytest.mark.parametrize(("folder_mode", "console_uid"), [(0o1777, 0), (0o1777, 4242), (0o755, 0)])
+def test_a_report_that_any_user_could_have_planted_is_not_read(tmp_path, closing, folder_mode, console_uid):
+    report, fifo = tmp_path / "report.json", tmp_path / "enb.console"
+    os.mkfifo(fifo)
+    feed = SrsenbFeed(report, closing(Console(fifo)), None, 0.05, lambda: None)
+    report.write_bytes((DATA / "srsenb-idle.json").read_bytes())
+    os.chown(report, 4242, 0)
+    os.chown(fifo, console_uid, 0)
+    tmp_path.chmod(folder_mode)
+    if (folder_mode, console_uid) == (0o1777, 0):
+        with pytest.raises(RanwattError, match="belongs to user 4242"):
+            feed._read()
+    else:
+        assert feed._read()

@@ -248,3 +248,10 @@ def test_a_foreign_layout_is_named_with_the_oldest_release_that_works():
     with pytest.raises(InputError, match="type is an unknown one"):
         decoded(enb_record(1) | {"type": "\x1b[2J"})
     assert len(decoded(enb_record(1), {"type": "more"}, enb_record(2))) == 2
+
+
+def test_an_endless_line_is_refused_without_being_read_to_its_end():
+    chunks = iter([b"x" * (1 << 20)] * 1000)
+    with pytest.raises(InputError, match="no metrics found"):
+        list(decode_reports(chunks))
+    assert len(list(chunks)) > 900
