@@ -56,7 +56,6 @@ _METER_IN_USE: Final = (
 @dataclass(frozen=True, slots=True)
 class Equipment:
     config: Config
-    config: Config
     station: StackStation | NoStation
     meter: PowerMeter
     before_change: Callable[[], None] | None
