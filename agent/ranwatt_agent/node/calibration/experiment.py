@@ -77,6 +77,9 @@ class KnobCalibration:
             if mean(self.baseline, "power_w") is not None:
                 self.choice = SettingSearch(self.setup, self.trials, self.baseline, self.treatments).run()
                 self._measure_saving(self.choice.setting)
+            if (self.trials.refresh.interval_periods or 1) > 1:
+                # A node that starts next would take a slow meter's last reading for the baseline's.
+                self.trials.run(self.baseline)
         except Stopped:
             log.info("stopped early")
             self.stopped = True

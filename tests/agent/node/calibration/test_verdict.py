@@ -151,3 +151,11 @@ def test_a_meter_that_is_far_too_slow_is_named_and_gives_no_bound(every):
     line = last_line(cell, SlowMeter(cell, every, digits=3))
     assert "too slow for a period of 1000 ms" in line
     assert " W" not in line
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_slow_meter_is_left_showing_the_baseline_s_power(seed):
+    cell = Cell(fan=(35, 80))
+    meter = SlowMeter(cell, every=15)
+    KnobCalibration(GuardedCell(cell, meter, simulated=True), dwell=3, seed=seed).run(3)
+    assert meter.read().power_w == pytest.approx(130, abs=1)
