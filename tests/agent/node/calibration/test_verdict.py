@@ -110,7 +110,7 @@ def test_a_run_that_is_stopped_early_says_so():
 
 
 class SlowMeter:
-    """It is refreshed every ``every`` periods, with the mean of the last ``span`` periods."""
+    """A meter that is refreshed every ``every`` periods, with the mean of the last ``span`` periods."""
 
     excludes_radio = False
 

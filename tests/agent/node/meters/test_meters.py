@@ -1,4 +1,4 @@
-"""One contract for every source of power, and then each one's own traps."""
+"""The contract that every power meter must meet, and each meter's own failure cases."""
 
 import contextlib
 import itertools
@@ -26,7 +26,7 @@ from tests.waiting import eventually
 
 
 class Supply:
-    """What the thing behind a meter draws. ``None`` is a source that has failed."""
+    """The watts that a meter under test should read, or ``None`` while the meter has failed."""
 
     watts = 20.0
 

@@ -1,4 +1,4 @@
-"""Who was lost, from the stacks' records."""
+"""Which departing UEs count as lost, judged from srsenb's and the gNB's metrics."""
 
 import itertools
 

@@ -1,4 +1,4 @@
-"""Builds the stacks' records."""
+"""Builds JSON metrics records as srsenb and the gNB write them."""
 
 import json
 

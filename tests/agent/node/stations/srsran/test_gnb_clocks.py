@@ -1,4 +1,4 @@
-"""The gNB's cells, its RLC and its power each send messages of their own."""
+"""Merging a gNB's scheduler, RLC and power messages, which each come on their own timer."""
 
 import pytest
 from pytest import approx
@@ -92,7 +92,7 @@ def test_power_says_which_time_it_covers(every_s, span_ms, age_ms):
 
 
 def test_a_real_gnb_s_two_cells_are_read_apart():
-    """Both have the slice, and a cap of 30 % has reached only the first."""
+    """Both cells have the slice, and a PRB cap of 30 % has reached only the first cell."""
     path = DATA / "ocudu-two-cells.jsonl"
     rates_bps = [list(read_reports(path, pci))[-1].downlink.throughput_bps for pci in (1, 2)]
     assert rates_bps == [15_152_000, 49_746_080]

@@ -1,4 +1,4 @@
-"""What srsenb leaves on the disk."""
+"""Launching srsenb, and keeping its files small and private."""
 
 import contextlib
 import os
@@ -23,7 +23,7 @@ METER = '[meter]\nkind = "cpu_time"\nidle_w = 1\ncore_w = 1'
 
 @pytest.fixture
 def shell(tmp_path, journal):
-    """A node comes and goes, and leaves a shell running as its srsenb. Return what types a line at it."""
+    """Let a node launch a shell as its srsenb, and exit. Yield a function that types a line to the shell."""
 
     def type_line(line):
         (tmp_path / "enb.console").write_text(f"{line}\n")
