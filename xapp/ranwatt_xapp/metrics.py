@@ -22,6 +22,9 @@ from ranwatt_xapp.control.counters import DECISION_BUCKETS_S
 from ranwatt_xapp.policy import Mode, reward
 from ranwatt_xapp.store.records import Regime
 
+_CELLS_PER_SCRAPE: Final = 4
+"""A scrape first updates the saving and speed of this many cells. Others' are up to five minutes old."""
+
 
 @dataclass(frozen=True, slots=True)
 class _Series:
@@ -199,7 +202,8 @@ class FleetCollector(Collector):
         self._fleet, self._accounting = fleet, accounting
 
     def collect(self) -> Iterator[Metric]:
-        figures, cells = self._accounting.figures(), self._fleet.cells()
+        cells = self._fleet.cells()
+        figures = self._accounting.figures(dict(cells), refresh=_CELLS_PER_SCRAPE)
         yield from _cell_families(cells, figures)
         store, attached_count = self._fleet.store, sum(attached for _, attached in cells)
         for name, text, value in (

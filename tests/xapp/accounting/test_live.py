@@ -12,6 +12,7 @@ from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.accounting.summary import summarise
 from ranwatt_xapp.config import CellConfig
 from tests.waiting import eventually
+from tests.xapp.commands.test_commands import run
 from tests.xapp.servers import scrape
 from tests.xapp.toys import CHOICE, SPACE, report, setup, stored
 
@@ -116,7 +117,7 @@ def test_cells_that_nobody_asks_about_are_updated_at_the_interval(open_xapp, mon
 
 
 def test_each_request_updates_the_cells_whose_figures_are_oldest(open_xapp, monkeypatch):
-    monkeypatch.setattr(live, "_CELLS_PER_REQUEST", 2)
+    monkeypatch.setattr("ranwatt_xapp.metrics._CELLS_PER_SCRAPE", 2)
     xapp = open_xapp(metrics="127.0.0.1:0")
     cells, with_a_speed = {name: xapp.fleet.attach(setup(name)) for name in "abcde"}, []
     for sequence in (1, 2, 3):
@@ -125,6 +126,14 @@ def test_each_request_updates_the_cells_whose_figures_are_oldest(open_xapp, monk
         samples = scrape(xapp.metrics_address)
         with_a_speed.append(sum(("ranwatt_speed_ratio", name, "dl") in samples for name in cells))
     assert with_a_speed == [2, 4, 5]
+
+
+def test_status_updates_the_cell_that_it_asks_about_however_many_are_older(open_xapp, monkeypatch):
+    monkeypatch.setattr("ranwatt_xapp.rpc.operator._CELLS_PER_STATUS", 1)
+    xapp = open_xapp()
+    for name in "abc":
+        xapp.fleet.attach(setup(name)).answer(report(1))
+    assert "  speed    DL " in run("status", "c", "--xapp", xapp.address)
 
 
 def test_a_backlog_that_is_stored_late_is_added_once_and_in_its_place(open_xapp):

@@ -5,9 +5,9 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Final, NamedTuple
 
 import numpy as np
 
@@ -44,8 +44,6 @@ _READING_PERIODS: Final = 60
 """The most periods that a slow meter's reading may lag by, or be the mean of."""
 _TICK_S: Final = 0.5
 """The time between two unasked updates. Spreading them out keeps them from delaying the Controls."""
-_CELLS_PER_REQUEST: Final = 16
-"""A scrape or a status call first updates this many cells: those whose figures are oldest."""
 _LONGEST_WAIT_S: Final = 1.0
 
 
@@ -164,39 +162,45 @@ class SavingAccumulator:
         )
 
 
+class _Request(NamedTuple):
+    cells: Collection[Cell]
+    refresh: int
+    done: threading.Event
+
+
 class LiveAccounting:
     """Keeps the live figures of every cell in memory up to date, in a thread of its own."""
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._accumulators: dict[Cell, SavingAccumulator] = {}
-        self._requests: queue.SimpleQueue[threading.Event] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[_Request] = queue.SimpleQueue()
         self._closed = False
         self._thread = threading.Thread(target=self._run, name="accounting", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
         self._closed = True
-        self._requests.put(threading.Event())
+        self._requests.put(_Request([], 0, threading.Event()))
         self._thread.join(_LONGEST_WAIT_S)
 
-    def figures(self) -> dict[Cell, LiveFigures]:
-        """Return each cell's figures, after waiting at most a second for the oldest to be updated."""
-        self._requests.put(done := threading.Event())
+    def figures(self, cells: Collection[Cell], *, refresh: int) -> dict[Cell, LiveFigures]:
+        """Return all cells' figures, after up to a second of updating the ``refresh`` oldest of ``cells``."""
+        self._requests.put(_Request(cells, refresh, done := threading.Event()))
         done.wait(_LONGEST_WAIT_S)
         return {cell: each.figures for cell, each in self._accumulators.items()}
 
     def _run(self) -> None:
         while not self._closed:
             try:
-                done = self._requests.get(timeout=_TICK_S)
+                request = self._requests.get(timeout=_TICK_S)
             except queue.Empty:
-                self._update_oldest(1, older_than_s=UPDATE_INTERVAL_S)
+                self._update_oldest(None, 1, older_than_s=UPDATE_INTERVAL_S)
             else:
-                self._update_oldest(_CELLS_PER_REQUEST, older_than_s=0.0)
-                done.set()
+                self._update_oldest(request.cells, request.refresh, older_than_s=0.0)
+                request.done.set()
 
-    def _update_oldest(self, count: int, older_than_s: float) -> None:
+    def _update_oldest(self, among: Collection[Cell] | None, count: int, older_than_s: float) -> None:
         """Update the cells with the oldest figures. A detached cell goes first, whatever its age."""
         attached = dict(self._fleet.cells())
         self._accumulators = of = {
@@ -206,7 +210,8 @@ class LiveAccounting:
         due = [
             cell
             for cell in sorted(attached, key=lambda cell: (attached[cell], of[cell].updated_s))
-            if cell.counters.reports > of[cell].reports
+            if (among is None or cell in among)
+            and cell.counters.reports > of[cell].reports
             and (not attached[cell] or time.monotonic() - of[cell].updated_s >= older_than_s)
         ]
         for cell in due[:count]:

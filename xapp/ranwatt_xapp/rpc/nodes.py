@@ -1,7 +1,6 @@
 """The gRPC service to which nodes attach, with one stream for each cell."""
 
 import asyncio
-import concurrent.futures
 import contextlib
 import logging
 import time
@@ -29,11 +28,12 @@ class E2Service(e2_pb2_grpc.E2Servicer):
     The event loop blocks during a quick answer. NumPy releases Python's interpreter lock at many small steps,
     and a second thread that took the lock at each step would cost up to a quarter more CPU time.
 
-    :param workers: a pool with a thread for every call.
+    :param workers: the threads that attach cells.
+    :param deciders: the threads that answer Reports. They are apart, so that one warm thread does most.
     """
 
-    def __init__(self, fleet: Fleet, access: Access, workers: Executor) -> None:
-        self._fleet, self._access, self._workers = fleet, access, workers
+    def __init__(self, fleet: Fleet, access: Access, workers: Executor, deciders: Executor) -> None:
+        self._fleet, self._access, self._workers, self._deciders = fleet, access, workers, deciders
         self._turn = asyncio.Lock()
 
     # Not a generator: one that gRPC abandons would keep its cell attached until it is garbage-collected.
@@ -65,8 +65,9 @@ class E2Service(e2_pb2_grpc.E2Servicer):
         while received := await inbox.reports(attachment.setup.period_ms):
             async with self._turn:
                 await asyncio.sleep(0)  # Between two answers, the loop reads, writes and takes other calls.
-                start_s, answering = time.monotonic(), self._workers.submit(_answer, attachment, received)
-                concurrent.futures.wait([answering], 0 if slow else _SLOW_S)
+                start_s, answering = time.monotonic(), self._deciders.submit(_answer, attachment, received)
+                with contextlib.suppress(TimeoutError):
+                    answering.exception(0 if slow else _SLOW_S)
             controls = answering.result() if answering.done() else await asyncio.wrap_future(answering)
             slow = time.monotonic() - start_s >= _SLOW_S
             for control in controls:

@@ -35,6 +35,8 @@ log = logging.getLogger(__name__)
 _EXPLANATION: Final = schema.PLAN_COLUMNS.keys() & set(operator_pb2.CellStatus.DESCRIPTOR.fields_by_name)
 _SILENCE_ALLOWANCE_S: Final = 2.0
 _STORE_DEADLINE_S: Final = 5.0
+_CELLS_PER_STATUS: Final = 16
+"""A status call first updates the saving and speed of this many of the cells that it asks about."""
 Reply = TypeVar("Reply")
 
 
@@ -84,11 +86,14 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
 
     def _statuses(self, wanted: set[str]) -> operator_pb2.StatusReply:
         reply = operator_pb2.StatusReply(store_error=self._store.error)
-        figures = self._accounting.figures()
-        found = {
-            cell.setup.cell_id: self._local_status(cell, figures.get(cell, LiveFigures()))
+        local = {
+            cell: cell.setup.cell_id
             for cell, attached in self._fleet.cells()
             if attached and (not wanted or cell.setup.cell_id in wanted)
+        }
+        figures = self._accounting.figures(local, refresh=_CELLS_PER_STATUS)
+        found = {
+            name: self._local_status(cell, figures.get(cell, LiveFigures())) for cell, name in local.items()
         }
         try:
             rows = self._read(self._database.cells, _valid_ids(wanted) if wanted else None)

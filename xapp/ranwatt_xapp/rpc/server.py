@@ -47,6 +47,7 @@ class RpcServer:
         # Each cell may have a new stream while its old one is still being ended.
         self._max_calls = 2 * fleet.config.max_cells + _SPARE_CALLS
         self._workers = ThreadPoolExecutor(self._max_calls, "worker")
+        self._deciders = ThreadPoolExecutor(self._max_calls, "decider")
         self.address = _run(self._start())
 
     def close(self) -> None:
@@ -55,6 +56,7 @@ class RpcServer:
         self._fleet.end_all()
         _run(self._server.stop(_GRACE_S))
         self._workers.shutdown(wait=False)
+        self._deciders.shutdown(wait=False)
 
     async def _start(self) -> str:
         fleet, config = self._fleet, self._fleet.config
@@ -67,7 +69,7 @@ class RpcServer:
         for name in SERVICES:
             await self._health.set(name, health_pb2.HealthCheckResponse.SERVING)
         access = Access(config.tls is not None, addresses.is_loopback(config.listen), self._workers)
-        nodes = E2Service(fleet, access, self._workers)
+        nodes = E2Service(fleet, access, self._workers, self._deciders)
         operators = OperatorService(fleet, self._accounting, access, self._workers)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         e2_pb2_grpc.add_E2Servicer_to_server(nodes, self._server)
