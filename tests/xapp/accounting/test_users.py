@@ -36,7 +36,8 @@ def test_the_speed_is_within_a_tenth_of_the_truth(name, levels, stock_srsenb):
         )
         truths.append(cell.truth)
     usual = scenario.play([setup.uncontrolled] * PERIODS)
-    speed = summarise(History.of_rows([rows], setup)[0]).speed
+    page = {name: [row[name] for row in rows] for name in rows[0]}
+    speed = summarise(History.of_pages([page], setup)[0]).speed
     true = [
         TransferSpeeds.of(truths, link).mean_bps / TransferSpeeds.of(usual, link).mean_bps for link in (0, 1)
     ]

@@ -124,9 +124,9 @@ def _histories(path: Path, cell: _ExportedCell, values: Iterator[list[Any]]) -> 
         setup = cell.setup()
     except InputError as error:
         raise InputError(f"{path}, cell {cell.cell_id!r}: {error}") from None
-    rows = (dict(zip(cell.last_row, each, strict=True)) for each in values)
-    pages = iter(lambda: list(itertools.islice(rows, _PAGE_ROWS)), [])
-    return History.of_rows(pages, setup, lambda: cell.inferred_baseline)
+    batches = iter(lambda: list(itertools.islice(values, _PAGE_ROWS)), [])
+    pages = (dict(zip(cell.last_row, zip(*rows, strict=True), strict=True)) for rows in batches)
+    return History.of_pages(pages, setup, lambda: cell.inferred_baseline)
 
 
 def _baseline(row: Mapping[str, Any]) -> dict[str, float]:

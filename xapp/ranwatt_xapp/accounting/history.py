@@ -1,12 +1,11 @@
 """A cell's stored periods, as arrays."""
 
-import math
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from operator import itemgetter
-from typing import Any, Final, Self
+from typing import Any, Final, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,12 +34,19 @@ _STORED: Final = (
     *("run_id", "sequence", "regime", "ruled_by", "rejected", "more", "baseline_more"),
     *(*ORIGIN_COLUMNS, *CARRIER, *_NUMBERS),
 )
-_COLUMNS: Final = (*_NUMBERS, "id", "sequence", "regime", "sent_w", "origin", "carrier")
-_in_columns: Final = itemgetter(*_COLUMNS)
 _carrier_of: Final = itemgetter(*CARRIER)
-_COLUMN_OF_PATH: Final = {each.path: each.column for each in MEASUREMENTS}
+_SPOILED_BY: Final[dict[str, Sequence[str]]] = {
+    **{each.path: [each.column] for each in MEASUREMENTS if each.column in _NUMBERS},
+    **dict.fromkeys(("modelled_power_w", "power_span_ms", "power_age_ms"), ("power_w",)),
+    "applied": KNOBS,
+}
+"""For each field of a Report, the columns that become unknown if the field was rejected."""
 _REGIME_CODES: Final[dict[str | None, int]] = {regime: code for code, regime in enumerate(Regime)}
 _REGIME_OF_SOURCE: Final = {ActionSource.FALLBACK: Regime.FALLBACK, ActionSource.GUARD: Regime.GUARD}
+
+Page: TypeAlias = Mapping[str, Any]
+"""Some of the store's rows, as a sequence of values for each column."""
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,43 +68,41 @@ class History:
         if (setup := latest_setup(database, cell_id)) is None:
             return []
         pages = (
-            [dict(zip(("id", *_STORED), stored, strict=True)) for stored in page]
+            dict(zip(("id", *_STORED), zip(*page, strict=True), strict=True))
             for page in database.scan(_STORED, cell_id, since_unix_ms, from_id)
         )
-        return cls.of_rows(pages, setup, cache(lambda: earlier_baseline(database, cell_id)))
+        return cls.of_pages(pages, setup, cache(lambda: earlier_baseline(database, cell_id)))
 
     @classmethod
-    def of_rows(
-        cls,
-        stored: Iterable[Sequence[Mapping[str, Any]]],
-        setup: Setup,
-        earlier: Callable[[], Action | None] = lambda: None,
+    def of_pages(
+        cls, stored: Iterable[Page], setup: Setup, earlier: Callable[[], Action | None] = lambda: None
     ) -> list[Self]:
         """Return a History for each meter and carrier in some pages of the store's rows.
 
-        :param earlier: gives the baseline for old rows that do not store one. The default is that of
-            ``setup``.
+        :param earlier: gives the baseline for old rows that do not store one. By default, that of ``setup``.
         """
-        pages: list[Array] = []
+        pages: list[dict[str, Array]] = []
         more: list[dict[str, Array]] = []
         more_baselines: list[dict[str, Array]] = []
         origins: dict[Origin, int] = {}
         carriers: dict[tuple[Any, ...], int] = {}
         run_ids: list[str] = []
         for page in stored:
-            rows = [_without_rejected(row) for row in page]
-            for row, sent in zip(rows, page, strict=True):
-                if row["baseline_tx_power_db"] is None:
-                    row |= baseline_row(earlier() or setup.uncontrolled)
-                row["origin"] = origins.setdefault(Origin.of_row(sent), len(origins))
-                row["carrier"] = carriers.setdefault(_carrier_of(row), len(carriers))
-                run_ids.append(sys.intern(row["run_id"] or ""))
-            pages.append(np.array([_in_columns(row) for row in rows], np.float64))
-            more.append(_by_knob([row["more"] or {} for row in rows]))
-            more_baselines.append(_by_knob([row["baseline_more"] or {} for row in rows]))
+            pages.append(numbers := _numbers(page))
+            if (old := np.isnan(numbers["baseline_tx_power_db"])).any():
+                usual = baseline_row(earlier() or setup.uncontrolled)
+                for name in BASELINE_COLUMNS:
+                    numbers[name][old] = usual[name]
+                page = {**page, "baseline_more": np.where(old, usual["baseline_more"], page["baseline_more"])}
+            numbers["origin"] = _codes(page, (*ORIGIN_COLUMNS, "modelled_power_w"), Origin.of_row, origins)
+            numbers["carrier"] = _codes(page, CARRIER, _carrier_of, carriers)
+            run_ids += (sys.intern(run_id or "") for run_id in page["run_id"])
+            more.append(_by_knob(page["more"]))
+            more_baselines.append(_by_knob(page["baseline_more"]))
         if not pages:
             return []
-        columns = dict(zip(_COLUMNS, np.concatenate(pages).T, strict=True))
+        sizes = [len(page["id"]) for page in pages]
+        columns = {name: np.concatenate([page.pop(name) for page in pages]) for name in list(pages[0])}
         order = measured_order(run_ids, columns["sequence"])
         for column in columns.values():
             column[:] = column[order]
@@ -106,10 +110,8 @@ class History:
         _join_unread(columns["origin"], ~np.isnan(columns["power_w"]), origins)
 
         def joined(parts: list[dict[str, Array]], knob: str) -> Array:
-            each = (
-                part.get(knob, np.full(len(page), np.nan)) for part, page in zip(parts, pages, strict=True)
-            )
-            return np.asarray(np.concatenate(list(each))[order])
+            each = [part.get(knob, np.full(size, np.nan)) for part, size in zip(parts, sizes, strict=True)]
+            return np.asarray(np.concatenate(each)[order])
 
         levels = {}
         for knob in sorted(set(setup.actions.more).union(*more, *more_baselines)):
@@ -202,9 +204,17 @@ class History:
         return self["dl_arrivals_bps"] + self["ul_arrivals_bps"]
 
 
-def _by_knob(rows: Sequence[Mapping[str, float]]) -> dict[str, Array]:
-    knobs = {knob for row in rows for knob in row}
-    return {knob: np.array([row.get(knob) for row in rows], np.float64) for knob in knobs}
+def _by_knob(rows: Sequence[Mapping[str, float] | None]) -> dict[str, Array]:
+    knobs = {knob for row in rows for knob in row or ()}
+    return {knob: np.array([row.get(knob) if row else None for row in rows], np.float64) for knob in knobs}
+
+
+def _codes(page: Page, names: Iterable[str], key_of: Callable[[Any], T], codes: dict[T, int]) -> Array:
+    """Return a number for each row's key, which depends on the columns ``names``. New keys join ``codes``."""
+    rows = list(zip(*(page[name] for name in names), strict=True))
+    keys = {row: key_of(dict(zip(names, row, strict=True))) for row in dict.fromkeys(rows)}
+    numbers = {row: codes.setdefault(key, len(codes)) for row, key in keys.items()}
+    return np.array([numbers[row] for row in rows], np.float64)
 
 
 def _with_carrier(setup: Setup, carrier: Mapping[str, Any], columns: Mapping[str, Array]) -> Setup:
@@ -249,17 +259,16 @@ def _continuity(columns: Mapping[str, Array], run_ids: NDArray[np.object_]) -> d
     return {"follows": np.append(0.0, follows), "repeated": np.append(0.0, repeated)}
 
 
-def _without_rejected(row: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a row with its rejected values set to ``None``. ``sent_w`` keeps the meter's raw reading."""
-    values = dict(row)
-    for note in (row["rejected"] or "").split():
-        column = _COLUMN_OF_PATH.get(path := note.partition("=")[0], path)
-        # A reading is unusable if its modelled part or its time window was rejected.
-        spoils_power = column in ("modelled_power_w", "power_span_ms", "power_age_ms")
-        values["power_w" if spoils_power else column] = None
-    if "applied" in values:  # The key exists only if the action was rejected.
-        values |= dict.fromkeys(KNOBS)
+def _numbers(page: Page) -> dict[str, Array]:
+    """Return a page's numeric columns, with NaN for rejected values. ``sent_w`` keeps the raw reading."""
+    numbers = {name: np.array(page[name], np.float64) for name in (*_NUMBERS, "id", "sequence")}
+    power_w = np.where(numbers["power_w"] == 0, np.nan, numbers["power_w"])
+    numbers["sent_w"] = power_w - np.nan_to_num(numbers["modelled_power_w"])
+    for index, notes in enumerate(page["rejected"]):
+        for note in notes.split() if notes else ():
+            for column in _SPOILED_BY.get(note.partition("=")[0], ()):
+                numbers[column][index] = np.nan
     # A late Report has no stored regime, but may say that the node's fallback or guard chose the action.
-    values["regime"] = _REGIME_CODES.get(row["regime"] or _REGIME_OF_SOURCE.get(row["ruled_by"]), -1)
-    values["sent_w"] = (row["power_w"] or math.nan) - (row["modelled_power_w"] or 0.0)
-    return values
+    regimes = zip(page["regime"], map(_REGIME_OF_SOURCE.get, page["ruled_by"]), strict=True)
+    numbers["regime"] = np.array([_REGIME_CODES.get(stored or said, -1) for stored, said in regimes], float)
+    return numbers

@@ -72,8 +72,10 @@ class Learner:
         # A wrong type from a plug-in would otherwise stop the store's thread, which serves every cell.
         estimates = decision.power_w, decision.dl_throughput_bps, decision.ul_throughput_bps
         numbers = [number for each in estimates if each is not None for number in (each.mean, each.std)]
-        if not all(isinstance(number, Real) for number in (*numbers, decision.safe_share or 0)):
+        if not all(isinstance(number, float | Real) for number in (*numbers, decision.safe_share or 0)):
             raise TypeError(f"{decision} holds an estimate that is not a number")
+        if type(decision.mode) is Mode and type(decision.cap_unreachable) is bool:
+            return decision
         return replace(decision, mode=Mode(decision.mode), cap_unreachable=bool(decision.cap_unreachable))
 
     def _attempt(self, call: Callable[[Policy], T]) -> T | None:
