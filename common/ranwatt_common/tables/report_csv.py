@@ -64,10 +64,10 @@ def flatten(report: Report) -> dict[str, Any]:
 
 def unflatten(row: Mapping[Any, Any]) -> Report:
     """Build a Report from a row of values by column name. A missing level makes ``applied`` unknown."""
-    radio, more = _radio_levels(row), row["more"] or {}
-    complete = None not in radio and None not in more.values()
-    applied = Action(*radio, more) if complete else None  # type: ignore[call-arg]
-    if any(row[column] is None for column in _NEVER_UNKNOWN):
+    radio, more = _radio_levels(row), row["more"]
+    complete = None not in radio and not (more and None in more.values())
+    applied = (Action(*radio, more) if more else Action(*radio)) if complete else None  # type: ignore[call-arg]
+    if None in map(row.__getitem__, _NEVER_UNKNOWN):
         row = {**row, **{column: row[column] or usual for column, usual in _NEVER_UNKNOWN.items()}}
     parts = {part: record(*_VALUES_OF[part](row)) for part, (record, _) in PARTS.items()}
     return Report(applied=applied, **dict(zip(_OWN, _VALUES_OF[None](row), strict=True)), **parts)

@@ -56,6 +56,7 @@ def missing(report: Report) -> tuple[str, ...]:
 
 def _possible(action: Action) -> bool:
     try:
-        return all(knob_spec(knob).low <= level <= knob_spec(knob).high for knob, level in action.items())
+        specs = map(knob_spec, action.knobs)
+        return all(spec.low <= level <= spec.high for spec, level in zip(specs, action.levels(), strict=True))
     except InputError:  # No knob can have that name.
         return False

@@ -44,9 +44,16 @@ class KnobGains:
                 blocks.append(EXTRA_KNOB_DB**2 * np.eye(len(each)))
         self._prior = self._covariance = block_diag(*blocks)
         self.knobs = tuple(levels)
+        declared = ((knob, level) for knob, each in levels.items() for level in each)
+        self._row_of = {knob_and_level: row for row, knob_and_level in enumerate(declared)}
 
     def __call__(self, levels: Inputs) -> Array | float:
         return sum(np.interp(levels[k], v, self._gains_db[self._rows[k]]) for k, v in self._levels.items())
+
+    def at(self, levels: Mapping[str, float]) -> float:
+        """Return the gain in dB at one action's levels. A declared level needs no interpolation."""
+        rows = [self._row_of.get((knob, levels[knob]), -1) for knob in self.knobs]
+        return float(self(levels) if -1 in rows else sum(map(self._gains_db.item, rows)))
 
     def learn(
         self, before: Mapping[str, float], now: Mapping[str, float], error_db: float, std_db: float
@@ -62,7 +69,7 @@ class KnobGains:
         variance = moved @ pull + std_db**2
         if error_db**2 < OUTLIER_SIGMAS**2 * variance:  # A larger error is a UE that came or went.
             self._gains_db += pull * error_db / variance
-            self._covariance = covariance - np.outer(pull, pull) / variance
+            self._covariance = covariance - pull[:, None] * pull / variance
 
 
 class ChannelModel:
@@ -89,6 +96,8 @@ class ChannelModel:
     def weakest_db(self, within_periods: float = 0) -> float:
         """Return the lowest SNR, less the knobs' gains, of the UEs now or in the last ``within_periods``."""
         now_db = math.inf if self._levels_db[0].mean is None else self._levels_db[0].mean
+        if not within_periods:
+            return now_db
         left_db = (level_db for period, level_db in self._left if self._period - period < within_periods)
         return min(now_db, next(left_db, math.inf))
 
@@ -121,11 +130,11 @@ class ChannelModel:
         snrs_db = self._carrier.snr_for_cqi(cqis).tolist()
         self._measured_at = levels if 0 < cqis[0] < _CLIPPED_CQI else None
         if before and self._measured_at and any(before[knob] != levels[knob] for knob in self.gains.knobs):
-            snr_before_db = (weak.mean or 0.0) + self.gains(before)
-            error_db = snrs_db[0] - (weak.mean or 0.0) - self.gains(levels)
-            self.gains.learn(before, levels, float(error_db), weak.std)
-            weak.reset(float(snr_before_db - self.gains(before)))
-        gain_db = float(self.gains(levels))
+            snr_before_db = (weak.mean or 0.0) + self.gains.at(before)
+            error_db = snrs_db[0] - (weak.mean or 0.0) - self.gains.at(levels)
+            self.gains.learn(before, levels, error_db, weak.std)
+            weak.reset(snr_before_db - self.gains.at(before))
+        gain_db = self.gains.at(levels)
         for smoother, cqi, snr_db in zip(self._levels_db, cqis, snrs_db, strict=True):
             if cqi < _CLIPPED_CQI:
                 smoother.update(snr_db - gain_db)
