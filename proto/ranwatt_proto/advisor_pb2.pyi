@@ -286,9 +286,12 @@ class PredictResponse(_message.Message):
     RUN_TIME_S_FIELD_NUMBER: _builtins.int
     CYCLE_TIME_S_FIELD_NUMBER: _builtins.int
     CURVE_FIELD_NUMBER: _builtins.int
+    RUNS_FIELD_NUMBER: _builtins.int
     interval_s: _builtins.float
     exceedance: _builtins.float
     """The chance that any of the limits is exceeded."""
+    runs: _builtins.int
+    """How many runs a profiled context rests on. One run shows no spread."""
     @_builtins.property
     def quantiles(self) -> _containers.RepeatedCompositeFieldContainer[Global___CounterQuantiles]: ...
     @_builtins.property
@@ -316,19 +319,24 @@ class PredictResponse(_message.Message):
         run_time_s: _abc.Iterable[_builtins.float] | None = ...,
         cycle_time_s: _abc.Iterable[_builtins.float] | None = ...,
         curve: _abc.Iterable[Global___PredictResponse.Interval] | None = ...,
+        runs: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_exceedance", b"_exceedance", "_interval_s", b"_interval_s", "exceedance", b"exceedance", "interval_s", b"interval_s", "unprofiled", b"unprofiled"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_exceedance", b"_exceedance", "_interval_s", b"_interval_s", "_runs", b"_runs", "exceedance", b"exceedance", "interval_s", b"interval_s", "runs", b"runs", "unprofiled", b"unprofiled"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exceedance", b"_exceedance", "_interval_s", b"_interval_s", "curve", b"curve", "cycle_time_s", b"cycle_time_s", "exceedance", b"exceedance", "interval_s", b"interval_s", "quantiles", b"quantiles", "run_time_s", b"run_time_s", "samples", b"samples", "unprofiled", b"unprofiled"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exceedance", b"_exceedance", "_interval_s", b"_interval_s", "_runs", b"_runs", "curve", b"curve", "cycle_time_s", b"cycle_time_s", "exceedance", b"exceedance", "interval_s", b"interval_s", "quantiles", b"quantiles", "run_time_s", b"run_time_s", "runs", b"runs", "samples", b"samples", "unprofiled", b"unprofiled"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exceedance: _TypeAlias = _typing.Literal["exceedance"]  # noqa: Y015
     _WhichOneofArgType__exceedance: _TypeAlias = _typing.Literal["_exceedance", b"_exceedance"]  # noqa: Y015
     _WhichOneofReturnType__interval_s: _TypeAlias = _typing.Literal["interval_s"]  # noqa: Y015
     _WhichOneofArgType__interval_s: _TypeAlias = _typing.Literal["_interval_s", b"_interval_s"]  # noqa: Y015
+    _WhichOneofReturnType__runs: _TypeAlias = _typing.Literal["runs"]  # noqa: Y015
+    _WhichOneofArgType__runs: _TypeAlias = _typing.Literal["_runs", b"_runs"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__exceedance) -> _WhichOneofReturnType__exceedance | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__interval_s) -> _WhichOneofReturnType__interval_s | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__runs) -> _WhichOneofReturnType__runs | None: ...
 
 Global___PredictResponse: _TypeAlias = PredictResponse  # noqa: Y015
 
@@ -454,7 +462,7 @@ class Assessment(_message.Message):
         VERDICT_UNSPECIFIED: Assessment._Verdict.ValueType  # 0
         MEETS: Assessment._Verdict.ValueType  # 1
         UNPROVEN: Assessment._Verdict.ValueType  # 2
-        """Enough cycles were on time, but that may have been luck."""
+        """Enough cycles were on time, but that may have been luck or a quiet host."""
         MISSES: Assessment._Verdict.ValueType  # 3
         TOO_FEW_RUNS: Assessment._Verdict.ValueType  # 4
 
@@ -462,7 +470,7 @@ class Assessment(_message.Message):
     VERDICT_UNSPECIFIED: Assessment.Verdict.ValueType  # 0
     MEETS: Assessment.Verdict.ValueType  # 1
     UNPROVEN: Assessment.Verdict.ValueType  # 2
-    """Enough cycles were on time, but that may have been luck."""
+    """Enough cycles were on time, but that may have been luck or a quiet host."""
     MISSES: Assessment.Verdict.ValueType  # 3
     TOO_FEW_RUNS: Assessment.Verdict.ValueType  # 4
 
@@ -477,6 +485,10 @@ class Assessment(_message.Message):
     SLOWEST_S_FIELD_NUMBER: _builtins.int
     FAILED_RUNS_FIELD_NUMBER: _builtins.int
     ENERGY_J_FIELD_NUMBER: _builtins.int
+    DRIFTING_FIELD_NUMBER: _builtins.int
+    SLOWDOWN_FIELD_NUMBER: _builtins.int
+    RUNS_TO_PROVE_FIELD_NUMBER: _builtins.int
+    SHORTEST_DEADLINE_S_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     verdict: Global___Assessment.Verdict.ValueType
     context: _builtins.str
@@ -491,6 +503,14 @@ class Assessment(_message.Message):
     """Runs on any input that ended in an error. They are not counted in runs."""
     energy_j: _builtins.float
     """The energy of one run, as a mean over the inputs."""
+    drifting: _builtins.bool
+    """Whether consecutive runs are seen to be alike."""
+    slowdown: _builtins.float
+    """The factor by which lower_bound allows later runs to be slower."""
+    runs_to_prove: _builtins.int
+    """An optimistic estimate of how many runs in all would prove an unproven claim."""
+    shortest_deadline_s: _builtins.float
+    """The shortest deadline that the runs prove on every input."""
     @_builtins.property
     def allocation(self) -> Global___HostAllocation: ...
     def __init__(
@@ -507,10 +527,14 @@ class Assessment(_message.Message):
         slowest_s: _builtins.float | None = ...,
         failed_runs: _builtins.int = ...,
         energy_j: _builtins.float | None = ...,
+        drifting: _builtins.bool = ...,
+        slowdown: _builtins.float = ...,
+        runs_to_prove: _builtins.int | None = ...,
+        shortest_deadline_s: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_context", b"_context", "_energy_j", b"_energy_j", "_on_time", b"_on_time", "_slowest_s", b"_slowest_s", "allocation", b"allocation", "context", b"context", "energy_j", b"energy_j", "on_time", b"on_time", "slowest_s", b"slowest_s"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_context", b"_context", "_energy_j", b"_energy_j", "_on_time", b"_on_time", "_runs_to_prove", b"_runs_to_prove", "_shortest_deadline_s", b"_shortest_deadline_s", "_slowest_s", b"_slowest_s", "allocation", b"allocation", "context", b"context", "energy_j", b"energy_j", "on_time", b"on_time", "runs_to_prove", b"runs_to_prove", "shortest_deadline_s", b"shortest_deadline_s", "slowest_s", b"slowest_s"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_context", b"_context", "_energy_j", b"_energy_j", "_on_time", b"_on_time", "_slowest_s", b"_slowest_s", "allocation", b"allocation", "context", b"context", "energy_j", b"energy_j", "failed_runs", b"failed_runs", "input", b"input", "lower_bound", b"lower_bound", "name", b"name", "on_time", b"on_time", "runs", b"runs", "slowest_s", b"slowest_s", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_context", b"_context", "_energy_j", b"_energy_j", "_on_time", b"_on_time", "_runs_to_prove", b"_runs_to_prove", "_shortest_deadline_s", b"_shortest_deadline_s", "_slowest_s", b"_slowest_s", "allocation", b"allocation", "context", b"context", "drifting", b"drifting", "energy_j", b"energy_j", "failed_runs", b"failed_runs", "input", b"input", "lower_bound", b"lower_bound", "name", b"name", "on_time", b"on_time", "runs", b"runs", "runs_to_prove", b"runs_to_prove", "shortest_deadline_s", b"shortest_deadline_s", "slowdown", b"slowdown", "slowest_s", b"slowest_s", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__context: _TypeAlias = _typing.Literal["context"]  # noqa: Y015
     _WhichOneofArgType__context: _TypeAlias = _typing.Literal["_context", b"_context"]  # noqa: Y015
@@ -518,6 +542,10 @@ class Assessment(_message.Message):
     _WhichOneofArgType__energy_j: _TypeAlias = _typing.Literal["_energy_j", b"_energy_j"]  # noqa: Y015
     _WhichOneofReturnType__on_time: _TypeAlias = _typing.Literal["on_time"]  # noqa: Y015
     _WhichOneofArgType__on_time: _TypeAlias = _typing.Literal["_on_time", b"_on_time"]  # noqa: Y015
+    _WhichOneofReturnType__runs_to_prove: _TypeAlias = _typing.Literal["runs_to_prove"]  # noqa: Y015
+    _WhichOneofArgType__runs_to_prove: _TypeAlias = _typing.Literal["_runs_to_prove", b"_runs_to_prove"]  # noqa: Y015
+    _WhichOneofReturnType__shortest_deadline_s: _TypeAlias = _typing.Literal["shortest_deadline_s"]  # noqa: Y015
+    _WhichOneofArgType__shortest_deadline_s: _TypeAlias = _typing.Literal["_shortest_deadline_s", b"_shortest_deadline_s"]  # noqa: Y015
     _WhichOneofReturnType__slowest_s: _TypeAlias = _typing.Literal["slowest_s"]  # noqa: Y015
     _WhichOneofArgType__slowest_s: _TypeAlias = _typing.Literal["_slowest_s", b"_slowest_s"]  # noqa: Y015
     @_typing.overload
@@ -526,6 +554,10 @@ class Assessment(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__energy_j) -> _WhichOneofReturnType__energy_j | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__on_time) -> _WhichOneofReturnType__on_time | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__runs_to_prove) -> _WhichOneofReturnType__runs_to_prove | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__shortest_deadline_s) -> _WhichOneofReturnType__shortest_deadline_s | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__slowest_s) -> _WhichOneofReturnType__slowest_s | None: ...
 
@@ -540,6 +572,7 @@ class RecommendResponse(_message.Message):
     PREDICTED_FIELD_NUMBER: _builtins.int
     INTERVAL_S_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    WORTH_CONFIRMING_FIELD_NUMBER: _builtins.int
     interval_s: _builtins.float
     @_builtins.property
     def choice(self) -> Global___Assessment:
@@ -557,6 +590,10 @@ class RecommendResponse(_message.Message):
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Reasons why the advice may be too optimistic, to show to the user."""
 
+    @_builtins.property
+    def worth_confirming(self) -> Global___HostAllocation:
+        """An allocation that was not profiled, is smaller than the choice, and is predicted to meet the requirement."""
+
     def __init__(
         self,
         *,
@@ -565,10 +602,11 @@ class RecommendResponse(_message.Message):
         predicted: _abc.Iterable[Global___CounterQuantiles] | None = ...,
         interval_s: _builtins.float | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        worth_confirming: Global___HostAllocation | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_interval_s", b"_interval_s", "choice", b"choice", "interval_s", b"interval_s"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_interval_s", b"_interval_s", "choice", b"choice", "interval_s", b"interval_s", "worth_confirming", b"worth_confirming"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_interval_s", b"_interval_s", "assessments", b"assessments", "choice", b"choice", "interval_s", b"interval_s", "predicted", b"predicted", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_interval_s", b"_interval_s", "assessments", b"assessments", "choice", b"choice", "interval_s", b"interval_s", "predicted", b"predicted", "warnings", b"warnings", "worth_confirming", b"worth_confirming"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__interval_s: _TypeAlias = _typing.Literal["interval_s"]  # noqa: Y015
     _WhichOneofArgType__interval_s: _TypeAlias = _typing.Literal["_interval_s", b"_interval_s"]  # noqa: Y015

@@ -37,6 +37,8 @@ def choose(bridge: Bridge, paths: SamplePaths | None) -> str:
     """
     if bridge.calibration is None:
         return "bridge"
+    if max(map(len, bridge.snapshots.clouds)) == 1 and paths:  # One run's own samples need no interpolation.
+        return "sampled"
     folds = _by_runs(bridge, bridge.calibration, paths) if paths else _by_time(bridge, bridge.calibration)
     trials = []
     for predictors, holdout in folds:

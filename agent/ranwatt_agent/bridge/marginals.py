@@ -54,7 +54,7 @@ def calibrate(snapshots: Snapshots) -> Calibration:
     So a quarter of that γ, which is a variance, is returned.
     """
     counters = np.arange(len(snapshots.spread))
-    if len(snapshots) < 3:
+    if len(snapshots) < 3 or max(map(len, snapshots.clouds)) == 1:  # One run has no band to calibrate.
         return Calibration(np.zeros(len(counters)), 0.0)
     trials = [_leave_out(snapshots, k) for k in range(1, len(snapshots) - 1)]
     covered = np.mean([covered for covered, _ in trials], axis=0)  # w × γ × counters

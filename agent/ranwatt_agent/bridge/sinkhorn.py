@@ -52,7 +52,7 @@ class Coupling:
 
 def centred_cost(x: Array, y: Array) -> float:
     """Return the mean squared distance between the points of two clouds, after centring each cloud."""
-    return float(x.var(axis=0).sum() + y.var(axis=0).sum())
+    return float(sum(cloud.var(axis=0).sum() for cloud in (x, y) if len(cloud) > 1))
 
 
 def couple(
@@ -65,6 +65,8 @@ def couple(
     """
     if not 0 < epsilon < np.inf:
         raise InputError(f"epsilon must be a positive number, not {epsilon}")
+    if len(x) == len(y) == 1:  # There is only one plan.
+        return Coupling(epsilon, np.zeros(1), np.zeros(1), 0.0)
     x, y = x - x.mean(axis=0), y - y.mean(axis=0)
     kernel = np.empty((len(x), len(y)))
     potential = np.zeros(len(y))

@@ -9,6 +9,7 @@ from ranwatt_agent.bridge import Bridge, Prediction
 from ranwatt_agent.bridge.choice import candidates
 from ranwatt_agent.bridge.paths import SamplePaths
 from ranwatt_agent.bridge.sinkhorn import Array
+from ranwatt_agent.models.totals import Totals, add_up
 from ranwatt_agent.profiles.timing import Timing
 
 
@@ -22,6 +23,7 @@ class Fitted:
     run_digests: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
     paths: SamplePaths | None = None  #: up to 200 training runs; None for snapshots or a version 1 file
     predictor: str = "bridge"  #: the name of the predictor in use, a key of `candidates`
+    totals: Totals = ()  #: the counters that are sums of per-CPU counters
 
     @property
     def span_s(self) -> tuple[float, float]:
@@ -41,7 +43,8 @@ class Fitted:
         snapshots = self.bridge.snapshots
         points = candidates(self.bridge.predict, snapshots, self.paths)[self.predictor](time_s).points
         # The published prediction is not rounded, and the bridge's own already is.
-        return Prediction(np.where(snapshots.whole & (self.predictor != "bridge"), points.round(), points))
+        points = np.where(snapshots.whole & (self.predictor != "bridge"), points.round(), points)
+        return Prediction(add_up(points, self.totals))
 
     def curve(self) -> tuple[Array, Array]:
         """Return the times in seconds, and the mean counts per interval, over a run of median length."""

@@ -4,7 +4,7 @@ import hashlib
 import logging
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -16,10 +16,11 @@ from ranwatt_agent.bridge.choice import choose
 from ranwatt_agent.bridge.paths import SamplePath, SamplePaths
 from ranwatt_agent.bridge.sampling import common_step, counts_from_zero, thin
 from ranwatt_agent.models.fitted import Fitted
+from ranwatt_agent.models.totals import find_totals
 from ranwatt_agent.models.unprofiled import Coordinates, Family, Unprofiled, families, locate
 from ranwatt_agent.profiles import Profile, Run
 from ranwatt_agent.profiles.profile import context_key
-from ranwatt_agent.profiles.timing import Timing
+from ranwatt_agent.profiles.timing import Timing, are_whole_runs
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.tables.reader import column_name
 from ranwatt_common.text import printable
@@ -175,9 +176,11 @@ def fit_model(
         runs = groups[context]
         series = to_series(runs, columns)
         paths = to_paths(series, names, interval_s or step_s)
-        timing = Timing.of(runs, whole=paths is not None)
-        each = Fitted(solved, interval_s or step_s, len(runs), timing, digests(series), paths)
-        fitted[context] = each if always_bridge else replace(each, predictor=choose(solved, paths))
+        timing = Timing.of(runs, whole=paths is not None and are_whole_runs(profile.metadata))
+        predictor, totals = "bridge" if always_bridge else choose(solved, paths), find_totals(names, clouds)
+        fitted[context] = Fitted(
+            solved, interval_s or step_s, len(runs), timing, digests(series), paths, predictor, totals
+        )
     return Model(names, fitted, profile.metadata)
 
 

@@ -11,7 +11,7 @@ from ranwatt_agent.bridge.scores import margin
 from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.models.fitted import Fitted
 from ranwatt_agent.models.held_out import HeldOut
-from ranwatt_agent.models.model import Model, find_counter
+from ranwatt_agent.models.model import FEW_RUNS, Model, find_counter
 from ranwatt_agent.models.unprofiled import Unprofiled
 from ranwatt_agent.models.validation import Validation
 from ranwatt_common.text import printable
@@ -65,6 +65,8 @@ def describe_forecast(forecast: Fitted | Unprofiled, levels: Sequence[float]) ->
     report: Json = {"interval_s": forecast.interval_s, "profiled": isinstance(forecast, Fitted)}
     if isinstance(forecast, Unprofiled):
         report |= {"allocations": len(forecast.family.members), "left_out_error": forecast.left_out_error}
+    else:
+        report["runs"] = forecast.runs
     for name, times in (("run_time_s", forecast.run_time_s), ("cycle_time_s", forecast.cycle_time_s)):
         if times:
             report[name] = dict(
@@ -83,6 +85,12 @@ def forecast_text(report: Json) -> str:
         lines.append(
             f"Not profiled: predicted from {report['allocations']} allocations. The leave-one-out error "
             f"of the time is {100 * report['left_out_error']:.1f} % on average."
+        )
+    elif report["runs"] == 1:
+        lines.append("Profiled with one run, so the quantiles show nothing of how runs differ.")
+    elif report["runs"] < FEW_RUNS:
+        lines.append(
+            f"Profiled with {report['runs']} runs. A 90 % band needs {FEW_RUNS}, so these are too narrow."
         )
     return "\n".join(lines)
 
@@ -139,7 +147,20 @@ def describe_validation(validation: Validation, counters: Sequence[str]) -> Json
     w2 = {name: score.w2 for name, score in validation.scores.items()}
     best = min((name for name in w2 if name not in ("model", "published")), key=lambda name: w2[name].mean())
     verdict = _verdict(w2["model"] - w2[best], f"the best simple rule, {_PREDICTORS[best]}", "W2")
-    return {"context": validation.context, "times_s": times_s, "predictors": predictors, "verdict": verdict}
+    report = {"context": validation.context, "times_s": times_s, "predictors": predictors, "verdict": verdict}
+    fitted, timing = validation.fitted, validation.timing
+    for name, predicted, later in (
+        ("run_time_s", fitted.run_time_s, timing.run_times_s),
+        ("cycle_time_s", fitted.cycle_time_s, timing.cycle_times_s),
+    ):
+        if predicted and len(measured := later[np.isfinite(later)]):
+            low, median, high = predicted.quantiles([0.05, 0.5, 0.95])[:, 0].tolist()
+            report[name] = {
+                "predicted_median": median,
+                "measured_median": float(np.median(measured)),
+                "coverage_90": float(((low <= measured) & (measured <= high)).mean()),
+            }
+    return report
 
 
 def _verdict(excess: Array, other: str, measure: str) -> Json:
@@ -199,7 +220,14 @@ def validation_text(report: Json) -> str:
         rows.append([_PREDICTORS[name], *figures, f"{100 * entry['coverage_90']:.1f} %"])
     title = f"{len(report['times_s'])} held-out snapshots"
     title += f" of {printable(report['context'])}" if report["context"] else ""
-    return "\n".join([title, aligned(rows), report["verdict"]["text"]])
+    durations = [
+        f"{name}: the median is {each['measured_median']:.4g}, predicted as {each['predicted_median']:.4g}; "
+        f"{100 * each['coverage_90']:.1f} % lie in the 90 % interval."
+        for name in ("run_time_s", "cycle_time_s")
+        if (each := report.get(name))
+    ]
+    claim = [report["deadline"]["text"]] if "deadline" in report else []
+    return "\n".join([title, aligned(rows), report["verdict"]["text"], *durations, *claim])
 
 
 def _count(value: float) -> str:

@@ -3,7 +3,7 @@
 import json
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.files import replacing
 from ranwatt_agent.models.fitted import Fitted
 from ranwatt_agent.models.model import Model
+from ranwatt_agent.models.totals import find_totals
 from ranwatt_agent.profiles.timing import Timing
 from ranwatt_common.errors import InputError, RanwattError
 
@@ -84,7 +85,7 @@ def load_model(path: Path) -> Model:
                 )
             counters = tuple(header["counters"])
             fitted = {
-                entry["context"]: _fitted(entry, archive, index, len(counters))
+                entry["context"]: _fitted(entry, archive, index, counters)
                 for index, entry in enumerate(header["contexts"])
             }
             return Model(counters, fitted, header["metadata"])
@@ -94,7 +95,11 @@ def load_model(path: Path) -> Model:
         raise InputError(f"cannot read {path}: {error}") from None
 
 
-def _fitted(entry: Mapping[str, Any], archive: Mapping[str, Array], index: int, counters: int) -> Fitted:
+def _fitted(
+    entry: Mapping[str, Any], archive: Mapping[str, Array], index: int, names: Sequence[str]
+) -> Fitted:
+    counters = len(names)
+
     def split(name: str, sizes: list[int], *trailing: int) -> list[Array]:
         return np.split(archive[f"{index}/{name}"].reshape(sum(sizes), *trailing), np.cumsum(sizes)[:-1])
 
@@ -120,4 +125,5 @@ def _fitted(entry: Mapping[str, Any], archive: Mapping[str, Array], index: int, 
         paths = SamplePaths(runs, float(entry["interval_s"]))
     if (predictor := entry.get("predictor", "bridge")) not in candidates(bridge.predict, snapshots, paths):
         raise ValueError("an unknown predictor")
-    return Fitted(bridge, entry["interval_s"], entry["runs"], timing, digests, paths, predictor)
+    totals = find_totals(names, snapshots)
+    return Fitted(bridge, entry["interval_s"], entry["runs"], timing, digests, paths, predictor, totals)

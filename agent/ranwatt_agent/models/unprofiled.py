@@ -13,6 +13,7 @@ from ranwatt_agent.bridge.paths import SamplePaths
 from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.bridge.transport import Durations, RunTransport
 from ranwatt_agent.models.fitted import Fitted
+from ranwatt_agent.models.totals import add_up
 from ranwatt_common.errors import InputError
 from ranwatt_common.text import printable
 
@@ -160,10 +161,11 @@ class Unprofiled:
         return self.family.cycles.predict(self.point) if self.family.cycles else None
 
     def predict(self, time_s: float) -> Prediction:
-        return self._paths.sampled(time_s)
+        return Prediction(add_up(self._paths.sampled(time_s).points, self.family.members[0].totals))
 
     def curve(self) -> tuple[Array, Array]:
-        return self._transport.predict(self.point, uncertain=False).curve(self._end_s)
+        times_s, means = self._transport.predict(self.point, uncertain=False).curve(self._end_s)
+        return times_s, add_up(means, self.family.members[0].totals)
 
     @cached_property
     def _paths(self) -> SamplePaths:

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ranwatt_agent.bridge import Series, Settings, Snapshots, fit, scores, snapshot_times, take_snapshots
-from ranwatt_agent.bridge.sampling import common_step, halfway_times
+from ranwatt_agent.bridge.sampling import common_step, counts_from_zero, halfway_times
 from ranwatt_agent.models.fitted import Fitted
 from ranwatt_agent.models.held_out import HeldOut, score_allocation
 from ranwatt_agent.models.model import Model, digests, find_counter, interval_of, to_paths, to_series
 from ranwatt_agent.models.unprofiled import Coordinates, Unprofiled
 from ranwatt_agent.profiles import Profile
+from ranwatt_agent.profiles.timing import Timing, are_whole_runs
 from ranwatt_common.errors import InputError
 from ranwatt_common.text import printable
 
@@ -30,6 +31,7 @@ class Validation:
     fitted: Fitted
     holdout: Snapshots
     scores: Mapping[str, scores.Score]  #: by predictor: model, published, and the simple rules
+    timing: Timing  #: of the held-out runs
 
 
 def validate_context(model: Model, holdout: Profile, context: str, seed: int = 0) -> Validation | HeldOut:
@@ -38,13 +40,17 @@ def validate_context(model: Model, holdout: Profile, context: str, seed: int = 0
         columns = [find_counter(counter, holdout.counters) for counter in model.counters]
     except InputError as error:
         raise InputError(f"in the holdout, {error}") from None
-    series = to_series(holdout.by_context()[context], columns)
+    runs = holdout.by_context()[context]
+    series = to_series(runs, columns)
     # The model may know this allocation by another name, so look it up by its amounts.
     place = Coordinates.of(context, holdout.metadata) if holdout.metadata.get("allocations") else None
     found = model.find(str(place) if place and place.amounts and context not in model.contexts else context)
     interval_s = interval_of(holdout, series)
     if isinstance(found, str):
-        return _validate_profiled(found, model.fitted[found], series, interval_s, seed)
+        fitted, whole = model.fitted[found], are_whole_runs(holdout.metadata)
+        step_s = interval_s or common_step(to_series(holdout.runs, columns))
+        timing = Timing.of(runs, whole=whole and step_s is not None and counts_from_zero(series, step_s))
+        return Validation(found, fitted, *_score_profiled(fitted, series, interval_s, seed), timing)
     interval_s = interval_s or common_step(to_series(holdout.runs, columns)) or series[0].time_s[0]
     paths = to_paths(series, model.counters, _same_interval(interval_s, found))
     if paths is None:
@@ -60,9 +66,9 @@ def _same_interval(interval_s: float, own: Fitted | Unprofiled) -> float:
     return own.interval_s or interval_s
 
 
-def _validate_profiled(
-    name: str, fitted: Fitted, series: Sequence[Series], interval_s: float | None, seed: int
-) -> Validation:
+def _score_profiled(
+    fitted: Fitted, series: Sequence[Series], interval_s: float | None, seed: int
+) -> tuple[Snapshots, dict[str, scores.Score]]:
     """Score a profiled context: halfway between its snapshots, or at the times of held-out snapshots."""
     if known := _runs_fitted_to(fitted, series):
         raise InputError(
@@ -88,7 +94,7 @@ def _validate_profiled(
         predictor: scores.score(predict, snapshots, own.spread, np.random.default_rng(seed))
         for predictor, predict in (predictors | scores.simple_rules(own, fitted.paths)).items()
     }
-    return Validation(name, fitted, snapshots, results)
+    return snapshots, results
 
 
 def _runs_fitted_to(fitted: Fitted, series: Sequence[Series]) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ranwatt_agent.profiles.perf_hybrid import CoreTypes, is_cpu_scope
 from ranwatt_agent.profiles.perf_lines import NOT_COUNTED, PerfReading, is_metrics_only, parse_line
-from ranwatt_agent.profiles.profile import Profile, Run
+from ranwatt_agent.profiles.profile import Profile, Run, numbered_order
 from ranwatt_common.errors import InputError
 from ranwatt_common.tables.reader import MAX_BYTES, column_name, read_lines
 
@@ -41,6 +41,7 @@ def is_perf_stat(path: Path) -> bool:
 
 def import_perf_stat(paths: Sequence[Path], context: str = "") -> Profile:
     """Read ``perf stat -I`` files of the same events. A file is one run, or several if appended to."""
+    paths = [paths[index] for index in numbered_order([str(path) for path in paths])]
     recordings = [(path, intervals) for path in paths for intervals in _read_runs(path)]
     listed = [dict.fromkeys(e for interval in run for e in interval.counts) for _, run in recordings]
     for (path, _), events in zip(recordings, listed, strict=True):

@@ -1,5 +1,6 @@
 """A profile in memory."""
 
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,17 @@ from numpy.typing import NDArray
 def context_key(label: str) -> frozenset[str]:
     """Normalise a context's label, so that letter case, spaces and the order of its keys do not matter."""
     return frozenset("".join(unicodedata.normalize("NFKC", label).casefold().split()).split(","))
+
+
+def numbered_order(names: Sequence[str]) -> list[int]:
+    """Return the indices that sort names such as run1, run2, run10 by number. Other names keep their order.
+
+    The test for drift needs runs in the order in which they ran, and a shell lists run10 before run2.
+    """
+    parts = [re.split(r"([0-9]{1,18})", name) for name in names]
+    if len({tuple(each[::2]) for each in parts}) > 1:
+        return list(range(len(names)))
+    return sorted(range(len(names)), key=lambda index: list(map(int, parts[index][1::2])))
 
 
 @dataclass(frozen=True, eq=False)

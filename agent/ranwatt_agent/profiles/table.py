@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranwatt_agent.files import replacing
-from ranwatt_agent.profiles.profile import Profile, Run, context_key
+from ranwatt_agent.profiles.profile import Profile, Run, context_key, numbered_order
 from ranwatt_common.errors import InputError
 from ranwatt_common.tables.reader import CsvTable, as_text, column_name, read_table
 
@@ -174,6 +174,8 @@ def _merge_metadata(merged: dict[str, Any], other: Mapping[str, Any], path: Path
         merged["failed_runs"] = merged.get("failed_runs", []) + other["failed_runs"]
     if "duration_s" not in other:  # It is unknown whether this table's runs were cut off.
         merged.pop("duration_s", None)
+    if "perf_events" in other:
+        merged.setdefault("perf_events", other["perf_events"])
     if other.get("synthetic"):
         merged["synthetic"] = True
 
@@ -225,7 +227,11 @@ def _rows_by_run(table: CsvTable, *, typed: bool) -> dict[tuple[str, str], list[
     for (context, name), rows in groups.items():
         if not name or (named and not context):
             raise table.error(rows[0], "context" if name else "run", "the name is missing")
-    return groups
+    by_context: dict[str, list[str]] = {}
+    for context, name in groups:
+        by_context.setdefault(context, []).append(name)
+    keys = [(context, names[i]) for context, names in by_context.items() for i in numbered_order(names)]
+    return {key: groups[key] for key in keys}
 
 
 def _read_cycles(table: CsvTable, rows: list[int], starts: list[str], ends: list[str]) -> NDArray[np.float64]:

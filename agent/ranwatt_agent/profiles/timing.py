@@ -1,13 +1,21 @@
 """The run times, cycle times and energy of one context's runs, from which deadlines are judged."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ranwatt_agent.profiles.profile import Run
+
+
+def are_whole_runs(metadata: Mapping[str, Any]) -> bool:
+    """Return whether a profile's last samples may be taken as the ends of its runs.
+
+    perf's files look the same whether the program ended or perf was stopped, so the user must declare it.
+    """
+    return "perf_events" not in metadata or "duration_s" in metadata
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +64,12 @@ class Timing:
     @property
     def marked(self) -> bool:
         return bool(np.isfinite(self.cycle_times_s).any())
+
+    def quantile_by_run_s(self, level: float) -> NDArray[np.float64]:
+        """Return a quantile of the cycle times within each run that has finished cycles."""
+        cycles = np.isfinite(self.cycle_times_s).sum(axis=1)
+        rows = np.flatnonzero(cycles)
+        return np.sort(self.cycle_times_s, axis=1)[rows, np.ceil(level * cycles[rows]).astype(np.intp) - 1]
 
     def shares_on_time(self, deadline_s: float) -> NDArray[np.float64]:
         """Return, for each run that has cycles, the share of its cycles that met the deadline.

@@ -4,7 +4,8 @@ import csv
 import json
 import logging
 import sys
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +13,7 @@ import typer
 
 from ranwatt_agent.commands.profiler import shared
 from ranwatt_agent.commands.profiler.shared import JsonOption, ModelArgument, OnlyContextOption
-from ranwatt_common.errors import InputError
+from ranwatt_common.errors import InputError, RanwattError
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ def predict(
     import numpy as np
 
     from ranwatt_agent.models import reports
+    from ranwatt_agent.models.model import FEW_RUNS
     from ranwatt_agent.profiles.table import number_cells
 
     if samples and (limit or as_json):
@@ -63,7 +65,7 @@ def predict(
     report = reports.describe_forecast(forecast, levels)
     lines = [reports.forecast_text(report)]
     if curve or samples:
-        if not report["profiled"]:
+        if report.get("runs", 0) < FEW_RUNS:  # The CSV cannot say how far to trust it.
             log.warning("%s", "; ".join(lines[0].splitlines()))
         if at is None:
             header, rows = ["time_s", *model.counters], np.column_stack(forecast.curve()).round(6)
@@ -79,8 +81,11 @@ def predict(
             forecast.predict(at), model.counters, levels, limits
         )
         lines.insert(0, reports.prediction_text(report))
-    elif not any(lines):
-        raise InputError("this model does not know how long a run takes; give --at or --curve")
+    elif not report.keys() & {"run_time_s", "cycle_time_s"}:
+        raise InputError(
+            "this model does not know how long a run takes; give --at or --curve, "
+            "or fit again with --whole-runs if its runs come from perf and none was cut off"
+        )
     print(json.dumps(report, indent=2) if as_json else "\n".join(filter(None, lines)))
 
 
@@ -90,6 +95,15 @@ def validate(
         list[Path], typer.Argument(metavar="HOLDOUT", help="Profiles that the model was not fitted to.")
     ],
     context: OnlyContextOption = None,
+    deadline: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS", help="The deadline to check.  [default: the shortest that the model proves]"
+        ),
+    ] = None,
+    probability: Annotated[
+        float, typer.Option(metavar="P", help="The claimed probability of meeting the deadline.")
+    ] = 0.9,
     plots: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Plot convergence, distributions and errors into DIR.")
     ] = None,
@@ -100,14 +114,23 @@ def validate(
 
     It compares the model with the paper's settings, and with simple rules such as the nearest snapshot.
     W2 is the 2-Wasserstein distance in standard deviations: lower is better.
+
+    It also checks the predicted run and cycle times, and the claim that `recommend` would make about a
+    deadline. If the held-out runs break the claim about --deadline, the exit status is 1.
     """
     from ranwatt_agent.models import reports
     from ranwatt_agent.models.held_out import HeldOut
     from ranwatt_agent.models.unprofiled import OutOfRangeError
     from ranwatt_agent.models.validation import validate_context
+    from ranwatt_agent.profiler.advice.bound import Requirement
+    from ranwatt_agent.profiler.advice.claims import check_claim
+    from ranwatt_agent.profiler.advice.deadline import failures_of
 
+    Requirement(1.0 if deadline is None else deadline, probability)  # Refuses impossible values.
     model = shared.open_model(model_path)
     profile = shared.read_runs(holdout, None)
+    if "perf_events" in model.metadata and "duration_s" in model.metadata:  # --whole-runs covers these too.
+        profile = replace(profile, metadata={"duration_s": None, **profile.metadata})
     if context and not any(profile.by_context()):  # An unlabelled holdout is of the context that is named.
         profile = replace(profile, runs=[replace(run, context=context) for run in profile.runs])
     contexts = list(shared.only_context(profile, context).by_context())
@@ -124,6 +147,10 @@ def validate(
                 held_out.append(validation)
                 continue
             results.append(reports.describe_validation(validation, model.counters))
+            timed_out, _ = failures_of(name, profile.metadata)
+            with suppress(*[] if deadline else [InputError]):  # A model need not have cycles or whole runs.
+                if claim := check_claim(model, validation, timed_out, deadline, probability):
+                    results[-1]["deadline"] = asdict(claim) | {"broken": claim.broken, "text": str(claim)}
             if plots:
                 from ranwatt_agent.models.plots import save_plots
 
@@ -144,3 +171,8 @@ def validate(
 
             log.info("wrote %s", save_error_map(held_out, plots))
     print(json.dumps(report, indent=2) if as_json else "\n\n".join(texts))
+    claims = [each["deadline"] for each in results if "deadline" in each]
+    if deadline and not claims:
+        raise InputError("--deadline needs held-out cycles or whole runs of a profiled context")
+    if deadline and (broken := sum(claim["broken"] for claim in claims)):
+        raise RanwattError(f"the held-out runs break {broken} of {len(claims)} claims about {deadline:g} s")

@@ -3,6 +3,7 @@
 import logging
 import math
 import sys
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,12 +17,15 @@ from ranwatt_common.text import printable
 
 if TYPE_CHECKING:
     from ranwatt_agent.models import Model
-    from ranwatt_agent.profiler.advice.deadline import Advice, Requirement
+    from ranwatt_agent.profiler.advice.bound import Requirement
+    from ranwatt_agent.profiler.advice.deadline import Advice
     from ranwatt_agent.profiler.advice.service import Advisor
     from ranwatt_agent.profiler.allocation.spec import Allocation
     from ranwatt_agent.profiler.campaign.host import ProfilingHost
 
 log = logging.getLogger(__name__)
+
+_MAX_EXPLAINED = 3  # Unproven allocations whose reason is printed. The JSON has the figures of all.
 
 
 def recommend(
@@ -56,11 +60,12 @@ def recommend(
 
     It goes by the measured cycle times, and shows the counters predicted under that allocation.
     Smallest means the least cache, then the least bandwidth, the lowest clock and the fewest CPUs. If
-    none meets the deadline, the exit status is 1.
+    none meets the deadline, the exit status is 1. It also names a smaller allocation that is only predicted
+    to meet the deadline, as worth profiling.
     """
     from google.protobuf.json_format import MessageToJson
 
-    from ranwatt_agent.profiler.advice.deadline import Requirement
+    from ranwatt_agent.profiler.advice.bound import Requirement
     from ranwatt_agent.profiler.advice.service import Advisor
     from ranwatt_agent.profiler.allocation.allocator import dry_run_commands
     from ranwatt_agent.profiler.allocation.spec import Allocation
@@ -121,6 +126,11 @@ def _print_advice(advisor: "Advisor", advice: "Advice", requirement: "Requiremen
         for row, cell in zip(rows, ["energy_j", *joules], strict=True):
             row.insert(-1, cell)
     print(aligned(rows))
+    smaller = takewhile(lambda each: each is not advice.choice, advice.assessments)
+    for each in [each for each in smaller if each.verdict == "unproven"][:_MAX_EXPLAINED]:
+        print(f"\n{printable(each.name)} is unproven: {each.why_unproven()}")
+    if advice.worth_confirming:
+        print(f"\nWorth confirming: {advice.worth_confirming} was not profiled, but is predicted to meet it.")
     if choice := advice.choice:
         print(f"\nRecommended: {printable(choice.name)} ({choice.allocation})")
         marked = advisor.model.select(choice.context).timing.marked

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.bridge.surface import Surface
+from ranwatt_agent.profiler.advice.interpolation import dominated
 
 STOP_BELOW: Final = 0.05  #: The search may stop when the smaller allocations' chances sum to less.
 _BATCH: Final = 500  # Allocations predicted at once, which bounds the memory.
@@ -42,7 +42,7 @@ def next_allocation(points: Array, outcomes: Mapping[int, SearchPoint], deadline
 
     timed = {row: outcome.needs_s for row, outcome in outcomes.items() if outcome.needs_s}
     misses = points[[row for row, outcome in outcomes.items() if not outcome.meets]]
-    unproven = left[~_within(points[left], misses)]
+    unproven = left[~dominated(points[left], misses)]
     varied = points[:, np.ptp(points[[*timed, *left]], axis=0) > 0]
     if len(timed) > 1 and np.ptp(varied[list(timed)], axis=0).all():
         surface = Surface(varied[list(timed)], np.log(list(timed.values()))[:, None])
@@ -51,13 +51,8 @@ def next_allocation(points: Array, outcomes: Mapping[int, SearchPoint], deadline
             [surface.estimate(each).chance_below(np.log(deadline_s)) for each in batches]
         )
         # An allocation whose runs timed out is not in the surface, so rule out those below it here.
-        chances[_within(points[left], points[[row for row in outcomes if row not in timed]])] = 0
+        chances[dominated(points[left], points[[row for row in outcomes if row not in timed]])] = 0
         if chances.sum() >= STOP_BELOW:
             return int(left[(chances * chances[::-1].cumsum()[::-1]).argmax()])
         return int(unproven[-1]) if len(unproven) else None
     return int(unproven[len(unproven) // 2]) if len(unproven) else None
-
-
-def _within(points: Array, others: Array) -> NDArray[np.bool_]:
-    """Return, for each point, whether some row of ``others`` has at least as much of every resource."""
-    return np.asarray(np.any((points[:, None] <= others).all(axis=2), axis=1))

@@ -4,60 +4,24 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import betaincinv
 
+from ranwatt_agent.profiler.advice.bound import RUNS_TO_TEST, OnTimeBound, Requirement
+from ranwatt_agent.profiler.advice.interpolation import dominated, time_surfaces
 from ranwatt_agent.profiler.allocation.spec import Allocation
-from ranwatt_agent.profiler.campaign.labels import read_label
+from ranwatt_agent.profiler.campaign.labels import ProfiledAllocation, profiled_allocations
 from ranwatt_agent.profiles.timing import Timing
 from ranwatt_common.errors import InputError
 from ranwatt_common.text import printable
 
-
-@dataclass(frozen=True)
-class Requirement:
-    """The claim to prove: a cycle ends within ``deadline_s`` with at least this probability."""
-
-    deadline_s: float
-    probability: float = 0.99
-    confidence: float = 0.95
-
-    def __post_init__(self) -> None:
-        if not 0 < self.deadline_s < math.inf:
-            raise InputError(f"the deadline must be a positive number of seconds, not {self.deadline_s}")
-        if not 0 < self.probability < 1:
-            raise InputError(
-                f"the probability must lie between 0 and 1, such as 0.99, not {self.probability}"
-            )
-        if not 0.5 <= self.confidence < 1:
-            raise InputError(f"the confidence must be from 0.5 to below 1, not {self.confidence}")
-
-    @property
-    def runs_needed(self) -> int:
-        """The fewest runs that can prove the claim: n runs without a miss prove (1 − confidence)^(1/n)."""
-        return math.ceil(math.log1p(-self.confidence) / math.log(self.probability))
-
-
-def lower_bound(shares: NDArray[np.float64], confidence: float) -> float:
-    """Return a lower confidence bound on the chance that a cycle is on time.
-
-    ``shares`` holds each run's share of cycles on time. A run's cycles are slow together, so only the
-    n runs are independent trials. With k = Σ shares, this is Clopper and Pearson's bound,
-
-        the (1 − confidence) quantile of Beta(k, n − k + 1),
-
-    which is exact if a run's cycles all hit or all miss, and cautious if they do not.
-    """
-    on_time = float(shares.sum())
-    return float(betaincinv(on_time, len(shares) - on_time + 1, 1 - confidence)) if on_time else 0.0
+_WORTH_CONFIRMING: Final = 0.8  # The least predicted chance that profiling an allocation will prove it.
 
 
 class Verdict(StrEnum):
     MEETS = "meets"
-    UNPROVEN = "unproven"  # Enough cycles were on time, but that may have been luck.
+    UNPROVEN = "unproven"  # Enough cycles were on time, but that may have been luck or a quiet host.
     MISSES = "misses"
     TOO_FEW_RUNS = "too few runs"
 
@@ -69,14 +33,33 @@ class Assessment:
     name: str
     allocation: Allocation
     verdict: Verdict
-    context: str | None  # None if an input was never run under it.
+    context: str | None  # None if an input was never run under this allocation.
     input: str
     runs: int
-    on_time: float | None
+    on_time: float | None  # The measured share of cycles that met the deadline.
     lower_bound: float
     slowest_s: float | None  # An unfinished cycle counts with the time that it had taken.
-    failed_runs: int  # On any input that was judged. They ended in an error, and are not among the runs.
-    energy_j: float | None  # Of a run: the mean over those inputs.
+    failed_runs: int  # Runs on any judged input that ended in an error. They are not among ``runs``.
+    energy_j: float | None  # The mean energy of a run, over the judged inputs.
+    drifting: bool  # Whether consecutive runs are seen to be alike.
+    slowdown: float  # The factor by which the bound allows later runs to be slower.
+    runs_to_prove: int | None  # About how many runs in all would prove the claim, if it is unproven.
+    shortest_deadline_s: float | None  # The shortest deadline that the runs prove on every judged input.
+
+    def why_unproven(self) -> str:
+        """Say in a sentence what keeps the runs from proving the claim, and how many runs would."""
+        allowance = f"so later runs are allowed to be {100 * (self.slowdown - 1):.2g} % slower"
+        if self.slowdown >= 2:
+            allowance = f"so later runs are allowed to take {self.slowdown:.1f} times as long"
+        if self.drifting:
+            reason = f"its run times drift, {allowance}"
+        elif self.runs < RUNS_TO_TEST:
+            reason = f"fewer than {RUNS_TO_TEST} runs cannot rule out drift, {allowance}"
+        else:
+            reason = "its share on time may be luck"
+        if self.runs_to_prove is None:
+            return f"{reason}. More runs like these would not prove it."
+        return f"{reason}. About {self.runs_to_prove - self.runs:,} more runs like these would prove it."
 
 
 @dataclass(frozen=True)
@@ -84,6 +67,7 @@ class Advice:
     assessments: list[Assessment]  # Smallest first.
     choice: Assessment | None
     warnings: list[str]  # Why the advice may be too hopeful.
+    worth_confirming: Allocation | None  # An unprofiled, smaller allocation that is predicted to do.
 
 
 def with_cycles(timings: Mapping[str, Timing], metadata: Mapping[str, Any]) -> Mapping[str, Timing]:
@@ -93,15 +77,16 @@ def with_cycles(timings: Mapping[str, Timing], metadata: Mapping[str, Any]) -> M
     whole = all(len(each.run_times_s) and np.isfinite(each.run_times_s).all() for each in timings.values())
     if cycles := metadata.get("cycles"):
         raise InputError(f"no cycle was seen with {cycles!r}: check the names, and that those threads ran")
+    # `profile` records duration_s, as null if it set no limit.
+    if "duration_s" not in metadata and (whole or "perf_events" in metadata):
+        raise InputError(
+            "the model has no control cycles, and nothing says that its runs ended by themselves; "
+            "if none was cut off after a set time, fit again with --whole-runs"
+        )
     if not whole:
         raise InputError(
             "the model has neither control cycles nor whole runs: profile a command to its end, give "
             "--function or --spells, or mark them with ranwatt.h (see `include-dir`); and then fit again"
-        )
-    if "duration_s" not in metadata:  # `profile` records it, as null if it set no limit.
-        raise InputError(
-            "the model has no control cycles, and nothing says that its runs ended by themselves; "
-            "if none was cut off after a set time, fit again with --whole-runs"
         )
     return {label: replace(each, cycle_times_s=each.run_times_s[:, None]) for label, each in timings.items()}
 
@@ -132,6 +117,14 @@ def advise(
                 f"the energy of {printable(unknown[0])} was not measured: profile where RAPL is readable"
             )
         meeting.sort(key=lambda each: each.energy_j or 0)
+    predicted = None if least_energy else _smallest_predicted(assessments, requirement.deadline_s)
+    if predicted and meeting and predicted.size >= meeting[0].allocation.size:
+        predicted = None
+    return Advice(assessments, meeting[0] if meeting else None, caveats(timings, metadata), predicted)
+
+
+def caveats(timings: Mapping[str, Timing], metadata: Mapping[str, Any]) -> list[str]:
+    """Return the reasons why advice from this profile may be too hopeful."""
     warnings = []
     if failed := [run for run in metadata.get("failed_runs", ()) if not run["timed_out"]]:
         warnings.append(
@@ -142,7 +135,21 @@ def advise(
         warnings.append(
             "this model cannot show a cycle that was unfinished when its run was stopped: fit again"
         )
-    return Advice(assessments, meeting[0] if meeting else None, warnings)
+    return warnings
+
+
+def _smallest_predicted(assessments: list[Assessment], deadline_s: float) -> Allocation | None:
+    """Return the smallest unprofiled allocation whose runs would probably prove the deadline."""
+    judged = [each for each in assessments if each.verdict is not Verdict.TOO_FEW_RUNS]
+    missing = {each.allocation for each in judged if each.verdict is Verdict.MISSES}
+    found = []
+    for surface in time_surfaces((each.allocation, each.shortest_deadline_s or math.inf) for each in judged):
+        misses = surface.points[[surface.allocation(point) in missing for point in surface.points]]
+        points = surface.grid()
+        points = points[~surface.profiled(points) & ~dominated(points, misses)]
+        likely = points[surface.predict(points, _WORTH_CONFIRMING) <= deadline_s]
+        found += map(surface.allocation, likely[:1])  # The grid is in the order of `Allocation.size`.
+    return min(found, key=lambda each: each.size, default=None)
 
 
 def assess(
@@ -157,62 +164,65 @@ def assess(
     :param metadata: the profile's. Its runs that timed out count as missing every deadline, and an input
         whose runs all failed is still one to be met.
     """
-    timings = with_cycles(timings, metadata)
-    failures = metadata.get("failed_runs", ())
-    timed_out = [failure["context"] for failure in failures if failure["timed_out"]]
-    crashed = [failure["context"] for failure in failures if not failure["timed_out"]]
-    tried = dict.fromkeys([*timings, *(failure["context"] for failure in failures)])
-    conditions = {label: read_label(label, metadata) for label in tried}
-    inputs = list(dict.fromkeys(each.input for each in conditions.values()))
-    if only_input is not None and only_input not in inputs:
-        known = printable(", ".join(inputs)) or "none"
-        raise InputError(f"there is no input {only_input!r}; the profile has: {known}")
-    labels: dict[tuple[str, str], str] = {}
-    for label, each in conditions.items():
-        if (first := labels.setdefault((each.name, each.input), label)) != label:
-            raise InputError(f"contexts {first!r} and {label!r} mean the same; give their runs one label")
-
-    def on_input(name: str, allocation: Allocation, input_name: str) -> Assessment:
-        label = labels.get((name, input_name))
-        timing = timings[label] if label is not None and label in timings else Timing(np.empty((0, 0)))
-        shares = np.append(timing.shares_on_time(requirement.deadline_s), np.zeros(timed_out.count(label)))
-        on_time, bound = (
-            float(shares.mean()) if len(shares) else None,
-            lower_bound(shares, requirement.confidence),
-        )
-        if len(shares) < requirement.runs_needed:
-            verdict = Verdict.TOO_FEW_RUNS
-        elif bound >= requirement.probability:
-            verdict = Verdict.MEETS
-        else:
-            verdict = Verdict.UNPROVEN if shares.mean() >= requirement.probability else Verdict.MISSES
-        slowest_s = float(np.nanmax(np.append(timing.unfinished_s, timing.cycle_times_s), initial=0)) or None
-        joules = timing.energy_j[np.isfinite(timing.energy_j)]
-        return Assessment(
-            name,
-            allocation,
-            verdict,
-            label,
-            input_name,
-            len(shares),
-            on_time,
-            bound,
-            slowest_s,
-            crashed.count(label),
-            float(joules.mean()) if len(joules) else None,
-        )
-
-    assessments = []
-    for name, allocation in {each.name: each.allocation for each in conditions.values()}.items():
-        judged = [
-            on_input(name, allocation, each) for each in (inputs if only_input is None else [only_input])
-        ]
+    timings, assessments = with_cycles(timings, metadata), []
+    for profiled in profiled_allocations(timings, metadata, only_input):
+        judged = [_on_input(profiled, name, timings, metadata, requirement) for name in profiled.labels]
         hardest = min(
             judged, key=lambda each: (each.verdict is Verdict.MEETS, each.lower_bound, -(each.slowest_s or 0))
         )
         joules = [each.energy_j for each in judged if each.energy_j is not None]
-        energy_j = sum(joules) / len(joules) if len(joules) == len(judged) else None
+        deadlines_s = [each.shortest_deadline_s for each in judged if each.shortest_deadline_s]
         assessments.append(
-            replace(hardest, failed_runs=sum(each.failed_runs for each in judged), energy_j=energy_j)
+            replace(
+                hardest,
+                failed_runs=sum(each.failed_runs for each in judged),
+                energy_j=sum(joules) / len(joules) if len(joules) == len(judged) else None,
+                shortest_deadline_s=max(deadlines_s) if len(deadlines_s) == len(judged) else None,
+            )
         )
     return sorted(assessments, key=lambda each: each.allocation.size)
+
+
+def failures_of(label: str | None, metadata: Mapping[str, Any]) -> tuple[list[int], int]:
+    """Return the numbers of a context's runs that timed out, and how many of its other runs failed."""
+    failures = [each for each in metadata.get("failed_runs", ()) if each["context"] == label]
+    timed_out = [each.get("run", 0) for each in failures if each["timed_out"]]
+    return timed_out, len(failures) - len(timed_out)
+
+
+def _on_input(
+    profiled: ProfiledAllocation,
+    input_name: str,
+    timings: Mapping[str, Timing],
+    metadata: Mapping[str, Any],
+    requirement: Requirement,
+) -> Assessment:
+    label = profiled.labels[input_name]
+    timing = timings[label] if label is not None and label in timings else Timing(np.empty((0, 0)))
+    timed_out, crashed = failures_of(label, metadata)
+    bound = OnTimeBound(timing, requirement, timed_out)
+    shares, lower_bound = bound.shares, bound.lower_bound(requirement.deadline_s)
+    if len(shares) < requirement.runs_needed:
+        verdict = Verdict.TOO_FEW_RUNS
+    elif lower_bound >= requirement.probability:
+        verdict = Verdict.MEETS
+    else:
+        verdict = Verdict.UNPROVEN if shares.mean() >= requirement.probability else Verdict.MISSES
+    joules = timing.energy_j[np.isfinite(timing.energy_j)]
+    return Assessment(
+        name=profiled.name,
+        allocation=profiled.allocation,
+        verdict=verdict,
+        context=label,
+        input=input_name,
+        runs=len(shares),
+        on_time=float(shares.mean()) if len(shares) else None,
+        lower_bound=lower_bound,
+        slowest_s=float(np.nanmax(np.append(timing.unfinished_s, timing.cycle_times_s), initial=0)) or None,
+        failed_runs=crashed,
+        energy_j=float(joules.mean()) if len(joules) else None,
+        drifting=bound.drifting,
+        slowdown=bound.slowdown(),
+        runs_to_prove=None if verdict is Verdict.MEETS else bound.runs_to_prove(),
+        shortest_deadline_s=bound.shortest_deadline_s(),
+    )

@@ -1,6 +1,5 @@
 """Runs a campaign that chooses its own allocations, to find the smallest one that meets a deadline."""
 
-import bisect
 import logging
 import threading
 from collections.abc import Callable, Mapping
@@ -10,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ranwatt_agent.profiler.advice.acquisition import SearchPoint, next_allocation
-from ranwatt_agent.profiler.advice.deadline import Requirement, Verdict, assess, with_cycles
+from ranwatt_agent.profiler.advice.bound import Requirement
+from ranwatt_agent.profiler.advice.deadline import Verdict, assess
 from ranwatt_agent.profiler.allocation.allocator import plan_writes
 from ranwatt_agent.profiler.allocation.spec import Allocation
 from ranwatt_agent.profiler.campaign.file import Campaign
@@ -88,15 +88,7 @@ def outcome_of(
 ) -> SearchPoint:
     """Judge whether one allocation's runs meet the requirement, by the same test as `recommend`."""
     try:
-        timings = with_cycles(timings, metadata)
+        (each,) = assess(timings, metadata, requirement)
     except InputError:  # No cycle ended before the runs were stopped.
         return SearchPoint(False, None)
-
-    def meets(deadline_s: float) -> bool:
-        (each,) = assess(timings, metadata, replace(requirement, deadline_s=deadline_s))
-        return each.verdict is Verdict.MEETS
-
-    times_s = np.unique(np.concatenate([[], *(each.cycle_times_s.ravel() for each in timings.values())]))
-    times_s = times_s[times_s > 0]
-    first = bisect.bisect_left(times_s.tolist(), True, key=meets)
-    return SearchPoint(meets(requirement.deadline_s), float(times_s[first]) if first < len(times_s) else None)
+    return SearchPoint(each.verdict is Verdict.MEETS, each.shortest_deadline_s)

@@ -13,7 +13,8 @@ from ranwatt_agent.bridge import Prediction
 from ranwatt_agent.models import Fitted, Model, Unprofiled
 from ranwatt_agent.models.model import find_counter
 from ranwatt_agent.profiler.advice.band import LEVELS, band
-from ranwatt_agent.profiler.advice.deadline import Advice, Assessment, Requirement, advise
+from ranwatt_agent.profiler.advice.bound import Requirement
+from ranwatt_agent.profiler.advice.deadline import Advice, Assessment, advise
 from ranwatt_common.errors import InputError
 from ranwatt_proto import advisor_pb2 as pb
 from ranwatt_proto import advisor_pb2_grpc
@@ -100,16 +101,17 @@ class Advisor(advisor_pb2_grpc.AdvisorServicer):
             return self.respond(self.advise(requirement, only_input, least_energy=request.least_energy))
 
     def respond(self, advice: Advice) -> pb.RecommendResponse:
-        choice, assessments = advice.choice, map(_to_wire, advice.assessments)
-        if choice is None:
-            return pb.RecommendResponse(assessments=assessments, warnings=advice.warnings)
-        return pb.RecommendResponse(
-            choice=_to_wire(choice),
-            assessments=assessments,
-            warnings=advice.warnings,
-            predicted=self._quantiles(LEVELS, self.band(choice.context)),
-            interval_s=self.model.select(choice.context).interval_s,
+        response = pb.RecommendResponse(
+            assessments=map(_to_wire, advice.assessments), warnings=advice.warnings
         )
+        if advice.worth_confirming:
+            response.worth_confirming.CopyFrom(pb.HostAllocation(**advice.worth_confirming.model_dump()))
+        if choice := advice.choice:
+            response.choice.CopyFrom(_to_wire(choice))
+            response.predicted.extend(self._quantiles(LEVELS, self.band(choice.context)))
+            if interval_s := self.model.select(choice.context).interval_s:
+                response.interval_s = interval_s
+        return response
 
     def _quantiles(self, levels: Sequence[float], counts: NDArray[np.float64]) -> list[pb.CounterQuantiles]:
         return [
@@ -127,6 +129,8 @@ def _outline(forecast: Fitted | Unprofiled, levels: Sequence[float]) -> pb.Predi
     if isinstance(forecast, Unprofiled):
         response.unprofiled.allocations = len(forecast.family.members)
         response.unprofiled.left_out_error = forecast.left_out_error
+    else:
+        response.runs = forecast.runs
     return response
 
 
@@ -143,4 +147,8 @@ def _to_wire(assessment: Assessment) -> pb.Assessment:
         slowest_s=assessment.slowest_s,
         failed_runs=assessment.failed_runs,
         energy_j=assessment.energy_j,
+        drifting=assessment.drifting,
+        slowdown=assessment.slowdown,
+        runs_to_prove=assessment.runs_to_prove,
+        shortest_deadline_s=assessment.shortest_deadline_s,
     )

@@ -58,6 +58,11 @@ class Allocation(SettingsTable):
         return parse_cpus(self.cpus) if self.cpus else frozenset()
 
     @property
+    def amounts(self) -> dict[str, int]:
+        """The amount of each limited resource, by its key."""
+        return {key: value for key, value in self if isinstance(value, int)}
+
+    @property
     def uses_resctrl(self) -> bool:
         return bool(self.cache_ways or self.mba_percent or self.mba_mibps)
 

@@ -39,7 +39,7 @@ class Campaign(SettingsTable, coerce_numbers_to_str=True):
     baseline: bool = True
     corunners: list[Corunner] = []
     warmup: int = Field(default=1, ge=0)
-    block: int = Field(default=10, ge=1)
+    block: int = Field(default=1, ge=1)
     seed: int = 0
     events: Events = list(DEFAULT_EVENTS)
     kernel: bool = False

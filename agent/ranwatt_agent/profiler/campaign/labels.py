@@ -4,12 +4,13 @@ A campaign's label is ``allocation=NAME,input=NAME``, and the metadata says what
 A single profile's label spells its allocation out, as ``cpus=2+4,cache_ways=4``, so tables can be merged.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Final
 
 from ranwatt_agent.profiler.allocation.spec import Allocation
 from ranwatt_common.errors import InputError
+from ranwatt_common.text import printable
 
 BASELINE: Final = "baseline"
 _KEYS: Final = ("allocation", "input", *Allocation.model_fields)
@@ -22,6 +23,36 @@ class ParsedLabel:
     name: str
     allocation: Allocation
     input: str
+
+
+@dataclass(frozen=True)
+class ProfiledAllocation:
+    """An allocation in a profile, with the label of its context on each input, or None where it has none."""
+
+    name: str
+    allocation: Allocation
+    labels: Mapping[str, str | None]
+
+
+def profiled_allocations(
+    labels: Iterable[str], metadata: Mapping[str, Any], only_input: str | None = None
+) -> list[ProfiledAllocation]:
+    """Group a profile's contexts by allocation, including the contexts in which every run failed."""
+    tried = dict.fromkeys([*labels, *(failure["context"] for failure in metadata.get("failed_runs", ()))])
+    parsed = {label: read_label(label, metadata) for label in tried}
+    inputs = list(dict.fromkeys(each.input for each in parsed.values()))
+    if only_input is not None and only_input not in inputs:
+        known = printable(", ".join(inputs)) or "none"
+        raise InputError(f"there is no input {only_input!r}; the profile has: {known}")
+    found: dict[tuple[str, str], str] = {}
+    for label, each in parsed.items():
+        if (first := found.setdefault((each.name, each.input), label)) != label:
+            raise InputError(f"contexts {first!r} and {label!r} mean the same; give their runs one label")
+    judged = inputs if only_input is None else [only_input]
+    return [
+        ProfiledAllocation(name, allocation, {each: found.get((name, each)) for each in judged})
+        for name, allocation in {each.name: each.allocation for each in parsed.values()}.items()
+    ]
 
 
 def campaign_label(allocation: str, input_name: str) -> str:

@@ -58,7 +58,7 @@ class Sweep:
     sampling: Sampling
     runs: int
     warmup: int = 0  # Runs discarded after each change of context, while the cache still holds old lines.
-    block: int = 10  # Runs of one context in a row.
+    block: int = 1  # Runs of one context in a row.
     seed: int = 0
     corunners: Sequence[Corunner] = ()
     allocations: Mapping[str, Allocation] = field(default_factory=dict)  # By the names in the labels.

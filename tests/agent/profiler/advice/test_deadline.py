@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from scipy.stats import binomtest
 
 from ranwatt_agent.profiler.advice import deadline
-from ranwatt_agent.profiler.advice.deadline import Requirement, Verdict, lower_bound
+from ranwatt_agent.profiler.advice.bound import Requirement
+from ranwatt_agent.profiler.advice.deadline import Verdict
 from ranwatt_agent.profiles import Run
 from ranwatt_agent.profiles.timing import Timing
 from ranwatt_common.errors import InputError
@@ -17,20 +17,10 @@ def advise(times_s, *arguments):
 
 
 def runs(on_time, late=0):
-    return np.array([[0.5] * 3] * on_time + [[1.5] * 3] * late)
-
-
-@pytest.mark.parametrize(("hits", "trials"), [(500, 500), (497, 500), (3, 10), (0, 10)])
-def test_whole_runs_give_the_exact_binomial_bound(hits, trials):
-    exact = binomtest(hits, trials, alternative="greater").proportion_ci(0.95).low
-    assert lower_bound(np.arange(trials) < hits, 0.95) == pytest.approx(exact, abs=1e-9)
-
-
-@pytest.mark.parametrize("correlation", [0.01, 0.5, 0.99])
-def test_the_bound_holds_however_a_runs_cycles_are_correlated(correlation):
-    rng, weight = np.random.default_rng(0), 1 / correlation - 1
-    shares = rng.binomial(20, rng.beta(0.9 * weight, 0.1 * weight, (2000, 60))) / 20
-    assert np.mean([lower_bound(each, 0.95) > 0.9 for each in shares]) <= 0.06
+    """Runs of three cycles, with the late runs spread evenly among the others."""
+    times_s = np.full((on_time + late, 3), 0.5)
+    times_s[((np.arange(late) + 0.5) * len(times_s) / max(late, 1)).astype(int)] = 1.5
+    return times_s
 
 
 def test_a_probability_beyond_the_runs_is_refused_however_many_cycles_they_have():
