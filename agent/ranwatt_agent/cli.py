@@ -2,7 +2,7 @@
 
 from ranwatt_agent.commands import host
 from ranwatt_agent.commands import node as radio
-from ranwatt_agent.commands.profiler import collect, fit, predict, recommend, serve
+from ranwatt_agent.commands.profiler import collect, fit, predict, recommend, serve, share
 from ranwatt_common.cli import make_app, run
 
 app = make_app(
@@ -15,7 +15,7 @@ for command in (
     *(host.doctor, host.restore),
     *(collect.profile, collect.campaign, collect.include_dir),
     *(fit.import_perf, fit.fit, fit.describe, predict.predict, predict.validate),
-    *(recommend.recommend, serve.serve),
+    *(recommend.recommend, share.share, serve.serve),
 ):
     app.command()(command)
 

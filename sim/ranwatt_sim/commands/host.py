@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ranwatt_agent.commands import host
-from ranwatt_agent.commands.profiler import collect
+from ranwatt_agent.commands.profiler import collect, share
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -33,7 +33,7 @@ def _host(
     context.obj = connect
 
 
-for command in (collect.campaign, host.doctor, host.restore):
+for command in (collect.campaign, share.share, host.doctor, host.restore):
     app.command()(command)
 
 

@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import Final
 
@@ -37,6 +39,7 @@ class SimulatedServer(SimulatedKernel):
         self._rng = np.random.default_rng([seed, visit])
         self._affinities: dict[int, frozenset[int]] = {}
         self._corunners = 0
+        self._running = threading.Lock()  # The programs of a split take turns, each under its own allocation.
 
     def __reduce__(self) -> tuple[type[SimulatedKernel], tuple[Path, Hardware]]:
         """Pickle as a plain `SimulatedKernel`, so that the watchdog's process shares only the files."""
@@ -49,7 +52,7 @@ class SimulatedServer(SimulatedKernel):
         self._affinities[tid] = frozenset(cpus)
 
     def alive(self, tid: int) -> bool:
-        return tid in (_WORKLOAD, _CORUNNER)
+        return tid in (_WORKLOAD, _CORUNNER) or super().alive(tid)
 
     def check(self, command: Sequence[str], sampling: Sampling) -> None:
         if sampling.duration_s is not None or any(event.name not in EVENTS for event in sampling.events):
@@ -58,9 +61,12 @@ class SimulatedServer(SimulatedKernel):
             raise InputError("the simulated workload has no threads or functions to time or count apart")
 
     def run(self, command: Sequence[str], sampling: Sampling, place: Place, stop: threading.Event) -> Run:
-        place(_WORKLOAD)
-        resources = self._finish()
-        time_s, counts, cycles_s = Workload.of(command).simulate(resources, sampling.interval_s, self._rng)
+        with self._running:
+            place(_WORKLOAD)
+            resources = self._finish()
+            time_s, counts, cycles_s = Workload.of(command).simulate(
+                resources, sampling.interval_s, self._rng
+            )
         if time_s[-1] > sampling.timeout_s:
             raise RunTimedOutError(f"still running after {sampling.timeout_s:g} s")
         columns = [EVENTS.index(event.name) for event in sampling.events]
@@ -78,15 +84,17 @@ class SimulatedServer(SimulatedKernel):
     def _finish(self) -> Resources:
         """End the synthetic program's run, and return the resources that the kernel's files gave it."""
         hardware, cpu = self.hardware, min(self._affinities.pop(_WORKLOAD))
-        domain, root = hardware.cache_id(cpu), self.schemata()
-        own = root
-        for group in self.groups():
-            if str(_WORKLOAD) in self.tasks(group):
-                own = self.schemata(group)
-                self._write_task(".", _WORKLOAD)
-        mine, others = (
-            each[hardware.caches[0]][domain] if hardware.caches else hardware.all_bits for each in (own, root)
-        )
+        domain, groups = hardware.cache_id(cpu), {name: self.schemata(name) for name in (".", *self.groups())}
+        home = next((name for name in self.groups() if str(_WORKLOAD) in self.tasks(name)), ".")
+        self._write_task(".", _WORKLOAD)
+        own = groups[home]
+        masks = {
+            name: each[hardware.caches[0]][domain] if hardware.caches else hardware.all_bits
+            for name, each in groups.items()
+        }
+        # The root group's tasks always compete. Other groups do while the workload is in a group too.
+        mine = masks.pop(home) if home != "." else masks["."]
+        others = reduce(or_, masks.values()) if home != "." else mine
         ways = (mine & ~others).bit_count() + _contended((mine & others).bit_count(), self._corunners)
         limits_mibps = [_CORE_MIBPS]
         if hardware.bandwidth:

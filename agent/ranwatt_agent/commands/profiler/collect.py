@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ranwatt_agent.commands.options import DryRunOption, RootOption, connect
-from ranwatt_agent.commands.profiler.shared import pid_option, progress_bar
+from ranwatt_agent.commands.profiler.shared import INTERRUPTED, pid_option, progress_bar
 from ranwatt_agent.files import check_writable
 from ranwatt_agent.linux.events import DEFAULT_EVENTS
 from ranwatt_common.cli import stop_on_signals
@@ -23,7 +24,6 @@ log = logging.getLogger(__name__)
 OutOption = Annotated[
     Path, typer.Option(metavar="F.csv", help="Where to write the profile. Its metadata goes to F.csv.json.")
 ]
-_INTERRUPTED = 130
 
 
 def profile(
@@ -108,6 +108,7 @@ def profile(
     from ranwatt_agent.profiler.campaign.labels import spelled_label
     from ranwatt_agent.profiler.campaign.progress import open_progress
     from ranwatt_agent.profiler.counters.cycles import Cycles
+    from ranwatt_agent.profiler.counters.sampler import ProcessEndedError
 
     if bool(command) == (pid is not None):
         raise InputError("give either a command after --, or --pid")
@@ -138,23 +139,19 @@ def profile(
         cycles=cycles,
         interval_s=interval,
         timeout_s=timeout,
-        duration_s=10.0 if pid and duration is None else duration,
+        duration_s=sweeps.WINDOW_S if pid and duration is None else duration,
     )
     contexts = [sweeps.Context(spelled_label(allocation), allocation, tuple(command or ()))]
-    sweep = sweeps.Sweep(contexts, sampling, runs, warmup)
+    sweep = sweeps.Sweep(contexts, sampling, runs, warmup, pid=pid)
     stop = stop_on_signals()
     with open_progress(None) as progress:
-        with progress_bar("Runs") as bar:
-            show = partial(bar, total=runs)
-            if pid:
-                sweeps.watch_process(host, sweep, pid, progress, stop, show)
-            else:
-                sweeps.run_sweep(host, sweep, progress, stop, show)
+        with progress_bar("Runs") as bar, suppress(ProcessEndedError):
+            sweeps.run_sweep(host, sweep, progress, stop, partial(bar, total=runs))
         gathered = sweeps.gather(host, sweep, progress)
     if gathered.runs or not stop.is_set():
         _save(out, gathered)
     if stop.is_set():
-        raise typer.Exit(_INTERRUPTED)
+        raise typer.Exit(INTERRUPTED)
 
 
 def campaign(
@@ -163,11 +160,13 @@ def campaign(
         Path, typer.Argument(metavar="FILE", help="The campaign, in TOML. Its commands run in its folder.")
     ],
     out: OutOption,
+    pid: Annotated[int | None, pid_option("--pid", "Profile this running process, not a command.")] = None,
     dry_run: DryRunOption = False,
     root: RootOption = Path("/"),
 ) -> None:
     """Profile every allocation on every input, in shuffled order.
 
+    With --pid, each run is a window of duration_s of a running process, which is moved between allocations.
     With [search], it chooses allocations until it has found the smallest that meets a deadline.
     Each run is saved to F.csv.progress as it ends. The same command resumes an interrupted campaign,
     retries its failed runs, or extends it if the file now asks for more.
@@ -191,7 +190,7 @@ def campaign(
         for name, allocation in allocations.items():
             print(f"# {name}: {allocation}", *dry_run_commands(host.machine, allocation), sep="\n")
         return
-    sweep = plan.sweep(host.machine, file.parent)
+    sweep = plan.sweep(host.machine, file.parent, pid)
     check_writable(out)
     if out.exists() and not progress_path(out).exists():
         raise InputError(f"{out} exists without a progress file: remove it, or give another --out")
@@ -208,7 +207,7 @@ def campaign(
                 run_sweep(host, sweep, progress, stop, show)
         if stop.is_set():
             log.info("interrupted with %d runs saved; the same command resumes", len(progress.settled()))
-            raise typer.Exit(_INTERRUPTED)
+            raise typer.Exit(INTERRUPTED)
         _save(out, gather(host, finding.sweep if finding else sweep, progress))
     if search and finding:
         count = f"after profiling {finding.profiled} of {len(search.candidates)} allocations"

@@ -10,18 +10,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ranwatt_agent.commands.options import DryRunOption, RootOption, connect
+from ranwatt_agent.commands.profiler import shared
 from ranwatt_agent.commands.profiler.shared import ModelArgument, open_model, pid_option
 from ranwatt_common.cli import stop_on_signals
-from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.errors import RanwattError
 from ranwatt_common.text import printable
 
 if TYPE_CHECKING:
-    from ranwatt_agent.models import Model
     from ranwatt_agent.profiler.advice.bound import Requirement
     from ranwatt_agent.profiler.advice.deadline import Advice
     from ranwatt_agent.profiler.advice.service import Advisor
-    from ranwatt_agent.profiler.allocation.spec import Allocation
-    from ranwatt_agent.profiler.campaign.host import ProfilingHost
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +33,8 @@ def recommend(
         float,
         typer.Option(metavar="SECONDS", help="The time that a cycle, or else a run, may take."),
     ],
-    probability: Annotated[
-        float, typer.Option(metavar="P", help="The required probability of meeting the deadline.")
-    ] = 0.99,
-    confidence: Annotated[
-        float, typer.Option(metavar="P", help="The confidence level at which to prove --probability.")
-    ] = 0.95,
+    probability: shared.ProbabilityOption = 0.99,
+    confidence: shared.ConfidenceOption = 0.95,
     only_input: Annotated[
         str | None, typer.Option("--input", metavar="NAME", help="Judge by this input alone, not by all.")
     ] = None,
@@ -95,8 +89,13 @@ def recommend(
     if dry_run:
         lines = dry_run_commands(connect(context, root).machine, allocation) or ["# nothing to write"]
         print(*lines, sep="\n", file=sys.stderr if as_json else sys.stdout)
-    elif apply:
-        _hold(connect(context, root), advisor.model, allocation, apply)
+    elif apply and allocation.cpus:
+        with shared.applied(
+            connect(context, root), [advisor.model], [allocation], [apply], stop_on_signals()
+        ):
+            pass
+    else:
+        log.info("the process needs no allocation")
 
 
 def _floored(probability: float) -> str:
@@ -143,22 +142,3 @@ def _print_advice(advisor: "Advisor", advice: "Advice", requirement: "Requiremen
         counts = zip(advisor.model.counters, advisor.band(choice.context).T, strict=True)
         header = [f"predicted per {per}", "5 %", "median", "95 %"]
         print(aligned([header, *([name, *(f"{count:,.0f}" for count in band)] for name, band in counts)]))
-
-
-def _hold(host: "ProfilingHost", model: "Model", allocation: "Allocation", pid: int) -> None:
-    from ranwatt_agent.profiler.allocation.allocator import allocating
-    from ranwatt_agent.profiler.counters.sampler import exit_of
-
-    profiled_on, here = model.metadata.get("cpu"), host.machine.describe()["cpu"]
-    if profiled_on not in (None, here):
-        raise InputError(f"the model was profiled on {profiled_on!r}, and its advice does not hold on {here}")
-    if not allocation.cpus:
-        log.info("the process needs no allocation")
-        return
-    stop = stop_on_signals()
-    with exit_of(pid) as ended, allocating(host.journal, [allocation], adopts=True) as allocator:
-        allocator.apply(allocation)
-        allocator.adopt(pid)
-        log.info("process %d has %s until it ends, or until Ctrl-C", pid, allocation)
-        while not (stop.is_set() or ended(0.2)):
-            pass

@@ -2,9 +2,10 @@
 
 import logging
 import math
+import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,14 +15,24 @@ from ranwatt_common.errors import InputError
 
 if TYPE_CHECKING:
     from ranwatt_agent.models import Model
+    from ranwatt_agent.profiler.allocation.allocator import Allocator
+    from ranwatt_agent.profiler.allocation.spec import Allocation
+    from ranwatt_agent.profiler.campaign.host import ProfilingHost
     from ranwatt_agent.profiles import Profile
 
 log = logging.getLogger(__name__)
 
+INTERRUPTED = 130  # The exit status after Ctrl-C.
 _SLOW_TO_READ_BYTES = 16 * 2**20
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that `fit` wrote.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ProbabilityOption = Annotated[
+    float, typer.Option(metavar="P", help="The required probability of meeting the deadline.")
+]
+ConfidenceOption = Annotated[
+    float, typer.Option(metavar="P", help="The confidence level at which to prove --probability.")
+]
 OnlyContextOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="Use only the runs with this label.")
 ]
@@ -64,6 +75,37 @@ def parse_number(text: str, option: str) -> float:
     except ValueError:
         pass
     raise InputError(f"{option} needs a number such as 0.5 or 2e6, not {text!r}")
+
+
+@contextmanager
+def applied(
+    host: "ProfilingHost",
+    models: Sequence["Model"],
+    allocations: Sequence["Allocation"],
+    pids: Sequence[int],
+    stop: threading.Event,
+) -> Iterator["Allocator"]:
+    """Give each process its allocation. After the block, hold that until all end or ``stop`` is set."""
+    from ranwatt_agent.linux.tasks import threads
+    from ranwatt_agent.profiler.allocation.allocator import allocating
+    from ranwatt_agent.profiler.counters.sampler import exit_of
+
+    here = host.machine.describe()["cpu"]
+    for profiled_on in {model.metadata.get("cpu") for model in models} - {None, here}:
+        raise InputError(f"the model was profiled on {profiled_on!r}, and its advice does not hold on {here}")
+    tids = [tid for pid in pids for tid in threads(pid)]
+    if len(set(tids)) < len(tids):
+        raise InputError("each process may be given only once, and none may be a descendant of another")
+    with ExitStack() as stack:
+        waits = [stack.enter_context(exit_of(pid)) for pid in pids]
+        allocator = stack.enter_context(allocating(host.journal, [tuple(allocations)], adopts=bool(pids)))
+        allocator.apply(*allocations)
+        for slot, pid in enumerate(pids):
+            allocator.adopt(pid, slot)
+            log.info("process %d has %s until it ends, or until Ctrl-C", pid, allocations[slot])
+        yield allocator
+        while not (stop.is_set() or all(ended(0.2) for ended in waits)):
+            pass
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -13,9 +14,23 @@ from ranwatt_agent.linux.clocks.restore import UndoRecord
 from ranwatt_agent.linux.machine import Machine, format_cpus
 from ranwatt_agent.linux.tasks import start_ticks, threads
 from ranwatt_agent.profiler.allocation.memguard import FOLDER, LINE_BYTES, Budgets, MemGuard
-from ranwatt_agent.profiler.allocation.resctrl import GROUP, ROOT, Resctrl, Schemata, format_schemata
+from ranwatt_agent.profiler.allocation.resctrl import (
+    GROUP,
+    ROOT,
+    Resctrl,
+    Schemata,
+    format_schemata,
+    group_name,
+)
 from ranwatt_agent.profiler.allocation.spec import Allocation
-from ranwatt_agent.profiler.allocation.undo import BOOT_ID, PATIENCE_S, HostJournal, HostUndo, ThreadState
+from ranwatt_agent.profiler.allocation.undo import (
+    BOOT_ID,
+    PATIENCE_S,
+    HostJournal,
+    HostUndo,
+    MovedProcess,
+    ThreadState,
+)
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.undo.journal import Busy
 from ranwatt_common.undo.watchdog import watchdog
@@ -26,53 +41,62 @@ _MAX_PASSES: Final = 20
 # MemGuard's events are not quite LLC misses, and a run overlaps a part period at either end.
 _BUDGET_SLACK, _BUDGET_SLACK_S = 1.25, 0.005
 
+Split = tuple[Allocation, ...]
+"""Simultaneous allocations, each for one program on its own CPUs. Only the first may cap a clock."""
+
 
 @dataclass(frozen=True)
 class KernelWrites:
-    """The resctrl schemata and MemGuard budgets that realise an allocation."""
+    """The resctrl schemata and MemGuard budgets that realise some simultaneous allocations."""
 
-    group: Schemata
+    groups: list[Schemata]  # One for each allocation, or none if resctrl is not needed.
     root: Schemata
     budgets: Budgets
 
 
-def plan_writes(machine: Machine, allocation: Allocation) -> KernelWrites:
-    """Return the writes that would realise an allocation on this host, or raise if the host cannot."""
-    if not allocation.cpu_set <= (online := machine.online_cpus()):
-        raise InputError(f"cannot pin to CPUs {allocation.cpus}: this host has {format_cpus(online)}")
-    if allocation.cpu_mhz and allocation.cpu_mhz not in (
-        levels := cpu_clock(machine, allocation.cpu_set).levels()
-    ):
-        offered = ", ".join(f"{level:g}" for level in levels)
-        raise InputError(f"cpu_mhz cannot be {allocation.cpu_mhz} on this host, which has {offered}")
-    group, root = Resctrl(machine).plan(allocation) if allocation.uses_resctrl else ({}, {})
-    rate_mibps = allocation.memguard_mibps
-    return KernelWrites(
-        group, root, MemGuard(machine).plan(allocation.cpu_set, rate_mibps) if rate_mibps else {}
-    )
+def plan_writes(machine: Machine, *allocations: Allocation) -> KernelWrites:
+    """Return the writes that would realise some allocations at once, or raise if the host cannot."""
+    budgets: Budgets = {}
+    for allocation in allocations:
+        if not allocation.cpu_set <= (online := machine.online_cpus()):
+            raise InputError(f"cannot pin to CPUs {allocation.cpus}: this host has {format_cpus(online)}")
+        if allocation.cpu_mhz and allocation.cpu_mhz not in (
+            levels := cpu_clock(machine, allocation.cpu_set).levels()
+        ):
+            offered = ", ".join(f"{level:g}" for level in levels)
+            raise InputError(f"cpu_mhz cannot be {allocation.cpu_mhz} on this host, which has {offered}")
+        if allocation.memguard_mibps:
+            for name, events in MemGuard(machine).plan(allocation.cpu_set, allocation.memguard_mibps).items():
+                budgets.setdefault(name, {}).update(events)
+    if any(allocation.uses_resctrl for allocation in allocations):
+        return KernelWrites(*Resctrl(machine).plan(allocations), budgets)
+    return KernelWrites([], {}, budgets)
 
 
-def dry_run_commands(machine: Machine, allocation: Allocation) -> list[str]:
-    """Return what applying an allocation would write, as shell commands."""
-    plan, lines = plan_writes(machine, allocation), []
+def dry_run_commands(machine: Machine, *allocations: Allocation) -> list[str]:
+    """Return what applying some allocations at once would write, as shell commands."""
+    plan, lines = plan_writes(machine, *allocations), []
+    tids = ["$TID"] if len(allocations) == 1 else [f"$TID{slot + 1}" for slot in range(len(allocations))]
 
     def echo(text: str, path: str) -> None:
         lines.append(f"echo '{text}' > {machine.root / path}")
 
-    if plan.group:
-        resctrl = Resctrl(machine)
-        lines.append(f"mkdir {machine.root / resctrl.path(GROUP)}")
-        for group, schemata in ((GROUP, plan.group), (ROOT, _changes(resctrl.schemata(ROOT), plan.root))):
+    if plan.groups:
+        resctrl, groups = Resctrl(machine), {group_name(slot): each for slot, each in enumerate(plan.groups)}
+        lines += [f"mkdir {machine.root / resctrl.path(group)}" for group in groups]
+        for group, schemata in (groups | {ROOT: _changes(resctrl.schemata(ROOT), plan.root)}).items():
             for line in format_schemata(schemata).split():
                 echo(line, resctrl.path(group, "schemata"))
-        lines.append(f"echo $TID > {machine.root / resctrl.path(GROUP, 'tasks')}")
+        for tid, group in zip(tids, groups, strict=True):
+            lines.append(f"echo {tid} > {machine.root / resctrl.path(group, 'tasks')}")
     for name, events in plan.budgets.items():
         echo(MemGuard(machine).command(name, events), f"{FOLDER}/{name}")
-    if allocation.cpu_mhz:
-        for domain in cpu_clock(machine, allocation.cpu_set).domains:
-            echo(str(domain.step_khz(1000 * allocation.cpu_mhz)), domain.cap_file)
-    if allocation.cpus:
-        lines.append(f"taskset -pc {allocation.cpus} $TID")
+    for tid, allocation in zip(tids, allocations, strict=True):
+        if allocation.cpu_mhz:
+            for domain in cpu_clock(machine, allocation.cpu_set).domains:
+                echo(str(domain.step_khz(1000 * allocation.cpu_mhz)), domain.cap_file)
+        if allocation.cpus:
+            lines.append(f"taskset -pc {allocation.cpus} {tid}")
     return lines
 
 
@@ -95,19 +119,20 @@ def pin(machine: Machine, tid: int, cpus: frozenset[int]) -> None:
 
 
 class Allocator:
-    """Switches the host between allocations. Use :func:`allocating` to get one."""
+    """Switches the host between allocations, or between splits. Use :func:`allocating` to get one."""
 
-    def __init__(self, journal: HostJournal, allocations: Sequence[Allocation]) -> None:
+    def __init__(self, journal: HostJournal, splits: Sequence[Split]) -> None:
         self._journal = journal
         self._machine = machine = journal.machine
-        self._plans = {allocation: plan_writes(machine, allocation) for allocation in allocations}
+        self._plans = {split: plan_writes(machine, *split) for split in dict.fromkeys(splits)}
         self._undo = HostUndo(os.getpid(), str(machine.root), machine.get(BOOT_ID))
-        self._resctrl = Resctrl(machine) if any(plan.group for plan in self._plans.values()) else None
+        self._resctrl = Resctrl(machine) if any(plan.groups for plan in self._plans.values()) else None
         self._memguard = MemGuard(machine) if any(plan.budgets for plan in self._plans.values()) else None
-        self._current = Allocation()
+        self._current: Split = (Allocation(),)
+        self._placing = threading.Lock()  # Each program of a split is started from its own thread.
         self._clock: Clock | None = None
         self._own_cpus = machine.affinity(0)
-        pinned = {cpu for allocation in allocations for cpu in allocation.cpu_set}
+        pinned = {cpu for split in splits for allocation in split for cpu in allocation.cpu_set}
         self.spare_cpus = self._own_cpus - pinned or self._own_cpus
         """The CPUs for the sampler and co-runners: those that no allocation uses, if there are any."""
 
@@ -118,13 +143,13 @@ class Allocator:
         if not recorded:
             return
         undo = self._undo
-        for allocation, plan in self._plans.items():
+        for plan in self._plans.values():
             if self._resctrl and plan.root:
                 for name, masks in _changes(plan.root, self._resctrl.schemata(ROOT)).items():
                     undo.schemata.setdefault(name, {}).update(masks)
             if self._memguard and plan.budgets:
                 for name, events in self._memguard.read().items():
-                    undo.budgets.setdefault(name, {}).update({cpu: events[cpu] for cpu in allocation.cpu_set})
+                    undo.budgets.setdefault(name, {}).update({cpu: events[cpu] for cpu in plan.budgets[name]})
         alive = stack.enter_context(ExitStack())  # Keeps the group locked until the undo has ended.
         stack.enter_context(watchdog(self._journal, self._journal.undo))
         stack.callback(self._journal.undo)
@@ -133,23 +158,35 @@ class Allocator:
             self._journal.save(undo)
             return
         with self._resctrl.locked():
-            if GROUP in self._resctrl.groups():
-                raise RanwattError(f"resctrl group {GROUP} belongs to another ranwatt process")
-            undo.group = True
+            groups = [
+                group_name(slot) for slot in range(max(len(plan.groups) for plan in self._plans.values()))
+            ]
+            for group in set(groups) & set(self._resctrl.groups()):
+                raise RanwattError(f"resctrl group {group} belongs to another ranwatt process")
+            undo.groups = groups
             self._journal.save(undo)
-            self._resctrl.create()
+            for group in groups:
+                self._resctrl.create(group)
             alive.enter_context(self._resctrl.locked(GROUP))
 
-    def apply(self, allocation: Allocation) -> dict[str, object]:
-        """Write an allocation to the kernel, and return the values that were read back."""
-        plan, granted = self._plans[allocation], dict[str, object]()
+    def apply(self, *split: Allocation) -> dict[str, object]:
+        """Write an allocation, or each program's in a split. Return what was read back for the first.
+
+        Processes that were adopted under the previous allocation are first moved back.
+        """
+        plan, allocation, granted = self._plans[split], split[0], dict[str, object]()
+        while self._undo.processes:
+            self._undo.processes[-1].move_back(self._machine, self._resctrl)
+            self._undo.processes.pop()
+            self._journal.save(self._undo)
         if resctrl := self._resctrl:
             with resctrl.locked():
-                resctrl.write(GROUP, plan.group)
+                for slot, schemata in enumerate(plan.groups):
+                    resctrl.write(group_name(slot), schemata)
                 found = self._undo.schemata  # Only the root's entries that some allocation changes.
                 wanted = plan.root or found
                 resctrl.write(ROOT, {name: {d: wanted[name][d] for d in found[name]} for name in found})
-                granted |= resctrl.granted(allocation) if plan.group else {}
+                granted |= resctrl.granted(allocation) if plan.groups else {}
         if memguard := self._memguard:
             memguard.write(
                 {name: old | plan.budgets.get(name, {}) for name, old in self._undo.budgets.items()}
@@ -164,7 +201,7 @@ class Allocator:
             self._clock.take(self._keep_clock)
             self._clock.set(allocation.cpu_mhz)
             granted["cpu_mhz"] = self._clock.read()
-        self._current = allocation
+        self._current = split
         return granted
 
     def check_clock(self) -> None:
@@ -182,21 +219,23 @@ class Allocator:
             self._clock = None
             self._keep_clock(None)
 
-    def place(self, tid: int) -> None:
-        """Put one thread under the current allocation. Threads that it starts later inherit that."""
-        pin(self._machine, tid, self._current.cpu_set or self._own_cpus)
-        if self._resctrl and self._current.uses_resctrl:
-            self._resctrl.assign(GROUP, tid)
-            if tid not in self._resctrl.tasks(GROUP):
-                self._machine.affinity(tid)  # Raises if the thread has merely ended.
-                raise RanwattError(f"resctrl accepted thread {tid}, and does not list it")
+    def place(self, tid: int, slot: int = 0) -> None:
+        """Put a thread, and those that it starts later, under the current split's allocation ``slot``."""
+        allocation, group = self._current[slot], group_name(slot)
+        with self._placing:
+            pin(self._machine, tid, allocation.cpu_set or self._own_cpus)
+            if self._resctrl and allocation.uses_resctrl:
+                self._resctrl.assign(group, tid)
+                if tid not in self._resctrl.tasks(group):
+                    self._machine.affinity(tid)  # Raises if the thread has merely ended.
+                    raise RanwattError(f"resctrl accepted thread {tid}, and does not list it")
 
-    def adopt(self, pid: int) -> None:
-        """Move a running process and its descendants under the current allocation, until it is undone."""
-        if not self._current.cpus:
+    def adopt(self, pid: int, slot: int = 0) -> None:
+        """Move a running process and its descendants under the current split's allocation ``slot``."""
+        if not self._current[slot].cpus:
             return
-        undo, resctrl = self._undo, self._resctrl
-        undo.pid, undo.pinned = pid, sorted(self._current.cpu_set)
+        moved, resctrl = MovedProcess(pid, sorted(self._current[slot].cpu_set)), self._resctrl
+        self._undo.processes.append(moved)
         homes = {tid: group for group in resctrl.groups() for tid in resctrl.tasks(group)} if resctrl else {}
         placed: set[int] = set()
         for _ in range(_MAX_PASSES):
@@ -205,19 +244,19 @@ class Allocator:
             for tid in new:
                 with suppress(ProcessLookupError):
                     cpus = sorted(self._machine.affinity(tid))
-                    if not placed or cpus != undo.pinned:  # Otherwise it has inherited our pinning.
-                        undo.threads[tid] = ThreadState(start_ticks(tid), cpus, homes.get(tid, ROOT))
-            self._journal.save(undo)
+                    if not placed or cpus != moved.pinned:  # Otherwise it has inherited our pinning.
+                        moved.threads[tid] = ThreadState(start_ticks(tid), cpus, homes.get(tid, ROOT))
+            self._journal.save(self._undo)
             for tid in new:
                 with suppress(ProcessLookupError):
-                    self.place(tid)
+                    self.place(tid, slot)
             placed |= new
         if not placed:
             raise InputError(f"there is no process {pid}")
 
     def check_traffic(self, llc_misses: float, duration_s: float) -> None:
         """Raise an error if a run's LLC misses show more memory traffic than its MemGuard budget allows."""
-        allocation = self._current
+        (allocation,) = self._current
         if not (self._memguard and allocation.memguard_mibps):
             return
         # Each CPU has a budget, and in the current version one for reads and one for writes.
@@ -233,13 +272,14 @@ class Allocator:
 
 @contextmanager
 def allocating(
-    journal: HostJournal, allocations: Sequence[Allocation], *, adopts: bool = False
+    journal: HostJournal, choices: Sequence[Allocation | Split], *, adopts: bool = False
 ) -> Iterator[Allocator]:
-    """Yield an allocator for these allocations, and restore the host on exit, even after ``kill -9``.
+    """Yield an allocator that can apply any one of ``choices``. Restore the host on exit, or ``kill -9``.
 
     :param adopts: whether a running process will be moved, in which case its pinning must be undone too.
     """
-    recorded = any(each.limited or (adopts and each.cpus) for each in allocations)
+    splits = [(each,) if isinstance(each, Allocation) else each for each in choices]
+    recorded = any(each.limited or (adopts and each.cpus) for split in splits for each in split)
     with ExitStack() as stack:
         if recorded:
             try:
@@ -251,6 +291,6 @@ def allocating(
                 ) from None
             if left := journal.undo() or journal.remove_unrecorded():
                 log.warning("restored what an earlier process left: %s", left)
-        allocator = Allocator(journal, allocations)
+        allocator = Allocator(journal, splits)
         allocator.begin(stack, recorded=recorded)
         yield allocator

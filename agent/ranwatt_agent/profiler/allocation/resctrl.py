@@ -6,7 +6,8 @@ import math
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
@@ -43,6 +44,11 @@ class Throttle(StrEnum):
     def key(self) -> str:
         """The name of the `Allocation` field that sets the bandwidth in this unit."""
         return "mba_percent" if self is Throttle.PERCENT else "mba_mibps"
+
+
+def group_name(slot: int) -> str:
+    """Return the name of the resctrl group for the program at this position in a split, counted from 0."""
+    return f"{GROUP}-{slot + 1}" if slot else GROUP
 
 
 def parse_schemata(text: str) -> Schemata:
@@ -123,6 +129,11 @@ class Resctrl:
         folders = self._machine.folders(self.mount)
         return [name for name in folders if name not in ("info", "mon_data", "mon_groups")]
 
+    def own_groups(self) -> list[str]:
+        """Return the existing groups that have ranwatt's names, in the order of their creation."""
+        groups = self.groups()
+        return [name for name in map(group_name, range(len(groups) + 1)) if name in groups]
+
     def capacity(self) -> int:
         """Return how many groups resctrl can hold besides the root, as its scarcest resource allows."""
         counts = (self._info(name, "num_closids") for name in self._machine.folders(self.path("info")))
@@ -169,26 +180,29 @@ class Resctrl:
             raise RanwattError(f"the kernel names no L3 cache for some of CPUs {allocation.cpus}")
         return set(map(int, filter(None, ids)))
 
-    def plan(self, allocation: "Allocation") -> tuple[Schemata, Schemata]:
-        """Return the schemata that realise an allocation: those of ranwatt's group, and of the root group."""
-        group, root = self.schemata(ROOT), self.schemata(ROOT)
-        if len(set(self.groups()) - {GROUP}) >= self.capacity():
-            raise RanwattError(self._no_class_left())
-        for domain in self.domains(allocation):
-            if allocation.cache_ways:
-                cache, names = self.cache(), [name for name in root if name in _CACHES]
-                mask = self._carve(
-                    cache, allocation.cache_ways, [root[name][domain] for name in names], domain
-                )
-                for name in names:
-                    group[name][domain], root[name][domain] = mask, cache.remainder(root[name][domain], mask)
-            if allocation.mba_percent or allocation.mba_mibps:
-                group["MB"][domain] = self._bandwidth(allocation)
-        return group, root
+    def plan(self, allocations: Sequence["Allocation"]) -> tuple[list[Schemata], Schemata]:
+        """Return the schemata of a group for each of some simultaneous allocations, and of the root group."""
+        groups, root = [self.schemata(ROOT) for _ in allocations], self.schemata(ROOT)
+        if len(self.groups()) - len(self.own_groups()) + len(groups) > self.capacity():
+            raise RanwattError(self._no_class_left(len(groups)))
+        given: defaultdict[int, int] = defaultdict(int)  # The ways of each cache that earlier groups got.
+        for group, allocation in zip(groups, allocations, strict=True):
+            for domain in self.domains(allocation):
+                if allocation.cache_ways:
+                    cache, names = self.cache(), [name for name in root if name in _CACHES]
+                    roots = [root[name][domain] for name in names]
+                    mask = self._carve(cache, allocation.cache_ways, roots, domain, given[domain])
+                    given[domain] |= mask
+                    for name, kept in zip(names, roots, strict=True):
+                        group[name][domain], root[name][domain] = mask, cache.remainder(kept, mask)
+                if allocation.mba_percent or allocation.mba_mibps:
+                    group["MB"][domain] = self._bandwidth(allocation)
+        return groups, root
 
-    def _carve(self, cache: Cache, ways: int, roots: list[int], domain: int) -> int:
+    def _carve(self, cache: Cache, ways: int, roots: list[int], domain: int, given: int) -> int:
         """Return a mask of ways that no other active group uses, or raise an error that says how many fit."""
-        taken, others = 0, [name for name in self.groups() if name != GROUP and self._in_use(name)]
+        own = self.own_groups()
+        taken, others = given, [name for name in self.groups() if name not in own and self._in_use(name)]
         for other in others:
             for name, masks in self.schemata(other).items():
                 taken |= masks.get(domain, 0) if name in _CACHES else 0
@@ -199,7 +213,8 @@ class Resctrl:
             f"cannot isolate {ways} of cache {domain}'s {cache.all_bits.bit_count()} ways; "
             + (f"{fitting[0]} to {fitting[-1]} are possible" if fitting else "none is free")
             + f". I/O shares ways {cache.shareable_bits:#x}, and the rest of the host needs some"
-            + (f"; groups {', '.join(others)} use ways {taken:#x}" if others else "")
+            + (f"; groups {', '.join(others)} use ways {taken & ~given:#x}" if others else "")
+            + (f"; the programs before this one take {given.bit_count()} ways" if given else "")
         )
 
     def _in_use(self, group: str) -> bool:
@@ -246,11 +261,11 @@ class Resctrl:
         except (FileNotFoundError, BlockingIOError):
             return False
 
-    def create(self) -> None:
+    def create(self, group: str) -> None:
         deadline = time.monotonic() + _MKDIR_PATIENCE_S
         while True:
             try:
-                return self._machine.mkdir(self.path(GROUP))
+                return self._machine.mkdir(self.path(group))
             except OSError as error:
                 if error.errno == errno.ENOSPC:
                     raise RanwattError(f"{self._no_class_left()} ({self._status()})") from None
@@ -258,9 +273,11 @@ class Resctrl:
                     raise self._refusal("create a group", error) from None
                 time.sleep(0.1)  # Freed monitoring ids are still draining.
 
-    def remove(self) -> None:
-        if GROUP in self.groups():
-            self._machine.rmdir(self.path(GROUP))
+    def remove(self, groups: Sequence[str]) -> None:
+        """Remove those of the groups that exist. The first goes last, since its lock stands for them all."""
+        for group in reversed(groups):
+            if group in self.groups():
+                self._machine.rmdir(self.path(group))
 
     def write(self, group: str, schemata: Schemata) -> None:
         """Set a group's schemata, and check that the kernel kept them."""
@@ -295,6 +312,7 @@ class Resctrl:
         status = self._status()
         return RanwattError(f"resctrl refused to {action}: {error.strerror if status == 'ok' else status}")
 
-    def _no_class_left(self) -> str:
+    def _no_class_left(self, wanted: int = 1) -> str:
         groups = ", ".join(self.groups()) or "none"
-        return f"resctrl allows {self.capacity()} groups, and has: {groups}. Remove one with rmdir"
+        remedy = f"This needs {wanted} more" if wanted > 1 else "Remove one with rmdir"
+        return f"resctrl allows {self.capacity()} groups, and has: {groups}. {remedy}"

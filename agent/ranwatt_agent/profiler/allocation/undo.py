@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any, Final
 
@@ -28,27 +29,48 @@ class ThreadState:
 
 
 @dataclass
+class MovedProcess:
+    """A running process that was put under an allocation, with the earlier state of its threads."""
+
+    pid: int
+    pinned: list[int]  # The CPUs that it was moved to.
+    threads: dict[int, ThreadState] = field(default_factory=dict)
+
+    def move_back(self, machine: Machine, resctrl: Resctrl | None) -> None:
+        """Give each thread its earlier CPUs and resctrl group, unless someone else has moved it since."""
+        found = {tid: each for tid, each in self.threads.items() if each.start_ticks == start_ticks(tid)}
+        if self.pid in found:  # Threads that started during the allocation get the main thread's settings.
+            found = dict.fromkeys(threads(self.pid), found[self.pid]) | found
+        groups = [ROOT, *resctrl.groups()] if resctrl else []
+        ours = {tid for group in resctrl.own_groups() for tid in resctrl.tasks(group)} if resctrl else set()
+        for tid, thread in found.items():
+            with suppress(ProcessLookupError):
+                if machine.affinity(tid) == set(self.pinned):
+                    machine.set_affinity(tid, thread.cpus)
+                if resctrl and tid in ours:
+                    resctrl.assign(thread.group if thread.group in groups else ROOT, tid)
+
+
+@dataclass
 class HostUndo:
     """The host's settings from before an allocation, from which the allocation can be undone."""
 
     owner: int
     root: str
     boot_id: str | None
-    group: bool = False  # Whether our resctrl group may exist.
+    groups: list[str] = field(default_factory=list)  # The resctrl groups that ranwatt may have created.
     schemata: Schemata = field(default_factory=dict)  # The root group's.
     budgets: Budgets = field(default_factory=dict)
-    pid: int | None = None  # The running process that was moved, if any.
-    pinned: list[int] = field(default_factory=list)  # The CPUs that it was moved to.
-    threads: dict[int, ThreadState] = field(default_factory=dict)
+    processes: list[MovedProcess] = field(default_factory=list)
     clock: clocks.UndoRecord | None = None
 
     def __str__(self) -> str:
         parts = {
-            f"resctrl group {GROUP}": self.group,
+            **{f"resctrl group {group}": True for group in self.groups},
             "the root group's cache ways": self.schemata,
             "MemGuard budgets": self.budgets,
             "the CPUs' clock": self.clock,
-            f"the CPUs of process {self.pid}": self.pid,
+            **{f"the CPUs of process {each.pid}": True for each in self.processes},
         }
         return f"{', '.join(name for name, changed in parts.items() if changed)} (by process {self.owner})"
 
@@ -66,24 +88,13 @@ class HostUndo:
             )
 
     def _undo_threads(self, machine: Machine) -> None:
-        found = {
-            tid: thread for tid, thread in self.threads.items() if thread.start_ticks == start_ticks(tid)
-        }
-        if self.pid in found:  # Threads that started during the allocation get the main thread's settings.
-            found = dict.fromkeys(threads(self.pid), found[self.pid]) | found
-        resctrl = _mounted(machine) if self.group else None
-        groups, ours = (resctrl.groups(), resctrl.tasks(GROUP)) if resctrl else ([], set())
-        for tid, thread in found.items():
-            with suppress(ProcessLookupError):
-                if machine.affinity(tid) == set(self.pinned):
-                    machine.set_affinity(tid, thread.cpus)
-                if resctrl and tid in ours and thread.group in groups:
-                    resctrl.assign(thread.group, tid)
+        for process in self.processes:
+            process.move_back(machine, _mounted(machine) if self.groups else None)
 
     def _undo_resctrl(self, machine: Machine) -> None:
-        if self.group and (resctrl := _mounted(machine)):
+        if self.groups and (resctrl := _mounted(machine)):
             with resctrl.locked():
-                resctrl.remove()
+                resctrl.remove(self.groups)
                 resctrl.write(ROOT, {n: v for n, v in self.schemata.items() if n in resctrl.schemata(ROOT)})
 
     def _undo_memguard(self, machine: Machine) -> None:
@@ -107,6 +118,14 @@ def _numbered(values: Any) -> Any:
     if not isinstance(values, dict):
         return values
     return {int(key) if key.isdigit() else key: _numbered(value) for key, value in values.items()}
+
+
+def _from_version_3(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert a record of journal versions 1 to 3, which had at most one group and one moved process."""
+    fields = dict(record)
+    process = {key: fields.pop(key) for key in ("pid", "pinned", "threads")}
+    groups = [GROUP] if fields.pop("group") else []
+    return fields | {"groups": groups, "processes": [process] if process["pid"] else []}
 
 
 class HostJournal(Journal):
@@ -154,10 +173,14 @@ class HostJournal(Journal):
 
     def _decode(self, record: Mapping[str, Any]) -> HostUndo | None:
         try:
-            fields = _numbered(record)
-            undo = HostUndo(
-                **fields | {"threads": {tid: ThreadState(**each) for tid, each in fields["threads"].items()}}
-            )
+            fields = _numbered(record if "groups" in record else _from_version_3(record))
+            fields["processes"] = [
+                MovedProcess(
+                    each["pid"], each["pinned"], {t: ThreadState(**s) for t, s in each["threads"].items()}
+                )
+                for each in map(_numbered, fields["processes"])
+            ]
+            undo = HostUndo(**fields)
         except (TypeError, KeyError, AttributeError) as error:
             raise Damaged(f"{self.path} is damaged ({error}): {self._remedy}") from None
         return undo if undo.boot_id == self.machine.get(BOOT_ID) else None  # None of it survives a reboot.
@@ -167,22 +190,22 @@ class HostJournal(Journal):
             undo.perform(self.machine if undo.root == str(self.machine.root) else Machine(Path(undo.root)))
 
     def remove_unrecorded(self) -> str | None:
-        """Remove an abandoned ranwatt resctrl group that has no undo record, and give the root its ways."""
+        """Remove abandoned ranwatt resctrl groups that have no undo record, and give the root their ways."""
         resctrl = _mounted(self.machine)
         if resctrl is None or GROUP not in resctrl.groups():
             return None
         with resctrl.locked():
             if not resctrl.abandoned():
                 return None
-            ours, root = resctrl.schemata(GROUP), resctrl.schemata(ROOT)
-            resctrl.remove()
+            groups, root = resctrl.own_groups(), resctrl.schemata(ROOT)
+            removed = [resctrl.schemata(group) for group in groups]
+            resctrl.remove(groups)
             root.pop("MB", None)
-            for name, masks in root.items():
-                for domain, mask in masks.items():
+            for ours, name in product(reversed(removed), root):  # The last group's ways adjoin the root's.
+                for domain, mask in root[name].items():
                     both = mask | ours[name][domain]
-                    if not mask & ours[name][domain] and (
-                        resctrl.cache().sparse or longest_run(both) == both
-                    ):
-                        masks[domain] = both
+                    adjoining = resctrl.cache().sparse or longest_run(both) == both
+                    if adjoining and not mask & ours[name][domain]:
+                        root[name][domain] = both
             resctrl.write(ROOT, root)
         return f"resctrl group {GROUP}, with no record (so check the root's schemata and MemGuard yourself)"

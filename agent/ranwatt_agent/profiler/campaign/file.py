@@ -10,9 +10,10 @@ from ranwatt_agent.linux.machine import Machine, format_cpus
 from ranwatt_agent.profiler.allocation.spec import Allocation
 from ranwatt_agent.profiler.campaign.labels import BASELINE, campaign_label, spelled_label
 from ranwatt_agent.profiler.campaign.ranges import SearchTable
-from ranwatt_agent.profiler.campaign.sweep import Command, Context, Corunner, Sweep, make_sampling
+from ranwatt_agent.profiler.campaign.sweep import WINDOW_S, Command, Context, Corunner, Sweep, make_sampling
 from ranwatt_agent.profiler.counters.cycles import Cycles
 from ranwatt_common.config_file import SettingsTable, load_toml
+from ranwatt_common.errors import InputError
 
 PLACEHOLDER: Final = "{input}"
 _SAMPLING_KEYS: Final = ("kernel", "interval_s", "timeout_s", "duration_s", "per_thread", "per_cpu", "cycles")
@@ -32,7 +33,7 @@ Events = Annotated[list[str], BeforeValidator(lambda v: v.split(",") if isinstan
 class Campaign(SettingsTable, coerce_numbers_to_str=True):
     """A campaign file's content. ``docs/reference/profiler.md`` describes each key."""
 
-    command: Command
+    command: Command | None = None  # None: the campaign attaches to a running process.
     runs: int = Field(ge=1)
     inputs: Annotated[dict[str, str], BeforeValidator(_named)] = {}
     allocations: dict[str, Allocation] = {}
@@ -53,7 +54,7 @@ class Campaign(SettingsTable, coerce_numbers_to_str=True):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if bool(self.inputs) != any(PLACEHOLDER in word for word in self.command):
+        if bool(self.inputs) != any(PLACEHOLDER in word for word in self.command or ()):
             raise ValueError(f"inputs and {PLACEHOLDER} in the command go together: give both, or neither")
         for name in (*self.inputs, *self.allocations):
             if not name or name != name.strip() or not name.isprintable() or {",", "="} & set(name):
@@ -92,16 +93,21 @@ class Campaign(SettingsTable, coerce_numbers_to_str=True):
 
     def _commands(self) -> dict[str, tuple[str, ...]]:
         return {
-            name: tuple(word.replace(PLACEHOLDER, value) for word in self.command)
+            name: tuple(word.replace(PLACEHOLDER, value) for word in self.command or ())
             for name, value in (self.inputs or {"": ""}).items()
         }
 
-    def sweep(self, machine: Machine, folder: Path) -> Sweep:
-        """Return the runs that the campaign asks for on this machine. Its commands run in ``folder``."""
+    def sweep(self, machine: Machine, folder: Path, pid: int | None = None) -> Sweep:
+        """Return the runs that the campaign asks for: of its command in ``folder``, or of process ``pid``."""
+        if bool(self.command) == bool(pid):
+            raise InputError("give either a command in the campaign file, or a running process with --pid")
         contexts, named = self.contexts(), self.all_allocations()
         shared: dict[str, Any] = {key: getattr(self, key) for key in _SAMPLING_KEYS} | {"folder": folder}
-        sampling = make_sampling(machine, self.events, [each.allocation for each in contexts], **shared)
-        return Sweep(contexts, sampling, self.runs, self.warmup, self.block, self.seed, self.corunners, named)
+        if pid and self.duration_s is None:
+            shared["duration_s"] = WINDOW_S
+        sampling = make_sampling(machine, self.events, [c.allocation for c in contexts], pid or 0, **shared)
+        order = self.warmup, self.block, self.seed
+        return Sweep(contexts, sampling, self.runs, *order, self.corunners, named, pid)
 
 
 def read_campaign(path: Path) -> Campaign:

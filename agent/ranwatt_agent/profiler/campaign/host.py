@@ -7,6 +7,8 @@ from ranwatt_agent.linux.machine import Machine
 from ranwatt_agent.profiler.allocation.undo import HostJournal
 from ranwatt_agent.profiler.counters.sampler import PerfRunner, Runner
 
+NOT_SIMULATED = "the simulated host cannot time a running process; use `ranwatt-agent`"
+
 
 @dataclass(frozen=True)
 class ProfilingHost:

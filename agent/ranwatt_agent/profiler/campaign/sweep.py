@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, Final
 
 import numpy as np
@@ -18,7 +19,7 @@ from ranwatt_agent.linux.events import resolve_events
 from ranwatt_agent.linux.machine import Machine, parse_cpus
 from ranwatt_agent.profiler.allocation.allocator import Allocator, allocating, pin
 from ranwatt_agent.profiler.allocation.spec import Allocation, CpuList
-from ranwatt_agent.profiler.campaign.host import ProfilingHost
+from ranwatt_agent.profiler.campaign.host import NOT_SIMULATED, ProfilingHost
 from ranwatt_agent.profiler.campaign.progress import FailedRun, ProgressFile
 from ranwatt_agent.profiler.counters.breakdown import Breakdown
 from ranwatt_agent.profiler.counters.launch import check_command
@@ -30,7 +31,9 @@ from ranwatt_common.errors import InputError, RanwattError
 log = logging.getLogger(__name__)
 
 MAX_RUNS: Final = 1_000_000
+WINDOW_S: Final = 10.0  # The default length of a run of a running process.
 _GIVE_UP_AFTER: Final = 3
+_SCRIPTS: Final = (".py", ".sh", ".pl", ".rb", ".lua", ".js", ".jl", ".m", ".R", ".jar")
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Sweep:
     seed: int = 0
     corunners: Sequence[Corunner] = ()
     allocations: Mapping[str, Allocation] = field(default_factory=dict)  # By the names in the labels.
+    pid: int | None = None  # The running process whose windows are the runs, if the contexts have no command.
 
     def __post_init__(self) -> None:
         if not 1 <= self.total <= MAX_RUNS:
@@ -137,16 +141,22 @@ def _check_resumable(host: ProfilingHost, sweep: Sweep, progress: ProgressFile) 
 
 
 def _check_builds(sweep: Sweep, progress: ProgressFile) -> None:
-    """Refuse to resume a campaign if its program's file has changed since the earlier runs."""
+    """Refuse to resume a campaign if its program or script has changed since the earlier runs."""
     builds = (progress.noted("builds") or {}) if progress.settled() else {}
-    for program in {context.command[0] for context in sweep.contexts}:
-        # A program may be executable and not readable.
-        with suppress(PermissionError), check_command([program], sweep.sampling.folder).open("rb") as file:
+    folder, commands = sweep.sampling.folder, {context.command for context in sweep.contexts}
+    if sweep.pid:
+        files = {"the process's program": Path(f"/proc/{sweep.pid}/exe")}
+    else:
+        files = {command[0]: check_command(command, folder) for command in commands}
+        files |= {word: folder / word for each in commands for word in each[1:] if word.endswith(_SCRIPTS)}
+    for name, path in files.items():
+        # A program may be executable and not readable, and an argument need not be a file.
+        with suppress(OSError), path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
-            if builds.setdefault(program, digest) != digest:
+            if builds.setdefault(name, digest) != digest:
                 raise InputError(
-                    f"cannot resume: {program} was rebuilt since the earlier runs. Put that build back, "
-                    "give another --out, or lower runs to get a table of what there is"
+                    f"cannot resume: {name} was rebuilt or edited since the earlier runs. Put that version "
+                    "back, give another --out, or lower runs to get a table of what there is"
                 )
     progress.note("builds", builds)
 
@@ -166,57 +176,45 @@ def run_sweep(
     on_progress(done)
     if done == sweep.total:
         return
-    for command in {context.command for context in sweep.contexts}:
+    if sweep.pid and host.synthetic:
+        raise InputError(NOT_SIMULATED)
+    for command in {context.command for context in sweep.contexts if not sweep.pid}:
         host.runner.check(command, sweep.sampling)
-    if not host.synthetic:  # A simulated host runs no program.
-        _check_builds(sweep, progress)
     with ExitStack() as stack:
-        allocator = stack.enter_context(allocating(host.journal, [c.allocation for c in sweep.contexts]))
+        process = stack.enter_context(watch(sweep.pid, sweep.sampling)) if sweep.pid else None
+        if not host.synthetic:  # A simulated host runs no program.
+            _check_builds(sweep, progress)
+        allocations = [context.allocation for context in sweep.contexts]
+        allocator = stack.enter_context(allocating(host.journal, allocations, adopts=bool(process)))
         check_corunners = _start_corunners(host, sweep, allocator, stack)
         recorder = _Recorder(sweep, allocator, progress, proven=bool(settled))
+
+        def enter(context: Context) -> Callable[[], Run]:
+            """Apply a context's allocation, and return a function that makes one run under it."""
+            recorder.enter(context)
+            if not (process and sweep.pid):
+                return partial(host.runner.run, context.command, sweep.sampling, allocator.place, stop)
+            if not process.ended(0):
+                allocator.adopt(sweep.pid)
+            # A cycle that began before now ran in part under another allocation, and is left out.
+            return partial(process.window, sweep.sampling, stop, process.restart())
+
         current = None
         for context, numbers in blocks:
-            run = partial(host.runner.run, context.command, sweep.sampling, allocator.place, stop)
             if numbers and context is not current:
-                recorder.enter(current := context)
+                run = enter(current := context)
                 for _ in range(sweep.warmup):
                     if not stop.is_set():
                         with suppress(RunFailedError):
                             run()
             for number in numbers:
                 outcome = None if stop.is_set() else _attempt(run)
-                if outcome is None or stop.is_set():  # A run cut short is neither data nor a failure.
+                # A command cut short is neither data nor a failure. A shorter window of a process is data.
+                if outcome is None or (stop.is_set() and not process):
                     return
                 check_corunners()
                 recorder.record(context, number, outcome)
                 on_progress(done := done + 1)
-
-
-def watch_process(
-    host: ProfilingHost,
-    sweep: Sweep,
-    pid: int,
-    progress: ProgressFile,
-    stop: threading.Event,
-    on_progress: Callable[[int], None],
-) -> None:
-    """Record consecutive windows of a running process as the runs of a sweep's one context."""
-    (context,) = sweep.contexts
-    with (
-        watch(pid, sweep.sampling) as watched,
-        allocating(host.journal, [context.allocation], adopts=True) as allocator,
-    ):
-        recorder = _Recorder(sweep, allocator, progress, proven=False)
-        recorder.enter(context)
-        allocator.adopt(pid)
-        placed_ns = watched.restart()  # A cycle that began earlier ran in part without the allocation.
-        for number in range(1 - sweep.warmup, sweep.runs + 1):
-            if stop.is_set() or watched.ended(0):
-                return
-            outcome = _attempt(partial(watched.record, watched.restart(), sweep.sampling, stop, placed_ns))
-            if number >= 1:
-                recorder.record(context, number, outcome)
-                on_progress(number)
 
 
 def _attempt(run: Callable[[], Run]) -> Run | RunFailedError:
@@ -285,6 +283,8 @@ def gather(host: ProfilingHost, sweep: Sweep, progress: ProgressFile) -> Profile
     labels = [context.label for context in sweep.contexts]
     metadata = {
         **_conditions(host, sweep),
+        "folder": str(sweep.sampling.folder.absolute()),
+        "timeout_s": sweep.sampling.timeout_s,
         "allocations": {name: each.model_dump(exclude_none=True) for name, each in sweep.allocations.items()},
         "contexts": {
             context.label: {**_describe(context), "granted": progress.noted(f"granted {context.label}")}

@@ -34,6 +34,10 @@ class RunFailedError(RanwattError):
     """One run gave no usable data. The campaign goes on with the next run."""
 
 
+class ProcessEndedError(RanwattError):
+    """The running process that was being sampled has ended."""
+
+
 class RunTimedOutError(RunFailedError):
     """A run was still going at its time limit."""
 
@@ -164,6 +168,12 @@ class CountedProcess:
         if self.marks:
             self.marks.skip()
         return time.monotonic_ns()
+
+    def window(self, sampling: Sampling, stop: threading.Event, since_ns: int) -> Run:
+        """Record the next window of a running process as a run, with the cycles begun since ``since_ns``."""
+        if self.ended(0):
+            raise ProcessEndedError("the process has ended")
+        return self.record(self.restart(), sampling, stop, since_ns)
 
     def record(
         self, start_ns: int, sampling: Sampling, stop: threading.Event, since_ns: int | None = None

@@ -86,7 +86,7 @@ def test_mkdir_is_retried_while_monitoring_ids_drain(make_host, monkeypatch):
 
 def test_masks_avoid_the_ways_that_io_shares(make_host):
     host = make_host(ways=11, shareable_bits=0x600)
-    assert plan_writes(host.machine, Allocation(cpus="0", cache_ways=9)).group["L3"][0] == 0x1FF
+    assert plan_writes(host.machine, Allocation(cpus="0", cache_ways=9)).groups[0]["L3"][0] == 0x1FF
     with pytest.raises(InputError, match=r"1 to 9 are possible.*0x600"):
         plan_writes(host.machine, Allocation(cpus="0", cache_ways=10))
 
@@ -100,7 +100,7 @@ def test_another_groups_ways_are_avoided_unless_it_is_empty(make_host):
     busy, idle = (make_host(group("db", "L3:0=7\n", cpus)) for cpus in ("7", ""))
     ours, root, _ = applied(busy, FOUR_WAYS)
     assert (ours["L3"][0], root["L3"][0]) == (0x3C000, 0x3FFF)
-    assert plan_writes(idle.machine, FOUR_WAYS).group["L3"][0] == 0xF
+    assert plan_writes(idle.machine, FOUR_WAYS).groups[0]["L3"][0] == 0xF
 
 
 def test_a_group_that_uses_every_way_is_named(make_host):

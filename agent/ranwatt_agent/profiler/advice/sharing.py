@@ -1,0 +1,222 @@
+"""Splits a host's cache ways and memory bandwidth among several programs.
+
+    minimise Σ_i cost_i(w_i, b_i)   subject to   Σ_i w_i ≤ ways,   Σ_i n_i b_i ≤ bandwidth
+
+Program i gets w_i ways, and a MemGuard budget of b_i on each of its n_i CPUs. Its cost is its mean run time,
+or, if it has a deadline, 0 where it meets that and infinite elsewhere. Dynamic programming over the programs
+solves this exactly. Among equal costs, the split that leaves the most cache, and then bandwidth, wins.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranwatt_agent.bridge.sinkhorn import Array
+from ranwatt_agent.linux.machine import parse_cpus
+from ranwatt_agent.models import Model
+from ranwatt_agent.profiler.advice.bound import Requirement
+from ranwatt_agent.profiler.advice.deadline import Verdict, assess, failures_of
+from ranwatt_agent.profiler.advice.interpolation import TimeSurface, time_surfaces
+from ranwatt_agent.profiler.allocation.spec import Allocation
+from ranwatt_agent.profiler.campaign.labels import ProfiledAllocation, profiled_allocations
+from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.text import printable
+
+MAX_CELLS: Final = 20_000  # Of ways × bandwidth steps. The work grows as its square.
+_DEFAULT_STEPS: Final = 100  # The most steps into which the bandwidth is cut, unless a step is given.
+
+
+class Basis(StrEnum):
+    """What a program's time under its share rests on."""
+
+    PROVEN = "proven"  # The allocation was profiled, and its runs prove the deadline.
+    MEASURED = "measured"  # The allocation was profiled. With a deadline, it has too few runs for a proof.
+    PREDICTED = "predicted"  # The allocation was not profiled.
+
+
+@dataclass(frozen=True)
+class Share:
+    """One program's part of a split."""
+
+    allocation: Allocation
+    time_s: float  #: the shortest deadline that the program meets if it has a deadline, or else its mean time
+    basis: Basis
+
+
+class SharingProgram:
+    """A program's times over its profiled allocations, and the deadline that it must meet, if any.
+
+    :param shared: the resources to split: ``cache_ways``, ``memguard_mibps`` or both.
+    """
+
+    def __init__(
+        self, name: str, model: Model, shared: Sequence[str], requirement: Requirement | None
+    ) -> None:
+        self.name, self.model, self.requirement, self._shared = name, model, requirement, shared
+        self._unproven: set[Allocation] = set()
+        self._stopped = not all(each.run_time_s for each in model.fitted.values())
+        try:
+            self._surface = self._fit(self._deadlines_s(requirement) if requirement else self._means_s())
+        except InputError as error:
+            raise InputError(f"{printable(name)}: {error}") from None
+        self.cpus = self._surface.cpus
+        self.cpu_count = len(parse_cpus(self.cpus)) if self.cpus else 1
+
+    def amounts(self, resource: str) -> list[int]:
+        """Return the profiled amounts of a shared resource."""
+        return [int(amount) for amount in self._surface.points[:, self._surface.resources.index(resource)]]
+
+    def options(self, step_mibps: int) -> tuple[Array, Array]:
+        """Return the allocations in the profiled ranges, as rows of (ways, MiB/s), and the time under each.
+
+        A resource that is not shared appears as 0, and is taken to be at its largest profiled amount.
+        """
+        levels = [[0], [0]]
+        for axis, (resource, step) in enumerate((("cache_ways", 1), ("memguard_mibps", step_mibps))):
+            if resource in self._shared:
+                low, high = min(self.amounts(resource)), max(self.amounts(resource))
+                levels[axis] = list(range(math.ceil(low / step) * step, high + 1, step))
+        if not 1 <= len(levels[0]) * len(levels[1]) <= MAX_CELLS:
+            raise InputError(
+                f"{printable(self.name)} was profiled from {low} to {high} MiB/s, which holds "
+                f"{len(levels[1]):,} multiples of {step_mibps}: give another --step-mibps"
+            )
+        rows = np.array(list(itertools.product(*levels)), dtype=np.float64)
+        level = self.requirement.confidence if self.requirement else 0.5
+        return rows, self._surface.predict(self._points(rows), level)
+
+    def share(self, row: Array, time_s: float) -> Share:
+        """Describe one of the program's `options`."""
+        point = self._points(row[None])
+        basis = Basis.MEASURED if self._surface.profiled(point)[0] else Basis.PREDICTED
+        proven = self.requirement and self._surface.allocation(point[0]) not in self._unproven
+        ways, mibps = (int(amount) or None for amount in row)
+        allocation = Allocation.described(cpus=self.cpus, cache_ways=ways, memguard_mibps=mibps)
+        return Share(allocation, time_s, Basis.PROVEN if proven and basis is Basis.MEASURED else basis)
+
+    def _points(self, rows: Array) -> Array:
+        points = np.tile(self._surface.points.max(axis=0), (len(rows), 1))
+        for resource, amounts in zip(("cache_ways", "memguard_mibps"), rows.T, strict=True):
+            if resource in self._shared:
+                points[:, self._surface.resources.index(resource)] = amounts
+        return points
+
+    def _fit(self, times_s: list[tuple[Allocation, float]]) -> TimeSurface:
+        surfaces = [each for each in time_surfaces(times_s) if set(self._shared) <= set(each.resources)]
+        if not surfaces:
+            hint = "; if no run was cut off, fit again with --whole-runs" * (not times_s)
+            raise InputError(f"the model has no times under limits on {' and '.join(self._shared)}{hint}")
+        return max(surfaces, key=lambda each: len(each.points))
+
+    def _deadlines_s(self, requirement: Requirement) -> list[tuple[Allocation, float]]:
+        """Return the shortest deadline that each allocation proves, or its slowest time if runs are few."""
+        timings = {label: fitted.timing for label, fitted in self.model.fitted.items()}
+        profiled = {each.name: each for each in profiled_allocations(timings, self.model.metadata)}
+        times_s = []
+        for each in assess(timings, self.model.metadata, requirement):
+            if each.verdict is not Verdict.TOO_FEW_RUNS:
+                times_s.append((each.allocation, each.shortest_deadline_s or math.inf))
+            elif (slowest_s := self._over_inputs(profiled[each.name], slowest=True)) is not None:
+                times_s.append((each.allocation, slowest_s))
+                self._unproven.add(each.allocation)
+        return times_s
+
+    def _means_s(self) -> list[tuple[Allocation, float]]:
+        profiled = profiled_allocations(self.model.contexts, self.model.metadata)
+        return [(each.allocation, s) for each in profiled if (s := self._over_inputs(each)) is not None]
+
+    def _over_inputs(self, profiled: ProfiledAllocation, *, slowest: bool = False) -> float | None:
+        """Return an allocation's mean run time, or its slowest cycle, or None if an input was not timed.
+
+        A program whose runs were cut off has only cycles, and one without cycles has only runs.
+        """
+        times_s = []
+        for label in profiled.labels.values():
+            if failures_of(label, self.model.metadata)[0]:
+                return math.inf
+            if not (fitted := self.model.fitted.get(label) if label is not None else None):
+                return None
+            runs, cycles = fitted.run_time_s, fitted.cycle_time_s
+            if not (times := (cycles or runs) if slowest or self._stopped else runs):
+                return None
+            unfinished_s = fitted.timing.unfinished_s.max(initial=0)
+            times_s.append(max(times.points.max(), unfinished_s) if slowest else times.points.mean())
+        return float(max(times_s) if slowest else np.mean(times_s))
+
+
+def default_step_mibps(programs: Sequence[SharingProgram], total_mibps: int) -> int:
+    """Return the step that reaches every profiled bandwidth, or a coarser one if that would be too fine."""
+    common = math.gcd(*(amount for each in programs for amount in each.amounts("memguard_mibps")))
+    return common * math.ceil(_usable_mibps(programs, total_mibps) / common / _DEFAULT_STEPS)
+
+
+def _usable_mibps(programs: Sequence[SharingProgram], total_mibps: int) -> int:
+    """Return as much of the bandwidth as the programs could use within their profiled ranges."""
+    most = (each.cpu_count * max(each.amounts("memguard_mibps")) for each in programs)
+    return total_mibps and min(total_mibps, sum(most))
+
+
+def best_split(programs: Sequence[SharingProgram], ways: int, mibps: int, step_mibps: int) -> list[Share]:
+    """Return each program's share of the ways and MiB/s. A total of 0 stands for a resource not shared.
+
+    Raises:
+        RanwattError: if no split fits. The message says what each program needs.
+    """
+    shape = (ways + 1, _usable_mibps(programs, mibps) // step_mibps + 1)
+    if math.prod(shape) > MAX_CELLS:
+        raise InputError(f"ways × bandwidth steps may be at most {MAX_CELLS:,}: raise --step-mibps")
+    options = [program.options(step_mibps) for program in programs]
+    cost = np.full(
+        shape, np.inf
+    )  # The least cost of the programs so far, by the exact amounts that they use.
+    cost[0, 0] = 0
+    stages = []
+    for program, (rows, times_s) in zip(programs, options, strict=True):
+        uses = (rows * [1, program.cpu_count] // [1, step_mibps]).astype(np.intp)
+        own = np.where(_usable(program, times_s), 0 if program.requirement else times_s, np.inf)
+        before, cost, chosen = cost, np.full(shape, np.inf), np.zeros(shape, np.intp)
+        for option in np.flatnonzero(np.isfinite(own) & (uses < shape).all(axis=1)):
+            w, b = uses[option]
+            total = before[: shape[0] - w, : shape[1] - b] + own[option]
+            better = total < cost[w:, b:]
+            cost[w:, b:][better], chosen[w:, b:][better] = total[better], option
+        stages.append((program, rows, times_s, uses, chosen))
+    if not np.isfinite(cost.min()):
+        totals = _in_words(ways, mibps)
+        needs = (_needs(program, *own) for program, own in zip(programs, options, strict=True))
+        raise RanwattError("\n".join([f"no split of {totals} fits these programs:", *needs]))
+    left, shares = np.array(np.unravel_index(cost.argmin(), shape)), []
+    for program, rows, times_s, uses, chosen in reversed(stages):
+        option = chosen[tuple(left)]
+        shares.append(program.share(rows[option], float(times_s[option])))
+        left -= uses[option]
+    return shares[::-1]
+
+
+def _usable(program: SharingProgram, times_s: Array) -> NDArray[np.bool_]:
+    return times_s <= program.requirement.deadline_s if program.requirement else np.isfinite(times_s)
+
+
+def _needs(program: SharingProgram, rows: Array, times_s: Array) -> str:
+    """Say what a program needs at least: its option with the least cache, and with the least bandwidth."""
+    name, requirement = printable(program.name), program.requirement
+    usable = (rows[_usable(program, times_s)] * [1, program.cpu_count]).astype(int).tolist()
+    if not usable:
+        if requirement and np.isfinite(times_s.min()):
+            return f"{name} cannot meet {requirement.deadline_s:g} s; at best it meets {times_s.min():.4g} s"
+        return f"{name} has runs that timed out under every allocation"
+    corners = dict.fromkeys(
+        _in_words(*each) for each in (min(usable), min(usable, key=lambda row: row[::-1]))
+    )
+    reason = f"to meet {requirement.deadline_s:g} s" if requirement else "to stay in its profiled range"
+    return f"{name} needs {', or '.join(corners)}, {reason}"
+
+
+def _in_words(ways: int, mibps: int) -> str:
+    return " and ".join([f"{ways} way{'s' * (ways > 1)}"] * bool(ways) + [f"{mibps} MiB/s"] * bool(mibps))
