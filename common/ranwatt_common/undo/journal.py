@@ -21,8 +21,8 @@ from ranwatt_common.files import private
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION: Final = 3
-"""The journal's format. Version 3 adds to version 2 the clock limits written, and postponed undo records."""
+FORMAT_VERSION: Final = 4
+"""The journal's format. Version 3 added to the clock records, and version 4 to the allocation's record."""
 ALLOCATION: Final = "allocation"
 """The name of the profiler's journal of cache and bandwidth allocations, and the kind of its one record."""
 

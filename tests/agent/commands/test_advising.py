@@ -40,7 +40,9 @@ def folder(tmp_path_factory):
     """The talk's campaign, cut down to 2 paths and 50 runs, interrupted once and resumed."""
     folder = tmp_path_factory.mktemp("campaign")
     text = (REPOSITORY / "examples/path-tracker/talk.toml").read_text()
-    (folder / "c.toml").write_text(re.sub(r"inputs = .*\nruns = 500", "inputs = [1, 2]\nruns = 50", text))
+    (folder / "c.toml").write_text(
+        re.sub(r"inputs = .*\nruns = 500", "inputs = [1, 2]\nruns = 50\nblock = 10", text)
+    )
     command = ["--dir", folder / "host", "campaign", folder / "c.toml", "--out", folder / "p.csv"]
     checks = iter(range(300))
 

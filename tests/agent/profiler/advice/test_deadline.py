@@ -163,3 +163,29 @@ def test_a_table_need_not_name_its_cpus():
         advise({"cache_ways=4,memguard_mibps=288": runs(50)}, {}, ONE_SECOND).choice.allocation.cache_ways
         == 4
     )
+
+
+def test_an_unproven_claim_says_why_and_how_many_more_runs_would_prove_it():
+    drifting = 0.9 + 0.08 * np.sin(np.arange(60) / 8)
+    (each,) = advise({SMALL: drifting[:, None]}, {}, ONE_SECOND).assessments
+    assert (each.verdict, each.on_time, each.drifting) == ("unproven", 1, True)
+    assert each.shortest_deadline_s > 1
+    assert (
+        f"run times drift, so later runs are allowed to be {100 * each.slowdown - 100:.0f} %"
+        in each.why_unproven()
+    )
+    assert f"About {each.runs_to_prove - 60:,} more runs" in each.why_unproven()
+
+
+def test_a_smaller_predicted_allocation_is_named_for_confirming():
+    def times_s(amounts):
+        return {f"cpus=2,memguard_mibps={each}": np.full((50, 1), 0.5 + 300 / each) for each in amounts}
+
+    profiled = [200, 300, 500, 900, 1400]
+    advice = advise(times_s(profiled), {}, ONE_SECOND)
+    assert advice.choice.allocation.memguard_mibps == 900
+    assert 600 <= (suggested := advice.worth_confirming.memguard_mibps) <= 700  # 600 is the least that does.
+    assert (
+        advise(times_s([*profiled, suggested]), {}, ONE_SECOND).choice.allocation == advice.worth_confirming
+    )
+    assert advise(times_s(profiled), {}, Requirement(9, 0.9)).worth_confirming is None

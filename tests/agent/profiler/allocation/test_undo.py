@@ -28,7 +28,7 @@ def crash(host, record=RECORD):
     leave_record(host, record)
 
 
-@pytest.mark.parametrize("sample", ["undo-v1.json", "undo-v2.json"])
+@pytest.mark.parametrize("sample", ["undo-v1.json", "undo-v2.json", "undo-v4.json"])
 def test_a_stored_record_is_restored_and_a_reused_thread_id_is_left_alone(make_host, sample):
     host = make_host()
     crash(host, Path(__file__).with_name(sample).read_text())
@@ -71,10 +71,19 @@ def test_a_failed_restore_does_what_it_can_and_keeps_the_record(make_host):
 
 
 @pytest.mark.parametrize(
-    ("record", "message"), [(RECORD.replace('"version": 1', '"version": 4'), "newer"), ("{", "damaged")]
+    ("record", "message"), [(RECORD.replace('"version": 1', '"version": 5'), "newer"), ("{", "damaged")]
 )
 def test_an_unreadable_record_is_refused(tmp_path, record, message):
     host = simulated_host(tmp_path)
     leave_record(host, record)
     with pytest.raises(RanwattError, match=message):
         host.journal.restore()
+
+
+def test_the_groups_of_a_split_whose_record_is_lost_give_their_ways_back(make_host):
+    host = make_host()
+    leave_group(host.machine)
+    host.machine.mkdir(f"{RESCTRL}/ranwatt-2")
+    host.machine.write(f"{RESCTRL}/ranwatt-2/schemata", "L3:0=1c\n")
+    host.machine.write(f"{RESCTRL}/schemata", "L3:0=fffe0\n")
+    assert "no record" in host.journal.restore()

@@ -1,3 +1,4 @@
+import os
 import threading
 from collections import Counter
 from contextlib import contextmanager
@@ -8,13 +9,15 @@ import numpy as np
 import pytest
 
 from ranwatt_agent.profiler.campaign.file import Campaign
+from ranwatt_agent.profiler.campaign.host import ProfilingHost
 from ranwatt_agent.profiler.campaign.progress import open_progress
 from ranwatt_agent.profiler.campaign.sweep import gather, run_sweep
-from ranwatt_agent.profiler.counters.sampler import RunFailedError, RunTimedOutError
+from ranwatt_agent.profiler.counters.sampler import ProcessEndedError, RunFailedError, RunTimedOutError
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_sim.host.hardware import Hardware
+from ranwatt_sim.host.kernel import SimulatedKernel
 from ranwatt_sim.host.server import simulated_host
-from tests.agent.profiler.counters.support import kernel_state
+from tests.agent.profiler.counters.support import kernel_state, needs_perf, started
 
 TIGHT = {"tight": {"cpus": "2", "cache_ways": 1, "memguard_mibps": 100}}
 PINNED = {"pinned": {"cpus": "2"}}
@@ -56,12 +59,19 @@ def failing(error, when):
 
 
 def test_every_round_visits_every_context_in_a_new_order(host):
-    sweep = Campaign(command="w {input}", inputs=list(range(8)), runs=25).sweep(host.machine, Path())
+    sweep = Campaign(command="w {input}", inputs=list(range(8)), runs=25, block=10).sweep(
+        host.machine, Path()
+    )
     blocks = list(sweep.blocks())
     rounds = [tuple(context.label for context, _ in blocks[first : first + 8]) for first in (0, 8, 16)]
     assert len(set(rounds)) == 3
     assert {frozenset(each) for each in rounds} == {frozenset(each.label for each in sweep.contexts)}
     assert [numbers for _, numbers in blocks[::8]] == [range(1, 11), range(11, 21), range(21, 26)]
+
+
+def test_by_default_contexts_take_turns_after_every_run(host):
+    sweep = Campaign(command="w {input}", inputs=["a", "b"], runs=3).sweep(host.machine, Path())
+    assert [list(numbers) for _, numbers in sweep.blocks()] == [[1], [1], [2], [2], [3], [3]]
 
 
 def test_warm_up_runs_follow_each_change_and_are_thrown_away(host):
@@ -168,3 +178,44 @@ def test_a_corunner_that_ends_stops_the_campaign(host, monkeypatch):
     monkeypatch.setattr(host.runner, "background", dead)
     with pytest.raises(RanwattError, match="co-runner hog ended"):
         conduct(host, corunners=[{"command": "hog"}])
+
+
+def test_runs_of_an_edited_script_are_not_mixed_in(host, tmp_path):
+    host, script = replace(host, synthetic=False), tmp_path / "w.sh"
+    script.write_text("true")
+    conduct(host, tmp_path / "p", runs=1, command=f"sh {script} {{input}}")
+    script.write_text("false")
+    with pytest.raises(InputError, match=r"cannot resume: .*w.sh was rebuilt or edited"):
+        conduct(host, tmp_path / "p", command=f"sh {script} {{input}}")
+
+
+@needs_perf
+def test_a_running_process_is_moved_between_allocations_and_left_as_it_was(tmp_path):
+    everywhere = os.sched_getaffinity(0)
+    cpu, kernel = min(everywhere), SimulatedKernel(tmp_path, Hardware(cpus=max(everywhere) + 2))
+    host, before, seen = ProfilingHost(kernel, tmp_path / "journal"), kernel_state(tmp_path), Counter()
+    allocations = {name: {"cpus": str(cpu), "cache_ways": ways} for name, ways in (("two", 2), ("four", 4))}
+    campaign = Campaign(runs=2, events="task-clock", duration_s=0.02, warmup=0, allocations=allocations)
+
+    def look(done):
+        if done:
+            inside = str(process.pid) in kernel.tasks("ranwatt")
+            seen[inside and kernel.schemata("ranwatt")["L3"][0], *os.sched_getaffinity(process.pid)] += 1
+
+    with started("sleep", 600) as process, open_progress(None) as progress:
+        sweep = campaign.sweep(kernel, Path(), process.pid)
+        run_sweep(host, sweep, progress, threading.Event(), look)
+        assert seen == {(0x3, cpu): 2, (0xF, cpu): 2, (False, cpu): 2}
+        assert (kernel_state(tmp_path), os.sched_getaffinity(process.pid)) == (before, everywhere)
+        assert [run.stopped for run in gather(host, sweep, progress).runs] == [True] * 6
+        with pytest.raises(ProcessEndedError):
+            run_sweep(
+                host, replace(sweep, runs=99), progress, threading.Event(), lambda n: n > 6 and process.kill()
+            )
+    assert kernel_state(tmp_path) == before
+
+
+@pytest.mark.parametrize(("keys", "pid"), [({}, None), ({"command": "w"}, 1)])
+def test_a_campaign_has_either_a_command_or_a_process(host, keys, pid):
+    with pytest.raises(InputError, match="either a command"):
+        Campaign(runs=1, **keys).sweep(host.machine, Path(), pid)

@@ -1,0 +1,110 @@
+"""How often later runs break a claim about a deadline, and how many sound claims are refused.
+
+    python benchmarks/deadlines.py [PROFILE.csv ...]
+
+Each window of consecutive runs makes its tightest claim: the shortest deadline that it proves with
+probability 0.9 at 95 % confidence. The claim is broken if under 90 % of the next 120 runs meet that deadline.
+The figures in brackets are those of Clopper and Pearson's bound, which takes the runs as independent. Each
+profile adds its run times as one more series. The bound's constants were chosen on the first two series only.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from scipy.signal import lfilter
+
+from ranwatt_agent.profiler.advice.bound import OnTimeBound, Requirement, clopper_pearson
+from ranwatt_agent.profiles import read_profile
+from ranwatt_agent.profiles.timing import Timing
+
+PROBABILITY, LATER, WINDOWS, TRIALS = 0.9, 120, (30, 60, 120, 300), 600
+XZ = Path(__file__).parents[1] / "tests/agent/profiler/advice/xz-run-times-ms.txt"
+
+
+def autoregression(rng, runs, memory):
+    return np.sqrt(1 - memory**2) * lfilter([1], [1, -memory], rng.normal(size=runs + 500))[500:]
+
+
+def spells(rng, runs, mean_runs):
+    """Number the consecutive spells of random length that the runs fall in."""
+    return (rng.random(runs) < 1 / mean_runs).cumsum()
+
+
+def pink(rng, runs):
+    spectrum = np.fft.rfft(rng.normal(size=4096))[1:] / np.sqrt(np.arange(1, 2049))
+    noise = np.fft.irfft(np.append(0, spectrum))
+    return noise[:runs] / noise.std()
+
+
+# Each gives log run times, to which independent noise of 0.05 is added.
+DRIFTS = {
+    "autoregression": lambda rng, n: 0.08 * autoregression(rng, n, rng.choice([0.9, 0.98])),
+    "level shifts, every 40 runs": lambda rng, n: rng.normal(0, 0.1, n + 1)[spells(rng, n, 40)],
+    "a cycle of 50 to 400 runs": lambda rng, n: (
+        0.1 * np.sin(np.arange(n) / rng.uniform(8, 64) + 7 * rng.random())
+    ),
+    "random walk": lambda rng, n: rng.normal(0, 0.01, n).cumsum(),
+    "1/f noise": lambda rng, n: 0.1 * pink(rng, n),
+    "drifting scatter": lambda rng, n: rng.exponential(0.05, n) * np.exp(0.7 * autoregression(rng, n, 0.95)),
+    "slow spells of 10 runs": lambda rng, n: 0.4 * (rng.random(n + 1) < 0.15)[spells(rng, n, 10)],
+    "steady slowing, 5 % in 100 runs": lambda rng, n: 0.0005 * np.arange(n),
+    "independent": lambda rng, n: np.zeros(n),
+}
+
+
+def bound_of(times_s, deadline_s=1.0):
+    return OnTimeBound(Timing(times_s[:, None]), Requirement(deadline_s, PROBABILITY))
+
+
+def independent_deadline_s(times_s):
+    runs = len(times_s)
+    hits = next(
+        k for k in range(runs * 8 // 10, runs + 1) if clopper_pearson(k / runs, runs, 0.95) >= PROBABILITY
+    )
+    return np.sort(times_s)[hits - 1]
+
+
+def broken(series, runs):
+    """Return the share of claims broken, as text. Each series has ``runs`` runs and then the later ones."""
+    claims = np.array(
+        [
+            (bound_of(each[:runs]).shortest_deadline_s(), independent_deadline_s(each[:runs]))
+            for each in series
+        ]
+    )
+    ours, theirs = ((series[:, None, runs:] <= claims[..., None]).mean(axis=2) < PROBABILITY).mean(axis=0)
+    return f"{100 * ours:.1f} % ({100 * theirs:.0f} %)", np.median(claims[:, 0] / claims[:, 1])
+
+
+def row(name, series_by_window):
+    cells = [broken(series, runs) for runs, series in zip(WINDOWS, series_by_window, strict=True)]
+    print(f"| {name} | {' | '.join(text for text, _ in cells)} | {cells[1][1]:.2f} |", flush=True)
+
+
+def recorded(name, times_s):
+    row(name, (np.lib.stride_tricks.sliding_window_view(times_s, runs + LATER) for runs in WINDOWS))
+
+
+def main():
+    rng = np.random.default_rng(2027)
+
+    def draw(drift, runs):
+        return np.exp([drift(rng, runs) + rng.normal(0, 0.05, runs) for _ in range(TRIALS)])
+
+    print(f"| Series | {' | '.join(f'{runs} runs' for runs in WINDOWS)} | Deadline ratio at 60 runs |")
+    recorded("xz on a busy host", np.loadtxt(XZ).ravel() / 1000)
+    for name, drift in DRIFTS.items():
+        row(name, (draw(drift, runs + LATER) for runs in WINDOWS))
+    for path in sys.argv[1:]:
+        recorded(path, np.array([run.time_s[-1] for run in read_profile(Path(path)).runs]))
+    for runs in (60, 120, 300, 1000):
+        series = draw(DRIFTS["independent"], runs)
+        kept = [bound_of(each).lower_bound(independent_deadline_s(each)) >= PROBABILITY for each in series]
+        print(
+            f"{runs} independent runs: {100 * np.mean(kept):.1f} % of the tightest claims are still granted"
+        )
+
+
+if __name__ == "__main__":
+    main()
