@@ -5,7 +5,7 @@
 Each window of consecutive runs makes its tightest claim: the shortest deadline that it proves with
 probability 0.9 at 95 % confidence. The claim is broken if under 90 % of the next 120 runs meet that deadline.
 The figures in brackets are those of Clopper and Pearson's bound, which takes the runs as independent. Each
-profile adds its run times as one more series. The bound's constants were chosen on the first two series only.
+profile adds its run times as one more series. The series in UNSEEN had no part in choosing the bound's form.
 """
 
 import sys
@@ -51,6 +51,21 @@ DRIFTS = {
     "steady slowing, 5 % in 100 runs": lambda rng, n: 0.0005 * np.arange(n),
     "independent": lambda rng, n: np.zeros(n),
 }
+UNSEEN = {
+    "a neighbour on and off, every 15 runs": lambda rng, n: (
+        0.2 * ((spells(rng, n, 15) + rng.integers(2)) % 2)
+    ),
+    "a sawtooth of 30 to 150 runs": lambda rng, n: (
+        0.25 * ((np.arange(n) / rng.uniform(30, 150) + rng.random()) % 1)
+    ),
+    "heavy-tailed shocks that fade": lambda rng, n: lfilter([0.03], [1, -0.85], rng.standard_t(3, n + 50))[
+        50:
+    ],
+    "fast and slow memory together": lambda rng, n: (
+        0.07 * (autoregression(rng, n, 0.6) + autoregression(rng, n, 0.99))
+    ),
+    "a queue of other jobs": lambda rng, n: 0.05 * np.abs(3 * autoregression(rng, n, 0.95)).round(),
+}
 
 
 def bound_of(times_s, deadline_s=1.0):
@@ -94,7 +109,7 @@ def main():
 
     print(f"| Series | {' | '.join(f'{runs} runs' for runs in WINDOWS)} | Deadline ratio at 60 runs |")
     recorded("xz on a busy host", np.loadtxt(XZ).ravel() / 1000)
-    for name, drift in DRIFTS.items():
+    for name, drift in (DRIFTS | UNSEEN).items():
         row(name, (draw(drift, runs + LATER) for runs in WINDOWS))
     for path in sys.argv[1:]:
         recorded(path, np.array([run.time_s[-1] for run in read_profile(Path(path)).runs]))

@@ -61,6 +61,8 @@ def suggestions(name, model, truth):
     profiled, named, late, count = [], [], 0, 0
     for deadline_s in np.quantile(list(truth.values()), (np.arange(50) + 0.5) / 50):
         advice = advise(timings, {"duration_s": None}, Requirement(deadline_s, 0.5, 0.5))
+        if not advice.choice:  # Only an unprofiled allocation is this fast.
+            continue
         needed = min(key for key, time_s in truth.items() if time_s <= deadline_s)
         choice = final = tuple(advice.choice.allocation.amounts.values())
         if advice.worth_confirming:
@@ -72,7 +74,7 @@ def suggestions(name, model, truth):
     before, after = (
         "{:+.1%} ways and {:+.1%} bandwidth".format(*np.mean(each, axis=0)) for each in (profiled, named)
     )
-    print(f"{name}, 50 deadlines: {count} suggestions, of which {late} would miss")
+    print(f"{name}, {len(named)} deadlines: {count} suggestions, of which {late} would miss")
     print(f"  against the smallest, the profiled choice takes {before}; after confirming, {after}")
 
 

@@ -12,7 +12,7 @@ lowest frequency of its cosine transform. Its long-run variance (Müller and Wat
 
 Where the runs drift, or are too few to tell, the bound makes two allowances:
 
-    later runs may be slower, so the deadline is divided by  exp(t₄ √(8 L / n)),  with L of the log times;
+    later runs may be slower, so the deadline is divided by  exp(t₄ √(18 L / n)),  with L of the log times;
     misses come in clusters, so k and n are divided by  L / variance,  with L of the shares on time.
 
 t₄ is the confidence level's quantile of Student's t with 4 degrees of freedom.
@@ -39,8 +39,8 @@ RUNS_TO_TEST: Final = 50
 _DRIFT_SCORE: Final = 1.2
 _FREQUENCIES: Final = 4
 # The means of two consecutive series of n runs differ by a variance of 2 L / n if the host's memory is short,
-# and of about 18 L / n if its speed is a random walk. Real hosts lie in between.
-_LEVEL_VARIANCE: Final = 8.0
+# and of about 18 L / n if its speed is a random walk. A few runs cannot tell which, so take the larger.
+_LEVEL_VARIANCE: Final = 18.0
 _MAX_GROWTH: Final = 1000  # `OnTimeBound.runs_to_prove` considers up to this many times the present runs.
 
 

@@ -43,7 +43,7 @@ class Assessment:
     energy_j: float | None  # The mean energy of a run, over the judged inputs.
     drifting: bool  # Whether consecutive runs are seen to be alike.
     slowdown: float  # The factor by which the bound allows later runs to be slower.
-    runs_to_prove: int | None  # About how many runs in all would prove the claim, if it is unproven.
+    runs_to_prove: int | None  # An optimistic estimate of the runs in all that would prove the claim.
     shortest_deadline_s: float | None  # The shortest deadline that the runs prove on every judged input.
 
     def why_unproven(self) -> str:
@@ -59,7 +59,7 @@ class Assessment:
             reason = "its share on time may be luck"
         if self.runs_to_prove is None:
             return f"{reason}. More runs like these would not prove it."
-        return f"{reason}. About {self.runs_to_prove - self.runs:,} more runs like these would prove it."
+        return f"{reason}. Expect to need at least {self.runs_to_prove - self.runs:,} more runs."
 
 
 @dataclass(frozen=True)

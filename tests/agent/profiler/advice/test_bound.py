@@ -84,13 +84,10 @@ def test_the_runs_that_are_asked_for_are_the_fewest_that_would_do():
     assert bound(times_s, 0.4).runs_to_prove() is None
 
 
-def test_as_many_runs_as_were_asked_for_mostly_prove_a_claim_on_a_drifting_host():
-    rng, proven = np.random.default_rng(0), []
-    for _ in range(60):
-        if (few := bound(wandering(rng, 60), 1.2)).lower_bound(1.2) < 0.9 and (asked := few.runs_to_prove()):
-            proven.append(bound(wandering(rng, asked), 1.2).lower_bound(1.2) >= 0.9)
-    assert len(proven) > 15
-    assert np.mean(proven) > 0.25
+def test_on_a_drifting_host_a_narrower_margin_takes_more_runs():
+    times_s = wandering(np.random.default_rng(1), 100)
+    narrow, wide = (bound(times_s, margin * times_s.max()).runs_to_prove() for margin in (1.0, 1.1))
+    assert narrow > wide > 100
 
 
 def test_a_run_that_timed_out_is_a_miss_in_its_own_place():

@@ -174,7 +174,7 @@ def test_an_unproven_claim_says_why_and_how_many_more_runs_would_prove_it():
         f"run times drift, so later runs are allowed to be {100 * each.slowdown - 100:.0f} %"
         in each.why_unproven()
     )
-    assert f"About {each.runs_to_prove - 60:,} more runs" in each.why_unproven()
+    assert f"at least {each.runs_to_prove - 60:,} more runs" in each.why_unproven()
 
 
 def test_a_smaller_predicted_allocation_is_named_for_confirming():
