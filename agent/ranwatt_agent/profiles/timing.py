@@ -69,7 +69,8 @@ class Timing:
         """Return a quantile of the cycle times within each run that has finished cycles."""
         cycles = np.isfinite(self.cycle_times_s).sum(axis=1)
         rows = np.flatnonzero(cycles)
-        return np.sort(self.cycle_times_s, axis=1)[rows, np.ceil(level * cycles[rows]).astype(np.intp) - 1]
+        ranks = np.ceil(level * cycles[rows]).astype(np.intp) - 1
+        return np.asarray(np.sort(self.cycle_times_s, axis=1)[rows, ranks])
 
     def shares_on_time(self, deadline_s: float) -> NDArray[np.float64]:
         """Return, for each run that has cycles, the share of its cycles that met the deadline.

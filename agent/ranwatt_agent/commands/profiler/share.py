@@ -130,8 +130,8 @@ def _pinned(
     from ranwatt_agent.profiler.allocation.spec import Allocation
 
     allocations = []
-    for program, each, own in zip(programs, shares, cpus or [p.cpus for p in programs], strict=True):
-        if own is None:
+    for index, (program, each) in enumerate(zip(programs, shares, strict=True)):
+        if (own := cpus[index] if cpus else program.cpus) is None:
             raise InputError(f"{program.name} does not say which CPUs it ran on: give --cpus for each model")
         allocations.append(Allocation.of(cpus=own, **each.allocation.amounts))
         if len(allocations[-1].cpu_set) != program.cpu_count:

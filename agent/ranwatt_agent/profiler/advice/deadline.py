@@ -142,7 +142,7 @@ def _smallest_predicted(assessments: list[Assessment], deadline_s: float) -> All
     """Return the smallest unprofiled allocation whose runs would probably prove the deadline."""
     judged = [each for each in assessments if each.verdict is not Verdict.TOO_FEW_RUNS]
     missing = {each.allocation for each in judged if each.verdict is Verdict.MISSES}
-    found = []
+    found: list[Allocation] = []
     for surface in time_surfaces((each.allocation, each.shortest_deadline_s or math.inf) for each in judged):
         misses = surface.points[[surface.allocation(point) in missing for point in surface.points]]
         points = surface.grid()
