@@ -28,6 +28,10 @@ def true_times_s(*paths):
     return {tuple(read_label(run.context, {}).allocation.amounts.values()): run.time_s[-1] for run in runs}
 
 
+def timings_of(model):
+    return {label: fitted.timing for label, fitted in model.fitted.items()}
+
+
 def least_total_s(tables, ways, mibps):
     """Try every allocation of each program, keeping the least time for each pair of summed amounts."""
     totals = {(0, 0): 0.0}
@@ -40,7 +44,9 @@ def least_total_s(tables, ways, mibps):
 
 
 def splits(models, truths):
-    programs = {name: SharingProgram(name, model, RESOURCES, None) for name, model in models.items()}
+    programs = {
+        name: SharingProgram(name, timings_of(model), {}, RESOURCES) for name, model in models.items()
+    }
     mixes = [mix for count in (2, 3, 4) for mix in itertools.combinations_with_replacement(models, count)]
     excess, even = [], []
     for mix, (ways, mibps) in itertools.product(mixes, HOSTS):
@@ -57,10 +63,9 @@ def splits(models, truths):
 
 def suggestions(name, model, truth):
     """Each allocation has one run, which proves a probability of 0.5 at 50 % confidence."""
-    timings = {label: fitted.timing for label, fitted in model.fitted.items()}
     profiled, named, late, count = [], [], 0, 0
     for deadline_s in np.quantile(list(truth.values()), (np.arange(50) + 0.5) / 50):
-        advice = advise(timings, {"duration_s": None}, Requirement(deadline_s, 0.5, 0.5))
+        advice = advise(timings_of(model), {"duration_s": None}, Requirement(deadline_s, 0.5, 0.5))
         if not advice.choice:  # Only an unprofiled allocation is this fast.
             continue
         needed = min(key for key, time_s in truth.items() if time_s <= deadline_s)

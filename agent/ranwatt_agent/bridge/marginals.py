@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+import scipy  # It loads a subpackage on first use, which spares the commands that never interpolate.
 from scipy.special import ndtri
 
 from ranwatt_agent.bridge.sinkhorn import Array
@@ -98,7 +98,7 @@ def _path_and_noise(
     step = quantiles(clouds[after], levels) - start
     line = start + share * step
     means = {k: clouds[k].mean(axis=0) for k in around if 0 <= k < len(snapshots)}
-    spline = CubicSpline(times_s[list(means)], list(means.values()))(time_s)
+    spline = scipy.interpolate.CubicSpline(times_s[list(means)], list(means.values()))(time_s)
     curvature = (spline - (1 - share) * means[before] - share * means[after]) / 2
     most = np.where(step == 0, 0, line.std(axis=0) + np.abs(step))
     variance = 4 * share * (1 - share) * np.abs(step) * line.std(axis=0)

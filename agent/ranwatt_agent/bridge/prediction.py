@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_common.errors import InputError
@@ -40,7 +40,7 @@ class Prediction:
         gives one. So they follow the distribution more closely than independent draws would.
         """
         spread = self.points.std(axis=0)
-        order = KDTree(self.points / np.where(spread > 0, spread, 1), leafsize=1).indices
+        order = scipy.spatial.KDTree(self.points / np.where(spread > 0, spread, 1), leafsize=1).indices
         cells = (rng.permutation(count) + rng.random(count)) / count
         return np.asarray(self.points[order[(cells * len(order)).astype(int)]])
 

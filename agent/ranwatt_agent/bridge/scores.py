@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-from scipy.spatial.distance import cdist
+import scipy
 from scipy.special import stdtrit
 
 from ranwatt_agent.bridge.chain import POINTS
@@ -33,9 +32,10 @@ def wasserstein(x: Array, y: Array) -> float:
 
     W2² = min over the permutations π of (1/n) Σ ‖x_i − y_π(i)‖²
     """
-    cost = cdist(x - x.mean(axis=0), y - y.mean(axis=0), "sqeuclidean")  # Centred clouds match far sooner.
+    # The assignment is found far sooner between centred clouds.
+    cost = scipy.spatial.distance.cdist(x - x.mean(axis=0), y - y.mean(axis=0), "sqeuclidean")
     shift = np.square(x.mean(axis=0) - y.mean(axis=0)).sum()
-    return float(np.sqrt(cost[linear_sum_assignment(cost)].mean() + shift))
+    return float(np.sqrt(cost[scipy.optimize.linear_sum_assignment(cost)].mean() + shift))
 
 
 def nearest_snapshot(snapshots: Snapshots, time_s: float) -> Prediction:

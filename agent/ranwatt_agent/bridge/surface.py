@@ -65,7 +65,11 @@ class _Hyperparameters:
     def covariance(self, u: Array, other: Array) -> Array:
         """Return the covariance between two sets of scaled allocations, without noise, for each draw."""
         v, w = self._warped(u), self._warped(other)
-        r = np.sqrt(np.square((v[:, :, None] - w[:, None]) / self._length[:, None, None]).sum(axis=3))
+        squares = (  # One resource at a time: NumPy is slow to sum over a short last axis.
+            np.square((v[:, :, None, k] - w[:, None, :, k]) / self._length[:, k, None, None])
+            for k in range(u.shape[1])
+        )
+        r = np.sqrt(sum(squares))
         line = self._slope[:, None, None] ** 2 * (v @ w.transpose(0, 2, 1))
         return np.asarray((1 + (1 - self._rough[:, None, None]) * r) * np.exp(-r) + line)
 
@@ -94,10 +98,10 @@ class _KrigingFit:
         self.log_likelihood = -(importance.sum() * volume + (n - 1) * np.log(self.squares) @ importance) / 2
 
 
-def _sample_hyperparameters(u: Array, y: Array, importance: Array) -> Array:
+def _sample_hyperparameters(u: Array, y: Array, importance: Array, most: int) -> Array:
     """Sample the hyperparameters' posterior by differential-evolution Metropolis chains (ter Braak)."""
     rng = np.random.default_rng(0)
-    chains = int(np.clip(_MAX_ENTRIES // len(u) ** 2, 8, _CHAINS))
+    chains = int(np.clip(_MAX_ENTRIES // len(u) ** 2, 8, most))
     normals = rng.standard_normal((8 * chains, 3 * u.shape[1] + 3))
     likelihood = _KrigingFit(normals, u, y, importance).log_likelihood
     best = np.argsort(-likelihood)[:chains]
@@ -118,9 +122,10 @@ class Surface:
     Args:
         points: allocations × resources, positive. Every resource must vary.
         values: allocations × responses. All responses share the same kriging weights.
+        chains: the most Metropolis chains, each of which gives one draw of the hyperparameters.
     """
 
-    def __init__(self, points: Array, values: Array) -> None:
+    def __init__(self, points: Array, values: Array, chains: int = _CHAINS) -> None:
         self._low, self._high = points.min(axis=0), points.max(axis=0)
         self._u, self.values = self.unit(points), values
         y = thin(values.T, _MAX_RESPONSES).T
@@ -128,7 +133,9 @@ class Surface:
         # A response counts by its variance, capped at the upper quartile so that no single one dominates.
         importance = np.minimum(y.var(axis=0), np.quantile(y.var(axis=0), 0.75)) + 1e-30
         importance *= min(len(importance), _INDEPENDENT) / importance.sum()
-        fit = self._fit = _KrigingFit(_sample_hyperparameters(self._u, y, importance), self._u, y, importance)
+        fit = self._fit = _KrigingFit(
+            _sample_hyperparameters(self._u, y, importance, chains), self._u, y, importance
+        )
         self._variance = fit.squares[:, 0] / (len(points) - 1)  # σ² of the first response
         diagonal = fit.projector.diagonal(axis1=1, axis2=2)
         #: allocations × responses: the leave-one-out residuals

@@ -31,11 +31,11 @@ class Fitted:
 
     @property
     def run_time_s(self) -> Prediction | None:
-        return _measured(self.timing.run_times_s)
+        return _measured(self.timing.durations_s(cycles=False))
 
     @property
     def cycle_time_s(self) -> Prediction | None:
-        return _measured(self.timing.cycle_times_s)
+        return _measured(self.timing.durations_s(cycles=True))
 
     def predict(self, time_s: float) -> Prediction:
         """Return the counters' distribution at a time within `span_s`."""
@@ -58,5 +58,4 @@ class Fitted:
 
 
 def _measured(times_s: Array) -> Prediction | None:
-    known = times_s[np.isfinite(times_s)]
-    return Prediction(known[:, None]) if len(known) else None
+    return Prediction(times_s[:, None]) if len(times_s) else None

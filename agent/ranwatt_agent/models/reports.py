@@ -149,11 +149,11 @@ def describe_validation(validation: Validation, counters: Sequence[str]) -> Json
     verdict = _verdict(w2["model"] - w2[best], f"the best simple rule, {_PREDICTORS[best]}", "W2")
     report = {"context": validation.context, "times_s": times_s, "predictors": predictors, "verdict": verdict}
     fitted, timing = validation.fitted, validation.timing
-    for name, predicted, later in (
-        ("run_time_s", fitted.run_time_s, timing.run_times_s),
-        ("cycle_time_s", fitted.cycle_time_s, timing.cycle_times_s),
+    for name, predicted, measured in (
+        ("run_time_s", fitted.run_time_s, timing.durations_s(cycles=False)),
+        ("cycle_time_s", fitted.cycle_time_s, timing.durations_s(cycles=True)),
     ):
-        if predicted and len(measured := later[np.isfinite(later)]):
+        if predicted and len(measured):
             low, median, high = predicted.quantiles([0.05, 0.5, 0.95])[:, 0].tolist()
             report[name] = {
                 "predicted_median": median,

@@ -3,7 +3,8 @@
 import json
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +72,27 @@ def save_model(path: Path, model: Model) -> None:
 
 def load_model(path: Path) -> Model:
     """Read a model of this or any earlier version."""
+    with _opened(path) as (header, archive):
+        counters = tuple(header["counters"])
+        fitted = {
+            entry["context"]: _fitted(entry, archive, index, counters)
+            for index, entry in enumerate(header["contexts"])
+        }
+        return Model(counters, fitted, header["metadata"])
+
+
+def load_timings(path: Path) -> tuple[dict[str, Timing], dict[str, Any]]:
+    """Read only a model's timing by context, and its metadata. That is much quicker than `load_model`."""
+    with _opened(path) as (header, archive):
+        entries = enumerate(header["contexts"])
+        return {entry["context"]: _timing(entry, archive, i) for i, entry in entries}, dict(
+            header["metadata"]
+        )
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Mapping[str, Any], Mapping[str, Array]]]:
+    """Yield a model file's header and arrays. Damage that is found within the block becomes `InputError`."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > MAX_BYTES:
@@ -83,16 +105,16 @@ def load_model(path: Path) -> Model:
                     f"it is of version {header['version']}, and this release reads up to {VERSION}; "
                     "upgrade ranwatt"
                 )
-            counters = tuple(header["counters"])
-            fitted = {
-                entry["context"]: _fitted(entry, archive, index, counters)
-                for index, entry in enumerate(header["contexts"])
-            }
-            return Model(counters, fitted, header["metadata"])
+            yield header, archive
     except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
         raise InputError(f"{path} is not a model from `ranwatt-agent fit`, or is damaged") from None
     except RanwattError as error:
         raise InputError(f"cannot read {path}: {error}") from None
+
+
+def _timing(entry: Mapping[str, Any], archive: Mapping[str, Array], index: int) -> Timing:
+    arrays = {name: archive[f"{index}/{name}"] for name in _TIMING if f"{index}/{name}" in archive}
+    return Timing(**arrays, period_s=entry.get("period_s") or np.inf)
 
 
 def _fitted(
@@ -117,8 +139,7 @@ def _fitted(
         calibration = Calibration(np.reshape(entry["diffusion"], counters), float(entry["jump"]))
     bridge = Bridge(snapshots, scales, [Coupling(*edge) for edge in edges], calibration)
     digests = np.asarray(archive.get(f"{index}/run_digests", ()), np.uint64)
-    arrays = {name: archive[f"{index}/{name}"] for name in _TIMING if f"{index}/{name}" in archive}
-    timing = Timing(**arrays, period_s=entry.get("period_s") or np.inf)
+    timing = _timing(entry, archive, index)
     paths = None
     if sizes := entry.get("path_sizes"):
         runs = [SamplePath(rows[:, 0], rows[:, 1:]) for rows in split("paths", sizes, 2 + counters)]

@@ -65,6 +65,11 @@ class Timing:
     def marked(self) -> bool:
         return bool(np.isfinite(self.cycle_times_s).any())
 
+    def durations_s(self, *, cycles: bool) -> NDArray[np.float64]:
+        """Return the times of all finished cycles, or of all runs that ended by themselves."""
+        times_s = self.cycle_times_s if cycles else self.run_times_s
+        return times_s[np.isfinite(times_s)]
+
     def quantile_by_run_s(self, level: float) -> NDArray[np.float64]:
         """Return a quantile of the cycle times within each run that has finished cycles."""
         cycles = np.isfinite(self.cycle_times_s).sum(axis=1)

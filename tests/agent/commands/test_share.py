@@ -45,6 +45,10 @@ def model_of(times_s, runs=1, cpus="0", commands=None):
     return fit_model(Profile(("instructions",), made, metadata), snapshots=2, always_bridge=True)
 
 
+def timings_of(model):
+    return {label: fitted.timing for label, fitted in model.fitted.items()}
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder, grid = tmp_path_factory.mktemp("share"), list(itertools.product((1, 3, 6, 10), (400, 700, 1200)))
@@ -73,7 +77,7 @@ def test_the_split_is_what_brute_force_finds(seed):
     rng, grid = np.random.default_rng(seed), list(itertools.product((1, 2, 3), (100, 200, 300)))
     tables = [dict(zip(grid, rng.uniform(0.1, 0.3, len(grid)), strict=True)) for _ in range(3)]
     programs = [
-        SharingProgram("", model_of(table, cpus=cpus), ["cache_ways", "memguard_mibps"], None)
+        SharingProgram("", timings_of(model_of(table, cpus=cpus)), {}, ["cache_ways", "memguard_mibps"])
         for table, cpus in zip(
             tables, ("0", "1+2", "3"), strict=True
         )  # The second pays for two CPUs' budgets.

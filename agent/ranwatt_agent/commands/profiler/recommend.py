@@ -91,7 +91,7 @@ def recommend(
         print(*lines, sep="\n", file=sys.stderr if as_json else sys.stdout)
     elif apply and allocation.cpus:
         with shared.applied(
-            connect(context, root), [advisor.model], [allocation], [apply], stop_on_signals()
+            connect(context, root), [advisor.model.metadata], [allocation], [apply], stop_on_signals()
         ):
             pass
     else:

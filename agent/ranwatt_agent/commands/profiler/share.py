@@ -73,6 +73,7 @@ def share(
     --confirm runs the commands recorded in the models, or times the processes of --apply. An applied split
     lasts until all those processes end, or until Ctrl-C.
     """
+    from ranwatt_agent.models.storage import load_timings
     from ranwatt_agent.profiler.advice import sharing
     from ranwatt_agent.profiler.advice.bound import Requirement
     from ranwatt_agent.profiler.advice.confirmation import SplitTrial
@@ -87,14 +88,15 @@ def share(
     for option, values in (("--deadline", deadline), ("--cpus", cpus), ("--apply", apply)):
         if values and len(values) != len(paths):
             raise InputError(f"give {option} once for each of the {len(paths)} models, in their order")
-    models, programs = {path: shared.open_model(path) for path in dict.fromkeys(paths)}, []
+    programs = []
     for path, text in zip(paths, deadline or ["none"] * len(paths), strict=True):
         seconds = None if text.casefold() == "none" else shared.parse_number(text, "--deadline")
         requirement = None if seconds is None else Requirement(seconds, probability, confidence)
-        programs.append(sharing.SharingProgram(str(path), models[path], resources, requirement))
-        timings = {label: fitted.timing for label, fitted in models[path].fitted.items()}
-        for warning in caveats(timings, models[path].metadata):
+        timings, metadata = load_timings(path)
+        programs.append(sharing.SharingProgram(str(path), timings, metadata, resources, requirement))
+        for warning in caveats(timings, metadata):
             log.warning("%s: %s", path, warning)
+    shared.warn_if_synthetic(each.metadata for each in programs)
     step = step_mibps or (sharing.default_step_mibps(programs, memguard_mibps) if memguard_mibps else 1)
     shares = sharing.best_split(programs, cache_ways or 0, memguard_mibps or 0, step)
     if not (as_json and confirm and not dry_run):  # Otherwise the one JSON object waits for the confirmation.
@@ -112,7 +114,7 @@ def share(
         return
     trial = SplitTrial(host, programs, allocations, apply or ()) if confirm else None
     stop = stop_on_signals()
-    with shared.applied(host, list(models.values()), allocations, apply or (), stop) as allocator:
+    with shared.applied(host, [p.metadata for p in programs], allocations, apply or (), stop) as allocator:
         if trial and confirm:
             if (results := trial.run(allocator, confirm, stop)) is None:
                 raise typer.Exit(shared.INTERRUPTED)

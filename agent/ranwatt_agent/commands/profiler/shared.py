@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -47,9 +47,13 @@ def open_model(path: Path) -> "Model":
     from ranwatt_agent.models import load_model
 
     model = load_model(path)
-    if model.metadata.get("synthetic"):
-        log.warning("this model was profiled on the simulated host: its figures are synthetic")
+    warn_if_synthetic([model.metadata])
     return model
+
+
+def warn_if_synthetic(metadata: Iterable[Mapping[str, Any]]) -> None:
+    if any(each.get("synthetic") for each in metadata):
+        log.warning("this model was profiled on the simulated host: its figures are synthetic")
 
 
 def read_runs(paths: list[Path], context: str | None) -> "Profile":
@@ -80,7 +84,7 @@ def parse_number(text: str, option: str) -> float:
 @contextmanager
 def applied(
     host: "ProfilingHost",
-    models: Sequence["Model"],
+    metadata: Iterable[Mapping[str, Any]],
     allocations: Sequence["Allocation"],
     pids: Sequence[int],
     stop: threading.Event,
@@ -91,7 +95,7 @@ def applied(
     from ranwatt_agent.profiler.counters.sampler import exit_of
 
     here = host.machine.describe()["cpu"]
-    for profiled_on in {model.metadata.get("cpu") for model in models} - {None, here}:
+    for profiled_on in {each.get("cpu") for each in metadata} - {None, here}:
         raise InputError(f"the model was profiled on {profiled_on!r}, and its advice does not hold on {here}")
     tids = [tid for pid in pids for tid in threads(pid)]
     if len(set(tids)) < len(tids):

@@ -11,8 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
-import numpy as np
-
 from ranwatt_agent.profiler.advice.deadline import Verdict, assess
 from ranwatt_agent.profiler.advice.sharing import SharingProgram
 from ranwatt_agent.profiler.allocation.allocator import Allocator
@@ -59,7 +57,7 @@ class SplitTrial:
             raise InputError(NOT_SIMULATED)
         self._host, self._programs, self._pids = host, programs, pids
         self._samplings = [
-            _sampling(host, program.model.metadata, allocation, attached=bool(pids))
+            _sampling(host, program.metadata, allocation, attached=bool(pids))
             for program, allocation in zip(programs, allocations, strict=True)
         ]
         self._commands = [] if pids else [_command(program) for program in programs]
@@ -141,11 +139,11 @@ def _sampling(
 
 def _command(program: SharingProgram) -> list[str]:
     """Return the profiled command of the program's slowest context, which is that of its hardest input."""
-    contexts, fitted = program.model.metadata.get("contexts", {}), program.model.fitted
+    contexts = program.metadata.get("contexts", {})
     times_s = {
-        label: times.mean[0]
-        for label, each in fitted.items()
-        if contexts.get(label, {}).get("command") and (times := each.cycle_time_s or each.run_time_s)
+        label: own_s.mean()
+        for label, each in program.timings.items()
+        if contexts.get(label, {}).get("command") and len(own_s := each.durations_s(cycles=each.marked))
     }
     if not times_s:
         raise InputError(
@@ -160,8 +158,7 @@ def _judge(program: SharingProgram, sampling: Sampling, outcomes: Sequence[_Outc
     if not runs:
         raise RanwattError(f"every run of {printable(program.name)} timed out")
     timing = Timing.of(runs, whole=True)
-    times_s = timing.run_times_s if np.isfinite(timing.run_times_s).all() else timing.cycle_times_s
-    finished_s = times_s[np.isfinite(times_s)]
+    finished_s = timing.durations_s(cycles=any(run.stopped for run in runs))
     mean_s = float(finished_s.mean()) if len(finished_s) else None
     if not program.requirement:
         return Confirmation(len(outcomes), mean_s, None, None)

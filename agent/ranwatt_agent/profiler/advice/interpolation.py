@@ -14,6 +14,7 @@ from ranwatt_agent.bridge.surface import Surface
 from ranwatt_agent.profiler.allocation.spec import Allocation
 
 _BATCH: Final = 500  # Allocations predicted at once, which bounds the memory.
+_CHAINS: Final = 24  # Fewer than for a whole run's prediction: `share` fits a surface for each program.
 _FEWEST_STEPS, _MOST_STEPS = 12, 50  # Into which `TimeSurface.grid` cuts a range of MiB/s.
 
 
@@ -73,7 +74,7 @@ class TimeSurface:
     @cached_property
     def _surface(self) -> Surface:
         logs = np.log(np.maximum(self._times_s[self._finite, None], 1e-9))
-        return Surface(self.points[self._finite][:, self._varied], logs)
+        return Surface(self.points[self._finite][:, self._varied], logs, _CHAINS)
 
 
 def time_surfaces(times_s: Iterable[tuple[Allocation, float]]) -> list[TimeSurface]:

@@ -9,22 +9,22 @@ solves this exactly. Among equal costs, the split that leaves the most cache, an
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.linux.machine import parse_cpus
-from ranwatt_agent.models import Model
 from ranwatt_agent.profiler.advice.bound import Requirement
 from ranwatt_agent.profiler.advice.deadline import Verdict, assess, failures_of
 from ranwatt_agent.profiler.advice.interpolation import TimeSurface, time_surfaces
 from ranwatt_agent.profiler.allocation.spec import Allocation
 from ranwatt_agent.profiler.campaign.labels import ProfiledAllocation, profiled_allocations
+from ranwatt_agent.profiles.timing import Timing
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.text import printable
 
@@ -52,15 +52,20 @@ class Share:
 class SharingProgram:
     """A program's times over its profiled allocations, and the deadline that it must meet, if any.
 
+    :param timings: by context, with the profile's ``metadata``.
     :param shared: the resources to split: ``cache_ways``, ``memguard_mibps`` or both.
     """
 
     def __init__(
-        self, name: str, model: Model, shared: Sequence[str], requirement: Requirement | None
+        self,
+        name: str,
+        timings: Mapping[str, Timing],
+        metadata: Mapping[str, Any],
+        shared: Sequence[str],
+        requirement: Requirement | None = None,
     ) -> None:
-        self.name, self.model, self.requirement, self._shared = name, model, requirement, shared
-        self._unproven: set[Allocation] = set()
-        self._stopped = not all(each.run_time_s for each in model.fitted.values())
+        self.name, self.timings, self.metadata, self.requirement = name, timings, metadata, requirement
+        self._shared, self._unproven = shared, set[Allocation]()
         try:
             self._surface = self._fit(self._deadlines_s(requirement) if requirement else self._means_s())
         except InputError as error:
@@ -116,38 +121,39 @@ class SharingProgram:
 
     def _deadlines_s(self, requirement: Requirement) -> list[tuple[Allocation, float]]:
         """Return the shortest deadline that each allocation proves, or its slowest time if runs are few."""
-        timings = {label: fitted.timing for label, fitted in self.model.fitted.items()}
-        profiled = {each.name: each for each in profiled_allocations(timings, self.model.metadata)}
+        profiled = {each.name: each for each in profiled_allocations(self.timings, self.metadata)}
         times_s = []
-        for each in assess(timings, self.model.metadata, requirement):
+        for each in assess(self.timings, self.metadata, requirement):
             if each.verdict is not Verdict.TOO_FEW_RUNS:
                 times_s.append((each.allocation, each.shortest_deadline_s or math.inf))
-            elif (slowest_s := self._over_inputs(profiled[each.name], slowest=True)) is not None:
+            elif (slowest_s := self._over_inputs(profiled[each.name], self._slowest_s, np.max)) is not None:
                 times_s.append((each.allocation, slowest_s))
                 self._unproven.add(each.allocation)
         return times_s
 
     def _means_s(self) -> list[tuple[Allocation, float]]:
-        profiled = profiled_allocations(self.model.contexts, self.model.metadata)
-        return [(each.allocation, s) for each in profiled if (s := self._over_inputs(each)) is not None]
+        """Return each allocation's mean run time, or its mean cycle time if any runs were cut off."""
+        cycles = not all(len(each.durations_s(cycles=False)) for each in self.timings.values())
 
-    def _over_inputs(self, profiled: ProfiledAllocation, *, slowest: bool = False) -> float | None:
-        """Return an allocation's mean run time, or its slowest cycle, or None if an input was not timed.
+        def mean_s(timing: Timing) -> float:
+            return float(times_s.mean()) if len(times_s := timing.durations_s(cycles=cycles)) else 0.0
 
-        A program whose runs were cut off has only cycles, and one without cycles has only runs.
-        """
-        times_s = []
-        for label in profiled.labels.values():
-            if failures_of(label, self.model.metadata)[0]:
-                return math.inf
-            if not (fitted := self.model.fitted.get(label) if label is not None else None):
-                return None
-            runs, cycles = fitted.run_time_s, fitted.cycle_time_s
-            if not (times := (cycles or runs) if slowest or self._stopped else runs):
-                return None
-            unfinished_s = fitted.timing.unfinished_s.max(initial=0)
-            times_s.append(max(times.points.max(), unfinished_s) if slowest else times.points.mean())
-        return float(max(times_s) if slowest else np.mean(times_s))
+        profiled = profiled_allocations(self.timings, self.metadata)
+        return [(each.allocation, s) for each in profiled if (s := self._over_inputs(each, mean_s, np.mean))]
+
+    def _slowest_s(self, timing: Timing) -> float:
+        marked = any(each.marked for each in self.timings.values())
+        return float(np.append(timing.durations_s(cycles=marked), timing.unfinished_s).max(initial=0))
+
+    def _over_inputs(
+        self, profiled: ProfiledAllocation, time_s: Callable[[Timing], float], combine: Callable[..., Any]
+    ) -> float | None:
+        """Combine an allocation's time over its inputs: infinite after a time-out, None if one lacks it."""
+        labels = profiled.labels.values()
+        if any(failures_of(label, self.metadata)[0] for label in labels):
+            return math.inf
+        times_s = [time_s(self.timings[label]) if label in self.timings else 0.0 for label in labels]
+        return float(combine(times_s)) if all(times_s) else None
 
 
 def default_step_mibps(programs: Sequence[SharingProgram], total_mibps: int) -> int:
