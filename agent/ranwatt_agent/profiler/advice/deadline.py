@@ -58,7 +58,7 @@ class Assessment:
         else:
             reason = "its share on time may be luck"
         if self.runs_to_prove is None:
-            return f"{reason}. More runs like these would not prove it."
+            return f"{reason}. No practical number of such runs would prove it."
         return f"{reason}. Expect to need at least {self.runs_to_prove - self.runs:,} more runs."
 
 
