@@ -224,7 +224,7 @@ def test_runs_that_may_have_been_cut_off_stand_for_cycles_only_once_the_user_say
 
     def recommend(*options):
         assert invoke(app, "fit", *tables, "--out", tmp_path / "model", *options).exit_code == 0
-        return invoke(app, "recommend", tmp_path / "model", "--deadline", 0.1, "--probability", 0.5)
+        return invoke(app, "recommend", tmp_path / "model", "--deadline", 1, "--probability", 0.5)
 
     assert "--whole-runs" in str(recommend().exception)
-    assert "A run ends within 0.1 s" in recommend("--whole-runs").stdout
+    assert "A run ends within 1 s" in recommend("--whole-runs").stdout

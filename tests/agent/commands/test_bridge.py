@@ -83,14 +83,15 @@ def test_validate_gives_a_verdict_and_plots():
     write_profile(Path("new.csv"), ramp(seed=1, contexts={"": 400}))
     lines = run("validate model new.csv --plots plots").splitlines()
     assert lines[0] == "4 held-out snapshots of small"
-    assert [line.split()[0] for line in lines[2:-1]] == [
+    assert [line.split()[0] for line in lines[2:7]] == [
         "this",
         "published",
         "nearest",
         "mixture",
         "training",
     ]
-    assert lines[-1].startswith("This model is within the margin of the best simple rule")
+    assert [line.partition(":")[0] for line in lines[8:]] == ["run_time_s", "cycle_time_s"]
+    assert lines[7].startswith("This model is within the margin of the best simple rule")
     for name in ("convergence", "distributions", "bands"):
         assert Path(f"plots/{name}.png").read_bytes().startswith(b"\x89PNG")
 
