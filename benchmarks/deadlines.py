@@ -9,17 +9,24 @@ profile adds its run times as one more series. The series in UNSEEN had no part 
 """
 
 import sys
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
 from scipy.signal import lfilter
 
 from ranwatt_agent.profiler.advice.bound import OnTimeBound, Requirement, clopper_pearson
+from ranwatt_agent.profiler.advice.deadline import assess
+from ranwatt_agent.profiler.campaign.file import read_campaign
 from ranwatt_agent.profiles import read_profile
 from ranwatt_agent.profiles.timing import Timing
+from ranwatt_sim.host.hardware import Hardware
+from ranwatt_sim.host.server import promised
+from ranwatt_sim.host.workload import Workload
 
 PROBABILITY, LATER, WINDOWS, TRIALS = 0.9, 120, (30, 60, 120, 300), 600
-XZ = Path(__file__).parents[1] / "tests/agent/profiler/advice/xz-run-times-ms.txt"
+ROOT = Path(__file__).parents[1]
+XZ = ROOT / "tests/agent/profiler/advice/xz-run-times-ms.txt"
 
 
 def autoregression(rng, runs, memory):
@@ -99,6 +106,27 @@ def row(name, series_by_window):
 
 def recorded(name, times_s):
     row(name, (np.lib.stride_tricks.sliding_window_view(times_s, runs + LATER) for runs in WINDOWS))
+
+
+def against_the_simulation(rng):
+    """Compare the advice on the paper's campaign with the simulated host's exact probabilities."""
+    campaign = read_campaign(ROOT / "examples/path-tracker/talk.toml")
+    timings, cases = {}, defaultdict(list)
+    for context in campaign.contexts():
+        workload, resources = Workload.of(context.command), promised(context.allocation, Hardware(), 1)
+        cycles_s = np.array([workload.simulate(resources, 1.0, rng)[2] for _ in range(campaign.runs)])
+        timings[context.label] = Timing(np.diff(cycles_s)[..., 0])
+        cases[context.allocation].append((workload, resources))
+    metadata = {"allocations": {name: each.model_dump() for name, each in campaign.all_allocations().items()}}
+    assessments, outcomes = assess(timings, metadata, Requirement(1.0)), Counter()
+    for deadline_s in np.linspace(0.1, 0.4, 301):
+        proven = [each.shortest_deadline_s <= deadline_s for each in assessments]
+        true = [
+            all(w.chance_on_time(r, deadline_s) >= 0.99 for w, r in cases[a.allocation]) for a in assessments
+        ]
+        named, smallest = ([*each, True].index(True) for each in (proven, true))
+        outcomes["the smallest" if named == smallest else "larger" if named > smallest else "too small"] += 1
+    print(f"talk.toml, 301 deadlines at 0.99: {dict(outcomes)}")
 
 
 def main():
