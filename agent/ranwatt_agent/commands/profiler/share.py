@@ -14,6 +14,7 @@ from ranwatt_agent.commands.profiler import shared
 from ranwatt_agent.commands.profiler.shared import ConfidenceOption, JsonOption, ProbabilityOption, pid_option
 from ranwatt_common.cli import stop_on_signals
 from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.text import printable
 
 if TYPE_CHECKING:
     from ranwatt_agent.profiler.advice.confirmation import Confirmation
@@ -185,8 +186,10 @@ def _text(programs: list["SharingProgram"], shares: list["Share"], totals: dict[
 def _trial_text(programs: list["SharingProgram"], results: list["Confirmation"]) -> str:
     from ranwatt_agent.models.reports import aligned
 
-    rows = [["run together", "runs", "mean_s", "on time", "verdict"]]
+    rows, notes = [["run together", "runs", "mean_s", "on time", "verdict"]], []
     for program, each in zip(programs, results, strict=True):
         figures = ("-" if value is None else f"{value:.4g}" for value in (each.mean_s, each.on_time))
         rows.append([program.name, str(each.runs), *figures, each.verdict or "-"])
-    return "\n" + aligned(rows)
+        if each.why_unproven:
+            notes.append(f"{printable(program.name)} is unproven: {each.why_unproven}")
+    return "\n".join(["", aligned(rows), *notes])

@@ -38,6 +38,7 @@ class Confirmation:
     mean_s: float | None  #: the mean time of a run, or of a cycle if the runs were cut off
     on_time: float | None  #: the share of cycles that met the deadline, if the program has one
     verdict: Verdict | None  #: on that deadline, as `recommend` would give it
+    why_unproven: str | None = None
 
 
 class SplitTrial:
@@ -171,4 +172,5 @@ def _judge(program: SharingProgram, sampling: Sampling, outcomes: Sequence[_Outc
     ]
     metadata = {"duration_s": sampling.duration_s, "failed_runs": failures}
     (judged,) = assess({"": timing}, metadata, program.requirement)
-    return Confirmation(len(outcomes), mean_s, judged.on_time, judged.verdict)
+    reason = judged.why_unproven() if judged.verdict is Verdict.UNPROVEN else None
+    return Confirmation(len(outcomes), mean_s, judged.on_time, judged.verdict, reason)
