@@ -152,7 +152,9 @@ class SharingProgram:
         labels = profiled.labels.values()
         if any(failures_of(label, self.metadata)[0] for label in labels):
             return math.inf
-        times_s = [time_s(self.timings[label]) if label in self.timings else 0.0 for label in labels]
+        times_s = [
+            time_s(self.timings[key]) if key is not None and key in self.timings else 0.0 for key in labels
+        ]
         return float(combine(times_s)) if all(times_s) else None
 
 

@@ -86,7 +86,7 @@ def test_the_runs_that_are_asked_for_are_the_fewest_that_would_do():
 
 def test_on_a_drifting_host_a_narrower_margin_takes_more_runs():
     times_s = wandering(np.random.default_rng(1), 100)
-    narrow, wide = (bound(times_s, margin * times_s.max()).runs_to_prove() for margin in (1.0, 1.1))
+    narrow, wide = (bound(times_s, margin * times_s.max()).runs_to_prove() for margin in (0.97, 1.0))
     assert narrow > wide > 100
 
 

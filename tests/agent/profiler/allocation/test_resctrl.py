@@ -191,6 +191,6 @@ def test_goresctrls_trees_are_understood(shared_data, tmp_path, tree, capacity, 
     assert resctrl.capacity() == capacity
     assert throttle is None or resctrl.throttle() is throttle
     if masks:
-        ours, root = resctrl.plan(FOUR_WAYS)
+        (ours,), root = resctrl.plan([FOUR_WAYS])
         assert {(ours[name][0], root[name][0]) for name in ours if name != "MB"} == {masks}
         assert "L2" not in ours
