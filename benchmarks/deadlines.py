@@ -147,7 +147,7 @@ def main():
         print(
             f"{runs} independent runs: {100 * np.mean(kept):.1f} % of the tightest claims are still granted"
         )
-    against_the_simulation(rng)
+    against_the_simulation(np.random.default_rng(0))
 
 
 if __name__ == "__main__":
