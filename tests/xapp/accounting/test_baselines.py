@@ -104,3 +104,28 @@ def test_an_upgraded_store_s_periods_keep_the_baseline_that_the_cell_had_then(op
     assert reported("--state", config.state)["cells"][:-1] == before
     rows = read_csv(run("export", "--state", config.state))
     assert [row["baseline_tx_power_db"] for row in rows] == ["0.0", "0.0", "-6.0"]
+
+
+def test_a_clock_limit_that_another_program_sets_is_not_our_saving(open_xapp, policies, config, monkeypatch):
+    """The xApp caps the clock for 80 periods. Then the operator holds it at 1,000 MHz, and lifts that again.
+
+    Like the default policy, this one soon asks for the level that it finds the clock stuck at.
+    """
+    monkeypatch.setattr(live, "_LONGEST_WAIT_S", 60)
+    xapp, cell_setup, rng, true_j = open_xapp(metrics="127.0.0.1:0"), declared(), random.Random(0), 0.0
+    cell, baseline = xapp.fleet.attach(cell_setup), cell_setup.uncontrolled
+    action = cell.first_control.action
+    for sequence in range(1, 241):
+        limited = 80 < sequence <= 200
+        applied = action.with_levels({"cpu_mhz": 1000.0}) if limited else action
+        true_j += power_w(baseline.with_levels({"cpu_mhz": 1000.0} if limited else {})) - power_w(applied)
+        asked_mhz = 1000.0 if 85 < sequence < 199 else rng.choice(CLOCKS_MHZ[1:])
+        policies[0].decision = replace(
+            policies[0].decision, action=baseline.with_levels({"cpu_mhz": asked_mhz})
+        )
+        watts = power_w(applied) + rng.gauss(0, 0.05)
+        action = cell.answer(Report(sequence, applied, *links(applied), watts, ruled_by="xapp")).action
+    stored(xapp.fleet)
+    total_j = reported("--state", config.state)["total"]["savings"]["estimate"]["energy_j"]["value"]
+    live_j = scrape(xapp.metrics_address)["ranwatt_saved_joules", "estimate", "cell"]
+    assert [total_j, live_j] == pytest.approx([true_j] * 2, rel=0.03)

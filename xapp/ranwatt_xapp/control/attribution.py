@@ -8,6 +8,7 @@ from typing import Final, NamedTuple
 
 from ranwatt_common.actions import Action
 from ranwatt_common.guard.compliance import Compliance
+from ranwatt_common.knobs import CLOCKS
 from ranwatt_common.messages import ActionSource, Report, Setup
 from ranwatt_xapp import defaults
 from ranwatt_xapp.store.records import PeriodPlan, Regime
@@ -59,6 +60,7 @@ class Attributor:
         self._observed, self._baseline = setup.observe_only, setup.uncontrolled
         self._sent: deque[_SentDecision] = deque(maxlen=_KEPT_DECISIONS)
         self._has_obeyed = False
+        self._limits_mhz: dict[str, float] = {}
         self.compliance = Compliance(setup.actions)
 
     def note_sent(self, sequences: Sequence[int], plan: PeriodPlan, fallback: Action, *, anew: bool) -> None:
@@ -68,6 +70,22 @@ class Attributor:
                 _SentDecision(deque(maxlen=defaults.MAX_UNANSWERED), plan, fallback, time.monotonic())
             )
         self._sent[0].sequences.extend(sequences)
+
+    def baseline_during(self, applied: Action | None, missed: Sequence[str]) -> Action:
+        """Return the action that a period would have had without control. Call this once for each period.
+
+        A clock that is below its baseline, at a level that the xApp did not ask for, is held there by another
+        program or by heat. That saves nothing of ours, so the level counts as the baseline until it changes.
+        """
+        if applied is not None:
+            self._limits_mhz = {
+                clock: level
+                for clock, level in applied.more.items()
+                if clock in CLOCKS
+                and level < self._baseline[clock]
+                and (clock in missed or level == self._limits_mhz.get(clock))
+            }
+        return self._baseline.with_levels(self._limits_mhz) if self._limits_mhz else self._baseline
 
     def overridden(self, report: Report) -> PeriodPlan | None:
         """Return the plan to store if the node says that it overrode the xApp, or else ``None``."""

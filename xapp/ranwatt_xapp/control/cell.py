@@ -163,8 +163,9 @@ class Cell:
         rejected, repeated = tuple(dict.fromkeys((*impossible, *outliers, *stale))), meter.stale
         if screened.power_w is not None and not repeated and meter.span > 1 and not screened.power_span_ms:
             screened = replace(screened, power_span_ms=meter.span * self.setup.period_ms)
+        baseline = self._attributor.baseline_during(screened.applied, attribution.missed)
         self.latest = self._record(
-            report, screened, attribution.plan, impossible, rejected, repeated=repeated
+            report, screened, attribution.plan, impossible, rejected, repeated=repeated, baseline=baseline
         )
         self.accepted = without(screened, rejected)
         self._count_energy(self.accepted, rejected)
@@ -233,6 +234,7 @@ class Cell:
         rejected: tuple[str, ...],
         *,
         repeated: bool = False,
+        baseline: Action | None = None,
     ) -> PeriodRecord:
         paths = dict.fromkeys((*rejected, "power_w") if repeated else rejected)
         notes = " ".join(f"{path}={_shown(sent, path)}" if path in impossible else path for path in paths)
@@ -253,7 +255,7 @@ class Cell:
             self._warn("absent", f"report {sent.sequence} lacks {', '.join(lacking)}")
         if self._sequencer.reusing_numbers:
             self._warn("numbers", "reports are not stored, as they reuse sequence numbers; use a new run_id")
-        period = PeriodRecord(self.setup, screened, plan, notes, time.time_ns() // 1_000_000)
+        period = PeriodRecord(self.setup, screened, plan, notes, time.time_ns() // 1_000_000, baseline)
         self._store.writer.append(period)
         return period
 

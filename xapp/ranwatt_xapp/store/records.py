@@ -48,3 +48,5 @@ class PeriodRecord:
     rejected: str
     """The fields that were not learned from: ``name=value`` if impossible, and ``name`` if an outlier."""
     received_unix_ms: int
+    baseline: Action | None = None
+    """The action that the period would have had without control. The default is the Setup's baseline."""

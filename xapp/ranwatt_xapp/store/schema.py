@@ -145,7 +145,7 @@ def to_row(period: PeriodRecord) -> dict[str, Any]:
         "received_unix_ms": period.received_unix_ms,
         "period_ms": setup.period_ms,
         **{name: getattr(setup, name) for name in (*CARRIER, *ORIGIN_COLUMNS)},
-        **baseline_row(setup.uncontrolled),
+        **baseline_row(period.baseline or setup.uncontrolled),
     }
     row = {"cell_id": setup.cell_id, "run_id": setup.run_id}
     row |= _plain(values)
