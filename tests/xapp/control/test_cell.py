@@ -1,5 +1,6 @@
 import math
 import time
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +10,9 @@ from ranwatt_common.actions import Action
 from ranwatt_common.messages import Link
 from ranwatt_common.tables.report_csv import unflatten
 from ranwatt_xapp.config import CellConfig
-from ranwatt_xapp.control.learner import FAILED_PERIODS_BEFORE_RESTART
+from ranwatt_xapp.control.learner import FAILED_PERIODS_BEFORE_RESTART, safe_decision
 from ranwatt_xapp.policy import Cap, Estimate, Save
+from ranwatt_xapp.policy.constraints import Priority, SpeedShare
 from tests.xapp.toys import CHOICE, SPACE, report, setup, stored
 
 
@@ -181,6 +183,16 @@ def test_blocks_run_at_the_baseline_but_never_under_a_cap(open_fleet, goal, shar
     )
 
 
+def test_blocks_grow_until_a_slow_meter_s_reading_fits_within_one(open_fleet):
+    fleet = open_fleet(CellConfig(uncontrolled_share=0.5, block_periods=2))
+    cell = fleet.attach(setup())
+    control = cell.first_control
+    for sequence in range(1, 65):
+        control = cell.answer(report(sequence, control.action, power_span_ms=15_000))
+    blocks = Counter(row["trial_group"] for row in stored(fleet) if row["regime"] == "uncontrolled")
+    assert list(blocks.values()) == [2, 30]
+
+
 @pytest.mark.parametrize(("goal", "held"), [(Save(), SPACE.highest), (Cap(12), SPACE.lowest)])
 def test_a_paused_cell_is_held_within_any_cap_and_still_learns(open_fleet, policies, goal, held):
     fleet = open_fleet(CellConfig(goal=goal))
@@ -233,3 +245,8 @@ def test_only_a_run_s_first_report_may_lack_power_without_a_warning(open_fleet, 
     for sequence in (1, 2):
         cell.answer(report(sequence, power_w=None))
     assert [line.split(": ")[-1] for line in caplog.messages if "lacks" in line] == ["report 2 lacks power_w"]
+
+
+def test_a_failed_policy_keeps_a_user_s_own_supply_limit(monkeypatch):
+    monkeypatch.setattr(SpeedShare, "priority", Priority.SUPPLY)
+    assert safe_decision(setup(), Save(), "").action == SPACE.lowest

@@ -23,7 +23,7 @@ from ranwatt_xapp.control.trial import Trial
 from ranwatt_xapp.control.warm_start import Exported, Stored, choose_reports
 from ranwatt_xapp.errors import Unavailable
 from ranwatt_xapp.policy import Decision, Goal
-from ranwatt_xapp.policy.readings.metering import Metering
+from ranwatt_xapp.policy.readings.metering import MAX_WINDOW_PERIODS, Metering
 from ranwatt_xapp.policy.screening import missing, screen, without
 from ranwatt_xapp.store.overrides import Overrides
 from ranwatt_xapp.store.records import PeriodPlan, PeriodRecord, Regime
@@ -206,7 +206,7 @@ class Cell:
         elif self.overrides.paused:
             action, regime = decision.fallback if capped else self.setup.uncontrolled, Regime.PAUSED
         elif self._trial and not capped:
-            group, uncontrolled = self._trial.next_period()
+            group, uncontrolled = self._trial.next_period(self._reading_periods())
             if uncontrolled:
                 action, regime = self.setup.uncontrolled, Regime.UNCONTROLLED
         if self._trial and group is None:
@@ -215,6 +215,13 @@ class Cell:
             cap_w = self.goal.power_cap_w
             self._warn("cap", f"the cap of {cap_w} W is unreachable; the cell runs at its lowest known power")
         self.plan = PeriodPlan(action, regime, self.goal, decision, group)
+
+    def _reading_periods(self) -> int:
+        """Return how many periods one reading of the cell's power meter averages."""
+        span_ms = self.latest.report.power_span_ms if self.latest else None
+        return min(
+            max(self._metering.update_periods, (span_ms or 0) // self.setup.period_ms), MAX_WINDOW_PERIODS
+        )
 
     def _controls(self, sequences: Sequence[int], *, anew: bool) -> list[Control]:
         plan = self.plan

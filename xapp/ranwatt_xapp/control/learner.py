@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 def safe_decision(setup: Setup, goal: Goal, reason: str) -> Decision:
     """Return a decision that needs no model: the baseline or, under a cap, the node's first safe action."""
-    action = setup.safe_actions[0] if goal.power_cap_w else setup.uncontrolled
+    action = setup.safe_actions[0] if goal.supply_limited else setup.uncontrolled
     return Decision(action, action, Mode.FALLBACK, reason)
 
 

@@ -12,7 +12,7 @@ class Trial:
 
     def __init__(self, share: float, block_periods: int, seed: str) -> None:
         self._blocks = round(1 / share)
-        self._block_periods = block_periods
+        self._block_periods = self._least_block_periods = block_periods
         self._random = random.Random(seed)
         self.restart()
 
@@ -20,10 +20,14 @@ class Trial:
         """Abandon the present group of blocks, and begin a new one with the next period."""
         self._period = self._blocks * self._block_periods
 
-    def next_period(self) -> tuple[int, bool]:
-        """Advance by one period, and return the id of its group and whether it is to run uncontrolled."""
+    def next_period(self, reading_periods: int = 1) -> tuple[int, bool]:
+        """Advance by one period, and return the id of its group and whether it is to run uncontrolled.
+
+        :param reading_periods: how many periods a power reading averages. A block lasts at least twice that,
+            so that a whole reading falls within it.
+        """
         if self._period == self._blocks * self._block_periods:
-            self._period = 0
+            self._period, self._block_periods = 0, max(self._least_block_periods, 2 * reading_periods)
             self._drawn = self._random.randrange(self._blocks)
             self._group = secrets.randbits(48)  # Unique across restarts, and exact in a spreadsheet.
         block = self._period // self._block_periods
