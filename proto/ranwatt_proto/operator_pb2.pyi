@@ -336,6 +336,7 @@ class CellStatus(_message.Message):
     MISSED_LIMITS_FIELD_NUMBER: _builtins.int
     UES_LOST_FIELD_NUMBER: _builtins.int
     STANDING_QUEUE_FIELD_NUMBER: _builtins.int
+    LATE_SLOTS_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
     state: _builtins.str
     """"controlled", "uncontrolled" (a random block), "paused", "observed", "silent" or "detached";
@@ -366,6 +367,8 @@ class CellStatus(_message.Message):
     """A separate saving, in watts that no meter measured."""
     ues_lost: _builtins.int
     """Absent if the node does not count them."""
+    late_slots: _builtins.int
+    """Slots that were late while a clock was lowered."""
     @_builtins.property
     def goal(self) -> Global___Goal: ...
     @_builtins.property
@@ -427,13 +430,16 @@ class CellStatus(_message.Message):
         missed_limits: _abc.Iterable[Global___MissedLimit] | None = ...,
         ues_lost: _builtins.int | None = ...,
         standing_queue: _abc.Mapping[_builtins.str, Global___StandingQueue] | None = ...,
+        late_slots: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable", "_meter_warning", b"_meter_warning", "_mode", b"_mode", "_predicted_dl_throughput_bps", b"_predicted_dl_throughput_bps", "_predicted_dl_throughput_std_bps", b"_predicted_dl_throughput_std_bps", "_predicted_power_std_w", b"_predicted_power_std_w", "_predicted_power_w", b"_predicted_power_w", "_predicted_ul_throughput_bps", b"_predicted_ul_throughput_bps", "_predicted_ul_throughput_std_bps", b"_predicted_ul_throughput_std_bps", "_reason", b"_reason", "_report_age_s", b"_report_age_s", "_safe_share", b"_safe_share", "_saved_modelled_power_w", b"_saved_modelled_power_w", "_saved_power_w", b"_saved_power_w", "_served_share", b"_served_share", "_ues_lost", b"_ues_lost", "action", b"action", "cap_unreachable", b"cap_unreachable", "goal", b"goal", "meter_warning", b"meter_warning", "mode", b"mode", "predicted_dl_throughput_bps", b"predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps", b"predicted_dl_throughput_std_bps", "predicted_power_std_w", b"predicted_power_std_w", "predicted_power_w", b"predicted_power_w", "predicted_ul_throughput_bps", b"predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps", b"predicted_ul_throughput_std_bps", "reason", b"reason", "report", b"report", "report_age_s", b"report_age_s", "safe_share", b"safe_share", "saved_modelled_power_w", b"saved_modelled_power_w", "saved_power_w", b"saved_power_w", "served_share", b"served_share", "ues_lost", b"ues_lost"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable", "_late_slots", b"_late_slots", "_meter_warning", b"_meter_warning", "_mode", b"_mode", "_predicted_dl_throughput_bps", b"_predicted_dl_throughput_bps", "_predicted_dl_throughput_std_bps", b"_predicted_dl_throughput_std_bps", "_predicted_power_std_w", b"_predicted_power_std_w", "_predicted_power_w", b"_predicted_power_w", "_predicted_ul_throughput_bps", b"_predicted_ul_throughput_bps", "_predicted_ul_throughput_std_bps", b"_predicted_ul_throughput_std_bps", "_reason", b"_reason", "_report_age_s", b"_report_age_s", "_safe_share", b"_safe_share", "_saved_modelled_power_w", b"_saved_modelled_power_w", "_saved_power_w", b"_saved_power_w", "_served_share", b"_served_share", "_ues_lost", b"_ues_lost", "action", b"action", "cap_unreachable", b"cap_unreachable", "goal", b"goal", "late_slots", b"late_slots", "meter_warning", b"meter_warning", "mode", b"mode", "predicted_dl_throughput_bps", b"predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps", b"predicted_dl_throughput_std_bps", "predicted_power_std_w", b"predicted_power_std_w", "predicted_power_w", b"predicted_power_w", "predicted_ul_throughput_bps", b"predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps", b"predicted_ul_throughput_std_bps", "reason", b"reason", "report", b"report", "report_age_s", b"report_age_s", "safe_share", b"safe_share", "saved_modelled_power_w", b"saved_modelled_power_w", "saved_power_w", b"saved_power_w", "served_share", b"served_share", "ues_lost", b"ues_lost"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable", "_meter_warning", b"_meter_warning", "_mode", b"_mode", "_predicted_dl_throughput_bps", b"_predicted_dl_throughput_bps", "_predicted_dl_throughput_std_bps", b"_predicted_dl_throughput_std_bps", "_predicted_power_std_w", b"_predicted_power_std_w", "_predicted_power_w", b"_predicted_power_w", "_predicted_ul_throughput_bps", b"_predicted_ul_throughput_bps", "_predicted_ul_throughput_std_bps", b"_predicted_ul_throughput_std_bps", "_reason", b"_reason", "_report_age_s", b"_report_age_s", "_safe_share", b"_safe_share", "_saved_modelled_power_w", b"_saved_modelled_power_w", "_saved_power_w", b"_saved_power_w", "_served_share", b"_served_share", "_ues_lost", b"_ues_lost", "action", b"action", "cap_unreachable", b"cap_unreachable", "cell_id", b"cell_id", "goal", b"goal", "goal_from_operator", b"goal_from_operator", "ignored_knobs", b"ignored_knobs", "meter_warning", b"meter_warning", "missed_limits", b"missed_limits", "mode", b"mode", "paused", b"paused", "predicted_dl_throughput_bps", b"predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps", b"predicted_dl_throughput_std_bps", "predicted_power_std_w", b"predicted_power_std_w", "predicted_power_w", b"predicted_power_w", "predicted_ul_throughput_bps", b"predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps", b"predicted_ul_throughput_std_bps", "reason", b"reason", "replica", b"replica", "report", b"report", "report_age_s", b"report_age_s", "safe_share", b"safe_share", "saved_modelled_power_w", b"saved_modelled_power_w", "saved_power_w", b"saved_power_w", "served_share", b"served_share", "speed", b"speed", "standing_queue", b"standing_queue", "state", b"state", "ues_lost", b"ues_lost"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable", "_late_slots", b"_late_slots", "_meter_warning", b"_meter_warning", "_mode", b"_mode", "_predicted_dl_throughput_bps", b"_predicted_dl_throughput_bps", "_predicted_dl_throughput_std_bps", b"_predicted_dl_throughput_std_bps", "_predicted_power_std_w", b"_predicted_power_std_w", "_predicted_power_w", b"_predicted_power_w", "_predicted_ul_throughput_bps", b"_predicted_ul_throughput_bps", "_predicted_ul_throughput_std_bps", b"_predicted_ul_throughput_std_bps", "_reason", b"_reason", "_report_age_s", b"_report_age_s", "_safe_share", b"_safe_share", "_saved_modelled_power_w", b"_saved_modelled_power_w", "_saved_power_w", b"_saved_power_w", "_served_share", b"_served_share", "_ues_lost", b"_ues_lost", "action", b"action", "cap_unreachable", b"cap_unreachable", "cell_id", b"cell_id", "goal", b"goal", "goal_from_operator", b"goal_from_operator", "ignored_knobs", b"ignored_knobs", "late_slots", b"late_slots", "meter_warning", b"meter_warning", "missed_limits", b"missed_limits", "mode", b"mode", "paused", b"paused", "predicted_dl_throughput_bps", b"predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps", b"predicted_dl_throughput_std_bps", "predicted_power_std_w", b"predicted_power_std_w", "predicted_power_w", b"predicted_power_w", "predicted_ul_throughput_bps", b"predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps", b"predicted_ul_throughput_std_bps", "reason", b"reason", "replica", b"replica", "report", b"report", "report_age_s", b"report_age_s", "safe_share", b"safe_share", "saved_modelled_power_w", b"saved_modelled_power_w", "saved_power_w", b"saved_power_w", "served_share", b"served_share", "speed", b"speed", "standing_queue", b"standing_queue", "state", b"state", "ues_lost", b"ues_lost"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cap_unreachable: _TypeAlias = _typing.Literal["cap_unreachable"]  # noqa: Y015
     _WhichOneofArgType__cap_unreachable: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable"]  # noqa: Y015
+    _WhichOneofReturnType__late_slots: _TypeAlias = _typing.Literal["late_slots"]  # noqa: Y015
+    _WhichOneofArgType__late_slots: _TypeAlias = _typing.Literal["_late_slots", b"_late_slots"]  # noqa: Y015
     _WhichOneofReturnType__meter_warning: _TypeAlias = _typing.Literal["meter_warning"]  # noqa: Y015
     _WhichOneofArgType__meter_warning: _TypeAlias = _typing.Literal["_meter_warning", b"_meter_warning"]  # noqa: Y015
     _WhichOneofReturnType__mode: _TypeAlias = _typing.Literal["mode"]  # noqa: Y015
@@ -466,6 +472,8 @@ class CellStatus(_message.Message):
     _WhichOneofArgType__ues_lost: _TypeAlias = _typing.Literal["_ues_lost", b"_ues_lost"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cap_unreachable) -> _WhichOneofReturnType__cap_unreachable | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__late_slots) -> _WhichOneofReturnType__late_slots | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__meter_warning) -> _WhichOneofReturnType__meter_warning | None: ...
     @_typing.overload
@@ -509,13 +517,16 @@ class MissedLimit(_message.Message):
     LINK_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     VALUE_FIELD_NUMBER: _builtins.int
+    WEAKEST_UE_FIELD_NUMBER: _builtins.int
     key: _builtins.str
-    """"speed_share", "serve_share" or "power_cap_w"."""
+    """"speed_share", "serve_share", "slot_share" or "power_cap_w"."""
     link: _builtins.str
-    """"dl" or "ul". Absent for the cap."""
+    """"dl" or "ul". Absent for the cap and for slot_share."""
     limit: _builtins.float
     value: _builtins.float
     """The mean that the cell reached, in the limit's unit."""
+    weakest_ue: _builtins.bool
+    """The limit is the weakest UE's, which is 2 * speed_share - 1."""
     def __init__(
         self,
         *,
@@ -523,10 +534,11 @@ class MissedLimit(_message.Message):
         link: _builtins.str | None = ...,
         limit: _builtins.float = ...,
         value: _builtins.float = ...,
+        weakest_ue: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_link", b"_link", "link", b"link"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_link", b"_link", "key", b"key", "limit", b"limit", "link", b"link", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_link", b"_link", "key", b"key", "limit", b"limit", "link", b"link", "value", b"value", "weakest_ue", b"weakest_ue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__link: _TypeAlias = _typing.Literal["link"]  # noqa: Y015
     _WhichOneofArgType__link: _TypeAlias = _typing.Literal["_link", b"_link"]  # noqa: Y015

@@ -117,7 +117,7 @@ def _speed(part: str) -> Callable[[LiveFigures], Any]:
 
 
 def _missed_by(figures: LiveFigures) -> dict[str, float]:
-    """Return, for each limit, the share by which it is missed. Of the two links, the worse one counts."""
+    """Return, for each limit, the share by which it is missed. The worst link and UE count."""
     return {each.key: each.missed_by for each in sorted(figures.limits, key=attrgetter("missed_by"))}
 
 

@@ -1,11 +1,13 @@
 """What ``status``, ``report`` and the metrics say of a cell that misses its goal."""
 
 import json
+import re
 from dataclasses import replace
+from statistics import fmean, pvariance
 
 import pytest
 
-from ranwatt_common.messages import Link, Report
+from ranwatt_common.messages import Link, Processing, Report
 from ranwatt_common.radio.lte import DL_RATE_BPS
 from ranwatt_xapp.accounting import live
 from ranwatt_xapp.config import CellConfig
@@ -26,14 +28,16 @@ def period(action=SPACE.highest, offered_bps=1e6, carried_bps=None, link=None, *
 
 
 @pytest.fixture
-def told(open_xapp, config, tmp_path, monkeypatch):
+def told(open_xapp, policies, config, tmp_path, monkeypatch):
     """Run a cell, and return its status, its report and its samples of ``ranwatt_goal_missed_ratio``."""
     monkeypatch.setattr(live, "_LONGEST_WAIT_S", 60)
 
-    def told(periods, goal=None):
+    def told(periods, goal=None, **declared):
         xapp = told.xapp = open_xapp(CellConfig(goal=goal or Save()), metrics="127.0.0.1:0")
-        cell = told.cell = xapp.fleet.attach(setup())
+        cell = told.cell = xapp.fleet.attach(setup(**declared))
         for sequence, each in enumerate(periods, 1):
+            if sequence < len(periods):  # The policy asks for what the next period applies.
+                policies[0].decision = replace(policies[0].decision, action=periods[sequence].applied)
             noise_w = 0.01 * (-1) ** sequence
             cell.answer(replace(each, sequence=sequence, power_w=each.power_w + noise_w))
         stored(xapp.fleet)
@@ -54,6 +58,37 @@ def test_slowed_users_are_named_with_the_share_that_they_keep(told):
     assert f"  warning  the goal is missed: {sentence}\n" in status
     assert f"GOAL MISSED        in 20 of 20 periods; at worst, {sentence}\n" in text
     assert missed == {"speed_share": pytest.approx(1 - 0.589 / 0.9, abs=0.01), "serve_share": 0}
+
+
+def test_the_weakest_ue_is_judged_although_the_mean_keeps_its_speed(told):
+    """One UE of sixteen is far, and loses three CQIs to the lower TX power. The others stay at CQI 15."""
+
+    def far(weakest_cqi, tx_power_db):
+        cqis = [15.0] * 15 + [weakest_cqi]
+        link = Link(fmean(cqis), pvariance(cqis), 1e6, 1e6, cqi_worst=weakest_cqi)
+        return period(SPACE.highest.with_levels({"tx_power_db": tx_power_db}), downlink=link, ue_count=16)
+
+    status, text, missed = told([far(10.0, 0.0)] * 2 + [far(7.0, -6.0)] * 28)
+    for shown in (status, text):
+        [kept] = re.findall(
+            r"the weakest UE kept an estimated (\d+) % of its DL speed, and the goal is 80 %", shown
+        )
+        assert f"weakest UE {kept} %" in shown and int(kept) < 70 and "users kept" not in shown
+    assert missed["speed_share"] == pytest.approx(1 - int(kept) / 80, abs=0.01)
+
+
+@pytest.mark.parametrize(("goal", "missed_by"), [(Save(slot_share=0.5), 0.62), (Save(), 0)])
+def test_slow_slots_are_judged_while_a_clock_is_lowered(told, goal, missed_by):
+    space = replace(SPACE, more={"cpu_mhz": (1000.0, 3000.0)})
+    full = period(space.highest, processing=Processing(0.95, 0.2, 7))
+    lowered = period(space.highest.with_levels({"cpu_mhz": 1000}), processing=Processing(0.81, 0.6, 2))
+    status, text, missed = told([full] * 8 + [lowered] * 20, goal, actions=space, baseline=space.highest)
+    for shown in (status, text):
+        assert ("the slowest slots took 81 % of their deadline, and the goal is 50 %" in shown) == bool(
+            missed_by
+        )
+    assert missed["slot_share"] == pytest.approx(missed_by)
+    assert "  warning  40 slot(s) recently missed their deadline" in status
 
 
 def test_dropped_traffic_is_named(told):

@@ -9,7 +9,7 @@ import numpy as np
 from ranwatt_common.radio.capacity import capacities
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.meter_windows import Indices
-from ranwatt_xapp.accounting.users import by_control
+from ranwatt_xapp.accounting.users import by_control, under_lowered_clock
 from ranwatt_xapp.policy.numerics import Array
 
 WINDOW_PERIODS: Final = 300
@@ -18,8 +18,9 @@ LEAST_PERIODS: Final = 10
 """A limit that was in force for fewer periods is not judged."""
 _LEAST_LOAD_BPS: Final = 10e3
 """A link with a lower mean load counts as idle, and its limits are not judged."""
-_TOLERANCES: Final = {"speed_share": 0.05, "serve_share": 0.01, "power_cap_w": 0.005}
+_TOLERANCES: Final = {"speed_share": 0.05, "serve_share": 0.01, "slot_share": 0.05, "power_cap_w": 0.005}
 """The share by which a mean may violate each limit and still count as kept, to allow for its own error."""
+_UPPER_LIMITS: Final = ("power_cap_w", "slot_share")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +28,7 @@ class LimitResult:
     """How well a cell kept one limit of its goal, on one link if the limit applies to links."""
 
     key: str
-    """``speed_share``, ``serve_share`` or ``power_cap_w``."""
+    """``speed_share``, ``serve_share``, ``slot_share`` or ``power_cap_w``."""
     link: str | None
     limit: float
     value: float
@@ -37,6 +38,8 @@ class LimitResult:
     periods: int
     periods_missed: int
     """The number of periods in all the windows that missed the limit."""
+    weakest_ue: bool = False
+    """Whether the limit is the weakest UE's, which may lose twice as much speed as ``speed_share`` allows."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +52,7 @@ class _Quantity:
     numerator: Array
     denominator: Array
     load_bps: Array | None = None
+    weakest_ue: bool = False
 
     def judge(self, window: Indices) -> LimitResult | None:
         """Compare the mean over the periods in ``window`` with their limit, if there is enough data."""
@@ -59,11 +63,9 @@ class _Quantity:
             return None
         limit = float(self.limit[known[0]])
         value = float(self.numerator[known].sum() / self.denominator[known].sum())
-        violation = value / limit - 1 if self.key == "power_cap_w" else 1 - value / limit
-        missed = violation > _TOLERANCES[self.key]
-        return LimitResult(
-            self.key, self.link, limit, value, violation if missed else 0.0, len(known), missed * len(known)
-        )
+        violation = value / limit - 1 if self.key in _UPPER_LIMITS else 1 - value / limit
+        missed_by, missed = (violation, len(known)) if violation > _TOLERANCES[self.key] else (0.0, 0)
+        return LimitResult(self.key, self.link, limit, value, missed_by, len(known), missed, self.weakest_ue)
 
     def spans(self) -> list[Indices]:
         """Return the indices of each span of consecutive periods that had one limit."""
@@ -81,7 +83,7 @@ def outcomes(history: History) -> list[LimitResult]:
             for window in np.array_split(span, max(round(len(span) / WINDOW_PERIODS), 1))
         )
         if judged := [outcome for window in windows if (outcome := quantity.judge(window))]:
-            sign = 1 if quantity.key == "power_cap_w" else -1
+            sign = 1 if quantity.key in _UPPER_LIMITS else -1
             worst = max(judged, key=lambda each: sign * each.value / each.limit)
             missed = sum(each.periods_missed for each in judged)
             found.append(replace(worst, periods=sum(each.periods for each in judged), periods_missed=missed))
@@ -105,13 +107,19 @@ def _quantities(history: History) -> Iterator[_Quantity]:
     covered_s = np.where(history.windows.unchanged(cap_w), duration_s, np.nan)
     yield _Quantity("power_cap_w", None, cap_w, history.power_w * covered_s, covered_s)
 
+    lowered = np.where(under_lowered_clock(history), 1.0, np.nan)
+    yield _Quantity("slot_share", None, history["slot_share"], history["processing_peak_share"], lowered)
+
     controlled_s = np.where(by_control(history), duration_s, np.nan)
+    speed_share = history["speed_share"]
+    weakest_share = np.where(speed_share > 1 / 2, 2 * speed_share - 1, np.nan)
     for link in LINKS:
         each = history.speeds[link]
-        kept, usual = (
-            each.load_bps * controlled_s * bps for bps in (each.mean_bps, each.uncontrolled_mean_bps)
-        )
-        yield _Quantity("speed_share", link, history["speed_share"], kept, usual, each.load_bps)
+        bits = each.load_bps * controlled_s
+        kept, usual = bits * each.mean_bps, bits * each.uncontrolled_mean_bps
+        yield _Quantity("speed_share", link, speed_share, kept, usual, each.load_bps)
+        kept, usual = bits * each.weakest_bps, bits * each.uncontrolled_weakest_bps
+        yield _Quantity("speed_share", link, weakest_share, kept, usual, each.load_bps, weakest_ue=True)
         served_bps, due_bps = _served_and_due_bps(history, link)
         served_bits, due_bits = served_bps * controlled_s, due_bps * controlled_s
         yield _Quantity("serve_share", link, history["serve_share"], served_bits, due_bits, due_bps)

@@ -13,19 +13,12 @@ import numpy as np
 
 from ranwatt_common.radio.carrier import Carrier
 from ranwatt_common.tables.origin import Origin
+from ranwatt_xapp.accounting import users
 from ranwatt_xapp.accounting.estimated import PowerRegressors, knots_of
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.limits import LimitResult, recent_outcomes
 from ranwatt_xapp.accounting.meter_windows import Mask
 from ranwatt_xapp.accounting.savings import Saving, SavingSums, is_determined
-from ranwatt_xapp.accounting.users import (
-    SpeedKept,
-    StandingQueue,
-    by_control,
-    counted,
-    speed_kept,
-    standing_queue,
-)
 from ranwatt_xapp.control import Fleet
 from ranwatt_xapp.control.cell import Cell
 from ranwatt_xapp.errors import Unavailable
@@ -55,12 +48,14 @@ class LiveFigures:
     """The energy saved in the whole time since the cell attached to this process."""
     saved_w: Mapping[str, float] = field(default_factory=dict)
     """The mean watts saved: metered ones under ``estimate``, and modelled ones under ``modelled``."""
-    speed: Mapping[str, SpeedKept] = field(default_factory=dict)
+    speed: Mapping[str, users.SpeedKept] = field(default_factory=dict)
     limits: list[LimitResult] = field(default_factory=list)
     """How well each limit of the present goal was kept, if that could be judged."""
     ues_lost: int | None = None
-    standing_queue: Mapping[str, StandingQueue] = field(default_factory=dict)
+    standing_queue: Mapping[str, users.StandingQueue] = field(default_factory=dict)
     """By link, the queue that has not drained under control and is still there."""
+    late_slots: int | None = None
+    """The slots that missed their deadline while control held a clock below its baseline."""
 
 
 @dataclass(slots=True)
@@ -150,15 +145,21 @@ class SavingAccumulator:
                 watts = totals.sums[basis].fit.saving_w(change)
                 if watts and is_determined(watts, change.energy_j / change.complete_s):
                     saved_w[basis] = watts.value * change.duration_s / history.duration_s[recent].sum()
-        speed = {link: kept for link in LINKS if (kept := speed_kept(history, link, recent))}
-        lost, controlled = counted(history, "ues_lost", recent), recent & by_control(history)
+        speed = {link: kept for link in LINKS if (kept := users.speed_kept(history, link, recent))}
+        lost, controlled = users.counted(history, "ues_lost", recent), recent & users.by_control(history)
+        late = users.counted(history, "processing_late_slots", recent & users.under_lowered_clock(history))
         self.figures = LiveFigures(
             totals.savings(),
             saved_w,
             speed,
             recent_outcomes(history),
             None if lost is None else lost.controlled + lost.uncontrolled,
-            {link: each for link in LINKS if (each := standing_queue(history, link, controlled, now=True))},
+            {
+                link: each
+                for link in LINKS
+                if (each := users.standing_queue(history, link, controlled, now=True))
+            },
+            late.controlled if late else None,
         )
 
 

@@ -1,11 +1,15 @@
 """The phrases that ``status`` and ``report`` share. This module imports nothing, to keep ``status`` quick."""
 
 
-def describe_miss(key: str, link: str | None, limit: float, value: float) -> str:
+def describe_miss(key: str, link: str | None, limit: float, value: float, weakest_ue: bool) -> str:
     """Return a sentence that gives the ``value`` that a cell reached and the ``limit`` that its goal set."""
     if key == "power_cap_w":
         return f"the cell drew a mean of {value:.2f} W, and its cap is {limit:g} W"
     side, goal = (link or "").upper(), f"the goal is {100 * limit:g} %"
+    if key == "slot_share":
+        return f"at a lowered clock, the slowest slots took {100 * value:.0f} % of their deadline, and {goal}"
+    if weakest_ue:
+        return f"the weakest UE kept an estimated {100 * value:.0f} % of its {side} speed, and {goal}"
     if key == "speed_share":
         return f"users kept an estimated {100 * value:.0f} % of their {side} speed, and {goal}"
     return f"the {side} served {100 * value:.1f} % of its traffic, and {goal}"

@@ -5,6 +5,7 @@ from typing import Final
 
 import numpy as np
 
+from ranwatt_common.knobs import CLOCKS
 from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.accounting.intervals import ConfidenceInterval, sliced_ratio
 from ranwatt_xapp.accounting.meter_windows import Mask
@@ -58,6 +59,12 @@ def by_control(history: History) -> Mask:
     The guard steps in when control has done harm, so a loss in its periods is also due to control.
     """
     return history.under(Regime.CONTROLLED) | history.under(Regime.GUARD)
+
+
+def under_lowered_clock(history: History) -> Mask:
+    """Return the periods in which control held one of the host's clocks below its baseline."""
+    lowered = [history.more[clock] < history.baseline(clock) for clock in history.more.keys() & CLOCKS]
+    return np.asarray(by_control(history) & np.any(lowered, axis=0))
 
 
 def speed_kept(history: History, link: str, periods: Mask) -> SpeedKept | None:

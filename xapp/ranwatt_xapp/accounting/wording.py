@@ -63,7 +63,7 @@ def _goal(limits: list[LimitResult]) -> list[tuple[str, str]]:
             (
                 "GOAL MISSED",
                 f"in {each.periods_missed:,} of {each.periods:,} periods; at worst, "
-                + describe_miss(each.key, each.link, each.limit, each.value),
+                + describe_miss(each.key, each.link, each.limit, each.value, each.weakest_ue),
             )
             for each in missed
         ]

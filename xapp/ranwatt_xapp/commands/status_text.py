@@ -43,7 +43,10 @@ def _paragraph(cell: CellStatus) -> str:
 
 def _warnings(cell: CellStatus) -> Iterator[str]:
     for each in cell.missed_limits:
-        yield f"the goal is missed: {describe_miss(each.key, each.link, each.limit, each.value)}"
+        miss = describe_miss(each.key, each.link, each.limit, each.value, each.weakest_ue)
+        yield f"the goal is missed: {miss}"
+    if cell.late_slots:
+        yield f"{cell.late_slots:,} slot(s) recently missed their deadline while a clock was lowered"
     if cell.ues_lost:
         yield f"{cell.ues_lost:,} {'UE was' if cell.ues_lost == 1 else 'UEs were'} lost recently"
     for link, queue in sorted(cell.standing_queue.items()):

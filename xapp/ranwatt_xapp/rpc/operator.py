@@ -235,11 +235,14 @@ def _encode_figures(figures: LiveFigures) -> operator_pb2.CellStatus:
         saved_power_w=figures.saved_w.get("estimate"),
         saved_modelled_power_w=figures.saved_w.get("modelled"),
         missed_limits=[
-            operator_pb2.MissedLimit(key=each.key, link=each.link, limit=each.limit, value=each.value)
+            operator_pb2.MissedLimit(
+                key=each.key, link=each.link, limit=each.limit, value=each.value, weakest_ue=each.weakest_ue
+            )
             for each in figures.limits
             if each.missed_by
         ],
         ues_lost=figures.ues_lost,
+        late_slots=figures.late_slots,
         standing_queue={
             link: operator_pb2.StandingQueue(**asdict(queue))
             for link, queue in figures.standing_queue.items()

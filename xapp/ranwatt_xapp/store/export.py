@@ -11,9 +11,10 @@ from ranwatt_xapp.store.database import Database
 from ranwatt_xapp.store.schema import BASELINE_COLUMNS, EXPORT_COLUMNS, MORE_COLUMNS
 from ranwatt_xapp.store.setups import earlier_baseline
 
-_AFTER_KNOBS: Final = [name for name in EXPORT_COLUMNS if name in schema.added_since(2)]
-"""The columns added after format 2. They follow the extra knobs' columns, so that no older column moves."""
-_BEFORE_KNOBS: Final = [name for name in EXPORT_COLUMNS if name not in _AFTER_KNOBS]
+_SINCE_4: Final = schema.added_since(3)
+_OF_3: Final = [name for name in EXPORT_COLUMNS if name in schema.added_since(2) and name not in _SINCE_4]
+_UP_TO_2: Final = [name for name in EXPORT_COLUMNS if name not in schema.added_since(2)]
+"""The columns by the format that added them. The extra knobs' go in between, so that no column ever moves."""
 
 
 def export_rows(
@@ -38,14 +39,15 @@ def export_rows(
         last_id = row["id"]
     columns = knob_columns(knobs, EXPORT_COLUMNS)
     yield (
-        *(*_BEFORE_KNOBS, KNOB_LIST, *columns.values(), *(f"asked_{name}" for name in columns.values())),
-        *(*_AFTER_KNOBS, *(f"baseline_{name}" for name in columns.values())),
+        *(*_UP_TO_2, KNOB_LIST, *columns.values(), *(f"asked_{name}" for name in columns.values())),
+        *(*_OF_3, *(f"baseline_{name}" for name in columns.values()), *_SINCE_4),
     )
     for row in scan(*MORE_COLUMNS, *EXPORT_COLUMNS):
         if row["id"] > last_id:  # A row stored since the first pass may have a knob that the header lacks.
             return
         applied, asked, baseline = (row[name] or {} for name in MORE_COLUMNS)
         yield (
-            *(*map(row.get, _BEFORE_KNOBS), " ".join(applied), *map(applied.get, columns)),
-            *(*map(asked.get, columns), *map(row.get, _AFTER_KNOBS), *map(baseline.get, columns)),
+            *(*map(row.get, _UP_TO_2), " ".join(applied), *map(applied.get, columns)),
+            *(*map(asked.get, columns), *map(row.get, _OF_3), *map(baseline.get, columns)),
+            *map(row.get, _SINCE_4),
         )

@@ -12,18 +12,20 @@ from ranwatt_common.measurements import MEASUREMENTS
 from ranwatt_common.messages import Setup
 from ranwatt_common.tables import report_csv
 from ranwatt_common.tables.origin import ORIGIN_COLUMNS
+from ranwatt_xapp.policy.constraints import DEFAULT_DEADLINE
 from ranwatt_xapp.store.records import PeriodPlan, PeriodRecord
 
 MORE_COLUMNS: Final = ("more", "asked_more", "baseline_more")
 """The JSON columns with the extra knobs' applied, asked and baseline levels. A new knob needs no column."""
 BASELINE_COLUMNS: Final[dict[str, type]] = {f"baseline_{knob}": report_csv.COLUMNS[knob] for knob in KNOBS}
 """The columns with each radio knob's baseline level during the period."""
-SHARE_COLUMNS: Final = ("serve_share", "speed_share")
+SHARE_COLUMNS: Final = ("serve_share", "speed_share", "slot_share")
 """The columns with the limits, besides ``power_cap_w``, of the goal in force during the period."""
 _SINCE: Final = {
     **{each.column: each.spec.since for each in MEASUREMENTS},
     **dict.fromkeys(("meter", "simulated", "more", "asked_more"), 2),
-    **dict.fromkeys((*SHARE_COLUMNS, *BASELINE_COLUMNS, "baseline_more"), 3),
+    **dict.fromkeys(("serve_share", "speed_share", *BASELINE_COLUMNS, "baseline_more"), 3),
+    "slot_share": 4,
 }
 """The format version that added each column of the periods' table. Older rows have NULL there."""
 VERSION: Final = max(_SINCE.values())
@@ -164,7 +166,7 @@ def same_carrier(row: Mapping[Any, Any], setup: Setup) -> bool:
 
 def plan_row(plan: PeriodPlan) -> dict[str, Any]:
     """Return the columns that store a period's plan and the decision behind it, by name."""
-    decision, limits = plan.decision, plan.goal.limits
+    decision, limits = plan.decision, {DEFAULT_DEADLINE.key: DEFAULT_DEADLINE.limit} | plan.goal.limits
     values: dict[str, Any] = {
         "regime": plan.regime,
         "trial_group": plan.trial_group,
