@@ -32,21 +32,17 @@ def declared(top_mhz=3000, tx_power_db=0.0, **changes):
     )
 
 
-def play(xapp, cell_setup, periods, run_id):
+def play(xapp, policies, cell_setup, periods, run_id):
     """Run at random levels up to the baseline, and return the joules truly saved."""
     rng, baseline, saved_j = random.Random(run_id), cell_setup.uncontrolled, 0.0
+    knobs, action = ("tx_power_db", *baseline.more), baseline
     with xapp.fleet.attach(replace(cell_setup, run_id=run_id)) as cell:
         for sequence in range(1, periods + 1):
-            knobs = ("tx_power_db", *baseline.more)
-            action = baseline.with_levels(
-                {k: rng.choice([x for x in cell_setup.actions[k] if x <= baseline[k]]) for k in knobs}
-            )
+            levels = {k: rng.choice([x for x in cell_setup.actions[k] if x <= baseline[k]]) for k in knobs}
+            policies[-1].decision = replace(policies[-1].decision, action=baseline.with_levels(levels))
             saved_j += power_w(baseline) - power_w(action)
-            cell.answer(
-                Report(
-                    sequence, action, *links(action), power_w(action) + rng.gauss(0, 0.05), ruled_by="xapp"
-                )
-            )
+            watts = power_w(action) + rng.gauss(0, 0.05)
+            action = cell.answer(Report(sequence, action, *links(action), watts, ruled_by="xapp")).action
     stored(xapp.fleet)
     return saved_j
 
@@ -68,14 +64,14 @@ CHANGES = {
 @pytest.mark.parametrize("scraped_between", [True, False])
 @pytest.mark.parametrize(("before", "after"), CHANGES.values(), ids=CHANGES)
 def test_the_store_its_export_and_the_metric_keep_the_past_saving(
-    open_xapp, config, tmp_path, monkeypatch, before, after, scraped_between
+    open_xapp, policies, config, tmp_path, monkeypatch, before, after, scraped_between
 ):
     monkeypatch.setattr(live, "_LONGEST_WAIT_S", 60)
     xapp = open_xapp(metrics="127.0.0.1:0")
-    true_j = play(xapp, before, 60, "first")
+    true_j = play(xapp, policies, before, 60, "first")
     if scraped_between:
         scrape(xapp.metrics_address)
-    true_j += play(xapp, after, 50, "second")
+    true_j += play(xapp, policies, after, 50, "second")
     (tmp_path / "export.csv").write_text(run("export", "--state", config.state))
     totals_j = [
         reported(*where)["total"]["savings"]["estimate"]["energy_j"]["value"]
@@ -86,9 +82,9 @@ def test_the_store_its_export_and_the_metric_keep_the_past_saving(
 
 
 @pytest.mark.parametrize("after", [declared(tx_power_db=-6.0), declared(prbs=6)], ids=["baseline", "carrier"])
-def test_the_past_speed_stays(open_xapp, config, after):
+def test_the_past_speed_stays(open_xapp, policies, config, after):
     xapp = open_xapp()
-    play(xapp, declared(), 60, "first")
+    play(xapp, policies, declared(), 60, "first")
     [before] = reported("--state", config.state)["cells"]
     xapp.fleet.attach(after).close()
     stored(xapp.fleet)
@@ -97,10 +93,12 @@ def test_the_past_speed_stays(open_xapp, config, after):
 
 
 @pytest.mark.parametrize("version", [1, 2])
-def test_an_upgraded_store_s_periods_keep_the_baseline_that_the_cell_had_then(open_xapp, config, version):
+def test_an_upgraded_store_s_periods_keep_the_baseline_that_the_cell_had_then(
+    open_xapp, policies, config, version
+):
     thaw(config.state, version)
     before = reported("--state", config.state)["cells"]
-    play(open_xapp(), declared(None, -6.0, meter="other"), 1, "later")
+    play(open_xapp(), policies, declared(None, -6.0, meter="other"), 1, "later")
     assert reported("--state", config.state)["cells"][:-1] == before
     rows = read_csv(run("export", "--state", config.state))
     assert [row["baseline_tx_power_db"] for row in rows] == ["0.0", "0.0", "-6.0"]
@@ -109,7 +107,8 @@ def test_an_upgraded_store_s_periods_keep_the_baseline_that_the_cell_had_then(op
 def test_a_clock_limit_that_another_program_sets_is_not_our_saving(open_xapp, policies, config, monkeypatch):
     """The xApp caps the clock for 80 periods. Then the operator holds it at 1,000 MHz, and lifts that again.
 
-    Like the default policy, this one soon asks for the level that it finds the clock stuck at.
+    Like the default policy, this one soon asks for the level that it finds the clock stuck at. A limit
+    is recognised in its third period.
     """
     monkeypatch.setattr(live, "_LONGEST_WAIT_S", 60)
     xapp, cell_setup, rng, true_j = open_xapp(metrics="127.0.0.1:0"), declared(), random.Random(0), 0.0
@@ -128,4 +127,5 @@ def test_a_clock_limit_that_another_program_sets_is_not_our_saving(open_xapp, po
     stored(xapp.fleet)
     total_j = reported("--state", config.state)["total"]["savings"]["estimate"]["energy_j"]["value"]
     live_j = scrape(xapp.metrics_address)["ranwatt_saved_joules", "estimate", "cell"]
-    assert [total_j, live_j] == pytest.approx([true_j] * 2, rel=0.03)
+    unnoticed_j = 2 * (power_w(baseline) - power_w(baseline.with_levels({"cpu_mhz": 1000.0})))
+    assert [total_j, live_j] == pytest.approx([true_j + unnoticed_j] * 2, rel=0.02)

@@ -55,7 +55,7 @@ class LiveFigures:
     standing_queue: Mapping[str, users.StandingQueue] = field(default_factory=dict)
     """By link, the queue that has not drained under control and is still there."""
     late_slots: int | None = None
-    """The slots that missed their deadline while control held a clock below its baseline."""
+    """The slots that missed their deadline under control, while a clock was below its baseline."""
 
 
 @dataclass(slots=True)

@@ -62,8 +62,12 @@ def by_control(history: History) -> Mask:
 
 
 def under_lowered_clock(history: History) -> Mask:
-    """Return the periods in which control held one of the host's clocks below its baseline."""
-    lowered = [history.more[clock] < history.baseline(clock) for clock in history.more.keys() & CLOCKS]
+    """Return the periods in which the cell was controlled, and a clock was below its declared baseline."""
+    declared = history.setup.uncontrolled.more
+    lowered = [
+        history.more[clock] < np.fmax(history.baseline(clock), declared.get(clock, np.nan))
+        for clock in history.more.keys() & CLOCKS
+    ]
     return np.asarray(by_control(history) & np.any(lowered, axis=0))
 
 

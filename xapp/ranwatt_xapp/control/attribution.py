@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Final, NamedTuple
 
@@ -60,6 +60,7 @@ class Attributor:
         self._observed, self._baseline = setup.observe_only, setup.uncontrolled
         self._sent: deque[_SentDecision] = deque(maxlen=_KEPT_DECISIONS)
         self._has_obeyed = False
+        self._earlier_levels: Mapping[str, float] = {}
         self._limits_mhz: dict[str, float] = {}
         self.compliance = Compliance(setup.actions)
 
@@ -71,20 +72,20 @@ class Attributor:
             )
         self._sent[0].sequences.extend(sequences)
 
-    def baseline_during(self, applied: Action | None, missed: Sequence[str]) -> Action:
-        """Return the action that a period would have had without control. Call this once for each period.
+    def baseline_during(self, applied: Action | None) -> Action:
+        """Return the action that the period just attributed would have had without control.
 
-        A clock that is below its baseline, at a level that the xApp did not ask for, is held there by another
-        program or by heat. That saves nothing of ours, so the level counts as the baseline until it changes.
+        If a clock stays below its baseline at a level that the xApp did not ask for, another program or heat
+        is limiting it. That is no saving of ours, so the level counts as the baseline until the clock moves.
         """
         if applied is not None:
+            steady = dict(applied.more.items() & self._earlier_levels.items())
             self._limits_mhz = {
-                clock: level
-                for clock, level in applied.more.items()
-                if clock in CLOCKS
-                and level < self._baseline[clock]
-                and (clock in missed or level == self._limits_mhz.get(clock))
+                clock: steady[clock]
+                for clock in steady.keys() & CLOCKS & {*self.compliance.ignored, *self._limits_mhz}
+                if steady[clock] < self._baseline[clock]
             }
+            self._earlier_levels = applied.more
         return self._baseline.with_levels(self._limits_mhz) if self._limits_mhz else self._baseline
 
     def overridden(self, report: Report) -> PeriodPlan | None:

@@ -163,7 +163,7 @@ class Cell:
         rejected, repeated = tuple(dict.fromkeys((*impossible, *outliers, *stale))), meter.stale
         if screened.power_w is not None and not repeated and meter.span > 1 and not screened.power_span_ms:
             screened = replace(screened, power_span_ms=meter.span * self.setup.period_ms)
-        baseline = self._attributor.baseline_during(screened.applied, attribution.missed)
+        baseline = self._attributor.baseline_during(screened.applied)
         self.latest = self._record(
             report, screened, attribution.plan, impossible, rejected, repeated=repeated, baseline=baseline
         )
