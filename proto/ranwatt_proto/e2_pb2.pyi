@@ -87,7 +87,8 @@ class Setup(_message.Message):
     """The cell and its meter are a simulation."""
     meter_id: _builtins.str
     """Names the device that is read, such as a host's CPU packages or one outlet of a PDU. A meter serves one
-    cell, so a second cell with the same meter_id gets ALREADY_EXISTS. Absent: the meter is the cell's alone.
+    cell, so a second cell with the same meter_id gets ALREADY_EXISTS.
+    Absent: if two cells' readings match, the xApp leaves their savings out of its figures.
     A meter that sums several devices joins their names with "+", and no other cell may name any of them.
     """
     @_builtins.property

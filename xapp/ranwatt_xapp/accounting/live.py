@@ -6,8 +6,8 @@ import queue
 import threading
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
-from typing import Final, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Final, NamedTuple, Self
 
 import numpy as np
 
@@ -18,7 +18,9 @@ from ranwatt_xapp.accounting.estimated import PowerRegressors, knots_of
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.limits import LimitResult, recent_outcomes
 from ranwatt_xapp.accounting.meter_windows import Mask
+from ranwatt_xapp.accounting.phrases import describe_shared_meter
 from ranwatt_xapp.accounting.savings import Saving, SavingSums, is_determined
+from ranwatt_xapp.accounting.shared_meters import MeterTrace
 from ranwatt_xapp.control import Fleet
 from ranwatt_xapp.control.cell import Cell
 from ranwatt_xapp.errors import Unavailable
@@ -56,6 +58,14 @@ class LiveFigures:
     """By link, the queue that has not drained under control and is still there."""
     late_slots: int | None = None
     """The slots that missed their deadline under control, while a clock was below its baseline."""
+    shares_meter_with: str | None = None
+    """Another cell whose readings have shown that it is on this cell's meter."""
+
+    def on_shared_meter(self, cell_id: str) -> Self:
+        """Return these figures without the metered savings, which are also those of cell ``cell_id``."""
+        savings = [saving for saving in self.savings if saving.basis == "modelled"]
+        saved_w = {basis: watts for basis, watts in self.saved_w.items() if basis == "modelled"}
+        return replace(self, savings=savings, saved_w=saved_w, shares_meter_with=cell_id)
 
 
 @dataclass(slots=True)
@@ -97,6 +107,8 @@ class SavingAccumulator:
         """The ids of the rows that have been read but not yet added, because they await a slow meter."""
         self._from_id = 0
         self.figures = LiveFigures()
+        self.trace: MeterTrace | None = None
+        self.shares_meter_with: str | None = None
         self.reports, self.updated_s = 0, time.monotonic()
         """How many of the cell's Reports the figures include, and when they were last updated."""
 
@@ -113,6 +125,7 @@ class SavingAccumulator:
         if self._totals and not self._totals.accepts(histories[-1]):
             histories = load(RECALL_PERIODS)  # A new fit starts from as many periods as a policy does.
         latest = histories[-1]
+        self.trace = MeterTrace.of(latest)
         for history in histories:
             ids = history["id"]
             pending = (ids > self._seen_id) | np.isin(ids, self._waiting_ids)
@@ -189,7 +202,10 @@ class LiveAccounting:
         """Return all cells' figures, after up to a second of updating the ``refresh`` oldest of ``cells``."""
         self._requests.put(_Request(cells, refresh, done := threading.Event()))
         done.wait(_LONGEST_WAIT_S)
-        return {cell: each.figures for cell, each in self._accumulators.items()}
+        return {
+            cell: each.figures.on_shared_meter(other) if (other := each.shares_meter_with) else each.figures
+            for cell, each in self._accumulators.items()
+        }
 
     def _run(self) -> None:
         while not self._closed:
@@ -225,6 +241,7 @@ class LiveAccounting:
         try:
             written = store.await_written(cell.setup.cell_id)
             accumulator.update(store.database, cell.counters.after_id)
+            self._compare_meters(cell, accumulator)
         except Unavailable:  # The store logs its own outage.
             written = False
         except Exception:
@@ -234,3 +251,16 @@ class LiveAccounting:
             accumulator.reports = reports
         elif store.error:  # An old speed must not be shown as the present one. The total saving still holds.
             accumulator.figures = LiveFigures(accumulator.figures.savings)
+
+    def _compare_meters(self, cell: Cell, own: SavingAccumulator) -> None:
+        """Mark the cell, and another whose readings match its own, for as long as they stay in memory."""
+        for other, theirs in self._accumulators.items():
+            if (
+                other is not cell
+                and not own.shares_meter_with
+                and own.trace
+                and own.trace.matches(theirs.trace)
+            ):
+                own.shares_meter_with, theirs.shares_meter_with = other.setup.cell_id, cell.setup.cell_id
+                reason = describe_shared_meter(other.setup.cell_id)
+                log.warning("cell %r: %s; neither's saving is counted", cell.setup.cell_id, reason)

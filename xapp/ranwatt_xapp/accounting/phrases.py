@@ -15,6 +15,11 @@ def describe_miss(key: str, link: str | None, limit: float, value: float, weakes
     return f"the {side} served {100 * value:.1f} % of its traffic, and {goal}"
 
 
+def describe_shared_meter(cell_id: str) -> str:
+    """Return why a cell's saving is unknown, given the id of another cell on its meter."""
+    return f"the power readings match those of cell {cell_id!r}, so the two cells share a meter"
+
+
 def describe_speed(shares: dict[str, tuple[float, float | None]]) -> str:
     """Return users' speed as text, given by link the share of it that the mean and the weakest UE kept."""
     links = "; ".join(

@@ -1,7 +1,8 @@
 """The figures that ``report`` gives for one cell."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ranwatt_xapp.accounting.intervals import ConfidenceInterval, ratio, sliced_
 from ranwatt_xapp.accounting.limits import LimitResult, outcomes
 from ranwatt_xapp.accounting.measured import MIN_GROUPS, GroupSums
 from ranwatt_xapp.accounting.savings import Saving, SavingSums
+from ranwatt_xapp.accounting.shared_meters import MeterTrace
 from ranwatt_xapp.accounting.users import (
     CountByControl,
     MeanByControl,
@@ -85,6 +87,8 @@ class Summary:
     late_slots: CountByControl | None
     limits: list[LimitResult]
     """How well each limit of the goal was kept, if that could be judged."""
+    shares_meter_with: tuple[str, ...] = ()
+    """The cells whose readings show that they are on this cell's meter. Its metered saving is then unknown."""
 
 
 def summarise(history: History) -> Summary:
@@ -142,6 +146,23 @@ def summarise(history: History) -> Summary:
         late_slots=counted(history, "processing_late_slots"),
         limits=outcomes(history),
     )
+
+
+def without_shared_savings(
+    summaries: Sequence[Summary], traces: Sequence[MeterTrace | None]
+) -> list[Summary]:
+    """Return the summaries, without the metered saving of any cell whose trace matches another cell's."""
+    partners: list[set[str]] = [set() for _ in summaries]
+    for a, b in itertools.combinations(range(len(summaries)), 2):
+        if summaries[a].cell_id != summaries[b].cell_id and (trace := traces[a]) and trace.matches(traces[b]):
+            partners[a].add(summaries[b].cell_id)
+            partners[b].add(summaries[a].cell_id)
+    return [
+        replace(each, shares_meter_with=tuple(sorted(cells)), metered=replace(each.metered, savings=[]))
+        if cells and each.metered
+        else each
+        for each, cells in zip(summaries, partners, strict=True)
+    ]
 
 
 def _energy(model: PowerRegressors, power_w: Array, *, modelled: bool) -> Energy | None:

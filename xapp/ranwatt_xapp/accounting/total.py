@@ -37,6 +37,8 @@ class Total:
     """The savings by basis, such as ``estimate``. A simulated cell's basis begins with ``simulated``."""
     speed_share: dict[str, float]
     """By link, the share of their speed that users kept: a mean over the cells, weighted by traffic."""
+    shared_meter_cells: int
+    """The number of cells that share a meter. Their metered savings are not in the total."""
 
 
 def add_up(summaries: Sequence[Summary], price_per_kwh: float | None, co2_g_per_kwh: float | None) -> Total:
@@ -44,9 +46,12 @@ def add_up(summaries: Sequence[Summary], price_per_kwh: float | None, co2_g_per_
     used_j: defaultdict[str, float] = defaultdict(float)
     spent_j: defaultdict[str, float] = defaultdict(float)  # Used in the periods behind each saving.
     saved_j: defaultdict[str, list[ConfidenceInterval]] = defaultdict(list)
-    for summary in summaries:
+    counted: set[str] = set()  # Of the cells on one meter, only the one that ran longest counts its energy.
+    for summary in sorted(summaries, key=lambda each: -each.duration_s):
+        metered = summary.metered if counted.isdisjoint(summary.shares_meter_with) else None
+        counted.add(summary.cell_id)
         simulated = "simulated " * summary.origin.simulated
-        kinds = {simulated.strip() or "metered": summary.metered, f"{simulated}modelled": summary.modelled}
+        kinds = {simulated.strip() or "metered": metered, f"{simulated}modelled": summary.modelled}
         for kind, energy in kinds.items():
             if energy:
                 used_j[kind] += energy.used_j
@@ -74,4 +79,5 @@ def add_up(summaries: Sequence[Summary], price_per_kwh: float | None, co2_g_per_
             for link, cells in kept.items()
             if cells
         },
+        len({summary.cell_id for summary in summaries if summary.shares_meter_with}),
     )

@@ -8,7 +8,7 @@ from ranwatt_common.tables.origin import Origin
 from ranwatt_xapp.accounting.intervals import ConfidenceInterval
 from ranwatt_xapp.accounting.limits import LimitResult
 from ranwatt_xapp.accounting.measured import MIN_GROUPS
-from ranwatt_xapp.accounting.phrases import describe_miss, describe_speed
+from ranwatt_xapp.accounting.phrases import describe_miss, describe_shared_meter, describe_speed
 from ranwatt_xapp.accounting.summary import Energy, Summary
 from ranwatt_xapp.accounting.total import J_PER_KWH, Total
 from ranwatt_xapp.accounting.users import CountByControl, MeanByControl
@@ -103,6 +103,11 @@ def describe_total(total: Total) -> list[tuple[str, str]]:
         figures = {unit: saving.energy_j.scaled(per_j), "in money": saving.money, "kg of CO₂": saving.co2_kg}
         text = "; ".join(_interval(each, name) for name, each in figures.items() if each)
         lines.append((f"Saving, {basis}", text if saving.determined else _UNDETERMINED))
+    if total.shared_meter_cells:
+        left_out = (
+            f"{total.shared_meter_cells:,} cells: their saving is left out, and their energy counts once"
+        )
+        lines.append(("Shared meters", left_out))
     speed = _speed({link: (share, None) for link, share in total.speed_share.items()})
     return [*lines, ("Speed, estimate", speed)]
 
@@ -123,7 +128,7 @@ def _observed(name: str, links: dict[str, MeanByControl], scale: float, unit: st
 
 def _measurement_hint(summary: Summary) -> list[tuple[str, str]]:
     """Return a line that says what a measured saving would take, if there is only an estimate so far."""
-    energy = summary.metered
+    energy = None if summary.shares_meter_with else summary.metered
     if not (energy and summary.periods_controlled) or any(one.basis == "measured" for one in energy.savings):
         return []
     if energy.measured_in_s is not None:
@@ -188,6 +193,8 @@ def _energy_lines(name: str, energy: Energy, summary: Summary) -> list[tuple[str
         lines.append((f"Saving, {saving.basis}", text if saving.determined else _UNDETERMINED))
     if not energy.savings:
         why = "too few complete readings" if summary.periods_controlled else "no period was controlled"
+        if summary.shares_meter_with and energy is summary.metered:
+            why = describe_shared_meter(summary.shares_meter_with[0])
         lines.append((f"{name} saving", f"unknown: {why}"))
     return lines
 

@@ -122,7 +122,8 @@ def report(
     periods before and after get separate figures.
     """
     from ranwatt_xapp.accounting.exported import read_histories
-    from ranwatt_xapp.accounting.summary import Summary, summarise
+    from ranwatt_xapp.accounting.shared_meters import MeterTrace
+    from ranwatt_xapp.accounting.summary import summarise, without_shared_savings
     from ranwatt_xapp.accounting.total import add_up
     from ranwatt_xapp.accounting.wording import describe, describe_total
 
@@ -136,23 +137,27 @@ def report(
     if out:
         from ranwatt_xapp.accounting.page import plot, render_page
 
-    cells: list[tuple[Summary, Figure | None]] = []
+    summaries, traces = [], []
+    plots: list[Figure | None] = []
     since_unix_ms = _since_unix_ms(days)
     for history in (
         read_histories(exported, cell, since_unix_ms)
         if exported
         else _stored(state, database, cell, since_unix_ms)
     ):
-        cells.append((summarise(history), plot(history) if out and len(cells) < _PLOTTED_CELLS else None))
-    if not cells:
+        summaries.append(summarise(history))
+        traces.append(MeterTrace.of(history))
+        plots.append(plot(history) if out and len(plots) < _PLOTTED_CELLS else None)
+    if not summaries:
         raise InputError(f"no reports are stored{'' if days is None else f' from the last {days:g} days'}")
-    total = add_up([summary for summary, _ in cells], price_per_kwh, co2_g_per_kwh)
-    adds_something = len(cells) > 1 or any(factor is not None for factor in factors.values())
+    summaries = without_shared_savings(summaries, traces)
+    total = add_up(summaries, price_per_kwh, co2_g_per_kwh)
+    adds_something = len(summaries) > 1 or any(factor is not None for factor in factors.values())
     if as_json:
-        figures = {"cells": [asdict(summary) for summary, _ in cells], "total": asdict(total)}
+        figures = {"cells": [asdict(summary) for summary in summaries], "total": asdict(total)}
         print(json.dumps(figures, indent=2))
     else:
-        sections = [(summary.cell_id, describe(summary)) for summary, _ in cells]
+        sections = [(summary.cell_id, describe(summary)) for summary in summaries]
         if adds_something:
             title = f"Total of {total.cells:,} cell{'s' * (total.cells > 1)}"
             sections.append((title, describe_total(total)))
@@ -160,7 +165,7 @@ def report(
             print(title, *(f"  {label:18} {text}" for label, text in lines), "", sep="\n")
         print("Brackets hold 95 % confidence intervals.")
     if out:
-        page = render_page(cells, total if adds_something else None)
+        page = render_page(zip(summaries, plots, strict=True), total if adds_something else None)
         with _writing(out), open(out, "w", encoding="utf-8", opener=private) as file:
             file.write(page)
         log.info("wrote %s", out)

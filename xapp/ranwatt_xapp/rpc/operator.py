@@ -19,6 +19,7 @@ from ranwatt_proto import e2_pb2, operator_pb2, operator_pb2_grpc
 from ranwatt_xapp.accounting.estimated import lowest_power_w
 from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.accounting.live import LiveAccounting, LiveFigures
+from ranwatt_xapp.accounting.phrases import describe_shared_meter
 from ranwatt_xapp.config import GoalSpec, describe_goal, goal_values
 from ranwatt_xapp.control import Fleet
 from ranwatt_xapp.control.cell import VALID_PERIODS, Cell
@@ -188,6 +189,8 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
         status.ignored_knobs.extend(cell.ignored_knobs)
         if cell.meter_warning:
             status.meter_warning = cell.meter_warning
+        if figures.shares_meter_with:
+            status.meter_warning = describe_shared_meter(figures.shares_meter_with)
         status.MergeFrom(_encode_figures(figures))
         return status
 

@@ -1,0 +1,60 @@
+"""Recognises from their readings two cells on one power meter, if a node does not send ``Setup.meter_id``.
+
+Each of the two cells would be credited with the other's saving too, so neither saving can be stated.
+"""
+
+from dataclasses import dataclass
+from typing import Final, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranwatt_xapp.accounting.history import History
+from ranwatt_xapp.policy.numerics import Array
+
+_BLOCK_READINGS: Final = 10
+"""Means of this many readings are compared, because two nodes do not read a meter at the same moments."""
+_LEAST_BLOCKS: Final = 6
+_MOST_BLOCKS: Final = 60
+_SHARE_OF_VARIATION: Final = 0.3
+"""On one meter, two cells' means differ by less than this share of their own standard deviation.
+
+Periods that are half a period apart give 0.22, and separate meters with independent loads at least 1.4.
+"""
+_SHARE_OF_POWER: Final = 0.005
+"""On one meter, two cells' means also differ by less than this share of the power. Two like hosts do not."""
+
+
+@dataclass(frozen=True, slots=True)
+class MeterTrace:
+    """One cell's metered watts, in the order in which the readings reached the xApp."""
+
+    unix_ms: Array
+    power_w: NDArray[np.float32]
+    has_id: bool
+    """Whether the cell's node names its meter. The xApp refuses a second cell with the same name."""
+
+    @classmethod
+    def of(cls, history: History) -> Self | None:
+        """Return a history's readings, or ``None`` if the cell is simulated or names no kind of meter."""
+        if history.origin.simulated or not history.origin.meter:
+            return None
+        power_w, unix_ms = history["sent_w"], history["received_unix_ms"]
+        known = np.flatnonzero(power_w > 0)
+        known = known[np.argsort(unix_ms[known], kind="stable")]
+        has_id = history.setup.meter_id is not None
+        return cls(unix_ms[known], power_w[known].astype(np.float32), has_id) if len(known) else None
+
+    def matches(self, other: "MeterTrace | None") -> bool:
+        """Tell whether two cells' readings moved together so closely that they come from one meter."""
+        if other is None or (self.has_id and other.has_id):
+            return False
+        first, end = np.searchsorted(self.unix_ms, other.unix_ms[[0, -1]])
+        if (blocks := min((end - first) // _BLOCK_READINGS, _MOST_BLOCKS)) < _LEAST_BLOCKS:
+            return False
+        at = np.linspace(first, end - _BLOCK_READINGS, blocks).astype(int)[:, None] + range(_BLOCK_READINGS)
+        after = np.searchsorted(other.unix_ms, self.unix_ms[at]).clip(1, len(other.unix_ms) - 1)
+        nearest = after - (2 * self.unix_ms[at] < other.unix_ms[after - 1] + other.unix_ms[after])
+        own_w, other_w = self.power_w[at].mean(1), other.power_w[nearest].mean(1)
+        difference_w = np.sqrt(np.mean((own_w - other_w) ** 2))
+        return bool(difference_w < min(_SHARE_OF_VARIATION * own_w.std(), _SHARE_OF_POWER * own_w.mean()))
