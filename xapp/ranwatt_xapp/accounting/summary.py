@@ -88,7 +88,7 @@ class Summary:
     limits: list[LimitResult]
     """How well each limit of the goal was kept, if that could be judged."""
     shares_meter_with: tuple[str, ...] = ()
-    """The cells whose readings show that they are on this cell's meter. Its metered saving is then unknown."""
+    """The cells whose readings show that they share this cell's meter. Its metered saving is unknown."""
 
 
 def summarise(history: History) -> Summary:
