@@ -33,8 +33,8 @@ def autoregression(rng, runs, memory):
     return np.sqrt(1 - memory**2) * lfilter([1], [1, -memory], rng.normal(size=runs + 500))[500:]
 
 
-def spells(rng, runs, mean_runs):
-    """Number the consecutive spells of random length that the runs fall in."""
+def episodes(rng, runs, mean_runs):
+    """Number the consecutive episodes of random length that the runs fall in."""
     return (rng.random(runs) < 1 / mean_runs).cumsum()
 
 
@@ -47,20 +47,20 @@ def pink(rng, runs):
 # Each gives log run times, to which independent noise of 0.05 is added.
 DRIFTS = {
     "autoregression": lambda rng, n: 0.08 * autoregression(rng, n, rng.choice([0.9, 0.98])),
-    "level shifts, every 40 runs": lambda rng, n: rng.normal(0, 0.1, n + 1)[spells(rng, n, 40)],
+    "level shifts, every 40 runs": lambda rng, n: rng.normal(0, 0.1, n + 1)[episodes(rng, n, 40)],
     "a cycle of 50 to 400 runs": lambda rng, n: (
         0.1 * np.sin(np.arange(n) / rng.uniform(8, 64) + 7 * rng.random())
     ),
     "random walk": lambda rng, n: rng.normal(0, 0.01, n).cumsum(),
     "1/f noise": lambda rng, n: 0.1 * pink(rng, n),
     "drifting scatter": lambda rng, n: rng.exponential(0.05, n) * np.exp(0.7 * autoregression(rng, n, 0.95)),
-    "slow spells of 10 runs": lambda rng, n: 0.4 * (rng.random(n + 1) < 0.15)[spells(rng, n, 10)],
+    "slow episodes of 10 runs": lambda rng, n: 0.4 * (rng.random(n + 1) < 0.15)[episodes(rng, n, 10)],
     "steady slowing, 5 % in 100 runs": lambda rng, n: 0.0005 * np.arange(n),
     "independent": lambda rng, n: np.zeros(n),
 }
 UNSEEN = {
     "a neighbour on and off, every 15 runs": lambda rng, n: (
-        0.2 * ((spells(rng, n, 15) + rng.integers(2)) % 2)
+        0.2 * ((episodes(rng, n, 15) + rng.integers(2)) % 2)
     ),
     "a sawtooth of 30 to 150 runs": lambda rng, n: (
         0.25 * ((np.arange(n) / rng.uniform(30, 150) + rng.random()) % 1)

@@ -32,7 +32,7 @@ MAX_CELLS: Final = 20_000  # Of ways × bandwidth steps. The work grows as its s
 _DEFAULT_STEPS: Final = 100  # The most steps into which the bandwidth is cut, unless a step is given.
 
 
-class Basis(StrEnum):
+class ShareBasis(StrEnum):
     """What a program's time under its share rests on."""
 
     PROVEN = "proven"  # The allocation was profiled, and its runs prove the deadline.
@@ -46,7 +46,7 @@ class Share:
 
     allocation: Allocation
     time_s: float  #: the shortest deadline that the program meets if it has a deadline, or else its mean time
-    basis: Basis
+    basis: ShareBasis
 
 
 class SharingProgram:
@@ -99,11 +99,13 @@ class SharingProgram:
     def share(self, row: Array, time_s: float) -> Share:
         """Describe one of the program's `options`."""
         point = self._points(row[None])
-        basis = Basis.MEASURED if self._surface.profiled(point)[0] else Basis.PREDICTED
+        basis = ShareBasis.MEASURED if self._surface.profiled(point)[0] else ShareBasis.PREDICTED
         proven = self.requirement and self._surface.allocation(point[0]) not in self._unproven
         ways, mibps = (int(amount) or None for amount in row)
         allocation = Allocation.described(cpus=self.cpus, cache_ways=ways, memguard_mibps=mibps)
-        return Share(allocation, time_s, Basis.PROVEN if proven and basis is Basis.MEASURED else basis)
+        return Share(
+            allocation, time_s, ShareBasis.PROVEN if proven and basis is ShareBasis.MEASURED else basis
+        )
 
     def _points(self, rows: Array) -> Array:
         points = np.tile(self._surface.points.max(axis=0), (len(rows), 1))
