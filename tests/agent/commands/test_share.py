@@ -4,6 +4,8 @@ import itertools
 import json
 import os
 import signal
+import subprocess
+import sys
 import threading
 from dataclasses import replace
 
@@ -215,3 +217,22 @@ def test_real_programs_run_at_the_same_time_each_on_its_own_cpu(folder, tmp_path
     with started(*agent_on(tmp_path / "host"), "share", *options) as agent:
         assert agent.wait() == 0
     assert [(tmp_path / name).read_text().split()[1:2] for name in NAMES] == [["0"], ["1"]]
+
+
+@needs_perf
+def test_running_processes_are_timed_together_and_keep_the_split_until_they_end(folder, tmp_path, two_cpus):
+    for name in NAMES:
+        model = load_model(folder / name)
+        metadata = {**model.metadata, "duration_s": 0.1, "cycles": {"spells": True}}
+        save_model(tmp_path / name, replace(model, metadata=metadata))
+    ticking = [sys.executable, "-c", "import time\nwhile True: time.sleep(0.005)"]
+    with started(*ticking) as first, started(*ticking) as second:
+        options = [*TOTALS, "--apply", first.pid, "--apply", second.pid, "--confirm", 3, "--json"]
+        command = [*agent_on(tmp_path / "host"), "share", tmp_path / "a", tmp_path / "b", *options]
+        with started(*command, stdout=subprocess.PIPE) as agent:
+            answer = json.loads("".join(iter(agent.stdout.readline, "}\n")) + "}")
+            assert [each["confirmation"]["runs"] for each in answer["programs"]] == [3, 3]
+            assert [os.sched_getaffinity(each.pid) for each in (first, second)] == [{0}, {1}]
+            first.kill()
+            second.kill()
+            assert agent.wait() == 0
