@@ -57,7 +57,9 @@ def test_readings_match_at_any_phase_but_not_those_of_a_like_host(seed):
     load_w, other_load_w = np.random.default_rng(seed).normal(50, 1, (2, 1201))
     day_w = 5 * np.sin(np.arange(1201) / 200)
     assert trace(load_w).matches(trace(load_w))
-    assert trace(load_w + day_w).matches(trace(load_w + day_w, phase=1))
+    step_w = 25.0 * (np.arange(1201) < 9)
+    for power_w in (load_w, load_w + day_w, load_w + step_w):
+        assert trace(power_w).matches(trace(power_w, phase=1))
     assert not trace(load_w).matches(trace(other_load_w))
     assert not trace(load_w + day_w).matches(trace(load_w + day_w + 0.5))
     assert not trace(load_w, has_id=True).matches(trace(load_w, has_id=True))

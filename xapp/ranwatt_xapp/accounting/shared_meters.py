@@ -17,10 +17,7 @@ _BLOCK_READINGS: Final = 10
 _LEAST_BLOCKS: Final = 6
 _MOST_BLOCKS: Final = 60
 _SHARE_OF_VARIATION: Final = 0.3
-"""On one meter, two cells' means differ by less than this share of their own standard deviation.
-
-Periods that are half a period apart give 0.22, and separate meters with independent loads at least 1.4.
-"""
+"""On one meter, two cells' means differ by less than this share of their own standard deviation."""
 _SHARE_OF_POWER: Final = 0.005
 """On one meter, two cells' means also differ by less than this share of the power. Two like hosts do not."""
 
@@ -54,7 +51,8 @@ class MeterTrace:
             return False
         at = np.linspace(first, end - _BLOCK_READINGS, blocks).astype(int)[:, None] + range(_BLOCK_READINGS)
         after = np.searchsorted(other.unix_ms, self.unix_ms[at]).clip(1, len(other.unix_ms) - 1)
-        nearest = after - (2 * self.unix_ms[at] < other.unix_ms[after - 1] + other.unix_ms[after])
-        own_w, other_w = self.power_w[at].mean(1), other.power_w[nearest].mean(1)
-        difference_w = np.sqrt(np.mean((own_w - other_w) ** 2))
+        # The other cell's readings of the same time arrived just before these, or just after.
+        low_w, high_w = np.sort([other.power_w[after - 1].mean(1), other.power_w[after].mean(1)], axis=0)
+        own_w = self.power_w[at].mean(1)
+        difference_w = np.sqrt(np.mean((own_w - own_w.clip(low_w, high_w)) ** 2))
         return bool(difference_w < min(_SHARE_OF_VARIATION * own_w.std(), _SHARE_OF_POWER * own_w.mean()))
