@@ -19,7 +19,7 @@ from ranwatt_sim import scenarios
 from ranwatt_sim.compare.baselines import Contender, make_contender
 from ranwatt_sim.suite import suite_cell
 from ranwatt_xapp.policy.published.policy import SIGMAS
-from ranwatt_xapp.policy.published.search import ActionGrid
+from ranwatt_xapp.policy.published.search import IndexGrid
 from tests.xapp.servers import Served
 
 OBSERVATIONS = 200
@@ -37,7 +37,7 @@ def exhaustive(kind):
     for _ in range(OBSERVATIONS):
         cell.apply(policy.decide().action)
         policy.observe(cell.measure())
-    grid = ActionGrid(scenario.setup.actions)
+    grid = IndexGrid(scenario.setup.actions)
     rows = np.indices(grid.shape).reshape(len(grid.shape), -1).T
     start_s = time.perf_counter()
     (posterior,) = policy.posteriors()

@@ -1,5 +1,6 @@
 """Cells with a light uplink, a steady channel, few knobs or idle UEs, as the population benchmark has."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -257,3 +258,47 @@ def test_the_clock_covers_the_tail_of_a_new_load_from_its_second_period():
     run(cell, policy, 101, reports)
     slowdown = reports[-1].applied["cpu_mhz"] / policy.decide().action["cpu_mhz"]
     assert reports[-1].processing.peak_share * slowdown < np.exp(-4 * host.tail)
+
+
+def test_a_server_whose_traffic_draws_little_of_its_power_is_not_starved_by_a_loose_cap():
+    traits = Traits(periods=200, knobs="shared", idle_w=150, amplifier_w=2, meter_noise=0.002)
+    cell = Cell(traits)
+    cap_w = 1.01 * float(cell.carry(0, cell.baseline, [np.inf, np.inf])[3])
+    truth = run(cell, make_policy(cell.setup, Cap(cap_w)), 200)
+    assert truth["served_bps"][80:].sum() > 0.97 * cell.offered_bps[80:].sum()
+
+
+def test_a_cap_that_only_an_unseen_burst_would_break_does_not_throttle_steady_traffic():
+    cell, policy, _ = settled(CoarseAirtime(periods=200, knobs="tx+airtime", snrs_db=(14.0,), load=0.2), 60)
+    policy.goal = Cap(cap_w := 1.03 * uncontrolled_w(cell))
+    truth = run(cell, policy, 100)
+    assert truth["served_bps"].sum() > 0.98 * cell.offered_bps[60:160].sum()
+    assert truth["power_w"].max() <= cap_w
+
+
+def test_a_capped_cell_that_serves_all_its_traffic_keeps_its_action():
+    cell, reports = Cell(Traits(periods=200, knobs="tx+airtime", jitter=0.02)), []
+    policy = make_policy(cell.setup, Cap(0.99 * uncontrolled_w(cell)), Settings(newcomer_probes=False))
+    truth = run(cell, policy, 200, reports)
+    assert truth["served_bps"][50:].sum() > 0.99 * cell.offered_bps[50:].sum()
+    assert sum(a.applied != b.applied for a, b in itertools.pairwise(reports[50:])) <= 5
+
+
+def test_a_cap_on_a_cell_without_history_keeps_an_attached_ue_in_reach():
+    cell = Cell(Traits(periods=20, snrs_db=(8.0, 25.0)))
+    policy = make_policy(cell.setup, Cap(100))
+    policy.observe(replace(cell.step(cell.setup.uncontrolled)[0], power_w=None))
+    assert 8 + policy.decide().action.tx_power_db >= 0
+
+
+class TwoClocks(Traits):
+    @property
+    def space(self):
+        return replace(super().space, more={"cpu_mhz": (1200.0, 3000.0)})
+
+
+def test_a_clock_with_two_levels_falls():
+    cell = Cell(TwoClocks(periods=150, knobs="none", amplifier_w=0, host=Host()))
+    policy = make_policy(cell.setup, Save())
+    assert not run(cell, policy, 150)["made_late"].any()
+    assert policy.decide().action["cpu_mhz"] == 1200

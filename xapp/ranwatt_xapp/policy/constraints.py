@@ -50,7 +50,8 @@ class Constraint(ABC):
     limit: float
 
     def __init_subclass__(cls) -> None:
-        CONSTRAINTS[cls.key] = cls
+        if "key" in vars(cls):
+            CONSTRAINTS[cls.key] = cls
 
     def __post_init__(self) -> None:
         low, high = self.bounds
@@ -68,7 +69,7 @@ class Constraint(ABC):
     def burst_penalty(self, forecast: Forecast) -> Array | float:
         """Return a penalty for each candidate that would break the limit under a load never seen before.
 
-        The penalty only decides between candidates of nearly equal value. 1 weighs as a factor e in capacity.
+        The penalty only decides between candidates of nearly equal value. It is subtracted from the headroom.
         """
         return 0.0
 
@@ -123,7 +124,7 @@ DEFAULT_DEADLINE: Final = Deadline(0.85)
 
 @dataclass(frozen=True)
 class ServedShare(Constraint):
-    """Each link carries a share of the traffic that it would uncontrolled, even if its rate is 1 σ lower."""
+    """Each link carries a share of the traffic that it would carry uncontrolled."""
 
     key, words, bounds = "serve_share", "serving {percent} %", (0.0, 1.0)
 
@@ -133,14 +134,14 @@ class ServedShare(Constraint):
     def excess(self, forecast: Forecast) -> Array:
         excess = np.zeros(())
         for model in forecast.site.cell.links:
-            cannot_wait = model.queue.lost_bps or model.congested_periods > 1 or model.demand.is_steady
-            if not model.knobs or (self.downloads_wait and not cannot_wait):
+            waits = self.downloads_wait and not (model.queue.lost_bps or model.congested_periods > 1)
+            if not model.knobs or (waits and not model.demand.is_steady):
                 continue
             # A queue that overflows is not counted, since it would only fill again.
             demand_bps = model.planned_bps + (not model.queue.lost_bps) * model.queue.backlog_bps
             if model.demand_censored:  # A full link whose drops go uncounted may hide any demand.
                 demand_bps = max(demand_bps, model.rate.peak_bps)
-            share = forecast.link(model).served_share(demand_bps, -1.0)
+            share = forecast.link(model).served_share(demand_bps, 0.0 if waits else -1.0)
             excess = excess + np.maximum(self.limit - share / share[0], 0)
         return excess
 

@@ -57,6 +57,6 @@ class Evaluation:
 
     @cached_property
     def headroom(self) -> Array:
-        """A score for room under unforeseen load: the log of both links' capacity, less burst penalties."""
-        down, up = (np.log(link.airtime_cap) + link.coding.log_share for link in self.forecast.links)
+        """A tie-breaker between actions: the summed log of the links' unused capacity, less penalties."""
+        down, up = (link.log_unused_capacity for link in self.forecast.links)
         return np.asarray(down + up - sum(each.burst_penalty(self.forecast) for each in self._constraints))

@@ -14,7 +14,7 @@ from ranwatt_xapp.policy.rules.knob_range import KnobRange
 MARGIN: Final = 0.005
 """The share of a supply limit that a new fallback leaves unused, since it cannot follow the channel."""
 HEADROOM_VALUE: Final = 0.02
-"""The reward that a fallback gives up for e times the capacity, since it cannot follow the load."""
+"""The weight of unused capacity in choosing a fallback. It is high, as a fallback cannot follow the load."""
 
 
 def choose_fallback(

@@ -7,7 +7,7 @@ from typing import Final
 import numpy as np
 from scipy.special import ndtr
 
-from ranwatt_common.radio.speed import download_speed_bps
+from ranwatt_common.radio.speed import MAX_DOWNLOADS, download_speed_bps
 from ranwatt_xapp.policy.candidates import Candidates
 from ranwatt_xapp.policy.models.link import LinkModel
 from ranwatt_xapp.policy.models.power import LinkWork
@@ -16,6 +16,8 @@ from ranwatt_xapp.policy.numerics import Array
 
 SPEED_SIGMAS: Final = 0.3
 """Speed is predicted as if the rate fell against the baseline's by this many standard deviations more."""
+MOST_SPEED_MARGIN: Final = 0.03
+"""The margin on the rate in a predicted speed is at most this share, so that new levels can be tried."""
 FADE_SIGMAS: Final = 2.0
 """The power cap must hold if the next period's SNR misses its forecast by this many standard deviations."""
 IDLE_UE_RETURN_S: Final = 60
@@ -55,6 +57,12 @@ class LinkForecast:
         log_rate = self.log_rate + sigmas * self.log_rate_std if sigmas else self.log_rate
         return np.asarray(self.airtime_cap * np.exp(log_rate))
 
+    @property
+    def log_unused_capacity(self) -> Array:
+        """The log of max(capacity − load, capacity / 10), as a share of the link's peak rate."""
+        unused = np.maximum(1 - self.model.demand.typical_bps / self.capacity_bps(), 1 / MAX_DOWNLOADS)
+        return np.asarray(np.log(self.airtime_cap * unused) + self.coding.log_share)
+
     def served_share(self, demand_bps: float, sigmas: float = 0.0) -> Array:
         """Return the share of a demand that the link is expected to carry, with X = capacity / demand.
 
@@ -75,7 +83,9 @@ class LinkForecast:
         """
         demand = self.model.demand
         load_bps = max(demand.typical_bps, min(demand.median_bps or 0, demand.latest_bps))
-        capacity_bps = self.capacity_bps() * np.exp(-SPEED_SIGMAS * self._rate.std_against_first)
+        capacity_bps = self.capacity_bps() * np.exp(
+            -np.minimum(SPEED_SIGMAS * self._rate.std_against_first, MOST_SPEED_MARGIN)
+        )
         return download_speed_bps(capacity_bps, load_bps * math.exp(self.log_rate_std[0]))
 
     def weakest_speed_bps(self, period_s: float) -> Array:

@@ -15,7 +15,7 @@ from ranwatt_xapp.policy.gp.posterior import GPPrediction
 from ranwatt_xapp.policy.numerics import Array
 
 POWER_OPTIMISM: Final = 4.0
-"""Optimism about power is √β times this over the number of knobs: with more, more actions win by chance."""
+"""Optimism about power is scaled by this over the number of knobs, to limit exploration with many knobs."""
 INFORMATION_VALUE: Final = 0.7
 """The reward given up for each nat learned about power, to expand the safe set (Sui et al., ICML 2015)."""
 MOST_INFORMATION_VALUE: Final = 0.02
@@ -31,7 +31,7 @@ class Objective(ABC):
     switching_cost: ClassVar[float]
     """The value that the action in force must have lost against the best one before the action changes."""
     headroom_value: ClassVar[float] = 0.001
-    """The value of e times the capacity. It lifts an airtime cap that saves no power."""
+    """The weight of :attr:`Evaluation.headroom` in the value. It lifts airtime caps that save no power."""
 
     def __str__(self) -> str:
         return self.policy
@@ -119,8 +119,8 @@ class MostTraffic(Objective):
 
     def information_value(self, forecast: Forecast) -> Array | float:
         """Value the ½·log(1 + σ_P²/noise²) nats that a power reading at each candidate would give."""
-        if not any(link.knobs for link in forecast.site.cell.links):
-            return 0.0
+        if not any(link.knobs and link.congested_periods for link in forecast.site.cell.links):
+            return 0.0  # No traffic is held back, so a larger safe set would gain nothing.
         nats = np.log1p((forecast.expected_power_w.std / forecast.site.power.gp.noise) ** 2) / 2
         return np.asarray(np.minimum(INFORMATION_VALUE * nats, MOST_INFORMATION_VALUE))
 

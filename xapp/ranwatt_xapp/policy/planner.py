@@ -6,7 +6,7 @@ from typing import Final
 
 from ranwatt_common.actions import Action
 from ranwatt_common.radio.speed import LOAD_PERIODS
-from ranwatt_xapp.policy.base import Decision
+from ranwatt_xapp.policy.base import Decision, Mode
 from ranwatt_xapp.policy.candidates import Candidates
 from ranwatt_xapp.policy.evaluation import Evaluation
 from ranwatt_xapp.policy.explanation import explain
@@ -14,11 +14,11 @@ from ranwatt_xapp.policy.fallback import choose_fallback
 from ranwatt_xapp.policy.forecast import Confidence, Forecast
 from ranwatt_xapp.policy.goals import Goal
 from ranwatt_xapp.policy.models.site import SiteModel
-from ranwatt_xapp.policy.rules.coverage import IN_REACH
 from ranwatt_xapp.policy.rules.knob_range import KnobRange
 from ranwatt_xapp.policy.search import FALLBACK, INCUMBENT, MAX_EXHAUSTIVE, LocalSearch, sample_of
 from ranwatt_xapp.policy.settings import Settings
 from ranwatt_xapp.policy.switching import Hysteresis
+from ranwatt_xapp.policy.trial import REASON, Trials
 
 EXPLORE_SIGMAS: Final = 1.0
 SAFETY_SIGMAS: Final = 2.5
@@ -35,7 +35,7 @@ class Planner:
 
     def __init__(self, site: SiteModel, settings: Settings) -> None:
         self._site, self._setup, self._settings = site, site.cell.setup, settings
-        self._hysteresis = Hysteresis()
+        self._hysteresis, self._trials = Hysteresis(), Trials()
         self._incumbent: Action | None = None
         self._centre: Action | None = None
         self._searched_at = self._rounds = 0
@@ -72,7 +72,7 @@ class Planner:
         search, evaluation, best = self._climb(goal, ranges, named)
         if evaluation.breaks_cap(best):
             # The cap comes before the weakest UE, but only if giving that UE up would meet the cap.
-            wider = self._climb(goal, [k for k in ranges if k.soft or k.reason != IN_REACH], named)
+            wider = self._climb(goal, [each for each in ranges if not each.keeps_ue], named)
             if wider[1].safety_violation[wider[2]] <= 0:
                 search, evaluation, best = wider
 
@@ -94,7 +94,11 @@ class Planner:
         self.baseline_is_safe = evaluation.baseline_is_safe
         keep = FALLBACK if paused or self._site.periods % SEARCH_PERIODS else None
         fallback = choose_fallback(evaluation, ranges, outside <= outside[chosen], chosen, latest, keep)
-        decision = explain(evaluation, chosen, fallback, ranges, new=not stays)
+        if trial := self._trials.choose(evaluation, outside <= outside[chosen], chosen):
+            decision = replace(explain(*trial, fallback, ranges, new=False), mode=Mode.EXPLORE, reason=REASON)
+            self._incumbent = self._incumbent if probing else decision.action
+        else:
+            decision = explain(evaluation, chosen, fallback, ranges, new=not stays)
         return replace(decision, safe_share=self._share_safe(goal, ranges)) if goal.power_cap_w else decision
 
     def _confidence(self) -> Confidence:

@@ -6,7 +6,7 @@ import pytest
 from ranwatt_common.actions import ActionSpace
 from ranwatt_xapp.policy import Balance, Cap, Model, Settings, make_policy
 from ranwatt_xapp.policy.published import policy as published
-from ranwatt_xapp.policy.published.search import ActionGrid
+from ranwatt_xapp.policy.published.search import IndexGrid
 from tests.xapp import toys
 
 ACTIONS = list(toys.SPACE)
@@ -25,7 +25,7 @@ def test_on_a_small_grid_the_choice_is_that_of_exhaustive_search(goal):
     policy = make_policy(setup, goal, Settings(Model.PUBLISHED, explore_sigmas=1.5, safety_sigmas=2.0))
     policy.fit_hyperparameters(history(40))
     policy.recall(history(15))
-    rows = ActionGrid(toys.SPACE).rows(ACTIONS)
+    rows = IndexGrid(toys.SPACE).rows(ACTIONS)
     for sequence in range(16, 30):
         objective, *power = (gp.predict(policy.inputs(rows)) for gp in policy.posteriors())
         scores = objective[0] + 1.5 * objective[1]
@@ -39,7 +39,7 @@ def test_on_a_small_grid_the_choice_is_that_of_exhaustive_search(goal):
 
 
 def test_on_the_full_grid_the_climb_finds_a_peak_that_the_sample_misses():
-    grid = ActionGrid(ActionSpace.full())
+    grid = IndexGrid(ActionSpace.full())
     peak = np.array([13, 4, 7, 19, 2])
 
     def score(rows):

@@ -2,6 +2,7 @@
 
 from ranwatt_xapp.policy.gp.basis import Basis, Inputs, basis_of
 from ranwatt_xapp.policy.gp.kernel import Curve, Term
-from ranwatt_xapp.policy.gp.online import OnlineGP, Records
+from ranwatt_xapp.policy.gp.online import OnlineGP
+from ranwatt_xapp.policy.gp.window import Records
 
 __all__ = ["Basis", "Curve", "Inputs", "OnlineGP", "Records", "Term", "basis_of"]

@@ -28,7 +28,7 @@ class Cusum:
 
 
 def changed_for(sigmas: Array) -> int:
-    """Return how many of some errors, given latest first, most likely came after their change point.
+    """Locate a change point: return how many of the errors, given latest first, came after it.
 
     That is the k with the greatest (Σ e)²/k. A CUSUM's sum may begin to grow by chance, before the change.
     """

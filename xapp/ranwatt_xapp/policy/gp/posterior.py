@@ -23,7 +23,7 @@ class LinearPosterior:
     ) -> None:
         self._mean, self._precision, self._noise_precisions = mean, precision, weights
         scaled = features * np.sqrt(weights)
-        cholesky, _ = lapack.dpotrf(precision + scaled @ scaled.T, lower=True)
+        cholesky = np.linalg.cholesky(precision + scaled @ scaled.T)
         self.root: Array = lapack.dtrtri(cholesky, lower=True)[0]
         """A square root of the coefficients' posterior covariance: Σ = rootᵀ·root."""
         self.coefficients: Array = self.root.T @ (

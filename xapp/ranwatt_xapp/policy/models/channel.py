@@ -14,7 +14,7 @@ from ranwatt_xapp.policy.gp import Inputs
 from ranwatt_xapp.policy.models.smoothing import AdaptiveSmoother
 from ranwatt_xapp.policy.numerics import OUTLIER_SIGMAS, Array
 
-_CLIPPED_CQI: Final = MAX_CQI - 1 / 4
+_CLIPPED_CQI: Final = MAX_CQI - 0.9  # A mean above CQI 14 includes reports of 15, which bound the SNR only.
 
 LEAST_SNR_DB: Final = 0.0
 """A UE is in reach from this SNR, which is 4 dB above where srsRAN's lowest downlink MCS starts to fail."""
@@ -84,7 +84,7 @@ class ChannelModel:
         self._measured_at: Mapping[str, float] | None = None
         self._period = self._heard_at = self._ue_count = 0
         self._left: deque[tuple[int, float]] = deque(maxlen=32)
-        """The periods in which UEs left, each with the weak group's SNR level then. Both rise."""
+        """The periods in which UEs left, each with the weak group's SNR level then, lowest level first."""
         self.weak_share = 1 / 2
         """The share of the UEs in the weak group."""
 

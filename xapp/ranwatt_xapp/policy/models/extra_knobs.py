@@ -22,9 +22,11 @@ class ExtraKnobs:
         self.names = tuple(more)
 
     def curves(self, regressor: str, std: float) -> tuple[Term, ...]:
-        """Return for each knob a term that is ``regressor`` times a smooth curve over the knob's rank."""
-        curves = (Curve(f"rank of {knob}", 0, 1, len(levels)) for knob, (levels, _) in self._ranks.items())
-        return tuple(Term(regressor, std, curve=curve) for curve in curves)
+        """Return for each knob a curve over its rank, times ``regressor``, which may contain ``{knob}``."""
+        return tuple(
+            Term(regressor.format(knob=knob), std, curve=Curve(f"rank of {knob}", 0, 1, len(levels)))
+            for knob, (levels, _) in self._ranks.items()
+        )
 
     def slopes(self, knobs: Container[str], mean: float, std: float) -> tuple[Term, ...]:
         """Return for each of ``knobs`` a term that is linear in its rank, with a prior on the slope."""

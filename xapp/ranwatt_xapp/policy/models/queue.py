@@ -56,7 +56,7 @@ class QueueCounters:
         return rejected
 
     def is_delayed(self, delay_ms: float | None, *, maybe_full: bool) -> bool:
-        """Return whether a period's packet delay shows a queue. Other delays teach the usual one."""
+        """Return whether a period's packet delay shows a queue. If not, update the usual delay."""
         if delay_ms is None or not self.throughput_bps:
             return False
         if self._usual_delay_ms is None:

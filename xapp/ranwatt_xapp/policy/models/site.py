@@ -35,7 +35,7 @@ class SiteModel:
         self.learning = True
         """Whether the latest update gave the power model a new reading."""
         self.periods = self._learned_at = 0
-        self._next_refit = 2
+        self.latest_power_w, self._next_refit = math.nan, 2
         self._next_fit: float = FIRST_FIT_READINGS
         self._reset_host()
 
@@ -60,6 +60,7 @@ class SiteModel:
             self.sees_amplifier = (
                 not self.cell.setup.power_excludes_radio or report.modelled_power_w is not None
             )
+            self.latest_power_w = report.power_w
             self._observe_power(report.power_w, levels, expected_w)
         return rejected
 

@@ -18,7 +18,7 @@ from ranwatt_xapp.policy.fitters import BACKGROUND
 from ranwatt_xapp.policy.goals import Balance, Cap, Goal, reward
 from ranwatt_xapp.policy.numerics import RECALL_PERIODS, Array
 from ranwatt_xapp.policy.published.model import ExactPosterior, Hyperparameters
-from ranwatt_xapp.policy.published.search import ActionGrid, Indices
+from ranwatt_xapp.policy.published.search import IndexGrid, Indices
 from ranwatt_xapp.policy.readings.metering import Metering
 from ranwatt_xapp.policy.screening import missing, screen
 from ranwatt_xapp.policy.settings import Settings
@@ -58,7 +58,7 @@ class PublishedPolicy:
         settings.check(goal)
         self._setup, self._goal, self._settings = setup, goal, settings
         self._metering = Metering(setup.period_ms)
-        self._grid = ActionGrid(setup.actions)
+        self._grid = IndexGrid(setup.actions)
         self._rng = np.random.default_rng(settings.seed)
         self._context_span = np.array(
             [(MAX_CQI, _CQI_VARIANCE_SPAN, peak) for peak in Carrier.of(setup).peaks_bps]

@@ -17,7 +17,7 @@ _CLIMBS: Final = 4
 _MAX_STEPS: Final = 6
 
 
-class ActionGrid:
+class IndexGrid:
     """An action space as rows of level indices, with one column per independent knob."""
 
     def __init__(self, space: ActionSpace) -> None:

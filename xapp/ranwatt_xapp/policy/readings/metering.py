@@ -45,7 +45,7 @@ class Metering:
         self.update_periods = 1
         """The meter's update interval: the number of periods from one new reading to the next."""
         self.window = range(0)
-        """The periods ago that the latest reading averages. Empty if it is stale or mixes two actions."""
+        """The ages of the periods that the latest reading averages. Empty if it is stale or mixes actions."""
         self.span = 1
         """The number of periods that the latest reading averages, if that reading is new."""
         self.stale = False

@@ -50,7 +50,9 @@ class Rules:
 
     def _follow_ues(self, report: Report, applied: Action) -> None:
         self._back_off.observe(report, applied)
-        self._coverage.observe(applied, self._back_off.departures, probed=self.probes.active)
+        self._coverage.observe(
+            applied, report.ue_count or 0, self._back_off.departures, probed=self.probes.active
+        )
 
     def _fixed_knobs(self) -> Iterator[KnobRange]:
         """Hold each knob that the node does not set, or whose effect cannot be measured."""

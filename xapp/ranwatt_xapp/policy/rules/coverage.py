@@ -27,9 +27,11 @@ class RadioCoverage:
         self._applied = setup.uncontrolled
         self._usual_db = self._applied.tx_power_db
         self._empty = self._all_heard = False
+        self._ue_count = 0
 
-    def observe(self, applied: Action, departures: Departures, *, probed: bool) -> None:
-        """Take in a period. After a probe, TX power may fall back to its earlier level in one step."""
+    def observe(self, applied: Action, ue_count: int, departures: Departures, *, probed: bool) -> None:
+        """Take in a period. After a probe in which no UE attached, TX power may fall back in one step."""
+        probed, self._ue_count = probed and ue_count <= self._ue_count, ue_count
         self._applied, self._empty, self._all_heard = applied, departures.empty, departures.all_heard
         self._usual_db = min(self._usual_db, applied.tx_power_db) if probed else applied.tx_power_db
 
@@ -52,7 +54,7 @@ class RadioCoverage:
             reach_db = least_gain_db - channel.weakest_db()
             faded_db = reach_db + OUTLIER_SIGMAS * channel.std_db
             idle_db = least_gain_db - channel.weakest_db(1000 * CAMPED_S / setup.period_ms)
-            yield KnobRange("tx_power_db", IN_REACH, min(reach_db, now_db))
+            yield KnobRange("tx_power_db", IN_REACH, min(reach_db, now_db), keeps_ue=True)
             step_db = usual_db if self._empty else min(usual_db - MAX_STEP_DOWN_DB, next_db)
             step_db = step_db if stepwise or self._empty else -math.inf
             least_db, reason = max(

@@ -15,3 +15,5 @@ class KnobRange(NamedTuple):
     """Whether the knob may leave the range, by as little as possible, if a supply limit needs that."""
     urgent: bool = False
     """Whether the range overrules the model, so that its reason replaces the model's in the decision."""
+    keeps_ue: bool = False
+    """Whether leaving the range would lose a UE, which only a power cap that is then met can justify."""
