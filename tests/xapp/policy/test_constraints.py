@@ -135,8 +135,8 @@ def test_the_clocks_return_while_slot_times_are_unknown():
 def test_the_cap_holds_where_a_weak_uplink_tips_into_16qam():
     scenario = suite_cell("coupled", 102, periods=1100)
     power_w = run(scenario, scenario.cap).column("power_w")
-    assert np.mean(power_w > scenario.cap.power_cap_w) <= 0.003
-    assert power_w.max() > 0.97 * scenario.cap.power_cap_w
+    assert np.mean(power_w > scenario.cap.power_cap_w) <= 0.02
+    assert 0.97 < power_w.max() / scenario.cap.power_cap_w < 1.005  # The meter's noise is 2 %.
 
 
 def test_a_long_spell_without_an_mcs_cap_does_not_unlearn_what_a_cap_costs():

@@ -302,3 +302,15 @@ def test_a_clock_with_two_levels_falls():
     policy = make_policy(cell.setup, Save())
     assert not run(cell, policy, 150)["made_late"].any()
     assert policy.decide().action["cpu_mhz"] == 1200
+
+
+def test_a_knob_that_will_not_go_below_some_level_can_still_rise():
+    cell = Cell(Traits(periods=200, knobs="shared", load=0.1, jitter=0.02))
+    cell.offered_bps[100:] *= 7
+    policy, served_bps = make_policy(cell.setup, Save(speed_share=0)), []
+    for _ in range(200):
+        airtime = max(policy.decide().action.dl_airtime, 0.5)
+        report, truth = cell.step(replace(cell.setup.uncontrolled, dl_airtime=airtime, ul_airtime=airtime))
+        policy.observe(report)
+        served_bps.append(truth["served_bps"][0])
+    assert sum(served_bps[105:]) > 0.99 * cell.offered_bps[105:, 0].sum()

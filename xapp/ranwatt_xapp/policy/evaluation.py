@@ -57,6 +57,7 @@ class Evaluation:
 
     @cached_property
     def headroom(self) -> Array:
-        """A tie-breaker between actions: the summed log of the links' unused capacity, less penalties."""
-        down, up = (link.log_unused_capacity for link in self.forecast.links)
+        """A tie-breaker between actions: the summed log of the links' capacity, less the burst penalties."""
+        # Only unused capacity counts against a cap's burst penalty, which would otherwise fill the link.
+        down, up = (link.log_capacity(unused=self.goal.supply_limited) for link in self.forecast.links)
         return np.asarray(down + up - sum(each.burst_penalty(self.forecast) for each in self._constraints))

@@ -57,11 +57,15 @@ class LinkForecast:
         log_rate = self.log_rate + sigmas * self.log_rate_std if sigmas else self.log_rate
         return np.asarray(self.airtime_cap * np.exp(log_rate))
 
-    @property
-    def log_unused_capacity(self) -> Array:
-        """The log of max(capacity − load, capacity / 10), as a share of the link's peak rate."""
-        unused = np.maximum(1 - self.model.demand.typical_bps / self.capacity_bps(), 1 / MAX_DOWNLOADS)
-        return np.asarray(np.log(self.airtime_cap * unused) + self.coding.log_share)
+    def log_capacity(self, *, unused: bool) -> Array:
+        """Return the log of the capacity as a share of the peak rate, or only of its ``unused`` part.
+
+        A full link still counts a tenth of its capacity as unused, since downloads can take a share of it.
+        """
+        load = self.model.demand.typical_bps / self.capacity_bps() if unused else 0.0
+        return np.asarray(
+            np.log(self.airtime_cap * np.maximum(1 - load, 1 / MAX_DOWNLOADS)) + self.coding.log_share
+        )
 
     def served_share(self, demand_bps: float, sigmas: float = 0.0) -> Array:
         """Return the share of a demand that the link is expected to carry, with X = capacity / demand.

@@ -16,6 +16,8 @@ from ranwatt_xapp.policy.search import INCUMBENT
 
 LEAST_GAIN: Final = 0.05
 """An action outside the safe set is tried only for this much more reward: a tenth of one link's traffic."""
+STEP_READINGS: Final = 8
+"""A trial takes this many power readings before its next step, so that the model has learned the last."""
 REASON: Final = "the actions known to be safe hold traffic back, and this one may fit the cap"
 
 
@@ -24,7 +26,7 @@ class Trials:
 
     def __init__(self) -> None:
         self._running = False
-        self._due, self._wait_periods = 0, LOAD_PERIODS
+        self._due, self._next_step, self._wait_periods = 0, 0, LOAD_PERIODS
 
     def choose(self, evaluation: Evaluation, allowed: Mask, safe: int) -> tuple[Evaluation, int] | None:
         """Return an evaluation by the trial's bounds and the index of the candidate to try, if there is one.
@@ -43,13 +45,14 @@ class Trials:
         start = INCUMBENT if gain[INCUMBENT] >= LEAST_GAIN / 2 and allowed[INCUMBENT] else safe
         allowed = allowed & _within_one_step(forecast, start)
         allowed &= power_w.mean - forecast.confidence.safety_sigmas * power_w.std <= cap_w
-        better = gain >= gain[start] + LEAST_GAIN
+        better = (gain >= gain[start] + LEAST_GAIN) & (site.periods >= self._next_step)
         if start == safe and not np.any(allowed & better):
             return None
         bolder = forecast.confidence._replace(on_trial=True)
         trial = Evaluation(evaluation.goal, Forecast(site, bolder, forecast.candidates))
         allowed &= trial.safety_violation <= 0
         if np.any(allowed & better):  # Of the candidates that gain enough, take the least risky.
+            self._next_step = site.periods + STEP_READINGS * site.meter.update_periods
             start = int(np.where(allowed & better, forecast.power_bounds.limited_w, np.inf).argmin())
         self._running = bool(start != safe and allowed[start])
         return (trial, start) if self._running else None

@@ -1,5 +1,6 @@
 """Feeds each report to all the rules, and collects their knob ranges in order of precedence."""
 
+import math
 from collections.abc import Iterator
 
 from ranwatt_common.actions import Action
@@ -57,8 +58,9 @@ class Rules:
     def _fixed_knobs(self) -> Iterator[KnobRange]:
         """Hold each knob that the node does not set, or whose effect cannot be measured."""
         site, applied, baseline = self._site, self.stuck.applied, self._site.cell.setup.uncontrolled
-        for knob in self.stuck.ignored_levels:
-            yield KnobRange(knob, f"{knob} is not at the level asked for", applied[knob], applied[knob])
+        for knob, asked in self.stuck.ignored_levels.items():  # It may still move in the other direction.
+            low, high = (applied[knob], math.inf) if asked < applied[knob] else (-math.inf, applied[knob])
+            yield KnobRange(knob, f"{knob} is not at the level asked for", low, high)
         if not site.sees_amplifier:
             nominal_db = baseline.tx_power_db
             yield KnobRange("tx_power_db", "the meter cannot see the amplifier", nominal_db, nominal_db)
