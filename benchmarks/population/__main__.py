@@ -65,7 +65,7 @@ def judge(goal, policy, periods, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--goals", nargs="+", choices=FIGURES, default=list(FIGURES))
-    parser.add_argument("--seeds", type=seed_range, default=range(5000, 5060), metavar="FIRST-LAST")
+    parser.add_argument("--seeds", type=seed_range, default=range(8000, 8060), metavar="FIRST-LAST")
     parser.add_argument("--periods", type=int, default=2000)
     parser.add_argument("--cells", action="store_true", help="print each cell's figures too")
     options, missed = parser.parse_args(), False
