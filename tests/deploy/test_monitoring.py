@@ -24,6 +24,7 @@ from tests.waiting import eventually
 from tests.xapp.servers import free_port, http_get
 from tests.xapp.toys import SPACE, Stream, report, setup
 
+pytestmark = pytest.mark.timeout(480)  # A test and its fixtures wait up to three times for data.
 RULE_TESTS = Path(__file__).with_name("alerts_test.yml")
 GROUPS = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"]
 RULES = [rule for group in GROUPS for rule in group["rules"]]
@@ -74,8 +75,11 @@ class Stack(contextlib.ExitStack):
                 empty = [each for each in empty if not any(map(math.isfinite, self._values(each)))]
             if not empty:
                 return
-            assert time.monotonic() < deadline_s, "no data from:\n" + "\n".join(empty)
+            assert time.monotonic() < deadline_s, ("no data from", empty, self._scrape_errors())
             time.sleep(0.5)
+
+    def _scrape_errors(self):
+        return [target["lastError"] for target in self.ask("targets")["activeTargets"]]
 
     def _values(self, expression):
         try:
@@ -93,7 +97,8 @@ def stack(tmp_path_factory):
     with Stack(folder) as stack:
         at = stack.addresses
         config = folder / "prometheus.yml"
-        config.write_text(config.read_text().replace("15s", "1s"))
+        # A scrape times out after one interval, and the xApp may wait a second for its cells' savings.
+        config.write_text(config.read_text().replace("15s", "3s"))
         (folder / "targets.yml").write_text(
             json.dumps([{"targets": [at["xapp"], at["node"], at["advisor"]]}])
         )
