@@ -1,4 +1,4 @@
-"""Coverage-guided fuzzing of one of the RIC's parsers. It needs ``pip install atheris``.
+"""Coverage-guided fuzzing of one of the E2 path's parsers. It needs ``pip install atheris``.
 
     python -m benchmarks.fuzz_ric e2ap -max_total_time=600
 

@@ -37,6 +37,7 @@ PAGE_OF_COMMAND = {
     "ranwatt-sim host doctor": "node",
     "ranwatt-sim host": "profiler",
     "ranwatt-sim ric": "e2",
+    "ranwatt-sim e2-node": "e2",
     "ranwatt-sim": "simulator",
 }
 """The first entry with which a command starts gives the command's page."""

@@ -16,13 +16,14 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
-from typing import Any, Final, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, TypeAlias
 from urllib.parse import unquote
-
-import grpc
 
 from ranwatt_common.addresses import split_address
 from ranwatt_common.errors import RanwattError
+
+if TYPE_CHECKING:  # The E2 termination uses this module, and must start without loading gRPC.
+    import grpc
 
 AGENT_ACCOUNT: Final = "ranwatt"
 XAPP_ACCOUNT: Final = "ranwatt-xapp"
@@ -32,7 +33,7 @@ TRUSTED_USERS: Final = "RANWATT_TRUSTED_USERS"
 
 _TABLES: Final = (Path("/proc/self/net/tcp"), Path("/proc/self/net/tcp6"))
 
-_Context: TypeAlias = grpc.ServicerContext | grpc.aio.ServicerContext[Any, Any]
+_Context: TypeAlias = "grpc.ServicerContext | grpc.aio.ServicerContext[Any, Any]"
 _Host: TypeAlias = IPv4Address | IPv6Address
 
 
@@ -118,7 +119,7 @@ def _check(uids: set[int], account: str | None, other: str, checker: str) -> Non
         )
 
 
-def trusted_uids(account: str | None) -> set[int]:
+def trusted_uids(account: str | None = None) -> set[int]:
     """Return the uids of root, this user, the sudo caller, ``account`` and ``RANWATT_TRUSTED_USERS``."""
     uids, listed = {0, os.geteuid()}, os.environ.get(TRUSTED_USERS, "").replace(",", " ").split()
     for user in filter(None, (os.environ.get("SUDO_UID"), account, *listed)):

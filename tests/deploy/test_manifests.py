@@ -99,6 +99,12 @@ def test_the_advisor_is_not_restarted_after_a_refusal(tmp_path, option):
     )
 
 
+def test_the_e2_termination_is_where_the_xapps_unit_looks_for_it():
+    termination, xapp = (parse(unit_command(f"ranwatt-{name}.service")) for name in ("e2", "xapp"))
+    assert termination["state"] == xapp["state"]
+    assert unit_values("ranwatt-e2.service", "User") == unit_values("ranwatt-xapp.service", "User")
+
+
 def test_the_install_steps_lower_the_level_that_refuses_the_advisor():
     page = (ROOT / "docs/guides/operations.md").read_text()
     [name] = re.findall(r"install .* (deploy/\S+) /etc/sysctl\.d/", page)
@@ -115,6 +121,7 @@ def test_systemd_accepts_the_units(tmp_path):
         shutil.copy(DEPLOY / "systemd" / name, tmp_path / f"{unit}.d")
     shutil.copy(DEPLOY / "systemd/clocks.conf", tmp_path / f"{AGENT_UNITS[0]}.d")
     units = ["ranwatt-xapp.service", "ranwatt-node.service", "ranwatt-advisor@ranwatt-node.service"]
+    units.append("ranwatt-e2.service")
     result = subprocess.run(
         ["systemd-analyze", "verify", *(tmp_path / unit for unit in units)], capture_output=True, text=True
     )

@@ -20,6 +20,7 @@ from ranwatt_sim.report.hosts import MODELLED_WATTS, HostFigures, host_figures, 
 from ranwatt_sim.report.page import render
 from ranwatt_sim.report.plots import plot_day
 from ranwatt_sim.report.text import figures_table
+from ranwatt_sim.ric.e2_agent import E2Agent
 from ranwatt_sim.ric.faults import Fault
 from ranwatt_sim.ric.gnb import E2Gnb
 from ranwatt_sim.ric.osc import EmulatedRic
@@ -30,7 +31,9 @@ from ranwatt_xapp.app import XApp
 from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.e2.client import E2Client
 from ranwatt_xapp.e2.codec import kpm
+from ranwatt_xapp.e2.config import E2Config
 from ranwatt_xapp.e2.osc.config import RicConfig
+from ranwatt_xapp.e2.termination import process
 from ranwatt_xapp.policy import Goal, Save
 
 VIA_RIC, VIA_GRPC = "Through the emulated RIC", "Over gRPC"
@@ -85,17 +88,19 @@ def run_ric_demo(
     stop: threading.Event,
     faults: Iterable[Fault] = (),
     method: str = "ccc",
+    e2: str | None = None,
 ) -> RicDemo:
     """Run a day through the emulated RIC and then over gRPC, each with an xApp that starts untrained.
 
     :param method: the E2 node's ``control`` setting. CCC caps the slice, so it is the same knob as gRPC's.
+    :param e2: skip the emulated RIC, and connect the gNB over SCTP to ranwatt's termination at this address.
     """
     # A δ or a cap is in the watts of the cell without a host, and would mean something else with one.
     hosted = isinstance(control.goal, Save) and control.goal.power_cap_w is None
     scenario = (hosted_day if hosted else prb_day)(seed, periods)
     truths: list[Truth] = []
     with fresh_xapp(control) as xapp:
-        controls = _drive(xapp, E2Gnb(scenario, 0, faults), method, periods, stop, truths.append)
+        controls = _drive(xapp, E2Gnb(scenario, 0, faults), method, e2, periods, stop, truths.append)
     ric = _judge(scenario, control.goal, truths)
     hosts = {DESKTOP.name: host_figures(scenario, truths)} if hosted else {}
     rounded = RoundedScenario(
@@ -138,16 +143,26 @@ def _drive(
     xapp: XApp,
     gnb: E2Gnb,
     method: str,
+    e2: str | None,
     periods: int,
     stop: threading.Event,
     on_truth: Callable[[Truth], None],
 ) -> dict[str, int]:
     """Run the periods as fast as the xApp answers them, and return the count of controls by outcome."""
     answered: queue.SimpleQueue[str] = queue.SimpleQueue()
-    with contextlib.closing(EmulatedRic([gnb])) as ric:
-        settings = ric.settings()
-        settings["nodes"][gnb.name]["control"] = method
-        config = RicConfig(**settings, reply_s=PATIENCE_S, silence_s=PATIENCE_S)
+    with contextlib.ExitStack() as stack:
+        nodes = {gnb.name: gnb.xapp_settings() | {"control": method}}
+        settings: dict[str, Any] = {"nodes": nodes, "reply_s": PATIENCE_S, "silence_s": PATIENCE_S}
+        emulator: E2Agent | EmulatedRic
+        if e2:
+            stack.callback(gnb.close)
+            process.ensure_running(state := xapp.fleet.config.state, process.E2Peers(e2))
+            stack.callback(process.stop, state)
+            emulator, config = E2Agent(gnb, e2), E2Config(**settings, poll_s=0.1)
+        else:
+            emulator = EmulatedRic([gnb])
+            config = RicConfig(**emulator.settings() | settings)
+        stack.callback(emulator.close)
         with E2Client(xapp, config, lambda name, _: answered.put(name)) as client:
 
             def wait(done: Callable[[], object]) -> None:
@@ -167,7 +182,7 @@ def _drive(
 
             wait(subscribed)
             for _ in range(periods):
-                ric.tick()
+                emulator.tick()
                 wait(dealt_with)
                 if stop.is_set():
                     break

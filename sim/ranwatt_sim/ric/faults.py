@@ -1,6 +1,7 @@
 """The faults that can be injected into the emulated gNB and RIC. srsRAN's users have reported most."""
 
 from enum import StrEnum
+from typing import Final
 
 
 class Fault(StrEnum):
@@ -52,3 +53,9 @@ class Fault(StrEnum):
     """The gNB's power is a mean over one period, on a clock that is half a period behind the scheduler's."""
     METER_ONLY = "meter-only"
     """The host agent reports power, and does not read the gNB's metrics."""
+
+
+RIC_FAULTS: Final = frozenset(
+    {Fault.UNAVAILABLE, Fault.NO_ROUTE, Fault.E2_TIMEOUT, Fault.NO_APPMGR, Fault.GARBAGE}
+)
+"""The faults that the emulated RIC makes. All others are the gNB's."""

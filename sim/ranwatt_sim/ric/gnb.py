@@ -19,6 +19,8 @@ from ranwatt_sim.ric.faults import Fault
 from ranwatt_sim.ric.prb_day import prb_percent
 from ranwatt_sim.world.phy import PRBS
 from ranwatt_xapp.e2.codec import WireError, ccc, e2ap, kpm
+from ranwatt_xapp.e2.codec.identities import pack_plmn
+from ranwatt_xapp.e2.codec.setup import NodeDescription
 from ranwatt_xapp.e2.kpm_report import CQI, NODE_NAMES, PRB_USE, THROUGHPUTS, VOLUMES
 
 KPM, RC, CCC = 2, 3, 4
@@ -29,16 +31,16 @@ _CELL_ID_BITS: Final = 14  # A cell's identity has 36 bits, and begins with the 
 _DEPARTED_KBPS: Final = 5000
 _STARVED_PRBS: Final = 5  # OCUDU 26.04 gave no uplink grant to UEs that were held to so few.
 _FAILURE: Final = ("misc", 3)
-_FUNCTIONS: Final = (
-    (
-        KPM,
-        Fault.NO_KPM,
-        "2.2.2",
-        wire.encode_function({kpm.NODE_STYLE: NODE_NAMES, kpm.UE_STYLE: NODE_NAMES}),
+_FUNCTIONS: Final = {
+    Fault.NO_KPM: e2ap.RanFunction(
+        KPM, wire.KPM_OID, wire.encode_function({kpm.NODE_STYLE: NODE_NAMES, kpm.UE_STYLE: NODE_NAMES})
     ),
-    (RC, Fault.NO_RC, "1.2.3", b"Slice-level PRB quota"),  # The action's name, and not a whole definition.
-    (CCC, Fault.NO_CCC, "6.2.4", json.dumps({"ranConfigurationStructureName": ccc.STRUCTURE}).encode()),
-)
+    Fault.NO_RC: e2ap.RanFunction(RC, wire.RC_OID, wire.encode_rc_function()),
+    Fault.NO_CCC: e2ap.RanFunction(
+        CCC, wire.CCC_OID, json.dumps({"ranConfigurationStructureName": ccc.STRUCTURE}).encode()
+    ),
+}
+"""The gNB's RAN functions, each under the fault that removes it."""
 
 
 class PrbPercents(NamedTuple):
@@ -91,6 +93,7 @@ class E2Gnb:
         self.ue_percents = {next(self._ue_ids): 100 for _ in range(scenario.world.ues)}
         self.subscriptions: dict[int, tuple[int, tuple[str, ...]]] = {}
         """Each subscription's KPM report style and measurement names, by its instance id."""
+        self._periods_apart: dict[int, int] = {}
         self.controls: deque[tuple[int | None, int]] = deque(maxlen=10_000)
         """The latest controls received, each as a UE's id (``None`` for the slice) and a percentage."""
 
@@ -103,38 +106,31 @@ class E2Gnb:
         """The share of the PRBs that the cell may use. The UEs have equal traffic, so their caps add up."""
         return min(self.shares.most, sum(self.ue_percents.values())) / 100
 
-    def describe(self) -> dict[str, Any]:
-        """Return the node's description in the JSON form of the O-RAN SC RIC's E2 manager."""
-        functions = [
-            {
-                "ranFunctionId": number,
-                "ranFunctionOid": f"1.3.6.1.4.1.53148.1.{oid}",
-                "ranFunctionDefinition": definition.hex().upper(),
-            }
-            for number, absence, oid, definition in _FUNCTIONS
-            if absence not in self.faults
-        ]
-        return {
-            "ranName": self.name,
-            "connectionStatus": "CONNECTED" if self.connected else "DISCONNECTED",
-            "globalNbId": {"plmnId": "00F110", "nbId": f"{self._gnb_id:022b}"},
-            "gnb": {"ranFunctions": functions},
-        }
+    def description(self) -> NodeDescription:
+        """Return what the gNB says about itself in its E2 Setup Request."""
+        functions = tuple(function for absence, function in _FUNCTIONS.items() if absence not in self.faults)
+        return NodeDescription(functions, pack_plmn("00101"), f"{self._gnb_id:022b}")
+
+    def xapp_settings(self) -> dict[str, Any]:
+        """Return the ``[nodes.NAME]`` table with which the xApp controls this gNB."""
+        return {"agent": self.agent.address, "prbs": self.setup.prbs}
 
     def subscribe(self, instance: int, function: int, trigger: bytes, action: bytes) -> None:
         """Start a KPM subscription, or raise ``WireError`` if the gNB does not admit its action."""
         period_ms, style, names = wire.decode_subscription(trigger, action)
         known = {*NODE_NAMES, *([] if Fault.STRICT_NAMES in self.faults else [CQI])}
         if function != KPM or not known.issuperset(names):
-            raise WireError("no action was admitted")
-        if period_ms != self.setup.period_ms:
-            raise WireError(f"the emulated gNB reports every {self.setup.period_ms} ms only")
+            raise WireError(f"the emulated gNB measures only {', '.join(sorted(known))}")
+        if period_ms % self.setup.period_ms:
+            raise WireError(f"the emulated gNB reports at multiples of {self.setup.period_ms} ms only")
         with self._lock:
             self.subscriptions[instance] = style, names
+            self._periods_apart[instance] = period_ms // self.setup.period_ms
 
     def unsubscribe(self, instance: int) -> None:
         with self._lock:
             self.subscriptions.pop(instance, None)
+            self._periods_apart.pop(instance, None)
 
     def control(self, request: e2ap.ControlRequest) -> e2ap.ControlReply | None:
         """Carry out a control and return the reply. As in srsRAN, an undecodable control gets none."""
@@ -196,7 +192,9 @@ class E2Gnb:
             return [
                 e2ap.Indication(123, instance, KPM, 1, header, wire.encode_message(measured))
                 for instance, (style, names) in self.subscriptions.items()
-                if Fault.SILENT not in self.faults and (measured := self._measure(report, style, names))
+                if Fault.SILENT not in self.faults
+                and report.sequence % self._periods_apart[instance] == 0
+                and (measured := self._measure(report, style, names))
             ]
 
     def close(self) -> None:

@@ -17,6 +17,7 @@ from ranwatt_common.http import HttpResponse, HttpServer
 from ranwatt_sim.ric.faults import Fault
 from ranwatt_sim.ric.gnb import E2Gnb
 from ranwatt_xapp.e2.codec import WireError, e2ap
+from ranwatt_xapp.e2.codec.setup import NodeDescription
 from ranwatt_xapp.e2.osc import rmr
 from ranwatt_xapp.e2.osc.rest import request
 from ranwatt_xapp.e2.osc.rmr_sockets import RmrSender, serve_rmr
@@ -64,9 +65,7 @@ class EmulatedRic:
             "e2term": self.rmr_address,
             **dict.fromkeys(("http", "rmr"), "127.0.0.1:0"),
             "period_ms": next(iter(self.gnbs.values())).setup.period_ms,
-            "nodes": {
-                name: {"agent": gnb.agent.address, "prbs": gnb.setup.prbs} for name, gnb in self.gnbs.items()
-            },
+            "nodes": {name: gnb.xapp_settings() for name, gnb in self.gnbs.items()},
         }
 
     def tick(self) -> None:
@@ -111,12 +110,15 @@ class EmulatedRic:
         match method, *path:
             case "GET", "v1", "nodeb", "states":
                 states = [
-                    {"inventoryName": name, "connectionStatus": gnb.describe()["connectionStatus"]}
+                    {
+                        "inventoryName": name,
+                        "connectionStatus": "CONNECTED" if gnb.connected else "DISCONNECTED",
+                    }
                     for name, gnb in self.gnbs.items()
                 ]
                 return HttpResponse.of_json(HTTPStatus.OK, states)
             case "GET", "v1", "nodeb", name if name in self.gnbs:
-                return HttpResponse.of_json(HTTPStatus.OK, self.gnbs[name].describe())
+                return HttpResponse.of_json(HTTPStatus.OK, _as_json(self.gnbs[name].description()))
             case "POST", "ric", "v1", "subscriptions":
                 return self._subscribe(body)
             case "DELETE", "ric", "v1", "subscriptions", key:
@@ -175,6 +177,22 @@ class EmulatedRic:
         if Fault.E2_TIMEOUT in gnb.faults or gnb.frozen:
             return {"ErrorCause": "no answer in time", "ErrorSource": "SUBMGR", "TimeoutType": "E2-Timeout"}
         return None
+
+
+def _as_json(node: NodeDescription) -> dict[str, Any]:
+    """Return an E2 node's description in the form that the RIC's E2 manager gives it."""
+    functions = [
+        {
+            "ranFunctionId": each.id,
+            "ranFunctionOid": each.oid,
+            "ranFunctionDefinition": each.definition.hex().upper(),
+        }
+        for each in node.functions
+    ]
+    return {
+        "globalNbId": {"plmnId": node.plmn.hex().upper(), "nbId": node.gnb_id},
+        "gnb": {"ranFunctions": functions},
+    }
 
 
 def _local(address: str) -> str:

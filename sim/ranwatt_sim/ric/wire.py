@@ -7,17 +7,19 @@ from typing import Final
 from ranwatt_xapp.e2.codec import WireError, kpm, rc
 from ranwatt_xapp.e2.codec.aper import Reader, Writer
 from ranwatt_xapp.e2.codec.identities import DU_UE_ID
+from ranwatt_xapp.e2.codec.kpm_header import NTP_TO_UNIX_S
 from ranwatt_xapp.e2.codec.rc import Parameter
 
 KPM_OID: Final = "1.3.6.1.4.1.53148.1.2.2.2"
+RC_OID: Final = "1.3.6.1.4.1.53148.1.1.2.3"
+CCC_OID: Final = "1.3.6.1.4.1.53148.1.6.2.4"
 
 _MAX_DEPTH: Final = 8
 
 
 def encode_function(offered: Mapping[int, Sequence[str]]) -> bytes:
     """Encode a KPM function definition that offers these measurement names in each report style."""
-    writer = Writer().flags("01100").name("ORAN-E2SM-KPM")
-    writer.flags("0").u16(len(KPM_OID) - 1).raw(KPM_OID.encode()).name("KPM Monitor")
+    writer = Writer().flags("01100").name("ORAN-E2SM-KPM").oid(KPM_OID).name("KPM Monitor")
     writer.bits(0, 6).flags("0").integer(1).name("Periodic Report").integer(1)
     writer.bits(len(offered) - 1, 6)
     for style, names in offered.items():
@@ -28,9 +30,19 @@ def encode_function(offered: Mapping[int, Sequence[str]]) -> bytes:
     return bytes(writer)
 
 
+def encode_rc_function() -> bytes:
+    """Encode an RC function definition whose only action is the PRB quota, with its three ratios."""
+    writer = Writer().flags("000010" + "00").name("ORAN-E2SM-RC").oid(RC_OID).name("RAN Control")
+    writer.flags("0").bits(0, 6).flags("0100").integer(rc.STYLE).name("Radio Resource Allocation Control")
+    writer.u16(0).flags("01" + "0").u16(rc.ACTION - 1).name("Slice-level PRB quota").u16(2)
+    for number, ratio in enumerate(("Min", "Max", "Dedicated"), start=11):
+        writer.flags("00").u32(number - 1).name(f"{ratio} PRB Policy Ratio")
+    return bytes(writer.integer(1).integer(1).integer(1))  # The formats of header, message and outcome.
+
+
 def encode_header(start_unix_s: float, version: int = 3) -> bytes:
     """Write an indication's header: an NTP timestamp, which has a fraction only from KPM version 3."""
-    stamp = (round((start_unix_s + kpm.NTP_TO_UNIX_S) * (1 << 32)) % (1 << 64)).to_bytes(8)
+    stamp = (round((start_unix_s + NTP_TO_UNIX_S) * (1 << 32)) % (1 << 64)).to_bytes(8)
     return b"\0" + stamp[: 8 if version >= 3 else 4]
 
 
@@ -55,12 +67,18 @@ def decode_subscription(trigger: bytes, action: bytes) -> tuple[int, int, tuple[
     if style == kpm.UE_STYLE:
         reader.expect("10000000", "another format")
         reader = Reader(reader.octets(), "KPM action for UEs")
-        if reader.raw(len(kpm.EVERY_UE)) != kpm.EVERY_UE:
-            raise reader.error("a choice among the UEs is not supported")
+        reader.expect("0")
+        kpm.UE_CONDITIONS(reader)  # As in srsRAN, every UE is reported, whatever the conditions.
     elif style != kpm.NODE_STYLE:
         raise reader.error(f"style {style} is not supported")
-    reader.expect("00000000", "a cell filter")
-    return period_ms, style, kpm.read_names(reader)
+    else:
+        reader.expect("000", "another format")
+    reader.bits(2)  # A cell filter or an extension would follow the names. The gNB has one cell.
+    columns = kpm.read_columns(reader)
+    names = tuple(column for column in columns if isinstance(column, str))
+    if len(names) < len(columns):
+        raise reader.error("a measurement with a label or a number is not supported")
+    return period_ms, style, names
 
 
 def decode_rc(header: bytes, message: bytes) -> tuple[int, int]:
@@ -108,7 +126,7 @@ def _write_measurements(writer: Writer, measured: kpm.MeasurementTable) -> Write
             else:
                 writer.flags("001").octets(_real(value))
     if measured.names:
-        kpm.write_names(writer, measured.names)
+        kpm.write_names(writer, [str(name) for name in measured.names])
     return writer.u32(measured.granularity_ms - 1) if measured.granularity_ms else writer
 
 

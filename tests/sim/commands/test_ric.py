@@ -63,9 +63,12 @@ def test_after_a_kill_the_next_start_restores_the_baseline(tmp_path):
     assert emulator.wait(60) == 0
 
 
-def test_a_users_own_settings_are_not_overwritten(tmp_path):
+@pytest.mark.parametrize("command", ["ric", "e2-node"])
+def test_a_users_own_settings_are_not_overwritten(tmp_path, command):
     (tmp_path / "ric.toml").write_text("period_ms = 500\n")
-    assert "left alone" in str(CliRunner().invoke(app, ["--out", str(tmp_path / "ric.toml")]).exception)
+    assert "left alone" in str(
+        CliRunner().invoke(app, [command, "--out", str(tmp_path / "ric.toml")]).exception
+    )
     assert (tmp_path / "ric.toml").read_text() == "period_ms = 500\n"
 
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from ranwatt_sim.ric.wire import encode_function
 from ranwatt_xapp.e2.capabilities import NodeCapabilities, UnsuitableNode
 from ranwatt_xapp.e2.codec.e2ap import RanFunction
+from ranwatt_xapp.e2.codec.setup import NodeDescription
 from ranwatt_xapp.e2.kpm_report import NODE_NAMES, THROUGHPUTS
-from ranwatt_xapp.e2.transport import NodeDescription
 
 
 def node(*functions, **ids):

@@ -1,6 +1,7 @@
 import json
 import shutil
 import socket
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -205,3 +206,12 @@ def test_rmr_answers_health_checks_and_route_tables_and_drops_other_protocols(ri
         assert replies.read() == b""
     assert rig.xapp.registry.get_sample_value("ranwatt_ric_stray_messages_total") == 2
     assert rig.run()
+
+
+def test_an_agent_with_another_period_gives_no_power_and_says_why(rig, caplog, monkeypatch):
+    rig = rig()
+    publish = rig.gnb.agent.publish
+    monkeypatch.setattr(rig.gnb.agent, "publish", lambda report: publish(replace(report, duration_ms=1000)))
+    assert rig.start().run()[0].power_w is None
+    assert rig.observing("no_power") == 1
+    assert f"lasted 1000 ms, and period_ms is {PERIOD_MS}" in caplog.text

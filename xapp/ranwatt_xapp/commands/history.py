@@ -77,8 +77,9 @@ def export(
     days: Days = None,
     database: options.DatabaseUrl = None,
 ) -> None:
-    """Print every stored period as CSV: what the node reported, and what the xApp had decided.
+    """Print every stored period as CSV.
 
+    Each row holds what the node reported, and what the xApp had decided.
     An empty field is unknown, not zero. The xApp may be running.
     """
     from ranwatt_common.tables.report_csv import write_rows
@@ -114,7 +115,7 @@ def report(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Report the energy that each cell saved, and what that cost its users.
+    """Report the energy saved, and what that cost the users.
 
     The figures are printed with 95 % confidence intervals, and written to an HTML page with plots. A saving
     is "measured" if the xApp ran with --uncontrolled-share, and otherwise an "estimate". Each period is

@@ -97,7 +97,10 @@ def status(
     tls: TlsOption = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show each cell's settings, power, saving and traffic, and why those settings were chosen."""
+    """Show how each cell is doing.
+
+    The table gives each cell's settings, power, saving and traffic, and why those settings were chosen.
+    """
     from google.protobuf.json_format import MessageToJson
 
     from ranwatt_proto.operator_pb2 import StatusRequest
@@ -169,7 +172,7 @@ def goal(
 def pause(
     cells: CellIds = None, every: AllCells = False, xapp: Address = defaults.LISTEN, tls: TlsOption = None
 ) -> None:
-    """Stop controlling some cells, and run them at their baseline until `resume`.
+    """Run some cells at their baseline until `resume`.
 
     A cell with a power cap runs a setting that is within the cap instead. Learning continues.
     """

@@ -17,6 +17,20 @@ DatabaseUrl = Annotated[
         help="Use PostgreSQL in place of --state, as postgresql://USER@HOST:5432/NAME.",
     ),
 ]
+E2Address = Annotated[
+    str | None,
+    typer.Option(
+        "--e2", metavar="HOST:PORT", help="Accept E2 nodes here over SCTP, such as 127.0.0.1:36421."
+    ),
+]
+FlexRicAddress = Annotated[
+    str | None,
+    typer.Option(metavar="HOST:PORT", help="Reach E2 nodes through FlexRIC's RIC, such as 127.0.0.1:36422."),
+]
+FlexRicE2ap = Annotated[
+    int | None,
+    typer.Option("--flexric-e2ap", metavar="2|3", help="The E2AP version for which FlexRIC was built."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of text.")]
 
 Policy = Annotated[

@@ -13,6 +13,7 @@ from typing import Annotated, Final, NoReturn
 import typer
 
 from ranwatt_common.cli import ExposeMetricsOption, InsecureOption, TlsOption, stop_on_signals
+from ranwatt_common.errors import InputError
 from ranwatt_xapp import defaults
 from ranwatt_xapp.commands import options
 
@@ -39,6 +40,17 @@ def serve(
         typer.Option(
             metavar="FILE",
             help="Also run on an O-RAN SC RIC, with the settings in this TOML file or xApp descriptor.",
+        ),
+    ] = None,
+    e2: options.E2Address = None,
+    flexric: options.FlexRicAddress = None,
+    flexric_e2ap: options.FlexRicE2ap = None,
+    e2_settings: Annotated[
+        Path | None,
+        typer.Option(
+            "--e2-settings",
+            metavar="FILE",
+            help="For --e2 or --flexric: a TOML file that names the E2 nodes to control.",
         ),
     ] = None,
     policy: options.Policy = None,
@@ -137,7 +149,9 @@ def serve(
     from ranwatt_xapp.app import XApp
     from ranwatt_xapp.config import XAppConfig, describe_goal, load_cells
     from ranwatt_xapp.e2.client import E2Client
+    from ranwatt_xapp.e2.config import E2Config, load_e2
     from ranwatt_xapp.e2.osc.config import load_ric
+    from ranwatt_xapp.e2.termination.process import E2Peers, ensure_running
 
     goal = options.goal_flags(policy, serve_share, delta, cost_curve, power_cap_w, speed_share, limits, unset)
     flags = goal | {
@@ -166,8 +180,13 @@ def serve(
         defaults=every_cell,
         cells=named_cells,
     )
-    on_ric = ric and load_ric(ric)
-    with XApp(settings) as xapp, E2Client(xapp, on_ric) if on_ric else contextlib.nullcontext():
+    e2_config: E2Config | None = load_ric(ric) if ric else None
+    if e2 or flexric or e2_settings:
+        if ric:
+            raise InputError("--ric cannot be combined with --e2, --flexric or --e2-settings")
+        e2_config = load_e2(e2_settings)
+        ensure_running(state, E2Peers(e2, flexric, flexric_e2ap, insecure))
+    with XApp(settings) as xapp, E2Client(xapp, e2_config) if e2_config else contextlib.nullcontext():
         _tune_process()
         log.info("goal: %s; store: %s", describe_goal(every_cell.goal), xapp.fleet.store.database.name)
         log.info("listening on %s, with metrics at http://%s/metrics", xapp.address, xapp.metrics_address)

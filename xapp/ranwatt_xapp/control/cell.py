@@ -171,7 +171,8 @@ class Cell:
         self._count_energy(self.accepted, rejected)
         self.counters.ignored_knobs.update(attribution.missed)
         if knobs := self.ignored_knobs:
-            self._warn("ignored", f"the node does not apply {', '.join(knobs)}; give such a knob one level")
+            problem = f"the node does not apply {', '.join(knobs)} as asked"
+            self._warn("ignored", f"{problem}; remove the levels that it cannot reach")
 
     def _resume(self, setup: Setup, exported: Exported) -> Learner:
         try:

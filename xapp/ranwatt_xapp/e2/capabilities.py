@@ -7,8 +7,8 @@ from typing import Final, Literal, Self, TypeAlias
 from ranwatt_common.errors import RanwattError
 from ranwatt_xapp.e2.codec import WireError, kpm
 from ranwatt_xapp.e2.codec.identities import unpack_plmn
+from ranwatt_xapp.e2.codec.setup import NodeDescription
 from ranwatt_xapp.e2.kpm_report import NODE_NAMES, THROUGHPUTS, UE_NAMES
-from ranwatt_xapp.e2.transport import NodeDescription
 
 Method: TypeAlias = Literal["ccc", "rc"]
 
@@ -29,7 +29,7 @@ class NodeCapabilities:
     kpm: int
     """The id of the node's E2SM-KPM function."""
     node_names: tuple[str, ...]
-    """The KPM measurements to ask of the node as a whole."""
+    """The KPM measurements to ask of the node as a whole. Empty if it reports throughput only for each UE."""
     ue_names: tuple[str, ...]
     """The KPM measurements to ask for each UE. Empty if the node cannot list its UEs."""
     ids: dict[Method, int]
@@ -39,6 +39,8 @@ class NodeCapabilities:
     plmn: str
     nci: int | None
     """The NR cell identity of the gNB's cell 0, if the gNB's id is known."""
+    names_by_number: dict[int, str]
+    """The names of the KPM measurements for which the node advertises a number."""
 
     @classmethod
     def of(cls, node: NodeDescription) -> Self:
@@ -58,18 +60,25 @@ class NodeCapabilities:
             styles = kpm.decode_function(found["kpm"].definition)
         except WireError as error:
             raise UnsuitableNode(f"the node's E2SM-KPM description is not understood: {error}") from None
-        names = styles.get(kpm.NODE_STYLE, frozenset())
-        if not names.issuperset(THROUGHPUTS):
+        offered, ue_offered = (styles.get(style, {}).keys() for style in (kpm.NODE_STYLE, kpm.UE_STYLE))
+        lists_ues = ue_offered >= set(THROUGHPUTS)
+        if offered >= set(THROUGHPUTS):
+            node_names = tuple(name for name in NODE_NAMES if name in offered)
+            ue_names = tuple(name for name in UE_NAMES if lists_ues and name in ue_offered)
+            usable = [method for method in _METHODS if method in found and (method == "ccc" or lists_ues)]
+        elif lists_ues:
+            # OAI and FlexRIC's agents. A PRB cap crashes OAI, and its RRU.PrbTot is a count of PRBs in some
+            # releases and a percentage in others. So only throughput is read, and no control is sent.
+            node_names, ue_names, usable = (), THROUGHPUTS, []
+        else:
             raise UnsuitableNode(f"the node does not report {' and '.join(THROUGHPUTS)}, as a DU does")
-        ue_names = styles.get(kpm.UE_STYLE, frozenset())
-        lists_ues = ue_names.issuperset(THROUGHPUTS)
-        usable = [method for method in _METHODS if method in found and (method == "ccc" or lists_ues)]
         return cls(
             found["kpm"].id,
-            tuple(name for name in NODE_NAMES if name in names),
-            tuple(name for name in UE_NAMES if lists_ues and name in ue_names),
+            node_names,
+            ue_names,
             {method: found[method].id for method in usable},
             "rc" in usable and b"PRB quota" in found["rc"].definition,
             unpack_plmn(node.plmn),
             int(node.gnb_id.ljust(36, "0"), 2) if re.fullmatch("[01]{22,32}", node.gnb_id) else None,
+            {number: name for style in styles.values() for name, number in style.items() if number},
         )

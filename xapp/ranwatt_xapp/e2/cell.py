@@ -39,7 +39,7 @@ class ObservingReason(StrEnum):
 
 _EXPLANATIONS: Final = {
     ObservingReason.OFF: 'control is "off"',
-    ObservingReason.NO_CONTROL: "the node offers no PRB cap (on srsRAN or OCUDU, set e2.e2sm_rc_enabled)",
+    ObservingReason.NO_CONTROL: "the node offers no PRB cap (srsRAN and OCUDU need e2.e2sm_rc_enabled)",
     ObservingReason.NODE_DIED: "controls crash the node: update it or avoid CCC, then restart the xApp",
     ObservingReason.RESTORE_PENDING: "an earlier PRB cap has not been lifted yet",
     ObservingReason.NO_UES: "the node lists no UEs for E2SM-RC to cap: set metrics.layers.enable_rlc",
@@ -93,7 +93,8 @@ class E2Cell:
         report = steering.review(report, reporter.ues, clean=clean)
         rateless = any(link.throughput_bps is None for link in report.links)
         self._rateless_periods = self._rateless_periods + 1 if rateless else 0
-        unlisted = reporter.ues is None and reporter.unlisted_periods >= NO_TRAFFIC_DATA_PERIODS
+        overdue = reporter.unlisted_periods >= NO_TRAFFIC_DATA_PERIODS
+        unlisted = reporter.ues is None and (overdue or not reporter.addressable)
         self._observe_for(self._reason(unlisted=unlisted))
         control = self._attach().answer(report)
         baseline = steering.guard.baseline

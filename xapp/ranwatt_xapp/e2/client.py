@@ -5,6 +5,7 @@ import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Final, Self
 
 from ranwatt_common.errors import RanwattError
@@ -12,11 +13,12 @@ from ranwatt_common.messages import Report
 from ranwatt_common.problem_log import ProblemLog
 from ranwatt_common.undo.journal import stale_cells
 from ranwatt_xapp.app import XApp
-from ranwatt_xapp.e2.config import E2NodeConfig
+from ranwatt_xapp.e2.config import E2Config, E2NodeConfig
 from ranwatt_xapp.e2.metrics import E2Collector
 from ranwatt_xapp.e2.node import E2Node, NodeServices
 from ranwatt_xapp.e2.osc.config import RicConfig
 from ranwatt_xapp.e2.osc.ric import OscRic
+from ranwatt_xapp.e2.termination.client import TerminationClient
 from ranwatt_xapp.e2.transport import E2Transport
 
 log = logging.getLogger(__name__)
@@ -27,11 +29,12 @@ JOURNAL_FOLDER: Final = "ric-journal"
 class E2Client:
     """Feeds E2 nodes' reports to ``xapp`` and applies its actions, from its construction until it is closed.
 
+    :param config: a :class:`RicConfig` for the O-RAN SC RIC. Any other config uses ranwatt's own termination.
     :param on_period: is called with a node's name and Report, in that node's thread, after each period.
     """
 
     def __init__(
-        self, xapp: XApp, config: RicConfig, on_period: Callable[[str, Report], None] | None = None
+        self, xapp: XApp, config: E2Config, on_period: Callable[[str, Report], None] | None = None
     ) -> None:
         self._xapp, self._config = xapp, config
         self._stop = threading.Event()
@@ -42,11 +45,12 @@ class E2Client:
         """The followed nodes by name. The dict is replaced and never changed, so any thread may read it."""
         self.problem: str | None = "the E2 nodes have not been listed yet"
 
+        # Other xApps may own the unnamed nodes of an O-RAN SC RIC.
+        self._observes_unnamed = not (isinstance(config, RicConfig) and config.nodes)
+
         folder = xapp.fleet.config.state / JOURNAL_FOLDER
         with contextlib.ExitStack() as stack:
-            self.transport: E2Transport = OscRic(
-                config, self._deliver, folder, self._stop, xapp.registry, self._why_dead, self.why_not_ready
-            )
+            self.transport = self._open_transport(folder)
             stack.callback(self.transport.close)
             self._shared = NodeServices(config, xapp.fleet, self.transport, folder, self._stop, on_period)
             stack.callback(self._stop_nodes)
@@ -103,6 +107,13 @@ class E2Client:
         ]
         return "; ".join(problems) or None
 
+    def _open_transport(self, journal_folder: Path) -> E2Transport:
+        config, xapp = self._config, self._xapp
+        if isinstance(config, RicConfig):
+            checks = self._why_dead, self.why_not_ready
+            return OscRic(config, self._deliver, journal_folder, self._stop, xapp.registry, *checks)
+        return TerminationClient(xapp.fleet.config.state, self._deliver, config.reply_s)
+
     def _exported_nodes(self) -> list[E2Node]:
         """Return the nodes that have metrics: those that are configured, have a stale cap, or are DUs."""
         return [
@@ -120,7 +131,7 @@ class E2Client:
 
     def _add(self, name: str) -> None:
         named = self._config.nodes
-        restore_only = bool(named) and name not in named
+        restore_only = not (self._observes_unnamed or name in named)
         node = E2Node(name, named.get(name, E2NodeConfig()), self._shared, restore_only=restore_only)
         self.nodes = {**self.nodes, name: node}
 
@@ -140,9 +151,10 @@ class E2Client:
     def _discover(self) -> None:
         for name, connected in self._listed.items():
             room = len(self.nodes) < self._xapp.fleet.config.max_cells
-            if connected and room and name not in self.nodes and not self._config.nodes:
+            if connected and room and name not in self.nodes and self._observes_unnamed:
                 try:
                     self._add(name)
+                    log.info("found the E2 node %s", name)
                 except (RanwattError, OSError) as error:
                     self._problems[f"node {name}"].note(f"cannot follow {name!r}: {error}")
         for name, node in self.nodes.items():

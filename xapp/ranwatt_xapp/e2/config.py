@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from ranwatt_common.actions import MAX_LEVELS_PER_KNOB, MAX_MCS, ActionSpace
-from ranwatt_common.config_file import Address, SettingsTable, validate
+from ranwatt_common.config_file import Address, SettingsTable, read_toml, validate
 from ranwatt_common.messages import MAX_ID_LENGTH, MAX_PERIOD_MS, MAX_PRBS, MAX_RATE_BPS, Setup
 from ranwatt_common.slices import PRB_SHARES, SliceTable, check_prb_shares
 from ranwatt_xapp.e2.codec.identities import Slice
@@ -102,3 +102,8 @@ class E2Config(SettingsTable):
             for name, node in config.nodes.items()
         }
         return config.model_copy(update={"nodes": nodes})
+
+
+def load_e2(path: Path | None) -> E2Config:
+    """Read the TOML file given to ``serve --e2-settings``. Without a file, every node is only observed."""
+    return E2Config.from_file_values(read_toml(path), path) if path else E2Config()

@@ -56,7 +56,6 @@ class HostAgentClient:
         self._period_ms, self._timeout_s = period_ms, timeout_s
         self._channel = transport.open_channel(address, tls_dir)
         self._last: Report | None = None
-        self._warned = False
         self._trusted_until_s = 0.0
 
     def await_period_end(self) -> None:
@@ -77,12 +76,10 @@ class HostAgentClient:
             self._check_user()
         self._last = sample.report
         duration_ms = sample.report.duration_ms or self._period_ms
-        if not (self._warned or 0.6 < duration_ms / self._period_ms < 1.6):
-            self._warned = True
-            log.warning(
-                "a period of the agent at %s lasted %d ms, and period_ms is %d: they and the gNB's "
-                "du_report_period should all be equal",
-                *(self._address, duration_ms, self._period_ms),
+        if not 0.6 < duration_ms / self._period_ms < 1.6:  # The reading would be of another span of time.
+            raise RanwattError(
+                f"a period of the agent at {self._address} lasted {duration_ms} ms, and period_ms is "
+                f"{self._period_ms}: they and the gNB's du_report_period must all be equal"
             )
         return sample
 

@@ -59,6 +59,8 @@ class KpmReporter:
         self.unlisted_periods = 0
         self.ues: Ues | None = None
         """Each UE's use of PRBs in the latest period, or ``None`` if the UEs are unknown."""
+        self.addressable = True
+        """Whether every listed UE has an id by which E2SM-RC can cap it. If not, ``ues`` is ``None``."""
 
     @property
     def traffic_is_unreliable(self) -> bool:
@@ -67,6 +69,7 @@ class KpmReporter:
 
     def list_ues(self, ues: Mapping[int, Values]) -> None:
         self._listed, self.unlisted_periods = ues, 0
+        self.addressable = all(ue >= 0 for ue in ues)
 
     def report(self, values: Values, agent: Report | None) -> Report:
         """Return the period's Report. The caller adds its sequence number, its time and the action."""
@@ -75,7 +78,7 @@ class KpmReporter:
         fresh = self._listed if self.unlisted_periods == 0 else {} if _empty(values) else None
         listed = self._listed if self.unlisted_periods < _LIST_LASTS_PERIODS else fresh
         self.unlisted_periods += 1
-        self.ues = None if listed is None else _prb_use(listed, values)
+        self.ues = None if listed is None or not self.addressable else _prb_use(listed, values)
         kpm = self._checked([self._traffic(index, values, fresh) for index in (0, 1)], values, fresh or {})
         if self.traffic_is_unreliable and agent.downlink.throughput_bps is None:
             self._warn()
@@ -149,6 +152,12 @@ class KpmReporter:
                 if self.ues
                 else "set metrics.layers.enable_rlc in the gNB",
             )
+
+
+def total_throughput(ues: Mapping[int, Values]) -> Values:
+    """Return the sum of the UEs' throughput on each link, which is unknown if any UE's is."""
+    rates = {name: [_number(values, name) for values in ues.values()] for name in THROUGHPUTS}
+    return {name: None if None in kbps else sum(filter(None, kbps)) for name, kbps in rates.items()}
 
 
 def airtime_used(percent: float, prbs: int | None) -> float | None:

@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Final
+from typing import Final, TypeAlias
 
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.messages import Report
@@ -19,23 +19,24 @@ from ranwatt_xapp.control import Fleet
 from ranwatt_xapp.e2.capabilities import NodeCapabilities, UnsuitableNode
 from ranwatt_xapp.e2.cell import E2Cell
 from ranwatt_xapp.e2.clocks import HostClocks
-from ranwatt_xapp.e2.codec import WireError, e2ap, kpm
+from ranwatt_xapp.e2.codec import WireError, e2ap, kpm, kpm_header
 from ranwatt_xapp.e2.config import E2Config, E2NodeConfig
 from ranwatt_xapp.e2.host_agent import HostAgentClient
-from ranwatt_xapp.e2.kpm_report import CQI, KpmReporter, Values
+from ranwatt_xapp.e2.kpm_report import CQI, KpmReporter, Values, total_throughput
 from ranwatt_xapp.e2.quota import ControlSender
 from ranwatt_xapp.e2.steering import Steering
-from ranwatt_xapp.e2.transport import E2Transport, RequestRefused
+from ranwatt_xapp.e2.transport import E2Transport, NodeSilent, RequestRefused
 
 log = logging.getLogger(__name__)
 
 MAX_WAITING: Final = 64
 MAX_RETRY_POLLS: Final = 16
 _UNLISTED_PERIODS: Final = 10
+_EMPTY_CELL_SILENCE_S: Final = 60.0
+"""Seconds of silence allowed to a node that reports only on UEs, and so sends nothing while it has none."""
 
-
-class NodeSilent(RanwattError):
-    """An E2 node has sent no usable report within the time allowed."""
+_Subscribed: TypeAlias = dict[int, tuple[str, ...]]
+"""The names of the measurements in each of a node's subscriptions, by the subscription's number."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +62,7 @@ class E2Node:
     ) -> None:
         self.name, self.restore_only, self._shared = name, restore_only, shared
         e2, setup = shared.config, config.setup(name, shared.config.period_ms)
-        self.cell_id, self._prbs = setup.cell_id, config.prbs
+        self.cell_id, self._config = setup.cell_id, config
         self.sender = ControlSender(name, shared.transport)
         with contextlib.ExitStack() as stack:
             journal = cell_journal(shared.journal_folder, name)
@@ -158,9 +159,9 @@ class E2Node:
                 if self._agent:
                     self._agent.await_period_end()
                 # The UEs come first, so that their list is fresh when the node's own report arrives.
-                ues = self._subscribe_to_ues(subscriptions, capabilities)
-                node, names = self._subscribe_to_node(subscriptions, capabilities)
-                self._read({ues: capabilities.ue_names, node: names}, capabilities.kpm)
+                names = self._subscribe_to_ues(subscriptions, capabilities)
+                names |= self._subscribe_to_node(subscriptions, capabilities)
+                self._read(names, capabilities)
             except NodeSilent:
                 silent = True
                 raise
@@ -171,33 +172,36 @@ class E2Node:
                     self.steering.release()
                 self.steering.end(silent=silent, connected=self.connected)
 
-    def _subscribe_to_ues(self, stack: contextlib.ExitStack, capabilities: NodeCapabilities) -> int | None:
+    def _subscribe_to_ues(self, stack: contextlib.ExitStack, capabilities: NodeCapabilities) -> _Subscribed:
         if not capabilities.ue_names:
-            return None
+            return {}
         try:
             return self._subscribe(stack, capabilities, kpm.UE_STYLE, capabilities.ue_names)
         except RequestRefused:
-            if self.steering.needs_ues:
+            if self.steering.needs_ues or not capabilities.node_names:
                 raise
-            return None
+            return {}
 
-    def _subscribe_to_node(
-        self, stack: contextlib.ExitStack, capabilities: NodeCapabilities
-    ) -> tuple[int, tuple[str, ...]]:
-        """Subscribe to the whole node's measurements, and return the subscription's number and names.
+    def _subscribe_to_node(self, stack: contextlib.ExitStack, capabilities: NodeCapabilities) -> _Subscribed:
+        """Subscribe to the whole node's measurements, if it has any.
 
         CQI is not advertised, and one unknown name fails the subscription, so it is tried with and without.
         """
-        names = (*capabilities.node_names, CQI)
-        with contextlib.suppress(RequestRefused):
-            return self._subscribe(stack, capabilities, kpm.NODE_STYLE, names), names
-        return self._subscribe(stack, capabilities, kpm.NODE_STYLE, names[:-1]), names[:-1]
+        if not (names := capabilities.node_names):
+            return {}
+        if self._shared.transport.survives_refusals:
+            with contextlib.suppress(RequestRefused):
+                return self._subscribe(stack, capabilities, kpm.NODE_STYLE, (*names, CQI))
+        return self._subscribe(stack, capabilities, kpm.NODE_STYLE, names)
 
     def _subscribe(
         self, stack: contextlib.ExitStack, capabilities: NodeCapabilities, style: int, names: tuple[str, ...]
-    ) -> int:
+    ) -> _Subscribed:
         transport, period_ms = self._shared.transport, self._shared.config.period_ms
-        trigger, action = kpm.encode_trigger(period_ms), kpm.encode_action(style, names, period_ms)
+        condition = (
+            kpm.EVERY_UE if capabilities.node_names else kpm.in_slice(self._config.member(capabilities.plmn))
+        )
+        trigger, action = kpm.encode_trigger(period_ms), kpm.encode_action(style, names, period_ms, condition)
         try:
             subscription = stack.enter_context(
                 transport.subscribe(self.name, capabilities.kpm, trigger, action)
@@ -206,15 +210,16 @@ class E2Node:
             self.subscriptions["failed"] += 1
             raise
         self.subscriptions["made"] += 1
-        return subscription
+        return {subscription: names}
 
-    def _read(self, names: dict[int | None, tuple[str, ...]], function: int) -> None:
+    def _read(self, names: _Subscribed, capabilities: NodeCapabilities) -> None:
         """Answer periods until the xApp stops or the node disconnects."""
         shared = self._shared
-        reporter = KpmReporter(self.cell_id, shared.config.period_ms, self._prbs)
-        deadline_s, self._damage = time.monotonic() + shared.config.patience_s, ""
-        while batch := self._take(deadline_s):
-            periods = list(self._decode(batch, names, function, reporter))
+        reporter = KpmReporter(self.cell_id, shared.config.period_ms, self._config.prbs)
+        patience_s = max(shared.config.patience_s, 0 if capabilities.node_names else _EMPTY_CELL_SILENCE_S)
+        deadline_s, self._damage = time.monotonic() + patience_s, ""
+        while batch := self._take(deadline_s, patience_s, ues_only=not capabilities.node_names):
+            periods = list(self._decode(batch, names, capabilities, reporter))
             if not periods:
                 continue
             # Of several queued periods, only the newest is answered.
@@ -237,9 +242,11 @@ class E2Node:
             unlisted = reporter.ues is None and reporter.unlisted_periods > _UNLISTED_PERIODS
             if unlisted and self.steering.needs_ues and not reporter.traffic_is_unreliable:
                 raise RanwattError("the node carries traffic but lists no UEs, so the xApp subscribes again")
-            deadline_s = time.monotonic() + shared.config.patience_s
+            deadline_s = time.monotonic() + patience_s
 
-    def _take(self, deadline_s: float) -> list[tuple[int, e2ap.Indication]]:
+    def _take(
+        self, deadline_s: float, patience_s: float, *, ues_only: bool
+    ) -> list[tuple[int, e2ap.Indication]]:
         stop = self._shared.stop
         with self._news:
             left_s = deadline_s - time.monotonic()
@@ -251,29 +258,35 @@ class E2Node:
         if not self.connected:
             raise RanwattError("the node has disconnected")
         if left_s <= 0 or not batch:
+            if ues_only and not self._damage:
+                raise RanwattError(
+                    f"no report for {patience_s:g} s: the node has no UE in the configured slice"
+                )
             hint = self._damage or self._shared.transport.silence_hint
-            raise NodeSilent(f"no usable report for {self._shared.config.patience_s:g} s ({hint})")
+            raise NodeSilent(f"no usable report for {patience_s:g} s ({hint})")
         return batch
 
     def _decode(
         self,
         batch: list[tuple[int, e2ap.Indication]],
-        names: dict[int | None, tuple[str, ...]],
-        function: int,
+        names: _Subscribed,
+        capabilities: NodeCapabilities,
         reporter: KpmReporter,
     ) -> Iterator[tuple[Values, float]]:
         """Give each list of UEs to ``reporter``, and yield each period's values with its Unix time."""
         for subscription, indication in batch:
-            if subscription not in names or indication.function != function:
+            if subscription not in names or indication.function != capabilities.kpm:
                 self.indications["foreign"] += 1
                 continue
             try:
-                sent_unix_s = kpm.decode_header(indication.header)
+                sent_unix_s = kpm_header.decode_time(indication.header, time.time())
                 measured = kpm.decode_message(indication.message)
-                subscribed = names[subscription]
+                columns = names[subscription], capabilities.names_by_number
                 if isinstance(measured, dict):
-                    reporter.list_ues({ue: own.latest(subscribed) or {} for ue, own in measured.items()})
-                elif (values := measured.latest(subscribed)) is None:
+                    reporter.list_ues(ues := {ue: own.latest(*columns) or {} for ue, own in measured.items()})
+                    if not capabilities.node_names:
+                        yield total_throughput(ues), sent_unix_s
+                elif (values := measured.latest(*columns)) is None:
                     raise WireError("KPM message: a value is left out of every row")
                 else:
                     yield values, sent_unix_s

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Final, Protocol
 
@@ -49,6 +49,10 @@ class ControlSender:
     def __init__(self, node: str, transport: E2Transport) -> None:
         self._node, self._transport = node, transport
         self.outcomes = Counter(dict.fromkeys(("acknowledged", "failed", "timed_out", "unsent"), 0))
+
+    def leave_lifts(self, lifts: Sequence[ControlAction]) -> None:
+        """Have these controls sent to the node if the xApp dies or is suspended."""
+        self._transport.leave_lifts(self._node, lifts)
 
     def send(self, control: ControlAction) -> None:
         """:raises RanwattError: :class:`NotDelivered`, :class:`RequestRefused` or :class:`NoReply`."""

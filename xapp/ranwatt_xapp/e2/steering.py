@@ -181,8 +181,7 @@ class Steering:
         # Nothing renews the clocks between subscriptions, so they return to the baseline.
         self._clocks.set(self.guard.baseline.more)
         if self._cap and self._cap.lifted and not self._stale_cap:
-            self._journal.drop(KIND)
-            self._journalled = False
+            self._drop_journal()
         elif self.guard.fallback != self.guard.baseline and not (self._stale_cap or self._crashes):
             self._kept = self._cap
         self._cap = self._stale_cap = self._unanswered = None
@@ -266,6 +265,7 @@ class Steering:
         }
         if not self._journalled or record != self._record:
             self._journal.keep(KIND, record)
+            self._sender.leave_lifts(target.lifting(self._function_ids[target.method], cap.ues))
             self._journalled, self._record = True, record
 
     def _set(self, cap: CellQuota, share: float) -> None:
@@ -293,6 +293,7 @@ class Steering:
             self.quarantined, self._fatal_share = True, None if has_acknowledged else share
         if not has_acknowledged and (record := self._journal.read().get(KIND)):
             self._journal.keep(KIND, record | {"recipe": record["recipe"] | {FATAL: True}})
+            self._sender.leave_lifts([])
         log.warning("%s went silent after a control, which may have crashed it", self._name)
 
     def _may_lift_stale_cap(self, report: Report) -> bool:
@@ -319,8 +320,13 @@ class Steering:
             self._forget_stale_cap()
 
     def _forget_stale_cap(self) -> None:
+        self._drop_journal()
+        self._stale_cap, self._failures = None, 0
+
+    def _drop_journal(self) -> None:
         self._journal.drop(KIND)
-        self._stale_cap, self._journalled, self._failures = None, False, 0
+        self._sender.leave_lifts([])
+        self._journalled = False
 
 
 def read_target(stored: dict[str, Any]) -> QuotaTarget:

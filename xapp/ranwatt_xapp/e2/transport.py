@@ -1,12 +1,12 @@
 """The interface between the xApp and whatever carries its E2AP messages to and from the E2 nodes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
 from ranwatt_common.errors import RanwattError
 from ranwatt_xapp.e2.codec import e2ap
+from ranwatt_xapp.e2.codec.setup import NodeDescription
 
 
 class NotDelivered(RanwattError):
@@ -21,15 +21,8 @@ class RequestRefused(RanwattError):
     """The E2 node answered a subscription or a control with a failure, and has changed nothing."""
 
 
-@dataclass(frozen=True, slots=True)
-class NodeDescription:
-    """What an E2 node said about itself in its E2 Setup Request."""
-
-    functions: tuple[e2ap.RanFunction, ...]
-    plmn: bytes = b""
-    """The node's PLMN identity, in 3GPP's three packed bytes."""
-    gnb_id: str = ""
-    """The gNB's id as 22 to 32 binary digits."""
+class NodeSilent(RanwattError):
+    """An E2 node that should report in every period has sent no usable report within the time allowed."""
 
 
 OnIndication: TypeAlias = Callable[[str, int, bytes], None]
@@ -43,6 +36,8 @@ class E2Transport(Protocol):
     """How many messages were dropped because they were damaged, late or for no known node."""
     silence_hint: str
     """What the user should check if a subscription brings no indications."""
+    survives_refusals: bool
+    """Whether a subscription that the node may refuse can be tried. A refusal crashes FlexRIC's RIC."""
 
     def nodes(self) -> Mapping[str, bool]:
         """Return the name of each known E2 node, with whether it is connected now."""
@@ -62,6 +57,9 @@ class E2Transport(Protocol):
 
         :raises RanwattError: :class:`NotDelivered` or :class:`NoReply`.
         """
+
+    def leave_lifts(self, node: str, lifts: Sequence[e2ap.ControlAction]) -> None:
+        """Have these controls, which lift a PRB cap, sent to ``node`` if the xApp dies or is suspended."""
 
     def rescues(self) -> int:
         """Count the times that another process has lifted our PRB caps because this one was suspended."""

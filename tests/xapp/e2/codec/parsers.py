@@ -3,17 +3,31 @@
 The property tests and ``benchmarks/fuzz_ric.py`` share them.
 """
 
+import contextlib
 import io
 import json
 from pathlib import Path
 
 from ranwatt_sim.ric import wire as gnb
-from ranwatt_xapp.e2.codec import ccc, e2ap, kpm, rc
+from ranwatt_xapp.e2.capabilities import NodeCapabilities, UnsuitableNode
+from ranwatt_xapp.e2.codec import ccc, e2ap, e42, kpm, kpm_header, rc, setup
 from ranwatt_xapp.e2.codec.identities import Slice
-from ranwatt_xapp.e2.kpm_report import NODE_NAMES, UE_NAMES, KpmReporter
+from ranwatt_xapp.e2.kpm_report import NODE_NAMES, UE_NAMES, KpmReporter, total_throughput
 from ranwatt_xapp.e2.osc import rmr
 
 VECTORS = [json.loads(line) for line in Path(__file__).with_name("vectors.jsonl").read_text().splitlines()]
+PEERS = {
+    entry["name"]: entry
+    for entry in map(json.loads, Path(__file__).with_name("peers.jsonl").read_text().splitlines())
+}
+
+
+def peer(name):
+    return bytes.fromhex(PEERS[name]["hex"])
+
+
+def _peers(*words):
+    return [peer(name) for name in PEERS if any(word in name for word in words)]
 
 
 def vector(name):
@@ -41,13 +55,29 @@ def _rmr(data):
 
 def _kpm_indication(data):
     header, message = _split(data)
-    kpm.decode_header(header)
+    kpm_header.decode_time(header, 1.8e9)
     decoded = kpm.decode_message(message)
     reporter = KpmReporter("cell", 1000)
     if isinstance(decoded, dict):
-        reporter.list_ues({ue: own.latest(UE_NAMES) or {} for ue, own in decoded.items()})
+        reporter.list_ues(ues := {ue: own.latest(UE_NAMES) or {} for ue, own in decoded.items()})
+        reporter.report(total_throughput(ues), None)
     for measured in decoded.values() if isinstance(decoded, dict) else [decoded]:
         reporter.report(measured.latest(NODE_NAMES) or {}, None)
+
+
+def _setup(data):
+    request = e2ap.Envelope.unpack(data)
+    setup.encode_response(request)
+    with contextlib.suppress(UnsuitableNode):
+        NodeCapabilities.of(setup.read_node(request.elements)[1])
+
+
+def _e42(data):
+    codec = e42.BY_E2AP_VERSION[2]
+    xapp_id, nodes = codec.decode_setup(data)
+    for elements in nodes:
+        setup.read_node(elements)
+        codec.encode(e2ap.ControlRequest(1, 1, 3, b"", b""), xapp_id, elements)
 
 
 def _emulator(data):
@@ -60,9 +90,15 @@ def _emulator(data):
 PARSERS = {
     "kpm-indication": (
         _kpm_indication,
-        [_pair(vector("header"), message) for message in _of_type("E2SM-KPM-IndicationMessage")],
+        [
+            *(_pair(vector("header"), message) for message in _of_type("E2SM-KPM-IndicationMessage")),
+            *(_pair(vector("header"), message) for message in _peers("every", "labels")),
+            *(_pair(each.header, each.message) for each in map(e2ap.decode, _peers("kpm2", "style1_"))),
+        ],
     ),
-    "e2ap": (e2ap.decode, _of_type("E2AP-PDU")),
+    "e2ap": (e2ap.decode, [*_of_type("E2AP-PDU"), *_peers("subscription_", "by_slice", "ocudu_delete")]),
+    "setup": (_setup, _peers("flexric_du_setup_request", "flexric_gnb_setup_request")),
+    "e42": (_e42, _peers("e42_v2_setup_response")),
     "rmr": (_rmr, [*_of_type("RMR frame"), rmr.encode(rmr.Frame(20, b"newrt|start|7\nnewrt|end\n"))]),
     "kpm-function": (kpm.decode_function, [gnb.encode_function({1: ["CQI", "RSRP"], 4: ["DRB.UEThpDl"]})]),
     "emulator": (

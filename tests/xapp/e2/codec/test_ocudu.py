@@ -12,10 +12,10 @@ from pycrate_asn1dir import E2AP
 
 from ranwatt_common.messages import Link, Report
 from ranwatt_xapp.e2.capabilities import NodeCapabilities
-from ranwatt_xapp.e2.codec import ccc, e2ap, kpm, rc
+from ranwatt_xapp.e2.codec import ccc, e2ap, kpm, kpm_header, rc
 from ranwatt_xapp.e2.codec.identities import Slice
+from ranwatt_xapp.e2.codec.setup import NodeDescription
 from ranwatt_xapp.e2.kpm_report import CQI, NODE_NAMES, UE_NAMES, KpmReporter
-from ranwatt_xapp.e2.transport import NodeDescription
 
 CAPTURED = json.loads(Path(__file__).with_name("ocudu-26.04.json").read_text())
 NCI = 0x66C000
@@ -87,7 +87,9 @@ def test_its_indications_show_the_cap_and_when_they_were_sent():
     assert min(link.airtime_used for link in lifted.links) > 0.8
     assert capped.downlink.cqi_mean == 12
     received_unix_s = 1798774330.1636
-    assert kpm.decode_header(decoded("node_at_20").header) == pytest.approx(received_unix_s, abs=0.002)
+    assert kpm_header.decode_time(decoded("node_at_20").header, 1.8e9) == pytest.approx(
+        received_unix_s, abs=0.002
+    )
 
 
 @pytest.mark.parametrize("agent_bps", [None, 37.5e6])

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ranwatt_sim.ric import wire as gnb
-from ranwatt_xapp.e2.codec import WireError, ccc, kpm
+from ranwatt_xapp.e2.codec import WireError, ccc, kpm, kpm_header
 from ranwatt_xapp.e2.codec.aper import Reader, Writer
 from ranwatt_xapp.e2.codec.identities import Slice, pack_plmn
 from ranwatt_xapp.e2.osc import rmr
@@ -76,9 +76,9 @@ def test_a_real_that_is_huge_decimal_or_short_is_refused(content):
 
 
 def test_both_sizes_of_timestamp_and_the_era_after_2036():
-    assert kpm.decode_header(bytes.fromhex("00ec68c61c")) == 1757300636
-    assert kpm.decode_header(bytes.fromhex("08ec68c61c8000000000")) == 1757300636
-    assert kpm.decode_header(bytes.fromhex("000000000100000000")) == 2085978497
+    assert kpm_header.decode_time(bytes.fromhex("00ec68c61c"), 1757300637) == 1757300636
+    assert kpm_header.decode_time(bytes.fromhex("08ec68c61c8000000000000178"), 1.8e9) == 1757300636.5
+    assert kpm_header.decode_time(bytes.fromhex("000000000100000000"), 2.1e9) == 2085978497
 
 
 def test_a_row_with_a_value_left_out_is_dropped():

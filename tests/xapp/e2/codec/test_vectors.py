@@ -6,7 +6,7 @@ import json
 import pytest
 
 from ranwatt_sim.ric import wire as gnb
-from ranwatt_xapp.e2.codec import WireError, e2ap, kpm, rc
+from ranwatt_xapp.e2.codec import e2ap, kpm, kpm_header, rc
 from ranwatt_xapp.e2.codec.identities import Slice
 from ranwatt_xapp.e2.osc import rmr
 from tests.xapp.e2.codec.parsers import VECTORS, vector
@@ -32,7 +32,7 @@ def measurements(report):
 
 def check_header(data, expected):
     stamp = int(only(only(expected))["colletStartTime"]["hex"], 16)
-    assert kpm.decode_header(data) == stamp / 2**32 - 2_208_988_800 == 1757300636.5
+    assert kpm_header.decode_time(data, 1.8e9) == stamp / 2**32 - 2_208_988_800 == 1757300636.5
     assert gnb.encode_header(1757300636.5) == data
 
 
@@ -60,7 +60,7 @@ def check_action(data, expected):
 
 
 def check_function(data, expected):
-    assert kpm.decode_function(data) == {
+    assert {style: set(names) for style, names in kpm.decode_function(data).items()} == {
         style["ric-ReportStyle-Type"]: {item["measName"] for item in style["measInfo-Action-List"]}
         for style in expected["ric-ReportStyle-List"]
     }
@@ -104,9 +104,10 @@ def check_e2ap(data, expected):
         case "RICcontrolFailure":
             assert ies[1] == {"misc": "unspecified"}
             meaning = e2ap.ControlReply(*ids, ("misc", 3))
-        case _:  # Subscriptions pass between the RIC and the node only.
-            with pytest.raises(WireError, match=r"procedure [89] is not supported"):
-                e2ap.decode(data)
+        case _:
+            meaning = e2ap.decode(data)
+            assert (meaning.requestor, meaning.instance, meaning.function) == ids
+            assert ("Delete" in procedure) == isinstance(meaning, e2ap.DeletionRequest | e2ap.DeletionReply)
             return
     assert e2ap.decode(data) == meaning
     assert e2ap.encode(meaning) == data

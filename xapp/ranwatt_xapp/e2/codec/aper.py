@@ -5,9 +5,8 @@ from typing import Final, Self
 
 from ranwatt_xapp.e2.codec import WireError
 
-MAX_LENGTH: Final = 16_383
-"""The longest byte string that is supported. PER sends longer strings in fragments."""
-
+_FRAGMENT_BYTES: Final = 16_384
+"""PER sends a longer byte string in fragments of one to four times this size, and then the rest."""
 _SPECIAL_REALS: Final = {b"\x40": math.inf, b"\x41": -math.inf, b"\x42": math.nan, b"\x43": -0.0}
 _MAX_NUMBER_BYTES: Final = 16
 
@@ -49,6 +48,9 @@ class Writer:
         return self.align().bits(count, 8) if count < 128 else self.align().flags("10").bits(count, 14)
 
     def octets(self, data: bytes) -> Self:
+        while units := min(len(data) // _FRAGMENT_BYTES, 4):
+            self.raw(bytes([0xC0 | units]) + data[: units * _FRAGMENT_BYTES])
+            data = data[units * _FRAGMENT_BYTES :]
         return self.length(len(data)).raw(data)
 
     def integer(self, value: int) -> Self:
@@ -57,6 +59,10 @@ class Writer:
     def name(self, text: str) -> Self:
         """Append a string of 1 to 150 characters."""
         return self.flags("0").bits(len(text) - 1, 8).raw(text.encode("ascii"))
+
+    def oid(self, text: str) -> Self:
+        """Append a service model's OID, which is a string of 1 to 1000 characters."""
+        return self.flags("0").u16(len(text) - 1).raw(text.encode("ascii"))
 
 
 class Reader:
@@ -85,7 +91,43 @@ class Reader:
         return self
 
     def raw(self, size: int) -> bytes:
-        return self.align().bits(8 * size).to_bytes(size)
+        start = self.align()._at // 8
+        if start + size > len(self._data):
+            raise self.error("cut short")
+        self._at += 8 * size
+        return self._data[start : start + size]
+
+    def skip(self, expected: bytes) -> bool:
+        """Read past ``expected`` if those bytes come next, and return whether they did."""
+        if found := self._data.startswith(expected, self.align()._at // 8):
+            self._at += 8 * len(expected)
+        return found
+
+    def copy(self) -> Writer:
+        """Return a writer that holds all the bits which have been read so far."""
+        return Writer().bits(int.from_bytes(self._data) >> (8 * len(self._data) - self._at), self._at)
+
+    def bounded(self, low: int, high: int) -> int:
+        """Read a whole number from ``low`` to ``high``, whose width depends on that range."""
+        width = (high - low).bit_length()
+        if high - low < 255:
+            offset = self.bits(width)
+        else:
+            size = -(-width // 8)
+            offset = int.from_bytes(self.raw(size if size <= 2 else self.bounded(1, size)))
+        if offset > high - low:
+            raise self.error(f"a number is above {high}")
+        return low + offset
+
+    def small(self) -> int:
+        """Read the index or the count of extensions."""
+        self.expect("0", "an extension above the 64th")
+        return self.bits(6)
+
+    def skip_extensions(self) -> None:
+        """Read past the members that a later version has added to the end of a SEQUENCE."""
+        for _ in range(self.bits(self.small() + 1).bit_count()):
+            self.octets()
 
     def u16(self) -> int:
         return self.align().bits(16)
@@ -96,11 +138,16 @@ class Reader:
     def length(self) -> int:
         if not self.align().bits(1):
             return self.bits(7)
-        self.expect("0", f"a length above {MAX_LENGTH}")
+        self.expect("0", f"a count of {_FRAGMENT_BYTES} or more")
         return self.bits(14)
 
     def octets(self) -> bytes:
-        return self.raw(self.length())
+        data = b""
+        while (first := self.raw(1)[0]) >= 0xC0:
+            if not 1 <= first - 0xC0 <= 4:
+                raise self.error("a fragment has an impossible size")
+            data += self.raw((first - 0xC0) * _FRAGMENT_BYTES)
+        return data + self.raw(first if first < 0x80 else (first - 0x80) << 8 | self.raw(1)[0])
 
     def integer(self) -> int:
         """Read an INTEGER without bounds. An empty value is 0, since srsRAN writes 0 in that way."""
@@ -126,6 +173,11 @@ class Reader:
         """Read a string of 1 to 150 characters."""
         self.expect("0", "a name of over 150 characters")
         return self.raw(self.bits(8) + 1).decode("ascii", "replace")
+
+    def oid(self) -> str:
+        """Read a service model's OID, which is a string of 1 to 1000 characters."""
+        self.expect("0", "an OID of over 1000 characters")
+        return self.raw(self.u16() + 1).decode("ascii", "replace")
 
     def end(self) -> None:
         if self.align()._at != 8 * len(self._data):

@@ -1,19 +1,47 @@
 """E2SM-KPM, versions 2 and 3: periodic reports of a whole node (style 1) and of all its UEs (style 4)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Final
+from typing import Final, TypeAlias
 
 from ranwatt_xapp.e2.codec.aper import Reader, Writer
-from ranwatt_xapp.e2.codec.identities import DU_UE_ID
+from ranwatt_xapp.e2.codec.identities import PLMN, S_NSSAI, Slice, read_ue_id
+from ranwatt_xapp.e2.codec.schema import Optional, choice, enumerated, integer, sequence, sequence_of
 
 NODE_STYLE: Final = 1
 UE_STYLE: Final = 4
-NTP_TO_UNIX_S: Final = 2_208_988_800
-EVERY_UE: Final = bytes.fromhex("00000038000100200203e8")
-"""A style 4 matching condition that every UE meets: the uplink's RSRP is less than 1000."""
+EVERY_UE: Final = bytes.fromhex("38000100200203e8")
+"""A style 4 condition that every UE meets: the uplink's RSRP is below 1000. It crashes FlexRIC and OAI."""
+
+Column: TypeAlias = str | int | None
+"""What a column of values measures: a name, a name's number, or ``None`` for a labelled measurement."""
 
 _NO_LABEL: Final = bytes.fromhex("01200000")
+_TRUE: Final = enumerated(1)
+_INDEX: Final = integer(1, 65535, extensible=True)
+_QCI, _PRIORITY = integer(0, 255), integer(1, 15, extensible=True)
+_LABEL_MEMBERS: Final = (
+    *(_TRUE, PLMN, S_NSSAI, integer(0, 255, extensible=True), integer(0, 63, extensible=True)),
+    *(_QCI, _QCI, _QCI, _PRIORITY, _PRIORITY, _INDEX, _INDEX, _TRUE, _INDEX, _INDEX, _INDEX),
+    *(_TRUE, enumerated(2), _TRUE, _TRUE, _TRUE),
+)
+_LABEL: Final = sequence(*map(Optional, _LABEL_MEMBERS))
+"""A label narrows a measurement to a slice, a QoS class or a bin. Its first member says "no label"."""
+_TEST_VALUE: Final = choice(
+    *(Reader.integer, Reader.integer, lambda reader: reader.bits(1)),
+    *(lambda reader: reader.bits(reader.length()), Reader.octets, Reader.octets),
+)
+_TEST: Final = sequence(choice(*6 * [_TRUE]), Optional(enumerated(5)), Optional(_TEST_VALUE))
+UE_CONDITIONS: Final = sequence_of(sequence(_TEST), 32768)
+"""Decodes the conditions by which a style 4 subscription chooses its UEs."""
+_NUMBER: Final = integer(1, 65536, extensible=True)
+_MEASUREMENT: Final = choice(Reader.name, _NUMBER)
+_CONDITIONAL_MEASUREMENT: Final = sequence(
+    _MEASUREMENT,
+    sequence_of(sequence(choice(_LABEL, _TEST), Optional(_TRUE)), 32768),
+    Optional(sequence_of(sequence(read_ue_id), 65535)),
+)
+_OFFERED: Final = sequence_of(sequence(Reader.name, Optional(_NUMBER)), 65535)
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,28 +49,42 @@ class MeasurementTable:
     """The KPM measurements of one node or one UE: a row of values for each granularity period."""
 
     rows: tuple[tuple[float | None, ...], ...]
-    names: tuple[str, ...] | None = None
-    """The name of each column, or ``None`` if the columns are in the order of the subscription."""
+    names: tuple[Column, ...] | None = None
+    """What each column measures, or ``None`` if the columns are in the order of the subscription."""
     granularity_ms: int | None = None
 
-    def latest(self, subscribed: Sequence[str]) -> dict[str, float | None] | None:
-        """Return the last row that has a value for every name. Shorter rows cannot be matched to names."""
-        names = self.names or subscribed
-        whole = [row for row in self.rows if len(row) == len(names)]
-        return dict(zip(names, whole[-1], strict=True)) if whole else None
+    def latest(
+        self, subscribed: Sequence[str], by_number: Mapping[int, str] | None = None
+    ) -> dict[str, float | None] | None:
+        """Return by name the last row that has a value in every column, or ``None`` if no row has.
+
+        :param by_number: the names of the measurements that the node identifies by number.
+        """
+        columns = self.names or subscribed
+        names = [(by_number or {}).get(each) if isinstance(each, int) else each for each in columns]
+        for row in reversed(self.rows):
+            if len(row) == len(names):
+                return {name: value for name, value in zip(names, row, strict=True) if name}
+        return None
 
 
 def encode_trigger(period_ms: int) -> bytes:
     return bytes(Writer().flags("000").u32(period_ms - 1))
 
 
-def encode_action(style: int, names: Sequence[str], period_ms: int) -> bytes:
-    """Ask for one row of ``names`` in each period, in :data:`NODE_STYLE` or :data:`UE_STYLE`."""
+def in_slice(member: Slice) -> bytes:
+    """Return the style 4 condition that a UE's S-NSSAI equals this slice's, which FlexRIC and OAI need."""
+    snssai = bytes([member.sst]) + (b"" if member.sd is None else member.sd.to_bytes(3))
+    return bytes(Writer().raw(bytes.fromhex("3840010004")).octets(snssai))
+
+
+def encode_action(style: int, names: Sequence[str], period_ms: int, condition: bytes = EVERY_UE) -> bytes:
+    """Ask for one row of ``names`` in each period: of the node, or of each UE that meets ``condition``."""
     wanted = write_names(Writer().flags("00"), names).u32(period_ms - 1)
     action = Writer().flags("0").integer(style)
     if style == NODE_STYLE:
         return bytes(action.raw(bytes(wanted)))
-    return bytes(action.flags("10000000").octets(EVERY_UE + bytes(wanted)))
+    return bytes(action.flags("10000000").octets(bytes(3) + condition + bytes(wanted)))
 
 
 def write_names(writer: Writer, names: Sequence[str]) -> Writer:
@@ -52,37 +94,26 @@ def write_names(writer: Writer, names: Sequence[str]) -> Writer:
     return writer
 
 
-def read_names(reader: Reader) -> tuple[str, ...]:
-    names = []
+def read_columns(reader: Reader) -> tuple[Column, ...]:
+    """Read a list of measurements. Each has one column for each of its labels."""
+    columns: list[Column] = []
     for _ in range(reader.u16() + 1):
-        reader.expect("000", "a measurement without a name")
-        names.append(reader.name())
-        if reader.raw(len(_NO_LABEL)) != _NO_LABEL:
-            raise reader.error("a labelled measurement is not supported")
-    return tuple(names)
-
-
-def decode_header(data: bytes) -> float:
-    """Return the start of collection, in Unix seconds.
-
-    srsRAN has started the next collection when it packs the header, so its time is that of sending.
-    The time has 4 bytes of NTP seconds, and from version 3 another 4 of fraction. If the sender's names
-    follow, the two cannot be told apart, and the fraction is left out.
-    """
-    reader = Reader(data, "KPM header")
-    reader.expect("000")
-    named = reader.bits(4)
-    seconds: float = int.from_bytes(reader.raw(4))
-    if seconds < 1 << 31:  # NTP's count wraps in 2036.
-        seconds += 1 << 32
-    if not named and len(data) > 5:
-        seconds += reader.bits(32) / (1 << 32)
-        reader.end()
-    return seconds - NTP_TO_UNIX_S
+        extended, column = reader.bits(1), _column(_MEASUREMENT(reader))
+        if reader.skip(_NO_LABEL):
+            columns.append(column)
+        else:
+            labels = [sequence(_LABEL)(reader)[0] for _ in range(reader.length())]
+            columns += [column if label[0] is not None else None for label in labels]
+        if extended:
+            reader.skip_extensions()
+    return tuple(columns)
 
 
 def decode_message(data: bytes) -> MeasurementTable | dict[int, MeasurementTable]:
-    """Return a node's measurements (format 1), or those of each UE by its F1AP id (format 3)."""
+    """Return a node's measurements (formats 1 and 2), or those of each UE (format 3).
+
+    A UE's key is the F1AP id by which E2SM-RC can address it. A UE without such an id gets a negative key.
+    """
     reader = Reader(data, "KPM message")
     reader.expect("0")
     decoded: MeasurementTable | dict[int, MeasurementTable]
@@ -91,26 +122,24 @@ def decode_message(data: bytes) -> MeasurementTable | dict[int, MeasurementTable
         reader = Reader(reader.octets(), "KPM message of UEs")
         reader.expect("0")
         decoded = {}
-        for _ in range(reader.u16() + 1):
-            reader.expect("0" + DU_UE_ID, "a UE id other than a DU's")
-            ue = reader.u32()
-            decoded[ue] = _measurements(reader)
+        for position in range(reader.u16() + 1):
+            reader.expect("0")
+            ue = read_ue_id(reader)
+            decoded[-1 - position if ue is None or ue in decoded else ue] = _read_table(reader)
     else:
-        reader.expect("0", "format 2")
-        decoded = _measurements(reader)
+        decoded = _read_conditional_table(reader) if reader.bits(1) else _read_table(reader)
     reader.end()
     return decoded
 
 
-def decode_function(data: bytes) -> dict[int, frozenset[str]]:
-    """Return the measurements that a RAN function definition offers, by report style."""
+def decode_function(data: bytes) -> dict[int, dict[str, int | None]]:
+    """Return, by report style, the measurements that a KPM function offers, each with its number if any."""
     reader = Reader(data, "KPM function definition")
     _extended, has_triggers, has_reports = (reader.bits(1) for _ in range(3))
     reader.expect("0")
     has_instance = reader.bits(1)
     reader.name()
-    reader.expect("0")
-    reader.raw(reader.u16() + 1)  # The OID.
+    reader.oid()
     reader.name()
     if has_instance:
         reader.integer()
@@ -119,14 +148,28 @@ def decode_function(data: bytes) -> dict[int, frozenset[str]]:
     offered = {}
     for _ in range(reader.bits(6) + 1 if has_reports else 0):
         style = _style(reader)
-        offered[style] = frozenset(_offered_name(reader) for _ in range(reader.u16() + 1))
+        offered[style] = dict(_OFFERED(reader))
         _header_format, _message_format = reader.integer(), reader.integer()
     return offered
 
 
-def _measurements(reader: Reader) -> MeasurementTable:
+def _read_table(reader: Reader) -> MeasurementTable:
     reader.expect("0")
     has_names, has_granularity = reader.bits(1), reader.bits(1)
+    rows = _read_rows(reader)
+    names = read_columns(reader) if has_names else None
+    return MeasurementTable(rows, names, reader.u32() + 1 if has_granularity else None)
+
+
+def _read_conditional_table(reader: Reader) -> MeasurementTable:
+    """Read format 2, whose measurements each cover the UEs that meet some conditions."""
+    reader.expect("0")
+    has_granularity, rows = reader.bits(1), _read_rows(reader)
+    names = tuple(_column(each[0]) for each in sequence_of(_CONDITIONAL_MEASUREMENT, 65535)(reader))
+    return MeasurementTable(rows, names, reader.u32() + 1 if has_granularity else None)
+
+
+def _read_rows(reader: Reader) -> tuple[tuple[float | None, ...], ...]:
     rows = []
     for _ in range(reader.u16() + 1):
         reader.expect("0")
@@ -135,8 +178,11 @@ def _measurements(reader: Reader) -> MeasurementTable:
         if incomplete:  # The node itself says that the row is not reliable.
             reader.expect("0")
         rows.append((None,) * len(row) if incomplete else row)
-    names = read_names(reader) if has_names else None
-    return MeasurementTable(tuple(rows), names, reader.u32() + 1 if has_granularity else None)
+    return tuple(rows)
+
+
+def _column(measurement: tuple[int, object]) -> Column:
+    return measurement[1] if isinstance(measurement[1], str | int) else None
 
 
 def _value(reader: Reader) -> float | None:
@@ -154,12 +200,3 @@ def _style(reader: Reader) -> int:
     reader.expect("0")
     style, _name, _format = reader.integer(), reader.name(), reader.integer()
     return style
-
-
-def _offered_name(reader: Reader) -> str:
-    reader.expect("0", "a measurement with bins")
-    has_id, name = reader.bits(1), reader.name()
-    if has_id:
-        reader.expect("0")
-        reader.u16()
-    return name

@@ -16,8 +16,9 @@ from pydantic.alias_generators import to_camel, to_pascal
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.http import HttpResponse
 from ranwatt_xapp.e2.codec.e2ap import RanFunction
+from ranwatt_xapp.e2.codec.setup import NodeDescription
 from ranwatt_xapp.e2.osc.config import RicConfig
-from ranwatt_xapp.e2.transport import NodeDescription, NotDelivered, RequestRefused
+from ranwatt_xapp.e2.transport import NotDelivered, RequestRefused
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import logging
 import queue
 import random
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
@@ -20,13 +20,14 @@ from ranwatt_common.problem_log import ProblemLog
 from ranwatt_common.undo.journal import cell_journal
 from ranwatt_common.undo.watchdog import Heartbeat, watchdog
 from ranwatt_xapp.e2.codec import WireError, e2ap
+from ranwatt_xapp.e2.codec.setup import NodeDescription
 from ranwatt_xapp.e2.osc import rmr
 from ranwatt_xapp.e2.osc.config import RicConfig
 from ranwatt_xapp.e2.osc.descriptor import describe
 from ranwatt_xapp.e2.osc.rescue import lift_caps
 from ranwatt_xapp.e2.osc.rest import APP_NAME, CONFIG_PATH, RicRestClient
 from ranwatt_xapp.e2.osc.rmr_sockets import RmrSender, serve_rmr
-from ranwatt_xapp.e2.transport import NodeDescription, NoReply, OnIndication
+from ranwatt_xapp.e2.transport import NoReply, OnIndication
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,8 @@ class OscRic:
 
     A watchdog process lifts the PRB caps recorded under ``journal_folder`` if the xApp dies or is suspended.
     """
+
+    survives_refusals = True
 
     def __init__(
         self,
@@ -111,6 +114,9 @@ class OscRic:
             raise NoReply(f"no reply to a control: does the RIC route replies to {self._source}?") from None
         finally:
             del self._awaited[node, requestor]
+
+    def leave_lifts(self, node: str, lifts: Sequence[e2ap.ControlAction]) -> None:
+        """Do nothing, since the watchdog builds the same controls from the undo journal."""
 
     def rescues(self) -> int:
         with self._counting_rescues:
