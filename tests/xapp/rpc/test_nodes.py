@@ -108,6 +108,26 @@ def test_no_cell_waits_for_a_policy_that_was_slow_before(xapp, connect, policies
     release.set()
 
 
+def test_cells_that_were_slow_once_are_still_answered_one_at_a_time(xapp, connect, policies, monkeypatch):
+    nodes, running, overlaps = [connect(xapp) for _ in range(4)], [], []
+
+    def observe(report):
+        running.append(report)
+        overlaps.append(len(running))
+        time.sleep(0.06)
+        running.pop()
+
+    for index, node in enumerate(nodes):
+        node.send(setup(f"cell-{index}"))
+        policies[index].observe = observe
+        node.send(report(1))
+    monkeypatch.setattr("ranwatt_xapp.rpc.nodes._SLOW_S", 3600)
+    for node in nodes:
+        node.post(report(2))
+    assert [node.receive().sequence for node in nodes] == [2] * 4
+    assert overlaps == [1] * 8
+
+
 def test_a_policy_that_exits_ends_its_own_stream_and_no_other(xapp, connect, policies):
     exiting, sound = connect(xapp), connect(xapp)
     exiting.send(setup("exiting"))

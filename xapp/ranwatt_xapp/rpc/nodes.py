@@ -34,7 +34,7 @@ class E2Service(e2_pb2_grpc.E2Servicer):
 
     def __init__(self, fleet: Fleet, access: Access, workers: Executor, deciders: Executor) -> None:
         self._fleet, self._access, self._workers, self._deciders = fleet, access, workers, deciders
-        self._turn = asyncio.Lock()
+        self._turn, self._slow_turn = asyncio.Lock(), asyncio.Lock()
 
     # Not a generator: one that gRPC abandons would keep its cell attached until it is garbage-collected.
     async def Attach(  # type: ignore[override]
@@ -60,14 +60,20 @@ class E2Service(e2_pb2_grpc.E2Servicer):
             attaching.add_done_callback(_detach)  # The node may have left before its cell was ready.
 
     async def _answer_reports(self, attachment: Attachment, inbox: Inbox, context: Context) -> None:
-        """Answer a cell's Reports until its stream ends. After a slow answer, the loop does not block."""
+        """Answer a cell's Reports until its stream ends. After a slow answer, the loop does not block.
+
+        Slow cells take turns among themselves. On a busy host they would otherwise keep each other slow.
+        """
         slow = False
         while received := await inbox.reports(attachment.setup.period_ms):
-            async with self._turn:
+            async with self._slow_turn if slow else self._turn:
                 await asyncio.sleep(0)  # Between two answers, the loop reads, writes and takes other calls.
                 start_s, answering = time.monotonic(), self._deciders.submit(_answer, attachment, received)
                 with contextlib.suppress(TimeoutError):
-                    answering.exception(0 if slow else _SLOW_S)
+                    if slow:
+                        await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(answering)), _SLOW_S)
+                    else:
+                        answering.exception(_SLOW_S)
             controls = answering.result() if answering.done() else await asyncio.wrap_future(answering)
             slow = time.monotonic() - start_s >= _SLOW_S
             for control in controls:
