@@ -34,11 +34,11 @@ log = logging.getLogger(__name__)
 RECENT_PERIODS: Final = 300
 """The live speed and the live saving in watts are means over this many periods."""
 UPDATE_INTERVAL_S: Final = 300.0
-"""How often each cell's figures are updated unasked. An update takes tens of milliseconds of CPU time."""
+"""The seconds between background updates of a cell's figures. One takes tens of milliseconds of CPU time."""
 _READING_PERIODS: Final = 60
 """The most periods that a slow meter's reading may lag by, or be the mean of."""
 _TICK_S: Final = 0.5
-"""The time between two unasked updates. Spreading them out keeps them from delaying the Controls."""
+"""The seconds between background updates of any two cells. The pause keeps updates from delaying Controls."""
 _LONGEST_WAIT_S: Final = 1.0
 
 
@@ -113,7 +113,10 @@ class SavingAccumulator:
         """How many of the cell's Reports the figures include, and when they were last updated."""
 
     def update(self, database: Database, after_id: int) -> None:
-        """Add the cell's new rows. Those with an id up to ``after_id`` inform the fit, but save nothing."""
+        """Add the cell's newly stored periods to the running sums.
+
+        Periods with a row id up to ``after_id`` help to fit the power model, but add nothing to the saving.
+        """
 
         def load(latest: int) -> list[History]:
             from_id = min(max(self._from_id, after_id), database.nth_latest_id(self._cell_id, latest) or 0)
@@ -199,7 +202,7 @@ class LiveAccounting:
         self._thread.join(_LONGEST_WAIT_S)
 
     def figures(self, cells: Collection[Cell], *, refresh: int) -> dict[Cell, LiveFigures]:
-        """Return all cells' figures, after up to a second of updating the ``refresh`` oldest of ``cells``."""
+        """Update the ``refresh`` stalest of ``cells``, wait up to a second, and return all cells' figures."""
         self._requests.put(_Request(cells, refresh, done := threading.Event()))
         done.wait(_LONGEST_WAIT_S)
         return {
@@ -253,7 +256,10 @@ class LiveAccounting:
             accumulator.figures = LiveFigures(accumulator.figures.savings)
 
     def _compare_meters(self, cell: Cell, own: SavingAccumulator) -> None:
-        """Mark the cell, and another whose readings match its own, for as long as they stay in memory."""
+        """If another cell's power readings match this cell's, mark both cells as sharing one meter.
+
+        A marked cell's metered saving is not counted for as long as the cell stays in memory.
+        """
         for other, theirs in self._accumulators.items():
             if (
                 other is not cell

@@ -1,4 +1,8 @@
-"""Measures the saving by comparing controlled periods with blocks that were drawn to run uncontrolled."""
+"""Measures the saving by a randomised trial, which compares controlled periods with uncontrolled ones.
+
+A block is a run of consecutive periods, and a group is a run of consecutive blocks. One block of each group
+is drawn at random to run at the baseline.
+"""
 
 from dataclasses import dataclass
 from typing import Final, Self
@@ -12,18 +16,21 @@ from ranwatt_xapp.policy.numerics import Array
 
 MIN_GROUPS: Final = 5
 _MOST_GROUPS: Final = 64
-"""The most groups that a running sum keeps apart. Neighbours are then pooled, which adds no bias."""
+"""The most groups of blocks that the sums keep apart. Past that, adjacent groups are pooled, without bias."""
 
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    """A rate, such as watts, integrated over each group's controlled time: as it was, and without control."""
+    """The energy or traffic of the controlled periods, and an estimate of the same periods without control.
+
+    Each array has one value for each group of consecutive blocks in the randomised trial.
+    """
 
     controlled: Array
     uncontrolled: Array
     duration_s: Array
     periods: int
-    """The number of controlled periods in these groups."""
+    """The number of controlled periods that the comparison covers."""
 
 
 @dataclass(frozen=True, slots=True)

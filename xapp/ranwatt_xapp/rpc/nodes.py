@@ -23,13 +23,15 @@ _SLOW_S: Final = 0.05
 
 
 class E2Service(e2_pb2_grpc.E2Servicer):
-    """Answers the cells' Reports one at a time, each in a thread, so that a slow policy delays only itself.
+    """The gRPC service that receives each node's Reports and answers them with Controls.
 
-    The event loop blocks during a quick answer. NumPy releases Python's interpreter lock at many small steps,
-    and a second thread that took the lock at each step would cost up to a quarter more CPU time.
+    Each answer is computed in a thread. The event loop waits up to 50 ms for that thread before it turns to
+    the next cell, so quick answers never overlap, and a slow policy does not hold up the other cells.
+    Overlapping answers would compete for Python's interpreter lock, and cost up to a quarter more CPU time.
 
-    :param workers: the threads that attach cells.
-    :param deciders: the threads that answer Reports. They are apart, so that one warm thread does most.
+    :param workers: the thread pool that attaches cells.
+    :param deciders: the thread pool that answers Reports. A separate pool lets one thread, whose CPU caches
+        are warm, compute most answers.
     """
 
     def __init__(self, fleet: Fleet, access: Access, workers: Executor, deciders: Executor) -> None:
@@ -60,9 +62,10 @@ class E2Service(e2_pb2_grpc.E2Servicer):
             attaching.add_done_callback(_detach)  # The node may have left before its cell was ready.
 
     async def _answer_reports(self, attachment: Attachment, inbox: Inbox, context: Context) -> None:
-        """Answer a cell's Reports until its stream ends. After a slow answer, the loop does not block.
+        """Answer a cell's Reports until its stream ends.
 
-        Slow cells take turns among themselves. On a busy host they would otherwise keep each other slow.
+        A cell whose last answer was slow is awaited without blocking the event loop. Such cells queue behind
+        a lock of their own, because on a busy host they would otherwise keep each other slow.
         """
         slow = False
         while received := await inbox.reports(attachment.setup.period_ms):

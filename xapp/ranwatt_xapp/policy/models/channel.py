@@ -73,7 +73,9 @@ class KnobGains:
 
 
 class ChannelModel:
-    """Models the weakest UEs and the others as two groups, each with an SNR level plus the knobs' gains.
+    """Models a link's UEs as two groups, the weakest UEs and the rest, with one SNR for each group.
+
+    A group's SNR in dB is a smoothed estimate of its channel, plus what TX power and other knobs add.
 
     One mean CQI would not do: CQI stops at 15, and the weakest UE takes most of the airtime.
     """
@@ -84,9 +86,12 @@ class ChannelModel:
         self._measured_at: Mapping[str, float] | None = None
         self._period = self._heard_at = self._ue_count = 0
         self._left: deque[tuple[int, float]] = deque(maxlen=32)
-        """The periods in which UEs left, each with the weak group's SNR level then, lowest level first."""
+        """For each time that a UE left: the period, and the weakest UEs' SNR in dB less the knobs' gains.
+
+        The lowest SNR comes first.
+        """
         self.weak_share = 1 / 2
-        """The share of the UEs in the weak group."""
+        """The share of the UEs that are modelled at the weakest UE's SNR. The rest share one higher SNR."""
 
     @property
     def known(self) -> bool:
@@ -107,7 +112,7 @@ class ChannelModel:
         return self._levels_db[0].std * math.sqrt(min(1 + self._period - self._heard_at, FADE_PERIODS))
 
     def observe(self, link: Link, ue_count: int | None, levels: Mapping[str, float]) -> list[float]:
-        """Take in a period, and return the two groups' CQIs in it."""
+        """Learn from one period, and return that period's CQI of the weakest UEs and of the other UEs."""
         self._period += 1
         weakest_db, fewer = self.weakest_db(), (ue_count or 0) < self._ue_count
         self._ue_count = ue_count or 0
@@ -143,7 +148,10 @@ class ChannelModel:
         return cqis
 
     def cqis(self, levels: Inputs, offset_db: Array | float = 0.0) -> Array:
-        """Return both groups' next CQIs along a first axis, at ``offset_db`` more SNR. Unknown is 15."""
+        """Forecast the CQIs of the weakest UEs (row 0) and the other UEs (row 1) under the knobs' ``levels``.
+
+        ``offset_db`` is added to the SNR. A link that has never reported a CQI is forecast at CQI 15.
+        """
         levels_db = [math.inf if each.mean is None else each.mean for each in self._levels_db]
         return self._carrier.cqi_for_snr(np.add.outer(levels_db, offset_db + self.gains(levels)))
 

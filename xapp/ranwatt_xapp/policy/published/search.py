@@ -28,29 +28,31 @@ class IndexGrid:
         self.shape = tuple(map(len, space.free.values()))
 
     def levels(self, rows: Indices) -> Array:
-        """Return the levels of some rows, with a column for each knob."""
+        """Convert actions from level indices to the knobs' values, with a row for each action."""
         return np.column_stack([self._levels[knob][rows[:, at]] for knob, at in enumerate(self._columns)])
 
     def action(self, row: Indices) -> Action:
         return Action.of(dict(zip(self._space.knobs, self.levels(row[None])[0].tolist(), strict=True)))
 
     def rows(self, actions: Iterable[Action]) -> Indices:
-        """Return the rows nearest to some actions."""
+        """Return, for each action, a row with the index of each knob's nearest level."""
         wanted = np.array([[action[knob] for knob in self._free] for action in actions])
         columns = zip(wanted.reshape(-1, len(self.shape)).T, self._space.free.values(), strict=True)
         return np.column_stack([np.abs(column[:, None] - levels).argmin(1) for column, levels in columns])
 
     def sample(self, rng: np.random.Generator) -> Indices:
-        """Return every row of a small grid, or a uniform sample of a large one."""
+        """Return the level indices of every action, or of a uniform sample if there are too many actions."""
         if self._space.size <= MAX_EXHAUSTIVE:
             return np.indices(self.shape).reshape(len(self.shape), -1).T
         return rng.integers(self.shape, size=(_SAMPLES, len(self.shape)))
 
     def maximise(self, score: Callable[[Indices], Array], starts: Indices) -> tuple[Indices, float]:
-        """Return the best row found and its score, given ``starts`` that include :meth:`sample`.
+        """Return the highest-scoring action found, as a row of level indices, and that action's score.
 
-        On a small grid that is exact. On a large one the corners, where a GP is least sure, are scored too,
-        and the best few rows then climb: each moves to the best row that differs from it in one knob.
+        A small action space is scored whole. In a large one, the corners are scored too, because a GP is
+        least sure there. The best few actions are then improved by hill climbing, one knob at a time.
+
+        :param starts: the actions to score first, which must include those that :meth:`sample` returned.
         """
         if self._space.size <= MAX_EXHAUSTIVE:
             scores = score(starts)

@@ -31,7 +31,7 @@ class _Listing:
 
 
 class Rounds:
-    """Groups scheduler messages into rounds of one for each cell, and returns those of our cell.
+    """Groups a gNB's scheduler messages by period, and returns the messages of the controlled cell.
 
     :param pci: the cell to follow. Without it, the gNB must have only one cell.
     """
@@ -41,7 +41,7 @@ class Rounds:
         self._listings: dict[int, _Listing] = {}
         self._index = 0
         self._sizes: deque[int] = deque(maxlen=_REMEMBERED)
-        """The number of messages in each recent round. A round is complete at the largest of these."""
+        """How many messages the gNB sent in each recent period. The largest count is what a period awaits."""
         self._round: list[SchedulerMessage] = []
         self._ours_s: float | None = None
         self.cells = 1
@@ -76,7 +76,10 @@ class Rounds:
         return [] if self.problem else taken
 
     def _learn(self, message: SchedulerMessage) -> None:
-        """Update the number of cells and the round size, from how often the same set of UEs is listed."""
+        """Estimate how many cells the gNB has, and how many scheduler messages it sends in each period.
+
+        The estimate counts the messages between two successive listings of one cell's unchanged set of UEs.
+        """
         self._index += 1
         for pci in {ue["pci"] for ue in message.ues}:
             rntis = frozenset(ue["rnti"] for ue in message.ues if ue["pci"] == pci)
