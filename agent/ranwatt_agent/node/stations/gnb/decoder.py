@@ -112,6 +112,7 @@ class GnbDecoder(Decoder):
             uplink={ue["rnti"]: _link(ue, "ul", _uplink_cqi(ue, self._carrier), "bsr") for ue in ues},
             dl_counted_bps=counted_bps,
             dl_drops_counted=counted_bps is not None,
+            dl_lost_nothing=counted_bps is not None and self._bearers.lost_nothing,
             dl_delays=delays,
             powers=powers,
             releases=dict.fromkeys(removed, Release.UNEXPLAINED),

@@ -21,6 +21,8 @@ class _Counts:
     admitted_bytes: float = 0.0
     admitted: float = 0.0
     dropped: float = 0.0
+    discarded: float = 0.0
+    """The SDUs that were admitted, and then removed from the queue because they had waited too long."""
     latency_s: float = 0.0
     """The sum of the queueing times of the SDUs that left the queue. The gNB does not give their number."""
     timed_s: float = 0.0
@@ -61,6 +63,7 @@ class Bearers:
         counts.admitted_bytes += admitted_bytes
         counts.admitted += number(sent, "num_sdus") or 0
         counts.dropped += number(sent, "num_dropped_sdus") or 0
+        counts.discarded += number(sent, "num_discarded_sdus") or 0
         counts.latency_s += (number(sent, "sum_sdu_latency_us") or 0) / 1e6
         counts.timed_s += interval_s or 0
         counts.untimed += interval_s is None
@@ -82,6 +85,11 @@ class Bearers:
             if steady and not wrapped:
                 delays.append((counts.latency_s / counts.admitted, counts.admitted_bytes))
         return tuple(delays)
+
+    @property
+    def lost_nothing(self) -> bool:
+        """Whether no bearer's latest messages count a dropped or discarded SDU."""
+        return not any(each.counts.dropped or each.counts.discarded for each in self._bearers.values())
 
     def arrivals_bps(self, end_s: float, ours: Callable[[int], bool]) -> float | None:
         """Return the cell's offered bit rate since the last call. A bearer with no news keeps its rate.

@@ -42,6 +42,8 @@ class Aggregator:
             _mean([snapshot.dl_counted_bps for snapshot in snapshots], weights),
             drops_counted=all(snapshot.dl_drops_counted for snapshot in snapshots),
         )
+        if downlink.backlog_bits == 0 and all(snapshot.dl_lost_nothing for snapshot in snapshots):
+            downlink = _without_counter_skew(downlink)
         delays = [each for snapshot in snapshots for each in snapshot.dl_delays]
         delay_ms = _mean([1000 * delay_s for delay_s, _ in delays], [size for _, size in delays])
         return Report(
@@ -57,6 +59,17 @@ class Aggregator:
             ues_lost=count_lost([verdict for _, verdicts in followed for verdict in verdicts]),
             processing=merge_processing([snapshot.processing for snapshot in snapshots]),
         )
+
+
+def _without_counter_skew(link: Link) -> Link:
+    """Limit the arrivals of a link that neither queued nor dropped anything to its throughput.
+
+    The arrivals counter has its own timer, so its surplus belongs to a neighbouring period, and would look
+    like traffic that a full link could not carry. A surplus above the throughput itself is kept as a loss.
+    """
+    served_bps = link.throughput_bps or 0.0
+    skewed = served_bps < (link.arrivals_bps or 0.0) <= 2 * served_bps
+    return replace(link, arrivals_bps=served_bps) if skewed else link
 
 
 def _power(samples: list[PowerSample], start_s: float, end_s: float) -> PowerSample | None:

@@ -49,6 +49,8 @@ class Snapshot:
     dl_counted_bps: float | None = None
     """The bit rate entering the downlink's queues, if the base station has a byte counter for it."""
     dl_drops_counted: bool = False
+    dl_lost_nothing: bool = False
+    """Whether the base station's counters show that its downlink queues dropped no packet."""
     dl_delays: tuple[tuple[float, float], ...] = ()
     """For each downlink bearer that timed its packets: their mean delay in seconds, and their bytes."""
     powers: tuple[PowerSample, ...] = ()

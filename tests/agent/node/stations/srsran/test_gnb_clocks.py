@@ -98,3 +98,21 @@ def test_a_real_gnb_s_two_cells_are_read_apart():
     assert rates_bps == [15_152_000, 49_746_080]
     with pytest.raises(InputError, match="PCI 1, 2"):
         list(read_reports(path))
+
+
+@pytest.mark.parametrize(
+    ("queued_bytes", "lost", "arrivals_bps"),
+    [
+        (0, None, 5.5e6),
+        (9000, None, 6.4e6),
+        (0, "num_dropped_sdus", 6.48e6),
+        (0, "num_discarded_sdus", 6.4e6),
+    ],
+)
+def test_a_link_that_queued_and_lost_nothing_does_not_look_full(queued_bytes, lost, arrivals_bps):
+    """The RLC's second, which ends before the scheduler's, admitted 6.4 Mbit/s. The scheduler sent 5.5."""
+    message = rlc(1.4, 800)
+    if lost:
+        message["rlc_metrics"]["tx"][lost] = 10
+    [report] = decoded(message, gnb_cells(2, gnb_ue(dl_brate=5.5e6, dl_bs=queued_bytes)))
+    assert report.downlink.arrivals_bps == approx(arrivals_bps)
