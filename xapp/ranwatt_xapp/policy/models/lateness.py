@@ -41,7 +41,7 @@ class LatenessMargin:
         return self._debt - OWN_ALLOWANCE * own_rate * self._indebted_periods
 
     def observe(self, late: bool, peak_share: float, slowdown: float) -> None:
-        """Count a period. ``slowdown`` is the top clock over the clock in force, and so 1 at the top."""
+        """Count a period. ``slowdown`` is the factor by which its clocks slow a slot: 1 at the top clocks."""
         stalled = peak_share > slowdown  # Even the top clocks could not have saved it.
         self._stalls, self._periods = _KEPT * self._stalls + stalled, _KEPT * self._periods + 1
         at_top = slowdown <= 1
