@@ -36,7 +36,7 @@ class MeasuredGrid:
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
-        """Arrange rows in a grid. True power is the wall meter regressed on RAPL, which removes its noise."""
+        """Arrange measured rows in a grid. True power is the wall meter's reading regressed on RAPL."""
         offset_w, gain = rows.wall_line()
         kinds = np.column_stack([rows.dl_load_mbps, rows.ul_load_mbps, rows.forced])
         distinct, counts = np.unique(kinds, axis=0, return_counts=True)
@@ -119,7 +119,11 @@ class TraceWorld:
 
 
 def _fill(values: Floats, levels: tuple[Floats, ...]) -> Floats:
-    """Fill each failed or absent setting from the highest lower MCS that worked, or from its neighbours."""
+    """Fill the gaps in a grid of measurements, where an experiment failed or was never run.
+
+    A gap takes the values of the highest lower MCS that has some. Failing that, the values are interpolated
+    between the adjacent airtimes, or copied from the nearest measured point.
+    """
     for axis in _MCS_AXES:
         by_mcs = np.moveaxis(values, axis, 0)
         for lower, higher in itertools.pairwise(by_mcs):

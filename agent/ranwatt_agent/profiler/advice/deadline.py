@@ -47,7 +47,7 @@ class Assessment:
     shortest_deadline_s: float | None  # The shortest deadline that the runs prove on every judged input.
 
     def why_unproven(self) -> str:
-        """Say in a sentence what keeps the runs from proving the claim, and how many runs would."""
+        """Say why the runs do not prove that the deadline is met, and how many runs would prove it."""
         allowance = f"so later runs are allowed to be {100 * (self.slowdown - 1):.2g} % slower"
         if self.slowdown >= 2:
             allowance = f"so later runs are allowed to take {self.slowdown:.1f} times as long"
@@ -71,7 +71,7 @@ class Advice:
 
 
 def with_cycles(timings: Mapping[str, Timing], metadata: Mapping[str, Any]) -> Mapping[str, Timing]:
-    """Return the timings, with each whole run as one cycle if the workload shows no others."""
+    """Return the timings. If the program marks no cycles, each whole run counts as one cycle."""
     if any(each.marked for each in timings.values()):
         return timings
     whole = all(len(each.run_times_s) and np.isfinite(each.run_times_s).all() for each in timings.values())
@@ -184,7 +184,10 @@ def assess(
 
 
 def failures_of(label: str | None, metadata: Mapping[str, Any]) -> tuple[list[int], int]:
-    """Return the numbers of a context's runs that timed out, and how many of its other runs failed."""
+    """Return the indices of the runs that timed out, and the count of the runs that failed otherwise.
+
+    :param label: names the allocation and input whose runs are meant.
+    """
     failures = [each for each in metadata.get("failed_runs", ()) if each["context"] == label]
     timed_out = [each.get("run", 0) for each in failures if each["timed_out"]]
     return timed_out, len(failures) - len(timed_out)

@@ -1,4 +1,4 @@
-"""Everything that has been learned about a site, whatever its goal."""
+"""Everything that has been learned about one cell, its power meter and its host, whatever the goal."""
 
 import math
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ from ranwatt_xapp.policy.readings.metering import Metering
 REFIT_PERIODS: Final = 750
 """The most periods between two estimates of the link-adaptation offset. A young model refits more often."""
 FIRST_FIT_READINGS: Final = 64
-"""The kernels' scales are first fitted at this many power readings, and again at each fourfold."""
+"""The GP kernels' scales are first fitted at this many power readings, then whenever the count quadruples."""
 
 
 class SiteModel:
@@ -40,16 +40,16 @@ class SiteModel:
         self._reset_host()
 
     def _reset_host(self) -> None:
-        """Start afresh the state of the meter and the slot time, which no other site's reports can give."""
+        """Forget what is known of the meter and of slot times, which another cell's reports cannot teach."""
         setup = self.cell.setup
         clocked = any(len(setup.actions.more.get(clock, ())) > 1 for clock in CLOCKS)
         self.slot_time = SlotTimeModel(self.cell.links, setup.uncontrolled) if clocked else None
         self.meter, self.sees_amplifier = Metering(setup.period_ms), not setup.power_excludes_radio
         self.measured: dict[str, tuple[float, float]] = {}
-        """The lowest and highest level of each knob at which power was read. Airtime counts as used."""
+        """The lowest and highest level of each knob at which power was read. For airtime, the share used."""
 
     def observe(self, report: Report, applied: Action, expected_w: float | None = None) -> list[str]:
-        """Take in a screened report, for the next :meth:`learn`. Return the fields rejected as outliers."""
+        """Record a checked report for the next :meth:`learn`. Return the fields rejected as outliers."""
         self.periods += 1
         levels = dict(applied.items())
         rejected = self.cell.observe(report, levels)
@@ -86,9 +86,9 @@ class SiteModel:
         return [field for field, each in zip(fields, accepted, strict=True) if not each]
 
     def recall(self, reports: Iterable[tuple[Report, Action]], *, similar: bool) -> None:
-        """Learn from stored, screened reports.
+        """Learn from stored reports whose impossible values have been removed.
 
-        :param similar: whether they are another cell's, so that the GPs keep slopes but not intercepts.
+        :param similar: whether the reports are another cell's. The GPs then keep slopes but not intercepts.
         """
         self._next_fit = math.inf  # Cells that resume together must not all fit their kernels at once.
         for report, applied in reports:
