@@ -80,7 +80,7 @@ class XAppConfig:
 
 
 class GoalSpec(BaseModel):
-    """One layer of changes to a goal, from flags, TOML, gRPC or the store. Extra keys are its limits."""
+    """Changes to a goal from one source: flags, TOML, gRPC or the store. Extra keys are the goal's limits."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Any]
@@ -109,11 +109,11 @@ class GoalSpec(BaseModel):
 
     @property
     def given(self) -> dict[str, Any]:
-        """The parameters and limits to which this layer gives a value, by key."""
+        """The goal's parameters and limits to which these changes give a value, by key."""
         return {key: value for key, value in self if key in goal_keys() and value is not None}
 
     def policy_after(self, goal: Goal) -> str:
-        """Return the policy that this layer names or that its parameters imply, or else that of ``goal``."""
+        """Return the policy that these changes name or imply, or else the policy of ``goal``."""
         implied = next((policy for key, policy in _IMPLIED_POLICY.items() if key in self.given), goal.name)
         if implied == "sbp" and goal.power_cap_w:  # Resizing an existing cap does not change the policy.
             implied = goal.name
@@ -122,7 +122,7 @@ class GoalSpec(BaseModel):
         return (self.policy or implied).lower()
 
     def build(self, under: CellConfig) -> Goal:
-        """Return the goal that results from applying this layer to the goal of ``under``."""
+        """Return the goal of the configuration ``under``, with these changes applied."""
         policy = self.policy_after(under.goal)
         for key in self.given:
             if not is_valid_under(key, policy):
@@ -140,7 +140,7 @@ class GoalSpec(BaseModel):
 
 
 class _CellSpec(GoalSpec):
-    """One layer of changes to a cell's goal and learning settings: a TOML table, or the flags."""
+    """Changes to a cell's goal and learning settings from one source: a TOML table, or the flags."""
 
     model: str | None = None
     explore_sigmas: StrictFloat | None = None

@@ -90,7 +90,7 @@ def snapshot_times(
 
 
 def halfway_times(knots_s: Array, interval_s: float, most: int) -> Array:
-    """Return up to ``most`` sampling times halfway between snapshots, where prediction is hardest."""
+    """Return up to ``most`` sampling times halfway between the fitted times, where prediction is hardest."""
     halfway = thin((knots_s[1:] + knots_s[:-1]) / 2, most)
     return np.unique((np.floor(halfway / interval_s + 0.501) * interval_s).round(9).clip(*knots_s[[0, -1]]))
 

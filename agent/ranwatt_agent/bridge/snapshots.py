@@ -1,4 +1,4 @@
-"""The bridge's input: the counts of all runs at each of a few times."""
+"""The Schrödinger bridge's input: the perf counts of all runs at each of a few times."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Fits a model to a profile, and looks up its contexts and counters by the names that users type."""
+"""Fits a model to a profile, and looks up its allocations and counters by the names that users type."""
 
 import hashlib
 import logging
@@ -43,16 +43,16 @@ class Model:
         return tuple(self.fitted)
 
     def select(self, context: str | None = None) -> Fitted:
-        """Return the model of a profiled context. Its label can be omitted if the model has only one."""
+        """Return the model of a profiled allocation and input. The label is optional if there is only one."""
         return self.fitted[find_context(context, self.contexts)]
 
     def forecast(self, context: str | None = None) -> Fitted | Unprofiled:
-        """Return the model of a context: the fitted one if it was profiled, or else an interpolated one."""
+        """Return the model of an allocation and input: fitted if it was profiled, or else interpolated."""
         found = self.find(context)
         return self.fitted[found] if isinstance(found, str) else found
 
     def find(self, context: str | None) -> str | Unprofiled:
-        """Return the stored label of a profiled context, or an interpolated model of an unprofiled one."""
+        """Return the label of a profiled allocation and input, or an interpolated model if unprofiled."""
         try:
             return find_context(context, self.contexts)
         except InputError as error:
@@ -63,7 +63,7 @@ class Model:
 
     @property
     def ranges(self) -> list[str]:
-        """The ranges of allocations within which unprofiled contexts can be predicted, as text."""
+        """The ranges of resources within which the model can predict unprofiled allocations, as text."""
         return [str(f) for f in self.families if f.resources and all(each.paths for each in f.members)]
 
     @cached_property
@@ -72,7 +72,7 @@ class Model:
 
 
 def find_context(wanted: str | None, contexts: Collection[str]) -> str:
-    """Return the context that ``wanted`` names. Letter case and the order of ``a=1,b=2`` do not matter."""
+    """Return the label of the allocation and input that ``wanted`` names, in any case or order of keys."""
     if wanted in contexts:
         return str(wanted)
     matches = [context for context in contexts if not wanted or context_key(wanted) == context_key(context)]

@@ -61,7 +61,7 @@ def model_text(report: Json) -> str:
 
 
 def describe_forecast(forecast: Fitted | Unprofiled, levels: Sequence[float]) -> Json:
-    """Return whether a context was profiled, and the quantiles of its run and cycle times in seconds."""
+    """Return whether an allocation was profiled, and the quantiles of its run and cycle times in seconds."""
     report: Json = {"interval_s": forecast.interval_s, "profiled": isinstance(forecast, Fitted)}
     if isinstance(forecast, Unprofiled):
         report |= {"allocations": len(forecast.family.members), "left_out_error": forecast.left_out_error}

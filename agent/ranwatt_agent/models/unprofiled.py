@@ -1,4 +1,4 @@
-"""Predicts contexts that were never profiled, by interpolating between profiled allocations."""
+"""Predicts allocations that were never profiled, by interpolating between profiled allocations."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -25,12 +25,12 @@ _NAMES = (
 
 
 class OutOfRangeError(InputError):
-    """A context has more or less of a resource than any that was profiled."""
+    """An allocation has more or less of a resource than any that was profiled."""
 
 
 @dataclass(frozen=True)
 class Coordinates:
-    """A context's label, parsed into amounts of resources and other keys."""
+    """A label such as ``cache_ways=4,input=a``, parsed into amounts of resources and other keys."""
 
     amounts: Mapping[str, float]  #: keys that can be interpolated, such as cache_ways
     names: Mapping[str, str]  #: keys that must match exactly, such as cpus and input
@@ -61,7 +61,7 @@ def _amount(text: str) -> float | None:
 
 
 class Family:
-    """The profiled contexts that differ only in their amounts of resources, and so can be interpolated."""
+    """The profiled allocations that share their CPUs and input, and so can be interpolated."""
 
     def __init__(self, places: Mapping[str, Coordinates], fitted: Mapping[str, Fitted]) -> None:
         self.labels = list(places)
@@ -72,7 +72,7 @@ class Family:
         self.points = np.array([[each.amounts[key] for key in self.resources] for each in places.values()])
 
     def fits(self, place: Coordinates) -> bool:
-        """Return whether a label belongs to this family. It may omit keys on which all members agree."""
+        """Return whether a label has these allocations' CPUs and input. It may omit keys that never vary."""
         return place.names.items() <= self._first.names.items() and (
             set(self.resources) <= place.amounts.keys() <= self._amounts.keys()
         )
@@ -130,7 +130,7 @@ def families(fitted: Mapping[str, Fitted], metadata: Mapping[str, Any]) -> list[
 
 
 class Unprofiled:
-    """The interpolated model of a context between profiled ones. It has the same interface as `Fitted`."""
+    """The interpolated model of an unprofiled allocation. It has the same interface as `Fitted`."""
 
     def __init__(self, family: Family, point: Array) -> None:
         self.family, self.point = family, point
@@ -173,7 +173,7 @@ class Unprofiled:
 
 
 def locate(place: Coordinates, known: Sequence[Family]) -> str | Unprofiled | None:
-    """Return the profiled label or interpolated model at these coordinates, or None if no family fits."""
+    """Return an allocation's label if profiled, an interpolated model if one is possible, or else None."""
     found = [each for each in known if each.equals(place)] or [each for each in known if each.fits(place)]
     if len(found) > 1:
         raise InputError(

@@ -25,7 +25,7 @@ MAX_TIMES = 25
 
 @dataclass(frozen=True, eq=False)
 class Validation:
-    """The scores of a model and of its baselines on held-out runs of one profiled context."""
+    """The scores of a model and of simpler predictors, on held-out runs of one profiled allocation."""
 
     context: str
     fitted: Fitted
@@ -35,7 +35,7 @@ class Validation:
 
 
 def validate_context(model: Model, holdout: Profile, context: str, seed: int = 0) -> Validation | HeldOut:
-    """Score the model on the held-out runs of one context, which need not have been profiled."""
+    """Score the model on the held-out runs of one allocation and input, which need not have been profiled."""
     try:
         columns = [find_counter(counter, holdout.counters) for counter in model.counters]
     except InputError as error:

@@ -119,7 +119,7 @@ def _take_over(journal: Journal, settings: Mapping[str, Any]) -> bool:
 
 
 def _postpone_absent(journal: Journal) -> None:
-    """Undo the actuators' own records. Move any part whose device is absent to the postponed record."""
+    """Restore each device from its undo record. If a device is absent, keep its record for later."""
     for knob, undo in _own_undo().items():
         if knob in (records := journal.read()):
             try:
@@ -140,7 +140,7 @@ def _postponed(journal: Journal) -> Records:
 
 
 def _retry_postponed(journal: Journal) -> None:
-    """Undo the postponed records, and keep only the part whose device is still absent.
+    """Restore the devices that were absent before, and keep the undo records of those still absent.
 
     :raises RanwattError: if a device is still absent.
     """

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 
 def context_key(label: str) -> frozenset[str]:
-    """Normalise a context's label, so that letter case, spaces and the order of its keys do not matter."""
+    """Normalise a label such as ``cache_ways=4,input=a``, ignoring case, spaces and the keys' order."""
     return frozenset("".join(unicodedata.normalize("NFKC", label).casefold().split()).split(","))
 
 
@@ -63,14 +63,14 @@ class Profile:
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
     def by_context(self) -> dict[str, list[Run]]:
-        """Return the runs of each context, in order of first appearance."""
+        """Return the runs by their label, which names an allocation and an input, in order of appearance."""
         groups: dict[str, list[Run]] = {}
         for run in self.runs:
             groups.setdefault(run.context, []).append(run)
         return groups
 
     def only(self, context: str) -> "Profile":
-        """Return a profile of one context's runs, whose metadata lists only that context's failed runs."""
+        """Return a profile with only the runs, and the failed runs, of one allocation and input."""
         metadata = dict(self.metadata)
         if "failed_runs" in metadata:
             metadata["failed_runs"] = [run for run in metadata["failed_runs"] if run["context"] == context]

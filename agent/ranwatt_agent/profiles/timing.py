@@ -1,4 +1,4 @@
-"""The run times, cycle times and energy of one context's runs, from which deadlines are judged."""
+"""The run times, cycle times and energy under one allocation and input, from which deadlines are judged."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ def are_whole_runs(metadata: Mapping[str, Any]) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Timing:
-    """One context's durations and energy, by run. A version 1 model stores only ``cycle_times_s``."""
+    """Each run's times and energy under one allocation and input. Version 1 has only ``cycle_times_s``."""
 
     cycle_times_s: NDArray[np.float64]  #: runs × cycles, padded with NaN
     #: runs; NaN for one that was stopped, or of which the table holds only snapshots

@@ -6,7 +6,7 @@ from typing import Final
 from ranwatt_common.actions import Action, ActionSpace
 
 PATIENCE_PERIODS: Final = 3
-"""A knob is ignored if it misses its level this many periods in a row. Fewer may be a late setting."""
+"""A knob counts as ignored by the node once it misses its requested level this many periods in a row."""
 
 
 class Compliance:

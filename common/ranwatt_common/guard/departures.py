@@ -64,7 +64,7 @@ class Departures:
         return not self._unheard_periods
 
     def review(self, report: Report, applied: Action) -> Trouble | None:
-        """Check a period that ran under ``applied``, and return the trouble that it shows, if any."""
+        """Check a period under ``applied``, and return whether a UE, a CQI or traffic was lost, and which."""
         downlink, count = report.downlink, report.ue_count
         carrying = any(link.throughput_bps for link in report.links)
         # A node that gives the weakest UE's CQI leaves it out when one UE of several falls silent.

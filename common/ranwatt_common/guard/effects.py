@@ -15,7 +15,7 @@ _INEFFECTIVE_AT: Final = 3
 """A knob counts as ineffective once this many more periods contradict its setting than confirm it."""
 _MAX_CONTRADICTIONS: Final = 5
 _MAX_TELLING_AIRTIME: Final = 0.7
-"""A busy link may use a higher share of its airtime by itself, so reaching a higher cap proves nothing."""
+"""The highest airtime cap whose effect can be confirmed. A busy link may reach a higher share by itself."""
 _QUEUED_S: Final = 0.05
 _QUEUED_BITS: Final = 500_000
 _STEADY_FACTOR: Final = 1.5  # A saturated link's rate varies by less than this factor.

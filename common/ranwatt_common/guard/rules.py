@@ -1,4 +1,4 @@
-"""The guard, which puts a cell at its fallback action when it sees trouble, whatever the xApp asks for."""
+"""The guard, which overrules the xApp with the fallback action when a UE is lost or traffic stalls."""
 
 import logging
 import math
@@ -19,7 +19,7 @@ from ranwatt_common.problem_log import ProblemLog
 log = logging.getLogger(__name__)
 
 SUSPECT_PERIODS: Final = 10
-"""Stalled traffic is blamed on a knob for this many periods after the knob moved away from its baseline."""
+"""Stalled traffic is blamed on a knob for this many periods after that knob left its baseline."""
 FIRST_HOLD_PERIODS: Final = 5
 MAX_HOLD_PERIODS: Final = 1280
 _FORGIVE_PERIODS: Final = 30
@@ -59,7 +59,7 @@ class Guard:
         self._least_clocks: dict[str, float] = {}
         self.baseline = setup.uncontrolled
         self.fallback = self.baseline
-        """The action that trouble puts in force: the latest Control's fallback, which keeps any power cap."""
+        """The action that the guard applies when it overrules the xApp: the latest Control's fallback."""
         self.chosen = self.baseline
         """The action that :meth:`follow` chose last. The clocks in force may be above this action's."""
         self.in_force: Action | None = self.baseline
@@ -70,7 +70,7 @@ class Guard:
 
     @property
     def holding(self) -> bool:
-        """Whether the fallback is being held after trouble."""
+        """Whether the guard is holding the fallback action, as it does for a while after a UE is lost."""
         return self._period < self._hold_until
 
     @property
@@ -128,7 +128,7 @@ class Guard:
         return self.in_force == self.baseline
 
     def review(self, report: Report, seen_at_work: Collection[str] = ()) -> Report:
-        """Check the period that just ended, and put the fallback in force at once if it shows trouble.
+        """Check the period that just ended, and apply the fallback at once if a UE or its traffic was lost.
 
         :param seen_at_work: knobs that the caller saw take effect, whatever the report suggests.
         :return: the report, with each ineffective knob at its baseline in ``applied``.

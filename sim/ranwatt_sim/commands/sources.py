@@ -22,7 +22,10 @@ from ranwatt_sim.world.radio import Radio
 
 @dataclass(frozen=True, slots=True)
 class ScenarioSource:
-    """Where cells come from: a named scenario, measured rows or recorded contexts. The default is ``day``."""
+    """The source of simulated cells: a named scenario, measured power, or a recorded load and channel.
+
+    The default is the scenario ``day``.
+    """
 
     scenario: str | None = None
     trace: Path | None = None

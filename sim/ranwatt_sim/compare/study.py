@@ -72,10 +72,10 @@ class Results:
     experiments: dict[tuple[str, str], dict[Contender, Curves]] = field(default_factory=dict)
     """The curves of the paper's plots, by scenario (``steady`` or ``contexts``) and goal, then by model."""
     trade_off: dict[str, dict[float, list[dict[str, float | None]]]] = field(default_factory=dict)
-    """The day's figures by contender and speed share, for each seed."""
+    """The results on the simulated day, by policy and by the share of speed to keep, for each seed."""
 
     def trade_off_figure(self, who: str, figure: str) -> dict[float, ConfidenceInterval]:
-        """Return one of a contender's figures for the day by speed share, over the seeds that define it."""
+        """Return one of a policy's results on the simulated day, by the share of speed it had to keep."""
         values = {
             share: [value for run in runs if (value := run[figure]) is not None]
             for share, runs in self.trade_off[who].items()
@@ -164,7 +164,7 @@ def run_study(plan: StudyPlan) -> Results:
 
 
 def _sweeps(cells: Sequence[Scenario]) -> tuple[list[Goal], list[Goal]]:
-    """Return three δ around the cells' own, and three caps from the cells' own towards their peak power."""
+    """Return three prices δ of a watt around the scenarios' own, and three power caps from their own up."""
     delta = float(np.mean([cell.balance.delta for cell in cells]))
     cap_w = max(cell.cap.power_cap_w for cell in cells)
     peak_w = max(run_trial(cell, Save(), Contender.NONE).column("power_w").max() for cell in cells)

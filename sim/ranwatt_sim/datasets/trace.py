@@ -32,7 +32,11 @@ class MeasuredGrid:
     actions: ActionSpace
     offered_bps: Pair
     values: Floats
-    """By UE gain and radio knobs: both throughputs, true power, the reading, downlink CQI, uplink SNR."""
+    """Measurements indexed by the UE's TX gain and the radio knobs' levels.
+
+    The last axis has both throughputs, the true power, the meter's reading, the downlink's CQI and the
+    uplink's SNR.
+    """
 
     @classmethod
     def of(cls, rows: Rows) -> Self:

@@ -22,7 +22,8 @@ from ranwatt_sim.world.platform import NUC
 _PERIODS: Final = 3600
 _SNR_BY_CQI_DB: Final = (0.0, *Carrier.lte().cqi_min_snr_db)
 _LEAST_IDLE_CYCLE: Final = 8
-"""The shortest idle cycle in periods. Its idle quarter then has one period of release and one of absence."""
+"""The fewest periods between two idle spells of a UE. The spell then has one of release and one of absence.
+"""
 _SPACE: Final = replace(
     ActionSpace.full(),
     tx_power_db=(*map(float, range(-60, -20, 5)), *map(float, range(-20, 1))),

@@ -57,7 +57,7 @@ class ActionGrid:
     def constants(
         self, settings_in: Callable[[int], tuple[LinkSettings, LinkSettings]], now: Conditions
     ) -> tuple[Choices, Callable[[int], Floats]]:
-        """Return what :meth:`World.constants` does, given both links' settings in each period."""
+        """Return the outcome of holding each action for a whole run, as :meth:`World.constants` does."""
         periods = len(now.offered_bps)
         sums = [np.zeros((3, each.power_w.size)) for each in settings_in(0)]  # Throughput, reward and power.
         overlap = np.zeros((sums[0].shape[1], sums[1].shape[1]))  # Σ a_dl·a_ul, as one product of matrices.

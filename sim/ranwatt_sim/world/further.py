@@ -25,8 +25,10 @@ class SimulatedKnob:
     levels: tuple[float, ...]
     baseline: float
     physics: Callable[[ModelledWorld, float], ModelledWorld]
-    """Maps the cell and a level to the cell at that level. It may change the platform's power, the radio's
-    rates or the SNR, but not the load. At ``baseline`` it must change nothing.
+    """A function that returns the modelled cell as it would be with this knob at a given level.
+
+    The function may change the platform's power, the radio's rates or the SNR, but not the load. At
+    ``baseline`` it must change nothing.
     """
 
 
@@ -140,7 +142,7 @@ class ExtraKnobWorld:
     def _attached(
         self, reach: Callable[[ModelledWorld, Action], int]
     ) -> dict[tuple[float, ...], ModelledWorld]:
-        """Return the cells at those of the oracle's levels that keep the most UEs attached."""
+        """Return the modelled cell at each setting of the extra knobs that keeps the most UEs attached."""
         highest = self.plain.setup.actions.highest
         ues = {levels: reach(self._worlds[levels], highest) for levels in self.oracle_levels}
         return {levels: self._worlds[levels] for levels in ues if ues[levels] == max(ues.values())}

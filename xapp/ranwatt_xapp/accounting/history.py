@@ -238,7 +238,7 @@ def _next_known(values: Array, after_last: float) -> Array:
 
 
 def _join_unread(origin: Array, read: Mask, codes: Mapping[Origin, int]) -> None:
-    """Give each period without a reading the preceding reading's origin, changing ``origin`` in place.
+    """Assign each period without a power reading to the meter of the reading before, in ``origin`` itself.
 
     Only a reading shows whether power is partly modelled, so such periods would otherwise form a History
     apart.

@@ -38,11 +38,11 @@ class GroupSums:
     """The sufficient statistics of each group of blocks in the trial. Sums of later periods can be added."""
 
     groups: Array
-    """The groups' ids, in order of time."""
+    """The id of each group of blocks in the randomised trial, in order of time."""
     moments: Array
     """Σ z·zᵀ·duration for z = (1, DL load, UL load, rate), by group and by side: controlled, uncontrolled."""
     totals: Array
-    """Each group's controlled seconds and controlled periods, including those whose rate is unknown."""
+    """The controlled seconds and periods in each group of blocks, including those without a reading."""
 
     @classmethod
     def of(cls, history: History, rate: Array, controlled: Mask, uncontrolled: Mask) -> Self:
@@ -69,7 +69,7 @@ class GroupSums:
 
     @property
     def complete(self) -> Mask:
-        """Whether each group has a known rate in both its controlled and its uncontrolled periods."""
+        """Whether each group of blocks has readings from both its controlled and its uncontrolled periods."""
         return np.asarray((self.moments[:, :, 0, 0] > 0).all(1))
 
     def compare(self, *, at_equal_load: bool) -> Comparison | None:

@@ -29,7 +29,7 @@ class Saving:
     """The energy that controlled periods saved."""
 
     basis: Literal["measured", "estimate", "modelled"]
-    """How the saving is known. One in modelled watts is ``modelled``, even against uncontrolled blocks."""
+    """``measured``, ``estimate`` or ``modelled``. Any saving in modelled watts counts as ``modelled``."""
     against: Literal["random uncontrolled blocks", "a fit of the cell's power"]
     periods: int
     energy_j: ConfidenceInterval
@@ -52,7 +52,7 @@ class SavingSums:
     def of(
         cls, history: History, model: PowerRegressors, power_w: Array, fitted: Mask, counted: Mask
     ) -> Self:
-        """Return sums that fit the power to the periods ``fitted``, for the saving of those ``counted``."""
+        """Return the sums for a regression on the periods ``fitted``, and the saving of those ``counted``."""
         controlled, uncontrolled = (
             counted & history.under(regime) for regime in (Regime.CONTROLLED, Regime.UNCONTROLLED)
         )

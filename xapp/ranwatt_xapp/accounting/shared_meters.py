@@ -17,9 +17,9 @@ _BLOCK_READINGS: Final = 10
 _LEAST_BLOCKS: Final = 6
 _MOST_BLOCKS: Final = 60
 _SHARE_OF_VARIATION: Final = 0.3
-"""On one meter, two cells' means differ by less than this share of their own standard deviation."""
+"""Two cells count as sharing a meter only if their mean readings differ by under this many of their stds."""
 _SHARE_OF_POWER: Final = 0.005
-"""On one meter, two cells' means also differ by less than this share of the power. Two like hosts do not."""
+"""Two cells count as sharing a meter only if their mean readings differ by under this share of the power."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -54,7 +54,7 @@ class CountByControl:
 
 
 def by_control(history: History) -> Mask:
-    """Return which periods the users' losses are blamed on control: those of the xApp and of the guard.
+    """Return the periods whose harm to users counts against control: those under the xApp or the guard.
 
     The guard steps in when control has done harm, so a loss in its periods is also due to control.
     """

@@ -36,10 +36,10 @@ class _SentDecision(NamedTuple):
 
 
 class Attribution(NamedTuple):
-    """Who chose one period's action, and which plan the period ran under."""
+    """Who chose one period's action, and what the xApp had asked for in that period."""
 
     plan: PeriodPlan | None
-    """The plan, with the regime that really held. ``None`` if this process did not make it."""
+    """What the xApp asked for, with who really chose the action. ``None`` if another process asked."""
     source: ActionSource
     """Who chose the action. It is the xApp only if the node followed one of the last two decisions."""
     missed: Sequence[str] = ()
@@ -89,14 +89,14 @@ class Attributor:
         return self._baseline.with_levels(self._limits_mhz) if self._limits_mhz else self._baseline
 
     def overridden(self, report: Report) -> PeriodPlan | None:
-        """Return the plan to store if the node says that it overrode the xApp, or else ``None``."""
+        """Return the record to store if the node says that it overrode the xApp, or else ``None``."""
         regime = _REGIME_OF_SOURCE.get(report.ruled_by)
         if regime is None:
             return None
         return self._sent[0].plan if self._observed else replace(self._sent[0].plan, regime=regime)
 
     def attribute(self, report: Report, received_s: float, *, backlog: bool = False) -> Attribution:
-        """Return who chose a screened Report's action. ``received_s`` is by :func:`time.monotonic`.
+        """Return who chose a Report's action. ``received_s`` is by :func:`time.monotonic`.
 
         :param backlog: whether the Report arrived in a batch, and so was measured without a fresh Control.
         """

@@ -78,7 +78,7 @@ class Attachment:
             raise self._ended
 
     def _end(self, reason: Refusal, *, tell: bool = True) -> None:
-        """Mark the attachment as ended, and call ``on_end`` if ``tell``. The fleet's lock must be held."""
+        """End the stream's control of the cell, and call ``on_end`` if ``tell``. Hold the fleet's lock."""
         if self._ended is None:
             self._ended = reason
             if tell and self._on_end:

@@ -37,7 +37,7 @@ class Sequencer:
         return self._out_of_order > MAX_OUT_OF_ORDER + 1
 
     def admit(self, report: Report) -> Arrival:
-        """Return whether a screened Report is new, late or repeated, and remember it."""
+        """Return whether a Report is new, late or repeated, and remember it."""
         sequence, digest = report.sequence, hash(report)
         if sequence == 0:
             return Arrival.NEW

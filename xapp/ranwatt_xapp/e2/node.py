@@ -213,7 +213,7 @@ class E2Node:
         return {subscription: names}
 
     def _read(self, names: _Subscribed, capabilities: NodeCapabilities) -> None:
-        """Answer periods until the xApp stops or the node disconnects."""
+        """Answer the E2 node's reports until the xApp stops or the node disconnects."""
         shared = self._shared
         reporter = KpmReporter(self.cell_id, shared.config.period_ms, self._config.prbs)
         patience_s = max(shared.config.patience_s, 0 if capabilities.node_names else _EMPTY_CELL_SILENCE_S)

@@ -41,7 +41,7 @@ FAILURES_TO_BACK_OFF: Final = 3
 MAX_BACK_OFF_PERIODS: Final = 64
 
 FATAL: Final = "fatal"
-"""A journal key. It is set if the node went silent after a control, and had never acknowledged any."""
+"""The undo journal's key that marks an E2 node which fell silent at its first control, as if it crashed."""
 _CAP_SEEN_PERIODS: Final = 3
 _FORGET_CRASH_PERIODS: Final = 3600
 
@@ -76,7 +76,7 @@ class Steering:
         self.target: QuotaTarget | None = None
         self.guard = Guard(clocks.setup, self._apply)
         self.quarantined = False
-        """Whether controls seem to crash the node, which is therefore only observed."""
+        """Whether controls seem to crash the E2 node, which the xApp then only observes."""
 
     @property
     def restore_pending(self) -> bool:
@@ -297,7 +297,7 @@ class Steering:
         log.warning("%s went silent after a control, which may have crashed it", self._name)
 
     def _may_lift_stale_cap(self, report: Report) -> bool:
-        """Tell whether to try lifting the stale PRB cap in this period.
+        """Tell whether to try, in this period, to lift a PRB cap that an earlier run left on the E2 node.
 
         If the node crashed at its first control, that is risked only once its PRBs show the cap in force.
         """

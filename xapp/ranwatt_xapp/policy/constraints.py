@@ -75,7 +75,7 @@ class Constraint(ABC):
 
 
 class PowerCap(Constraint):
-    """The site's power stays within a cap in watts. This is the safe set of SBP-vRAN.
+    """The cell's power stays within a cap in watts. This is the safe set of SBP-vRAN.
 
     ::
 

@@ -106,7 +106,7 @@ class LinkForecast:
         return LinkWork(self.airtime_cap * carried_bps / capacity_bps, carried_bps, self.coding)
 
     def costliest_work(self, loads_bps: tuple[float, ...], *, first_faded: bool) -> LinkWork:
-        """Return the work for each load, along a first axis, if the SNR moves the way that draws more power.
+        """Return the link's airtime and bits under each load, if the SNR moves the way that draws more power.
 
         A lower SNR takes more airtime for the same bits. On a full link, a higher SNR carries more bits.
 

@@ -27,7 +27,7 @@ SEARCH_PERIODS: Final = 4
 """While the action in force meets every constraint, the search runs only once in this many periods."""
 SEARCH_ROUNDS: Final = 4
 ROUND_GAIN: Final = 2.0
-"""A search runs another round from its best candidate if the last round gained this many switching costs."""
+"""The search repeats from its best action if its last round gained this many times the cost of a switch."""
 
 
 class Planner:
@@ -113,7 +113,7 @@ class Planner:
     def _climb(
         self, goal: Goal, ranges: list[KnobRange], named: list[Action]
     ) -> tuple[LocalSearch, Evaluation, int]:
-        """Return a finished search, the evaluation of its last candidates, and the index of the best one."""
+        """Run the local search. Return it, its last candidates' evaluation, and the best one's index."""
         setup, confidence, centre = self._setup, self._confidence(), self._centre or named[0]
         search = LocalSearch(setup.actions, ranges, soft_ranges_yield=goal.supply_limited)
         for _ in range(SEARCH_ROUNDS):
@@ -133,7 +133,7 @@ class Planner:
         return search, evaluation, best
 
     def _share_safe(self, goal: Goal, ranges: list[KnobRange]) -> float:
-        """Return the share of all actions that are in the safe set. It may be 25 periods old."""
+        """Return the share of all actions that should meet the power cap. It may be 25 periods old."""
         (earlier_goal, due, share), periods = self._safe_share, self._site.periods
         if goal != earlier_goal or periods >= due:
             sample = sample_of(self._setup.actions, self._setup.uncontrolled)

@@ -17,12 +17,15 @@ from ranwatt_xapp.policy.search import INCUMBENT
 LEAST_GAIN: Final = 0.05
 """An action outside the safe set is tried only for this much more reward: a tenth of one link's traffic."""
 STEP_READINGS: Final = 8
-"""A trial takes this many power readings before its next step, so that the model has learned the last."""
+"""Outside the safe set, each step waits for this many power readings, so that the model learns from it."""
 REASON: Final = "the actions known to be safe hold traffic back, and this one may fit the cap"
 
 
 class Trials:
-    """Raises one knob by one level at a time, and backs off for longer after each reading over the cap."""
+    """Tries actions outside the safe set, by raising one knob by one level at a time.
+
+    After each power reading over the cap, the next try waits longer.
+    """
 
     def __init__(self) -> None:
         self._running = False

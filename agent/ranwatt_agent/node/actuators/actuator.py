@@ -67,7 +67,10 @@ class Actuator(ABC):
         return self.baseline
 
     def resume(self) -> bool:
-        """Try to take up a knob that was given up. Return whether it is at its baseline, and may be set."""
+        """Try again a knob that the node had stopped setting.
+
+        Return whether the knob is at its baseline, and may be set.
+        """
         return False
 
     def probe(self) -> None:

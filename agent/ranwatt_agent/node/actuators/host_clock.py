@@ -90,7 +90,10 @@ class HostClock(RecordedActuator):
             raise self._given_up(error) from None
 
     def read(self) -> float | None:
-        """Check the clock's sysfs files. Return the baseline if the stack changed CPUs, and else ``None``."""
+        """Check that the clock's limits are as set. Return the baseline level if the stack has moved CPUs.
+
+        The stack's new CPUs are not capped yet. Otherwise the result is ``None``, and the last level stands.
+        """
         try:
             self._clock.check()
             if not self._owned:

@@ -109,7 +109,7 @@ class SettingSearch:
         return min(mean_shares), min(link.weakest_speed_share for link in links.values())
 
     def _change_w(self, one: Treatment) -> float:
-        """Return a treatment's change in watts, interpolated between its knob's measured levels."""
+        """Return the change in watts that a knob's level causes, interpolated between measured levels."""
         known = {
             other.level: other.effects["power_w"].change
             for other in self._treatments

@@ -120,7 +120,7 @@ class KnobCalibration:
                 one.effects, one.links = effects(one, self.baseline, len(self.treatments)), speeds.links(one)
 
     def _measure_saving(self, chosen: Setting) -> None:
-        """Measure ``chosen`` against the baseline in new blocks, since those that chose it are biased."""
+        """Measure ``chosen`` against the baseline in new periods, since those that chose it are biased."""
         if chosen.action == self.baseline.action:
             return
         log.info("comparing the default goal's setting with the baseline")

@@ -13,7 +13,7 @@ from ranwatt_common.errors import RanwattError
 log = logging.getLogger(__name__)
 
 FIRST_RETRY_S: Final = 60.0
-"""Seconds until a knob that was given up is tried again. The wait doubles with each try, up to an hour."""
+"""Seconds until the node tries again a knob that it stopped setting. The wait doubles, up to an hour."""
 _LONGEST_RETRY_S: Final = 3600.0
 
 
@@ -125,7 +125,7 @@ class KnobGroup:
         self._back_off_s[knob] = min(2 * wait_s, _LONGEST_RETRY_S)
 
     def _resume(self, actuator: Actuator) -> None:
-        """Try a given-up knob again. A device that still has ranwatt's setting must be restored first."""
+        """Try again a knob that the node had stopped setting. A setting that ranwatt left is undone first."""
         restored = not (isinstance(actuator, RecordedActuator) and actuator.release in self.pending_undo)
         with contextlib.suppress(RanwattError, OSError):
             if restored and actuator.resume():

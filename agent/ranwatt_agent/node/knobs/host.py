@@ -1,4 +1,4 @@
-"""The host's clocks, which are raised in mid-period as soon as the stack runs short of slack."""
+"""The host's clocks, which are raised in mid-period as soon as the stack's slots near their deadline."""
 
 import logging
 import threading
@@ -36,7 +36,7 @@ class HostKnobs(KnobGroup):
 
     @property
     def allows_lowering(self) -> bool:
-        """Whether the latest slots had slack, and no earlier slot of this period was short of it."""
+        """Whether the clocks may fall: the latest slots were in time, and none this period nearly late."""
         return self._on_time and not self._short_in_period
 
     def set_clock(self, actuator: Actuator, level: float, *, caps_hold: bool) -> None:

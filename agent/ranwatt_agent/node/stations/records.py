@@ -81,7 +81,7 @@ class Decoder:
 
     @property
     def problem(self) -> str | None:
-        """Why the metrics so far have given no snapshot, if the cause is known."""
+        """Why the base station's messages have given no metrics of the cell yet, if the cause is known."""
         return None
 
     def feed(self, data: bytes) -> list[Snapshot]:

@@ -102,7 +102,7 @@ def _power(series: Array) -> Array:
 
 
 class OnTimeBound:
-    """What one context's runs, in the order in which they ran, prove about meeting a deadline.
+    """What the runs of one allocation and input, in the order run, prove about meeting a deadline.
 
     :param timed_out: the number, from 1, of each run that timed out. Such a run misses every deadline.
     """

@@ -12,7 +12,7 @@ from ranwatt_agent.profiles.timing import Timing
 
 @dataclass(frozen=True)
 class CheckedClaim:
-    """Whether a context's training runs proved a deadline, and how often held-out cycles met it."""
+    """Whether an allocation's training runs proved a deadline, and how often held-out cycles met it."""
 
     deadline_s: float
     probability: float
@@ -40,7 +40,7 @@ def check_claim(
     deadline_s: float | None,
     probability: float,
 ) -> CheckedClaim | None:
-    """Check a deadline for a profiled context. By default, check the shortest that its training runs prove.
+    """Check a deadline for a profiled allocation. The default is the shortest that training runs prove.
 
     Return None if there is no such deadline, or the holdout has no cycles or whole runs to check it on.
 

@@ -139,7 +139,7 @@ def _sampling(
 
 
 def _command(program: SharingProgram) -> list[str]:
-    """Return the profiled command of the program's slowest context, which is that of its hardest input."""
+    """Return the command that was profiled for the program's slowest input."""
     contexts = program.metadata.get("contexts", {})
     times_s = {
         label: own_s.mean()

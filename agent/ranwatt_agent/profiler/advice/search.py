@@ -50,7 +50,7 @@ def run_search(
     stop: threading.Event,
     on_progress: Callable[[int], None],
 ) -> SearchResult:
-    """Run the sweep's fixed contexts, and then the search. Runs already saved in ``progress`` are reused."""
+    """Profile the campaign's named allocations, then search. Runs saved in ``progress`` are reused."""
     requirement, candidates, amounts = requirement_of(search, sweep.runs), search.candidates, search.amounts
     for key, values in amounts.items():  # Refuse an impossible amount now, and not hours into the search.
         for value in values:

@@ -33,7 +33,7 @@ _DEFAULT_STEPS: Final = 100  # The most steps into which the bandwidth is cut, u
 
 
 class ShareBasis(StrEnum):
-    """What a program's time under its share rests on."""
+    """Whether a program's time under its share of the host is proven, measured or only predicted."""
 
     PROVEN = "proven"  # The allocation was profiled, and its runs prove the deadline.
     MEASURED = "measured"  # The allocation was profiled. With a deadline, it has too few runs for a proof.
@@ -97,7 +97,7 @@ class SharingProgram:
         return rows, self._surface.predict(self._points(rows), level)
 
     def share(self, row: Array, time_s: float) -> Share:
-        """Describe one of the program's `options`."""
+        """Return the program's share of cache and bandwidth, for one of the rows that `options` gave."""
         point = self._points(row[None])
         basis = ShareBasis.MEASURED if self._surface.profiled(point)[0] else ShareBasis.PREDICTED
         proven = self.requirement and self._surface.allocation(point[0]) not in self._unproven
@@ -134,7 +134,7 @@ class SharingProgram:
         return times_s
 
     def _means_s(self) -> list[tuple[Allocation, float]]:
-        """Return each allocation's mean run time, or its mean cycle time if any runs were cut off."""
+        """Return each allocation's mean run time, or its mean cycle time if runs were stopped early."""
         cycles = not all(len(each.durations_s(cycles=False)) for each in self.timings.values())
 
         def mean_s(timing: Timing) -> float:

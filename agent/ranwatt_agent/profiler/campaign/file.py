@@ -76,7 +76,7 @@ class Campaign(SettingsTable, coerce_numbers_to_str=True):
         return self.allocations | ({BASELINE: Allocation(cpus=cpus or None)} if self.baseline else {})
 
     def contexts(self) -> list[Context]:
-        """Return the contexts that are always profiled: the named ones, and a search's smallest."""
+        """Return each input under the named allocations, and under a search's smallest allocation."""
         named = [
             Context(campaign_label(name, input_name), allocation, command)
             for name, allocation in self.all_allocations().items()
@@ -85,7 +85,7 @@ class Campaign(SettingsTable, coerce_numbers_to_str=True):
         return named + (self.searched(self.search.candidates[0]) if self.search else [])
 
     def searched(self, allocation: Allocation) -> list[Context]:
-        """Return one context for each input, under an allocation that the search chose."""
+        """Pair an allocation that the search chose with each of the campaign's inputs."""
         return [
             Context(spelled_label(allocation, name), allocation, command)
             for name, command in self._commands().items()

@@ -1,4 +1,4 @@
-"""How a profile names its contexts, and records the conditions behind them.
+"""How a profile labels each context (an allocation and an input), and records how it was measured.
 
 A campaign's label is ``allocation=NAME,input=NAME``, and the metadata says what each allocation was.
 A single profile's label spells its allocation out, as ``cpus=2+4,cache_ways=4``, so tables can be merged.

@@ -35,7 +35,7 @@ class FailedRun(NamedTuple):
 
 
 class ProgressFile:
-    """A campaign's finished and failed runs, each saved as it ends, and numbered from 1 in its context."""
+    """A campaign's finished and failed runs, saved as they end, and numbered by allocation and input."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
@@ -48,7 +48,7 @@ class ProgressFile:
         return json.loads(row[0]) if row else None
 
     def differences(self, key: str, conditions: Mapping[str, object]) -> list[str]:
-        """Return the names of the conditions whose values differ from those saved under ``key``."""
+        """Return the names of the host facts or settings that differ from those saved under ``key``."""
         before, now = self.noted(key), json.loads(json.dumps(conditions))
         return [name for name in before | now if now.get(name) != before.get(name)] if before else []
 

@@ -1,4 +1,4 @@
-"""Runs every context a number of times in shuffled order, and collects the runs into a profile."""
+"""Runs a program repeatedly under every allocation and input, in shuffled order, and collects a profile."""
 
 import hashlib
 import logging
@@ -76,7 +76,7 @@ class Sweep:
         return len(self.contexts) * self.runs
 
     def blocks(self) -> Iterator[tuple[Context, range]]:
-        """Yield each context with its next run numbers, in rounds that are each shuffled against drift."""
+        """Yield each allocation and input with its next run numbers. Each pass is shuffled, against drift."""
         shuffler = random.Random(self.seed)
         for first in range(1, self.runs + 1, self.block):
             for context in shuffler.sample(self.contexts, len(self.contexts)):

@@ -82,7 +82,7 @@ def read_elements(reader: Reader, count: int) -> list[Element]:
 
 
 def open_element(elements: Iterable[Element], ie: int) -> Reader:
-    """Return a reader of the value of the element with the id ``ie``, or raise ``WireError`` without one."""
+    """Return a reader for the information element with the id ``ie``, or raise ``WireError`` if absent."""
     for element in elements:
         if element.id == ie:
             return Reader(bytes(element.value), f"E2AP element {ie:d}")

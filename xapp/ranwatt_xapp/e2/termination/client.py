@@ -45,7 +45,7 @@ class TerminationClient:
         self.survives_refusals = False
 
     def nodes(self) -> dict[str, bool]:
-        """List the nodes. A node that has set itself up again since the last call counts as away for once."""
+        """List the E2 nodes. A node that has repeated its E2 Setup is listed once as disconnected."""
         earlier, self._since_ns = self._since_ns, {}
         try:
             if self._connection is None:

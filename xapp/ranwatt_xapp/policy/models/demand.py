@@ -10,7 +10,7 @@ from ranwatt_xapp.policy.models.smoothing import AdaptiveSmoother
 PRIOR_LOG_STD: Final = 0.15
 """The prior standard deviation of the log of the traffic from one period to the next."""
 PEAK_PERIODS: Final = 300
-"""The recent peak is the most in this many periods, n. The next period exceeds it about once in n."""
+"""The number of periods n over which peak traffic is taken. The next period exceeds that peak once in n."""
 STEADY_LOG_STD: Final = 0.1
 """Traffic that varies less than this is a stream, such as UDP, and no series of downloads that could wait."""
 

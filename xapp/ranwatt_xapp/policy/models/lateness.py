@@ -5,7 +5,7 @@ from typing import Final
 LATE_SHARE: Final = 0.001
 """The share of periods in which lower clocks may make a slot late."""
 OWN_ALLOWANCE: Final = 2.0
-"""Late periods are tolerated at this multiple of the rate at the top clocks, which is known only roughly."""
+"""Lower clocks may have this many times as many late periods as the top clocks, whose rate is uncertain."""
 MARGIN_STEP: Final = 0.15
 """What each late period adds to the log of the bound on slot time. Five late periods double the bound."""
 MOST_MARGIN: Final = 3.0

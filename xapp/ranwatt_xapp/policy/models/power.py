@@ -1,4 +1,4 @@
-"""Learns a site's power as a function of the work that its links do, its TX power and its clocks."""
+"""Learns a cell's power as a function of its links' airtime and throughput, its TX power and its clocks."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -98,7 +98,7 @@ class PowerModel:
         )
 
     def predict(self, levels: Inputs, works: Sequence[LinkWork]) -> GPPrediction:
-        """Return the site's power in watts, at the knobs' ``levels`` and with the given work on each link."""
+        """Return the cell's power in watts, at the knobs' ``levels`` and each link's airtime and traffic."""
         return self.gp.predict(self._inputs(levels, works))
 
     def observe(self, levels: Mapping[str, float], usages: Sequence[LinkUsage], power_w: float) -> None:

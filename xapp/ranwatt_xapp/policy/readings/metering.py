@@ -70,7 +70,7 @@ class Metering:
         return known and statistics.median(self._runs) <= _CHANCE_RUN / 2
 
     def observe(self, report: Report) -> None:
-        """Take in a screened report."""
+        """Update what is known of the meter from a report whose impossible values have been removed."""
         self._steady_periods = self._steady_periods + 1 if report.applied == self._action else 1
         self._action, self.window, self.span, self.stale = report.applied, range(0), 1, False
         if report.power_w is None:

@@ -23,7 +23,7 @@ class StuckKnobs:
         return {knob: self.asked[-1][knob] for knob in self._compliance.ignored}
 
     def observe(self, report: Report) -> Action:
-        """Take in a screened report, and return the action that was in force in its period."""
+        """Record a report, and return the action that was in force in its period."""
         controlled = (
             bool(self.asked) and report.ruled_by in (None, ActionSource.XAPP) and not self._observe_only
         )

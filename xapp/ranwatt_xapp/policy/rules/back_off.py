@@ -21,7 +21,10 @@ RESTORED_PERIODS: Final = 2
 
 
 class BackOff:
-    """Blames a loss on the knobs that had just reached a new level, or else on all off the baseline."""
+    """Blames a lost UE or lost traffic on the knobs that had just reached a new level.
+
+    If no knob had, all the knobs that were off their baseline are blamed.
+    """
 
     def __init__(self, setup: Setup) -> None:
         self._baseline = setup.uncontrolled

@@ -25,13 +25,13 @@ class Rules:
         self._back_off, self._coverage = BackOff(setup), RadioCoverage(setup)
 
     def observe(self, report: Report, goal: Goal, *, baseline_is_safe: bool) -> None:
-        """Take in a live period, which :attr:`stuck` and the site's models have already observed."""
+        """Update the rules with the latest period, after :attr:`stuck` and the models have observed it."""
         self._follow_ues(report, self.stuck.applied)
         relieve = goal.serve_share > 1 - COUNTER_SCATTER and (baseline_is_safe or not goal.supply_limited)
         self.probes.observe(report, self.stuck.applied, self._site.cell.links, relieve=relieve)
 
     def recall(self, report: Report, applied: Action) -> None:
-        """Take in a stored period of this cell."""
+        """Update the safety rules with one of this cell's stored periods, as after a restart."""
         self._follow_ues(report, applied)
         self.probes.postpone()
         self.stuck.applied = applied

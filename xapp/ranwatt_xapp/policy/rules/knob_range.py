@@ -1,4 +1,4 @@
-"""The result of a rule."""
+"""The range of levels to which a safety rule confines a knob."""
 
 import math
 from typing import NamedTuple

@@ -15,7 +15,7 @@ PROBE_S: Final = 3.0
 INTERVAL_S: Final = 110.0
 """The time between probes, so that a new UE waits under two minutes. An empty cell probes twice as often."""
 CONGESTED_PERIODS: Final = 2
-"""A link is relieved after this many congested periods in a row. One download can fill it for one period."""
+"""A link's knobs return to the baseline after this many congested periods. One download can cause one."""
 RELIEF_PERIODS: Final = 3
 """A congested link's knobs first return to the baseline for this many periods, which lets its queue drain."""
 
@@ -38,14 +38,14 @@ class BaselineProbes:
         self._nominal_at: float = -math.inf
         self._relief_length = RELIEF_PERIODS
         self._relieving: tuple[LinkModel, float] | None = None
-        """The congested link, and its throughput before the probe."""
+        """The congested link, and its throughput before its knobs returned to the baseline."""
 
     @property
     def active(self) -> bool:
         return self._period < self._end
 
     def postpone(self) -> None:
-        """Put off the first probe by half an interval, for a cell that was probed before a restart."""
+        """Delay the first return to nominal TX power by half an interval, for a cell that has resumed."""
         self._nominal_at = -self._interval / 2
 
     def observe(self, report: Report, applied: Action, links: Sequence[LinkModel], *, relieve: bool) -> None:
@@ -85,7 +85,10 @@ class BaselineProbes:
         self._end = self._period + periods
 
     def _judge_relief(self, link: LinkModel, before_bps: float) -> None:
-        """Allow the next relief at once if the link now carries more, or as much with no queue."""
+        """If returning to the baseline eased a link's congestion, allow the next such return at once.
+
+        The return helped if the link now carries more, or carries as much with no queue.
+        """
         ratio = (link.queue.throughput_bps or 0) / (before_bps or 1)
         scatter = max(COUNTER_SCATTER, 2 * link.demand.log_std * (not link.shows_saturation))
         cleared = not link.congested_periods and link.shows_saturation and ratio > 1 - 3 * COUNTER_SCATTER

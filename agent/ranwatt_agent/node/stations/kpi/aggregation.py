@@ -19,14 +19,14 @@ _STRAY_SHARE: Final = 0.1
 
 
 class Aggregator:
-    """Builds Reports from snapshots. It keeps the previous backlogs, so make a new one after a gap."""
+    """Builds Reports from the stack's metrics. It keeps the last backlogs, so make a new one after a gap."""
 
     def __init__(self) -> None:
         self._downlink, self._uplink = _Direction(), _Direction()
         self._departures = DepartureTracker()
 
     def report(self, snapshots: Sequence[Snapshot], nominal_s: float) -> Report:
-        """Merge consecutive snapshots into one Report. One of unknown duration counts as ``nominal_s``."""
+        """Merge consecutive intervals' metrics into one Report. An unknown duration is ``nominal_s``."""
         followed = [self._departures.follow(snapshot, nominal_s) for snapshot in snapshots]
         snapshots = [snapshot for snapshot, _ in followed]
         last = snapshots[-1]

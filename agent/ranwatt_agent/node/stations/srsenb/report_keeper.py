@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 _INTERVAL_S: Final = 1.0
 _WARNING_INTERVALS: Final = 5
-"""A problem with the report is logged only after this many checks, so that a new trimmer has time to act."""
+"""A problem with srsenb's report file is logged after this many checks, so that trimming has time to act."""
 _UNDER_SYSTEMD: Final = "Under systemd, run srsenb as deploy/systemd/srsenb.service.example does."
 
 
@@ -86,7 +86,7 @@ def check_report(config: SrsenbConfig) -> Finding | None:
 
 
 def _has_trimmer(console: Path) -> bool | None:
-    """Return whether a trimmer holds its lock on the console, or ``None`` if srsenb is not running."""
+    """Return whether a process is trimming srsenb's report file, or ``None`` if srsenb is not running."""
     with contextlib.suppress(OSError), trim.open_console(console) as fifo:
         try:
             fcntl.flock(fifo, fcntl.LOCK_SH | fcntl.LOCK_NB)
