@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 class ClockLease:
-    """Sets the host's clocks as an xApp orders, and restores them when the order expires. Thread-safe.
+    """Sets the host's clocks as an xApp requests, and restores them when the request expires. Thread-safe.
 
     :param apply: puts an action in force. Only its clocks ever differ from the baseline's.
     """
@@ -33,10 +33,10 @@ class ClockLease:
             for clock, levels in setup.actions.more.items()
             if clock in CLOCKS and levels[0] < self._baseline[clock]
         }
-        """The levels in MHz that the xApp may order for each clock, up to that clock's baseline."""
+        """The levels in MHz that the xApp may request for each clock, up to that clock's baseline."""
 
     def order(self, levels_mhz: Mapping[str, float], valid_for_ms: int) -> None:
-        """Set the clocks for ``valid_for_ms``. After an :class:`InputError` the previous order stands."""
+        """Set the clocks for ``valid_for_ms``. After an :class:`InputError` the last request stands."""
         if levels_mhz.keys() != self.levels_mhz.keys():
             raise InputError(f"levels_mhz needs a level for {' and '.join(self.levels_mhz)}, and no other")
         for clock, level in levels_mhz.items():
@@ -54,7 +54,7 @@ class ClockLease:
                 self._expires_s = math.inf
 
     def expire(self) -> None:
-        """Restore the clocks' baseline if the last order has expired. Call this in every period."""
+        """Restore the clocks' baseline if the xApp's last request has expired. Call this in every period."""
         with self._lock:
             if self._now_s() <= self._expires_s:
                 return
@@ -67,6 +67,6 @@ class ClockLease:
                 log.warning("%s: the xApp's order has expired, so the clocks are restored", self._cell_id)
 
     def close(self) -> None:
-        """Refuse all further orders, so that none can take effect after the clocks have been restored."""
+        """Refuse all further requests, so that none can take effect after the clocks are restored."""
         with self._lock:
             self._closed = True

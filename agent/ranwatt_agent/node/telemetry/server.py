@@ -1,4 +1,4 @@
-"""The agent's gRPC service, which serves each period's Report and takes orders for the host's clocks."""
+"""The agent's gRPC service, which serves each period's Report and lets an xApp set the host's clocks."""
 
 import threading
 from collections.abc import Iterator
@@ -21,13 +21,13 @@ SERVICE_NAME: Final = telemetry_pb2.DESCRIPTOR.services_by_name["Telemetry"].ful
 
 
 def check_order_exposure(address: str, tls_dir: Path | None) -> None:
-    """Refuse to accept clock orders on an address other than loopback, unless mutual TLS is on."""
+    """Refuse to let callers set the host's clocks over any address but loopback, unless mutual TLS is on."""
     if tls_dir is None and not addresses.is_loopback(address):
         raise InputError(f"any host that reaches {address} could set the clocks: give --tls DIR")
 
 
 class TelemetryServer(telemetry_pb2_grpc.TelemetryServicer):
-    """A gRPC server that serves the Report last given to :meth:`publish`, and passes on orders for clocks.
+    """A gRPC server for the Report last given to :meth:`publish`, and for requests to set the clocks.
 
     :param lease: the clocks that callers may set.
     """
