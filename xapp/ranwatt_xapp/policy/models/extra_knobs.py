@@ -11,7 +11,7 @@ from ranwatt_xapp.policy.numerics import Array
 
 
 class ExtraKnobs:
-    """Gives a model each extra knob's level as its rank among the knob's levels, scaled from 0 to 1.
+    """Gives a model each extra knob's level as an index into the knob's levels, scaled from 0 to 1.
 
     :param clocks: whether the host's clocks are included. They change the power, but not a link's rate.
     """
@@ -22,14 +22,20 @@ class ExtraKnobs:
         self.names = tuple(more)
 
     def curves(self, regressor: str, std: float) -> tuple[Term, ...]:
-        """Return for each knob a curve over its rank, times ``regressor``, which may contain ``{knob}``."""
+        """Return for each knob a GP term: a smooth curve over the index of its level, times ``regressor``.
+
+        The name in ``regressor`` may contain ``{knob}``.
+        """
         return tuple(
             Term(regressor.format(knob=knob), std, curve=Curve(f"rank of {knob}", 0, 1, len(levels)))
             for knob, (levels, _) in self._ranks.items()
         )
 
     def slopes(self, knobs: Container[str], mean: float, std: float) -> tuple[Term, ...]:
-        """Return for each of ``knobs`` a term that is linear in its rank, with a prior on the slope."""
+        """Return for each of ``knobs`` a GP term that is linear in the index of the knob's level.
+
+        ``mean`` and ``std`` give the prior on the term's slope.
+        """
         return tuple(Term(f"rank of {knob}", std, mean) for knob in self.names if knob in knobs)
 
     def inputs(self, levels: Inputs) -> dict[str, Array | float]:
