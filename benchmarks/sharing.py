@@ -15,7 +15,7 @@ import numpy as np
 from ranwatt_agent.models import fit_model
 from ranwatt_agent.profiler.advice.bound import Requirement
 from ranwatt_agent.profiler.advice.deadline import advise
-from ranwatt_agent.profiler.advice.sharing import SharingProgram, best_split, default_step_mibps
+from ranwatt_agent.profiler.advice.sharing import SharingProgram, best_split
 from ranwatt_agent.profiler.campaign.labels import read_label
 from ranwatt_agent.profiles import read_profile
 
@@ -51,11 +51,10 @@ def splits(models, truths):
     excess, even = [], []
     for mix, (ways, mibps) in itertools.product(mixes, HOSTS):
         own, tables = [programs[name] for name in mix], [truths[name] for name in mix]
-        step = default_step_mibps(own, mibps)
-        chosen = [tuple(each.allocation.amounts.values()) for each in best_split(own, ways, mibps, step)]
+        chosen = [tuple(each.allocation.amounts.values()) for each in best_split(own, ways, mibps, None)]
         best_s = least_total_s(tables, ways, mibps)
         excess.append(sum(table[key] for table, key in zip(tables, chosen, strict=True)) / best_s - 1)
-        equal = ways // len(mix), mibps // len(mix) // step * step
+        equal = max(key for key in tables[0] if key[0] <= ways / len(mix) and key[1] <= mibps / len(mix))
         even.append(sum(table[equal] for table in tables) / best_s - 1)
     for name, values in (("share", excess), ("an even split", even)):
         print(f"{len(values)} cases, {name}: {np.mean(values):.2%} over the best, {max(values):.2%} at worst")

@@ -18,6 +18,8 @@ from ranwatt_agent.commands.profiler import share as command
 from ranwatt_agent.models import fit_model, load_model, save_model
 from ranwatt_agent.profiler.advice.sharing import SharingProgram, best_split
 from ranwatt_agent.profiles import Profile, Run
+from ranwatt_agent.profiles.timing import Timing
+from ranwatt_common.errors import InputError
 from ranwatt_sim.commands.host import app as simulator
 from ranwatt_sim.host.hardware import Hardware
 from ranwatt_sim.host.kernel import SimulatedKernel
@@ -95,6 +97,40 @@ def test_the_split_is_what_brute_force_finds(seed):
     )
 
 
+def program_of(times_s, name=""):
+    return SharingProgram(name, timings_of(model_of(times_s)), {}, ["cache_ways", "memguard_mibps"])
+
+
+def budgets_of(programs, mibps):
+    return [each.allocation.memguard_mibps for each in best_split(programs, 12, mibps, None)]
+
+
+def test_by_default_every_profiled_budget_can_be_chosen_whatever_the_other_models_steps():
+    varied = program_of({(2, mibps): 200 / mibps for mibps in (288, 576, 1440)})
+    assert budgets_of([varied, program_of({(2, 1001): 0.2})], 1001 + 576) == [576, 1001]
+    large = [program_of({(2, mibps): 0.2}) for mibps in (10_007, 20_011)]  # Too fine to count exactly.
+    assert budgets_of(large, 40_000) == [10_007, 20_011]
+
+
+def test_by_default_bandwidth_is_split_more_finely_than_it_was_profiled():
+    program = program_of({(2, mibps): 200 / mibps for mibps in (500, 1000, 1500, 2000)})
+    assert budgets_of([program, program], 1500) == [750, 750]
+
+
+def test_cycle_times_are_used_if_any_run_was_cut_off_and_are_not_added_to_run_times():
+    cut_off = Timing(np.array([[0.001], [0.003]]), run_times_s=np.array([0.5, np.nan]))
+    cell = SharingProgram("cell", {"cpus=1,cache_ways=2": cut_off}, {}, ["cache_ways"])
+    assert best_split([cell], 12, 0, None)[0].time_s == 0.002
+    with pytest.raises(InputError, match="give cell a --deadline"):
+        best_split([program_of({(2, 100): 9.0}), cell], 12, 0, None)
+
+
+def test_a_model_that_was_not_profiled_over_a_shared_resource_is_named():
+    timings = {"cpus=1,cache_ways=2": Timing(np.ones((1, 1)), np.ones(1))}
+    with pytest.raises(InputError, match="cell: no profiled allocation limits memguard_mibps"):
+        SharingProgram("cell", timings, {}, ["memguard_mibps"])
+
+
 def test_a_predicted_split_is_near_the_simulations_best_and_says_that_it_is_predicted(share):
     answer = json.loads(share(*TOTALS, "--step-mibps", 100, "--json").stdout)
     assert [sorted(each) for each in answer["allocations"]] == [["cache_ways", "memguard_mibps"]] * 2
@@ -140,9 +176,9 @@ def test_when_nothing_fits_each_programs_need_is_named(share):
         ([*TOTALS, "--deadline", 1], "once for each of the 2 models"),
         ([*TOTALS, "--deadline", 1, "--deadline", "soon"], "needs a number"),
         ([*TOTALS, "--step-mibps", 1300], "holds 0 multiples of 1300"),
-        (["--cache-ways", 64, "--memguard-mibps", 2400, "--step-mibps", 1], "raise --step-mibps"),
+        (["--cache-ways", 64, "--memguard-mibps", 2400, "--step-mibps", 7], "raise --step-mibps"),
         ([*TOTALS, "--dry-run", "--cpus", 1, "--cpus", 1], "the same CPU"),
-        ([*TOTALS, "--dry-run", "--cpus", 1, "--cpus", "2-3"], "profiled on 1 CPUs"),
+        ([*TOTALS, "--dry-run", "--cpus", 1, "--cpus", "2-3"], "profiled on CPUs 1, so give it as many"),
         ([*TOTALS, "--apply", os.getpid(), "--apply", os.getpid()], "only once"),
         (["--cache-ways", 20, "--confirm", 1], "the programs before this one take 10 ways"),
     ],
@@ -166,7 +202,7 @@ def test_running_together_confirms_the_prediction_and_restores_the_host(share, t
 
 def test_a_deadline_that_running_together_does_not_prove_fails(share):
     result = share(*TOTALS, "--deadline", 9, "--deadline", "none", "--confirm", 3, simulated=True)
-    assert "too few runs" in result.stdout
+    assert "a is unproven: a probability of 0.99 takes at least 299 runs" in result.stdout
     assert str(result.exception) == "running together did not prove the deadline of a"
 
 

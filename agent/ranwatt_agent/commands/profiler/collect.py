@@ -176,6 +176,7 @@ def campaign(
     from ranwatt_agent.profiler.campaign.file import read_campaign
     from ranwatt_agent.profiler.campaign.progress import open_progress, progress_path
     from ranwatt_agent.profiler.campaign.sweep import gather, run_sweep
+    from ranwatt_agent.profiler.counters.sampler import ProcessEndedError
 
     plan, host = read_campaign(file), connect(context, root)
     search, finding = plan.search, None
@@ -199,12 +200,18 @@ def campaign(
         further = (search.max_allocations - 1) * max(1, len(plan.inputs)) * plan.runs if search else 0
         if saved := len(progress.settled()):
             log.info("resuming after %d runs", saved)
-        with progress_bar("Runs") as bar:
-            show = partial(bar, total=sweep.total + further)
-            if search:
-                finding = run_search(host, plan, search, sweep, progress, stop, show)
-            else:
-                run_sweep(host, sweep, progress, stop, show)
+        try:
+            with progress_bar("Runs") as bar:
+                show = partial(bar, total=sweep.total + further)
+                if search:
+                    finding = run_search(host, plan, search, sweep, progress, stop, show)
+                else:
+                    run_sweep(host, sweep, progress, stop, show)
+        except ProcessEndedError:
+            raise RanwattError(
+                f"process {pid} has ended, with {len(progress.settled())} runs saved. "
+                "Start it again, and give its new --pid to resume"
+            ) from None
         if stop.is_set():
             log.info("interrupted with %d runs saved; the same command resumes", len(progress.settled()))
             raise typer.Exit(INTERRUPTED)

@@ -68,8 +68,8 @@ def share(
 ) -> None:
     """Split a host's cache ways and memory bandwidth among several programs.
 
-    It names the split with the least summed run time. Programs with a --deadline instead get the least that
-    meets it. If no split fits, it says what each program needs, and the exit status is 1.
+    It names the split with the least summed run time. A program with a --deadline gets only enough to
+    meet it. If no split fits, it says what each program needs, and the exit status is 1.
 
     --confirm runs the commands recorded in the models, or times the processes of --apply. An applied split
     lasts until all those processes end, or until Ctrl-C.
@@ -98,8 +98,7 @@ def share(
         for warning in caveats(timings, metadata):
             log.warning("%s: %s", path, warning)
     shared.warn_if_synthetic(each.metadata for each in programs)
-    step = step_mibps or (sharing.default_step_mibps(programs, memguard_mibps) if memguard_mibps else 1)
-    shares = sharing.best_split(programs, cache_ways or 0, memguard_mibps or 0, step)
+    shares = sharing.best_split(programs, cache_ways or 0, memguard_mibps or 0, step_mibps)
     if not (as_json and confirm and not dry_run):  # Otherwise the one JSON object waits for the confirmation.
         print(_json(programs, shares, None) if as_json else _text(programs, shares, totals), flush=True)
     if not (dry_run or confirm or apply):
@@ -138,7 +137,11 @@ def _pinned(
             raise InputError(f"{program.name} does not say which CPUs it ran on: give --cpus for each model")
         allocations.append(Allocation.of(cpus=own, **each.allocation.amounts))
         if len(allocations[-1].cpu_set) != program.cpu_count:
-            raise InputError(f"{program.name} was profiled on {program.cpu_count} CPUs, so give it as many")
+            raise InputError(
+                f"{program.name} was profiled on CPUs {program.cpus}, so give it as many"
+                if program.cpus
+                else f"{program.name} does not say which CPUs it ran on, so its share is for a single CPU"
+            )
     used = [cpu for allocation in allocations for cpu in allocation.cpu_set]
     if len(set(used)) < len(used):
         raise InputError("two programs would run on the same CPU: give --cpus once for each model")

@@ -12,10 +12,11 @@ lowest frequency of its cosine transform. Its long-run variance (Müller and Wat
 
 Where the runs drift, or are too few to tell, the bound makes two allowances:
 
-    later runs may be slower, so the deadline is divided by  exp(t₄ √(18 L / n)),  with L of the log times;
-    misses come in clusters, so k and n are divided by  L / variance,  with L of the shares on time.
+    the next m runs may be slower, so the deadline is divided by  exp(b m + t₄ √(9 (1 + m/n) L / n));
+    misses come in clusters, so k and n are divided by  L / variance.
 
-t₄ is the confidence level's quantile of Student's t with 4 degrees of freedom.
+In the first, L is that of the log times, and b is their slope per run if they rise. t₄ is the confidence
+level's quantile of Student's t with 4 degrees of freedom. In the second, L is that of the shares on time.
 """
 
 import bisect
@@ -38,10 +39,13 @@ RUNS_TO_TEST: Final = 50
 # would let more drifting series pass as independent, and a looser one would refuse more sound claims.
 _DRIFT_SCORE: Final = 1.2
 _FREQUENCIES: Final = 4
-# The means of two consecutive series of n runs differ by a variance of 2 L / n if the host's memory is short,
-# and of about 18 L / n if its speed is a random walk. A few runs cannot tell which, so take the larger.
-_LEVEL_VARIANCE: Final = 18.0
+# The means of n runs and of the next m differ by a variance of about 9 (1 + m/n) L / n if the host's speed is
+# a random walk, and by less if the host's memory is short. A few runs cannot tell which, so take the larger.
+_LEVEL_VARIANCE: Final = 9.0
+# No claim holds for ever on a drifting host. A claim covers the next n runs, and at least this many.
+_FEWEST_LATER_RUNS: Final = 120
 _MAX_GROWTH: Final = 1000  # `OnTimeBound.runs_to_prove` considers up to this many times the present runs.
+_MAX_LOG_SLOWDOWN: Final = 100.0  # Prevents overflow at a confidence level very near 1.
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,11 @@ def long_run_variance(series: Array) -> float:
     return float(means[min(_FREQUENCIES, len(means)) - 1 :].max(initial=0))
 
 
+def _rise(series: Array) -> float:
+    """Return how much a series' least-squares line rises over the length of the series."""
+    return float(np.polyfit(np.arange(len(series)) / len(series), series - series[0], 1)[0])
+
+
 def _power(series: Array) -> Array:
     """Return the squares of a series' cosine transform, lowest frequency first, without the mean's term."""
     return np.asarray(np.square(dct(series - series[0], norm="ortho")[1:]))
@@ -113,7 +122,8 @@ class OnTimeBound:
         log_times = np.log(np.maximum(timing.quantile_by_run_s(requirement.probability), 1e-9))
         self._timed_runs = max(len(log_times), 1)
         self._variance = long_run_variance(log_times) if len(log_times) else 0.0
-        #: whether consecutive runs are seen to be alike
+        self._rise = max(_rise(log_times), 0.0) if len(log_times) > _FREQUENCIES else 0.0
+        #: whether the run times failed the test for independence
         self.drifting = len(log_times) > _FREQUENCIES and drifts(log_times)
         #: each run's share of cycles that met the requirement's deadline
         self.shares = self._shares(requirement.deadline_s)
@@ -122,8 +132,11 @@ class OnTimeBound:
         """Return the factor by which later runs may be slower, given ``growth`` times as many runs."""
         if self._independent(growth):
             return 1.0
-        spread = math.sqrt(_LEVEL_VARIANCE * self._variance / (growth * self._timed_runs))
-        return math.exp(stdtrit(_FREQUENCIES, self._requirement.confidence) * spread)
+        later = max(1.0, _FEWEST_LATER_RUNS / (growth * self._timed_runs))  # m / n
+        spread = math.sqrt(_LEVEL_VARIANCE * (1 + later) * self._variance / self._timed_runs)
+        log_slowdown = self._rise * later + stdtrit(_FREQUENCIES, self._requirement.confidence) * spread
+        # At best, a longer profile shows the rise to be noise, which shrinks as the spread does.
+        return math.exp(min(log_slowdown / math.sqrt(growth), _MAX_LOG_SLOWDOWN))
 
     def lower_bound(self, deadline_s: float, growth: float = 1.0) -> float:
         """Return the bound on the probability of meeting a deadline, given ``growth`` times as many runs."""

@@ -26,7 +26,7 @@ from ranwatt_common.text import printable
 
 log = logging.getLogger(__name__)
 
-_WINDOW_S: Final = 1.0  # The length of a run of a running process, unless its profile states one.
+_WINDOW_S: Final = 1.0  # How long each sample of a running process lasts, unless its profile has duration_s.
 _Outcome = Run | RunTimedOutError
 
 
@@ -42,7 +42,7 @@ class Confirmation:
 
 
 class SplitTrial:
-    """The way to run each program of a split: by the command in its profile, or as a running process.
+    """Runs a split's programs together and times them. Each is a recorded command, or a running process.
 
     Building it changes nothing on the host, and raises if a program could not be run or counted.
     """
@@ -173,4 +173,7 @@ def _judge(program: SharingProgram, sampling: Sampling, outcomes: Sequence[_Outc
     metadata = {"duration_s": sampling.duration_s, "failed_runs": failures}
     (judged,) = assess({"": timing}, metadata, program.requirement)
     reason = judged.why_unproven() if judged.verdict is Verdict.UNPROVEN else None
+    if judged.verdict is Verdict.TOO_FEW_RUNS:
+        probability, needed = program.requirement.probability, program.requirement.runs_needed
+        reason = f"a probability of {probability:g} takes at least {needed:,} runs."
     return Confirmation(len(outcomes), mean_s, judged.on_time, judged.verdict, reason)

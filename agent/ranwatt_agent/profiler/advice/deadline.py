@@ -41,7 +41,7 @@ class Assessment:
     slowest_s: float | None  # An unfinished cycle counts with the time that it had taken.
     failed_runs: int  # Runs on any judged input that ended in an error. They are not among ``runs``.
     energy_j: float | None  # The mean energy of a run, over the judged inputs.
-    drifting: bool  # Whether consecutive runs are seen to be alike.
+    drifting: bool  # Whether the run times failed the test for independence.
     slowdown: float  # The factor by which the bound allows later runs to be slower.
     runs_to_prove: int | None  # An optimistic estimate of the runs in all that would prove the claim.
     shortest_deadline_s: float | None  # The shortest deadline that the runs prove on every judged input.

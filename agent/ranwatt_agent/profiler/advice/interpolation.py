@@ -43,7 +43,7 @@ class TimeSurface:
 
     def grid(self) -> Array:
         """Return allocations × resources that a host can set, evenly spread over the profiled ranges."""
-        levels = map(_levels, self.resources, self.points.T.astype(int).tolist())
+        levels = map(levels_between, self.resources, self.points.T.astype(int).tolist())
         return np.array(list(itertools.product(*levels)), dtype=np.float64)
 
     def profiled(self, points: Array) -> NDArray[np.bool_]:
@@ -87,12 +87,14 @@ def time_surfaces(times_s: Iterable[tuple[Allocation, float]]) -> list[TimeSurfa
     return [TimeSurface(group) for group in groups.values()]
 
 
-def _levels(resource: str, profiled: list[int]) -> list[int]:
+def levels_between(resource: str, profiled: list[int]) -> list[int]:
     """Return the amounts of a resource to consider: the profiled ones, and round ones between them."""
     low, high = min(profiled), max(profiled)
     if resource == "cpu_mhz" or low == high:  # Only the profiled clocks are known to be cpufreq's steps.
         return sorted(set(profiled))
     step = {"cache_ways": 1, "mba_percent": 10}.get(resource) or math.gcd(*profiled)
+    while resource.endswith("mibps") and (high - low) / step < _FEWEST_STEPS and step % 2 == 0:
+        step //= 2
     if resource.endswith("mibps") and not _FEWEST_STEPS <= (high - low) / step <= _MOST_STEPS:
         step = max(1, round(float(f"{(high - low) / (2 * _FEWEST_STEPS):.1g}")))
     return sorted({*profiled, *range(math.ceil(low / step) * step, high, step)})

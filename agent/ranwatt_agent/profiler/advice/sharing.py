@@ -21,7 +21,7 @@ from ranwatt_agent.bridge.sinkhorn import Array
 from ranwatt_agent.linux.machine import parse_cpus
 from ranwatt_agent.profiler.advice.bound import Requirement
 from ranwatt_agent.profiler.advice.deadline import Verdict, assess, failures_of
-from ranwatt_agent.profiler.advice.interpolation import TimeSurface, time_surfaces
+from ranwatt_agent.profiler.advice.interpolation import TimeSurface, levels_between, time_surfaces
 from ranwatt_agent.profiler.allocation.spec import Allocation
 from ranwatt_agent.profiler.campaign.labels import ProfiledAllocation, profiled_allocations
 from ranwatt_agent.profiles.timing import Timing
@@ -29,7 +29,7 @@ from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.text import printable
 
 MAX_CELLS: Final = 20_000  # Of ways × bandwidth steps. The work grows as its square.
-_DEFAULT_STEPS: Final = 100  # The most steps into which the bandwidth is cut, unless a step is given.
+_EXACT_CELLS: Final = 200_000  # Of ways × bandwidth units. Past this, the unit is made coarser.
 
 
 class ShareBasis(StrEnum):
@@ -42,7 +42,7 @@ class ShareBasis(StrEnum):
 
 @dataclass(frozen=True)
 class Share:
-    """One program's part of a split."""
+    """The cache ways and memory bandwidth that one program gets, and its time with them."""
 
     allocation: Allocation
     time_s: float  #: the shortest deadline that the program meets if it has a deadline, or else its mean time
@@ -66,6 +66,10 @@ class SharingProgram:
     ) -> None:
         self.name, self.timings, self.metadata, self.requirement = name, timings, metadata, requirement
         self._shared, self._unproven = shared, set[Allocation]()
+        #: whether the mean time is that of a cycle, because not every run was timed to its end
+        self.by_cycle = not all(
+            0 < len(each.durations_s(cycles=False)) == len(each.run_times_s) for each in timings.values()
+        )
         try:
             self._surface = self._fit(self._deadlines_s(requirement) if requirement else self._means_s())
         except InputError as error:
@@ -73,26 +77,22 @@ class SharingProgram:
         self.cpus = self._surface.cpus
         self.cpu_count = len(parse_cpus(self.cpus)) if self.cpus else 1
 
-    def amounts(self, resource: str) -> list[int]:
-        """Return the profiled amounts of a shared resource."""
-        return [int(amount) for amount in self._surface.points[:, self._surface.resources.index(resource)]]
-
-    def options(self, step_mibps: int) -> tuple[Array, Array]:
+    def options(self, step_mibps: int | None) -> tuple[Array, Array]:
         """Return the allocations in the profiled ranges, as rows of (ways, MiB/s), and the time under each.
 
         A resource that is not shared appears as 0, and is taken to be at its largest profiled amount.
+        Without a step, the budgets are the profiled ones and round ones between them.
         """
-        levels = [[0], [0]]
-        for axis, (resource, step) in enumerate((("cache_ways", 1), ("memguard_mibps", step_mibps))):
-            if resource in self._shared:
-                low, high = min(self.amounts(resource)), max(self.amounts(resource))
-                levels[axis] = list(range(math.ceil(low / step) * step, high + 1, step))
-        if not 1 <= len(levels[0]) * len(levels[1]) <= MAX_CELLS:
-            raise InputError(
-                f"{printable(self.name)} was profiled from {low} to {high} MiB/s, which holds "
-                f"{len(levels[1]):,} multiples of {step_mibps}: give another --step-mibps"
-            )
-        rows = np.array(list(itertools.product(*levels)), dtype=np.float64)
+        ways, budgets = (self._levels(resource) for resource in ("cache_ways", "memguard_mibps"))
+        if step_mibps and "memguard_mibps" in self._shared:
+            low, high = budgets[0], budgets[-1]
+            budgets = range(math.ceil(low / step_mibps) * step_mibps, high + 1, step_mibps)
+            if not 1 <= len(ways) * len(budgets) <= MAX_CELLS:
+                raise InputError(
+                    f"{printable(self.name)} was profiled from {low} to {high} MiB/s, which holds "
+                    f"{len(budgets):,} multiples of {step_mibps}: give another --step-mibps, or none"
+                )
+        rows = np.array(list(itertools.product(ways, budgets)), dtype=np.float64)
         level = self.requirement.confidence if self.requirement else 0.5
         return rows, self._surface.predict(self._points(rows), level)
 
@@ -107,6 +107,12 @@ class SharingProgram:
             allocation, time_s, ShareBasis.PROVEN if proven and basis is ShareBasis.MEASURED else basis
         )
 
+    def _levels(self, resource: str) -> Sequence[int]:
+        if resource not in self._shared:
+            return [0]
+        profiled = self._surface.points[:, self._surface.resources.index(resource)]
+        return levels_between(resource, profiled.astype(int).tolist())
+
     def _points(self, rows: Array) -> Array:
         points = np.tile(self._surface.points.max(axis=0), (len(rows), 1))
         for resource, amounts in zip(("cache_ways", "memguard_mibps"), rows.T, strict=True):
@@ -116,9 +122,15 @@ class SharingProgram:
 
     def _fit(self, times_s: list[tuple[Allocation, float]]) -> TimeSurface:
         surfaces = [each for each in time_surfaces(times_s) if set(self._shared) <= set(each.resources)]
+        if not times_s:
+            raise InputError(
+                "the model has no cycles or whole runs; if no run was cut off, fit again with --whole-runs"
+            )
         if not surfaces:
-            hint = "; if no run was cut off, fit again with --whole-runs" * (not times_s)
-            raise InputError(f"the model has no times under limits on {' and '.join(self._shared)}{hint}")
+            raise InputError(
+                f"no profiled allocation limits {' and '.join(self._shared)}: "
+                "profile such allocations, or split only what every model was profiled over"
+            )
         return max(surfaces, key=lambda each: len(each.points))
 
     def _deadlines_s(self, requirement: Requirement) -> list[tuple[Allocation, float]]:
@@ -134,11 +146,10 @@ class SharingProgram:
         return times_s
 
     def _means_s(self) -> list[tuple[Allocation, float]]:
-        """Return each allocation's mean run time, or its mean cycle time if runs were stopped early."""
-        cycles = not all(len(each.durations_s(cycles=False)) for each in self.timings.values())
+        """Return each allocation's mean run time, or its mean cycle time if any run was stopped early."""
 
         def mean_s(timing: Timing) -> float:
-            return float(times_s.mean()) if len(times_s := timing.durations_s(cycles=cycles)) else 0.0
+            return float(times_s.mean()) if len(times_s := timing.durations_s(cycles=self.by_cycle)) else 0.0
 
         profiled = profiled_allocations(self.timings, self.metadata)
         return [(each.allocation, s) for each in profiled if (s := self._over_inputs(each, mean_s, np.mean))]
@@ -160,35 +171,29 @@ class SharingProgram:
         return float(combine(times_s)) if all(times_s) else None
 
 
-def default_step_mibps(programs: Sequence[SharingProgram], total_mibps: int) -> int:
-    """Return the step that reaches every profiled bandwidth, or a coarser one if that would be too fine."""
-    common = math.gcd(*(amount for each in programs for amount in each.amounts("memguard_mibps")))
-    return common * math.ceil(_usable_mibps(programs, total_mibps) / common / _DEFAULT_STEPS)
-
-
-def _usable_mibps(programs: Sequence[SharingProgram], total_mibps: int) -> int:
-    """Return as much of the bandwidth as the programs could use within their profiled ranges."""
-    most = (each.cpu_count * max(each.amounts("memguard_mibps")) for each in programs)
-    return total_mibps and min(total_mibps, sum(most))
-
-
-def best_split(programs: Sequence[SharingProgram], ways: int, mibps: int, step_mibps: int) -> list[Share]:
+def best_split(
+    programs: Sequence[SharingProgram], ways: int, mibps: int, step_mibps: int | None
+) -> list[Share]:
     """Return each program's share of the ways and MiB/s. A total of 0 stands for a resource not shared.
 
     Raises:
         RanwattError: if no split fits. The message says what each program needs.
     """
-    shape = (ways + 1, _usable_mibps(programs, mibps) // step_mibps + 1)
-    if math.prod(shape) > MAX_CELLS:
-        raise InputError(f"ways × bandwidth steps may be at most {MAX_CELLS:,}: raise --step-mibps")
+    _check_comparable([program for program in programs if not program.requirement])
     options = [program.options(step_mibps) for program in programs]
-    cost = np.full(
-        shape, np.inf
-    )  # The least cost of the programs so far, by the exact amounts that they use.
+    demands = [rows * [1, each.cpu_count] for each, (rows, _) in zip(programs, options, strict=True)]
+    unit_mibps = step_mibps or _unit_mibps(
+        [each[:, 1] for each in demands], mibps, _EXACT_CELLS // (ways + 1)
+    )
+    units = [np.ceil(each / [1, unit_mibps]).astype(np.intp) for each in demands]
+    shape = (ways + 1, min(mibps // unit_mibps, sum(int(each[:, 1].max()) for each in units)) + 1)
+    if step_mibps and math.prod(shape) > MAX_CELLS:
+        raise InputError(f"ways × bandwidth steps may be at most {MAX_CELLS:,}: raise --step-mibps")
+    # The least cost of the programs so far, by the exact amounts that they use.
+    cost = np.full(shape, np.inf)
     cost[0, 0] = 0
     stages = []
-    for program, (rows, times_s) in zip(programs, options, strict=True):
-        uses = (rows * [1, program.cpu_count] // [1, step_mibps]).astype(np.intp)
+    for program, (rows, times_s), uses in zip(programs, options, units, strict=True):
         own = np.where(_usable(program, times_s), 0 if program.requirement else times_s, np.inf)
         before, cost, chosen = cost, np.full(shape, np.inf), np.zeros(shape, np.intp)
         for option in np.flatnonzero(np.isfinite(own) & (uses < shape).all(axis=1)):
@@ -207,6 +212,22 @@ def best_split(programs: Sequence[SharingProgram], ways: int, mibps: int, step_m
         shares.append(program.share(rows[option], float(times_s[option])))
         left -= uses[option]
     return shares[::-1]
+
+
+def _unit_mibps(demands_mibps: Sequence[Array], total_mibps: int, most_units: int) -> int:
+    """Return the unit in which bandwidth is counted: the demands' common divisor, unless that is too fine."""
+    common = int(np.gcd.reduce(np.concatenate(demands_mibps).astype(int)))
+    usable_mibps = min(total_mibps, sum(each.max() for each in demands_mibps))
+    return common * math.ceil(usable_mibps / common / most_units) if common else 1
+
+
+def _check_comparable(programs: Sequence[SharingProgram]) -> None:
+    """Refuse to add cycle times to run times: a program with short cycles would get next to nothing."""
+    if len(names := {each.by_cycle: printable(each.name) for each in programs}) > 1:
+        raise InputError(
+            f"{names[True]} is timed by its cycles and {names[False]} by whole runs, and summing the two "
+            f"would starve the first: give {names[True]} a --deadline"
+        )
 
 
 def _usable(program: SharingProgram, times_s: Array) -> NDArray[np.bool_]:

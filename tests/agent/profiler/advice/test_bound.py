@@ -65,6 +65,26 @@ def test_the_tightest_claims_on_a_busy_host_are_seldom_broken(runs):
     assert np.mean(naive) > 0.2
 
 
+@pytest.mark.parametrize("runs", [30, 60])
+@pytest.mark.parametrize("drift", ["trend", "random walk"])
+def test_visible_drift_seldom_breaks_the_tightest_claim_within_120_runs(runs, drift):
+    rng, shape = np.random.default_rng(5), (200, runs + 120)
+    steps = np.full(shape, 0.003) if drift == "trend" else rng.normal(0, 0.01, shape)
+    series = np.exp(steps.cumsum(axis=1) + rng.normal(0, 0.01, shape))
+    on_time = [np.mean(each[runs:] <= bound(each[:runs]).shortest_deadline_s()) for each in series]
+    assert np.mean(np.less(on_time, 0.9)) <= 0.08  # 5 %, and two standard errors of 200 series.
+
+
+def test_a_host_that_speeds_up_gets_less_allowance_than_one_that_slows_down():
+    slowing_s = np.exp(0.002 * np.arange(120))
+    assert bound(slowing_s).slowdown() / bound(slowing_s[::-1]).slowdown() == pytest.approx(np.exp(0.24))
+
+
+def test_an_extreme_confidence_level_proves_nothing_and_does_not_overflow():
+    timing = Timing(wandering(np.random.default_rng(1), 100)[:, None])
+    assert OnTimeBound(timing, Requirement(9.0, 0.5, 1 - 1e-16)).lower_bound(9.0) == 0
+
+
 def test_a_wide_margin_is_proven_despite_drift_and_a_narrow_one_is_not():
     times_s = wandering(np.random.default_rng(1), 100)
     assert bound(times_s).drifting
