@@ -73,6 +73,7 @@ UNSEEN = {
     ),
     "a queue of other jobs": lambda rng, n: 0.05 * np.abs(3 * autoregression(rng, n, 0.95)).round(),
 }
+STEEP = {"steady slowing, 30 % in 100 runs": lambda rng, n: 0.003 * np.arange(n)}
 
 
 def bound_of(times_s, deadline_s=1.0):
@@ -137,7 +138,7 @@ def main():
 
     print(f"| Series | {' | '.join(f'{runs} runs' for runs in WINDOWS)} | Deadline ratio at 60 runs |")
     recorded("xz on a busy host", np.loadtxt(XZ).ravel() / 1000)
-    for name, drift in (DRIFTS | UNSEEN).items():
+    for name, drift in (DRIFTS | UNSEEN | STEEP).items():
         row(name, (draw(drift, runs + LATER) for runs in WINDOWS))
     for path in sys.argv[1:]:
         recorded(path, np.array([run.time_s[-1] for run in read_profile(Path(path)).runs]))

@@ -170,7 +170,7 @@ def _verdict(excess: Array, other: str, measure: str) -> Json:
         text = f"One score is too few to compare this model with {other}."
     else:
         word = "better than" if mean < -half else "worse than" if mean > half else "within the margin of"
-        text = f"This model is {word} {other}: its {measure} differs by {mean:+.3f} ± {half:.3f}."
+        text = f"This model is {word} {other}: its {measure} differs by {mean:+z.3f} ± {half:.3f}."
     return {"rival": other, "difference": mean, "margin_95": half, "text": text}
 
 

@@ -1,6 +1,7 @@
 """`fit`, `predict` and `validate` claim no more than their runs show."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +73,20 @@ def test_validate_checks_run_times_and_the_claim_about_a_deadline():
     assert "In 20 held-out runs, 50.0 % met it: the claim is broken." in slower.stdout
     assert "break 1 of 1 claims" in str(slower.exception)
     assert "do not prove a deadline of 0.1 s" in invoke("validate model slower.csv --deadline 0.1").stdout
+
+
+def test_a_context_whose_held_out_runs_all_timed_out_breaks_its_claim():
+    write_runs("train.csv", np.tile([0.09, 0.11], 30))
+    write_runs("new.csv", [0.09, 0.11])
+    train, new = read_profile(Path("train.csv")), read_profile(Path("new.csv"))
+    runs = [replace(run, context=f"cache_ways={ways}") for ways in (2, 4) for run in train.runs]
+    save_model(Path("model"), fit_model(replace(train, runs=runs), snapshots=2, always_bridge=True))
+    failed = [{"context": "cache_ways=2", "run": number, "timed_out": True} for number in (1, 2)]
+    runs = [replace(run, context="cache_ways=4") for run in new.runs]
+    write_profile(Path("new.csv"), replace(new, runs=runs, metadata={**new.metadata, "failed_runs": failed}))
+    result = invoke("validate model new.csv --deadline 0.12")
+    assert "Every held-out run of cache_ways=2 timed out." in result.stdout
+    assert "break 1 of 2 claims" in str(result.exception)
 
 
 @pytest.mark.parametrize("context", ["cache_ways=2", "cache_ways=3"], ids=["profiled", "unprofiled"])

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import threading
+from contextlib import contextmanager
 
 import pytest
 from typer.testing import CliRunner
@@ -59,6 +60,24 @@ def test_a_running_process_is_profiled_in_windows_and_left_as_it_was(tmp_path):
         assert result.exit_code == 0, result.exception
         assert (process.poll(), os.sched_getaffinity(process.pid)) == (None, cpus)
     assert [run.context for run in read_profile(tmp_path / "p.csv").runs] == [f"cpus={min(cpus)}"] * 2
+
+
+@needs_perf
+def test_a_campaign_whose_process_ends_says_how_to_resume_and_resumes(tmp_path):
+    (tmp_path / "c.toml").write_text('runs = 3\nwarmup = 0\nduration_s = 0.02\nevents = "task-clock"')
+
+    def campaign(process):
+        return CliRunner().invoke(app, ["campaign", "c.toml", "--out", "p.csv", "--pid", str(process.pid)])
+
+    @contextmanager
+    def killing_after_a_run(label):
+        yield lambda done, total: done and (first.kill(), first.wait())
+
+    with started("sleep", 600) as first, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(collect, "progress_bar", killing_after_a_run)
+        assert "with 1 runs saved. Start it again, and give its new --pid" in str(campaign(first).exception)
+    with started("sleep", 600) as second:
+        assert "3 runs" in campaign(second).stdout
 
 
 @needs_perf

@@ -14,6 +14,7 @@ import typer
 from ranwatt_agent.commands.profiler import shared
 from ranwatt_agent.commands.profiler.shared import JsonOption, ModelArgument, OnlyContextOption
 from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -118,6 +119,8 @@ def validate(
     It also checks the predicted run and cycle times, and the claim that `recommend` would make about a
     deadline. If the held-out runs break the claim about --deadline, the exit status is 1.
     """
+    import numpy as np
+
     from ranwatt_agent.models import reports
     from ranwatt_agent.models.held_out import HeldOut
     from ranwatt_agent.models.unprofiled import OutOfRangeError
@@ -125,6 +128,7 @@ def validate(
     from ranwatt_agent.profiler.advice.bound import Requirement
     from ranwatt_agent.profiler.advice.claims import check_claim
     from ranwatt_agent.profiler.advice.deadline import failures_of
+    from ranwatt_agent.profiles.timing import Timing
 
     Requirement(1.0 if deadline is None else deadline, probability)  # Refuses impossible values.
     model = shared.open_model(model_path)
@@ -135,6 +139,14 @@ def validate(
         profile = replace(profile, runs=[replace(run, context=context) for run in profile.runs])
     contexts = list(shared.only_context(profile, context).by_context())
     results, held_out, outside = [], [], []
+
+    def checked(trained_as: str, held_out_as: str, later: Timing) -> reports.Json | None:
+        timed_out, _ = failures_of(held_out_as, profile.metadata)
+        with suppress(*[] if deadline else [InputError]):  # A model need not have cycles or whole runs.
+            if claim := check_claim(model, trained_as, later, timed_out, deadline, probability):
+                return asdict(claim) | {"broken": claim.broken, "text": str(claim)}
+        return None
+
     with shared.progress_bar("Scoring") as progress:
         for done, name in enumerate(contexts):
             progress(done, len(contexts))
@@ -147,10 +159,8 @@ def validate(
                 held_out.append(validation)
                 continue
             results.append(reports.describe_validation(validation, model.counters))
-            timed_out, _ = failures_of(name, profile.metadata)
-            with suppress(*[] if deadline else [InputError]):  # A model need not have cycles or whole runs.
-                if claim := check_claim(model, validation, timed_out, deadline, probability):
-                    results[-1]["deadline"] = asdict(claim) | {"broken": claim.broken, "text": str(claim)}
+            if claim := checked(validation.context, name, validation.timing):
+                results[-1]["deadline"] = claim
             if plots:
                 from ranwatt_agent.models.plots import save_plots
 
@@ -170,8 +180,14 @@ def validate(
             from ranwatt_agent.models.plots import save_error_map
 
             log.info("wrote %s", save_error_map(held_out, plots))
-    print(json.dumps(report, indent=2) if as_json else "\n\n".join(texts))
     claims = [each["deadline"] for each in results if "deadline" in each]
+    for name in model.contexts if not context else ():  # A context whose runs all timed out has no samples.
+        lacking = name not in contexts and failures_of(name, profile.metadata)[0]
+        if lacking and (claim := checked(name, name, Timing(np.empty((0, 0))))):
+            claims.append(claim)
+            report.setdefault("timed_out", {})[name] = claim
+            texts.append(f"Every held-out run of {printable(name)} timed out. {claim['text']}")
+    print(json.dumps(report, indent=2) if as_json else "\n\n".join(texts))
     if deadline and not claims:
         raise InputError("--deadline needs held-out cycles or whole runs of a profiled context")
     if deadline and (broken := sum(claim["broken"] for claim in claims)):

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ranwatt_agent.models import Model
-from ranwatt_agent.models.validation import Validation
 from ranwatt_agent.profiler.advice.bound import OnTimeBound, Requirement
 from ranwatt_agent.profiler.advice.deadline import failures_of, with_cycles
 from ranwatt_agent.profiles.timing import Timing
@@ -35,7 +34,8 @@ class CheckedClaim:
 
 def check_claim(
     model: Model,
-    validation: Validation,
+    context: str,
+    later: Timing,
     timed_out: Sequence[int],
     deadline_s: float | None,
     probability: float,
@@ -44,14 +44,14 @@ def check_claim(
 
     Return None if there is no such deadline, or the holdout has no cycles or whole runs to check it on.
 
+    :param later: the timing of the held-out runs that did not time out.
     :param timed_out: the numbers of the held-out runs that timed out.
     """
-    requirement, context = Requirement(deadline_s or 1.0, probability), validation.context
+    requirement = Requirement(deadline_s or 1.0, probability)
     timings = with_cycles({label: each.timing for label, each in model.fitted.items()}, model.metadata)
     bound = OnTimeBound(timings[context], requirement, failures_of(context, model.metadata)[0])
     if not (deadline_s := deadline_s or bound.shortest_deadline_s()):
         return None
-    later = validation.timing
     if not any(each.timing.marked for each in model.fitted.values()):
         later = Timing(later.run_times_s[:, None])
     shares = OnTimeBound(later, Requirement(deadline_s, probability), timed_out).shares
