@@ -207,7 +207,7 @@ def own_lates(seed: int, periods: int = DAY_PERIODS, host: HostModel = DESKTOP, 
 
 
 def replay(measurements: MeasuredGrid, seed: int, periods: int = PERIODS) -> Scenario:
-    """Return a scenario that replays measured rows, with a δ and a cap that suit the i7-8559U."""
+    """Return a scenario that replays measurements, with a price δ and a power cap that suit the i7-8559U."""
     return Scenario("trace", seed, TraceWorld.of(measurements, seed, periods), Balance(0.25), Cap(12.0))
 
 

@@ -1,4 +1,4 @@
-"""Runs the comparison: the suite under each goal, the measured rows, and the experiments of the paper."""
+"""Compares policies on simulated cells and replayed measurements, and repeats Ayala-Romero et al.'s plots."""
 
 import logging
 import traceback
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 SUITE: Final = "whole suite"
 LEARNERS: Final = (Contender.PUBLISHED, Contender.STRUCTURED)
 TRADE_OFF_CONTENDERS: Final = (Contender.STRUCTURED, Contender.RULE, Contender.CONSTANT, Contender.ORACLE)
-"""The built-in contenders whose energy saved is plotted against speed kept. Plug-ins are plotted too."""
+"""The built-in policies whose energy saved is plotted against speed kept. Plug-ins are plotted too."""
 SPEED_SHARES: Final = (0.5, 0.7, 0.8, 0.9, 0.97)
 
 ScenarioMaker = Callable[[int], Scenario]
@@ -44,9 +44,9 @@ class StudyPlan:
     day: ScenarioMaker
     """The scenario that is run under ``save``."""
     steady: ScenarioMaker | None = None
-    """The scenario for the paper's plots of convergence. ``None`` leaves them out."""
+    """The scenario for Ayala-Romero et al.'s plots of convergence. ``None`` leaves those plots out."""
     contexts: ScenarioMaker | None = None
-    """The scenario for the paper's plots of a day's varying load. ``None`` leaves them out."""
+    """The scenario for Ayala-Romero et al.'s plots of a day's varying load. ``None`` leaves them out."""
     cache: Path | None = None
     experiment_seeds: int | None = None
     """How many seeds the paper's plots and the plot of energy against speed use. ``None`` is all."""
@@ -83,7 +83,7 @@ class Results:
         return {share: ConfidenceInterval.of(each) for share, each in values.items() if each}
 
     def intervals(self, goal: str, figure: str) -> dict[str, dict[str, ConfidenceInterval]]:
-        """Return a figure by scenario and contender, with a first row for the mean over the suite's kinds."""
+        """Return one result by scenario and policy, with a first row for the mean over the kinds of cell."""
         table = dict(self.figures.get(goal, {}).get(figure, {}))
         if len(kinds := [table[name] for name in table if name in KINDS]) > 1:
             means = {who: np.mean([kind[who] for kind in kinds], axis=0).tolist() for who in kinds[0]}

@@ -1,4 +1,4 @@
-"""Runs a contender on a scenario, keeping the slow published model's runs in a folder if asked to."""
+"""Runs a policy on a scenario for a comparison. The slow published model's runs can be cached in a folder."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ CACHE_VERSION: Final = 1
 
 
 def run_trial(scenario: Scenario, goal: Goal, contender: str, cache: Path | None = None) -> Episode:
-    """Run a contender on a scenario from a cold start.
+    """Run a policy on a scenario, starting with nothing learned.
 
     ``cache`` is a folder for the published model's actions, which replay to the same episode. A file's name
     has a hash of the cell's behaviour, so a changed cell runs afresh. After changing the model, empty the

@@ -1,4 +1,4 @@
-"""Replays measured rows: each action in each period is answered by an experiment on a real base station."""
+"""Replays a table of measurements: each action is answered by an experiment on a real base station."""
 
 import itertools
 from collections.abc import Callable

@@ -182,7 +182,7 @@ def _energy(model: PowerRegressors, power_w: Array, *, modelled: bool) -> Energy
 
 
 def _measured_in_s(history: History, sums: GroupSums) -> float | None:
-    """Return the seconds until enough groups of blocks are complete, or ``None`` if that is unknown."""
+    """Return the seconds until the saving can be measured against uncontrolled periods, if known."""
     groups, lacking = history["trial_group"], MIN_GROUPS - int(sums.complete[:-1].sum())
     if len(sums.groups) < 2 or np.isnan(groups[-1]) or sums.complete.sum() >= MIN_GROUPS:
         return None

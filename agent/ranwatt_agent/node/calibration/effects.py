@@ -53,7 +53,7 @@ def estimate(differences: Sequence[float], treatments: int) -> Effect | None:
 
 
 def effects(setting: Setting, baseline: Setting, treatments: int) -> dict[str, Effect]:
-    """Return a setting's effect on each of ``QUANTITIES`` that at least ``MIN_BLOCKS`` blocks measured.
+    """Return a setting's effect on each of ``QUANTITIES`` that was measured at least ``MIN_BLOCKS`` times.
 
     :param treatments: how many settings are compared with the baseline.
     """

@@ -16,7 +16,7 @@ class Treatment(Setting):
     knob: str = ""
     level: float = 0
     effects: dict[str, Effect] = field(default_factory=dict)
-    """The change from the baseline in each quantity, such as ``power_w``, that enough blocks measured."""
+    """The change from the baseline in each quantity, such as ``power_w``, that was measured often enough."""
     links: dict[str, LinkEstimate] = field(default_factory=dict)
 
     @classmethod

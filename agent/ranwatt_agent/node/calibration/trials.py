@@ -33,7 +33,7 @@ class Setting:
 
     action: Action
     blocks: dict[int, list[Report]] = field(default_factory=dict)
-    """Each trial's Reports, by block. Their power is ``None`` unless it was measured under this action."""
+    """The Reports of each try of this setting. Their power is ``None`` unless measured under this setting."""
     note: str = ""
     """Why the setting was skipped or given up, for the printed table. It is empty otherwise."""
     given_up: bool = False

@@ -12,7 +12,7 @@ from ranwatt_agent.node.stations.cadence import Cadence
 from ranwatt_agent.node.stations.records import Record, choose_a_cell, unseen_cell
 
 _ROUND_PERIODS: Final = 0.9
-"""A message that comes this many periods after a round's first message belongs to the next round."""
+"""A gNB's messages count as one period's if they come within this many periods of the first of them."""
 _REMEMBERED: Final = 8
 
 
