@@ -35,14 +35,17 @@ class Comparison:
 
 @dataclass(frozen=True, slots=True)
 class GroupSums:
-    """The sufficient statistics of each group of blocks in the trial. Sums of later periods can be added."""
+    """The sums that compare controlled with uncontrolled periods, for each group of blocks of periods.
+
+    One random block of each group ran at the baseline. Sums of later periods can be added.
+    """
 
     groups: Array
-    """The id of each group of blocks in the randomised trial, in order of time."""
+    """The id of each group: a stretch of time of which one random part ran uncontrolled. Oldest first."""
     moments: Array
     """Σ z·zᵀ·duration for z = (1, DL load, UL load, rate), by group and by side: controlled, uncontrolled."""
     totals: Array
-    """The controlled seconds and periods in each group of blocks, including those without a reading."""
+    """The controlled seconds and periods that each uncontrolled stretch is compared with, read or not."""
 
     @classmethod
     def of(cls, history: History, rate: Array, controlled: Mask, uncontrolled: Mask) -> Self:
@@ -69,7 +72,7 @@ class GroupSums:
 
     @property
     def complete(self) -> Mask:
-        """Whether each group of blocks has readings from both its controlled and its uncontrolled periods."""
+        """Whether each stretch of the randomised trial has readings both with and without control."""
         return np.asarray((self.moments[:, :, 0, 0] > 0).all(1))
 
     def compare(self, *, at_equal_load: bool) -> Comparison | None:

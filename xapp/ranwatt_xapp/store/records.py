@@ -33,7 +33,7 @@ class PeriodPlan:
     goal: Goal
     decision: Decision
     trial_group: int | None = None
-    """The id of the period's group of blocks, of which one was drawn to run uncontrolled."""
+    """The id of the period's stretch of time, of which one random part ran uncontrolled for comparison."""
 
 
 @dataclass(frozen=True, slots=True)
