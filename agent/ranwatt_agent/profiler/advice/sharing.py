@@ -161,7 +161,10 @@ class SharingProgram:
     def _over_inputs(
         self, profiled: ProfiledAllocation, time_s: Callable[[Timing], float], combine: Callable[..., Any]
     ) -> float | None:
-        """Combine an allocation's time over its inputs: infinite after a time-out, None if one lacks it."""
+        """Combine an allocation's times on all inputs into one time, in seconds.
+
+        The result is infinite if a run timed out, and None if some input has no time.
+        """
         labels = profiled.labels.values()
         if any(failures_of(label, self.metadata)[0] for label in labels):
             return math.inf
