@@ -31,7 +31,10 @@ _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """The fitted noise and jump share with which the counters are interpolated between snapshots."""
+    """The two fitted parameters with which the counters' distribution is interpolated in time.
+
+    One scales the added noise. The other is the share of the runs that jump between values, and do not drift.
+    """
 
     diffusion: Array  #: γ, the Brownian bridge's variance factor for each counter
     jump: float  #: w, the share of the mass that jumps between snapshots, from 0 to 1

@@ -111,6 +111,6 @@ class SharedLink:
 
 
 def _queue_integral(left_bits: float) -> float:
-    """Return ∫ min(x, window) dx, from 0 to ``left_bits``."""
+    """Return a transfer's queued bits, integrated over its last ``left_bits``: ∫ min(x, TCP window) dx."""
     queued_bits = min(left_bits, WINDOW_BITS)
     return queued_bits * (left_bits - queued_bits / 2)
