@@ -220,7 +220,7 @@ def _slow_channel(name: str, seed: int, load: Floats) -> Conditions:
 
 
 def steady(seed: int, periods: int = PERIODS) -> Scenario:
-    """Heavy load and a good channel that hardly move, as in the paper's plots of convergence."""
+    """Heavy load and a good channel that hardly move, as in Ayala-Romero et al.'s plots of convergence."""
     return modelled("steady", seed, _slow_channel("steady", seed, np.full(periods, 0.7)))
 
 

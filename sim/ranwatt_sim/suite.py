@@ -146,7 +146,9 @@ def suite_cell(name: str, seed: int, periods: int = PERIODS) -> Scenario:
 
 
 def with_goals(name: str, seed: int, world: ModelledWorld, faults: FaultModel | None = None) -> Scenario:
-    """Return a scenario for a world, with a safe action that keeps its UEs, and a δ and a cap that matter.
+    """Return a scenario for a modelled cell, with goals that make a difference on that cell.
+
+    The scenario has a safe action that keeps its UEs, a price δ of a watt, and a power cap.
 
     Three mean powers set the scale: P₀ of the safe action, the least P₁ that serves what the uncontrolled
     cell serves, and P₂ of the uncontrolled cell. The cap lies between P₀ and P₁, and above the safe action's

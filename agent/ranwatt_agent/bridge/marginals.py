@@ -48,7 +48,9 @@ def quantiles_between(snapshots: Snapshots, time_s: float, diffusion: Array, lev
 
 
 def calibrate(snapshots: Snapshots) -> Calibration:
-    """Fit the noise γ and the jump share w by leaving out each inner snapshot in turn, and predicting it.
+    """Fit the interpolation's noise γ, and the share w of runs that jump between values in one step.
+
+    Each inner snapshot is left out in turn, and predicted from its neighbours.
 
     For each w, a counter's γ is the least whose 90 % band holds 90 % of the left-out values. The w that then
     has the least mean W2 wins, if it beats w = 0 by two standard errors, so that no outlier decides.

@@ -36,7 +36,7 @@ class Truth:
     amplifier_w: float
     ues_lost: int
     reward: float
-    """The paper's reward for the action on this period's offered traffic, as if the queues were empty."""
+    """The action's reward for serving this period's offered traffic, as if the queues were empty."""
     scored_power_w: float
     """The power that the action would draw with empty queues, to match ``reward``."""
     users: tuple[Experience, Experience] | None = None

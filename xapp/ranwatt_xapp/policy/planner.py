@@ -22,7 +22,7 @@ from ranwatt_xapp.policy.trial import REASON, Trials
 
 EXPLORE_SIGMAS: Final = 1.0
 SAFETY_SIGMAS: Final = 2.5
-"""The default β of the bound μ + β·σ on power, which is the paper's."""
+"""The default β of the bound μ + β·σ on power, as in Ayala-Romero et al."""
 SEARCH_PERIODS: Final = 4
 """While the action in force meets every constraint, the search runs only once in this many periods."""
 SEARCH_ROUNDS: Final = 4

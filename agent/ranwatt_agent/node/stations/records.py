@@ -59,7 +59,7 @@ class KnownCells:
 
 
 class Decoder:
-    """Turns a stream of JSON metrics into one cell's snapshots. A damaged record is counted and skipped.
+    """Turns a stream of JSON into one cell's metrics for each interval. Damaged records are skipped.
 
     Nothing of a record's text is kept or quoted, because srsenb's events hold subscriber identities.
 
@@ -85,7 +85,7 @@ class Decoder:
         return None
 
     def feed(self, data: bytes) -> list[Snapshot]:
-        """Take the stream's next bytes, in a piece of any size, and return the snapshots that they complete.
+        """Take the stream's next bytes, and return the cell's metrics for each interval that they complete.
 
         :raises InputError: if the metrics do not hold exactly one cell to follow.
         """
@@ -100,7 +100,7 @@ class Decoder:
         return snapshots
 
     def decode(self, record: Record) -> list[Snapshot]:
-        """Take one JSON record, and return a snapshot for each reporting interval that it completes."""
+        """Take one JSON record, and return the cell's metrics for each interval that it completes."""
         raise NotImplementedError
 
     def _elapsed_s(self, end_s: float) -> float | None:

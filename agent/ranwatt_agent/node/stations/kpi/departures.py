@@ -41,7 +41,7 @@ class DepartureTracker:
         self._begun = False
 
     def follow(self, snapshot: Snapshot, nominal_s: float) -> tuple[Snapshot, list[bool | None]]:
-        """Return the snapshot without the UEs that were released normally, and a verdict on each that left.
+        """Return the metrics without the UEs that were released normally, and a verdict on each that left.
 
         A verdict is ``True`` for a lost link, ``False`` for a normal departure, and ``None`` if unknown.
         """

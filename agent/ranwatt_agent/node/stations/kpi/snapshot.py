@@ -42,7 +42,7 @@ class PowerSample:
 class Snapshot:
     end_unix_s: float
     duration_s: float | None
-    """The time since the previous snapshot, or ``None`` for the first snapshot and after a gap."""
+    """The length of this reporting interval, or ``None`` for the first interval and after a gap."""
     downlink: dict[int, UeMetrics]
     """Each UE's downlink metrics by its RNTI, which is also the key of ``uplink`` and ``releases``."""
     uplink: dict[int, UeMetrics]

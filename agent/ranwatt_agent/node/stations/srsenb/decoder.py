@@ -42,7 +42,10 @@ def refuse_csv(path: Path, head: bytes) -> None:
 
 
 class SrsenbDecoder(Decoder):
-    """Turns srsenb's JSON report into snapshots. srsenb writes 0 for a missing value, and 0.1 for no CQI."""
+    """Turns srsenb's JSON report into the cell's metrics for each reporting interval.
+
+    srsenb writes 0 for a missing value, and 0.1 for no CQI.
+    """
 
     def __init__(self, pci: int | None = None) -> None:
         super().__init__(pci)
