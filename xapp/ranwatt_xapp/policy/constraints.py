@@ -92,7 +92,10 @@ class PowerCap(Constraint):
         )
 
     def burst_penalty(self, forecast: Forecast) -> Array:
-        """Penalise power above 97 % of the cap with both links full: each 1 % weighs as 15 % of capacity."""
+        """Penalise actions that would draw over 97 % of the cap with both links full.
+
+        In breaking a tie between actions, each 1 % of excess power counts as a loss of 15 % of capacity.
+        """
         return np.asarray(15 * np.maximum(forecast.power_bounds.full_w / self.limit - 1 + BURST_ALLOWANCE, 0))
 
 
@@ -115,7 +118,10 @@ class Deadline(Constraint):
         return np.where(lowered, excess, -1)
 
     def burst_penalty(self, forecast: Forecast) -> Array | float:
-        """Penalise clocks that would make full slots late: each 1 % of lateness weighs as 5 % of capacity."""
+        """Penalise clocks at which a fully loaded slot would miss its deadline.
+
+        In breaking a tie between actions, each 1 % past the deadline counts as a loss of 5 % of capacity.
+        """
         return 5 * np.maximum(forecast.slot_bounds.full, 0) if forecast.slot_bounds else 0.0
 
 
