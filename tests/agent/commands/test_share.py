@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -198,6 +199,18 @@ def test_running_together_confirms_the_prediction_and_restores_the_host(share, t
             5 * cycle_s(name, *allocation.values()), rel=0.04
         )
     assert kernel_state(tmp_path) == before
+
+
+def test_a_model_that_knows_only_cycle_times_is_confirmed_by_cycle_times(share, tmp_path):
+    model = load_model(Path("a"))
+    fitted = {
+        label: replace(each, timing=Timing(each.timing.run_times_s[:, None] / 5))
+        for label, each in model.fitted.items()
+    }
+    save_model(tmp_path / "old", replace(model, fitted=fitted))
+    result = share(*TOTALS, "--confirm", 5, "--json", models=[tmp_path / "old"], simulated=True)
+    (program,) = json.loads(result.stdout)["programs"]
+    assert program["confirmation"]["mean_s"] == pytest.approx(program["time_s"], rel=0.1)
 
 
 def test_a_deadline_that_running_together_does_not_prove_fails(share):

@@ -159,7 +159,7 @@ def _judge(program: SharingProgram, sampling: Sampling, outcomes: Sequence[_Outc
     if not runs:
         raise RanwattError(f"every run of {printable(program.name)} timed out")
     timing = Timing.of(runs, whole=True)
-    finished_s = timing.durations_s(cycles=any(run.stopped for run in runs))
+    finished_s = timing.durations_s(cycles=program.by_cycle or any(run.stopped for run in runs))
     mean_s = float(finished_s.mean()) if len(finished_s) else None
     if not program.requirement:
         return Confirmation(len(outcomes), mean_s, None, None)
