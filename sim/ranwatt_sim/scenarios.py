@@ -212,7 +212,10 @@ def replay(measurements: MeasuredGrid, seed: int, periods: int = PERIODS) -> Sce
 
 
 def _slow_channel(name: str, seed: int, load: Floats) -> Conditions:
-    """Return a slowly varying channel under ``load``: shares of capacity by period, or by period and link."""
+    """Return a cell's conditions: a slowly varying channel, and the given load.
+
+    ``load`` is a share of the capacity for each period, or for each period and link.
+    """
     rng, periods = generator(name, seed), len(load)
     snr_db = _MEAN_SNR_DB + slow_sinusoid(rng, periods)[:, None] + ar1_process(rng, (periods, 2), 0.15)
     load = load.reshape(periods, -1) * np.exp(ar1_process(rng, (periods, 2), 0.015))

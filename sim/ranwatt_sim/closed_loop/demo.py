@@ -58,7 +58,11 @@ class Demo:
     hosts: dict[str, HostFigures]
 
     def summary(self) -> dict[str, Any]:
-        """Return the figures with all radio knobs, and the others under ``stock_knobs`` and ``hosts``."""
+        """Return the demo's results for the day with all radio knobs.
+
+        The results with TX power alone are under ``stock_knobs``, and those of the hosts' clocks under
+        ``hosts``.
+        """
         stock = self.days[STOCK_KNOBS].figures
         return {**self.days[ALL_KNOBS].figures, "stock_knobs": stock, "hosts": self.hosts}
 

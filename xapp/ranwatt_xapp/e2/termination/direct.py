@@ -19,7 +19,7 @@ MAX_ASSOCIATIONS: Final = 500
 SETUP_TIMEOUT_S: Final = 15.0
 """An association that has not set itself up within this time is closed. OCUDU can wait 5 s for its CU."""
 _PAUSE_AFTER_SETUP_S: Final = 0.2
-"""FlexRIC's agents never read a request that arrives together with the E2 Setup Response."""
+"""Seconds to wait after an E2 Setup Response. FlexRIC's agents miss a request that arrives with it."""
 
 
 class DirectNodes:
