@@ -16,7 +16,10 @@ from ranwatt_proto import e2_pb2, telemetry_pb2, telemetry_pb2_grpc
 
 MAX_CALLS: Final = 16
 XAPP_URI: Final = "ranwatt://xapp"
-"""The URI that a client's certificate needs to set clocks. Other nodes' certificates share its authority."""
+"""The URI name that a client's certificate needs to set the clocks.
+
+A valid certificate is not enough, because the same authority signs other nodes' certificates.
+"""
 SERVICE_NAME: Final = telemetry_pb2.DESCRIPTOR.services_by_name["Telemetry"].full_name
 
 

@@ -41,7 +41,10 @@ class Rounds:
         self._listings: dict[int, _Listing] = {}
         self._index = 0
         self._sizes: deque[int] = deque(maxlen=_REMEMBERED)
-        """How many messages the gNB sent in each recent period. The largest count is what a period awaits."""
+        """How many messages the gNB sent in each recent period.
+
+        A period is complete once it has as many messages as the largest of these counts.
+        """
         self._round: list[SchedulerMessage] = []
         self._ours_s: float | None = None
         self.cells = 1
