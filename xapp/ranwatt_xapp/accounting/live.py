@@ -62,7 +62,7 @@ class LiveFigures:
     """Another cell whose readings have shown that it is on this cell's meter."""
 
     def on_shared_meter(self, cell_id: str) -> Self:
-        """Return these figures without the metered savings, which are also those of cell ``cell_id``."""
+        """Return these figures without the metered savings, since cell ``cell_id`` reads the same meter."""
         savings = [saving for saving in self.savings if saving.basis == "modelled"]
         saved_w = {basis: watts for basis, watts in self.saved_w.items() if basis == "modelled"}
         return replace(self, savings=savings, saved_w=saved_w, shares_meter_with=cell_id)

@@ -19,7 +19,7 @@ from ranwatt_xapp.control.attribution import Attribution, Attributor
 from ranwatt_xapp.control.counters import CellCounters
 from ranwatt_xapp.control.learner import Learner
 from ranwatt_xapp.control.sequencing import Arrival, Sequencer
-from ranwatt_xapp.control.trial import Trial
+from ranwatt_xapp.control.trial import RandomisedTrial
 from ranwatt_xapp.control.warm_start import Exported, Stored, choose_reports
 from ranwatt_xapp.errors import Unavailable
 from ranwatt_xapp.policy import Decision, Goal
@@ -66,7 +66,7 @@ class Cell:
         self._config, self._store, self._resume_lock = config, store, resume_lock
         self._learner: Learner | None = None
         self._sequencer = Sequencer()
-        self._trial: Trial | None = None
+        self._trial: RandomisedTrial | None = None
         self._problems: dict[str, ProblemLog] = defaultdict(
             lambda: ProblemLog(log, f"cell {self.setup.cell_id!r}: ")
         )
@@ -192,7 +192,7 @@ class Cell:
         learner.recall(own)
         if config.uncontrolled_share:
             seed = repr((config.settings.seed, setup.cell_id, rows[-1]["id"] if rows else 0))
-            self._trial = Trial(config.uncontrolled_share, config.block_periods, seed)
+            self._trial = RandomisedTrial(config.uncontrolled_share, config.block_periods, seed)
         log.info(
             "cell %r attached with %d actions, and resumes from %d periods: %s",
             *(setup.cell_id, setup.actions.size, len(own), describe_goal(self.goal)),

@@ -4,7 +4,7 @@ import random
 import secrets
 
 
-class Trial:
+class RandomisedTrial:
     """Cuts time into groups of 1/``share`` blocks, and draws one block in each group to run uncontrolled.
 
     The blocks of a group see a similar load, so comparing within groups removes the daily variation.
