@@ -215,7 +215,9 @@ def test_runs_that_may_have_been_cut_off_stand_for_cycles_only_once_the_user_say
     rng, tables = np.random.default_rng(0), [tmp_path / "own.csv"] * beside_own + [tmp_path / "bare.csv"]
     for table in tables:
         rows = (
-            f"{step / 100},{run},{rng.integers(900, 1100)}" for run in range(6) for step in range(1, 5 + run)
+            f"{step / 100},{run},{rng.integers(900, 1100)}"
+            for run in range(6)
+            for step in range(1, 8 + run % 2)
         )
         table.write_text("\n".join(["time_s,run,instructions", *rows]))
     (tmp_path / "own.csv.json").write_text(

@@ -42,8 +42,9 @@ _FREQUENCIES: Final = 4
 # The means of n runs and of the next m differ by a variance of about 9 (1 + m/n) L / n if the host's speed is
 # a random walk, and by less if the host's memory is short. A few runs cannot tell which, so take the larger.
 _LEVEL_VARIANCE: Final = 9.0
-# No claim holds for ever on a drifting host. A claim covers the next n runs, and at least this many.
-_FEWEST_LATER_RUNS: Final = 120
+# No claim holds for ever on a drifting host. A claim from n runs covers the next 120 runs, but at least n of
+# them, and at most 4 n, beyond which the slope of a few runs is mere noise.
+_LATER_RUNS, _MAX_LATER_RATIO = 120, 4.0
 _MAX_GROWTH: Final = 1000  # `OnTimeBound.runs_to_prove` considers up to this many times the present runs.
 _MAX_LOG_SLOWDOWN: Final = 100.0  # Prevents overflow at a confidence level very near 1.
 
@@ -132,7 +133,7 @@ class OnTimeBound:
         """Return the factor by which later runs may be slower, given ``growth`` times as many runs."""
         if self._independent(growth):
             return 1.0
-        later = max(1.0, _FEWEST_LATER_RUNS / (growth * self._timed_runs))  # m / n
+        later = min(max(1.0, _LATER_RUNS / (growth * self._timed_runs)), _MAX_LATER_RATIO)  # m / n
         spread = math.sqrt(_LEVEL_VARIANCE * (1 + later) * self._variance / self._timed_runs)
         log_slowdown = self._rise * later + stdtrit(_FREQUENCIES, self._requirement.confidence) * spread
         # At best, a longer profile shows the rise to be noise, which shrinks as the spread does.

@@ -80,6 +80,11 @@ def test_a_host_that_speeds_up_gets_less_allowance_than_one_that_slows_down():
     assert bound(slowing_s).slowdown() / bound(slowing_s[::-1]).slowdown() == pytest.approx(np.exp(0.24))
 
 
+def test_the_slope_of_a_few_runs_is_not_extended_far():
+    slowing_s = np.exp(0.01 * np.arange(10))
+    assert bound(slowing_s).slowdown() / bound(slowing_s[::-1]).slowdown() == pytest.approx(np.exp(0.4))
+
+
 def test_an_extreme_confidence_level_proves_nothing_and_does_not_overflow():
     timing = Timing(wandering(np.random.default_rng(1), 100)[:, None])
     assert OnTimeBound(timing, Requirement(9.0, 0.5, 1 - 1e-16)).lower_bound(9.0) == 0
