@@ -150,17 +150,23 @@ class E2Client:
 
     def _discover(self) -> None:
         for name, connected in self._listed.items():
-            room = len(self.nodes) < self._xapp.fleet.config.max_cells
-            if connected and room and name not in self.nodes and self._observes_unnamed:
-                try:
-                    self._add(name)
-                    log.info("found the E2 node %s", name)
-                except (RanwattError, OSError) as error:
-                    self._problems[f"node {name}"].note(f"cannot follow {name!r}: {error}")
+            if connected and name not in self.nodes and self._observes_unnamed:
+                self._observe(name)
         for name, node in self.nodes.items():
             node.set_connected(self._listed.get(name, False))
             if name in self._config.nodes:
                 self._problems[f"node {name}"].note(None if node.connected else self._absence(name))
+
+    def _observe(self, name: str) -> None:
+        """Start following an E2 node that the settings do not name, or log why that is not possible."""
+        if len(self.nodes) >= (most := self._xapp.fleet.config.max_cells):
+            text = f"{name} and any further E2 nodes are ignored, since --max-cells allows only {most}"
+            return self._problems["limit"].note(text, key="limit")
+        try:
+            self._add(name)
+            log.info("found the E2 node %s", name)
+        except (RanwattError, OSError) as error:
+            self._problems[f"node {name}"].note(f"cannot follow {name!r}: {error}")
 
     def _absence(self, name: str) -> str:
         return f"{name} is not connected; {self._listing()}"

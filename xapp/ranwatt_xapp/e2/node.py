@@ -34,6 +34,8 @@ MAX_RETRY_POLLS: Final = 16
 _UNLISTED_PERIODS: Final = 10
 _EMPTY_CELL_SILENCE_S: Final = 60.0
 """Seconds of silence allowed to a node that reports only on UEs, and so sends nothing while it has none."""
+_LONGEST_FLEXRIC_PERIOD_MS: Final = 10_000
+"""A subscription with a longer period crashes FlexRIC's E2 agent, which OAI's gNB also contains."""
 
 _Subscribed: TypeAlias = dict[int, tuple[str, ...]]
 """The names of the measurements in each of a node's subscriptions, by the subscription's number."""
@@ -198,6 +200,11 @@ class E2Node:
         self, stack: contextlib.ExitStack, capabilities: NodeCapabilities, style: int, names: tuple[str, ...]
     ) -> _Subscribed:
         transport, period_ms = self._shared.transport, self._shared.config.period_ms
+        if not capabilities.node_names and period_ms > _LONGEST_FLEXRIC_PERIOD_MS:
+            raise RanwattError(
+                f"a period_ms above {_LONGEST_FLEXRIC_PERIOD_MS} crashes OAI and FlexRIC's agents, "
+                "so the xApp does not subscribe to this node"
+            )
         condition = (
             kpm.EVERY_UE if capabilities.node_names else kpm.in_slice(self._config.member(capabilities.plmn))
         )

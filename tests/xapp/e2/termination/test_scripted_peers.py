@@ -145,9 +145,42 @@ def test_damaged_and_unexpected_messages_cost_only_themselves(start, connect_nod
     assert reply.result().cause is None
 
 
-def test_a_second_node_with_the_same_id_waits_until_the_first_has_gone(start, connect_node, transport, later):
+def test_flexrics_agent_is_not_asked_for_a_period_that_crashes_it(start, connect_node, open_xapp, closing):
     start()
-    first, second = connect_node(), connect_node()
+    node = connect_node("flexric_gnb_setup_request")
+    e2 = closing(E2Client(open_xapp(), E2Config(poll_s=0.02, period_ms=10_001)))
+    eventually(lambda: "a period_ms above 10000 crashes OAI" in e2.why_not_ready())
+    assert node.received.empty()
+
+
+def test_a_node_beyond_the_limit_is_named_in_the_log(start, connect_node, open_xapp, closing, caplog):
+    start()
+    connect_node("e2sim_setup_request")
+    e2 = closing(E2Client(open_xapp(max_cells=1), E2Config(poll_s=0.02)))
+    eventually(lambda: e2.nodes)
+    connect_node()
+    eventually(lambda: f"{NODE} and any further E2 nodes are ignored, since --max-cells" in caplog.text)
+    assert NODE not in e2.nodes
+
+
+def test_one_lost_reply_does_not_keep_the_other_ues_capped(start, connect_node, transport):
+    start()
+    node = connect_node()
+    transport.nodes()
+    transport.leave_lifts(NODE, [CONTROL._replace(header=ue) for ue in (b"first UE", b"second UE")])
+    transport.close()
+    unanswered, following = (e2ap.decode(node.receive()) for _ in range(2))
+    node.send(e2ap.ControlReply(*ids(following)))
+    assert (unanswered.header, following.header) == (b"first UE", b"second UE")
+
+
+def test_a_second_node_with_the_same_id_waits_until_the_first_has_gone(
+    start, address, connect_node, transport, later
+):
+    start()
+    second, first = ScriptedPeer(sctp.connect(address)), connect_node()  # The order of E2 Setup counts.
+    second.send(peer("ocudu_du_setup_request"))
+    second.receive()
     assert transport.nodes() == {NODE: True}
     reply = later(transport.control, NODE, CONTROL)
     first.receive()

@@ -37,9 +37,10 @@ class RemoteNode:
 
 
 class Southbound(Protocol):
-    """The termination's way of reaching E2 nodes."""
+    """The termination's way of reaching E2 nodes: directly, or through FlexRIC's RIC."""
 
     survives_refusals: bool
+    """Whether a request that an E2 node may refuse is safe to send. A refusal can crash FlexRIC's RIC."""
 
     async def nodes(self) -> dict[str, RemoteNode]:
         """Return the connected E2 nodes by name."""
@@ -51,11 +52,13 @@ class Southbound(Protocol):
 
 
 Forward = Callable[[tuple[str, int, bytes] | None], None]
-"""Takes an indication as its node's name, its subscription and its PDU, or ``None`` for a dropped message."""
+"""Passes the xApp an indication as (E2 node's name, subscription, PDU), or ``None`` for a dropped message."""
 
 
 class Association:
-    """Sends requests one at a time, since FlexRIC reads only one message whenever it wakes.
+    """An SCTP connection to an E2 node or to FlexRIC's RIC, with the subscriptions that were made over it.
+
+    Requests are sent one at a time, since FlexRIC reads only one message whenever it wakes.
 
     :param on_setup: handles an E2 Setup Request.
     :param on_close: is called once, when the association has ended.

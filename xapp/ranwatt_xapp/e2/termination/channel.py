@@ -61,7 +61,7 @@ def connect(state: Path, timeout_s: float) -> socket.socket | None:
 
 
 def check_peer(connection: socket.socket, name: str) -> None:
-    """Raise ``RanwattError`` unless this process's user or root runs the other end, which is ``name``."""
+    """Raise ``RanwattError`` unless this user or root owns the socket's other end. ``name`` labels it."""
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
     _pid, uid, _gid = struct.unpack("iII", credentials)
     if uid not in (0, os.geteuid()):

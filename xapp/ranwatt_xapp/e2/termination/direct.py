@@ -25,8 +25,8 @@ _PAUSE_AFTER_SETUP_S: Final = 0.2
 class DirectNodes:
     """The E2 nodes that have connected to ``address``. On loopback, only trusted users' nodes are accepted.
 
-    If two associations claim one name, the older keeps it until it ends. So a second node with the same id
-    cannot displace a gNB that would never connect again.
+    If two associations claim one name, the first to claim it keeps it until that association ends. So a
+    second node with the same id cannot displace a gNB that would never connect again.
     """
 
     survives_refusals = True
@@ -73,7 +73,10 @@ class DirectNodes:
         if uid is None:
             return "on loopback, the user who runs an E2 node must be known, and its socket is not open"
         if uid not in trusted_uids():
-            return f"it belongs to uid {uid}: to trust that user, start ranwatt with {TRUSTED_USERS}={uid}"
+            return (
+                f"it belongs to uid {uid}. To trust that user, stop the E2 termination, "
+                f"and start it again with {TRUSTED_USERS}={uid}"
+            )
         return None
 
     def _set_up(self, association: Association, request: e2ap.Envelope) -> None:
@@ -88,6 +91,8 @@ class DirectNodes:
             )
         else:
             log.info("%s has connected from %s", name, association.label)
+        if not earlier or earlier.name != name:
+            del self._associations[association]  # Of the associations with one name, the first is used.
         self._associations[association] = RemoteNode(name, description, association)
 
     def _close_unless_set_up(self, association: Association) -> None:

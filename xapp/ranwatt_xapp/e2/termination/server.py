@@ -13,11 +13,13 @@ from ranwatt_xapp.e2.codec import e2ap
 from ranwatt_xapp.e2.termination import channel
 from ranwatt_xapp.e2.termination.association import Forward, RemoteNode, Southbound
 from ranwatt_xapp.e2.termination.channel import Message
-from ranwatt_xapp.e2.transport import NotDelivered
+from ranwatt_xapp.e2.transport import NoReply, NotDelivered
 
 log = logging.getLogger(__name__)
 
 LIFT_TIMEOUT_S: Final = 2.0
+_MAX_UNANSWERED_LIFTS: Final = 3
+"""An E2 node that leaves this many cap-lifting controls unanswered counts as frozen, and gets no more."""
 _MAX_UNSENT_BYTES: Final = 1 << 22
 """Indications are dropped while this much is waiting for an xApp that does not read."""
 
@@ -135,13 +137,18 @@ class Termination:
         await asyncio.gather(*(self._lift(name, lifts) for name, lifts in self._lifts.items() if lifts))
 
     async def _lift(self, name: str, lifts: list[e2ap.ControlRequest]) -> None:
-        try:
-            node = await self._find(name)
-            # The node refuses the control for a UE that has left, whose cap has gone with it.
-            replies = [await node.association.request(node, lift, LIFT_TIMEOUT_S) for lift in lifts]
-        except RanwattError as error:
-            return log.warning("%s may still have a cap on PRBs: %s", name, error)
-        accepted = sum(reply[0] == e2ap.SUCCESS for reply in replies)
+        """Send the controls that lift one E2 node's caps. A lost reply does not keep other UEs capped."""
+        accepted = unanswered = 0
+        for lift in lifts:
+            try:
+                node = await self._find(name)
+                # The node refuses the control for a UE that has left, whose cap has gone with it.
+                accepted += (await node.association.request(node, lift, LIFT_TIMEOUT_S))[0] == e2ap.SUCCESS
+            except RanwattError as error:
+                log.warning("%s may still have a cap on PRBs: %s", name, error)
+                unanswered += 1
+                if not isinstance(error, NoReply) or unanswered == _MAX_UNANSWERED_LIFTS:
+                    break
         log.info(
             "%s acknowledged %d of the %d controls that lift its cap on PRBs", name, accepted, len(lifts)
         )
