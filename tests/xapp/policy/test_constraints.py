@@ -1,6 +1,8 @@
 """Constraints and the hysteresis, in closed loop."""
 
 import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +17,7 @@ from ranwatt_sim.ric.prb_day import prb_day
 from ranwatt_sim.suite import suite_cell
 from ranwatt_xapp.policy import Cap, Save, make_policy
 from ranwatt_xapp.policy.constraints import CONSTRAINTS, Constraint
+from tests.xapp import toys
 from tests.xapp.policy.unfamiliar import Cell
 
 
@@ -166,3 +169,27 @@ def test_a_cap_that_only_late_slots_could_meet_leaves_the_clocks_at_their_lowest
     assert episode.decisions[-1].cap_unreachable
     assert package_w[100:].max() < 0.9 * package_w[0]
     assert not any(truth.slots.made_late for truth in episode.truths)
+
+
+def test_a_constraint_that_hangs_on_one_cell_does_not_stop_another():
+    entered, released = threading.Event(), threading.Event()
+
+    class Hangs(Constraint):
+        key, words = "hangs", "hangs"
+
+        def excess(self, forecast):
+            entered.set()
+            released.wait(60)
+            return -1
+
+    stuck, other = (make_policy(toys.setup(), goal) for goal in (Save(hangs=1), Save()))
+    del CONSTRAINTS["hangs"]
+    stuck.observe(toys.report(1)), other.observe(toys.report(1))
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(stuck.decide)
+        try:
+            assert entered.wait(30)
+            assert pool.submit(other.decide).result(30).power_w
+            assert not waiting.done()
+        finally:
+            released.set()

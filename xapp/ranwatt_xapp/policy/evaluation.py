@@ -1,9 +1,10 @@
 """Scores a forecast against a goal: each candidate action's value, and its constraint violations."""
 
-from functools import cached_property, reduce
+from functools import reduce
 
 import numpy as np
 
+from ranwatt_xapp.policy.caching import cached_property
 from ranwatt_xapp.policy.constraints import DEFAULT_DEADLINE, Constraint, Deadline
 from ranwatt_xapp.policy.forecast import Forecast
 from ranwatt_xapp.policy.goals import Goal

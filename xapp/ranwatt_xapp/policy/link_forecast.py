@@ -1,13 +1,13 @@
 """Predicts one link's capacity, traffic served and download speed in the next period."""
 
 import math
-from functools import cached_property
 from typing import Final
 
 import numpy as np
 from scipy.special import ndtr
 
 from ranwatt_common.radio.speed import MAX_DOWNLOADS, download_speed_bps
+from ranwatt_xapp.policy.caching import cached_property
 from ranwatt_xapp.policy.candidates import Candidates
 from ranwatt_xapp.policy.models.link import LinkModel
 from ranwatt_xapp.policy.models.power import LinkWork

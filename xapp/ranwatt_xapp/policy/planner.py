@@ -123,8 +123,7 @@ class Planner:
             # Where no action is known to be safe, starving the cell would not make it so: relax the bounds.
             for relaxed in ({"trusts_steps_down": True}, {"for_peaks": False}) if goal.supply_limited else ():
                 if evaluation.safety_violation[1:].min() > 0:
-                    looser = evaluation.forecast.confidence._replace(**relaxed)
-                    evaluation = Evaluation(goal, Forecast(self._site, looser, candidates))
+                    evaluation = Evaluation(goal, evaluation.forecast.with_confidence(**relaxed))
             best = search.best(evaluation)
             gain = abs(evaluation.value[best] - evaluation.value[len(named) + 1])
             if setup.actions.size <= MAX_EXHAUSTIVE or gain < ROUND_GAIN * goal.objective.switching_cost:

@@ -45,14 +45,15 @@ class Trials:
             self._due, self._wait_periods = site.periods + self._wait_periods, 2 * self._wait_periods
             return None
         gain, power_w = (reward := forecast.reward()) - reward[safe], forecast.expected_power_w
+        if gain[1:].max() < LEAST_GAIN / 2:
+            return None
         start = INCUMBENT if gain[INCUMBENT] >= LEAST_GAIN / 2 and allowed[INCUMBENT] else safe
         allowed = allowed & _within_one_step(forecast, start)
         allowed &= power_w.mean - forecast.confidence.safety_sigmas * power_w.std <= cap_w
         better = (gain >= gain[start] + LEAST_GAIN) & (site.periods >= self._next_step)
         if start == safe and not np.any(allowed & better):
             return None
-        bolder = forecast.confidence._replace(on_trial=True)
-        trial = Evaluation(evaluation.goal, Forecast(site, bolder, forecast.candidates))
+        trial = Evaluation(evaluation.goal, forecast.with_confidence(on_trial=True))
         allowed &= trial.safety_violation <= 0
         if np.any(allowed & better):  # Of the candidates that gain enough, take the least risky.
             self._next_step = site.periods + STEP_READINGS * site.meter.update_periods

@@ -1,10 +1,9 @@
 """The posterior of a low-rank GP, as Bayesian linear regression (Rasmussen and Williams, 2006, 2.1)."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy.linalg import lapack
 
+from ranwatt_xapp.policy.caching import cached_property
 from ranwatt_xapp.policy.numerics import Array
 
 
