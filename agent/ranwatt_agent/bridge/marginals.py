@@ -33,7 +33,8 @@ _GOLDEN_RATIO = (1 + 5**0.5) / 2
 class Calibration:
     """The two fitted parameters with which the counters' distribution is interpolated in time.
 
-    One scales the added noise. The other is the share of the runs that jump between values, and do not drift.
+    One scales the added noise. The other is the share of the runs that jump from one snapshot's value to
+    the next, without passing through the values in between.
     """
 
     diffusion: Array  #: γ, the Brownian bridge's variance factor for each counter

@@ -40,7 +40,10 @@ class MeasuredGrid:
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
-        """Arrange measured rows in a grid. True power is the wall meter's reading regressed on RAPL."""
+        """Arrange measured rows in a grid.
+
+        True power is the wall meter's reading regressed on RAPL, which removes the wall meter's noise.
+        """
         offset_w, gain = rows.wall_line()
         kinds = np.column_stack([rows.dl_load_mbps, rows.ul_load_mbps, rows.forced])
         distinct, counts = np.unique(kinds, axis=0, return_counts=True)

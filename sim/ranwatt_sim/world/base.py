@@ -77,6 +77,9 @@ class World(Hashable, Protocol):
 
 
 def link_reward(served_bps: ArrayLike, offered_bps: float) -> Floats:
-    """Return a link's reward log(1 + min(R/d, 1)) for throughput R and arrivals d, or 0 if d is 0."""
+    """Return a link's reward log(1 + min(R/d, 1)) for throughput R and arrivals d, or 0 if d is 0.
+
+    The reward is that of Ayala-Romero et al.
+    """
     share = np.divide(served_bps, offered_bps) if offered_bps else np.zeros_like(served_bps, dtype=float)
     return np.asarray(np.log1p(np.minimum(share, 1.0)))

@@ -59,8 +59,9 @@ class KnownCells:
 
 
 class Decoder:
-    """Turns a stream of JSON into one cell's metrics for each interval. Damaged records are skipped.
+    """Turns a stream of JSON into one cell's metrics for each interval.
 
+    A damaged record is skipped, and counted in ``malformed``.
     Nothing of a record's text is kept or quoted, because srsenb's events hold subscriber identities.
 
     :param pci: the cell to follow, if the stack has several.

@@ -184,7 +184,7 @@ def assess(
 
 
 def failures_of(label: str | None, metadata: Mapping[str, Any]) -> tuple[list[int], int]:
-    """Return the indices of the runs that timed out, and the count of the runs that failed otherwise.
+    """Return the numbers, from 1, of the runs that timed out, and the count of runs that failed otherwise.
 
     :param label: names the allocation and input whose runs are meant.
     """

@@ -86,9 +86,9 @@ class ChannelModel:
         self._measured_at: Mapping[str, float] | None = None
         self._period = self._heard_at = self._ue_count = 0
         self._left: deque[tuple[int, float]] = deque(maxlen=32)
-        """For each time that a UE left: the period, and the weakest UEs' SNR in dB less the knobs' gains.
+        """Recent departures of UEs: the period, and the weakest UEs' SNR then, in dB less the knobs' gains.
 
-        The lowest SNR comes first.
+        A departure is dropped once a later one has an SNR as low or lower, so the lowest SNR comes first.
         """
         self.weak_share = 1 / 2
         """The share of the UEs that are modelled at the weakest UE's SNR. The rest share one higher SNR."""

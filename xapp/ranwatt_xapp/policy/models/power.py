@@ -19,9 +19,9 @@ from ranwatt_xapp.policy.numerics import RECALL_PERIODS, Array
 
 # Each prior is a share of the mean power reading, so that it suits 10 W and 300 W alike.
 WORK: Final = 0.065
-"""The prior mean, and also the std, of the share of a cell's power that a full link adds.
+"""The prior mean, and also the std, of the share of a cell's power that using all of a link's airtime adds.
 
-The prior applies both to full airtime and to the peak rate. srsLTE's measured cost is near this value.
+Carrying the link's peak rate adds a second share with the same prior. srsLTE's costs are near this value.
 """
 AMPLIFIER: Final = 0.35
 """Prior mean and std of the amplifier's power at full output. Reference signals take a quarter of it."""

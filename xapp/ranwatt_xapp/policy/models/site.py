@@ -20,7 +20,10 @@ from ranwatt_xapp.policy.readings.metering import Metering
 REFIT_PERIODS: Final = 750
 """The most periods between two estimates of the link-adaptation offset. A young model refits more often."""
 FIRST_FIT_READINGS: Final = 64
-"""The GP kernels' scales are first fitted at this many power readings, then whenever the count quadruples."""
+"""The GP kernels' scales are first fitted at this many power readings.
+
+The scales are fitted again when the count has quadrupled, or has grown by 8 × ``REFIT_PERIODS``.
+"""
 
 
 class SiteModel:
