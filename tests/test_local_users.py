@@ -10,17 +10,20 @@ import socketserver
 import threading
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from ranwatt_agent.node import xapp_stream
+from ranwatt_agent.node.stations.gnb import feed as gnb_feed
+from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_agent.node.telemetry.server import TelemetryServer
 from ranwatt_common.addresses import split_address
 from ranwatt_common.errors import RanwattError
 from ranwatt_xapp.e2.host_agent import HostAgentClient
 from ranwatt_xapp.e2.osc import rmr
 from ranwatt_xapp.e2.osc.rmr_sockets import serve_rmr
-from tests.agent.node.rigs import ScriptedXApp
+from tests.agent.node.rigs import ScriptedXApp, free_port
 from tests.waiting import eventually
 from tests.xapp.conftest import closing, config, connect, open_xapp, policies  # noqa: F401
 from tests.xapp.toys import CHOICE, refusal, report, setup
@@ -141,3 +144,33 @@ def test_another_user_s_rmr_frames_are_not_taken(closing):
             sender.shutdown(socket.SHUT_WR)
             sender.recv(1)  # It returns once the listener has finished with the connection.
     assert (frames.get_nowait().payload, frames.empty()) == (b"own", True)
+
+
+@pytest.mark.parametrize("listen", ["127.0.0.1", "0.0.0.0"])
+def test_udp_metrics_are_taken_only_from_a_trusted_user(monkeypatch, listen):
+    port, check = free_port(), Mock(wraps=gnb_feed.check_sender)
+    monkeypatch.setattr(gnb_feed, "check_sender", check)
+
+    def send(sender, at_s):
+        sender.sendto(b'{"timestamp": %d, "ue_list": []}' % at_s, ("127.0.0.1", port))
+
+    with as_other_user():
+        stranger = socket.socket(type=socket.SOCK_DGRAM)
+    feed = gnb_feed.UdpFeed(f"{listen}:{port}", GnbDecoder())
+    with stranger, socket.socket(type=socket.SOCK_DGRAM) as gnb, contextlib.closing(feed):
+        send(stranger, 1)
+        with pytest.raises(RanwattError, match=f"trust: start this process with .*USERS={OTHER_UID}"):
+            feed.poll(1)
+        for at_s, sender in enumerate([gnb, stranger, gnb, stranger], 2):
+            send(sender, at_s)
+        assert [snapshot.end_unix_s for snapshot in feed.poll(1)] == [2, 4]
+        assert check.call_count == 2
+
+        with socket.socket(type=socket.SOCK_DGRAM) as closed_at_once:
+            send(closed_at_once, 6)
+        assert feed.poll(1) == []
+
+        monkeypatch.setenv("RANWATT_TRUSTED_USERS", str(OTHER_UID))
+        feed.renew()
+        send(stranger, 7)
+        assert [snapshot.end_unix_s for snapshot in feed.poll(1)] == [7]

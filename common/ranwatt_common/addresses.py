@@ -1,6 +1,7 @@
 """Parses ``HOST:PORT`` addresses, and refuses to listen where other hosts could connect unchecked."""
 
 import ipaddress
+import socket
 from urllib.parse import urlsplit
 
 from ranwatt_common.errors import InputError
@@ -24,6 +25,16 @@ def is_loopback(address: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def is_own(ip: str) -> bool:
+    """Return whether an IP address belongs to this host, by trying to bind a socket to it."""
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in ip else socket.AF_INET, socket.SOCK_DGRAM) as probe:
+            probe.bind((ip, 0))
+    except OSError:
+        return False
+    return True
 
 
 def check_exposure(address: str, *, allowed: bool) -> None:

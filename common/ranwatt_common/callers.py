@@ -31,8 +31,6 @@ XAPP_ACCOUNT: Final = "ranwatt-xapp"
 TRUSTED_USERS: Final = "RANWATT_TRUSTED_USERS"
 """The environment variable that lists more users to trust, as names or uids separated by commas."""
 
-_TABLES: Final = (Path("/proc/self/net/tcp"), Path("/proc/self/net/tcp6"))
-
 _Context: TypeAlias = "grpc.ServicerContext | grpc.aio.ServicerContext[Any, Any]"
 _Host: TypeAlias = IPv4Address | IPv6Address
 
@@ -42,23 +40,28 @@ class Untrusted(RanwattError):
 
 
 class _SocketTables:
-    """Reads the kernel's tables of TCP sockets. A read takes about 10 ms, so concurrent callers share one."""
+    """Reads the kernel's tables of a protocol's sockets. Concurrent callers share one read of 10 ms."""
 
-    def __init__(self) -> None:
+    def __init__(self, protocol: str) -> None:
+        self._tables = Path(f"/proc/self/net/{protocol}"), Path(f"/proc/self/net/{protocol}6")
         self._lock, self._read_s = threading.Lock(), -math.inf
         self._lines: list[str] = []
 
     def lines(self) -> list[str]:
-        """Return the lines of the kernel's TCP socket tables, as read no earlier than this call began."""
+        """Return the lines of the kernel's socket tables, as read no earlier than this call began."""
         asked_s = time.monotonic()
         with self._lock:
             if self._read_s <= asked_s:
-                began_s, texts = time.monotonic(), [table.read_text() for table in _TABLES if table.exists()]
+                began_s, texts = (
+                    time.monotonic(),
+                    [each.read_text() for each in self._tables if each.exists()],
+                )
                 self._read_s, self._lines = began_s, "".join(texts).splitlines()
             return self._lines
 
 
-_SOCKETS: Final = _SocketTables()
+_TCP: Final = _SocketTables("tcp")
+_UDP: Final = _SocketTables("udp")
 
 
 def peer_address(context: _Context) -> str:
@@ -95,27 +98,43 @@ def check_server(address: str, account: str) -> None:
     """
     host, port = split_address(address)
     if hosts := _loopback_hosts(host):
-        uids = {uid for local, _, uid in _open_sockets(port) if local[1] == port and local[0] in hosts}
+        uids = {uid for local, _, uid in _open_sockets(_TCP, port) if local[1] == port and local[0] in hosts}
         _check(uids, account, "the server", "this process")
+
+
+def check_sender(ip: str, port: int) -> None:
+    """Refuse the sender of a UDP datagram unless it is a socket on this host that a trusted user owns.
+
+    :raises RanwattError: as :func:`check_client` does.
+    """
+    host = _unmapped(ip_address(ip))
+    ends = {(host, port), (type(host)(0), port)}  # A socket that was never bound is listed as 0.0.0.0 or ::.
+    uids = {uid for local, _, uid in _open_sockets(_UDP, port) if local in ends}
+    _check(uids, None, "the UDP sender", "this process", has_tls=False)
 
 
 def owners(peer: str, server_port: int) -> set[int]:
     """Return the uids of the open sockets that lead from ``peer``, as ``HOST:PORT``, to ``server_port``."""
     host, port = split_address(peer)
     wanted = _unmapped(ip_address(host)), port
-    return {uid for local, remote, uid in _open_sockets(port) if local == wanted and remote[1] == server_port}
+    return {
+        uid
+        for local, remote, uid in _open_sockets(_TCP, port)
+        if local == wanted and remote[1] == server_port
+    }
 
 
-def _check(uids: set[int], account: str | None, other: str, checker: str) -> None:
+def _check(uids: set[int], account: str | None, other: str, checker: str, *, has_tls: bool = True) -> None:
+    without_tls, use_tls = ("without TLS, ", "use --tls, or ") if has_tls else ("", "")
     if not uids:
         raise RanwattError(
-            f"without TLS, the user who runs {other} must be known, and its socket is not open"
+            f"{without_tls}the user who runs {other} must be known, and its socket is not open"
         )
     if strangers := uids - trusted_uids(account):
         uid = min(strangers)
         raise Untrusted(
             f"{other} belongs to uid {uid}, a user that {checker} does not trust: "
-            f"use --tls, or start {checker} with {TRUSTED_USERS}={uid}"
+            f"{use_tls}start {checker} with {TRUSTED_USERS}={uid}"
         )
 
 
@@ -140,10 +159,12 @@ def _loopback_hosts(name: str) -> frozenset[_Host]:
     return frozenset(host for host in hosts if host.is_loopback)
 
 
-def _open_sockets(port: int) -> Iterator[tuple[tuple[_Host, int], tuple[_Host, int], int]]:
-    """Yield the local end, the remote end and the uid of each TCP socket that has the port at either end."""
+def _open_sockets(
+    tables: _SocketTables, port: int
+) -> Iterator[tuple[tuple[_Host, int], tuple[_Host, int], int]]:
+    """Yield the local end, the remote end and the uid of each socket that has the port at either end."""
     mark = f":{port:04X} "
-    for line in _SOCKETS.lines():
+    for line in tables.lines():
         if mark in line:
             _, local, remote, _, _, _, _, uid, _, inode, *_ = line.split()
             if inode != "0":  # A closed socket lingers with no inode, and may be listed as root's.

@@ -13,6 +13,8 @@ from typing import Final
 from urllib.parse import urlsplit
 
 from ranwatt_agent.linux.clocks.restore import BOOT_ID
+from ranwatt_agent.linux.clocks.topology import packages
+from ranwatt_agent.linux.machine import Machine
 from ranwatt_agent.node.config import (
     Config,
     CpuTimeConfig,
@@ -27,8 +29,9 @@ from ranwatt_agent.node.meters.promql import matchers, selectors
 from ranwatt_agent.node.stations.base_station import Stopped
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_agent.node.stations.gnb.feed import UdpFeed
-from ranwatt_common.addresses import is_loopback, split_address
-from ranwatt_common.errors import RanwattError
+from ranwatt_common.addresses import is_loopback, is_own, split_address
+from ranwatt_common.callers import Untrusted
+from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.messages import MAX_ID_LENGTH
 
 log = logging.getLogger(__name__)
@@ -45,6 +48,7 @@ def meter_sources(config: Config, stop: threading.Event) -> list[str]:
     A gNB that sends UDP metrics from beyond loopback is known only by their sender, so this waits for them.
 
     :raises Stopped: if ``stop`` is set during that wait.
+    :raises InputError: for the ``gnb`` meter of a gNB on this host, if the host has several CPU packages.
     """
     hashes = {hashlib.sha256(repr(source).encode()).hexdigest() for source in _sources(config, stop)}
     return sorted(digest[:_HASH_DIGITS] for digest in hashes)[:_MAX_SOURCES]
@@ -63,7 +67,10 @@ def _sources(config: Config, stop: threading.Event) -> list[tuple[object, ...]]:
             return [("rapl", _this_host()) if in_sysfs else ("rapl", _this_host(), str(root.resolve()))]
         case GnbPowerConfig(host=host), GnbConfig() as gnb:  # The gNB reads its own host's RAPL.
             ip = _resolve(host or _gnb_host(gnb, stop))
-            return [("rapl", _this_host() if _is_own(ip) or _is_container(ip) else ip)]
+            if not (is_own(ip) or _is_container(ip)):
+                return [("rapl", ip)]
+            _check_one_package()
+            return [("rapl", _this_host())]
         case Gpm8213Config(device=Path() as device), _:
             return [("device", _this_host(), str(device.resolve()))]
         case Gpm8213Config(address=str(address)), _:
@@ -78,16 +85,30 @@ def _sources(config: Config, stop: threading.Event) -> list[tuple[object, ...]]:
     return [("cell", config.cell_id)]
 
 
+def _check_one_package() -> None:
+    """Refuse the ``gnb`` meter if this host has several CPU packages, since a gNB reads only the first."""
+    machine, count = Machine(_ROOT), 0
+    with contextlib.suppress(OSError):  # A container may hide the CPUs' topology.
+        count = len(packages(machine, machine.online_cpus()))
+    if count > 1:
+        raise InputError(
+            f"the `gnb` meter reads only the first of this host's {count} CPU packages: set meter.kind to "
+            '"rapl", which reads them all. If the gNB is on another machine behind a tunnel, name that '
+            "machine in meter.host"
+        )
+
+
 def _gnb_host(gnb: GnbConfig, stop: threading.Event) -> str:
     """Return the name or address of the gNB's host, as this node sees it."""
     if gnb.udp is None or is_loopback(gnb.udp):
         return split_address(gnb.websocket or gnb.udp or "")[0]
     log.info("waiting for the gNB's metrics on %s, to learn whose power they hold", gnb.udp)
     with contextlib.closing(UdpFeed(gnb.udp, GnbDecoder(gnb.pci))) as feed:
-        while not (feed.poll(0.25) or feed.decoder.kinds):
-            if stop.is_set():
-                raise Stopped
-        return feed.sender.removeprefix("::ffff:")  # An IPv6 socket shows an IPv4 sender with this prefix.
+        while not stop.is_set():
+            with contextlib.suppress(Untrusted):  # The feed has logged the sender that it refused.
+                if feed.poll(0.25) or feed.decoder.kinds:
+                    return feed.sender
+    raise Stopped
 
 
 def _series(url: str, query: str) -> list[object]:
@@ -124,16 +145,6 @@ def _resolve(host: str) -> str:
         return min(str(address[0]) for *_, address in socket.getaddrinfo(host, None))
     except (OSError, UnicodeError):
         return host
-
-
-def _is_own(ip: str) -> bool:
-    """Return whether an IP address belongs to this host, by trying to bind a socket to it."""
-    try:
-        with socket.socket(socket.AF_INET6 if ":" in ip else socket.AF_INET, socket.SOCK_DGRAM) as probe:
-            probe.bind((ip, 0))
-    except OSError:
-        return False
-    return True
 
 
 def _is_container(ip: str) -> bool:

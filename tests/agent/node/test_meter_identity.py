@@ -10,10 +10,11 @@ import pytest
 
 from ranwatt_agent.node import meter_identity
 from ranwatt_agent.node.config import load_config
+from ranwatt_agent.node.doctor.node import check_config
 from ranwatt_agent.node.equipment import open_equipment
 from ranwatt_agent.node.meters.prometheus import PrometheusQuery
 from ranwatt_agent.node.stations.base_station import Stopped
-from ranwatt_common.errors import RanwattError
+from ranwatt_common.errors import InputError, RanwattError
 from tests.agent.node.rigs import free_port, write_config
 from tests.waiting import eventually
 
@@ -150,7 +151,7 @@ def test_gnbs_behind_tunnels_are_told_apart_by_their_machines(shared):
 @pytest.mark.parametrize("sender", ["127.0.0.1", "127.0.0.2"])
 def test_a_gnb_that_sends_udp_to_any_address_is_known_by_the_sender(tmp_path, monkeypatch, sender):
     """127.0.0.2 stands for another machine."""
-    monkeypatch.setattr(meter_identity, "_is_own", lambda ip: ip == "127.0.0.1")
+    monkeypatch.setattr(meter_identity, "is_own", lambda ip: ip == "127.0.0.1")
     port, done = free_port(), threading.Event()
 
     def send_metrics():
@@ -173,3 +174,27 @@ def test_the_wait_for_a_udp_sender_ends_on_a_stop(tmp_path):
     stop.set()
     with pytest.raises(Stopped):
         sources(tmp_path, f'[station]\nkind = "gnb"\nudp = "0.0.0.0:{free_port()}"', meter("gnb"), stop)
+
+
+@pytest.mark.parametrize("way", ["websocket", "udp"])
+def test_the_gnb_meter_is_refused_on_a_host_with_two_packages(tmp_path, monkeypatch, journal, way):
+    monkeypatch.setattr(meter_identity, "_ROOT", tmp_path)
+    monkeypatch.setattr("ranwatt_agent.node.stack_station._GRACE_S", 0)
+    cpus = tmp_path / "sys/devices/system/cpu"
+    for cpu, package in enumerate("001"):
+        (cpus / f"cpu{cpu}/topology").mkdir(parents=True)
+        (cpus / f"cpu{cpu}/topology/physical_package_id").write_text(package)
+    (cpus / "online").write_text("0-1")
+    assert sources(tmp_path, gnb(way), meter("gnb"))
+
+    (cpus / "online").write_text("0-2")
+    path = write_config(tmp_path, gnb(way), meter("gnb"))
+    with (
+        pytest.raises(InputError, match=r'2 CPU packages: set meter\.kind to "rapl"') as refusal,
+        open_equipment(load_config(path), journal, threading.Event(), control=False),
+    ):
+        pass
+    assert str(refusal.value) in [finding.detail for finding in check_config(path)]
+    assert sources(tmp_path, gnb(way), meter("rapl"))
+    monkeypatch.setattr(meter_identity, "is_own", lambda ip: False)  # The gNB is on another machine.
+    assert sources(tmp_path, gnb(way), meter("gnb"))

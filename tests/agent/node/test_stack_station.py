@@ -163,18 +163,16 @@ def test_a_gnb_without_json_metrics_names_the_key(gnb, opened, monkeypatch):
     assert "set metrics.enable_json to true" in station.complaint
 
 
-def test_udp_with_many_ues_with_none_and_with_short_periods(opened):
-    port = free_port()
+def test_udp_with_many_ues_with_none_and_with_short_periods(opened, closing):
+    port, gnb = free_port(), closing(socket.socket(type=socket.SOCK_DGRAM))
     station = opened(f'[station]\nkind = "gnb"\nudp = "127.0.0.1:{port}"', GNB_METER).station
     assert station.setup().actions.size == 1
 
     def send(at_s, count, cqi=10):
         ue = {"pci": 1, "cqi": cqi, "dl_brate": 1000.0, "ul_brate": 0.0, "dl_bs": 0, "bsr": 0}
         ues = [{"ue_container": ue | {"rnti": rnti}} for rnti in range(count)]
-        with socket.socket(type=socket.SOCK_DGRAM) as gnb:
-            return gnb.sendto(
-                json.dumps({"timestamp": at_s, "ue_list": ues}, indent=2).encode(), ("127.0.0.1", port)
-            )
+        message = json.dumps({"timestamp": at_s, "ue_list": ues}, indent=2)
+        return gnb.sendto(message.encode(), ("127.0.0.1", port))
 
     assert send(1.0, 300) > 50_000
     assert station.measure().downlink.throughput_bps == 300_000

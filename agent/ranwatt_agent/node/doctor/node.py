@@ -14,8 +14,10 @@ from ranwatt_agent.node.equipment import launches_srsenb, open_meter, open_stati
 from ranwatt_agent.node.findings import Finding, find_program
 from ranwatt_agent.node.knobs import Knobs, adjustable
 from ranwatt_agent.node.local_stack import srsenb_config
+from ranwatt_agent.node.meter_identity import meter_sources
 from ranwatt_agent.node.meters.meter import PowerMeter
 from ranwatt_agent.node.stack_station import StackStation
+from ranwatt_agent.node.stations.base_station import Stopped
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_agent.node.stations.kpi.aggregation import IDLE_BPS
 from ranwatt_agent.node.stations.srsenb.report_keeper import check_report
@@ -41,6 +43,7 @@ def check_config(path: Path) -> list[Finding]:
         connections = stack.enter_context(contextlib.closing(Connections(config)))
         knobs, meter = Knobs(connections), None
         try:
+            _check_gnb_meter(config)
             meter = stack.enter_context(contextlib.closing(open_meter(config)))
         except RanwattError as error:
             findings.append(Finding("meter", False, str(error)))
@@ -85,6 +88,17 @@ def stack_lines(config: Config) -> str:
         f"  layers: {{enable_sched: true, enable_rlc: true, enable_app_usage: true{latencies}}}\n"
         f"  periodicity: {{du_report_period: {period_ms}, {_power_period(config)}}}"
     )
+
+
+def _check_gnb_meter(config: Config) -> None:
+    """Raise the error with which a node would refuse a ``gnb`` meter. Waits a few periods for UDP metrics."""
+    if config.meter.kind == "gnb":
+        stop = threading.Event()
+        timer = threading.Timer(_PERIODS * config.period_ms / 1000, stop.set)
+        with contextlib.suppress(Stopped), contextlib.ExitStack() as stack:
+            timer.start()
+            stack.callback(timer.cancel)
+            meter_sources(config, stop)
 
 
 def _power_period(config: Config) -> str:

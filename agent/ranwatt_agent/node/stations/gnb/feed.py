@@ -2,9 +2,11 @@
 
 import contextlib
 import json
+import logging
 import socket
 import time
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, Final
 
 from websockets.exceptions import WebSocketException
@@ -16,11 +18,17 @@ from ranwatt_agent.node.stations.console import Console
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_agent.node.stations.kpi.snapshot import Snapshot
 from ranwatt_agent.node.stations.records import MAX_RECORD_BYTES
-from ranwatt_common.addresses import split_address
+from ranwatt_common.addresses import is_loopback, is_own, split_address
+from ranwatt_common.callers import Untrusted, check_sender
 from ranwatt_common.errors import RanwattError
+from ranwatt_common.problem_log import ProblemLog
+
+log = logging.getLogger(__name__)
 
 REPLY_TIMEOUT_S: Final = 2.0
 _MAX_DATAGRAM_BYTES: Final = 1 << 16
+_MAX_DATAGRAMS_A_POLL: Final = 1024
+_REMEMBERED_SENDERS: Final = 1024
 
 
 def set_gain(console: Console, ports: tuple[int, ...], gain_db: float) -> None:
@@ -152,12 +160,18 @@ def _as_reply(frame: bytes) -> dict[str, Any] | None:
 
 
 class UdpFeed:
-    """Receives the UDP metrics that a gNB up to release 25.04 sends to its ``metrics.addr`` and port."""
+    """Receives the UDP metrics that a gNB up to release 25.04 sends to its ``metrics.addr`` and port.
+
+    A datagram from this host is dropped unless a trusted user owns the socket that sent it.
+    """
 
     def __init__(self, address: str, decoder: GnbDecoder) -> None:
         self.decoder = decoder
         self.sender = ""
         """The IP address from which the latest metrics came."""
+        self._loopback, self._heard = is_loopback(address), False
+        self._refusal = lru_cache(_REMEMBERED_SENDERS)(self._find_refusal)
+        self._refusals = ProblemLog(log, f"ignoring metrics on {address}: ")
         family, kind, _, _, where = socket.getaddrinfo(*split_address(address), type=socket.SOCK_DGRAM)[0]
         self._socket = socket.socket(family, kind)
         try:
@@ -168,17 +182,33 @@ class UdpFeed:
 
     def poll(self, timeout_s: float) -> list[Snapshot]:
         datagrams: list[bytes] = []
-        try:
-            while len(datagrams) < 1024:
-                self._socket.settimeout(0 if datagrams else timeout_s)
-                datagram, (self.sender, *_) = self._socket.recvfrom(_MAX_DATAGRAM_BYTES)
-                datagrams.append(datagram)
-        except (TimeoutError, BlockingIOError):
-            pass
+        refusal = None
+        with contextlib.suppress(TimeoutError, BlockingIOError):
+            for index in range(_MAX_DATAGRAMS_A_POLL):
+                self._socket.settimeout(0 if index else timeout_s)
+                datagram, (ip, port, *_) = self._socket.recvfrom(_MAX_DATAGRAM_BYTES)
+                ip = ip.removeprefix("::ffff:")  # An IPv6 socket shows an IPv4 sender with this prefix.
+                if not (refusal := self._refusal(ip, port)):
+                    self.sender, self._heard = ip, True
+                    datagrams.append(datagram)
+        if refusal and not self._heard:  # A stranger must not interrupt the metrics of a trusted gNB.
+            raise Untrusted(refusal)
         return self.decoder.feed(b"\n".join(datagrams) + b"\n") if datagrams else []
 
     def renew(self) -> None:
-        pass
+        """Forget which senders are trusted, because another user may take a stopped gNB's port."""
+        self._refusal.cache_clear()
+        self._heard = False
 
     def close(self) -> None:
         self._socket.close()
+
+    def _find_refusal(self, ip: str, port: int) -> str | None:
+        """Return why a sender is refused, or ``None`` if it is a trusted user's or on another host."""
+        if self._loopback or is_own(ip):
+            try:
+                check_sender(ip, port)
+            except RanwattError as error:
+                self._refusals.note(str(error), key="refused")
+                return str(error)
+        return None
