@@ -15,7 +15,7 @@ SETTLED_PERIODS: Final = 10
 
 
 @dataclass(frozen=True, slots=True)
-class ConfidenceInterval:
+class MeanOverSeeds:
     """A mean over seeds, and half the width of its 95 % Student interval. One seed gives no width."""
 
     mean: float

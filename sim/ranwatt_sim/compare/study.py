@@ -12,7 +12,7 @@ import numpy as np
 
 from ranwatt_common.errors import RanwattError
 from ranwatt_sim.compare.baselines import Contender, supported_goals
-from ranwatt_sim.compare.measures import ConfidenceInterval, measure
+from ranwatt_sim.compare.measures import MeanOverSeeds, measure
 from ranwatt_sim.compare.trials import run_trial
 from ranwatt_sim.episode import Episode, Scenario
 from ranwatt_sim.evaluation.score import Totals, summary, uncontrolled
@@ -74,22 +74,22 @@ class Results:
     trade_off: dict[str, dict[float, list[dict[str, float | None]]]] = field(default_factory=dict)
     """The results on the simulated day, by policy and by the share of speed to keep, for each seed."""
 
-    def trade_off_figure(self, who: str, figure: str) -> dict[float, ConfidenceInterval]:
+    def trade_off_figure(self, who: str, figure: str) -> dict[float, MeanOverSeeds]:
         """Return one of a policy's results on the simulated day, by the share of speed it had to keep."""
         values = {
             share: [value for run in runs if (value := run[figure]) is not None]
             for share, runs in self.trade_off[who].items()
         }
-        return {share: ConfidenceInterval.of(each) for share, each in values.items() if each}
+        return {share: MeanOverSeeds.of(each) for share, each in values.items() if each}
 
-    def intervals(self, goal: str, figure: str) -> dict[str, dict[str, ConfidenceInterval]]:
+    def intervals(self, goal: str, figure: str) -> dict[str, dict[str, MeanOverSeeds]]:
         """Return one result by scenario and policy, with a first row for the mean over the kinds of cell."""
         table = dict(self.figures.get(goal, {}).get(figure, {}))
         if len(kinds := [table[name] for name in table if name in KINDS]) > 1:
             means = {who: np.mean([kind[who] for kind in kinds], axis=0).tolist() for who in kinds[0]}
             table = {SUITE: means, **table}
         return {
-            name: {who: ConfidenceInterval.of(values) for who, values in row.items()}
+            name: {who: MeanOverSeeds.of(values) for who, values in row.items()}
             for name, row in table.items()
         }
 

@@ -5,15 +5,15 @@ import pytest
 
 from ranwatt_sim import scenarios
 from ranwatt_sim.compare.baselines import Contender
-from ranwatt_sim.compare.measures import ConfidenceInterval, measure, periods_to_settle
+from ranwatt_sim.compare.measures import MeanOverSeeds, measure, periods_to_settle
 from ranwatt_sim.compare.trials import run_trial
 from ranwatt_sim.evaluation.score import Totals, summary
 from ranwatt_xapp.policy import Save
 
 
 def test_an_interval_is_students():
-    assert format(ConfidenceInterval.of([1, 2, 3, 4, 5]), ".3f") == "3.000 ± 1.963"  # 2.776 × √(2.5 / 5)
-    assert format(ConfidenceInterval.of([2]), ".1f") == "2.0"
+    assert format(MeanOverSeeds.of([1, 2, 3, 4, 5]), ".3f") == "3.000 ± 1.963"  # 2.776 × √(2.5 / 5)
+    assert format(MeanOverSeeds.of([2]), ".1f") == "2.0"
 
 
 @pytest.mark.parametrize(("text", "periods"), [("1" * 12, 0), ("0010" + "1" * 10 + "0", 4), ("1110" * 5, 20)])
