@@ -9,7 +9,7 @@ STATE: Final = Path("ranwatt-state")
 BLOCK_PERIODS: Final = 20
 
 MAX_CELLS: Final = 200
-"""The default for ``--max-cells``: the cells that one process can answer at one report a second each."""
+"""The default for ``--max-cells``. Under ``save``, at a report a second, so many cells take half a core."""
 MAX_UNWRITTEN: Final = 200_000
 """The most reports that are kept in memory while the database is full or unreachable."""
 MAX_UNANSWERED: Final = 1024
