@@ -6,6 +6,9 @@ The UEs k have equal traffic, so their rates r_k combine harmonically. R is the 
 and a is the airtime cap. Two terms are fitted to the periods under load: δ is the offset of link adaptation,
 and f is the rate reached over the table's. Without control, each CQI is higher by the TX power given up,
 times the slope of CQI against TX power that this cell has shown.
+
+If the cell has not declared a link's peak rate, only a period with a full link or a reported airtime can fit
+f. Without such a period the capacity is unknown.
 """
 
 from collections.abc import Iterable, Mapping
@@ -100,7 +103,8 @@ def capacities(setup: Setup, link: str, columns: Columns, more: Columns) -> tupl
     target_bps, periods = (granted_bps, adapted) if adapted.any() else (seen_bps, shown)
     at = np.flatnonzero(periods)[:: 1 + periods.sum() // _OFFSET_PERIODS]
     by_offset = table.achievable_bps(cqis[:, at] + _OFFSETS_CQI[:, None, None], mcs_cap[at])
-    level_std = _LEAST_NOISE if adapted.any() else _FACTOR_STD
+    table_std = _FACTOR_STD if table.peak_is_known else np.inf
+    level_std = _LEAST_NOISE if adapted.any() else table_std
     offset = _best_offset(target_bps[at] * (shares[:, at] / by_offset).sum(1), used[at], level_std)
 
     def tabled(cqis: Array, mcs_cap: Array | float) -> Array:
@@ -121,6 +125,9 @@ def capacities(setup: Setup, link: str, columns: Columns, more: Columns) -> tupl
     level, coefficients = _fit_factor(
         inputs(as_set[0], True)[shown], (seen_bps / as_set[0])[shown], used[shown]
     )
+
+    if not (table.peak_is_known or shown.any()):
+        level = np.nan
 
     def capacity(rates_bps: Array, airtime: Array | float, moved: bool) -> LinkCapacity:
         link_bps, mean_bps, weakest_bps = (
@@ -190,6 +197,8 @@ def _observed_rates_bps(
         by_airtime_bps = carried_bps / columns[f"{link}_airtime_used"]
     granted_bps = np.where(least_bps < _BUSY * granted_bps, np.maximum(granted_bps, tabled_bps), granted_bps)
     by_mcs_bps = np.maximum(granted_bps * (1 - np.nan_to_num(columns[f"{link}_bler"])), least_bps)
+    if not table.peak_is_known:  # An MCS then gives no rate in bit/s.
+        by_mcs_bps = np.full_like(by_mcs_bps, np.nan)
     seen_bps = np.where(np.isfinite(by_airtime_bps), by_airtime_bps, np.where(full, least_bps, by_mcs_bps))
     return granted_bps, seen_bps
 

@@ -33,6 +33,13 @@ class McsTable:
     """The highest MCS that this cell may use, which can be below the table's last."""
     declared_peak_bps: float | None = None
     """The rate at :attr:`top_mcs` as the node gives it, which overrules :attr:`scale`."""
+    scale_is_guessed: bool = False
+    """Whether :attr:`scale` is only a guess, because the cell did not declare one of LTE's widths."""
+
+    @property
+    def peak_is_known(self) -> bool:
+        """Whether :attr:`peak_bps` follows from the cell's Setup. If not, only ratios of rates are usable."""
+        return self.declared_peak_bps is not None or not self.scale_is_guessed
 
     @property
     def peak_bps(self) -> float:
@@ -77,8 +84,9 @@ class Carrier:
     def lte(cls, prbs: int | None = None) -> Self:
         """Return an LTE FDD carrier with one layer, as srsRAN 4G schedules it. The default is 10 MHz."""
         width = (prbs or lte.REFERENCE_PRBS) / lte.REFERENCE_PRBS
+        guessed = prbs not in lte.WIDTHS_PRBS
         downlink, uplink = (
-            McsTable(rates_bps, width, orders, mcs_by_cqi, len(rates_bps) - 1)
+            McsTable(rates_bps, width, orders, mcs_by_cqi, len(rates_bps) - 1, scale_is_guessed=guessed)
             for rates_bps, orders, mcs_by_cqi in (
                 (lte.DL_RATE_BPS, lte.DL_MODULATION_ORDERS, lte.DL_MCS_BY_CQI),
                 (lte.UL_RATE_BPS, lte.UL_MODULATION_ORDERS, lte.UL_MCS_BY_CQI),

@@ -3,6 +3,7 @@
 from typing import Final
 
 REFERENCE_PRBS: Final = 50
+WIDTHS_PRBS: Final = (6, 15, 25, 50, 75, 100)
 SLOTS_PER_S: Final = 1000
 DB_PER_CQI: Final = 2.0
 """The mean step between the thresholds of :data:`CQI_MIN_SNR_DB`, rounded."""

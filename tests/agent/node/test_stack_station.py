@@ -231,7 +231,7 @@ def test_a_ue_that_goes_idle_is_neither_lost_nor_silent(tmp_path, closing, reque
     if stack == "srsenb":
         table = closing(PosedSrsenb(tmp_path, idle_every_s=12 * PERIOD_S)).TABLE
     else:
-        table = closing(PosedGnb(idle_every_s=12 * PERIOD_S)).table()
+        table = closing(PosedGnb(idle_every_s=12 * PERIOD_S)).table() + "dl_peak_bps = 36.7e6"
     station, reports = request.getfixturevalue("opened")(table, CPU_METER).station, []
     until(station, lambda report: report.ue_count == 3 and report.duration_ms)
     until(station, lambda report: reports.append(report) or report.ue_count == 2)

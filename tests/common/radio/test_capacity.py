@@ -8,7 +8,7 @@ from ranwatt_common.messages import Link, Report, Setup
 from ranwatt_common.radio.capacity import capacities, columns_of
 from ranwatt_common.radio.lte import DL_RATE_BPS
 
-SETUP = Setup("cell", ActionSpace.full(), 1000)
+SETUP = Setup("cell", ActionSpace.full(), 1000, prbs=50)
 pytestmark = pytest.mark.filterwarnings("error")
 
 
@@ -72,3 +72,18 @@ def test_an_extra_knob_s_effect_is_learned():
 def test_without_a_cqi_the_capacity_is_unknown():
     as_set, usual = downlink(({}, Link()), ({}, Link(None, None, 1e6, 1e6)))
     assert np.isnan([as_set.link_bps, usual.link_bps, as_set.weakest_bps]).all()
+
+
+@pytest.mark.parametrize("prbs", [None, 273])
+def test_without_a_peak_rate_only_a_full_link_or_its_airtime_gives_a_capacity(prbs):
+    setup, light = (
+        replace(SETUP, prbs=prbs),
+        [({}, Link(15, 0, 30e6, 30e6, mcs_used=28, backlog_bits=0))] * 20,
+    )
+    assert np.isnan([each.link_bps for each in downlink(*light, setup=setup)]).all()
+    full = Link(15, 0, 600e6, 600e6, mcs_used=28, backlog_bits=80_000_000)
+    for shown in (full, Link(15, 0, 60e6, 60e6, mcs_used=28, airtime_used=0.1)):
+        as_set, _ = downlink(*light, *[({}, shown)] * 6, setup=setup)
+        assert as_set.link_bps[0] == pytest.approx(600e6, rel=0.01)
+    as_set, _ = downlink(*light, setup=replace(setup, dl_peak_bps=600e6))
+    assert as_set.link_bps[0] == pytest.approx(600e6, rel=0.01)

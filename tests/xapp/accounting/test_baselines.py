@@ -27,6 +27,7 @@ def links(action):
 def declared(top_mhz=3000, tx_power_db=0.0, **changes):
     """The node's Setup, under an operator's limit on the clock. Without a limit, it offers no clock."""
     actions = replace(SPACE, more={"cpu_mhz": [f for f in CLOCKS_MHZ if f <= top_mhz]} if top_mhz else {})
+    changes = {"prbs": 50} | changes
     return setup(
         actions=actions, baseline=actions.highest.with_levels({"tx_power_db": tx_power_db}), **changes
     )

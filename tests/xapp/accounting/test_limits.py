@@ -34,7 +34,7 @@ def told(open_xapp, policies, config, tmp_path, monkeypatch):
 
     def told(periods, goal=None, **declared):
         xapp = told.xapp = open_xapp(CellConfig(goal=goal or Save()), metrics="127.0.0.1:0")
-        cell = told.cell = xapp.fleet.attach(setup(**declared))
+        cell = told.cell = xapp.fleet.attach(setup(prbs=50, **declared))
         for sequence, each in enumerate(periods, 1):
             if sequence < len(periods):  # The policy asks for what the next period applies.
                 policies[0].decision = replace(policies[0].decision, action=periods[sequence].applied)

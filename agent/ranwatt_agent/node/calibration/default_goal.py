@@ -96,8 +96,10 @@ class SettingSearch:
         if one is self._baseline:
             return 1.0, 1.0
         links = SpeedEstimator(self._setup, self._trials.reports, self._baseline).links(one)
-        capped = {knob[:2] for knob, level in one.action.items() if level != self._baseline.action[knob]}
-        unknown = (capped & set(LINKS)) - links.keys()
+        moved = {knob for knob, level in one.action.items() if level != self._baseline.action[knob]}
+        if not (links or one.given_up) and moved <= set(CLOCKS):  # A safe clock costs no speed at any rate.
+            return 1.0, 1.0
+        unknown = ({knob[:2] for knob in moved} & set(LINKS)) - links.keys()
         # One cap may serve both links, and the idle one then has no CQI.
         if one.given_up or not links or (unknown and not self._setup.actions.shared_airtime):
             return 0.0, 0.0

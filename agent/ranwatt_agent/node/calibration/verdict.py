@@ -7,6 +7,7 @@ from ranwatt_agent.node.calibration.effects import Effect, mean
 from ranwatt_agent.node.calibration.experiment import KnobCalibration
 from ranwatt_agent.node.calibration.trials import measured_w
 from ranwatt_common.knobs import CLOCKS
+from ranwatt_common.radio.carrier import LINKS, Carrier
 
 _UNKNOWN: Final = "calibrate cannot tell what the default goal would save"
 _DOCTOR: Final = "`ranwatt-agent doctor --config FILE`"
@@ -20,12 +21,30 @@ def verdict(calibration: KnobCalibration) -> str:
         return f"{_UNKNOWN}, because it was stopped early: run it again to its end."
     if usual_w is None or choice is None:
         return f"{_UNKNOWN}, because {_why_no_power(calibration)}."
+    if links := _links_of_unknown_peak(calibration):
+        keys = " and ".join(f"station.{link}_peak_bps" for link in links)
+        return f"{_UNKNOWN}, because users' speed depends on the cell's peak rate: give {keys}."
     if choice.setting.action == calibration.baseline.action:
         return _without_a_setting(calibration, usual_w)
     if choice.setting.given_up or calibration.saving is None:
         cause = choice.setting.note or "the meter measured too few trials"
         return f"{_UNKNOWN}, because its setting could not be measured ({cause}): {_longer(calibration)}."
     return _with_a_setting(calibration, choice, calibration.saving, usual_w)
+
+
+def _links_of_unknown_peak(calibration: KnobCalibration) -> list[str]:
+    """Return the links in use that a knob can slow, and whose peak rate is neither declared nor measured."""
+    carrier, baseline = Carrier.of(calibration.setup), calibration.baseline
+    knobs = {one.knob for one in calibration.treatments} - set(CLOCKS)
+    knobs |= {knob for knob, leader in calibration.setup.actions.tied.items() if leader in knobs}
+    of_other_link = {"dl": {"ul_mcs", "ul_airtime"}, "ul": {"dl_mcs", "dl_airtime", "tx_power_db"}}
+    return [
+        link
+        for link in LINKS
+        if knobs - of_other_link[link]
+        and mean(baseline, f"{link}_bps")
+        and not (carrier[link].peak_is_known or link in baseline.links)
+    ]
 
 
 def _with_a_setting(calibration: KnobCalibration, choice: Choice, effect: Effect, usual_w: float) -> str:
@@ -48,7 +67,7 @@ def _without_a_setting(calibration: KnobCalibration, usual_w: float) -> str:
     clocks = {one.knob for one in treatments if one.knob in CLOCKS}
     if untimed := sorted(clock for clock in clocks if not calibration.trials.slot_peaks(clock)):
         return f"{_UNKNOWN}, because no slot was timed for lowering {untimed[0]}: {_DOCTOR} says why."
-    if not calibration.baseline.links:
+    if not calibration.baseline.links and any(one.knob not in CLOCKS for one in treatments):
         return f"{_UNKNOWN}, because the UEs gave no CQI, from which their speed is judged: run {_DOCTOR}."
     keeping = [one for one in treatments if one.knob not in CLOCKS and one.links and not one.given_up]
     keeping = [one for one in keeping if min(link.speed_share for link in one.links.values()) >= SPEED_SHARE]

@@ -34,7 +34,10 @@ class Bench:
 
     def setup(self):
         return Setup(
-            "bench", ActionSpace(tuple(map(float, range(-12, 1))), (28,), (0.5, 1.0), (4, 28), (1.0,)), 1000
+            "bench",
+            ActionSpace(tuple(map(float, range(-12, 1))), (28,), (0.5, 1.0), (4, 28), (1.0,)),
+            1000,
+            prbs=50,
         )
 
     def apply(self, action):
@@ -139,7 +142,7 @@ def test_a_user_s_knob_is_tried_on_both_sides_of_its_baseline():
         def setup(self):
             self.history = [BASELINE.with_levels({"bias_v": 2})]
             space = ActionSpace((0.0,), (28,), (1.0,), (28,), (1.0,), more={"bias_v": range(7)})
-            return Setup("bench", space, 1000, baseline=self.history[0])
+            return Setup("bench", space, 1000, prbs=50, baseline=self.history[0])
 
         def read(self):
             return PowerReading(super().read().power_w + (self.history[-1]["bias_v"] - 4) ** 2)

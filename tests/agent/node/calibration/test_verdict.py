@@ -26,6 +26,7 @@ class Cell:
     """
 
     excludes_radio = False
+    prbs = 50
 
     def __init__(self, cqi=15.0, powers_db=(0.0,), fan=(80,), noise_w=0.1):
         self.space = ActionSpace(powers_db, (28,), (1.0,), (28,), (1.0,), more={"fan_percent": fan})
@@ -33,7 +34,7 @@ class Cell:
         self.random, self.watts = random.Random(1), deque(maxlen=60)
 
     def setup(self):
-        return Setup("cell", self.space, 1000)
+        return Setup("cell", self.space, 1000, prbs=self.prbs)
 
     def apply(self, action):
         self.action = action
@@ -113,6 +114,7 @@ class SlowMeter:
     """A meter that is refreshed every ``every`` periods, with the mean of the last ``span`` periods."""
 
     excludes_radio = False
+    prbs = 50
 
     def __init__(self, cell, every, span=1, *, tells=False, digits=1):
         self.cell, self.every, self.span, self.tells, self.digits = cell, every, span, tells, digits
@@ -159,3 +161,11 @@ def test_a_slow_meter_is_left_showing_the_baseline_s_power(seed):
     meter = SlowMeter(cell, every=15)
     KnobCalibration(GuardedCell(cell, meter, simulated=True), dwell=3, seed=seed).run(3)
     assert meter.read().power_w == pytest.approx(130, abs=1)
+
+
+@pytest.mark.parametrize("prbs", [None, 51])
+def test_a_lightly_loaded_cell_without_peak_rates_is_asked_for_them(prbs):
+    cell = Cell(21.0, POWERS_DB)
+    cell.prbs = prbs
+    line = last_line(cell)
+    assert "cannot tell" in line and line.endswith("give station.dl_peak_bps.")
