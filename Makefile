@@ -7,7 +7,7 @@ demo: .venv/installed
 	.venv/bin/ranwatt-sim demo
 
 test: lint .tools/installed
-	.venv/bin/pytest -n 2 --dist worksteal
+	.venv/bin/pytest -n 3 --dist worksteal  # Many tests wait on servers, so two cores keep three busy.
 
 lint: .venv/installed
 	.venv/bin/ruff check .

@@ -25,7 +25,7 @@ ConfigOption = Annotated[
 
 @app.command()
 def launch(config_path: ConfigOption = Path("node.toml")) -> None:
-    """Start the srsenb that the config file names, and leave it running.
+    """Start the configured srsenb, and leave it running.
 
     This changes no setting. UEs can then attach, and doctor, calibrate and node use the same srsenb.
     """
@@ -162,7 +162,7 @@ def calibrate(
         bool, typer.Option("--insecure", help="Accept a gNB's UDP metrics from other hosts.")
     ] = False,
 ) -> None:
-    """Measure how each knob changes the cell's power and its users' speed.
+    """Measure what each knob does to power and to download speed.
 
     It waits for a UE with traffic, so start a typical load. Each setting is tried for a few periods at a
     time, which can slow that traffic. The last line says what the default goal would save. No xApp is needed.
@@ -286,7 +286,7 @@ def inspect(
         ),
     ] = None,
 ) -> None:
-    """Print what a node would report for a saved srsenb or gNB metrics file.
+    """Print the Reports in a saved srsenb or gNB metrics file.
 
     Each line is one period's Report message of e2.proto, as JSON.
     """

@@ -167,14 +167,14 @@ def test_a_closed_fleet_ends_its_cells_and_takes_no_more(open_fleet):
 def test_a_cell_that_is_stuck_while_it_resumes_keeps_no_other_waiting(open_fleet, monkeypatch):
     monkeypatch.setattr(fleet_module, "_RESUME_WAIT_S", 0.01)
     fleet = open_fleet()
-    with fleet._turn_to_resume():
+    with fleet._resume_lock():
         assert fleet.attach(setup()).answer(report(1)).sequence == 1
 
 
 def test_cells_that_wait_to_resume_do_not_hold_up_a_stop(open_fleet, policies):
     fleet = open_fleet()
     with ThreadPoolExecutor() as pool:
-        with fleet._turn_to_resume():
+        with fleet._resume_lock():
             attaching = pool.submit(fleet.attach, setup())
             eventually(lambda: fleet.store._override_rows)
             fleet.end_all()

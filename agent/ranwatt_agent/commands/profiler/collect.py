@@ -229,7 +229,7 @@ def campaign(
 
 
 def include_dir() -> None:
-    """Print the folder of ranwatt.h, the C header that marks control cycles.
+    """Print the folder of the C header that marks control cycles.
 
     For example: cc -I"$(ranwatt-agent include-dir)" controller.c
     """

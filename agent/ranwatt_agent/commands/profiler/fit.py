@@ -86,7 +86,7 @@ def fit(
 
 
 def describe(model_path: ModelArgument, as_json: JsonOption = False) -> None:
-    """List a model's counters, its profiled contexts, and the allocations that it can predict."""
+    """List the counters and allocations that a model can predict."""
     from ranwatt_agent.models import reports
 
     report = reports.describe_model(shared.open_model(model_path))

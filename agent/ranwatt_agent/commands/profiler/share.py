@@ -66,7 +66,7 @@ def share(
     dry_run: DryRunOption = False,
     root: RootOption = Path("/"),
 ) -> None:
-    """Split a host's cache ways and memory bandwidth among several programs.
+    """Split cache ways and memory bandwidth among programs.
 
     It names the split with the least summed run time. A program with a --deadline gets only enough to
     meet it. If no split fits, it says what each program needs, and the exit status is 1.
