@@ -43,7 +43,7 @@ monitoring:
   # The labels by which your Prometheus selects the monitor and the rules.
   labels: {}
 
-# A pod needs one whole core for 200 cells (--max-cells), or for 120 under a power cap, and about 2 MB for each cell.
+# A pod needs one whole core for 200 cells (--max-cells), or for 150 under a power cap, and about 2 MB for each cell.
 resources:
   requests: {cpu: "1", memory: 2Gi}
   limits: {memory: 3Gi}

@@ -262,3 +262,9 @@ def test_a_baseline_that_was_partly_deleted_is_refused(figures, config, tmp_path
     (tmp_path / "export.csv").write_text(text.replace("baseline_dl_mcs", "notes"))
     with pytest.raises(InputError, match="missing or impossible baseline_dl_mcs"):
         run("report", "--export", tmp_path / "export.csv", "--json")
+
+
+@pytest.mark.parametrize(("declared", "peaks_bps"), [({}, [None, None]), ({"dl_peak_bps": 9e7}, [9e7, None])])
+def test_a_peak_rate_that_the_node_did_not_declare_is_unknown(figures, declared, peaks_bps):
+    [cell] = figures(trial(2, setup(prbs=None, **declared)))
+    assert cell["peak_bps"] == peaks_bps

@@ -51,8 +51,8 @@ class Summary:
     cell_id: str
     origin: Origin
     prbs: int | None
-    peak_bps: tuple[float, float]
-    """The carrier's highest rate on the downlink and on the uplink."""
+    peak_bps: list[float | None]
+    """The carrier's highest rate on the downlink and on the uplink, if the node's Setup implies it."""
     first_unix_ms: int
     last_unix_ms: int
     periods: int
@@ -92,7 +92,7 @@ class Summary:
 
 
 def summarise(history: History) -> Summary:
-    duration_s, model = history.duration_s, PowerRegressors.of(history)
+    duration_s, model, carrier = history.duration_s, PowerRegressors.of(history), Carrier.of(history.setup)
     admitted_only = np.array([history[f"{link}_arrivals_admitted_only"] == 1 for link in LINKS])
     carried_bits, offered_bits = (
         np.where(admitted_only, 0.0, rates_bps).sum(0) * duration_s
@@ -118,7 +118,7 @@ def summarise(history: History) -> Summary:
         cell_id=history.setup.cell_id,
         origin=history.origin,
         prbs=history.setup.prbs,
-        peak_bps=Carrier.of(history.setup).peaks_bps,
+        peak_bps=[carrier[link].peak_bps if carrier[link].peak_is_known else None for link in LINKS],
         first_unix_ms=int(history["received_unix_ms"].min()),
         last_unix_ms=int(history["received_unix_ms"].max()),
         periods=len(history),

@@ -152,9 +152,9 @@ def _meter(origin: Origin) -> str:
 
 
 def _carrier(summary: Summary) -> str:
-    dl_bps, ul_bps = summary.peak_bps
+    dl, ul = ("an unknown rate" if bps is None else f"{bps / 1e6:,.1f} Mbit/s" for bps in summary.peak_bps)
     width = f"{summary.prbs} PRBs; " if summary.prbs else ""
-    return f"{width}at most {dl_bps / 1e6:,.1f} Mbit/s on the DL and {ul_bps / 1e6:,.1f} Mbit/s on the UL"
+    return f"{width}at most {dl} on the DL and {ul} on the UL" if any(summary.peak_bps) else "not declared"
 
 
 def _regimes(summary: Summary) -> str:

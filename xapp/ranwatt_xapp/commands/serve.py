@@ -130,7 +130,7 @@ def serve(
             metavar="N",
             min=1,
             max=10_000,
-            help="Refuse more cells than this. Give 120 if most have a power cap.",
+            help="Refuse more cells than this. Give 150 if most have a power cap.",
         ),
     ] = defaults.MAX_CELLS,
     max_unwritten: Annotated[
