@@ -1,4 +1,5 @@
 PYTHON ?= python3
+MAKEFLAGS += --jobs=2  # The test servers download while pip installs.
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 
 .PHONY: demo test lint format stubs
