@@ -113,6 +113,10 @@ class Setup:
         if self.initial_safe:
             return self.initial_safe
         lowest = {k: level for k, level in self.actions.lowest.items() if knob_spec(k).lowest_draws_least}
+        # Without an airtime cap, a lower MCS spends more airtime, and so more power, on the same traffic.
+        for link in ("dl", "ul"):
+            if len(self.actions[f"{link}_airtime"]) == 1:
+                del lowest[f"{link}_mcs"]
         return (self.actions.nearest(self.uncontrolled.with_levels(lowest)),)
 
 

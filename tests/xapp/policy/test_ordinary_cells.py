@@ -314,3 +314,17 @@ def test_a_knob_that_will_not_go_below_some_level_can_still_rise():
         policy.observe(report)
         served_bps.append(truth["served_bps"][0])
     assert sum(served_bps[105:]) > 0.99 * cell.offered_bps[105:, 0].sum()
+
+
+class McsAlone(Traits):
+    @property
+    def space(self):
+        return replace(super().space, dl_mcs=(4, 10, 16, 22, 28))
+
+
+def test_a_cap_that_the_baseline_meets_is_not_broken_by_starting_at_a_low_mcs():
+    cell = Cell(McsAlone(periods=60, knobs="none", jitter=0.02))
+    cap_w = 1.04 * uncontrolled_w(cell)
+    truth = run(cell, make_policy(cell.setup, Cap(cap_w)), 60)
+    assert truth["power_w"].max() <= cap_w
+    assert truth["served_bps"].sum() > 0.99 * cell.offered_bps.sum()

@@ -30,7 +30,7 @@ class RadioCoverage:
         self._ue_count = 0
 
     def observe(self, applied: Action, ue_count: int, departures: Departures, *, probed: bool) -> None:
-        """Record a period. If no UE attached during a spell at nominal TX power, it may drop at once."""
+        """Record a period. After a probe in which no UE attached, TX power may fall back in one step."""
         probed, self._ue_count = probed and ue_count <= self._ue_count, ue_count
         self._applied, self._empty, self._all_heard = applied, departures.empty, departures.all_heard
         self._usual_db = min(self._usual_db, applied.tx_power_db) if probed else applied.tx_power_db
