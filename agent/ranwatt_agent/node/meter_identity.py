@@ -36,7 +36,6 @@ from ranwatt_common.messages import MAX_ID_LENGTH
 
 log = logging.getLogger(__name__)
 
-_ROOT: Final = Path("/")
 _HASH_DIGITS: Final = 12
 _MAX_SOURCES: Final = 256
 """The most sources of one meter that a node locks. Each lock keeps a file open."""
@@ -85,9 +84,14 @@ def _sources(config: Config, stop: threading.Event) -> list[tuple[object, ...]]:
     return [("cell", config.cell_id)]
 
 
+def _host_root() -> Path:
+    """Return the folder that holds this host's ``sys`` and ``proc``."""
+    return Path(os.environ.get("RANWATT_HOST_ROOT", "/"))
+
+
 def _check_one_package() -> None:
     """Refuse the ``gnb`` meter if this host has several CPU packages, since a gNB reads only the first."""
-    machine, count = Machine(_ROOT), 0
+    machine, count = Machine(_host_root()), 0
     with contextlib.suppress(OSError):  # A container may hide the CPUs' topology.
         count = len(packages(machine, machine.online_cpus()))
     if count > 1:
@@ -151,9 +155,9 @@ def _is_container(ip: str) -> bool:
     """Tell whether an IPv4 address is on a bridge that joins only this host's containers, as Docker's do."""
     with contextlib.suppress(OSError):
         address = int.from_bytes(socket.inet_pton(socket.AF_INET, ip), sys.byteorder)
-        for route in (_ROOT / "proc/net/route").read_text().splitlines()[1:]:
+        for route in (_host_root() / "proc/net/route").read_text().splitlines()[1:]:
             interface, network, gateway, _, _, _, _, mask, *_ = route.split()
-            ports = _ROOT / "sys/class/net" / interface / "brif"
+            ports = _host_root() / "sys/class/net" / interface / "brif"
             if address & int(mask, 16) == int(network, 16) and not int(gateway, 16) and ports.is_dir():
                 return all(port.name.startswith("veth") for port in ports.iterdir())
     return False

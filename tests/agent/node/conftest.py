@@ -11,6 +11,17 @@ def journal(tmp_path, monkeypatch):
     return tmp_path / "journal"
 
 
+@pytest.fixture(autouse=True)
+def host_with_one_package(tmp_path_factory, monkeypatch):
+    """The `gnb` meter is refused on a host with several CPU packages, which the tests may well run on."""
+    root = tmp_path_factory.mktemp("host")
+    (cpu := root / "sys/devices/system/cpu/cpu0/topology").mkdir(parents=True)
+    (cpu / "physical_package_id").write_text("0")
+    (cpu.parents[1] / "online").write_text("0")
+    (root / "proc").symlink_to("/proc")
+    monkeypatch.setenv("RANWATT_HOST_ROOT", str(root))
+
+
 @pytest.fixture
 def closing():
     """Return a function that has its argument closed after the test, last first."""

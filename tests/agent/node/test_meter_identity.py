@@ -132,7 +132,7 @@ def test_gnbs_in_this_host_s_containers_read_its_rapl(tmp_path, monkeypatch, por
         "Iface Destination Gateway Flags RefCnt Use Metric Mask MTU Window IRTT\n"
         "br0 006433C6 00000000 0001 0 0 0 00FFFFFF 0 0 0\n"
     )
-    monkeypatch.setattr(meter_identity, "_ROOT", tmp_path)
+    monkeypatch.setenv("RANWATT_HOST_ROOT", str(tmp_path))
 
     def named(host):
         station = f'[station]\nkind = "gnb"\nwebsocket = "{host}:8001"'
@@ -178,7 +178,7 @@ def test_the_wait_for_a_udp_sender_ends_on_a_stop(tmp_path):
 
 @pytest.mark.parametrize("way", ["websocket", "udp"])
 def test_the_gnb_meter_is_refused_on_a_host_with_two_packages(tmp_path, monkeypatch, journal, way):
-    monkeypatch.setattr(meter_identity, "_ROOT", tmp_path)
+    monkeypatch.setenv("RANWATT_HOST_ROOT", str(tmp_path))
     monkeypatch.setattr("ranwatt_agent.node.stack_station._GRACE_S", 0)
     cpus = tmp_path / "sys/devices/system/cpu"
     for cpu, package in enumerate("001"):
