@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any, Final, Generic, Self, TypeVar
 
 from ranwatt_common.errors import InputError
-from ranwatt_common.knobs import knob_spec
+from ranwatt_common.knobs import AWAKE, knob_spec
 
 KNOBS: Final = ("tx_power_db", "dl_mcs", "dl_airtime", "ul_mcs", "ul_airtime")
 """The five radio knobs that every cell has. A cell's extra knobs are in an action's ``more``."""
@@ -79,6 +79,11 @@ class Action(_ByKnob[float]):
         more: dict[str, Any] = {k: (int if knob_spec(k).whole else float)(v) for k, v in levels.items()}
         radio = [more.pop(knob) for knob in KNOBS]
         return cls(*radio, more)  # type: ignore[call-arg]
+
+    @property
+    def awake(self) -> bool:
+        """Whether the cell serves its users. A cell without the knob ``awake`` never sleeps."""
+        return bool(self.more.get(AWAKE, 1))
 
     def with_levels(self, levels: Mapping[str, float]) -> Self:
         """Return a copy in which some knobs are at other levels."""

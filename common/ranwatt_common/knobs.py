@@ -10,6 +10,8 @@ from ranwatt_common.errors import InputError
 
 CLOCKS: Final = ("cpu_mhz", "uncore_mhz")
 """The knobs that cap the frequency of the CPUs that run the stack, and of their package's uncore."""
+AWAKE: Final = "awake"
+"""The knob that lets a cell sleep. Its level is 1 while the cell serves, and otherwise 0."""
 _NAME: Final = re.compile(r"[a-z0-9_]{1,40}")
 _MAX_LEVEL: Final = 1e12
 
@@ -63,6 +65,7 @@ _specs = {
         KnobSpec(
             "ul_airtime", "", 0.0, 1.0, scope=Scope.UPLINK, harmless=_SAFE_AIRTIME, lowest_draws_least=True
         ),
+        KnobSpec(AWAKE, "", 0, 1, whole=True),
         KnobSpec("cpu_mhz", "MHz", 50, 20_000),
         KnobSpec("uncore_mhz", "MHz", 50, 20_000),
     )

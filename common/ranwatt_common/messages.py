@@ -6,12 +6,13 @@ from typing import Annotated, Final, Self
 
 from ranwatt_common.actions import Action, ActionSpace
 from ranwatt_common.errors import InputError
-from ranwatt_common.knobs import knob_spec
+from ranwatt_common.knobs import AWAKE, knob_spec
 
 MAX_CQI: Final = 15
 MAX_ID_LENGTH: Final = 128
 MAX_INITIAL_SAFE: Final = 64
 MAX_PERIOD_MS: Final = 3_600_000
+MAX_WAKE_MS: Final = 3_600_000
 MAX_PRBS: Final = 4096
 MAX_RATE_BPS: Final = 1e11
 MAX_POWER_W: Final = 20_000.0
@@ -47,6 +48,29 @@ class ActionSource(StrEnum):
     """An operator overrode the policy: by a pause, a trial's uncontrolled block or a calibration."""
 
 
+def _check_ids(record: object, names: tuple[str, ...], prefix: str = "") -> None:
+    for name in names:
+        text = getattr(record, name)
+        if text is not None and not (text.strip() and len(text) <= MAX_ID_LENGTH and text.isprintable()):
+            raise InputError(f"{prefix}{name} must be 1 to {MAX_ID_LENGTH} printable characters")
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """A cell's place in a site: the cells that share a power meter, a goal and a host."""
+
+    site_id: str
+    covered_by: str | None = None
+    """The cell that takes this cell's users while it sleeps. Without it, this cell never sleeps by load."""
+    wake_ms: int | None = None
+    """The time from the order to wake until the cell serves."""
+
+    def __post_init__(self) -> None:
+        _check_ids(self, ("site_id", "covered_by"), "site.")
+        if not 0 <= (self.wake_ms or 0) <= MAX_WAKE_MS:
+            raise InputError(f"site.wake_ms must lie from 0 to {MAX_WAKE_MS:,}, and is {self.wake_ms}")
+
+
 @dataclass(frozen=True, slots=True)
 class Setup:
     """What a node declares about its cell when it connects to the xApp.
@@ -71,13 +95,11 @@ class Setup:
     """The kind of meter, such as ``rapl``. Readings of different kinds are never mixed."""
     simulated: bool = False
     meter_id: str | None = None
-    """Identifies the device that measures the power. The xApp refuses a second cell on the same device."""
+    """Identifies the device that measures the power. The xApp refuses a second site on the same device."""
+    site: Site | None = None
 
     def __post_init__(self) -> None:
-        for name in ("cell_id", "run_id", "meter", "meter_id"):
-            text = getattr(self, name)
-            if text is not None and not (text.strip() and len(text) <= MAX_ID_LENGTH and text.isprintable()):
-                raise InputError(f"{name} must be 1 to {MAX_ID_LENGTH} printable characters")
+        _check_ids(self, ("cell_id", "run_id", "meter", "meter_id"))
         for name, value, most in (
             ("period_ms", self.period_ms, MAX_PERIOD_MS),
             ("prbs", self.prbs, MAX_PRBS),
@@ -98,6 +120,22 @@ class Setup:
         for index, action in enumerate(self.initial_safe):
             if action not in self.actions:
                 raise InputError(f"initial_safe[{index}] is not among the declared levels")
+        if not self.uncontrolled.awake:
+            raise InputError(
+                "baseline.awake must be 1, because a cell that nothing controls serves its users"
+            )
+        if self.covered_by == self.cell_id:
+            raise InputError(f"site.covered_by must name another cell, and names {self.cell_id!r} itself")
+
+    @property
+    def covered_by(self) -> str | None:
+        """The cell that takes this cell's users while it sleeps, if the node names one."""
+        return self.site.covered_by if self.site else None
+
+    @property
+    def can_sleep(self) -> bool:
+        """Whether the node has declared a way for the cell to sleep."""
+        return 0 in self.actions.more.get(AWAKE, ())
 
     @property
     def uncontrolled(self) -> Action:

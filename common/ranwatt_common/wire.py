@@ -8,7 +8,7 @@ from google.protobuf.message import Message
 from ranwatt_common.actions import KNOBS, Action, ActionSpace
 from ranwatt_common.errors import InputError
 from ranwatt_common.measurements import PARTS
-from ranwatt_common.messages import Control, Processing, Report, Setup
+from ranwatt_common.messages import Control, Processing, Report, Setup, Site
 from ranwatt_proto import e2_pb2
 
 _RADIO_KNOBS: Final = frozenset(KNOBS)
@@ -59,6 +59,7 @@ def decode_setup(message: e2_pb2.Setup) -> Setup:
         "cell_id": message.cell_id,
         "period_ms": message.period_ms,
         "actions": actions,
+        "site": Site(**{"site_id": ""} | _values(message.site)) if message.HasField("site") else None,
         "baseline": _require_action(message.baseline, "baseline") if message.HasField("baseline") else None,
         "initial_safe": tuple(
             actions.snap(_require_action(action, f"initial_safe[{index}]"))

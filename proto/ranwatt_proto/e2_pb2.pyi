@@ -63,6 +63,7 @@ class Setup(_message.Message):
     RUN_ID_FIELD_NUMBER: _builtins.int
     METER_FIELD_NUMBER: _builtins.int
     SIMULATED_FIELD_NUMBER: _builtins.int
+    SITE_FIELD_NUMBER: _builtins.int
     METER_ID_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
     period_ms: _builtins.int
@@ -87,7 +88,7 @@ class Setup(_message.Message):
     """The cell and its meter are a simulation."""
     meter_id: _builtins.str
     """Names the device that is read, such as a host's CPU packages or one outlet of a PDU. A meter serves one
-    cell, so a second cell with the same meter_id gets ALREADY_EXISTS.
+    site, so a cell of another site with the same meter_id gets ALREADY_EXISTS.
     Absent: if two cells' readings match, the xApp leaves their savings out of its figures.
     A meter that sums several devices joins their names with "+", and no other cell may name any of them.
     """
@@ -100,6 +101,10 @@ class Setup(_message.Message):
     @_builtins.property
     def initial_safe(self) -> _containers.RepeatedCompositeFieldContainer[Global___Action]:
         """Actions within any power cap. Absent: the radio knobs' lowest levels."""
+
+    @_builtins.property
+    def site(self) -> Global___Site:
+        """Absent: the cell has a meter and a goal to itself."""
 
     def __init__(
         self,
@@ -117,11 +122,12 @@ class Setup(_message.Message):
         run_id: _builtins.str | None = ...,
         meter: _builtins.str | None = ...,
         simulated: _builtins.bool = ...,
+        site: Global___Site | None = ...,
         meter_id: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_dl_peak_bps", b"_dl_peak_bps", "_meter", b"_meter", "_meter_id", b"_meter_id", "_prbs", b"_prbs", "_run_id", b"_run_id", "_ul_peak_bps", b"_ul_peak_bps", "actions", b"actions", "baseline", b"baseline", "dl_peak_bps", b"dl_peak_bps", "meter", b"meter", "meter_id", b"meter_id", "prbs", b"prbs", "run_id", b"run_id", "ul_peak_bps", b"ul_peak_bps"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_dl_peak_bps", b"_dl_peak_bps", "_meter", b"_meter", "_meter_id", b"_meter_id", "_prbs", b"_prbs", "_run_id", b"_run_id", "_ul_peak_bps", b"_ul_peak_bps", "actions", b"actions", "baseline", b"baseline", "dl_peak_bps", b"dl_peak_bps", "meter", b"meter", "meter_id", b"meter_id", "prbs", b"prbs", "run_id", b"run_id", "site", b"site", "ul_peak_bps", b"ul_peak_bps"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dl_peak_bps", b"_dl_peak_bps", "_meter", b"_meter", "_meter_id", b"_meter_id", "_prbs", b"_prbs", "_run_id", b"_run_id", "_ul_peak_bps", b"_ul_peak_bps", "actions", b"actions", "baseline", b"baseline", "cell_id", b"cell_id", "dl_peak_bps", b"dl_peak_bps", "initial_safe", b"initial_safe", "meter", b"meter", "meter_id", b"meter_id", "observe_only", b"observe_only", "period_ms", b"period_ms", "power_excludes_radio", b"power_excludes_radio", "prbs", b"prbs", "run_id", b"run_id", "simulated", b"simulated", "ul_peak_bps", b"ul_peak_bps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dl_peak_bps", b"_dl_peak_bps", "_meter", b"_meter", "_meter_id", b"_meter_id", "_prbs", b"_prbs", "_run_id", b"_run_id", "_ul_peak_bps", b"_ul_peak_bps", "actions", b"actions", "baseline", b"baseline", "cell_id", b"cell_id", "dl_peak_bps", b"dl_peak_bps", "initial_safe", b"initial_safe", "meter", b"meter", "meter_id", b"meter_id", "observe_only", b"observe_only", "period_ms", b"period_ms", "power_excludes_radio", b"power_excludes_radio", "prbs", b"prbs", "run_id", b"run_id", "simulated", b"simulated", "site", b"site", "ul_peak_bps", b"ul_peak_bps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__dl_peak_bps: _TypeAlias = _typing.Literal["dl_peak_bps"]  # noqa: Y015
     _WhichOneofArgType__dl_peak_bps: _TypeAlias = _typing.Literal["_dl_peak_bps", b"_dl_peak_bps"]  # noqa: Y015
@@ -149,6 +155,48 @@ class Setup(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__ul_peak_bps) -> _WhichOneofReturnType__ul_peak_bps | None: ...
 
 Global___Setup: _TypeAlias = Setup  # noqa: Y015
+
+@_typing.final
+class Site(_message.Message):
+    """The cells of one site share a meter, a goal and a host, and have the same period. Each cell has its own stream,
+    and any of them may carry the site's whole reading in power_w. A cell that has no power_w may give its own
+    radio's modelled_power_w, which is added to that reading. Reports are matched by end_unix_ms.
+    A Control may wait up to a quarter of a period for the Reports of the site's other cells.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SITE_ID_FIELD_NUMBER: _builtins.int
+    COVERED_BY_FIELD_NUMBER: _builtins.int
+    WAKE_MS_FIELD_NUMBER: _builtins.int
+    site_id: _builtins.str
+    covered_by: _builtins.str
+    """The cell of this site that takes this cell's users while the knob `awake` is 0.
+    Absent: the xApp never puts this cell to sleep because of its load.
+    """
+    wake_ms: _builtins.int
+    """The time from the order to wake until the cell serves. Until then, Report.applied has `awake` at 0."""
+    def __init__(
+        self,
+        *,
+        site_id: _builtins.str = ...,
+        covered_by: _builtins.str | None = ...,
+        wake_ms: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_covered_by", b"_covered_by", "_wake_ms", b"_wake_ms", "covered_by", b"covered_by", "wake_ms", b"wake_ms"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_covered_by", b"_covered_by", "_wake_ms", b"_wake_ms", "covered_by", b"covered_by", "site_id", b"site_id", "wake_ms", b"wake_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__covered_by: _TypeAlias = _typing.Literal["covered_by"]  # noqa: Y015
+    _WhichOneofArgType__covered_by: _TypeAlias = _typing.Literal["_covered_by", b"_covered_by"]  # noqa: Y015
+    _WhichOneofReturnType__wake_ms: _TypeAlias = _typing.Literal["wake_ms"]  # noqa: Y015
+    _WhichOneofArgType__wake_ms: _TypeAlias = _typing.Literal["_wake_ms", b"_wake_ms"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__covered_by) -> _WhichOneofReturnType__covered_by | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__wake_ms) -> _WhichOneofReturnType__wake_ms | None: ...
+
+Global___Site: _TypeAlias = Site  # noqa: Y015
 
 @_typing.final
 class ActionSpace(_message.Message):
@@ -198,8 +246,9 @@ Global___ActionSpace: _TypeAlias = ActionSpace  # noqa: Y015
 
 @_typing.final
 class Knob(_message.Message):
-    """An extra knob, besides the five radio knobs. `cpu_mhz` and `uncore_mhz` cap the host's clocks. Any other
-    name is the user's own knob, whose effect on power and rate is learned.
+    """An extra knob, besides the five radio knobs. `cpu_mhz` and `uncore_mhz` cap the host's clocks. `awake` has
+    the levels 0 and 1, and lets the cell sleep. Any other name is the user's own knob, whose effect on power
+    and rate is learned.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

@@ -1,6 +1,6 @@
 """The interface that every policy implements, and the decision that it returns."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
@@ -68,3 +68,25 @@ class Policy(Protocol):
 
     def decide(self) -> Decision:
         """Choose the action for the next period."""
+
+
+class SitePolicy(Protocol):
+    """The learner of the cells that share a meter, a goal and a host. Its mappings are by cell id."""
+
+    goal: Goal
+    """The site's goal, which may be replaced at any time."""
+
+    def observe(self, reports: Mapping[str, Report]) -> Mapping[str, tuple[str, ...]]:
+        """Learn from the cells' reports of one period, and return each cell's rejected fields.
+
+        A cell whose report did not come is left out of ``reports``.
+        """
+
+    def recall(self, periods: Iterable[Mapping[str, Report]], *, similar: bool = False) -> None:
+        """Warm-start from stored periods, oldest first, as :meth:`Policy.recall` does."""
+
+    def decide(self, awake: Mapping[str, bool] | None = None) -> Mapping[str, Decision]:
+        """Choose each cell's action for the next period. Each estimate of power is the whole site's.
+
+        :param awake: the cells that must be awake or asleep whatever their load, as an operator may order.
+        """

@@ -1,12 +1,14 @@
 """Finds a policy by name: a built-in policy, or one that an installed package offers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.metadata import EntryPoint, entry_points
 from typing import Final, TypeAlias
 
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Setup
-from ranwatt_xapp.policy.base import Policy
+from ranwatt_common.sites import check_site
+from ranwatt_xapp.policy.adapters import AsSitePolicy
+from ranwatt_xapp.policy.base import Policy, SitePolicy
 from ranwatt_xapp.policy.goals import Goal
 from ranwatt_xapp.policy.settings import Model, Settings
 
@@ -58,3 +60,14 @@ def make_policy(setup: Setup, goal: Goal, settings: Settings | None = None) -> P
     if lacking := [name for name in _INTERFACE if not hasattr(policy, name)]:
         raise InputError(f"{who} does not implement Policy: it lacks {', '.join(lacking)}")
     return policy
+
+
+def make_site_policy(setups: Sequence[Setup], goal: Goal, settings: Settings | None = None) -> SitePolicy:
+    """Return a policy for the cells of one site, with nothing learned yet.
+
+    :raises InputError: as :func:`make_policy` does, and if the cells cannot form a site under that model.
+    """
+    check_site(setups)
+    if len(setups) > 1:
+        raise InputError("this model controls one cell, and not a site of several")
+    return AsSitePolicy(setups[0], make_policy(setups[0], goal, settings))
