@@ -16,6 +16,7 @@ from typing import Final
 
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Report
+from ranwatt_common.sites import site_reading
 
 MAX_WINDOW_PERIODS: Final = 600
 _RUNS: Final = 8
@@ -31,7 +32,7 @@ class Metering:
         self._period_ms = period_ms
         self._runs: deque[int] = deque(maxlen=_RUNS)
         self._centiwatts: deque[float] = deque(maxlen=_RUNS)
-        self._action: Action | None = None
+        self._actions: list[Action | None] = []
         self._steady_periods = 0
         self._work: object = None
         self._work_moved = False
@@ -69,15 +70,17 @@ class Metering:
         known = self.update_periods == 1 and len(self._runs) == _RUNS
         return known and statistics.median(self._runs) <= _CHANCE_RUN / 2
 
-    def observe(self, report: Report) -> None:
-        """Update what is known of the meter from a report whose impossible values have been removed."""
-        self._steady_periods = self._steady_periods + 1 if report.applied == self._action else 1
-        self._action, self.window, self.span, self.stale = report.applied, range(0), 1, False
-        if report.power_w is None:
+    def observe(self, *reports: Report) -> None:
+        """Update what is known of the meter from the screened reports of a site's cells for one period."""
+        actions = [each.applied for each in reports]
+        self._steady_periods = self._steady_periods + 1 if actions == self._actions else 1
+        self._actions, self.window, self.span, self.stale = actions, range(0), 1, False
+        report = site_reading(reports)
+        if report is None or report.power_w is None:
             self.waiting = self._steady_periods < self._declared_periods
             return
         reading_w = report.power_w - (report.modelled_power_w or 0.0) or report.power_w
-        work = report.applied, report.downlink.throughput_bps, report.uplink.throughput_bps
+        work = actions, [(each.downlink.throughput_bps, each.uplink.throughput_bps) for each in reports]
         declared = self._declared(report)
         if math.isclose(reading_w, self.reading_w):
             self.run_length += 1
