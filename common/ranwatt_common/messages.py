@@ -7,6 +7,7 @@ from typing import Annotated, Final, Self
 from ranwatt_common.actions import Action, ActionSpace
 from ranwatt_common.errors import InputError
 from ranwatt_common.knobs import AWAKE, knob_spec
+from ranwatt_common.nr_setup import MAX_NR_PRBS, NrSetup
 
 MAX_CQI: Final = 15
 MAX_ID_LENGTH: Final = 128
@@ -97,12 +98,14 @@ class Setup:
     meter_id: str | None = None
     """Identifies the device that measures the power. The xApp refuses a second site on the same device."""
     site: Site | None = None
+    nr: NrSetup | None = None
+    """The settings of an NR carrier. An LTE cell has none."""
 
     def __post_init__(self) -> None:
         _check_ids(self, ("cell_id", "run_id", "meter", "meter_id"))
         for name, value, most in (
             ("period_ms", self.period_ms, MAX_PERIOD_MS),
-            ("prbs", self.prbs, MAX_PRBS),
+            ("prbs", self.prbs, MAX_NR_PRBS if self.nr and self.nr.scs_khz else MAX_PRBS),
             ("dl_peak_bps", self.dl_peak_bps, MAX_RATE_BPS),
             ("ul_peak_bps", self.ul_peak_bps, MAX_RATE_BPS),
         ):

@@ -1,14 +1,17 @@
 """Converts Setups, Reports and Controls between plain Python values and protobuf messages."""
 
+import json
 from dataclasses import asdict
 from typing import Any, Final
 
+from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from ranwatt_common.actions import KNOBS, Action, ActionSpace
 from ranwatt_common.errors import InputError
 from ranwatt_common.measurements import PARTS
 from ranwatt_common.messages import Control, Processing, Report, Setup, Site
+from ranwatt_common.nr_setup import NrLink, NrSetup, TddPattern
 from ranwatt_proto import e2_pb2
 
 _RADIO_KNOBS: Final = frozenset(KNOBS)
@@ -60,6 +63,7 @@ def decode_setup(message: e2_pb2.Setup) -> Setup:
         "period_ms": message.period_ms,
         "actions": actions,
         "site": Site(**{"site_id": ""} | _values(message.site)) if message.HasField("site") else None,
+        "nr": decode_nr(message.nr) if message.HasField("nr") else None,
         "baseline": _require_action(message.baseline, "baseline") if message.HasField("baseline") else None,
         "initial_safe": tuple(
             actions.snap(_require_action(action, f"initial_safe[{index}]"))
@@ -67,6 +71,30 @@ def decode_setup(message: e2_pb2.Setup) -> Setup:
         ),
     }
     return Setup(**_values(message) | nested)
+
+
+def decode_nr(message: e2_pb2.NrSetup) -> NrSetup:
+    """Convert a protobuf NrSetup. With a subcarrier spacing, no TDD pattern means FDD."""
+    try:
+        tdd = tuple(TddPattern(p.period_slots, p.dl_slots, p.ul_slots, p.dl_symbols) for p in message.tdd)
+        scs_khz = message.scs_khz if message.HasField("scs_khz") else None
+        links = NrLink(**_values(message.downlink)), NrLink(**_values(message.uplink))
+        return NrSetup(scs_khz, tdd if tdd or scs_khz else None, *links)
+    except InputError as error:
+        raise InputError(f"nr: {error}") from None
+
+
+def nr_to_text(nr: NrSetup | None) -> str | None:
+    """Return NR settings as the protobuf JSON that a store or an export holds."""
+    return None if nr is None else json.dumps(asdict(nr), separators=(",", ":"))
+
+
+def nr_from_text(text: str | None) -> NrSetup | None:
+    """Read the text of :func:`nr_to_text`, or raise :class:`InputError`."""
+    try:
+        return decode_nr(json_format.Parse(text, e2_pb2.NrSetup())) if text else None
+    except json_format.ParseError as error:
+        raise InputError(f"nr: {error}") from None
 
 
 def decode_report(message: e2_pb2.Report) -> Report:

@@ -65,6 +65,7 @@ class Setup(_message.Message):
     SIMULATED_FIELD_NUMBER: _builtins.int
     SITE_FIELD_NUMBER: _builtins.int
     METER_ID_FIELD_NUMBER: _builtins.int
+    NR_FIELD_NUMBER: _builtins.int
     cell_id: _builtins.str
     period_ms: _builtins.int
     prbs: _builtins.int
@@ -72,7 +73,7 @@ class Setup(_message.Message):
     The carrier's width in PRBs: 50 for 10 MHz LTE.
     """
     dl_peak_bps: _builtins.float
-    """The rate at the top MCS and full airtime, with TDD and MIMO counted."""
+    """The rate at the top MCS and full airtime. Absent: from prbs and nr."""
     ul_peak_bps: _builtins.float
     observe_only: _builtins.bool
     """The node only reports, and applies no Control."""
@@ -106,6 +107,12 @@ class Setup(_message.Message):
     def site(self) -> Global___Site:
         """Absent: the cell has a meter and a goal to itself."""
 
+    @_builtins.property
+    def nr(self) -> Global___NrSetup:
+        """Present, even if empty, for a 5G NR cell. Absent: the cell is LTE, unless prbs is none of LTE's widths, or
+        there is no prbs and actions.shared_airtime is set. Such a cell is NR with the defaults below.
+        """
+
     def __init__(
         self,
         *,
@@ -124,10 +131,11 @@ class Setup(_message.Message):
         simulated: _builtins.bool = ...,
         site: Global___Site | None = ...,
         meter_id: _builtins.str | None = ...,
+        nr: Global___NrSetup | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_dl_peak_bps", b"_dl_peak_bps", "_meter", b"_meter", "_meter_id", b"_meter_id", "_prbs", b"_prbs", "_run_id", b"_run_id", "_ul_peak_bps", b"_ul_peak_bps", "actions", b"actions", "baseline", b"baseline", "dl_peak_bps", b"dl_peak_bps", "meter", b"meter", "meter_id", b"meter_id", "prbs", b"prbs", "run_id", b"run_id", "site", b"site", "ul_peak_bps", b"ul_peak_bps"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_dl_peak_bps", b"_dl_peak_bps", "_meter", b"_meter", "_meter_id", b"_meter_id", "_prbs", b"_prbs", "_run_id", b"_run_id", "_ul_peak_bps", b"_ul_peak_bps", "actions", b"actions", "baseline", b"baseline", "dl_peak_bps", b"dl_peak_bps", "meter", b"meter", "meter_id", b"meter_id", "nr", b"nr", "prbs", b"prbs", "run_id", b"run_id", "site", b"site", "ul_peak_bps", b"ul_peak_bps"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dl_peak_bps", b"_dl_peak_bps", "_meter", b"_meter", "_meter_id", b"_meter_id", "_prbs", b"_prbs", "_run_id", b"_run_id", "_ul_peak_bps", b"_ul_peak_bps", "actions", b"actions", "baseline", b"baseline", "cell_id", b"cell_id", "dl_peak_bps", b"dl_peak_bps", "initial_safe", b"initial_safe", "meter", b"meter", "meter_id", b"meter_id", "observe_only", b"observe_only", "period_ms", b"period_ms", "power_excludes_radio", b"power_excludes_radio", "prbs", b"prbs", "run_id", b"run_id", "simulated", b"simulated", "site", b"site", "ul_peak_bps", b"ul_peak_bps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dl_peak_bps", b"_dl_peak_bps", "_meter", b"_meter", "_meter_id", b"_meter_id", "_prbs", b"_prbs", "_run_id", b"_run_id", "_ul_peak_bps", b"_ul_peak_bps", "actions", b"actions", "baseline", b"baseline", "cell_id", b"cell_id", "dl_peak_bps", b"dl_peak_bps", "initial_safe", b"initial_safe", "meter", b"meter", "meter_id", b"meter_id", "nr", b"nr", "observe_only", b"observe_only", "period_ms", b"period_ms", "power_excludes_radio", b"power_excludes_radio", "prbs", b"prbs", "run_id", b"run_id", "simulated", b"simulated", "site", b"site", "ul_peak_bps", b"ul_peak_bps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__dl_peak_bps: _TypeAlias = _typing.Literal["dl_peak_bps"]  # noqa: Y015
     _WhichOneofArgType__dl_peak_bps: _TypeAlias = _typing.Literal["_dl_peak_bps", b"_dl_peak_bps"]  # noqa: Y015
@@ -155,6 +163,116 @@ class Setup(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__ul_peak_bps) -> _WhichOneofReturnType__ul_peak_bps | None: ...
 
 Global___Setup: _TypeAlias = Setup  # noqa: Y015
+
+@_typing.final
+class NrSetup(_message.Message):
+    """The settings of an NR carrier that decide its rates. Without scs_khz and Setup.prbs, its rates are
+    scaled to the Setup's peak rates, or else are unknown until a link has been full.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCS_KHZ_FIELD_NUMBER: _builtins.int
+    TDD_FIELD_NUMBER: _builtins.int
+    DOWNLINK_FIELD_NUMBER: _builtins.int
+    UPLINK_FIELD_NUMBER: _builtins.int
+    scs_khz: _builtins.int
+    """The subcarrier spacing: 15, 30, 60 or 120."""
+    @_builtins.property
+    def tdd(self) -> _containers.RepeatedCompositeFieldContainer[Global___TddPattern]:
+        """One pattern, or two that alternate. With scs_khz, none means FDD."""
+
+    @_builtins.property
+    def downlink(self) -> Global___NrLink: ...
+    @_builtins.property
+    def uplink(self) -> Global___NrLink: ...
+    def __init__(
+        self,
+        *,
+        scs_khz: _builtins.int | None = ...,
+        tdd: _abc.Iterable[Global___TddPattern] | None = ...,
+        downlink: Global___NrLink | None = ...,
+        uplink: Global___NrLink | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_scs_khz", b"_scs_khz", "downlink", b"downlink", "scs_khz", b"scs_khz", "uplink", b"uplink"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_scs_khz", b"_scs_khz", "downlink", b"downlink", "scs_khz", b"scs_khz", "tdd", b"tdd", "uplink", b"uplink"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__scs_khz: _TypeAlias = _typing.Literal["scs_khz"]  # noqa: Y015
+    _WhichOneofArgType__scs_khz: _TypeAlias = _typing.Literal["_scs_khz", b"_scs_khz"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__scs_khz) -> _WhichOneofReturnType__scs_khz | None: ...
+
+Global___NrSetup: _TypeAlias = NrSetup  # noqa: Y015
+
+@_typing.final
+class TddPattern(_message.Message):
+    """One period of a TDD pattern, which starts with its downlink slots and ends with its uplink slots."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PERIOD_SLOTS_FIELD_NUMBER: _builtins.int
+    DL_SLOTS_FIELD_NUMBER: _builtins.int
+    UL_SLOTS_FIELD_NUMBER: _builtins.int
+    DL_SYMBOLS_FIELD_NUMBER: _builtins.int
+    period_slots: _builtins.int
+    dl_slots: _builtins.int
+    ul_slots: _builtins.int
+    dl_symbols: _builtins.int
+    """The downlink symbols of the special slot, which follows the downlink slots."""
+    def __init__(
+        self,
+        *,
+        period_slots: _builtins.int = ...,
+        dl_slots: _builtins.int = ...,
+        ul_slots: _builtins.int = ...,
+        dl_symbols: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dl_slots", b"dl_slots", "dl_symbols", b"dl_symbols", "period_slots", b"period_slots", "ul_slots", b"ul_slots"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TddPattern: _TypeAlias = TddPattern  # noqa: Y015
+
+@_typing.final
+class NrLink(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MCS_TABLE_FIELD_NUMBER: _builtins.int
+    LAYERS_FIELD_NUMBER: _builtins.int
+    DMRS_ADDITIONAL_POSITION_FIELD_NUMBER: _builtins.int
+    mcs_table: _builtins.str
+    """"qam64", "qam256" or "qam64lowse". Absent: "qam256"."""
+    layers: _builtins.int
+    """The most MIMO layers that one UE can get, 1 to 4. Absent: 1."""
+    dmrs_additional_position: _builtins.int
+    """0 to 3. Absent: 2."""
+    def __init__(
+        self,
+        *,
+        mcs_table: _builtins.str | None = ...,
+        layers: _builtins.int | None = ...,
+        dmrs_additional_position: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_dmrs_additional_position", b"_dmrs_additional_position", "_layers", b"_layers", "_mcs_table", b"_mcs_table", "dmrs_additional_position", b"dmrs_additional_position", "layers", b"layers", "mcs_table", b"mcs_table"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dmrs_additional_position", b"_dmrs_additional_position", "_layers", b"_layers", "_mcs_table", b"_mcs_table", "dmrs_additional_position", b"dmrs_additional_position", "layers", b"layers", "mcs_table", b"mcs_table"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__dmrs_additional_position: _TypeAlias = _typing.Literal["dmrs_additional_position"]  # noqa: Y015
+    _WhichOneofArgType__dmrs_additional_position: _TypeAlias = _typing.Literal["_dmrs_additional_position", b"_dmrs_additional_position"]  # noqa: Y015
+    _WhichOneofReturnType__layers: _TypeAlias = _typing.Literal["layers"]  # noqa: Y015
+    _WhichOneofArgType__layers: _TypeAlias = _typing.Literal["_layers", b"_layers"]  # noqa: Y015
+    _WhichOneofReturnType__mcs_table: _TypeAlias = _typing.Literal["mcs_table"]  # noqa: Y015
+    _WhichOneofArgType__mcs_table: _TypeAlias = _typing.Literal["_mcs_table", b"_mcs_table"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__dmrs_additional_position) -> _WhichOneofReturnType__dmrs_additional_position | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__layers) -> _WhichOneofReturnType__layers | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__mcs_table) -> _WhichOneofReturnType__mcs_table | None: ...
+
+Global___NrLink: _TypeAlias = NrLink  # noqa: Y015
 
 @_typing.final
 class Site(_message.Message):
@@ -311,7 +429,7 @@ class Action(_message.Message):
     """Relative to the cell's nominal power, so 0 or below."""
     dl_mcs: _builtins.int
     dl_airtime: _builtins.float
-    """Share of the link's radio resources, 0 to 1."""
+    """Share of the PRBs in the link's own slots, 0 to 1."""
     ul_mcs: _builtins.int
     ul_airtime: _builtins.float
     @_builtins.property

@@ -19,7 +19,8 @@ from ranwatt_common.actions import KNOBS, MAX_MCS
 from ranwatt_common.config_file import Address, SettingsTable, read_toml, validate
 from ranwatt_common.errors import InputError
 from ranwatt_common.knobs import CLOCKS, knob_spec
-from ranwatt_common.messages import MAX_PRBS, MAX_RATE_BPS
+from ranwatt_common.messages import MAX_RATE_BPS
+from ranwatt_common.nr_setup import MAX_NR_PRBS, NrSetup
 from ranwatt_common.radio.carrier import Carrier
 from ranwatt_common.slices import Plmn, SliceTable, Sst
 
@@ -92,7 +93,8 @@ class GnbConfig(_Station):
     websocket: Address | None = None
     udp: Address | None = None
     slice: SliceConfig | None = None
-    prbs: int | None = Field(default=None, ge=1, le=MAX_PRBS)
+    prbs: int | None = Field(default=None, ge=1, le=MAX_NR_PRBS)
+    nr: NrSetup = NrSetup()
     console: File | None = None
     nominal_gain_db: float | None = Field(default=None, ge=0, le=120)
     tx_ports: tuple[Annotated[int, Field(ge=0, le=63)], ...] = Field(default=(0,), min_length=1)
@@ -105,6 +107,8 @@ class GnbConfig(_Station):
             raise ValueError("the PRB cap of `slice` needs websocket: the UDP metrics are read-only")
         if self.nominal_gain_db is not None and self.console is None:
             raise ValueError("nominal_gain_db needs console, through which the gain is set")
+        if self.nr.scs_khz and not self.prbs:
+            raise ValueError("nr.scs_khz needs prbs, the carrier's width")
         return self
 
 
@@ -225,15 +229,21 @@ class ActuationConfig(SettingsTable):
         return self.host.slot_deadline_us if self.host else None
 
     @property
+    def nr(self) -> NrSetup | None:
+        """The settings of a gNB's carrier, or ``None`` for any other station."""
+        return self.station.nr if isinstance(self.station, GnbConfig) else None
+
+    @property
     def carrier(self) -> Carrier:
         """The station's carrier, before any MCS baseline or declared peak rate is applied."""
-        return Carrier.lte(self.station.prbs if self.station else None)
+        prbs = self.station.prbs if self.station else None
+        return Carrier.nr(prbs, self.nr) if self.nr else Carrier.lte(prbs)
 
     @property
     def peaks_bps(self) -> tuple[float | None, float | None]:
-        """The downlink's and uplink's peak rates in bit/s: as configured, or for srsenb from LTE's tables."""
+        """The downlink's and uplink's peak rates in bit/s: as configured, or else from the carrier."""
         station = self.station
-        if not isinstance(station, SrsenbConfig):
+        if station is None or not self.carrier.downlink.peak_is_known:
             return (station.dl_peak_bps, station.ul_peak_bps) if station else (None, None)
 
         dl_bps, ul_bps = (
@@ -260,7 +270,8 @@ class Config(ActuationConfig):
             raise ValueError("[amplifier] needs [station], whose load it models")
         if self.amplifier and self.peaks_bps[0] is None:
             raise ValueError(
-                "[amplifier] on a gNB needs station.dl_peak_bps, from which the downlink's airtime follows"
+                "[amplifier] on a gNB needs station.prbs and station.nr, or else station.dl_peak_bps, from "
+                "which the downlink's airtime follows"
             )
         enb = self.station
         if (

@@ -2,29 +2,35 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Final, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ranwatt_common.messages import MAX_CQI, Setup
-from ranwatt_common.radio import lte
+from ranwatt_common.nr_setup import MAX_NR_PRBS, SYMBOLS_PER_SLOT, NrSetup, TddPattern
+from ranwatt_common.radio import lte, nr
 
 LINKS: Final = ("dl", "ul")
 """The names of the downlink and the uplink, as they begin the names of knobs and columns."""
 
 _CQI_AT_THRESHOLDS: Final = np.array([0, *np.arange(1 / 2, MAX_CQI), MAX_CQI])
+# The NR carrier that stands in for one of unknown size: 20 MHz at 30 kHz, with the gNB's default pattern.
+_USUAL_PRBS: Final = 51
+_USUAL_SCS_KHZ: Final = 30
+_USUAL_TDD: Final = (TddPattern(period_slots=10, dl_slots=6, ul_slots=3, dl_symbols=8),)
 
 
 @dataclass(frozen=True)
 class McsTable:
-    """The rates of one link by MCS, at full airtime."""
+    """The rates of one link by MCS, at full airtime.
+
+    Airtime is a share of the PRBs in the link's own slots, so a TDD link can have an airtime of 1.
+    """
 
     reference_bps: tuple[float, ...]
-    """The rate of a reference carrier for each MCS index from 0."""
-    scale: float
-    """This link's rates over the reference carrier's, through its width, layers and TDD pattern."""
+    """The link's rate for each MCS index from 0, before any declared peak rate scales it."""
     modulation_orders: tuple[int, ...]
     """The bits per symbol for each MCS index: 2 for QPSK, 4 for 16QAM, and so on."""
     mcs_by_cqi: tuple[int, ...]
@@ -32,9 +38,15 @@ class McsTable:
     top_mcs: int
     """The highest MCS that this cell may use, which can be below the table's last."""
     declared_peak_bps: float | None = None
-    """The rate at :attr:`top_mcs` as the node gives it, which overrules :attr:`scale`."""
+    """The rate at :attr:`top_mcs` as the node gives it, to which all rates are scaled."""
     scale_is_guessed: bool = False
-    """Whether :attr:`scale` is only a guess, because the cell did not declare one of LTE's widths."""
+    """Whether the scale of :attr:`reference_bps` is a guess, because the carrier's size was not declared."""
+    layers: int = 1
+    """The MIMO layers at which the rates hold."""
+    data_share: float = 1.0
+    """The airtime that a full link uses. Its common channels take the other PRBs."""
+    duty_cycle: float = 1.0
+    """The share of all time that belongs to this link. It is 1 for FDD, and if the pattern is unknown."""
 
     @property
     def peak_is_known(self) -> bool:
@@ -44,7 +56,7 @@ class McsTable:
     @property
     def peak_bps(self) -> float:
         """The link's rate at :attr:`top_mcs`."""
-        return self.declared_peak_bps or self.scale * self.reference_bps[self.top_mcs]
+        return self.declared_peak_bps or self.reference_bps[self.top_mcs]
 
     @property
     def bit_times(self) -> NDArray[np.float64]:
@@ -74,9 +86,11 @@ class Carrier:
     uplink: McsTable
     slots_per_s: int
     cqi_min_snr_db: tuple[float, ...]
-    """The lowest SNR for each CQI from 1 to 15, as the receiver estimates SNR."""
-    snr_estimate_bias_db: float
-    """A UE's estimate of its SNR is (signal + noise) / noise in dB, plus this."""
+    """The lowest SNR for each downlink CQI from 1 to 15, as the receiver estimates SNR."""
+    cqi_min_true_snr_db: tuple[float, ...]
+    """The true SNRs at which a UE's estimate reaches :attr:`cqi_min_snr_db`."""
+    uplink_cqi_min_snr_db: tuple[float, ...]
+    """The lowest SNR, as the base station measures it, that counts as each uplink CQI from 1 to 15."""
     db_per_cqi: float
     """The usual step in SNR from one CQI to the next."""
 
@@ -86,20 +100,34 @@ class Carrier:
         width = (prbs or lte.REFERENCE_PRBS) / lte.REFERENCE_PRBS
         guessed = prbs not in lte.WIDTHS_PRBS
         downlink, uplink = (
-            McsTable(rates_bps, width, orders, mcs_by_cqi, len(rates_bps) - 1, scale_is_guessed=guessed)
-            for rates_bps, orders, mcs_by_cqi in (
+            McsTable(tuple(width * r for r in rates), orders, mcs_by_cqi, len(rates) - 1, None, guessed)
+            for rates, orders, mcs_by_cqi in (
                 (lte.DL_RATE_BPS, lte.DL_MODULATION_ORDERS, lte.DL_MCS_BY_CQI),
                 (lte.UL_RATE_BPS, lte.UL_MODULATION_ORDERS, lte.UL_MCS_BY_CQI),
             )
         )
+        estimates_db = np.array(lte.CQI_MIN_SNR_DB) - lte.SNR_ESTIMATE_BIAS_DB
+        true_db = tuple((10 * np.log10(10 ** (estimates_db / 10) - 1)).tolist())
         return cls(
-            downlink, uplink, lte.SLOTS_PER_S, lte.CQI_MIN_SNR_DB, lte.SNR_ESTIMATE_BIAS_DB, lte.DB_PER_CQI
+            downlink, uplink, lte.SLOTS_PER_S, lte.CQI_MIN_SNR_DB, true_db, lte.CQI_MIN_SNR_DB, lte.DB_PER_CQI
         )
 
     @classmethod
+    def nr(cls, prbs: int | None = None, settings: NrSetup | None = None) -> Self:
+        """Return an NR carrier, as srsRAN Project and OCUDU schedule it.
+
+        Without its width, spacing and TDD pattern, only the ratios of its rates are known.
+        """
+        settings = settings or NrSetup()
+        downlink, uplink = (_nr_table(link, prbs, settings) for link in LINKS)
+        dl_db, ul_db = (nr.cqi_min_snr_db(settings[link].mcs_table) for link in LINKS)
+        slots_per_s = nr.slots_per_s(settings.scs_khz or _USUAL_SCS_KHZ)
+        return cls(downlink, uplink, slots_per_s, dl_db, dl_db, ul_db, (dl_db[-1] - dl_db[0]) / (MAX_CQI - 1))
+
+    @classmethod
     def of(cls, setup: Setup) -> Self:
-        """Return the carrier that a node declares: LTE's tables, scaled to its peak rates or its width."""
-        carrier = cls.lte(setup.prbs)
+        """Return the carrier that a node declares, up to its highest MCS and scaled to its peak rates."""
+        carrier = cls.nr(setup.prbs, setup.nr) if is_nr(setup) else cls.lte(setup.prbs)
         dl_cap, ul_cap = (max(*setup.actions[k], setup.uncontrolled[k]) for k in ("dl_mcs", "ul_mcs"))
         return replace(
             carrier,
@@ -116,8 +144,8 @@ class Carrier:
         return self.downlink.peak_bps, self.uplink.peak_bps
 
     def reported_cqi(self, estimated_snr_db: float) -> int:
-        """Return the whole CQI, 0 to 15, that a receiver reports for its estimate of the SNR."""
-        return bisect_right(self.cqi_min_snr_db, estimated_snr_db)
+        """Return the uplink CQI, 0 to 15, that stands for an SNR which the base station has measured."""
+        return bisect_right(self.uplink_cqi_min_snr_db, estimated_snr_db)
 
     def cqi_for_snr(self, snr_db: ArrayLike) -> NDArray[np.float64]:
         """Return the mean CQI that a UE reports at a true SNR."""
@@ -130,6 +158,37 @@ class Carrier:
     @cached_property
     def _true_thresholds_db(self) -> NDArray[np.float64]:
         """The true SNRs at which the mean CQI is 0, halfway between each two whole values, and 15."""
-        estimates_db = np.array(self.cqi_min_snr_db) - self.snr_estimate_bias_db
-        true_db = 10 * np.log10(10 ** (estimates_db / 10) - 1)
+        true_db = self.cqi_min_true_snr_db
         return np.array([true_db[0] - 2, *true_db, true_db[-1] + 1])
+
+
+def is_nr(setup: Setup) -> bool:
+    """Return whether a cell is an NR cell.
+
+    A Setup without ``nr`` is still a gNB's if its width is none of LTE's, or if it has no width and one cap
+    on the PRBs of both links, which only a gNB offers.
+    """
+    if setup.nr:
+        return True
+    return setup.prbs not in lte.WIDTHS_PRBS if setup.prbs else setup.actions.shared_airtime
+
+
+@lru_cache(maxsize=256)
+def _nr_table(link: str, prbs: int | None, settings: NrSetup) -> McsTable:
+    own, tdd = settings[link], _USUAL_TDD if settings.tdd is None else settings.tdd
+    width, scs_khz = min(prbs or _USUAL_PRBS, MAX_NR_PRBS), settings.scs_khz or _USUAL_SCS_KHZ
+    share = nr.data_share(link, width, scs_khz, tdd)
+    rates_bps = tuple(share * rate for rate in nr.grid_rates_bps(link, own, width, scs_khz, tdd))
+    symbols_per_s = sum(
+        n * per_s for n, per_s in nr.link_slots_per_s(link, scs_khz, settings.tdd or ()).items()
+    )
+    return McsTable(
+        rates_bps,
+        modulation_orders=tuple(scheme.modulation_order for scheme in nr.MCS_TABLES[own.mcs_table]),
+        mcs_by_cqi=nr.dl_mcs_by_cqi(own.mcs_table) if link == "dl" else nr.UL_MCS_BY_CQI[own.mcs_table],
+        top_mcs=len(rates_bps) - 1,
+        scale_is_guessed=prbs is None or settings.scs_khz is None,
+        layers=own.layers,
+        data_share=share,
+        duty_cycle=symbols_per_s / (SYMBOLS_PER_SLOT * nr.slots_per_s(scs_khz)),
+    )

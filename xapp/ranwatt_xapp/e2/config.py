@@ -8,7 +8,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from ranwatt_common.actions import MAX_LEVELS_PER_KNOB, MAX_MCS, ActionSpace
 from ranwatt_common.config_file import Address, SettingsTable, read_toml, validate
-from ranwatt_common.messages import MAX_ID_LENGTH, MAX_PERIOD_MS, MAX_PRBS, MAX_RATE_BPS, Setup
+from ranwatt_common.messages import MAX_ID_LENGTH, MAX_PERIOD_MS, MAX_RATE_BPS, Setup
+from ranwatt_common.nr_setup import MAX_NR_PRBS, NrSetup
 from ranwatt_common.slices import PRB_SHARES, SliceTable, check_prb_shares
 from ranwatt_xapp.e2.codec.identities import Slice
 
@@ -29,7 +30,8 @@ class E2NodeConfig(SettingsTable):
     levels: tuple[Annotated[float, Field(ge=0.05, le=1)], ...] = Field(
         default=PRB_SHARES, min_length=2, max_length=MAX_LEVELS_PER_KNOB
     )
-    prbs: int | None = Field(default=None, ge=1, le=MAX_PRBS)
+    prbs: int | None = Field(default=None, ge=1, le=MAX_NR_PRBS)
+    nr: NrSetup = NrSetup()
     dl_peak_bps: float | None = Field(default=None, ge=1, le=MAX_RATE_BPS)
     ul_peak_bps: float | None = Field(default=None, ge=1, le=MAX_RATE_BPS)
 
@@ -40,6 +42,12 @@ class E2NodeConfig(SettingsTable):
         check_prb_shares(self.levels, self.prbs, "levels")
         if len(self._shares) < 2:
             raise ValueError("levels: none lies from slice.min_percent to below slice.max_percent")
+        return self
+
+    @model_validator(mode="after")
+    def _check_carrier(self) -> Self:
+        if self.nr.scs_khz and not self.prbs:
+            raise ValueError("nr.scs_khz needs prbs, the carrier's width")
         return self
 
     @model_validator(mode="after")
@@ -65,7 +73,15 @@ class E2NodeConfig(SettingsTable):
     def setup(self, name: str, period_ms: int) -> Setup:
         """Return the Setup of the node's cell, whose one radio knob is a cap on the PRBs of both links."""
         actions = ActionSpace((0.0,), (MAX_MCS,), self._shares, (MAX_MCS,), self._shares, shared_airtime=True)
-        return Setup(self.cell_id or name, actions, period_ms, self.prbs, self.dl_peak_bps, self.ul_peak_bps)
+        return Setup(
+            self.cell_id or name,
+            actions,
+            period_ms,
+            self.prbs,
+            self.dl_peak_bps,
+            self.ul_peak_bps,
+            nr=self.nr,
+        )
 
 
 class E2Config(SettingsTable):

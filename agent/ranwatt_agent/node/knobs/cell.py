@@ -99,7 +99,17 @@ class Knobs:
         prbs = config.station.prbs if config.station else None
         dl_bps, ul_bps = config.peaks_bps
         safe = tuple(map(self._safe_action, initial_safe))
-        return Setup(config.cell_id, self.space, config.period_ms, prbs, dl_bps, ul_bps, self.baseline, safe)
+        return Setup(
+            config.cell_id,
+            self.space,
+            config.period_ms,
+            prbs,
+            dl_bps,
+            ul_bps,
+            self.baseline,
+            safe,
+            nr=config.nr,
+        )
 
     def apply(self, action: Action) -> None:
         """Set each knob whose level in force differs from the action's.

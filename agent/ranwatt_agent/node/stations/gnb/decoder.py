@@ -34,7 +34,7 @@ class GnbDecoder(Decoder):
     ) -> None:
         super().__init__(pci, nominal_s)
         self.latencies, self._phy_follows = latencies or GnbLatencies(), False
-        self._carrier = carrier or Carrier.lte()
+        self._carrier = carrier or Carrier.nr()
         self._waiting: list[Snapshot] = []
         self._rounds, self._bearers = Rounds(pci, nominal_s), Bearers(nominal_s)
         self._unlisted = UnlistedTraffic(nominal_s)
