@@ -101,7 +101,7 @@ def test_a_start_time_cap_is_declared_as_a_fixed_knob(tmp_path):
             "0.2 is below station.slice.min_percent",
         ),
         ((GNB.replace("websocket", "udp"), SLICE, RAPL), "read-only"),
-        ((GNB, "prbs = 51", RAPL, "[amplifier]\noutput_w = 1"), "needs station.dl_peak_bps"),
+        ((GNB, "prbs = 51", RAPL, "[amplifier]\noutput_w = 1"), "or else station.dl_peak_bps"),
         (("= 3",), "is not TOML"),
     ],
 )
