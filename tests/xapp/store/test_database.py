@@ -80,6 +80,9 @@ def test_an_upgrade_that_is_killed_leaves_the_old_version(config, either_store, 
         sql.execute(schema.version.update().values(version=1))
         for name in schema.added_since(1):
             sql.exec_driver_sql(f"ALTER TABLE ranwatt_periods DROP COLUMN {name}")
+        for name in schema.CELL_COLUMNS_SINCE_5:
+            sql.exec_driver_sql(f"ALTER TABLE ranwatt_cells DROP COLUMN {name}")
+        schema.sites.drop(sql)
     command = [sys.executable, "-c", _KILLED_WHILE_UPGRADING, config.state, *either_store.values()]
     assert subprocess.run(command).returncode == -9
     with contextlib.closing(Database.open(config.state, url)) as killed:

@@ -153,14 +153,17 @@ class Database:
                     " upgrade ranwatt"
                 )
             elif not create:
-                self._absent = schema.added_since(found)
+                self._absent = [
+                    *schema.added_since(found),
+                    *(schema.CELL_COLUMNS_SINCE_5 if found < 5 else ()),
+                ]
             elif found < schema.VERSION:
                 migration.upgrade(connection, found)
 
-    def _select_periods(self, columns: Iterable[str]) -> sa.Select[Any]:
-        return sa.select(
-            *(sa.null().label(name) if name in self._absent else periods.c[name] for name in columns)
-        )
+    def _select(self, table: sa.Table, columns: Iterable[str]) -> sa.Select[Any]:
+        """Select columns of a table, with NULL for those that a store of an older format lacks."""
+        chosen = (sa.null().label(name) if name in self._absent else table.c[name] for name in columns)
+        return sa.select(*chosen).select_from(table)
 
     def insert_periods(self, rows: Sequence[Mapping[str, Any]]) -> None:
         """Insert rows into the periods' table, skipping any that are already stored."""
@@ -176,8 +179,16 @@ class Database:
 
     def cells(self, cell_ids: Collection[str] | None = None) -> dict[str, sa.RowMapping]:
         """Return the rows of the cells' table for these cells, or for all, sorted by cell id."""
-        query = sa.select(cells).where(sa.true() if cell_ids is None else cells.c.cell_id.in_(cell_ids))
+        query = self._select(cells, cells.c.keys())
+        query = query if cell_ids is None else query.where(cells.c.cell_id.in_(cell_ids))
         return dict(sorted((row["cell_id"], row) for row in self._rows(query)))
+
+    def site_cells(self, site_id: str) -> dict[str, sa.RowMapping]:
+        """Return the rows of the cells whose latest Setup names this site, sorted by cell id."""
+        if "site_id" in self._absent:
+            return {}
+        rows = self._rows(sa.select(cells).where(cells.c.site_id == site_id))
+        return dict(sorted((row["cell_id"], row) for row in rows))
 
     def overrides(self, cell_ids: Collection[str]) -> dict[str, sa.RowMapping]:
         """Return the rows of those of these cells that an operator has paused or given a goal."""
@@ -188,7 +199,7 @@ class Database:
     def latest_periods(self, cell_id: str, count: int, columns: Sequence[str] = ()) -> list[dict[str, Any]]:
         """Return a cell's latest ``count`` periods, oldest first, with ``columns`` or else all columns."""
         columns = columns or periods.c.keys()
-        query = self._select_periods(columns).where(periods.c.cell_id == cell_id)
+        query = self._select(periods, columns).where(periods.c.cell_id == cell_id)
         with self._transaction() as connection:
             rows = connection.execute(query.order_by(periods.c.id.desc()).limit(count)).all()
         return [dict(zip(columns, row, strict=True)) for row in reversed(rows)]
@@ -204,7 +215,7 @@ class Database:
 
         Each page is a separate transaction, so that a slow reader does not block the writer.
         """
-        query = self._select_periods(["id", *columns])
+        query = self._select(periods, ["id", *columns])
         if cell_id is not None:
             query = query.where(periods.c.cell_id == cell_id)
         if since_unix_ms is not None:

@@ -11,7 +11,7 @@ from ranwatt_xapp.store.database import Database
 from ranwatt_xapp.store.schema import BASELINE_COLUMNS, EXPORT_COLUMNS, MORE_COLUMNS
 from ranwatt_xapp.store.setups import earlier_baseline
 
-_SINCE_4: Final = schema.added_since(3)
+_SINCE_4: Final = [name for name in EXPORT_COLUMNS if name in schema.added_since(3)]
 _OF_3: Final = [name for name in EXPORT_COLUMNS if name in schema.added_since(2) and name not in _SINCE_4]
 _UP_TO_2: Final = [name for name in EXPORT_COLUMNS if name not in schema.added_since(2)]
 """The export's columns up to format version 2. Later columns follow the extra knobs', so none moves."""

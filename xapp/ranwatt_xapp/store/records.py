@@ -23,6 +23,22 @@ class Regime(StrEnum):
     """The node's guard overrode the xApp's action to protect the cell."""
 
 
+class SleepRule(StrEnum):
+    """The rule that decided whether a cell is awake, as the stored ``sleep_rule`` column names it."""
+
+    LOAD = "load"
+    """The policy decided, by the site's load."""
+    HOURS = "hours"
+    """The configured hours of sleep decided."""
+    ORDER = "order"
+    """An operator ran ``sleep`` or ``wake``."""
+    COVER = "cover"
+    """The cell stays awake, because no other cell could take its users."""
+    PAUSE = "pause"
+    TRIAL = "trial"
+    """The cell is awake for a block of periods that runs uncontrolled, to measure the saving."""
+
+
 @dataclass(frozen=True, slots=True)
 class PeriodPlan:
     """What the xApp asked of a cell for one period, and why."""
@@ -34,6 +50,8 @@ class PeriodPlan:
     decision: Decision
     trial_group: int | None = None
     """The id of the period's stretch of time, of which one random part ran uncontrolled for comparison."""
+    sleep_rule: SleepRule | None = None
+    """The rule that decided whether the cell is awake, or ``None`` if no rule would let it sleep."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,3 +68,5 @@ class PeriodRecord:
     received_unix_ms: int
     baseline: Action | None = None
     """The action that the period would have had without control. The default is the Setup's baseline."""
+    site_period: int | None = None
+    """A number that the site's Reports of one period share. It rises with time, and may skip values."""

@@ -26,6 +26,7 @@ _SINCE: Final = {
     **dict.fromkeys(("meter", "simulated", "more", "asked_more"), 2),
     **dict.fromkeys(("serve_share", "speed_share", *BASELINE_COLUMNS, "baseline_more"), 3),
     "slot_share": 4,
+    **dict.fromkeys(("sleep_rule", "site_id", "site_period", "covered_by"), 5),
 }
 """The format version that added each column of the periods' table. Older rows have NULL there."""
 VERSION: Final = max(_SINCE.values())
@@ -73,6 +74,7 @@ PLAN_COLUMNS: Final[dict[str, type]] = {
     **{column: float for pair in _ESTIMATES.values() for column in pair},
     "safe_share": float,
     "cap_unreachable": bool,
+    "sleep_rule": str,
 }
 _COLUMNS: Final[dict[str, type]] = {
     **report_csv.COLUMNS,
@@ -85,6 +87,9 @@ _COLUMNS: Final[dict[str, type]] = {
     **ORIGIN_COLUMNS,
     **BASELINE_COLUMNS,
     "baseline_more": dict,
+    "site_id": str,
+    "site_period": int,
+    "covered_by": str,
 }
 
 
@@ -104,7 +109,19 @@ cells: Final = sa.Table(
     sa.Column("attached", sa.Boolean),
     sa.Column("goal", sa.JSON(none_as_null=True)),
     sa.Column("paused", sa.Boolean),
+    sa.Column("site_id", sa.Text),  # From the latest Setup.
+    sa.Column("sleep_order", sa.JSON(none_as_null=True)),
 )
+CELL_COLUMNS_SINCE_5: Final = ("site_id", "sleep_order")
+sites: Final = sa.Table(
+    "ranwatt_sites",
+    metadata,
+    sa.Column("site_id", sa.Text, primary_key=True),
+    sa.Column("replica", sa.Text),
+    sa.Column("goal", sa.JSON(none_as_null=True)),
+    sa.Column("paused", sa.Boolean),
+)
+"""An operator's changes to each named site. Those to a cell that names no site are in the cell's row."""
 earlier_setups: Final = sa.Table(
     "ranwatt_earlier_setups",
     metadata,
@@ -132,7 +149,10 @@ EXPORT_COLUMNS: Final = (
     *sorted((name for name in _COLUMNS if name not in MORE_COLUMNS), key=lambda name: _SINCE.get(name, 1)),
 )
 """The columns that ``export`` prints. Newer columns come last, so that no older column moves."""
-WARM_START_COLUMNS: Final = ("id", "run_id", *report_csv.COLUMNS, "more", *CARRIER, *ORIGIN_COLUMNS)
+WARM_START_COLUMNS: Final = (
+    *("id", "run_id", "site_id", "site_period"),
+    *(*report_csv.COLUMNS, "more", *CARRIER, *ORIGIN_COLUMNS),
+)
 """The columns that are read when a cell attaches, to learn from its earlier periods."""
 
 
@@ -146,6 +166,9 @@ def to_row(period: PeriodRecord) -> dict[str, Any]:
         "rejected": period.rejected or None,
         "received_unix_ms": period.received_unix_ms,
         "period_ms": setup.period_ms,
+        "site_id": setup.site and setup.site.site_id,
+        "site_period": setup.site and period.site_period,
+        "covered_by": setup.covered_by,
         **{name: getattr(setup, name) for name in (*CARRIER, *ORIGIN_COLUMNS)},
         **baseline_row(period.baseline or setup.uncontrolled),
     }
@@ -170,6 +193,7 @@ def plan_row(plan: PeriodPlan) -> dict[str, Any]:
     values: dict[str, Any] = {
         "regime": plan.regime,
         "trial_group": plan.trial_group,
+        "sleep_rule": plan.sleep_rule,
         "policy": plan.goal.name,
         "power_cap_w": limits.get("power_cap_w"),
         **{key: limits.get(key) for key in SHARE_COLUMNS},

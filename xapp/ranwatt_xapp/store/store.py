@@ -104,7 +104,8 @@ class Store:
                 self._override_rows[cell_id] = {**row, **self.writer.changes(cell_id)}
             kept = row.get("replica") == self.replica
         declared = wire.encode_setup(setup).SerializeToString()
-        self.writer.change_cell(cell_id, setup=declared, replica=self.replica, attached=True)
+        site_id = setup.site and setup.site.site_id
+        self.writer.change_cell(cell_id, setup=declared, site_id=site_id, replica=self.replica, attached=True)
         return kept
 
     def release(self, cell_id: str) -> None:
