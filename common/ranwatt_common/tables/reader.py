@@ -34,6 +34,7 @@ _Chunk: TypeAlias = tuple[Cells, NDArray[np.int64]]  # The cells of some rows, a
 
 _SEPARATORS = ",;\t"
 _CHUNK_ROWS = 4096
+_MOST_NAMES_LISTED = 4
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r\n])")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
@@ -65,6 +66,7 @@ class CsvTable:
     cells: Cells  #: rows × len(header)
     lines: NDArray[np.int64]  #: each row's line in the file, from 1
     key: str | None = None  #: a column whose spaces are part of its text
+    headings: tuple[str, ...] = ()  #: the header as the file spells it, in which Mb/s and MB/s differ
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -202,8 +204,10 @@ def _opened(
             line, text, separator, header = _find_header(path, above, required, any_of)
             padded = any(cell != cell.strip() for cell in text.rstrip("\r\n").split(separator))
             exact = key is not None and not padded
+            headings = next(csv.reader([text], delimiter=separator, skipinitialspace=True))[: len(header)]
+            empty = CsvTable(path, separator, header, np.empty(0), np.empty(0, np.int64))
             yield (
-                CsvTable(path, separator, header, np.empty(0), np.empty(0, np.int64), key if exact else None),
+                replace(empty, key=key if exact else None, headings=tuple(map(str.strip, headings))),
                 _read_rows(path, read_lines(path, file), line, separator, len(header), skip_spaces=not exact),
             )
     except UnicodeDecodeError:
@@ -234,7 +238,8 @@ def _find_header(
                 closest = names
     if not closest:
         raise InputError(f"{path} is empty")
-    lacking = ", ".join(sorted(needed - set(closest))) or " or ".join(sorted(alternatives))
+    usual = map(column_name, itertools.islice(any_of, _MOST_NAMES_LISTED))
+    lacking = ", ".join(sorted(needed - set(closest))) or " or ".join(sorted(usual))
     raise InputError(
         f"{path} has no header row that names {lacking} (the closest has: {', '.join(closest)[:200]})"
     )

@@ -30,3 +30,22 @@ class Load:
 
     def scaled(self, factor: float) -> Self:
         return replace(self, bps=factor * self.bps)
+
+    @property
+    def duration_ms(self) -> int:
+        """The time for which the traffic is known."""
+        return len(self) * self.period_ms
+
+    @property
+    def gaps_ms(self) -> int:
+        """The time between the first period and the last for which the traffic is unknown."""
+        return int(self.end_unix_ms[-1] - self.end_unix_ms[0]) + self.period_ms - self.duration_ms
+
+    def resampled(self, period_ms: int) -> Self:
+        """Return the mean traffic over periods of another length. A last, partial period is left out."""
+        edges = np.arange(self.duration_ms // period_ms + 1) * period_ms / self.period_ms
+        totals = np.cumsum(np.pad(self.bps, ((1, 0), (0, 0))), axis=0)
+        sums = np.column_stack([np.diff(np.interp(edges, np.arange(len(totals)), link)) for link in totals.T])
+        last = np.ceil(edges[1:]).astype(int)  # The old period in which each new one ends, from 1.
+        end_unix_ms = self.end_unix_ms[last - 1] - np.rint((last - edges[1:]) * self.period_ms).astype(int)
+        return type(self)(np.maximum(sums, 0) * self.period_ms / period_ms, period_ms, end_unix_ms)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Final
 
 import numpy as np
@@ -45,14 +45,10 @@ class SiteEpisode:
         """The traffic of each cell's own users, by period, link and cell."""
         return self.scenario.own_bps[np.arange(len(self.truths)) % self.scenario.periods]
 
-    @cached_property
+    @property
     def uncontrolled(self) -> "SiteEpisode":
         """The same periods with every cell awake and at its baseline."""
-        site, truths = SimulatedSite(self.scenario), []
-        for _ in self.truths:
-            site.measure()
-            truths.append(site.truth)
-        return SiteEpisode(self.scenario, truths)
+        return _uncontrolled(self.scenario, len(self.truths))
 
     @property
     def saving(self) -> float:
@@ -92,6 +88,15 @@ class SiteEpisode:
         sleeps = np.cumsum(np.diff(asleep.astype(int), axis=0, prepend=0) > 0, axis=0)
         day = 24 * MS_PER_HOUR // self.scenario.period_ms
         return int((sleeps - np.pad(sleeps, ((day, 0), (0, 0)))[:-day]).max())
+
+
+@lru_cache(maxsize=1)  # Runs of one scenario under several policies share it.
+def _uncontrolled(scenario: SiteScenario, periods: int) -> SiteEpisode:
+    site, truths = SimulatedSite(scenario), []
+    for _ in range(periods):
+        site.measure()
+        truths.append(site.truth)
+    return SiteEpisode(scenario, truths)
 
 
 def play_site(
