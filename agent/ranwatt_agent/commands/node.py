@@ -293,11 +293,13 @@ def inspect(
     from google.protobuf.json_format import MessageToDict
 
     from ranwatt_agent.node.slack.gnb import GnbLatencies
-    from ranwatt_agent.node.slack.gnb_config import read_deadlines
+    from ranwatt_agent.node.stack_config.files import read_file
+    from ranwatt_agent.node.stack_config.gnb_deadlines import gnb_deadlines
+    from ranwatt_agent.node.stack_config.gnb_yaml import gnb_settings
     from ranwatt_agent.node.stations.saved import read_reports
     from ranwatt_common.wire import encode_report
 
-    deadlines = read_deadlines(gnb_config) if gnb_config else None
+    deadlines = gnb_deadlines(gnb_settings([*map(read_file, gnb_config)])) if gnb_config else None
     latencies = GnbLatencies((lambda: deadlines) if deadlines else None)
     for report in read_reports(file, pci, period_ms / 1000, latencies):
         print(json.dumps(MessageToDict(encode_report(report))))

@@ -22,7 +22,7 @@ from ranwatt_agent.node.config import (
 )
 from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.knobs import Knobs
-from ranwatt_agent.node.local_stack import srsenb_config
+from ranwatt_agent.node.local_stack.comparison import compare_with_stack
 from ranwatt_agent.node.local_stack.gnb_slice import check_slice_shares
 from ranwatt_agent.node.local_stack.process import stack_pid
 from ranwatt_agent.node.meter_identity import meter_id, meter_sources
@@ -64,12 +64,12 @@ class Equipment:
     def await_station(self) -> None:
         """Wait for the stack's first report, and leave out the knobs that it then refuses.
 
-        :raises InputError: if the config contradicts the running srsenb's own files.
+        :raises InputError: if the config contradicts the running stack's own files.
         """
         while self.station.measure() is None:
             pass
-        if problem := srsenb_config.mismatch(self.config):
-            raise InputError(problem)
+        if (comparison := compare_with_stack(self.config)) and not comparison.ok:
+            raise InputError(comparison.detail)
         if self.before_change and isinstance(self.station, StackStation):
             check_slice_shares(self.config)
             self.station.knobs.drop_refused()

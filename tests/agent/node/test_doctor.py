@@ -48,7 +48,7 @@ def test_an_absent_srsenb_gets_its_lines(tmp_path, impatient):
             "udp",
             [
                 "{enable_json_metrics: true, addr: 127.0.0.1",
-                "{enable_json: true, addr:",
+                "  enable_json: true\n  addr:",
                 "use station.websocket",
             ],
         ),

@@ -22,7 +22,7 @@ from ranwatt_agent.node.errors import NotRunning, Refused
 from ranwatt_agent.node.knobs import Knobs, group
 from ranwatt_agent.node.local_stack.process import stack_pid
 from ranwatt_agent.node.slack.gnb import GnbLatencies
-from ranwatt_agent.node.slack.gnb_config import Deadlines
+from ranwatt_agent.node.stack_config.gnb_deadlines import Deadlines
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.messages import Processing, Report

@@ -13,9 +13,15 @@ from ranwatt_agent.node.doctor.meter import check_meter
 from ranwatt_agent.node.equipment import launches_srsenb, open_meter, open_station
 from ranwatt_agent.node.findings import Finding, find_program
 from ranwatt_agent.node.knobs import Knobs, adjustable
-from ranwatt_agent.node.local_stack import srsenb_config
+from ranwatt_agent.node.local_stack.comparison import compare_with_stack
 from ranwatt_agent.node.meter_identity import meter_sources
 from ranwatt_agent.node.meters.meter import PowerMeter
+from ranwatt_agent.node.stack_config.gnb_releases import (
+    FIRST_WITH_WEBSOCKET,
+    POWERS_A_PERIOD,
+    as_yaml,
+    metrics_settings,
+)
 from ranwatt_agent.node.stack_station import StackStation
 from ranwatt_agent.node.stations.base_station import Stopped
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
@@ -27,8 +33,6 @@ from ranwatt_common.knobs import CLOCKS
 from ranwatt_common.messages import Report
 
 _PERIODS: Final = 3
-_POWERS_A_PERIOD: Final = 10
-"""How often in a period the gNB should report its power. A single reading would straddle two actions."""
 _TEST_UE_BACKLOG_BITS: Final = 8 * 10_000_000
 """The backlog that each UE of the gNB's test mode always has. The RLC's metrics do not show that traffic."""
 
@@ -52,8 +56,8 @@ def check_config(path: Path) -> list[Finding]:
             findings += _check_knobs(config, knobs, meter)
         if isinstance(config.station, SrsenbConfig) and (report := check_report(config.station)):
             findings.append(report)
-        if problem := srsenb_config.mismatch(config):
-            findings.append(Finding("station", False, problem))
+        if comparison := compare_with_stack(config):
+            findings.append(comparison)
         unlaunched = launches_srsenb(config) and connections.console and not connections.console.has_reader
         if unlaunched and config.meter.kind == "cpu_time":
             findings.append(Finding("meter", True, "the meter has nothing to read until srsenb runs"))
@@ -71,23 +75,18 @@ def stack_lines(config: Config) -> str:
             f"report_json_filename = {station.report}\nmetrics_period_secs = {period_ms / 1000:g}"
         )
     assert isinstance(station, GnbConfig)
-    host, port = split_address(station.websocket or station.udp or "")
+    address = split_address(station.websocket or station.udp or "")
+
+    def lines(release: str) -> str:
+        power, latencies = config.meter.kind == "gnb", config.needs_slack
+        return as_yaml(metrics_settings(release, address, period_ms, power=power, latencies=latencies))
+
     if station.udp:
-        where = f"addr: {host}, port: {port}"
         return (
-            "In the gNB's YAML, for 24.04 and 24.10:\n"
-            f"metrics: {{enable_json_metrics: true, {where}}}\n"
-            f"For 25.04:\nmetrics: {{enable_json: true, {where}}}\n"
+            f"In the gNB's YAML, for 24.10:\n{lines('24.10')}\nFor 25.04:\n{lines('25.04')}\n"
             "From 25.10 there is no UDP: use station.websocket."
         )
-    latencies = ", enable_du_low: true, enable_mac: true" * config.needs_slack
-    return (
-        "In the gNB's YAML, from 25.10 (before that, use station.udp):\n"
-        f"remote_control: {{enabled: true, bind_addr: {host}, port: {port}}}\n"
-        "metrics:\n  enable_json: true\n"
-        f"  layers: {{enable_sched: true, enable_rlc: true, enable_app_usage: true{latencies}}}\n"
-        f"  periodicity: {{du_report_period: {period_ms}, {_power_period(config)}}}"
-    )
+    return f"In the gNB's YAML, from 25.10 (before that, use station.udp):\n{lines(FIRST_WITH_WEBSOCKET)}"
 
 
 def _check_gnb_meter(config: Config) -> None:
@@ -102,7 +101,7 @@ def _check_gnb_meter(config: Config) -> None:
 
 
 def _power_period(config: Config) -> str:
-    return f"app_usage_report_period: {config.period_ms // _POWERS_A_PERIOD}"
+    return f"app_usage_report_period: {config.period_ms // POWERS_A_PERIOD}"
 
 
 def _check_station(
@@ -163,7 +162,7 @@ def _check_layers(config: Config, decoder: GnbDecoder, report: Report) -> Iterat
             yield Finding("arrivals", False, "without RLC metrics, downlink drops go unseen", remedy)
     if config.meter.kind == "gnb" and "app_resource_usage" in decoder.kinds:
         power_ms = 1000 * decoder.power_cadence.usual_s
-        if power_ms > 2 * config.period_ms / _POWERS_A_PERIOD:  # Twice leaves room for jitter.
+        if power_ms > 2 * config.period_ms / POWERS_A_PERIOD:  # Twice leaves room for jitter.
             detail = f"the gNB gives its power every {power_ms:.0f} ms, so a reading mixes two actions"
             remedy = f"In the gNB's YAML:\nmetrics:\n  periodicity: {{{_power_period(config)}}}"
             yield Finding("power period", False, detail, remedy)

@@ -2,12 +2,14 @@
 
 import contextlib
 import logging
+import math
 from dataclasses import replace
 
-from ranwatt_agent.node.config import ActuationConfig, HostConfig
+from ranwatt_agent.node.config import ActuationConfig
 from ranwatt_agent.node.errors import NotRunning
-from ranwatt_agent.node.local_stack.process import gnb_files, stack_cpus, stack_pid
-from ranwatt_agent.node.slack.gnb_config import Deadlines, read_deadlines, stated_deadlines
+from ranwatt_agent.node.local_stack.files import running_gnb_settings
+from ranwatt_agent.node.local_stack.process import stack_cpus
+from ranwatt_agent.node.stack_config.gnb_deadlines import Deadlines, gnb_deadlines, stated_deadlines
 from ranwatt_common.errors import RanwattError
 
 log = logging.getLogger(__name__)
@@ -37,15 +39,19 @@ class GnbDeadlines:
         self._known = None
 
     def _find(self) -> Deadlines:
-        host = self._config.host or HostConfig()
-        if host.slot_deadline_us:
-            return stated_deadlines(host.slot_deadline_us)
-        if host.gnb_config:
-            return read_deadlines(host.gnb_config)
+        stated_us = self._config.slot_deadline_us
         try:
-            return read_deadlines(*gnb_files(stack_pid(self._config)))
+            found = gnb_deadlines(running_gnb_settings(self._config))
         except (RanwattError, OSError) as error:
+            if stated_us:
+                return stated_deadlines(stated_us)
             raise RanwattError(
                 f"the gNB's slot deadline is unknown ({error}). "
                 "Name the gNB's YAML files in host.gnb_config, or give host.slot_deadline_us"
             ) from None
+        if stated_us is None or math.isclose(stated_us, found.downlink_us, abs_tol=1):
+            return found
+        if stated_us > found.downlink_us:
+            message = "host.slot_deadline_us is %.0f µs, but by the gNB's YAML a slot has only %.0f µs"
+            log.warning(message, stated_us, found.downlink_us)
+        return stated_deadlines(stated_us)

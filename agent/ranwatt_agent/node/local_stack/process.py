@@ -1,15 +1,17 @@
-"""Finds the stack's process on this host, its CPUs, and the files that it was started with."""
+"""Finds the stack's process on this host, and its CPUs."""
 
 import contextlib
 from pathlib import Path
+from typing import Final
 
 from ranwatt_agent.linux.clocks.topology import process_cpus
 from ranwatt_agent.linux.machine import Machine, parse_cpus
-from ranwatt_agent.linux.tasks import arguments, changed_since_start, file_of, is_running
+from ranwatt_agent.linux.tasks import is_running
 from ranwatt_agent.node.config import ActuationConfig, HostConfig
 from ranwatt_agent.node.errors import NotRunning
-from ranwatt_agent.node.slack.gnb_config import config_files
-from ranwatt_common.errors import InputError
+
+_DUS: Final = ("srsdu", "odu")
+"""The names of a gNB's DU when it runs apart from its CU, in srsRAN Project and in OCUDU."""
 
 
 def stack_pid(config: ActuationConfig) -> int:
@@ -19,7 +21,7 @@ def stack_pid(config: ActuationConfig) -> int:
     """
     assert config.station
     name = (config.host or HostConfig()).process or config.station.kind
-    found = [folder for folder in Path("/proc").glob("[0-9]*") if is_running(folder, name)]
+    found = _called(name) or (_called(*_DUS) if name == "gnb" else [])
     if len(found) > 1 and (console := config.station.console):
         found = [folder for folder in found if _reads(folder, console)] or found
     if len(found) != 1:
@@ -36,16 +38,9 @@ def stack_cpus(config: ActuationConfig) -> frozenset[int]:
     return process_cpus(Machine(), stack_pid(config))
 
 
-def gnb_files(pid: int) -> tuple[list[Path], list[str]]:
-    """Return a running gNB's YAML files and arguments. Paths lead through ``/proc``, into any container."""
-    words = arguments(pid)
-    files = [file_of(pid, name) for name in config_files(words)]
-    if not files:
-        raise InputError(f"process {pid} was started without -c FILE")
-    for file in files:
-        if changed_since_start(pid, file):
-            raise InputError(f"{file.name} was changed after the gNB had started")
-    return files, words
+def _called(*names: str) -> list[Path]:
+    folders = Path("/proc").glob("[0-9]*")
+    return [folder for folder in folders if any(is_running(folder, name) for name in names)]
 
 
 def _reads(folder: Path, console: Path) -> bool:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, Final
 
-from ranwatt_agent.node.slack.gnb_config import Deadlines
+from ranwatt_agent.node.stack_config.gnb_deadlines import Deadlines
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.messages import Processing
 from ranwatt_common.problem_log import ProblemLog

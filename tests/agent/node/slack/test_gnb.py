@@ -3,8 +3,8 @@ import math
 import pytest
 
 from ranwatt_agent.node.slack.gnb import GnbLatencies
-from ranwatt_agent.node.slack.gnb_config import Deadlines
 from ranwatt_agent.node.slack.merge import merge_processing
+from ranwatt_agent.node.stack_config.gnb_deadlines import Deadlines
 from ranwatt_common.messages import Processing
 
 MAC = {"du": {"du_high": {"mac": {"dl": [{"average_latency_us": 20.0, "max_latency_us": 300.0}]}}}}

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from ranwatt_agent.node.config import load_config
-from ranwatt_agent.node.local_stack.srsenb_config import mismatch
+from ranwatt_agent.node.local_stack.comparison import compare_with_stack
 from tests.agent.node.rigs import write_config
 from tests.waiting import eventually
 
@@ -40,7 +40,7 @@ def corrections(tmp_path):
             with subprocess.Popen(command, stdin=console, cwd=tmp_path, env=home) as srsenb:
                 try:
                     eventually(Path(f"/proc/{srsenb.pid}/environ").read_bytes)
-                    return (mismatch(config) or "").partition(": set ")[2]
+                    return compare_with_stack(config).detail.partition(", or set ")[2]
                 finally:
                     srsenb.kill()
 

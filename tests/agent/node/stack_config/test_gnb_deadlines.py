@@ -9,7 +9,9 @@ import pytest
 
 from ranwatt_agent.node.config import load_config
 from ranwatt_agent.node.local_stack.gnb_deadlines import GnbDeadlines
-from ranwatt_agent.node.slack.gnb_config import Deadlines, config_files, read_deadlines, stated_deadlines
+from ranwatt_agent.node.stack_config.files import read_file
+from ranwatt_agent.node.stack_config.gnb_deadlines import Deadlines, gnb_deadlines, stated_deadlines
+from ranwatt_agent.node.stack_config.gnb_yaml import config_files, gnb_settings
 from ranwatt_common.errors import InputError, RanwattError
 from tests.agent.node.rigs import write_config
 from tests.waiting import eventually
@@ -23,7 +25,7 @@ def read(tmp_path, *texts, arguments=()):
     paths = [tmp_path / f"{index}.yml" for index in range(len(texts))]
     for path, text in zip(paths, texts, strict=True):
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_deadlines(paths, arguments)
+    return gnb_deadlines(gnb_settings([*map(read_file, paths)], arguments))
 
 
 @pytest.mark.parametrize(
@@ -73,7 +75,7 @@ def test_the_files_of_a_command_line():
         (TDD, "no ru_ofh or ru_dummy or ru_sdr section"),
         ("", "no ru_ofh"),
         (SDR + "cell_cfg: {common_scs: 31}", "common_scs of 31"),
-        (SDR + "cell_cfg: {common_scs: [30]}", "common_scs is not a number"),
+        (SDR + "cell_cfg: {common_scs: [30]}", "common_scs must be one value"),
         (SDR + "expert_phy: {max_proc_delay: '${DELAY}'}", "max_proc_delay is not a number"),
         (TDD + "ru_ofh:\nexpert_phy: {max_proc_delay: 1}", "leaves no time"),
         ("cell_cfg: {", "is not YAML"),
@@ -111,5 +113,5 @@ def test_the_node_reads_the_running_gnbs_files_unless_they_have_changed_since(tm
             assert deadlines.get().downlink_us == downlink_us
             deadlines.invalidate()
             os.utime(tmp_path / "gnb.yml", (time.time() + 60,) * 2)
-            with pytest.raises(RanwattError, match="was changed after the gNB had started"):
+            with pytest.raises(RanwattError, match="was changed after the stack had started"):
                 deadlines.get()
