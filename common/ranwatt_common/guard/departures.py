@@ -12,7 +12,6 @@ from ranwatt_common.radio.carrier import Carrier
 
 FLOWING_BPS: Final = 50_000  # More than signalling alone makes.
 _STALLED_BPS: Final = 1_000
-_FAILING_CQI: Final = 2.0  # About 4 dB above where the lowest MCS fails: one fade away.
 _LEAST_CQI: Final = 1.0  # CQI 0 means out of range, so a mean under 1 has such reports in it.
 _REMEMBERED_PERIODS: Final = 100
 
@@ -46,7 +45,7 @@ class Departures:
 
     def __init__(self, setup: Setup, *, patient: bool = False) -> None:
         self._baseline, self._patient = setup.uncontrolled, patient
-        self._db_per_cqi = Carrier.of(setup).db_per_cqi
+        self._carrier = Carrier.of(setup)
         self._links, self._flows = (Link(), Link()), (_Flow(), _Flow())
         self._heard: deque[tuple[Action, int]] = deque(maxlen=_REMEMBERED_PERIODS)
         """The action and the number of UEs in each recent period in which every UE reported its CQI."""
@@ -103,8 +102,8 @@ class Departures:
         if not self._heard:
             return False
         *earlier, (before, _) = self._heard
-        cqi = self._cqi + (applied.tx_power_db - before.tx_power_db) / self._db_per_cqi
-        if self._unheard_periods > 1 or cqi < _FAILING_CQI:
+        cqi = self._cqi + (applied.tx_power_db - before.tx_power_db) / self._carrier.db_per_cqi
+        if self._unheard_periods > 1 or cqi < self._carrier.failing_cqi:
             return True
         known_good = [action for action, count in earlier if count > self._count] or [before]
         for knob, level in applied.items():

@@ -8,6 +8,7 @@ from typing import Final, Protocol
 from ranwatt_common.actions import Action
 from ranwatt_common.knobs import KnobSpec, Scope, knob_spec
 from ranwatt_common.messages import MAX_CQI, Link, Report, Setup
+from ranwatt_common.radio.carrier import Carrier
 
 log = logging.getLogger(__name__)
 
@@ -140,6 +141,7 @@ class _AirtimeVerifier:
     def __init__(self, setup: Setup, spec: KnobSpec) -> None:
         self._knob, self._uplink, self._baseline = spec.name, spec.scope is Scope.UPLINK, setup.uncontrolled
         self._peak = _PeakRate(setup.ul_peak_bps if self._uplink else setup.dl_peak_bps)
+        self._data_share = Carrier.of(setup)[spec.scope].data_share
 
     def took_effect(self, report: Report, applied: Action) -> bool | None:
         cap, link = applied[self._knob], report.uplink if self._uplink else report.downlink
@@ -151,7 +153,8 @@ class _AirtimeVerifier:
         peak_bps = self._peak.at(link)
         if link.throughput_bps is None or not peak_bps:
             return None
-        holds = self._evidence(cap, link.throughput_bps / peak_bps)  # The least airtime for this throughput.
+        least_airtime = self._data_share * link.throughput_bps / peak_bps
+        holds = self._evidence(cap, least_airtime)
         self._peak.check_steady(link.throughput_bps / self._baseline[self._knob])
         if holds is False:
             return False if self._peak.is_bound else None

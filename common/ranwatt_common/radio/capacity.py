@@ -3,9 +3,9 @@
     C = a · f(x) / Σ_k p_k / r_k,        r_k = min(R(MCS cap), R(MCS at CQI_k + δ))
 
 The UEs k have equal traffic, so their rates r_k combine harmonically. R is the carrier's table of rates,
-and a is the airtime cap. Two terms are fitted to the periods under load: δ is the offset of link adaptation,
-and f is the rate reached over the table's. Without control, each CQI is higher by the TX power given up,
-times the slope of CQI against TX power that this cell has shown.
+and a is the share of them that the airtime cap leaves. Two terms are fitted to the periods under load: δ is
+the offset of link adaptation, and f is the rate reached over the table's. Without control, each CQI is higher
+by the TX power given up, times the slope of CQI against TX power that this cell has shown.
 
 If the cell has not declared a link's peak rate, only a period with a full link or a reported airtime can fit
 f. Without such a period the capacity is unknown.
@@ -84,7 +84,15 @@ def capacities(setup: Setup, link: str, columns: Columns, more: Columns) -> tupl
     carrier = Carrier.of(setup)
     table, declared = carrier[link], dict(setup.uncontrolled.items())
     baseline = {knob: columns.get(f"baseline_{knob}", declared.get(knob, np.nan)) for knob in (*KNOBS, *more)}
-    mcs_cap, airtime_cap = columns[f"{link}_mcs"], columns[f"{link}_airtime"]
+    # From here on, an airtime is a share of the PRBs that can carry user data.
+    airtime = f"{link}_airtime"
+    mcs_cap, airtime_cap = columns[f"{link}_mcs"], table.rate_share(columns[airtime])
+    columns = {
+        **columns,
+        airtime: airtime_cap,
+        f"{airtime}_used": columns[f"{airtime}_used"] / table.data_share,
+    }
+    baseline[airtime] = table.rate_share(baseline[airtime])
     given_up_cqi = np.zeros(len(mcs_cap))
     if link == "dl":
         given_up_cqi = _cqi_per_db(columns, carrier.db_per_cqi) * (
@@ -112,7 +120,7 @@ def capacities(setup: Setup, link: str, columns: Columns, more: Columns) -> tupl
         return np.array([1 / (shares / rates_bps).sum(0), (shares * rates_bps).sum(0), rates_bps[0]])
 
     # Any extra knob may change the rate. So may an airtime cap, if it is a shaper's.
-    moves = [airtime_cap - baseline[f"{link}_airtime"]]
+    moves = [airtime_cap - baseline[airtime]]
     for knob, levels in more.items():
         move = np.nan_to_num(levels - baseline[knob])
         moves.append(move / (np.abs(move).max(initial=0) or 1))
@@ -129,16 +137,16 @@ def capacities(setup: Setup, link: str, columns: Columns, more: Columns) -> tupl
     if not (table.peak_is_known or shown.any()):
         level = np.nan
 
-    def capacity(rates_bps: Array, airtime: Array | float, moved: bool) -> LinkCapacity:
+    def capacity(rates_bps: Array, share: Array | float, moved: bool) -> LinkCapacity:
         link_bps, mean_bps, weakest_bps = (
-            rates_bps * airtime * level * np.exp(inputs(rates_bps[0], moved) @ coefficients)
+            rates_bps * share * level * np.exp(inputs(rates_bps[0], moved) @ coefficients)
         )
         return LinkCapacity(
             link_bps, mean_bps, np.where(np.isnan(columns[f"{link}_cqi_worst"]).all(), np.nan, weakest_bps)
         )
 
     without_control = tabled(cqis + given_up_cqi, baseline[f"{link}_mcs"])
-    return capacity(as_set, airtime_cap, True), capacity(without_control, baseline[f"{link}_airtime"], False)
+    return capacity(as_set, airtime_cap, True), capacity(without_control, baseline[airtime], False)
 
 
 def _cqi_per_db(columns: Columns, db_per_cqi: float) -> float:

@@ -73,6 +73,10 @@ class McsTable:
         uncapped_bps = np.interp(np.asarray(cqi), range(len(self.mcs_by_cqi)), self.rate_bps(self.mcs_by_cqi))
         return np.asarray(np.minimum(uncapped_bps, self.rate_bps(mcs_cap)))
 
+    def rate_share(self, airtime_cap: ArrayLike) -> NDArray[np.float64]:
+        """Return the share of the link's rate that an airtime cap leaves."""
+        return np.asarray(np.minimum(np.divide(airtime_cap, self.data_share), 1.0))
+
     def limited_to(self, mcs_cap: float, peak_bps: float | None = None) -> Self:
         """Return the table of a cell whose MCS never exceeds ``mcs_cap``, scaled to ``peak_bps`` if given."""
         return replace(self, top_mcs=min(int(mcs_cap), self.top_mcs), declared_peak_bps=peak_bps)
@@ -93,6 +97,14 @@ class Carrier:
     """The lowest SNR, as the base station measures it, that counts as each uplink CQI from 1 to 15."""
     db_per_cqi: float
     """The usual step in SNR from one CQI to the next."""
+    failing_cqi: float
+    """The downlink CQI that is about 4 dB above where the lowest MCS fails, and so one fade from it."""
+    idle_radiated_share: float
+    """What reference and control signals radiate in an empty cell, as a share of a full downlink's power."""
+    prbs: int | None = None
+    """The carrier's width, if it was declared."""
+    tdd: tuple[TddPattern, ...] | None = ()
+    """The carrier's TDD patterns: none for FDD, and ``None`` if they were not declared."""
 
     @classmethod
     def lte(cls, prbs: int | None = None) -> Self:
@@ -109,7 +121,16 @@ class Carrier:
         estimates_db = np.array(lte.CQI_MIN_SNR_DB) - lte.SNR_ESTIMATE_BIAS_DB
         true_db = tuple((10 * np.log10(10 ** (estimates_db / 10) - 1)).tolist())
         return cls(
-            downlink, uplink, lte.SLOTS_PER_S, lte.CQI_MIN_SNR_DB, true_db, lte.CQI_MIN_SNR_DB, lte.DB_PER_CQI
+            downlink,
+            uplink,
+            lte.SLOTS_PER_S,
+            cqi_min_snr_db=lte.CQI_MIN_SNR_DB,
+            cqi_min_true_snr_db=true_db,
+            uplink_cqi_min_snr_db=lte.CQI_MIN_SNR_DB,
+            db_per_cqi=lte.DB_PER_CQI,
+            failing_cqi=lte.FAILING_CQI,
+            idle_radiated_share=lte.IDLE_RADIATED_SHARE,
+            prbs=prbs,
         )
 
     @classmethod
@@ -121,8 +142,19 @@ class Carrier:
         settings = settings or NrSetup()
         downlink, uplink = (_nr_table(link, prbs, settings) for link in LINKS)
         dl_db, ul_db = (nr.cqi_min_snr_db(settings[link].mcs_table) for link in LINKS)
-        slots_per_s = nr.slots_per_s(settings.scs_khz or _USUAL_SCS_KHZ)
-        return cls(downlink, uplink, slots_per_s, dl_db, dl_db, ul_db, (dl_db[-1] - dl_db[0]) / (MAX_CQI - 1))
+        return cls(
+            downlink,
+            uplink,
+            nr.slots_per_s(settings.scs_khz or _USUAL_SCS_KHZ),
+            cqi_min_snr_db=dl_db,
+            cqi_min_true_snr_db=dl_db,
+            uplink_cqi_min_snr_db=ul_db,
+            db_per_cqi=(dl_db[-1] - dl_db[0]) / (MAX_CQI - 1),
+            failing_cqi=nr.failing_cqi(settings.downlink.mcs_table),
+            idle_radiated_share=nr.IDLE_RADIATED_SHARE,
+            prbs=prbs,
+            tdd=settings.tdd,
+        )
 
     @classmethod
     def of(cls, setup: Setup) -> Self:

@@ -7,6 +7,8 @@ WIDTHS_PRBS: Final = (6, 15, 25, 50, 75, 100)
 SLOTS_PER_S: Final = 1000
 DB_PER_CQI: Final = 2.0
 """The mean step between the thresholds of :data:`CQI_MIN_SNR_DB`, rounded."""
+FAILING_CQI: Final = 2.0
+IDLE_RADIATED_SHARE: Final = 0.15  # Mostly the cell's reference signals, which are in every subframe.
 
 # fmt: off
 DL_RATE_BPS: Final = tuple(1000.0 * bits for bits in (

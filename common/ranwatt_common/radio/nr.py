@@ -19,6 +19,11 @@ class Scheme(NamedTuple):
         """The data bits that one resource element of one layer carries."""
         return self.modulation_order * self.rate_x1024 / 1024
 
+    @property
+    def min_snr_db(self) -> float:
+        """The SNR that this scheme needs, at which its efficiency is 0.75 · log₂(1 + SNR)."""
+        return 10 * math.log10(2 ** (self.efficiency / _SHANNON_SHARE) - 1)
+
 
 def _table(*rates_by_order: tuple[float, ...]) -> tuple[Scheme, ...]:
     """Return a table's rows, given its code rates for QPSK, 16QAM, 64QAM and 256QAM in turn."""
@@ -72,6 +77,10 @@ _MAX_ELEMENTS_PER_PRB: Final = 156
 _CRC_BITS: Final = 24
 _SHANNON_SHARE: Final = 0.75
 """A receiver reaches about this share of Shannon's bound at 10 % block errors (as in TR 36.942, A.1)."""
+_FADE_DB: Final = 4.0
+
+IDLE_RADIATED_SHARE: Final = 0.01
+"""An empty cell sends little but a synchronisation block every 10 ms, and tracking signals every 20 ms."""
 
 # What the gNB's default settings keep from user data.
 _SSB_PRBS_PER_S: Final = 2100  # One synchronisation block every 10 ms, which overlaps 21 PRBs.
@@ -102,8 +111,13 @@ def dl_mcs_by_cqi(table: McsTableName) -> tuple[int, ...]:
 
 
 def cqi_min_snr_db(table: McsTableName) -> tuple[float, ...]:
-    """Return the SNR that each CQI from 1 needs, where its efficiency is 0.75 · log₂(1 + SNR)."""
-    return tuple(10 * math.log10(2 ** (each.efficiency / _SHANNON_SHARE) - 1) for each in CQI_TABLES[table])
+    """Return the SNR that each CQI from 1 needs."""
+    return tuple(scheme.min_snr_db for scheme in CQI_TABLES[table])
+
+
+def failing_cqi(table: McsTableName) -> int:
+    """Return the CQI that a UE reports one fade above the SNR at which MCS 0 fails."""
+    return bisect_right(cqi_min_snr_db(table), MCS_TABLES[table][0].min_snr_db + _FADE_DB)
 
 
 def slots_per_s(scs_khz: int) -> int:

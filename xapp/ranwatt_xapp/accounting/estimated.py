@@ -211,13 +211,18 @@ def _link_use(history: History, link: str, cqi_gain: Array | float) -> tuple[Arr
     cqi = history[f"{link}_cqi_mean"]
     cqi = np.where(np.isnan(cqi) & (offered == 0), MAX_CQI, cqi)
     needed = carried / rate(history[f"{link}_mcs"], cqi)
-    used = history[f"{link}_airtime_used"]
+    used = history[f"{link}_airtime_used"] / table.data_share
     both = ~np.isnan(used + needed)
     # The factor by which this cell needs more airtime than the carrier's rate table implies.
     overhead = used[both].sum() / needed[both].sum() if (used * needed)[both].any() else 1.0
-    used = np.where(np.isnan(used), np.minimum(overhead * needed, history[f"{link}_airtime"]), used)
+    used = np.where(
+        np.isnan(used), np.minimum(overhead * needed, table.rate_share(history[f"{link}_airtime"])), used
+    )
 
-    mcs_cap, airtime_cap = (history.baseline(f"{link}_{knob}") for knob in ("mcs", "airtime"))
+    mcs_cap, airtime_cap = (
+        history.baseline(f"{link}_mcs"),
+        table.rate_share(history.baseline(f"{link}_airtime")),
+    )
     baseline_rate = rate(mcs_cap, cqi + cqi_gain) / overhead
     baseline_carried = np.minimum(offered, np.maximum(airtime_cap * baseline_rate, carried))
     baseline_used = np.clip(used + baseline_carried / baseline_rate - overhead * needed, 0, airtime_cap)

@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 
 POWER_STEP_DB: Final = 3.0
 """The largest fall in TX power from one period to the next, unless its levels lie further apart."""
-LEAST_CQI: Final = 3.0
 LONGEST_WAIT_PERIODS: Final = 200
 """The most periods for which a setting is kept while waiting for a slow meter to measure it."""
 _MAX_SILENT_PERIODS: Final = 10
@@ -144,12 +143,13 @@ class TrialRunner:
     def _approach(self, action: Action) -> bool:
         """Step TX power down towards the action's. Return ``False`` if the weakest UE's CQI forbids that."""
         guard, levels_db = self._cell.guard, self._cell.setup.actions.tx_power_db
-        db_per_cqi = Carrier.of(self._cell.setup).db_per_cqi
+        carrier = Carrier.of(self._cell.setup)
+        least_cqi = carrier.failing_cqi + 1
         while (now_db := (guard.in_force or guard.baseline).tx_power_db) > action.tx_power_db:
             below = [level_db for level_db in levels_db if action.tx_power_db <= level_db < now_db]
             next_db = min((db for db in below if db >= now_db - POWER_STEP_DB), default=below[-1])
             cqi = self.reports[-1].downlink.cqi_worst
-            if cqi is None or cqi - (now_db - next_db) / db_per_cqi < LEAST_CQI or guard.holding:
+            if cqi is None or cqi - (now_db - next_db) / carrier.db_per_cqi < least_cqi or guard.holding:
                 guard.restore()
                 self.step()
                 return False

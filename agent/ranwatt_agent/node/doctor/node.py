@@ -147,6 +147,10 @@ def _check_station(
         yield Finding("period", False, detail, stack_lines(config))
     if isinstance(decoder := station.feed.decoder, GnbDecoder):
         yield from _check_layers(config, decoder, reports[-1])
+        if mismatch := decoder.airtime.problem.text:
+            yield Finding(
+                "carrier", False, mismatch, "Make station.prbs and [station.nr] match the gNB's YAML."
+            )
     if config.needs_slack:
         yield slack
 

@@ -7,6 +7,7 @@ from typing import Final
 from ranwatt_agent.node.meters.sampled import plausible
 from ranwatt_agent.node.slack.gnb import GnbLatencies
 from ranwatt_agent.node.stations.cadence import Cadence
+from ranwatt_agent.node.stations.gnb.airtime import AirtimeReader
 from ranwatt_agent.node.stations.gnb.cells import UnlistedTraffic, choose_cell, mac_pcis
 from ranwatt_agent.node.stations.gnb.rlc import Bearers
 from ranwatt_agent.node.stations.gnb.rounds import Rounds, SchedulerMessage
@@ -35,6 +36,7 @@ class GnbDecoder(Decoder):
         super().__init__(pci, nominal_s)
         self.latencies, self._phy_follows = latencies or GnbLatencies(), False
         self._carrier = carrier or Carrier.nr()
+        self.airtime = AirtimeReader(self._carrier)
         self._waiting: list[Snapshot] = []
         self._rounds, self._bearers = Rounds(pci, nominal_s), Bearers(nominal_s)
         self._unlisted = UnlistedTraffic(nominal_s)
@@ -80,7 +82,7 @@ class GnbDecoder(Decoder):
             if self._unlisted.lists_are_unreliable(cells, end_s) or cell is None:
                 return []
             ues, events = (list(cell.get(key, ())) for key in ("ue_list", "event_list"))
-            return [SchedulerMessage(end_s, ues, events)]
+            return [SchedulerMessage(end_s, ues, events, self.airtime.read(cell.get("cell_metrics") or {}))]
         if "ue_list" not in record:
             return []
         ues = [entry["ue_container"] for entry in record["ue_list"] or ()]
@@ -114,6 +116,7 @@ class GnbDecoder(Decoder):
             dl_drops_counted=counted_bps is not None,
             dl_lost_nothing=counted_bps is not None and self._bearers.lost_nothing,
             dl_delays=delays,
+            airtimes=message.airtimes,
             powers=powers,
             releases=dict.fromkeys(removed, Release.UNEXPLAINED),
         )

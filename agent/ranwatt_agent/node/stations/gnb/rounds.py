@@ -21,6 +21,7 @@ class SchedulerMessage:
     end_s: float
     ues: list[Record]
     events: list[Record]
+    airtimes: tuple[float | None, float | None] = (None, None)
 
 
 @dataclass(frozen=True, slots=True)

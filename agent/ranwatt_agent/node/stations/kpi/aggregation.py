@@ -46,10 +46,12 @@ class Aggregator:
             downlink = _without_counter_skew(downlink)
         delays = [each for snapshot in snapshots for each in snapshot.dl_delays]
         delay_ms = _mean([1000 * delay_s for delay_s, _ in delays], [size for _, size in delays])
+        uplink = self._uplink.link([snapshot.uplink for snapshot in snapshots], weights)
+        dl_used, ul_used = (_mean([each.airtimes[at] for each in snapshots], weights) for at in (0, 1))
         return Report(
             sequence=0,
-            downlink=replace(downlink, delay_ms=delay_ms),
-            uplink=self._uplink.link([snapshot.uplink for snapshot in snapshots], weights),
+            downlink=replace(downlink, delay_ms=delay_ms, airtime_used=dl_used),
+            uplink=replace(uplink, airtime_used=ul_used),
             power_w=power.power_w if power else None,
             ue_count=len(last.downlink),
             end_unix_ms=round(1000 * last.end_unix_s),

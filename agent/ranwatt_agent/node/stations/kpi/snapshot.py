@@ -53,6 +53,8 @@ class Snapshot:
     """Whether the base station's counters show that its downlink queues dropped no packet."""
     dl_delays: tuple[tuple[float, float], ...] = ()
     """For each downlink bearer that timed its packets: their mean delay in seconds, and their bytes."""
+    airtimes: tuple[float | None, float | None] = (None, None)
+    """The airtime that the downlink and the uplink used, if the base station counts its PRBs."""
     powers: tuple[PowerSample, ...] = ()
     """The gNB's power readings that arrived in this interval. Their windows need not align with it."""
     releases: Mapping[int, Release] = field(default_factory=dict)

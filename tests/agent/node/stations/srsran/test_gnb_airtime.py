@@ -1,0 +1,49 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
+from ranwatt_agent.node.stations.kpi.aggregation import Aggregator
+from ranwatt_common.nr_setup import NrSetup, TddPattern
+from ranwatt_common.radio.carrier import Carrier
+
+DATA = Path(__file__).parents[2] / "data"
+USUAL = NrSetup(30, (TddPattern(10, 6, 3, 8),))
+
+
+def reports(carrier, text=None):
+    decoder = GnbDecoder(carrier=carrier)
+    snapshots = decoder.feed(text or (DATA / "ocudu-26.04-latencies.jsonl").read_bytes())
+    return [Aggregator().report([snapshot], 1.0) for snapshot in snapshots], decoder.airtime.problem.text
+
+
+def test_a_links_airtime_is_its_prbs_over_those_of_its_own_slots():
+    found, problem = reports(Carrier.nr(51, USUAL))
+    assert problem is None
+    assert [link.airtime_used for link in found[0].links] == pytest.approx([310 / (7 * 51), 126 / (3 * 51)])
+
+
+def test_a_few_rounded_prbs_are_no_measurement():
+    counts = {
+        "pdsch_prbs_used_per_tdd_slot_idx": [9, 2, 0, 0, 1, 0, 0, 0, 0, 0],
+        "pusch_prbs_used_per_tdd_slot_idx": [0] * 7 + [10, 10, 10],
+    }
+    message = {"timestamp": 1.0, "cells": [{"cell_metrics": {"pci": 1, **counts}}]}
+    (report,), _ = reports(Carrier.nr(51, USUAL), json.dumps(message).encode() + b"\n")
+    assert [link.airtime_used for link in report.links] == [None, pytest.approx(10 / 51)]
+
+
+@pytest.mark.parametrize(
+    ("prbs", "nr", "message"),
+    [
+        (51, NrSetup(), None),
+        (51, NrSetup(30, ()), "the gNB's TDD period has 10 slots, and nr.tdd has 0"),
+        (51, NrSetup(30, (TddPattern(10, 7, 2, 8),)), "slot 7, which nr.tdd does not give to that link"),
+        (24, USUAL, "PRBs in a slot, and prbs is 24"),
+    ],
+)
+def test_a_carrier_that_is_unknown_or_wrong_gives_no_airtime(prbs, nr, message):
+    found, problem = reports(Carrier.nr(prbs, nr))
+    assert {link.airtime_used for report in found for link in report.links} == {None}
+    assert message in problem if message else problem is None
