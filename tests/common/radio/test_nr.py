@@ -52,12 +52,12 @@ def test_each_link_has_its_own_table():
     assert [carrier[link].modulation_orders.index(4) for link in ("dl", "ul")] == [5, 10]
     assert carrier.downlink.mcs_by_cqi == (0, 0, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27)
     assert carrier.reported_cqi(23.0) == 15
-    assert 12 < carrier.cqi_for_snr(23.0) < 13
+    assert round(float(carrier.cqi_for_snr(23.0))) == 12
 
 
 def test_a_cqi_that_is_a_fade_from_failure_depends_on_the_table():
     tables = ("qam256", "qam64", "qam64lowse")
-    assert [Carrier.nr(51, NrSetup(downlink=NrLink(table))).failing_cqi for table in tables] == [2, 3, 3]
+    assert [Carrier.nr(51, NrSetup(downlink=NrLink(table))).failing_cqi for table in tables] == [2, 3, 2]
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,13 @@
 import logging
 from typing import Final
 
+from ranwatt_agent.node.stations.gnb.cells import PRBS_USED
 from ranwatt_agent.node.stations.records import Record
 from ranwatt_common.problem_log import ProblemLog
 from ranwatt_common.radio.carrier import Carrier
 
 log = logging.getLogger(__name__)
 
-_KEYS: Final = ("pdsch_prbs_used_per_tdd_slot_idx", "pusch_prbs_used_per_tdd_slot_idx")
 _LEAST_MEAN_PRBS: Final = 5
 """The gNB rounds each slot's mean to whole PRBs, so a mean under this many may be over 10 % off."""
 _MOST_OVERCOUNT: Final = 1.25
@@ -31,7 +31,7 @@ class AirtimeReader:
 
     def read(self, cell_metrics: Record) -> tuple[float | None, float | None]:
         """Return the downlink's and the uplink's airtime, or ``None`` where it is unknown or small."""
-        counts = [list(map(float, cell_metrics.get(key) or ())) for key in _KEYS]
+        counts = [list(map(float, cell_metrics.get(key) or ())) for key in PRBS_USED]
         if self._tdd is None or not self._prbs or not all(counts):
             return None, None
         # A mismatch stays noted, since an idle period cannot show it.

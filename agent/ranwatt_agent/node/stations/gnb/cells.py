@@ -9,7 +9,7 @@ from ranwatt_agent.node.stations.records import KnownCells, Record
 _TRAILING_PERIODS: Final = 2
 """RLC metrics have their own timer, so a UE's last bytes can be reported this many periods after it left."""
 _UNLISTED_PERIODS: Final = 2
-_PRBS_USED: Final = ("pdsch_prbs_used_per_tdd_slot_idx", "pusch_prbs_used_per_tdd_slot_idx")
+PRBS_USED: Final = ("pdsch_prbs_used_per_tdd_slot_idx", "pusch_prbs_used_per_tdd_slot_idx")
 
 
 def choose_cell(known: KnownCells, cells: Sequence[Record]) -> Record | None:
@@ -63,7 +63,7 @@ class UnlistedTraffic:
             self._busy_periods = 0  # After a gap the gNB may have restarted with other settings.
         self._end_s = end_s
         # The gNB counts only the PRBs that it grants to UEs.
-        prbs = any(any(cell["cell_metrics"].get(key, ())) for cell in cells for key in _PRBS_USED)
+        prbs = any(any(cell["cell_metrics"].get(key, ())) for cell in cells for key in PRBS_USED)
         busy, self._rlc_bytes = self._rlc_bytes or prbs, False
         if any(cell.get("ue_list") for cell in cells):
             self._periods_since_listing = self._busy_periods = 0

@@ -29,7 +29,7 @@ def test_a_few_rounded_prbs_are_no_measurement():
         "pdsch_prbs_used_per_tdd_slot_idx": [9, 2, 0, 0, 1, 0, 0, 0, 0, 0],
         "pusch_prbs_used_per_tdd_slot_idx": [0] * 7 + [10, 10, 10],
     }
-    message = {"timestamp": 1.0, "cells": [{"cell_metrics": {"pci": 1, **counts}}]}
+    message = {"timestamp": 1.0, "cells": [{"cell_metrics": {"pci": 1, **counts}, "ue_list": [{"rnti": 1}]}]}
     (report,), _ = reports(Carrier.nr(51, USUAL), json.dumps(message).encode() + b"\n")
     assert [link.airtime_used for link in report.links] == [None, pytest.approx(10 / 51)]
 
