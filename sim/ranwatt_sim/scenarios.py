@@ -9,18 +9,17 @@ from numpy.typing import ArrayLike
 
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.errors import InputError
-from ranwatt_common.messages import Setup
 from ranwatt_sim.datasets.trace import MeasuredGrid, TraceWorld
 from ranwatt_sim.episode import Scenario
 from ranwatt_sim.station.faults import FaultModel
 from ranwatt_sim.suite import KINDS, PERIODS, generator, only, suite_cell, with_goals
+from ranwatt_sim.world.air import NR_20MHZ, NR_100MHZ
 from ranwatt_sim.world.base import Floats
 from ranwatt_sim.world.conditions import Conditions, ar1_process, daily_load, on_off_process, slow_sinusoid
 from ranwatt_sim.world.fan import FAN
 from ranwatt_sim.world.further import ExtraKnobWorld, SimulatedKnob, clock_knobs
 from ranwatt_sim.world.host import DESKTOP, SERVER, TAIL_SHAPE, HostModel
 from ranwatt_sim.world.model import ModelledWorld
-from ranwatt_sim.world.phy import PRBS
 from ranwatt_sim.world.platform import NUC, PRESETS, RAPL, Platform
 from ranwatt_sim.world.radio import Radio
 from ranwatt_sim.world.slots import Interference
@@ -31,6 +30,8 @@ STOCK_SRSENB: Final = only("tx_power_db")
 """The action space of an unmodified srsenb, which can change only its TX power at run time."""
 STOCK: Final[dict[str, Any]] = {"actions": STOCK_SRSENB, "faults": FaultModel(stock_srsenb=True)}
 """Arguments for a cell with an unmodified srsenb's knob and reports, as in ``near(seed, **STOCK)``."""
+GNB_100MHZ: Final[dict[str, Any]] = {"radio": Radio(air=NR_100MHZ), "faults": FaultModel()}
+"""Arguments that give a host the 100 MHz NR cell, as in ``neighbour(seed, host=SERVER, **GNB_100MHZ)``."""
 EXTRA_KNOBS: Final = {knob.name: knob for knob in (FAN,)}
 """The simulated extra knobs that ``--knobs`` can add to a cell, by name."""
 
@@ -52,13 +53,14 @@ def modelled(
     host: HostModel | None = None,
     interference: Interference | None = None,
 ) -> Scenario:
-    """Return a 10 MHz srsLTE cell under the given conditions. By default it has all five radio knobs.
+    """Return a cell under the given conditions: by default 10 MHz of LTE, with all five radio knobs.
 
     :param further: any extra knobs, such as a fan.
     """
-    setup = Setup(f"{name}-{seed}", actions or ActionSpace.full(), 1000, prbs=PRBS)
+    radio = radio or Radio()
+    setup = radio.air.setup(f"{name}-{seed}", actions or ActionSpace.full())
     setup = replace(setup, power_excludes_radio=platform is RAPL)
-    world = ModelledWorld(setup, conditions, platform, radio or Radio(), host, interference)
+    world = ModelledWorld(setup, conditions, platform, radio, host, interference)
     scenario = with_goals(name, seed, world, faults)
     further += clock_knobs(host) if host else ()
     assert isinstance(scenario.world, ModelledWorld)
@@ -102,16 +104,22 @@ def _files(
     radio: Radio | None = None,
     **equipment: Any,
 ) -> Scenario:
-    """Return a cell whose five UEs transfer files. ``load`` is each period's share of the mean capacity."""
+    """Return a cell whose five UEs transfer files.
+
+    :param load: each period's downlink traffic, as a share of the downlink's mean capacity. A second column
+        may give the uplink's traffic in the same unit.
+    """
     rng, periods, mean_snr_db = (
         generator(f"{name} files", seed),
         len(load),
         np.asarray(mean_snr_db, dtype=float),
     )
     radio = replace(radio or Radio(), ue_offsets_db=_FIVE_UES_DB)
-    shares = Conditions.of(np.outer(load, (1, _UPLINK_LOAD)), _shadowed_db(mean_snr_db, rng, periods), rng)
-    capacity_bps = ModelledWorld(Setup(name, ActionSpace.full(), 1000), shares, NUC, radio).capacity_bps
-    conditions = replace(shares, offered_bps=shares.offered_bps * capacity_bps(mean_snr_db))
+    links = load if load.ndim == 2 else np.outer(load, (1, _UPLINK_LOAD))
+    shares = Conditions.of(links, _shadowed_db(mean_snr_db, rng, periods), rng)
+    plain = ModelledWorld(radio.air.setup(name, ActionSpace.full()), shares, NUC, radio)
+    capacity_bps = plain.capacity_bps(mean_snr_db)
+    conditions = replace(shares, offered_bps=links * (capacity_bps[0] if load.ndim == 2 else capacity_bps))
     scenario = modelled(name, seed, conditions, radio=radio, **equipment)
     # Files can fill both links in any period, and the safe action must hold the cap even then.
     world, safe = scenario.world, scenario.setup.safe_actions[0]
@@ -137,6 +145,12 @@ def far(seed: int, periods: int = PERIODS, **equipment: Any) -> Scenario:
 def busy(seed: int, periods: int = PERIODS, **equipment: Any) -> Scenario:
     """Files at a steady 60 % load, as in the day's busiest hour, for UEs at 16 to 28 dB of SNR."""
     return _files("busy", seed, np.full(periods, 0.6), _MEAN_SNR_DB, **equipment)
+
+
+def nr_20mhz(seed: int, periods: int = DAY_PERIODS, radio: Radio | None = None, **equipment: Any) -> Scenario:
+    """The day of files on a 20 MHz NR cell, with TDD, 256QAM and one layer."""
+    radio = replace(radio or Radio(), air=NR_20MHZ)
+    return _files("nr-20mhz", seed, 0.6 * daily_load(periods), _MEAN_SNR_DB, radio, **equipment)
 
 
 def _on_host(
@@ -173,6 +187,14 @@ def host_day(seed: int, periods: int = DAY_PERIODS, host: HostModel = DESKTOP, *
 def server_day(seed: int, periods: int = DAY_PERIODS, **equipment: Any) -> Scenario:
     """A day of files on a server whose CPU and uncore clocks can be capped, with a RAPL meter."""
     return host_day(seed, periods, SERVER, **equipment)
+
+
+def nr_100mhz(
+    seed: int, periods: int = DAY_PERIODS, load: Floats | None = None, **equipment: Any
+) -> Scenario:
+    """A day of files on a 100 MHz NR cell with four layers, whose server's two clocks can be capped."""
+    load = 0.6 * daily_load(periods) if load is None else load
+    return _on_host("nr-100mhz", seed, load, SERVER, **{**GNB_100MHZ, **equipment})
 
 
 def first_burst(
@@ -308,11 +330,13 @@ CONFIGURABLE: Final[dict[str, Callable[..., Scenario]]] = {
     "far": far,
     "busy": busy,
     "inelastic-day": inelastic_day,
+    "nr-20mhz": nr_20mhz,
 }
 """The scenarios that also take the optional arguments of :func:`modelled`, such as ``platform``."""
 HOSTED: Final[dict[str, Callable[..., Scenario]]] = {
     "desktop-day": host_day,
     "server-day": server_day,
+    "nr-100mhz": nr_100mhz,
     "first-burst": first_burst,
     "later-tail": later_tail,
     "neighbour": neighbour,

@@ -8,14 +8,13 @@ from typing import Final
 import numpy as np
 
 from ranwatt_common.actions import KNOBS, ActionSpace
-from ranwatt_common.messages import Setup
 from ranwatt_sim.episode import Scenario
 from ranwatt_sim.station.faults import FaultModel
 from ranwatt_sim.world import oracle, phy
+from ranwatt_sim.world.air import LTE_10MHZ, NR_100MHZ, AirInterface
 from ranwatt_sim.world.base import Pair
 from ranwatt_sim.world.conditions import Conditions, ar1_process, slow_sinusoid
 from ranwatt_sim.world.model import ModelledWorld
-from ranwatt_sim.world.phy import PRBS
 from ranwatt_sim.world.platform import NUC, PRESETS, Platform
 from ranwatt_sim.world.radio import REACH_SNR_DB, Radio
 from ranwatt_xapp.policy import Balance, Cap
@@ -32,10 +31,12 @@ def only(*knobs: str) -> ActionSpace:
 
 
 def _server(rng: np.random.Generator) -> Platform:
-    """Return a 300 W server and radio, with a wall meter whose noise is about 1 %."""
-    return replace(
-        NUC.scaled(90.0, rng.uniform(16, 24)), wall_offset_w=50.0, wall_gain=1.15, meter_noise_w=3.0
-    )
+    """Return a 300 W server and radio, with a wall meter whose noise is about 1 %.
+
+    A bit costs the server as much as it costs the i7-8559U, and a full slot about 20 times as much.
+    """
+    cpu = replace(NUC.scaled(90.0, rng.uniform(16, 24)), coded_w_per_mbps=NUC.coded_w_per_mbps)
+    return replace(cpu, wall_offset_w=50.0, wall_gain=1.15, meter_noise_w=3.0)
 
 
 def _coupled(rng: np.random.Generator) -> Platform:
@@ -62,7 +63,7 @@ class CellKind:
     amplifier_w: Pair = (3.0, 6.0)
     platform: Callable[[np.random.Generator], Platform] = lambda _: NUC
     actions: ActionSpace = field(default_factory=ActionSpace.full)
-    nr: bool = False
+    air: AirInterface = LTE_10MHZ
     faults: FaultModel = field(default_factory=FaultModel)
 
 
@@ -83,7 +84,7 @@ KINDS: Final = {
         platform=_coupled,
     ),
     "nr-300w": CellKind(
-        "100 MHz of NR on a 300 W platform", amplifier_w=(70, 110), platform=_server, nr=True
+        "100 MHz of NR on a 300 W platform", amplifier_w=(70, 110), platform=_server, air=NR_100MHZ
     ),
     "few-knobs": CellKind(
         "a desktop CPU with fixed TX power and downlink MCS",
@@ -111,18 +112,17 @@ def generator(name: str, seed: int) -> np.random.Generator:
 def suite_cell(name: str, seed: int, periods: int = PERIODS) -> Scenario:
     """Return a cell of the named kind in :data:`KINDS`, whose load and channel vary smoothly."""
     kind, rng = KINDS[name], generator(name, seed)
-    setup = Setup(f"{name}-{seed}", kind.actions, 1000, prbs=None if kind.faults.minimal_reports else PRBS)
+    setup = kind.air.setup(f"{name}-{seed}", kind.actions)
+    if kind.faults.minimal_reports:
+        setup = replace(setup, prbs=None)
     rate_scale = rng.uniform(*kind.rate_scale, size=2)
-    if kind.nr:
-        # 273 PRBs, TDD with 7 slots in 10 for the downlink, and two layers there.
-        setup = replace(setup, prbs=273, dl_peak_bps=600e6, ul_peak_bps=90e6)
-        rate_scale *= 600e6 / phy.DOWNLINK.rate_bps[-1], 90e6 / phy.UPLINK.rate_bps[-1]
     spread_db = rng.uniform(1, 3)
     radio = Radio(
         (float(rate_scale[0]), float(rate_scale[1])),
         rng.uniform(*kind.adaptation_db),
         rng.uniform(0.7, 1.5),
         (spread_db, 0.0, -spread_db),
+        air=kind.air,
     )
     platform = replace(kind.platform(rng), amplifier_w=rng.uniform(*kind.amplifier_w))
     mean_snr_db = np.array([rng.uniform(*snr_db) for snr_db in kind.snr_db])

@@ -11,7 +11,6 @@ from ranwatt_sim.episode import Episode, Scenario
 from ranwatt_sim.evaluation.speeds import TransferSpeeds
 from ranwatt_sim.station.streams import Truth
 from ranwatt_sim.world.further import ExtraKnobWorld
-from ranwatt_sim.world.slots import SLOTS
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,8 +55,8 @@ class ClockBaselines:
         mhz = np.array(self._scenario.setup.actions["cpu_mhz"])
         actions = [self._top.with_levels({"cpu_mhz": level}) for level in mhz.tolist()]
         slowdown = [host.slowdown(1.0) for action in actions if (host := self._world.under(action).host)]
-        slot_ms = self._work.prod(axis=2).sum(axis=1) / SLOTS / 1000
-        enough = mhz >= mhz[0] + np.minimum(np.outer(slot_ms, slowdown), 1) * (mhz[-1] - mhz[0])
+        load = self._work[..., :2].prod(axis=2).sum(axis=1) / (1000 * self._scenario.setup.period_ms)
+        enough = mhz >= mhz[0] + np.minimum(np.outer(load, slowdown), 1) * (mhz[-1] - mhz[0])
         return self._scenario.play(actions[level] for level in enough.argmax(axis=1))
 
     def judge(self, truths: Sequence[Truth]) -> ClockScore:

@@ -11,7 +11,6 @@ from ranwatt_sim.station.flows import FILE_BITS, SharedLink
 from ranwatt_sim.station.streams import SimulatedCell, Truth
 from ranwatt_sim.world.base import link_reward
 from ranwatt_sim.world.further import modelled_under
-from ranwatt_sim.world.slots import SLOTS, slot_work, time_slots
 
 
 class ElasticCell(SimulatedCell):
@@ -20,7 +19,7 @@ class ElasticCell(SimulatedCell):
     A slot that misses its deadline is lost, and its retransmission takes a slot from the next period.
     """
 
-    _late_slots = 0
+    _late_share = 0.0
 
     @cached_property
     def _links(self) -> tuple[SharedLink, SharedLink]:
@@ -34,7 +33,7 @@ class ElasticCell(SimulatedCell):
         world, period_s = modelled_under(self._world, action), self._period_s
         mean_bps = world.offered_bps[period].tolist()
         radios = world.ue_links(period, action)
-        in_time = 1 - self._late_slots / SLOTS
+        in_time = 1 - self._late_share
         offered_bps, served_bps, users, queues = [], [], [], []
         for link, airtime_cap in enumerate((action.dl_airtime, action.ul_airtime)):
             draws = self._file_rng.random((self._file_rng.poisson(mean_bps[link] * period_s / FILE_BITS), 2))
@@ -50,10 +49,8 @@ class ElasticCell(SimulatedCell):
             users.append(experience)
             queues.append((before_bits, self._links[link].queued_bits))
         outcome = world.carry(period, action, radios, served_bps)
-        slots = None
-        if world.host and world.interference:
-            slots = time_slots(world.host, world.interference, period, slot_work(action, outcome.links))
-            self._late_slots = slots.processing.late_slots or 0
+        if slots := world.time_slots(period, action, outcome.links):
+            self._late_share = (slots.processing.late_slots or 0) / sum(kind.slots for kind in slots.work)
 
         # The paper's reward has no files, so an action earns it on the mean load, as the paper's oracle does.
         dl_bps, ul_bps = (bps * active / world.ues for bps in mean_bps)

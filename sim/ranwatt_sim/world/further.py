@@ -14,7 +14,7 @@ from ranwatt_common.messages import Setup
 from ranwatt_sim.world.base import Choices, Floats, Pair, PeriodOutcome, World
 from ranwatt_sim.world.host import HostModel
 from ranwatt_sim.world.model import ModelledWorld
-from ranwatt_sim.world.slots import SAFE_LATE_SHARE, chance_made_late, slot_work
+from ranwatt_sim.world.slots import SAFE_LATE_SHARE, chance_made_late
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,7 +136,7 @@ class ExtraKnobWorld:
         if self.plain.host:
             top = self.setup.uncontrolled
             outcomes = (self.play(t, top, (dl, ul), self.ues) for t, (dl, ul) in enumerate(self.offered_bps))
-            held = self.best_clocks(np.array([slot_work(top, outcome.links) for outcome in outcomes]))
+            held = self.best_clocks(np.array([self.plain.slot_work(top, each.links) for each in outcomes]))
         return list(itertools.product(*([held[k.name]] if k.name in held else k.levels for k in self.knobs)))
 
     def _attached(

@@ -1,7 +1,7 @@
 """A simulated host whose package power and slot processing times depend on its clocks.
 
-No public data gives a RAN stack's power against its clock, so this model joins other workloads' power to a
-real srsenb's subframe times. ``tests/sim/world/test_host_fit.py`` repeats each fit.
+No public data gives a RAN stack's power at each clock, so this model joins measurements of several hosts.
+``benchmarks/host_fit.py`` repeats each fit, and scores the server on the figures that were left out of it.
 """
 
 from dataclasses import dataclass, replace
@@ -11,19 +11,10 @@ from ranwatt_sim.world.base import Floats
 
 Number = TypeVar("Number", float, Floats)
 
-EMPTY_SLOT_US: Final = 132.0
-"""srsenb's median time to process a subframe at 50 PRBs with an idle UE."""
-FULL_US: Final = (207.0, 276.0)
-"""The processing time that a full downlink and a full uplink add to a subframe, at ``TOP_MCS``."""
-FULL_CORES: Final = (0.43, 0.41)
-"""The CPU load, in cores, that a full downlink and a full uplink add to the srsenb process."""
-TOP_MCS: Final = (28, 23)
 TAIL_SHAPE: Final = 13.7
 """The shape α of slot times, P(time > x·median) = 1 / (1 + x^α), fitted to the 90th to 99.9th percentiles."""
 REFERENCE_MHZ: Final = 2600.0
 """The clock at which srsenb's subframes were timed, taken as that virtual machine's nominal clock."""
-MCS_0_SHARE: Final = 182 / 321
-"""A full slot's work at MCS 0 over that at the top MCS, from vrAIn (Ayala-Romero et al., 2019)."""
 MEMORY_SHARE: Final = 0.15
 """The assumed share of a slot's time spent waiting for cache and memory, which the uncore's clock sets."""
 HALTED_SHARE: Final = 0.08
@@ -37,10 +28,11 @@ class HostModel:
     At a core clock f and an uncore clock u, where a busy core draws c(f) = k₁·f + k₃·f³:
 
         slowdown = (1 − memory) · f_reference / f + memory · u_top / u
-        busy = slowdown · work
+        busy = work · slowdown at u_top
         P = floor + uncore_cores · c(u) + (busy + halted · (cores − busy)) · c(f)
 
     Work is in cores and slot times are in µs, both at the reference clock. The slowdown converts them.
+    A core that waits longer for a slower uncore draws no more than a halted one while it waits.
     """
 
     name: str
@@ -51,6 +43,7 @@ class HostModel:
     idle_cores: float
     """The stack's CPU load with no traffic, in cores at the reference clock."""
     deadline_us: float
+    """The time that the stack has for a downlink slot."""
     cpu_levels_mhz: tuple[int, ...]
     cpu_mhz: float
     uncore_levels_mhz: tuple[int, ...] = ()
@@ -75,24 +68,17 @@ class HostModel:
     def package_w(self, work_cores: float) -> float:
         halted_w = HALTED_SHARE * self.cores * self.core_w(self.cpu_mhz)
         uncore_w = self.uncore_cores * self.core_w(self.uncore_mhz)
-        return self.floor_w + uncore_w + halted_w + work_cores * self._work_w
+        return self.floor_w + uncore_w + halted_w + work_cores * self.work_w
 
     @property
     def idle_w(self) -> float:
         return self.package_w(self.idle_cores)
 
-    def link_w(self, link: int, mcs: Number) -> Number:
-        """Return the package power that a link (0 down, 1 up) adds at full airtime and the given MCS."""
-        return self._work_w * FULL_CORES[link] * work_share(link, mcs)
-
     @property
-    def _work_w(self) -> float:
-        return (1 - HALTED_SHARE) * self.core_w(self.cpu_mhz) * self.slowdown(1.0)
-
-
-def work_share(link: int, mcs: Number) -> Number:
-    """Return a full slot's work at an MCS, as a share of that at the top MCS."""
-    return MCS_0_SHARE + (1 - MCS_0_SHARE) / TOP_MCS[link] * mcs
+    def work_w(self) -> float:
+        """The package power that each core's worth of work adds."""
+        slowdown = (1 - MEMORY_SHARE) * REFERENCE_MHZ / self.cpu_mhz + MEMORY_SHARE
+        return (1 - HALTED_SHARE) * self.core_w(self.cpu_mhz) * slowdown
 
 
 DESKTOP: Final = HostModel(
@@ -111,21 +97,22 @@ DESKTOP: Final = HostModel(
 SERVER: Final = HostModel(
     "server",
     cores=16,
-    floor_w=42.92,
+    floor_w=25.53,
     w_per_ghz=1.161,
     w_per_ghz3=0.1201,
-    idle_cores=3.918,
+    idle_cores=5.08,
     deadline_us=2500.0,
-    cpu_levels_mhz=tuple(range(1200, 2901, 100)),
-    cpu_mhz=2900.0,
+    cpu_levels_mhz=tuple(range(800, 2201, 100)),
+    cpu_mhz=2200.0,
     uncore_levels_mhz=tuple(range(800, 2401, 200)),
     uncore_mhz=2400.0,
-    uncore_cores=3.458,
+    uncore_cores=8.08,
 )
-"""A server running a gNB that works five half-millisecond slots ahead.
+"""A server's socket with the clock ranges of a Xeon 6338N, whose stack works 2.5 ms ahead.
 
-Its power curve is a Xeon E5-2690's (TreeinRandomForest's nic-tuning-experiments). The floor and the idle load
-give the 66.4 W and 87.1 W of a socket without and with OCUDU (Ravi Shankar Prasad's ocloud-telemetry-agent).
+A core's power is a Xeon E5-2690's (TreeinRandomForest's nic-tuning-experiments). The floor and the idle load
+give the 66.4 W and 87.0 W of a socket without and with OCUDU (Ravi Shankar Prasad's ocloud-telemetry-agent).
+The uncore is sized so that both clocks together save an idle cell's 45 % of RENC (Kalia et al., NSDI 2025).
 """
 
 HOSTS: Final = {host.name: host for host in (DESKTOP, SERVER)}

@@ -1,4 +1,4 @@
-"""The modelled cell: srsRAN's radio, a platform's power, and a few UEs."""
+"""The modelled cell: srsRAN's LTE or NR radio, a platform's power, and a few UEs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,13 +14,11 @@ from ranwatt_sim.world import phy
 from ranwatt_sim.world.action_grid import ActionGrid, LinkSettings
 from ranwatt_sim.world.base import Choices, Floats, Pair, PeriodOutcome
 from ranwatt_sim.world.conditions import Conditions
-from ranwatt_sim.world.host import HostModel, Number
+from ranwatt_sim.world.host import HostModel
 from ranwatt_sim.world.platform import PILOT_SHARE, Platform
 from ranwatt_sim.world.radio import REACH_SNR_DB, LinkCurves, Radio, UeLink, link_curves, ue_tables
-from ranwatt_sim.world.slots import Interference
-
-QUEUE_BITS: Final = (256 * 1400 * 8.0, 150_000 * 8.0)
-"""The queue sizes: srsenb's 256 downlink packets, and the largest uplink buffer that srsue reports."""
+from ranwatt_sim.world.slots import Interference, Slots, time_slots
+from ranwatt_sim.world.stacks import Load, Work
 
 _COUNTER_SCATTER: Final = 0.002
 
@@ -52,7 +50,8 @@ class ModelledWorld:
 
     @property
     def queue_bits(self) -> Pair:
-        return QUEUE_BITS[0] * self.radio.rate_scale[0], QUEUE_BITS[1] * self.radio.rate_scale[1]
+        (dl_bits, ul_bits), scale = self.radio.air.queue_bits, self.radio.rate_scale
+        return dl_bits * scale[0], ul_bits * scale[1]
 
     def reach(self, period: int, action: Action) -> int:
         if min(action.dl_airtime, action.ul_airtime) < self.radio.min_airtime:
@@ -81,7 +80,8 @@ class ModelledWorld:
             rate_bps = float(curves.rate_bps[at])
             served_bps[link] = min(demand_bps[link], rate_bps * airtime_cap)
             airtime[link] = min(served_bps[link] / rate_bps, airtime_cap)
-            host_w += airtime[link] * self._busy_w(link, float(curves.busy_w[at]), float(curves.mcs[at]))
+            platform_w, mcs = airtime[link] * float(curves.busy_w[at]), float(curves.mcs[at])
+            host_w += float(self._traffic_w(link, platform_w, airtime[link], mcs, served_bps[link]))
             # A full link's goodput scatters with its block errors; any link's with the counters' timing.
             scatter = 0.01 if served_bps[link] < demand_bps[link] else _COUNTER_SCATTER
             mean, variance, worst = curves.cqi[at[:2]].tolist()
@@ -92,7 +92,7 @@ class ModelledWorld:
                 throughput_bps=served_bps[link] * (1 + scatter * float(now.rate_noise[period, link])),
                 cqi_worst=worst if measured else None,
                 airtime_used=airtime[link],
-                mcs_used=float(curves.mcs[at]) if airtime[link] else None,
+                mcs_used=mcs if airtime[link] else None,
             )
         return self._outcome(period, action, host_w, served_bps, airtime, links)
 
@@ -113,8 +113,11 @@ class ModelledWorld:
         host_w, totals_bps, airtime, links = self._idle_w, [sum(each, 0.0) for each in served_bps], [], []
         for link, total_bps in enumerate(totals_bps):
             attached = list(zip(ues[link], served_bps[link], strict=False))
-            airtime.append(min(sum((bps / ue.rate_bps for ue, bps in attached), 0.0), 1.0))
-            host_w += sum(bps / ue.rate_bps * self._busy_w(link, ue.busy_w, ue.mcs) for ue, bps in attached)
+            shares = [(bps / ue.rate_bps, ue) for ue, bps in attached]
+            airtime.append(min(sum((share for share, _ in shares), 0.0), 1.0))
+            platform_w = sum(share * ue.busy_w for share, ue in shares)
+            mcs = sum(share * ue.mcs for share, ue in shares) / (airtime[link] or 1)
+            host_w += float(self._traffic_w(link, platform_w, airtime[link], mcs, total_bps))
             noise = _COUNTER_SCATTER * float(self.conditions.rate_noise[period, link])
             measured = [
                 ue for ue, bps in attached if link == 0 or bps
@@ -144,15 +147,29 @@ class ModelledWorld:
         now = self.conditions
         snr_db = now.snr_db[:, link] + (action.tx_power_db, 0)[link]
         ues = self._ue_tables[link][self._ue_rows(snr_db), (action.dl_mcs, action.ul_mcs)[link]]
-        rate_bps, busy_w = ues[..., 0], self._busy_w(link, ues[..., 1], ues[..., 2])
+        rate_bps, busy_w, mcs = ues[..., 0], ues[..., 1], ues[..., 2]
         airtimes = now.offered_bps[:, link, None] / self.ues / rate_bps
         airtime = airtimes.sum(axis=1)
         speed_bps = rate_bps.mean(axis=1) * ((action.dl_airtime, action.ul_airtime)[link] - airtime)
-        power_w = (airtimes * busy_w).sum(axis=1)
+        mean_mcs = np.average(mcs, axis=1, weights=1 / rate_bps)
+        platform_w = (airtimes * busy_w).sum(axis=1)
+        power_w = np.asarray(self._traffic_w(link, platform_w, airtime, mean_mcs, now.offered_bps[:, link]))
         if link == 0:
             speed_bps[snr_db + min(self.radio.ue_offsets_db) < REACH_SNR_DB] = -np.inf
             power_w += self._idle_w + self._amplifier_w(action.tx_power_db, airtime)
         return speed_bps, power_w * now.power_scale
+
+    def slot_work(self, action: Action, links: Sequence[Link]) -> Work:
+        """Return the slots that the host processes in a period in which the links carry this traffic."""
+        assert self.host is not None
+        caps, period_s = (action.dl_airtime, action.ul_airtime), self.setup.period_ms / 1000
+        return self.radio.air.stack.work(links, caps, period_s, self.host.deadline_us)
+
+    def time_slots(self, period: int, action: Action, links: Sequence[Link]) -> Slots | None:
+        """Return the timing of a period's slots, or ``None`` if the cell has no host with clocks."""
+        if self.host is None or self.interference is None:
+            return None
+        return time_slots(self.host, self.interference, period, self.slot_work(action, links))
 
     def _ue_rows(self, snr_db: Floats) -> NDArray[np.intp]:
         """Return each UE's row in the SNR-indexed tables, along a new last axis, strongest UE first."""
@@ -199,9 +216,12 @@ class ModelledWorld:
         idle_w = self.host.idle_w if self.host else self.platform.idle_w
         return self.platform.wall_offset_w + self.platform.wall_gain * idle_w
 
-    def _busy_w(self, link: int, platform_w: Number, mcs: Number) -> Number:
-        """Return the wall power that a full link's processing adds: the host's if there is one."""
-        return self.platform.wall_gain * self.host.link_w(link, mcs) if self.host else platform_w
+    def _traffic_w(self, link: int, platform_w: Load, airtime: Load, mcs: Load, served_bps: Load) -> Load:
+        """Return the wall power that processing a link's traffic adds: the host's if there is one."""
+        if self.host is None:
+            return platform_w
+        cores = self.radio.air.stack.cores(link, airtime, mcs, served_bps)
+        return self.platform.wall_gain * self.host.work_w * cores
 
     def _amplifier_w(self, tx_power_db: float | Floats, airtime: float | Floats) -> float | Floats:
         full_w = self.platform.amplifier_w * 10 ** (tx_power_db / 10)
@@ -221,11 +241,12 @@ class ModelledWorld:
         settings = []
         for link, (shifts_db, caps) in enumerate(((powers_db, space.dl_mcs), (np.zeros(1), space.ul_mcs))):
             curves, at = self._curves[link], (-1, phy.snr_index(snr_db[link] + shifts_db)[:, None], caps)
-            rate_bps = curves.rate_bps[at].reshape(-1, 1)
-            busy_w = self._busy_w(link, curves.busy_w[at], curves.mcs[at]).reshape(-1, 1)
+            rate_bps, busy_w, mcs = (
+                each[at].reshape(-1, 1) for each in (curves.rate_bps, curves.busy_w, curves.mcs)
+            )
             served_bps = np.minimum(rate_bps * grid.airtimes[link], demand_bps[link])
             airtime = served_bps / rate_bps
-            power_w = airtime * busy_w
+            power_w = np.asarray(self._traffic_w(link, airtime * busy_w, airtime, mcs, served_bps))
             if link == 0:
                 power_w += self._idle_w + self._amplifier_w(powers_db.repeat(len(caps))[:, None], airtime)
             settings.append(LinkSettings(served_bps, airtime, power_w))

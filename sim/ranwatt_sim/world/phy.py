@@ -1,6 +1,6 @@
-"""srsRAN 4G's physical layer and link adaptation at 10 MHz, tabulated by SNR and MCS cap.
+"""A physical layer and its link adaptation, tabulated by SNR and MCS cap, and srsRAN 4G's at 10 MHz.
 
-The constants condense 627,700 blocks sent through srsRAN's own encoder and decoder over white noise.
+LTE's constants condense 627,700 blocks sent through srsRAN's own encoder and decoder over white noise.
 The uplink is that of the example configuration: no 64QAM, and so nothing above MCS 23.
 """
 
@@ -53,6 +53,8 @@ class Phy:
     estimate_bias_db: float
     pass_decay_db: tuple[float, ...] | None = None
     """For each MCS, the SNR gain that cuts the turbo decoder's extra passes by a factor e. Uplink only."""
+    cqi_min_snr_db: tuple[float, ...] = lte.CQI_MIN_SNR_DB
+    """The lowest estimated SNR for each CQI from 1."""
 
     def bler(self, snr_db: ArrayLike) -> Floats:
         """Return the share of blocks lost, with a last axis for the MCS.
@@ -75,7 +77,7 @@ class Phy:
     def cqi(self, snr_db: ArrayLike, offset_db: float = 0.0) -> NDArray[np.intp]:
         """Return the CQI for a true SNR. srsRAN's estimate behaves like (signal + noise) / noise."""
         estimate_db = 10 * np.log10(1 + 10 ** (np.asarray(snr_db) / 10)) + self.estimate_bias_db
-        return np.asarray(np.searchsorted(lte.CQI_MIN_SNR_DB, estimate_db + offset_db, side="right"))
+        return np.asarray(np.searchsorted(self.cqi_min_snr_db, estimate_db + offset_db, side="right"))
 
     def _margin_db(self, snr_db: ArrayLike) -> Floats:
         return np.asarray(np.asarray(snr_db)[..., None] - self.half_lost_db)

@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from ranwatt_sim.world import phy
+from ranwatt_sim.world.air import LTE_10MHZ, AirInterface
 from ranwatt_sim.world.base import Floats, Pair
 from ranwatt_sim.world.platform import DOWNLINK_COST, Platform
 
@@ -16,7 +17,7 @@ REACH_SNR_DB: Final = -4.0
 
 @dataclass(frozen=True, slots=True)
 class Radio:
-    """A modelled cell's UEs, and how its links differ from srsRAN's measured tables."""
+    """A modelled cell's UEs, its air interface, and how its links differ from that interface's tables."""
 
     rate_scale: Pair = (1.0, 1.0)
     """A factor on each link's rates and queue size. The CPU work of a full subframe stays the same."""
@@ -26,6 +27,7 @@ class Radio:
     """Each UE's SNR relative to the SNR in the cell's ``Conditions``."""
     min_airtime: float = 0.01
     """With either link's airtime cap below this share, signalling starves and every UE is lost."""
+    air: AirInterface = LTE_10MHZ
 
 
 class UeLink(NamedTuple):
@@ -55,8 +57,8 @@ def link_curves(radio: Radio, platform: Platform) -> tuple[LinkCurves, LinkCurve
     """Return the curves of the downlink and the uplink."""
     cost_w = platform.wall_gain * platform.uplink_cost
     return (
-        _combine_ues(phy.DOWNLINK, radio, radio.rate_scale[0], DOWNLINK_COST * cost_w),
-        _combine_ues(phy.UPLINK, radio, radio.rate_scale[1], cost_w),
+        _combine_ues(radio.air.downlink, radio, radio.rate_scale[0], DOWNLINK_COST * cost_w),
+        _combine_ues(radio.air.uplink, radio, radio.rate_scale[1], cost_w),
     )
 
 

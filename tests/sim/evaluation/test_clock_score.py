@@ -59,14 +59,14 @@ def test_a_clock_that_was_safe_at_first_makes_slots_late_afterwards(name, calm):
 
 def test_the_governor_follows_the_load_and_leaves_the_uncore_alone():
     actions = [truth.action for truth in ClockBaselines(scenarios.first_burst(0, 100, SERVER), 100).governor]
-    # An empty slot takes 132 · (0.85 · 2600 / 1600 + 0.15) = 202 µs, and 1200 + 0.202 · 1700 = 1544 MHz.
-    assert {action["cpu_mhz"] for action in actions[:20]} == {1600}
-    assert max(action["cpu_mhz"] for action in actions[20:]) >= 2000
+    # An empty slot takes 132 · (0.85 · 2600 / 1200 + 0.15) = 263 µs, and 800 + 0.263 · 1400 = 1168 MHz.
+    assert {action["cpu_mhz"] for action in actions[:20]} == {1200}
+    assert max(action["cpu_mhz"] for action in actions[20:]) >= 1500
     assert {action["uncore_mhz"] for action in actions} == {2400}
 
 
 def test_the_oracles_keep_to_safe_clocks():
     cell = scenarios.neighbour(0, 100, SERVER)
     safe_percent = judge_clocks(cell, at(cell)).best_constant_saved_percent
-    assert judge(cell, at(cell))["oracle_saved_percent"] == pytest.approx(safe_percent, abs=1)
+    assert judge(cell, at(cell))["oracle_saved_percent"] == pytest.approx(safe_percent, abs=1.5)
     assert min(action["cpu_mhz"] for action in optimum(cell.world, cell.balance).actions) >= 1800

@@ -1,19 +1,14 @@
 """Refits the simulated hosts' coefficients to the measurements that they came from."""
 
-import csv
-
 import numpy as np
 import pytest
-from scipy.optimize import curve_fit
 
+from benchmarks import host_fit
+from benchmarks.host_fit import columns
 from ranwatt_sim.world import host as model
+from ranwatt_sim.world import stacks
+from ranwatt_sim.world.air import NR_100MHZ
 from ranwatt_sim.world.host import DESKTOP, SERVER
-
-
-def columns(path, names, **where):
-    with path.open() as file:
-        rows = [row for row in csv.DictReader(file) if where.items() <= row.items()]
-    return np.array([[float(row[name]) for name in names.split()] for row in rows]).T
 
 
 def rms(errors):
@@ -40,24 +35,22 @@ def test_the_desktop_is_fitted_with_all_its_cores_awake(shared_data):
     assert rms(DESKTOP.floor_w + DESKTOP.cores * DESKTOP.core_w(mhz) - package_w) < 1.5
 
 
-def test_the_server_has_the_xeons_curve_and_the_gnb_sockets_levels(shared_data):
-    def package_w(at, floor_w, uncore_cores, linear, cubic):
-        ghz, busy = at
-        awake = busy + model.HALTED_SHARE * (16 - busy)
-        return floor_w + (2 * uncore_cores + awake) * (linear * ghz + cubic * ghz**3)
+def test_the_server_and_the_gnb_have_the_fitted_coefficients(shared_data):
+    folder, metrics = shared_data / "host-power", shared_data / "gnb-json/ocudu-26.04-prb-sweep.jsonl"
+    gnb = host_fit.fit_gnb_load(folder) | host_fit.fit_gnb_slots(metrics)
+    for owner, fitted in ((SERVER, host_fit.fit_server(folder)), (NR_100MHZ.stack, gnb)):
+        assert {name: getattr(owner, name) for name in fitted} == pytest.approx(fitted, rel=0.005)
 
-    path = shared_data / "host-power/xeon-dvfs-equal-work.csv"
-    mhz, busy, watts = columns(path, "set_mhz busy_cpus package_w", workload="memcached", governor="fixed")
-    fitted = curve_fit(package_w, (mhz / 1000, busy), watts, (30, 4, 1, 0.1))[0]
-    assert fitted[1:] == pytest.approx((SERVER.uncore_cores, SERVER.w_per_ghz, SERVER.w_per_ghz3), rel=0.005)
-    assert rms(package_w((mhz / 1000, busy), *fitted) - watts) < 2
 
-    path = shared_data / "host-power/gnb-socket-power.csv"
-    [[empty_w]], [[idle_w]] = (
-        columns(path, "package_w", stack="OCUDU", state=state) for state in ("no gNB", "UE idle")
-    )
-    assert SERVER.package_w(0.0) == pytest.approx(empty_w, abs=0.1)
-    assert SERVER.idle_w == pytest.approx(idle_w, abs=0.1)
+def test_the_server_is_within_2_w_of_the_loads_that_it_was_not_fitted_to(shared_data):
+    errors_w = host_fit.sweep_errors_w(shared_data / "host-power")
+    assert list(errors_w) == [100, 200, 400, 500, 700, 800, 919]
+    assert max(map(abs, errors_w.values())) < 2
+
+
+def test_each_of_the_servers_clocks_saves_about_what_it_did_in_renc():
+    steps_w, idle_w = host_fit.clock_steps()
+    assert steps_w / idle_w == pytest.approx([37 / 117, 13 / 117], rel=0.25)
 
 
 def test_slot_times_are_those_of_a_real_srsenb(shared_data):
@@ -65,9 +58,9 @@ def test_slot_times_are_those_of_a_real_srsenb(shared_data):
         np.loadtxt(shared_data / f"srsenb-captures/timing/subframe-us-{case}.txt")
         for case in ("idle-connected", "dl-sat-hi", "ul-sat-hi")
     )
-    assert np.median(idle) == pytest.approx(model.EMPTY_SLOT_US, abs=1)
+    assert np.median(idle) == pytest.approx(stacks.EMPTY_SLOT_US, abs=1)
     assert [np.median(dl), np.median(ul)] == pytest.approx(
-        model.EMPTY_SLOT_US + np.array(model.FULL_US), abs=1
+        stacks.EMPTY_SLOT_US + np.array(stacks.FULL_US), abs=1
     )
     levels = 1 - np.geomspace(0.1, 0.001, 20)
     tail = np.quantile(np.concatenate([dl / np.median(dl), ul / np.median(ul)]), levels)
