@@ -1,10 +1,10 @@
 """Converts Setups, Reports and Controls between plain Python values and protobuf messages."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, astuple
+from functools import lru_cache
 from typing import Any, Final
 
-from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from ranwatt_common.actions import KNOBS, Action, ActionSpace
@@ -62,8 +62,10 @@ def decode_setup(message: e2_pb2.Setup) -> Setup:
         "cell_id": message.cell_id,
         "period_ms": message.period_ms,
         "actions": actions,
-        "site": Site(**{"site_id": ""} | _values(message.site)) if message.HasField("site") else None,
-        "nr": decode_nr(message.nr) if message.HasField("nr") else None,
+        "site": Site(**_values(message.site) | {"site_id": message.site.site_id})
+        if message.HasField("site")
+        else None,
+        "nr": _decode_nr(message.nr) if message.HasField("nr") else None,
         "baseline": _require_action(message.baseline, "baseline") if message.HasField("baseline") else None,
         "initial_safe": tuple(
             actions.snap(_require_action(action, f"initial_safe[{index}]"))
@@ -73,7 +75,7 @@ def decode_setup(message: e2_pb2.Setup) -> Setup:
     return Setup(**_values(message) | nested)
 
 
-def decode_nr(message: e2_pb2.NrSetup) -> NrSetup:
+def _decode_nr(message: e2_pb2.NrSetup) -> NrSetup:
     """Convert a protobuf NrSetup. With a subcarrier spacing, no TDD pattern means FDD."""
     try:
         tdd = tuple(TddPattern(p.period_slots, p.dl_slots, p.ul_slots, p.dl_symbols) for p in message.tdd)
@@ -84,17 +86,22 @@ def decode_nr(message: e2_pb2.NrSetup) -> NrSetup:
         raise InputError(f"nr: {error}") from None
 
 
+@lru_cache(maxsize=256)
 def nr_to_text(nr: NrSetup | None) -> str | None:
-    """Return NR settings as the protobuf JSON that a store or an export holds."""
-    return None if nr is None else json.dumps(asdict(nr), separators=(",", ":"))
+    """Return NR settings as nested JSON lists. The text is short, because every stored period has it."""
+    return None if nr is None else json.dumps(astuple(nr), separators=(",", ":"))
 
 
 def nr_from_text(text: str | None) -> NrSetup | None:
     """Read the text of :func:`nr_to_text`, or raise :class:`InputError`."""
+    if not text:
+        return None
     try:
-        return decode_nr(json_format.Parse(text, e2_pb2.NrSetup())) if text else None
-    except json_format.ParseError as error:
-        raise InputError(f"nr: {error}") from None
+        scs_khz, tdd, downlink, uplink = json.loads(text)
+        patterns = None if tdd is None else tuple(TddPattern(*each) for each in tdd)
+        return NrSetup(scs_khz, patterns, NrLink(*downlink), NrLink(*uplink))
+    except (InputError, ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"nr is not an NR carrier's settings: {error}") from None
 
 
 def decode_report(message: e2_pb2.Report) -> Report:

@@ -281,8 +281,8 @@ def inspect(
         list[Path] | None,
         typer.Option(
             metavar="F.yml",
-            help="The gNB's YAML, which sets its slot deadline. Repeat it for several files. "
-            "Without it, a gNB's slot times are left out.",
+            help="The gNB's YAML, which gives its carrier and slot deadline. Repeat it for several files. "
+            "Without it, a gNB's airtime and slot times are left out.",
         ),
     ] = None,
 ) -> None:
@@ -294,12 +294,21 @@ def inspect(
 
     from ranwatt_agent.node.slack.gnb import GnbLatencies
     from ranwatt_agent.node.stack_config.files import read_file
+    from ranwatt_agent.node.stack_config.gnb_cells import read_cells
     from ranwatt_agent.node.stack_config.gnb_deadlines import gnb_deadlines
+    from ranwatt_agent.node.stack_config.gnb_releases import fitting_releases
     from ranwatt_agent.node.stack_config.gnb_yaml import gnb_settings
     from ranwatt_agent.node.stations.saved import read_reports
+    from ranwatt_common.radio.carrier import Carrier
     from ranwatt_common.wire import encode_report
 
-    deadlines = gnb_deadlines(gnb_settings([*map(read_file, gnb_config)])) if gnb_config else None
+    deadlines = carrier = None
+    if gnb_config:
+        settings = gnb_settings([*map(read_file, gnb_config)])
+        deadlines = gnb_deadlines(settings)
+        cells = read_cells(settings, fitting_releases(settings)[-1])
+        cell = next((each for each in cells if each.pci == pci), cells[0])
+        carrier = Carrier.nr(cell.prbs, cell.nr)
     latencies = GnbLatencies((lambda: deadlines) if deadlines else None)
-    for report in read_reports(file, pci, period_ms / 1000, latencies):
+    for report in read_reports(file, pci, period_ms / 1000, latencies, carrier):
         print(json.dumps(MessageToDict(encode_report(report))))

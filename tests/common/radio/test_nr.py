@@ -104,20 +104,31 @@ def test_nr_settings_survive_the_wire_and_their_text(nr):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("nr", "message"),
     [
-        ('{"scs_khz": 0}', "scs_khz must be 15"),
-        ('{"tdd": [{"period_slots": 5, "dl_slots": 3, "ul_slots": 1}]}', "must be given together"),
-        ('{"scs_khz": 30, "tdd": [{"period_slots": 5, "dl_slots": 3}]}', "one uplink slot"),
+        ({"scs_khz": 0}, "scs_khz must be 15"),
+        ({"tdd": [{"period_slots": 5, "dl_slots": 3, "ul_slots": 1}]}, "must be given together"),
+        ({"scs_khz": 30, "tdd": [{"period_slots": 5, "dl_slots": 3}]}, "one uplink slot"),
         (
-            '{"scs_khz": 30, "tdd": [{"period_slots": 5, "dl_slots": 3, "ul_slots": 2, "dl_symbols": 8}]}',
+            {"scs_khz": 30, "tdd": [{"period_slots": 5, "dl_slots": 3, "ul_slots": 2, "dl_symbols": 8}]},
             "ul_slots must lie from 0 to 1",
         ),
-        ('{"uplink": {"layers": 0}}', "layers must lie from 1 to 4"),
-        ('{"uplink": {"mcs_table": "qam1024"}}', "mcs_table must be one of"),
-        ("[1", "nr: "),
+        ({"uplink": {"layers": 0}}, "layers must lie from 1 to 4"),
+        ({"uplink": {"mcs_table": "qam1024"}}, "mcs_table must be one of"),
     ],
 )
-def test_a_mistake_in_nr_settings_is_named(text, message):
-    with pytest.raises(InputError, match=message):
+def test_a_mistake_in_nr_settings_is_named(nr, message):
+    declared = wire.encode_setup(replace(SETUP, nr=None))
+    declared.nr.CopyFrom(e2_pb2.NrSetup(**nr))
+    with pytest.raises(InputError, match=f"^nr: .*{message}"):
+        wire.decode_setup(declared)
+
+
+def test_the_stored_text_keeps_its_form():
+    assert wire.nr_from_text('[30,[[10,6,3,8]],["qam256",1,2],["qam256",1,2]]') == USUAL
+
+
+@pytest.mark.parametrize("text", ["[1", "7", "[30,[],[],[1]]", "[30,[[1]],[],[]]"])
+def test_damaged_text_is_named(text):
+    with pytest.raises(InputError, match="nr is not an NR carrier's settings"):
         wire.nr_from_text(text)

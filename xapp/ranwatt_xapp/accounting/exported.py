@@ -70,7 +70,7 @@ class _ExportedCell:
             ActionSpace(**space, more=more),
             row["period_ms"],
             baseline=self._highest.with_levels(self._stated_baseline or dict(self.inferred_baseline.items())),
-            **{name: row[name] for name in schema.CARRIER},
+            **schema.carrier_fields(row),
         )
 
     @cached_property

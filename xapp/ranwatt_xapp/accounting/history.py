@@ -21,7 +21,14 @@ from ranwatt_xapp.accounting.meter_windows import Mask, MeterWindows
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.store.database import Database
 from ranwatt_xapp.store.records import Regime
-from ranwatt_xapp.store.schema import BASELINE_COLUMNS, CARRIER, SHARE_COLUMNS, baseline_row, same_carrier
+from ranwatt_xapp.store.schema import (
+    BASELINE_COLUMNS,
+    CARRIER,
+    SHARE_COLUMNS,
+    baseline_row,
+    carrier_fields,
+    same_carrier,
+)
 from ranwatt_xapp.store.setups import earlier_baseline, latest_setup
 
 _NUMBERS: Final = (
@@ -227,7 +234,11 @@ def _with_carrier(setup: Setup, carrier: Mapping[str, Any], columns: Mapping[str
     }
     actions = replace(setup.actions, dl_mcs=(top["dl_mcs"],), ul_mcs=(top["ul_mcs"],))
     return replace(
-        setup, actions=actions, baseline=setup.uncontrolled.with_levels(top), initial_safe=(), **carrier
+        setup,
+        actions=actions,
+        baseline=setup.uncontrolled.with_levels(top),
+        initial_safe=(),
+        **carrier_fields(carrier),
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any, Final
 
 import sqlalchemy as sa
@@ -12,6 +12,7 @@ from ranwatt_common.measurements import MEASUREMENTS
 from ranwatt_common.messages import Setup
 from ranwatt_common.tables import report_csv
 from ranwatt_common.tables.origin import ORIGIN_COLUMNS
+from ranwatt_common.wire import nr_from_text, nr_to_text
 from ranwatt_xapp.policy.constraints import DEFAULT_DEADLINE
 from ranwatt_xapp.store.records import PeriodPlan, PeriodRecord
 
@@ -26,14 +27,14 @@ _SINCE: Final = {
     **dict.fromkeys(("meter", "simulated", "more", "asked_more"), 2),
     **dict.fromkeys(("serve_share", "speed_share", *BASELINE_COLUMNS, "baseline_more"), 3),
     "slot_share": 4,
-    **dict.fromkeys(("sleep_rule", "site_id", "site_period", "covered_by"), 5),
+    **dict.fromkeys(("sleep_rule", "site_id", "site_period", "covered_by", "nr"), 5),
 }
 """The format version that added each column of the periods' table. Older rows have NULL there."""
 VERSION: Final = max(_SINCE.values())
 
-CARRIER: Final[dict[str, type]] = {"prbs": int, "dl_peak_bps": float, "ul_peak_bps": float}
+CARRIER: Final[dict[str, type]] = {"prbs": int, "dl_peak_bps": float, "ul_peak_bps": float, "nr": str}
 """The fields of Setup that describe the carrier. Periods with other values are not learned from."""
-_carrier_of_row, _carrier_of_setup = itemgetter(*CARRIER), attrgetter(*CARRIER)
+_carrier_of_row: Final = itemgetter(*CARRIER)
 _ESTIMATES: Final = {
     "power_w": ("predicted_power_w", "predicted_power_std_w"),
     "dl_throughput_bps": ("predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps"),
@@ -169,7 +170,8 @@ def to_row(period: PeriodRecord) -> dict[str, Any]:
         "site_id": setup.site and setup.site.site_id,
         "site_period": setup.site and period.site_period,
         "covered_by": setup.covered_by,
-        **{name: getattr(setup, name) for name in (*CARRIER, *ORIGIN_COLUMNS)},
+        **_carrier_row(setup),
+        **{name: getattr(setup, name) for name in ORIGIN_COLUMNS},
         **baseline_row(period.baseline or setup.uncontrolled),
     }
     row = {"cell_id": setup.cell_id, "run_id": setup.run_id}
@@ -183,8 +185,17 @@ def baseline_row(baseline: Action) -> dict[str, Any]:
 
 
 def same_carrier(row: Mapping[Any, Any], setup: Setup) -> bool:
-    """Tell whether a row was measured with the PRB count and peak rates that ``setup`` declares."""
-    return bool(_carrier_of_row(row) == _carrier_of_setup(setup))
+    """Tell whether a row was measured on the carrier that ``setup`` declares."""
+    return bool(_carrier_of_row(row) == _carrier_of_row(_carrier_row(setup)))
+
+
+def carrier_fields(row: Mapping[Any, Any]) -> dict[str, Any]:
+    """Return the fields of a Setup that a row's :data:`CARRIER` columns stand for."""
+    return {name: row[name] for name in CARRIER} | {"nr": nr_from_text(row["nr"])}
+
+
+def _carrier_row(setup: Setup) -> dict[str, Any]:
+    return {name: getattr(setup, name) for name in CARRIER} | {"nr": nr_to_text(setup.nr)}
 
 
 def plan_row(plan: PeriodPlan) -> dict[str, Any]:

@@ -147,7 +147,7 @@ def _check_station(
         yield Finding("period", False, detail, stack_lines(config))
     if isinstance(decoder := station.feed.decoder, GnbDecoder):
         yield from _check_layers(config, decoder, reports[-1])
-        if mismatch := decoder.airtime.problem.text:
+        if mismatch := decoder.carrier_watch.problem.text:
             yield Finding(
                 "carrier", False, mismatch, "Make station.prbs and [station.nr] match the gNB's YAML."
             )

@@ -15,6 +15,7 @@ from ranwatt_agent.node.stations.records import MAX_RECORD_BYTES, Decoder, Recor
 from ranwatt_agent.node.stations.srsenb.decoder import SrsenbDecoder, refuse_csv
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Report
+from ranwatt_common.radio.carrier import Carrier
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +27,11 @@ _HOLE: Final = re.compile(b"\0+")
 
 
 class _EitherDecoder(Decoder):
-    def __init__(self, pci: int | None, nominal_s: float, latencies: GnbLatencies | None) -> None:
+    def __init__(
+        self, pci: int | None, nominal_s: float, latencies: GnbLatencies | None, carrier: Carrier | None
+    ) -> None:
         super().__init__()
-        self._srsenb, self._gnb = SrsenbDecoder(pci), GnbDecoder(pci, nominal_s, latencies)
+        self._srsenb, self._gnb = SrsenbDecoder(pci), GnbDecoder(pci, nominal_s, latencies, carrier)
 
     @property
     def problem(self) -> str | None:
@@ -39,16 +42,23 @@ class _EitherDecoder(Decoder):
 
 
 def read_reports(
-    path: Path, pci: int | None = None, nominal_s: float = 1.0, latencies: GnbLatencies | None = None
+    path: Path,
+    pci: int | None = None,
+    nominal_s: float = 1.0,
+    latencies: GnbLatencies | None = None,
+    carrier: Carrier | None = None,
 ) -> Iterator[Report]:
     """Yield a Report for each period in an srsenb's or a gNB's JSON. A last record that is cut is left out.
 
+    :param carrier: a gNB's carrier. The default has the gNB's default tables, and gives no airtime.
     :raises InputError: if the file holds no period.
     """
     with path.open("rb") as file:
         refuse_csv(path, file.peek(_CHUNK_BYTES))
         try:
-            yield from decode_reports(iter(lambda: file.read1(_CHUNK_BYTES), b""), pci, nominal_s, latencies)
+            yield from decode_reports(
+                iter(lambda: file.read1(_CHUNK_BYTES), b""), pci, nominal_s, latencies, carrier
+            )
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 
@@ -58,9 +68,10 @@ def decode_reports(
     pci: int | None = None,
     nominal_s: float = 1.0,
     latencies: GnbLatencies | None = None,
+    carrier: Carrier | None = None,
 ) -> Iterator[Report]:
     """Yield a Report for each period in srsenb's or a gNB's JSON metrics, given in pieces of any size."""
-    decoder, aggregator, sequence = _EitherDecoder(pci, nominal_s, latencies), Aggregator(), 0
+    decoder, aggregator, sequence = _EitherDecoder(pci, nominal_s, latencies, carrier), Aggregator(), 0
     searched_bytes = 0
     for chunk in chunks:
         if not sequence and searched_bytes > _MAX_SEARCHED_BYTES:

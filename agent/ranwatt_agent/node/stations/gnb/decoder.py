@@ -7,7 +7,7 @@ from typing import Final
 from ranwatt_agent.node.meters.sampled import plausible
 from ranwatt_agent.node.slack.gnb import GnbLatencies
 from ranwatt_agent.node.stations.cadence import Cadence
-from ranwatt_agent.node.stations.gnb.airtime import AirtimeReader
+from ranwatt_agent.node.stations.gnb.carrier_watch import CarrierWatch
 from ranwatt_agent.node.stations.gnb.cells import UnlistedTraffic, choose_cell, mac_pcis
 from ranwatt_agent.node.stations.gnb.rlc import Bearers
 from ranwatt_agent.node.stations.gnb.rounds import Rounds, SchedulerMessage
@@ -36,7 +36,7 @@ class GnbDecoder(Decoder):
         super().__init__(pci, nominal_s)
         self.latencies, self._phy_follows = latencies or GnbLatencies(), False
         self._carrier = carrier or Carrier.nr()
-        self.airtime = AirtimeReader(self._carrier)
+        self.carrier_watch = CarrierWatch(self._carrier)
         self._waiting: list[Snapshot] = []
         self._rounds, self._bearers = Rounds(pci, nominal_s), Bearers(nominal_s)
         self._unlisted = UnlistedTraffic(nominal_s)
@@ -82,7 +82,11 @@ class GnbDecoder(Decoder):
             if self._unlisted.lists_are_unreliable(cells, end_s) or cell is None:
                 return []
             ues, events = (list(cell.get(key, ())) for key in ("ue_list", "event_list"))
-            return [SchedulerMessage(end_s, ues, events, self.airtime.read(cell.get("cell_metrics") or {}))]
+            return [
+                SchedulerMessage(
+                    end_s, ues, events, self.carrier_watch.airtimes(cell.get("cell_metrics") or {})
+                )
+            ]
         if "ue_list" not in record:
             return []
         ues = [entry["ue_container"] for entry in record["ue_list"] or ()]
@@ -101,6 +105,7 @@ class GnbDecoder(Decoder):
         # The RLC names no cell, and the scheduler gives the UE's index only from 25.10.
         ues, indexes = message.ues, {ue.get("ue") for ue in message.ues}
         all_ours = None in indexes and self.cells == 1
+        self.carrier_watch.check_ues(ues)
         queued_bytes = {ue.get("ue"): number(ue, "dl_bs") for ue in ues if "ue" in ue}
         delays = self._bearers.delays(queued_bytes)
         counted_bps = self._bearers.arrivals_bps(message.end_s, lambda index: all_ours or index in indexes)

@@ -15,7 +15,9 @@ USUAL = NrSetup(30, (TddPattern(10, 6, 3, 8),))
 def reports(carrier, text=None):
     decoder = GnbDecoder(carrier=carrier)
     snapshots = decoder.feed(text or (DATA / "ocudu-26.04-latencies.jsonl").read_bytes())
-    return [Aggregator().report([snapshot], 1.0) for snapshot in snapshots], decoder.airtime.problem.text
+    return [
+        Aggregator().report([snapshot], 1.0) for snapshot in snapshots
+    ], decoder.carrier_watch.problem.text
 
 
 def test_a_links_airtime_is_its_prbs_over_those_of_its_own_slots():
@@ -46,4 +48,18 @@ def test_a_few_rounded_prbs_are_no_measurement():
 def test_a_carrier_that_is_unknown_or_wrong_gives_no_airtime(prbs, nr, message):
     found, problem = reports(Carrier.nr(prbs, nr))
     assert {link.airtime_used for report in found for link in report.links} == {None}
+    assert message in problem if message else problem is None
+
+
+@pytest.mark.parametrize(
+    ("nr", "fields", "message"),
+    [
+        (NrSetup(), {"ul_mcs": 28}, 'nr.uplink.mcs_table must be "qam64"'),
+        (NrSetup(), {"dl_mcs": 27, "dl_ri": 2.0}, None),  # Its peak rate, if given, has the layers in it.
+        (USUAL, {"dl_ri": 1.5}, "a UE has a rank of 1.5, and nr.downlink.layers is 1"),
+    ],
+)
+def test_an_mcs_or_a_rank_that_the_carrier_lacks_is_named(nr, fields, message):
+    record = {"timestamp": 1.0, "cells": [{"cell_metrics": {"pci": 1}, "ue_list": [{"rnti": 1, **fields}]}]}
+    _, problem = reports(Carrier.nr(51, nr), json.dumps(record).encode() + b"\n")
     assert message in problem if message else problem is None
