@@ -475,7 +475,10 @@ Global___Action: _TypeAlias = Action  # noqa: Y015
 
 @_typing.final
 class Link(_message.Message):
-    """The downlink or the uplink over one period. The first four fields are enough to learn from."""
+    """The downlink or the uplink over one period. The first four fields are enough to learn from.
+    A UE that has fewer layers than Setup.nr declares counts with the CQI and the MCS that would give its rate on
+    all of them, but with a CQI of at least 1 while it is in range.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -43,6 +43,8 @@ class McsTable:
     """Whether the scale of :attr:`reference_bps` is a guess, because the carrier's size was not declared."""
     layers: int = 1
     """The MIMO layers at which the rates hold."""
+    cqi_efficiencies: tuple[float, ...] = ()
+    """The bits per resource element and layer at each CQI from 1. Only several layers need them."""
     data_share: float = 1.0
     """The airtime that a full link uses. Its common channels take the other PRBs."""
     duty_cycle: float = 1.0
@@ -76,6 +78,25 @@ class McsTable:
     def rate_share(self, airtime_cap: ArrayLike) -> NDArray[np.float64]:
         """Return the share of the link's rate that an airtime cap leaves."""
         return np.asarray(np.minimum(np.divide(airtime_cap, self.data_share), 1.0))
+
+    def cqi_on_all_layers(self, cqi: float, rank: float) -> float:
+        """Return the CQI that gives, on all layers, the rate that ``cqi`` gives on ``rank`` layers.
+
+        A UE whose signal falls may report fewer layers and the same CQI, so its CQI alone hides the loss.
+        """
+        if rank >= self.layers or cqi < 1:
+            return cqi
+        cqis = range(1, MAX_CQI + 1)
+        efficiency = np.interp(cqi, cqis, self.cqi_efficiencies) * rank / self.layers
+        return float(np.interp(efficiency, self.cqi_efficiencies, cqis))
+
+    def mcs_on_all_layers(self, mcs: float, rank: float) -> float:
+        """Return the MCS that gives, on all layers, the rate that ``mcs`` gives on ``rank`` layers."""
+        if rank >= self.layers:
+            return mcs
+        indexes = range(len(self.reference_bps))
+        rate_bps = np.interp(mcs, indexes, self.reference_bps) * rank / self.layers
+        return float(np.interp(rate_bps, np.maximum.accumulate(self.reference_bps), indexes))
 
     def limited_to(self, mcs_cap: float, peak_bps: float | None = None) -> Self:
         """Return the table of a cell whose MCS never exceeds ``mcs_cap``, scaled to ``peak_bps`` if given."""
@@ -147,10 +168,11 @@ class Carrier:
             uplink,
             nr.slots_per_s(settings.scs_khz or _USUAL_SCS_KHZ),
             cqi_min_snr_db=dl_db,
-            cqi_min_true_snr_db=dl_db,
+            # The layers share the TX power, so a CQI on all of them needs that much more SNR.
+            cqi_min_true_snr_db=tuple((dl_db + 10 * np.log10(downlink.layers)).tolist()),
             uplink_cqi_min_snr_db=ul_db,
             db_per_cqi=(dl_db[-1] - dl_db[0]) / (MAX_CQI - 1),
-            failing_cqi=nr.failing_cqi(settings.downlink.mcs_table),
+            failing_cqi=nr.failing_cqi(settings.downlink),
             idle_radiated_share=nr.IDLE_RADIATED_SHARE,
             prbs=prbs,
             tdd=settings.tdd,
@@ -221,6 +243,7 @@ def _nr_table(link: str, prbs: int | None, settings: NrSetup) -> McsTable:
         top_mcs=len(rates_bps) - 1,
         scale_is_guessed=prbs is None or settings.scs_khz is None,
         layers=own.layers,
+        cqi_efficiencies=tuple(scheme.efficiency for scheme in nr.CQI_TABLES[own.mcs_table]),
         data_share=share,
         duty_cycle=symbols_per_s / (SYMBOLS_PER_SLOT * nr.slots_per_s(scs_khz)),
     )

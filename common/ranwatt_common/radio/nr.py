@@ -115,9 +115,10 @@ def cqi_min_snr_db(table: McsTableName) -> tuple[float, ...]:
     return tuple(scheme.min_snr_db for scheme in CQI_TABLES[table])
 
 
-def failing_cqi(table: McsTableName) -> int:
-    """Return the CQI that a UE reports one fade above the SNR at which MCS 0 fails."""
-    return bisect_right(cqi_min_snr_db(table), MCS_TABLES[table][0].min_snr_db + _FADE_DB)
+def failing_cqi(downlink: NrLink) -> int:
+    """Return the CQI, on all layers, of a UE that is one fade above the SNR at which MCS 0 fails on one."""
+    snr_db = MCS_TABLES[downlink.mcs_table][0].min_snr_db + _FADE_DB - 10 * math.log10(downlink.layers)
+    return max(bisect_right(cqi_min_snr_db(downlink.mcs_table), snr_db), 1)
 
 
 def slots_per_s(scs_khz: int) -> int:

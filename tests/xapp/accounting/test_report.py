@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Link, Report
+from ranwatt_common.nr_setup import NrLink, NrSetup
 from ranwatt_common.tables import reader as tables
 from ranwatt_xapp.accounting.exported import read_histories
 from ranwatt_xapp.cli import app
@@ -222,6 +223,13 @@ def test_an_export_gives_the_store_s_figures(figures, config, tmp_path):
     periods = trial(6 * GROUP)
     periods[7] = replace(changed(periods[7], power_w=900.0), rejected="power_w")
     cells = figures(periods)
+    (tmp_path / "export.csv").write_text(run("export", "--state", config.state))
+    assert json.loads(run("report", "--export", tmp_path / "export.csv", "--json"))["cells"] == cells
+
+
+def test_an_export_keeps_an_nr_carrier(figures, config, tmp_path):
+    cells = figures(trial(2, setup(prbs=52, nr=NrSetup(15, (), NrLink("qam64", layers=2)))))
+    assert cells[0]["peak_bps"][0] > 60e6  # Twice one layer's rate.
     (tmp_path / "export.csv").write_text(run("export", "--state", config.state))
     assert json.loads(run("report", "--export", tmp_path / "export.csv", "--json"))["cells"] == cells
 

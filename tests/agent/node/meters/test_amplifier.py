@@ -10,7 +10,7 @@ from ranwatt_common.radio.carrier import Carrier
 
 SETUP = Setup("cell", ActionSpace.full(), 1000, prbs=25)
 AMPLIFIER = Amplifier(output_w=1.0, efficiency=0.25, overhead=0.2)
-REPORT = Report(1, SETUP.uncontrolled, Link(throughput_bps=1.998e6, mcs_used=10.2), power_w=10.0)
+REPORT = Report(1, SETUP.uncontrolled, Link(throughput_bps=1.998e6, mcs_used=10), power_w=10.0)
 
 
 def test_airtime_is_estimated_from_the_rate_at_the_mcs_used():

@@ -19,6 +19,11 @@ _MOST_OVERCOUNT: Final = 1.25
 _KEYS: Final = {"dl": "nr.downlink", "ul": "nr.uplink"}
 
 
+def reported_rank(ue: Record, link: str) -> float | None:
+    """Return a UE's mean number of layers on a link. Before 25.04, the downlink's has the key ``ri``."""
+    return number(ue, "ri" if link == "dl" and "ri" in ue else f"{link}_ri", low=1)
+
+
 class CarrierWatch:
     """Notes the first metric that the declared carrier rules out. It stays, since idle periods hide it."""
 
@@ -72,5 +77,5 @@ class CarrierWatch:
             for ue in ues:
                 if table.top_mcs < (number(ue, f"{link}_mcs") or 0) <= MAX_MCS:
                     yield f'the gNB uses MCS {MAX_MCS}, so {_KEYS[link]}.mcs_table must be "qam64"'
-                if table.peak_is_known and (rank := number(ue, f"{link}_ri") or 0) > table.layers:
+                if table.peak_is_known and (rank := reported_rank(ue, link) or 0) > table.layers:
                     yield f"a UE has a rank of {rank:g}, and {_KEYS[link]}.layers is {table.layers}"

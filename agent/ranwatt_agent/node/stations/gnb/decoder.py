@@ -7,7 +7,7 @@ from typing import Final
 from ranwatt_agent.node.meters.sampled import plausible
 from ranwatt_agent.node.slack.gnb import GnbLatencies
 from ranwatt_agent.node.stations.cadence import Cadence
-from ranwatt_agent.node.stations.gnb.carrier_watch import CarrierWatch
+from ranwatt_agent.node.stations.gnb.carrier_watch import CarrierWatch, reported_rank
 from ranwatt_agent.node.stations.gnb.cells import UnlistedTraffic, choose_cell, mac_pcis
 from ranwatt_agent.node.stations.gnb.rlc import Bearers
 from ranwatt_agent.node.stations.gnb.rounds import Rounds, SchedulerMessage
@@ -115,8 +115,8 @@ class GnbDecoder(Decoder):
         return Snapshot(
             message.end_s,
             self._elapsed_s(message.end_s),
-            downlink={ue["rnti"]: _link(ue, "dl", number(ue, "cqi", 1, MAX_CQI), "dl_bs") for ue in ues},
-            uplink={ue["rnti"]: _link(ue, "ul", _uplink_cqi(ue, self._carrier), "bsr") for ue in ues},
+            downlink={ue["rnti"]: _link(ue, "dl", self._carrier) for ue in ues},
+            uplink={ue["rnti"]: _link(ue, "ul", self._carrier) for ue in ues},
             dl_counted_bps=counted_bps,
             dl_drops_counted=counted_bps is not None,
             dl_lost_nothing=counted_bps is not None and self._bearers.lost_nothing,
@@ -131,18 +131,23 @@ def _scheduled(ue: Record, link: str) -> bool:
     return any(ue.get(f"{link}_{field}") for field in ("nof_ok", "nof_nok", "brate"))
 
 
-def _uplink_cqi(ue: Record, carrier: Carrier) -> float | None:
-    snr_db = number(ue, "pusch_snr_db", -50, 400)
-    return carrier.reported_cqi(snr_db) if snr_db is not None and _scheduled(ue, "ul") else None
-
-
-def _link(ue: Record, link: str, cqi: float | None, backlog_key: str) -> UeMetrics:
+def _link(ue: Record, link: str, carrier: Carrier) -> UeMetrics:
+    """Return one UE's metrics on a link, with its CQI and MCS as they would be on all layers."""
+    table, scheduled = carrier[link], _scheduled(ue, link)
+    if link == "dl":
+        cqi, backlog_bytes = number(ue, "cqi", 1, MAX_CQI), number(ue, "dl_bs")
+    else:
+        snr_db, backlog_bytes = number(ue, "pusch_snr_db", -50, 400), number(ue, "bsr")
+        cqi = carrier.reported_cqi(snr_db) if snr_db is not None and scheduled else None
+    mcs = number(ue, f"{link}_mcs", high=31) if scheduled else None
+    # Without a channel report in the period, the gNB gives a rank of 1, whatever it schedules.
+    rank = (cqi is not None and reported_rank(ue, link)) or table.layers
     good, bad = (number(ue, f"{link}_nof_{outcome}") or 0.0 for outcome in ("ok", "nok"))
     return UeMetrics(
-        cqi=cqi,
-        mcs=number(ue, f"{link}_mcs", high=31) if _scheduled(ue, link) else None,
+        cqi=cqi and table.cqi_on_all_layers(cqi, rank),
+        mcs=mcs and table.mcs_on_all_layers(mcs, rank),
         throughput_bps=number(ue, f"{link}_brate"),
-        backlog_bits=bits(number(ue, backlog_key)),
+        backlog_bits=bits(backlog_bytes),
         bler=bad / (good + bad) if good + bad else None,
         transmissions=good + bad,
     )

@@ -1,11 +1,12 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_agent.node.stations.kpi.aggregation import Aggregator
-from ranwatt_common.nr_setup import NrSetup, TddPattern
+from ranwatt_common.nr_setup import NrLink, NrSetup, TddPattern
 from ranwatt_common.radio.carrier import Carrier
 
 DATA = Path(__file__).parents[2] / "data"
@@ -63,3 +64,23 @@ def test_an_mcs_or_a_rank_that_the_carrier_lacks_is_named(nr, fields, message):
     record = {"timestamp": 1.0, "cells": [{"cell_metrics": {"pci": 1}, "ue_list": [{"rnti": 1, **fields}]}]}
     _, problem = reports(Carrier.nr(51, nr), json.dumps(record).encode() + b"\n")
     assert message in problem if message else problem is None
+
+
+@pytest.mark.parametrize(
+    ("fields", "cqi", "mcs"),
+    [
+        ({"cqi": 15, "dl_ri": 4.0}, 15, 27),
+        # Half of 7.41 bits is 3.70: between CQI 8 and 9 (3.32, 3.90), and MCS 14 and 15 (3.61, 3.90).
+        ({"cqi": 15, "dl_ri": 2.0}, 8.66, 14.3),
+        ({"cqi": 15, "ri": 2}, 8.66, 14.3),
+        ({"cqi": 2, "dl_ri": 1.0, "dl_mcs": 1}, 1, 0),
+        ({"cqi": -1, "dl_ri": 1.0}, None, 27),
+    ],
+)
+def test_a_ue_on_fewer_layers_counts_with_the_cqi_and_mcs_of_its_rate(fields, cqi, mcs):
+    ue = {"rnti": 1, "dl_mcs": 27, "dl_brate": 1e6, **fields}
+    record = {"timestamp": 1.0, "cells": [{"cell_metrics": {"pci": 1}, "ue_list": [ue]}]}
+    carrier = Carrier.nr(51, replace(USUAL, downlink=NrLink(layers=4)))
+    (report,), _ = reports(carrier, json.dumps(record).encode() + b"\n")
+    assert report.downlink.cqi_mean == pytest.approx(cqi, abs=0.01)
+    assert report.downlink.mcs_used == pytest.approx(mcs, abs=0.3)
