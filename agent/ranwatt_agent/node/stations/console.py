@@ -7,11 +7,12 @@ import os
 import re
 import select
 import stat
+import struct
 import sys
 import termios
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Final
 
@@ -19,6 +20,8 @@ from ranwatt_agent.node.errors import NotRunning, Refused, Unreached
 
 READ_TIMEOUT_S: Final = 2.0
 _ANSWER_TIMEOUT_S: Final = 0.5
+_TURN_TIMEOUT_S: Final = 1.0
+"""The longest wait for another writer of the console. A suspended node must not hold up its watchdog."""
 _REFUSAL: Final = re.compile(
     r"^(cell ID \d+ not found|Usage: .*|Available commands|Invalid .*|.*was not successful.*)", re.MULTILINE
 )
@@ -32,6 +35,8 @@ def clean(line: str) -> str:
 
 class Console:
     """A base station's console. Lines go one at a time: both srsenb and the gNB mishandle two at once.
+
+    The cells of one base station may each have a ``Console`` on its FIFO, in one process or in several.
 
     :param output: the file to which the base station prints. Its answers and error messages are read there.
     """
@@ -70,8 +75,8 @@ class Console:
         data = f"{clean(line)}\n".encode()
         if len(data) > select.PIPE_BUF:
             raise Refused(f"a console line may have at most {select.PIPE_BUF} characters")
-        with self._lock:
-            descriptor, start = self._open(), self._output_size()
+        with self._lock, _turn(descriptor := self._open()):
+            start = self._output_size()
             if data.strip():
                 self._await_empty(descriptor)
                 os.write(descriptor, data)
@@ -137,6 +142,26 @@ class Console:
                 file.seek(start)
                 return file.read(1 << 16).decode(errors="replace")
         return ""
+
+
+@contextlib.contextmanager
+def _turn(descriptor: int) -> Iterator[None]:
+    """Keep a FIFO's other writers waiting, so that each reads only the answer to its own line.
+
+    This is an ``fcntl`` lock, because the process that trims srsenb's report holds the FIFO's ``flock``.
+    """
+
+    def set_lock(kind: int) -> bool:
+        with contextlib.suppress(BlockingIOError):
+            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, 0, 0, 0))
+            return True
+        return False
+
+    _wait_until(lambda: set_lock(fcntl.F_WRLCK), _TURN_TIMEOUT_S)
+    try:
+        yield
+    finally:
+        set_lock(fcntl.F_UNLCK)
 
 
 def _wait_until(condition: Callable[[], object], timeout_s: float) -> bool:

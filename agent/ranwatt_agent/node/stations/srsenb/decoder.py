@@ -26,7 +26,6 @@ _CAUSES: Final = {
 }
 _EVENTS: Final = {
     "rlf_detected": Release.FAILURE,
-    "ho_command": Release.NORMAL,
     "s1_context_delete": Release.NORMAL,  # A link failure has an earlier event, which takes precedence.
 }
 _SUPPORTED: Final = "ranwatt reads the report of srsRAN 4G from release 21.10"
@@ -44,15 +43,17 @@ def refuse_csv(path: Path, head: bytes) -> None:
 class SrsenbDecoder(Decoder):
     """Turns srsenb's JSON report into the cell's metrics for each reporting interval.
 
-    srsenb writes 0 for a missing value, and 0.1 for no CQI.
+    srsenb writes 0 for a missing value, and 0.1 for no CQI. Its RNTIs are unique across its cells, so an
+    event counts for whichever cell lists the UE, whatever the event's ``carrier_id``.
     """
 
     def __init__(self, pci: int | None = None) -> None:
         super().__init__(pci)
+        self._pci = pci
         self._releases: dict[int, Release] = {}
         self._returning_rnti: int | None = None
         self._layout_problem: str | None = None
-        self._rntis: list[int] = []
+        self._rntis: list[list[int]] = []
         self._admitted_bytes: dict[tuple[int, int], float] | None = None
         self._latencies: dict[tuple[int, int], BearerLatency] = {}
         self.stopped = False
@@ -75,8 +76,11 @@ class SrsenbDecoder(Decoder):
         ues = [entry["ue_container"] for entry in cell["ue_list"]]
         end_s = unix_s(record["timestamp"])
         duration_s = self._elapsed_s(end_s)
-        delays = self._delays(ues)
-        admitted_bits = self._admitted_bits(ues)
+        # While UEs come and go in any of its cells, srsenb can give one UE's counters to another.
+        rntis = [[entry["ue_container"]["ue_rnti"] for entry in each["ue_list"]] for each in cells]
+        steady, self._rntis = rntis == self._rntis, rntis
+        delays = self._delays(ues) if steady else ()
+        admitted_bits = self._admitted_bits(ues, steady=steady)
         releases, self._releases = self._releases, {}
         snapshot = Snapshot(
             end_s,
@@ -95,6 +99,8 @@ class SrsenbDecoder(Decoder):
             self.stopped = name == "sector_stop"
         elif name == "rrc_log":
             self._note_rrc(data)
+        elif name == "ho_command" and (self._pci is None or data["target_pci"] != self._pci):
+            self._note_release(data["rnti"], Release.NORMAL)  # The UE keeps its RNTI in the target cell.
         elif name in _EVENTS:
             self._note_release(data["rnti"], _EVENTS[name])
 
@@ -114,9 +120,7 @@ class SrsenbDecoder(Decoder):
             self._releases[rnti] = release
 
     def _delays(self, ues: list[Record]) -> tuple[tuple[float, float], ...]:
-        """Return (mean delay in s, new bytes) for each bearer that delivered data. Empty as UEs change."""
-        if [ue["ue_rnti"] for ue in ues] != self._rntis:
-            return ()
+        """Return (mean delay in s, new bytes) for each bearer that delivered data."""
         before, self._latencies, delays = self._latencies, {}, []
         for ue in ues:
             for bearer in _bearers(ue):
@@ -128,18 +132,17 @@ class SrsenbDecoder(Decoder):
                         delays.append((delay_s, new_bytes))
         return tuple(delays)
 
-    def _admitted_bits(self, ues: list[Record]) -> float | None:
+    def _admitted_bits(self, ues: list[Record], *, steady: bool) -> float | None:
         """Return the bits that entered the downlink's queues since the last report, or ``None`` if unknown.
 
-        While UEs come and go, srsenb can give one UE's counters to another, so those reports are not used.
+        :param steady: whether this report lists the same UEs as the last one.
         """
-        rntis, before = [ue["ue_rnti"] for ue in ues], self._admitted_bytes
+        before = self._admitted_bytes
         now = {
             (ue["ue_rnti"], bearer["bearer_id"]): number(bearer, "dl_total_bytes", high=2.0**64) or 0.0
             for ue in ues
             for bearer in _bearers(ue)
         }
-        steady, self._rntis = rntis == self._rntis, rntis
         self._admitted_bytes = now if steady else None
         if not steady or before is None:
             return None
