@@ -16,10 +16,11 @@ import numpy as np
 from benchmarks.learning import RELATIONS, seed_range
 from benchmarks.population.feedback import Feedback
 from benchmarks.population.judge import JUDGES
-from benchmarks.population.traits import draw
+from benchmarks.population.traits import draw, draw_nr
 from ranwatt_xapp.policy import make_policy
 
 POLICIES = {"learner": make_policy, "feedback": Feedback}
+CARRIERS = {"lte": draw, "nr": draw_nr}
 
 
 def worst_tenth(values):
@@ -58,13 +59,14 @@ FIGURES = {
 }
 
 
-def judge(goal, policy, periods, seed):
-    return JUDGES[goal](draw(seed, goal, periods), POLICIES[policy])
+def judge(carrier, goal, policy, periods, seed):
+    return JUDGES[goal](CARRIERS[carrier](seed, goal, periods), POLICIES[policy])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--goals", nargs="+", choices=FIGURES, default=list(FIGURES))
+    parser.add_argument("--carrier", choices=CARRIERS, default="lte")
     parser.add_argument("--seeds", type=seed_range, default=range(8000, 8060), metavar="FIRST-LAST")
     parser.add_argument("--periods", type=int, default=2000)
     parser.add_argument("--cells", action="store_true", help="print each cell's figures too")
@@ -72,7 +74,9 @@ def main():
     with ProcessPoolExecutor() as pool:
         for goal in options.goals:
             rows = {
-                policy: list(pool.map(partial(judge, goal, policy, options.periods), options.seeds))
+                policy: list(
+                    pool.map(partial(judge, options.carrier, goal, policy, options.periods), options.seeds)
+                )
                 for policy in POLICIES
             }
             for seed, row in zip(options.seeds, rows["learner"] if options.cells else (), strict=False):

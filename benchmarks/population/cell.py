@@ -2,18 +2,12 @@
 
 import numpy as np
 
+from benchmarks.population.radios import Lte, Nr
 from benchmarks.population.traits import REACH_SNR_DB, load_shares, wander
 from ranwatt_common.messages import Link, Processing, Report, Setup
-from ranwatt_common.radio.lte import DL_RATE_BPS, UL_RATE_BPS
 
-CQI_BITS = (0.15, 0.15, 0.23, 0.38, 0.6, 0.88, 1.18, 1.48, 1.91, 2.41, 2.73, 3.32, 3.9, 4.52, 5.12, 5.55)
-"""Bits per resource element at each CQI (3GPP TS 36.213, table 7.2.3-1). CQI 0 gets CQI 1's."""
-MCS_BY_CQI = np.interp(np.array(CQI_BITS) / CQI_BITS[-1] * DL_RATE_BPS[-1], DL_RATE_BPS, range(29))
-PILOT_SHARE = 0.15
-"""Of the amplifier's power, what the reference signals take."""
 LINK_FAILURE_PERIODS = 3
 """A UE that is out of reach for so long is dropped."""
-SLOTS = 1000
 UPLOAD_PERIODS = 20
 
 
@@ -33,8 +27,14 @@ class Cell:
         self.traits, periods, ues = traits, traits.periods, len(traits.snrs_db)
         rng = np.random.default_rng(traits.seed)
         self.setup = Setup(
-            f"cell-{traits.seed}", traits.space, 1000, traits.prbs, power_excludes_radio=bool(traits.host)
+            f"cell-{traits.seed}",
+            traits.space,
+            1000,
+            traits.prbs,
+            power_excludes_radio=bool(traits.host),
+            nr=traits.gnb and traits.gnb.declared,
         )
+        self.radio = Nr(traits) if traits.gnb else Lte(traits)
         self.baseline = dict(self.setup.uncontrolled.items())
         fades = wander(rng, (periods, ues + 2), traits.fading_memory)
         fades_db = traits.fading_db * (fades[:, :1] + fades[:, 1:]) / np.sqrt(2)
@@ -43,7 +43,8 @@ class Cell:
         self.awake[np.arange(periods) % 40 >= 15, : traits.idle_ues] = False
 
         everyone = np.ones((periods, ues), bool)
-        usual_bps = [np.median(rate) for rate in self.rates_bps(slice(None), self.baseline, everyone)]
+        rates_bps = self.rates_bps(slice(None), self.baseline, everyone)
+        usual_bps = [np.median(each) for each in self._capacities(rates_bps, self.baseline)]
         dl_bps = usual_bps[0] * load_shares(traits, rng) * self.awake.mean(1)
         self.load_bps = np.column_stack(
             [dl_bps, np.minimum(traits.uplink_share * dl_bps, 0.8 * usual_bps[1])]
@@ -62,24 +63,14 @@ class Cell:
         self._backlog_bits, self._out_of_reach = np.zeros(2), np.zeros(ues, int)
         self._powers_w, self._reading_w = [], None
 
-    def cqi(self, snr_db):
-        cqi = np.clip(1 + (snr_db - 1) / self.traits.db_per_cqi, 0, 15)
-        return np.round(cqi) if self.traits.whole_cqi else cqi
-
-    def mcs(self, snr_db, cap):
-        return np.minimum(
-            np.interp(self.cqi(snr_db) + self.traits.adaptation_cqi, range(16), MCS_BY_CQI), cap
-        )
-
     def rates_bps(self, at, levels, heard=None):
-        """Return each link's rate at full airtime. The UEs have equal traffic, so theirs add harmonically."""
+        """Return each link's rate on all its PRBs. The UEs have equal traffic, so theirs add harmonically."""
         heard = self.awake[at] if heard is None else heard
-        scale = self.traits.efficiency * self.traits.prbs / 50
+        radio = self.radio
         snr_db = self.snr_db[at] + np.asarray(levels["tx_power_db"])[..., None]
-        own_bps = np.interp(self.mcs(snr_db, levels["dl_mcs"]), range(29), DL_RATE_BPS)
-        dl_bps = np.maximum(heard.sum(-1), 1) / np.maximum((heard / own_bps).sum(-1), 1 / DL_RATE_BPS[-1])
-        ul_bps = np.interp(self.mcs(self.ul_snr_db[at], levels["ul_mcs"]), range(29), UL_RATE_BPS)
-        return scale * dl_bps, scale * ul_bps
+        own = radio.rate(0, snr_db, levels["dl_mcs"])
+        dl = np.maximum(heard.sum(-1), 1) / np.maximum((heard / own).sum(-1), 1 / radio.peak)
+        return radio.scale * dl, radio.scale * radio.rate(1, self.ul_snr_db[at], levels["ul_mcs"])
 
     def in_reach(self, at, tx_power_db):
         """Return whether every UE that is awake hears the cell."""
@@ -89,14 +80,15 @@ class Cell:
         """Return each link's capacity, traffic served and airtime used, and the power."""
         demands_bps = self.offered_bps[at].T if demands_bps is None else demands_bps
         rates_bps, traits = self.rates_bps(at, levels, heard), self.traits
-        capacities = [rate * levels[f"{k}_airtime"] for k, rate in zip(("dl", "ul"), rates_bps, strict=True)]
+        capacities = self._capacities(rates_bps, levels)
         served = [np.minimum(*pair) for pair in zip(demands_bps, capacities, strict=True)]
         used = [bps / rate for bps, rate in zip(served, rates_bps, strict=True)]
         work_w = sum(
             watts * load for watts, load in zip(traits.link_w, self._loads(used, served), strict=True)
         )
         gain = 10 ** (traits.amplifier_exponent * levels["tx_power_db"] / 10)
-        amplifier_w = traits.amplifier_w * gain * (PILOT_SHARE + (1 - PILOT_SHARE) * used[0])
+        pilot_share = self.radio.pilot_share
+        amplifier_w = traits.amplifier_w * gain * (pilot_share + (1 - pilot_share) * used[0])
         if host := traits.host:
             core, uncore = self._clock_shares(levels)
             clocks = (core**2.5 + uncore**1.5) / 2 if host.uncore else core**2.5
@@ -111,13 +103,13 @@ class Cell:
         empty = host.empty * np.where(self.awake[at].any(-1), 1, 0.8)
         mean = peak = empty + host.full[0] * loads[0] + host.full[1] * loads[1]
         if host.fills_slots:
-            caps = levels["dl_airtime"], levels["ul_airtime"]
-            busy = [SLOTS * share / cap for share, cap in zip(used, caps, strict=True)]
+            caps, slots = self._capacities((1, 1), levels), self.radio.slots_per_s
+            busy = [slots * share / cap for share, cap in zip(used, caps, strict=True)]
             full = [
-                t * load * SLOTS / np.maximum(n, 1) for t, load, n in zip(host.full, loads, busy, strict=True)
+                t * load * slots / np.maximum(n, 1) for t, load, n in zip(host.full, loads, busy, strict=True)
             ]
-            kinds = (0, SLOTS), (full[0], busy[0]), (full[1], busy[1]), (sum(full), busy[0] * busy[1] / SLOTS)
-            slowest = [(empty + time) * (n >= 1) * (n / SLOTS) ** host.tail for time, n in kinds]
+            kinds = (0, slots), (full[0], busy[0]), (full[1], busy[1]), (sum(full), busy[0] * busy[1] / slots)
+            slowest = [(empty + time) * (n >= 1) * (n / slots) ** host.tail for time, n in kinds]
             peak = np.max(np.broadcast_arrays(*slowest), axis=0)
         return slowdown * peak * np.exp(host.tail * (4 + self._gumbel[at])), slowdown * mean
 
@@ -183,10 +175,10 @@ class Cell:
         backlog_bits = self._backlog_bits[index]
         fields = {"airtime_used": min(used, 1), "backlog_bits": round(backlog_bits)}
         if len(snrs_db):
-            cqis = self.cqi(snrs_db)
+            cqis = self.radio.cqi(index, snrs_db)
             fields |= {"cqi_mean": cqis.mean(), "cqi_variance": cqis.var(), "cqi_worst": cqis.min()}
         if throughput_bps:
-            fields |= {"mcs_used": self.mcs(snrs_db, mcs_cap).mean()}
+            fields |= {"mcs_used": self.radio.mcs(index, snrs_db, mcs_cap).mean()}
             fields |= {"delay_ms": 8 + 4 * used + 1000 * backlog_bits / throughput_bps}
         return Link(
             arrivals_bps=float(arrivals_bps),
@@ -209,9 +201,13 @@ class Cell:
             self._reading_w, self._powers_w = step_w * round(reading_w / step_w) if step_w else reading_w, []
         return self._reading_w
 
+    def _capacities(self, rates_bps, levels):
+        caps = levels["dl_airtime"], levels["ul_airtime"]
+        return [rates_bps[link] * self.radio.granted(link, cap) for link, cap in enumerate(caps)]
+
     def _loads(self, used, served):
         """Return each link's work as a share of the most: half follows the airtime, and half the bits."""
-        peak_bps = DL_RATE_BPS[-1] * self.traits.efficiency * self.traits.prbs / 50
+        peak_bps = self.radio.peak * self.radio.scale
         return [(share + bps / peak_bps) / 2 for share, bps in zip(used, served, strict=True)]
 
     def _clock_shares(self, levels):

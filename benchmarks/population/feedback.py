@@ -4,6 +4,8 @@ from ranwatt_xapp.policy import Decision, Mode
 
 TOP_RATE_CQI = 13
 """srsRAN reaches its top MCS at this CQI."""
+NR_TOP_RATE_CQI = 14.5
+"""A gNB needs CQI 15 for its top MCS."""
 WEAK_CQI = 5
 
 
@@ -12,6 +14,7 @@ class Feedback:
 
     def __init__(self, setup, goal):
         self.goal, self._space = goal, setup.actions
+        self._top_cqi = NR_TOP_RATE_CQI if setup.nr else TOP_RATE_CQI
         self._action = setup.safe_actions[0] if goal.power_cap_w else setup.uncontrolled
 
     def observe(self, report):
@@ -24,7 +27,7 @@ class Feedback:
             self._step(["tx_power_db"], 0 if report.ue_count == 0 or cap_w else 1)
         elif cap_w is None:
             self._step(
-                ["tx_power_db"], 3 if queued else 1 if cqi < TOP_RATE_CQI - 1 else -(cqi > TOP_RATE_CQI)
+                ["tx_power_db"], 3 if queued else 1 if cqi < self._top_cqi - 1 else -(cqi > self._top_cqi)
             )
         elif report.power_w > 0.99 * cap_w:
             stepped = cqi > 2 * WEAK_CQI and self._step(["tx_power_db"], -1)
@@ -32,7 +35,7 @@ class Feedback:
                 self._step(["tx_power_db"], -(cqi > 2))
         elif report.power_w < 0.97 * cap_w and not (cqi < WEAK_CQI and self._step(["tx_power_db"], 1)):
             opened = self._step(["dl_mcs", "ul_mcs"], 99) or self._step(["dl_airtime", "ul_airtime"], 1)
-            self._step(["tx_power_db"], not opened and cqi < TOP_RATE_CQI)
+            self._step(["tx_power_db"], not opened and cqi < self._top_cqi)
 
     def recall(self, reports):
         self._action = reports[-1].applied

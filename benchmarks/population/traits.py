@@ -1,7 +1,7 @@
 """Draws a cell. Each trait is drawn independently of the others."""
 
 import csv
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import numpy as np
 from scipy.signal import lfilter
 
 from ranwatt_common.actions import ActionSpace
+from ranwatt_common.nr_setup import NrLink, NrSetup, TddPattern
 
 KNOB_SETS = {
     "tx": ("tx_power_db",),
@@ -31,6 +32,14 @@ OPTIONAL_FIELDS = (
 TRAFFIC = ("steady", "day", "on-off", "step")
 REACH_SNR_DB = -4.0
 """A UE whose downlink SNR is below this carries no traffic."""
+NR_CARRIERS = (
+    (51, 30, (TddPattern(10, 6, 3, 8),)),
+    (106, 30, (TddPattern(5, 3, 1, 10),)),
+    (133, 30, (TddPattern(6, 3, 2, 6), TddPattern(4, 4, 0))),
+    (273, 30, (TddPattern(10, 7, 2, 6),)),
+    (52, 15, ()),
+)
+"""The PRBs, subcarrier spacing in kHz and TDD patterns of the NR cells. The last is FDD."""
 LOAD_FOLDER = Path(__file__).parents[3] / "shared" / "data" / "cell-load"
 
 
@@ -52,6 +61,21 @@ class Host:
     """What the clocks draw at their top, as a share of the idle power."""
     upload_at: int | None = None
     """The period in which the uplink first fills, for 20 periods."""
+
+
+@dataclass(frozen=True)
+class Gnb:
+    """What an NR cell declares besides its width, and what it does not."""
+
+    declared: NrSetup
+    common_prbs: tuple[float, float] = (1.5, 7.5)
+    """The mean PRBs of a downlink slot, and of an uplink slot, that the common channels take."""
+    gap_db: float = 4.0
+    """How far the receivers are from Shannon's bound."""
+    leakage_db: float = 1.5
+    """What each layer after the first costs every layer, besides its share of the TX power."""
+    pessimism_db: float = 1.0
+    """UEs report the CQI of an SNR this much lower than the one that link adaptation finds."""
 
 
 @dataclass(frozen=True)
@@ -94,11 +118,15 @@ class Traits:
     tightness: float = 1.0
     """Where the cap lies, from the least that can always be held (0) to the uncontrolled draw (1)."""
     host: Host | None = None
+    gnb: Gnb | None = None
+    """An NR cell has this in place of `db_per_cqi` and `adaptation_cqi`."""
 
     @property
     def space(self):
         full = ActionSpace.full()
         levels = {k: v if k in KNOB_SETS[self.knobs] else v[-1:] for k, v in full.items()}
+        if self.gnb:  # A node declares a gNB's MCS as uncapped.
+            levels |= {"dl_mcs": (28,), "ul_mcs": (28,)}
         clocks = {"cpu_mhz": tuple(np.arange(800.0, 3001, 100).tolist())} if self.host else {}
         if self.host and self.host.uncore:
             clocks["uncore_mhz"] = tuple(np.arange(800.0, 2401, 200).tolist())
@@ -106,7 +134,7 @@ class Traits:
 
 
 def draw(seed, goal, periods=2000):
-    """Return a cell for the goal `save`, `cap` or `clocks`."""
+    """Return an LTE cell for the goal `save`, `cap` or `clocks`."""
     rng = np.random.default_rng([seed, *goal.encode()])
 
     def log_uniform(low, high):
@@ -165,6 +193,26 @@ def draw(seed, goal, periods=2000):
         tightness=rng.uniform(0.4, 1.15),
         host=host if goal == "clocks" else None,
     )
+
+
+def draw_nr(seed, goal, periods=2000):
+    """Return the LTE cell of a seed on an NR carrier, and with only the knobs that a gNB has."""
+    rng = np.random.default_rng([seed, *f"nr {goal}".encode()])
+
+    def one_of(*choices):
+        return choices[rng.integers(len(choices))]
+
+    prbs, scs_khz, tdd = one_of(*NR_CARRIERS)
+    dl_table, ul_table = (one_of("qam256", "qam256", "qam64") for _ in range(2))
+    gnb = Gnb(
+        NrSetup(scs_khz, tdd, NrLink(dl_table, layers=one_of(1, 2, 4)), NrLink(ul_table)),
+        common_prbs=(rng.uniform(0.5, 3), rng.uniform(4, 12)),
+        gap_db=rng.uniform(2, 6),
+        leakage_db=rng.uniform(0.5, 2.5),
+        pessimism_db=rng.uniform(-1, 4),
+    )
+    knobs = {"save": ("tx", "tx+shared"), "cap": ("tx", "tx+shared", "shared"), "clocks": ("none", "shared")}
+    return replace(draw(seed, goal, periods), prbs=prbs, gnb=gnb, knobs=one_of(*knobs[goal]))
 
 
 def wander(rng, shape, memory):
