@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ranwatt_common.messages import Link, Report
+from ranwatt_common.nr_setup import NrSetup, TddPattern
 from ranwatt_xapp.e2.codec import kpm
 from ranwatt_xapp.e2.host_agent import HostSample
 from ranwatt_xapp.e2.kpm_report import KpmReporter, airtime_used
@@ -33,6 +34,14 @@ def test_kpm_adds_only_the_prbs_to_what_an_agent_has_seen():
     )
     assert report.downlink == Link(9.5, 2.0, 9e6, 7.5e6, 1_500_000, False, 7.0, 0.215)
     assert (report.power_w, report.ue_count) == (12.5, 2)
+
+
+def test_a_declared_carrier_makes_its_own_rates_plausible():
+    # At MCS 0, one uplink slot in ten carries 6 kbit/s on each PRB.
+    slow = {"DRB.UEThpDl": 0, "DRB.UEThpUl": 250.0, "RRU.PrbTotDl": 0, "RRU.PrbTotUl": 80}
+    carriers = None, NrSetup(30, (TddPattern(10, 8, 1, 8),))
+    uplinks = [KpmReporter("cell", 1000, 51, nr).report(slow, None).uplink for nr in carriers]
+    assert [uplink.throughput_bps for uplink in uplinks] == [None, 250e3]
 
 
 def test_impossible_values_are_unknown():

@@ -12,6 +12,8 @@ from dataclasses import replace
 from typing import Final, TypeAlias
 
 from ranwatt_common.messages import MAX_CQI, MAX_RATE_BPS, Link, Report
+from ranwatt_common.nr_setup import NrSetup
+from ranwatt_common.radio.carrier import LINKS, Carrier, McsTable
 from ranwatt_common.slices import NARROWEST_PRBS
 
 log = logging.getLogger(__name__)
@@ -38,6 +40,7 @@ _LEAST_KBPS_PER_PRB: Final = 10
 """The lowest plausible rate of a PRB. MCS 0 gives 13 kbit/s in a TDD uplink with a fifth of the slots."""
 _MOST_KBPS_PER_PRB: Final = 12_000
 """The highest plausible rate of a PRB. Four layers of 256QAM give 10,000 kbit/s at 30 kHz spacing."""
+_RATE_TOLERANCE: Final = 1.25  # For headers, retransmissions and rounding.
 _PRBS_RANGE: Final = (NARROWEST_PRBS, 275)
 """The fewest and the most PRBs that a cell is assumed to have if its width is not given."""
 _CONTRADICTED_PERIODS: Final = 3
@@ -51,8 +54,12 @@ _LIST_LASTS_PERIODS: Final = 2
 class KpmReporter:
     """Turns one subscription's KPM values into Reports. It keeps the latest list of UEs between periods."""
 
-    def __init__(self, cell_id: str, period_ms: int, prbs: int | None = None) -> None:
+    def __init__(
+        self, cell_id: str, period_ms: int, prbs: int | None = None, nr: NrSetup | None = None
+    ) -> None:
         self._cell_id, self._period_ms, self._prbs = cell_id, period_ms, prbs
+        carrier = Carrier.nr(prbs, nr)
+        self._kbps_per_prb = [_plausible_kbps_per_prb(carrier[link], prbs) for link in LINKS]
         self._listed: Mapping[int, Values] | None = None
         self._contradictions = 0
         self._warned = False
@@ -126,15 +133,17 @@ class KpmReporter:
         """Return ``links`` if their throughput is plausible for the PRBs in use, and else empty Links."""
         fewest, most = (self._prbs, self._prbs) if self._prbs else _PRBS_RANGE
         busy = short = excess = False
-        for link, rate_name, prb_name in zip(links, THROUGHPUTS, PRB_USE, strict=True):
+        for link, rate_name, prb_name, (least_kbps, most_kbps) in zip(
+            links, THROUGHPUTS, PRB_USE, self._kbps_per_prb, strict=True
+        ):
             if link.throughput_bps is None or (percent := _number(values, prb_name, 100)) is None:
                 continue
             # Once a UE has left, srsRAN gives some UEs the PRBs of others. So pair them by rank, not by id.
             percents = sorted((_number(ue, prb_name, 100) or 0 for ue in ues.values()), reverse=True)
             rates = sorted((_number(ue, rate_name) or 0 for ue in ues.values()), reverse=True)
             for used, kbps in ((percent, link.throughput_bps / 1000), *zip(percents, rates, strict=True)):
-                short |= used >= _BUSY_PERCENT and kbps < _LEAST_KBPS_PER_PRB * fewest * used / 100
-            excess |= link.throughput_bps / 1000 > _MOST_KBPS_PER_PRB * math.ceil(most * (percent + 1) / 100)
+                short |= used >= _BUSY_PERCENT and kbps < least_kbps * fewest * used / 100
+            excess |= link.throughput_bps / 1000 > most_kbps * math.ceil(most * (percent + 1) / 100)
             busy |= percent >= _BUSY_PERCENT
         if short:
             self._contradictions += 1
@@ -152,6 +161,17 @@ class KpmReporter:
                 if self.ues
                 else "set metrics.layers.enable_rlc in the gNB",
             )
+
+
+def _plausible_kbps_per_prb(table: McsTable, prbs: int | None) -> tuple[float, float]:
+    """Return the usual bounds on one PRB's rate, widened for a declared carrier that lies outside them."""
+    if not (prbs and table.peak_is_known):
+        return _LEAST_KBPS_PER_PRB, _MOST_KBPS_PER_PRB
+    lowest_kbps, peak_kbps = table.rate_bps([0, table.top_mcs]) / (1000 * prbs * table.data_share)
+    return (
+        min(_LEAST_KBPS_PER_PRB, lowest_kbps / table.layers / _RATE_TOLERANCE),
+        max(_MOST_KBPS_PER_PRB, peak_kbps * _RATE_TOLERANCE),
+    )
 
 
 def total_throughput(ues: Mapping[int, Values]) -> Values:

@@ -222,7 +222,7 @@ class E2Node:
     def _read(self, names: _Subscribed, capabilities: NodeCapabilities) -> None:
         """Answer the E2 node's reports until the xApp stops or the node disconnects."""
         shared = self._shared
-        reporter = KpmReporter(self.cell_id, shared.config.period_ms, self._config.prbs)
+        reporter = KpmReporter(self.cell_id, shared.config.period_ms, self._config.prbs, self._config.nr)
         patience_s = max(shared.config.patience_s, 0 if capabilities.node_names else _EMPTY_CELL_SILENCE_S)
         deadline_s, self._damage = time.monotonic() + patience_s, ""
         while batch := self._take(deadline_s, patience_s, ues_only=not capabilities.node_names):
