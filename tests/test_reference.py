@@ -29,7 +29,7 @@ from ranwatt_xapp.policy import Save, Settings
 from ranwatt_xapp.policy.constraints import DEFAULT_DEADLINE
 
 REFERENCE = Path(__file__).parents[1] / "docs/reference"
-NODE_COMMANDS = ("launch", "node", "calibrate", "telemetry", "inspect", "doctor", "restore")
+NODE_COMMANDS = ("init", "launch", "node", "calibrate", "telemetry", "inspect", "doctor", "restore")
 PAGE_OF_COMMAND = {
     "ranwatt-xapp": "xapp",
     **{f"ranwatt-agent {command} ": "node" for command in NODE_COMMANDS},

@@ -1,11 +1,13 @@
 """Tells from a gNB's config which releases it fits, and how each release turns its metrics on."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Any, Final
 
 import yaml
 
 from ranwatt_agent.node.stack_config.gnb_yaml import Section
+from ranwatt_common.errors import InputError
 
 RELEASES: Final = ("23.03", "23.05", "23.10", "24.04", "24.10", "25.04", "25.10", "26.04")
 """The releases of srsRAN Project, and from 26.04 of OCUDU. They compare as text."""
@@ -49,6 +51,14 @@ _KNOWN_FROM_TO: Final = {
     "f1ap.addrs": ("26.04", _NEWEST),
 }
 """The first and the last release that know each of these keys. A gNB refuses a key that it does not know."""
+
+
+def parse_release(text: str) -> str:
+    """Return the newest known release up to a version such as 24.10.1."""
+    if not (match := re.fullmatch(r"(\d\d)[._](0?\d|1[0-2])([._]\d+)?", text, re.ASCII)):
+        raise InputError(f"{text!r} is not a release, such as {', '.join(RELEASES[-4:])}")
+    version = f"{match[1]}.{int(match[2]):02}"
+    return max((each for each in RELEASES if each <= version), default=RELEASES[0])
 
 
 def fitting_releases(settings: Section, among: Collection[str] = RELEASES) -> list[str]:

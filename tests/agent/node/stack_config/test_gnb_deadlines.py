@@ -99,6 +99,16 @@ def test_the_node_reads_the_files_that_its_config_names(tmp_path):
     )
 
 
+def test_a_stated_deadline_wins_but_keeps_the_yaml_s_slot_if_the_two_agree(tmp_path, caplog):
+    (tmp_path / "gnb.yml").write_text(SDR + FDD)
+    host = 'gnb_config = "gnb.yml"', 'cpus = "2-5"'
+    assert deadlines_of(tmp_path, *host, "slot_deadline_us = 2000").get() == Deadlines(1000, 2000, 6000, 4)
+    assert deadlines_of(tmp_path, *host, "slot_deadline_us = 2500").get() == Deadlines(500, 2500, 6000, 4)
+    assert caplog.messages == [
+        "host.slot_deadline_us is 2500 µs, but by the gNB's YAML a slot has only 2000 µs"
+    ]
+
+
 def test_the_node_reads_the_running_gnbs_files_unless_they_have_changed_since(tmp_path):
     (program := tmp_path / f"gnb-{os.getpid()}").symlink_to(sys.executable)
     (tmp_path / "wait.py").write_text("input()")
