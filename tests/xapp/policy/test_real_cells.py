@@ -174,4 +174,4 @@ def test_a_node_that_leaves_out_its_airtime_for_a_while_is_not_taken_as_blind_fo
             replace(report, downlink=replace(downlink, airtime_used=None) if sequence < 25 else downlink)
         )
     assert policy.decide().mode is not Mode.FALLBACK
-    assert policy.site.cell.links[0].planned_bps == pytest.approx(5.5e6, rel=0.15)
+    assert policy.site_policy.site.cells[0].links[0].planned_bps == pytest.approx(5.5e6, rel=0.15)

@@ -25,7 +25,7 @@ def test_the_local_search_loses_next_to_nothing_to_scoring_every_action(goal):
     policy, losses = taught(goal), []
     for sequence in range(201, 240):
         action = policy.decide().action
-        every = policy.planner.evaluate(goal, [action, *ACTIONS])
+        every = policy.site_policy.controllers[0].planner.evaluate(goal, [action, *ACTIONS])
         feasible = sum((np.maximum(each, 0) for each in every.violations.values()), 0 * every.value) == 0
         losses.append(every.value[feasible].max() - every.value[1])
         policy.observe(toys.report(sequence, action))
@@ -53,7 +53,7 @@ def test_a_soft_range_yields_only_under_a_supply_limit():
 
 
 def test_the_share_served_is_the_integral():
-    link = taught(Save()).planner.evaluate(Save(), []).forecast.links[0]
+    link = taught(Save()).site_policy.controllers[0].planner.evaluate(Save(), []).forecast.links[0]
     link.log_spread = 0.4
     capacity_bps, draws = link.capacity_bps().item(), np.random.default_rng(0).lognormal(0, 0.4, 10**6)
     for demand_bps in (0.7 * capacity_bps, 5 * capacity_bps):

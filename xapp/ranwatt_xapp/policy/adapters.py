@@ -5,8 +5,32 @@ from dataclasses import replace
 
 from ranwatt_common.knobs import AWAKE
 from ranwatt_common.messages import Report, Setup
-from ranwatt_xapp.policy.base import Decision, Policy
+from ranwatt_xapp.policy.base import Decision, Policy, SitePolicy
 from ranwatt_xapp.policy.goals import Goal
+
+
+class AsCellPolicy:
+    """Runs the policy of a site with one cell as that cell's policy."""
+
+    def __init__(self, setup: Setup, policy: SitePolicy) -> None:
+        self._cell_id, self.site_policy = setup.cell_id, policy
+
+    @property
+    def goal(self) -> Goal:
+        return self.site_policy.goal
+
+    @goal.setter
+    def goal(self, goal: Goal) -> None:
+        self.site_policy.goal = goal
+
+    def observe(self, report: Report) -> tuple[str, ...]:
+        return self.site_policy.observe({self._cell_id: report})[self._cell_id]
+
+    def recall(self, reports: Iterable[Report], *, similar: bool = False) -> None:
+        self.site_policy.recall(({self._cell_id: report} for report in reports), similar=similar)
+
+    def decide(self) -> Decision:
+        return self.site_policy.decide()[self._cell_id]
 
 
 class AsSitePolicy:

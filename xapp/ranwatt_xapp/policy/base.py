@@ -45,6 +45,8 @@ class Decision:
     """Under a power cap, the share of all actions whose upper confidence bound on power is within the cap."""
     cap_unreachable: bool = False
     """Whether no known action meets the power cap, so that the action with the lowest power was chosen."""
+    sleep_reason: str | None = None
+    """Why a cell that may sleep by load is asleep or awake. ``None`` if the load did not decide that."""
 
 
 class Policy(Protocol):

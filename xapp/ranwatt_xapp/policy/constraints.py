@@ -75,7 +75,7 @@ class Constraint(ABC):
 
 
 class PowerCap(Constraint):
-    """The cell's power stays within a cap in watts. This is the safe set of SBP-vRAN.
+    """The site's power stays within a cap in watts. This is the safe set of SBP-vRAN.
 
     ::
 
@@ -110,10 +110,10 @@ class Deadline(Constraint):
     priority, tolerance = Priority.DEADLINE, 0.05
 
     def excess(self, forecast: Forecast) -> Array:
-        model, candidates, bounds = forecast.site.slot_time, forecast.candidates, forecast.slot_bounds
-        if model is None:
+        if not forecast.sets_clocks:
             return np.array(-1.0)
-        lowered = reduce(or_, (candidates[clock] < candidates[clock][0] for clock in model.clocks))
+        candidates, bounds = forecast.candidates, forecast.slot_bounds
+        lowered = reduce(or_, (candidates[clock] < candidates[clock][0] for clock in forecast.site.clocks))
         excess = np.expm1(np.maximum(bounds.usual - math.log(self.limit), bounds.rare)) if bounds else 1.0
         return np.where(lowered, excess, -1)
 
@@ -122,7 +122,8 @@ class Deadline(Constraint):
 
         In breaking a tie between actions, each 1 % past the deadline counts as a loss of 5 % of capacity.
         """
-        return 5 * np.maximum(forecast.slot_bounds.full, 0) if forecast.slot_bounds else 0.0
+        bounds = forecast.sets_clocks and forecast.slot_bounds
+        return 5 * np.maximum(bounds.full, 0) if bounds else 0.0
 
 
 DEFAULT_DEADLINE: Final = Deadline(0.85)
@@ -139,7 +140,7 @@ class ServedShare(Constraint):
 
     def excess(self, forecast: Forecast) -> Array:
         excess = np.zeros(())
-        for model in forecast.site.cell.links:
+        for model in forecast.cell.links:
             waits = self.downloads_wait and not (model.queue.lost_bps or model.congested_periods > 1)
             if not model.knobs or (waits and not model.demand.is_steady):
                 continue
@@ -156,18 +157,16 @@ class SpeedShare(Constraint):
     """On each link, downloads keep a share of the speed that they would have uncontrolled.
 
     The weakest UE may lose twice as much as the mean. Speed is the user-perceived throughput by which
-    3GPP TR 38.864 judges an energy saving.
+    3GPP TR 38.864 judges an energy saving. In a site, the knobs may lose only what sleeping cells have not.
     """
 
     key, words, bounds, tolerance = "speed_share", "keeping {percent} % of users' speed", (0.0, 1.0), 0.01
 
     def excess(self, forecast: Forecast) -> Array:
-        excess, period_s = np.zeros(()), forecast.site.cell.setup.period_ms / 1000
-        for link in (forecast.link(model) for model in forecast.site.cell.links if model.knobs):
+        excess, period_s = np.zeros(()), forecast.cell.setup.period_ms / 1000
+        limit = self.limit / max(forecast.rest.speed_kept, self.limit)
+        for link in (forecast.link(model) for model in forecast.cell.links if model.knobs):
             mean_bps, weakest_bps = link.speed_bps, link.weakest_speed_bps(period_s)
-            mean, weakest = (
-                self.limit - mean_bps / mean_bps[0],
-                2 * self.limit - 1 - weakest_bps / weakest_bps[0],
-            )
+            mean, weakest = limit - mean_bps / mean_bps[0], 2 * limit - 1 - weakest_bps / weakest_bps[0]
             excess = excess + np.maximum(np.maximum(mean, weakest), 0)
         return excess

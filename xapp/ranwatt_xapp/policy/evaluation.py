@@ -16,7 +16,7 @@ class Evaluation:
 
     def __init__(self, goal: Goal, forecast: Forecast) -> None:
         self.goal, self.forecast, self.candidates = goal, forecast, forecast.candidates
-        default = [DEFAULT_DEADLINE] if forecast.site.slot_time and Deadline.key not in goal.limits else []
+        default = [DEFAULT_DEADLINE] if forecast.sets_clocks and Deadline.key not in goal.limits else []
         self._constraints = (*goal.constraints, *default)
 
     @cached_property
@@ -46,7 +46,7 @@ class Evaluation:
 
         Amplifiers differ too much for the prior to tell, so power must have been read at its TX power.
         """
-        _, most_db = self.forecast.site.measured.get("tx_power_db", (0, -np.inf))
+        _, most_db = self.forecast.cell.measured.get("tx_power_db", (0, -np.inf))
         return bool(self.candidates["tx_power_db"][0] <= most_db and self.safety_violation[0] <= 0)
 
     def breaks_cap(self, index: int) -> bool:

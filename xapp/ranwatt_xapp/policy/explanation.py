@@ -21,7 +21,7 @@ def explain(
     :param new: whether that candidate replaces the action in force.
     """
     forecast = evaluation.forecast
-    action, space = forecast.candidates.action(index), forecast.site.cell.setup.actions
+    action, space = forecast.candidates.action(index), forecast.cell.setup.actions
     mode, reason = _mode_and_reason(evaluation, index, new)
     for each in ranges:
         at = bisect.bisect_left(levels := space[each.knob], action[each.knob])

@@ -33,8 +33,11 @@ def choose_fallback(
     """
     forecast, violation = evaluation.forecast, evaluation.safety_violation
     if cap_w := evaluation.goal.power_cap_w:  # A burst may last while the fallback is held, so it must fit.
-        violation = np.maximum(violation, forecast.power_bounds.limited_w / cap_w - 1)
-    baseline = forecast.site.cell.setup.uncontrolled
+        limited_w = forecast.power_bounds.limited_w
+        # All of a site's cells may fall back together, so each has only its share of the room under the cap.
+        limited_w = limited_w[chosen] + (limited_w - limited_w[chosen]) / forecast.rest.cap_share
+        violation = np.maximum(violation, limited_w / cap_w - 1)
+    baseline = forecast.cell.setup.uncontrolled
     margin = 0.0 if latest and latest.fallback == baseline else MARGIN
     if violation[0] <= -margin and all(baseline[each.knob] <= each.high for each in ranges):
         return baseline

@@ -47,7 +47,7 @@ class Objective(ABC):
 
 @dataclass(frozen=True, slots=True)
 class LeastPower(Objective):
-    """Minimise the power P. The value is −P as a share of the mean power reading."""
+    """Minimise the power P. The value is −P as a share of the mean power reading for each cell."""
 
     policy = "save"
     aim = "the least power expected to serve the traffic"
@@ -55,7 +55,7 @@ class LeastPower(Objective):
     headroom_value = 0.01  # So a tenth of the speed is not given for less than 0.1 % of the power.
 
     def value(self, forecast: Forecast, sigmas: float) -> Array:
-        return -_lower_bound_w(forecast, forecast.expected_power_w, sigmas) / forecast.site.power.gp.unit
+        return -_lower_bound_w(forecast, forecast.expected_power_w, sigmas) / forecast.site.power.cell_unit_w
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,14 +112,14 @@ class MostTraffic(Objective):
 
     def value(self, forecast: Forecast, sigmas: float) -> Array:
         reward = forecast.reward(sigmas)
-        if any(link.knobs for link in forecast.site.cell.links):
+        if any(link.knobs for link in forecast.cell.links):
             return reward
         # No knob changes what is served, so the least power wins.
         return reward + self.switching_cost / LeastPower.switching_cost * LeastPower().value(forecast, sigmas)
 
     def information_value(self, forecast: Forecast) -> Array | float:
         """Value the ½·log(1 + σ_P²/noise²) nats that a power reading at each candidate would give."""
-        if not any(link.knobs and link.congested_periods for link in forecast.site.cell.links):
+        if not any(link.knobs and link.congested_periods for link in forecast.cell.links):
             return 0.0  # No traffic is held back, so a larger safe set would gain nothing.
         nats = np.log1p((forecast.expected_power_w.std / forecast.site.power.gp.noise) ** 2) / 2
         return np.asarray(np.minimum(INFORMATION_VALUE * nats, MOST_INFORMATION_VALUE))
@@ -133,6 +133,6 @@ def _lower_bound_w(forecast: Forecast, power_w: GPPrediction, sigmas: float) -> 
     if not sigmas:
         return power_w.mean
     gp, variance = forecast.site.power.gp, power_w.relative_std**2
-    knobs = sum(len(levels) > 1 for levels in forecast.site.cell.setup.actions.levels())
+    knobs = sum(len(levels) > 1 for levels in forecast.cell.setup.actions.levels())
     movable_w = variance / np.sqrt(variance + gp.noise**2)
     return np.asarray(power_w.mean - sigmas * POWER_OPTIMISM / max(knobs, 2) * movable_w)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Final
+from typing import Final, NamedTuple
 
 from ranwatt_common.actions import Action
 from ranwatt_common.radio.speed import LOAD_PERIODS
@@ -11,9 +11,11 @@ from ranwatt_xapp.policy.candidates import Candidates
 from ranwatt_xapp.policy.evaluation import Evaluation
 from ranwatt_xapp.policy.explanation import explain
 from ranwatt_xapp.policy.fallback import choose_fallback
-from ranwatt_xapp.policy.forecast import Confidence, Forecast
+from ranwatt_xapp.policy.forecast import Confidence, Forecast, RestOfSite
 from ranwatt_xapp.policy.goals import Goal
+from ranwatt_xapp.policy.models.cell import CellModel
 from ranwatt_xapp.policy.models.site import SiteModel
+from ranwatt_xapp.policy.numerics import Mask
 from ranwatt_xapp.policy.rules.knob_range import KnobRange
 from ranwatt_xapp.policy.search import FALLBACK, INCUMBENT, MAX_EXHAUSTIVE, LocalSearch, sample_of
 from ranwatt_xapp.policy.settings import Settings
@@ -30,11 +32,24 @@ ROUND_GAIN: Final = 2.0
 """The search repeats from its best action if its last round gained this many times the cost of a switch."""
 
 
-class Planner:
-    """Searches for the best action, and keeps the incumbent action until a switch is worth its cost."""
+class SearchOutcome(NamedTuple):
+    """The candidates that a search ended with, and the one that it chose."""
 
-    def __init__(self, site: SiteModel, settings: Settings) -> None:
-        self._site, self._setup, self._settings = site, site.cell.setup, settings
+    evaluation: Evaluation
+    chosen: int
+    allowed: Mask
+    """The candidates that the rules allow as much as they allow the chosen one."""
+
+
+class Planner:
+    """Searches for one cell's best action, and keeps the incumbent action until a switch is worth its cost."""
+
+    def __init__(self, site: SiteModel, cell: CellModel, settings: Settings) -> None:
+        self._site, self._cell, self._setup, self._settings = site, cell, cell.setup, settings
+        self.rest = RestOfSite()
+        """What the site's other cells do in the next period."""
+        self.outcome: SearchOutcome | None = None
+        """The result of the latest search."""
         self._hysteresis, self._trials = Hysteresis(), Trials()
         self._incumbent: Action | None = None
         self._centre: Action | None = None
@@ -49,7 +64,7 @@ class Planner:
     def evaluate(self, goal: Goal, actions: Sequence[Action]) -> Evaluation:
         """Return the evaluation of the baseline, followed by ``actions``."""
         candidates = Candidates.of([self._setup.uncontrolled, *actions])
-        return Evaluation(goal, Forecast(self._site, self._confidence(), candidates))
+        return Evaluation(goal, self._forecast(candidates))
 
     def search(
         self,
@@ -88,38 +103,40 @@ class Planner:
                 self._incumbent, self._hysteresis = self._centre, Hysteresis()
         self._searched_at = self._site.periods
         self.left_unsafe_action = evaluation.safety_violation[INCUMBENT] > 0
+        self.outcome = SearchOutcome(evaluation, chosen, permitted := outside <= outside[chosen])
         if not goal.supply_limited:
             return explain(evaluation, chosen, self._setup.uncontrolled, ranges, new=not stays)
 
         self.baseline_is_safe = evaluation.baseline_is_safe
         keep = FALLBACK if paused or self._site.periods % SEARCH_PERIODS else None
-        fallback = choose_fallback(evaluation, ranges, outside <= outside[chosen], chosen, latest, keep)
-        if trial := self._trials.choose(evaluation, outside <= outside[chosen], chosen):
+        fallback = choose_fallback(evaluation, ranges, permitted, chosen, latest, keep)
+        if trial := self._trials.choose(evaluation, permitted, chosen):
+            self.outcome = SearchOutcome(*trial, permitted)
             decision = replace(explain(*trial, fallback, ranges, new=False), mode=Mode.EXPLORE, reason=REASON)
             self._incumbent = self._incumbent if probing else decision.action
         else:
             decision = explain(evaluation, chosen, fallback, ranges, new=not stays)
         return replace(decision, safe_share=self._share_safe(goal, ranges)) if goal.power_cap_w else decision
 
-    def _confidence(self) -> Confidence:
+    def _forecast(self, candidates: Candidates) -> Forecast:
         settings, site = self._settings, self._site
         explore = EXPLORE_SIGMAS if settings.explore_sigmas is None else settings.explore_sigmas
         explore *= settings.growth(site.periods, self._setup.actions.size) * site.learning
         safety = SAFETY_SIGMAS if settings.safety_sigmas is None else settings.safety_sigmas
         # While the meter is late, no reading would reveal an error, so the margin is one σ wider.
         safety += not site.meter.window and site.meter.run_length > 2 * site.meter.update_periods
-        return Confidence(explore, safety)
+        return Forecast(site, self._cell, self.rest, Confidence(explore, safety), candidates)
 
     def _climb(
         self, goal: Goal, ranges: list[KnobRange], named: list[Action]
     ) -> tuple[LocalSearch, Evaluation, int]:
         """Run the local search. Return it, its last candidates' evaluation, and the best one's index."""
-        setup, confidence, centre = self._setup, self._confidence(), self._centre or named[0]
+        setup, centre = self._setup, self._centre or named[0]
         search = LocalSearch(setup.actions, ranges, soft_ranges_yield=goal.supply_limited)
         for _ in range(SEARCH_ROUNDS):
             self._rounds += 1
             candidates = search.candidates(setup.uncontrolled, named, centre, self._rounds)
-            evaluation = Evaluation(goal, Forecast(self._site, confidence, candidates))
+            evaluation = Evaluation(goal, self._forecast(candidates))
             # Where no action is known to be safe, starving the cell would not make it so: relax the bounds.
             for relaxed in ({"trusts_steps_down": True}, {"for_peaks": False}) if goal.supply_limited else ():
                 if evaluation.safety_violation[1:].min() > 0:
@@ -136,7 +153,7 @@ class Planner:
         (earlier_goal, due, share), periods = self._safe_share, self._site.periods
         if goal != earlier_goal or periods >= due:
             sample = sample_of(self._setup.actions, self._setup.uncontrolled)
-            safe = Evaluation(goal, Forecast(self._site, self._confidence(), sample)).safety_violation <= 0
+            safe = Evaluation(goal, self._forecast(sample)).safety_violation <= 0
             for each in ranges:
                 safe &= each.soft | ((each.low <= sample[each.knob]) & (sample[each.knob] <= each.high))
             share = float(safe[1:].mean())

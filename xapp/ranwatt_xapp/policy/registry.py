@@ -7,7 +7,7 @@ from typing import Final, TypeAlias
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Setup
 from ranwatt_common.sites import check_site
-from ranwatt_xapp.policy.adapters import AsSitePolicy
+from ranwatt_xapp.policy.adapters import AsCellPolicy, AsSitePolicy
 from ranwatt_xapp.policy.base import Policy, SitePolicy
 from ranwatt_xapp.policy.goals import Goal
 from ranwatt_xapp.policy.settings import Model, Settings
@@ -48,6 +48,8 @@ def make_policy(setup: Setup, goal: Goal, settings: Settings | None = None) -> P
     :raises InputError: if the model is unknown, broken, or cannot pursue ``goal``.
     """
     settings = settings or Settings()
+    if settings.model == Model.STRUCTURED:
+        return AsCellPolicy(setup, make_site_policy([setup], goal, settings))
     entry = find_policy(settings.model)
     who = f"the model {entry.name!r} ({entry.value})"
     try:
@@ -68,6 +70,10 @@ def make_site_policy(setups: Sequence[Setup], goal: Goal, settings: Settings | N
     :raises InputError: as :func:`make_policy` does, and if the cells cannot form a site under that model.
     """
     check_site(setups)
+    settings = settings or Settings()
+    if settings.model == Model.STRUCTURED:
+        policy: SitePolicy = find_policy(settings.model).load()(setups, goal, settings)
+        return policy
     if len(setups) > 1:
-        raise InputError("this model controls one cell, and not a site of several")
+        raise InputError(f"the model {settings.model!r} controls one cell, and this site has {len(setups)}")
     return AsSitePolicy(setups[0], make_policy(setups[0], goal, settings))

@@ -65,7 +65,7 @@ class Trials:
 def _within_one_step(forecast: Forecast, start: int) -> Mask:
     """Return the candidates within one level of one knob of ``start``, with any fall in TX power allowed."""
     steps = np.zeros(forecast.candidates.shape)
-    for knob, levels in forecast.site.cell.setup.actions.free.items():
+    for knob, levels in forecast.cell.setup.actions.free.items():
         moved = (indices := np.searchsorted(levels, forecast.candidates[knob])) - indices[start]
         steps += np.maximum(moved, 0) if knob == "tx_power_db" else np.abs(moved)
     steps[0] = np.inf  # The first candidate is the baseline, which the rules have not limited.

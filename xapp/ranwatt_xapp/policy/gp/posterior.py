@@ -50,7 +50,7 @@ class GPPrediction:
     """A GP's mean μ = φᵀθ̂ and variance σ² = φᵀΣφ at ``size x shape`` features φ, as arrays of ``shape``."""
 
     def __init__(self, posterior: LinearPosterior, features: Array) -> None:
-        self.posterior, self._shape = posterior, features.shape[1:]
+        self.posterior, self.features, self._shape = posterior, features, features.shape[1:]
         self._features = features.reshape(len(features), -1)
         self.mean: Array = (posterior.coefficients @ self._features).reshape(self._shape)
 

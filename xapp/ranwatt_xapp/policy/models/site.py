@@ -1,21 +1,24 @@
-"""Everything that has been learned about one cell, its power meter and its host, whatever the goal."""
+"""Everything that has been learned about a site's cells, power meter and host, whatever the goal."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
-from typing import Final
+from typing import Final, TypeAlias
 
 import numpy as np
 
 from ranwatt_common.actions import Action
 from ranwatt_common.knobs import CLOCKS
 from ranwatt_common.messages import Report, Setup
+from ranwatt_common.radio.speed import LOAD_PERIODS
+from ranwatt_common.sites import site_reading
 from ranwatt_xapp.policy.models.cell import CellModel
-from ranwatt_xapp.policy.models.extra_knobs import ExtraKnobs
-from ranwatt_xapp.policy.models.link import LinkUsage
 from ranwatt_xapp.policy.models.power import PowerModel
-from ranwatt_xapp.policy.models.slot_time import SlotTimeModel
+from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.policy.readings.metering import Metering
+
+SitePeriod: TypeAlias = Sequence[tuple[Report | None, Action]]
+"""For each cell of a site, its screened report of one period if that came, and the action in force."""
 
 REFIT_PERIODS: Final = 750
 """The most periods between two estimates of the link-adaptation offset. A young model refits more often."""
@@ -27,106 +30,128 @@ The scales are fitted again when the count has quadrupled, or has grown by 8 × 
 
 
 class SiteModel:
-    """The models of a site: the cell, with the meter that reads its power and the host that runs its slots.
+    """The models of a site: its cells, with the meter that reads their power and the host that runs them.
 
+    :param setups: the cells. The first has the host's clocks among its knobs, and the others do not.
     :param fitter: runs GPyTorch's fits of the kernels.
     """
 
-    def __init__(self, setup: Setup, fitter: Executor) -> None:
-        self.cell, self._fitter = CellModel(setup), fitter
-        self.power = PowerModel(self.cell.links, ExtraKnobs(setup.actions, clocks=True), setup.uncontrolled)
+    def __init__(self, setups: Sequence[Setup], fitter: Executor) -> None:
+        first, self._fitter = setups[0], fitter
+        self.clocks = {clock: first.actions[clock] for clock in CLOCKS if clock in first.actions.more}
+        """The levels of each of the host's clocks."""
+        clocked = any(len(levels) > 1 for levels in self.clocks.values())
+        top_clocks = {clock: first.uncontrolled[clock] for clock in self.clocks if clocked}
+        self.cells = [CellModel(setup, top_clocks) for setup in setups]
+        self.power, self.meter = PowerModel(self.cells, self.clocks), Metering(first.period_ms)
         self.learning = True
         """Whether the latest update gave the power model a new reading."""
-        self.periods = self._learned_at = 0
+        self.periods = self._learned_at = self._capacities_due = 0
         self.latest_power_w, self._next_refit = math.nan, 2
         self._next_fit: float = FIRST_FIT_READINGS
-        self._reset_host()
 
-    def _reset_host(self) -> None:
-        """Forget what is known of the meter and of slot times, which another cell's reports cannot teach."""
-        setup = self.cell.setup
-        clocked = any(len(setup.actions.more.get(clock, ())) > 1 for clock in CLOCKS)
-        self.slot_time = SlotTimeModel(self.cell.links, setup.uncontrolled) if clocked else None
-        self.meter, self.sees_amplifier = Metering(setup.period_ms), not setup.power_excludes_radio
-        self.measured: dict[str, tuple[float, float]] = {}
-        """The lowest and highest level of each knob at which power was read. For airtime, the share used."""
+    @property
+    def timed_cells(self) -> list[CellModel]:
+        """The cells whose slots the host's clocks answer to. That includes a sleeping cell once timed."""
+        return [cell for cell in self.cells if cell.slot_time and (cell.awake or cell.slot_time.timed)]
 
-    def observe(self, report: Report, applied: Action, expected_w: float | None = None) -> list[str]:
-        """Record a checked report for the next :meth:`learn`. Return the fields rejected as outliers."""
+    @property
+    def slots_are_timed(self) -> bool:
+        """Whether slot times are known for every cell that runs on the host."""
+        return bool(cells := self.timed_cells) and all(k.slot_time and k.slot_time.timed for k in cells)
+
+    @property
+    def baseline_capacities_bps(self) -> Array:
+        """Each link's capacity at its cell's baseline, by link and cell. It may be 25 periods old."""
+        if self.periods >= self._capacities_due:
+            self._capacities_due = self.periods + min(self.periods // 4 + 1, LOAD_PERIODS)
+            self._capacities_bps = np.array(
+                [[k.baseline_capacity_bps() for k in c.links] for c in self.cells]
+            ).T
+        return self._capacities_bps
+
+    def observe(self, period: SitePeriod, expected_w: float | None = None) -> list[list[str]]:
+        """Record a period for the next :meth:`learn`. Return each cell's fields rejected as outliers."""
         self.periods += 1
-        levels = dict(applied.items())
-        rejected = self.cell.observe(report, levels)
-        if self.slot_time:
-            self.slot_time.observe(report, levels, self.cell.usages[0])
-        self.meter.observe(report)
-        if report.power_w is not None:
-            self.sees_amplifier = (
-                not self.cell.setup.power_excludes_radio or report.modelled_power_w is not None
-            )
-            self.latest_power_w = report.power_w
-            self._observe_power(report.power_w, levels, expected_w)
+        clocks = {clock: period[0][1][clock] for clock in self.clocks}
+        rejected = [
+            cell.observe(report, clocks | dict(applied.items()))
+            for cell, (report, applied) in zip(self.cells, period, strict=True)
+        ]
+        reports = [report for report, _ in period if report]
+        self.meter.observe(*reports)
+        if (reading := site_reading(reports)) and reading.power_w is not None:
+            for cell, (report, _) in zip(self.cells, period, strict=True):
+                if report and cell.awake:
+                    modelled = report.modelled_power_w is not None
+                    cell.sees_amplifier = modelled or not cell.setup.power_excludes_radio
+            self.latest_power_w = reading.power_w
+            # A site that is wholly asleep has nothing to decide, and may draw too little for the priors.
+            # A cell that is starting up draws neither its sleeping nor its working power.
+            if any(k.awake for k in self.cells) and not any(k.is_waking for k in self.cells):
+                self._observe_power(reading.power_w, expected_w)
         return rejected
 
-    def learn(self) -> list[str]:
-        """Update the GPs with the newly observed reports. Return the fields rejected as outliers."""
+    def learn(self) -> list[list[str]]:
+        """Update the GPs with the newly observed reports. Return each cell's fields rejected as outliers."""
         if self._learned_at == self.periods:
-            return []
-        rates, power = [link.rate for link in self.cell.links], self.power
+            return [[] for _ in self.cells]
+        rates, power = [link.rate for cell in self.cells for link in cell.links], self.power
         readings, self._learned_at = power.gp.window.count, self.periods
-        accepted = [rate.gp.learn() for rate in rates]
+        fields = "downlink.throughput_bps", "uplink.throughput_bps"
+        rejected = [
+            [field for field, link in zip(fields, cell.links, strict=True) if not link.rate.gp.learn()]
+            for cell in self.cells
+        ]
         if self.periods >= self._next_refit:
             self._next_refit = self.periods + min(self.periods // 2 + 1, REFIT_PERIODS)
             for rate in rates:
                 rate.refit_offset()
             power.recompute_features()
-        accepted.append(power.gp.learn())
+        if not power.gp.learn():
+            rejected = [[*each, "power_w"] for each in rejected]
         self.learning = power.gp.window.count > readings
         if power.gp.window.count >= self._next_fit:
             self._schedule_fit()
             for gp in (*(rate.gp for rate in rates), power.gp):
                 gp.fit(self._fitter)
-        fields = "downlink.throughput_bps", "uplink.throughput_bps", "power_w"
-        return [field for field, each in zip(fields, accepted, strict=True) if not each]
+        return rejected
 
-    def recall(self, reports: Iterable[tuple[Report, Action]], *, similar: bool) -> None:
-        """Learn from stored reports whose impossible values have been removed.
+    def recall(self, periods: Iterable[SitePeriod], *, similar: bool) -> None:
+        """Learn from stored periods.
 
-        :param similar: whether the reports are another cell's. The GPs then keep slopes but not intercepts.
+        :param similar: whether the periods are another site's. The GPs then keep slopes but not intercepts.
         """
         self._next_fit = math.inf  # Cells that resume together must not all fit their kernels at once.
-        for report, applied in reports:
-            self.observe(report, applied)
+        for period in periods:
+            self.observe(period)
             if self.periods == FIRST_FIT_READINGS:  # Telling whether a link was full needs a rough rate.
                 self.learn()
         self._next_refit = min(self._next_refit, max(self.periods, 2))
         self.learn()
         self._schedule_fit()
         if similar:
-            self._reset_host()
+            self.meter = Metering(self.cells[0].setup.period_ms)
             self.power.gp.reset_intercept()
-            for link in self.cell.links:
-                link.rate.gp.reset_intercept()
-                link.reset_traffic()
+            for cell in self.cells:
+                cell.reset_host()
+                for link in cell.links:
+                    link.rate.gp.reset_intercept()
+                    link.reset_traffic()
 
     def _schedule_fit(self) -> None:
         count = self.power.gp.window.count
         self._next_fit = max(count + min(3 * count, 8 * REFIT_PERIODS), FIRST_FIT_READINGS)
 
-    def _observe_power(self, power_w: float, levels: dict[str, float], expected_w: float | None) -> None:
-        meter, links = self.meter, self.cell.links
+    def _observe_power(self, power_w: float, expected_w: float | None) -> None:
+        meter = self.meter
         # A coarse meter that repeats itself teaches nothing, but it confirms a prediction within its step.
         confirms = expected_w is not None and meter.step_w and abs(expected_w - power_w) <= meter.step_w
-        periods = [both for ago in meter.window or range(bool(confirms)) if (both := self.cell.usages[ago])]
-        if not periods:
+        usages = [cell.mean_usages(meter.window or range(bool(confirms))) for cell in self.cells]
+        if not all(usages):
             return
-        usages = (
-            periods[0] if len(periods) == 1 else [LinkUsage(*k) for k in np.mean(periods, axis=0).tolist()]
-        )
         if meter.window:
             self.power.gp.least_noise = meter.step_w / 2  # A flicker to the next step is no outlier.
-            self.power.observe(levels, usages, power_w)
-        used = {k.airtime_knob: k.airtime_used(levels, usage) for k, usage in zip(links, usages, strict=True)}
-        for knob, level in (levels | used).items():
-            low, high = self.measured.setdefault(knob, (level, level))
-            if not low <= level <= high:
-                self.measured[knob] = min(low, level), max(high, level)
+            self.power.observe(usages, power_w)
+        for cell, own in zip(self.cells, usages, strict=True):
+            cell.note_power_reading(own)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Report
 from ranwatt_xapp.policy.goals import Goal
+from ranwatt_xapp.policy.models.cell import CellModel
 from ranwatt_xapp.policy.models.queue import COUNTER_SCATTER
 from ranwatt_xapp.policy.models.site import SiteModel
 from ranwatt_xapp.policy.readings.stuck_knobs import StuckKnobs
@@ -19,8 +20,10 @@ from ranwatt_xapp.policy.rules.probes import BaselineProbes
 class Rules:
     """All the safety rules of one cell."""
 
-    def __init__(self, site: SiteModel, *, newcomer_probes: bool) -> None:
-        self._site, setup = site, site.cell.setup
+    def __init__(self, site: SiteModel, cell: CellModel, *, newcomer_probes: bool) -> None:
+        self._site, self._cell, setup = site, cell, cell.setup
+        self.covering = False
+        """Whether the cell serves the users of another cell, which is asleep or about to be."""
         self.stuck, self.probes = StuckKnobs(setup), BaselineProbes(setup, newcomers=newcomer_probes)
         self._back_off, self._coverage = BackOff(setup), RadioCoverage(setup)
 
@@ -28,7 +31,7 @@ class Rules:
         """Update the rules with the latest period, after :attr:`stuck` and the models have observed it."""
         self._follow_ues(report, self.stuck.applied)
         relieve = goal.serve_share > 1 - COUNTER_SCATTER and (baseline_is_safe or not goal.supply_limited)
-        self.probes.observe(report, self.stuck.applied, self._site.cell.links, relieve=relieve)
+        self.probes.observe(report, self.stuck.applied, self._cell.links, relieve=relieve)
 
     def recall(self, report: Report, applied: Action) -> None:
         """Update the safety rules with one of this cell's stored periods, as after a restart."""
@@ -39,11 +42,11 @@ class Rules:
     def ranges(self, goal: Goal, *, baseline_is_safe: bool, cap_unreachable: bool) -> list[KnobRange]:
         """Return the ranges for the next period. Where two ranges of a knob clash, the earlier one holds."""
         # A downlink that a cap holds back may need much less TX power, in one step, to afford more airtime.
-        downlink = self._site.cell.links[0]
+        downlink = self._cell.links[0]
         starved = goal.supply_limited and downlink.starved
         return [
             *self._fixed_knobs(),
-            *extrapolation_ranges(self._site, goal, baseline_is_safe=baseline_is_safe),
+            *extrapolation_ranges(self._cell, goal, baseline_is_safe=baseline_is_safe),
             *self._back_off.ranges(),
             *self._coverage.ranges(downlink.channel, stepwise=not starved),
             *(() if cap_unreachable else self.probes.ranges()),
@@ -56,14 +59,16 @@ class Rules:
         )
 
     def _fixed_knobs(self) -> Iterator[KnobRange]:
-        """Hold each knob that the node does not set, or whose effect cannot be measured."""
-        site, applied, baseline = self._site, self.stuck.applied, self._site.cell.setup.uncontrolled
+        """Hold each knob that the node does not set, or whose effect cannot be seen."""
+        site, applied, baseline = self._site, self.stuck.applied, self._cell.setup.uncontrolled
         for knob, asked in self.stuck.ignored_levels.items():  # It may still move in the other direction.
             low, high = (applied[knob], math.inf) if asked < applied[knob] else (-math.inf, applied[knob])
             yield KnobRange(knob, f"{knob} is not at the level asked for", low, high)
-        if not site.sees_amplifier:
-            nominal_db = baseline.tx_power_db
+        nominal_db = baseline.tx_power_db
+        if not self._cell.sees_amplifier:
             yield KnobRange("tx_power_db", "the meter cannot see the amplifier", nominal_db, nominal_db)
-        if site.slot_time and not site.slot_time.timed:
-            for clock in site.slot_time.clocks:
+        if self.covering:  # The other cell's idle UEs camp here now, and nothing shows how far away they are.
+            yield KnobRange("tx_power_db", "the cell covers a sleeping cell", nominal_db, soft=True)
+        if self._cell.slot_time and not site.slots_are_timed:
+            for clock in (each for each in site.clocks if each in baseline.more):
                 yield KnobRange(clock, "the clocks stay up while slot times are unknown", baseline[clock])

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Final
 
 from ranwatt_xapp.policy.goals import Goal
-from ranwatt_xapp.policy.models.site import SiteModel
+from ranwatt_xapp.policy.models.cell import CellModel
 from ranwatt_xapp.policy.rules.knob_range import KnobRange
 
 STEPS: Final = 8
@@ -17,12 +17,12 @@ TX_STEP: Final = 0.1
 """TX power may also grow by this share of nominal, so that it reaches a far UE before the link times out."""
 
 
-def extrapolation_ranges(site: SiteModel, goal: Goal, *, baseline_is_safe: bool) -> Iterator[KnobRange]:
+def extrapolation_ranges(cell: CellModel, goal: Goal, *, baseline_is_safe: bool) -> Iterator[KnobRange]:
     """Yield ranges that let a clock or a user's own knob go one step past the levels measured so far.
 
     Under a power cap, TX power also rises gradually, as does airtime until the baseline is in the safe set.
     """
-    space, measured = site.cell.setup.actions, site.measured
+    space, measured = cell.setup.actions, cell.measured
     reason = "no further than a step past what has been measured"
     for knob in space.more.keys() & measured.keys():
         low, high = measured[knob]

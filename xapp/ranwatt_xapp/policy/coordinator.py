@@ -1,0 +1,75 @@
+"""Lets a site's cells choose their actions in turn, each knowing what the others do: coordinate ascent."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ranwatt_xapp.policy.base import Decision, Estimate
+from ranwatt_xapp.policy.cap_split import NO_CHOICE, RESOLUTION, Offer, split_watts
+from ranwatt_xapp.policy.constraints import PowerCap
+from ranwatt_xapp.policy.controller import CellController
+from ranwatt_xapp.policy.forecast import RestOfSite
+from ranwatt_xapp.policy.goals import Goal
+from ranwatt_xapp.policy.numerics import Array
+from ranwatt_xapp.policy.planner import SearchOutcome
+
+
+class Coordinator:
+    """Gives each cell's planner the rest of the site, and its part of a power cap."""
+
+    def __init__(self, controllers: Sequence[CellController]) -> None:
+        self._controllers = controllers
+        self._features: dict[CellController, Array] = {}
+        """What each cell's latest chosen action adds to the features of the GP on power."""
+        self._goal: Goal | None = None
+        self._latest: SearchOutcome | None = None
+        self._power_w: Estimate | None = None
+
+    def search_all(self) -> None:
+        """Have every cell search before its next decision, because the site has changed."""
+        for each in self._controllers:
+            each.must_search = True
+
+    def decide(self, goal: Goal, speed_kept: float) -> tuple[list[Decision], Estimate | None]:
+        """Return each cell's decision, and the site's expected power under them all."""
+        if goal != self._goal:
+            self._goal, self._features, self._latest = goal, {}, None
+        added_w, cap_shares = self._split_cap(goal)
+        decisions: dict[int, Decision] = {}
+        # The cells that shed watts move first, and each later cell sees what the earlier ones really did.
+        order = np.argsort(added_w, kind="stable").tolist()
+        for turn, at in enumerate(order):
+            controller, reserved_w = self._controllers[at], float(added_w[order[turn + 1 :]].sum())
+            others = [self._features_of(goal, k) for k in self._controllers if k is not controller]
+            features = np.sum(others, axis=0) if others else None
+            planner, before = controller.planner, controller.planner.outcome
+            planner.rest = RestOfSite(features, reserved_w, cap_shares[at], speed_kept)
+            decisions[at] = controller.decide(goal)
+            if (outcome := planner.outcome) and outcome is not before:
+                self._latest, self._power_w = outcome, decisions[at].power_w
+                if others and controller.cell.reporting:  # A silent cell does not follow its decision.
+                    forecast = outcome.evaluation.forecast
+                    self._features[controller] = forecast.features(outcome.chosen, bounds=goal.supply_limited)
+        return [decisions[at] for at in sorted(decisions)], self._power_w
+
+    def _features_of(self, goal: Goal, controller: CellController) -> Array:
+        """Return a cell's features: of its latest choice under ``goal``, or else of the action in force."""
+        if controller not in self._features:
+            forecast = controller.evaluate_applied(goal).forecast
+            self._features[controller] = forecast.features(1, bounds=goal.supply_limited)
+        return self._features[controller]
+
+    def _split_cap(self, goal: Goal) -> tuple[Array, list[float]]:
+        """Return the watts that each cell is to add under a power cap, and each cell's ``cap_share``."""
+        cells = len(self._controllers)
+        if cells == 1 or not (goal.power_cap_w and self._latest):
+            return np.zeros(cells), [1 / cells] * cells
+        cap = PowerCap(goal.power_cap_w)
+        offers = [
+            Offer.of(outcome, cap) if (outcome := each.planner.outcome) and each.cell.reporting else NO_CHOICE
+            for each in self._controllers
+        ]
+        evaluation, chosen, _ = self._latest
+        room_w = -cap.limit * (evaluation.violations[cap][chosen] + cap.margin)
+        spans_w = np.array([np.ptp(offer.added_w) for offer in offers]) + RESOLUTION * cap.limit
+        return split_watts(offers, room_w, RESOLUTION * cap.limit), (spans_w / spans_w.sum()).tolist()
