@@ -4,7 +4,7 @@
 
 The best joint reward is that of an oracle that knows each period's traffic and channel, and chooses every
 cell's TX power and airtimes by brute force. An equal split gives each cell the least that it can always hold,
-and a third of the remaining watts. It is played both by such an oracle, and by three learners that each have a
+and a third of the remaining watts. Such an oracle plays it, and so do three learners that each have a
 meter. The cap lies from 20 to 80 % of the way from the least that can be held to the uncontrolled draw.
 """
 

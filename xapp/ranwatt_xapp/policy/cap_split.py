@@ -60,7 +60,7 @@ def split_watts(offers: Sequence[Offer], room_w: float, step_w: float) -> Array:
         front = _pareto_front(total_w, total_gain, step_w)
         total_w, total_gain = total_w[front], total_gain[front]
         picks_w = np.vstack([picks_w[:, front // len(gain)], added_w[front % len(gain)]])
-    return picks_w[:, max(np.searchsorted(total_w, room_w, side="right") - 1, 0)]
+    return picks_w[:, max(int(np.searchsorted(total_w, room_w, side="right")) - 1, 0)]
 
 
 def _pareto_front(added_w: Array, gain: Array, step_w: float) -> NDArray[np.intp]:

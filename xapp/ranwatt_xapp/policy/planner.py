@@ -42,7 +42,7 @@ class SearchOutcome(NamedTuple):
 
 
 class Planner:
-    """Searches for one cell's best action, and keeps the incumbent action until a switch is worth its cost."""
+    """Searches for one cell's best action, and keeps the incumbent until a switch is worth its cost."""
 
     def __init__(self, site: SiteModel, cell: CellModel, settings: Settings) -> None:
         self._site, self._cell, self._setup, self._settings = site, cell, cell.setup, settings

@@ -31,7 +31,7 @@ class SiteKnobs:
 
     def to_planned(self, reports: Sequence[Report | None]) -> list[Report | None]:
         """Return the cells' reports, with the knobs that their planners choose in ``applied``."""
-        applied = [report and report.applied for report in reports]
+        applied = [report.applied if report else None for report in reports]
         clocks = {
             clock: max(levels)
             for clock, owners in self._owners.items()

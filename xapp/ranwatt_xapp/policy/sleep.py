@@ -93,7 +93,7 @@ class SleepPlanner:
         self._follow_moves(reports)
 
     def decide(self, goal: Goal, orders: Mapping[int, bool]) -> SleepPlan:
-        """Return the plan for the next period. ``orders`` says, by index, which cells must be awake or not."""
+        """Return the next period's plan. ``orders`` says, by index, which cells must be awake or asleep."""
         awake = [orders.get(at, True) or not setup.can_sleep for at, setup in enumerate(self._setups)]
         reasons: list[str | None] = [None] * len(awake)
         if self._sleepers:
@@ -140,11 +140,10 @@ class SleepPlanner:
     def _choose(
         self, goal: Goal, free: list[int], awake: list[bool], reasons: list[str | None], *, ordered: bool
     ) -> float:
-        """Put some of the ``free`` cells to sleep in ``awake``, and return the share of speed that is kept."""
+        """Put some of the ``free`` cells to sleep in ``awake``. Return the share of speed that is kept."""
         order = self._order(free, awake)
-        sets = np.tile(
-            awake, (len(order) + 2, 1)
-        )  # The first k cells asleep for each k, and then the present.
+        # Row k has the first k cells asleep, and the last row has the cells that serve now.
+        sets = np.tile(awake, (len(order) + 2, 1))
         for count, at in enumerate(order, 1):
             sets[count:, at] = False
         sets[-1] = self._served
@@ -173,9 +172,9 @@ class SleepPlanner:
             elif SEVERE * utilisation[shown] >= 1:
                 reasons[at] = f"without it, its cover would be {min(utilisation[shown], 1):.0%} full"
             else:
-                reasons[at] = f"without it, the site's users would keep {kept[shown]:.0%} of their speed"
-                reasons[at] += ", but the load has not been low for long" * bool(
-                    kept[shown] >= goal.speed_share
+                soon = ", but the load has not been low for long" if kept[shown] >= goal.speed_share else ""
+                reasons[at] = (
+                    f"without it, the site's users would keep {kept[shown]:.0%} of their speed{soon}"
                 )
         return float(kept[count])
 

@@ -239,7 +239,7 @@ class _CellPower:
             inputs[f"{link.name}_qam"] = used * (above > 0) * expit(above + work.coding.margin)
             inputs[f"{link.name}_airtime"] = work.airtime
             inputs[f"{link.name}_mcs_used"] = work.coding.mcs
-        down, up = works
+        _, up = works
         amplitude = 10 ** ((levels["tx_power_db"] - self._cell.setup.uncontrolled.tx_power_db) / 20)
         inputs |= {
             "both_used": inputs["dl_used"] * up.airtime,
