@@ -67,7 +67,9 @@ def modelled(
     return replace(scenario, world=ExtraKnobWorld(scenario.world, further)) if further else scenario
 
 
-def day_conditions(seed: int, periods: int = DAY_PERIODS) -> Conditions:
+def day_conditions(
+    seed: int, periods: int = DAY_PERIODS, capacity_bps: ArrayLike = _CAPACITY_BPS
+) -> Conditions:
     """Return one day's load and channel from midnight, compressed into ``periods``, with bursts and fading.
 
     The hourly load peaks at 75 % of the downlink's capacity and 50 % of the uplink's.
@@ -80,7 +82,7 @@ def day_conditions(seed: int, periods: int = DAY_PERIODS) -> Conditions:
         * bursts
         * np.exp(ar1_process(rng, (periods, 2), 0.05, 0.8))
     )
-    return Conditions.of(load * _CAPACITY_BPS, _shadowed_db(_MEAN_SNR_DB, rng, periods), rng)
+    return Conditions.of(load * np.asarray(capacity_bps), _shadowed_db(_MEAN_SNR_DB, rng, periods), rng)
 
 
 def _shadowed_db(mean_snr_db: Floats, rng: np.random.Generator, periods: int) -> Floats:

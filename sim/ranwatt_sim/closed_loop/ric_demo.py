@@ -26,7 +26,7 @@ from ranwatt_sim.ric.gnb import E2Gnb
 from ranwatt_sim.ric.osc import EmulatedRic
 from ranwatt_sim.ric.prb_day import RoundedScenario, hosted_day, prb_day
 from ranwatt_sim.station.streams import Truth
-from ranwatt_sim.world.host import DESKTOP
+from ranwatt_sim.world.host import SERVER
 from ranwatt_xapp.app import XApp
 from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.e2.client import E2Client
@@ -102,7 +102,7 @@ def run_ric_demo(
     with fresh_xapp(control) as xapp:
         controls = _drive(xapp, E2Gnb(scenario, 0, faults), method, e2, periods, stop, truths.append)
     ric = _judge(scenario, control.goal, truths)
-    hosts = {DESKTOP.name: host_figures(scenario, truths)} if hosted else {}
+    hosts = {SERVER.name: host_figures(scenario, truths)} if hosted else {}
     rounded = RoundedScenario(
         scenario.name, seed, scenario.world, scenario.balance, scenario.cap, elastic=scenario.elastic
     )

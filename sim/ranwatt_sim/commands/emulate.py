@@ -101,6 +101,15 @@ def gnb(
         typer.Option(metavar="HOST:PORT", help="Act as release 25.04: send metrics by UDP to this address."),
     ] = None,
     neighbour: Annotated[bool, typer.Option("--neighbour", help="Add a second cell, without UEs.")] = False,
+    wide: Annotated[
+        bool, typer.Option("--100-mhz", help="Give the cell 100 MHz and four layers, and not 20 MHz and one.")
+    ] = False,
+    host_dir: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Keep the simulated server's clock files here, for a node's host.root."
+        ),
+    ] = None,
     dl_mbps: DlMbps = 6.0,
     ul_mbps: UlMbps = 2.0,
     snr_db: SnrDb = 26.0,
@@ -109,12 +118,18 @@ def gnb(
 ) -> None:
     """Emulate a srsRAN Project or OCUDU gNB.
 
-    Its cell has PCI 1, and its one slice has PLMN 00101, SST 1 and SD 1.
+    Its cell has PCI 1, and its one slice has PLMN 00101, SST 1 and SD 1. Its power and its slots' latencies
+    are those of a simulated server.
     """
     from ranwatt_sim.emulators.gnb import UdpGnb, WebSocketGnb
     from ranwatt_sim.emulators.real_time import RealTimeCell
+    from ranwatt_sim.emulators.server import EmulatedServer
+    from ranwatt_sim.world.air import NR_20MHZ, NR_100MHZ
 
-    live_cell = RealTimeCell(period_s, dl_mbps, ul_mbps, snr_db, idle_every_s=idle_every_s)
+    air, server = NR_100MHZ if wide else NR_20MHZ, EmulatedServer(host_dir)
+    live_cell = RealTimeCell(
+        period_s, dl_mbps, ul_mbps, snr_db, idle_every_s=idle_every_s, air=air, server=server
+    )
     _offer_meter(live_cell, meter)
     if udp:
         UdpGnb(live_cell, _on_loopback(udp), neighbour=neighbour, power_period_s=power_period_s).run(

@@ -144,8 +144,15 @@ def _write_settings(out: Path, title: str, settings: dict[str, Any]) -> None:
 
 
 def _toml(table: dict[str, Any], path: str = "") -> str:
-    """Return nested dicts as TOML. Keys must be plain words, and values numbers or ASCII text."""
-    lines = [f"{key} = {json.dumps(value)}\n" for key, value in table.items() if not isinstance(value, dict)]
+    """Return nested dicts as TOML. Keys must be plain words, and any text must be ASCII."""
+    lines = [f"{key} = {_inline(value)}\n" for key, value in table.items() if not isinstance(value, dict)]
     heading = f"\n[{path.removesuffix('.')}]\n" if path and lines else ""
     tables = [_toml(value, f"{path}{key}.") for key, value in table.items() if isinstance(value, dict)]
     return "".join([heading, *lines, *tables])
+
+
+def _inline(value: Any) -> str:
+    """Return a value as TOML on one line."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {_inline(each)}" for key, each in value.items()) + "}"
+    return f"[{', '.join(map(_inline, value))}]" if isinstance(value, list | tuple) else json.dumps(value)

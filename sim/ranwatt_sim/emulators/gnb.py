@@ -13,8 +13,10 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import ServerConnection, serve
 
 from ranwatt_common.addresses import split_address
+from ranwatt_sim.emulators.gnb_slots import prbs_used
 from ranwatt_sim.emulators.listening import listen
 from ranwatt_sim.emulators.real_time import ListedUe, RealTimeCell
+from ranwatt_sim.world.air import AirInterface
 
 SLICE: Final = {"plmn": "00101", "sst": 1, "sd": 1}
 PCI: Final = 1
@@ -100,7 +102,7 @@ class UdpGnb:
         power_period_s: float | None = None,
     ) -> None:
         self._timers, self._neighbour = _MetricTimers(live_cell, power_period_s, rapl=True), neighbour
-        self._address = address
+        self._address, self._air = address, live_cell.air
 
     def run(self, stop: threading.Event) -> None:
         family, kind, _, _, to = socket.getaddrinfo(*split_address(self._address), type=socket.SOCK_DGRAM)[0]
@@ -118,7 +120,7 @@ class UdpGnb:
             for ues, events in self._timers.run(stop, send):
                 if self._neighbour:
                     send({"cell_metrics": {}, "ue_list": [], "event_list": []})
-                listed = [{"ue_container": _ue(ue)} for ue in ues]
+                listed = [{"ue_container": _ue(ue, self._air)} for ue in ues]
                 send(
                     {
                         "cell_metrics": {},
@@ -135,8 +137,9 @@ class WebSocketGnb:
     - The cap is acknowledged for any slice, but acts only on :data:`SLICE`, on both links, and in the first
       cell. It overwrites the slice's minimum and maximum, and ends its dedicated share.
     - A ratio must be an integer. A CQI without a report is −1, and empty lists are left out.
+    - The MAC's latencies come just before the scheduler's message, and the PHY's just after it.
 
-    The cell behind it is the simulator's LTE cell, with the PRB cap as its airtime.
+    ``live_cell`` is an NR cell, whose airtime is the PRB cap. It has latencies only if it has a server.
 
     :param neighbour: the gNB has a second cell, without UEs.
     :param power_period_s: by default a tenth of the cell's period.
@@ -168,12 +171,25 @@ class WebSocketGnb:
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
         for ues, events in self._timers.run(stop, self._send):
             self._send({"buffer_pool": {"central_cache_size": 1 << 20}})
-            lists = {"ue_list": [{"ue": ue.index} | _ue(ue) for ue in ues], "event_list": events}
-            cells = [{"cell_metrics": {"pci": PCI}} | {key: items for key, items in lists.items() if items}]
-            self._send({"cells": cells + self._neighbour * [{"cell_metrics": {"pci": NEIGHBOUR_PCI}}]})
+            self._send_period(ues, events)
         self._server.shutdown()
         for client in list(self._clients):
             client.close()
+
+    def _send_period(self, ues: list[ListedUe], events: list[Message]) -> None:
+        air, timings = self._live_cell.air, self._live_cell.timings
+        listed = [{"ue": ue.index} | _ue(ue, air) for ue in ues]
+        metrics: Message = {"pci": PCI, **prbs_used(air, self._live_cell.airtimes)}
+        cells: list[Message] = [{"cell_metrics": metrics}]
+        cells[0] |= {key: items for key, items in (("ue_list", listed), ("event_list", events)) if items}
+        if self._neighbour:
+            cells.append({"cell_metrics": {"pci": NEIGHBOUR_PCI, "error_indication_count": 0}})
+        if timings:
+            metrics["error_indication_count"] = timings.late_slots
+            self._send(timings.mac_message([cell["cell_metrics"]["pci"] for cell in cells]))
+        self._send({"cells": cells})
+        if timings:
+            self._send(timings.phy_message())
 
     def _share(self, shares: SliceRatios) -> None:
         self.shares = shares
@@ -227,13 +243,15 @@ class WebSocketGnb:
         return {"cmd": command}
 
 
-def _ue(ue: ListedUe) -> dict[str, Any]:
+def _ue(ue: ListedUe, air: AirInterface) -> dict[str, Any]:
+    assert air.nr
     cqi = ue.downlink.cqi_mean
     fields: dict[str, Any] = {"pci": PCI, "rnti": _FIRST_RNTI + ue.connection}
     fields["cqi"] = -1 if cqi is None else round(cqi)
     for name, backlog, link in (("dl", "dl_bs", ue.downlink), ("ul", "bsr", ue.uplink)):
         fields |= {
             f"{name}_mcs": round(link.mcs_used or 0),
+            f"{name}_ri": float(air.nr[name].layers),
             f"{name}_brate": link.throughput_bps,
             f"{name}_nof_ok": 100 if link.throughput_bps else 0,
             f"{name}_nof_nok": 0,

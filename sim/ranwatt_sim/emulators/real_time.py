@@ -10,17 +10,22 @@ from typing import Any, Final
 import numpy as np
 
 from ranwatt_common.actions import ActionSpace
-from ranwatt_common.messages import Link, Report, Setup
-from ranwatt_common.radio.carrier import Carrier
+from ranwatt_common.messages import Link, Report
+from ranwatt_sim.emulators.gnb_slots import GnbTimings
+from ranwatt_sim.emulators.server import EmulatedServer
 from ranwatt_sim.station.faults import FaultModel
 from ranwatt_sim.station.streams import SimulatedCell
-from ranwatt_sim.world.base import PeriodOutcome
+from ranwatt_sim.world.air import LTE_10MHZ, AirInterface
+from ranwatt_sim.world.base import Pair, PeriodOutcome
 from ranwatt_sim.world.conditions import Conditions
 from ranwatt_sim.world.model import ModelledWorld
-from ranwatt_sim.world.platform import NUC
+from ranwatt_sim.world.phy import true_snr_db
+from ranwatt_sim.world.platform import NUC, SERVER_WALL
+from ranwatt_sim.world.radio import Radio
+from ranwatt_sim.world.slots import Interference
+from ranwatt_sim.world.stacks import Gnb
 
 _PERIODS: Final = 3600
-_SNR_BY_CQI_DB: Final = (0.0, *Carrier.lte().cqi_min_snr_db)
 _LEAST_IDLE_CYCLE: Final = 8
 """The fewest periods between two idle spells of a UE. The spell then has one of release and one of absence.
 """
@@ -45,17 +50,14 @@ class ListedUe:
     """The number of this UE's connection among all of the cell's, from 0. Each gets a new RNTI."""
     released: bool = False
     """Whether the UE has just gone idle, and is listed for the last time."""
-
-    @property
-    def ul_snr_db(self) -> float | None:
-        cqi = self.uplink.cqi_mean
-        return None if cqi is None else float(np.interp(cqi, range(16), _SNR_BY_CQI_DB)) + 0.1
+    ul_snr_db: float | None = None
 
 
 class RealTimeCell:
     """A simulated cell with three UEs and a steady load within ±10 %. Any thread may :meth:`set` a knob.
 
     :param idle_every_s: the first UE goes idle this often, for a quarter of the time.
+    :param server: the host of an NR cell whose slots are timed. By default the host is the i7-8559U.
     """
 
     def __init__(
@@ -66,17 +68,23 @@ class RealTimeCell:
         snr_db: float = 26.0,
         seed: int = 0,
         idle_every_s: float | None = None,
+        air: AirInterface = LTE_10MHZ,
+        server: EmulatedServer | None = None,
     ) -> None:
         rng = np.random.default_rng(seed)
         offered_bps = 1e6 * np.array([dl_mbps, ul_mbps]) * rng.uniform(0.9, 1.1, (_PERIODS, 2))
         conditions = Conditions.of(offered_bps, np.full((_PERIODS, 2), snr_db), rng)
-        self._world = ModelledWorld(
-            Setup("emulated", _SPACE, max(round(1000 * period_s), 1)), conditions, NUC
-        )
+        setup = air.setup("emulated", _SPACE, max(round(1000 * period_s), 1))
+        self._world = ModelledWorld(setup, conditions, SERVER_WALL if server else NUC, Radio(air=air))
+        if server:
+            self._world = replace(self._world, interference=Interference.none(_PERIODS, rng))
+        self.air, self._server = air, server
+        self.timings: GnbTimings | None = None
+        """The slot times of the last period, on a cell that has a server."""
         self._cell = SimulatedCell(self._world, FaultModel(admitted_only=True), seed)
         self._lock = threading.Lock()
         self.period_s = period_s
-        self.action = _SPACE.highest
+        self.action = setup.actions.highest
         self._idle_every = max(round(idle_every_s / period_s), _LEAST_IDLE_CYCLE) if idle_every_s else 0
         self._connections: dict[int, int] = {}
         self._numbers = itertools.count()
@@ -87,27 +95,36 @@ class RealTimeCell:
 
     def set(self, **levels: Any) -> None:
         with self._lock:
-            self.action = _SPACE.nearest(replace(self.action, **levels))
+            self.action = self._world.setup.actions.nearest(replace(self.action, **levels))
         self._count_energy()
 
     def _count_energy(self) -> None:
         """Bring the CPU's energy counter up to now, and update its power after a change of knob or load."""
         with self._lock:
+            if self._server and (host := self._server.now()) != self._world.host:
+                self._world = replace(self._world, host=host)
             now_s, outcome = time.monotonic(), self._play(0)
             self._cpu_j += self._cpu_w * (now_s - self._cpu_at_s)
             self._cpu_at_s = now_s
-            self._cpu_w = (outcome.power_w - outcome.amplifier_w - NUC.wall_offset_w) / NUC.wall_gain
+            wall = self._world.platform
+            self._cpu_w = (outcome.power_w - outcome.amplifier_w - wall.wall_offset_w) / wall.wall_gain
 
     @property
     def wall_w(self) -> float:
         """The wall meter's reading now. It follows a knob at once, not at the end of the period."""
+        self._count_energy()
         return self._play(time.monotonic_ns() % _PERIODS).reading_w  # A fresh draw of noise at each call.
 
     def cpu_energy(self) -> tuple[float, float]:
         """Return the monotonic time in seconds, and the CPU's energy counter (as RAPL's) in joules."""
+        self._count_energy()
         with self._lock:
-            now_s = time.monotonic()
-            return now_s, self._cpu_j + self._cpu_w * (now_s - self._cpu_at_s)
+            return self._cpu_at_s, self._cpu_j
+
+    @property
+    def airtimes(self) -> Pair:
+        """The share of each link's airtime that was in use in the last period."""
+        return self._cell.truth.airtime_used
 
     @property
     def dl_dropped_bps(self) -> float:
@@ -126,7 +143,24 @@ class RealTimeCell:
             self._cell.apply(self.action)
             report = self._cell.measure()
             self._count_energy()
+            self._time_slots(period, report)
             yield self._listed(report, period)
+
+    def _time_slots(self, period: int, report: Report) -> None:
+        world, stack = self._world, self.air.stack
+        if slots := world.time_slots(period % _PERIODS, self._cell.truth.action, report.links):
+            assert world.host
+            assert isinstance(stack, Gnb)
+            self.timings = GnbTimings.of(slots, stack, world.host, self.period_s)
+
+    def _ul_snr_db(self, cqi: float | None) -> float | None:
+        """Return an SNR that the node converts back to the uplink's CQI."""
+        snr_by_cqi_db = (0.0, *self.air.uplink.cqi_min_snr_db)
+        if cqi is None:
+            return None
+        estimate_db = float(np.interp(cqi, range(16), snr_by_cqi_db))
+        # srsenb gives (signal + noise) / noise, and a gNB the SNR itself.
+        return float(true_snr_db(estimate_db) if self.air.nr else estimate_db) + 0.1
 
     def _listed(self, report: Report, period: int) -> list[ListedUe]:
         connected = self._world.ues - self._cell.truth.ues_lost
@@ -139,7 +173,9 @@ class RealTimeCell:
         for index, connection in self._connections.items():
             released = index == 0 and idle_for == 0
             downlink, uplink = (_share(link, index, 0 if released else connected) for link in report.links)
-            ues.append(ListedUe(index, downlink, uplink, connection, released))
+            ues.append(
+                ListedUe(index, downlink, uplink, connection, released, self._ul_snr_db(uplink.cqi_mean))
+            )
         return ues
 
     def _play(self, period: int) -> PeriodOutcome:

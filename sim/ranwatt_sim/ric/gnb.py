@@ -1,4 +1,4 @@
-"""An emulator of srsRAN's E2 agent in front of a simulated cell, with a host agent that reports power."""
+"""An emulator of srsRAN's E2 agent in front of a simulated NR cell, with a host agent that reports power."""
 
 import itertools
 import json
@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, Final, NamedTuple
 
 from ranwatt_agent.node.telemetry.clock_lease import ClockLease
@@ -17,7 +17,6 @@ from ranwatt_sim.episode import Scenario
 from ranwatt_sim.ric import wire
 from ranwatt_sim.ric.faults import Fault
 from ranwatt_sim.ric.prb_day import prb_percent
-from ranwatt_sim.world.phy import PRBS
 from ranwatt_xapp.e2.codec import WireError, ccc, e2ap, kpm
 from ranwatt_xapp.e2.codec.identities import pack_plmn
 from ranwatt_xapp.e2.codec.setup import NodeDescription
@@ -76,7 +75,8 @@ class E2Gnb:
     ) -> None:
         self.cell, self.faults = scenario.cell(), set(faults)
         self.setup = self.cell.setup()
-        self._prbs = self.setup.prbs or PRBS
+        assert self.setup.prbs
+        self._prbs = self.setup.prbs
         self._gnb_id = FIRST_GNB_ID + index
         self.name = f"gnbd_001_001_{self._gnb_id:06x}_0"
         self.host_action = self.setup.uncontrolled
@@ -113,7 +113,8 @@ class E2Gnb:
 
     def xapp_settings(self) -> dict[str, Any]:
         """Return the ``[nodes.NAME]`` table with which the xApp controls this gNB."""
-        return {"agent": self.agent.address, "prbs": self.setup.prbs}
+        assert self.setup.nr
+        return {"agent": self.agent.address, "prbs": self._prbs, "nr": asdict(self.setup.nr)}
 
     def subscribe(self, instance: int, function: int, trigger: bytes, action: bytes) -> None:
         """Start a KPM subscription, or raise ``WireError`` if the gNB does not admit its action."""

@@ -1,7 +1,8 @@
-"""Simulated cells with the one knob that E2 offers: a cap on the PRBs of both links."""
+"""Simulated NR cells with the one knob that E2 offers: a cap on the PRBs of both links."""
 
 import threading
 from dataclasses import replace
+from typing import Final
 
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Link, Report
@@ -11,42 +12,42 @@ from ranwatt_sim.station.faults import FaultModel
 from ranwatt_sim.station.streams import SimulatedCell
 from ranwatt_sim.station.transfers import ElasticCell
 from ranwatt_sim.suite import with_goals
+from ranwatt_sim.world.air import NR_20MHZ, AirInterface
 from ranwatt_sim.world.conditions import Conditions
 from ranwatt_sim.world.further import ExtraKnobWorld
 from ranwatt_sim.world.model import ModelledWorld
-from ranwatt_sim.world.phy import PRBS
 from ranwatt_sim.world.platform import NUC
+from ranwatt_sim.world.radio import Radio
 from ranwatt_xapp.e2.config import E2NodeConfig
 from ranwatt_xapp.e2.kpm_report import airtime_used
 
+_CAPACITY_BPS: Final = (48e6, 17e6)  # Roughly, at the SNRs of the built-in day.
+
 
 def prb_cell(
-    name: str, seed: int, conditions: Conditions, period_ms: int = 1000, prbs: int = PRBS
+    name: str, seed: int, conditions: Conditions, period_ms: int = 1000, air: AirInterface = NR_20MHZ
 ) -> Scenario:
-    """Return a scenario on the measured NUC platform, whose only knob is a cap on the cell's PRBs.
-
-    :param prbs: the number of PRBs into which the cell's capacity is divided.
-    """
-    setup = E2NodeConfig(prbs=prbs).setup(f"{name}-{seed}", period_ms)
-    scenario = with_goals(name, seed, ModelledWorld(setup, conditions, NUC))
-    return replace(
-        scenario, world=ModelledWorld(setup, conditions, NUC)
-    )  # Keep the Setup that the xApp declares.
+    """Return an NR cell on the i7-8559U's platform, whose only knob is a cap on its PRBs."""
+    setup = E2NodeConfig(prbs=air.prbs, nr=air.nr).setup(f"{name}-{seed}", period_ms)
+    world = ModelledWorld(setup, conditions, NUC, Radio(air=air))
+    return replace(with_goals(name, seed, world), world=world)  # Keep the Setup that the xApp declares.
 
 
 def prb_day(seed: int, periods: int = scenarios.DAY_PERIODS, period_ms: int = 1000) -> Scenario:
-    """Return the built-in day of traffic on a cell whose only knob is a cap on its PRBs."""
-    return prb_cell("day", seed, scenarios.day_conditions(seed, periods), period_ms)
+    """Return the built-in day of traffic on a 20 MHz cell whose only knob is a cap on its PRBs."""
+    return prb_cell("day", seed, scenarios.day_conditions(seed, periods, _CAPACITY_BPS), period_ms)
 
 
 def hosted_day(seed: int, periods: int = scenarios.DAY_PERIODS) -> Scenario:
-    """Return a day of file transfers on a cell with two knobs: a PRB cap and its desktop host's clock."""
-    actions = E2NodeConfig(prbs=PRBS).setup("day", 1000).actions
-    scenario = scenarios.host_day(seed, periods, actions=actions, faults=FaultModel())
+    """Return a day of file transfers on a 20 MHz cell, with a PRB cap and its server's two clocks."""
+    declared = E2NodeConfig(prbs=NR_20MHZ.prbs, nr=NR_20MHZ.nr).setup("day", 1000)
+    scenario = scenarios.server_day(
+        seed, periods, actions=declared.actions, radio=Radio(air=NR_20MHZ), faults=FaultModel()
+    )
     world = scenario.world
     assert isinstance(world, ExtraKnobWorld)
-    plain = replace(world.plain, setup=replace(world.plain.setup, initial_safe=()))  # E2 declares none.
-    return replace(scenario, world=replace(world, plain=plain))
+    setup = replace(world.plain.setup, actions=declared.actions, initial_safe=())  # As the xApp declares it.
+    return replace(scenario, world=replace(world, plain=replace(world.plain, setup=setup)))
 
 
 def prb_percent(link: Link, prbs: int, ues: int = 1) -> int:
@@ -83,4 +84,4 @@ class _RoundedElasticCell(_RoundedCell, ElasticCell):
 
 
 def _rounded(link: Link) -> Link:
-    return replace(link, airtime_used=airtime_used(prb_percent(link, PRBS), PRBS))
+    return replace(link, airtime_used=airtime_used(prb_percent(link, NR_20MHZ.prbs), NR_20MHZ.prbs))

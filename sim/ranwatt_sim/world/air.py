@@ -44,6 +44,11 @@ class AirInterface:
     """The size of each link's queue."""
     nr: NrSetup | None = None
 
+    @property
+    def data_prbs(self) -> Pair:
+        """The PRBs that each link of an NR carrier uses for data when it is full."""
+        return self.prbs, self.prbs - _UL_CONTROL_PRBS
+
     def setup(self, cell_id: str, actions: ActionSpace, period_ms: int = 1000) -> Setup:
         """Return what a node on this carrier declares. MCS caps stop at the top of the downlink's table."""
         top = len(self.downlink.rate_bps) - 1

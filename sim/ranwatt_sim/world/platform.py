@@ -68,6 +68,9 @@ NUC: Final = Platform(3.302, 0.7314, 0.03658, 0.1046, 0.007835, 5.332, 1.572, 0.
 RAPL: Final = Platform(0, 0, 0, 0, 0, wall_offset_w=0, wall_gain=1, meter_noise_w=0.15, amplifier_w=0)
 """The platform for a ``HostModel`` whose meter sees only the CPU package, so that every other term is 0."""
 
+SERVER_WALL: Final = replace(RAPL, wall_offset_w=79.0, wall_gain=1.226, meter_noise_w=1.0, amplifier_w=4.0)
+"""The platform for a server with a wall meter. RENC's drew 225 W and 160 W with 119 W and 66 W in its CPU."""
+
 PRESETS: Final = {
     "i7-8559U": NUC,
     # Only these CPUs' ranges of RAPL power are known, so the fitted 3.3 to 5.0 W is scaled to each.

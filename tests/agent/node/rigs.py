@@ -18,6 +18,7 @@ from ranwatt_proto import e2_pb2_grpc
 from ranwatt_sim.emulators.gnb import UdpGnb, WebSocketGnb
 from ranwatt_sim.emulators.real_time import RealTimeCell
 from ranwatt_sim.emulators.srsenb import Srsenb
+from ranwatt_sim.world.air import NR_20MHZ
 from tests.waiting import eventually
 
 AGENT = str(Path(sys.executable).with_name("ranwatt-agent"))
@@ -113,7 +114,7 @@ class PosedSrsenb(_Posed):
 
 class PosedGnb(_Posed):
     def __init__(self, address="127.0.0.1:0", dl_mbps=6.0, idle_every_s=None, **quirks):
-        self.stage = RealTimeCell(PERIOD_S, dl_mbps, idle_every_s=idle_every_s)
+        self.stage = RealTimeCell(PERIOD_S, dl_mbps, idle_every_s=idle_every_s, air=NR_20MHZ)
         self.pose = WebSocketGnb(self.stage, address, **quirks)
         self.address = self.pose.address
         self._run(self.pose)
@@ -129,7 +130,7 @@ class PosedGnb(_Posed):
 
 class PosedUdpGnb(_Posed):
     def __init__(self, **quirks):
-        self.stage, address = RealTimeCell(PERIOD_S), f"127.0.0.1:{free_port()}"
+        self.stage, address = RealTimeCell(PERIOD_S, air=NR_20MHZ), f"127.0.0.1:{free_port()}"
         self.table = f'[station]\nkind = "gnb"\nudp = "{address}"'
         self._run(UdpGnb(self.stage, address, **quirks))
 

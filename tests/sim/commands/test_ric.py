@@ -32,7 +32,7 @@ def test_the_demo_closes_the_loop_as_well_as_over_grpc():
 
 def test_under_the_default_goal_the_demo_saves_the_hosts_watts_as_over_grpc():
     demo = run_ric_demo(CellConfig(), 150, 0, threading.Event())
-    ric, host = demo.summary(), demo.hosts["desktop"]["ranwatt"]
+    ric, host = demo.summary(), demo.hosts["server"]["ranwatt"]
     assert ric["energy_saved_percent"] == pytest.approx(ric["grpc"]["energy_saved_percent"], rel=0.1)
     assert ric["energy_saved_percent"] > 10
     assert ric["speed_kept_percent"] > 99 and host["made_late_percent"] == 0

@@ -16,6 +16,7 @@ from ranwatt_sim.emulators.gnb import SLICE, SliceRatios, WebSocketGnb
 from ranwatt_sim.emulators.meter import WallMeter
 from ranwatt_sim.emulators.real_time import RealTimeCell
 from ranwatt_sim.emulators.srsenb import Crash, Srsenb
+from ranwatt_sim.world.air import NR_20MHZ
 from tests.waiting import eventually
 
 
@@ -49,7 +50,7 @@ def test_srsenb(tmp_path, run):
 
 
 def test_gnb(run):
-    live_cell = RealTimeCell(0.01)
+    live_cell = RealTimeCell(0.01, air=NR_20MHZ)
     run(gnb := WebSocketGnb(live_cell, "127.0.0.1:0", shares=SliceRatios(30, 100, 10)))
     with connect(f"ws://{gnb.address}", proxy=None) as client:
 
@@ -83,7 +84,7 @@ def has_ipv6():
 
 @pytest.mark.skipif(not has_ipv6(), reason="this host has no IPv6 loopback")
 def test_the_emulators_listen_on_the_ipv6_loopback(run):
-    run(gnb := WebSocketGnb(RealTimeCell(0.01), "[::1]:0"))
+    run(gnb := WebSocketGnb(RealTimeCell(0.01, air=NR_20MHZ), "[::1]:0"))
     with connect(f"ws://{gnb.address}", proxy=None) as client:
         client.send('{"cmd": "metrics_unsubscribe"}')
         assert json.loads(client.recv(60))["cmd"] == "metrics_unsubscribe"

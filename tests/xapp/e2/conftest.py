@@ -10,6 +10,7 @@ from ranwatt_common.errors import RanwattError
 from ranwatt_sim.ric.gnb import E2Gnb
 from ranwatt_sim.ric.osc import EmulatedRic
 from ranwatt_sim.ric.prb_day import prb_cell
+from ranwatt_sim.world.air import nr_interface
 from ranwatt_sim.world.conditions import Conditions
 from ranwatt_xapp.control import learner
 from ranwatt_xapp.e2.client import E2Client
@@ -29,10 +30,9 @@ both_methods = pytest.mark.parametrize("method", [CCC, {}], ids=["ccc", "rc"])
 def cell(offered_bps=(LOAD_BPS,) * 4, prbs=100):
     """By default it has enough PRBs for RC to hold its three UEs to 0.3."""
     offered_bps = np.array(offered_bps, dtype=float)
-    conditions = Conditions.of(
-        offered_bps, np.full(offered_bps.shape, (22.0, 18.0)), np.random.default_rng(0)
-    )
-    return prb_cell("test", 0, conditions, PERIOD_MS, prbs)
+    snr_db = {50: (17.0, 23.0), 100: (9.3, 12.4)}[prbs]  # Either width then carries about 34 and 22 Mbit/s.
+    conditions = Conditions.of(offered_bps, np.full(offered_bps.shape, snr_db), np.random.default_rng(0))
+    return prb_cell("test", 0, conditions, PERIOD_MS, nr_interface(prbs, dl_layers=1, threads=1))
 
 
 class Rig:

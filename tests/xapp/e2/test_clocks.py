@@ -14,7 +14,7 @@ from ranwatt_xapp.e2.host_agent import HostAgentClient, HostSample
 from tests.xapp.e2.conftest import CCC, both_methods
 from tests.xapp.toys import Recorder
 
-TOP_MHZ, LOW_MHZ = 4300, 3000
+TOP_MHZ, LOW_MHZ = 2200, 1500
 
 
 @pytest.fixture
