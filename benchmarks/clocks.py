@@ -13,7 +13,7 @@ from ranwatt_sim import scenarios
 from ranwatt_sim.closed_loop.demo import fresh_xapp
 from ranwatt_sim.closed_loop.driver import Driver
 from ranwatt_sim.evaluation.clock_score import ClockBaselines
-from ranwatt_sim.world.host import HOSTS
+from ranwatt_sim.world.host import DESKTOP, SERVER
 from ranwatt_sim.world.slots import SAFE_LATE_SHARE
 from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.policy import Save, Settings
@@ -26,21 +26,28 @@ CASES = {
     "later-tail": (scenarios.later_tail, None),
     "neighbour": (scenarios.neighbour, None),
 }
+# Each cell's host, and the further arguments of its scenarios.
+CELLS = {"desktop": (DESKTOP, {}), "server": (SERVER, {}), "nr-100mhz": (SERVER, scenarios.GNB_100MHZ)}
 AIM_SAVED_PERCENT = 20
 
 
-def score(scenario):
+def run_ranwatt(scenario):
+    """Return the ground truth of each period under a fresh xApp with the default goal."""
     truths = []
     with fresh_xapp(CellConfig(Save(), Settings(seed=scenario.seed))) as xapp:
         Driver(xapp.address, threading.Event(), scenario.periods).drive(scenario, truths.append)
-    return ClockBaselines(scenario, scenario.periods).judge(truths)
+    return truths
+
+
+def score(scenario):
+    return ClockBaselines(scenario, scenario.periods).judge(run_ranwatt(scenario))
 
 
 def main(
     seeds: int = 5,
     first_seed: int = typer.Option(500, help="Take seeds that the policy was not developed on."),
     periods: int = scenarios.DAY_PERIODS,
-    only: str = typer.Option("", help="Run only the cases whose host and name contain this."),
+    only: str = typer.Option("", help="Run only the cases whose cell and name contain this."),
 ):
     """Print means over the seeds. The exit status is 1 if a target is missed."""
     logging.disable(logging.WARNING)
@@ -48,13 +55,13 @@ def main(
     print(
         f"and {Save().speed_share:.0%} of the speed. The aim is {AIM_SAVED_PERCENT} % saved. All in per cent:"
     )
-    print(f"{'':20}{'saved':>7}{'constant':>10}{'reached':>9}{'late':>7}{'speed':>7}  missed")
+    print(f"{'':22}{'saved':>7}{'constant':>10}{'reached':>9}{'late':>7}{'speed':>7}  missed")
     failed = False
-    for host in HOSTS.values():
+    for cell, (host, more) in CELLS.items():
         for name, (make, least_reached) in CASES.items():
-            if only not in (case := f"{host.name} {name}"):
+            if only not in (case := f"{cell} {name}"):
                 continue
-            scores = [score(make(seed, periods, host)) for seed in range(first_seed, first_seed + seeds)]
+            scores = [score(make(first_seed + k, periods, host, **more)) for k in range(seeds)]
             saved, constant, reached, late, speed = (
                 np.mean([getattr(each, f"{figure}_percent") for each in scores])
                 for figure in ("saved", "best_constant_saved", "reached", "made_late", "speed_kept")
@@ -67,7 +74,7 @@ def main(
             missed = ", ".join(target for target in met if not met[target])
             failed |= bool(missed)
             print(
-                f"{case:20}{saved:7.1f}{constant:10.1f}{reached:9.1f}{late:7.3f}{speed:7.1f}  {missed}",
+                f"{case:22}{saved:7.1f}{constant:10.1f}{reached:9.1f}{late:7.3f}{speed:7.1f}  {missed}",
                 flush=True,
             )
     raise typer.Exit(int(failed))

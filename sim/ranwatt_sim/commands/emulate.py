@@ -1,7 +1,10 @@
 """``ranwatt-sim pose``: emulated base stations for ``ranwatt-agent node`` to control."""
 
+import contextlib
 import logging
+import signal
 import sys
+import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -119,7 +122,7 @@ def gnb(
     """Emulate a srsRAN Project or OCUDU gNB.
 
     Its cell has PCI 1, and its one slice has PLMN 00101, SST 1 and SD 1. Its power and its slots' latencies
-    are those of a simulated server.
+    are those of a simulated server. Typing q quits.
     """
     from ranwatt_sim.emulators.gnb import UdpGnb, WebSocketGnb
     from ranwatt_sim.emulators.real_time import RealTimeCell
@@ -131,16 +134,24 @@ def gnb(
         period_s, dl_mbps, ul_mbps, snr_db, idle_every_s=idle_every_s, air=air, server=server
     )
     _offer_meter(live_cell, meter)
+    stop = stop_on_signals()
+    signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # A background job must survive reading stdin.
+    threading.Thread(target=_stop_on_q, args=(stop,), daemon=True).start()
     if udp:
-        UdpGnb(live_cell, _on_loopback(udp), neighbour=neighbour, power_period_s=power_period_s).run(
-            stop_on_signals()
-        )
+        UdpGnb(live_cell, _on_loopback(udp), neighbour=neighbour, power_period_s=power_period_s).run(stop)
         return
     emulator = WebSocketGnb(
         live_cell, _on_loopback(listen), neighbour=neighbour, power_period_s=power_period_s
     )
     log.info("emulating a gNB on %s", emulator.address)
-    emulator.run(stop_on_signals())
+    emulator.run(stop)
+
+
+def _stop_on_q(stop: threading.Event) -> None:
+    """Set ``stop`` at a line ``q`` on standard input, which ends a real gNB too."""
+    with contextlib.suppress(OSError), open(0, "rb", buffering=0, closefd=False) as console:
+        if any(line.strip() == b"q" for line in console):
+            stop.set()
 
 
 def _offer_meter(live_cell: "RealTimeCell", address: str | None) -> None:

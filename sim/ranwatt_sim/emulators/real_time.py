@@ -10,7 +10,7 @@ from typing import Any, Final
 import numpy as np
 
 from ranwatt_common.actions import ActionSpace
-from ranwatt_common.messages import Link, Report
+from ranwatt_common.messages import Link, Report, Setup
 from ranwatt_sim.emulators.gnb_slots import GnbTimings
 from ranwatt_sim.emulators.server import EmulatedServer
 from ranwatt_sim.station.faults import FaultModel
@@ -74,7 +74,7 @@ class RealTimeCell:
         rng = np.random.default_rng(seed)
         offered_bps = 1e6 * np.array([dl_mbps, ul_mbps]) * rng.uniform(0.9, 1.1, (_PERIODS, 2))
         conditions = Conditions.of(offered_bps, np.full((_PERIODS, 2), snr_db), rng)
-        setup = air.setup("emulated", _SPACE, max(round(1000 * period_s), 1))
+        setup = Setup("emulated", _SPACE, max(round(1000 * period_s), 1))
         self._world = ModelledWorld(setup, conditions, SERVER_WALL if server else NUC, Radio(air=air))
         if server:
             self._world = replace(self._world, interference=Interference.none(_PERIODS, rng))
@@ -84,7 +84,7 @@ class RealTimeCell:
         self._cell = SimulatedCell(self._world, FaultModel(admitted_only=True), seed)
         self._lock = threading.Lock()
         self.period_s = period_s
-        self.action = setup.actions.highest
+        self.action = _SPACE.highest
         self._idle_every = max(round(idle_every_s / period_s), _LEAST_IDLE_CYCLE) if idle_every_s else 0
         self._connections: dict[int, int] = {}
         self._numbers = itertools.count()
@@ -95,7 +95,7 @@ class RealTimeCell:
 
     def set(self, **levels: Any) -> None:
         with self._lock:
-            self.action = self._world.setup.actions.nearest(replace(self.action, **levels))
+            self.action = _SPACE.nearest(replace(self.action, **levels))
         self._count_energy()
 
     def _count_energy(self) -> None:

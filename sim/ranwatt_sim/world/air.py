@@ -49,7 +49,7 @@ class AirInterface:
         """The PRBs that each link of an NR carrier uses for data when it is full."""
         return self.prbs, self.prbs - _UL_CONTROL_PRBS
 
-    def setup(self, cell_id: str, actions: ActionSpace, period_ms: int = 1000) -> Setup:
+    def setup(self, cell_id: str, actions: ActionSpace) -> Setup:
         """Return what a node on this carrier declares. MCS caps stop at the top of the downlink's table."""
         top = len(self.downlink.rate_bps) - 1
         dl_mcs, ul_mcs = (
@@ -58,7 +58,7 @@ class AirInterface:
         if self.nr:  # A gNB's uplink has the downlink's table, so its highest cap must leave all of it.
             ul_mcs = (*ul_mcs[:-1], top)
         actions = replace(actions, dl_mcs=dl_mcs, ul_mcs=ul_mcs)
-        return Setup(cell_id, actions, period_ms, prbs=self.prbs, nr=self.nr)
+        return Setup(cell_id, actions, 1000, prbs=self.prbs, nr=self.nr)
 
 
 def _half_lost_db(efficiencies: Sequence[float]) -> Floats:
