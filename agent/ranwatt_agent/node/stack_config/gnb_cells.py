@@ -9,8 +9,6 @@ from ranwatt_common.actions import MAX_MCS
 from ranwatt_common.errors import InputError
 from ranwatt_common.nr_setup import McsTableName, NrLink, NrSetup, TddPattern
 
-MAX_CELLS: Final = 32
-"""The most cells that one gNB runs."""
 CHANNELS: Final = {"dl": "pdsch", "ul": "pusch"}
 """The section of a cell's config that holds each link's settings."""
 
@@ -40,6 +38,7 @@ _FDD_FIRST_ARFCNS: Final = (range(470_000, 472_001, 20), range(524_000, 538_001,
 """The downlink channels of n30 and n7. Where bands overlap, the gNB takes the one with the lowest number."""
 _NO_SD: Final = 0xFFFFFF
 _MAX_LAYERS: Final = 4
+_MAX_ANTENNAS: Final = 8
 
 
 class SliceId(NamedTuple):
@@ -71,10 +70,8 @@ class GnbCell:
 
 def cell_sections(settings: Section) -> list[Section]:
     """Return each cell's settings. ``cell_cfg`` holds the defaults of ``cells``, or is the only cell."""
-    common, entries = settings["cell_cfg"], settings.entries("cells")
-    if len(entries) > MAX_CELLS:
-        raise InputError(f"{settings.source} lists {len(entries)} cells, and a gNB runs at most {MAX_CELLS}")
-    return [entry.over(common) for entry in entries] or [common]
+    common = settings["cell_cfg"]
+    return [entry.over(common) for entry in settings.entries("cells")] or [common]
 
 
 def read_cells(settings: Section, release: str) -> list[GnbCell]:
@@ -102,7 +99,9 @@ def read_cells(settings: Section, release: str) -> list[GnbCell]:
             raise InputError(f"{cell.source}: a cell's TDD pattern or layers are unusable: {error}") from None
         top_mcs = {link: cell.integer(f"{name}.max_ue_mcs", MAX_MCS) for link, name in CHANNELS.items()}
         first_port = cells[-1].tx_ports.stop if cells else 0
-        ports = range(first_port, first_port + cell.integer("nof_antennas_dl", 1))
+        if (antennas := cell.integer("nof_antennas_dl", 1)) > _MAX_ANTENNAS:
+            raise InputError(f"{cell.source}: nof_antennas_dl is {antennas}, which is over {_MAX_ANTENNAS}")
+        ports = range(first_port, first_port + antennas)
         cells.append(GnbCell(cell, cell.integer("pci", 1), mhz, prbs, nr, top_mcs, ports))
     return cells
 
@@ -147,9 +146,9 @@ def served_slices(settings: Section) -> list[SliceId]:
         return [SliceId(0, None)]  # Test traffic travels on a signalling bearer, which has this slice.
     entries = [
         entry
-        for area in settings.entries("cu_cp.amf.supported_tracking_areas")[:MAX_CELLS]
-        for plmn in area.entries("plmn_list")[:MAX_CELLS]
-        for entry in plmn.entries("tai_slice_support_list")[:MAX_CELLS]
+        for area in settings.entries("cu_cp.amf.supported_tracking_areas")
+        for plmn in area.entries("plmn_list")
+        for entry in plmn.entries("tai_slice_support_list")
     ]
     return list(dict.fromkeys(map(_slice_id, entries)))
 

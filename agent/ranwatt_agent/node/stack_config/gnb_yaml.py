@@ -24,6 +24,8 @@ _FLAGS: Final = {
     **dict.fromkeys(("true", "on", "yes", "enable", "t", "y", "1"), True),
     **dict.fromkeys(("false", "off", "no", "disable", "f", "n", "0"), False),
 }
+_MAX_ENTRIES: Final = 64
+"""The longest list that is read. A gNB runs at most 32 cells."""
 _NULL: Final = "tag:yaml.org,2002:null"
 
 Choice = TypeVar("Choice", bound=str)
@@ -62,6 +64,8 @@ class Section:
         node = self._value(path)
         if node and not isinstance(node, yaml.SequenceNode):
             raise InputError(f"{self.source}: {path} must be a list in a file, whose entries start with -")
+        if node and len(node.value) > _MAX_ENTRIES:
+            raise InputError(f"{self.source}: {path} has over {_MAX_ENTRIES} entries")
         return [replace(self, layers=(entry,)) for entry in (node.value if node else ())]
 
     def text(self, path: str) -> str | None:

@@ -120,7 +120,8 @@ def test_a_cell_s_slice_starts_from_the_common_slice_in_its_place():
         ("cell_cfg: {pdsch: {mcs_table: qam1024}}", "pdsch.mcs_table is not qam64 or qam256"),
         (f"{N78}cell_cfg: {{tdd_ul_dl_cfg: {{nof_dl_slots: 8}}}}", "TDD pattern or layers are unusable"),
         ("cells: {pci: 1}", "cells must be a list"),
-        (f"cells: [{'{pci: 1}, ' * 33}]", "at most 32"),
+        (f"cells: [{'{pci: 1}, ' * 65}]", "cells has over 64 entries"),
+        ("cell_cfg: {nof_antennas_dl: 999999999}", "is over 8"),
     ],
 )
 def test_an_unusable_setting_is_named(text, complaint):
