@@ -19,23 +19,23 @@ app = typer.Typer()
 
 ConfigOption = Annotated[
     Path,
-    typer.Option("--config", metavar="FILE", help="The TOML file that describes the cell and its meter."),
+    typer.Option("--config", metavar="FILE", help="The TOML file that describes the cells and their meter."),
 ]
 
 
 @app.command()
 def launch(config_path: ConfigOption = Path("node.toml")) -> None:
-    """Start the configured srsenb, and leave it running.
+    """Start the configured srsenb or gNB, and leave it running.
 
-    This changes no setting. UEs can then attach, and doctor, calibrate and node use the same srsenb.
+    This changes no setting. UEs can then attach, and doctor, calibrate and node use the same stack.
     """
-    from ranwatt_agent.node.config import load_config
-    from ranwatt_agent.node.equipment import launch_srsenb
+    from ranwatt_agent.node.equipment import launch_stacks
+    from ranwatt_agent.node.site_config import load_cells
     from ranwatt_agent.node.stations.base_station import Stopped
 
-    config, stop = load_config(config_path), stop_on_signals()
+    configs, stop = load_cells(config_path), stop_on_signals()
     with contextlib.suppress(Stopped):
-        launch_srsenb(config, stop)
+        launch_stacks(configs, stop)
 
 
 @app.command()
@@ -62,15 +62,16 @@ def node(
 ) -> None:
     """Let the xApp control a running srsenb or gNB.
 
-    The node reports the cell's metrics and power each period, and applies the xApp's settings. When it ends,
-    even if it is killed, the original settings are restored and the base station keeps running.
+    The node reports each cell's metrics and the power each period, and applies the xApp's settings. When it
+    ends, even if it is killed, the original settings are restored, sleeping cells wake, and the base station
+    keeps running.
     """
     from ranwatt_agent.node import Node
-    from ranwatt_agent.node.config import load_config
-    from ranwatt_agent.node.equipment import open_equipment
+    from ranwatt_agent.node.equipment import await_stations, open_cells
     from ranwatt_agent.node.knobs import adjustable
     from ranwatt_agent.node.metrics import NodeMetrics, serve_metrics
     from ranwatt_agent.node.period_line import period_line
+    from ranwatt_agent.node.site_config import load_cells
     from ranwatt_agent.node.stack_station import StackStation
     from ranwatt_agent.node.stations.base_station import Stopped
     from ranwatt_agent.node.telemetry.server import TelemetryServer
@@ -78,11 +79,13 @@ def node(
     from ranwatt_common.errors import InputError
     from ranwatt_common.undo.journal import default_folder
 
-    config, stop = load_config(config_path), stop_on_signals()
-    xapp = xapp or config.xapp
+    configs, stop = load_cells(config_path), stop_on_signals()
+    xapp = xapp or configs[0].xapp
     # Refuse what can be refused before a base station is launched.
-    if config.station is None:
+    if configs[0].station is None:
         raise InputError(f"{config_path} needs a [station] table")
+    if listen and len(configs) > 1:
+        raise InputError(f"--listen serves one cell, and {config_path} has {len(configs)}")
     transport.open_channel(xapp, tls).close()
     addresses.check_metrics_exposure(metrics, allowed=insecure or expose_metrics)
     if listen:
@@ -90,30 +93,42 @@ def node(
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # A background job must survive reading stdin.
 
     with contextlib.suppress(Stopped), contextlib.ExitStack() as stack:
-        equipment = stack.enter_context(
-            open_equipment(config, default_folder(), stop, control=not observe, insecure=insecure)
+        first, *others = cells = stack.enter_context(
+            open_cells(
+                configs, default_folder(), stop, control=not observe, insecure=insecure, reports_to_xapp=True
+            )
         )
-        assert isinstance(equipment.station, StackStation)
-        gauges = NodeMetrics(config.cell_id, equipment.station)
+        stations = {
+            each.config.cell_id: each.station for each in cells if isinstance(each.station, StackStation)
+        }
+        gauges = NodeMetrics(stations)
         stack.enter_context(serve_metrics(gauges, metrics))
-        equipment.await_station()
-        loop = gauges.node = Node(
-            equipment.station,
-            equipment.meter,
+        await_stations(cells)
+        loop = Node(
+            first.station,
+            first.meter,
             xapp,
             tls_dir=tls,
             observe=observe,
-            protect=config.keep_ues,
-            amplifier=config.amplifier,
-            before_change=equipment.before_change,
+            protect=first.config.keep_ues,
+            amplifier=first.config.amplifier,
+            before_change=first.before_change,
         )
-        knobs, station = adjustable(loop.cell.setup.actions), equipment.station
-        log.info(
-            "%s: %s %s",
-            config.cell_id,
-            "observing" if observe else "controlling",
-            ", ".join(knobs) or "no knob",
-        )
+        for each in others:
+            config = each.config
+            loop.add_cell(
+                each.station,
+                protect=config.keep_ues,
+                amplifier=config.amplifier,
+                before_change=each.before_change,
+            )
+        gauges.follow(loop)
+        guarded = {each.cell_id: each.cell for each in loop.cells}
+        knobs = {cell_id: adjustable(cell.setup.actions) for cell_id, cell in guarded.items()}
+        for cell_id, names in knobs.items():
+            log.info(
+                "%s: %s %s", cell_id, "observing" if observe else "controlling", ", ".join(names) or "no knob"
+            )
         server = None
         if listen:
             server = TelemetryServer(loop.cell.setup, listen, tls, insecure=insecure)
@@ -124,13 +139,12 @@ def node(
             gauges.note(period)
             if server:
                 server.publish(period.report)
-            if observe:
-                print(period_line(period, knobs, None), flush=True)
-            elif verbose:
+            if observe or verbose:
                 # A knob that the stack acknowledges and ignores is still at its baseline.
-                guard = loop.cell.guard
-                levels = station.knobs.levels | {knob: guard.baseline[knob] for knob in guard.ineffective}
-                print(period_line(period, knobs, levels), flush=True)
+                cell_id, guard = period.cell_id, guarded[period.cell_id].guard
+                levels = stations[cell_id].knobs.levels | {k: guard.baseline[k] for k in guard.ineffective}
+                line = period_line(period, knobs[cell_id], None if observe else levels)
+                print(f"{cell_id} {line}" if others else line, flush=True)
 
         def on_silence() -> None:
             if server:
@@ -142,6 +156,16 @@ def node(
 @app.command()
 def calibrate(
     config_path: ConfigOption = Path("node.toml"),
+    cell_id: Annotated[
+        str | None,
+        typer.Option("--cell", metavar="ID", help="The cell to calibrate, if the file has several."),
+    ] = None,
+    sleep: Annotated[
+        bool,
+        typer.Option(
+            "--sleep", help="Measure the cell's sleep instead of its knobs. This disconnects its UEs."
+        ),
+    ] = False,
     blocks: Annotated[
         int, typer.Option(min=3, max=1000, metavar="N", help="How many times each setting is tried.")
     ] = 6,
@@ -168,17 +192,28 @@ def calibrate(
     time, which can slow that traffic. The last line says what the default goal would save. No xApp is needed.
     """
     from ranwatt_agent.node.calibration.experiment import KnobCalibration
+    from ranwatt_agent.node.calibration.sleep import SleepCalibration
     from ranwatt_agent.node.calibration.summary import describe
-    from ranwatt_agent.node.config import load_config
-    from ranwatt_agent.node.equipment import open_equipment
+    from ranwatt_agent.node.equipment import await_stations, open_cells
     from ranwatt_agent.node.guarded_cell import GuardedCell
+    from ranwatt_agent.node.site_config import load_cells
+    from ranwatt_agent.node.stack_station import StackStation
     from ranwatt_agent.node.stations.base_station import Stopped
     from ranwatt_common.errors import InputError
     from ranwatt_common.messages import Report
     from ranwatt_common.tables.report_csv import write_reports
     from ranwatt_common.undo.journal import default_folder
 
-    config, stop = load_config(config_path), stop_on_signals()
+    configs, stop = load_cells(config_path), stop_on_signals()
+    names = [each.cell_id for each in configs]
+    if cell_id not in names and (cell_id is not None or len(names) > 1):
+        raise InputError(f"the cells of {config_path} are {', '.join(names)}: choose one with --cell")
+    index = names.index(cell_id) if cell_id else 0
+    config = configs[index]
+    if config.meter.kind == "site":
+        raise InputError(f"{config_path} has no meter: stop the site's other node, and copy its [meter] here")
+    if sleep and (out or config.sleep is None):
+        raise InputError("--sleep needs a cell with a [sleep] table, and takes no --out")
     if out and out.exists():
         raise InputError(f"{out} exists: remove it, or choose another name")
     if out:
@@ -189,15 +224,25 @@ def calibrate(
     try:
         with (
             contextlib.suppress(Stopped),
-            open_equipment(config, default_folder(), stop, control=True, insecure=insecure) as equipment,
+            open_cells(configs, default_folder(), stop, control=True, insecure=insecure) as opened,
         ):
-            equipment.await_station()
-            cell = GuardedCell(
-                equipment.station,
-                equipment.meter,
-                amplifier=config.amplifier,
-                before_change=equipment.before_change,
-            )
+            await_stations(opened)
+            cells = [
+                GuardedCell(
+                    each.station,
+                    each.meter,
+                    amplifier=each.config.amplifier,
+                    before_change=each.before_change,
+                )
+                for each in opened
+            ]
+            cell, station = cells[index], opened[index].station
+            if sleep:
+                assert isinstance(station, StackStation) and station.knobs.sleeper
+                sleeps = SleepCalibration(cells, cell, station.knobs.sleeper, dwell)
+                sleeps.run(blocks)
+                print(sleeps.describe())
+                return
             calibration = KnobCalibration(cell, dwell, seed, reports.append)
             trials = blocks * (1 + len(calibration.treatments))
             log.info("%d trials, at least %.0f s", trials, trials * (1 + dwell) * config.period_ms / 1000)

@@ -1,9 +1,9 @@
-"""Opens what a config file describes: the base station and its meter."""
+"""Opens what a config file describes: the cells' base stations and their meter."""
 
 import contextlib
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from ranwatt_agent.node.config import (
     Gpm8213Config,
     PrometheusConfig,
     RaplConfig,
+    SiteMeterConfig,
     SrsenbConfig,
 )
 from ranwatt_agent.node.connections import Connections
@@ -28,25 +29,29 @@ from ranwatt_agent.node.local_stack.process import stack_pid
 from ranwatt_agent.node.meter_identity import meter_id, meter_sources
 from ranwatt_agent.node.meters.cpu_time import CpuTimeMeter
 from ranwatt_agent.node.meters.gpm8213 import Gpm8213
-from ranwatt_agent.node.meters.meter import PowerMeter
+from ranwatt_agent.node.meters.meter import OtherNodesMeter, PowerMeter
 from ranwatt_agent.node.meters.prometheus import PrometheusQuery
 from ranwatt_agent.node.meters.rapl import RaplMeter
 from ranwatt_agent.node.meters.sampled import PolledMeter
+from ranwatt_agent.node.periods import Feed, Periods
 from ranwatt_agent.node.slack.watch import SrsenbWatch
-from ranwatt_agent.node.stack_station import Feed, NoStation, StackMeter, StackStation
+from ranwatt_agent.node.sleep.methods import Stop
+from ranwatt_agent.node.stack_station import NoStation, StackMeter, StackStation
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_agent.node.stations.gnb.feed import UdpFeed
+from ranwatt_agent.node.stations.launch import Launcher, forward_keyboard
 from ranwatt_agent.node.stations.srsenb.feed import SrsenbFeed
-from ranwatt_agent.node.stations.srsenb.launch import Launcher
 from ranwatt_agent.node.stations.srsenb.report_keeper import ReportKeeper
 from ranwatt_common.addresses import check_exposure
 from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.messages import Report
 from ranwatt_common.undo.journal import Busy, claim
 
 log = logging.getLogger(__name__)
 
 _METER_IN_USE: Final = (
-    "another cell's node uses this meter, and one meter serves one cell, or its watts would count twice."
+    "another cell's node uses this meter, and one meter serves one node, or its watts would count twice."
+    " For cells of one site, give both nodes the same site_id, and leave [meter] out of one."
     " Prometheus queries that share a series are the same meter, and so are the `gnb` and `rapl` meters of"
     " one host. If the gNB is on another machine behind a tunnel, name that machine in meter.host. The other"
     " node may also lower a clock that this stack shares: `node --observe` with [host] prevents that."
@@ -55,6 +60,8 @@ _METER_IN_USE: Final = (
 
 @dataclass(frozen=True, slots=True)
 class Equipment:
+    """One cell's station, with the meter that it shares with the node's other cells."""
+
     config: Config
     station: StackStation | NoStation
     meter: PowerMeter
@@ -62,122 +69,203 @@ class Equipment:
     """Call this before the first change, to write the undo journal. It is ``None`` when only reading."""
 
     def await_station(self) -> None:
-        """Wait for the stack's first report, and leave out the knobs that it then refuses.
+        """Do what :func:`await_stations` does, for a node's only cell."""
+        await_stations([self])
 
-        :raises InputError: if the config contradicts the running stack's own files.
-        """
-        while self.station.measure() is None:
-            pass
-        if (comparison := compare_with_stack(self.config)) and not comparison.ok:
-            raise InputError(comparison.detail)
-        if self.before_change and isinstance(self.station, StackStation):
-            check_slice_shares(self.config)
-            self.station.knobs.drop_refused()
+
+def await_stations(cells: Sequence[Equipment]) -> None:
+    """Wait until every cell serves and reports, and leave out the knobs that its stack then refuses.
+
+    :raises InputError: if a config contradicts the running stack or its files.
+    """
+    while False in [_serves(each.station.measure()) for each in cells]:
+        pass
+    for each in reversed(
+        cells
+    ):  # The first cell takes the clocks, once it knows which stacks are the site's.
+        try:
+            if (comparison := compare_with_stack(each.config)) and not comparison.ok:
+                raise InputError(comparison.detail)
+            if isinstance(station := each.station, StackStation):
+                station.knobs.announce(afresh=True)
+            if each.before_change and isinstance(station, StackStation):
+                check_slice_shares(each.config)
+                if station.knobs.sleeper:
+                    station.knobs.sleeper.method.probe(station.feed.decoder.cells)
+                station.knobs.drop_refused()
+        except InputError as error:
+            raise InputError(f"cell {each.config.cell_id!r}: " * (len(cells) > 1) + str(error)) from None
+
+
+def _serves(report: Report | None) -> bool:
+    return report is not None and (report.applied is None or report.applied.awake)
 
 
 @contextlib.contextmanager
 def open_equipment(
     config: Config, journal: Path, stop: threading.Event, *, control: bool, insecure: bool = False
 ) -> Iterator[Equipment]:
-    """Open the meter and the station, launching srsenb if the config says so.
+    """Do what :func:`open_cells` does, for a node's only cell."""
+    with open_cells([config], journal, stop, control=control, insecure=insecure) as (equipment,):
+        yield equipment
 
-    :param control: lock the cell and its meter for this process, and restore the cell's baseline on exit.
+
+@contextlib.contextmanager
+def open_cells(
+    configs: Sequence[Config],
+    journal: Path,
+    stop: threading.Event,
+    *,
+    control: bool,
+    insecure: bool = False,
+    reports_to_xapp: bool = False,
+) -> Iterator[list[Equipment]]:
+    """Open the meter and each cell's station, launching the stacks if the configs say so.
+
+    :param control: lock the cells and their meter for this process, and restore their baselines on exit.
+    :param reports_to_xapp: whether the cells' slots reach the xApp, so that another node of the site may
+        lower the clocks under their stacks.
     """
-    if control and config.station is None:
-        raise InputError("the config needs a [station] table")
-    if isinstance(config.station, GnbConfig) and config.station.udp:
-        check_exposure(config.station.udp, allowed=insecure)
+    for config in configs:
+        if control and config.station is None:
+            raise InputError("the config needs a [station] table")
+        if isinstance(config.station, GnbConfig) and config.station.udp:
+            check_exposure(config.station.udp, allowed=insecure)
     with contextlib.ExitStack() as stack:
-        connections = stack.enter_context(contextlib.closing(Connections(config)))
-        if control:
-            knobs, before_change = stack.enter_context(recovery.in_charge(journal, connections))
-        else:
-            knobs, before_change = Knobs(connections), None
-            knobs.claims_cpus = True  # A stack that is only observed needs its clocks too.
-        sources = meter_sources(config, stop)
+        all_knobs: list[Knobs] = []
+        before_changes: list[Callable[[], None] | None] = []
+        for config in configs:
+            connections = stack.enter_context(contextlib.closing(Connections(config)))
+            first, others = next(iter(all_knobs), None), [each.cell_id for each in configs[1:]]
+            if control:
+                in_charge = recovery.in_charge(journal, connections, first=first, others=others)
+                knobs, before_change = stack.enter_context(in_charge)
+            else:
+                knobs, before_change = Knobs(connections, first=first), None
+            # A stack that is only observed needs its clocks too.
+            knobs.claims_cpus = reports_to_xapp or (first or knobs).connections.host is not None
+            all_knobs.append(knobs)
+            before_changes.append(before_change)
+        sources = meter_sources(configs[0], stop)
         try:
             for source in sources if control else ():
                 stack.enter_context(claim(journal, f"meter {source}"))
         except Busy:
             raise RanwattError(_METER_IN_USE) from None
-        meter = stack.enter_context(contextlib.closing(open_meter(config)))
-        station = open_station(config, connections, knobs, meter, stop, meter_id(sources))
-        stack.callback(station.close)
-        if launches_srsenb(config):
-            stack.callback(_launcher(config, connections, station, stop).close)
-        elif isinstance(config.station, SrsenbConfig):
-            stack.callback(ReportKeeper(config.station).close)
-        yield Equipment(config, station, meter, before_change)
+        meter = stack.enter_context(contextlib.closing(open_meter(configs[0])))
+        stations = stack.enter_context(
+            open_stations(configs, all_knobs, meter, stop, meter_id(sources) or None)
+        )
+        launched = []
+        for station in _one_per_stack(stations):
+            if process := station.knobs.connections.process:
+                stack.callback(Launcher(process, partial(_meant_to_end, station)).close)
+                launched.append(process)
+            if isinstance(enb := station.knobs.connections.config.station, SrsenbConfig):
+                stack.callback(ReportKeeper(enb).close)
+        if launched:
+            forward_keyboard(launched, stop)
+        cells = zip(configs, stations, before_changes, strict=True)
+        yield [Equipment(config, station, meter, before_change) for config, station, before_change in cells]
 
 
-def launches_srsenb(config: Config) -> bool:
-    return isinstance(config.station, SrsenbConfig) and config.station.launch is not None
+def launch_stacks(configs: Sequence[Config], stop: threading.Event) -> None:
+    """Start each stack that has ``launch`` unless it is running, wait for its first report, and leave it.
 
-
-def launch_srsenb(config: Config, stop: threading.Event) -> None:
-    """Start the config's srsenb unless it is running, wait for its first report, and leave it running.
-
-    :raises RanwattError: if srsenb exits before its first report.
+    :raises RanwattError: if a stack exits before its first report.
     """
-    if not launches_srsenb(config):
-        raise InputError('only a station of kind "srsenb" with `launch` can be launched')
-    with (
-        contextlib.closing(Connections(config)) as connections,
-        contextlib.closing(open_station(config, connections, Knobs(connections), None, stop)) as station,
-        contextlib.closing(_launcher(config, connections, station, stop, attend=False)),
-    ):
-        while station.measure() is None:
-            if connections.console and not connections.console.has_reader:
-                raise RanwattError("srsenb ended before its first report")
+    configs = [config for config in configs if config.station and config.station.launch]
+    if not configs:
+        raise InputError("only a station with `launch` can be launched")
+    with contextlib.ExitStack() as stack:
+        all_knobs = [Knobs(stack.enter_context(contextlib.closing(Connections(each)))) for each in configs]
+        stations = _one_per_stack(stack.enter_context(open_stations(configs, all_knobs, None, stop)))
+        processes = [each.knobs.connections.process for each in stations if each.knobs.connections.process]
+        for station, process in zip(stations, processes, strict=True):
+            stack.callback(Launcher(process, partial(_meant_to_end, station), restarts=False).close)
+            if isinstance(enb := station.knobs.connections.config.station, SrsenbConfig):
+                stack.callback(ReportKeeper(enb).close)
+        while None in [station.measure() for station in stations]:
+            for process in processes:
+                if not process.running:
+                    raise RanwattError(f"{process.name} ended before its first report")
 
 
-def _launcher(
-    config: Config,
-    connections: Connections,
-    station: StackStation | NoStation,
-    stop: threading.Event,
-    *,
-    attend: bool = True,
-) -> Launcher:
-    assert isinstance(config.station, SrsenbConfig) and isinstance(station, StackStation)
-    feed, period_s = station.feed, config.period_ms / 1000
-    assert connections.console and isinstance(feed, SrsenbFeed)
-    return Launcher(
-        config.station,
-        period_s,
-        config.folder,
-        connections.console,
-        lambda: feed.decoder.stopped,
-        stop,
-        attend=attend,
-    )
+def _one_per_stack(stations: Sequence[StackStation | NoStation]) -> list[StackStation]:
+    firsts: list[StackStation] = []
+    for station in (each for each in stations if isinstance(each, StackStation)):
+        if not any(
+            station.knobs.connections.config.shares_stack_with(each.knobs.connections.config)
+            for each in firsts
+        ):
+            firsts.append(station)
+    return firsts
 
 
-def open_station(
-    config: Config,
-    connections: Connections,
-    knobs: Knobs,
+def _meant_to_end(station: StackStation) -> bool:
+    """Return whether srsenb has announced its shutdown, or the stack is stopped for a sleep."""
+    sleeper = station.knobs.sleeper
+    if sleeper and not sleeper.serving and isinstance(sleeper.method, Stop):
+        return True
+    return isinstance(station.feed, SrsenbFeed) and station.feed.decoder.stopped
+
+
+@contextlib.contextmanager
+def open_stations(
+    configs: Sequence[Config],
+    all_knobs: Sequence[Knobs],
     meter: PowerMeter | None,
     stop: threading.Event,
     device: str | None = None,
-) -> StackStation | NoStation:
-    """Open the base station's feed of metrics. ``device`` is the ``meter_id`` for the cell's Setup."""
-    station, period_s = config.station, config.period_ms / 1000
-    declared = replace(knobs.declare(config.initial_safe), meter=config.meter.kind, meter_id=device)
-    feed: Feed
-    if isinstance(station, SrsenbConfig) and connections.console:
-        feed = SrsenbFeed(station.report, connections.console, station.pci, period_s, knobs.invalidate)
-    elif isinstance(station, GnbConfig) and station.udp:
-        feed = UdpFeed(station.udp, GnbDecoder(station.pci, period_s, carrier=config.carrier))
-    elif connections.websocket:
-        feed = connections.websocket
-    else:
-        return NoStation(declared, stop)
+) -> Iterator[list[StackStation | NoStation]]:
+    """Open each cell's feed of metrics, with periods that end together.
+
+    :param device: the ``meter_id`` for the cells' Setups.
+    """
+    periods, stations = Periods(configs[0].period_ms / 1000, stop), list[StackStation | NoStation]()
     on_power = meter.take if isinstance(meter, StackMeter) else None
-    watch = None
-    if isinstance(station, SrsenbConfig) and config.needs_slack:
-        watch = SrsenbWatch(partial(stack_pid, config), config.slot_deadline_us, knobs.host.note_slots)
-    return StackStation(declared, feed, knobs, stop, on_power, watch)
+    watches: dict[Path, SrsenbWatch] = {}
+    with contextlib.ExitStack() as stack:
+        for config, knobs in zip(configs, all_knobs, strict=True):
+            kind = None if config.meter.kind == "site" else config.meter.kind
+            declared = replace(knobs.declare(config.initial_safe), meter=kind, meter_id=device)
+            if (feed := _open_feed(knobs.connections)) is None:
+                stations.append(NoStation(declared, stop))
+                continue
+            watch = None
+            if isinstance(enb := config.station, SrsenbConfig) and config.needs_slack:
+                if enb.console not in watches:
+                    cells = [each for each in all_knobs if each.connections.config.shares_stack_with(config)]
+                    watches[enb.console] = stack.enter_context(contextlib.closing(_watch(config, cells)))
+                watch = watches[enb.console]
+            stations.append(StackStation(declared, feed, knobs, periods, on_power, watch))
+            stack.callback(stations[-1].close)
+        by_id = {each.setup().cell_id: each for each in stations if isinstance(each, StackStation)}
+        for station in by_id.values():
+            station.cover = by_id.get(station.setup().covered_by or "")
+        yield stations
+
+
+def _watch(config: Config, cells: Sequence[Knobs]) -> SrsenbWatch:
+    """Time the subframes of one srsenb, for all of its ``cells``."""
+
+    def note_slots(peak_share: float | None) -> None:
+        for knobs in cells:
+            knobs.note_slots(peak_share)
+
+    return SrsenbWatch(partial(stack_pid, config), config.slot_deadline_us, note_slots)
+
+
+def _open_feed(connections: Connections) -> Feed | None:
+    config = connections.config
+    station, period_s = config.station, config.period_ms / 1000
+    if isinstance(station, SrsenbConfig) and connections.console:
+        return SrsenbFeed(
+            station.report, connections.console, station.pci, period_s, connections.restarted.set
+        )
+    if isinstance(station, GnbConfig) and station.udp:
+        return UdpFeed(station.udp, GnbDecoder(station.pci, period_s, carrier=config.carrier))
+    return connections.websocket
 
 
 def open_meter(config: Config) -> PowerMeter:
@@ -187,7 +275,9 @@ def open_meter(config: Config) -> PowerMeter:
             log.info("power is the sum of the RAPL zones %s", ", ".join(rapl.zones))
             return rapl
         case CpuTimeConfig() as own:
-            return CpuTimeMeter(own.process, own.idle_w, own.core_w)
+            return CpuTimeMeter(own.process, own.idle_w, own.core_w, any_number=config.site is not None)
+        case SiteMeterConfig() as own:
+            return OtherNodesMeter(excludes_radio=not own.includes_radio)
         case GnbPowerConfig():
             return StackMeter()
         case Gpm8213Config() | PrometheusConfig() as own:

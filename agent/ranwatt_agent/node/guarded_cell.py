@@ -2,14 +2,15 @@
 
 import logging
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Final
 
 from ranwatt_agent.node.meters.amplifier import Amplifier
-from ranwatt_agent.node.meters.meter import PowerMeter
+from ranwatt_agent.node.meters.meter import OtherNodesMeter, PowerMeter, PowerReading
 from ranwatt_agent.node.stations.base_station import BaseStation, SelfVerifying
 from ranwatt_common.guard import Guard
+from ranwatt_common.guard.slack import Slots
 from ranwatt_common.messages import Report, Setup
 from ranwatt_common.problem_log import ProblemLog
 
@@ -40,6 +41,8 @@ class GuardedCell:
         self._simulated = self._in_step = simulated
         self._seen_at_work = station.seen_at_work if isinstance(station, SelfVerifying) else tuple
         self._sequence = 0
+        self._radio_w = amplifier.idle_w if amplifier else None
+        """The amplifier's power in the latest period in which that was known."""
         self.metered: bool | None = None
         """Whether the meter gave a reading for the latest period. ``None`` before its first whole period."""
         self.unmetered_periods = 0
@@ -58,29 +61,59 @@ class GuardedCell:
 
     def measure(self) -> Report | None:
         """Wait for the period to end and return its Report, or ``None`` if the stack sent no metrics."""
-        report = self._station.measure()
+        return self.measure_with(())[0]
+
+    def measure_with(self, others: Sequence["GuardedCell"]) -> list[Report | None]:
+        """Return one period's Reports of this cell and of ``others``, which share its meter and its clocks.
+
+        The first cell that reports carries the meter's reading. Each cell adds its own amplifier's power.
+        """
+        cells = [self, *others]
+        reports = [cell._station.measure() for cell in cells]
+        reading = self._read_meter(in_period=any(reports))
+        reviewed = [cell._review(report) for cell, report in zip(others, reports[1:], strict=True)]
+        slots = [cell.guard.slots(report) for cell, report in zip(others, reports[1:], strict=True)]
+        reports = [self._review(reports[0], slots), *reviewed]
+        reporting = {cell: report for cell, report in zip(cells, reports, strict=True) if report}
+        radios_w = {
+            cell: cell._amplifier.period_w(report, cell.setup)
+            for cell, report in reporting.items()
+            if cell._amplifier
+        }
+        if None in radios_w.values():
+            reading = None  # The sum would be too low.
+        for cell, report in reporting.items():
+            # Another node's reading cannot be withheld, so the amplifier's last known power stands in.
+            if (radio_w := radios_w.get(cell)) is not None:
+                cell._radio_w = radio_w
+            if reading:
+                report, reading = replace(report, **asdict(reading)), None
+                report = cell._amplifier.add_to(report, cell.setup) if cell._amplifier else report
+            elif cell is not self or isinstance(self._meter, OtherNodesMeter):
+                report = replace(report, modelled_power_w=cell._radio_w)
+            reporting[cell] = report
+        return [reporting.get(cell) for cell in cells]
+
+    def _read_meter(self, *, in_period: bool) -> PowerReading | None:
+        """Read the meter. Return nothing unless its window matches a period that some cell has reported."""
         reading = self._meter.read()
         if reading and max(reading.power_age_ms or 0, reading.power_span_ms or 0) > _MAX_WIRE_MS:
             reading = None
+        in_step, self._in_step = self._in_step, in_period or self._simulated
+        if not (in_step and in_period) or isinstance(self._meter, OtherNodesMeter):
+            return None
+        self._meter_problem.note(None if reading else "no power reading, so nothing is learned about power")
+        self.metered = reading is not None
+        self.unmetered_periods += not self.metered
+        return reading
+
+    def _review(self, report: Report | None, others: Sequence[Slots | None] = ()) -> Report | None:
         if report is None:
-            self._in_step = self._simulated
             self.guard.review_silence()
             return None
-        if not self._in_step:  # The meter's window did not begin with this period.
-            self._in_step, reading = True, None
-        else:
-            self._note_meter(reading is not None)
         self._sequence += 1
         report = replace(report, sequence=self._sequence, power_w=None, modelled_power_w=None)
-        if reading:
-            report = replace(report, **asdict(reading))
-        report = self.guard.review(report, self._seen_at_work())
-        return self._amplifier.add_to(report, self.setup) if self._amplifier else report
-
-    def _note_meter(self, metered: bool) -> None:
-        self._meter_problem.note(None if metered else "no power reading, so nothing is learned about power")
-        self.metered = metered
-        self.unmetered_periods += not metered
+        return self.guard.review(report, self._seen_at_work(), others)
 
 
 def _without_tx_power(setup: Setup) -> Setup:

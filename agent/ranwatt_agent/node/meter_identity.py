@@ -23,6 +23,7 @@ from ranwatt_agent.node.config import (
     Gpm8213Config,
     PrometheusConfig,
     RaplConfig,
+    SiteMeterConfig,
 )
 from ranwatt_agent.node.meters.prometheus import PrometheusQuery, split_login
 from ranwatt_agent.node.meters.promql import matchers, selectors
@@ -79,6 +80,8 @@ def _sources(config: Config, stop: threading.Event) -> list[tuple[object, ...]]:
             port = server.port or (443 if server.scheme == "https" else 80)
             place = *_endpoint(server.hostname or "", port), server.path.rstrip("/")
             return [("series", *place, labels) for labels in _series(url, query)]
+        case SiteMeterConfig(), _:
+            return []
         case CpuTimeConfig(process=process), _:
             return [("process", _this_host(), Path("/proc/self/ns/pid").readlink(), process)]
     return [("cell", config.cell_id)]

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from ranwatt_agent.node.knobs import adjustable
-from ranwatt_agent.node.loop import Node, Period
+from ranwatt_agent.node.loop import Node, NodeCell, Period
 from ranwatt_agent.node.stack_station import StackStation
 from ranwatt_common.guard import Trouble
 from ranwatt_common.http import HttpServer
@@ -19,11 +19,31 @@ log = logging.getLogger(__name__)
 
 
 class NodeMetrics(Collector):
-    """Collects a node's metrics for Prometheus. :attr:`node` is ``None`` until the stack first reports."""
+    """Collects the metrics of a node's cells for Prometheus, given their stations by cell id."""
 
+    def __init__(self, stations: Mapping[str, StackStation]) -> None:
+        self._cells = {cell_id: _CellMetrics(cell_id, station) for cell_id, station in stations.items()}
+
+    def follow(self, node: Node) -> None:
+        """Add the metrics of the control loop, which starts once every stack reports."""
+        for each in node.cells:
+            self._cells[each.cell_id].running = each
+
+    def note(self, period: Period) -> None:
+        self._cells[period.cell_id].note(period)
+
+    def collect(self) -> Iterator[Metric]:
+        families: dict[str, Metric] = {}
+        for family in (family for cell in self._cells.values() for family in cell.collect()):
+            if (first := families.setdefault(family.name, family)) is not family:
+                first.samples += family.samples
+        yield from families.values()
+
+
+class _CellMetrics:
     def __init__(self, cell_id: str, station: StackStation) -> None:
         self._cell_id, self._station = cell_id, station
-        self.node: Node | None = None
+        self.running: NodeCell | None = None
         self._last: Period | None = None
         self._late_slots: int | None = None
 
@@ -33,15 +53,27 @@ class NodeMetrics(Collector):
             self._late_slots = (self._late_slots or 0) + late
 
     def collect(self) -> Iterator[Metric]:
-        node, station = self.node, self._station
+        node, station = self.running, self._station
         reporting = node is not None and station.complaint is None
         stream = node.stream if node else None
-        yield self._one("station_up", "Whether the base station is reporting.", reporting)
+        yield self._one("station_up", "Whether the base station is reporting, or the cell sleeps.", reporting)
         yield self._one("xapp_up", "Whether the xApp is answering.", bool(stream and stream.connected))
         yield self._one("periods_total", "Periods reported.", self._last.report.sequence if self._last else 0)
         yield self._one(
             "malformed_records_total", "Unreadable records from the stack.", station.feed.decoder.malformed
         )
+        if sleeper := station.knobs.sleeper:
+            failing = sleeper.wake_problem is not None
+            yield self._one(
+                "awake", "Whether the cell serves, and is neither asleep nor waking.", sleeper.serving
+            )
+            yield self._one(
+                "wake_failing", "Whether the cell has failed to wake, and is still trying.", failing
+            )
+            yield self._one(
+                "wake_failures_total", "Tries to wake the cell that failed.", sleeper.wake_failures
+            )
+            yield self._one("sleep_failures_total", "Tries to sleep that failed.", sleeper.sleep_failures)
         if node is None or stream is None:
             return
         cell, guard = node.cell, node.cell.guard
@@ -87,11 +119,11 @@ class NodeMetrics(Collector):
                 "knob",
                 dict(report.applied.items()),
             )
-        if report.power_w is not None:
-            modelled_w = report.modelled_power_w
-            parts = {"modelled": modelled_w} if modelled_w is not None else {}
-            if modelled_w != report.power_w:
-                parts["measured"] = report.power_w - (modelled_w or 0.0)
+        modelled_w = report.modelled_power_w
+        parts = {"modelled": modelled_w} if modelled_w is not None else {}
+        if report.power_w is not None and modelled_w != report.power_w:
+            parts["measured"] = report.power_w - (modelled_w or 0.0)
+        if parts:
             yield self._each("power_watts", "Mean power in the last period.", "origin", parts)
         if (peak := report.processing.peak_share) is not None:
             yield self._one("slot_peak_ratio", "The slowest slot's time over the time allowed.", peak)

@@ -15,11 +15,15 @@ def period_line(period: Period, knobs: Sequence[str], in_force: Mapping[str, flo
     lost = f", {report.ues_lost} lost" if report.ues_lost else ""
     modelled = "" if report.modelled_power_w is None else f" ({report.modelled_power_w:.1f} modelled)"
     levels = " ".join(_level(knob, period.action[knob], in_force) for knob in knobs) or "nothing"
+    power = f"{_number(report.power_w)} W{modelled}"
+    if report.applied and not report.applied.awake:
+        state = f"{report.sequence}: {'waking' if period.action.awake else 'asleep'}"
+        return f"{state} | {power} | {'would set' if in_force is None else 'set'} {levels} ({period.source})"
     parts = (
         f"{report.sequence}: {'?' if report.ue_count is None else report.ue_count} UE{lost}",
         f"DL {_link(report.downlink)}",
         f"UL {_link(report.uplink)}",
-        f"{_number(report.power_w)} W{modelled}",
+        power,
         _slots(report.processing),
         f"{'would set' if in_force is None else 'set'} {levels} ({period.source})",
     )

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Final
@@ -15,7 +15,10 @@ from ranwatt_agent.node.config import ActuationConfig
 from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.errors import Postponed, Unreached
 from ranwatt_agent.node.knobs import Knobs
+from ranwatt_agent.node.sleep.methods import sleep_method
+from ranwatt_agent.node.sleep.sleeper import wake_and_leave
 from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.knobs import AWAKE
 from ranwatt_common.undo.journal import Busy, Damaged, Journal, Records, cell_journal, stale_cells
 from ranwatt_common.undo.watchdog import HANDOVER_S, watchdog
 
@@ -34,7 +37,11 @@ SHUTDOWN_S: Final = 8.0
 def describe_stale_cells(folder: Path) -> list[str]:
     """Return a line for each cell that a dead node may have left off its baseline."""
     cell_ids, unreadable = _survey(folder)
-    return [f"cell {cell_id} may be off its baseline" for cell_id in cell_ids] + unreadable
+    states = {
+        each: "asleep" if AWAKE in cell_journal(folder, each).read() else "off its baseline"
+        for each in cell_ids
+    }
+    return [f"cell {cell_id} may be {state}" for cell_id, state in states.items()] + unreadable
 
 
 def restore(folder: Path) -> list[str]:
@@ -57,9 +64,13 @@ def restore(folder: Path) -> list[str]:
 
 
 @contextlib.contextmanager
-def in_charge(folder: Path, connections: Connections) -> Iterator[tuple[Knobs, Callable[[], None]]]:
+def in_charge(
+    folder: Path, connections: Connections, *, first: Knobs | None = None, others: Sequence[str] = ()
+) -> Iterator[tuple[Knobs, Callable[[], None]]]:
     """Lock a cell for this process, and see that its baseline is restored however this process ends.
 
+    :param first: the knobs of the node's first cell, if this is another. That cell's watchdog serves all.
+    :param others: for the node's first cell, the ids of its other cells.
     :return: the cell's knobs, and a function that writes the undo journal, to call before the first change.
     :raises RanwattError: on leaving, if the baseline could not be restored.
     """
@@ -67,55 +78,68 @@ def in_charge(folder: Path, connections: Connections) -> Iterator[tuple[Knobs, C
     settings = config.model_dump(mode="json", include=set(ActuationConfig.model_fields), exclude_none=True)
     journal = cell_journal(folder, config.cell_id)
     with journal.hold(HANDOVER_S):
-        inherited = _take_over(
-            journal, settings
-        )  # First: an actuator may take what it finds for the baseline.
-        knobs = Knobs(connections)
-        knobs.claims_cpus = True
+        # This comes first, because an actuator may take what it finds for the baseline.
+        inherited, asleep = _take_over(journal, settings)
+        knobs = Knobs(connections, first=first)
+        knobs.claims_cpus = connections.host is not None
         record = {"baseline": dict(knobs.baseline.items()), "recipe": settings}
+        if knobs.sleeper and asleep:
+            knobs.sleeper.inherit(finished=asleep["finished"])
         if inherited:
             knobs.invalidate(everything=True)  # The stack may be down. Each setting will now be sent afresh.
             with contextlib.suppress(RanwattError):
                 knobs.apply(knobs.baseline)
             with contextlib.suppress(RanwattError):  # A full disk must not end this before the restore.
-                journal.write({KIND: record} | _postponed(journal))
+                sleep = {AWAKE: {**asleep, "recipe": settings}} if knobs.sleeper and asleep else {}
+                journal.write(sleep | {KIND: record} | _postponed(journal))
         knobs.host.pending_undo.append(partial(_retry_postponed, journal))
         with contextlib.ExitStack() as taken:
-            patience_s = 3 * config.period_ms / 1000 + STUCK_S
-            knobs.heartbeat = taken.enter_context(
-                watchdog(
-                    journal, partial(_roll_back, journal), partial(_restore_stalled, journal), patience_s
-                )
-            )
-            taken.callback(setattr, knobs, "heartbeat", None)
+            if first is None:
+                journals = [journal, *(cell_journal(folder, cell_id) for cell_id in others)]
+                rescues = partial(_restore_dead, journals), partial(_restore_stalled, journals)
+                patience_s = 3 * config.period_ms / 1000 + STUCK_S
+                knobs.heartbeat = taken.enter_context(watchdog(journal, *rescues, patience_s))
+                taken.callback(setattr, knobs, "heartbeat", None)
+            if knobs.sleeper:
+                knobs.sleeper.take(partial(_record_sleep, journal, settings))
+                taken.callback(knobs.sleeper.release)
             for actuator in knobs.actuators:
                 if isinstance(actuator, RecordedActuator):
                     taken.callback(_release, actuator, journal)
                     actuator.take(partial(journal.keep, actuator.knob))
             try:
-                # As the oldest record it is undone last, so the clocks rise before any cap is lifted.
-                yield knobs, lambda: journal.write({KIND: record} | journal.read())
+                # It is undone after the clocks' records, so the clocks rise before any cap is lifted.
+                yield knobs, partial(journal.keep, KIND, record, last=True)
             finally:
                 _apply_baseline(knobs, config.cell_id)
                 journal.drop(KIND)
 
 
-def _take_over(journal: Journal, settings: Mapping[str, Any]) -> bool:
-    """Undo the settings that a dead node left, and return whether the cell may have been off its baseline.
+def _record_sleep(journal: Journal, settings: Mapping[str, Any], finished: bool | None) -> None:
+    """Keep or delete the undo record of a cell's sleep. It is undone after all other records."""
+    if finished is None:
+        journal.drop(AWAKE)
+    else:
+        journal.keep(AWAKE, {"finished": finished, "recipe": settings}, last=True)
 
-    Settings made under this same config are left to the caller, who can wait for a stack that is down.
+
+def _take_over(journal: Journal, settings: Mapping[str, Any]) -> tuple[bool, Mapping[str, Any] | None]:
+    """Undo what a dead node left. Return whether the cell may be off its baseline, and its sleep's record.
+
+    What was done under this same config is left to the caller, who can wait for a stack that is down, and
+    keep trying to wake the cell.
     """
     try:
         left = journal.read()
     except Damaged:
         log.warning("%s is damaged, so the baseline in the config is restored", journal.path)
-        return True
-    ours = left.get(KIND, {}).get("recipe") == settings
+        return True, {"finished": True}
+    ours = [kind for kind in (KIND, AWAKE) if left.get(kind, {}).get("recipe") == settings]
     _postpone_absent(journal)
     with contextlib.suppress(RanwattError):
         _retry_postponed(journal)
-    journal.roll_back(_undo_by_kind(), but=[POSTPONED, KIND] if ours else [POSTPONED])
-    return KIND in left
+    journal.roll_back(_undo_by_kind(), but=[POSTPONED, *ours])
+    return KIND in left, left[AWAKE] if AWAKE in ours else None
 
 
 def _postpone_absent(journal: Journal) -> None:
@@ -172,7 +196,7 @@ def _own_undo() -> dict[str, Callable[[Mapping[str, Any]], None]]:
 
 
 def _undo_by_kind() -> dict[str, Callable[[Mapping[str, Any]], None]]:
-    return {KIND: _undo_settings, **_own_undo()}
+    return {KIND: _undo_settings, AWAKE: _undo_sleep, **_own_undo()}
 
 
 def _survey(folder: Path) -> tuple[list[str], list[str]]:
@@ -204,19 +228,58 @@ def _roll_back(journal: Journal) -> str | None:
     return f"the baseline of cell {journal.name}" if undone else None
 
 
-def _restore_stalled(journal: Journal) -> str | None:
-    """Restore the baseline for a stalled node, and keep its undo records, because the node may resume."""
-    undone = journal.roll_back(_undo_by_kind(), but=[POSTPONED], forget=False)
-    return f"the baseline of cell {journal.name}" if undone else None
+def _restore_dead(journals: Sequence[Journal]) -> str | None:
+    """Restore each cell of a node that has died. The watchdog already holds the first cell's journal."""
+
+    def restore_cell(journal: Journal) -> object:
+        with contextlib.suppress(Busy), contextlib.ExitStack() as held:  # A successor restores it by itself.
+            if journal is not journals[0]:
+                held.enter_context(journal.hold(HANDOVER_S))
+            return _roll_back(journal)
+        return None
+
+    return _restore_each(journals, restore_cell)
+
+
+def _restore_stalled(journals: Sequence[Journal]) -> str | None:
+    """Restore each cell of a stalled node, and keep the undo records, because the node may resume."""
+    return _restore_each(
+        journals, lambda each: each.roll_back(_undo_by_kind(), but=[POSTPONED], forget=False)
+    )
+
+
+def _restore_each(journals: Sequence[Journal], restore_cell: Callable[[Journal], object]) -> str | None:
+    """Restore the cells in order, which raises the first cell's clocks first, and say which were restored.
+
+    :raises RanwattError: naming the cells that could not be restored, after trying all.
+    """
+    restored, failures = [], []
+    for journal in journals:
+        try:
+            if restore_cell(journal):
+                restored.append(f"the baseline of cell {journal.name}")
+        except RanwattError as error:
+            failures.append(str(error))
+    if failures:
+        raise RanwattError("; ".join(failures))
+    return " and ".join(restored) or None
+
+
+def _connect(record: Mapping[str, Any]) -> contextlib.closing[Connections]:
+    try:
+        return contextlib.closing(Connections(ActuationConfig.model_validate(record["recipe"])))
+    except ValidationError:
+        raise RanwattError("the journal holds a node's config that this release cannot read") from None
 
 
 def _undo_settings(record: Mapping[str, Any]) -> None:
-    try:
-        config = ActuationConfig.model_validate(record["recipe"])
-    except ValidationError:
-        raise RanwattError("the journal holds a node's config that this release cannot read") from None
-    with contextlib.closing(Connections(config)) as connections:
-        knobs = Knobs(connections, without=_own_undo())
+    with _connect(record) as connections:
+        knobs = Knobs(connections, without={AWAKE, *_own_undo()})
         knobs.drop_refused()  # What the stack refuses was never off its baseline.
         knobs.invalidate(everything=True)
-        _apply_baseline(knobs, config.cell_id)
+        _apply_baseline(knobs, connections.config.cell_id)
+
+
+def _undo_sleep(record: Mapping[str, Any]) -> None:
+    with _connect(record) as connections:
+        wake_and_leave(connections.config.cell_id, sleep_method(connections), finished=record["finished"])

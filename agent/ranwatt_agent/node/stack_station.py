@@ -5,43 +5,25 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Final, Protocol
+from typing import Final
 
 from ranwatt_agent.node.knobs import Knobs
 from ranwatt_agent.node.meters.meter import PowerReading
+from ranwatt_agent.node.periods import Collected, Collector, Feed, Periods
 from ranwatt_agent.node.slack.watch import SrsenbWatch
 from ranwatt_agent.node.stations.base_station import Stopped
 from ranwatt_agent.node.stations.kpi.aggregation import Aggregator
 from ranwatt_agent.node.stations.kpi.snapshot import Snapshot
-from ranwatt_agent.node.stations.records import Decoder
 from ranwatt_common.actions import Action
-from ranwatt_common.errors import InputError, RanwattError
-from ranwatt_common.messages import Report, Setup
+from ranwatt_common.errors import RanwattError
+from ranwatt_common.messages import Link, Processing, Report, Setup
 from ranwatt_common.problem_log import ProblemLog
 
 log = logging.getLogger(__name__)
 
-_POLL_S: Final = 0.25
-_GRACE_S: Final = 1.0
-
-
-class Feed(Protocol):
-    """A source of the metrics that a running stack sends."""
-
-    @property
-    def decoder(self) -> Decoder: ...
-
-    def poll(self, timeout_s: float) -> list[Snapshot]:
-        """Return the metrics that have arrived since the last call, waiting about ``timeout_s`` at most.
-
-        :raises InputError: if the config is wrong for this stack.
-        :raises RanwattError, OSError: if the stack cannot be reached now.
-        """
-
-    def renew(self) -> None:
-        """Reconnect or reset the feed, after a period in which the stack sent no metrics."""
-
-    def close(self) -> None: ...
+RETURN_S: Final = 30.0
+"""For this many seconds after a cell has woken, its cover's UEs may leave for it without a handover."""
+_NO_TRAFFIC: Final = Link(arrivals_bps=0.0, throughput_bps=0.0, backlog_bits=0, airtime_used=0.0)
 
 
 class StackMeter:
@@ -64,10 +46,11 @@ class StackMeter:
 
 
 class StackStation:
-    """A real base station. A period ends with a stack report, and merges several if those come more often.
+    """One cell of a real base station. A period merges the stack's reports, if those come more often.
 
+    :param periods: ends the periods of all the node's cells together.
     :param on_power: receives the stack's own figure for each period's power, if it has one.
-    :param watch: times the slots of a stack that does not time its own.
+    :param watch: times the slots of a stack that does not time its own. The caller closes it.
     """
 
     def __init__(
@@ -75,16 +58,20 @@ class StackStation:
         declared: Setup,
         feed: Feed,
         knobs: Knobs,
-        stop: threading.Event,
+        periods: Periods,
         on_power: Callable[[PowerReading], None] | None = None,
         watch: SrsenbWatch | None = None,
     ) -> None:
-        self._declared, self.feed, self.knobs, self._stop = declared, feed, knobs, stop
+        self._declared, self.feed, self.knobs, self._periods = declared, feed, knobs, periods
         self._on_power, self.watch = on_power, watch
-        self._period_s = self._stack_period_s = declared.period_ms / 1000
+        self._period_s = declared.period_ms / 1000
+        self._collector = Collector(feed, self._period_s, lambda: knobs.serving, self._note_poll, watch)
+        periods.collectors.append(self._collector)
         self._aggregator = Aggregator()
-        self._began_s = time.monotonic()
-        self._has_reported = False
+        self.has_reported = False
+        self.cover: StackStation | None = None
+        """The cell that takes this cell's users while it sleeps, if the same node runs that cell."""
+        self._ues_leave_until_s = 0.0
         station = f"{declared.cell_id}: the base station"
         self._silence = ProblemLog(log, f"{station} is silent: ", f"{station} is reporting")
 
@@ -96,72 +83,91 @@ class StackStation:
     def apply(self, action: Action) -> None:
         self.knobs.apply(action)
 
+    def wake(self) -> None:
+        self.knobs.wake()
+
     def measure(self) -> Report | None:
-        snapshots = self._collect()
-        began_s, self._began_s = self._began_s, time.monotonic()
-        if not snapshots:
+        period = self._periods.take(self._collector)
+        if not self.knobs.serving:
+            self._follow_wake(period)
+        if not self.knobs.serving:
+            return self._finish(self._asleep(period), period)
+        if period.silence:
+            # A base station that is still starting is silent too, which is no cause for a warning.
+            self._silence.note(period.silence, level=logging.WARNING if self.has_reported else logging.INFO)
             self._aggregator = Aggregator()
             self.knobs.invalidate()
-            self.feed.renew()
+        if not period.snapshots:
             return None
-        report = self._aggregator.report(snapshots, self._period_s)
-        if self._on_power and report.power_w is not None:
-            self._on_power(PowerReading(report.power_w, None, report.power_span_ms, report.power_age_ms))
-        report = replace(report, power_span_ms=None, power_age_ms=None)  # They are the meter's to give.
+        self._silence.note(None)
+        self.has_reported = True
+        report = self._aggregate(period)
         for actuator in self.knobs.actuators:
-            report = actuator.amend(report, self._began_s - began_s)
-        self.knobs.read_back()
-        # A setting that came in the second half of the period leaves it without one action to speak for.
-        settled = self.knobs.changed_s < (began_s + self._began_s) / 2
-        if self.watch:
-            report = replace(report, processing=self.watch.take())
-        with self.knobs.host.lock:
-            return self.knobs.host.end_period(
-                replace(report, applied=self.knobs.in_force if settled else None)
-            )
+            report = actuator.amend(report, period.ended_s - period.began_s)
+        return self._finish(report, period)
 
     def seen_at_work(self) -> tuple[str, ...]:
         return tuple(knob for each in self.knobs.actuators if each.seen_at_work for knob in each.knobs)
 
     def close(self) -> None:
-        self.feed.close()
-        if self.watch:
-            self.watch.close()
-
-    def _collect(self) -> list[Snapshot]:
-        snapshots: list[Snapshot] = []
-        complaint = "it sends no metrics, or far less often than period_ms"
-        deadline_s = time.monotonic() + 2 * max(self._period_s, self._stack_period_s) + _GRACE_S
-        while time.monotonic() < deadline_s:
-            if self._stop.is_set():
-                raise Stopped
-            try:
-                for snapshot in self.feed.poll(_POLL_S):
-                    snapshots.append(snapshot)
-                    if not self.watch:
-                        self.knobs.host.note_slots(
-                            snapshot.processing.peak_share, snapshot.processing.late_slots
-                        )
-            except InputError:
-                raise
-            except (RanwattError, OSError) as error:
-                complaint = str(error)
-                self._stop.wait(min(_POLL_S, self._period_s))
-            durations_s = [snapshot.duration_s or self._period_s for snapshot in snapshots]
-            if snapshots and sum(durations_s) + durations_s[-1] / 2 >= self._period_s:
-                self._stack_period_s = min(durations_s[-1], 2 * self._stack_period_s)
-                self._silence.note(None)
-                self._has_reported = True
-                return snapshots
-        # A base station that is still starting is silent too, which is no cause for a warning.
-        level = logging.WARNING if self._has_reported else logging.INFO
-        self._silence.note(self.feed.decoder.problem or complaint, level=level)
-        return []
+        self._collector.close()
 
     @property
     def complaint(self) -> str | None:
-        """Why the base station sent no report in the last period, or ``None`` if it sent one."""
+        """Why the base station sent no report in the last period, or ``None`` if it sent one or is asleep."""
         return self._silence.text
+
+    def _note_poll(self, snapshots: list[Snapshot]) -> None:
+        if (restarted := self.knobs.connections.restarted).is_set():
+            restarted.clear()
+            self.knobs.note_restart()
+        for snapshot in () if self.watch else snapshots:
+            self.knobs.note_slots(snapshot.processing.peak_share, snapshot.processing.late_slots)
+
+    def _aggregate(self, period: Collected) -> Report:
+        moving = time.monotonic() < self._ues_leave_until_s
+        report = self._aggregator.report(period.snapshots, self._period_s, moving=moving)
+        if self._on_power and report.power_w is not None:
+            self._on_power(PowerReading(report.power_w, None, report.power_span_ms, report.power_age_ms))
+        return replace(report, power_span_ms=None, power_age_ms=None)  # They are the meter's to give.
+
+    def _follow_wake(self, period: Collected) -> None:
+        assert self.knobs.sleeper
+        self._aggregator = Aggregator()  # The UEs that it knew left because the cell went to sleep.
+        if self.knobs.waking and self.cover:
+            self.cover._ues_leave_until_s = time.monotonic() + RETURN_S
+        if period.snapshots:
+            ues, middle_s = period.snapshots[-1].downlink.values(), period.ended_s - self._period_s / 2
+            self.knobs.sleeper.note_metrics(middle_s, ue_count=len(ues), ue_heard=any(ue.cqi for ue in ues))
+        if self.knobs.serving:  # The stack may be a new process, on other CPUs and with other settings.
+            self.knobs.connections.invalidate()
+            self.knobs.announce(afresh=True)
+
+    def _asleep(self, period: Collected) -> Report:
+        """Return the Report of a cell that serves nobody, although its stack may still list UEs."""
+        self._silence.note(None)
+        processing = self._aggregate(period).processing if period.snapshots else Processing()
+        if not period.snapshots and not self.watch:
+            self.knobs.note_slots(None)
+        duration_ms = max(round(1000 * (period.ended_s - period.began_s)), 1)
+        links = _NO_TRAFFIC, _NO_TRAFFIC
+        return Report(0, None, *links, ue_count=0, duration_ms=duration_ms, ues_lost=0, processing=processing)
+
+    def _finish(self, report: Report, period: Collected) -> Report:
+        """Add the action that was in force to a period's Report."""
+        self.knobs.read_back()
+        # A setting that came in the second half of the period leaves it without one action to speak for.
+        settled = self.knobs.changed_s < (period.began_s + period.ended_s) / 2
+        report = replace(
+            report, end_unix_ms=period.end_unix_ms, processing=period.processing or report.processing
+        )
+        with self.knobs.host.lock:
+            applied = self.knobs.in_force
+            report = self.knobs.host.end_period(replace(report, applied=applied if settled else None))
+        if report.applied is None and not self.knobs.serving:  # That the cell sleeps is certain all the same.
+            known = {knob: level for knob, level in self.knobs.levels.items() if level is not None}
+            report = replace(report, applied=self.knobs.baseline.with_levels(known))
+        return report
 
 
 class NoStation:

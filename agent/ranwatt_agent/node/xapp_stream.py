@@ -6,7 +6,7 @@ import random
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
@@ -43,10 +43,19 @@ class Answer:
 
 
 class Stream:
-    """Sends a cell's Reports to the xApp. It reconnects with back-off, and resends unanswered Reports."""
+    """Sends a cell's Reports to the xApp. It reconnects with back-off, and resends unanswered Reports.
 
-    def __init__(self, address: str, setup: Setup, tls_dir: Path | None = None) -> None:
-        self._address, self._setup, self._tls_dir = address, setup, tls_dir
+    :param on_break: is called from the stream's own thread, as soon as a stream that had an answer ends.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        setup: Setup,
+        tls_dir: Path | None = None,
+        on_break: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._address, self._setup, self._tls_dir, self._on_break = address, setup, tls_dir, on_break
         self._changed = threading.Condition()
         self._unanswered: deque[Report] = deque()
         self._closed = threading.Event()
@@ -105,7 +114,9 @@ class Stream:
                 log.warning("%s: no xApp at %s (%s); retrying", self._setup.cell_id, self._address, complaint)
             if self.connected and time.monotonic() - started_s > FIRST_RETRY_S:
                 retry_s = FIRST_RETRY_S
-            self.connected, self.complaint = False, complaint
+            was_connected, self.connected, self.complaint = self.connected, False, complaint
+            if was_connected:
+                self._on_break()
             self._closed.wait(retry_s * random.uniform(0.5, 1.0))
             retry_s = min(2 * retry_s, LONGEST_RETRY_S)
             self._renew_channel()

@@ -22,8 +22,11 @@ class Compliance:
         return [knob for knob, periods in self._missed_periods.items() if periods >= PATIENCE_PERIODS]
 
     def missed(self, applied: Action, asked: Sequence[Action]) -> list[str]:
-        """Return the knobs whose applied level is in none of the ``asked`` actions, even after rounding."""
-        if applied in asked:
+        """Return the knobs whose applied level is in none of the ``asked`` actions, even after rounding.
+
+        A cell that is asleep or still waking has no knob to set, and so misses none.
+        """
+        if applied in asked or not applied.awake:
             return []
         seen = applied, self._space.nearest(applied)
         return [knob for knob in applied.knobs if not {a[knob] for a in seen} & {a[knob] for a in asked}]

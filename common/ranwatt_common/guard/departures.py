@@ -64,6 +64,11 @@ class Departures:
 
     def review(self, report: Report, applied: Action) -> Trouble | None:
         """Check a period under ``applied``, and return whether a UE, a CQI or traffic was lost, and which."""
+        if not applied.awake:  # The UEs left because the cell went to sleep, and others will come.
+            self.forget_traffic()
+            self._heard.clear()
+            self.left, self.empty, self._count, self._unheard_periods = self._count > 0, True, 0, 2
+            return None
         downlink, count = report.downlink, report.ue_count
         carrying = any(link.throughput_bps for link in report.links)
         # A node that gives the weakest UE's CQI leaves it out when one UE of several falls silent.

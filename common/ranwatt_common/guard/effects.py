@@ -48,7 +48,7 @@ class EffectCheck:
         """Check a period, and return its report with each ineffective knob at its baseline in ``applied``."""
         report = report.for_knobs(self._setup.actions)
         applied = report.applied
-        if applied is None:
+        if applied is None or not applied.awake:
             return report
         evidence = {knob: each.took_effect(report, applied) for knob, each in self._verifiers.items()}
         evidence |= dict.fromkeys(seen_at_work, True)

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Final
 
 from ranwatt_common.actions import Action
@@ -11,8 +11,8 @@ from ranwatt_common.errors import RanwattError
 from ranwatt_common.guard.departures import Departures, Trouble
 from ranwatt_common.guard.effects import EffectCheck
 from ranwatt_common.guard.ordering import moves_away
-from ranwatt_common.guard.slack import SlackRule
-from ranwatt_common.knobs import CLOCKS
+from ranwatt_common.guard.slack import SlackRule, Slots
+from ranwatt_common.knobs import AWAKE, CLOCKS
 from ranwatt_common.messages import ActionSource, Control, Report, Setup
 from ranwatt_common.problem_log import ProblemLog
 
@@ -57,6 +57,7 @@ class Guard:
         self._hold_periods = FIRST_HOLD_PERIODS
         self._problem = ProblemLog(log, f"{setup.cell_id}: ")
         self._least_clocks: dict[str, float] = {}
+        self._ordered_awake = True
         self.baseline = setup.uncontrolled
         self.fallback = self.baseline
         """The action that the guard applies when it overrules the xApp: the latest Control's fallback."""
@@ -85,7 +86,8 @@ class Guard:
         Until the first Control comes, pass ``None``: the cell then stays at its baseline.
         """
         if control is not None:
-            self.fallback = control.fallback
+            fallback = control.fallback
+            self.fallback = fallback if fallback.awake else fallback.with_levels({AWAKE: 1})
         if self.holding:
             self.chosen, source = self.fallback, ActionSource.GUARD
         elif control is None or expired:
@@ -114,7 +116,7 @@ class Guard:
         before = self.in_force or self.baseline
         if any(map(moves_away, action.levels(), before.levels(), self.baseline.levels())):
             self._moved_away_at = self._period
-        self.in_force = None
+        self.in_force, self._ordered_awake = None, action.awake
         try:
             self._apply(action)
         except (RanwattError, OSError) as error:
@@ -127,10 +129,22 @@ class Guard:
         self._put(self.baseline)
         return self.in_force == self.baseline
 
-    def review(self, report: Report, seen_at_work: Collection[str] = ()) -> Report:
+    def slots(self, report: Report | None) -> Slots | None:
+        """Return what a period, or a silent one, means for the clocks. A sleeping cell may have no slots."""
+        if report is None:
+            return Slots()
+        peak, late = report.processing.peak_share, report.processing.late_slots
+        if report.applied is None or report.applied.awake:
+            return Slots(peak, late)
+        return Slots(peak, late, self._ordered_awake) if self._ordered_awake or peak is not None else None
+
+    def review(
+        self, report: Report, seen_at_work: Collection[str] = (), others: Iterable[Slots | None] = ()
+    ) -> Report:
         """Check the period that just ended, and apply the fallback at once if a UE or its traffic was lost.
 
         :param seen_at_work: knobs that the caller saw take effect, whatever the report suggests.
+        :param others: the :meth:`slots` of the host's other cells, to which this cell's clocks answer too.
         :return: the report, with each ineffective knob at its baseline in ``applied``.
         """
         self._period += 1
@@ -142,21 +156,24 @@ class Guard:
             trouble is not Trouble.TRAFFIC_STALLED or self._period - self._moved_away_at <= SUSPECT_PERIODS
         ):
             self._react(trouble)
-        self._keep_slack(report)
+        self._keep_slack(report.applied, [each for each in (self.slots(report), *others) if each])
         return self._effects.review(report, seen_at_work)
 
-    def _keep_slack(self, report: Report) -> None:
+    def _keep_slack(self, ran: Action | None, cells: Sequence[Slots]) -> None:
         """Raise the clocks at once, for a period, when slots are late, nearly late or not timed.
 
         Late or nearly late slots send the clocks to the fallback's levels, which keep any power cap, or one
-        level up if they are there already. Untimed slots send the clocks to the baseline, even under a cap.
+        level up if they are there already. Untimed slots send the clocks to the baseline, even under a cap,
+        and so does a cell that is waking.
         """
-        now, peak = self.in_force or self.baseline, report.processing.peak_share
-        ran = report.applied
+        now, running = self.in_force or self.baseline, [each for each in cells if not each.waking]
+        peaks = [each.peak_share for each in running if each.peak_share is not None]
+        peak = max(peaks, default=0.0) if len(peaks) == len(running) else None
+        late = max((each.late_slots for each in running if each.late_slots is not None), default=None)
         lowered = ran is None or any(ran[clock] < self.baseline[clock] for clock in ran.more.keys() & CLOCKS)
-        shortage = self._slack.shortage(peak, report.processing.late_slots, lowered=lowered)
+        shortage = self._slack.shortage(peak, late, lowered=lowered)
         self._least_clocks = {}
-        if peak is None:
+        if peak is None or len(running) < len(cells):
             self._least_clocks = {clock: self.baseline[clock] for clock in CLOCKS if clock in now.more}
         elif shortage:
             for clock in now.more.keys() & CLOCKS:
@@ -165,7 +182,8 @@ class Guard:
                     max(self.fallback[clock], next(above, now[clock])), self.baseline[clock]
                 )
         if any(now[clock] < least for clock, least in self._least_clocks.items()):
-            self.troubles[Trouble.SLACK_SHORT] += 1
+            if shortage:
+                self.troubles[Trouble.SLACK_SHORT] += 1
             self._put(now.with_levels(self._least_clocks))
 
     def review_silence(self) -> None:

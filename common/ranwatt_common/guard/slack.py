@@ -3,12 +3,22 @@
 import math
 from collections import deque
 from statistics import median
-from typing import Final
+from typing import Final, NamedTuple
 
 SHORT_OF_SLACK: Final = 0.95
 """A slot that takes more than this share of its deadline is nearly late. The xApp aims well below this."""
 _REMEMBERED_COUNTS: Final = 15
 _SIGMAS: Final = 3.0
+
+
+class Slots(NamedTuple):
+    """What one cell's period means for the clocks of its host."""
+
+    peak_share: float | None = None
+    """The slowest slot's time over its deadline, or ``None`` if the slots were not timed."""
+    late_slots: int | None = None
+    waking: bool = False
+    """Whether the cell is waking, for which it gets the baseline's clocks although nothing is wrong."""
 
 
 class SlackRule:

@@ -11,6 +11,7 @@ import hashlib
 import json
 import logging
 import os
+import threading
 import time
 from collections.abc import Callable, Container, Iterator, Mapping
 from pathlib import Path
@@ -21,10 +22,13 @@ from ranwatt_common.files import private
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION: Final = 4
-"""The journal's format. Version 3 added to the clock records, and version 4 to the allocation's record."""
+FORMAT_VERSION: Final = 5
+"""The journal's format. Versions 3 and 4 added to the records of clocks and allocations, and 5 sleep."""
 ALLOCATION: Final = "allocation"
 """The name of the profiler's journal of cache and bandwidth allocations, and the kind of its one record."""
+
+_EDITING: Final = threading.Lock()
+"""Is held from reading a journal until writing it back, since several threads keep records in one."""
 
 Records: TypeAlias = dict[str, Any]
 """A journal's undo records by kind, from the oldest to the newest."""
@@ -67,16 +71,21 @@ class Journal:
         """Return the undo records, or raise :class:`Damaged` if neither copy of the journal can be parsed."""
         return self._load()[1]
 
-    def keep(self, kind: str, record: Mapping[str, Any]) -> None:
-        """Write an undo record, replacing any of the same kind. Call this before making the change."""
-        self.write(self.read() | {kind: record})
+    def keep(self, kind: str, record: Mapping[str, Any], *, last: bool = False) -> None:
+        """Write an undo record, replacing any of the same kind. Call this before making the change.
+
+        :param last: store it as the oldest record, so that it is undone after all the others.
+        """
+        with _EDITING:
+            self.write(({kind: record} if last else {}) | self.read() | {kind: record})
 
     def drop(self, kind: str) -> None:
         """Delete the undo record of a change that has been undone. A damaged journal is deleted whole."""
-        try:
-            self.write({other: record for other, record in self.read().items() if other != kind})
-        except Damaged:
-            self.write({})
+        with _EDITING:
+            try:
+                self.write({other: record for other, record in self.read().items() if other != kind})
+            except Damaged:
+                self.write({})
 
     def write(self, records: Records) -> None:
         """Replace all of the journal's undo records in one atomic write. With no records, delete its files.

@@ -5,6 +5,7 @@ import math
 import os
 import pickle
 import select
+import signal
 import subprocess
 import sys
 import threading
@@ -89,6 +90,8 @@ def watchdog(
 
 def _rescue(task: str, event: str) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Our parent reads the sentry's marks there.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)  # A stack that is started from here would inherit SIG_IGN.
     journal, roll_back, on_stall = pickle.loads(bytes.fromhex(task))  # From our parent.
     try:
         if event == "stalled":

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from ranwatt_agent.node import stack_station as stack_module
+from ranwatt_agent.node import periods
 from ranwatt_agent.node.doctor.node import check_config
 from ranwatt_agent.node.meters.meter import PowerReading
 from ranwatt_agent.node.meters.sampled import PolledMeter
@@ -25,7 +25,7 @@ def failures(tmp_path, *tables):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(stack_module, "_GRACE_S", 0.05)
+    monkeypatch.setattr(periods, "_GRACE_S", 0.05)
 
 
 def test_a_working_srsenb_passes_and_is_not_set(tmp_path, closing):

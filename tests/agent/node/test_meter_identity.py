@@ -44,7 +44,7 @@ def shared(tmp_path, journal):
                     config = load_config(write_config(tmp_path, gnb(way), table, cell_id=cell_id))
                     stack.enter_context(open_equipment(config, journal, threading.Event(), control=True))
             except RanwattError as error:
-                assert "one meter serves one cell" in str(error)
+                assert "one meter serves one node" in str(error)
                 return True
         return False
 
@@ -179,7 +179,7 @@ def test_the_wait_for_a_udp_sender_ends_on_a_stop(tmp_path):
 @pytest.mark.parametrize("way", ["websocket", "udp"])
 def test_the_gnb_meter_is_refused_on_a_host_with_two_packages(tmp_path, monkeypatch, journal, way):
     monkeypatch.setenv("RANWATT_HOST_ROOT", str(tmp_path))
-    monkeypatch.setattr("ranwatt_agent.node.stack_station._GRACE_S", 0)
+    monkeypatch.setattr("ranwatt_agent.node.periods._GRACE_S", 0)
     cpus = tmp_path / "sys/devices/system/cpu"
     for cpu, package in enumerate("001"):
         (cpus / f"cpu{cpu}/topology").mkdir(parents=True)

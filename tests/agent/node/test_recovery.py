@@ -94,7 +94,7 @@ def test_a_stored_journal_is_restored_and_a_newer_one_refused(tmp_path, journal,
     path = cell_journal(journal, "lab-1").path
     path.parent.mkdir(parents=True)
     frozen = json.loads((DATA / sample).read_text())
-    path.write_text(json.dumps(frozen | {"version": 5}))
+    path.write_text(json.dumps(frozen | {"version": 99}))
     with pytest.raises(RanwattError, match="newer ranwatt"):
         recovery.restore(journal)
     path.write_text(json.dumps(frozen))

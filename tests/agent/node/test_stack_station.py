@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from ranwatt_agent.node import stack_station as stack_module
+from ranwatt_agent.node import periods
 from ranwatt_agent.node.config import load_config
 from ranwatt_agent.node.equipment import open_equipment
 from ranwatt_agent.node.guarded_cell import GuardedCell
@@ -142,12 +142,12 @@ def test_the_csv_is_refused_as_a_report_file(tmp_path, opened):
 
 def test_one_meter_serves_one_cell(gnb, opened):
     opened(gnb.table(), GNB_METER)
-    with pytest.raises(RanwattError, match="one meter serves one cell"):
+    with pytest.raises(RanwattError, match="one meter serves one node"):
         opened(gnb.table(), GNB_METER, cell_id="second")
 
 
 def test_a_subscription_that_falls_silent_is_made_again(gnb, opened, monkeypatch):
-    monkeypatch.setattr(stack_module, "_GRACE_S", 0.1)
+    monkeypatch.setattr(periods, "_GRACE_S", 0.1)
     station = opened(gnb.table(), GNB_METER).station
     until(station, bool)
     gnb.pose.subscribers.clear()
@@ -156,7 +156,7 @@ def test_a_subscription_that_falls_silent_is_made_again(gnb, opened, monkeypatch
 
 
 def test_a_gnb_without_json_metrics_names_the_key(gnb, opened, monkeypatch):
-    monkeypatch.setattr(stack_module, "_GRACE_S", 0.1)
+    monkeypatch.setattr(periods, "_GRACE_S", 0.1)
     gnb.pose._answer = lambda *_: {"cmd": "metrics_subscribe", "error": "Unknown command type"}
     station = opened(gnb.table(), GNB_METER).station
     assert station.measure() is None
@@ -248,7 +248,7 @@ def test_ues_whose_links_fail_are_lost(tmp_path, closing, request, monkeypatch):
 
 
 def test_a_report_in_an_old_layout_is_named_as_the_cause_of_the_silence(tmp_path, opened, monkeypatch):
-    monkeypatch.setattr(stack_module, "_GRACE_S", 0.1)
+    monkeypatch.setattr(periods, "_GRACE_S", 0.1)
     station = opened(PosedSrsenb.TABLE, CPU_METER).station
     (tmp_path / "report.json").write_bytes((DATA / "srsenb-21.04.json").read_bytes())
     assert station.measure() is None

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import hashlib
 import os
 import re
 import struct
@@ -15,13 +16,16 @@ _STACKS: Final = re.compile(r"srsenb|(gnb|srsdu|odu)(_split.*|_low)?|(nr|lte)-so
 """The process names of srsRAN's, OCUDU's and OpenAirInterface's real-time stacks."""
 _FLOCK: Final = struct.Struct("hhqqi0q")
 """Linux's ``struct flock``: type, whence, start, length and pid."""
+_PID_BITS: Final = 23
+"""Linux's process ids fit in this many bits."""
 
 
 class CpuClaims:
     """Lets the nodes on one host tell each other which CPUs their base stations use.
 
     A node holds a read lock on byte n of the kernel's CPU folder for each CPU n. Any user may do so, other
-    containers see it through the same ``/sys``, and the kernel drops it when the node ends.
+    containers see it through the same ``/sys``, and the kernel drops it when the node ends. Far beyond
+    the CPUs' bytes, each site has a byte for each process id.
     """
 
     def __init__(self, machine: Machine) -> None:
@@ -38,6 +42,15 @@ class CpuClaims:
         """Return those of ``cpus`` that another node's base station uses."""
         return {cpu for cpu in cpus if self._call(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, cpu) != fcntl.F_UNLCK}
 
+    def claim_for_site(self, site_id: str, pid: int) -> None:
+        """Announce, in place of any CPUs, that a site's clocks answer to the slots of this process."""
+        self.claim(frozenset([_first_byte(site_id) + pid]))
+
+    def of_site(self, site_id: str, pids: Collection[int]) -> set[int]:
+        """Return those of ``pids`` that have been announced with :meth:`claim_for_site`."""
+        first = _first_byte(site_id)
+        return {byte - first for byte in self.claimed_by_others([first + pid for pid in pids])}
+
     def close(self) -> None:
         os.close(self._folder)
 
@@ -46,8 +59,12 @@ class CpuClaims:
         return int(_FLOCK.unpack(answer)[0])
 
 
-def running_stacks(machine: Machine, own_name: str) -> list[frozenset[int]]:
-    """Return the allowed CPUs of each base station process: one with a known name, or with ``own_name``.
+def _first_byte(site_id: str) -> int:
+    return (1 + int.from_bytes(hashlib.sha256(site_id.encode()).digest()[:4])) << _PID_BITS
+
+
+def running_stacks(machine: Machine, own_name: str) -> dict[int, frozenset[int]]:
+    """Return the allowed CPUs of each base station by its pid. It has a known name, or ``own_name``.
 
     A process that is the parent of another such process is only a launcher, and is left out.
     """
@@ -56,7 +73,7 @@ def running_stacks(machine: Machine, own_name: str) -> list[frozenset[int]]:
         name, fields = read_stat(machine.root / "proc" / pid)
         if (_STACKS.fullmatch(name) or name == own_name[:15]) and fields[0] != "Z":
             parents[pid] = fields[1]
-    return [_allowed_cpus(machine, pid) for pid in parents if pid not in parents.values()]
+    return {int(pid): _allowed_cpus(machine, pid) for pid in parents if pid not in parents.values()}
 
 
 def _allowed_cpus(machine: Machine, pid: str) -> frozenset[int]:

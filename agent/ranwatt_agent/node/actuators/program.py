@@ -32,11 +32,12 @@ class Program(Actuator):
         yield find_program(self.knob, self._arguments[0], self._folder, "doctor did not run it")
 
 
-def run_program(arguments: Sequence[str], folder: Path) -> str:
+def run_program(arguments: Sequence[str], folder: Path, timeout_s: float | None = None) -> str:
     """Run a program, without a shell, and return what it printed.
 
     :raises RanwattError: if the program cannot be started, fails, or runs for too long.
     """
+    timeout_s = timeout_s or PROGRAM_TIMEOUT_S
     try:
         done = subprocess.run(
             arguments,
@@ -45,13 +46,13 @@ def run_program(arguments: Sequence[str], folder: Path) -> str:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=PROGRAM_TIMEOUT_S,
+            timeout=timeout_s,
             process_group=0,  # Ctrl-C is for the node, which still needs this program to restore the cell.
         )
     except OSError as error:
         raise Refused(f"cannot run {arguments[0]}: {error.strerror}") from None
     except subprocess.TimeoutExpired:
-        raise RanwattError(f"{arguments[0]} did not finish in {PROGRAM_TIMEOUT_S:g} s") from None
+        raise RanwattError(f"{arguments[0]} did not finish in {timeout_s:g} s") from None
     if done.returncode:
         raise RanwattError(
             f"{arguments[0]} ended with status {done.returncode}: {done.stderr.strip()[-200:]}"

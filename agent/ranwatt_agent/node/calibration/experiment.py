@@ -15,7 +15,7 @@ from ranwatt_agent.node.calibration.trials import LONGEST_WAIT_PERIODS, Setting,
 from ranwatt_agent.node.guarded_cell import GuardedCell
 from ranwatt_agent.node.stations.base_station import Stopped
 from ranwatt_common.errors import RanwattError
-from ranwatt_common.knobs import CLOCKS
+from ranwatt_common.knobs import AWAKE, CLOCKS
 from ranwatt_common.messages import Report
 
 log = logging.getLogger(__name__)
@@ -53,6 +53,7 @@ class KnobCalibration:
         self.treatments = [
             Treatment.of(space, baseline, knob, level)
             for knob, levels in space.free.items()
+            if knob != AWAKE
             for level in _tried_levels(knob, levels, baseline[knob])
         ]
         if not self.treatments:

@@ -3,19 +3,21 @@
 import contextlib
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Final
 
-from ranwatt_agent.node.config import Config, GnbConfig, SrsenbConfig, load_config
+from ranwatt_agent.node.config import Config, GnbConfig, SrsenbConfig
 from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.doctor.host import check_slack
 from ranwatt_agent.node.doctor.meter import check_meter
-from ranwatt_agent.node.equipment import launches_srsenb, open_meter, open_station
+from ranwatt_agent.node.equipment import open_meter, open_stations
 from ranwatt_agent.node.findings import Finding, find_program
 from ranwatt_agent.node.knobs import Knobs, adjustable
 from ranwatt_agent.node.local_stack.comparison import compare_with_stack
 from ranwatt_agent.node.meter_identity import meter_sources
 from ranwatt_agent.node.meters.meter import PowerMeter
+from ranwatt_agent.node.site_config import load_cells
 from ranwatt_agent.node.stack_config.gnb_releases import (
     FIRST_WITH_WEBSOCKET,
     POWERS_A_PERIOD,
@@ -42,28 +44,45 @@ def check_config(path: Path) -> list[Finding]:
 
     :raises InputError: if the file itself is unusable.
     """
-    config, findings = load_config(path), []
+    configs, findings = load_cells(path), []
     with contextlib.ExitStack() as stack:
-        connections = stack.enter_context(contextlib.closing(Connections(config)))
-        knobs, meter = Knobs(connections), None
+        cells = [stack.enter_context(contextlib.closing(Connections(config))) for config in configs]
+        first, meter = configs[0], None
+        for each in cells if cells[0].host else ():
+            if each.site_stack:
+                each.site_stack.announce()
+        all_knobs = [Knobs(each) for each in cells]
         try:
-            _check_gnb_meter(config)
-            meter = stack.enter_context(contextlib.closing(open_meter(config)))
+            _check_gnb_meter(first)
+            meter = stack.enter_context(contextlib.closing(open_meter(first)))
         except RanwattError as error:
             findings.append(Finding("meter", False, str(error)))
-        if config.station:
-            findings += _check_station(config, connections, knobs, meter)
-            findings += _check_knobs(config, knobs, meter)
-        if isinstance(config.station, SrsenbConfig) and (report := check_report(config.station)):
-            findings.append(report)
-        if comparison := compare_with_stack(config):
-            findings.append(comparison)
-        unlaunched = launches_srsenb(config) and connections.console and not connections.console.has_reader
-        if unlaunched and config.meter.kind == "cpu_time":
-            findings.append(Finding("meter", True, "the meter has nothing to read until srsenb runs"))
+        for config, knobs in zip(configs, all_knobs, strict=True):
+            name = f"{config.cell_id}: " if len(configs) > 1 else ""
+            findings += (
+                replace(each, subject=name + each.subject) for each in _check_cell(config, knobs, meter)
+            )
+        if first.meter.kind == "site":
+            findings.append(
+                Finding("meter", True, f"another node of site {first.site_id} must read the meter")
+            )
+        elif first.meter.kind == "cpu_time" and cells[0].process and not cells[0].process.running:
+            findings.append(
+                Finding("meter", True, f"the meter has nothing to read until {cells[0].process.name} runs")
+            )
         elif meter:
-            findings.append(check_meter(config, meter))
+            findings.append(check_meter(first, meter))
     return findings
+
+
+def _check_cell(config: Config, knobs: Knobs, meter: PowerMeter | None) -> Iterator[Finding]:
+    if config.station:
+        yield from _check_station(config, knobs.connections, knobs, meter)
+        yield from _check_knobs(config, knobs, meter)
+    if isinstance(config.station, SrsenbConfig) and (report := check_report(config.station)):
+        yield report
+    if comparison := compare_with_stack(config):
+        yield comparison
 
 
 def stack_lines(config: Config) -> str:
@@ -113,9 +132,10 @@ def _check_station(
             if connections.console.has_reader:
                 connections.console.check_reader()
                 yield Finding("console", True, f"the stack has {stack.console} open")
-            elif isinstance(stack, SrsenbConfig) and stack.launch:
+            elif stack.launch:
                 later = "`ranwatt-agent launch` starts it, so that its metrics can be checked too"
-                yield find_program("srsenb", stack.launch[0], config.folder, later)
+                yield find_program(stack.kind, stack.launch[0], config.folder, later)
+                yield from _check_sleep(config, knobs, None)
                 return
             else:
                 remedy = f"Start the stack with:\nmkfifo -m 600 {stack.console}\nCOMMAND <> {stack.console}"
@@ -125,9 +145,7 @@ def _check_station(
 
     reports: list[Report] = []
     try:
-        with contextlib.closing(
-            open_station(config, connections, knobs, meter, threading.Event())
-        ) as station:
+        with open_stations([config], [knobs], meter, threading.Event()) as (station,):
             assert isinstance(station, StackStation)
             while len(reports) < _PERIODS and (report := station.measure()):
                 reports.append(report)
@@ -153,6 +171,28 @@ def _check_station(
             )
     if config.needs_slack:
         yield slack
+    yield from _check_sleep(config, knobs, station.feed.decoder.cells)
+
+
+def _check_sleep(config: Config, knobs: Knobs, cells: int | None) -> Iterator[Finding]:
+    """Check a cell's way to sleep without trying it. ``cells`` is the number that its running stack has."""
+    if not (config.sleep and knobs.sleeper):
+        return
+    yield from knobs.sleeper.method.check()
+    try:
+        if cells is not None:
+            knobs.sleeper.method.probe(cells)
+    except RanwattError as error:
+        yield Finding("sleep", False, str(error))
+        return
+    cover = config.sleep.covered_by
+    when = (
+        f"while {cover} can take its users"
+        if cover
+        else "only by the clock or by an order, as it has no cover"
+    )
+    detail = f'the cell can sleep by "{config.sleep.by}", {when}'
+    yield Finding("sleep", True, detail, "doctor did not try it: `ranwatt-agent calibrate --sleep` does.")
 
 
 def _check_layers(config: Config, decoder: GnbDecoder, report: Report) -> Iterator[Finding]:
@@ -176,7 +216,7 @@ def _check_knobs(config: Config, knobs: Knobs, meter: PowerMeter | None) -> Iter
     for actuator in knobs.actuators:
         yield from actuator.check()
     names = adjustable(knobs.space)
-    for clock in (config.host.clocks or CLOCKS[:1]) if config.host else ():
+    for clock in (config.host.clocks or CLOCKS[:1]) if config.host and config.host.clocks != () else ():
         if clock not in names:
             yield Finding(clock, False, "[host] asks for this clock, but the host cannot set it")
     by_console = any(own.console for own in config.knobs.values())
@@ -185,6 +225,5 @@ def _check_knobs(config: Config, knobs: Knobs, meter: PowerMeter | None) -> Iter
         names.remove("tx_power_db")
         remedy = "tx_power_db stays fixed while the meter cannot see the amplifier: "
         remedy += "add [amplifier], or includes_radio = true for a meter that does."
-    yield Finding(
-        "knobs", bool(names), ", ".join(names) or "none can be set, so the node can only observe", remedy
-    )
+    detail = ", ".join(names) or "none can be set, so the node can only observe"
+    yield Finding("knobs", bool(names) or config.site_id is not None, detail, remedy)  # A cover needs none.

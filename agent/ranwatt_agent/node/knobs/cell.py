@@ -20,10 +20,12 @@ from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.errors import NotRunning, Unreached
 from ranwatt_agent.node.knobs.group import KnobGroup
 from ranwatt_agent.node.knobs.host import HostKnobs
+from ranwatt_agent.node.sleep.methods import sleep_method
+from ranwatt_agent.node.sleep.sleeper import Sleeper
 from ranwatt_common.actions import KNOBS, MAX_MORE_KNOBS, Action, ActionSpace
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.guard.ordering import in_stages
-from ranwatt_common.knobs import CLOCKS
+from ranwatt_common.knobs import AWAKE, CLOCKS
 from ranwatt_common.messages import Setup
 from ranwatt_common.undo.watchdog import Heartbeat
 
@@ -39,11 +41,17 @@ class Knobs:
     A knob without an actuator is fixed at its baseline. The constructor changes nothing on the stack or host.
 
     :param without: built-in knobs to leave out.
+    :param first: the knobs of the node's first cell, if this is another. That cell has the host's clocks.
     :raises InputError: naming the config key that asks for what this stack cannot do.
     """
 
-    def __init__(self, connections: Connections, without: Container[str] = ()) -> None:
-        self._connections, self._config = connections, connections.config
+    def __init__(
+        self, connections: Connections, without: Container[str] = (), first: "Knobs | None" = None
+    ) -> None:
+        self.connections, self._config = connections, connections.config
+        self._cells: list[Knobs] = first._cells if first else []
+        self._index = len(self._cells)
+        self._cells.append(self)
         found: list[Actuator] = []
         self._fixed: dict[str, float] = {}
         for knob in dict.fromkeys([*KNOBS, *BUILT_IN, *self._config.knobs]):
@@ -56,13 +64,35 @@ class Knobs:
                 self._fixed[knob] = baseline_level(knob, table)
         self.cell = KnobGroup(each for each in found if each.knob not in CLOCKS)
         self.host = HostKnobs((each for each in found if each.knob in CLOCKS), self._catch_up_with_watchdog)
+        self._clocks = first.host if first else self.host
+        """The clocks that answer to this cell's slots."""
+        if first:
+            self._clocks.await_slots(self._index)
+        self.sleeper: Sleeper | None = None
+        if (sleep := self._config.sleep) and AWAKE not in without:
+            self.sleeper = Sleeper(
+                self._config.cell_id,
+                sleep_method(connections),
+                sleep.expected_wake_ms / 1000,
+                self._config.period_ms / 1000,
+                self._prepare_wake,
+            )
         if len(self.baseline.more) > MAX_MORE_KNOBS:
             raise InputError(f"knobs: a cell may have at most {MAX_MORE_KNOBS} besides {', '.join(KNOBS)}")
         self.space = self._space()
         self.claims_cpus = False
         """Whether to tell the host's other nodes in each period which CPUs this cell's stack runs on."""
         self.heartbeat: Heartbeat | None = None
-        connections.on_restart = self.invalidate
+        """The node's link to its watchdog. Only the first cell has it."""
+
+    @property
+    def serving(self) -> bool:
+        """Whether the cell is neither asleep nor waking."""
+        return self.sleeper is None or self.sleeper.serving
+
+    @property
+    def waking(self) -> bool:
+        return self.sleeper is not None and self.sleeper.waking
 
     @property
     def actuators(self) -> list[Actuator]:
@@ -70,12 +100,14 @@ class Knobs:
 
     @property
     def baseline(self) -> Action:
-        return Action.of(self._fixed | self.cell.baseline | self.host.baseline)
+        awake = {AWAKE: 1} if self.sleeper else {}
+        return Action.of(self._fixed | self.cell.baseline | self.host.baseline | awake)
 
     @property
     def levels(self) -> dict[str, Any]:
         """The level in force of each knob, or ``None`` while it is unknown."""
-        return self._fixed | self.cell.levels | self.host.levels
+        awake = {AWAKE: int(self.serving)} if self.sleeper else {}
+        return self._fixed | self.cell.levels | self.host.levels | awake
 
     @property
     def in_force(self) -> Action | None:
@@ -108,17 +140,25 @@ class Knobs:
             ul_bps,
             self.baseline,
             safe,
+            site=config.site,
             nr=config.nr,
         )
 
     def apply(self, action: Action) -> None:
         """Set each knob whose level in force differs from the action's.
 
+        A cell goes to sleep at its baseline, and stays there until it serves again. So a cap on a device that
+        other cells use does not outlast the cell, and returning UEs find it at its full power.
+
         :raises RanwattError: naming the knobs that failed, after trying all. The error is an
             :class:`Unreached` if none of those settings reached the stack.
         """
         action = Action.of(dict(action.items()))  # The wire does not know which knobs are whole.
         self._catch_up_with_watchdog()
+        if action.awake:
+            self.wake()
+        if not (action.awake and self.serving):
+            action = action.with_levels(self.cell.baseline)
         failures: dict[str, Exception] = {}
         capped = False
         actuators = {each.knob: each for each in (*self.host.actuators, *self.cell.actuators)}
@@ -136,20 +176,54 @@ class Knobs:
                         self.cell.changed_s, capped = time.monotonic(), True
                 except (RanwattError, OSError) as error:
                     failures[knob] = error
+        if self.sleeper and not action.awake and failures.keys() <= set(CLOCKS):
+            self.sleeper.order(awake=False)
         if failures:
+            if self._index:
+                self._clocks.keep_clocks()
             unreached = all(isinstance(error, Unreached) for error in failures.values())
             complaint = "; ".join(f"{knob}: {error}" for knob, error in failures.items())
             raise Unreached(complaint) if unreached else RanwattError(complaint)
+
+    def wake(self) -> None:
+        """Order the cell to wake if it sleeps, and return at once. Any thread may call this."""
+        if self.sleeper:
+            self.sleeper.order(awake=True)
+
+    def note_slots(self, peak_share: float | None, late_slots: int | None = None) -> None:
+        """Have the host's clocks answer to the cell's latest slots. A sleeping cell need not have any."""
+        with self._clocks.lock:
+            if self.serving or (peak_share is not None and not self.waking):
+                self._clocks.note_slots(peak_share, late_slots, self._index)
+            elif not self.waking:
+                self._clocks.forget_slots(self._index)
+            else:
+                self._clocks.await_slots(self._index)
+
+    def note_restart(self) -> None:
+        """Take it that the stack has restarted, and so has lost its settings."""
+        if self.sleeper and self.sleeper.method.held_by_stack:
+            self.wake()
+        self.invalidate()
+
+    def announce(self, *, afresh: bool = False) -> None:
+        """Tell the host's nodes which CPUs the stack uses, or that its slots count for the site's clocks."""
+        if not self.claims_cpus:
+            return
+        if self.connections.site_stack:
+            self.connections.site_stack.announce(afresh=afresh)
+        if cpus := self.connections.host:
+            with self.host.lock, contextlib.suppress(NotRunning, OSError):
+                cpus.paused = any(each.waking for each in self._cells)
+                cpus.claim()
 
     def read_back(self) -> None:
         """Read each device that can be read. A knob that is not at the level that was set becomes unknown."""
         self._note_progress()
         self._catch_up_with_watchdog()
         self.cell.read_back()
+        self.announce()
         with self.host.lock:
-            if self.claims_cpus and self._connections.host:
-                with contextlib.suppress(NotRunning, OSError):
-                    self._connections.host.claim()
             self.host.read_back()
 
     def invalidate(self, *, everything: bool = False) -> None:
@@ -158,8 +232,8 @@ class Knobs:
         :param everything: also mark the knobs that are at their baseline, unless they keep an undo record.
         """
         self._note_progress()
-        self._connections.invalidate()
-        self.host.note_slots(None)  # The radio's caps may be gone, so the clocks must rise.
+        self.connections.invalidate()
+        self.note_slots(None)  # The radio's caps may be gone, so the clocks must rise.
         self.cell.invalidate(everything=everything)
         self.host.invalidate(everything=everything)
 
@@ -173,6 +247,8 @@ class Knobs:
     def _space(self) -> ActionSpace:
         more: dict[str, Any] = {knob: (level,) for knob, level in self.baseline.items()}
         more |= {knob: actuator.levels() for actuator in self.actuators for knob in actuator.knobs}
+        if self.sleeper:
+            more[AWAKE] = (0, 1)
         radio = {knob: more.pop(knob) for knob in KNOBS}
         try:
             return ActionSpace(
@@ -189,19 +265,24 @@ class Knobs:
             raise InputError(f"initial_safe: {levels} is not among the levels of the knobs")
         return action
 
+    def _prepare_wake(self) -> None:
+        self._clocks.await_slots(self._index)
+
     def _note_progress(self) -> None:
-        if self.heartbeat:
-            self.heartbeat.note_progress()
+        if heartbeat := self._cells[0].heartbeat:
+            heartbeat.note_progress()
 
     def _catch_up_with_watchdog(self) -> None:
-        """If the watchdog restored the baseline while this process was stalled, have each knob set again."""
-        with self.host.lock:
-            if self.heartbeat and self.heartbeat.watchdog_acted():
-                message = "%s: the node was suspended or stuck, and starts again from the baseline"
-                log.warning(message, self._config.cell_id)
-                self.cell.reset()
-                self.host.reset()
-                self.invalidate()
+        """If the watchdog restored the baselines while this process was stalled, have each knob set again."""
+        with self._clocks.lock:
+            if (heartbeat := self._cells[0].heartbeat) and heartbeat.watchdog_acted():
+                for each in self._cells:
+                    message = "%s: the node was suspended or stuck, and starts again from the baseline"
+                    log.warning(message, each._config.cell_id)
+                    each.cell.reset()
+                    each.host.reset()
+                    each.wake()
+                    each.invalidate()
 
 
 def _find_actuator(knob: str, connections: Connections) -> Actuator | None:

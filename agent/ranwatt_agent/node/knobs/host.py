@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -18,7 +19,8 @@ log = logging.getLogger(__name__)
 class HostKnobs(KnobGroup):
     """The clocks of the host's CPUs and uncore, with a deadline guard that any thread may call.
 
-    The cell's ``Guard`` judges slack once a period. :meth:`note_slots` applies the same rule in between.
+    The cell's ``Guard`` judges slack once a period. :meth:`note_slots` applies the same rule in between, to
+    the slots of each of the node's cells. The cells are numbered from 0.
 
     :param before_raise: is called before the deadline guard sets any clock.
     """
@@ -28,8 +30,9 @@ class HostKnobs(KnobGroup):
         self._before_raise = before_raise
         self.lock = threading.RLock()
         """Hold it to set or read a clock. Never hold it for another knob, which may take seconds to set."""
-        self._slack = SlackRule()
-        self._on_time = self._short_in_period = self._untimed = False
+        self._slack: defaultdict[int, SlackRule] = defaultdict(SlackRule)
+        self._not_on_time = {0}
+        self._short_in_period = self._untimed = False
         self._raised_from: dict[str, float] = {}
         self.raises = 0
         """How many times the deadline guard has raised the clocks."""
@@ -37,7 +40,7 @@ class HostKnobs(KnobGroup):
     @property
     def allows_lowering(self) -> bool:
         """Whether the clocks may fall: the latest slots were in time, and none this period nearly late."""
-        return self._on_time and not self._short_in_period
+        return not (self._not_on_time or self._short_in_period)
 
     def set_clock(self, actuator: Actuator, level: float, *, caps_hold: bool) -> None:
         """Set a clock. It is lowered only if the slots have slack, and the radio's caps are in force."""
@@ -49,23 +52,40 @@ class HostKnobs(KnobGroup):
                 self.set(actuator, level)
                 self.changed_s = time.monotonic()
 
-    def note_slots(self, peak_share: float | None, late_slots: int | None = None) -> None:
-        """Judge the latest slots. If they lack slack, hold the clocks at their baseline for this period.
+    def note_slots(self, peak_share: float | None, late_slots: int | None = None, cell: int = 0) -> None:
+        """Judge a cell's latest slots. If they lack slack, hold the clocks at their baseline this period.
 
         :param peak_share: the slowest slot's time over its deadline, or ``None`` if slots were not timed.
         :param late_slots: how many slots the stack itself found late, if it counts them.
         """
         with self.lock:
             lowered = any(self.levels[each.knob] != each.baseline for each in self.actuators)
-            shortage = self._slack.shortage(peak_share, late_slots, lowered=lowered)
-            self._on_time = shortage is None
-            if self._on_time:
+            shortage = self._slack[cell].shortage(peak_share, late_slots, lowered=lowered)
+            if shortage is None:
+                self._not_on_time.discard(cell)
                 return
+            self._not_on_time.add(cell)
             self._short_in_period = True
             if raised_from := self._raise_clocks():
                 self._raised_from, self._untimed = raised_from, peak_share is None
                 self.raises += 1
                 log.info("the clocks were raised, because %s", shortage)
+
+    def await_slots(self, cell: int) -> None:
+        """Hold the clocks at their baseline until a cell's slots are on time, as a cell that wakes needs."""
+        with self.lock:
+            self._not_on_time.add(cell)
+            if self._raise_clocks():
+                self.changed_s = time.monotonic()
+
+    def forget_slots(self, cell: int) -> None:
+        """Let the clocks fall without a cell's slots, because it is asleep and has none."""
+        with self.lock:
+            self._not_on_time.discard(cell)
+
+    def keep_clocks(self) -> None:
+        """Lower no clock for the rest of this period, because a cell's radio cap is not in force."""
+        self._short_in_period = True
 
     def end_period(self, report: Report) -> Report:
         """End the period. If the clocks were raised during it, report the lower ones: they slowed the slot.

@@ -22,7 +22,8 @@ def stack_pid(config: ActuationConfig) -> int:
     assert config.station
     name = (config.host or HostConfig()).process or config.station.kind
     found = _called(name) or (_called(*_DUS) if name == "gnb" else [])
-    if len(found) > 1 and (console := config.station.console):
+    if console := config.station.console:
+        found = [folder for folder in found if not _reads_another(folder, console)]
         found = [folder for folder in found if _reads(folder, console)] or found
     if len(found) != 1:
         raise NotRunning(
@@ -41,6 +42,14 @@ def stack_cpus(config: ActuationConfig) -> frozenset[int]:
 def _called(*names: str) -> list[Path]:
     folders = Path("/proc").glob("[0-9]*")
     return [folder for folder in folders if any(is_running(folder, name) for name in names)]
+
+
+def _reads_another(folder: Path, console: Path) -> bool:
+    """Return whether a process's input is a named FIFO other than ``console``: it is another cell's stack."""
+    with contextlib.suppress(OSError):
+        stdin = folder / "fd/0"
+        return stdin.readlink().is_absolute() and stdin.is_fifo() and not _reads(folder, console)
+    return False
 
 
 def _reads(folder: Path, console: Path) -> bool:

@@ -23,10 +23,14 @@ class Amplifier:
     idle_w: float = 0.0
     overhead: float | None = None
     """The share of ``output_w`` that reference and control signals take. The default is the carrier's."""
+    sleep_w: float | None = None
+    """The power drawn while the cell sleeps. The default is ``idle_w``."""
 
     def __post_init__(self) -> None:
         if not (0 < self.output_w < 1e4 and 0 <= self.idle_w < 1e4):
             raise InputError("output_w must be above 0, idle_w at least 0, and both under 10,000")
+        if not 0 <= (self.sleep_w or 0) <= self.idle_w:
+            raise InputError("sleep_w must lie from 0 to idle_w")
         if not (0 < self.efficiency <= 1 and 0 <= (self.overhead or 0) <= 1):
             raise InputError("efficiency must be above 0, overhead at least 0, and both at most 1")
 
@@ -35,13 +39,21 @@ class Amplifier:
         load = carrier.downlink.duty_cycle * (overhead + (1 - overhead) * airtime)
         return self.idle_w + self.output_w / self.efficiency * 10 ** (tx_power_db / 10) * load
 
-    def add_to(self, report: Report, setup: Setup) -> Report:
-        """Return the report with the amplifier's watts added as modelled power, or no power if unknown."""
+    def period_w(self, report: Report, setup: Setup) -> float | None:
+        """Return the amplifier's watts in a period, or ``None`` if its TX power or airtime is unknown."""
+        if report.applied and not report.applied.awake:
+            return self.idle_w if self.sleep_w is None else self.sleep_w
         carrier = Carrier.of(setup)
         airtime = airtime_used(report.downlink, carrier.downlink)
-        if report.power_w is None or report.applied is None or airtime is None:
+        if report.applied is None or airtime is None:
+            return None
+        return self.power_w(report.applied.tx_power_db, airtime, carrier)
+
+    def add_to(self, report: Report, setup: Setup) -> Report:
+        """Return the report with the amplifier's watts added as modelled power, or no power if unknown."""
+        added_w = self.period_w(report, setup)
+        if report.power_w is None or added_w is None:
             return replace(report, power_w=None, modelled_power_w=None)
-        added_w = self.power_w(report.applied.tx_power_db, airtime, carrier)
         modelled_w = (report.modelled_power_w or 0.0) + added_w
         return replace(report, power_w=report.power_w + added_w, modelled_power_w=modelled_w)
 

@@ -29,3 +29,16 @@ class PowerMeter(Protocol):
 
     def close(self) -> None:
         """Release the device, leaving it as it was found."""
+
+
+class OtherNodesMeter:
+    """Stands in for the site's meter, which another node reads."""
+
+    def __init__(self, *, excludes_radio: bool) -> None:
+        self.excludes_radio = excludes_radio
+
+    def read(self) -> None:
+        return None
+
+    def close(self) -> None:
+        pass

@@ -18,7 +18,8 @@ class BaseStation(Protocol):
     def measure(self) -> Report | None:
         """Wait for the period to end and return its Report, or ``None`` if the station sent no metrics.
 
-        The node fills in the Report's ``sequence`` and power.
+        The node fills in the Report's ``sequence`` and power. A sleeping cell has a Report too. A node with
+        several cells calls each one's in turn, and all return the same period.
         """
 
     def close(self) -> None:
@@ -31,6 +32,14 @@ class SelfVerifying(Protocol):
 
     def seen_at_work(self) -> tuple[str, ...]:
         """Return the knobs that certainly took effect in the last period."""
+
+
+@runtime_checkable
+class Wakeable(Protocol):
+    """A base station that can be woken in mid-period."""
+
+    def wake(self) -> None:
+        """Order the cell to wake if it sleeps, and return at once. Any thread may call this."""
 
 
 class Stopped(Exception):

@@ -71,7 +71,7 @@ def test_a_failed_restore_does_what_it_can_and_keeps_the_record(make_host):
 
 
 @pytest.mark.parametrize(
-    ("record", "message"), [(RECORD.replace('"version": 1', '"version": 5'), "newer"), ("{", "damaged")]
+    ("record", "message"), [(RECORD.replace('"version": 1', '"version": 99'), "newer"), ("{", "damaged")]
 )
 def test_an_unreadable_record_is_refused(tmp_path, record, message):
     host = simulated_host(tmp_path)

@@ -41,6 +41,15 @@ def set_gain(console: Console, ports: tuple[int, ...], gain_db: float) -> None:
             raise
 
 
+def ask(address: str, request: dict[str, Any]) -> dict[str, Any]:
+    """Send a gNB one command on a connection of its own, and return the reply. Any thread may call this.
+
+    :raises Refused: if the gNB answers with an error, or cannot be reached.
+    """
+    with contextlib.closing(WebSocketFeed(address, GnbDecoder(), lambda: None)) as connection:
+        return connection.command(request)
+
+
 class WebSocketFeed:
     """Receives a gNB's metrics and sends it commands, one at a time because replies carry no id.
 
@@ -57,7 +66,7 @@ class WebSocketFeed:
     def poll(self, timeout_s: float) -> list[Snapshot]:
         if not self._subscribed:
             try:
-                self._command({"cmd": "metrics_subscribe"})
+                self.command({"cmd": "metrics_subscribe"})
             except Unreached:
                 raise
             except Refused as error:
@@ -92,7 +101,7 @@ class WebSocketFeed:
             "max_prb_policy_ratio": round(100 * share),
             "dedicated_ratio": member.dedicated_percent,
         }
-        self._command({"cmd": "rrm_policy_ratio_set", "policies": policies})
+        ask(self._address, {"cmd": "rrm_policy_ratio_set", "policies": policies})
 
     def renew(self) -> None:
         """Drop the connection, so that the next poll subscribes again. A subscription can end silently."""
@@ -102,7 +111,8 @@ class WebSocketFeed:
         self._closer.close()
         self._socket, self._subscribed = None, False
 
-    def _command(self, request: dict[str, Any]) -> None:
+    def command(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Send a command and return its reply. No other thread may be polling meanwhile."""
         connection = self._socket or self._connect()
         try:
             connection.send(json.dumps(request))
@@ -115,7 +125,7 @@ class WebSocketFeed:
             elif "error" in reply:
                 raise Refused(f"the gNB answered {request['cmd']} with {str(reply['error'])[:200]!r}")
             else:
-                return
+                return reply
         raise self._lost(f"no reply to {request['cmd']}")  # Disconnects, so no late reply is misread.
 
     def _connect(self) -> ClientConnection:

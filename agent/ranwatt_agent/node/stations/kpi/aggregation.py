@@ -25,9 +25,12 @@ class Aggregator:
         self._downlink, self._uplink = _Direction(), _Direction()
         self._departures = DepartureTracker()
 
-    def report(self, snapshots: Sequence[Snapshot], nominal_s: float) -> Report:
-        """Merge consecutive intervals' metrics into one Report. An unknown duration is ``nominal_s``."""
-        followed = [self._departures.follow(snapshot, nominal_s) for snapshot in snapshots]
+    def report(self, snapshots: Sequence[Snapshot], nominal_s: float, *, moving: bool = False) -> Report:
+        """Merge consecutive intervals' metrics into one Report. An unknown duration is ``nominal_s``.
+
+        :param moving: whether UEs may be leaving for a cell that has just woken.
+        """
+        followed = [self._departures.follow(snapshot, nominal_s, moving=moving) for snapshot in snapshots]
         snapshots = [snapshot for snapshot, _ in followed]
         last = snapshots[-1]
         weights = [snapshot.duration_s or nominal_s for snapshot in snapshots]

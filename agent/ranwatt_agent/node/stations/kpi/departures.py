@@ -40,14 +40,23 @@ class DepartureTracker:
         self._ues: dict[int, _Ue] = {}
         self._begun = False
 
-    def follow(self, snapshot: Snapshot, nominal_s: float) -> tuple[Snapshot, list[bool | None]]:
+    def follow(
+        self, snapshot: Snapshot, nominal_s: float, *, moving: bool = False
+    ) -> tuple[Snapshot, list[bool | None]]:
         """Return the metrics without the UEs that were released normally, and a verdict on each that left.
 
         A verdict is ``True`` for a lost link, ``False`` for a normal departure, and ``None`` if unknown.
+
+        :param moving: whether UEs may be leaving for a cell that has just woken. A UE that goes without a
+            handover looks like a link failure, but its link was healthy until then.
         """
         for rnti, release in snapshot.releases.items():
             if (ue := self._ues.get(rnti)) and ue.release is not Release.FAILURE:
                 ue.release = release
+        for rnti, ue in self._ues.items() if moving else ():
+            heard = rnti in snapshot.downlink and snapshot.downlink[rnti].cqi is not None
+            if ue.link_healthy and not heard and not ue.silent_s:
+                ue.release = Release.NORMAL
         listed, period_s = dict(snapshot.downlink), snapshot.duration_s or nominal_s
         for rnti, link in snapshot.downlink.items():
             if link.cqi is not None:

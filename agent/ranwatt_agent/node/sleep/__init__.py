@@ -1,0 +1,1 @@
+"""Puts a real cell to sleep and wakes it, which is the knob ``awake``."""
