@@ -240,9 +240,9 @@ def open_stations(
                 watch = watches[enb.console]
             stations.append(StackStation(declared, feed, knobs, periods, on_power, watch))
             stack.callback(stations[-1].close)
-        by_id = {each.setup().cell_id: each for each in stations if isinstance(each, StackStation)}
-        for station in by_id.values():
-            station.cover = by_id.get(station.setup().covered_by or "")
+        real = [each for each in stations if isinstance(each, StackStation)]
+        for station in real:
+            station.covered = [each for each in real if each.setup().covered_by == station.setup().cell_id]
         yield stations
 
 

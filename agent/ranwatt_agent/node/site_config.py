@@ -28,24 +28,27 @@ def load_cells(path: Path) -> tuple[Config, ...]:
 
     :raises InputError: naming the cell and the key that is unusable.
     """
-    top = read_toml(path)
+    return cells_from(read_toml(path), path)
+
+
+def cells_from(values: Mapping[str, Any], path: Path) -> tuple[Config, ...]:
+    """Do what :func:`load_cells` does, for the parsed ``values`` of a file at ``path``."""
+    top = dict(values)
     if (tables := top.pop("cells", None)) is None:
         return (config_from(top, path),)
     try:
         _check_layout(top, tables)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    cells = tuple(
-        config_from(
-            _inherit(top, table, first=not index), path, f"cell {table.get('cell_id', index + 1)!r}: "
-        )
-        for index, table in enumerate(tables)
-    )
+    cells = []
+    for index, table in enumerate(tables):
+        where = f"cell {table.get('cell_id', index + 1)!r}: "
+        cells.append(config_from(_inherit(top, table, first=not index), path, where))
     try:
         _check_cells(cells)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return cells
+    return tuple(cells)
 
 
 def _check_layout(top: Mapping[str, Any], tables: Any) -> None:

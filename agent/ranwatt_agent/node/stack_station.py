@@ -1,6 +1,7 @@
 """A real base station: a feed of its metrics, and its knobs."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -69,9 +70,9 @@ class StackStation:
         periods.collectors.append(self._collector)
         self._aggregator = Aggregator()
         self.has_reported = False
-        self.cover: StackStation | None = None
-        """The cell that takes this cell's users while it sleeps, if the same node runs that cell."""
-        self._ues_leave_until_s = 0.0
+        self.covered: list[StackStation] = []
+        """The node's cells whose users this cell takes while they sleep."""
+        self._woke_s = -math.inf
         station = f"{declared.cell_id}: the base station"
         self._silence = ProblemLog(log, f"{station} is silent: ", f"{station} is reporting")
 
@@ -125,21 +126,26 @@ class StackStation:
             self.knobs.note_slots(snapshot.processing.peak_share, snapshot.processing.late_slots)
 
     def _aggregate(self, period: Collected) -> Report:
-        moving = time.monotonic() < self._ues_leave_until_s
+        moving = any(each._draws_ues_back() for each in self.covered)
         report = self._aggregator.report(period.snapshots, self._period_s, moving=moving)
         if self._on_power and report.power_w is not None:
             self._on_power(PowerReading(report.power_w, None, report.power_span_ms, report.power_age_ms))
         return replace(report, power_span_ms=None, power_age_ms=None)  # They are the meter's to give.
 
+    def _draws_ues_back(self) -> bool:
+        """Return whether the cell is waking or has just woken, so that UEs may leave its cover for it."""
+        sleeper = self.knobs.sleeper
+        waking = sleeper is not None and sleeper.waking and sleeper.wake_problem is None
+        return waking or time.monotonic() < self._woke_s + RETURN_S
+
     def _follow_wake(self, period: Collected) -> None:
         assert self.knobs.sleeper
         self._aggregator = Aggregator()  # The UEs that it knew left because the cell went to sleep.
-        if self.knobs.waking and self.cover:
-            self.cover._ues_leave_until_s = time.monotonic() + RETURN_S
         if period.snapshots:
             ues, middle_s = period.snapshots[-1].downlink.values(), period.ended_s - self._period_s / 2
             self.knobs.sleeper.note_metrics(middle_s, ue_count=len(ues), ue_heard=any(ue.cqi for ue in ues))
         if self.knobs.serving:  # The stack may be a new process, on other CPUs and with other settings.
+            self._woke_s = time.monotonic()
             self.knobs.connections.invalidate()
             self.knobs.announce(afresh=True)
 
