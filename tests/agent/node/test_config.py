@@ -6,6 +6,7 @@ import pytest
 from ranwatt_agent.node.config import load_config
 from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.knobs import Knobs, adjustable
+from ranwatt_agent.node.site_config import load_cells
 from ranwatt_common.actions import KNOBS
 from ranwatt_common.errors import InputError
 from tests.agent.node.rigs import PosedSrsenb, write_config
@@ -20,13 +21,15 @@ EXAMPLES = {
     "srsenb-tc": ["tx_power_db", "dl_airtime"],
     "srsenb-five-knobs": list(KNOBS),
     "gnb": ["dl_airtime", "ul_airtime"],
+    "gnb-sleep": ["awake"],
+    "srsenb-two-cells": ["tx_power_db", "awake"],
     "gnb-udp": ["tx_power_db"],
     "simulated": ["tx_power_db", "dl_airtime", "ul_mcs"],
 }
 
 
 def declared(path):
-    config = load_config(path)
+    config = load_cells(path)[-1]
     return Knobs(Connections(config)).declare(config.initial_safe)
 
 
