@@ -62,7 +62,9 @@ class CellController:
     def _search_is_due(self, goal: Goal, action: Action, ranges: list[KnobRange]) -> bool:
         """Return whether to search now, because a few periods have passed or ``action`` may be infeasible."""
         earlier_goal, earlier_ranges = self._searched_for
-        if self.planner.periods_since_search >= SEARCH_PERIODS or self._site.periods < LOAD_PERIODS:
+        fixed = self._setup.actions.size == 1  # The search then only renews the estimates.
+        age, most_age = self.planner.periods_since_search, LOAD_PERIODS if fixed else SEARCH_PERIODS
+        if age >= most_age or self._site.periods < LOAD_PERIODS:
             return True
         if self._site.meter.window and self._site.meter.span > 1:  # A slow meter has just given a reading.
             return True
@@ -72,6 +74,8 @@ class CellController:
             return True
         if not all(each.low <= action[each.knob] <= each.high for each in ranges):
             return True
+        if fixed:
+            return False
         violations = self.planner.evaluate(goal, [action]).violations
         return any(violation[1] > constraint.tolerance for constraint, violation in violations.items())
 

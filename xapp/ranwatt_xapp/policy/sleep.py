@@ -19,7 +19,13 @@ import numpy as np
 
 from ranwatt_common.guard.departures import FLOWING_BPS
 from ranwatt_common.messages import Report, Setup
-from ranwatt_common.radio.speed import download_speed_bps, served_load_bps, serving_cells, site_speed_share
+from ranwatt_common.radio.speed import (
+    LOAD_PERIODS,
+    download_speed_bps,
+    served_load_bps,
+    serving_cells,
+    site_speed_share,
+)
 from ranwatt_xapp.policy.goals import Goal
 from ranwatt_xapp.policy.models.own_load import LOAD_S, OwnLoads
 from ranwatt_xapp.policy.models.site import SiteModel
@@ -74,6 +80,9 @@ class SleepPlanner:
         self._busy, self._moving = [False] * len(setups), set[int]()
         self._stranded_until_s = [-math.inf] * len(setups)
         self._has_ues = [True] * len(setups)
+        self._capacities_bps: Array = np.ones((2, len(setups)))
+        self._fixed_w: dict[int, float] = {}
+        self._estimates_due = 0
 
     def observe(self, reports: Sequence[Report | None]) -> None:
         """Take in a period, after the site's models have."""
@@ -81,7 +90,9 @@ class SleepPlanner:
             return
         self._now_s += self._period_s
         served = [cell.awake for cell in self._site.cells]
-        self._loads.observe(reports, served, self._site.baseline_capacities_bps)
+        if self._site.periods >= self._estimates_due:
+            self._estimate()
+        self._loads.observe(reports, served, self._capacities_bps)
         for at in self._sleepers:
             if self._served[at] and not served[at]:
                 self._slept_at_s[at].append(self._now_s)
@@ -103,6 +114,14 @@ class SleepPlanner:
             kept = self._choose(goal, free, awake, reasons, ordered=not all(awake))
         self._awake, self._decided_s = awake, self._now_s
         return SleepPlan(awake, reasons, kept if self._sleepers else 1.0)
+
+    def _estimate(self) -> None:
+        """Update each link's capacity at its baseline, and the watts that each cell's sleep would save."""
+        site = self._site
+        site.learn()
+        self._capacities_bps = np.array([[k.baseline_capacity_bps() for k in c.links] for c in site.cells]).T
+        self._fixed_w = {at: site.power.fixed_w(site.cells[at]) for at in self._sleepers}
+        self._estimates_due = site.periods + min(site.periods // 4 + 1, LOAD_PERIODS)
 
     def _follow_moves(self, reports: Sequence[Report | None]) -> None:
         """Notice a cell that had traffic when it fell asleep, and whose cover has had no UE since."""
@@ -189,7 +208,7 @@ class SleepPlanner:
 
         def rank(position: int) -> tuple[bool, float]:
             at = free[position]
-            loss_per_w = max(1 - kept[position], 1e-6) / self._site.power.fixed_w(self._site.cells[at])
+            loss_per_w = max(1 - kept[position], 1e-6) / self._fixed_w[at]
             wear = 1 + self._sleeps(at) / MAX_SLEEPS_A_DAY
             return self._awake[at], loss_per_w * wear if self._awake[at] else loss_per_w / wear
 
@@ -200,7 +219,7 @@ class SleepPlanner:
 
         Each is for the link on which it is worse, with the awake cells at their baselines.
         """
-        own_bps, capacities_bps = self._loads.bps, self._site.baseline_capacities_bps
+        own_bps, capacities_bps = self._loads.bps, self._capacities_bps
         serving = serving_cells(self._setups, sets)[:, None]
         load_bps = served_load_bps(own_bps, serving)
         speeds_bps = download_speed_bps(capacities_bps, np.concatenate([[own_bps], load_bps]))

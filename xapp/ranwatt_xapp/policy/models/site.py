@@ -5,16 +5,12 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from typing import Final, TypeAlias
 
-import numpy as np
-
 from ranwatt_common.actions import Action
 from ranwatt_common.knobs import CLOCKS
 from ranwatt_common.messages import Report, Setup
-from ranwatt_common.radio.speed import LOAD_PERIODS
 from ranwatt_common.sites import site_reading
 from ranwatt_xapp.policy.models.cell import CellModel
 from ranwatt_xapp.policy.models.power import PowerModel
-from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.policy.readings.metering import Metering
 
 SitePeriod: TypeAlias = Sequence[tuple[Report | None, Action]]
@@ -46,7 +42,7 @@ class SiteModel:
         self.power, self.meter = PowerModel(self.cells, self.clocks), Metering(first.period_ms)
         self.learning = True
         """Whether the latest update gave the power model a new reading."""
-        self.periods = self._learned_at = self._capacities_due = 0
+        self.periods = self._learned_at = 0
         self.latest_power_w, self._next_refit = math.nan, 2
         self._next_fit: float = FIRST_FIT_READINGS
 
@@ -59,16 +55,6 @@ class SiteModel:
     def slots_are_timed(self) -> bool:
         """Whether slot times are known for every cell that runs on the host."""
         return bool(cells := self.timed_cells) and all(k.slot_time and k.slot_time.timed for k in cells)
-
-    @property
-    def baseline_capacities_bps(self) -> Array:
-        """Each link's capacity at its cell's baseline, by link and cell. It may be 25 periods old."""
-        if self.periods >= self._capacities_due:
-            self._capacities_due = self.periods + min(self.periods // 4 + 1, LOAD_PERIODS)
-            self._capacities_bps = np.array(
-                [[k.baseline_capacity_bps() for k in c.links] for c in self.cells]
-            ).T
-        return self._capacities_bps
 
     def observe(self, period: SitePeriod, expected_w: float | None = None) -> list[list[str]]:
         """Record a period for the next :meth:`learn`. Return each cell's fields rejected as outliers."""
