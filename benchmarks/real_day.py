@@ -47,7 +47,7 @@ def idle_mode(scenario, tuned, wait_s):
     low_share = np.prod([1 - np.array(truth.airtime_used) for truth in tuned], axis=1)
     low_share *= np.exp(-files_per_s * wait_s)
     idle = world.play(0, top, (0.0, 0.0), world.ues)
-    work = np.array([world.plain.slot_work(top, idle.links)] * len(tuned))
+    work = np.array([world.plain.slot_work(0, top, idle.links)] * len(tuned))
     work[..., 0] *= low_share[:, None]
     low = world.under(top.with_levels(world.best_clocks(work)))
     saved_w = (idle.power_w - low.host.idle_w) * low_share.mean()

@@ -22,16 +22,19 @@ class GnbTimings:
     @classmethod
     def of(cls, slots: Slots, gnb: Gnb, host: HostModel, period_s: float) -> Self:
         """Divide the downlink's slot times between the MAC and the PHY, so that they add up again."""
-        empty, full, decoded = slots.work
-        downlink = slots.latencies[empty.deadline_us]
-        uplink = slots.latencies.get(decoded.deadline_us, Latency(0.0, 0.0))
-        slowest_us = full.median_us if full.slots else empty.median_us
+        sent, decoded = (
+            [kind for kind in slots.work if kind.deadline_us == deadline_us and kind.slots]
+            for deadline_us in (host.deadline_us, gnb.uplink_deadline_us)
+        )
+        downlink = slots.latencies[host.deadline_us]
+        uplink = slots.latencies.get(gnb.uplink_deadline_us, Latency(0.0, 0.0))
+        slowest_us = max(kind.median_us for kind in sent)
         mac = Latency(gnb.mac_us * host.slowdown(1.0), gnb.mac_us / slowest_us * downlink.peak_us)
         phy = Latency(downlink.mean_us - mac.mean_us, downlink.peak_us - mac.peak_us)
         cores_per_us = gnb.threads / (1e6 * period_s)
         cores = (
-            cores_per_us * phy.mean_us * (empty.slots + full.slots),
-            cores_per_us * uplink.mean_us * decoded.slots,
+            cores_per_us * phy.mean_us * sum(kind.slots for kind in sent),
+            cores_per_us * uplink.mean_us * sum(kind.slots for kind in decoded),
         )
         return cls(mac, (phy, uplink), cores, slots.processing.late_slots or 0)
 

@@ -49,7 +49,7 @@ class ElasticCell(SimulatedCell):
             users.append(experience)
             queues.append((before_bits, self._links[link].queued_bits))
         outcome = world.carry(period, action, radios, served_bps)
-        if slots := world.time_slots(period, action, outcome.links):
+        if slots := world.time_slots(period, action, outcome.links, served_bps):
             self._late_share = (slots.processing.late_slots or 0) / sum(kind.slots for kind in slots.work)
 
         # The paper's reward has no files, so an action earns it on the mean load, as the paper's oracle does.

@@ -136,7 +136,9 @@ class ExtraKnobWorld:
         if self.plain.host:
             top = self.setup.uncontrolled
             outcomes = (self.play(t, top, (dl, ul), self.ues) for t, (dl, ul) in enumerate(self.offered_bps))
-            held = self.best_clocks(np.array([self.plain.slot_work(top, each.links) for each in outcomes]))
+            held = self.best_clocks(
+                np.array([self.plain.slot_work(t, top, each.links) for t, each in enumerate(outcomes)])
+            )
         return list(itertools.product(*([held[k.name]] if k.name in held else k.levels for k in self.knobs)))
 
     def _attached(

@@ -18,7 +18,7 @@ from ranwatt_sim.world.host import HostModel
 from ranwatt_sim.world.platform import PILOT_SHARE, Platform
 from ranwatt_sim.world.radio import REACH_SNR_DB, LinkCurves, Radio, UeLink, link_curves, ue_tables
 from ranwatt_sim.world.slots import Interference, Slots, time_slots
-from ranwatt_sim.world.stacks import Load, Work
+from ranwatt_sim.world.stacks import LinkTraffic, Load, Work
 
 _COUNTER_SCATTER: Final = 0.002
 
@@ -159,17 +159,30 @@ class ModelledWorld:
             power_w += self._idle_w + self._amplifier_w(action.tx_power_db, airtime)
         return speed_bps, power_w * now.power_scale
 
-    def slot_work(self, action: Action, links: Sequence[Link]) -> Work:
-        """Return the slots that the host processes in a period in which the links carry this traffic."""
-        assert self.host is not None
-        caps, period_s = (action.dl_airtime, action.ul_airtime), self.setup.period_ms / 1000
-        return self.radio.air.stack.work(links, caps, period_s, self.host.deadline_us)
+    def slot_work(
+        self, period: int, action: Action, links: Sequence[Link], served_bps: list[list[float]] | None = None
+    ) -> Work:
+        """Return the slots that the host processes in a period in which the links carry this traffic.
 
-    def time_slots(self, period: int, action: Action, links: Sequence[Link]) -> Slots | None:
-        """Return the timing of a period's slots, or ``None`` if the cell has no host with clocks."""
+        :param served_bps: each UE's traffic, as :meth:`carry` takes it. By default the UEs have equal shares.
+        """
+        assert self.host is not None
+        served_bps = served_bps or [[(link.throughput_bps or 0.0) / self.ues] * self.ues for link in links]
+        caps, traffic = (action.dl_airtime, action.ul_airtime), []
+        for link, ues in enumerate(self.ue_links(period, action)):
+            served = served_bps[link] + [0.0] * (self.ues - len(served_bps[link]))
+            shares = [(bps and bps / ue.rate_bps, ue.rate_bps) for ue, bps in zip(ues, served, strict=True)]
+            traffic.append(LinkTraffic(links[link], caps[link], shares))
+        return self.radio.air.stack.work(traffic, self.setup.period_ms / 1000, self.host.deadline_us)
+
+    def time_slots(
+        self, period: int, action: Action, links: Sequence[Link], served_bps: list[list[float]] | None = None
+    ) -> Slots | None:
+        """Return the timing of :meth:`slot_work`, or ``None`` if the cell has no host with clocks."""
         if self.host is None or self.interference is None:
             return None
-        return time_slots(self.host, self.interference, period, self.slot_work(action, links))
+        work = self.slot_work(period, action, links, served_bps)
+        return time_slots(self.host, self.interference, period, work)
 
     def _ue_rows(self, snr_db: Floats) -> NDArray[np.intp]:
         """Return each UE's row in the SNR-indexed tables, along a new last axis, strongest UE first."""

@@ -17,6 +17,8 @@ from ranwatt_sim.world.base import Floats
 from ranwatt_sim.world.host import TAIL_SHAPE, HostModel
 from ranwatt_sim.world.stacks import Work
 
+MAX_KINDS: Final = 14
+"""The most kinds of slot in a period, which is enough for a gNB with six UEs."""
 SAFE_LATE_SHARE: Final = 0.001
 """Clocks count as safe if they make a slot late in at most this share of the periods."""
 
@@ -30,15 +32,16 @@ class Interference:
     tail_shape: Floats
     stalled_slots: Floats
     """The number of slots made late by a stall of the whole host, such as a firmware interrupt."""
+    stall_draws: Floats
+    """A uniform draw from 0 to 1 for a stall's length. ``draws`` has one for each kind of slot's slowest."""
     draws: Floats
-    """Five uniform draws from 0 to 1: one for each kind of slot's slowest, and one for a stall's length."""
 
     @classmethod
     def none(cls, periods: int, rng: np.random.Generator) -> Self:
         """Return the interference on a host that has its cache to itself and never stalls."""
-        return cls(
-            np.ones(periods), np.full(periods, TAIL_SHAPE), np.zeros(periods), rng.random((periods, 5))
-        )
+        draws = np.hstack([rng.random((periods, 5)) for _ in range(MAX_KINDS // 5 + 1)])
+        calm = np.ones(periods), np.full(periods, TAIL_SHAPE), np.zeros(periods)
+        return cls(*calm, draws[:, 4], np.delete(draws, 4, axis=1))
 
 
 class Latency(NamedTuple):
@@ -63,9 +66,9 @@ class Slots:
 def time_slots(host: HostModel, now: Interference, period: int, work: Work) -> Slots:
     """Draw a period's slot times, and count the late slots at the host's clocks and at its top clocks."""
     misses, shape, stalled = (float(each[period]) for each in (now.misses, now.tail_shape, now.stalled_slots))
-    *draws, stall = now.draws[period].tolist()
+    draws, stall = now.draws[period, : len(work)].tolist(), float(now.stall_draws[period])
     # The slowest of n slots has the quantile U^(1/n).
-    kinds = [(kind, draw ** (1 / kind.slots)) for kind, draw in zip(work, draws, strict=False) if kind.slots]
+    kinds = [(kind, draw ** (1 / kind.slots)) for kind, draw in zip(work, draws, strict=True) if kind.slots]
 
     def late(slowdown: float) -> int:
         """Count late slots: each kind's slowest if it is late, plus the number then expected of the rest."""

@@ -35,12 +35,21 @@ class SlotKind(NamedTuple):
 
 
 Work: TypeAlias = tuple[SlotKind, ...]
-"""All of a period's slots, in at most four kinds."""
+"""All of a period's slots, by kind."""
 
 
-def _busy_slots(slots: int, link: Link, airtime_cap: float) -> int:
-    """Return how many of a link's ``slots`` carry its traffic, if each of them is filled up to the cap."""
-    return min(math.ceil(slots * link.airtime_used / airtime_cap), slots) if link.airtime_used else 0
+class LinkTraffic(NamedTuple):
+    """What one link carried in a period."""
+
+    metrics: Link
+    airtime_cap: float
+    ues: Sequence[Pair]
+    """For each UE, the airtime that it used, and the rate in bit/s that it gets with all of the airtime."""
+
+
+def _busy_slots(slots: int, airtime: float, airtime_cap: float) -> int:
+    """Return how many of a link's ``slots`` make up an airtime, if each of them is filled up to the cap."""
+    return min(math.ceil(slots * airtime / airtime_cap), slots) if airtime else 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,12 +62,13 @@ class Srsenb:
         """Return the CPU load that a link (0 down, 1 up) adds. ``mcs`` is the mean over its airtime."""
         return FULL_CORES[link] * airtime * self._share(link, mcs)
 
-    def work(self, links: Sequence[Link], caps: Pair, period_s: float, deadline_us: float) -> Work:
+    def work(self, links: Sequence[LinkTraffic], period_s: float, deadline_us: float) -> Work:
         """Return the empty, downlink, uplink and two-way subframes. Each link picks its own at random."""
         slots = max(round(self.slots_per_s * period_s), 1)
-        dl, ul = (_busy_slots(slots, link, cap) for link, cap in zip(links, caps, strict=True))
+        dl, ul = (_busy_slots(slots, seen.airtime_used or 0.0, cap) for seen, cap, _ in links)
         dl_us, ul_us = (
-            FULL_US[k] * caps[k] * float(self._share(k, links[k].mcs_used or 0.0)) for k in (0, 1)
+            FULL_US[k] * cap * float(self._share(k, seen.mcs_used or 0.0))
+            for k, (seen, cap, _) in enumerate(links)
         )
         both = round(dl * ul / slots)
         kinds = (slots - dl - ul + both, 0.0), (dl - both, dl_us), (ul - both, ul_us), (both, dl_us + ul_us)
@@ -105,19 +115,29 @@ class Gnb:
         blocks_per_s = airtime * self.link_slots_per_s[1]
         return (self.decode_us * blocks_per_s + self.decode_us_per_kbit * served_bps / 1000) / 1e6
 
-    def work(self, links: Sequence[Link], caps: Pair, period_s: float, deadline_us: float) -> Work:
-        """Return the empty and the full downlink slots, and the full uplink slots."""
-        slots = [max(round(per_s * period_s), 1) for per_s in self.link_slots_per_s]
-        dl, ul = map(_busy_slots, slots, links, caps)
-        dl_kbit, ul_kbit = (
-            (link.throughput_bps or 0.0) * cap / (1000 * link.airtime_used * per_s * self.threads)
-            if link.airtime_used
-            else 0.0
-            for link, cap, per_s in zip(links, caps, self.link_slots_per_s, strict=True)
-        )
+    def work(self, links: Sequence[LinkTraffic], period_s: float, deadline_us: float) -> Work:
+        """Return the empty downlink slots, and then each UE's downlink slots and each UE's uplink slots."""
         empty_us = self.mac_us + self.encode_us
-        return (
-            SlotKind(slots[0] - dl, empty_us, deadline_us),
-            SlotKind(dl, empty_us + self.encode_us_per_kbit * dl_kbit, deadline_us),
-            SlotKind(ul, self.decode_us + self.decode_us_per_kbit * ul_kbit, self.uplink_deadline_us),
+        downlink = self._ue_slots(0, links[0], period_s, empty_us, self.encode_us_per_kbit, deadline_us)
+        uplink = self._ue_slots(
+            1, links[1], period_s, self.decode_us, self.decode_us_per_kbit, self.uplink_deadline_us
         )
+        empty = max(round(self.link_slots_per_s[0] * period_s), 1) - sum(kind.slots for kind in downlink)
+        return SlotKind(max(empty, 0), empty_us, deadline_us), *downlink, *uplink
+
+    def _ue_slots(
+        self,
+        link: int,
+        traffic: LinkTraffic,
+        period_s: float,
+        us: float,
+        us_per_kbit: float,
+        deadline_us: float,
+    ) -> list[SlotKind]:
+        """Return the slots that each UE fills. A faster UE's blocks are larger, and so take longer."""
+        per_s, cap = self.link_slots_per_s[link], traffic.airtime_cap
+        slots, us_per_bps = max(round(per_s * period_s), 1), us_per_kbit * cap / (1000 * per_s * self.threads)
+        return [
+            SlotKind(_busy_slots(slots, airtime, cap), us + us_per_bps * rate_bps, deadline_us)
+            for airtime, rate_bps in traffic.ues
+        ]

@@ -8,7 +8,7 @@ from ranwatt_common.messages import Link
 from ranwatt_sim.world.air import NR_20MHZ, NR_100MHZ
 from ranwatt_sim.world.host import DESKTOP, TAIL_SHAPE
 from ranwatt_sim.world.slots import Interference, chance_made_late, time_slots
-from ranwatt_sim.world.stacks import SlotKind, Srsenb
+from ranwatt_sim.world.stacks import LinkTraffic, SlotKind, Srsenb
 
 WORK = ((500, 132.0), (300, 339.0), (120, 408.0), (80, 615.0))
 PERIODS = 1500
@@ -33,7 +33,7 @@ def test_a_period_is_as_if_each_slot_had_been_drawn(slower):
 def test_caps_bound_a_slots_work_and_the_load_sets_only_how_many_are_full():
     def downlink(airtime_cap, mcs, used):
         links = Link(airtime_used=used, mcs_used=mcs), Link(airtime_used=0.0)
-        return Srsenb().work(links, (airtime_cap, 1.0), 1.0, 3000.0)[1][:2]
+        return Srsenb().work(list(map(LinkTraffic, links, (airtime_cap, 1.0), ((), ()))), 1.0, 3000.0)[1][:2]
 
     assert downlink(1.0, 28, 0.01) == pytest.approx((10, 339))
     assert downlink(1.0, 28, 0.5) == pytest.approx((500, 339))
@@ -42,10 +42,12 @@ def test_caps_bound_a_slots_work_and_the_load_sets_only_how_many_are_full():
 
 
 def test_a_gnbs_links_have_their_own_slots_and_deadlines():
-    # A tenth of the downlink's 1,400 slots hold 40 kbit each, and half of the uplink's 600 hold 30 kbit.
-    links = Link(throughput_bps=5.6e6, airtime_used=0.1), Link(throughput_bps=9e6, airtime_used=0.5)
-    empty, downlink, uplink = work = NR_20MHZ.stack.work(links, (1.0, 1.0), 1.0, 2500.0)
+    def traffic(cap):
+        """A tenth of the downlink's 1,400 slots hold 40 kbit each, and half of the uplink's 600 hold 30."""
+        return LinkTraffic(Link(), cap, [(0.1, 56e6)]), LinkTraffic(Link(), cap, [(0.5, 18e6)])
+
     gnb = NR_20MHZ.stack
+    empty, downlink, uplink = work = gnb.work(traffic(1.0), 1.0, 2500.0)
     assert (empty.slots, downlink.slots, uplink.slots) == (1260, 140, 300)
     assert downlink.median_us - empty.median_us == pytest.approx(40 * gnb.encode_us_per_kbit)
     assert uplink.median_us == pytest.approx(gnb.decode_us + 30 * gnb.decode_us_per_kbit)
@@ -54,6 +56,6 @@ def test_a_gnbs_links_have_their_own_slots_and_deadlines():
     assert slots.latencies[6000].peak_us > slots.latencies[2500].peak_us
     assert slots.processing.peak_share == slots.latencies[2500].peak_us / 2500
 
-    halved = NR_100MHZ.stack.work(links, (0.5, 0.5), 1.0, 2500.0)[1]
+    halved = NR_100MHZ.stack.work(traffic(0.5), 1.0, 2500.0)[1]
     assert halved.slots == 280
     assert halved.median_us - empty.median_us == pytest.approx(20 * gnb.encode_us_per_kbit / 4)
