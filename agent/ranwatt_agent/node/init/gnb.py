@@ -2,6 +2,7 @@
 
 import contextlib
 import ipaddress
+import math
 import re
 from collections.abc import Sequence
 
@@ -32,8 +33,7 @@ def draft_for_gnb(
     _check_whole(draft, settings)
     release = _choose_release(draft, settings, release)
     cells, remote = _active_cells(draft, settings, release), release >= releases.FIRST_WITH_WEBSOCKET
-    period_key = releases.metrics_period_key(release)
-    period_ms = shared.add_period(draft, settings.integer(period_key, 1000), period_key)
+    period_ms = _add_period(draft, settings, release)
     own_meter = release >= releases.FIRST_WITH_POWER and not _has_several_packages(machine)
     _ask_for_metrics(draft, settings, release, period_ms, own_meter)
     address, gain = _address(draft, settings, release), _gain(draft, settings)
@@ -47,10 +47,11 @@ def draft_for_gnb(
     if gain and not (has_clock or slices):
         shared.note_only_gain(draft)
     elif not (has_clock or slices):
-        clocks = "This host cannot set its clocks" if remote else "The clocks and the PRB cap need 25.10"
+        lack = "This host cannot set its clocks, there is no slice to cap"
+        lack = lack if remote else "The clocks and the PRB cap need release 25.10"
         draft.ask(
             "As it stands this config has no knob, so the node can only observe, and `doctor` will say so. "
-            f"{clocks}, and TX power needs an SDR."
+            f"{lack}, and TX power needs an SDR."
         )
     return draft
 
@@ -136,6 +137,13 @@ def _address(draft: Draft, settings: Section, release: str) -> Setting:
             "127.0.0.1 and run `init` again. Or run the node at that address, with --insecure."
         )
     return Setting("websocket" if websocket else "udp", address, f"From {key} and port, or their defaults.")
+
+
+def _add_period(draft: Draft, settings: Section, release: str) -> int:
+    """Set the node's period, and return it in ms of the gNB's clock, which a dummy radio can slow down."""
+    key, scale = releases.metrics_period_key(release), max(settings.number("ru_dummy.time_scaling", 1), 1)
+    origin = key if scale == 1 else f"{key} and ru_dummy.time_scaling"
+    return math.ceil(shared.add_period(draft, scale * settings.integer(key, 1000), origin) / scale)
 
 
 def _ask_for_metrics(draft: Draft, settings: Section, release: str, period_ms: int, power: bool) -> None:

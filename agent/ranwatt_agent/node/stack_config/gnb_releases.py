@@ -116,7 +116,7 @@ def metrics_settings(
     layers = ["sched", "rlc"]
     if power:
         layers.append("app_usage")
-        wanted["metrics.periodicity.app_usage_report_period"] = period_ms // POWERS_A_PERIOD
+        wanted["metrics.periodicity.app_usage_report_period"] = max(period_ms // POWERS_A_PERIOD, 1)
     if latencies and release >= FIRST_WITH_WEBSOCKET:
         layers += ["du_low", "mac"]
     return wanted | {f"metrics.layers.enable_{layer}": True for layer in layers}

@@ -111,7 +111,7 @@ def gnb_settings(files: Sequence[ConfigFile], arguments: Sequence[str] = ()) -> 
     :param arguments: the gNB's command line, which overrules the files.
     """
     documents = [document for file in reversed(files) if (document := _document(file))]
-    return Section((_command_line(arguments), *documents), " with ".join(str(file.path) for file in files))
+    return Section((_command_line(arguments), *documents), " and ".join(str(file.path) for file in files))
 
 
 def config_files(arguments: Sequence[str]) -> list[str]:

@@ -77,6 +77,11 @@ def test_an_sdr_s_gain_the_address_and_the_period(init):
     assert ("mkfifo" in result.steps, "no password" in result.steps) == (True, True)
 
 
+def test_a_slowed_dummy_radio_lengthens_the_period(init):
+    result = init({"gnb.yml": f"{CELL}ru_dummy: {{time_scaling: 5}}"})
+    assert (result.config.period_ms, "du_report_period" in result.steps) == (5000, False)
+
+
 @pytest.mark.parametrize(
     ("slicing", "offered", "expected", "step"),
     [
