@@ -39,7 +39,7 @@ SCENARIO_PERIODS = 2000
 PACKAGES = "proto", "common", "xapp", "agent", "sim"
 STUB_POLICY = (
     "from ranwatt_xapp import app; from ranwatt_xapp.control import learner; from tests.xapp import toys;"
-    " app.make_policy = learner.make_policy = toys.Recorder; "
+    " app.make_policy, learner.make_site_policy = toys.Recorder, toys.alone(toys.Recorder); "
 )
 ROOT = Path(__file__).parents[1]
 LOOP = asyncio.Runner()

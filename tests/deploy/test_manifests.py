@@ -61,7 +61,7 @@ def test_compose_scrapes_its_xapp_and_sets_goals_for_its_own_cells():
     port = parse(COMPOSE["xapp"]["command"].split())["metrics"].rpartition(":")[2]
     assert yaml.safe_load((DEPLOY / "compose/targets.yml").read_text()) == [{"targets": [f"xapp:{port}"]}]
     simulator = parse(COMPOSE["simulator"]["command"].split())
-    _, named = load_cells(DEPLOY / "compose/cells.toml", {})
+    named = load_cells(DEPLOY / "compose/cells.toml", {}).cells
     assert set(named) < {f"{simulator['name']}-{seed}" for seed in range(simulator["cells"])}
 
 

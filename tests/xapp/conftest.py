@@ -7,8 +7,9 @@ import pytest
 from ranwatt_xapp.app import XApp
 from ranwatt_xapp.config import CellConfig, XAppConfig
 from ranwatt_xapp.control import Fleet, learner
+from tests.xapp.control.sites import SiteRecorder
 from tests.xapp.servers import Postgres
-from tests.xapp.toys import Recorder, Stream
+from tests.xapp.toys import Recorder, Stream, alone
 
 
 @pytest.fixture
@@ -27,8 +28,21 @@ def policies(monkeypatch):
         made.append(Recorder(*arguments))
         return made[-1]
 
-    monkeypatch.setattr(learner, "make_policy", make)
+    monkeypatch.setattr(learner, "make_site_policy", alone(make))
     monkeypatch.setattr("ranwatt_xapp.app.make_policy", Recorder)
+    return made
+
+
+@pytest.fixture
+def site_policies(policies, monkeypatch):
+    """Give every site a ``SiteRecorder``, and return the list that they are added to."""
+    made = []
+
+    def make(*arguments):
+        made.append(SiteRecorder(*arguments))
+        return made[-1]
+
+    monkeypatch.setattr(learner, "make_site_policy", make)
     return made
 
 

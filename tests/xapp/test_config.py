@@ -34,7 +34,7 @@ def load(tmp_path):
 
 
 def test_a_cell_comes_before_flags_and_flags_before_the_top_level(load, tmp_path):
-    common, cells = load(FILE, delta=0.25, seed=None)
+    common, cells, _ = load(FILE, delta=0.25, seed=None)
     assert (common.goal, common.settings) == (Balance(0.25), Settings(Model.PUBLISHED))
     assert cells["north"].goal == Cap(12)
     assert cells["south.1"].goal == Balance(0.25, ((10, 0), (14.5, 4)))
@@ -63,7 +63,7 @@ def test_a_flag_keeps_the_cap_in_the_file(load):
 
 
 def test_a_table_or_a_flag_turns_newcomer_probes_off(load):
-    common, cells = load("[cells.cabled]\nnewcomer_probes = false")
+    common, cells, _ = load("[cells.cabled]\nnewcomer_probes = false")
     assert (common.settings.newcomer_probes, cells["cabled"].settings.newcomer_probes) == (True, False)
     assert not load("", newcomer_probes=False)[0].settings.newcomer_probes
 
@@ -100,7 +100,7 @@ def test_a_mistake_is_named(load, text, message):
 
 
 def test_the_example_is_valid():
-    common, cells = load_cells(Path(__file__).parents[2] / "examples/cells.toml", {})
+    common, cells, _ = load_cells(Path(__file__).parents[2] / "examples/cells.toml", {})
     assert (common.uncontrolled_share, cells["rooftop"].goal) == (0.1, Cap(12))
 
 

@@ -9,11 +9,12 @@ from ranwatt_common import transport, wire
 from ranwatt_common.messages import Report, Setup
 from ranwatt_proto import e2_pb2, e2_pb2_grpc
 from ranwatt_xapp.policy import Decision, Estimate, Mode
+from ranwatt_xapp.policy.adapters import AsSitePolicy
 from ranwatt_xapp.policy.screening import screen
 from ranwatt_xapp.testing.toy_cell import CHOICE, SPACE, report, setup
 from tests.waiting import eventually
 
-__all__ = ["CHOICE", "SPACE", "Recorder", "Stream", "refusal", "report", "setup", "stored"]
+__all__ = ["CHOICE", "SPACE", "Recorder", "Stream", "alone", "refusal", "report", "setup", "stored"]
 
 
 class Recorder:
@@ -42,6 +43,11 @@ class Recorder:
 
     def decide(self):
         return self.decision
+
+
+def alone(make):
+    """Return a stand-in for ``make_site_policy`` that gives a site's one cell the policy ``make``."""
+    return lambda setups, goal, settings: AsSitePolicy(*setups, make(*setups, goal, settings))
 
 
 class Stream:

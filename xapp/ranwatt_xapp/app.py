@@ -78,6 +78,5 @@ class XApp:
 
 def _load_models(config: XAppConfig) -> None:
     """Build each configured policy once, so that slow imports and errors come at start-up, not later."""
-    cells = (config.defaults, *config.cells.values())
-    for cell in {(cell.settings.model, cell.goal.name): cell for cell in cells}.values():
+    for cell in {(cell.settings.model, cell.goal.name): cell for cell in config.tables}.values():
         make_policy(Setup("warm-up", ActionSpace.full(), period_ms=1000), cell.goal, cell.settings)

@@ -1,20 +1,29 @@
-"""The xApp's settings: for the process, and for each cell its goal and how it learns.
+"""The xApp's settings: for the process, and for each site its goal, how it learns and when its cells sleep.
 
-A cell's settings come in layers: the top level of the TOML file, the flags, the cell's own table, and an
-operator's overrides. Each layer changes only the settings that it names. A limit stays in force, even if the
-policy changes, until a layer lists its key under ``unset``.
+The settings come in layers: the top level of the TOML file, the flags, the table of the site or of its cells,
+and an operator's overrides. Each layer changes only the settings that it names. A limit stays in force, even
+if the policy changes, until a layer lists its key under ``unset``.
 """
 
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Final, Self
+from typing import Any, Final, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, StrictBool, StrictFloat, StrictInt, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
+    field_validator,
+    model_validator,
+)
 
 from ranwatt_common.config_file import load_toml, validate
 from ranwatt_common.errors import InputError
 from ranwatt_xapp import defaults
+from ranwatt_xapp.hours import Hours
 from ranwatt_xapp.policy import Balance, Cap, Goal, Save, Settings
 from ranwatt_xapp.policy.constraints import CONSTRAINTS
 from ranwatt_xapp.policy.registry import find_policy
@@ -22,6 +31,14 @@ from ranwatt_xapp.policy.registry import find_policy
 GOAL_TYPES: Final[dict[str, type[Goal]]] = {"save": Save, "bp": Balance, "sbp": Cap}
 _IMPLIED_POLICY: Final = {"serve_share": "save", "delta": "bp", "cost_curve": "bp", "power_cap_w": "sbp"}
 _REQUIRED_KEY: Final = {"bp": "delta", "sbp": "power_cap_w"}
+_OF_A_SITE: Final = {
+    "goal": "goals",
+    "settings": "models or settings of the model",
+    "uncontrolled_share": "values of uncontrolled_share",
+    "block_periods": "values of block_periods",
+}
+"""The fields of :class:`CellConfig` that a site's cells must agree on, with the words for a disagreement."""
+_OF_A_CELL: Final = ("start_from", "sleep_hours", "sleep_after_s", "time_zone")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +52,12 @@ class CellConfig:
     uncontrolled_share: float = 0.0
     """The share of the time that the cell runs at its baseline, in random blocks, to measure the saving."""
     block_periods: int = defaults.BLOCK_PERIODS
+    sleep_hours: tuple[str, ...] = ()
+    """The spans of local time, such as ``22:00-06:00``, in which a cell sleeps once it has no UE."""
+    sleep_after_s: float = defaults.SLEEP_AFTER_S
+    time_zone: str | None = None
+    stated: frozenset[str] = field(default=frozenset(), compare=False)
+    """The fields that the topmost layer sets, even if to the value that they had."""
     named: frozenset[str] = field(default=frozenset(), compare=False)
     """The keys of the goal that the user set explicitly. Unlike defaults, they survive a change of policy."""
 
@@ -46,6 +69,9 @@ class CellConfig:
             )
         if self.block_periods < 1:
             raise InputError(f"block_periods must be 1 or more, and is {self.block_periods}")
+        if not 0 < self.sleep_after_s <= 86_400:
+            raise InputError(f"sleep_after_s must be above 0 and at most 86400, and is {self.sleep_after_s}")
+        Hours(self.sleep_hours, self.time_zone)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,18 +91,55 @@ class XAppConfig:
     retention_days: float | None = None
     defaults: CellConfig = field(default_factory=CellConfig)
     cells: Mapping[str, CellConfig] = field(default_factory=dict)
+    sites: Mapping[str, CellConfig] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for cell in (self.defaults, *self.cells.values()):
+        for cell in self.tables:
             cell.settings.check(cell.goal)
         if self.retention_days is not None and not 0 < self.retention_days <= 36_500:
             raise InputError(
                 f"--retention-days must be above 0 and at most 36500, and is {self.retention_days}"
             )
 
-    def cell(self, cell_id: str) -> CellConfig:
-        """Return the cell's own settings, or the default ones if the configuration does not name the cell."""
-        return self.cells.get(cell_id, self.defaults)
+    @property
+    def tables(self) -> tuple[CellConfig, ...]:
+        """The default settings, and those of each cell and each site that the configuration names."""
+        return (self.defaults, *self.cells.values(), *self.sites.values())
+
+    def cell(self, cell_id: str, site_id: str | None = None) -> CellConfig:
+        """Return a cell's settings. Where its own table is silent on sleep, its site's table holds."""
+        own = self.cells.get(cell_id)
+        if site_id is None or site_id not in self.sites:
+            return own or self.defaults
+        stated = {name: getattr(own, name) for name in _OF_A_CELL if own and self._states(own, name)}
+        return replace(self.sites[site_id], **stated)
+
+    def site(self, site_id: str, cell_ids: Collection[str]) -> CellConfig:
+        """Return the goal and the settings of a site, from its own table and the tables of its cells.
+
+        :raises InputError: if two of those tables disagree.
+        """
+        tables = {f"sites.{site_id}": self.sites[site_id]} if site_id in self.sites else {}
+        tables |= {f"cells.{each}": self.cells[each] for each in sorted(cell_ids) if each in self.cells}
+        shared: dict[str, Any] = {}
+        for name, words in _OF_A_SITE.items():
+            stating = {
+                getattr(table, name): where for where, table in tables.items() if self._states(table, name)
+            }
+            if len(stating) > 1:
+                first, second, *_ = stating.values()
+                raise InputError(
+                    f"[{first}] and [{second}] in the xApp's configuration give it different {words};"
+                    f" keep one, under [sites.{site_id}]"
+                )
+            for value, where in stating.items():
+                shared |= {name: value, **({"named": tables[where].named} if name == "goal" else {})}
+        merged = replace(self.defaults, **shared)
+        merged.settings.check(merged.goal)
+        return merged
+
+    def _states(self, table: CellConfig, name: str) -> bool:
+        return name in table.stated or getattr(table, name) != getattr(self.defaults, name)
 
 
 class GoalSpec(BaseModel):
@@ -151,6 +214,14 @@ class _CellSpec(GoalSpec):
     start_from: Path | None = None
     uncontrolled_share: StrictFloat | None = None
     block_periods: StrictInt | None = None
+    sleep_hours: tuple[str, ...] | None = None
+    sleep_after_s: StrictFloat | None = None
+    time_zone: str | None = None
+
+    @field_validator("sleep_hours", mode="before")
+    @classmethod
+    def _as_spans(cls, hours: object) -> object:
+        return (hours,) if isinstance(hours, str) else hours
 
     def apply(self, under: CellConfig) -> CellConfig:
         def values_for(record: Any) -> dict[str, Any]:
@@ -158,18 +229,30 @@ class _CellSpec(GoalSpec):
 
         named = under.named.union(self.given).difference(self.unset or ())
         goal, settings = self.build(under), replace(under.settings, **values_for(Settings))
-        return replace(under, goal=goal, named=named, settings=settings, **values_for(CellConfig))
+        values = values_for(CellConfig)
+        groups = {"goal": self.given or self.policy or self.unset, "settings": values_for(Settings)}
+        stated = frozenset(values).union(name for name, given in groups.items() if given)
+        return replace(under, goal=goal, named=named, stated=stated, settings=settings, **values)
 
 
 class _ConfigFile(_CellSpec):
     cells: dict[str, _CellSpec] = {}
+    sites: dict[str, _CellSpec] = {}
 
 
-def load_cells(path: Path | None, flags: Mapping[str, Any]) -> tuple[CellConfig, dict[str, CellConfig]]:
-    """Return the default settings of a cell, and by id those of each cell with a table in the TOML file."""
+class Tables(NamedTuple):
+    """The default settings, and by id those of each cell and each site with a table in the TOML file."""
+
+    defaults: CellConfig
+    cells: dict[str, CellConfig]
+    sites: dict[str, CellConfig]
+
+
+def load_cells(path: Path | None, flags: Mapping[str, Any]) -> Tables:
+    """Return the settings that a TOML file, if there is one, and the command line's flags give."""
     from_flags = validate(_CellSpec, flags, "")
     if path is None:
-        return from_flags.apply(CellConfig()), {}
+        return Tables(from_flags.apply(CellConfig()), {}, {})
 
     def apply(table: _CellSpec, under: CellConfig, where: str) -> CellConfig:
         table.start_from = table.start_from and path.parent / table.start_from.expanduser()
@@ -180,7 +263,11 @@ def load_cells(path: Path | None, flags: Mapping[str, Any]) -> tuple[CellConfig,
 
     file = load_toml(path, _ConfigFile)
     common = from_flags.apply(apply(file, CellConfig(), ""))
-    return common, {name: apply(table, common, f"cells.{name}: ") for name, table in file.cells.items()}
+    cells, sites = (
+        {name: apply(table, common, f"{kind}.{name}: ") for name, table in tables.items()}
+        for kind, tables in (("cells", file.cells), ("sites", file.sites))
+    )
+    return Tables(common, cells, sites)
 
 
 def make_goal(values: Mapping[str, Any], under: CellConfig | None = None) -> Goal:

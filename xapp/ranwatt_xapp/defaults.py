@@ -7,6 +7,9 @@ LISTEN: Final = "127.0.0.1:50051"
 METRICS: Final = "127.0.0.1:9464"
 STATE: Final = Path("ranwatt-state")
 BLOCK_PERIODS: Final = 20
+SLEEP_AFTER_S: Final = 300.0
+WAKE_FOR_S: Final = 3600.0
+"""How long ``wake`` keeps a cell awake by default, unless its hours of sleep last longer."""
 
 MAX_CELLS: Final = 200
 """The default for ``--max-cells``. Under ``save``, at a report a second, so many cells take half a core."""

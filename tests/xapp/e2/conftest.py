@@ -16,7 +16,7 @@ from ranwatt_xapp.control import learner
 from ranwatt_xapp.e2.client import E2Client
 from ranwatt_xapp.e2.codec import kpm
 from ranwatt_xapp.e2.osc.config import RicConfig
-from tests.xapp.toys import Recorder, eventually
+from tests.xapp.toys import Recorder, alone, eventually
 
 NODE = "gnbd_001_001_00019b_0"
 PERIOD_MS = 200
@@ -96,7 +96,7 @@ def wish(policies, monkeypatch):
             )
             return replace(self.decision, action=action, fallback=fallback)
 
-    monkeypatch.setattr(learner, "make_policy", Wishful)
+    monkeypatch.setattr(learner, "make_site_policy", alone(Wishful))
     return Wishful
 
 

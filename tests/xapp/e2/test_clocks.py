@@ -12,7 +12,7 @@ from ranwatt_xapp.e2.clocks import HostClocks
 from ranwatt_xapp.e2.config import E2NodeConfig
 from ranwatt_xapp.e2.host_agent import HostAgentClient, HostSample
 from tests.xapp.e2.conftest import CCC, both_methods
-from tests.xapp.toys import Recorder
+from tests.xapp.toys import Recorder, alone
 
 TOP_MHZ, LOW_MHZ = 2200, 1500
 
@@ -27,7 +27,7 @@ def hosted(open_rig, open_xapp, policies, monkeypatch):
             action = baseline.with_levels({k: level for k, level in rig.wish.items() if k in baseline.knobs})
             return replace(self.decision, action=action, fallback=baseline)
 
-    monkeypatch.setattr(learner, "make_policy", Wishful)
+    monkeypatch.setattr(learner, "make_site_policy", alone(Wishful))
     rig = open_rig(open_xapp(), scenario=hosted_day(0, 20))
     rig.wish = {"cpu_mhz": LOW_MHZ}
     return rig

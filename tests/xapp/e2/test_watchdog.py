@@ -14,7 +14,7 @@ SERVE_A_POLICY_THAT_CAPS = """
 from dataclasses import replace
 from ranwatt_xapp import app, cli
 from ranwatt_xapp.control import learner
-from tests.xapp.toys import Recorder
+from tests.xapp.toys import Recorder, alone
 
 class Capping(Recorder):
     def decide(self):
@@ -22,7 +22,7 @@ class Capping(Recorder):
         capped = replace(baseline, dl_airtime=0.3, ul_airtime=0.3)
         return replace(self.decision, action=capped, fallback=baseline)
 
-app.make_policy = learner.make_policy = Capping
+app.make_policy, learner.make_site_policy = Capping, alone(Capping)
 cli.main()
 """
 

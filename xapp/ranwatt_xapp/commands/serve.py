@@ -33,7 +33,8 @@ def serve(
     ] = defaults.METRICS,
     state: options.State = defaults.STATE,
     config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A TOML file with goals and settings for each cell.")
+        Path | None,
+        typer.Option(metavar="FILE", help="A TOML file with goals and settings for each cell or site."),
     ] = None,
     ric: Annotated[
         Path | None,
@@ -119,6 +120,29 @@ def serve(
             metavar="N", help=f"The periods in each such block.  [default: {defaults.BLOCK_PERIODS}]"
         ),
     ] = None,
+    sleep_hours: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SPAN",
+            help="In these hours, such as 22:00-06:00 or 'Sat-Sun 00:00-24:00', a cell sleeps once it has no "
+            "UE, if its node declares a way to sleep. Repeatable.",
+        ),
+    ] = None,
+    sleep_after_s: Annotated[
+        float | None,
+        typer.Option(
+            metavar="S",
+            help="The seconds without a UE before a cell sleeps in its --sleep-hours.  "
+            f"[default: {defaults.SLEEP_AFTER_S:g}]",
+        ),
+    ] = None,
+    time_zone: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The time zone of --sleep-hours, such as Europe/Dublin.  [default: the host's]",
+        ),
+    ] = None,
     database: options.DatabaseUrl = None,
     retention_days: Annotated[
         float | None,
@@ -164,8 +188,11 @@ def serve(
         "start_from": start_from,
         "uncontrolled_share": uncontrolled_share,
         "block_periods": block_periods,
+        "sleep_hours": sleep_hours or None,
+        "sleep_after_s": sleep_after_s,
+        "time_zone": time_zone,
     }
-    every_cell, named_cells = load_cells(config, flags)
+    tables = load_cells(config, flags)
     settings = XAppConfig(
         state=state,
         database=database,
@@ -177,8 +204,9 @@ def serve(
         max_cells=max_cells,
         max_unwritten=max_unwritten,
         retention_days=retention_days,
-        defaults=every_cell,
-        cells=named_cells,
+        defaults=tables.defaults,
+        cells=tables.cells,
+        sites=tables.sites,
     )
     e2_config: E2Config | None = load_ric(ric) if ric else None
     if e2 or flexric or e2_settings:
@@ -188,7 +216,7 @@ def serve(
         ensure_running(state, E2Peers(e2, flexric, flexric_e2ap, insecure))
     with XApp(settings) as xapp, E2Client(xapp, e2_config) if e2_config else contextlib.nullcontext():
         _tune_process()
-        log.info("goal: %s; store: %s", describe_goal(every_cell.goal), xapp.fleet.store.database.name)
+        log.info("goal: %s; store: %s", describe_goal(tables.defaults.goal), xapp.fleet.store.database.name)
         log.info("listening on %s, with metrics at http://%s/metrics", xapp.address, xapp.metrics_address)
         stop.wait()
         log.info("stopping")

@@ -88,7 +88,11 @@ class Attributor:
             self._earlier_levels = applied.more
         return self._baseline.with_levels(self._limits_mhz) if self._limits_mhz else self._baseline
 
-    def overridden(self, report: Report) -> PeriodPlan | None:
+    def attribute_late(self, report: Report) -> Attribution:
+        """Attribute a Report that came after a newer one. Only an override by the node is then known."""
+        return _UNKNOWN._replace(plan=self._overridden(report))
+
+    def _overridden(self, report: Report) -> PeriodPlan | None:
         """Return the record to store if the node says that it overrode the xApp, or else ``None``."""
         regime = _REGIME_OF_SOURCE.get(report.ruled_by)
         if regime is None:
@@ -103,7 +107,7 @@ class Attributor:
         latest = self._sent[0]
         if self._observed:
             return Attribution(latest.plan, ActionSource.OPERATOR)
-        if report.ruled_by and (overridden := self.overridden(report)):
+        if report.ruled_by and (overridden := self._overridden(report)):
             return Attribution(overridden, ActionSource(report.ruled_by))
 
         age = 0  # Of the decision that the node followed, counted back from the latest.
@@ -116,6 +120,9 @@ class Attributor:
             _SOURCE_OF_REGIME.get(plan.regime, ActionSource.OPERATOR) if age < 2 else ActionSource.FALLBACK
         )
         if report.applied is None:
+            return Attribution(plan, source)
+        if not report.applied.awake:  # A cell that sleeps, or is still waking, can apply no other knob.
+            self.compliance.count(())
             return Attribution(plan, source)
         # A node may take a period to apply a setting, so the previous Control's action is accepted too.
         recent = list(self._sent)[age : age + 2]

@@ -1,10 +1,10 @@
-"""One cell's control loop: learn from each Report, store it, and answer it with a Control."""
+"""One cell of a site: it checks and stores the cell's Reports, and turns the site's plan into Controls."""
 
 import logging
+import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import Final, NamedTuple
@@ -13,28 +13,21 @@ from urllib.parse import quote
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Control, Report, Setup
 from ranwatt_common.problem_log import ProblemLog
-from ranwatt_common.tables.report_csv import unflatten
-from ranwatt_xapp.config import CellConfig, describe_goal
+from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.control.attribution import Attribution, Attributor
 from ranwatt_xapp.control.counters import CellCounters
-from ranwatt_xapp.control.learner import Learner
 from ranwatt_xapp.control.sequencing import Arrival, Sequencer
-from ranwatt_xapp.control.trial import RandomisedTrial
-from ranwatt_xapp.control.warm_start import Exported, Stored, choose_reports
-from ranwatt_xapp.errors import Unavailable
-from ranwatt_xapp.policy import Decision, Goal
-from ranwatt_xapp.policy.readings.metering import MAX_WINDOW_PERIODS, Metering
-from ranwatt_xapp.policy.screening import missing, screen, without
-from ranwatt_xapp.store.overrides import Overrides
-from ranwatt_xapp.store.records import PeriodPlan, PeriodRecord, Regime
-from ranwatt_xapp.store.store import Store
+from ranwatt_xapp.control.wakefulness import Wakefulness, is_asleep
+from ranwatt_xapp.hours import Hours
+from ranwatt_xapp.policy.screening import missing, screen
+from ranwatt_xapp.store.records import PeriodPlan, PeriodRecord, Regime, SleepRule
+from ranwatt_xapp.store.writer import WriteBuffer
 
 log = logging.getLogger(__name__)
 
 VALID_PERIODS: Final = 3
 """A Control expires after this many periods and one second. The node then applies its fallback."""
 _DECISION_ALLOWANCE_MS: Final = 1000
-_SLOW_METER_PERIODS: Final = 3
 _QUIET_REPORTS: Final = 1000
 
 
@@ -44,38 +37,69 @@ class Received(NamedTuple):
     """When the Report reached the xApp, by :func:`time.monotonic`."""
 
 
-class Cell:
-    """One cell's policy and state, which are kept when its node reconnects.
-
-    The methods are not thread-safe. Any thread may read the public attributes after :meth:`begin`.
-
-    :param resume_lock: is held while the cell learns from its stored periods, which takes a lot of CPU time.
-    """
+class Admitted(NamedTuple):
+    """A Report that is no repeat, with what was known of it when it came."""
 
     setup: Setup
-    overrides: Overrides
-    goal: Goal
-    plan: PeriodPlan
-    """What the xApp has asked of the cell for the period that is now running."""
-    _attributor: Attributor
-    _metering: Metering
+    sent: Report
+    screened: Report
+    impossible: tuple[str, ...]
+    """The fields that ``sent`` has and ``screened`` lacks."""
+    attribution: Attribution
+    baseline: Action | None
+    at_s: float
+    late: bool = False
+    """Whether the Report came after a newer one of its cell."""
 
-    def __init__(
-        self, config: CellConfig, store: Store, resume_lock: Callable[[], AbstractContextManager[None]]
-    ) -> None:
-        self._config, self._store, self._resume_lock = config, store, resume_lock
-        self._learner: Learner | None = None
-        self._sequencer = Sequencer()
-        self._trial: RandomisedTrial | None = None
+
+class Verdict(NamedTuple):
+    """Whether a cell that has a way to sleep must be awake, and why."""
+
+    awake: bool | None
+    """``None`` lets the policy decide."""
+    rule: SleepRule | None
+    reason: str
+
+
+class Cell:
+    """One cell's state, which is kept when its node reconnects.
+
+    The methods need the site's lock. Any thread may read the public attributes once the cell has a plan.
+    """
+
+    plan: PeriodPlan
+    """What the xApp asks of the cell for the period that is now running."""
+
+    def __init__(self, setup: Setup, config: CellConfig, writer: WriteBuffer) -> None:
+        self.setup, self.config, self._writer = setup, config, writer
+        self.hours = Hours(config.sleep_hours, config.time_zone)
         self._problems: dict[str, ProblemLog] = defaultdict(
-            lambda: ProblemLog(log, f"cell {self.setup.cell_id!r}: ")
+            lambda: ProblemLog(log, f"cell {setup.cell_id!r}: ")
         )
+        self._stream_ended: threading.Event | None = None
+        self._sent_plan: PeriodPlan | None = None
         self.counters = CellCounters()
         self.latest: PeriodRecord | None = None
         self.accepted: Report | None = None
-        """The latest Report, without its impossible values and outliers."""
+        """The latest Report without its impossible values and outliers. One cell's has the site's power."""
         self.meter_stale = False
         self.meter_warning: str | None = None
+        self.verdict: Verdict | None = None
+        self.has_reported = False
+        """Whether a Report has come since the cell last attached."""
+        self.end_unix_ms: int | None = None
+        self.moved = False
+        """Whether the cell has since attached as part of another site."""
+        self.forget_reports()
+
+    @property
+    def attached(self) -> bool:
+        return self._stream_ended is not None and not self._stream_ended.is_set()
+
+    @property
+    def asked_awake(self) -> bool:
+        """Whether the stream's latest Control asks the cell to be awake. With no Control, a node wakes it."""
+        return self._sent_plan is None or self._sent_plan.action.awake
 
     @property
     def regime(self) -> Regime:
@@ -88,166 +112,73 @@ class Cell:
         """The knobs that the node has failed to set as asked for several periods in a row."""
         return self._attributor.compliance.ignored
 
-    def begin(self, setup: Setup, exported: Exported) -> Control:
-        """Take ownership of the cell, learn from its earlier periods, and return the first Control.
+    def attach(self, setup: Setup, stream_ended: threading.Event) -> bool:
+        """Begin a stream, and tell whether the node declares the cell as it did before."""
+        earlier, self.setup = self.setup, setup
+        self._stream_ended, self._sent_plan, self.has_reported = stream_ended, None, False
+        if not (same := replace(earlier, run_id=setup.run_id) == setup):
+            self.forget_reports()
+        elif setup.run_id != earlier.run_id:
+            self._sequencer, self.wakefulness = Sequencer(), Wakefulness(setup)
+        if self.hours and not setup.can_sleep:
+            self.warn("hours", "it will stay awake in its sleep_hours, as its node declares no way to sleep")
+        return same
 
-        :param exported: the periods in the ``--start-from`` file, which are learned before the stored ones.
-        """
-        kept = self._store.claim(setup)
-        if not (kept and self._learner):
-            self.counters.after_id = self._store.last_id(setup.cell_id)
-        learner, self._learner = self._learner, None
-        self._follow(self._store.overrides(setup.cell_id))
-        if learner and kept and replace(self.setup, run_id=setup.run_id) == setup:
-            if setup.run_id != self.setup.run_id:
-                self._sequencer = Sequencer()
-            decision = self.plan.decision if self.plan.goal == self.goal else learner.decide(self.goal)
-            log.info("cell %r attached again: %s", setup.cell_id, describe_goal(self.goal))
+    def forget_reports(self) -> None:
+        """Drop what the earlier Reports have shown, because the cell has changed or has been elsewhere."""
+        self._sequencer, self._remembers = Sequencer(), False
+        self._attributor, self.wakefulness = Attributor(self.setup), Wakefulness(self.setup)
+
+    def remember(self, stored: Iterable[Report]) -> None:
+        """Note the stored Reports of the node's present run, so that they are known if they come again."""
+        for report in () if self._remembers else stored:
+            self._sequencer.admit(report)
+        self._remembers = True
+
+    def admit(self, received: Received, *, backlog: bool) -> Admitted | None:
+        """Check a Report that has just come, and find who chose its action. A repeat gives ``None``."""
+        sent = received.report.for_knobs(self.setup.actions)
+        screened, impossible = screen(sent)
+        arrival = self._sequencer.admit(screened)
+        if arrival is Arrival.REPEATED:
+            self.counters.repeated_reports += 1
+            return None
+        if late := arrival is Arrival.LATE:
+            self.counters.late_reports += 1
+            attribution, baseline = self._attributor.attribute_late(screened), None
         else:
-            with self._resume_lock():
-                learner = self._resume(setup, exported)
-                decision = learner.decide(self.goal)
-            self._attributor, self._metering = Attributor(setup), Metering(setup.period_ms)
-        if self.goal != self._config.goal:
-            configured = describe_goal(self._config.goal)
-            log.warning(
-                "cell %r: an operator's goal overrides the configured one (%s)", setup.cell_id, configured
-            )
-        self.setup, self._learner = setup, learner
-        self._make_plan(decision)
-        return self._controls([0], anew=True)[0]
+            attribution = self._attributor.attribute(screened, received.at_s, backlog=backlog)
+            baseline = self._attributor.baseline_during(screened.applied)
+            self._follow(screened, attribution)
+        if screened.ues_lost and (is_asleep(screened) or self._was_sent_to_sleep(attribution)):
+            # UEs that leave a cell as it falls asleep look to its stack as if their link had failed.
+            sent, screened = replace(sent, ues_lost=0), replace(screened, ues_lost=0)
+        return Admitted(self.setup, sent, screened, impossible, attribution, baseline, received.at_s, late)
 
-    def answer(self, received: Sequence[Received]) -> list[Control]:
-        """Learn from and store the Reports that are new, decide once, and return a Control for each."""
-        assert self._learner is not None
-        due = False
-        for sent, at_s in received:
-            report = sent.for_knobs(self.setup.actions)
-            screened, impossible = screen(report)
-            arrival = self._sequencer.admit(screened)
-            if arrival is Arrival.NEW:
-                due = True
-                attribution = self._attributor.attribute(screened, at_s, backlog=len(received) > 1)
-                self._take_in(report, screened, impossible, attribution)
-            elif arrival is Arrival.LATE:
-                self.counters.late_reports += 1
-                self._record(report, screened, self._attributor.overridden(screened), impossible, impossible)
-                self._count_energy(screened, impossible)
-            else:
-                self.counters.repeated_reports += 1
-        if (overrides := self._store.overrides(self.setup.cell_id)) != self.overrides:
-            self._follow(overrides)
-            due = True
-        if due:
-            self._make_plan(self._learner.decide(self.goal))
-            self.counters.modes[self.plan.decision.mode] += 1
-            self.counters.count_decision_time(time.monotonic() - received[-1].at_s)
-        return self._controls([report.sequence for report, _ in received], anew=due)
-
-    def _follow(self, overrides: Overrides) -> None:
-        self.goal, self.overrides = overrides.goal_in_force(self._config), overrides
-
-    def _take_in(
-        self, report: Report, screened: Report, impossible: tuple[str, ...], attribution: Attribution
-    ) -> None:
-        assert self._learner is not None
-        meter = self._metering
-        source = attribution.source
-        outliers = self._learner.observe(
-            report if report.ruled_by == source else replace(report, ruled_by=source)
-        )
-        meter.observe(screened)
-        self._check_meter(screened.power_w)
-        # A slow meter's repeated reading is still the best value for now. A frozen meter's is unusable.
-        stale = ("power_w",) if self.meter_stale and screened.power_w is not None else ()
-        rejected, repeated = tuple(dict.fromkeys((*impossible, *outliers, *stale))), meter.stale
-        if screened.power_w is not None and not repeated and meter.span > 1 and not screened.power_span_ms:
-            screened = replace(screened, power_span_ms=meter.span * self.setup.period_ms)
-        baseline = self._attributor.baseline_during(screened.applied)
-        self.latest = self._record(
-            report, screened, attribution.plan, impossible, rejected, repeated=repeated, baseline=baseline
-        )
-        self.accepted = without(screened, rejected)
-        self._count_energy(self.accepted, rejected)
-        self.counters.ignored_knobs.update(attribution.missed)
-        if knobs := self.ignored_knobs:
-            problem = f"the node does not apply {', '.join(knobs)} as asked"
-            self._warn("ignored", f"{problem}; remove the levels that it cannot reach")
-
-    def _resume(self, setup: Setup, exported: Exported) -> Learner:
-        try:
-            rows = self._store.history(setup.cell_id)
-        except Unavailable as error:
-            log.warning("cell %r starts without its earlier periods: %s", setup.cell_id, error)
-            rows = []
-        self._sequencer = Sequencer()
-        stored = [Stored(unflatten(row), row) for row in rows]
-        for report, row in stored:
-            if row["run_id"] == setup.run_id:
-                self._sequencer.admit(report)
-        config = self._config
-        learner = Learner(setup, self.goal, config.settings, self.counters.count_failure)
-        similar, own = choose_reports(setup, stored, exported)
-        learner.recall(similar, similar=True)
-        learner.recall(own)
-        if config.uncontrolled_share:
-            seed = repr((config.settings.seed, setup.cell_id, rows[-1]["id"] if rows else 0))
-            self._trial = RandomisedTrial(config.uncontrolled_share, config.block_periods, seed)
-        log.info(
-            "cell %r attached with %d actions, and resumes from %d periods: %s",
-            *(setup.cell_id, setup.actions.size, len(own), describe_goal(self.goal)),
-        )
-        return learner
-
-    def _make_plan(self, decision: Decision) -> None:
-        capped = self.goal.supply_limited
-        action, regime, group = decision.action, Regime.CONTROLLED, None
-        if self.setup.observe_only:
-            regime = Regime.OBSERVED
-        elif self.overrides.paused:
-            action, regime = decision.fallback if capped else self.setup.uncontrolled, Regime.PAUSED
-        elif self._trial and not capped:
-            group, uncontrolled = self._trial.next_period(self._reading_periods())
-            if uncontrolled:
-                action, regime = self.setup.uncontrolled, Regime.UNCONTROLLED
-        if self._trial and group is None:
-            self._trial.restart()
-        if decision.cap_unreachable:
-            cap_w = self.goal.power_cap_w
-            self._warn("cap", f"the cap of {cap_w} W is unreachable; the cell runs at its lowest known power")
-        self.plan = PeriodPlan(action, regime, self.goal, decision, group)
-
-    def _reading_periods(self) -> int:
-        """Return how many periods one reading of the cell's power meter averages."""
-        span_ms = self.latest.report.power_span_ms if self.latest else None
-        return min(
-            max(self._metering.update_periods, (span_ms or 0) // self.setup.period_ms), MAX_WINDOW_PERIODS
-        )
-
-    def _controls(self, sequences: Sequence[int], *, anew: bool) -> list[Control]:
-        plan = self.plan
-        fallback = (
-            plan.action if plan.regime in (Regime.PAUSED, Regime.UNCONTROLLED) else plan.decision.fallback
-        )
-        valid_for_ms = VALID_PERIODS * self.setup.period_ms + _DECISION_ALLOWANCE_MS
-        self._attributor.note_sent(sequences, plan, fallback, anew=anew)
-        return [Control(sequence, plan.action, fallback, valid_for_ms) for sequence in sequences]
-
-    def _record(
+    def record(
         self,
-        sent: Report,
-        screened: Report,
-        plan: PeriodPlan | None,
-        impossible: tuple[str, ...],
+        admitted: Admitted,
+        site_period: int,
         rejected: tuple[str, ...],
         *,
+        owes_power: bool,
         repeated: bool = False,
-        baseline: Action | None = None,
-    ) -> PeriodRecord:
+    ) -> None:
+        """Store a Report, and count and log what is wrong with it.
+
+        :param rejected: the fields that were not learned from.
+        :param owes_power: whether the site's power reading was expected in this Report.
+        :param repeated: whether the power reading only repeats an earlier one.
+        """
+        sent, screened, impossible = admitted.sent, admitted.screened, admitted.impossible
         paths = dict.fromkeys((*rejected, "power_w") if repeated else rejected)
         notes = " ".join(f"{path}={_shown(sent, path)}" if path in impossible else path for path in paths)
-        absent = missing(sent)
+        absent = (
+            [] if is_asleep(sent) else [path for path in missing(sent) if owes_power or path != "power_w"]
+        )
         self.counters.reports += 1
+        if is_asleep(screened):
+            self.counters.asleep_s += (screened.duration_ms or self.setup.period_ms) / 1000
         if screened.ues_lost is not None:
             self.counters.ues_lost = (self.counters.ues_lost or 0) + screened.ues_lost
         if rejected or absent:
@@ -255,48 +186,64 @@ class Cell:
             self.counters.rejected_fields.update(rejected)
             self.counters.missing_fields.update(absent)
         if impossible:
-            self._warn(
+            self.warn(
                 "impossible", f"report {sent.sequence} has impossible values, which are ignored: {notes}"
             )
         # Power comes from two readings of an energy counter, so a run's first report has none.
         if lacking := [path for path in absent if (sent.sequence, path) != (1, "power_w")]:
-            self._warn("absent", f"report {sent.sequence} lacks {', '.join(lacking)}")
+            self.warn("absent", f"report {sent.sequence} lacks {', '.join(lacking)}")
         if self._sequencer.reusing_numbers:
-            self._warn("numbers", "reports are not stored, as they reuse sequence numbers; use a new run_id")
-        period = PeriodRecord(self.setup, screened, plan, notes, time.time_ns() // 1_000_000, baseline)
-        self._store.writer.append(period)
-        return period
+            self.warn("numbers", "reports are not stored, as they reuse sequence numbers; use a new run_id")
+        received_unix_ms = time.time_ns() // 1_000_000 - int(1000 * (time.monotonic() - admitted.at_s))
+        plan, baseline = admitted.attribution.plan, admitted.baseline
+        period = PeriodRecord(admitted.setup, screened, plan, notes, received_unix_ms, baseline, site_period)
+        self._writer.append(period)
+        if not admitted.late:
+            self.latest = period
 
-    def _count_energy(self, report: Report, rejected: tuple[str, ...]) -> None:
-        if report.power_w is None:
-            return
-        cap_w = self.plan.goal.power_cap_w
-        self.counters.periods_over_cap += cap_w is not None and report.power_w > cap_w
-        if "modelled_power_w" not in rejected:  # Without it, the metered part of the power is unknown.
-            duration_s = (report.duration_ms or self.setup.period_ms) / 1000
-            modelled_w = report.modelled_power_w or 0.0
-            self.counters.energy_j += (report.power_w - modelled_w) * duration_s
-            self.counters.modelled_energy_j += modelled_w * duration_s
+    def controls(self, sequences: Sequence[int]) -> list[Control]:
+        """Return the Controls that carry the present plan, in answer to the Reports with these numbers."""
+        plan = self.plan
+        fallback = (
+            plan.action if plan.regime in (Regime.PAUSED, Regime.UNCONTROLLED) else plan.decision.fallback
+        )
+        valid_for_ms = VALID_PERIODS * self.setup.period_ms + _DECISION_ALLOWANCE_MS
+        self._attributor.note_sent(sequences, plan, fallback, anew=plan is not self._sent_plan)
+        if self.verdict and plan.action.awake != self.asked_awake:
+            self.counters.sleeps += not plan.action.awake
+            change = "wakes" if plan.action.awake else "goes to sleep"
+            log.info("cell %r %s: %s", self.setup.cell_id, change, self.verdict.reason)
+        self._sent_plan = plan
+        return [Control(sequence, plan.action, fallback, valid_for_ms) for sequence in sequences]
 
-    def _check_meter(self, power_w: float | None) -> None:
-        meter, expected_w = self._metering, self.plan.decision.power_w
-        # A meter with a coarse resolution repeats its reading until the power has moved by a whole step.
-        explained = expected_w and power_w and abs(expected_w.mean - power_w) <= meter.step_w
-        self.meter_stale = meter.frozen and not explained
-        self.meter_warning = None
-        if self.meter_stale:
-            self.meter_warning = f"the meter is stale: {meter.reading_w:.2f} W for {meter.run_length} periods"
-            self._warn("stale", f"{self.meter_warning}; nothing is learned about power until it moves")
-        elif meter.update_periods >= _SLOW_METER_PERIODS:
-            periods = meter.update_periods
-            self.meter_warning = (
-                f"the meter is slow: it updates every {periods} periods, so settings change no faster"
-            )
-            self._warn("slow", self.meter_warning)
-
-    def _warn(self, topic: str, message: str) -> None:
+    def warn(self, topic: str, message: str) -> None:
         """Log a warning on a topic when it first applies, and then at most once in 1,000 Reports."""
         self._problems[topic].note(message, key=self.counters.reports // _QUIET_REPORTS)
+
+    def _follow(self, screened: Report, attribution: Attribution) -> None:
+        """Update the cell's present state from its newest Report."""
+        self.has_reported, self.end_unix_ms = True, screened.end_unix_ms
+        state = self.wakefulness
+        had_failed = state.failed
+        state.observe(screened, self.asked_awake)
+        if state.failed and not had_failed:
+            self.counters.wake_failures += 1
+            waited_s = state.waking_ms / 1000
+            log.error(
+                "cell %r has failed to wake for %.0f s: see its node's log", self.setup.cell_id, waited_s
+            )
+        elif had_failed and state.serving:
+            log.info("cell %r serves again", self.setup.cell_id)
+        if attribution.missed:
+            self.counters.ignored_knobs.update(attribution.missed)
+        if knobs := self.ignored_knobs:
+            problem = f"the node does not apply {', '.join(knobs)} as asked"
+            self.warn("ignored", f"{problem}; remove the levels that it cannot reach")
+
+    @staticmethod
+    def _was_sent_to_sleep(attribution: Attribution) -> bool:
+        plan = attribution.plan
+        return plan is not None and plan.regime is Regime.CONTROLLED and not plan.action.awake
 
 
 def _shown(report: Report, path: str) -> str:

@@ -22,7 +22,12 @@ class CellCounters:
     policy_failures: int = 0
     ues_lost: int | None = None
     """The UEs lost through link failure, or ``None`` if the node has never reported that count."""
+    asleep_s: float = 0.0
+    """The time for which the cell has not served, because it was asleep or waking."""
+    sleeps: int = 0
+    wake_failures: int = 0
     energy_j: float = 0.0
+    """The site's metered energy in the periods in which this cell's Report carried the site's reading."""
     modelled_energy_j: float = 0.0
     rejected_fields: Counter[str] = field(default_factory=Counter)
     missing_fields: Counter[str] = field(default_factory=Counter)
@@ -30,9 +35,6 @@ class CellCounters:
     modes: Counter[str] = field(default_factory=Counter)
     decision_counts: list[int] = field(default_factory=lambda: [0] * (len(DECISION_BUCKETS_S) + 1))
     decision_total_s: float = 0.0
-
-    def count_failure(self) -> None:
-        self.policy_failures += 1
 
     def count_decision_time(self, elapsed_s: float) -> None:
         self.decision_counts[bisect.bisect_left(DECISION_BUCKETS_S, elapsed_s)] += 1

@@ -1,6 +1,7 @@
-"""Chooses the earlier periods that a cell learns from when it attaches."""
+"""Chooses the earlier periods that a site learns from when it resumes."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 
 Exported: TypeAlias = Mapping[str, Sequence[Sourced]]
 """The periods in a ``--start-from`` file, by cell id."""
+Period: TypeAlias = dict[str, Report]
+"""The Reports of one period of a site, by cell id."""
 
 
 class Stored(NamedTuple):
@@ -25,46 +28,96 @@ class Stored(NamedTuple):
 
 
 class WarmStart(NamedTuple):
-    """The Reports that a cell learns from when it attaches: oldest first, and at most 1,000 in all."""
+    """The periods that a site learns from when it resumes: oldest first, and at most 1,000 in all."""
 
-    similar: list[Report]
-    """Another cell's Reports, which are learned first and give only a rough prior."""
-    own: list[Report]
+    similar: list[Period]
+    """Periods made of other cells' Reports, which are learned first and give only a rough prior."""
+    own: list[Period]
 
 
-def choose_reports(setup: Setup, stored: Sequence[Stored], exported: Exported) -> WarmStart:
-    """Return the Reports to learn from, out of the cell's latest ``stored`` rows and an export.
+class _Earlier(NamedTuple):
+    report: Report
+    origin: Origin
+    site_id: str | None = None
+    site_period: int | None = None
 
-    A period from another kind of meter keeps its traffic measurements, but its power is made unknown.
+
+def choose_periods(
+    setups: Sequence[Setup], stored: Mapping[str, Sequence[Stored]], exported: Mapping[str, Exported]
+) -> WarmStart:
+    """Return the periods to learn from, out of each cell's latest ``stored`` rows and its export.
+
+    Reports from before a cell was in this site come first. They are aligned at their ends, as if the cells
+    had measured them together.
+    """
+    similar: dict[int, Period] = defaultdict(dict)
+    own: dict[int, Period] = defaultdict(dict)
+    for setup in sorted(setups, key=lambda each: each.cell_id):
+        cell_id = setup.cell_id
+        chosen = _choose_reports(setup, stored[cell_id], exported[cell_id], alone=len(setups) == 1)
+        for periods, reports in zip((similar, own), chosen, strict=True):
+            for position, (number, report) in enumerate(reports, -len(reports)):
+                periods[number or position][cell_id] = report
+    latest = [own[number] for number in sorted(own)[-RECALL_PERIODS:]]
+    room = RECALL_PERIODS - len(latest)
+    return WarmStart([similar[position] for position in sorted(similar) if position >= -room], latest)
+
+
+def periods_missed(cell_id: str, periods: Sequence[Period]) -> int:
+    """Return how many of the latest periods in a row have no Report of the cell."""
+    return next((age for age, period in enumerate(reversed(periods)) if cell_id in period), len(periods))
+
+
+def _choose_reports(
+    setup: Setup, stored: Sequence[Stored], exported: Exported, *, alone: bool
+) -> list[list[tuple[int | None, Report]]]:
+    """Return a similar cell's Reports, and then the cell's own, each with the number of its period if known.
+
+    A period from another kind of meter, or from another site, keeps its traffic measurements, but its power
+    is made unknown.
     """
     order = measured_order([row["run_id"] for _, row in stored], [report.sequence for report, _ in stored])
-    in_order = [stored[index] for index in order]
-    own = [Sourced(report, Origin.of_row(row)) for report, row in in_order if same_carrier(row, setup)]
-    latest = next((origin for report, origin in reversed(own) if report.power_w is not None), Origin())
+    own = [
+        _Earlier(report, Origin.of_row(row), row["site_id"], row["site_period"])
+        for report, row in (stored[index] for index in order)
+        if same_carrier(row, setup)
+    ]
+    latest = next((each.origin for each in reversed(own) if each.report.power_w is not None), Origin())
     present = Origin.of_setup(setup, partly_modelled=latest.partly_modelled)
-    similar: Sequence[Sourced] = []
+    similar: list[_Earlier] = []
     if setup.cell_id in exported:
-        known = {report for report, _ in own}  # The export may have come from this very store.
-        own = [*(each for each in exported[setup.cell_id] if each.report not in known), *own]
+        known = {each.report for each in own}  # The export may have come from this very store.
+        own = [
+            *(
+                _Earlier(each.report, each.origin)
+                for each in exported[setup.cell_id]
+                if each.report not in known
+            ),
+            *own,
+        ]
     elif exported and (room := RECALL_PERIODS - len(own)):
-        similar = max(exported.values(), key=len)[-room:]
+        similar = [_Earlier(each.report, each.origin) for each in max(exported.values(), key=len)[-room:]]
     own = own[-RECALL_PERIODS:]
+    site_id, baseline = setup.site and setup.site.site_id, setup.uncontrolled
 
-    foreign = sum(origin != present and report.power_w is not None for report, origin in (*similar, *own))
-    if foreign:
+    def same_meter(each: _Earlier) -> bool:
+        return each.origin == present and (each.site_id == site_id if each.site_id else alone)
+
+    if foreign := sum(each.report.power_w is not None and not same_meter(each) for each in (*similar, *own)):
         log.info(
             "cell %r: ignoring the power in %d periods from another or unnamed meter", setup.cell_id, foreign
         )
-
-    baseline = setup.uncontrolled
-
-    def usable(periods: Sequence[Sourced]) -> list[Report]:
-        return [
-            _adapt_to_knobs(baseline, report if origin == present else _without_power(report))
-            for report, origin in periods
+    return [
+        [
+            (
+                # A lone cell's order of measuring is better known from its own sequence numbers.
+                each.site_period if each.site_id == site_id and not alone else None,
+                _adapt_to_knobs(baseline, each.report if same_meter(each) else _without_power(each.report)),
+            )
+            for each in periods
         ]
-
-    return WarmStart(usable(similar), usable(own))
+        for periods in (similar, own)
+    ]
 
 
 def _adapt_to_knobs(baseline: Action, report: Report) -> Report:

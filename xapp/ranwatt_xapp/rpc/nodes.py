@@ -4,15 +4,15 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Executor, Future
-from typing import Final
+from typing import Final, TypeVar
 
 from ranwatt_common import wire
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.messages import Control
 from ranwatt_proto import e2_pb2, e2_pb2_grpc
-from ranwatt_xapp.control import Attachment, Fleet, Received
+from ranwatt_xapp.control import Attachment, Fleet
 from ranwatt_xapp.rpc.access import Access, Context, as_status
 from ranwatt_xapp.rpc.inbox import Inbox
 
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _SLOW_S: Final = 0.05
 """The longest that the event loop waits for one cell's answer before it goes on with the other cells."""
+T = TypeVar("T")
 
 
 class E2Service(e2_pb2_grpc.E2Servicer):
@@ -71,7 +72,10 @@ class E2Service(e2_pb2_grpc.E2Servicer):
         while received := await inbox.reports(attachment.setup.period_ms):
             async with self._slow_turn if slow else self._turn:
                 await asyncio.sleep(0)  # Between two answers, the loop reads, writes and takes other calls.
-                start_s, answering = time.monotonic(), self._deciders.submit(_answer, attachment, received)
+                start_s, answering = (
+                    time.monotonic(),
+                    self._deciders.submit(_survive, attachment.submit, received),
+                )
                 with contextlib.suppress(TimeoutError):
                     if slow:
                         await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(answering)), _SLOW_S)
@@ -79,13 +83,23 @@ class E2Service(e2_pb2_grpc.E2Servicer):
                         answering.exception(_SLOW_S)
             controls = answering.result() if answering.done() else await asyncio.wrap_future(answering)
             slow = time.monotonic() - start_s >= _SLOW_S
-            for control in controls:
+            if not controls.done():
+                await self._await_site(attachment, controls, attachment.patience_s(received))
+            for control in controls.result():
                 await context.write(wire.encode_control(control))
 
+    async def _await_site(
+        self, attachment: Attachment, controls: Future[list[Control]], patience_s: float
+    ) -> None:
+        """Wait until the site's other cells have reported, or else get the Controls without them."""
+        await asyncio.wait([asyncio.wrap_future(controls)], timeout=patience_s)
+        if not controls.done():
+            await asyncio.wrap_future(self._deciders.submit(_survive, attachment.stop_waiting))
 
-def _answer(attachment: Attachment, received: list[Received]) -> list[Control]:
+
+def _survive(call: Callable[..., T], *arguments: object) -> T:
     try:
-        return attachment.answer_all(received)
+        return call(*arguments)
     except (SystemExit, KeyboardInterrupt) as error:  # These would stop the event loop, and every cell.
         raise RuntimeError("the cell's policy tried to end the process") from error
 

@@ -15,7 +15,8 @@ from sqlalchemy.dialects import postgresql, sqlite
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_xapp.errors import Unavailable
 from ranwatt_xapp.store import migration, schema
-from ranwatt_xapp.store.schema import cells, periods
+from ranwatt_xapp.store.records import SITE_PREFIX
+from ranwatt_xapp.store.schema import cells, periods, sites
 from ranwatt_xapp.store.sqlite_file import SQLITE_FILE, WrittenFile, reading_engine
 
 _PAGE_ROWS: Final = 2000
@@ -171,11 +172,19 @@ class Database:
             connection.exec_driver_sql(self._insert_period.sql, list(map(self._insert_period.bind, rows)))
 
     def update_cells(self, changes: Mapping[str, Mapping[str, Any]]) -> None:
-        """Set the given columns in each cell's row of the cells' table, creating the row if needed."""
+        """Set the given columns in the row of each cell or site, by its key, creating the row if needed."""
         with self._transaction() as connection:
-            for cell_id, values in sorted(changes.items()):  # Sorted, so that replicas cannot deadlock.
-                insert = self._insert(cells).values(cell_id=cell_id, **values)
-                connection.execute(insert.on_conflict_do_update(index_elements=["cell_id"], set_=values))
+            for key, values in sorted(changes.items()):  # Sorted, so that replicas cannot deadlock.
+                column, name = _id_column(key), key.removeprefix(SITE_PREFIX)
+                insert = self._insert(column.table).values({column.name: name, **values})
+                connection.execute(insert.on_conflict_do_update(index_elements=[column], set_=values))
+
+    def row(self, key: str) -> Mapping[Any, Any]:
+        """Return the row of the cell or the site with this key, or an empty one."""
+        column = _id_column(key)
+        return next(
+            iter(self._rows(sa.select(column.table).where(column == key.removeprefix(SITE_PREFIX)))), {}
+        )
 
     def cells(self, cell_ids: Collection[str] | None = None) -> dict[str, sa.RowMapping]:
         """Return the rows of the cells' table for these cells, or for all, sorted by cell id."""
@@ -190,11 +199,15 @@ class Database:
         rows = self._rows(sa.select(cells).where(cells.c.site_id == site_id))
         return dict(sorted((row["cell_id"], row) for row in rows))
 
-    def overrides(self, cell_ids: Collection[str]) -> dict[str, sa.RowMapping]:
-        """Return the rows of those of these cells that an operator has paused or given a goal."""
-        overridden = sa.or_(cells.c.goal.is_not(None), cells.c.paused)
-        query = sa.select(cells).where(cells.c.cell_id.in_(cell_ids), overridden)
-        return {row["cell_id"]: row for row in self._rows(query)}
+    def overrides(self, keys: Collection[str]) -> dict[str, sa.RowMapping]:
+        """Return, by key, the rows of those of these cells and sites that an operator has changed."""
+        changed = sa.or_(cells.c.goal.is_not(None), cells.c.paused, cells.c.sleep_order.is_not(None))
+        query = sa.select(cells).where(cells.c.cell_id.in_(keys), changed)
+        rows = {row["cell_id"]: row for row in self._rows(query)}
+        if site_ids := [key.removeprefix(SITE_PREFIX) for key in keys if key.startswith(SITE_PREFIX)]:
+            query = sa.select(sites).where(sites.c.site_id.in_(site_ids))
+            rows |= {SITE_PREFIX + row["site_id"]: row for row in self._rows(query)}
+        return rows
 
     def latest_periods(self, cell_id: str, count: int, columns: Sequence[str] = ()) -> list[dict[str, Any]]:
         """Return a cell's latest ``count`` periods, oldest first, with ``columns`` or else all columns."""
@@ -238,6 +251,10 @@ class Database:
         """Return the row id of the cell's ``count``-th latest period, or ``None`` if it has fewer."""
         query = sa.select(periods.c.id).where(periods.c.cell_id == cell_id).order_by(periods.c.id.desc())
         return next((row["id"] for row in self._rows(query.offset(count - 1).limit(1))), None)
+
+
+def _id_column(key: str) -> sa.Column[str]:
+    return sites.c.site_id if key.startswith(SITE_PREFIX) else cells.c.cell_id
 
 
 def _cause(error: Exception) -> str:

@@ -1,4 +1,4 @@
-"""What an operator has changed for a cell at run time, with ``goal``, ``pause`` and ``resume``."""
+"""What an operator has changed at run time, with ``goal``, ``pause``, ``resume``, ``sleep`` and ``wake``."""
 
 import contextlib
 from collections.abc import Mapping
@@ -12,8 +12,19 @@ from ranwatt_xapp.policy import Goal
 
 
 @dataclass(frozen=True, slots=True)
+class SleepOrder:
+    """An operator's order that a cell be awake or asleep. Without ``until_unix_ms`` it has no end."""
+
+    awake: bool
+    until_unix_ms: int | None = None
+
+    def holds_at(self, unix_ms: int) -> bool:
+        return self.until_unix_ms is None or unix_ms < self.until_unix_ms
+
+
+@dataclass(frozen=True, slots=True)
 class Overrides:
-    """An operator's changes to one cell, as the cells' table stores them.
+    """An operator's changes to a site or a cell, as the store holds them. Only a cell has a ``sleep_order``.
 
     :param goal: the whole goal after the latest change, with the settings that the operator named under the
         key ``changes``. Those are applied to the present configuration, so a cap that is configured later
@@ -22,10 +33,12 @@ class Overrides:
 
     goal: Mapping[str, Any] | None = None
     paused: bool = False
+    sleep_order: SleepOrder | None = None
 
     @classmethod
     def of_row(cls, row: Mapping[Any, Any]) -> Self:
-        return cls(row.get("goal") or None, bool(row.get("paused")))
+        order = row.get("sleep_order")
+        return cls(row.get("goal") or None, bool(row.get("paused")), SleepOrder(**order) if order else None)
 
     def goal_in_force(self, configured: CellConfig) -> Goal:
         """Return the configured goal with the operator's changes applied."""

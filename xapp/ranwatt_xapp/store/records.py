@@ -2,10 +2,19 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Final
 
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Report, Setup
 from ranwatt_xapp.policy import Decision, Goal
+
+SITE_PREFIX: Final = "\tsite "
+"""The start of a named site's key. No cell id contains a tab, so it cannot collide with a cell's key."""
+
+
+def site_key(setup: Setup) -> str:
+    """Return the key of a site's lock and overrides. A cell that names no site has its own id as the key."""
+    return SITE_PREFIX + setup.site.site_id if setup.site else setup.cell_id
 
 
 class Regime(StrEnum):

@@ -16,6 +16,12 @@ def latest_setup(database: Database, cell_id: str) -> Setup | None:
     return _decoded(row["setup"] if row else None)
 
 
+def site_setups(database: Database, site_id: str) -> dict[str, Setup]:
+    """Return the latest Setup of each cell that last attached as part of this site, sorted by cell id."""
+    rows = database.site_cells(site_id)
+    return {cell_id: setup for cell_id, row in rows.items() if (setup := _decoded(row["setup"]))}
+
+
 def earlier_baseline(database: Database, cell_id: str) -> Action | None:
     """Return the baseline action for a cell's periods from before format 3, whose rows do not store one."""
     query = sa.select(earlier_setups.c.setup).where(earlier_setups.c.cell_id == cell_id)

@@ -14,12 +14,14 @@ from ranwatt_common.messages import Setup
 from ranwatt_xapp.config import XAppConfig
 from ranwatt_xapp.errors import Unavailable
 from ranwatt_xapp.policy import RECALL_PERIODS
+from ranwatt_xapp.store.claims import Claims
 from ranwatt_xapp.store.database import Database
 from ranwatt_xapp.store.locks import CellLocks, FolderLock
-from ranwatt_xapp.store.meters import MeterOwners
 from ranwatt_xapp.store.overrides import Overrides
+from ranwatt_xapp.store.records import SITE_PREFIX, site_key
 from ranwatt_xapp.store.retention import Retention
 from ranwatt_xapp.store.schema import WARM_START_COLUMNS
+from ranwatt_xapp.store.setups import site_setups
 from ranwatt_xapp.store.writer import WriteBuffer
 
 log = logging.getLogger(__name__)
@@ -31,7 +33,7 @@ _CLOSE_WAIT_S: Final = 20.0
 
 
 class Store:
-    """Stores periods and overrides, and locks cells. Answering a Report never waits for the database.
+    """Stores periods and overrides, and locks sites. Answering a Report never waits for the database.
 
     :param in_use: tells whether a cell is attached here, or about to be.
     :param on_lost: is given each cell that another replica took while the database was out of reach.
@@ -48,8 +50,8 @@ class Store:
             stack.callback(self.database.close)
             if folder:
                 folder.reserve()
-            meters = self._meters = MeterOwners(in_use)
-            self._in_use: Callable[[str], bool] = lambda key: in_use(meters.cell_of(key))
+            claims = self._claims = Claims(in_use)
+            self._in_use: Callable[[str], bool] = lambda key: any(map(in_use, claims.cells_of(key)))
             self._locks = CellLocks(self.database, self._in_use)
             stack.callback(self._locks.close)
             self._resources = stack.pop_all()
@@ -89,24 +91,30 @@ class Store:
             self._resources.close()
 
     def claim(self, setup: Setup) -> bool:
-        """Lock the cell and its meter, and tell whether this process was also the cell's previous owner.
+        """Lock the cell, its site and its meter, and tell whether this process was the site's previous owner.
 
-        :raises Refusal: if another replica has the cell, another cell has its meter, or the store is down.
+        :raises Refusal: if another replica has the cell or the site, another site has its meter, or the store
+            is down.
         """
-        cell_id = setup.cell_id
-        kept = cell_id in self._locks.owned and cell_id in self._override_rows
+        cell_id, site = setup.cell_id, site_key(setup)
+        unread = {
+            key for key in (cell_id, site) if key not in self._locks.owned or key not in self._override_rows
+        }
         self._locks.acquire(cell_id)
-        self._meters.claim(setup, self._locks)
-        if not kept:
-            unwritten = self.writer.changes(cell_id)
-            row = {**self.database.cells([cell_id]).get(cell_id, {}), **unwritten}
-            with self._synced:
-                self._override_rows[cell_id] = {**row, **self.writer.changes(cell_id)}
-            kept = row.get("replica") == self.replica
+        self._claims.claim(setup, self._locks)
+        replicas = {key: self._read_overrides(key).get("replica") for key in unread}
         declared = wire.encode_setup(setup).SerializeToString()
         site_id = setup.site and setup.site.site_id
         self.writer.change_cell(cell_id, setup=declared, site_id=site_id, replica=self.replica, attached=True)
-        return kept
+        if site_id:
+            self.writer.change_cell(site, replica=self.replica)
+            self._hand_overrides_to_site(cell_id, site)
+        return replicas.get(site, self.replica) == self.replica
+
+    def site_setups(self, site_id: str) -> dict[str, Setup]:
+        """Return the latest Setup of each cell of a site, by cell id."""
+        self._wait_until_written(lambda: not self.writer.changes(SITE_PREFIX + site_id))
+        return site_setups(self.database, site_id)
 
     def release(self, cell_id: str) -> None:
         """Mark a cell as detached. Its lock is freed once its reports are written for the next owner."""
@@ -128,17 +136,39 @@ class Store:
         holds = self.writer.holds
         return not holds(cell_id) or self._wait_until_written(lambda: not holds(cell_id))
 
-    def overrides(self, cell_id: str) -> Overrides:
-        """Return an operator's overrides for a cell that this process has claimed, from memory."""
-        return Overrides.of_row(self._override_rows.get(cell_id, {}))
+    def overrides(self, key: str) -> Overrides:
+        """Return an operator's overrides for a cell or a site that this process has claimed, from memory."""
+        return Overrides.of_row(self._override_rows.get(key, {}))
 
-    def set_overrides(self, cell_id: str, **changes: Any) -> bool:
-        """Set ``goal`` or ``paused`` in a cell's overrides, and tell whether that reached the database."""
+    def set_overrides(self, key: str, **changes: Any) -> bool:
+        """Change the overrides of a cell or a site, and tell whether the change has reached the database."""
+        self._change_overrides(key, **changes)
+        return self._wait_until_written(lambda: not self.writer.changes(key))
+
+    def _change_overrides(self, key: str, **changes: Any) -> None:
         with self._synced:
-            self.writer.change_cell(cell_id, **changes)
-            if cell_id in self._override_rows:
-                self._override_rows[cell_id] = {**self._override_rows[cell_id], **changes}
-        return self._wait_until_written(lambda: not self.writer.changes(cell_id))
+            self.writer.change_cell(key, **changes)
+            if key in self._override_rows:
+                self._override_rows[key] = {**self._override_rows[key], **changes}
+
+    def _read_overrides(self, key: str) -> Mapping[Any, Any]:
+        """Read the row of a cell or a site into memory, and return it."""
+        unwritten = self.writer.changes(key)
+        row = {**self.database.row(key), **unwritten}
+        with self._synced:
+            self._override_rows[key] = {**row, **self.writer.changes(key)}
+        return row
+
+    def _hand_overrides_to_site(self, cell_id: str, site: str) -> None:
+        """Move the goal and the pause that a cell got before it joined a site, so that neither is lost."""
+        own, shared = self.overrides(cell_id), self.overrides(site)
+        if own.goal or own.paused:
+            outcome = (
+                "is replaced by its site's" if own.goal and shared.goal else "now holds for its whole site"
+            )
+            log.warning("cell %r: the goal or pause that an operator gave it %s", cell_id, outcome)
+            self._change_overrides(site, goal=shared.goal or own.goal, paused=shared.paused or own.paused)
+            self._change_overrides(cell_id, goal=None, paused=False)
 
     def _wait_until_written(self, written: Callable[[], bool]) -> bool:
         self._wake.set()
@@ -177,11 +207,13 @@ class Store:
     def _sync(self) -> None:
         self._keep_files()
         for key in self._locks.verify():
-            self._on_lost(self._meters.cell_of(key))
+            for cell_id in self._claims.cells_of(key):
+                self._on_lost(cell_id)
         idle = [cell_id for cell_id in self._locks.owned if not self._in_use(cell_id)]
         try:
             self.writer.flush()
-            idle = [cell_id for cell_id in idle if not self.writer.holds(cell_id)]
+            holds, cells_of = self.writer.holds, self._claims.cells_of
+            idle = [key for key in idle if not any(map(holds, (key, *cells_of(key))))]
         finally:
             # A full database can still be read, so overrides still arrive and cells can still move.
             self._refresh_overrides()

@@ -1,4 +1,4 @@
-"""One cell for each meter."""
+"""One site for each meter."""
 
 import pytest
 
