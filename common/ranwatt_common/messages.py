@@ -131,6 +131,11 @@ class Setup:
             raise InputError(f"site.covered_by must name another cell, and names {self.cell_id!r} itself")
 
     @property
+    def site_id(self) -> str | None:
+        """The id of the cell's site, or ``None`` if the cell has a meter and a goal to itself."""
+        return self.site.site_id if self.site else None
+
+    @property
     def covered_by(self) -> str | None:
         """The cell that takes this cell's users while it sleeps, if the node names one."""
         return self.site.covered_by if self.site else None

@@ -72,7 +72,7 @@ class ControlledSite:
         resume_lock: Callable[[], AbstractContextManager[None]],
         exported: Callable[[CellConfig], Exported],
     ) -> None:
-        self._site_id = setup.site and setup.site.site_id
+        self._site_id = setup.site_id
         self._name = f"site {self._site_id!r}" if self._site_id else f"cell {setup.cell_id!r}"
         self._config, self._store, self._resume_lock, self._exported = config, store, resume_lock, exported
         self._lock = threading.Condition(threading.Lock())

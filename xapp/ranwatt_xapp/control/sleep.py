@@ -51,7 +51,7 @@ class SleepRules:
             return Verdict(True, SleepRule.COVER, problem)
         if order:
             return Verdict(False, SleepRule.ORDER, "an operator sent it to sleep")
-        if cover in self._orders and not self._orders[cover].awake and cover in self._sleepers:
+        if cover and cover in self._sleepers and cover in self._orders and not self._orders[cover].awake:
             return Verdict(True, SleepRule.COVER, f"an operator sent its cover {cover!r} to sleep")
         if cell_id not in self._reporting:
             return Verdict(True, None, "no Report has come from it lately")

@@ -98,7 +98,7 @@ def _choose_reports(
     elif exported and (room := RECALL_PERIODS - len(own)):
         similar = [_Earlier(each.report, each.origin) for each in max(exported.values(), key=len)[-room:]]
     own = own[-RECALL_PERIODS:]
-    site_id, baseline = setup.site and setup.site.site_id, setup.uncontrolled
+    site_id, baseline = setup.site_id, setup.uncontrolled
 
     def same_meter(each: _Earlier) -> bool:
         return each.origin == present and (each.site_id == site_id if each.site_id else alone)

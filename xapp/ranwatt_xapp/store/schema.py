@@ -167,7 +167,7 @@ def to_row(period: PeriodRecord) -> dict[str, Any]:
         "rejected": period.rejected or None,
         "received_unix_ms": period.received_unix_ms,
         "period_ms": setup.period_ms,
-        "site_id": setup.site and setup.site.site_id,
+        "site_id": setup.site_id,
         "site_period": setup.site and period.site_period,
         "covered_by": setup.covered_by,
         **_carrier_row(setup),

@@ -104,7 +104,7 @@ class Store:
         self._claims.claim(setup, self._locks)
         replicas = {key: self._read_overrides(key).get("replica") for key in unread}
         declared = wire.encode_setup(setup).SerializeToString()
-        site_id = setup.site and setup.site.site_id
+        site_id = setup.site_id
         self.writer.change_cell(cell_id, setup=declared, site_id=site_id, replica=self.replica, attached=True)
         if site_id:
             self.writer.change_cell(site, replica=self.replica)
