@@ -58,6 +58,8 @@ def _check_layout(top: Mapping[str, Any], tables: Any) -> None:
         raise InputError(f"a site may have at most {MAX_SITE_CELLS} cells")
     if "cell_id" in top or "site_id" not in top:
         raise InputError("with [[cells]], give site_id at the top of the file, and cell_id in each cell")
+    if "sleep" in top:  # A [sleep] below a cell's table is at the top level too, and would be every cell's.
+        raise InputError("with [[cells]], each cell that may sleep has its own table: write [cells.sleep]")
     for table in tables:
         for key in _OF_THE_SITE:
             outer, _, inner = key.partition(".")

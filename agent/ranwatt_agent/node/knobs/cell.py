@@ -210,11 +210,11 @@ class Knobs:
         """Tell the host's nodes which CPUs the stack uses, or that its slots count for the site's clocks."""
         if not self.claims_cpus:
             return
-        if self.connections.site_stack:
+        if self.connections.site_stack and self.serving:
             self.connections.site_stack.announce(afresh=afresh)
         if cpus := self.connections.host:
             with self.host.lock, contextlib.suppress(NotRunning, OSError):
-                cpus.paused = any(each.waking for each in self._cells)
+                cpus.asleep, cpus.paused = not self.serving, any(each.waking for each in self._cells)
                 cpus.claim()
 
     def read_back(self) -> None:

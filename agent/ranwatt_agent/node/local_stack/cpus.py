@@ -30,7 +30,10 @@ class StackCpus:
         self._scanned_s = -math.inf
         self._claims: CpuClaims | None = None
         self._site_cpus: frozenset[int] = frozenset()
+        self._pid: int | None = None
         self._identified = False
+        self.asleep = False
+        """Whether the cell sleeps, so that another process with the stack's name is not the stack."""
         self.paused = False
         """Whether to keep the CPUs last seen, because a stack is starting and has yet to pin its threads."""
 
@@ -42,7 +45,8 @@ class StackCpus:
         if time.monotonic() - self._scanned_s > RESCAN_S and not (self.paused and self._cpus):
             self._find_other_stacks()
             try:
-                self._cpus = stack_cpus(self._config) or self._cpus
+                if not (self.asleep and self._cpus):
+                    self._cpus = stack_cpus(self._config) or self._cpus
             except NotRunning:
                 if not self._cpus:
                     raise
@@ -52,7 +56,10 @@ class StackCpus:
     def _find_other_stacks(self) -> None:
         stacks = running_stacks(self.machine, self._name)
         with contextlib.suppress(NotRunning):
-            self._identified |= stacks.pop(stack_pid(self._config), None) is not None
+            self._pid = self._pid if self.asleep else stack_pid(self._config)
+        if self._pid in stacks:
+            self._identified = True
+            del stacks[self._pid]
         if self._config.site_id is not None:
             with contextlib.suppress(OSError), contextlib.closing(CpuClaims(self.machine)) as claims:
                 for pid in claims.of_site(self._config.site_id, stacks):

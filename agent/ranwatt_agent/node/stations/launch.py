@@ -70,6 +70,7 @@ class StackProcess:
         with self.output.open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # The node and its watchdog must not each start one.
             if self.running:
+                self._child = self._child if self.status is None else None  # It may be the watchdog's.
                 return False
             with contextlib.suppress(FileExistsError):
                 os.mkfifo(self.console.fifo, 0o600)
