@@ -12,7 +12,7 @@ import typer
 
 from ranwatt_sim import scenarios
 from ranwatt_xapp import defaults
-from ranwatt_xapp.accounting.history import History
+from ranwatt_xapp.accounting.site import SiteHistory
 from ranwatt_xapp.accounting.summary import summarise
 from ranwatt_xapp.config import CellConfig, XAppConfig
 from ranwatt_xapp.control import Fleet
@@ -40,7 +40,7 @@ def one_day(seed, periods, share, block_periods):
                 twin.measure()
                 saved_w[period] = twin.truth.power_w - cell.truth.power_w
         with contextlib.closing(Database.open(Path(state))) as database:
-            history = History.load(database, scenario.setup.cell_id)
+            history = SiteHistory.load(database, scenario.setup.cell_id)
     [saving] = summarise(history).metered.savings
     # Only a last, partial group can be left out.
     covered = np.flatnonzero(history.under(Regime.CONTROLLED))[: saving.periods]

@@ -12,8 +12,10 @@ from ranwatt_common.messages import Processing
 from ranwatt_common.tables.report_csv import read_cell
 from ranwatt_proto import operator_pb2, operator_pb2_grpc
 from ranwatt_xapp.accounting.estimated import lowest_power_w
-from ranwatt_xapp.accounting.history import History
+from ranwatt_xapp.accounting.handover import Handover
 from ranwatt_xapp.accounting.page import plot
+from ranwatt_xapp.accounting.site import SiteHistory
+from ranwatt_xapp.accounting.speeds import link_speeds
 from ranwatt_xapp.accounting.summary import summarise
 from ranwatt_xapp.cli import app
 from ranwatt_xapp.commands.status_text import render_status
@@ -66,7 +68,7 @@ def test_periods_under_a_knob_that_is_gone_teach_rates_and_no_power(open_fleet, 
     run(fleet, having("fan"), [report(1, CHOICE.with_levels({"fan": 1}))])
     run(fleet, setup(), [report(2)])
     assert policies[-1].recalled == [report(1, power_w=None)]
-    assert list(History.load(fleet.store.database, "cell").more["fan"]) == pytest.approx(
+    assert list(SiteHistory.load(fleet.store.database, "cell").metered.more["fan"]) == pytest.approx(
         [1, math.nan], nan_ok=True
     )
 
@@ -117,8 +119,8 @@ def test_the_estimated_saving_credits_a_level_in_mid_range(open_fleet):
         for each in reports
     ]
     run(fleet, having("fan"), reports)
-    history = History.load(fleet.store.database, "cell")
+    history = SiteHistory.load(fleet.store.database, "cell")
     [saving] = summarise(history).metered.savings
     assert saving.energy_j.value == pytest.approx(-sum(map(added_w.get, levels)), rel=0.05)
     assert lowest_power_w(history) <= min(each.power_w for each in reports)
-    assert plot(history).axes[-1].get_title("left") == "fan"
+    assert plot(history, link_speeds(Handover(history))).axes[-1].get_title("left") == "fan"

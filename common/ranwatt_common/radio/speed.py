@@ -1,14 +1,12 @@
 """How fast a download runs on a link that it shares with others: the user-perceived throughput."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Final, Self
+from typing import Final
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ranwatt_common.messages import Setup
-from ranwatt_common.radio.capacity import Array, Columns, capacities
 
 MAX_DOWNLOADS: Final = 10
 """The most downloads that share a link at once. Users are few, so even under overload each gets a share."""
@@ -55,8 +53,12 @@ def served_load_bps(own_load_bps: ArrayLike, serving: NDArray[np.intp]) -> NDArr
     :param own_load_bps: the traffic of each cell's own users, shaped ``(..., cells)``.
     :param serving: the result of :func:`serving_cells`. The two arguments broadcast.
     """
-    serves = serving[..., None, :] == np.arange(serving.shape[-1])[:, None]
-    return np.asarray(np.where(serves, np.asarray(own_load_bps)[..., None, :], 0.0).sum(axis=-1))
+    own_load_bps, serving = np.broadcast_arrays(own_load_bps, serving)
+    cells = serving.shape[-1]
+    # Each row gets a bin for each cell, after one for the users whom no cell serves.
+    bins = serving.reshape(-1, cells) - NO_CELL + (cells + 1) * np.arange(serving.size // cells)[:, None]
+    sums = np.bincount(bins.ravel(), own_load_bps.ravel(), len(bins) * (cells + 1))
+    return sums.reshape(*serving.shape[:-1], cells + 1)[..., 1:].astype(np.float64)
 
 
 def site_speed_share(
@@ -82,41 +84,3 @@ def site_speed_share(
     lost = np.where(load == 0, 0.0, load * (1 - speed / np.maximum(uncontrolled, 1.0))).sum(axis=-1)
     total = load.sum(axis=-1)
     return np.asarray(1 - lost / np.where(total == 0, 1.0, total))
-
-
-@dataclass(frozen=True, slots=True)
-class SpeedEstimates:
-    """For each period of a link, the estimated speed of a download that begins in it. NaN is unknown."""
-
-    load_bps: Array
-    """The smoothed offered load. Downloads begin in proportion to it, so it weights each period in a mean."""
-    mean_bps: Array
-    weakest_bps: Array
-    uncontrolled_mean_bps: Array
-    uncontrolled_weakest_bps: Array
-
-    @classmethod
-    def estimate(cls, setup: Setup, link: str, columns: Columns, more: Columns) -> Self:
-        """Estimate a link's download speeds with and without control, at the same load, from 1 or more
-        periods.
-
-        Downloads share the airtime equally, so each gets the same share of its own UE's rate.
-        """
-        arrivals_bps = columns[f"{link}_arrivals_bps"]
-        load_bps = _moving_mean(
-            np.where(np.isnan(arrivals_bps), columns[f"{link}_throughput_bps"], arrivals_bps)
-        )
-        speeds = []
-        for capacity in capacities(setup, link, columns, more):
-            share = download_speed_bps(capacity.link_bps, load_bps) / np.maximum(capacity.link_bps, 1.0)
-            speeds += [share * capacity.mean_bps, share * capacity.weakest_bps]
-        return cls(load_bps, *speeds)
-
-
-def _moving_mean(values: Array) -> Array:
-    """Return the mean of the known values among the :data:`LOAD_PERIODS` around each."""
-    total, count = (
-        np.convolve(series, np.ones(LOAD_PERIODS))[LOAD_PERIODS // 2 :][: len(values)]
-        for series in (np.nan_to_num(values), ~np.isnan(values))
-    )
-    return np.asarray(total / np.where(count, count, np.nan))

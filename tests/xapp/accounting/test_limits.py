@@ -44,7 +44,7 @@ def told(open_xapp, policies, config, tmp_path, monkeypatch):
         samples = scrape(xapp.metrics_address)
         missed = {key[2]: value for key, value in samples.items() if key[0] == "ranwatt_goal_missed_ratio"}
         with monkeypatch.context() as without_plots:
-            without_plots.setattr("ranwatt_xapp.accounting.page.plot", lambda _: None)
+            without_plots.setattr("ranwatt_xapp.accounting.page.plot", lambda *_: None)
             text = run("report", "--state", config.state, "--out", tmp_path / "page.html")
         return run("status", "--xapp", xapp.address), text, missed
 
@@ -73,7 +73,7 @@ def test_the_weakest_ue_is_judged_although_the_mean_keeps_its_speed(told):
         [kept] = re.findall(
             r"the weakest UE kept an estimated (\d+) % of its DL speed, and the goal is 80 %", shown
         )
-        assert f"weakest UE {kept} %" in shown and int(kept) < 70 and "users kept" not in shown
+        assert f"weakest UE {kept} %" in shown and int(kept) < 70 and "users kept an" not in shown
     assert missed["speed_share"] == pytest.approx(1 - int(kept) / 80, abs=0.01)
 
 

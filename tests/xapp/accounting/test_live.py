@@ -7,8 +7,8 @@ from unittest.mock import patch
 
 import pytest
 
-from ranwatt_xapp.accounting import live
-from ranwatt_xapp.accounting.history import History
+from ranwatt_xapp.accounting import accumulator, live
+from ranwatt_xapp.accounting.site import SiteHistory
 from ranwatt_xapp.accounting.summary import summarise
 from ranwatt_xapp.config import CellConfig
 from tests.waiting import eventually
@@ -20,7 +20,7 @@ from tests.xapp.toys import CHOICE, SPACE, report, setup, stored
 @pytest.fixture(autouse=True)
 def patient_with_short_memory(monkeypatch):
     monkeypatch.setattr(live, "_LONGEST_WAIT_S", 60)
-    monkeypatch.setattr(live, "RECENT_PERIODS", 70)
+    monkeypatch.setattr(accumulator, "RECENT_PERIODS", 70)
 
 
 def drive(xapp, cell, sequences, choose):
@@ -51,7 +51,7 @@ def test_the_saving_agrees_with_the_report_s(open_xapp, share, periods, basis, t
     xapp = open_xapp(CellConfig(uncontrolled_share=share, block_periods=3), metrics="127.0.0.1:0")
     cell = xapp.fleet.attach(setup())
     samples, true_j = drive(xapp, cell, range(1, periods + 1), (lambda asked: asked) if share else at_random)
-    summary = summarise(History.load(xapp.fleet.store.database, "cell"))
+    summary = summarise(SiteHistory.load(xapp.fleet.store.database, "cell"))
     for name, energy in {basis: summary.metered, "modelled": summary.modelled}.items():
         [saving] = energy.savings
         assert samples["ranwatt_saved_joules", name, "cell"] == pytest.approx(
@@ -140,21 +140,21 @@ def test_a_backlog_that_is_stored_late_is_added_once_and_in_its_place(open_xapp)
     """A slow meter reads every fifth period, so periods 161 and 162 wait while 21 to 102 arrive."""
     xapp = open_xapp()
     cell, database = xapp.fleet.attach(setup()), xapp.fleet.store.database
-    accumulator, added = live.SavingAccumulator("cell"), []
-    account = live.SavingSums.of
+    sums, added = live.SavingAccumulator(None), []
+    account = accumulator.SavingSums.of
 
-    def note(history, model, power_w, new, counted):
-        added.extend(history["sequence"][new])
-        return account(history, model, power_w, new, counted)
+    def note(model, power_w, new, counted):
+        added.extend(model.site.metered["sequence"][new])
+        return account(model, power_w, new, counted)
 
-    with patch.object(live.SavingSums, "of", note):
+    with patch.object(accumulator.SavingSums, "of", note):
         for first, last in ((1, 20), (103, 162), (21, 102), (163, 170)):
             for sequence in range(first, last + 1):
                 power = {"power_w": None} if sequence % 5 else {"power_span_ms": 5 * setup().period_ms}
                 cell.answer(replace(report(sequence, at_random(None)), **power))
             stored(xapp.fleet)
-            accumulator.update(database, 0)
-    history = History.load(database, "cell")
-    assert history["id"].tolist() != sorted(history["id"])
-    assert history["sequence"].tolist() == sorted(added) == list(range(1, 171))
+            sums.update(database, {"cell": 0})
+    history = SiteHistory.load(database, "cell")
+    assert history.metered["id"].tolist() != sorted(history.metered["id"])
+    assert history.metered["sequence"].tolist() == sorted(added) == list(range(1, 171))
     assert all(history.power_w > 0)

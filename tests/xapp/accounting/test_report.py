@@ -13,7 +13,7 @@ from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Link, Report
 from ranwatt_common.nr_setup import NrLink, NrSetup
 from ranwatt_common.tables import reader as tables
-from ranwatt_xapp.accounting.exported import read_histories
+from ranwatt_xapp.accounting.exported import read_sites
 from ranwatt_xapp.cli import app
 from ranwatt_xapp.policy import Decision, Mode, Save
 from ranwatt_xapp.store.records import PeriodPlan, PeriodRecord, Regime
@@ -116,7 +116,11 @@ def test_a_simulated_cell_is_not_called_metered(figures, tmp_path):
 def test_a_slow_meter_gives_the_true_saving_and_energy(figures, stated):
     periods = trial(24 * GROUP)
     [cell] = figures(slowly(periods, 15, stated=stated))
-    assert saving_percent(cell) == pytest.approx(20)
+    # A group whose uncontrolled block holds no whole reading has its saving estimated.
+    measured, estimated = cell["metered"]["savings"]
+    assert (measured["percent"]["value"], estimated["percent"]["value"]) == pytest.approx((20, 20), rel=0.03)
+    assert measured["percent"]["value"] == pytest.approx(20)
+    assert measured["periods"] + estimated["periods"] >= 22 * (GROUP - BLOCK)
     # A meter that does not state its span shows its update interval with its second refresh.
     unread = 0 if stated else 29 - 1
     assert cell["periods_without_power"] == unread
@@ -257,7 +261,7 @@ def test_the_memory_for_an_export_does_not_grow_with_its_cells(tmp_path, monkeyp
         lines = (f"c{cell}{row[row.index(',') :]}" for row in rows for cell in range(cells))
         (tmp_path / "export.csv").write_text(header + "".join(lines))
         with peak_memory() as peak:
-            periods = [len(history) for history in read_histories(tmp_path / "export.csv", None, None)]
+            periods = [len(history) for history in read_sites(tmp_path / "export.csv", None, None)]
         assert periods == [len(rows)] * cells
         return peak.bytes
 

@@ -20,7 +20,7 @@ def test_a_shared_meter_s_energy_counts_once_and_its_saving_not_at_all(
     open_xapp, config, monkeypatch, shared
 ):
     monkeypatch.setattr(live, "_LONGEST_WAIT_S", 60)
-    monkeypatch.setattr("ranwatt_xapp.accounting.page.plot", lambda _: None)
+    monkeypatch.setattr("ranwatt_xapp.accounting.page.plot", lambda *_: None)
     xapp, rng, used_j = open_xapp(metrics="127.0.0.1:0"), np.random.default_rng(0), 0.0
     cells = [xapp.fleet.attach(declared(cell_id=name, meter="gnb")) for name in "ab"]
     for sequence in range(1, 101):

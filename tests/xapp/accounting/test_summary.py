@@ -6,10 +6,14 @@ import pytest
 from scipy import stats
 
 from ranwatt_common.messages import Link, Report
-from ranwatt_xapp.accounting.history import History
+from ranwatt_xapp.accounting.handover import Handover
+from ranwatt_xapp.accounting.headline import headline_of
 from ranwatt_xapp.accounting.intervals import ratio
 from ranwatt_xapp.accounting.page import plot, render_page
+from ranwatt_xapp.accounting.site import SiteHistory
+from ranwatt_xapp.accounting.speeds import link_speeds
 from ranwatt_xapp.accounting.summary import summarise
+from ranwatt_xapp.accounting.total import add_up
 from ranwatt_xapp.accounting.wording import describe
 from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.policy import Cap
@@ -30,7 +34,7 @@ def record(open_fleet):
         for sequence in range(1, periods + 1):
             control = cell.answer(make(sequence, control.action))
         stored(fleet)
-        return History.load(fleet.store.database, "cell")
+        return SiteHistory.load(fleet.store.database, "cell")
 
     return record
 
@@ -115,4 +119,7 @@ def test_one_empty_report_gives_no_figures(record):
     assert summary.metered is summary.modelled is summary.traffic_served_percent is None
     assert summary.periods_capped == 0
     assert dict(describe(summary))["Traffic served"].startswith("unknown")
-    assert "data:image/png;base64,iVBOR" in render_page([(summarise(history), plot(history))])
+    headline = headline_of([summary], add_up([summary], None, None))
+    assert str(headline) == "The saving is unknown; users' speed is unknown."
+    page = render_page(headline, [(summary, plot(history, link_speeds(Handover(history))))])
+    assert "data:image/png;base64,iVBOR" in page

@@ -1,33 +1,29 @@
 """Estimates the saving by regression, for periods that have no uncontrolled blocks to compare with.
 
-A cell's power is fitted as
-
-    P = w · (1, a_dl, a_ul, R_dl, R_ul, g, g·a_dl) + Σ f_k(x_k)
-
-for each link's airtime in use a and throughput R, and the linear TX gain g. Each extra knob k adds a
-piecewise linear f_k of its level, which is 0 at its first baseline. The saving is the fit's value at the
-inputs that the baseline would have had with the same traffic and channel, less its value at the real inputs.
+The saving is the fit's value at the inputs that the site would have had without control, with the same
+traffic and channel, less its value at the real inputs. The module ``regressors`` has the inputs.
 
 The policy has its own model of power. Both are kept, so that the audit does not share the learner's errors.
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Final, Self
 
 import numpy as np
 
-from ranwatt_common.actions import MAX_LEVELS_PER_KNOB
-from ranwatt_common.messages import MAX_CQI
-from ranwatt_common.radio.carrier import Carrier
-from ranwatt_xapp.accounting.history import LINKS, History
+from ranwatt_xapp.accounting.handover import Handover
 from ranwatt_xapp.accounting.intervals import SLICES, ConfidenceInterval, merge_smallest
 from ranwatt_xapp.accounting.meter_windows import Mask
+from ranwatt_xapp.accounting.regressors import PowerRegressors
+from ranwatt_xapp.accounting.site import SiteHistory
 from ranwatt_xapp.policy.numerics import Array
 
 MIN_READINGS: Final = 40
-_MIN_READINGS_FOR_LOWEST: Final = 20  # About three for each coefficient.
+"""An estimate needs this many power readings, and at least two for each coefficient that they determine."""
+_MIN_READINGS_FOR_LOWEST: Final = 20  # About three for each coefficient of a cell.
+_BRIEF_SLEEP: Final = 0.01
+"""A cell that slept for less than this share of the time may lack a reading asleep, as with a slow meter."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,14 +32,42 @@ class PeriodSums:
 
     periods: int
     duration_s: float
-    complete_s: float
-    """The time with a reading and all the regressors. ``energy_j`` and ``inputs_s`` cover only this time."""
+    read_s: float
+    """The time with a power reading, which is the time that ``energy_j`` covers."""
     energy_j: float
     inputs_s: Array
     """For each regressor, its value at the baseline less its real value, integrated over time."""
+    known_s: Array
+    """For each regressor, the time in which it was known, which is the time that ``inputs_s`` covers."""
 
-    def __add__(self, other: Self) -> Self:
-        return type(self)(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
+    @classmethod
+    def of(cls, model: PowerRegressors, power_w: Array, periods: Mask) -> Self:
+        duration_s, power_w = model.site.duration_s[periods], power_w[periods]
+        inputs_s, known_s = [], []
+        for each in model.terms:
+            steps = each.baseline[:, periods] - each.actual[:, periods]
+            weights_s = np.where(np.isnan(steps.sum(0)), 0.0, duration_s)
+            inputs_s.append(np.nan_to_num(steps, copy=False) @ weights_s)
+            known_s.append(np.full(len(steps), weights_s.sum()))
+        return cls(
+            len(duration_s),
+            float(duration_s.sum()),
+            float(duration_s[~np.isnan(power_w)].sum()),
+            float(np.nansum(duration_s * power_w)),
+            np.concatenate(inputs_s),
+            np.concatenate(known_s),
+        )
+
+    def __add__(self, later: Self) -> Self:
+        """Add later sums. They may have more regressors, of cells that were absent until then."""
+        more = (0, len(later.inputs_s) - len(self.inputs_s))
+        known_s = np.pad(self.known_s, more, constant_values=self.duration_s)
+        own = replace(self, inputs_s=np.pad(self.inputs_s, more), known_s=known_s)
+        return type(self)(*(getattr(own, each.name) + getattr(later, each.name) for each in fields(self)))
+
+    @property
+    def mean_w(self) -> float:
+        return self.energy_j / self.read_s
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,179 +75,90 @@ class PowerFit:
     """A regression of power, as the normal equations [X y]ᵀ[X y] of each slice of time. Fits can be added."""
 
     grams: Array
+    """The slices of the time in which every cell was awake, and then those of the time in which some slept.
+
+    The two are sliced apart, so that a short time awake is not left out of the jackknife all at once.
+    """
+    cells: tuple[int, ...]
+    """The index of each cell's first regressor, as in :attr:`PowerRegressors.cells`."""
+
+    @classmethod
+    def of(cls, model: PowerRegressors, power_w: Array, periods: Mask) -> Self:
+        rows, chosen = model.readings(power_w, periods)
+        slept = model.site.any(lambda cell: cell.asleep)[chosen]
+        grams = [
+            [(part := rows[at]).T @ part for at in np.array_split(np.flatnonzero(side), SLICES)]
+            for side in (~slept, slept)
+        ]
+        return cls(np.array(grams), tuple(model.cells.values()))
 
     def __add__(self, later: Self) -> Self:
-        grams = np.r_[self.grams, later.grams]
-        return type(self)(np.add.reduceat(grams, merge_smallest(grams[:, 0, 0], SLICES)))
+        """Add a later fit. It may have more regressors, of cells that were absent until then."""
+        at = [-1] * (later.grams.shape[-1] - self.grams.shape[-1])
+        grams = np.concatenate([np.insert(np.insert(self.grams, at, 0, -1), at, 0, -2), later.grams], 1)
+        merged = [np.add.reduceat(side, merge_smallest(side[:, 0, 0], SLICES)) for side in grams]
+        return type(self)(np.array(merged), later.cells)
 
     def saving_w(self, change: PeriodSums) -> ConfidenceInterval | None:
-        """Return the mean watts that the periods in ``change`` saved, or ``None`` with too few readings.
+        """Return the mean watts that the periods in ``change`` saved, or ``None`` if that is unknown.
 
         The interval covers the meter's noise and any poorly determined coefficient, but not a wrong model.
         """
-        gram = self.grams.sum(0)
-        if gram[0, 0] < MIN_READINGS or not change.complete_s:
+        grams = self.grams.sum(0)
+        gram = grams.sum(0)
+        if gram[0, 0] < MIN_READINGS or not (change.read_s and change.known_s.all()):
             return None
-        step = change.inputs_s / change.complete_s
+        step = change.inputs_s / change.known_s
+        for present in self.cells:
+            # What sleep saves shows only in readings of both states, asleep and awake.
+            seen_both = 0 < gram[present + 1, present + 1] < gram[present, present] * (1 - 1e-9)
+            if -step[present + 1] > _BRIEF_SLEEP and not seen_both:
+                return None
 
         # With the Gaussian prior, the effect of a knob that never moved is uncertain but not unbounded.
-        noise_variance, ridge = _noise_and_prior(gram)
+        noise_variance, ridge, rank = _noise_and_prior(gram)
+        if gram[0, 0] < 2 * rank:
+            return None
         precision, moment = gram[:-1, :-1] + ridge * np.eye(len(step)), gram[:-1, -1]
         posterior_variance = noise_variance * step @ np.linalg.solve(precision, step)
 
         # A jackknife over the slices of time catches errors that persist, such as drift.
         left_out = step @ np.linalg.solve(
-            precision - self.grams[:, :-1, :-1], moment[:, None] - self.grams[:, :-1, -1:]
+            precision - grams[:, :-1, :-1], moment[:, None] - grams[:, :-1, -1:]
         )
         variance = max(posterior_variance, (SLICES - 1) * np.var(left_out))
         saved_w = float(step @ np.linalg.solve(precision, moment))
         return ConfidenceInterval.around(saved_w, math.sqrt(variance), SLICES)
 
 
-@dataclass(frozen=True, slots=True)
-class PowerRegressors:
-    """The regressors of power, with a row for each period: as they were, and as at the baseline."""
-
-    history: History
-    actual: Array
-    baseline: Array
-
-    @classmethod
-    def of(cls, history: History, knots: Mapping[str, Array] | None = None) -> Self:
-        """Return a history's regressors. ``knots``, from :func:`knots_of`, fixes the extra knobs' basis."""
-        knots = knots_of(history) if knots is None else knots
-        raised_db = history.baseline("tx_power_db") - history["tx_power_db"]
-        raised_cqi = raised_db / Carrier.of(history.setup).db_per_cqi
-        (dl, dl_baseline), (ul, ul_baseline) = (
-            _link_use(history, link, raised_cqi if link == "dl" else 0.0) for link in LINKS
-        )
-
-        def join(downlink: Array, uplink: Array, tx_power_db: Array) -> Array:
-            gain = 10 ** (tx_power_db / 10)
-            return np.column_stack([np.ones(len(history)), *downlink, *uplink, gain, gain * downlink[0]])
-
-        unknown = np.full(len(history), np.nan)
-        actual = [_hats(history.more.get(knob, unknown), at) for knob, at in knots.items()]
-        usual = [
-            _hats(history.baseline(knob) if knob in history.more else unknown, at)
-            for knob, at in knots.items()
-        ]
-        return cls(
-            history,
-            np.hstack([join(dl, ul, history["tx_power_db"]), *actual]),
-            np.hstack([join(dl_baseline, ul_baseline, history.baseline("tx_power_db")), *usual]),
-        )
-
-    def readings(self, power_w: Array, periods: Mask | bool = True) -> Array:
-        """Return [X y], with a row for each power reading y and the regressors' mean X over its window."""
-        windows = self.history.windows
-        rows = np.column_stack([windows.mean(self.actual, self.history.duration_s), power_w])
-        return np.asarray(rows[periods & windows.distinct & ~np.isnan(rows.sum(1))])
-
-    def fit(self, power_w: Array, periods: Mask) -> PowerFit:
-        return PowerFit(
-            np.array([rows.T @ rows for rows in np.array_split(self.readings(power_w, periods), SLICES)])
-        )
-
-    def change(self, power_w: Array, periods: Mask) -> PeriodSums:
-        steps = self.baseline - self.actual
-        complete = periods & ~np.isnan(power_w + steps.sum(1))
-        duration_s = self.history.duration_s[complete]
-        return PeriodSums(
-            int(periods.sum()),
-            float(self.history.duration_s[periods].sum()),
-            float(duration_s.sum()),
-            float(duration_s @ power_w[complete]),
-            duration_s @ steps[complete],
-        )
-
-
-def lowest_power_w(history: History) -> float | None:
-    """Return the lowest power that the cell is known to reach, or ``None`` if there are too few readings.
+def lowest_power_w(site: SiteHistory) -> float | None:
+    """Return the lowest power that a site is known to reach, or ``None`` if there are too few readings.
 
     That is the lowest reading or, if lower, the fit with no traffic, the lowest TX power and each extra
     knob's best level, since a cell that has always been busy can still be throttled. The prior here is that
-    no regressor changes the power, so the fit goes no lower than the readings support.
+    no regressor changes the power, so the fit goes no lower than the readings support. A reading with a cell
+    asleep by the hours or by an order is left out, because a cap cannot bring that sleep about.
     """
-    if history.windows.distinct.sum() < _MIN_READINGS_FOR_LOWEST:
+    free = ~site.any(lambda cell: cell.sent_to_sleep)
+    if np.sum(free & site.windows.distinct) < _MIN_READINGS_FOR_LOWEST:
         return None
-    lowest_w = float(np.nanmin(history.power_w))
-    rows = PowerRegressors.of(history).readings(history.power_w)
+    lowest_w = float(np.nanmin(site.power_w[free]))
+    model = PowerRegressors.of(Handover(site))
+    rows, _ = model.readings(site.power_w, free)
     inputs, targets = rows[:, :-1], rows[:, -1]
     if len(targets) < _MIN_READINGS_FOR_LOWEST:
         return lowest_w
     centred = inputs - inputs.mean(0)
     precision = centred.T @ centred + _noise_and_prior(rows.T @ rows)[1] * np.eye(inputs.shape[1])
     slopes = np.linalg.solve(precision, centred.T @ targets)
-    idle = [1, 0, 0, 0, 0, 10 ** (history.setup.actions.lowest.tx_power_db / 10), 0]
-    for knots in knots_of(history).values():
-        added_w = slopes[len(idle) :][: _hats(knots, knots).shape[1] - 1]
-        idle += [*(added_w == added_w.min(initial=0)), 0]
-    return min(lowest_w, float(targets.mean() + (np.array(idle) - inputs.mean(0)) @ slopes))
+    return min(lowest_w, float(targets.mean() + (model.least(slopes) - inputs.mean(0)) @ slopes))
 
 
-def _noise_and_prior(gram: Array) -> tuple[float, float]:
-    """Return the variance of the fit's residuals, and the ridge for a prior std equal to the RMS power."""
-    means = gram / gram[0, 0]
-    noise_variance = float(
-        means[-1, -1] - means[-1, :-1] @ np.linalg.lstsq(means[:-1, :-1], means[:-1, -1])[0]
-    )
+def _noise_and_prior(gram: Array) -> tuple[float, float, int]:
+    """Return the noise's variance, the ridge for a prior std equal to the RMS power, and the fit's rank."""
+    count, means = gram[0, 0], gram / gram[0, 0]
+    slopes, _, rank, _ = np.linalg.lstsq(means[:-1, :-1], means[:-1, -1])
+    noise_variance = float(means[-1, -1] - means[-1, :-1] @ slopes) * count / max(count - rank, 1)
     prior_variance = max(float(means[-1, -1]), 1e-12)
     noise_variance = max(noise_variance, 1e-8 * prior_variance)
-    return noise_variance, noise_variance / prior_variance
-
-
-def knots_of(history: History) -> dict[str, Array]:
-    """Return, for each extra knob, its first baseline level followed by every level applied or declared."""
-    declared = history.setup.actions.more
-    return {
-        knob: np.r_[
-            history.baseline(knob)[0],
-            np.unique(np.r_[levels, history.baseline(knob), declared.get(knob, ())]),
-        ]
-        for knob, levels in history.more.items()
-    }
-
-
-def _hats(levels: Array, at: Array) -> Array:
-    """Return the hat functions that make up an extra knob's piecewise linear power, at the given ``levels``.
-
-    Each knot in ``at`` has a column, except the baseline ``at[0]``. A last column is 1 where the level is
-    NaN.
-    """
-    knots = np.unique(at[~np.isnan(at)])
-    # A node may report any number of levels between those that it declared, so the knots are thinned.
-    kept = np.arange(len(knots))[::-1] % (1 + len(knots) // (MAX_LEVELS_PER_KNOB + 2)) == 0
-    knots = knots[kept | (knots == at[0])]
-    hats = [np.interp(levels, knots, knots == knot) for knot in knots if knot != at[0]]
-    return np.column_stack([*(np.where(np.isnan(levels), 0.0, hat) for hat in hats), np.isnan(levels)])
-
-
-def _link_use(history: History, link: str, cqi_gain: Array | float) -> tuple[Array, Array]:
-    """Return a link's used airtime and its throughput over its peak: as they were, and at the baseline."""
-    table = Carrier.of(history.setup)[link]
-    peak_bps = table.peak_bps
-
-    def rate(mcs_cap: Array, cqi: Array) -> Array:
-        return table.achievable_bps(cqi, mcs_cap) / peak_bps
-
-    carried, offered = history.throughput_bps(link) / peak_bps, history[f"{link}_arrivals_bps"] / peak_bps
-    cqi = history[f"{link}_cqi_mean"]
-    cqi = np.where(np.isnan(cqi) & (offered == 0), MAX_CQI, cqi)
-    needed = carried / rate(history[f"{link}_mcs"], cqi)
-    used = history[f"{link}_airtime_used"] / table.data_share
-    both = ~np.isnan(used + needed)
-    # The factor by which this cell needs more airtime than the carrier's rate table implies.
-    overhead = used[both].sum() / needed[both].sum() if (used * needed)[both].any() else 1.0
-    used = np.where(
-        np.isnan(used), np.minimum(overhead * needed, table.rate_share(history[f"{link}_airtime"])), used
-    )
-
-    mcs_cap, airtime_cap = (
-        history.baseline(f"{link}_mcs"),
-        table.rate_share(history.baseline(f"{link}_airtime")),
-    )
-    baseline_rate = rate(mcs_cap, cqi + cqi_gain) / overhead
-    baseline_carried = np.minimum(offered, np.maximum(airtime_cap * baseline_rate, carried))
-    baseline_used = np.clip(used + baseline_carried / baseline_rate - overhead * needed, 0, airtime_cap)
-    return np.array([used, carried]), np.array([baseline_used, baseline_carried])
+    return noise_variance, noise_variance / prior_variance, int(rank)

@@ -1,4 +1,4 @@
-"""Reads cells' histories from a CSV file that ``ranwatt-xapp export`` wrote."""
+"""Reads sites' histories from a CSV file that ``ranwatt-xapp export`` wrote."""
 
 import contextlib
 import itertools
@@ -13,28 +13,31 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Final
 
+import numpy as np
+
 from ranwatt_common.actions import KNOBS, Action, ActionSpace
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.knobs import knob_spec
 from ranwatt_common.messages import Setup
 from ranwatt_common.tables.report_csv import read_rows, unflatten
 from ranwatt_xapp.accounting.history import History
+from ranwatt_xapp.accounting.site import SiteHistory, by_site
 from ranwatt_xapp.policy.screening import screen
 from ranwatt_xapp.store import schema
-from ranwatt_xapp.store.records import Regime
+from ranwatt_xapp.store.records import Regime, SleepRule
 
 log = logging.getLogger(__name__)
 
 _PAGE_ROWS: Final = 2000
-_REGIMES: Final = frozenset(Regime)
+_WORDS: Final = {"regime": tuple(Regime), "sleep_rule": tuple(SleepRule)}
 _REQUIRED: Final = ("regime", "received_unix_ms", "period_ms")
 _COLUMNS: Final[dict[str, type]] = {
-    **dict.fromkeys(("run_id", "regime", "rejected"), str),
-    **dict.fromkeys(("trial_group", "received_unix_ms", "period_ms"), int),
+    **dict.fromkeys(("run_id", "regime", "rejected", "sleep_rule", "site_id", "covered_by"), str),
+    **dict.fromkeys(("trial_group", "received_unix_ms", "period_ms", "site_period"), int),
     **dict.fromkeys(("power_cap_w", *schema.SHARE_COLUMNS), float),
     **schema.CARRIER,
     **schema.BASELINE_COLUMNS,
-    "baseline_more": dict,
+    **dict.fromkeys(("asked_more", "baseline_more"), dict),
 }
 
 
@@ -48,8 +51,10 @@ class _ExportedCell:
     """The names of the knobs in the latest action that was applied."""
     highest: dict[str, float] = field(default_factory=dict)
     uncontrolled: Counter[Action] = field(default_factory=Counter)
+    site_ids: set[str | None] = field(default_factory=set)
 
     def note(self, row: Mapping[str, Any], applied: Action | None) -> None:
+        self.site_ids.add(row["site_id"])
         self.last_row = row
         if applied:
             self.knobs = applied.knobs
@@ -92,10 +97,10 @@ class _ExportedCell:
         return {knob: level for knob, level in _baseline(self.last_row).items() if knob in self.knobs}
 
 
-def read_histories(path: Path, cell_id: str | None, since_unix_ms: int | None) -> Iterator[History]:
-    """Yield the histories of each cell in an exported file, or only those of ``cell_id``.
+def read_sites(path: Path, cell_id: str | None, since_unix_ms: int | None) -> Iterator[SiteHistory]:
+    """Yield the histories of each site in an exported file, or only those of the sites of ``cell_id``.
 
-    The rows are sorted by cell in a temporary file, so only one cell's periods are in memory at a time.
+    The rows are sorted by cell in a temporary file, so only one site's periods are in memory at a time.
     """
     try:
         with contextlib.closing(sqlite3.connect("")) as by_cell:  # A private, temporary file.
@@ -104,7 +109,7 @@ def read_histories(path: Path, cell_id: str | None, since_unix_ms: int | None) -
             for index, row in enumerate(read_rows(path, _COLUMNS, _REQUIRED)):
                 name = row["cell_id"]
                 cell = cells[name] = cells.get(name) or _ExportedCell(name)
-                if cell_id in (None, name):
+                if cell_id in (None, name) or row["site_id"]:
                     cell.note(row, _screen(path, row, index))
                     if row["received_unix_ms"] >= (since_unix_ms or 0):
                         pickled = pickle.dumps([*row.values()])
@@ -112,21 +117,29 @@ def read_histories(path: Path, cell_id: str | None, since_unix_ms: int | None) -
             if cell_id is not None and cell_id not in cells:
                 known = ", ".join(map(repr, list(cells)[:20]))
                 raise InputError(f"{path} has no cell {cell_id!r}; it has: {known}")
-            for name in sorted(cells) if cell_id is None else [cell_id]:
+
+            def read(name: str) -> list[History]:
                 stored = by_cell.execute("SELECT row FROM rows WHERE cell = ? ORDER BY rowid", [name])
-                yield from _histories(path, cells[name], (pickle.loads(values) for (values,) in stored))
+                return _histories(path, cells[name], (pickle.loads(values) for (values,) in stored))
+
+            memberships = ((name, site_id) for name, cell in cells.items() for site_id in cell.site_ids)
+            for site_id, names in by_site(memberships, cell_id):
+                histories = [each for name in names for each in read(name) if each.site_id == site_id]
+                yield from SiteHistory.all_of(histories)
     except sqlite3.Error as error:
         raise RanwattError(f"cannot sort {path} in a temporary file ({error}); set TMPDIR") from None
 
 
 def _histories(path: Path, cell: _ExportedCell, values: Iterator[list[Any]]) -> list[History]:
-    try:
-        setup = cell.setup()
-    except InputError as error:
-        raise InputError(f"{path}, cell {cell.cell_id!r}: {error}") from None
     batches = iter(lambda: list(itertools.islice(values, _PAGE_ROWS)), [])
     pages = (dict(zip(cell.last_row, zip(*rows, strict=True), strict=True)) for rows in batches)
-    return History.of_pages(pages, setup, lambda: cell.inferred_baseline)
+    try:
+        histories = History.of_pages(pages, cell.setup(), lambda: cell.inferred_baseline)
+        if any(len(np.unique(each["period"])) < len(each) for each in histories):
+            raise InputError("two rows have the same site_period: is a row repeated, or the number rounded?")
+    except InputError as error:
+        raise InputError(f"{path}, cell {cell.cell_id!r}: {error}") from None
+    return histories
 
 
 def _baseline(row: Mapping[str, Any]) -> dict[str, float]:
@@ -140,8 +153,11 @@ def _screen(path: Path, row: dict[str, Any], index: int) -> Action | None:
     where = f"{path}: a row of cell {row['cell_id']!r}"
     if row["received_unix_ms"] is None or not row["period_ms"]:
         raise InputError(f"{where} lacks its received_unix_ms or period_ms")
-    if row["regime"] is not None and row["regime"] not in _REGIMES:
-        raise InputError(f"{path}: the regime {row['regime'][:40]!r} is none of {', '.join(Regime)}")
+    if bool(row["site_id"]) != (row["site_period"] is not None):
+        raise InputError(f"{where} has only one of site_id and site_period")
+    for column, words in _WORDS.items():
+        if row[column] is not None and row[column] not in words:
+            raise InputError(f"{path}: the {column} {row[column][:40]!r} is none of {', '.join(words)}")
     if baseline := _baseline(row):
         for knob in KNOBS:
             if not knob_spec(knob).low <= baseline.get(knob, math.nan) <= knob_spec(knob).high:

@@ -11,19 +11,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranwatt_common.actions import KNOBS, Action
+from ranwatt_common.knobs import AWAKE, CLOCKS
 from ranwatt_common.measurements import MEASUREMENTS
-from ranwatt_common.messages import ActionSource, Setup
+from ranwatt_common.messages import ActionSource, Setup, Site
+from ranwatt_common.radio.capacity import LinkCapacity, capacities
 from ranwatt_common.radio.carrier import LINKS as LINKS
-from ranwatt_common.radio.speed import SpeedEstimates
 from ranwatt_common.tables.origin import ORIGIN_COLUMNS, Origin
 from ranwatt_common.tables.report_order import measured_order
-from ranwatt_xapp.accounting.meter_windows import Mask, MeterWindows
+from ranwatt_xapp.accounting.meter_windows import Mask
+from ranwatt_xapp.accounting.periods import REGIME_CODES, Periods, latest_index
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.store.database import Database
-from ranwatt_xapp.store.records import Regime
+from ranwatt_xapp.store.records import Regime, SleepRule
 from ranwatt_xapp.store.schema import (
     BASELINE_COLUMNS,
     CARRIER,
+    MORE_COLUMNS,
     SHARE_COLUMNS,
     baseline_row,
     carrier_fields,
@@ -37,18 +40,21 @@ _NUMBERS: Final = (
     *(*KNOBS, *BASELINE_COLUMNS, *SHARE_COLUMNS),
     *(each.column for each in MEASUREMENTS if each.part),
 )
+_PLACE: Final = (*CARRIER, "site_id", "covered_by")
+"""The columns with a cell's carrier and its place in a site. A change to any begins a new History."""
 _STORED: Final = (
-    *("run_id", "sequence", "regime", "ruled_by", "rejected", "more", "baseline_more"),
-    *(*ORIGIN_COLUMNS, *CARRIER, *_NUMBERS),
+    *("run_id", "sequence", "site_period", "regime", "sleep_rule", "ruled_by", "rejected", *MORE_COLUMNS),
+    *(*ORIGIN_COLUMNS, *_PLACE, *_NUMBERS),
 )
-_carrier_of: Final = itemgetter(*CARRIER)
+_place_of: Final = itemgetter(*_PLACE)
 _SPOILED_BY: Final[dict[str, Sequence[str]]] = {
     **{each.path: [each.column] for each in MEASUREMENTS if each.column in _NUMBERS},
     **dict.fromkeys(("modelled_power_w", "power_span_ms", "power_age_ms"), ("power_w",)),
     "applied": KNOBS,
 }
 """For each field of a Report, the columns that become unknown if the field was rejected."""
-_REGIME_CODES: Final[dict[str | None, int]] = {regime: code for code, regime in enumerate(Regime)}
+SLEEP_RULE_CODES: Final[dict[str | None, int]] = {rule: code for code, rule in enumerate(SleepRule)}
+"""The number that stands for each rule in the column ``sleep_rule``. An unknown rule is −1."""
 _REGIME_OF_SOURCE: Final = {ActionSource.FALLBACK: Regime.FALLBACK, ActionSource.GUARD: Regime.GUARD}
 
 Page: TypeAlias = Mapping[str, Any]
@@ -57,21 +63,23 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
-class History:
-    """One cell's periods as columns in time order, for one kind of meter and one carrier. NaN is unknown."""
+class History(Periods):
+    """One cell's periods, for one kind of meter, one carrier and one place in a site.
+
+    The column ``period`` has rising numbers, which the cells of a site share.
+    """
 
     setup: Setup
-    """The cell's latest Setup, with the carrier of these periods. :meth:`baseline` has past baselines."""
+    """The cell's latest Setup, with these periods' carrier and site. :meth:`baseline` has past baselines."""
     origin: Origin
-    columns: dict[str, Array]
     more: dict[str, Array]
     """Each extra knob's level in each period: its baseline before it was declared, and NaN once removed."""
 
     @classmethod
-    def by_origin(
+    def read(
         cls, database: Database, cell_id: str, since_unix_ms: int | None = None, from_id: int | None = None
     ) -> list[Self]:
-        """Return a cell's stored periods, as a History for each meter and carrier. The latest comes last."""
+        """Return a cell's stored periods, as a History for each meter, carrier and place in a site."""
         if (setup := latest_setup(database, cell_id)) is None:
             return []
         pages = (
@@ -84,7 +92,7 @@ class History:
     def of_pages(
         cls, stored: Iterable[Page], setup: Setup, earlier: Callable[[], Action | None] = lambda: None
     ) -> list[Self]:
-        """Return a History for each meter and carrier in some pages of the store's rows.
+        """Return a History for each meter, carrier and place in a site, in some pages of the store's rows.
 
         :param earlier: gives the baseline for old rows that do not store one. By default, that of ``setup``.
         """
@@ -92,7 +100,7 @@ class History:
         more: list[dict[str, Array]] = []
         more_baselines: list[dict[str, Array]] = []
         origins: dict[Origin, int] = {}
-        carriers: dict[tuple[Any, ...], int] = {}
+        places: dict[tuple[Any, ...], int] = {}
         run_ids: list[str] = []
         for page in stored:
             pages.append(numbers := _numbers(page))
@@ -102,7 +110,7 @@ class History:
                     numbers[name][old] = usual[name]
                 page = {**page, "baseline_more": np.where(old, usual["baseline_more"], page["baseline_more"])}
             numbers["origin"] = _codes(page, (*ORIGIN_COLUMNS, "modelled_power_w"), Origin.of_row, origins)
-            numbers["carrier"] = _codes(page, CARRIER, _carrier_of, carriers)
+            numbers["place"] = _codes(page, _PLACE, _place_of, places)
             run_ids += (sys.intern(run_id or "") for run_id in page["run_id"])
             more.append(_by_knob(page["more"]))
             more_baselines.append(_by_knob(page["baseline_more"]))
@@ -114,6 +122,9 @@ class History:
         for column in columns.values():
             column[:] = column[order]
         columns |= _continuity(columns, np.array(run_ids, object)[order])
+        # The periods of a cell without a site are numbered by their row ids, which later reads keep.
+        numbered = columns.pop("site_period")
+        columns["period"] = np.where(np.isnan(numbered), np.sort(columns["id"]), numbered)
         _join_unread(columns["origin"], ~np.isnan(columns["power_w"]), origins)
 
         def joined(parts: list[dict[str, Array]], knob: str) -> Array:
@@ -126,27 +137,30 @@ class History:
             level = joined(more, knob)
             levels[knob] = np.where(np.isnan(level) & ~np.isnan(columns[KNOBS[0]]), baseline, level)
             columns[f"baseline_{knob}"] = baseline
+        _settle(columns, levels)
 
         histories = []
-        kinds = columns["origin"] * len(carriers) + columns["carrier"]
-        for at in sorted((np.flatnonzero(kinds == kind) for kind in np.unique(kinds)), key=lambda at: at[-1]):
-            own, own_levels = ({name: table[name][at] for name in table} for table in (columns, levels))
-            carrier = dict(zip(CARRIER, list(carriers)[int(own["carrier"][0])], strict=True))
-            origin = list(origins)[int(own["origin"][0])]
-            histories.append(cls(_with_carrier(setup, carrier, own), origin, own, own_levels))
+        kinds = columns["origin"] * len(places) + columns["place"]
+        for kind in np.unique(kinds):
+            first = int(np.argmax(kinds == kind))
+            origin = list(origins)[int(columns["origin"][first])]
+            own = cls(columns, setup, origin, levels).part(kinds == kind)
+            place = dict(zip(_PLACE, list(places)[int(columns["place"][first])], strict=True))
+            histories.append(replace(own, setup=_in_place(setup, place, own.columns)))
         return histories
 
-    @classmethod
-    def load(cls, database: Database, cell_id: str, latest: int | None = None) -> Self | None:
-        """Return the History of the cell's latest meter and carrier, from at most ``latest`` periods."""
-        from_id = database.nth_latest_id(cell_id, latest) if latest else None
-        return next(reversed(cls.by_origin(database, cell_id, from_id=from_id)), None)
+    def part(self, periods: Mask) -> Self:
+        """Return the history of some of these periods."""
+        if periods.all():
+            return self
+        columns, more = (
+            {name: table[name][periods] for name in table} for table in (self.columns, self.more)
+        )
+        return replace(self, columns=columns, more=more)
 
-    def __len__(self) -> int:
-        return len(self["regime"])
-
-    def __getitem__(self, column: str) -> Array:
-        return self.columns[column]
+    @property
+    def site_id(self) -> str | None:
+        return self.setup.site.site_id if self.setup.site else None
 
     def baseline(self, knob: str) -> Array:
         """Return a knob's baseline level in each period, or NaN once the cell no longer has the knob."""
@@ -160,55 +174,76 @@ class History:
         ]
         return np.asarray(np.all(usual, 0))
 
-    def under(self, regime: Regime) -> Mask:
-        return np.asarray(self["regime"] == _REGIME_CODES[regime])
+    @property
+    def can_sleep(self) -> bool:
+        return AWAKE in self.more
 
     @cached_property
-    def duration_s(self) -> Array:
-        return self._duration_ms / 1000
+    def asleep(self) -> Mask:
+        """The periods in which the cell did not serve, because it was asleep or still waking."""
+        return np.asarray(self["asleep"] == 1)
 
     @property
-    def _duration_ms(self) -> Array:
-        return np.where(np.isnan(self["duration_ms"]), self["period_ms"], self["duration_ms"])
+    def waking(self) -> Mask:
+        """The periods in which the cell did not serve, although the xApp or the fallback had woken it."""
+        return np.asarray(self.asleep & ((self["asked_awake"] == 1) | self.under(Regime.FALLBACK)))
+
+    @property
+    def sent_to_sleep(self) -> Mask:
+        """The periods in which the cell was asleep by the hours or by an order, and not for its load."""
+        rules = [SLEEP_RULE_CODES[rule] for rule in (SleepRule.HOURS, SleepRule.ORDER)]
+        return self.asleep & np.isin(self["sleep_rule"], rules)
+
+    @property
+    def under_lowered_clock(self) -> Mask:
+        """The periods in which the cell was controlled, and a clock was below its declared baseline."""
+        declared = self.setup.uncontrolled.more
+        lowered = [
+            self.more[clock] < np.fmax(self.baseline(clock), declared.get(clock, np.nan))
+            for clock in self.more.keys() & CLOCKS
+        ]
+        return np.asarray(self.by_control & np.any(lowered, axis=0))
+
+    def capacities(self, link: str) -> tuple[LinkCapacity, LinkCapacity]:
+        """Return a link's estimated capacity by period: under the action applied, and at the baseline."""
+        if link not in self._capacities:
+            self._capacities[link] = capacities(self.setup, link, self.columns, self.more)
+        return self._capacities[link]
 
     @cached_property
-    def windows(self) -> MeterWindows:
-        follows, read, repeated = self["follows"] == 1, ~np.isnan(self["power_w"]), self["repeated"] == 1
-        return MeterWindows.of(
-            self._duration_ms, follows, read, repeated, self["power_span_ms"], self["power_age_ms"]
-        )
-
-    @cached_property
-    def power_w(self) -> Array:
-        """For each period, the reading whose window includes it. ``self["power_w"]`` is as it arrived."""
-        return self.windows.spread(self["power_w"])
-
-    @cached_property
-    def modelled_w(self) -> Array:
-        """For each period, the part of the power that the node modelled and no meter measured, or else 0."""
-        return self.windows.spread(np.nan_to_num(self["modelled_power_w"]))
-
-    @cached_property
-    def metered_w(self) -> Array:
-        return self.power_w - self.modelled_w
-
-    @cached_property
-    def speeds(self) -> dict[str, SpeedEstimates]:
-        """By link, the estimated speed of a download in each period."""
-        return {link: SpeedEstimates.estimate(self.setup, link, self.columns, self.more) for link in LINKS}
+    def _capacities(self) -> dict[str, tuple[LinkCapacity, LinkCapacity]]:
+        return {}
 
     def throughput_bps(self, link: str) -> Array:
         """Return a link's throughput in each period. If it is missing and no traffic was offered, it is 0."""
         carried_bps = self[f"{link}_throughput_bps"]
         return np.where(np.isnan(carried_bps) & (self[f"{link}_arrivals_bps"] == 0), 0.0, carried_bps)
 
-    @cached_property
-    def carried_bps(self) -> Array:
-        return self.throughput_bps("dl") + self.throughput_bps("ul")
+    def arrivals_bps(self, link: str) -> Array:
+        return self[f"{link}_arrivals_bps"]
 
-    @cached_property
-    def offered_bps(self) -> Array:
-        return self["dl_arrivals_bps"] + self["ul_arrivals_bps"]
+    def admitted_only(self, link: str) -> Mask:
+        """Return the periods in which a link's arrivals leave out the traffic that a full queue dropped."""
+        return np.asarray(self[f"{link}_arrivals_admitted_only"] == 1)
+
+    def load_bps(self, link: str) -> Array:
+        """Return the traffic offered to a link in each period or, where that is unknown, its throughput."""
+        arrivals_bps = self.arrivals_bps(link)
+        return np.where(np.isnan(arrivals_bps), self[f"{link}_throughput_bps"], arrivals_bps)
+
+
+def _settle(columns: dict[str, Array], more: Mapping[str, Array]) -> None:
+    """Add the column ``asleep``, and fill in what follows from a cell's being asleep or only observed."""
+    latest = latest_index(~np.isnan(columns[KNOBS[0]]))  # A period with no action is like the one before.
+    asleep = (more[AWAKE][latest] == 0) & (latest >= 0) if AWAKE in more else np.zeros(len(latest), bool)
+    columns["asleep"] = asleep.astype(np.float64)
+    for name in (f"{link}_{rate}_bps" for link in LINKS for rate in ("arrivals", "throughput")):
+        columns[name][asleep] = 0.0
+    # The xApp sets no knob of a node that only reports, so that node's own levels are its baseline.
+    observed = columns["regime"] == REGIME_CODES[Regime.OBSERVED]
+    for knob, levels in (more | {knob: columns[knob] for knob in KNOBS}).items():
+        at = observed & ~np.isnan(levels)
+        columns[f"baseline_{knob}"][at] = levels[at]
 
 
 def _by_knob(rows: Sequence[Mapping[str, float] | None]) -> dict[str, Array]:
@@ -224,9 +259,10 @@ def _codes(page: Page, names: Iterable[str], key_of: Callable[[Any], T], codes: 
     return np.array([numbers[row] for row in rows], np.float64)
 
 
-def _with_carrier(setup: Setup, carrier: Mapping[str, Any], columns: Mapping[str, Array]) -> Setup:
-    """Return ``setup`` as it was under an earlier carrier, with the highest MCS that its periods used."""
-    if same_carrier(carrier, setup):
+def _in_place(setup: Setup, place: Mapping[str, Any], columns: Mapping[str, Array]) -> Setup:
+    """Return ``setup`` with some periods' site and carrier, and an earlier carrier's highest MCS."""
+    setup = replace(setup, site=Site(place["site_id"], place["covered_by"]) if place["site_id"] else None)
+    if same_carrier(place, setup):
         return setup
     top = {
         knob: int(np.nanmax(np.r_[columns[knob], columns[f"baseline_{knob}"]]))
@@ -238,7 +274,7 @@ def _with_carrier(setup: Setup, carrier: Mapping[str, Any], columns: Mapping[str
         actions=actions,
         baseline=setup.uncontrolled.with_levels(top),
         initial_safe=(),
-        **carrier_fields(carrier),
+        **carrier_fields(place),
     )
 
 
@@ -260,6 +296,8 @@ def _join_unread(origin: Array, read: Mask, codes: Mapping[Origin, int]) -> None
             unread, known = np.flatnonzero(alike & ~read), np.flatnonzero(alike & read)
             if len(known):
                 origin[unread] = origin[known[np.maximum(np.searchsorted(known, unread) - 1, 0)]]
+            else:  # Another cell of the site carries the readings.
+                origin[unread] = code
 
 
 def _continuity(columns: Mapping[str, Array], run_ids: NDArray[np.object_]) -> dict[str, Array]:
@@ -272,14 +310,20 @@ def _continuity(columns: Mapping[str, Array], run_ids: NDArray[np.object_]) -> d
 
 def _numbers(page: Page) -> dict[str, Array]:
     """Return a page's numeric columns, with NaN for rejected values. ``sent_w`` keeps the raw reading."""
-    numbers = {name: np.array(page[name], np.float64) for name in (*_NUMBERS, "id", "sequence")}
+    numbers = {
+        name: np.array(page[name], np.float64) for name in (*_NUMBERS, "id", "sequence", "site_period")
+    }
+    numbers["asked_awake"] = np.array([row.get(AWAKE) if row else None for row in page["asked_more"]], float)
+    numbers["sleep_rule"] = np.array([SLEEP_RULE_CODES.get(rule, -1) for rule in page["sleep_rule"]], float)
     power_w = np.where(numbers["power_w"] == 0, np.nan, numbers["power_w"])
     numbers["sent_w"] = power_w - np.nan_to_num(numbers["modelled_power_w"])
     for index, notes in enumerate(page["rejected"]):
         for note in notes.split() if notes else ():
             for column in _SPOILED_BY.get(note.partition("=")[0], ()):
                 numbers[column][index] = np.nan
+    period_ms = numbers.pop("period_ms")
+    numbers["duration_ms"] = np.where(np.isnan(numbers["duration_ms"]), period_ms, numbers["duration_ms"])
     # A late Report has no stored regime, but may say that the node's fallback or guard chose the action.
     regimes = zip(page["regime"], map(_REGIME_OF_SOURCE.get, page["ruled_by"]), strict=True)
-    numbers["regime"] = np.array([_REGIME_CODES.get(stored or said, -1) for stored, said in regimes], float)
+    numbers["regime"] = np.array([REGIME_CODES.get(stored or said, -1) for stored, said in regimes], float)
     return numbers

@@ -1,5 +1,7 @@
 """Values with 95 % confidence intervals."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Final
 
@@ -26,6 +28,13 @@ class ConfidenceInterval:
         """Return Student's interval around ``value``, for a standard error based on ``samples`` values."""
         margin = float(stdtrit(samples - 1, 0.975) * std)
         return cls(float(value), float(value) - margin, float(value) + margin)
+
+    @classmethod
+    def sum(cls, parts: Iterable["ConfidenceInterval"]) -> "ConfidenceInterval":
+        """Return the sum of figures whose errors are independent."""
+        parts = list(parts)
+        value, margin = math.fsum(each.value for each in parts), math.hypot(*(each.margin for each in parts))
+        return cls(value, value - margin, value + margin)
 
     @property
     def margin(self) -> float:

@@ -1,15 +1,17 @@
-"""Checks whether a cell kept the limits of its goal, from its Reports and not from the policy's models."""
+"""Checks whether a site kept the limits of its goal, from its Reports and not from the policy's models."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Final
 
 import numpy as np
 
-from ranwatt_common.radio.capacity import capacities
-from ranwatt_xapp.accounting.history import LINKS, History
+from ranwatt_common.radio.speed import NO_CELL
+from ranwatt_xapp.accounting.handover import Handover
 from ranwatt_xapp.accounting.meter_windows import Indices
-from ranwatt_xapp.accounting.users import by_control, under_lowered_clock
+from ranwatt_xapp.accounting.site import Member
+from ranwatt_xapp.accounting.speeds import SpeedEstimates, link_speeds
 from ranwatt_xapp.policy.numerics import Array
 
 WINDOW_PERIODS: Final = 300
@@ -25,7 +27,7 @@ _UPPER_LIMITS: Final = ("power_cap_w", "slot_share")
 
 @dataclass(frozen=True, slots=True)
 class LimitResult:
-    """How well a cell kept one limit of its goal, on one link if the limit applies to links."""
+    """How well a site kept one limit of its goal, on one link if the limit applies to links."""
 
     key: str
     """``speed_share``, ``serve_share``, ``slot_share`` or ``power_cap_w``."""
@@ -73,10 +75,10 @@ class _Quantity:
         return np.split(stated, 1 + np.flatnonzero(np.diff(self.limit[stated])))
 
 
-def outcomes(history: History) -> list[LimitResult]:
+def outcomes(handover: Handover, speeds: Mapping[str, SpeedEstimates]) -> list[LimitResult]:
     """Return, for each limit, its worst window in the history and how many periods missed it."""
     found = []
-    for quantity in _quantities(history):
+    for quantity in _quantities(handover, speeds):
         windows = (
             window
             for span in quantity.spans()
@@ -90,54 +92,59 @@ def outcomes(history: History) -> list[LimitResult]:
     return found
 
 
-def recent_outcomes(history: History) -> list[LimitResult]:
+def recent_outcomes(handover: Handover, speeds: Mapping[str, SpeedEstimates]) -> list[LimitResult]:
     """Return how well each limit that is now in force was kept in the last 300 periods."""
-    planned = np.flatnonzero(history["regime"] >= 0)
+    planned = np.flatnonzero(handover.site["regime"] >= 0)
     found = []
-    for quantity in _quantities(history):
+    for quantity in _quantities(handover, speeds):
         if len(planned) and not np.isnan(quantity.limit[planned[-1]]):
             span = quantity.spans()[-1]
-            found.append(quantity.judge(span[span >= len(history) - WINDOW_PERIODS]))
+            found.append(quantity.judge(span[span >= len(handover.site) - WINDOW_PERIODS]))
     return [outcome for outcome in found if outcome]
 
 
-def _quantities(history: History) -> Iterator[_Quantity]:
-    duration_s = history.duration_s
-    cap_w = history["power_cap_w"]
-    covered_s = np.where(history.windows.unchanged(cap_w), duration_s, np.nan)
-    yield _Quantity("power_cap_w", None, cap_w, history.power_w * covered_s, covered_s)
+def _quantities(handover: Handover, speeds: Mapping[str, SpeedEstimates]) -> Iterator[_Quantity]:
+    site = handover.site
+    cap_w = site["power_cap_w"]
+    covered_s = np.where(site.windows.unchanged(cap_w), site.duration_s, np.nan)
+    yield _Quantity("power_cap_w", None, cap_w, site.power_w * covered_s, covered_s)
 
-    lowered = np.where(under_lowered_clock(history), 1.0, np.nan)
-    yield _Quantity("slot_share", None, history["slot_share"], history["processing_peak_share"], lowered)
+    # The host's clocks answer to the slowest slot of any cell that is awake.
+    lowered = np.where(site.any(lambda cell: cell.under_lowered_clock), 1.0, np.nan)
+    peaks = (np.where(m.awake, m.align(m.history["processing_peak_share"]), np.nan) for m in site.members)
+    yield _Quantity("slot_share", None, site["slot_share"], reduce(np.fmax, peaks), lowered)
 
-    controlled_s = np.where(by_control(history), duration_s, np.nan)
-    speed_share = history["speed_share"]
+    # The hours and an operator's order overrule the goal, so the speed that such sleep costs is not judged.
+    ordered = np.column_stack([each.when(each.history.sent_to_sleep) for each in site.members])
+    if (handover.serving[ordered] != NO_CELL).any():
+        serving = np.where(ordered, NO_CELL, handover.serving)
+        speeds = link_speeds(handover, serving)
+    controlled_s = np.where(site.by_control, site.duration_s, np.nan)
+    speed_share = site["speed_share"]
     weakest_share = np.where(speed_share > 1 / 2, 2 * speed_share - 1, np.nan)
-    for link in LINKS:
-        each = history.speeds[link]
+    for link, each in speeds.items():
         bits = each.load_bps * controlled_s
         kept, usual = bits * each.mean_bps, bits * each.uncontrolled_mean_bps
         yield _Quantity("speed_share", link, speed_share, kept, usual, each.load_bps)
         kept, usual = bits * each.weakest_bps, bits * each.uncontrolled_weakest_bps
         yield _Quantity("speed_share", link, weakest_share, kept, usual, each.load_bps, weakest_ue=True)
-        served_bps, due_bps = _served_and_due_bps(history, link)
+        served_bps, due_bps = reduce(np.add, (_served_and_due_bps(member, link) for member in site.members))
         served_bits, due_bits = served_bps * controlled_s, due_bps * controlled_s
-        yield _Quantity("serve_share", link, history["serve_share"], served_bits, due_bits, due_bps)
+        yield _Quantity("serve_share", link, site["serve_share"], served_bits, due_bits, due_bps)
 
 
-def _served_and_due_bps(history: History, link: str) -> tuple[Array, Array]:
-    """Return the traffic that a link carried or queued in each period, and what it would have uncontrolled.
+def _served_and_due_bps(member: Member, link: str) -> Array:
+    """Return the traffic that a cell's link carried or queued in each period, and what it would uncontrolled.
 
         served = carried + Δqueue,        due = min(arrivals, max(served, uncontrolled capacity))
 
-    What was due is unknown where the node counts only the traffic that it admitted.
+    Both are 0 while the cell sleeps, and where its node counts only the traffic that it admitted.
     """
+    history = member.history
+    counted = ~history.admitted_only(link) & ~history.asleep
     growth_bits = np.diff(history[f"{link}_backlog_bits"], prepend=np.nan)
     served_bps = history.throughput_bps(link) + np.nan_to_num(growth_bits) / history.duration_s
-    counted = history[f"{link}_arrivals_admitted_only"] != 1
-    if not counted.any():
-        return served_bps, np.full(len(history), np.nan)
-    _, usual = capacities(history.setup, link, history.columns, history.more)
+    _, usual = history.capacities(link)
     most_bps = np.where(history.at_baseline, served_bps, np.maximum(served_bps, usual.link_bps))
     due_bps = np.minimum(history[f"{link}_arrivals_bps"], np.where(np.isnan(most_bps), np.inf, most_bps))
-    return served_bps, np.where(counted, due_bps, np.nan)
+    return np.array([member.align(np.where(counted, each, 0.0), 0.0) for each in (served_bps, due_bps)])

@@ -9,9 +9,9 @@ from typing import Final, Self
 
 import numpy as np
 
-from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.intervals import merge_smallest
 from ranwatt_xapp.accounting.meter_windows import Mask
+from ranwatt_xapp.accounting.site import SiteHistory
 from ranwatt_xapp.policy.numerics import Array
 
 MIN_GROUPS: Final = 5
@@ -48,14 +48,14 @@ class GroupSums:
     """The controlled seconds and periods that each uncontrolled stretch is compared with, read or not."""
 
     @classmethod
-    def of(cls, history: History, rate: Array, controlled: Mask, uncontrolled: Mask) -> Self:
+    def of(cls, site: SiteHistory, rate: Array, controlled: Mask, uncontrolled: Mask) -> Self:
         """Return the sums of ``rate``, a quantity such as watts or bit/s with a value for each period."""
-        at = np.flatnonzero((controlled | uncontrolled) & ~np.isnan(history["trial_group"]))
-        names, first, group = np.unique(history["trial_group"][at], return_index=True, return_inverse=True)
+        at = np.flatnonzero((controlled | uncontrolled) & ~np.isnan(site["trial_group"]))
+        names, first, group = np.unique(site["trial_group"][at], return_index=True, return_inverse=True)
         group = first.argsort().argsort()[group]  # In the order of time.
-        loads = (_or_mean(history[f"{link}_arrivals_bps"][at]) for link in LINKS)
+        loads = map(_or_mean, site.arrivals_bps[:, at])
         z = np.column_stack([np.ones(len(at)), *loads, np.nan_to_num(rate[at])])
-        duration_s = history.duration_s[at]
+        duration_s = site.duration_s[at]
         weighted = z * np.where(np.isnan(rate[at]), 0.0, duration_s)[:, None]
         moments, totals = np.zeros((len(names), 2, 4, 4)), np.zeros((len(names), 2))
         np.add.at(moments, (group, uncontrolled[at].astype(np.intp)), weighted[:, :, None] * z[:, None])
@@ -69,6 +69,10 @@ class GroupSums:
         starts = starts[merge_smallest(np.add.reduceat(totals[:, 0], starts), _MOST_GROUPS)]
         ends = np.r_[starts, len(groups)][1:] - 1
         return type(self)(groups[ends], np.add.reduceat(moments, starts), np.add.reduceat(totals, starts))
+
+    def without(self, groups: Array) -> Self:
+        kept = ~np.isin(self.groups, groups)
+        return type(self)(self.groups[kept], self.moments[kept], self.totals[kept])
 
     @property
     def complete(self) -> Mask:

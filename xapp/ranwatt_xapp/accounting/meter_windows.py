@@ -79,12 +79,17 @@ class MeterWindows:
         """A mask that selects one period for each reading with a whole window."""
         return np.asarray(self.whole & (self.source != np.r_[-1, self.source[:-1]]))
 
-    def mean(self, rows: Array, weights: Array) -> Array:
-        """Return for each period the weighted mean of the rows in its reading's window. A NaN propagates."""
+    def mean(self, values: Array, weights: Array, periods: Mask) -> Array:
+        """Return the weighted mean of ``values`` over the window of the reading of each of ``periods``.
 
-        def total(values: Array) -> Array:
-            sums = np.vstack([np.zeros(values.shape[1]), np.cumsum(values, 0)])
-            return np.asarray(sums[self.last + 1] - sums[self.first])
+        The last axis of ``values`` runs over all periods. A NaN in a window makes its mean NaN.
+        """
+        first, end = self.first[periods], self.last[periods] + 1
 
-        mean = total(np.nan_to_num(rows) * weights[:, None]) / total(weights[:, None])
-        return np.where(total(np.isnan(rows).astype(np.float64)) > 0, np.nan, mean)
+        def total(series: Array) -> Array:
+            sums = np.zeros((*series.shape[:-1], series.shape[-1] + 1))
+            np.cumsum(series, -1, out=sums[..., 1:])
+            return np.asarray(sums[..., end] - sums[..., first])
+
+        mean = total(np.nan_to_num(values) * weights) / total(weights)
+        return np.where(total(np.isnan(values).any(0)) > 0, np.nan, mean)

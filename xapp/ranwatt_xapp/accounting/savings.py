@@ -1,15 +1,16 @@
 """The energy that control saved, from sums that `report` and the live figures share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final, Literal, Self
 
 import numpy as np
 
-from ranwatt_xapp.accounting.estimated import PeriodSums, PowerFit, PowerRegressors
-from ranwatt_xapp.accounting.history import History
+from ranwatt_xapp.accounting.estimated import PeriodSums, PowerFit
 from ranwatt_xapp.accounting.intervals import ConfidenceInterval, ratio
 from ranwatt_xapp.accounting.measured import GroupSums
 from ranwatt_xapp.accounting.meter_windows import Mask
+from ranwatt_xapp.accounting.regressors import PowerRegressors
 from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.store.records import Regime
 
@@ -30,7 +31,7 @@ class Saving:
 
     basis: Literal["measured", "estimate", "modelled"]
     """``measured``, ``estimate`` or ``modelled``. Any saving in modelled watts counts as ``modelled``."""
-    against: Literal["random uncontrolled blocks", "a fit of the cell's power"]
+    against: Literal["random uncontrolled blocks", "a fit of the power"]
     periods: int
     energy_j: ConfidenceInterval
     percent: ConfidenceInterval | None
@@ -49,20 +50,22 @@ class SavingSums:
     others: PeriodSums
 
     @classmethod
-    def of(
-        cls, history: History, model: PowerRegressors, power_w: Array, fitted: Mask, counted: Mask
-    ) -> Self:
+    def of(cls, model: PowerRegressors, power_w: Array, fitted: Mask, counted: Mask) -> Self:
         """Return the sums for a regression on the periods ``fitted``, and the saving of those ``counted``."""
+        site = model.site
         controlled, uncontrolled = (
-            counted & history.under(regime) for regime in (Regime.CONTROLLED, Regime.UNCONTROLLED)
+            counted & site.under(regime) for regime in (Regime.CONTROLLED, Regime.UNCONTROLLED)
         )
-        one_sided_w = np.where(history.windows.unchanged(history["regime"]), power_w, np.nan)
-        in_trial = ~np.isnan(history["trial_group"])
+        one_sided_w = np.where(site.windows.unchanged(site["regime"]), power_w, np.nan)
+        groups = GroupSums.of(site, one_sided_w, controlled, uncontrolled)
+        # A group that ended without a reading on each side is estimated. The first and the last may go on.
+        failed = groups.groups[1:-1][~groups.complete[1:-1]]
+        in_trial = ~np.isnan(site["trial_group"]) & ~np.isin(site["trial_group"], failed)
         return cls(
-            model.fit(power_w, fitted),
-            GroupSums.of(history, one_sided_w, controlled, uncontrolled),
-            model.change(power_w, controlled & in_trial),
-            model.change(power_w, controlled & ~in_trial),
+            PowerFit.of(model, power_w, fitted),
+            groups.without(failed),
+            PeriodSums.of(model, power_w, controlled & in_trial),
+            PeriodSums.of(model, power_w, controlled & ~in_trial),
         )
 
     def __add__(self, later: Self) -> Self:
@@ -78,6 +81,11 @@ class SavingSums:
         measured = self._measured(modelled)
         estimated = self._estimated(self.others if measured else self.others + self.in_trial, modelled)
         return [saving for saving in (measured, estimated) if saving]
+
+    def is_covered_by(self, savings: Sequence[Saving]) -> bool:
+        """Tell whether these :meth:`savings` leave no period out, but for a trial's unfinished group."""
+        estimated = any(saving.against == "a fit of the power" for saving in savings)
+        return estimated or (bool(savings) and not self.others.periods)
 
     def _measured(self, modelled: bool) -> Saving | None:
         energy = self.groups.compare(at_equal_load=True)
@@ -99,12 +107,12 @@ class SavingSums:
         saved_w = self.fit.saving_w(change)
         if saved_w is None:
             return None
-        uncontrolled_w = change.energy_j / change.complete_s + saved_w.value
+        uncontrolled_w = change.mean_w + saved_w.value
         return Saving(
             "modelled" if modelled else "estimate",
-            "a fit of the cell's power",
+            "a fit of the power",
             change.periods,
             saved_w.scaled(change.duration_s),
             saved_w.scaled(100 / uncontrolled_w) if uncontrolled_w > 0 else None,
-            is_determined(saved_w, change.energy_j / change.complete_s),
+            is_determined(saved_w, change.mean_w),
         )

@@ -1,6 +1,6 @@
-"""Recognises from their readings two cells on one power meter, if a node does not send ``Setup.meter_id``.
+"""Recognises from their readings two sites on one power meter, if a node does not send ``Setup.meter_id``.
 
-Each of the two cells would be credited with the other's saving too, so neither saving can be stated.
+Each of the two sites would be credited with the other's saving too, so neither saving can be stated.
 """
 
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from typing import Final, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ranwatt_xapp.accounting.history import History
+from ranwatt_xapp.accounting.site import SiteHistory
 from ranwatt_xapp.policy.numerics import Array
 
 _BLOCK_READINGS: Final = 10
@@ -17,33 +17,33 @@ _BLOCK_READINGS: Final = 10
 _LEAST_BLOCKS: Final = 6
 _MOST_BLOCKS: Final = 60
 _SHARE_OF_VARIATION: Final = 0.3
-"""Two cells count as sharing a meter only if their mean readings differ by under this many of their stds."""
+"""Two sites count as sharing a meter only if their mean readings differ by under this many of their stds."""
 _SHARE_OF_POWER: Final = 0.005
-"""Two cells count as sharing a meter only if their mean readings differ by under this share of the power."""
+"""Two sites count as sharing a meter only if their mean readings differ by under this share of the power."""
 
 
 @dataclass(frozen=True, slots=True)
 class MeterTrace:
-    """One cell's metered watts, in the order in which the readings reached the xApp."""
+    """One site's metered watts, in the order in which the readings reached the xApp."""
 
     unix_ms: Array
     power_w: NDArray[np.float32]
     has_id: bool
-    """Whether the cell's node names its meter. The xApp refuses a second cell with the same name."""
+    """Whether a node names the site's meter. The xApp refuses a second site with the same name."""
 
     @classmethod
-    def of(cls, history: History) -> Self | None:
-        """Return a history's readings, or ``None`` if the cell is simulated or names no kind of meter."""
-        if history.origin.simulated or not history.origin.meter:
+    def of(cls, site: SiteHistory) -> Self | None:
+        """Return a site's readings, or ``None`` if the site is simulated or names no kind of meter."""
+        if site.origin.simulated or not site.origin.meter:
             return None
-        power_w, unix_ms = history["sent_w"], history["received_unix_ms"]
+        power_w, unix_ms = site["sent_w"], site["received_unix_ms"]
         known = np.flatnonzero(power_w > 0)
         known = known[np.argsort(unix_ms[known], kind="stable")]
-        has_id = history.setup.meter_id is not None
+        has_id = site.metered.setup.meter_id is not None
         return cls(unix_ms[known], power_w[known].astype(np.float32), has_id) if len(known) else None
 
     def matches(self, other: "MeterTrace | None") -> bool:
-        """Tell whether two cells' readings moved together so closely that they come from one meter."""
+        """Tell whether two sites' readings moved together so closely that they come from one meter."""
         if other is None or (self.has_id and other.has_id):
             return False
         first, end = np.searchsorted(self.unix_ms, other.unix_ms[[0, -1]])
@@ -51,7 +51,7 @@ class MeterTrace:
             return False
         at = np.linspace(first, end - _BLOCK_READINGS, blocks).astype(int)[:, None] + range(_BLOCK_READINGS)
         after = np.searchsorted(other.unix_ms, self.unix_ms[at]).clip(1, len(other.unix_ms) - 1)
-        # The other cell's readings of the same time arrived just before these, or just after.
+        # The other site's readings of the same time arrived just before these, or just after.
         low_w, high_w = np.sort([other.power_w[after - 1].mean(1), other.power_w[after].mean(1)], axis=0)
         own_w = self.power_w[at].mean(1)
         difference_w = np.sqrt(np.mean((own_w - own_w.clip(low_w, high_w)) ** 2))

@@ -1,23 +1,20 @@
-"""The total of all cells in a report."""
+"""The total of all sites in a report."""
 
-import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Final
 
+from ranwatt_common.page import J_PER_KWH
 from ranwatt_xapp.accounting.history import LINKS
 from ranwatt_xapp.accounting.intervals import ConfidenceInterval
 from ranwatt_xapp.accounting.savings import is_determined
 from ranwatt_xapp.accounting.summary import Summary
 
-J_PER_KWH: Final = 3.6e6
-
 
 @dataclass(frozen=True, slots=True)
 class TotalSaving:
-    """The energy that all cells saved. ``money`` and ``co2_kg`` need the user's own factors per kWh."""
+    """The energy that all sites saved. ``money`` and ``co2_kg`` need the user's own factors per kWh."""
 
     energy_j: ConfidenceInterval
     money: ConfidenceInterval | None
@@ -28,28 +25,31 @@ class TotalSaving:
 
 @dataclass(frozen=True, slots=True)
 class Total:
-    """The figures of all cells together. Metered, simulated and modelled watts are kept apart."""
+    """The figures of all sites together. Metered, simulated and modelled watts are kept apart."""
 
+    sites: int
     cells: int
     used_j: dict[str, float]
     """The energy used, by kind of watts, such as ``metered`` or ``modelled``."""
     savings: dict[str, TotalSaving]
-    """The savings by basis, such as ``estimate``. A simulated cell's basis begins with ``simulated``."""
+    """The savings by basis, such as ``estimate``. A simulated site's basis begins with ``simulated``."""
     speed_share: dict[str, float]
-    """By link, the share of their speed that users kept: a mean over the cells, weighted by traffic."""
+    """By link, the share of their speed that users kept: a mean over the sites, weighted by traffic."""
     shared_meter_cells: int
-    """The number of cells that share a meter. Their metered savings are not in the total."""
+    """The number of cells that share a meter with another site. Their metered savings are left out."""
+    sites_with_unknown_saving: int
+    """The number of controlled sites of which some or all of the saving is unknown, and not in the total."""
 
 
 def add_up(summaries: Sequence[Summary], price_per_kwh: float | None, co2_g_per_kwh: float | None) -> Total:
-    """Return the total of the cells' summaries. Its intervals assume that their errors are independent."""
+    """Return the total of the sites' summaries. Its intervals assume that their errors are independent."""
     used_j: defaultdict[str, float] = defaultdict(float)
     spent_j: defaultdict[str, float] = defaultdict(float)  # Used in the periods behind each saving.
     saved_j: defaultdict[str, list[ConfidenceInterval]] = defaultdict(list)
-    counted: set[str] = set()  # Of the cells on one meter, only the one that ran longest counts its energy.
+    counted: set[str] = set()  # Of the sites on one meter, only the one that ran longest counts its energy.
     for summary in sorted(summaries, key=lambda each: -each.duration_s):
         metered = summary.metered if counted.isdisjoint(summary.shares_meter_with) else None
-        counted.add(summary.cell_id)
+        counted |= summary.cell_ids
         simulated = "simulated " * summary.origin.simulated
         kinds = {simulated.strip() or "metered": metered, f"{simulated}modelled": summary.modelled}
         for kind, energy in kinds.items():
@@ -60,8 +60,7 @@ def add_up(summaries: Sequence[Summary], price_per_kwh: float | None, co2_g_per_
                     spent_j[simulated + saving.basis] += energy.used_j * saving.periods / summary.periods
 
     def total(basis: str, parts: list[ConfidenceInterval]) -> TotalSaving:
-        value, margin = sum(part.value for part in parts), math.hypot(*(part.margin for part in parts))
-        energy_j = ConfidenceInterval(value, value - margin, value + margin)
+        energy_j = ConfidenceInterval.sum(parts)
         return TotalSaving(
             energy_j,
             None if price_per_kwh is None else energy_j.scaled(price_per_kwh / J_PER_KWH),
@@ -71,13 +70,19 @@ def add_up(summaries: Sequence[Summary], price_per_kwh: float | None, co2_g_per_
 
     kept = {link: [each.speed[link] for each in summaries if link in each.speed] for link in LINKS}
     return Total(
-        len({summary.cell_id for summary in summaries}),
+        _count_sites(summaries),
+        len({cell_id for summary in summaries for cell_id in summary.cell_ids}),
         dict(used_j),
         {basis: total(basis, parts) for basis, parts in saved_j.items()},
         {
-            link: fmean([one.mean_share for one in cells], [one.traffic_bits for one in cells])
-            for link, cells in kept.items()
-            if cells
+            link: fmean([one.mean_share for one in sites], [one.traffic_bits for one in sites])
+            for link, sites in kept.items()
+            if sites
         },
-        len({summary.cell_id for summary in summaries if summary.shares_meter_with}),
+        len({cell_id for each in summaries if each.shares_meter_with for cell_id in each.cell_ids}),
+        _count_sites(each for each in summaries if each.saving_is_incomplete),
     )
+
+
+def _count_sites(summaries: Iterable[Summary]) -> int:
+    return len({(summary.site_id, summary.name) for summary in summaries})

@@ -7,7 +7,6 @@ import math
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,13 +20,13 @@ from ranwatt_xapp.commands import options
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from ranwatt_xapp.accounting.history import History
+    from ranwatt_xapp.accounting.site import SiteHistory
     from ranwatt_xapp.store.database import Database
 
 log = logging.getLogger(__name__)
 app = typer.Typer()
 
-_PLOTTED_CELLS = 24
+_PLOTTED_SITES = 24
 OneCell = Annotated[str | None, typer.Option(metavar="ID", help="Only this cell.")]
 Days = Annotated[
     float | None, typer.Option(metavar="N", min=0, max=36_500, help="Only the reports of the last N days.")
@@ -47,12 +46,14 @@ def _open(state: Path, url: str | None, cell: str | None) -> Iterator["Database"
         yield database
 
 
-def _stored(state: Path, url: str | None, cell: str | None, since_unix_ms: int | None) -> Iterator["History"]:
-    from ranwatt_xapp.accounting.history import History
+def _stored(
+    state: Path, url: str | None, cell: str | None, since_unix_ms: int | None
+) -> Iterator["SiteHistory"]:
+    from ranwatt_xapp.accounting.site import SiteHistory, by_site
 
     with _open(state, url, cell) as source:
-        for cell_id in source.cells(None if cell is None else [cell]):
-            yield from History.by_origin(source, cell_id, since_unix_ms)
+        for site_id, cell_ids in by_site(source.memberships(), cell):
+            yield from SiteHistory.read(source, site_id, dict.fromkeys(cell_ids, 0), since_unix_ms)
 
 
 @contextlib.contextmanager
@@ -99,7 +100,7 @@ def report(
             metavar="FILE", help="Write an HTML page here.  [default: ranwatt-report.html; none with --json]"
         ),
     ] = None,
-    cell: OneCell = None,
+    cell: Annotated[str | None, typer.Option(metavar="ID", help="Only this cell's site.")] = None,
     days: Days = None,
     database: options.DatabaseUrl = None,
     exported: Annotated[
@@ -118,15 +119,18 @@ def report(
     """Report the energy saved, and what that cost the users.
 
     The figures are printed with 95 % confidence intervals, and written to an HTML page with plots. A saving
-    is "measured" if the xApp ran with --uncontrolled-share, and otherwise an "estimate". Each period is
-    compared with the baseline that the cell had then. If a cell's carrier or kind of meter changed, the
-    periods before and after get separate figures.
+    is "measured" if the xApp ran with --uncontrolled-share, and otherwise an "estimate". It is a whole
+    site's, against every cell awake and at the baseline that it had then. If a carrier or the kind of meter
+    changed, the periods before and after get separate figures.
     """
-    from ranwatt_xapp.accounting.exported import read_histories
+    from ranwatt_xapp.accounting.exported import read_sites
+    from ranwatt_xapp.accounting.handover import Handover
+    from ranwatt_xapp.accounting.headline import headline_of
+    from ranwatt_xapp.accounting.output import as_json_object, as_text
     from ranwatt_xapp.accounting.shared_meters import MeterTrace
+    from ranwatt_xapp.accounting.speeds import link_speeds
     from ranwatt_xapp.accounting.summary import summarise, without_shared_savings
     from ranwatt_xapp.accounting.total import add_up
-    from ranwatt_xapp.accounting.wording import describe, describe_total
 
     factors = {"--price-per-kwh": price_per_kwh, "--co2-g-per-kwh": co2_g_per_kwh}
     for name, factor in factors.items():
@@ -141,32 +145,28 @@ def report(
     summaries, traces = [], []
     plots: list[Figure | None] = []
     since_unix_ms = _since_unix_ms(days)
-    for history in (
-        read_histories(exported, cell, since_unix_ms)
+    for site in (
+        read_sites(exported, cell, since_unix_ms)
         if exported
         else _stored(state, database, cell, since_unix_ms)
     ):
-        summaries.append(summarise(history))
-        traces.append(MeterTrace.of(history))
-        plots.append(plot(history) if out and len(plots) < _PLOTTED_CELLS else None)
+        speeds = link_speeds(Handover(site))
+        summaries.append(summarise(site, speeds))
+        traces.append(MeterTrace.of(site))
+        plots.append(plot(site, speeds) if out and len(plots) < _PLOTTED_SITES else None)
+        del site, speeds  # Frees this site's periods before the next site's are read.
     if not summaries:
         raise InputError(f"no reports are stored{'' if days is None else f' from the last {days:g} days'}")
     summaries = without_shared_savings(summaries, traces)
     total = add_up(summaries, price_per_kwh, co2_g_per_kwh)
-    adds_something = len(summaries) > 1 or any(factor is not None for factor in factors.values())
+    headline = headline_of(summaries, total)
+    shown = total if len(summaries) > 1 or any(factor is not None for factor in factors.values()) else None
     if as_json:
-        figures = {"cells": [asdict(summary) for summary in summaries], "total": asdict(total)}
-        print(json.dumps(figures, indent=2))
+        print(json.dumps(as_json_object(headline, summaries, total), indent=2))
     else:
-        sections = [(summary.cell_id, describe(summary)) for summary in summaries]
-        if adds_something:
-            title = f"Total of {total.cells:,} cell{'s' * (total.cells > 1)}"
-            sections.append((title, describe_total(total)))
-        for title, lines in sections:
-            print(title, *(f"  {label:18} {text}" for label, text in lines), "", sep="\n")
-        print("Brackets hold 95 % confidence intervals.")
+        print(as_text(headline, summaries, shown))
     if out:
-        page = render_page(zip(summaries, plots, strict=True), total if adds_something else None)
+        page = render_page(headline, zip(summaries, plots, strict=True), shown)
         with _writing(out), open(out, "w", encoding="utf-8", opener=private) as file:
             file.write(page)
         log.info("wrote %s", out)

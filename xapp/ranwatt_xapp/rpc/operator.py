@@ -17,9 +17,9 @@ from ranwatt_common.tables.origin import Origin
 from ranwatt_common.tables.report_csv import unflatten
 from ranwatt_proto import e2_pb2, operator_pb2, operator_pb2_grpc
 from ranwatt_xapp.accounting.estimated import lowest_power_w
-from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.accounting.live import LiveAccounting, LiveFigures
 from ranwatt_xapp.accounting.phrases import describe_shared_meter
+from ranwatt_xapp.accounting.site import SiteHistory
 from ranwatt_xapp.config import GoalSpec, describe_goal, goal_values
 from ranwatt_xapp.control import Fleet
 from ranwatt_xapp.control.cell import VALID_PERIODS, Cell
@@ -144,13 +144,13 @@ class OperatorService(operator_pb2_grpc.OperatorServicer):
 
     def _check_cap(self, cell_id: str, cap_w: float) -> None:
         try:
-            history = self._read(History.load, self._database, cell_id, RECALL_PERIODS)
+            history = self._read(SiteHistory.load, self._database, cell_id, RECALL_PERIODS)
         except Unavailable as error:  # A cap may be urgent, and must not wait for the store.
             log.warning("cell %r: the new cap was set without a check that it can be met: %s", cell_id, error)
             return
         if history is None:
             return
-        present = Origin.of_setup(history.setup, partly_modelled=history.origin.partly_modelled)
+        present = Origin.of_setup(history.metered.setup, partly_modelled=history.origin.partly_modelled)
         if history.origin == present and (lowest_w := lowest_power_w(history)) and cap_w < lowest_w:
             raise CapTooLow(
                 f"the lowest power known of cell {cell_id!r} is {lowest_w:.2f} W, so a cap of {cap_w:g} W"

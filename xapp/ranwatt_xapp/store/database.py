@@ -199,6 +199,11 @@ class Database:
         rows = self._rows(sa.select(cells).where(cells.c.site_id == site_id))
         return dict(sorted((row["cell_id"], row) for row in rows))
 
+    def memberships(self) -> list[tuple[str, str | None]]:
+        """Return each cell's id with each site that it has stored periods in. ``None`` stands for no site."""
+        rows = self._rows(self._select(periods, ["cell_id", "site_id"]).distinct())
+        return [(row["cell_id"], row["site_id"]) for row in rows]
+
     def overrides(self, keys: Collection[str]) -> dict[str, sa.RowMapping]:
         """Return, by key, the rows of those of these cells and sites that an operator has changed."""
         changed = sa.or_(cells.c.goal.is_not(None), cells.c.paused, cells.c.sleep_order.is_not(None))

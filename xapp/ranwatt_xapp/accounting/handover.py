@@ -1,0 +1,91 @@
+"""Works out what a site's cells would have carried, had no cell's users been handed over to its cover.
+
+While a cell sleeps, nothing measures its users apart from those of its cover. Their part of the cover's
+traffic, and their channel, are therefore taken from the last periods in which both cells were awake.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Final, TypeAlias
+
+import numpy as np
+
+from ranwatt_common.radio.speed import NO_CELL, served_load_bps, serving_cells
+from ranwatt_xapp.accounting.meter_windows import Indices, Mask
+from ranwatt_xapp.accounting.site import Member, SiteHistory
+from ranwatt_xapp.policy.numerics import Array
+
+AWAKE_PERIODS: Final = 300
+"""What a sleeping cell would have had is its mean over this many of its last periods awake."""
+_LEAST_SHARE: Final = 1e-9  # Keeps the ratio to a cover's traffic finite, if the cover had none of its own.
+
+Memory: TypeAlias = dict[Hashable, Array]
+"""By cell and quantity, the last periods in which it was known, as rows of period, sum and weight."""
+
+
+@dataclass(frozen=True, eq=False)
+class Handover:
+    """Says which cell served whose users in a site's periods. Its arrays are shaped ``(periods, cells)``."""
+
+    site: SiteHistory
+    memory: Memory = field(default_factory=dict)
+    """This is kept up to date, for the Handover of later periods through which a cell sleeps on."""
+
+    @cached_property
+    def serving(self) -> Indices:
+        """The index of the cell that served each cell's users. An absent cell has no users to serve."""
+        members = self.site.members
+        serving = serving_cells(
+            [each.history.setup for each in members], np.column_stack([each.awake for each in members])
+        )
+        return np.where(np.column_stack([each.present for each in members]), serving, NO_CELL)
+
+    def own_bps(self, link: str, serving: Indices) -> Array:
+        """Return the traffic of each cell's own users on a link, whichever cell carried it.
+
+            L_c = T_s · w_c / Σ w_j,        over the cells j that the cell s serves
+
+        The cell s that serves the users of c carried T_s, and its own weight is 1. A sleeping cell's weight
+        is its traffic over its cover's, from when the cover carried no other cell's traffic.
+
+        :param serving: :attr:`serving`, with ``NO_CELL`` for any cell whose users are not to be told apart.
+        """
+        members = self.site.members
+        index = {each.cell_id: position for position, each in enumerate(members)}
+        carried_bps = np.column_stack([each.align(each.history.load_bps(link), 0.0) for each in members])
+        guests = served_load_bps(1.0, self.serving) > 1
+        weights = np.ones(serving.shape)
+        for own, each in enumerate(members):
+            if (cover := index.get(each.history.setup.covered_by or "")) is not None:
+                both_bps = carried_bps[:, own] + carried_bps[:, cover]
+                apart = members[cover].awake & ~guests[:, cover] & ~guests[:, own]
+                share = self.usual(each, (link, "share"), carried_bps[:, own], np.where(apart, both_bps, 0.0))
+                # A cell that was awake, but never while there was traffic, has no users to speak of.
+                share = np.where(np.isnan(share), self.usual(each, "awake", np.zeros(len(share)), 1.0), share)
+                weights[:, own] = np.where(each.asleep, share / np.maximum(1 - share, _LEAST_SHARE), 1.0)
+        per_weight_bps = carried_bps / np.maximum(served_load_bps(weights, serving), 1.0)
+        return np.where(serving == NO_CELL, 0.0, weights * np.take_along_axis(per_weight_bps, serving, 1))
+
+    def as_awake(self, member: Member, key: Hashable, values: Array, weights: Array | float = 1.0) -> Array:
+        """Return a cell's ``values`` in the site's periods. While it sleeps, they are its mean when awake."""
+        if not member.history.can_sleep:
+            return values
+        return np.where(member.asleep, self.usual(member, key, values * weights, weights), values)
+
+    def usual(self, member: Member, key: Hashable, sums: Array, weights: Array | float) -> Array:
+        """Return for each period Σ sums / Σ weights, over the cell's last periods awake that have a weight.
+
+        Where too few such periods came before, the first later ones are used too. Without any, it is NaN.
+        """
+        periods, weights = self.site["period"], np.broadcast_to(weights, sums.shape)
+        known: Mask = member.awake & (weights > 0) & ~np.isnan(sums)
+        earlier = self.memory.get((member.cell_id, key), np.empty((3, 0)))
+        earlier = earlier[:, earlier[0] < periods[0]]
+        rows = np.hstack([earlier, [periods[known], sums[known], weights[known]]])
+        self.memory[member.cell_id, key] = rows[:, -AWAKE_PERIODS:].copy()
+
+        totals = np.pad(np.cumsum(rows[1:], axis=1), ((0, 0), (1, 0)))
+        end = np.maximum(earlier.shape[1] + np.cumsum(known), min(AWAKE_PERIODS, rows.shape[1]))
+        total, weight = totals[:, end] - totals[:, np.maximum(end - AWAKE_PERIODS, 0)]
+        return np.asarray(total / np.where(weight > 0, weight, np.nan))

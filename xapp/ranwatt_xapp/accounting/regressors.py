@@ -1,0 +1,237 @@
+"""The inputs of the regression of a site's power: as they were, and as they would have been without control.
+
+    P = floor + Σ_k f_k(clock_k) + Σ_c awake_c · (fixed_c + work_c)
+    work_c = w_c · (a_dl, R_dl, a_ul, R_ul, g, g·a_dl) + Σ_k f_ck(x_ck)
+
+Each cell c has its links' airtime in use a and throughput R, its linear TX gain g, and the levels x of its
+own extra knobs. Each f is piecewise linear, and 0 at the knob's first baseline. A cell that is waking has a
+fixed power of its own. A cell that does not report has none of its terms, and saves nothing.
+
+Without control, every cell is awake at its baseline, and carries the traffic of its own users.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Final, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from ranwatt_common.actions import MAX_LEVELS_PER_KNOB
+from ranwatt_common.knobs import AWAKE, CLOCKS
+from ranwatt_common.messages import MAX_CQI
+from ranwatt_common.radio.carrier import Carrier
+from ranwatt_xapp.accounting.handover import Handover
+from ranwatt_xapp.accounting.history import LINKS, History
+from ranwatt_xapp.accounting.meter_windows import Mask
+from ranwatt_xapp.accounting.site import Member, SiteHistory
+from ranwatt_xapp.policy.numerics import Array
+
+Knots: TypeAlias = Mapping[str, Array]
+"""For each extra knob, its first baseline level, followed by every level that was applied or declared."""
+_OWN_KNOBS_EXCLUDE: Final = (*CLOCKS, AWAKE)
+
+
+@dataclass(frozen=True, slots=True)
+class Basis:
+    """Fixes a site's regressors, so that sums over different periods can be added. New cells come last."""
+
+    clocks: Knots
+    cells: Mapping[str, tuple[tuple[float, float], Knots]]
+    """By cell id, the peak rates of the cell's links, and the knots of its own extra knobs."""
+
+    @classmethod
+    def of(cls, site: SiteHistory) -> Self:
+        clocks: dict[str, Array] = {}
+        cells = {}
+        for each in site.members:
+            knots = _knots(each.history)
+            clocks |= {k: np.r_[clocks.get(k, ()), knots[k]] for k in CLOCKS if k in knots}
+            own = {knob: at for knob, at in knots.items() if knob not in _OWN_KNOBS_EXCLUDE}
+            cells[each.cell_id] = Carrier.of(each.history.setup).peaks_bps, own
+        return cls(clocks, cells)
+
+    def extended(self, site: SiteHistory) -> Self | None:
+        """Return this basis with any new cells of ``site``, or ``None`` if a carrier or knob changed."""
+        basis = type(self)(self.clocks, {**self.cells, **type(self).of(site).cells, **self.cells})
+        for each in site.members:
+            history, (peaks_bps, own) = each.history, basis.cells[each.cell_id]
+            if peaks_bps != Carrier.of(history.setup).peaks_bps:
+                return None
+            for knob in history.more.keys() - {AWAKE}:
+                levels = np.r_[history.setup.actions.more.get(knob, ()), history.baseline(knob)]
+                if not np.isin(levels[~np.isnan(levels)], {**own, **self.clocks}.get(knob, ())).all():
+                    return None
+        return basis
+
+
+class Terms(NamedTuple):
+    """Some regressors, shaped ``(regressors, periods)``. In any period, all of them are known or none is."""
+
+    actual: Array
+    baseline: Array
+
+
+@dataclass(frozen=True, slots=True)
+class PowerRegressors:
+    """All the regressors of a site's power. The first is the constant."""
+
+    site: SiteHistory
+    terms: Sequence[Terms]
+    cells: Mapping[str, int]
+    """By cell id, the index of the cell's first regressor, which is 1 while it is present. Next is asleep."""
+    basis: Basis
+
+    @classmethod
+    def of(cls, handover: Handover, basis: Basis | None = None) -> Self:
+        site = handover.site
+        basis = basis or Basis.of(site)
+        ones = np.ones((1, len(site)))
+        terms = [Terms(ones, ones), *(_clock_terms(site, clock, at) for clock, at in basis.clocks.items())]
+        own_bps = {link: handover.own_bps(link, handover.serving) for link in LINKS}
+        index = {each.cell_id: position for position, each in enumerate(site.members)}
+        cells = {}
+        for cell_id, (_, knots) in basis.cells.items():
+            cells[cell_id] = sum(len(each.actual) for each in terms)
+            if (at := index.get(cell_id)) is None:
+                absent = np.zeros((_CELL_REGRESSORS + sum(map(_hat_count, knots.values())), len(site)))
+                terms.append(Terms(absent, absent))
+            else:
+                terms += _cell_terms(handover, site.members[at], knots, [own_bps[k][:, at] for k in LINKS])
+        return cls(site, terms, cells, basis)
+
+    def readings(self, power_w: Array, periods: Mask | bool = True) -> tuple[Array, Mask]:
+        """Return [X y] and its rows' periods: each power reading y, and its window's mean regressors X."""
+        windows, duration_s = self.site.windows, self.site.duration_s
+        chosen = periods & windows.distinct & ~np.isnan(power_w)
+        rows = np.vstack([*(windows.mean(t.actual, duration_s, chosen) for t in self.terms), power_w[chosen]])
+        complete = ~np.isnan(rows.sum(0))
+        chosen[chosen] = complete
+        return (rows if complete.all() else rows[:, complete]).T, chosen
+
+    def least(self, slopes: Array) -> Array:
+        """Return the regressors of the idle site at its lowest TX power, with each extra knob's best level.
+
+        :param slopes: the watts that each regressor adds.
+        """
+        row = [1.0]
+
+        def add_best_levels(knots: Knots) -> None:
+            for at in knots.values():
+                added_w = slopes[len(row) :][: _hat_count(at) - 1]
+                row.extend([*(added_w == added_w.min(initial=0)), 0])
+
+        add_best_levels(self.basis.clocks)
+        for each in self.site.members:
+            row += [1, 0, 0, 10 ** (each.history.setup.actions.lowest.tx_power_db / 10)]
+            add_best_levels(self.basis.cells[each.cell_id][1])
+            row += [0] * (_CELL_REGRESSORS - 4)
+        return np.array(row, np.float64)
+
+
+_CELL_REGRESSORS: Final = 9  # Present, asleep, waking and the TX gain, then five for the links.
+
+
+def _clock_terms(site: SiteHistory, clock: str, at: Array) -> Terms:
+    """Return the regressors of one of the host's clocks, whose level any cell may report."""
+    declaring = [each for each in site.members if clock in each.history.more]
+    unknown = np.full(len(site), np.nan)
+    level = reduce(np.fmax, (each.align(each.history.more[clock]) for each in declaring), unknown)
+    baseline = reduce(np.fmax, (each.align(each.history.baseline(clock)) for each in declaring), unknown)
+    return Terms(_hats(level, at), _hats(np.where(np.isnan(level), np.nan, baseline), at))
+
+
+def _cell_terms(
+    handover: Handover, member: Member, knots: Knots, own_bps: Sequence[Array]
+) -> Iterator[Terms]:
+    """Yield a cell's regressors: first those of its state and its knobs, then those of its links' work."""
+    history, present, awake = member.history, member.present, member.awake
+    gain, usual_gain = (
+        10 ** (member.align(level_db) / 10)
+        for level_db in (history["tx_power_db"], history.baseline("tx_power_db"))
+    )
+    unknown, never = np.full(len(history), np.nan), np.zeros(len(present))
+    levels = [_hats(member.align(history.more.get(knob, unknown)), at) for knob, at in knots.items()]
+    usual = [
+        _hats(member.align(history.baseline(knob) if knob in history.more else unknown), at)
+        for knob, at in knots.items()
+    ]
+    yield Terms(
+        np.vstack(
+            [
+                present,
+                member.asleep,
+                member.when(history.waking),
+                np.where(awake, np.vstack([gain, *levels]), 0.0),
+            ]
+        ),
+        np.vstack([present, never, never, np.where(present, np.vstack([usual_gain, *usual]), 0.0)]),
+    )
+    downlink, uplink = (_link_use(handover, member, *each) for each in zip(LINKS, own_bps, strict=True))
+    yield Terms(
+        np.where(awake, [*downlink.actual, *uplink.actual, gain * downlink.actual[0]], 0.0),
+        np.where(present, [*downlink.baseline, *uplink.baseline, usual_gain * downlink.baseline[0]], 0.0),
+    )
+
+
+def _link_use(handover: Handover, member: Member, link: str, own_bps: Array) -> Terms:
+    """Return a link's used airtime and its throughput over its peak, given its own users' traffic."""
+    history, carrier = member.history, Carrier.of(member.history.setup)
+    table = carrier[link]
+
+    def rate(mcs_cap: Array, cqi: Array) -> Array:
+        return table.achievable_bps(cqi, mcs_cap) / table.peak_bps
+
+    carried, arrivals_bps = history.throughput_bps(link) / table.peak_bps, history[f"{link}_arrivals_bps"]
+    cqi = history[f"{link}_cqi_mean"]
+    cqi = np.where(np.isnan(cqi) & (arrivals_bps == 0), MAX_CQI, cqi)
+    needed = carried / rate(history[f"{link}_mcs"], cqi)
+    used = history[f"{link}_airtime_used"] / table.data_share
+    both = ~np.isnan(used + needed)
+    # The factor by which this cell needs more airtime than the carrier's rate table implies.
+    overhead = used[both].sum() / needed[both].sum() if (used * needed)[both].any() else 1.0
+    used = np.where(
+        np.isnan(used), np.minimum(overhead * needed, table.rate_share(history[f"{link}_airtime"])), used
+    )
+    if link == "dl":
+        cqi = cqi + (history.baseline("tx_power_db") - history["tx_power_db"]) / carrier.db_per_cqi
+    bit_time = member.align(overhead / rate(history.baseline(f"{link}_mcs"), cqi))
+    airtime_cap = member.align(table.rate_share(history.baseline(f"{link}_airtime")))
+    unexplained = member.align(used - overhead * needed)  # Such as the airtime that signalling takes.
+    used, carried = member.align(used), member.align(carried)
+
+    bit_time = handover.as_awake(member, (link, "bit time"), bit_time, carried)
+    unexplained = handover.as_awake(member, (link, "unexplained"), unexplained)
+    offered = np.where(np.isnan(member.align(arrivals_bps)), np.nan, own_bps / table.peak_bps)
+    bit_time = np.where(offered == 0, np.fmax(bit_time, 1.0), bit_time)  # Any rate serves no traffic.
+    baseline_carried = np.minimum(offered, np.maximum(airtime_cap / bit_time, carried))
+    baseline_used = np.clip(unexplained + baseline_carried * bit_time, 0, airtime_cap)
+    return Terms(np.array([used, carried]), np.array([baseline_used, baseline_carried]))
+
+
+def _knots(history: History) -> dict[str, Array]:
+    declared = history.setup.actions.more
+    return {
+        knob: np.r_[
+            history.baseline(knob)[0],
+            np.unique(np.r_[levels, history.baseline(knob), declared.get(knob, ())]),
+        ]
+        for knob, levels in history.more.items()
+    }
+
+
+def _hats(levels: Array, at: Array) -> Array:
+    """Return the hat functions that make up an extra knob's piecewise linear power, at the given ``levels``.
+
+    Each knot in ``at`` has a row, except the baseline ``at[0]``. A last row is 1 where the level is NaN.
+    """
+    knots = np.unique(at[~np.isnan(at)])
+    # A node may report any number of levels between those that it declared, so the knots are thinned.
+    kept = np.arange(len(knots))[::-1] % (1 + len(knots) // (MAX_LEVELS_PER_KNOB + 2)) == 0
+    knots = knots[kept | (knots == at[0])]
+    hats = [np.interp(levels, knots, knots == knot) for knot in knots if knot != at[0]]
+    return np.array([*(np.where(np.isnan(levels), 0.0, hat) for hat in hats), np.isnan(levels)], np.float64)
+
+
+def _hat_count(at: Array) -> int:
+    return len(_hats(at[:1], at))
