@@ -232,7 +232,7 @@ class History(Periods):
         return np.where(np.isnan(arrivals_bps), self[f"{link}_throughput_bps"], arrivals_bps)
 
 
-def _settle(columns: dict[str, Array], more: Mapping[str, Array]) -> None:
+def _settle(columns: dict[str, Array], more: dict[str, Array]) -> None:
     """Add the column ``asleep``, and fill in what follows from a cell's being asleep or only observed."""
     latest = latest_index(~np.isnan(columns[KNOBS[0]]))  # A period with no action is like the one before.
     asleep = (more[AWAKE][latest] == 0) & (latest >= 0) if AWAKE in more else np.zeros(len(latest), bool)

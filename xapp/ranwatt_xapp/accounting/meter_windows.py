@@ -82,7 +82,7 @@ class MeterWindows:
     def mean(self, values: Array, weights: Array, periods: Mask) -> Array:
         """Return the weighted mean of ``values`` over the window of the reading of each of ``periods``.
 
-        The last axis of ``values`` runs over all periods. A NaN in a window makes its mean NaN.
+        ``values`` is shaped ``(quantities, all periods)``. Any NaN in a window makes all its means NaN.
         """
         first, end = self.first[periods], self.last[periods] + 1
 
@@ -92,4 +92,4 @@ class MeterWindows:
             return np.asarray(sums[..., end] - sums[..., first])
 
         mean = total(np.nan_to_num(values) * weights) / total(weights)
-        return np.where(total(np.isnan(values).any(0)) > 0, np.nan, mean)
+        return np.where(total(np.isnan(values.sum(0)) * 1.0) > 0, np.nan, mean)
