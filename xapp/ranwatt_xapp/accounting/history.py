@@ -160,7 +160,7 @@ class History(Periods):
 
     @property
     def site_id(self) -> str | None:
-        return self.setup.site.site_id if self.setup.site else None
+        return self.setup.site_id
 
     def baseline(self, knob: str) -> Array:
         """Return a knob's baseline level in each period, or NaN once the cell no longer has the knob."""

@@ -121,4 +121,4 @@ class LiveAccounting:
 
 
 def _key(cell: Cell) -> str | Cell:
-    return cell.setup.site.site_id if cell.setup.site else cell
+    return cell.setup.site_id or cell
