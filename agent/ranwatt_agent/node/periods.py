@@ -17,8 +17,9 @@ from ranwatt_common.messages import Processing
 
 _POLL_S: Final = 0.25
 _GRACE_S: Final = 1.0
-_SLEEPER_PATIENCE: Final = 1.25
-"""For how many periods after its last metrics the node waits for those of a cell that does not serve."""
+_NEARLY_A_PERIOD: Final = 0.9
+_PATIENCE_PERIODS: Final = 1.25
+"""For how many periods after a cell's last metrics the node waits for more, if it can do without them."""
 _NO_METRICS: Final = "it sends no metrics, or far less often than period_ms"
 
 
@@ -79,7 +80,7 @@ class Collector:
         self._thread = futures.ThreadPoolExecutor(1, "feed")
         self.poll: futures.Future[tuple[list[Snapshot], float]] | None = None
         self._snapshots: list[Snapshot] = []
-        self._began_s = self._arrived_s = time.monotonic()
+        self._began_s = self.arrived_s = time.monotonic()
         self._silent_at_s = math.inf
         self._complaint = _NO_METRICS
         self.reporting = False
@@ -100,7 +101,7 @@ class Collector:
         """Until when the node waits for this cell's metrics, on the monotonic clock."""
         if self.complete:
             return -math.inf
-        return self._silent_at_s if self.serving() else self._began_s + _SLEEPER_PATIENCE * self._period_s
+        return self._silent_at_s if self.serving() else self._began_s + _PATIENCE_PERIODS * self._period_s
 
     def begin_wait(self) -> None:
         patience_s = 2 * max(self._period_s, self._stack_period_s) + _GRACE_S
@@ -116,7 +117,7 @@ class Collector:
             snapshots, arrived_s = poll.result()
             if snapshots:
                 self._snapshots += snapshots
-                self._arrived_s = arrived_s
+                self.arrived_s = arrived_s
             self._on_poll(snapshots)
 
     def end_period(self, end_unix_ms: int, processing: Processing | None) -> Collected:
@@ -124,7 +125,7 @@ class Collector:
         snapshots: list[Snapshot] = []
         silence, ended_s, self.reporting = None, time.monotonic(), self.complete
         if self.reporting:
-            snapshots, ended_s = self._snapshots, self._arrived_s
+            snapshots, ended_s = self._snapshots, self.arrived_s
             self._stack_period_s = min(snapshots[-1].duration_s or self._period_s, 2 * self._stack_period_s)
         elif ended_s >= self._silent_at_s:
             silence = self._feed.decoder.problem or self._complaint
@@ -188,8 +189,17 @@ class Periods:
 
     def _end_s(self) -> float:
         """Return when the period ends if no more metrics arrive, on the monotonic clock."""
-        if awaited := [each.deadline_s for each in self.collectors if each.reporting]:
-            return max(awaited)
+        if any(each.reporting for each in self.collectors):
+            awaited = [each for each in self.collectors if each.reporting or each.complete]
+            # Metrics that are nearly a period older than the newest are about to be followed. Without a wait
+            # for those, a cell that once missed its stack's report would stay a period behind the others.
+            stale_s = max(each.arrived_s for each in awaited) - _NEARLY_A_PERIOD * self._period_s
+            return max(
+                each.arrived_s + _PATIENCE_PERIODS * self._period_s
+                if each.complete and each.arrived_s < stale_s
+                else each.deadline_s
+                for each in awaited
+            )
         if all(each.serving() for each in self.collectors):
             return min(each.deadline_s for each in self.collectors)
         # A stack that reports again sets the pace from now on, unless that would leave a very short period.

@@ -58,4 +58,5 @@ def test_a_stopped_cell_s_clocks_answer_to_the_other_cells_and_rise_for_a_wake(
     guard = Guard(SETUP, lambda _: None)
     guard.set(ordered)
     guard.review(Report(0, ASLEEP, ue_count=0), others=others)
+    guard.set(ordered)
     assert (guard.in_force["cpu_mhz"], guard.troubles.total()) == (mhz, troubles)
