@@ -82,10 +82,15 @@ _FADE_DB: Final = 4.0
 IDLE_RADIATED_SHARE: Final = 0.01
 """An empty cell sends little but a synchronisation block every 10 ms, and tracking signals every 20 ms."""
 
-# What the gNB's default settings keep from user data.
+# What the gNB's default settings keep from user data, as OCUDU 26.04 shows with one UE.
 _SSB_PRBS_PER_S: Final = 2100  # One synchronisation block every 10 ms, which overlaps 21 PRBs.
-_PRACH_PRBS_PER_S: Final = 1200  # One random access occasion of 12 PRBs every 10 ms.
-_PUCCH_PRBS: Final = 5.5  # The mean over the uplink's slots.
+_CSI_RS_SLOTS_PER_S: Final = 150  # Three slots in 20 ms, which get one MCS less, and at most this:
+_CSI_RS_TOP_MCS: Final = {"qam64": 26, "qam256": 24, "qam64lowse": 28}
+_PUCCH_PRBS: Final = 2  # In each uplink slot.
+_PUCCH_PRBS_PER_PATTERN: Final = 5  # More in the slot that acknowledges a TDD pattern's downlink slots.
+# One random access occasion every 10 ms, with its guard band and the PRBs between it and the carrier's edge.
+_TDD_PRACH_PRBS_PER_S: Final = 2200
+_FDD_PRACH_PRBS_PER_S: Final = 1100
 _NARROW_KHZ: Final = 50_000  # Up to this width the downlink's control channel takes two symbols, then one.
 
 
@@ -155,16 +160,29 @@ def grid_rates_bps(
         for symbols, per_s in link_slots_per_s(link, scs_khz, tdd).items()
         if symbols >= control_symbols + 3  # The shortest allocation (table 5.1.2.1-1).
     ]
-    return tuple(
+    rates_bps = [
         sum(per_s * block_bits(each, prbs, scheme, settings.layers) for each, per_s in elements_and_slots)
         for scheme in MCS_TABLES[settings.mcs_table]
+    ]
+    if link == "ul":
+        return tuple(rates_bps)
+    lowered = min(_CSI_RS_SLOTS_PER_S / sum(per_s for _, per_s in elements_and_slots), 1)
+    return tuple(
+        (1 - lowered) * rate + lowered * rates_bps[min(max(mcs - 1, 0), _CSI_RS_TOP_MCS[settings.mcs_table])]
+        for mcs, rate in enumerate(rates_bps)
     )
 
 
 def data_share(link: str, prbs: int, scs_khz: int, tdd: tuple[TddPattern, ...]) -> float:
     """Return the share of the PRBs in a link's slots that the common channels leave for user data."""
     per_s = sum(link_slots_per_s(link, scs_khz, tdd).values())
-    taken_prbs = _SSB_PRBS_PER_S / per_s if link == "dl" else _PUCCH_PRBS + _PRACH_PRBS_PER_S / per_s
+    if link == "dl":
+        taken_prbs = _SSB_PRBS_PER_S / per_s
+    elif tdd:
+        patterns_per_slot = sum(each.ul_slots > 0 for each in tdd) / sum(each.ul_slots for each in tdd)
+        taken_prbs = _PUCCH_PRBS + _PUCCH_PRBS_PER_PATTERN * patterns_per_slot + _TDD_PRACH_PRBS_PER_S / per_s
+    else:
+        taken_prbs = _PUCCH_PRBS + _FDD_PRACH_PRBS_PER_S / per_s
     return max(prbs - taken_prbs, 1) / prbs
 
 
