@@ -8,10 +8,14 @@ import pytest
 
 from benchmarks.population.cell import Cell, download_speed
 from benchmarks.population.judge import ALL, judge_cap, judge_clocks, judge_save, run
-from benchmarks.population.traits import Host, Traits
+from benchmarks.population.traits import Gnb, Host, Traits
+from ranwatt_common.knobs import Scope
 from ranwatt_common.messages import ActionSource, Link, Report
+from ranwatt_common.nr_setup import NrLink, NrSetup, TddPattern
 from ranwatt_xapp.policy import Cap, Save, Settings, make_policy
 from ranwatt_xapp.policy.constraints import CONSTRAINTS, Constraint, Priority
+from ranwatt_xapp.policy.models.extra_knobs import ExtraKnobs
+from ranwatt_xapp.policy.models.link import LinkModel
 
 STOCK_SRSENB = {"absent": frozenset({"airtime_used", "backlog_bits", "delay_ms"}), "admitted_only": True}
 """On its stock bearer, nothing in a Report shows that srsenb's downlink is full."""
@@ -328,3 +332,26 @@ def test_a_cap_that_the_baseline_meets_is_not_broken_by_starting_at_a_low_mcs():
     truth = run(cell, make_policy(cell.setup, Cap(cap_w)), 60)
     assert truth["power_w"].max() <= cap_w
     assert truth["served_bps"].sum() > 0.99 * cell.offered_bps.sum()
+
+
+def nr_cell(layers=1, **changes):
+    declared = NrSetup(30, (TddPattern(10, 6, 3, 8),), NrLink(layers=layers))
+    return Traits(prbs=51, gnb=Gnb(declared, **changes.pop("gnb", {})), **changes)
+
+
+@pytest.mark.parametrize("uplink_prbs", [7.5, 12.0])
+def test_an_nr_uplink_is_full_although_its_common_channels_keep_its_airtime_under_1(uplink_prbs):
+    cell = Cell(nr_cell(periods=40, knobs="shared", gnb={"common_prbs": (1.5, uplink_prbs)}))
+    cell.offered_bps[:, 1] = 60e6
+    link = LinkModel(Scope.UPLINK, cell.setup, ExtraKnobs({}))
+    for _ in range(40):
+        report, _ = cell.step(cell.setup.uncontrolled)
+        link.observe(replace(report.uplink, delay_ms=None), 2, cell.baseline, 1.0, levels_reported=True)
+    assert report.uplink.airtime_used == pytest.approx(1 - uplink_prbs / 51)
+    assert link.starved
+
+
+def test_tx_power_stays_where_users_keep_their_layers():
+    figures = judge_save(nr_cell(4, periods=250, snrs_db=(52.0, 54.0), ul_snr_db=30.0), make_policy)
+    assert figures["speed"] > 0.86
+    assert figures["share"] > 0.6

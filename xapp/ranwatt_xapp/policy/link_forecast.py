@@ -30,7 +30,7 @@ class LinkForecast:
 
     def __init__(self, model: LinkModel, candidates: Candidates) -> None:
         self.model, self._candidates = model, candidates
-        self.airtime_cap = np.maximum(candidates[model.airtime_knob], 1e-9)  # Its log must be finite.
+        self.airtime_cap = np.maximum(model.airtime_cap(candidates), 1e-9)  # Its log must be finite.
         channel = model.channel
         cqis = channel.cqis(candidates, channel.std_db * _SNR_OFFSETS_SIGMAS + np.zeros(candidates.shape))
         self._codings = model.rate.coding(candidates, cqis, channel.weak_share)

@@ -221,7 +221,7 @@ class _CellPower:
             coding = link.rate.coding(records, np.array(cqis), share)
             if np.isnan(airtime).any():
                 needed = throughput_bps / np.exp(link.rate.predict(records, coding).mean)
-                airtime = np.where(np.isnan(airtime), np.minimum(needed, records[link.airtime_knob]), airtime)
+                airtime = np.where(np.isnan(airtime), np.minimum(needed, link.airtime_cap(records)), airtime)
             works.append(LinkWork(airtime, throughput_bps, coding))
         return self.inputs(records, works, records["awake"])
 

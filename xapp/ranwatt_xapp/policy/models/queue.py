@@ -19,10 +19,13 @@ class QueueCounters:
     """Checks a link's counters against arrivals − throughput = Δbacklog + loss, and rejects outliers.
 
     :param prbs: the carrier's width. A gNB rounds its airtime cap and its reported airtime to whole PRBs.
+    :param data_share: the share of the PRBs that the common channels are expected to leave.
     """
 
-    def __init__(self, prbs: int | None) -> None:
+    def __init__(self, prbs: int | None, data_share: float = 1.0) -> None:
         self._rounding = 2 / prbs if prbs else 0.0
+        self._least_full_airtime = 1 - 2 * (1 - data_share)
+        """A link may be full from this airtime, if its common channels take far more than expected."""
         self._flooded = False
         self._short_periods = 0
         self.arrivals_bps: float | None = None
@@ -67,11 +70,16 @@ class QueueCounters:
             self._usual_delay_ms += (min(delay_ms, 2 * usual_ms + 1) - usual_ms) / LOAD_PERIODS
         return delayed
 
-    def was_full(self, link: Link, airtime_cap: float, least_capacity_bps: Callable[[], float]) -> bool:
-        """Return whether the link ran at its airtime cap throughout the period."""
+    def was_full(
+        self, used: float | None, airtime_cap: float, least_capacity_bps: Callable[[], float]
+    ) -> bool:
+        """Return whether the link was full throughout the period. ``used`` is its airtime, if reported."""
         throughput = self.throughput_bps or 0.0
-        if link.airtime_used is not None:
-            return link.airtime_used > airtime_cap - max(COUNTER_SCATTER * airtime_cap, self._rounding)
+        if used is not None:
+            at_cap = used > airtime_cap - max(COUNTER_SCATTER * airtime_cap, self._rounding)
+            if at_cap or used < self._least_full_airtime:
+                self._short_periods = 0
+                return at_cap
         arrivals = self.arrivals_bps or 0.0
         standing = min(self.backlog_bps, self._was_queued_bps) > COUNTER_SCATTER * throughput
         short = throughput < (1 - 2 * COUNTER_SCATTER) * arrivals
