@@ -25,15 +25,14 @@ from ranwatt_common.knobs import AWAKE
 from ranwatt_common.messages import Report
 from ranwatt_common.page import PageTable
 from ranwatt_common.radio.speed import download_speed_bps
-from ranwatt_sim.datasets.load import Load
+from ranwatt_sim.datasets.load import MS_PER_HOUR, Load
 from ranwatt_sim.datasets.load_csv import read_load
-from ranwatt_sim.sites.episode import MS_PER_HOUR, SiteEpisode, play_site
-from ranwatt_sim.sites.equipment import CarrierSpec, Equipment
+from ranwatt_sim.sites.episode import SiteEpisode, play_site
+from ranwatt_sim.sites.equipment import UPLINK_CAPACITY, CarrierSpec, Equipment
 from ranwatt_sim.sites.scenario import SiteScenario
 from ranwatt_sim.world.base import Floats
 from ranwatt_xapp.policy import Decision, Goal, Mode, Save, SitePolicy, make_site_policy
 
-QUIET_LOAD, QUIET_HOURS = 0.10, 0.39
 THRESHOLD_LOAD = 0.04
 ORACLE_MS = MS_PER_HOUR // 2
 EXCESS = 1.5
@@ -43,8 +42,7 @@ def scaled(load: Load, equipment: Equipment, mean_load: float | None) -> Load:
     """Scale both links alike: to a mean downlink load if one is given, and else by the stated rule."""
     if mean_load is not None:
         return load.scaled(mean_load * equipment.dl_capacity_bps / load.bps[:, 0].mean())
-    quiet_bps = np.quantile(load.resampled(MS_PER_HOUR).bps[:, 0], QUIET_HOURS)
-    return load.scaled(QUIET_LOAD * equipment.dl_capacity_bps / quiet_bps)
+    return equipment.usually_loaded(load)
 
 
 def oracle_saving(load: Load, equipment: Equipment, share: float) -> float:
@@ -115,8 +113,9 @@ def row(name: str, episode: SiteEpisode, share: float, oracle: float) -> list[st
 
 
 def judge(path: Path, options: argparse.Namespace, wake_s: float) -> PageTable:
-    ul_ratio = CarrierSpec().ul_mbps / CarrierSpec().dl_mbps
-    equipment = Equipment(tuple(CarrierSpec(dl, ul_ratio * dl, wake_s=wake_s) for dl in options.dl_mbps))
+    equipment = Equipment(
+        tuple(CarrierSpec(dl, UPLINK_CAPACITY * dl, wake_s=wake_s) for dl in options.dl_mbps)
+    )
     load = scaled(read_load(path), equipment, options.mean_load)
     load = load.resampled(round(1000 * options.period_s) if options.period_s else load.period_ms)
     if options.days:

@@ -1,4 +1,4 @@
-# Four simulated cells under the xApp, with Prometheus and Grafana. Every port is published on loopback only.
+# Four simulated cells and a site of three under the xApp, with Prometheus and Grafana. Ports are published on loopback only.
 #
 #   docker compose -f deploy/compose.yml up --build    # then open http://127.0.0.1:3000
 name: ranwatt
@@ -34,6 +34,12 @@ services:
   simulator:
     <<: *ranwatt
     command: ranwatt-sim run --xapp xapp:50051 --cells 4 --name sim
+    depends_on:
+      xapp: {condition: service_healthy}
+
+  site:
+    <<: *ranwatt
+    command: ranwatt-sim run --xapp xapp:50051 --site
     depends_on:
       xapp: {condition: service_healthy}
 

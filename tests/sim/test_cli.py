@@ -12,7 +12,8 @@ from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.page import PageTable
 from ranwatt_sim import scenarios
 from ranwatt_sim.cli import app
-from ranwatt_sim.closed_loop import driver
+from ranwatt_sim.closed_loop import driver, site_driver
+from ranwatt_sim.closed_loop.demo import fresh_xapp
 from ranwatt_sim.report.page import render
 from ranwatt_xapp.app import XApp
 from ranwatt_xapp.config import CellConfig, XAppConfig
@@ -55,7 +56,9 @@ def test_the_demo_saves_energy_over_grpc_and_prints_only_json(sim, tmp_path):
         assert each["energy_saved_percent"] > 0.5
         assert 85 < each["speed_kept_percent"] < 100
         assert each["delay_ms"] > each["uncontrolled_delay_ms"] - 0.05 > 5
-    assert list(figures["hosts"]) == ["desktop", "server"]
+    site = figures["site"]
+    assert site["hours"] == 24 and site["energy_saved_percent"] > 5 and 90 < site["speed_kept_percent"] < 100
+    assert list(figures["hosts"]) == ["server"]
     for ways in figures["hosts"].values():
         assert ways["tuned"]["package_w"] > ways["governor"]["package_w"] > ways["best_constant"]["package_w"]
         assert ways["ranwatt"]["package_w"] < ways["tuned"]["package_w"]
@@ -72,6 +75,7 @@ def test_the_demos_report_stands_alone(sim, tmp_path):
 def test_the_demo_says_that_the_hosts_watts_are_modelled(sim, tmp_path):
     for output in (sim("demo", "--periods", 3), (tmp_path / "ranwatt-demo.html").read_text()):
         assert "Default governor" in output and "These watts are modelled" in output
+        assert output.index("of the modelled energy saved") < output.index("All five knobs")
 
 
 def test_the_demo_can_go_through_the_ric(sim):
@@ -96,6 +100,35 @@ def test_run_takes_a_fitted_platform_and_a_subset_of_knobs(sim, xapp, tmp_path):
 def test_run_says_what_it_scores_by(sim, xapp):
     text = sim("run", "--xapp", xapp.address, "--scenario", "step", "--periods", 3)
     assert "Scored by the goal save" in text and "oracle's saving at any speed" in text
+
+
+def test_run_attaches_a_site_whose_carriers_sleep(sim, monkeypatch):
+    monkeypatch.setattr(site_driver, "_PERIODS_HELD", 25)
+    with fresh_xapp(CellConfig()) as xapp:
+        output = sim("run", "--xapp", xapp.address, "--site", "--cells", 2, "--periods", 96, "--json")
+    site = json.loads(output)["sites"]["site-0"]
+    assert (site["periods"], site["hours"], site["asleep_hours"]["site-0-a"]) == (96, 24, 0)
+    assert site["asleep_hours"]["site-0-b"] > 2
+    # Traffic costs the same on either carrier, so each hour asleep saves 63 W less 5 W.
+    assert site["saved_kwh"] == pytest.approx(0.058 * site["asleep_hours"]["site-0-b"], rel=0.01)
+
+
+def test_site_replays_a_users_load_on_the_users_carriers(sim, tmp_path):
+    rows = [f"{hour}:00,{2 if hour < 6 else 60}" for hour in range(12) if hour != 9]
+    (tmp_path / "<b>.csv").write_text("\n".join(["Time,Mbit/s", *rows]))
+    options = "site", "<b>.csv", "--carriers", 2, "--idle-w", 100, "--full-w", 100, "--asleep-w", 20
+    site = json.loads(sim(*options, "--host-w", 0, "--period-s", 300, "--json"))
+    assert (site["hours"], site["gaps_hours"], site["uncontrolled_kwh"]) == (11, 1, pytest.approx(2.2))
+    assert 4 < site["asleep_hours"]["site-b"] < 6.2
+    assert site["saved_kwh"] == pytest.approx(0.08 * site["asleep_hours"]["site-b"], rel=0.01)
+    assert site["upload_speed_kept_percent"] is None
+
+    text = sim(*options, "--period-s", 3600)
+    page = (tmp_path / "ranwatt-site.html").read_text()
+    assert all("modelled energy saved" in output and "gaps of 1 h" in output for output in (text[:300], page))
+    assert "<b>" not in page
+    with pytest.raises(InputError, match="the carriers can carry 20; check --dl-mbps"):
+        sim(*options, "--dl-mbps", 10)
 
 
 def test_a_run_goes_on_past_the_end_of_its_world(xapp):
@@ -137,6 +170,11 @@ def test_compare_gives_intervals_and_a_report(sim, tmp_path):
         ("run --platform i9", "neither a file nor one of"),
         ("run --scenario weak --trace rows.csv", "only one of"),
         ("run --scenario weak --knobs ul_mcs", "apply only to day, near"),
+        ("run --site --scenario day", "--site has a load and watts of its own"),
+        ("run --site --cells 33", "at most 32 cells"),
+        ("site load.csv --idle-w 200", "--full-w must lie from 200"),
+        ("site load.csv --carriers 3 --dl-mbps 9 --dl-mbps 5", "--dl-mbps is given 2 times, for 3 carriers"),
+        ("site load.csv --scale 0", "--scale must"),
         ("demo --speed-share 90", "speed_share must be"),
         ("compare --speed-share -1", "speed_share must be"),
         ("demo --policy bp", "needs delta"),

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Final
 
 from ranwatt_agent.node import Node
+from ranwatt_agent.node.meters.meter import PowerMeter
+from ranwatt_agent.node.stations.base_station import BaseStation
 from ranwatt_sim.episode import Episode, Scenario
 from ranwatt_sim.evaluation.score import Totals, summary, totals, uncontrolled
 from ranwatt_sim.station.streams import Truth
@@ -32,17 +34,19 @@ class Driver:
     def drive(self, scenario: Scenario, on_truth: Callable[[Truth], None]) -> None:
         """Run one cell, and call ``on_truth`` with the ground truth of each period that the xApp answered."""
         cell = scenario.cell(self.stop if self.real_time else None)
-        patience_s = PATIENCE_S if self.periods else float("inf")
-        node = Node(
-            cell,
-            cell,
+        self.node(cell, cell).run(self.periods, self.stop, lambda _: on_truth(cell.truth))
+
+    def node(self, station: BaseStation, meter: PowerMeter) -> Node:
+        """Return a node that waits for the xApp's answer to each Report of a simulated cell."""
+        return Node(
+            station,
+            meter,
             self.xapp,
             tls_dir=self.tls_dir,
             lockstep=True,
-            patience_s=patience_s,
+            patience_s=PATIENCE_S if self.periods else float("inf"),
             protect=self.protect,
         )
-        node.run(self.periods, self.stop, lambda _: on_truth(cell.truth))
 
     def score(self, scenario: Scenario, goal: Goal) -> dict[str, float | None]:
         """Run one cell and return its figures under ``goal``. Memory does not grow with the run's length."""

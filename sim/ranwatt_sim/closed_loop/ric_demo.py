@@ -132,7 +132,7 @@ def _against_best_clock(scenario: Scenario, goal: Goal, truths: list[Truth]) -> 
     others = ClockBaselines(scenario, scenario.periods)
     run, usual, best = (
         Episode(scenario.world, goal, each)
-        for each in (whole_day(scenario, truths), others.tuned, others.best_constant)
+        for each in (whole_day(scenario.periods, truths), others.tuned, others.best_constant)
     )
     totals = Totals.of(run)
     totals = replace(totals, regret=totals.energy_j - Totals.of(best).energy_j)

@@ -4,7 +4,7 @@ import json
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -12,6 +12,10 @@ from ranwatt_common.cli import TlsOption, stop_on_signals
 from ranwatt_sim.commands import options
 from ranwatt_sim.commands.options import MAX_PERIODS
 from ranwatt_xapp import defaults
+
+if TYPE_CHECKING:
+    from ranwatt_sim.closed_loop.driver import Driver
+    from ranwatt_sim.sites.scenario import SiteScenario
 
 log = logging.getLogger(__name__)
 app = typer.Typer()
@@ -55,11 +59,11 @@ def demo(
     ] = "grpc",
     seed: options.Seed = 0,
 ) -> None:
-    """Watch an xApp learn to save a simulated cell's power.
+    """Watch an xApp save a simulated site's power.
 
-    The xApp and the cell run for one day, faster than real time, joined by real gRPC. The day is run with all
-    five radio knobs, and with TX power alone, as on an unmodified srsenb. Under the default goal it is also
-    run on a desktop and a server whose clocks can be capped.
+    The xApp and a site whose carriers can sleep run for one day, faster than real time, joined by real gRPC.
+    One cell's day follows: with all five radio knobs, with TX power alone as on an unmodified srsenb, and on
+    a server whose clocks can be capped. The site and the server run only under the default goal.
     """
     from ranwatt_xapp.config import CellConfig, make_goal
     from ranwatt_xapp.policy import Settings
@@ -86,11 +90,17 @@ def demo(
 def run(
     xapp: Annotated[str, typer.Option(metavar="HOST:PORT", help="The xApp's address.")] = defaults.LISTEN,
     cells: Annotated[
-        int,
+        int | None,
         typer.Option(
-            min=1, max=2000, metavar="N", help="The number of cells. Their seeds count up from --seed."
+            min=1,
+            max=2000,
+            metavar="N",
+            help="The number of cells. Their seeds count up from --seed.  [default: 1, or 3 with --site]",
         ),
-    ] = 1,
+    ] = None,
+    site: Annotated[
+        bool, typer.Option("--site", help="Run the cells as one site, whose carriers can sleep.")
+    ] = False,
     periods: Annotated[
         int | None,
         typer.Option(min=1, max=MAX_PERIODS, metavar="N", help="Periods to run.  [default: until Ctrl-C]"),
@@ -149,18 +159,37 @@ def run(
     from ranwatt_xapp.config import describe_goal, make_goal
 
     goal = make_goal({"delta": delta, "power_cap_w": power_cap_w, "speed_share": speed_share})
-    draw = ScenarioSource(scenario, trace, contexts, context_cell, platform, knobs).load(periods)
+    source = ScenarioSource(scenario, trace, contexts, context_cell, platform, knobs)
+    paced = periods is None if real_time is None else real_time
+    if site:
+        drawn_site = source.site(f"{name or 'site'}-{seed}", cells or 3, seed, periods, paced)
+        _run_site(Driver(xapp, stop_on_signals(), periods, paced, guard, tls), drawn_site, as_json)
+        return
+    draw, cells = source.load(periods), cells or 1
     drawn = [replace(cell, name=name or cell.name) for cell in map(draw, range(seed, seed + cells))]
     cell_ids = [cell.setup.cell_id for cell in drawn]
-    paced = periods is None if real_time is None else real_time
-    log.info(
-        "running %d cell(s) against %s %s",
-        cells,
-        xapp,
-        f"for {periods} periods" if periods else "until Ctrl-C",
-    )
+    log.info("running %d cell(s) against %s %s", cells, xapp, _length(periods))
     scores = Driver(xapp, stop_on_signals(), periods, paced, guard, tls).score_all(drawn, goal)
     by_cell = list(zip(cell_ids, scores, strict=True))
     tables = (figures_table(dict(by_cell[at : at + _COLUMNS])) for at in range(0, cells, _COLUMNS))
     scored_by = f"Scored by the goal {describe_goal(goal)}. If the xApp's differs, give its options here too."
     print(json.dumps({"cells": dict(by_cell)}) if as_json else "\n\n".join([*map(str, tables), scored_by]))
+
+
+def _length(periods: int | None) -> str:
+    return f"for {periods} periods" if periods else "until Ctrl-C"
+
+
+def _run_site(driver: "Driver", scenario: "SiteScenario", as_json: bool) -> None:
+    from ranwatt_sim.closed_loop.site_driver import score_site
+    from ranwatt_sim.report.site import site_table
+
+    cell_ids = [setup.cell_id for setup in scenario.setups]
+    log.info(
+        "running a site of %d cell(s) against %s %s", len(cell_ids), driver.xapp, _length(driver.periods)
+    )
+    totals = score_site(driver, scenario)
+    if as_json:
+        print(json.dumps({"sites": {scenario.site_id: totals and totals.summary(cell_ids)}}))
+    elif totals:
+        print(totals.headline(), site_table(totals.summary(cell_ids)), sep="\n\n")

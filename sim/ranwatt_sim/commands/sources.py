@@ -1,23 +1,32 @@
 """Turns the options that describe a cell into scenarios."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Final
 
 import numpy as np
 
 from ranwatt_common.actions import KNOBS
 from ranwatt_common.errors import InputError
+from ranwatt_common.sites import MAX_SITE_CELLS
 from ranwatt_sim import scenarios
 from ranwatt_sim.datasets.contexts import read_contexts
 from ranwatt_sim.datasets.fit_file import read_fit
+from ranwatt_sim.datasets.load import MS_PER_DAY
 from ranwatt_sim.datasets.rows import read_rows
 from ranwatt_sim.datasets.trace import MeasuredGrid
 from ranwatt_sim.episode import Scenario
+from ranwatt_sim.sites.day import day_load
+from ranwatt_sim.sites.equipment import CarrierSpec, Equipment
+from ranwatt_sim.sites.scenario import SiteScenario
 from ranwatt_sim.suite import PERIODS, generator, only
 from ranwatt_sim.world.conditions import Conditions
 from ranwatt_sim.world.platform import NUC, PRESETS, Platform
 from ranwatt_sim.world.radio import Radio
+
+_QUIET_HOUR: Final = 4
+"""A site that runs in real time starts at this hour of its day, so that its carriers soon sleep."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,10 +63,7 @@ class ScenarioSource:
             return scenarios.maker(name, periods)
 
         platform, radio = self._platform()
-        knobs = [knob.strip().lower() for knob in self.knobs.split(",")] if self.knobs else KNOBS
-        known = (*KNOBS, *scenarios.EXTRA_KNOBS)
-        if unknown := set(knobs) - set(known):
-            raise InputError(f"there is no knob {min(unknown)!r}; choose from {', '.join(known)}")
+        knobs = self._knobs((*KNOBS, *scenarios.EXTRA_KNOBS)) or KNOBS
         extra = tuple(knob for name, knob in scenarios.EXTRA_KNOBS.items() if name in knobs)
         if not self.contexts:
             return scenarios.maker(
@@ -74,6 +80,27 @@ class ScenarioSource:
             )
 
         return make
+
+    def site(self, site_id: str, carriers: int, seed: int, periods: int | None, paced: bool) -> SiteScenario:
+        """Return a site's day: squeezed into ``periods``, or if ``paced`` in seconds from a quiet hour."""
+        if replace(self, knobs=None) != ScenarioSource():
+            raise InputError(
+                "--site has a load and watts of its own, and of a cell's options takes only --knobs"
+            )
+        if carriers > MAX_SITE_CELLS:
+            raise InputError(f"a site may have at most {MAX_SITE_CELLS} cells")
+        equipment = Equipment((CarrierSpec(),) * carriers)
+        if paced:
+            load = day_load(equipment, seed, MS_PER_DAY // 1000, _QUIET_HOUR)
+        else:
+            load = day_load(equipment, seed, periods or scenarios.DAY_PERIODS)
+        return equipment.under(load, site_id, seed, only(*self._knobs(KNOBS)))
+
+    def _knobs(self, known: Sequence[str]) -> Sequence[str]:
+        knobs = [knob.strip().lower() for knob in self.knobs.split(",")] if self.knobs else []
+        if unknown := set(knobs) - set(known):
+            raise InputError(f"there is no knob {min(unknown)!r}; choose from {', '.join(known)}")
+        return knobs
 
     def _platform(self) -> tuple[Platform, Radio]:
         if self.platform is None:

@@ -1,12 +1,15 @@
 """A site's traffic over time."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Final, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ranwatt_sim.world.base import Floats
+
+MS_PER_HOUR: Final = 3_600_000
+MS_PER_DAY: Final = 24 * MS_PER_HOUR
 
 
 @dataclass(frozen=True, slots=True)

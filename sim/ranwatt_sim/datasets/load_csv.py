@@ -95,9 +95,12 @@ def _rates_bps(table: CsvTable, column: str, unit: str | None) -> Floats:
     texts, at = table.texts(column), table.header.index(column_name(column))
     heading = table.headings[at]
     named, given = _RATE.search(heading), _RATE.fullmatch(unit or "")
-    if named and given and _unit_bps(named) != _unit_bps(given):
+    if named and named[0] == "Bps":  # That means bytes, unless the heading's words were merely capitalised.
+        if not given:
+            raise InputError(f"{table.path}: {heading!r} may be in bit/s or in B/s; say which with --unit")
+    elif named and given and _unit_bps(named) != _unit_bps(given):
         raise InputError(f"--unit is {unit}, but {table.path} heads that column {heading!r}")
-    stated = named or given
+    stated = given or named
     if not stated and _VOLUME.search(heading):
         raise InputError(
             f"{table.path}: the column {heading!r} is not headed as a rate; if it is one, give its --unit"
@@ -108,7 +111,7 @@ def _rates_bps(table: CsvTable, column: str, unit: str | None) -> Floats:
             # Grafana scales a rate below 1 bit/s to mb/s.
             milli = 1e-9 if parts[2] in ("mb/s", "mB/s") else 1.0
             cells[index, at], units_bps[index] = parts[1], milli * _unit_bps(own)
-    bps = replace(table, cells=cells).numbers(column, missing=True) * units_bps
+    bps: Floats = replace(table, cells=cells).numbers(column, missing=True) * units_bps
     table.require(~((bps < 0) | (bps > MAX_RATE_BPS)), column, "a rate from 0 to 100 Gbit/s")
     steps = np.diff(bps[~np.isnan(bps)])
     if not stated and len(steps) > 20 and (steps > 0).mean() > 0.95:

@@ -102,7 +102,7 @@ def _from_words(table: CsvTable, column: str, texts: list[str]) -> Floats:
             raise table.error(index, column, problem) from None
     day_first, month_first = np.array(rows).T
     if not _split(texts[0])[0]:  # Without dates, a clock that goes back by most of a day has passed midnight.
-        return np.unwrap(day_first, period=_DAY_S)
+        return np.asarray(np.unwrap(day_first, period=_DAY_S))
     # Read the wrong way round, 01/02 and 02/02 are a month apart. Within one day, the way does not matter.
     return np.asarray(min(day_first, month_first, key=np.ptp))
 

@@ -12,5 +12,11 @@ _FOOTER: Final = (
 )
 
 
-def render(title: str, introduction: str, sections: Sequence[page.PageTable | page.Picture]) -> str:
-    return page.render(title, introduction, sections, _FOOTER)
+def render(
+    title: str,
+    introduction: str,
+    sections: Sequence[page.PageTable | page.Picture],
+    headline: page.Headline | None = None,
+    footnote: str = "",
+) -> str:
+    return page.render(title, introduction, sections, f"{_FOOTER} {footnote}".strip(), headline)

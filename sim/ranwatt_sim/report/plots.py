@@ -18,10 +18,12 @@ COLOURS: Final = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E
 BLUE, ORANGE, GREEN, *_, GREY, BLACK = COLOURS
 
 
-def panels(rows: int, columns: int, size: tuple[float, float], x_label: str) -> tuple[Figure, Sequence[Axes]]:
+def panels(
+    rows: int, columns: int, size: tuple[float, float], x_label: str, heights: Sequence[float] | None = None
+) -> tuple[Figure, Sequence[Axes]]:
     """Return a figure and its grid of panels, row by row, which share one x axis."""
     figure = Figure(size, layout="constrained")
-    axes = list(figure.subplots(rows, columns, sharex=True, squeeze=False).flat)
+    axes = list(figure.subplots(rows, columns, sharex=True, squeeze=False, height_ratios=heights).flat)
     for panel in axes:
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.25, linewidth=0.6)

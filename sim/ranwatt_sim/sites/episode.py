@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, Final
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,22 +11,23 @@ from numpy.typing import NDArray
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import Report
 from ranwatt_common.radio.speed import download_speed_bps, served_load_bps, serving_cells, site_speed_share
+from ranwatt_sim.datasets.load import MS_PER_DAY, MS_PER_HOUR
 from ranwatt_sim.sites.scenario import SiteScenario
 from ranwatt_sim.sites.station import SimulatedSite, SiteTruth
 from ranwatt_sim.world.base import Floats
 from ranwatt_xapp.policy import Decision, SitePolicy
 
-MS_PER_HOUR: Final = 3_600_000
-
 
 @dataclass(frozen=True)
 class SiteEpisode:
-    """One run of a simulated site from its first period. Its arrays have a row for each period."""
+    """A run of a simulated site. Its arrays have a row for each period."""
 
     scenario: SiteScenario
     truths: Sequence[SiteTruth]
     reports: Sequence[Mapping[str, Report]] = ()
     decisions: Sequence[Mapping[str, Decision]] = ()
+    baseline: Sequence[SiteTruth] = ()
+    """The same periods without control. They must be given if the run does not start at the first period."""
 
     def column(self, name: str) -> NDArray[Any]:
         """Return a field of :class:`CellTruth`, such as ``asleep``, by period and cell, and then by link."""
@@ -40,14 +41,16 @@ class SiteEpisode:
     def energy_kwh(self) -> float:
         return float(self.power_w.sum() * self.scenario.period_ms / MS_PER_HOUR / 1000)
 
-    @property
+    @cached_property
     def own_bps(self) -> Floats:
         """The traffic of each cell's own users, by period, link and cell."""
-        return self.scenario.own_bps[np.arange(len(self.truths)) % self.scenario.periods]
+        return np.array([truth.own_bps for truth in self.truths])
 
     @property
     def uncontrolled(self) -> "SiteEpisode":
         """The same periods with every cell awake and at its baseline."""
+        if self.baseline:
+            return SiteEpisode(self.scenario, self.baseline)
         return _uncontrolled(self.scenario, len(self.truths))
 
     @property
@@ -86,7 +89,7 @@ class SiteEpisode:
         """The most times that one carrier went to sleep within any 24 hours."""
         asleep = self.column("asleep")
         sleeps = np.cumsum(np.diff(asleep.astype(int), axis=0, prepend=0) > 0, axis=0)
-        day = 24 * MS_PER_HOUR // self.scenario.period_ms
+        day = MS_PER_DAY // self.scenario.period_ms
         return int((sleeps - np.pad(sleeps, ((day, 0), (0, 0)))[:-day]).max())
 
 

@@ -18,7 +18,7 @@ from ranwatt_common.actions import ActionSpace
 from ranwatt_common.errors import InputError
 from ranwatt_common.messages import MAX_POWER_W, MAX_WAKE_MS, Setup
 from ranwatt_common.sites import MAX_SITE_CELLS
-from ranwatt_sim.datasets.load import Load
+from ranwatt_sim.datasets.load import MS_PER_HOUR, Load
 from ranwatt_sim.sites.scenario import SiteCell, SiteScenario
 from ranwatt_sim.suite import generator, only
 from ranwatt_sim.world import phy
@@ -30,6 +30,11 @@ from ranwatt_sim.world.radio import Radio
 MAX_CAPACITY_MBPS: Final = 50_000.0
 METER_NOISE: Final = 0.01
 """The standard deviation of the site's meter, as a share of the power of the site when awake and idle."""
+QUIET_LOAD: Final = 0.10
+QUIET_HOURS: Final = 0.39
+"""The share of cell-hours under :data:`QUIET_LOAD` at 1,020 stations (ITU AI/ML in 5G Challenge, 2023)."""
+UPLINK_CAPACITY: Final = 0.35
+"""A carrier's usual uplink capacity over its downlink's: about that of LTE with two downlink layers."""
 
 _SNR_DB: Final = np.array([22.0, 18.0])
 
@@ -43,7 +48,7 @@ class CarrierSpec:
 
     dl_mbps: float = 100.0
     """The most that the downlink carries for the carrier's usual mix of UEs."""
-    ul_mbps: float = 35.0
+    ul_mbps: float = 100.0 * UPLINK_CAPACITY
     idle_w: float = 63.0
     """The power of the carrier's radio and stack while awake without traffic."""
     full_w: float = 176.0
@@ -53,7 +58,7 @@ class CarrierSpec:
     def __post_init__(self) -> None:
         for name, low, high in (
             ("dl_mbps", 0.1, MAX_CAPACITY_MBPS),
-            ("ul_mbps", 0.1, MAX_CAPACITY_MBPS),
+            ("ul_mbps", 0.01, MAX_CAPACITY_MBPS),
             ("idle_w", 0.1, MAX_POWER_W),
             ("full_w", self.idle_w, MAX_POWER_W),
             ("asleep_w", 0, self.idle_w),
@@ -101,6 +106,11 @@ class Equipment:
     @property
     def dl_capacity_bps(self) -> float:
         return 1e6 * sum(carrier.dl_mbps for carrier in self.carriers)
+
+    def usually_loaded(self, load: Load) -> Load:
+        """Scale a load so that this site has as many quiet hours as commercial stations have."""
+        quiet_bps = np.quantile(load.resampled(MS_PER_HOUR).bps[:, 0], QUIET_HOURS)
+        return load.scaled(QUIET_LOAD * self.dl_capacity_bps / quiet_bps)
 
     def under(
         self, load: Load, site_id: str = "site", seed: int = 0, actions: ActionSpace | None = None

@@ -35,6 +35,8 @@ class SiteTruth:
 
     cells: tuple[CellTruth, ...]
     power_w: float
+    own_bps: Floats
+    """The traffic of each cell's own users, by link and cell."""
 
 
 class _RunningCell:
@@ -122,7 +124,7 @@ class SimulatedSite:
                 guests[cover] += 0 if shares[cell] else cells[cell].cell.world.ues
         outcomes = [cell.carry(period, offered_bps[:, at], shares[at]) for at, cell in enumerate(cells)]
         truths = tuple(truth for _, truth in outcomes)
-        self.truth = SiteTruth(truths, scenario.host_w + sum(truth.power_w for truth in truths))
+        self.truth = SiteTruth(truths, scenario.host_w + sum(truth.power_w for truth in truths), own_bps)
 
         reading_w = self.truth.power_w + scenario.meter_noise_w * self._rng.normal()
         lap_ms = scenario.end_unix_ms[-1] - scenario.end_unix_ms[0] + scenario.period_ms
