@@ -38,18 +38,19 @@ class Coordinator:
         decisions: dict[int, Decision] = {}
         # The cells that shed watts move first, and each later cell sees what the earlier ones really did.
         order = np.argsort(added_w, kind="stable").tolist()
-        for turn, at in enumerate(order):
-            controller, reserved_w = self._controllers[at], float(added_w[order[turn + 1 :]].sum())
-            others = [self._features_of(goal, k) for k in self._controllers if k is not controller]
-            features = np.sum(others, axis=0) if others else None
+        reserved_w = float(added_w.sum())
+        total = sum(self._features_of(goal, each) for each in self._controllers) if len(order) > 1 else None
+        for at in order:
+            controller, reserved_w = self._controllers[at], reserved_w - added_w[at]
+            others = None if total is None else total - self._features[controller]
             planner, before = controller.planner, controller.planner.outcome
-            planner.rest = RestOfSite(features, reserved_w, cap_shares[at], speed_kept)
+            planner.rest = RestOfSite(others, reserved_w, cap_shares[at], speed_kept)
             decisions[at] = controller.decide(goal)
             if (outcome := planner.outcome) and outcome is not before:
                 self._latest, self._power_w = outcome, decisions[at].power_w
-                if others and controller.cell.reporting:  # A silent cell does not follow its decision.
-                    forecast = outcome.evaluation.forecast
-                    self._features[controller] = forecast.features(outcome.chosen, bounds=goal.supply_limited)
+                if others is not None and controller.cell.reporting:  # A silent cell follows no decision.
+                    own = outcome.evaluation.forecast.features(outcome.chosen, bounds=goal.supply_limited)
+                    self._features[controller], total = own, others + own
         return [decisions[at] for at in sorted(decisions)], self._power_w
 
     def _features_of(self, goal: Goal, controller: CellController) -> Array:

@@ -3,7 +3,7 @@
 Let x be the speed that the site's users lose with some cells asleep, over the loss that the goal allows.
 Two CUSUM tests (Page, 1954) find the moments at which the mean of x crosses 1::
 
-    sleep when  max over t₀ of ∫ (1 − x) dt   exceeds 30 s × 2^(the cell's sleeps in 24 h), plus its wake time
+    sleep when  max over t₀ of ∫ (1 − x) dt   exceeds 15 s × 2^(the cell's sleeps in 24 h), plus its wake time
     wake  when  max over t₀ of ∫ (x − 1) dt   exceeds 5 minutes, or at once when x exceeds 1.5
 
 Bursts come too fast for any forecast. So the allowed loss shrinks while x has exceeded 1.5 more often than
@@ -27,7 +27,7 @@ from ranwatt_common.radio.speed import (
     site_speed_share,
 )
 from ranwatt_xapp.policy.goals import Goal
-from ranwatt_xapp.policy.models.own_load import LOAD_S, OwnLoads
+from ranwatt_xapp.policy.models.own_load import OwnLoads
 from ranwatt_xapp.policy.models.site import SiteModel
 from ranwatt_xapp.policy.numerics import Array, Mask
 from ranwatt_xapp.policy.objectives import LeastPower
@@ -39,8 +39,13 @@ SEVERE: Final = 1.5
 """A loss of speed is severe if it exceeds this many times the allowed loss. A full link counts as much."""
 SEVERE_SHARE: Final = 0.009
 """The share of the time in which sleep may cause a severe loss. The promise to users is 1 %."""
-MOST_DEBT_DAYS: Final = 3
-"""The most severe time that is made up for, in days of allowance, so that one failed wake is not for ever."""
+DEBT_S: Final = 3 * SEVERE_SHARE * DAY_S
+"""Severe time beyond that share shrinks the allowed loss by e for each three days' worth, and by e² at most.
+
+A quicker response would follow single bursts, which say little about the next day.
+"""
+PATIENCE_S: Final = 15.0
+"""A cell's first sleep in a day waits until users have left this many seconds' allowance of speed unused."""
 EXCESS_LOSS_S: Final = 300.0
 """A cell wakes once users have lost this many seconds' allowance of speed more than they may."""
 SILENT_S: Final = 3.0
@@ -76,12 +81,12 @@ class SleepPlanner:
         self._slept_at_s = [deque[float](maxlen=MAX_SLEEPS_A_DAY) for _ in setups]
         self._cusums_s = np.zeros(len(setups) + 1)
         """For each number of sleeping cells, the evidence that it is too many, or that it is not enough."""
-        self._now_s = self._decided_s = self._allowance_s = 0.0
+        self._now_s = self._decided_s = self._debt_s = 0.0
         self._busy, self._moving = [False] * len(setups), set[int]()
         self._stranded_until_s = [-math.inf] * len(setups)
         self._has_ues = [True] * len(setups)
         self._capacities_bps: Array = np.ones((2, len(setups)))
-        self._fixed_w: dict[int, float] = {}
+        self._loss_per_w = dict.fromkeys(self._sleepers, 0.0)
         self._estimates_due = 0
 
     def observe(self, reports: Sequence[Report | None]) -> None:
@@ -116,11 +121,13 @@ class SleepPlanner:
         return SleepPlan(awake, reasons, kept if self._sleepers else 1.0)
 
     def _estimate(self) -> None:
-        """Update each link's capacity at its baseline, and the watts that each cell's sleep would save."""
+        """Update each link's capacity at its baseline, and the speed that each cell's sleep loses for a watt."""
         site = self._site
         site.learn()
         self._capacities_bps = np.array([[k.baseline_capacity_bps() for k in c.links] for c in site.cells]).T
-        self._fixed_w = {at: site.power.fixed_w(site.cells[at]) for at in self._sleepers}
+        kept, _ = self._forecast(np.arange(len(site.cells)) != np.array(self._sleepers)[:, None])
+        for at, share in zip(self._sleepers, kept.tolist(), strict=True):
+            self._loss_per_w[at] = max(1 - share, 1e-6) / site.power.fixed_w(site.cells[at])
         self._estimates_due = site.periods + min(site.periods // 4 + 1, LOAD_PERIODS)
 
     def _follow_moves(self, reports: Sequence[Report | None]) -> None:
@@ -160,7 +167,7 @@ class SleepPlanner:
         self, goal: Goal, free: list[int], awake: list[bool], reasons: list[str | None], *, ordered: bool
     ) -> float:
         """Put some of the ``free`` cells to sleep in ``awake``. Return the share of speed that is kept."""
-        order = self._order(free, awake)
+        order = sorted(free, key=self._rank)
         # Row k has the first k cells asleep, and the last row has the cells that serve now.
         sets = np.tile(awake, (len(order) + 2, 1))
         for count, at in enumerate(order, 1):
@@ -197,22 +204,13 @@ class SleepPlanner:
                 )
         return float(kept[count])
 
-    def _order(self, free: list[int], awake: Sequence[bool]) -> list[int]:
-        """Return the cells in the order in which they sleep. Those that are asleep come first.
+    def _rank(self, at: int) -> tuple[bool, float]:
+        """Return a cell's place in the order in which cells sleep. Those that are asleep come first.
 
         Among cells that are about alike, the one with the most sleeps left is the next to sleep or to wake.
         """
-        if len(free) < 2:
-            return free
-        kept, _ = self._forecast(np.array(awake) & (np.arange(len(awake)) != np.array(free)[:, None]))
-
-        def rank(position: int) -> tuple[bool, float]:
-            at = free[position]
-            loss_per_w = max(1 - kept[position], 1e-6) / self._fixed_w[at]
-            wear = 1 + self._sleeps(at) / MAX_SLEEPS_A_DAY
-            return self._awake[at], loss_per_w * wear if self._awake[at] else loss_per_w / wear
-
-        return [free[position] for position in sorted(range(len(free)), key=rank)]
+        wear = 1 + self._sleeps(at) / MAX_SLEEPS_A_DAY
+        return self._awake[at], self._loss_per_w[at] * (wear if self._awake[at] else 1 / wear)
 
     def _forecast(self, sets: Mask) -> tuple[Array, Array]:
         """Return, for each set of awake cells, the share of speed kept and the load of the fullest cover.
@@ -229,10 +227,9 @@ class SleepPlanner:
 
     def _allowed_share(self, elapsed_s: float, *, severe: bool) -> float:
         """Return the share of the goal's allowed loss that sleep may use, given the severe losses so far."""
-        daily_s = SEVERE_SHARE * DAY_S
-        self._allowance_s += elapsed_s * (SEVERE_SHARE - severe)
-        self._allowance_s = min(max(self._allowance_s, -MOST_DEBT_DAYS * daily_s), daily_s)
-        return math.exp(min(self._allowance_s, 0) / daily_s)
+        self._debt_s += elapsed_s * (severe - SEVERE_SHARE)
+        self._debt_s = min(max(self._debt_s, -SEVERE_SHARE * DAY_S), 2 * DEBT_S)  # Savings last for a day.
+        return math.exp(-max(self._debt_s, 0) / DEBT_S)
 
     def _sleeps(self, at: int) -> int:
         return sum(self._now_s - slept_s < DAY_S for slept_s in self._slept_at_s[at])
@@ -240,4 +237,4 @@ class SleepPlanner:
     def _patience_s(self, at: int) -> float:
         """Return the evidence that a cell needs to sleep. A short sleep would not repay the time to wake."""
         site = self._setups[at].site
-        return float(LOAD_S * 2 ** self._sleeps(at) + ((site and site.wake_ms) or 0) / 1000)
+        return float(PATIENCE_S * 2 ** self._sleeps(at) + ((site and site.wake_ms) or 0) / 1000)

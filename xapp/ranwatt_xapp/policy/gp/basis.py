@@ -41,12 +41,12 @@ class Basis:
 
         A knot's feature is w·max(0, 1 − |x − knot|), with x counted in knots. A curve is flat past its ends.
         """
-        given = [inputs.get(name, 0.0) for name in self._names]
-        shape = np.broadcast(*given).shape
-        table = np.empty((len(given), *shape))
-        for row, values in enumerate(given):
+        given = {row: inputs[name] for row, name in enumerate(self._names) if name in inputs}
+        shape = np.broadcast(0.0, *given.values()).shape
+        table = np.zeros((len(self._names), *shape))
+        for row, values in given.items():
             table[row] = values
-        table = table.reshape(len(given), -1)
+        table = table.reshape(len(table), -1)
         count = table.shape[1]
         features = np.zeros((len(self.mean), count))
         features[self._lines[0]] = table[self._lines[1]]

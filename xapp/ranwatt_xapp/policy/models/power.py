@@ -145,11 +145,11 @@ class PowerModel:
         """
         inputs = self._parts[cell].inputs(levels, works, float(awake))
         used = inputs["dl_used"] + inputs["ul_used"]
-        if others is None:
-            return self.gp.predict(inputs | self._host_inputs(levels, used))
-        used = used + others[self._airtime_rows].sum(axis=0)
+        if others is not None:
+            used = used + others[self._airtime_rows].sum(axis=0)
         features = self.gp.basis.features(inputs | self._host_inputs({**cell.levels, **levels}, used))
-        features += others
+        if others is not None:
+            features += others
         return GPPrediction(self.gp.posterior, features)
 
     def cell_features(self, features: Array) -> Array:
