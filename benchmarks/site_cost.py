@@ -16,7 +16,7 @@ from benchmarks.population.cell import Cell
 from benchmarks.population.judge import ALL
 from benchmarks.population.traits import draw
 from ranwatt_common.knobs import AWAKE
-from ranwatt_common.messages import Site
+from ranwatt_common.messages import MAX_WAKE_MS, Site
 from ranwatt_xapp.policy import Cap, Save, make_site_policy
 
 CAP_SHARE = 0.9
@@ -24,7 +24,7 @@ CAP_SHARE = 0.9
 
 
 class Run:
-    """Some cells on one meter. All but the first may sleep by load, which here changes nothing in them."""
+    """Some cells on one meter. All but the first may sleep by load, but wake too slowly for that to pay."""
 
     def __init__(self, traits, goal):
         self.cells, self.cpu_s = [Cell(each) for each in traits], 0.0
@@ -33,7 +33,7 @@ class Run:
             usual_w = sum(cell.carry(ALL, cell.baseline)[3].mean() for cell in self.cells)
             self.policy = make_site_policy(setups, Cap(float(CAP_SHARE * usual_w)))
             return
-        site = Site("site", first.cell_id)
+        site = Site("site", first.cell_id, MAX_WAKE_MS)
         sleepers = [
             replace(k, site=site, actions=replace(k.actions, more={**k.actions.more, AWAKE: (0, 1)}))
             for k in others
@@ -44,11 +44,7 @@ class Run:
         started_s = time.process_time()
         decisions = self.policy.decide()
         self.cpu_s += time.process_time() - started_s
-        actions = [decisions[cell.setup.cell_id].action for cell in self.cells]
-        reports = [
-            cell.step(action.with_levels({AWAKE: 1}) if AWAKE in action.more else action)[0]
-            for cell, action in zip(self.cells, actions, strict=True)
-        ]
+        reports = [cell.step(decisions[cell.setup.cell_id].action)[0] for cell in self.cells]
         power_w = sum(report.power_w for report in reports)
         by_id = {
             k.setup.cell_id: replace(each, power_w=power_w)
