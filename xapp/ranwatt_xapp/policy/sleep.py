@@ -121,7 +121,7 @@ class SleepPlanner:
         return SleepPlan(awake, reasons, kept if self._sleepers else 1.0)
 
     def _estimate(self) -> None:
-        """Update each link's capacity at its baseline, and the speed that each cell's sleep loses for a watt."""
+        """Update each link's baseline capacity, and the speed that each cell's sleep loses for a watt."""
         site = self._site
         site.learn()
         self._capacities_bps = np.array([[k.baseline_capacity_bps() for k in c.links] for c in site.cells]).T
