@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ranwatt_agent.linux.machine import Machine
-from ranwatt_agent.node.config import Config
 from ranwatt_agent.node.init.draft import Draft
 from ranwatt_agent.node.init.gnb import draft_for_gnb
 from ranwatt_agent.node.init.srsenb import draft_for_srsenb
+from ranwatt_agent.node.site_config import cells_from
 from ranwatt_agent.node.stack_config.files import read_file
 from ranwatt_agent.node.stack_config.gnb_yaml import config_files
-from ranwatt_common.config_file import validate
 from ranwatt_common.errors import InputError
 
 
@@ -35,6 +34,8 @@ def draft_config(words: Sequence[str], release: str | None, machine: Machine) ->
     else:
         draft = draft_for_gnb(files, words, release, machine)
     draft.ask("With the stack running, check this config: ranwatt-agent doctor --config node.toml")
-    if len(draft.cells) == 1:
-        validate(Config, tomllib.loads(draft.toml()), f"{first.path} gives a setting that a node refuses: ")
+    try:
+        cells_from(tomllib.loads(draft.toml()), Path("node.toml"))
+    except InputError as error:
+        raise InputError(f"{first.path} gives a setting that a node would refuse. {error}") from None
     return draft

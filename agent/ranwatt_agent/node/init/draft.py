@@ -78,7 +78,7 @@ class Draft:
             yield Table("station", [*self.station, *self.cells[0].station])
             yield from (*self.cells[0].tables, *self.tables)
             return
-        site = "The cells form one site, with one meter and one goal. None sleeps unless you give it `sleep`."
+        site = "The cells form one site, with one meter and one goal. None sleeps without [cells.sleep]."
         yield Table("", [Setting("site_id", host), *self.settings], site)
         yield from (Table("station", self.station), *self.tables)
         for name, cell in zip(names, self.cells, strict=True):

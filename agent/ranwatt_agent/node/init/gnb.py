@@ -32,13 +32,14 @@ def draft_for_gnb(
     draft = Draft(f"the gNB of {settings.source}")
     _check_whole(draft, settings)
     release = _choose_release(draft, settings, release)
-    cells, remote = _active_cells(draft, settings, release), release >= releases.FIRST_WITH_WEBSOCKET
+    every_cell, remote = read_cells(settings, release), release >= releases.FIRST_WITH_WEBSOCKET
+    cells = _cells_to_follow(draft, settings, every_cell, remote)
     period_ms = _add_period(draft, settings, release)
     own_meter = release >= releases.FIRST_WITH_POWER and not _has_several_packages(machine)
     _ask_for_metrics(draft, settings, release, period_ms, own_meter)
     address, gain = _address(draft, settings, release), _gain(draft, settings)
     draft.station += [Setting("kind", "gnb"), address, *gain]
-    slices = choose_slice(draft, settings, cells) if remote else []
+    slices = choose_slice(draft, settings, every_cell) if remote and cells[0] is every_cell[0] else []
     for cell in cells:
         ports = [Setting("tx_ports", cell.tx_ports, "One for each of nof_antennas_dl.")] if gain else []
         draft.cells.append(cell_draft(cell, release, [*ports, *(slices if cell is cells[0] else ())]))
@@ -94,8 +95,7 @@ def _choose_release(draft: Draft, settings: Section, stated: str | None) -> str:
     return release
 
 
-def _active_cells(draft: Draft, settings: Section, release: str) -> list[GnbCell]:
-    cells = read_cells(settings, release)
+def _cells_to_follow(draft: Draft, settings: Section, cells: list[GnbCell], websocket: bool) -> list[GnbCell]:
     if any("<<" in cell.settings for cell in cells):
         draft.ask(
             "Write out what the merge key << was meant to give a cell. The gNB does not merge, so those "
@@ -107,7 +107,12 @@ def _active_cells(draft: Draft, settings: Section, release: str) -> list[GnbCell
     if off := [str(cell.pci) for cell in cells if not cell.settings.flag("enabled", True)]:
         draft.subject += f", without its disabled cells (PCI {', '.join(off)})"
     shared.check_distinct((cell.pci for cell in active), settings.source)
-    return active
+    if len(active) > 1 and not websocket:
+        draft.ask(
+            f"Upgrade to 25.10 to control all {len(active)} cells. Over UDP a node follows one cell, so this "
+            "config has only the first. The other cells' load will look like noise in the power."
+        )
+    return active if websocket else active[:1]
 
 
 def _address(draft: Draft, settings: Section, release: str) -> Setting:

@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from ranwatt_agent.cli import app
-from ranwatt_agent.node.config import load_config
+from ranwatt_agent.node.site_config import load_cells
 
 
 @pytest.fixture
@@ -21,9 +21,10 @@ def init(tmp_path, monkeypatch):
         arguments = ["init", "--root", "host", *(words or [next(iter(files))])]
         result = CliRunner().invoke(app, arguments, catch_exceptions=False)
         (path := tmp_path / "node.toml").write_text(result.stdout)
-        toml = tomllib.loads(result.stdout)
-        config = None if "cells" in toml else load_config(path)
+        toml, cells = tomllib.loads(result.stdout), load_cells(path)
         steps = " ".join(result.stderr.split())
-        return SimpleNamespace(text=result.stdout, toml=toml, config=config, steps=steps, lines=result.stderr)
+        return SimpleNamespace(
+            text=result.stdout, toml=toml, cells=cells, config=cells[0], steps=steps, lines=result.stderr
+        )
 
     return init

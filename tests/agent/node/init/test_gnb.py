@@ -110,14 +110,13 @@ def test_the_clocks_are_knobs_only_on_a_host_that_has_them(init, tmp_path):
 
 def test_several_cells_give_a_site_in_which_none_sleeps(init):
     cells = "[{pci: 1, slicing: [{sst: 1}]}, {pci: 2, channel_bandwidth_MHz: 10}, {pci: 2, enabled: false}]"
-    toml = init({"gnb.yml": f"{CELL}ru_sdr:\ncells: {cells}"}).toml
-    stations = [cell["station"] for cell in toml["cells"]]
-    assert [(each["pci"], each["prbs"], each["tx_ports"]) for each in stations] == [
-        (1, 51, [0]),
-        (2, 24, [1]),
-    ]
-    assert (stations[0]["slice"]["exclusive"], "slice" in stations[1]) == (True, False)
-    assert all("sleep" not in table for table in (toml, *toml["cells"]))
+    first, second = site = init({"gnb.yml": f"{CELL}ru_sdr:\ncells: {cells}"}).cells
+    found = [(cell.station.pci, cell.station.prbs, cell.station.tx_ports, cell.sleep) for cell in site]
+    assert found == [(1, 51, (0,), None), (2, 24, (1,), None)]
+    assert (first.station.slice.exclusive, second.station.slice) == (True, None)
+    assert first.site_id == second.site_id is not None
+    over_udp = init({}, "gnb.yml", "--release", "25.04")
+    assert ([cell.station.pci for cell in over_udp.cells], "only the first" in over_udp.steps) == ([1], True)
 
 
 @pytest.mark.parametrize(
