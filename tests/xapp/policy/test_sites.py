@@ -1,0 +1,122 @@
+"""Several cells on one meter and one host: the model of power, the cap and the clocks."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks.population.cell import Cell
+from benchmarks.population.traits import Host, Traits
+from benchmarks.site_cap import Meter, rewards, run_site, site_policy
+from ranwatt_common.errors import InputError
+from ranwatt_common.messages import Processing
+from ranwatt_xapp.policy import Cap, Save, Settings, make_site_policy
+from ranwatt_xapp.policy.cap_split import Offer, split_watts
+
+METER = Traits(meter_noise=0.003)
+
+
+def cells(*traits, periods=150):
+    return [Cell(Traits(seed=seed, periods=periods, **each)) for seed, each in enumerate(traits)]
+
+
+def step(site, policy, change=dict):
+    decisions = policy.decide()
+    reports, truths = zip(*(cell.step(decisions[cell.setup.cell_id].action) for cell in site), strict=True)
+    power_w = sum(truth["power_w"] for truth in truths)
+    policy.observe(
+        change({k.setup.cell_id: replace(r, power_w=power_w) for k, r in zip(site, reports, strict=True)})
+    )
+    return list(decisions.values()), truths
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_split_of_watts_is_as_good_as_brute_force(seed):
+    rng = np.random.default_rng(seed)
+    offers = [Offer(rng.integers(-20, 20, 6).astype(float), rng.normal(size=6)) for _ in range(4)]
+    room_w = float(rng.integers(-40, 30))
+    choices = np.array(list(itertools.product(*(zip(*offer, strict=True) for offer in offers)))).sum(axis=1)
+    added_w = split_watts(offers, room_w, 1.0)
+    if (fits := choices[:, 0] <= room_w).any():
+        gain = sum(k.gain[k.added_w == watts].max() for k, watts in zip(offers, added_w, strict=True))
+        assert added_w.sum() <= room_w and gain == pytest.approx(choices[fits, 1].max())
+    else:
+        assert added_w.sum() == choices[:, 0].min()
+
+
+@pytest.fixture(scope="module")
+def capped():
+    """Two busy cells, of which the second needs ten times the watts for the same traffic."""
+    busy = {"knobs": "shared", "load": 0.7, "link_w": (0.5, 0.5)}
+    site = cells({**busy, "amplifier_w": 4.0}, {**busy, "amplifier_w": 40.0}, periods=200)
+    policy = site_policy(site, Cap(45.0))
+    return site, policy, *run_site(site, policy, Meter(METER), 150)
+
+
+def test_a_cap_goes_to_the_cell_that_serves_most_with_it(capped):
+    site, _, power_w, served = capped
+    cheap, dear = (
+        own[0, 100:].sum() / cell.offered_bps[100:150, 0].sum()
+        for cell, own in zip(site, served, strict=True)
+    )
+    assert cheap > 0.97 and 0.25 < dear < 0.6
+    assert power_w.max() <= 45.0 and power_w[100:].mean() > 41.0
+
+
+def test_all_the_cells_can_fall_back_together_within_the_cap(capped):
+    site, policy, *_ = capped
+    fallbacks = [dict(decision.fallback.items()) for decision in policy.decide().values()]
+    full_w = sum(
+        cell.carry(149, levels, (1e12, 0.0))[3] for cell, levels in zip(site, fallbacks, strict=True)
+    )
+    assert 38.0 < full_w <= 45.0
+
+
+def test_a_cell_that_falls_silent_keeps_its_watts_of_the_cap(capped):
+    site, policy, *_ = capped
+    held, powers_w = policy.decide()["cell-1"].fallback, []
+    for _ in range(25):
+        report, truth = site[0].step(policy.decide()["cell-0"].action)
+        powers_w.append(truth["power_w"] + site[1].step(held)[1]["power_w"])
+        policy.observe({"cell-0": replace(report, power_w=powers_w[-1])})
+    assert max(powers_w) <= 45.0 and rewards(site[0], truth["served_bps"])[174] > 1.3
+
+
+def test_one_meter_teaches_each_cell_its_own_tx_power():
+    site = cells({"snrs_db": (40.0,), "amplifier_w": 30.0}, {"snrs_db": (12.0,), "amplifier_w": 10.0})
+    policy = site_policy(site, Save())
+    (near, far), truths = [step(site, policy) for _ in range(80)][-1]
+    assert near.action.tx_power_db <= -10 and far.action.tx_power_db >= -1
+    assert near.power_w.mean == pytest.approx(sum(truth["power_w"] for truth in truths), rel=0.02)
+
+
+def test_the_clocks_answer_to_the_cell_with_the_slowest_slots():
+    def settled_mhz(*full_shares):
+        hosts = [{"knobs": "none", "host": Host(full=(share, 0.1)), "load": 0.6} for share in full_shares]
+        site = cells(*hosts)
+        policy = site_policy(site, Save())
+        periods = [step(site, policy) for _ in range(70)]
+        assert not any(truth["made_late"] for _, truths in periods for truth in truths)
+        (level,) = {decision.action["cpu_mhz"] for decision in periods[-1][0]}
+        return level
+
+    assert settled_mhz(0.1, 0.1) + 500 <= settled_mhz(0.1, 0.4) < 3000
+
+
+@pytest.mark.parametrize("silent", [False, True])
+def test_the_clocks_rise_when_any_cells_slot_times_are_unknown(silent):
+    def untimed(reports):
+        other = {} if silent else {"cell-1": replace(reports["cell-1"], processing=Processing())}
+        return {"cell-0": reports["cell-0"], **other}
+
+    site = cells(*[{"knobs": "none", "host": Host()}] * 2)
+    policy = site_policy(site, Save())
+    assert [step(site, policy) for _ in range(20)][-1][0][0].action["cpu_mhz"] < 2000
+    step(site, policy, untimed)
+    assert policy.decide()["cell-0"].action["cpu_mhz"] == 3000
+
+
+def test_a_policy_for_one_cell_refuses_a_site_of_several():
+    with pytest.raises(InputError, match="'published' controls one cell, and this site has 2"):
+        make_site_policy([cell.setup for cell in cells({}, {})], Cap(30), Settings(model="published"))
