@@ -143,7 +143,8 @@ def node(
                 # A knob that the stack acknowledges and ignores is still at its baseline.
                 cell_id, guard = period.cell_id, guarded[period.cell_id].guard
                 levels = stations[cell_id].knobs.levels | {k: guard.baseline[k] for k in guard.ineffective}
-                line = period_line(period, knobs[cell_id], None if observe else levels)
+                metered = cell_id == first.config.cell_id and first.config.meter.kind != "site"
+                line = period_line(period, knobs[cell_id], None if observe else levels, metered=metered)
                 print(f"{cell_id} {line}" if others else line, flush=True)
 
         def on_silence() -> None:

@@ -98,6 +98,7 @@ class Node:
         self._meter, self._xapp, self._tls_dir = meter, xapp, tls_dir
         self._lockstep, self._patience_s, self._observe = lockstep, patience_s, observe
         self.cells: list[NodeCell] = []
+        self._connections = 0
         self.add_cell(station, protect=protect, amplifier=amplifier, before_change=before_change)
         self.cell = self.cells[0].cell
         """The node's first cell, which reads the meter."""
@@ -156,6 +157,7 @@ class Node:
                 self._follow()
             while done != periods and not stop.is_set():
                 reports = self._report()
+                self._attach_together()
                 if not self._await_controls(list(reports), stop):
                     break
                 self._follow()
@@ -183,6 +185,14 @@ class Node:
                 reports[each] = replace(report, ruled_by=each.chosen_by, control_sequence=followed)
                 each.stream.send(reports[each])
         return reports
+
+    def _attach_together(self) -> None:
+        """When a cell has attached, have the others try at once. The xApp relearns a site as it grows."""
+        streams = [each.stream for each in self.cells if each.stream]
+        before, self._connections = self._connections, sum(stream.connections for stream in streams)
+        if self._connections > before:
+            for stream in streams:
+                stream.retry_now()
 
     def _await_controls(self, cells: Sequence[NodeCell], stop: threading.Event) -> bool:
         """Wait a while for the answers to the cells' latest Reports. Return false if the node is to stop."""

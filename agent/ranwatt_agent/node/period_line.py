@@ -3,31 +3,38 @@
 from collections.abc import Mapping, Sequence
 
 from ranwatt_agent.node.loop import Period
-from ranwatt_common.messages import Link, Processing
+from ranwatt_common.knobs import AWAKE, CLOCKS
+from ranwatt_common.messages import Link, Processing, Report
 
 
-def period_line(period: Period, knobs: Sequence[str], in_force: Mapping[str, float | None] | None) -> str:
+def period_line(
+    period: Period, knobs: Sequence[str], in_force: Mapping[str, float | None] | None, *, metered: bool = True
+) -> str:
     """Return one line of text with a period's measurements, and the knobs' levels for the next period.
 
     :param in_force: the level that each knob now really has, or ``None`` for a node that only observes.
+    :param metered: whether this cell usually carries the meter's reading.
     """
     report = period.report
-    lost = f", {report.ues_lost} lost" if report.ues_lost else ""
-    modelled = "" if report.modelled_power_w is None else f" ({report.modelled_power_w:.1f} modelled)"
-    levels = " ".join(_level(knob, period.action[knob], in_force) for knob in knobs) or "nothing"
-    power = f"{_number(report.power_w)} W{modelled}"
     if report.applied and not report.applied.awake:
-        state = f"{report.sequence}: {'waking' if period.action.awake else 'asleep'}"
-        return f"{state} | {power} | {'would set' if in_force is None else 'set'} {levels} ({period.source})"
-    parts = (
-        f"{report.sequence}: {'?' if report.ue_count is None else report.ue_count} UE{lost}",
-        f"DL {_link(report.downlink)}",
-        f"UL {_link(report.uplink)}",
-        power,
-        _slots(report.processing),
-        f"{'would set' if in_force is None else 'set'} {levels} ({period.source})",
-    )
-    return " | ".join(filter(None, parts))
+        knobs = [knob for knob in knobs if knob in (AWAKE, *CLOCKS)]
+        cell = [f"{report.sequence}: {'waking' if period.action.awake else 'asleep'}"]
+    else:
+        lost = f", {report.ues_lost} lost" if report.ues_lost else ""
+        ues = f"{report.sequence}: {'?' if report.ue_count is None else report.ue_count} UE{lost}"
+        cell = [ues, f"DL {_link(report.downlink)}", f"UL {_link(report.uplink)}"]
+    levels = " ".join(_level(knob, period.action[knob], in_force) for knob in knobs) or "nothing"
+    setting = f"{'would set' if in_force is None else 'set'} {levels} ({period.source})"
+    return " | ".join(filter(None, (*cell, _power(report, metered), _slots(report.processing), setting)))
+
+
+def _power(report: Report, metered: bool) -> str:
+    modelled_w = report.modelled_power_w
+    if metered or report.power_w is not None:
+        return f"{_number(report.power_w)} W" + (
+            "" if modelled_w is None else f" ({modelled_w:.1f} modelled)"
+        )
+    return "" if modelled_w is None else f"amplifier {modelled_w:.1f} W (modelled)"
 
 
 def _link(link: Link) -> str:

@@ -67,6 +67,7 @@ class Stream:
         self.complaint = "no answer"
         self.connections = 0
         self.dropped = 0
+        self._retry = threading.Event()
         self._thread = threading.Thread(target=self._keep_attached, name="xapp-stream", daemon=True)
         self._thread.start()
 
@@ -90,9 +91,14 @@ class Stream:
                 raise self._refusal
             return self._caught_up()
 
+    def retry_now(self) -> None:
+        """End the pause before the next try to connect, because another cell has found the xApp."""
+        self._retry.set()
+
     def close(self) -> None:
         with self._changed:
             self._closed.set()
+            self._retry.set()
             self._changed.notify_all()
         if self.connected:
             self._thread.join(1.0)  # The xApp answers what is left, and ends the stream.
@@ -117,7 +123,8 @@ class Stream:
             was_connected, self.connected, self.complaint = self.connected, False, complaint
             if was_connected:
                 self._on_break()
-            self._closed.wait(retry_s * random.uniform(0.5, 1.0))
+            self._retry.wait(retry_s * random.uniform(0.5, 1.0))
+            self._retry.clear()
             retry_s = min(2 * retry_s, LONGEST_RETRY_S)
             self._renew_channel()
 

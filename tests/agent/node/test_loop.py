@@ -157,7 +157,7 @@ def test_retries_back_off(closing, monkeypatch):
     pauses = []
     monkeypatch.setattr(xapp_stream.random, "uniform", lambda *_: 1.0)
     link = closing(xapp_stream.Stream(f"127.0.0.1:{free_port()}", Toy().setup()))
-    link._closed.wait = lambda pause_s: pauses.append(pause_s) or time.sleep(0.002)
+    link._retry.wait = lambda pause_s: pauses.append(pause_s) or time.sleep(0.002)
     eventually(lambda: len(pauses) > 8)
     assert all(later == min(2 * earlier, 5.0) for earlier, later in itertools.pairwise(pauses[:9]))
 

@@ -65,6 +65,22 @@ class SleepMethod(ABC):
         """Return this method's own findings for ``doctor``, without switching anything."""
         return iter(())
 
+    def _launch(self) -> None:
+        """Start the stack, if the node launches it and it is not running."""
+        if (process := self._connections.process) and not process.told_to_quit:
+            process.start()
+
+    def _leave_stack_running(self, pause_s: float = 0.0) -> None:
+        """See that a stack that the node launches survives its start. If not, wait ``pause_s`` and raise."""
+        if (process := self._connections.process) is None or process.told_to_quit:
+            return
+        time.sleep(SURVIVAL_S)
+        if not process.running:
+            time.sleep(pause_s)
+            raise RanwattError(f"{process.name} ended as it started: see {process.output}")
+        if isinstance(self._config.station, SrsenbConfig):
+            ReportKeeper(self._config.station).close()  # Its trimming process stays.
+
 
 class Stop(SleepMethod):
     """Ends the stack's process, and launches it again."""
@@ -89,20 +105,13 @@ class Stop(SleepMethod):
         if self._muted:
             Mute(self._connections).wake()
             self._muted = False
-        if not self._process.told_to_quit:
-            self._process.start()
+        self._launch()
 
     def is_on(self) -> bool:
         return self._process.running
 
     def leave_awake(self) -> None:
-        if self._process.told_to_quit:
-            return
-        time.sleep(SURVIVAL_S)
-        if not self._process.running:
-            raise RanwattError(f"{self._process.name} ended as it started: see {self._process.output}")
-        if isinstance(self._config.station, SrsenbConfig):
-            ReportKeeper(self._config.station).close()  # Its trimming process stays.
+        self._leave_stack_running()
 
     def probe(self, cells: int) -> None:
         if cells > 1:
@@ -187,6 +196,12 @@ class Programs(SleepMethod):
 
     def wake(self) -> None:
         run_program(self._table.on or (), self._config.folder, SWITCH_S)
+        self._launch()  # A stack ends when its radio loses power.
+
+    def leave_awake(self) -> None:
+        self._leave_stack_running(
+            min(self._table.expected_wake_ms / 2000, SWITCH_S)
+        )  # The radio may be slow.
 
     def check(self) -> Iterator[Finding]:
         for program in dict.fromkeys(each[0] for each in (self._table.off, self._table.on) if each):

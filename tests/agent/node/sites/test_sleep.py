@@ -241,6 +241,14 @@ def test_without_a_ue_a_radio_counts_as_starting_for_its_wake_time(srsenb, site_
         assert time.monotonic() - ordered_s > 0.5
 
 
+def test_a_launched_stack_that_ended_with_its_radio_is_started_again(srsenb, site_file, running, xapp):
+    enb, off = srsenb("enb"), json.dumps(["sh", "-c", "echo q > enb.console"])
+    with running(site_file(lone(enb, f'by = "program", off = {off}, on = ["true"], wake_ms = 0'))):
+        xapp.order("b", awake=0)
+        eventually(lambda: not enb.running)
+    assert enb.running
+
+
 class LockingGnb(PosedGnb):
     """Has the commands of OCUDU's commit 20adc72e, whose work is done two requests later."""
 
