@@ -355,3 +355,9 @@ def test_tx_power_stays_where_users_keep_their_layers():
     figures = judge_save(nr_cell(4, periods=250, snrs_db=(52.0, 54.0), ul_snr_db=30.0), make_policy)
     assert figures["speed"] > 0.86
     assert figures["share"] > 0.6
+
+
+def test_a_busy_nr_cell_finds_the_signal_that_its_top_cqi_hides():
+    figures = judge_save(nr_cell(periods=200, snrs_db=(38.0,), load=0.75), make_policy)
+    assert figures["speed"] > 0.86
+    assert figures["share"] > 0.8

@@ -15,6 +15,10 @@ from ranwatt_xapp.policy.models.smoothing import AdaptiveSmoother
 from ranwatt_xapp.policy.numerics import OUTLIER_SIGMAS, Array
 
 _CLIPPED_CQI: Final = MAX_CQI - 0.9  # A mean above CQI 14 includes reports of 15, which bound the SNR only.
+_SPARE_DB: Final = 3.0
+"""A UE whose CQI has long been clipped is expected to have this much more SNR than its top rate needs."""
+_LONG_CLIPPED_PERIODS: Final = 50
+"""If that expectation is wrong, it costs one period's speed, and is not tried again for this many."""
 
 LEAST_SNR_DB: Final = 0.0
 """A UE is in reach from this SNR, which is 4 dB above where srsRAN's lowest downlink MCS starts to fail."""
@@ -83,6 +87,11 @@ class ChannelModel:
     def __init__(self, carrier: Carrier, gains: KnobGains) -> None:
         self._carrier, self.gains = carrier, gains
         self._levels_db = AdaptiveSmoother(prior_std=1.0), AdaptiveSmoother(prior_std=1.0)
+        # LTE reaches its top rate well below the top CQI. NR does not, so there every CQI under 15 matters.
+        top_rate_cqi = int(np.argmax(carrier.downlink.mcs_by_cqi))
+        self._clipped_cqi = max(_CLIPPED_CQI, top_rate_cqi - 0.1)
+        shown_db = float(np.ptp(carrier.snr_for_cqi([top_rate_cqi, MAX_CQI])))
+        self._unseen_db, self._unclipped_at = max(_SPARE_DB - shown_db, 0.0), [-math.inf, -math.inf]
         self._measured_at: Mapping[str, float] | None = None
         self._period = self._heard_at = self._ue_count = 0
         self._left: deque[tuple[int, float]] = deque(maxlen=32)
@@ -133,18 +142,22 @@ class ChannelModel:
         cqis, weak, before = self._split(link, ue_count), self._levels_db[0], self._measured_at
         self._heard_at = self._period
         snrs_db = self._carrier.snr_for_cqi(cqis).tolist()
-        self._measured_at = levels if 0 < cqis[0] < _CLIPPED_CQI else None
+        self._measured_at = levels if 0 < cqis[0] < self._clipped_cqi else None
         if before and self._measured_at and any(before[knob] != levels[knob] for knob in self.gains.knobs):
             snr_before_db = (weak.mean or 0.0) + self.gains.at(before)
             error_db = snrs_db[0] - (weak.mean or 0.0) - self.gains.at(levels)
             self.gains.learn(before, levels, error_db, weak.std)
             weak.reset(snr_before_db - self.gains.at(before))
         gain_db = self.gains.at(levels)
-        for smoother, cqi, snr_db in zip(self._levels_db, cqis, snrs_db, strict=True):
-            if cqi < _CLIPPED_CQI:
+        for group, (smoother, cqi, snr_db) in enumerate(zip(self._levels_db, cqis, snrs_db, strict=True)):
+            if cqi < self._clipped_cqi:
                 smoother.update(snr_db - gain_db)
-            elif smoother.mean is None or smoother.mean < snr_db - gain_db:  # The SNR is this or more.
-                smoother.reset(snr_db - gain_db)
+                self._unclipped_at[group] = self._period
+                continue
+            long_clipped = self._period - self._unclipped_at[group] > _LONG_CLIPPED_PERIODS
+            least_db = snr_db - gain_db + long_clipped * self._unseen_db  # The SNR is this or more.
+            if smoother.mean is None or smoother.mean < least_db:
+                smoother.reset(least_db)
         return cqis
 
     def cqis(self, levels: Inputs, offset_db: Array | float = 0.0) -> Array:
