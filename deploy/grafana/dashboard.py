@@ -21,8 +21,10 @@ from grafana_foundation_sdk.models.dashboard import (
 
 SOURCE = DataSourceRef(type_val="prometheus", uid="${source}")
 # Grafana's own escaping leaves quotes open, so ids go raw between backticks.
+SITE = "site=`${site:raw}`"
 CELL, NODE, HOST = (f"cell=`${{{name}:raw}}`" for name in ("cell", "node", "host"))
 COUNTER = f"{HOST}, counter=`${{counter:raw}}`"
+NO_SLEEPER = "No cell can sleep"
 
 
 def panel(builder: Any, title: str, unit: str, queries: dict[str, str], *, instant: bool) -> Any:
@@ -55,6 +57,11 @@ def latest(metric: str, by: str = "", of: str = CELL) -> str:
 
 def rate(counter: str, by: str = "", of: str = CELL) -> str:
     return f"sum{by and f' by ({by}) '}(rate(ranwatt_{counter}_total{{{of}}}[$__rate_interval]))"
+
+
+def in_site(series: str) -> str:
+    """Return the query for those of the series that belong to a cell of the chosen site."""
+    return f"({series} and on (cell) ranwatt_site_info{{{SITE}}})"
 
 
 def of_reports(counter: str, by: str = "") -> str:
@@ -117,6 +124,28 @@ ROWS = {
         .description("Only links that count drops are included.").no_value("Only admitted traffic is known"),
         graph("Decision time", "s",
               {"median {{instance}}": decision_s(0.5), "99 % {{instance}}": decision_s(0.99)}).min(0),
+    ],
+    "Site $site": [
+        figure("Energy saved", "watth",
+               {"{{basis}}": f"sum by (basis) {in_site('ranwatt_saved_joules')} / 3600"})
+        .span(8).description("Since the site attached, counted once for all its cells.")
+        .no_value("Too few readings"),
+        figure("Time asleep", "s", {
+            "{{cell}}": f"sum by (cell) {in_site('increase(ranwatt_asleep_seconds_total[$__range])')}",
+        }).span(8).description("In the time range shown, the waking included.").no_value(NO_SLEEPER),
+        figure("Times sent to sleep", "none", {
+            "{{cell}}": f"sum by (cell) {in_site('increase(ranwatt_sleeps_total[$__range])')}",
+        }).span(8).decimals(0).description("In the time range shown.").no_value(NO_SLEEPER),
+        graph("The site's power", "watt", {
+            "reported": f"max{in_site('ranwatt_power_watts')}",
+            "cap": f"max{in_site('ranwatt_power_cap_watts')}",
+        }).min(0),
+        graph("Traffic carried by each cell", "bps",
+              {"{{cell}}": f"sum by (cell) {in_site('ranwatt_throughput_bps')}"}).min(0),
+        steps("Who is awake, and by which rule", "bool_yes_no", {
+            "{{cell}}": f"max by (cell) {in_site('ranwatt_awake')}",
+            "{{cell}}: {{rule}}": f"max by (cell, rule) {in_site('ranwatt_sleep_rule')} == 1",
+        }).min(0).max(1).no_value(NO_SLEEPER),
     ],
     "Cell $cell": [
         graph("Power", "watt", {
@@ -197,6 +226,7 @@ ROWS = {
 }
 # fmt: on
 VARIABLES = {
+    "site": "label_values(ranwatt_site_info, site)",
     "cell": "label_values(ranwatt_attached, cell)",
     "node": "label_values(ranwatt_node_station_up, cell)",
     "host": "label_values(ranwatt_workload_up, cell)",

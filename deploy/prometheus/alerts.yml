@@ -97,6 +97,21 @@ groups:
         annotations:
           summary: Cell {{ $labels.cell }} has not reported for {{ $value | humanizeDuration }}.
 
+      - alert: RanwattWakeFailed
+        # The xApp has already allowed twice the cell's wake time.
+        expr: max by (cell) (ranwatt_wake_failed) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Cell {{ $labels.cell }} has failed to wake, and serves no UE.
+
+      - alert: RanwattCoverMissing
+        # Cells attach in any order, and a cover's node may be restarting.
+        expr: max by (cell) (ranwatt_cover_missing) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Cell {{ $labels.cell }} cannot sleep, because its covered_by names no attached cell.
+
       - alert: RanwattSettingWithoutEffect
         # The xApp counts levels that the node did not apply. The node flags those that the stack ignored.
         expr: |

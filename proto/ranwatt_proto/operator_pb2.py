@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from ranwatt_proto import e2_pb2 as ranwatt__proto_dot_e2__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cranwatt_proto/operator.proto\x12\nranwatt.v1\x1a\x16ranwatt_proto/e2.proto\"!\n\rStatusRequest\x12\x10\n\x08\x63\x65ll_ids\x18\x01 \x03(\t\"\x1e\n\x0b\x43\x65llRequest\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\"_\n\x0eSetGoalRequest\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\x1e\n\x04goal\x18\x02 \x01(\x0b\x32\x10.ranwatt.v1.Goal\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\x12\r\n\x05unset\x18\x04 \x03(\t\"<\n\nOrderReply\x12\x0e\n\x06stored\x18\x01 \x01(\x08\x12\x1e\n\x04goal\x18\x02 \x01(\x0b\x32\x10.ranwatt.v1.Goal\"\xca\x02\n\x04Goal\x12\x13\n\x06policy\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x18\n\x0bserve_share\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x12\n\x05\x64\x65lta\x18\x03 \x01(\x01H\x02\x88\x01\x01\x12)\n\ncost_curve\x18\x04 \x03(\x0b\x32\x15.ranwatt.v1.CostPoint\x12\x18\n\x0bpower_cap_w\x18\x05 \x01(\x01H\x03\x88\x01\x01\x12\x18\n\x0bspeed_share\x18\x06 \x01(\x01H\x04\x88\x01\x01\x12,\n\x06limits\x18\x07 \x03(\x0b\x32\x1c.ranwatt.v1.Goal.LimitsEntry\x1a-\n\x0bLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\t\n\x07_policyB\x0e\n\x0c_serve_shareB\x08\n\x06_deltaB\x0e\n\x0c_power_cap_wB\x0e\n\x0c_speed_share\"*\n\tCostPoint\x12\x0f\n\x07power_w\x18\x01 \x01(\x01\x12\x0c\n\x04\x63ost\x18\x02 \x01(\x01\"^\n\x0bStatusReply\x12%\n\x05\x63\x65lls\x18\x01 \x03(\x0b\x32\x16.ranwatt.v1.CellStatus\x12\x18\n\x0bstore_error\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\x0e\n\x0c_store_error\"\xa5\x0b\n\nCellStatus\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x0f\n\x07replica\x18\x03 \x01(\t\x12\x1e\n\x04goal\x18\x04 \x01(\x0b\x32\x10.ranwatt.v1.Goal\x12\x1a\n\x12goal_from_operator\x18\x05 \x01(\x08\x12\x0e\n\x06paused\x18\x06 \x01(\x08\x12\"\n\x06report\x18\x07 \x01(\x0b\x32\x12.ranwatt.v1.Report\x12\x19\n\x0creport_age_s\x18\x08 \x01(\x01H\x00\x88\x01\x01\x12\x19\n\x0cserved_share\x18\t \x01(\x01H\x01\x88\x01\x01\x12\"\n\x06\x61\x63tion\x18\n \x01(\x0b\x32\x12.ranwatt.v1.Action\x12\x11\n\x04mode\x18\x0b \x01(\tH\x02\x88\x01\x01\x12\x13\n\x06reason\x18\x0c \x01(\tH\x03\x88\x01\x01\x12\x1e\n\x11predicted_power_w\x18\r \x01(\x01H\x04\x88\x01\x01\x12\"\n\x15predicted_power_std_w\x18\x0e \x01(\x01H\x05\x88\x01\x01\x12(\n\x1bpredicted_dl_throughput_bps\x18\x0f \x01(\x01H\x06\x88\x01\x01\x12,\n\x1fpredicted_dl_throughput_std_bps\x18\x10 \x01(\x01H\x07\x88\x01\x01\x12(\n\x1bpredicted_ul_throughput_bps\x18\x11 \x01(\x01H\x08\x88\x01\x01\x12,\n\x1fpredicted_ul_throughput_std_bps\x18\x12 \x01(\x01H\t\x88\x01\x01\x12\x17\n\nsafe_share\x18\x13 \x01(\x01H\n\x88\x01\x01\x12\x1c\n\x0f\x63\x61p_unreachable\x18\x14 \x01(\x08H\x0b\x88\x01\x01\x12\x15\n\rignored_knobs\x18\x15 \x03(\t\x12\x1a\n\rmeter_warning\x18\x16 \x01(\tH\x0c\x88\x01\x01\x12\x30\n\x05speed\x18\x17 \x03(\x0b\x32!.ranwatt.v1.CellStatus.SpeedEntry\x12\x1a\n\rsaved_power_w\x18\x18 \x01(\x01H\r\x88\x01\x01\x12#\n\x16saved_modelled_power_w\x18\x19 \x01(\x01H\x0e\x88\x01\x01\x12.\n\rmissed_limits\x18\x1a \x03(\x0b\x32\x17.ranwatt.v1.MissedLimit\x12\x15\n\x08ues_lost\x18\x1b \x01(\rH\x0f\x88\x01\x01\x12\x41\n\x0estanding_queue\x18\x1c \x03(\x0b\x32).ranwatt.v1.CellStatus.StandingQueueEntry\x12\x17\n\nlate_slots\x18\x1d \x01(\x04H\x10\x88\x01\x01\x1a\x43\n\nSpeedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.ranwatt.v1.SpeedKept:\x02\x38\x01\x1aO\n\x12StandingQueueEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.ranwatt.v1.StandingQueue:\x02\x38\x01\x42\x0f\n\r_report_age_sB\x0f\n\r_served_shareB\x07\n\x05_modeB\t\n\x07_reasonB\x14\n\x12_predicted_power_wB\x18\n\x16_predicted_power_std_wB\x1e\n\x1c_predicted_dl_throughput_bpsB\"\n _predicted_dl_throughput_std_bpsB\x1e\n\x1c_predicted_ul_throughput_bpsB\"\n _predicted_ul_throughput_std_bpsB\r\n\x0b_safe_shareB\x12\n\x10_cap_unreachableB\x10\n\x0e_meter_warningB\x10\n\x0e_saved_power_wB\x19\n\x17_saved_modelled_power_wB\x0b\n\t_ues_lostB\r\n\x0b_late_slots\"h\n\x0bMissedLimit\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x11\n\x04link\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05limit\x18\x03 \x01(\x01\x12\r\n\x05value\x18\x04 \x01(\x01\x12\x12\n\nweakest_ue\x18\x05 \x01(\x08\x42\x07\n\x05_link\"2\n\rStandingQueue\x12\x0f\n\x07periods\x18\x01 \x01(\r\x12\x10\n\x08\x64\x65lay_ms\x18\x02 \x01(\x01\"a\n\tSpeedKept\x12\x17\n\nmean_share\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x1a\n\rweakest_share\x18\x02 \x01(\x01H\x01\x88\x01\x01\x42\r\n\x0b_mean_shareB\x10\n\x0e_weakest_share2\xff\x01\n\x08Operator\x12?\n\tGetStatus\x12\x19.ranwatt.v1.StatusRequest\x1a\x17.ranwatt.v1.StatusReply\x12=\n\x07SetGoal\x12\x1a.ranwatt.v1.SetGoalRequest\x1a\x16.ranwatt.v1.OrderReply\x12\x38\n\x05Pause\x12\x17.ranwatt.v1.CellRequest\x1a\x16.ranwatt.v1.OrderReply\x12\x39\n\x06Resume\x12\x17.ranwatt.v1.CellRequest\x1a\x16.ranwatt.v1.OrderReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cranwatt_proto/operator.proto\x12\nranwatt.v1\x1a\x16ranwatt_proto/e2.proto\"!\n\rStatusRequest\x12\x10\n\x08\x63\x65ll_ids\x18\x01 \x03(\t\"\x1e\n\x0b\x43\x65llRequest\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\"=\n\x0cSleepRequest\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\x12\n\x05\x66or_s\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x08\n\x06_for_s\"_\n\x0eSetGoalRequest\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\x1e\n\x04goal\x18\x02 \x01(\x0b\x32\x10.ranwatt.v1.Goal\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\x12\r\n\x05unset\x18\x04 \x03(\t\"\xb0\x01\n\nOrderReply\x12\x0e\n\x06stored\x18\x01 \x01(\x08\x12\x1e\n\x04goal\x18\x02 \x01(\x0b\x32\x10.ranwatt.v1.Goal\x12\x14\n\x07site_id\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x08\x63\x65ll_ids\x18\x04 \x03(\t\x12\x1a\n\runtil_unix_ms\x18\x05 \x01(\x04H\x01\x88\x01\x01\x12\x10\n\x08warnings\x18\x06 \x03(\tB\n\n\x08_site_idB\x10\n\x0e_until_unix_ms\"\xca\x02\n\x04Goal\x12\x13\n\x06policy\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x18\n\x0bserve_share\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12\x12\n\x05\x64\x65lta\x18\x03 \x01(\x01H\x02\x88\x01\x01\x12)\n\ncost_curve\x18\x04 \x03(\x0b\x32\x15.ranwatt.v1.CostPoint\x12\x18\n\x0bpower_cap_w\x18\x05 \x01(\x01H\x03\x88\x01\x01\x12\x18\n\x0bspeed_share\x18\x06 \x01(\x01H\x04\x88\x01\x01\x12,\n\x06limits\x18\x07 \x03(\x0b\x32\x1c.ranwatt.v1.Goal.LimitsEntry\x1a-\n\x0bLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\t\n\x07_policyB\x0e\n\x0c_serve_shareB\x08\n\x06_deltaB\x0e\n\x0c_power_cap_wB\x0e\n\x0c_speed_share\"*\n\tCostPoint\x12\x0f\n\x07power_w\x18\x01 \x01(\x01\x12\x0c\n\x04\x63ost\x18\x02 \x01(\x01\"\x85\x01\n\x0bStatusReply\x12%\n\x05\x63\x65lls\x18\x01 \x03(\x0b\x32\x16.ranwatt.v1.CellStatus\x12\x18\n\x0bstore_error\x18\x02 \x01(\tH\x00\x88\x01\x01\x12%\n\x05sites\x18\x03 \x03(\x0b\x32\x16.ranwatt.v1.SiteStatusB\x0e\n\x0c_store_error\"\xdd\x04\n\nSiteStatus\x12\x0f\n\x07site_id\x18\x01 \x01(\t\x12\x10\n\x08\x63\x65ll_ids\x18\x02 \x03(\t\x12\x1e\n\x04goal\x18\x03 \x01(\x0b\x32\x10.ranwatt.v1.Goal\x12\x1a\n\x12goal_from_operator\x18\x04 \x01(\x08\x12\x0e\n\x06paused\x18\x05 \x01(\x08\x12\x14\n\x07power_w\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x1d\n\x10modelled_power_w\x18\x07 \x01(\x01H\x01\x88\x01\x01\x12\x30\n\x05speed\x18\x08 \x03(\x0b\x32!.ranwatt.v1.SiteStatus.SpeedEntry\x12\x1a\n\rsaved_power_w\x18\t \x01(\x01H\x02\x88\x01\x01\x12#\n\x16saved_modelled_power_w\x18\n \x01(\x01H\x03\x88\x01\x01\x12@\n\x0esaved_energy_j\x18\x0b \x03(\x0b\x32(.ranwatt.v1.SiteStatus.SavedEnergyJEntry\x12.\n\rmissed_limits\x18\x0c \x03(\x0b\x32\x17.ranwatt.v1.MissedLimit\x1a\x43\n\nSpeedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.ranwatt.v1.SpeedKept:\x02\x38\x01\x1a\x33\n\x11SavedEnergyJEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\n\n\x08_power_wB\x13\n\x11_modelled_power_wB\x10\n\x0e_saved_power_wB\x19\n\x17_saved_modelled_power_w\"\xd7\x02\n\x0bSleepStatus\x12\r\n\x05state\x18\x01 \x01(\t\x12\x11\n\x04rule\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x17\n\ncovered_by\x18\x03 \x01(\tH\x01\x88\x01\x01\x12\x12\n\x05order\x18\x04 \x01(\tH\x02\x88\x01\x01\x12 \n\x13order_until_unix_ms\x18\x05 \x01(\x04H\x03\x88\x01\x01\x12\x13\n\x06reason\x18\x06 \x01(\tH\x04\x88\x01\x01\x12\x15\n\x08\x61sleep_s\x18\x07 \x01(\x01H\x05\x88\x01\x01\x12\x13\n\x06sleeps\x18\x08 \x01(\rH\x06\x88\x01\x01\x12\x15\n\x08waking_s\x18\t \x01(\x01H\x07\x88\x01\x01\x12\x15\n\rcover_missing\x18\n \x01(\x08\x42\x07\n\x05_ruleB\r\n\x0b_covered_byB\x08\n\x06_orderB\x16\n\x14_order_until_unix_msB\t\n\x07_reasonB\x0b\n\t_asleep_sB\t\n\x07_sleepsB\x0b\n\t_waking_s\"\xef\x0b\n\nCellStatus\x12\x0f\n\x07\x63\x65ll_id\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x0f\n\x07replica\x18\x03 \x01(\t\x12\x1e\n\x04goal\x18\x04 \x01(\x0b\x32\x10.ranwatt.v1.Goal\x12\x1a\n\x12goal_from_operator\x18\x05 \x01(\x08\x12\x0e\n\x06paused\x18\x06 \x01(\x08\x12\"\n\x06report\x18\x07 \x01(\x0b\x32\x12.ranwatt.v1.Report\x12\x19\n\x0creport_age_s\x18\x08 \x01(\x01H\x00\x88\x01\x01\x12\x19\n\x0cserved_share\x18\t \x01(\x01H\x01\x88\x01\x01\x12\"\n\x06\x61\x63tion\x18\n \x01(\x0b\x32\x12.ranwatt.v1.Action\x12\x11\n\x04mode\x18\x0b \x01(\tH\x02\x88\x01\x01\x12\x13\n\x06reason\x18\x0c \x01(\tH\x03\x88\x01\x01\x12\x1e\n\x11predicted_power_w\x18\r \x01(\x01H\x04\x88\x01\x01\x12\"\n\x15predicted_power_std_w\x18\x0e \x01(\x01H\x05\x88\x01\x01\x12(\n\x1bpredicted_dl_throughput_bps\x18\x0f \x01(\x01H\x06\x88\x01\x01\x12,\n\x1fpredicted_dl_throughput_std_bps\x18\x10 \x01(\x01H\x07\x88\x01\x01\x12(\n\x1bpredicted_ul_throughput_bps\x18\x11 \x01(\x01H\x08\x88\x01\x01\x12,\n\x1fpredicted_ul_throughput_std_bps\x18\x12 \x01(\x01H\t\x88\x01\x01\x12\x17\n\nsafe_share\x18\x13 \x01(\x01H\n\x88\x01\x01\x12\x1c\n\x0f\x63\x61p_unreachable\x18\x14 \x01(\x08H\x0b\x88\x01\x01\x12\x14\n\x07site_id\x18\x1e \x01(\tH\x0c\x88\x01\x01\x12&\n\x05sleep\x18\x1f \x01(\x0b\x32\x17.ranwatt.v1.SleepStatus\x12\x15\n\rignored_knobs\x18\x15 \x03(\t\x12\x1a\n\rmeter_warning\x18\x16 \x01(\tH\r\x88\x01\x01\x12\x30\n\x05speed\x18\x17 \x03(\x0b\x32!.ranwatt.v1.CellStatus.SpeedEntry\x12\x1a\n\rsaved_power_w\x18\x18 \x01(\x01H\x0e\x88\x01\x01\x12#\n\x16saved_modelled_power_w\x18\x19 \x01(\x01H\x0f\x88\x01\x01\x12.\n\rmissed_limits\x18\x1a \x03(\x0b\x32\x17.ranwatt.v1.MissedLimit\x12\x15\n\x08ues_lost\x18\x1b \x01(\rH\x10\x88\x01\x01\x12\x41\n\x0estanding_queue\x18\x1c \x03(\x0b\x32).ranwatt.v1.CellStatus.StandingQueueEntry\x12\x17\n\nlate_slots\x18\x1d \x01(\x04H\x11\x88\x01\x01\x1a\x43\n\nSpeedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.ranwatt.v1.SpeedKept:\x02\x38\x01\x1aO\n\x12StandingQueueEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12(\n\x05value\x18\x02 \x01(\x0b\x32\x19.ranwatt.v1.StandingQueue:\x02\x38\x01\x42\x0f\n\r_report_age_sB\x0f\n\r_served_shareB\x07\n\x05_modeB\t\n\x07_reasonB\x14\n\x12_predicted_power_wB\x18\n\x16_predicted_power_std_wB\x1e\n\x1c_predicted_dl_throughput_bpsB\"\n _predicted_dl_throughput_std_bpsB\x1e\n\x1c_predicted_ul_throughput_bpsB\"\n _predicted_ul_throughput_std_bpsB\r\n\x0b_safe_shareB\x12\n\x10_cap_unreachableB\n\n\x08_site_idB\x10\n\x0e_meter_warningB\x10\n\x0e_saved_power_wB\x19\n\x17_saved_modelled_power_wB\x0b\n\t_ues_lostB\r\n\x0b_late_slots\"h\n\x0bMissedLimit\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x11\n\x04link\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05limit\x18\x03 \x01(\x01\x12\r\n\x05value\x18\x04 \x01(\x01\x12\x12\n\nweakest_ue\x18\x05 \x01(\x08\x42\x07\n\x05_link\"2\n\rStandingQueue\x12\x0f\n\x07periods\x18\x01 \x01(\r\x12\x10\n\x08\x64\x65lay_ms\x18\x02 \x01(\x01\"a\n\tSpeedKept\x12\x17\n\nmean_share\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x1a\n\rweakest_share\x18\x02 \x01(\x01H\x01\x88\x01\x01\x42\r\n\x0b_mean_shareB\x10\n\x0e_weakest_share2\xf4\x02\n\x08Operator\x12?\n\tGetStatus\x12\x19.ranwatt.v1.StatusRequest\x1a\x17.ranwatt.v1.StatusReply\x12=\n\x07SetGoal\x12\x1a.ranwatt.v1.SetGoalRequest\x1a\x16.ranwatt.v1.OrderReply\x12\x38\n\x05Pause\x12\x17.ranwatt.v1.CellRequest\x1a\x16.ranwatt.v1.OrderReply\x12\x39\n\x06Resume\x12\x17.ranwatt.v1.CellRequest\x1a\x16.ranwatt.v1.OrderReply\x12\x39\n\x05Sleep\x12\x18.ranwatt.v1.SleepRequest\x1a\x16.ranwatt.v1.OrderReply\x12\x38\n\x04Wake\x12\x18.ranwatt.v1.SleepRequest\x1a\x16.ranwatt.v1.OrderReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,6 +34,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_GOAL_LIMITSENTRY']._loaded_options = None
   _globals['_GOAL_LIMITSENTRY']._serialized_options = b'8\001'
+  _globals['_SITESTATUS_SPEEDENTRY']._loaded_options = None
+  _globals['_SITESTATUS_SPEEDENTRY']._serialized_options = b'8\001'
+  _globals['_SITESTATUS_SAVEDENERGYJENTRY']._loaded_options = None
+  _globals['_SITESTATUS_SAVEDENERGYJENTRY']._serialized_options = b'8\001'
   _globals['_CELLSTATUS_SPEEDENTRY']._loaded_options = None
   _globals['_CELLSTATUS_SPEEDENTRY']._serialized_options = b'8\001'
   _globals['_CELLSTATUS_STANDINGQUEUEENTRY']._loaded_options = None
@@ -42,30 +46,40 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STATUSREQUEST']._serialized_end=101
   _globals['_CELLREQUEST']._serialized_start=103
   _globals['_CELLREQUEST']._serialized_end=133
-  _globals['_SETGOALREQUEST']._serialized_start=135
-  _globals['_SETGOALREQUEST']._serialized_end=230
-  _globals['_ORDERREPLY']._serialized_start=232
-  _globals['_ORDERREPLY']._serialized_end=292
-  _globals['_GOAL']._serialized_start=295
-  _globals['_GOAL']._serialized_end=625
-  _globals['_GOAL_LIMITSENTRY']._serialized_start=511
-  _globals['_GOAL_LIMITSENTRY']._serialized_end=556
-  _globals['_COSTPOINT']._serialized_start=627
-  _globals['_COSTPOINT']._serialized_end=669
-  _globals['_STATUSREPLY']._serialized_start=671
-  _globals['_STATUSREPLY']._serialized_end=765
-  _globals['_CELLSTATUS']._serialized_start=768
-  _globals['_CELLSTATUS']._serialized_end=2213
-  _globals['_CELLSTATUS_SPEEDENTRY']._serialized_start=1701
-  _globals['_CELLSTATUS_SPEEDENTRY']._serialized_end=1768
-  _globals['_CELLSTATUS_STANDINGQUEUEENTRY']._serialized_start=1770
-  _globals['_CELLSTATUS_STANDINGQUEUEENTRY']._serialized_end=1849
-  _globals['_MISSEDLIMIT']._serialized_start=2215
-  _globals['_MISSEDLIMIT']._serialized_end=2319
-  _globals['_STANDINGQUEUE']._serialized_start=2321
-  _globals['_STANDINGQUEUE']._serialized_end=2371
-  _globals['_SPEEDKEPT']._serialized_start=2373
-  _globals['_SPEEDKEPT']._serialized_end=2470
-  _globals['_OPERATOR']._serialized_start=2473
-  _globals['_OPERATOR']._serialized_end=2728
+  _globals['_SLEEPREQUEST']._serialized_start=135
+  _globals['_SLEEPREQUEST']._serialized_end=196
+  _globals['_SETGOALREQUEST']._serialized_start=198
+  _globals['_SETGOALREQUEST']._serialized_end=293
+  _globals['_ORDERREPLY']._serialized_start=296
+  _globals['_ORDERREPLY']._serialized_end=472
+  _globals['_GOAL']._serialized_start=475
+  _globals['_GOAL']._serialized_end=805
+  _globals['_GOAL_LIMITSENTRY']._serialized_start=691
+  _globals['_GOAL_LIMITSENTRY']._serialized_end=736
+  _globals['_COSTPOINT']._serialized_start=807
+  _globals['_COSTPOINT']._serialized_end=849
+  _globals['_STATUSREPLY']._serialized_start=852
+  _globals['_STATUSREPLY']._serialized_end=985
+  _globals['_SITESTATUS']._serialized_start=988
+  _globals['_SITESTATUS']._serialized_end=1593
+  _globals['_SITESTATUS_SPEEDENTRY']._serialized_start=1395
+  _globals['_SITESTATUS_SPEEDENTRY']._serialized_end=1462
+  _globals['_SITESTATUS_SAVEDENERGYJENTRY']._serialized_start=1464
+  _globals['_SITESTATUS_SAVEDENERGYJENTRY']._serialized_end=1515
+  _globals['_SLEEPSTATUS']._serialized_start=1596
+  _globals['_SLEEPSTATUS']._serialized_end=1939
+  _globals['_CELLSTATUS']._serialized_start=1942
+  _globals['_CELLSTATUS']._serialized_end=3461
+  _globals['_CELLSTATUS_SPEEDENTRY']._serialized_start=1395
+  _globals['_CELLSTATUS_SPEEDENTRY']._serialized_end=1462
+  _globals['_CELLSTATUS_STANDINGQUEUEENTRY']._serialized_start=3006
+  _globals['_CELLSTATUS_STANDINGQUEUEENTRY']._serialized_end=3085
+  _globals['_MISSEDLIMIT']._serialized_start=3463
+  _globals['_MISSEDLIMIT']._serialized_end=3567
+  _globals['_STANDINGQUEUE']._serialized_start=3569
+  _globals['_STANDINGQUEUE']._serialized_end=3619
+  _globals['_SPEEDKEPT']._serialized_start=3621
+  _globals['_SPEEDKEPT']._serialized_end=3718
+  _globals['_OPERATOR']._serialized_start=3721
+  _globals['_OPERATOR']._serialized_end=4093
 # @@protoc_insertion_point(module_scope)

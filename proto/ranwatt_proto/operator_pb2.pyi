@@ -26,7 +26,7 @@ class StatusRequest(_message.Message):
     CELL_IDS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def cell_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Empty: every cell."""
+        """Empty: every cell. A cell brings its whole site."""
 
     def __init__(
         self,
@@ -59,6 +59,34 @@ class CellRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CellRequest: _TypeAlias = CellRequest  # noqa: Y015
+
+@_typing.final
+class SleepRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CELL_ID_FIELD_NUMBER: _builtins.int
+    FOR_S_FIELD_NUMBER: _builtins.int
+    cell_id: _builtins.str
+    """A site's id stands for each of its cells that can sleep."""
+    for_s: _builtins.float
+    """How long the order lasts. Absent: Sleep has no end, and Wake lasts an hour, or the rest of the cell's
+    hours of sleep if that is longer.
+    """
+    def __init__(
+        self,
+        *,
+        cell_id: _builtins.str = ...,
+        for_s: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_for_s", b"_for_s", "for_s", b"for_s"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_for_s", b"_for_s", "cell_id", b"cell_id", "for_s", b"for_s"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__for_s: _TypeAlias = _typing.Literal["for_s"]  # noqa: Y015
+    _WhichOneofArgType__for_s: _TypeAlias = _typing.Literal["_for_s", b"_for_s"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__for_s) -> _WhichOneofReturnType__for_s | None: ...
+
+Global___SleepRequest: _TypeAlias = SleepRequest  # noqa: Y015
 
 @_typing.final
 class SetGoalRequest(_message.Message):
@@ -103,25 +131,49 @@ class OrderReply(_message.Message):
 
     STORED_FIELD_NUMBER: _builtins.int
     GOAL_FIELD_NUMBER: _builtins.int
+    SITE_ID_FIELD_NUMBER: _builtins.int
+    CELL_IDS_FIELD_NUMBER: _builtins.int
+    UNTIL_UNIX_MS_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     stored: _builtins.bool
     """False while the store cannot be written. The change is then in force only if the cell is attached
     to the replica that answered, and is stored once that is possible.
     """
+    site_id: _builtins.str
+    until_unix_ms: _builtins.int
+    """For Sleep and Wake: when the order ends, if it does."""
     @_builtins.property
     def goal(self) -> Global___Goal:
         """For SetGoal: the cell's whole goal after the change."""
 
+    @_builtins.property
+    def cell_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The cells to which the change applies."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
         stored: _builtins.bool = ...,
         goal: Global___Goal | None = ...,
+        site_id: _builtins.str | None = ...,
+        cell_ids: _abc.Iterable[_builtins.str] | None = ...,
+        until_unix_ms: _builtins.int | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["goal", b"goal"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_site_id", b"_site_id", "_until_unix_ms", b"_until_unix_ms", "goal", b"goal", "site_id", b"site_id", "until_unix_ms", b"until_unix_ms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["goal", b"goal", "stored", b"stored"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_site_id", b"_site_id", "_until_unix_ms", b"_until_unix_ms", "cell_ids", b"cell_ids", "goal", b"goal", "site_id", b"site_id", "stored", b"stored", "until_unix_ms", b"until_unix_ms", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__site_id: _TypeAlias = _typing.Literal["site_id"]  # noqa: Y015
+    _WhichOneofArgType__site_id: _TypeAlias = _typing.Literal["_site_id", b"_site_id"]  # noqa: Y015
+    _WhichOneofReturnType__until_unix_ms: _TypeAlias = _typing.Literal["until_unix_ms"]  # noqa: Y015
+    _WhichOneofArgType__until_unix_ms: _TypeAlias = _typing.Literal["_until_unix_ms", b"_until_unix_ms"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__site_id) -> _WhichOneofReturnType__site_id | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__until_unix_ms) -> _WhichOneofReturnType__until_unix_ms | None: ...
 
 Global___OrderReply: _TypeAlias = OrderReply  # noqa: Y015
 
@@ -242,25 +294,239 @@ class StatusReply(_message.Message):
 
     CELLS_FIELD_NUMBER: _builtins.int
     STORE_ERROR_FIELD_NUMBER: _builtins.int
+    SITES_FIELD_NUMBER: _builtins.int
     store_error: _builtins.str
     """Set while the store cannot be written. If it cannot be read either, only this replica's cells are listed."""
     @_builtins.property
     def cells(self) -> _containers.RepeatedCompositeFieldContainer[Global___CellStatus]: ...
+    @_builtins.property
+    def sites(self) -> _containers.RepeatedCompositeFieldContainer[Global___SiteStatus]:
+        """A cell that names no site is in none of these."""
+
     def __init__(
         self,
         *,
         cells: _abc.Iterable[Global___CellStatus] | None = ...,
         store_error: _builtins.str | None = ...,
+        sites: _abc.Iterable[Global___SiteStatus] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_store_error", b"_store_error", "store_error", b"store_error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_store_error", b"_store_error", "cells", b"cells", "store_error", b"store_error"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_store_error", b"_store_error", "cells", b"cells", "sites", b"sites", "store_error", b"store_error"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__store_error: _TypeAlias = _typing.Literal["store_error"]  # noqa: Y015
     _WhichOneofArgType__store_error: _TypeAlias = _typing.Literal["_store_error", b"_store_error"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__store_error) -> _WhichOneofReturnType__store_error | None: ...
 
 Global___StatusReply: _TypeAlias = StatusReply  # noqa: Y015
+
+@_typing.final
+class SiteStatus(_message.Message):
+    """What the cells of a site share. The fields that CellStatus has too mean the same here."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class SpeedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___SpeedKept: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___SpeedKept | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class SavedEnergyJEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    SITE_ID_FIELD_NUMBER: _builtins.int
+    CELL_IDS_FIELD_NUMBER: _builtins.int
+    GOAL_FIELD_NUMBER: _builtins.int
+    GOAL_FROM_OPERATOR_FIELD_NUMBER: _builtins.int
+    PAUSED_FIELD_NUMBER: _builtins.int
+    POWER_W_FIELD_NUMBER: _builtins.int
+    MODELLED_POWER_W_FIELD_NUMBER: _builtins.int
+    SPEED_FIELD_NUMBER: _builtins.int
+    SAVED_POWER_W_FIELD_NUMBER: _builtins.int
+    SAVED_MODELLED_POWER_W_FIELD_NUMBER: _builtins.int
+    SAVED_ENERGY_J_FIELD_NUMBER: _builtins.int
+    MISSED_LIMITS_FIELD_NUMBER: _builtins.int
+    site_id: _builtins.str
+    goal_from_operator: _builtins.bool
+    paused: _builtins.bool
+    power_w: _builtins.float
+    """The site's one reading, with every cell's modelled power."""
+    modelled_power_w: _builtins.float
+    """The part of power_w that no meter measured."""
+    saved_power_w: _builtins.float
+    saved_modelled_power_w: _builtins.float
+    @_builtins.property
+    def cell_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def goal(self) -> Global___Goal: ...
+    @_builtins.property
+    def speed(self) -> _containers.MessageMap[_builtins.str, Global___SpeedKept]:
+        """The fields from here on are set only by the replica that holds the site."""
+
+    @_builtins.property
+    def saved_energy_j(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """The energy saved since the site attached to this process, by basis: "measured", "estimate" or "modelled"."""
+
+    @_builtins.property
+    def missed_limits(self) -> _containers.RepeatedCompositeFieldContainer[Global___MissedLimit]: ...
+    def __init__(
+        self,
+        *,
+        site_id: _builtins.str = ...,
+        cell_ids: _abc.Iterable[_builtins.str] | None = ...,
+        goal: Global___Goal | None = ...,
+        goal_from_operator: _builtins.bool = ...,
+        paused: _builtins.bool = ...,
+        power_w: _builtins.float | None = ...,
+        modelled_power_w: _builtins.float | None = ...,
+        speed: _abc.Mapping[_builtins.str, Global___SpeedKept] | None = ...,
+        saved_power_w: _builtins.float | None = ...,
+        saved_modelled_power_w: _builtins.float | None = ...,
+        saved_energy_j: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        missed_limits: _abc.Iterable[Global___MissedLimit] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_modelled_power_w", b"_modelled_power_w", "_power_w", b"_power_w", "_saved_modelled_power_w", b"_saved_modelled_power_w", "_saved_power_w", b"_saved_power_w", "goal", b"goal", "modelled_power_w", b"modelled_power_w", "power_w", b"power_w", "saved_modelled_power_w", b"saved_modelled_power_w", "saved_power_w", b"saved_power_w"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_modelled_power_w", b"_modelled_power_w", "_power_w", b"_power_w", "_saved_modelled_power_w", b"_saved_modelled_power_w", "_saved_power_w", b"_saved_power_w", "cell_ids", b"cell_ids", "goal", b"goal", "goal_from_operator", b"goal_from_operator", "missed_limits", b"missed_limits", "modelled_power_w", b"modelled_power_w", "paused", b"paused", "power_w", b"power_w", "saved_energy_j", b"saved_energy_j", "saved_modelled_power_w", b"saved_modelled_power_w", "saved_power_w", b"saved_power_w", "site_id", b"site_id", "speed", b"speed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__modelled_power_w: _TypeAlias = _typing.Literal["modelled_power_w"]  # noqa: Y015
+    _WhichOneofArgType__modelled_power_w: _TypeAlias = _typing.Literal["_modelled_power_w", b"_modelled_power_w"]  # noqa: Y015
+    _WhichOneofReturnType__power_w: _TypeAlias = _typing.Literal["power_w"]  # noqa: Y015
+    _WhichOneofArgType__power_w: _TypeAlias = _typing.Literal["_power_w", b"_power_w"]  # noqa: Y015
+    _WhichOneofReturnType__saved_modelled_power_w: _TypeAlias = _typing.Literal["saved_modelled_power_w"]  # noqa: Y015
+    _WhichOneofArgType__saved_modelled_power_w: _TypeAlias = _typing.Literal["_saved_modelled_power_w", b"_saved_modelled_power_w"]  # noqa: Y015
+    _WhichOneofReturnType__saved_power_w: _TypeAlias = _typing.Literal["saved_power_w"]  # noqa: Y015
+    _WhichOneofArgType__saved_power_w: _TypeAlias = _typing.Literal["_saved_power_w", b"_saved_power_w"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__modelled_power_w) -> _WhichOneofReturnType__modelled_power_w | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__power_w) -> _WhichOneofReturnType__power_w | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__saved_modelled_power_w) -> _WhichOneofReturnType__saved_modelled_power_w | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__saved_power_w) -> _WhichOneofReturnType__saved_power_w | None: ...
+
+Global___SiteStatus: _TypeAlias = SiteStatus  # noqa: Y015
+
+@_typing.final
+class SleepStatus(_message.Message):
+    """Whether a cell that has a way to sleep is awake, and why."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATE_FIELD_NUMBER: _builtins.int
+    RULE_FIELD_NUMBER: _builtins.int
+    COVERED_BY_FIELD_NUMBER: _builtins.int
+    ORDER_FIELD_NUMBER: _builtins.int
+    ORDER_UNTIL_UNIX_MS_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    ASLEEP_S_FIELD_NUMBER: _builtins.int
+    SLEEPS_FIELD_NUMBER: _builtins.int
+    WAKING_S_FIELD_NUMBER: _builtins.int
+    COVER_MISSING_FIELD_NUMBER: _builtins.int
+    state: _builtins.str
+    """"awake", "falling asleep", "asleep", "waking", "failed" (to wake), or "unknown" for a detached cell."""
+    rule: _builtins.str
+    """What decided: "load", "hours", "order", "cover", "pause" or "trial"."""
+    covered_by: _builtins.str
+    order: _builtins.str
+    """An operator's order that is in force: "sleep" or "wake"."""
+    order_until_unix_ms: _builtins.int
+    reason: _builtins.str
+    """The fields from here on, and the state "failed", are set only by the replica that holds the cell."""
+    asleep_s: _builtins.float
+    """The time asleep or waking, since the cell attached to this process."""
+    sleeps: _builtins.int
+    """How often the cell was asked to go to sleep in that time."""
+    waking_s: _builtins.float
+    """For how long the cell has been waking."""
+    cover_missing: _builtins.bool
+    """No cell with the id in covered_by is attached to the site."""
+    def __init__(
+        self,
+        *,
+        state: _builtins.str = ...,
+        rule: _builtins.str | None = ...,
+        covered_by: _builtins.str | None = ...,
+        order: _builtins.str | None = ...,
+        order_until_unix_ms: _builtins.int | None = ...,
+        reason: _builtins.str | None = ...,
+        asleep_s: _builtins.float | None = ...,
+        sleeps: _builtins.int | None = ...,
+        waking_s: _builtins.float | None = ...,
+        cover_missing: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_asleep_s", b"_asleep_s", "_covered_by", b"_covered_by", "_order", b"_order", "_order_until_unix_ms", b"_order_until_unix_ms", "_reason", b"_reason", "_rule", b"_rule", "_sleeps", b"_sleeps", "_waking_s", b"_waking_s", "asleep_s", b"asleep_s", "covered_by", b"covered_by", "order", b"order", "order_until_unix_ms", b"order_until_unix_ms", "reason", b"reason", "rule", b"rule", "sleeps", b"sleeps", "waking_s", b"waking_s"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_asleep_s", b"_asleep_s", "_covered_by", b"_covered_by", "_order", b"_order", "_order_until_unix_ms", b"_order_until_unix_ms", "_reason", b"_reason", "_rule", b"_rule", "_sleeps", b"_sleeps", "_waking_s", b"_waking_s", "asleep_s", b"asleep_s", "cover_missing", b"cover_missing", "covered_by", b"covered_by", "order", b"order", "order_until_unix_ms", b"order_until_unix_ms", "reason", b"reason", "rule", b"rule", "sleeps", b"sleeps", "state", b"state", "waking_s", b"waking_s"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__asleep_s: _TypeAlias = _typing.Literal["asleep_s"]  # noqa: Y015
+    _WhichOneofArgType__asleep_s: _TypeAlias = _typing.Literal["_asleep_s", b"_asleep_s"]  # noqa: Y015
+    _WhichOneofReturnType__covered_by: _TypeAlias = _typing.Literal["covered_by"]  # noqa: Y015
+    _WhichOneofArgType__covered_by: _TypeAlias = _typing.Literal["_covered_by", b"_covered_by"]  # noqa: Y015
+    _WhichOneofReturnType__order: _TypeAlias = _typing.Literal["order"]  # noqa: Y015
+    _WhichOneofArgType__order: _TypeAlias = _typing.Literal["_order", b"_order"]  # noqa: Y015
+    _WhichOneofReturnType__order_until_unix_ms: _TypeAlias = _typing.Literal["order_until_unix_ms"]  # noqa: Y015
+    _WhichOneofArgType__order_until_unix_ms: _TypeAlias = _typing.Literal["_order_until_unix_ms", b"_order_until_unix_ms"]  # noqa: Y015
+    _WhichOneofReturnType__reason: _TypeAlias = _typing.Literal["reason"]  # noqa: Y015
+    _WhichOneofArgType__reason: _TypeAlias = _typing.Literal["_reason", b"_reason"]  # noqa: Y015
+    _WhichOneofReturnType__rule: _TypeAlias = _typing.Literal["rule"]  # noqa: Y015
+    _WhichOneofArgType__rule: _TypeAlias = _typing.Literal["_rule", b"_rule"]  # noqa: Y015
+    _WhichOneofReturnType__sleeps: _TypeAlias = _typing.Literal["sleeps"]  # noqa: Y015
+    _WhichOneofArgType__sleeps: _TypeAlias = _typing.Literal["_sleeps", b"_sleeps"]  # noqa: Y015
+    _WhichOneofReturnType__waking_s: _TypeAlias = _typing.Literal["waking_s"]  # noqa: Y015
+    _WhichOneofArgType__waking_s: _TypeAlias = _typing.Literal["_waking_s", b"_waking_s"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__asleep_s) -> _WhichOneofReturnType__asleep_s | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__covered_by) -> _WhichOneofReturnType__covered_by | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__order) -> _WhichOneofReturnType__order | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__order_until_unix_ms) -> _WhichOneofReturnType__order_until_unix_ms | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reason) -> _WhichOneofReturnType__reason | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rule) -> _WhichOneofReturnType__rule | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sleeps) -> _WhichOneofReturnType__sleeps | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__waking_s) -> _WhichOneofReturnType__waking_s | None: ...
+
+Global___SleepStatus: _TypeAlias = SleepStatus  # noqa: Y015
 
 @_typing.final
 class CellStatus(_message.Message):
@@ -328,6 +594,8 @@ class CellStatus(_message.Message):
     PREDICTED_UL_THROUGHPUT_STD_BPS_FIELD_NUMBER: _builtins.int
     SAFE_SHARE_FIELD_NUMBER: _builtins.int
     CAP_UNREACHABLE_FIELD_NUMBER: _builtins.int
+    SITE_ID_FIELD_NUMBER: _builtins.int
+    SLEEP_FIELD_NUMBER: _builtins.int
     IGNORED_KNOBS_FIELD_NUMBER: _builtins.int
     METER_WARNING_FIELD_NUMBER: _builtins.int
     SPEED_FIELD_NUMBER: _builtins.int
@@ -360,6 +628,7 @@ class CellStatus(_message.Message):
     predicted_ul_throughput_std_bps: _builtins.float
     safe_share: _builtins.float
     cap_unreachable: _builtins.bool
+    site_id: _builtins.str
     meter_warning: _builtins.str
     """Why the power readings are of little use, such as a slow meter."""
     saved_power_w: _builtins.float
@@ -380,8 +649,13 @@ class CellStatus(_message.Message):
         """The latest action sent. For a cell on another replica, the one in force during the latest Report."""
 
     @_builtins.property
+    def sleep(self) -> Global___SleepStatus:
+        """Absent for a cell that has no way to sleep."""
+
+    @_builtins.property
     def ignored_knobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The fields from here on are set only by the replica that holds the cell.
+        """The fields from here on are set only by the replica that holds the cell. In a site of several cells, the
+        speed, the savings and the missed limits are in the SiteStatus instead, so that they count once.
         The knobs that the node does not set as asked.
         """
 
@@ -422,6 +696,8 @@ class CellStatus(_message.Message):
         predicted_ul_throughput_std_bps: _builtins.float | None = ...,
         safe_share: _builtins.float | None = ...,
         cap_unreachable: _builtins.bool | None = ...,
+        site_id: _builtins.str | None = ...,
+        sleep: Global___SleepStatus | None = ...,
         ignored_knobs: _abc.Iterable[_builtins.str] | None = ...,
         meter_warning: _builtins.str | None = ...,
         speed: _abc.Mapping[_builtins.str, Global___SpeedKept] | None = ...,
@@ -432,9 +708,9 @@ class CellStatus(_message.Message):
         standing_queue: _abc.Mapping[_builtins.str, Global___StandingQueue] | None = ...,
         late_slots: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable", "_late_slots", b"_late_slots", "_meter_warning", b"_meter_warning", "_mode", b"_mode", "_predicted_dl_throughput_bps", b"_predicted_dl_throughput_bps", "_predicted_dl_throughput_std_bps", b"_predicted_dl_throughput_std_bps", "_predicted_power_std_w", b"_predicted_power_std_w", "_predicted_power_w", b"_predicted_power_w", "_predicted_ul_throughput_bps", b"_predicted_ul_throughput_bps", "_predicted_ul_throughput_std_bps", b"_predicted_ul_throughput_std_bps", "_reason", b"_reason", "_report_age_s", b"_report_age_s", "_safe_share", b"_safe_share", "_saved_modelled_power_w", b"_saved_modelled_power_w", "_saved_power_w", b"_saved_power_w", "_served_share", b"_served_share", "_ues_lost", b"_ues_lost", "action", b"action", "cap_unreachable", b"cap_unreachable", "goal", b"goal", "late_slots", b"late_slots", "meter_warning", b"meter_warning", "mode", b"mode", "predicted_dl_throughput_bps", b"predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps", b"predicted_dl_throughput_std_bps", "predicted_power_std_w", b"predicted_power_std_w", "predicted_power_w", b"predicted_power_w", "predicted_ul_throughput_bps", b"predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps", b"predicted_ul_throughput_std_bps", "reason", b"reason", "report", b"report", "report_age_s", b"report_age_s", "safe_share", b"safe_share", "saved_modelled_power_w", b"saved_modelled_power_w", "saved_power_w", b"saved_power_w", "served_share", b"served_share", "ues_lost", b"ues_lost"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable", "_late_slots", b"_late_slots", "_meter_warning", b"_meter_warning", "_mode", b"_mode", "_predicted_dl_throughput_bps", b"_predicted_dl_throughput_bps", "_predicted_dl_throughput_std_bps", b"_predicted_dl_throughput_std_bps", "_predicted_power_std_w", b"_predicted_power_std_w", "_predicted_power_w", b"_predicted_power_w", "_predicted_ul_throughput_bps", b"_predicted_ul_throughput_bps", "_predicted_ul_throughput_std_bps", b"_predicted_ul_throughput_std_bps", "_reason", b"_reason", "_report_age_s", b"_report_age_s", "_safe_share", b"_safe_share", "_saved_modelled_power_w", b"_saved_modelled_power_w", "_saved_power_w", b"_saved_power_w", "_served_share", b"_served_share", "_site_id", b"_site_id", "_ues_lost", b"_ues_lost", "action", b"action", "cap_unreachable", b"cap_unreachable", "goal", b"goal", "late_slots", b"late_slots", "meter_warning", b"meter_warning", "mode", b"mode", "predicted_dl_throughput_bps", b"predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps", b"predicted_dl_throughput_std_bps", "predicted_power_std_w", b"predicted_power_std_w", "predicted_power_w", b"predicted_power_w", "predicted_ul_throughput_bps", b"predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps", b"predicted_ul_throughput_std_bps", "reason", b"reason", "report", b"report", "report_age_s", b"report_age_s", "safe_share", b"safe_share", "saved_modelled_power_w", b"saved_modelled_power_w", "saved_power_w", b"saved_power_w", "served_share", b"served_share", "site_id", b"site_id", "sleep", b"sleep", "ues_lost", b"ues_lost"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable", "_late_slots", b"_late_slots", "_meter_warning", b"_meter_warning", "_mode", b"_mode", "_predicted_dl_throughput_bps", b"_predicted_dl_throughput_bps", "_predicted_dl_throughput_std_bps", b"_predicted_dl_throughput_std_bps", "_predicted_power_std_w", b"_predicted_power_std_w", "_predicted_power_w", b"_predicted_power_w", "_predicted_ul_throughput_bps", b"_predicted_ul_throughput_bps", "_predicted_ul_throughput_std_bps", b"_predicted_ul_throughput_std_bps", "_reason", b"_reason", "_report_age_s", b"_report_age_s", "_safe_share", b"_safe_share", "_saved_modelled_power_w", b"_saved_modelled_power_w", "_saved_power_w", b"_saved_power_w", "_served_share", b"_served_share", "_ues_lost", b"_ues_lost", "action", b"action", "cap_unreachable", b"cap_unreachable", "cell_id", b"cell_id", "goal", b"goal", "goal_from_operator", b"goal_from_operator", "ignored_knobs", b"ignored_knobs", "late_slots", b"late_slots", "meter_warning", b"meter_warning", "missed_limits", b"missed_limits", "mode", b"mode", "paused", b"paused", "predicted_dl_throughput_bps", b"predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps", b"predicted_dl_throughput_std_bps", "predicted_power_std_w", b"predicted_power_std_w", "predicted_power_w", b"predicted_power_w", "predicted_ul_throughput_bps", b"predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps", b"predicted_ul_throughput_std_bps", "reason", b"reason", "replica", b"replica", "report", b"report", "report_age_s", b"report_age_s", "safe_share", b"safe_share", "saved_modelled_power_w", b"saved_modelled_power_w", "saved_power_w", b"saved_power_w", "served_share", b"served_share", "speed", b"speed", "standing_queue", b"standing_queue", "state", b"state", "ues_lost", b"ues_lost"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable", "_late_slots", b"_late_slots", "_meter_warning", b"_meter_warning", "_mode", b"_mode", "_predicted_dl_throughput_bps", b"_predicted_dl_throughput_bps", "_predicted_dl_throughput_std_bps", b"_predicted_dl_throughput_std_bps", "_predicted_power_std_w", b"_predicted_power_std_w", "_predicted_power_w", b"_predicted_power_w", "_predicted_ul_throughput_bps", b"_predicted_ul_throughput_bps", "_predicted_ul_throughput_std_bps", b"_predicted_ul_throughput_std_bps", "_reason", b"_reason", "_report_age_s", b"_report_age_s", "_safe_share", b"_safe_share", "_saved_modelled_power_w", b"_saved_modelled_power_w", "_saved_power_w", b"_saved_power_w", "_served_share", b"_served_share", "_site_id", b"_site_id", "_ues_lost", b"_ues_lost", "action", b"action", "cap_unreachable", b"cap_unreachable", "cell_id", b"cell_id", "goal", b"goal", "goal_from_operator", b"goal_from_operator", "ignored_knobs", b"ignored_knobs", "late_slots", b"late_slots", "meter_warning", b"meter_warning", "missed_limits", b"missed_limits", "mode", b"mode", "paused", b"paused", "predicted_dl_throughput_bps", b"predicted_dl_throughput_bps", "predicted_dl_throughput_std_bps", b"predicted_dl_throughput_std_bps", "predicted_power_std_w", b"predicted_power_std_w", "predicted_power_w", b"predicted_power_w", "predicted_ul_throughput_bps", b"predicted_ul_throughput_bps", "predicted_ul_throughput_std_bps", b"predicted_ul_throughput_std_bps", "reason", b"reason", "replica", b"replica", "report", b"report", "report_age_s", b"report_age_s", "safe_share", b"safe_share", "saved_modelled_power_w", b"saved_modelled_power_w", "saved_power_w", b"saved_power_w", "served_share", b"served_share", "site_id", b"site_id", "sleep", b"sleep", "speed", b"speed", "standing_queue", b"standing_queue", "state", b"state", "ues_lost", b"ues_lost"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cap_unreachable: _TypeAlias = _typing.Literal["cap_unreachable"]  # noqa: Y015
     _WhichOneofArgType__cap_unreachable: _TypeAlias = _typing.Literal["_cap_unreachable", b"_cap_unreachable"]  # noqa: Y015
@@ -468,6 +744,8 @@ class CellStatus(_message.Message):
     _WhichOneofArgType__saved_power_w: _TypeAlias = _typing.Literal["_saved_power_w", b"_saved_power_w"]  # noqa: Y015
     _WhichOneofReturnType__served_share: _TypeAlias = _typing.Literal["served_share"]  # noqa: Y015
     _WhichOneofArgType__served_share: _TypeAlias = _typing.Literal["_served_share", b"_served_share"]  # noqa: Y015
+    _WhichOneofReturnType__site_id: _TypeAlias = _typing.Literal["site_id"]  # noqa: Y015
+    _WhichOneofArgType__site_id: _TypeAlias = _typing.Literal["_site_id", b"_site_id"]  # noqa: Y015
     _WhichOneofReturnType__ues_lost: _TypeAlias = _typing.Literal["ues_lost"]  # noqa: Y015
     _WhichOneofArgType__ues_lost: _TypeAlias = _typing.Literal["_ues_lost", b"_ues_lost"]  # noqa: Y015
     @_typing.overload
@@ -502,6 +780,8 @@ class CellStatus(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__saved_power_w) -> _WhichOneofReturnType__saved_power_w | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__served_share) -> _WhichOneofReturnType__served_share | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__site_id) -> _WhichOneofReturnType__site_id | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__ues_lost) -> _WhichOneofReturnType__ues_lost | None: ...
 

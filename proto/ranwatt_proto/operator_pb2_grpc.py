@@ -26,9 +26,10 @@ if _version_not_supported:
 
 
 class OperatorStub:
-    """The service behind the commands status, goal, pause and resume. Any replica answers for every cell.
+    """The service behind the commands status, goal, pause, resume, sleep and wake. Any replica answers for every
+    cell. Wherever a request has a cell_id, the id of a site serves too, unless a cell has the same id.
     With TLS a caller needs an operator's certificate; without, it must be on the xApp's host,
-    and only the xApp's own user and root may change a goal, pause or resume.
+    and only the xApp's own user and root may change anything.
     """
 
     def __init__(self, channel):
@@ -57,12 +58,23 @@ class OperatorStub:
                 request_serializer=ranwatt__proto_dot_operator__pb2.CellRequest.SerializeToString,
                 response_deserializer=ranwatt__proto_dot_operator__pb2.OrderReply.FromString,
                 _registered_method=True)
+        self.Sleep = channel.unary_unary(
+                '/ranwatt.v1.Operator/Sleep',
+                request_serializer=ranwatt__proto_dot_operator__pb2.SleepRequest.SerializeToString,
+                response_deserializer=ranwatt__proto_dot_operator__pb2.OrderReply.FromString,
+                _registered_method=True)
+        self.Wake = channel.unary_unary(
+                '/ranwatt.v1.Operator/Wake',
+                request_serializer=ranwatt__proto_dot_operator__pb2.SleepRequest.SerializeToString,
+                response_deserializer=ranwatt__proto_dot_operator__pb2.OrderReply.FromString,
+                _registered_method=True)
 
 
 class OperatorServicer:
-    """The service behind the commands status, goal, pause and resume. Any replica answers for every cell.
+    """The service behind the commands status, goal, pause, resume, sleep and wake. Any replica answers for every
+    cell. Wherever a request has a cell_id, the id of a site serves too, unless a cell has the same id.
     With TLS a caller needs an operator's certificate; without, it must be on the xApp's host,
-    and only the xApp's own user and root may change a goal, pause or resume.
+    and only the xApp's own user and root may change anything.
     """
 
     def GetStatus(self, request, context):
@@ -72,7 +84,8 @@ class OperatorServicer:
         raise NotImplementedError('Method not implemented!')
 
     def SetGoal(self, request, context):
-        """Goals and pauses are stored, so they survive a restart and follow a cell to another replica.
+        """Goals, pauses and orders are stored, so they survive a restart and follow a cell to another replica.
+        A goal or a pause holds for the cell's whole site. Resume also ends the orders of Sleep and Wake there.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -85,6 +98,19 @@ class OperatorServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Resume(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Sleep(self, request, context):
+        """A cell that has declared no way to sleep gets FAILED_PRECONDITION, as does Sleep for a paused cell.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Wake(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -113,6 +139,16 @@ def add_OperatorServicer_to_server(servicer, server):
                     request_deserializer=ranwatt__proto_dot_operator__pb2.CellRequest.FromString,
                     response_serializer=ranwatt__proto_dot_operator__pb2.OrderReply.SerializeToString,
             ),
+            'Sleep': grpc.unary_unary_rpc_method_handler(
+                    servicer.Sleep,
+                    request_deserializer=ranwatt__proto_dot_operator__pb2.SleepRequest.FromString,
+                    response_serializer=ranwatt__proto_dot_operator__pb2.OrderReply.SerializeToString,
+            ),
+            'Wake': grpc.unary_unary_rpc_method_handler(
+                    servicer.Wake,
+                    request_deserializer=ranwatt__proto_dot_operator__pb2.SleepRequest.FromString,
+                    response_serializer=ranwatt__proto_dot_operator__pb2.OrderReply.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'ranwatt.v1.Operator', rpc_method_handlers)
@@ -122,9 +158,10 @@ def add_OperatorServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Operator:
-    """The service behind the commands status, goal, pause and resume. Any replica answers for every cell.
+    """The service behind the commands status, goal, pause, resume, sleep and wake. Any replica answers for every
+    cell. Wherever a request has a cell_id, the id of a site serves too, unless a cell has the same id.
     With TLS a caller needs an operator's certificate; without, it must be on the xApp's host,
-    and only the xApp's own user and root may change a goal, pause or resume.
+    and only the xApp's own user and root may change anything.
     """
 
     @staticmethod
@@ -224,6 +261,60 @@ class Operator:
             target,
             '/ranwatt.v1.Operator/Resume',
             ranwatt__proto_dot_operator__pb2.CellRequest.SerializeToString,
+            ranwatt__proto_dot_operator__pb2.OrderReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Sleep(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ranwatt.v1.Operator/Sleep',
+            ranwatt__proto_dot_operator__pb2.SleepRequest.SerializeToString,
+            ranwatt__proto_dot_operator__pb2.OrderReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Wake(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ranwatt.v1.Operator/Wake',
+            ranwatt__proto_dot_operator__pb2.SleepRequest.SerializeToString,
             ranwatt__proto_dot_operator__pb2.OrderReply.FromString,
             options,
             channel_credentials,

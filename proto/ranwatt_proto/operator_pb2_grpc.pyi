@@ -27,9 +27,10 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class OperatorStub:
-    """The service behind the commands status, goal, pause and resume. Any replica answers for every cell.
+    """The service behind the commands status, goal, pause, resume, sleep and wake. Any replica answers for every
+    cell. Wherever a request has a cell_id, the id of a site serves too, unless a cell has the same id.
     With TLS a caller needs an operator's certificate; without, it must be on the xApp's host,
-    and only the xApp's own user and root may change a goal, pause or resume.
+    and only the xApp's own user and root may change anything.
     """
 
     @_typing.overload
@@ -38,28 +39,40 @@ class OperatorStub:
     def __new__(cls, channel: _aio.Channel) -> OperatorAsyncStub: ...
     GetStatus: _grpc.UnaryUnaryMultiCallable[_operator_pb2.StatusRequest, _operator_pb2.StatusReply]
     SetGoal: _grpc.UnaryUnaryMultiCallable[_operator_pb2.SetGoalRequest, _operator_pb2.OrderReply]
-    """Goals and pauses are stored, so they survive a restart and follow a cell to another replica."""
+    """Goals, pauses and orders are stored, so they survive a restart and follow a cell to another replica.
+    A goal or a pause holds for the cell's whole site. Resume also ends the orders of Sleep and Wake there.
+    """
     Pause: _grpc.UnaryUnaryMultiCallable[_operator_pb2.CellRequest, _operator_pb2.OrderReply]
     Resume: _grpc.UnaryUnaryMultiCallable[_operator_pb2.CellRequest, _operator_pb2.OrderReply]
+    Sleep: _grpc.UnaryUnaryMultiCallable[_operator_pb2.SleepRequest, _operator_pb2.OrderReply]
+    """A cell that has declared no way to sleep gets FAILED_PRECONDITION, as does Sleep for a paused cell."""
+    Wake: _grpc.UnaryUnaryMultiCallable[_operator_pb2.SleepRequest, _operator_pb2.OrderReply]
 
 @_typing.type_check_only
 class OperatorAsyncStub(OperatorStub):
-    """The service behind the commands status, goal, pause and resume. Any replica answers for every cell.
+    """The service behind the commands status, goal, pause, resume, sleep and wake. Any replica answers for every
+    cell. Wherever a request has a cell_id, the id of a site serves too, unless a cell has the same id.
     With TLS a caller needs an operator's certificate; without, it must be on the xApp's host,
-    and only the xApp's own user and root may change a goal, pause or resume.
+    and only the xApp's own user and root may change anything.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetStatus: _aio.UnaryUnaryMultiCallable[_operator_pb2.StatusRequest, _operator_pb2.StatusReply]  # type: ignore[assignment]
     SetGoal: _aio.UnaryUnaryMultiCallable[_operator_pb2.SetGoalRequest, _operator_pb2.OrderReply]  # type: ignore[assignment]
-    """Goals and pauses are stored, so they survive a restart and follow a cell to another replica."""
+    """Goals, pauses and orders are stored, so they survive a restart and follow a cell to another replica.
+    A goal or a pause holds for the cell's whole site. Resume also ends the orders of Sleep and Wake there.
+    """
     Pause: _aio.UnaryUnaryMultiCallable[_operator_pb2.CellRequest, _operator_pb2.OrderReply]  # type: ignore[assignment]
     Resume: _aio.UnaryUnaryMultiCallable[_operator_pb2.CellRequest, _operator_pb2.OrderReply]  # type: ignore[assignment]
+    Sleep: _aio.UnaryUnaryMultiCallable[_operator_pb2.SleepRequest, _operator_pb2.OrderReply]  # type: ignore[assignment]
+    """A cell that has declared no way to sleep gets FAILED_PRECONDITION, as does Sleep for a paused cell."""
+    Wake: _aio.UnaryUnaryMultiCallable[_operator_pb2.SleepRequest, _operator_pb2.OrderReply]  # type: ignore[assignment]
 
 class OperatorServicer(metaclass=_abc_1.ABCMeta):
-    """The service behind the commands status, goal, pause and resume. Any replica answers for every cell.
+    """The service behind the commands status, goal, pause, resume, sleep and wake. Any replica answers for every
+    cell. Wherever a request has a cell_id, the id of a site serves too, unless a cell has the same id.
     With TLS a caller needs an operator's certificate; without, it must be on the xApp's host,
-    and only the xApp's own user and root may change a goal, pause or resume.
+    and only the xApp's own user and root may change anything.
     """
 
     @_abc_1.abstractmethod
@@ -75,7 +88,9 @@ class OperatorServicer(metaclass=_abc_1.ABCMeta):
         request: _operator_pb2.SetGoalRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_operator_pb2.OrderReply, _abc.Awaitable[_operator_pb2.OrderReply]]:
-        """Goals and pauses are stored, so they survive a restart and follow a cell to another replica."""
+        """Goals, pauses and orders are stored, so they survive a restart and follow a cell to another replica.
+        A goal or a pause holds for the cell's whole site. Resume also ends the orders of Sleep and Wake there.
+        """
 
     @_abc_1.abstractmethod
     def Pause(
@@ -88,6 +103,21 @@ class OperatorServicer(metaclass=_abc_1.ABCMeta):
     def Resume(
         self,
         request: _operator_pb2.CellRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.OrderReply, _abc.Awaitable[_operator_pb2.OrderReply]]: ...
+
+    @_abc_1.abstractmethod
+    def Sleep(
+        self,
+        request: _operator_pb2.SleepRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.OrderReply, _abc.Awaitable[_operator_pb2.OrderReply]]:
+        """A cell that has declared no way to sleep gets FAILED_PRECONDITION, as does Sleep for a paused cell."""
+
+    @_abc_1.abstractmethod
+    def Wake(
+        self,
+        request: _operator_pb2.SleepRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_operator_pb2.OrderReply, _abc.Awaitable[_operator_pb2.OrderReply]]: ...
 

@@ -34,6 +34,26 @@ tests:
           - exp_labels: {cell: over, severity: warning}
             exp_annotations: {summary: No known setting keeps cell over within its cap.}
 
+  - name: sleep
+    interval: 1m
+    input_series:
+      - {series: 'ranwatt_wake_failed{cell="stuck"}', values: 0x10 1x10}
+      - {series: 'ranwatt_wake_failed{cell="recovered"}', values: 1x10 0x10}
+      - {series: 'ranwatt_wake_failed{cell="asleep"}', values: 0x20}
+      - {series: 'ranwatt_cover_missing{cell="typo"}', values: 1x20}
+      - {series: 'ranwatt_cover_missing{cell="restarting"}', values: 0x10 1x10}
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: RanwattWakeFailed
+        exp_alerts:
+          - exp_labels: {cell: stuck, severity: critical}
+            exp_annotations: {summary: 'Cell stuck has failed to wake, and serves no UE.'}
+      - eval_time: 16m
+        alertname: RanwattCoverMissing
+        exp_alerts:
+          - exp_labels: {cell: typo, severity: warning}
+            exp_annotations: {summary: 'Cell typo cannot sleep, because its covered_by names no attached cell.'}
+
   - name: goal missed
     interval: 1m
     input_series:

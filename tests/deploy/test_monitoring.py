@@ -17,7 +17,7 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 
-from ranwatt_common.messages import Link, Processing
+from ranwatt_common.messages import Link, Processing, Site
 from tests.agent.profiler.counters.support import needs_perf, started, workload  # noqa: F401
 from tests.deploy.manifests import COMPOSE, DEPLOY, relocated, unit_command
 from tests.waiting import eventually
@@ -125,8 +125,12 @@ def stack(tmp_path_factory):
         stack.callback(node.terminate)  # Killed, it would leave its watchdog behind.
         stack.await_data("count(rate(ranwatt_reports_total[1m]) > 0) == 7")
         stream = stack.enter_context(contextlib.closing(Stream(at["grpc"])))
-        space = replace(SPACE, more={"cpu_mhz": (1200, 3000)})
-        stream.send(replace(setup(period_ms=600_000), actions=space, baseline=space.highest))
+        space = replace(SPACE, more={"awake": (0, 1), "cpu_mhz": (1200, 3000)})
+        stream.send(
+            replace(
+                setup(period_ms=600_000, site=Site("roof", "cover")), actions=space, baseline=space.highest
+            )
+        )
         sent = report(1, space.highest, ues_lost=0, downlink=Link(12, 0, 1e6, 1e6, bler=0.05, delay_ms=20))
         stream.send(replace(sent, processing=Processing(peak_share=0.6, mean_share=0.2, late_slots=0)))
         yield stack
@@ -157,7 +161,8 @@ def interpolate(text):
     cell = NODE_ID if "modelled_power" in text else "sim-0"  # The simulator's own cells model no power.
     cell = "own-knob-0" if "knob_level" in text else cell
     cell = "cell" if re.search("delay_seconds|bler_ratio|slot", text) else cell
-    chosen = {"cell": cell, "node": NODE_ID, "host": "host", "counter": "task_clock"}
+    site = "roof" if re.search("sleep|awake", text) else "sim-0"
+    chosen = {"cell": cell, "site": site, "node": NODE_ID, "host": "host", "counter": "task_clock"}
     text = re.sub(r"\$\{(\w+):raw\}", lambda match: chosen[match[1]], text)
     return text.replace("$__rate_interval", "1m").replace("$__range", "30m")
 

@@ -20,7 +20,7 @@ from ranwatt_xapp.control import Fleet
 from ranwatt_xapp.control.cell import Cell
 from ranwatt_xapp.control.counters import DECISION_BUCKETS_S
 from ranwatt_xapp.policy import Mode, reward
-from ranwatt_xapp.store.records import Regime
+from ranwatt_xapp.store.records import Regime, SleepRule, site_key
 
 _CELLS_PER_SCRAPE: Final = 4
 """A scrape first updates the saving and speed of this many cells. Others' are up to five minutes old."""
@@ -102,6 +102,10 @@ def _counter(name: str, text: str, attribute: str, label: str | None = None, *kn
     return _Series(f"{name}_total", text, read, label, lasting=True)
 
 
+def _of_sleeper(read: Callable[[Cell], Any]) -> Callable[[Cell], Any]:
+    return lambda cell: read(cell) if cell.setup.can_sleep else None
+
+
 def _saved_j(part: str) -> Callable[[LiveFigures], Any]:
     def read(figures: LiveFigures) -> Any:
         return {
@@ -144,6 +148,21 @@ _CELL_SERIES: Final = (
     _one_of("policy", "1 for the policy in force.", "policy", GOAL_TYPES, "plan.goal.name"),
     _Series("goal_limit", "The value of each limit of the goal.", attrgetter("plan.goal.limits"), "key"),
     _one_of("regime", "1 for the source of the latest period's action.", "regime", Regime, "regime"),
+    _Series("site_info", "1 for the cell's site. A cell that names no site gives its own id.",
+            lambda cell: {cell.setup.site_id or cell.setup.cell_id: 1}, "site", lasting=True),
+
+    _Series("awake", "1 while the cell serves, and 0 while it is asleep or waking.",
+            _of_sleeper(lambda cell: cell.wakefulness.serving if cell.has_reported else None)),
+    _Series("sleep_rule", "1 for the rule that decides whether the cell is awake.",
+            _of_sleeper(lambda cell: {rule: rule is cell.plan.sleep_rule for rule in SleepRule}), "rule"),
+    _Series("wake_failed", "1 while the cell should have woken long ago, and does not serve.",
+            _of_sleeper(attrgetter("wakefulness.failed"))),
+    _Series("cover_missing", "1 while covered_by names no attached cell of the cell's site.",
+            _of_sleeper(attrgetter("cover_missing"))),
+    _Series("asleep_seconds_total", "Time for which the cell was asleep or waking.",
+            _of_sleeper(attrgetter("counters.asleep_s")), lasting=True),
+    _Series("sleeps_total", "Times that the cell was asked to go to sleep.",
+            _of_sleeper(attrgetter("counters.sleeps")), lasting=True),
 
     *{each.spec.metric: _measured(each) for each in MEASUREMENTS if each.spec.metric}.values(),
     _Series("served_ratio", "Throughput over offered traffic, at most 1. Absent if drops are not counted.",
@@ -204,7 +223,7 @@ class FleetCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         cells = self._fleet.cells()
         figures = self._accounting.figures(dict(cells), refresh=_CELLS_PER_SCRAPE)
-        yield from _cell_families(cells, figures)
+        yield from _cell_families(cells, _once_a_site(cells, figures))
         store, attached_count = self._fleet.store, sum(attached for _, attached in cells)
         for name, text, value in (
             ("cells", "Cells attached to this process.", attached_count),
@@ -218,6 +237,18 @@ class FleetCollector(Collector):
             "Reports that were lost because the store could not take them.",
             store.writer.dropped,
         )
+
+
+def _once_a_site(
+    cells: list[tuple[Cell, bool]], figures: Mapping[Cell, LiveFigures]
+) -> dict[Cell, LiveFigures]:
+    """Keep each site's figures under one cell: the first by id that is attached and has no cover."""
+    chosen: dict[str, Cell] = {}
+    for cell, _ in sorted(
+        cells, key=lambda each: (not each[1], bool(each[0].setup.covered_by), each[0].setup.cell_id)
+    ):
+        chosen.setdefault(site_key(cell.setup), cell)
+    return {cell: figures[cell] for cell in chosen.values() if cell in figures}
 
 
 def _cell_families(cells: list[tuple[Cell, bool]], figures: Mapping[Cell, LiveFigures]) -> Iterator[Metric]:

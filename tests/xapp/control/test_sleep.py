@@ -76,9 +76,7 @@ def test_an_empty_cell_sleeps_through_its_hours_and_serves_again_by_their_end(op
     assert (asleep[0], asleep[-1]) == (at("2026-07-01T22:01+01:00"), at("2026-07-02T05:57+01:00"))
     counters = nodes.cell("a").counters
     assert (counters.asleep_s, counters.sleeps) == (60 * (8 * 60 - 3), 1)
-    assert not (
-        counters.missing_fields or counters.ignored_knobs or counters.wake_failures or caplog.messages
-    )
+    assert not (counters.missing_fields or counters.ignored_knobs or caplog.messages)
 
 
 def test_a_ue_or_an_unknown_count_starts_the_wait_again(open_fleet):
@@ -164,7 +162,7 @@ def test_a_cell_that_fails_to_wake_is_flagged_once_and_kept_awake(covered, site_
     covered.run()
     site_policies[-1].tired.add("b")
     assert covered.run(3) == "" and cell.wakefulness.failed and not cell.ignored_knobs
-    assert caplog.text.count("cell 'b' has failed to wake") == cell.counters.wake_failures == 1
+    assert caplog.text.count("cell 'b' has failed to wake") == 1
     covered.broken.clear()
     assert covered.run() == "b" and not cell.wakefulness.failed
 

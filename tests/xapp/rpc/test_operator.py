@@ -7,7 +7,8 @@ from ranwatt_proto.operator_pb2 import CellRequest, Goal, SetGoalRequest, Status
 from ranwatt_proto.operator_pb2_grpc import OperatorStub
 from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.policy import Cap, Save
-from ranwatt_xapp.rpc import operator as operator_module
+from ranwatt_xapp.rpc import directory
+from ranwatt_xapp.rpc import status as status_module
 from tests.waiting import eventually
 from tests.xapp.toys import refusal, report, setup, stored
 
@@ -18,7 +19,7 @@ def operate(closing):
 
 
 def test_any_replica_gives_a_cell_s_status(open_xapp, postgres, operate, monkeypatch):
-    monkeypatch.setattr(operator_module, "_SILENCE_ALLOWANCE_S", 1e6)
+    monkeypatch.setattr(status_module, "_SILENCE_ALLOWANCE_S", 1e6)
     url = postgres.emptied()
     owner, other = open_xapp(database=url), open_xapp(database=url)
     cell = owner.fleet.attach(setup())
@@ -43,7 +44,7 @@ def test_any_replica_gives_a_cell_s_status(open_xapp, postgres, operate, monkeyp
     assert wire.decode_report(near.report) == report(1)
     assert not near.HasField("predicted_ul_throughput_bps")
 
-    monkeypatch.setattr(operator_module, "_SILENCE_ALLOWANCE_S", -1e6)
+    monkeypatch.setattr(status_module, "_SILENCE_ALLOWANCE_S", -1e6)
     assert status(owner).state == status(other).state == "silent"
     cell.close()
     eventually(lambda: status(owner).state == status(other).state == "detached")
@@ -85,7 +86,7 @@ def test_a_bad_goal_or_a_mistyped_id_changes_nothing(open_xapp, operate, either_
     assert not status.goal_from_operator and not status.paused
 
 
-@pytest.mark.parametrize("method", ["GetStatus", "SetGoal", "Pause", "Resume"])
+@pytest.mark.parametrize("method", ["GetStatus", "SetGoal", "Pause", "Resume", "Sleep", "Wake"])
 def test_malformed_bytes_are_an_invalid_argument(open_xapp, closing, caplog, method):
     call = closing(transport.open_channel(open_xapp().address)).unary_unary(f"/ranwatt.v1.Operator/{method}")
     assert refusal(lambda: call(b"\xff\xff\xff"))[0] == "INVALID_ARGUMENT"
@@ -93,7 +94,7 @@ def test_malformed_bytes_are_an_invalid_argument(open_xapp, closing, caplog, met
 
 
 def test_no_call_waits_for_a_store_that_hangs(open_xapp, operate, monkeypatch, request):
-    monkeypatch.setattr(operator_module, "_STORE_DEADLINE_S", 0.1, raising=False)
+    monkeypatch.setattr(directory, "_STORE_DEADLINE_S", 0.1)
     xapp, thawed = open_xapp(), threading.Event()
     xapp.fleet.attach(setup())
     operator, database = operate(xapp), xapp.fleet.store.database

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Final
@@ -22,12 +23,14 @@ app = typer.Typer()
 
 _TIMEOUT_S: Final = 60.0
 _REFUSALS_OF_ONE_CELL: Final = ("NOT_FOUND", "FAILED_PRECONDITION", "INVALID_ARGUMENT")
+_UNITS_S: Final = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 Address = Annotated[
     str,
     typer.Option("--xapp", metavar="HOST:PORT", help="The address of the running xApp, or of any replica."),
 ]
 CellIds = Annotated[
-    list[str] | None, typer.Argument(metavar="CELL", help="The ids of the cells.", show_default=False)
+    list[str] | None,
+    typer.Argument(metavar="CELL", help="The ids of cells, or of sites.", show_default=False),
 ]
 AllCells = Annotated[bool, typer.Option("--all", help="Apply to every cell that `status` lists.")]
 
@@ -55,8 +58,13 @@ def _for_each_cell(
     operator: "OperatorStub",
     give: Callable[[str], "OrderReply"],
     outcome: Callable[["OrderReply"], str],
+    *,
+    sleepers: bool = False,
 ) -> None:
-    """Call ``give`` for each cell and print its outcome. One cell's refusal does not stop the others."""
+    """Call ``give`` for each cell and print its outcome. One cell's refusal does not stop the others.
+
+    :param sleepers: whether the order is for single cells that can sleep, and not for whole sites.
+    """
     import grpc
 
     from ranwatt_proto.operator_pb2 import StatusRequest
@@ -66,11 +74,11 @@ def _for_each_cell(
     refusals, stored = [], True
     if not cells:
         listing = operator.GetStatus(StatusRequest(), timeout=_TIMEOUT_S)
-        cells = [cell.cell_id for cell in listing.cells]
+        cells = [cell.cell_id for cell in listing.cells if not sleepers or cell.HasField("sleep")]
         if listing.store_error:
             log.warning("%s, so cells on other replicas may be left out", listing.store_error)
         if not cells:
-            raise RanwattError("no cell has attached yet")
+            raise RanwattError(f"no cell{' that can sleep' * sleepers} has attached yet")
     for cell in dict.fromkeys(cells):
         try:
             reply = give(cell)
@@ -81,7 +89,11 @@ def _for_each_cell(
             refusals.append(str(error.details()) if named else f"{cell}: {error.details()}")
         else:
             stored &= reply.stored
-            print(f"{cell}: {outcome(reply)}")
+            others = reply.cell_ids and list(reply.cell_ids) != [cell]
+            whom = f" (site {reply.site_id}: {', '.join(reply.cell_ids)})" if others else ""
+            print(f"{cell}{whom}: {outcome(reply)}")
+            for warning in reply.warnings:
+                log.warning("%s", warning)
     if not stored:
         log.warning("the store cannot be written; until it can, only this replica knows of the change")
     if refusals:
@@ -91,13 +103,14 @@ def _for_each_cell(
 @app.command()
 def status(
     cells: Annotated[
-        list[str] | None, typer.Argument(metavar="CELL", help="Only these cells.", show_default=False)
+        list[str] | None,
+        typer.Argument(metavar="CELL", help="Only these cells or sites.", show_default=False),
     ] = None,
     xapp: Address = defaults.LISTEN,
     tls: TlsOption = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show how each cell is doing.
+    """Show how each site and each cell is doing.
 
     The table gives each cell's settings, power, saving and traffic, and why those settings were chosen.
     """
@@ -139,11 +152,11 @@ def goal(
     xapp: Address = defaults.LISTEN,
     tls: TlsOption = None,
 ) -> None:
-    """Change the goal of some cells. They keep what they have learned.
+    """Change the goal of some cells or sites. They keep what they have learned.
 
     Only the settings that you name change: a cap or any other limit stays until you --unset it. A parameter
     implies its policy, so --power-cap-w 12 is enough for sbp. The changes are stored, and override the xApp's
-    own options and --config until --reset. The command prints each cell's whole goal.
+    own options and --config until --reset. A site's cells share one goal, and the command prints all of it.
     """
     from ranwatt_proto.operator_pb2 import SetGoalRequest
     from ranwatt_xapp.config import describe_goal, make_goal
@@ -172,9 +185,10 @@ def goal(
 def pause(
     cells: CellIds = None, every: AllCells = False, xapp: Address = defaults.LISTEN, tls: TlsOption = None
 ) -> None:
-    """Run some cells at their baseline until `resume`.
+    """Run some cells or sites at their baseline until `resume`.
 
-    A cell with a power cap runs a setting that is within the cap instead. Learning continues.
+    A cell with a power cap runs a setting that is within the cap instead. Learning continues. A pause
+    holds for a cell's whole site, and wakes any cell that is asleep.
     """
     with _operator(xapp, tls) as operator:
         _for_each_cell(cells, every, operator, _asking(operator.Pause), lambda _: "paused")
@@ -184,9 +198,78 @@ def pause(
 def resume(
     cells: CellIds = None, every: AllCells = False, xapp: Address = defaults.LISTEN, tls: TlsOption = None
 ) -> None:
-    """Control paused cells again."""
+    """End any pause, `sleep` or `wake` of some cells or sites."""
     with _operator(xapp, tls) as operator:
         _for_each_cell(cells, every, operator, _asking(operator.Resume), lambda _: "resumed")
+
+
+@app.command()
+def sleep(
+    cells: CellIds = None,
+    every: AllCells = False,
+    duration: Annotated[
+        str | None,
+        typer.Option(
+            "--for", metavar="TIME", help="How long, such as 90s, 30m, 8h or 2d.  [default: no end]"
+        ),
+    ] = None,
+    xapp: Address = defaults.LISTEN,
+    tls: TlsOption = None,
+) -> None:
+    """Send some cells to sleep until `wake` or `resume`.
+
+    A cell sleeps even if it has UEs, but its node must declare a way to sleep. The cell still wakes if the
+    xApp, its node or its cover goes.
+    """
+    _give_order(cells, every, _seconds(duration), xapp, tls, awake=False)
+
+
+@app.command()
+def wake(
+    cells: CellIds = None,
+    every: AllCells = False,
+    duration: Annotated[
+        str | None,
+        typer.Option(
+            "--for",
+            metavar="TIME",
+            help="How long, such as 90s, 30m, 8h or 2d.  [default: 1h, or the rest of the hours of sleep]",
+        ),
+    ] = None,
+    xapp: Address = defaults.LISTEN,
+    tls: TlsOption = None,
+) -> None:
+    """Wake some cells, and keep them awake for a while.
+
+    After that, the load and the hours of sleep decide again. `resume` ends the order sooner.
+    """
+    _give_order(cells, every, _seconds(duration), xapp, tls, awake=True)
+
+
+def _give_order(
+    cells: list[str] | None, every: bool, for_s: float | None, xapp: str, tls: Path | None, *, awake: bool
+) -> None:
+    from ranwatt_proto.operator_pb2 import SleepRequest
+    from ranwatt_xapp.commands.status_text import describe_order
+
+    def outcome(reply: "OrderReply") -> str:
+        return describe_order(awake, reply.until_unix_ms)
+
+    with _operator(xapp, tls) as operator:
+        call = operator.Wake if awake else operator.Sleep
+
+        def give(cell: str) -> "OrderReply":
+            return call(SleepRequest(cell_id=cell, for_s=for_s), timeout=_TIMEOUT_S)
+
+        _for_each_cell(cells, every, operator, give, outcome, sleepers=True)
+
+
+def _seconds(duration: str | None) -> float | None:
+    if duration is None:
+        return None
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", duration.strip().lower())):
+        raise InputError(f"--for takes a number and a unit, such as 90s, 30m, 8h or 2d, and is {duration!r}")
+    return float(match[1]) * _UNITS_S[match[2]]
 
 
 def _asking(call: Callable[..., "OrderReply"]) -> Callable[[str], "OrderReply"]:

@@ -85,6 +85,8 @@ class Cell:
         self.meter_stale = False
         self.meter_warning: str | None = None
         self.verdict: Verdict | None = None
+        self.cover_missing = False
+        """Whether ``covered_by`` names no cell that is attached to this cell's site."""
         self.has_reported = False
         """Whether a Report has come since the cell last attached."""
         self.end_unix_ms: int | None = None
@@ -227,7 +229,6 @@ class Cell:
         had_failed = state.failed
         state.observe(screened, self.asked_awake)
         if state.failed and not had_failed:
-            self.counters.wake_failures += 1
             waited_s = state.waking_ms / 1000
             log.error(
                 "cell %r has failed to wake for %.0f s: see its node's log", self.setup.cell_id, waited_s

@@ -25,7 +25,6 @@ class CellCounters:
     asleep_s: float = 0.0
     """The time for which the cell has not served, because it was asleep or waking."""
     sleeps: int = 0
-    wake_failures: int = 0
     energy_j: float = 0.0
     """The site's metered energy in the periods in which this cell's Report carried the site's reading."""
     modelled_energy_j: float = 0.0

@@ -75,26 +75,32 @@ class Decider:
         if learned or self._decided_for != (self.goal, awake):
             self._decisions, self._decided_for = self.learner.decide(self.goal, awake), (self.goal, awake)
         for cell_id, cell in self._cells.items():
-            decision, cell.verdict = self._decisions[cell_id], verdicts.get(cell_id)
-            if cell.verdict:
-                decision = _obeying(decision, cell.verdict)
+            decision = self._decisions[cell_id]
+            if verdict := verdicts.get(cell_id):
+                decision = _obeying(decision, verdict)
+            cell.verdict = verdict and self._explained(cell, verdict, decision)
             action, own = decision.action, Regime.OBSERVED if cell.setup.observe_only else regime
             if own in (Regime.PAUSED, Regime.UNCONTROLLED):
                 action = decision.fallback if self.goal.supply_limited else cell.setup.uncontrolled
-            cover = cell.setup.covered_by
-            if (
-                cell.verdict
-                and cell.has_reported
-                and cover
-                and not (cover in self._cells and self._cells[cover].attached)
-            ):
-                cell.warn("cover", f"it stays awake, as {cell.verdict.reason}")
             rule = cell.verdict.rule if cell.verdict else None
             cell.plan = PeriodPlan(action, own, self.goal, decision, group, rule)
         if decision.cap_unreachable:
             whose = "cell" if len(self._cells) == 1 else "site"
             problem = f"the cap of {self.goal.power_cap_w} W is unreachable"
             cell.warn("cap", f"{problem}; the {whose} runs at its lowest known power")
+
+    def _explained(self, cell: Cell, verdict: Verdict, decision: Decision) -> Verdict:
+        """Return the verdict with the policy's reason if the policy decided, and warn of a missing cover."""
+        cover = cell.setup.covered_by
+        cell.cover_missing = cover is not None and not (cover in self._cells and self._cells[cover].attached)
+        # Cells attach in any order, so the warning waits for the cell's first Report.
+        if cell.cover_missing and cell.attached and cell.has_reported and verdict.rule is SleepRule.COVER:
+            cell.warn("cover", f"it stays awake, as {verdict.reason}")
+        return (
+            verdict._replace(reason=decision.sleep_reason or verdict.reason)
+            if verdict.awake is None
+            else verdict
+        )
 
     def _regime(
         self, verdicts: Mapping[str, Verdict], reporting: Collection[str], reading_periods: int

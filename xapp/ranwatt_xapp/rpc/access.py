@@ -38,14 +38,19 @@ class Forbidden(RanwattError):
 
 
 class UnknownCell(RanwattError):
-    """No cell of this id has attached or is configured."""
+    """No cell or site of this id has attached or is configured."""
 
 
 class CapTooLow(RanwattError):
     """The power cap asked for is below the lowest power that the cell is known to reach."""
 
 
+class CannotSleep(RanwattError):
+    """The cell cannot be sent to sleep or woken, as when its node declares no way to sleep."""
+
+
 _CODES: Final = {
+    CannotSleep: grpc.StatusCode.FAILED_PRECONDITION,
     CapTooLow: grpc.StatusCode.FAILED_PRECONDITION,
     InputError: grpc.StatusCode.INVALID_ARGUMENT,
     Forbidden: grpc.StatusCode.PERMISSION_DENIED,
@@ -101,7 +106,7 @@ class Access:
             raise Forbidden("without TLS, operators' calls are taken only from the xApp's own host")
 
     async def check_may_change(self, context: Context) -> None:
-        """Without TLS, let only root and the xApp's own user change a goal, pause or resume."""
+        """Without TLS, let only root and the xApp's own user give orders that change something."""
         if not (self._tls or await asyncio.to_thread(is_root_or_own_user, peer_address(context), self.port)):
             raise Forbidden(
                 f"without TLS, only root and the xApp's own user (uid {os.geteuid()}) may run this command"

@@ -136,16 +136,21 @@ class Store:
         holds = self.writer.holds
         return not holds(cell_id) or self._wait_until_written(lambda: not holds(cell_id))
 
+    def is_claimed(self, key: str) -> bool:
+        """Tell whether this process holds a cell or a site, and so has its overrides in memory."""
+        return key in self._override_rows and self._in_use(key)
+
     def overrides(self, key: str) -> Overrides:
         """Return an operator's overrides for a cell or a site that this process has claimed, from memory."""
         return Overrides.of_row(self._override_rows.get(key, {}))
 
     def set_overrides(self, key: str, **changes: Any) -> bool:
         """Change the overrides of a cell or a site, and tell whether the change has reached the database."""
-        self._change_overrides(key, **changes)
+        self.change_overrides(key, **changes)
         return self._wait_until_written(lambda: not self.writer.changes(key))
 
-    def _change_overrides(self, key: str, **changes: Any) -> None:
+    def change_overrides(self, key: str, **changes: Any) -> None:
+        """Change the overrides of a cell or a site, without waiting for the database."""
         with self._synced:
             self.writer.change_cell(key, **changes)
             if key in self._override_rows:
@@ -167,8 +172,8 @@ class Store:
                 "is replaced by its site's" if own.goal and shared.goal else "now holds for its whole site"
             )
             log.warning("cell %r: the goal or pause that an operator gave it %s", cell_id, outcome)
-            self._change_overrides(site, goal=shared.goal or own.goal, paused=shared.paused or own.paused)
-            self._change_overrides(cell_id, goal=None, paused=False)
+            self.change_overrides(site, goal=shared.goal or own.goal, paused=shared.paused or own.paused)
+            self.change_overrides(cell_id, goal=None, paused=False)
 
     def _wait_until_written(self, written: Callable[[], bool]) -> bool:
         self._wake.set()
