@@ -87,7 +87,7 @@ def time_slots(host: HostModel, now: Interference, period: int, work: Work) -> S
 
     slowdown, slots = host.slowdown(misses), sum(kind.slots for kind in work)
     latencies = {us: latency(us) for us in {kind.deadline_us for kind, _ in kinds}}
-    mean = max(each.mean_us / deadline_us for deadline_us, each in latencies.items())
+    mean = latencies[host.deadline_us].mean_us / host.deadline_us  # A gNB's node leaves the uplink out of it.
     peak = max(each.peak_us / deadline_us for deadline_us, each in latencies.items())
     if stalled:
         peak, mean = max(peak, mean + 1 + stall), mean + stalled * (1 + stall) / slots

@@ -19,7 +19,7 @@ class GnbLatencies:
     """Turns a gNB's MAC and PHY latencies into the share of its slot deadline that it used in each period.
 
     A gNB is late if a slot misses its deadline, and also if work arrives faster than it gets done. So the
-    share is the largest of four ratios:
+    slowest slot's share is the largest of four ratios:
 
         (MAC + downlink PHY) / downlink deadline
         uplink PHY / uplink deadline
@@ -28,6 +28,9 @@ class GnbLatencies:
 
     The slowest slots of the MAC and of the PHY need not be the same one, so their sum is an upper bound. All
     the gNB's cells count, since they share the CPU clock.
+
+    The mean slot's share is the first ratio alone. The gNB averages the uplink only over slots with data, so
+    that mean jumps with the first upload, which the xApp would take for a host that has become slower.
 
     :param deadlines: returns the gNB's deadlines, or raises :class:`RanwattError` with why they are unknown.
         Without deadlines the shares are unknown, and only late slots are counted.
@@ -90,16 +93,14 @@ class GnbLatencies:
         busy_cores = self._mac_total_us / allowed.slot_us + phy_cores
         load = max(self._mac_mean_us / allowed.slot_us, busy_cores / allowed.cores)
 
-        def share(key: str, mac_us: float) -> float | None:
+        def downlink_share(key: str, mac_us: float) -> float | None:
             """Return one statistic's share of the deadline. A downlink time of 0 means unmeasured."""
-            dl_us, ul_us = max(values("dl", key)), max(values("ul", key))
-            return (
-                max((mac_us + dl_us) / allowed.downlink_us, ul_us / allowed.uplink_us, load)
-                if dl_us
-                else None
-            )
+            dl_us = max(values("dl", key))
+            return (mac_us + dl_us) / allowed.downlink_us if dl_us else None
 
-        return share("max_latency_us", self._mac_peak_us), share("average_latency_us", self._mac_mean_us)
+        peak = downlink_share("max_latency_us", self._mac_peak_us)
+        uplink = max(values("ul", "max_latency_us")) / allowed.uplink_us
+        return peak and max(peak, uplink, load), downlink_share("average_latency_us", self._mac_mean_us)
 
 
 def _positive(value: object) -> float:

@@ -32,16 +32,16 @@ def macs(*means_us):
 def test_the_downlink_adds_the_macs_time_and_each_link_has_its_own_deadline():
     latencies = tdd()
     assert [latencies.note(message) for message in (MAC, scheduler(2, 3))] == [None, None]
-    assert latencies.note(phy(500, 1900)) == Processing(0.4, 380 / 6000, 5)
+    assert latencies.note(phy(500, 1900)) == Processing(0.4, 0.06, 5)
     latencies.note(scheduler(0))
     assert latencies.note(phy(500, 0)) == Processing(0.3, 0.055, 0)
-    assert latencies.note(phy(500, 4500)) == Processing(0.75, 0.15, None)
+    assert latencies.note(phy(500, 4500)) == Processing(0.75, 0.05, None)
 
 
 def test_a_mac_that_needs_more_than_a_slot_for_each_slot_has_no_slack():
     latencies = tdd()
     latencies.note(macs(600, 50))
-    assert latencies.note(phy(400, 0)) == Processing(1.2, 1.2)
+    assert latencies.note(phy(400, 0)) == Processing(1.2, (600 + 80) / 2000)
 
 
 def test_the_work_of_all_cells_must_fit_on_the_gnbs_cores():
