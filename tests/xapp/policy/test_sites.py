@@ -120,3 +120,14 @@ def test_the_clocks_rise_when_any_cells_slot_times_are_unknown(silent):
 def test_a_policy_for_one_cell_refuses_a_site_of_several():
     with pytest.raises(InputError, match="'published' controls one cell, and this site has 2"):
         make_site_policy([cell.setup for cell in cells({}, {})], Cap(30), Settings(model="published"))
+
+
+def test_a_cap_that_the_other_cells_can_meet_costs_no_cell_its_far_ue():
+    far, near = {"snrs_db": (2.0, 30.0), "amplifier_w": 80.0}, {"snrs_db": (40.0,), "amplifier_w": 60.0}
+    site = cells(far, near)
+    policy = site_policy(site, Save(speed_share=1.0))
+    usual_w = sum(truth["power_w"] for truth in [step(site, policy) for _ in range(30)][-1][1])
+    policy.goal = Cap(0.85 * usual_w)
+    periods = [step(site, policy)[1] for _ in range(25)]
+    assert min(truths[0]["tx_power_db"] for truths in periods) >= -4
+    assert sum(truth["power_w"] for truth in periods[-1]) <= 0.85 * usual_w

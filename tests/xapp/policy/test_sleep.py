@@ -44,12 +44,12 @@ class Driver:
 def test_a_carrier_sleeps_while_its_load_is_under_a_tenth_of_the_spare_capacity():
     # (100 − 2·L) / (100 − L) ≥ 0.9 up to L = 9.09 Mbit/s.
     for mbps, asleep in ((8.0, True), (10.5, False)):
-        assert episode(scenario([mbps] * 30, period_s=60)).column("asleep")[-1].tolist() == [False, asleep]
+        assert episode(scenario([mbps] * 12, period_s=600)).column("asleep")[-1].tolist() == [False, asleep]
 
 
 def test_a_lower_share_lets_more_carriers_sleep():
     # At 12 Mbit/s each, one sleeper of three carriers keeps 0.91 of the speed, and two keep 0.73.
-    site = scenario([12.0] * 30, period_s=60, carriers=3)
+    site = scenario([12.0] * 12, period_s=600, carriers=3)
     counts = [
         episode(site, Save(speed_share=share)).column("asleep")[-1].sum() for share in (0.95, 0.85, 0.7)
     ]
@@ -63,9 +63,9 @@ def test_a_carrier_serves_again_within_seconds_of_a_step_in_load():
 
 
 def test_a_carrier_wakes_when_users_lose_a_little_too_much_for_long():
-    run = episode(scenario([2.0] * 5 + [11.0] * 40, period_s=60))  # Users lose 12.4 %, and may lose 10.
+    run = episode(scenario([2.0] * 22 + [11.0] * 40, period_s=60))  # Users lose 12.4 %, and may lose 10.
     asleep = run.column("asleep")[:, 1]
-    assert asleep[4:15].all() and not asleep[35:].any()
+    assert asleep[21:32].all() and not asleep[52:].any()
 
 
 def test_a_carrier_sleeps_at_most_six_times_a_day():
@@ -82,12 +82,12 @@ def test_bursts_that_keep_catching_a_carrier_asleep_keep_it_awake():
 
 def test_without_a_speed_share_a_carrier_sleeps_only_while_its_cover_has_room():
     goal = Save(speed_share=0)
-    asleep = [episode(scenario([mbps] * 20, 60), goal).column("asleep")[-1, 1] for mbps in (25.0, 45.0)]
+    asleep = [episode(scenario([mbps] * 8, 600), goal).column("asleep")[-1, 1] for mbps in (25.0, 45.0)]
     assert asleep == [True, False]
 
 
 def test_under_a_cap_a_carrier_sleeps_only_if_the_goal_has_a_speed_share():
-    site = scenario([2.0] * 10, 60)
+    site = scenario([2.0] * 8, 600)
     asleep = [episode(site, goal).column("asleep").any() for goal in (Cap(400), Cap(400, speed_share=0.9))]
     assert asleep == [False, True]
 

@@ -29,6 +29,12 @@ class CellController:
         self.must_search = False
         """Whether the site has changed since the latest search, as by a jump in its power."""
 
+    def action_during(self, report: Report | None, planned: Report | None) -> Action:
+        """Return the action of a period, from its report as sent and with the planner's knobs, if it came."""
+        if report and planned:
+            self.rules.stuck.observe(planned, awake=report.applied is None or report.applied.awake)
+        return self.rules.stuck.applied
+
     def observe(self, report: Report, goal: Goal) -> None:
         """Update the rules with a period, after the models. A sleeping cell has no UEs to lose."""
         if self.cell.awake:

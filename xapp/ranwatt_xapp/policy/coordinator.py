@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ranwatt_xapp.policy.base import Decision, Estimate
+from ranwatt_xapp.policy.base import Decision
 from ranwatt_xapp.policy.cap_split import NO_CHOICE, RESOLUTION, Offer, split_watts
 from ranwatt_xapp.policy.constraints import PowerCap
 from ranwatt_xapp.policy.controller import CellController
@@ -23,18 +23,18 @@ class Coordinator:
         """What each cell's latest chosen action adds to the features of the GP on power."""
         self._goal: Goal | None = None
         self._latest: SearchOutcome | None = None
-        self._power_w: Estimate | None = None
+        self._last_to_search = 0
 
     def search_all(self) -> None:
         """Have every cell search before its next decision, because the site has changed."""
         for each in self._controllers:
             each.must_search = True
 
-    def decide(self, goal: Goal, speed_kept: float) -> tuple[list[Decision], Estimate | None]:
-        """Return each cell's decision, and the site's expected power under them all."""
+    def decide(self, goal: Goal, speed_kept: float) -> tuple[list[Decision], Decision]:
+        """Return each cell's decision, and the newest of them, whose estimate of power counts them all."""
         if goal != self._goal:
             self._goal, self._features, self._latest = goal, {}, None
-        added_w, cap_shares = self._split_cap(goal)
+        added_w, cap_shares, can_shed = self._split_cap(goal)
         decisions: dict[int, Decision] = {}
         # The cells that shed watts move first, and each later cell sees what the earlier ones really did.
         order = np.argsort(added_w, kind="stable").tolist()
@@ -44,14 +44,15 @@ class Coordinator:
             controller, reserved_w = self._controllers[at], reserved_w - added_w[at]
             others = None if total is None else total - self._features[controller]
             planner, before = controller.planner, controller.planner.outcome
-            planner.rest = RestOfSite(others, reserved_w, cap_shares[at], speed_kept)
+            others_can_shed = sum(can_shed) > can_shed[at]
+            planner.rest = RestOfSite(others, reserved_w, others_can_shed, cap_shares[at], speed_kept)
             decisions[at] = controller.decide(goal)
             if (outcome := planner.outcome) and outcome is not before:
-                self._latest, self._power_w = outcome, decisions[at].power_w
+                self._latest, self._last_to_search = outcome, at
                 if others is not None and controller.cell.reporting:  # A silent cell follows no decision.
                     own = outcome.evaluation.forecast.features(outcome.chosen, bounds=goal.supply_limited)
                     self._features[controller], total = own, others + own
-        return [decisions[at] for at in sorted(decisions)], self._power_w
+        return [decisions[at] for at in sorted(decisions)], decisions[self._last_to_search]
 
     def _features_of(self, goal: Goal, controller: CellController) -> Array:
         """Return a cell's features: of its latest choice under ``goal``, or else of the action in force."""
@@ -60,11 +61,11 @@ class Coordinator:
             self._features[controller] = forecast.features(1, bounds=goal.supply_limited)
         return self._features[controller]
 
-    def _split_cap(self, goal: Goal) -> tuple[Array, list[float]]:
-        """Return the watts that each cell is to add under a power cap, and each cell's ``cap_share``."""
+    def _split_cap(self, goal: Goal) -> tuple[Array, list[float], list[bool]]:
+        """Return each cell's watts to add under a cap, its ``cap_share``, and whether it can shed any."""
         cells = len(self._controllers)
         if cells == 1 or not (goal.power_cap_w and self._latest):
-            return np.zeros(cells), [1 / cells] * cells
+            return np.zeros(cells), [1 / cells] * cells, [True] * cells
         cap = PowerCap(goal.power_cap_w)
         offers = [
             Offer.of(outcome, cap) if (outcome := each.planner.outcome) and each.cell.reporting else NO_CHOICE
@@ -72,5 +73,7 @@ class Coordinator:
         ]
         evaluation, chosen, _ = self._latest
         room_w = -cap.limit * (evaluation.violations[cap][chosen] + cap.margin)
-        spans_w = np.array([np.ptp(offer.added_w) for offer in offers]) + RESOLUTION * cap.limit
-        return split_watts(offers, room_w, RESOLUTION * cap.limit), (spans_w / spans_w.sum()).tolist()
+        step_w = RESOLUTION * cap.limit
+        spans_w = np.array([np.ptp(offer.added_w) for offer in offers]) + step_w
+        can_shed = [bool(offer.added_w.min() < -step_w) for offer in offers]
+        return split_watts(offers, room_w, step_w), (spans_w / spans_w.sum()).tolist(), can_shed

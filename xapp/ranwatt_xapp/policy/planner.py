@@ -85,7 +85,7 @@ class Planner:
         named = [incumbent, latest.fallback if latest else incumbent, self._setup.uncontrolled]
         named += self._setup.safe_actions if goal.supply_limited else ()
         search, evaluation, best = self._climb(goal, ranges, named)
-        if evaluation.breaks_cap(best):
+        if evaluation.breaks_cap(best) and not self.rest.can_shed:
             # The cap comes before the weakest UE, but only if giving that UE up would meet the cap.
             wider = self._climb(goal, [each for each in ranges if not each.keeps_ue], named)
             if wider[1].safety_violation[wider[2]] <= 0:

@@ -21,22 +21,21 @@ class OwnLoads:
     """
 
     def __init__(self, setups: Sequence[Setup]) -> None:
-        self._setups, self._gain = setups, min(setups[0].period_ms / 1000 / LOAD_S, 1.0)
+        self._setups, self._period_s = setups, setups[0].period_ms / 1000
         self.bps: Array = np.zeros((2, len(setups)))
         """The smoothed traffic of each cell's own users, by link and cell."""
-        self.serving = serving_cells(setups, [True] * len(setups))
-        """The index of the cell that served each cell's users in the latest period."""
-        self.unknown_periods = np.ones(len(setups), int)
-        """For each cell, the number of periods in a row, up to now, in which its load was unknown."""
+        self._serving = serving_cells(setups, [True] * len(setups))
+        self.unknown_s = np.full(len(setups), np.inf)
+        """For each cell, how long its load has been unknown, up to now."""
         self._before_bps, self._periods = self.bps, 0
 
     def observe(self, reports: Sequence[Report | None], awake: Sequence[bool], capacities_bps: Array) -> None:
         """Take in a period, in which the links had about ``capacities_bps``, by link and cell."""
         serving = serving_cells(self._setups, awake)
-        if (serving != self.serving).any():
-            self.serving, self._before_bps = serving, self.bps
+        if (serving != self._serving).any():
+            self._serving, self._before_bps = serving, self.bps
         loads_bps = np.array([_loads_bps(report) for report in reports], float).T
-        self.unknown_periods = np.where(np.isnan(loads_bps).any(axis=0), self.unknown_periods + 1, 0)
+        self.unknown_s = np.where(np.isnan(loads_bps).any(axis=0), self.unknown_s + self._period_s, 0.0)
 
         def shares(own: Array) -> Array:
             return np.asarray(own / np.maximum(served_load_bps(own, serving)[:, serving], 1.0))
@@ -45,7 +44,8 @@ class OwnLoads:
         usual_bps = np.minimum(total_bps, served_load_bps(self._before_bps, serving)[:, serving])
         own_bps = usual_bps * shares(self._before_bps) + (total_bps - usual_bps) * shares(capacities_bps)
         self._periods += 1
-        self.bps = self.bps + max(self._gain, 1 / self._periods) * np.nan_to_num(own_bps - self.bps)
+        gain = min(max(self._period_s / LOAD_S, 1 / self._periods), 1.0)
+        self.bps = self.bps + gain * np.nan_to_num(own_bps - self.bps)
 
 
 def _loads_bps(report: Report | None) -> list[float | None]:

@@ -22,11 +22,10 @@ class StuckKnobs:
         """For each knob that the node keeps ignoring, the level that the policy last asked for."""
         return {knob: self.asked[-1][knob] for knob in self._compliance.ignored}
 
-    def observe(self, report: Report) -> Action:
-        """Record a report, and return the action that was in force in its period."""
-        controlled = (
-            bool(self.asked) and report.ruled_by in (None, ActionSource.XAPP) and not self._observe_only
-        )
+    def observe(self, report: Report, *, awake: bool) -> Action:
+        """Record a report, and return the action in force. A sleeping cell need not set its knobs."""
+        followed = awake and report.ruled_by in (None, ActionSource.XAPP) and not self._observe_only
+        controlled = followed and bool(self.asked)
         if report.applied is not None:
             self.applied = report.applied
             if controlled:
