@@ -44,8 +44,8 @@ def idle_mode(scenario, tuned, wait_s):
     """
     world, top = scenario.world, scenario.setup.uncontrolled
     files_per_s = world.offered_bps.sum(axis=1) / FILE_BITS
-    low_share = np.prod([1 - np.array(truth.airtime_used) for truth in tuned], axis=1)
-    low_share *= np.exp(-files_per_s * wait_s)
+    busy = np.array([truth.airtime_used for truth in tuned]) / world.plain.radio.air.data_share
+    low_share = np.prod(1 - busy, axis=1) * np.exp(-files_per_s * wait_s)
     idle = world.play(0, top, (0.0, 0.0), world.ues)
     work = np.array([world.plain.slot_work(0, top, idle.links)] * len(tuned))
     work[..., 0] *= low_share[:, None]

@@ -56,7 +56,7 @@ def prbs_used(air: AirInterface, airtimes: Pair) -> dict[str, list[int]]:
     """Return the scheduler's mean count of PRBs in each slot of the TDD pattern, for both links."""
     assert air.nr
     [pattern] = air.nr.tdd or ()
-    dl, ul = (round(airtime * prbs) for airtime, prbs in zip(airtimes, air.data_prbs, strict=True))
+    dl, ul = (round(airtime * air.prbs) for airtime in airtimes)
     slots = range(pattern.period_slots)
     return {
         "pdsch_prbs_used_per_tdd_slot_idx": [dl * (at <= pattern.dl_slots) for at in slots],

@@ -35,7 +35,7 @@ class ElasticCell(SimulatedCell):
         radios = world.ue_links(period, action)
         in_time = 1 - self._late_share
         offered_bps, served_bps, users, queues = [], [], [], []
-        for link, airtime_cap in enumerate((action.dl_airtime, action.ul_airtime)):
+        for link, airtime_cap in enumerate(world.radio.air.usable(action)):
             draws = self._file_rng.random((self._file_rng.poisson(mean_bps[link] * period_s / FILE_BITS), 2))
             drawn = sorted((when * period_s, int(who * world.ues)) for when, who in draws.tolist())
             files = [(after_s, ue) for after_s, ue in drawn if ue < active]

@@ -11,7 +11,7 @@ from typing import Final
 
 import numpy as np
 
-from ranwatt_common.actions import ActionSpace
+from ranwatt_common.actions import Action, ActionSpace
 from ranwatt_common.messages import Setup
 from ranwatt_common.nr_setup import NrLink, NrSetup, TddPattern
 from ranwatt_common.radio import nr
@@ -24,10 +24,10 @@ SHANNON_GAP_DB: Final = 2.6
 
 _TDD: Final = TddPattern(period_slots=10, dl_slots=6, ul_slots=3, dl_symbols=8)
 _PATTERNS_PER_S: Final = Gnb.slots_per_s / _TDD.period_slots
-# These three overheads give the rates of a saturated OCUDU 26.04 at 20 MHz.
+# These overheads give the rates of a saturated OCUDU 26.04 at 20 MHz.
 _DL_OVERHEAD: Final = 0.30
 _UL_DATA_SYMBOLS: Final = 11
-_UL_CONTROL_PRBS: Final = 7.5
+_COMMON_PRBS: Final = (1.5, 7.5)
 _CQI_MARGIN_DB: Final = 0.25  # From half of the blocks lost to the tenth that defines a CQI.
 _RLC_QUEUE_BITS: Final = 4096 * 1507 * 8.0
 
@@ -43,11 +43,13 @@ class AirInterface:
     queue_bits: Pair
     """The size of each link's queue."""
     nr: NrSetup | None = None
+    data_share: Pair = (1.0, 1.0)
+    """The airtime that each link reports when it is full. The common channels take the other PRBs."""
 
-    @property
-    def data_prbs(self) -> Pair:
-        """The PRBs that each link of an NR carrier uses for data when it is full."""
-        return self.prbs, self.prbs - _UL_CONTROL_PRBS
+    def usable(self, action: Action) -> Pair:
+        """Return the share of each link's peak rate that an action's airtime caps leave."""
+        dl_share, ul_share = self.data_share
+        return min(action.dl_airtime / dl_share, 1.0), min(action.ul_airtime / ul_share, 1.0)
 
     def setup(self, cell_id: str, actions: ActionSpace) -> Setup:
         """Return what a node on this carrier declares. MCS caps stop at the top of the downlink's table."""
@@ -94,10 +96,11 @@ def nr_interface(prbs: int, dl_layers: int, threads: int) -> AirInterface:
     return AirInterface(
         prbs,
         _nr_link(dl_layers * 12 * prbs * dl_symbols_per_s * (1 - _DL_OVERHEAD), dl_cqi_db),
-        _nr_link(12 * (prbs - _UL_CONTROL_PRBS) * _UL_DATA_SYMBOLS * slots_per_s[1], ul_cqi_db),
+        _nr_link(12 * (prbs - _COMMON_PRBS[1]) * _UL_DATA_SYMBOLS * slots_per_s[1], ul_cqi_db),
         Gnb(slots_per_s, threads),
         (_RLC_QUEUE_BITS, _RLC_QUEUE_BITS),  # The gNB's default. The UE's queue is taken to be as large.
         NrSetup(30, (_TDD,), NrLink(layers=dl_layers)),
+        (1 - _COMMON_PRBS[0] / prbs, 1 - _COMMON_PRBS[1] / prbs),
     )
 
 

@@ -64,14 +64,14 @@ class ModelledWorld:
         action = self.setup.uncontrolled
         dl, ul = phy.snr_index(snr_db + np.array([action.tx_power_db, 0]))
         downlink, uplink = (curves.rate_bps[-1] for curves in self._curves)
-        return np.array(
-            [downlink[dl, action.dl_mcs] * action.dl_airtime, uplink[ul, action.ul_mcs] * action.ul_airtime]
+        return np.array([downlink[dl, action.dl_mcs], uplink[ul, action.ul_mcs]]) * self.radio.air.usable(
+            action
         )
 
     def play(self, period: int, action: Action, demand_bps: Pair, ues: int) -> PeriodOutcome:
         now = self.conditions
         rows = phy.snr_index(now.snr_db[period] + (action.tx_power_db, 0))
-        caps = (action.dl_mcs, action.dl_airtime), (action.ul_mcs, action.ul_airtime)
+        caps = zip((action.dl_mcs, action.ul_mcs), self.radio.air.usable(action), strict=True)
         served_bps, airtime = [0.0, 0.0], [0.0, 0.0]
         links = [Link(throughput_bps=0.0)] * 2
         host_w = self._idle_w
@@ -91,7 +91,7 @@ class ModelledWorld:
                 cqi_variance=variance if measured else None,
                 throughput_bps=served_bps[link] * (1 + scatter * float(now.rate_noise[period, link])),
                 cqi_worst=worst if measured else None,
-                airtime_used=airtime[link],
+                airtime_used=airtime[link] * self.radio.air.data_share[link],
                 mcs_used=mcs if airtime[link] else None,
             )
         return self._outcome(period, action, host_w, served_bps, airtime, links)
@@ -132,7 +132,7 @@ class ModelledWorld:
                     cqi_variance=variance,
                     throughput_bps=total_bps * (1 + noise),
                     cqi_worst=measured[-1].cqi_mean if measured else None,
-                    airtime_used=airtime[link],
+                    airtime_used=airtime[link] * self.radio.air.data_share[link],
                     mcs_used=sum(bps * ue.mcs for ue, bps in attached) / total_bps if total_bps else None,
                 )
             )
@@ -150,7 +150,7 @@ class ModelledWorld:
         rate_bps, busy_w, mcs = ues[..., 0], ues[..., 1], ues[..., 2]
         airtimes = now.offered_bps[:, link, None] / self.ues / rate_bps
         airtime = airtimes.sum(axis=1)
-        speed_bps = rate_bps.mean(axis=1) * ((action.dl_airtime, action.ul_airtime)[link] - airtime)
+        speed_bps = rate_bps.mean(axis=1) * (self.radio.air.usable(action)[link] - airtime)
         mean_mcs = np.average(mcs, axis=1, weights=1 / rate_bps)
         platform_w = (airtimes * busy_w).sum(axis=1)
         power_w = np.asarray(self._traffic_w(link, platform_w, airtime, mean_mcs, now.offered_bps[:, link]))
@@ -168,7 +168,7 @@ class ModelledWorld:
         """
         assert self.host is not None
         served_bps = served_bps or [[(link.throughput_bps or 0.0) / self.ues] * self.ues for link in links]
-        caps, traffic = (action.dl_airtime, action.ul_airtime), []
+        caps, traffic = self.radio.air.usable(action), []
         for link, ues in enumerate(self.ue_links(period, action)):
             served = served_bps[link] + [0.0] * (self.ues - len(served_bps[link]))
             shares = [(bps and bps / ue.rate_bps, ue.rate_bps) for ue, bps in zip(ues, served, strict=True)]
@@ -257,7 +257,8 @@ class ModelledWorld:
             rate_bps, busy_w, mcs = (
                 each[at].reshape(-1, 1) for each in (curves.rate_bps, curves.busy_w, curves.mcs)
             )
-            served_bps = np.minimum(rate_bps * grid.airtimes[link], demand_bps[link])
+            usable = np.minimum(grid.airtimes[link] / self.radio.air.data_share[link], 1)
+            served_bps = np.minimum(rate_bps * usable, demand_bps[link])
             airtime = served_bps / rate_bps
             power_w = np.asarray(self._traffic_w(link, airtime * busy_w, airtime, mcs, served_bps))
             if link == 0:

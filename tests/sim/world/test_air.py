@@ -1,16 +1,27 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from ranwatt_common.actions import ActionSpace
 from ranwatt_common.radio.carrier import Carrier
 from ranwatt_sim import scenarios
 from ranwatt_sim.world import phy
 from ranwatt_sim.world.air import NR_20MHZ, NR_100MHZ, SHANNON_GAP_DB
+from ranwatt_sim.world.conditions import Conditions
+from ranwatt_sim.world.model import ModelledWorld
+from ranwatt_sim.world.platform import NUC
+from ranwatt_sim.world.radio import Radio
 
 
-def test_the_20_mhz_cell_has_the_peak_rates_of_the_real_gnb():
-    assert (NR_20MHZ.downlink.rate_bps[-1], NR_20MHZ.uplink.rate_bps[-1]) == pytest.approx(
-        (58.4e6, 25.5e6), rel=0.01
-    )
+@pytest.mark.parametrize(("cap", "real_mbps"), [(1.0, (58.4, 25.5)), (0.5, (30.0, 14.7)), (0.2, (11.8, 5.8))])
+def test_a_cap_on_the_prbs_leaves_what_it_leaves_of_the_real_gnbs_rates(cap, real_mbps):
+    setup = NR_20MHZ.setup("real", ActionSpace.full())
+    conditions = Conditions.of(np.zeros((1, 2)), np.full((1, 2), 40.0), np.random.default_rng(0))
+    world = ModelledWorld(setup, conditions, NUC, Radio(air=NR_20MHZ))
+    outcome = world.play(0, replace(setup.uncontrolled, dl_airtime=cap, ul_airtime=cap), (1e9, 1e9), 1)
+    assert np.array(outcome.served_bps) / 1e6 == pytest.approx(real_mbps, rel=0.035)
+    assert outcome.links[1].airtime_used == pytest.approx(min(cap, 0.85), abs=0.01)
 
 
 @pytest.mark.parametrize(("name", "air"), [("nr-20mhz", NR_20MHZ), ("nr-100mhz", NR_100MHZ)])

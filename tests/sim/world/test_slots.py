@@ -6,7 +6,7 @@ from scipy.stats import fisk, ks_2samp
 
 from ranwatt_common.messages import Link
 from ranwatt_sim.world.air import NR_20MHZ, NR_100MHZ
-from ranwatt_sim.world.host import DESKTOP, TAIL_SHAPE
+from ranwatt_sim.world.host import DESKTOP, SERVER, TAIL_SHAPE
 from ranwatt_sim.world.slots import Interference, chance_made_late, time_slots
 from ranwatt_sim.world.stacks import LinkTraffic, SlotKind, Srsenb
 
@@ -52,7 +52,7 @@ def test_a_gnbs_links_have_their_own_slots_and_deadlines():
     assert downlink.median_us - empty.median_us == pytest.approx(40 * gnb.encode_us_per_kbit)
     assert uplink.median_us == pytest.approx(gnb.decode_us + 30 * gnb.decode_us_per_kbit)
 
-    slots = time_slots(DESKTOP, Interference.none(1, np.random.default_rng(0)), 0, work)
+    slots = time_slots(SERVER, Interference.none(1, np.random.default_rng(0)), 0, work)
     assert slots.latencies[6000].peak_us > slots.latencies[2500].peak_us
     assert slots.processing.peak_share == slots.latencies[2500].peak_us / 2500
 
