@@ -152,7 +152,7 @@ class SiteResult:
         ):
             panel.set_title(title, loc="left", fontsize=10)
         for panel in (power, speed):
-            panel.legend(fontsize=8, loc="lower right", ncols=3, frameon=False)
+            panel.legend(fontsize=8, loc="lower right", bbox_to_anchor=(1, 0.97), ncols=3, frameon=False)
         if not self._is_long:
             speed.xaxis.set_major_locator(MultipleLocator(3 if self.totals.hours < 36 else 6))
             speed.xaxis.set_major_formatter(lambda hour, _: f"{hour % 24:g}")
