@@ -15,6 +15,7 @@ from ranwatt_sim.cli import app
 from ranwatt_sim.closed_loop import driver, site_driver
 from ranwatt_sim.closed_loop.demo import fresh_xapp
 from ranwatt_sim.report.page import render
+from ranwatt_sim.report.site import SiteResult
 from ranwatt_xapp.app import XApp
 from ranwatt_xapp.config import CellConfig, XAppConfig
 from ranwatt_xapp.policy import Balance, Save
@@ -129,6 +130,13 @@ def test_site_replays_a_users_load_on_the_users_carriers(sim, tmp_path):
     assert "<b>" not in page
     with pytest.raises(InputError, match="the carriers can carry 20; check --dl-mbps"):
         sim(*options, "--dl-mbps", 10)
+
+
+def test_the_plot_of_a_load_with_a_gap_of_years_is_in_days(sim, tmp_path, monkeypatch):
+    monkeypatch.setattr(SiteResult, "html", lambda result: result.plot().axes[-1].get_xlabel())
+    (tmp_path / "load.csv").write_text("time,bps\n0,5e6\n3600,5e6\n7200,5e6\n99999999,5e6")
+    sim("site", "load.csv", "--period-s", 3600)
+    assert (tmp_path / "ranwatt-site.html").read_text().startswith("Days")
 
 
 def test_a_run_goes_on_past_the_end_of_its_world(xapp):

@@ -192,4 +192,9 @@ def _run_site(driver: "Driver", scenario: "SiteScenario", as_json: bool) -> None
     if as_json:
         print(json.dumps({"sites": {scenario.site_id: totals and totals.summary(cell_ids)}}))
     elif totals:
-        print(totals.headline(), site_table(totals.summary(cell_ids)), sep="\n\n")
+        figures = totals.summary(cell_ids)
+        table = site_table(figures)
+        asleep = [
+            [f"Hours asleep, {cell}", f"{hours:.2f}"] for cell, hours in figures["asleep_hours"].items()
+        ]
+        print(totals.headline(), replace(table, rows=[*table.rows, *asleep[1:]]), sep="\n\n")

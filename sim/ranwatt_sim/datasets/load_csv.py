@@ -49,6 +49,8 @@ def read_load(
         raise InputError(f"{path} needs at least two rows beneath its header")
     if not dl_columns:
         dl_columns, ul_columns = _find_columns(table, ul_columns)
+    if len(set(map(column_name, named := [*dl_columns, *ul_columns]))) < len(named):
+        raise InputError("--dl-column and --ul-column name one column twice")
     links = [
         sum((_rates_bps(table, column, unit) for column in columns), np.zeros(len(table)))
         for columns in (dl_columns, ul_columns)

@@ -106,8 +106,13 @@ class SiteResult:
         )
 
     @property
+    def _span_h(self) -> float:
+        """The hours from the first period to the last, with any gaps between them."""
+        return float(np.ptp(self.episode.scenario.end_unix_ms)) / MS_PER_HOUR
+
+    @property
     def _is_long(self) -> bool:
-        return self.totals.hours > 72
+        return self._span_h > 72
 
     def plot(self) -> Figure:
         """Plot each carrier's traffic, who is awake, the site's power, and the speed that users kept."""
@@ -142,7 +147,7 @@ class SiteResult:
         power.set_ylim(bottom=0)
         speed.plot(x, curve(100 * episode.speed_shares[:, 0]), color=GREEN, linewidth=1)
         speed.axhline(100 * self.speed_share, color=BLACK, linestyle="--", linewidth=0.8, label="the goal")
-        speed.set_ylim(min(speed.get_ylim()[0], 100 * self.speed_share - 10), 102)
+        speed.update_datalim([(x[0], 100 * self.speed_share - 10), (x[0], 101)])
 
         for panel, title in (
             (load, "Downlink traffic on each carrier, Mbit/s"),
@@ -154,7 +159,7 @@ class SiteResult:
         for panel in (power, speed):
             panel.legend(fontsize=8, loc="lower right", bbox_to_anchor=(1, 0.97), ncols=3, frameon=False)
         if not self._is_long:
-            speed.xaxis.set_major_locator(MultipleLocator(3 if self.totals.hours < 36 else 6))
+            speed.xaxis.set_major_locator(MultipleLocator(3 if self._span_h < 36 else 6))
             speed.xaxis.set_major_formatter(lambda hour, _: f"{hour % 24:g}")
         return figure
 
