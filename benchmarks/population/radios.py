@@ -71,8 +71,7 @@ class Nr:
         table, (bits, rank_share) = self._cqi_bits[link], self._adapt(link, snr_db - self._gnb.pessimism_db)
         own = np.interp(bits, table, range(16))
         own = np.floor(own + 1e-9) if self._traits.whole_cqi else own
-        on_all_layers = np.interp(rank_share * np.interp(own, range(16), table), table, range(16))
-        return np.maximum(on_all_layers, np.minimum(own, 1))
+        return np.interp(rank_share * np.interp(own, range(16), table), table, range(16))
 
     def mcs(self, link, snr_db, _cap):
         """A gNB has no MCS knob, so its cap never binds."""

@@ -477,7 +477,7 @@ Global___Action: _TypeAlias = Action  # noqa: Y015
 class Link(_message.Message):
     """The downlink or the uplink over one period. The first four fields are enough to learn from.
     A UE that has fewer layers than Setup.nr declares counts with the CQI and the MCS that would give its rate on
-    all of them, but with a CQI of at least 1 while it is in range.
+    all of them. CQI 1 on one of four layers is thus 0.25.
     """
 
     DESCRIPTOR: _descriptor.Descriptor

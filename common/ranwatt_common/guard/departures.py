@@ -12,7 +12,6 @@ from ranwatt_common.radio.carrier import Carrier
 
 FLOWING_BPS: Final = 50_000  # More than signalling alone makes.
 _STALLED_BPS: Final = 1_000
-_LEAST_CQI: Final = 1.0  # CQI 0 means out of range, so a mean under 1 has such reports in it.
 _REMEMBERED_PERIODS: Final = 100
 
 
@@ -87,7 +86,12 @@ class Departures:
         self.left = gone and not lost
         patience = 2 if self._patient and carrying and downlink.cqi_mean is None else 1
         silent = bool(self._heard) and count > 0 and not gone and self._unheard_periods == patience
-        fell = bool(self._heard) and count > 0 and _out_of_range(downlink) and not _out_of_range(before[0])
+        fell = (
+            bool(self._heard)
+            and count > 0
+            and self._out_of_range(downlink)
+            and not self._out_of_range(before[0])
+        )
         if cqi is not None:
             self._heard.append((applied, count))
             self._cqi = cqi
@@ -103,6 +107,14 @@ class Departures:
         """Forget the latest period's traffic and CQI, so that the next period is not compared with them."""
         self._links, self._flows = (Link(), Link()), (_Flow(), _Flow())
 
+    def _out_of_range(self, downlink: Link) -> bool:
+        """Return whether a reported mean CQI is under CQI 1 on one layer, and so includes reports of CQI 0.
+
+        An estimate of the weakest UE's CQI is too rough to count.
+        """
+        least = 1 / self._carrier.downlink.layers
+        return any(cqi is not None and cqi < least for cqi in (downlink.cqi_worst, downlink.cqi_mean))
+
     def _was_failing(self, applied: Action) -> bool:
         if not self._heard:
             return False
@@ -116,11 +128,6 @@ class Departures:
             if not (min(levels) <= level <= max(levels) or knob_spec(knob).is_harmless(level)):
                 return True
         return False
-
-
-def _out_of_range(downlink: Link) -> bool:
-    """Return whether a reported CQI is under 1. An estimate of the weakest UE's CQI is too rough to count."""
-    return any(cqi is not None and cqi < _LEAST_CQI for cqi in (downlink.cqi_worst, downlink.cqi_mean))
 
 
 class _Flow:

@@ -44,7 +44,7 @@ class McsTable:
     layers: int = 1
     """The MIMO layers at which the rates hold."""
     cqi_efficiencies: tuple[float, ...] = ()
-    """The bits per resource element and layer at each CQI from 1. Only several layers need them."""
+    """The bits per resource element and layer at each CQI from 0. Only several layers need them."""
     data_share: float = 1.0
     """The airtime that a full link uses. Its common channels take the other PRBs."""
     duty_cycle: float = 1.0
@@ -84,9 +84,9 @@ class McsTable:
 
         A UE whose signal falls may report fewer layers and the same CQI, so its CQI alone hides the loss.
         """
-        if rank >= self.layers or cqi < 1:
+        if rank >= self.layers:
             return cqi
-        cqis = range(1, MAX_CQI + 1)
+        cqis = range(MAX_CQI + 1)
         efficiency = np.interp(cqi, cqis, self.cqi_efficiencies) * rank / self.layers
         return float(np.interp(efficiency, self.cqi_efficiencies, cqis))
 
@@ -243,7 +243,7 @@ def _nr_table(link: str, prbs: int | None, settings: NrSetup) -> McsTable:
         top_mcs=len(rates_bps) - 1,
         scale_is_guessed=prbs is None or settings.scs_khz is None,
         layers=own.layers,
-        cqi_efficiencies=tuple(scheme.efficiency for scheme in nr.CQI_TABLES[own.mcs_table]),
+        cqi_efficiencies=(0.0, *(scheme.efficiency for scheme in nr.CQI_TABLES[own.mcs_table])),
         data_share=share,
         duty_cycle=symbols_per_s / (SYMBOLS_PER_SLOT * nr.slots_per_s(scs_khz)),
     )

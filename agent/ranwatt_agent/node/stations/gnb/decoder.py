@@ -150,4 +150,5 @@ def _link(ue: Record, link: str, carrier: Carrier) -> UeMetrics:
         backlog_bits=bits(backlog_bytes),
         bler=bad / (good + bad) if good + bad else None,
         transmissions=good + bad,
+        own_cqi=cqi,
     )

@@ -62,7 +62,9 @@ class DepartureTracker:
             if link.cqi is not None:
                 ue = self._ues.setdefault(rnti, _Ue(release=snapshot.releases.get(rnti)))
                 ue.link_healthy = _link_healthy(link, snapshot.uplink[rnti])
-                ue.silent_s = 0.0 if link.cqi >= 1 else period_s  # CQI 0 says "out of range".
+                ue.silent_s = (
+                    0.0 if (link.own_cqi or link.cqi) >= 1 else period_s
+                )  # CQI 0 says "out of range".
             elif ue := self._ues.get(rnti):
                 if ue.release is Release.NORMAL and ue.silent_s < _SILENT_S:
                     del listed[rnti]  # The metrics list a released UE for a moment longer.
@@ -84,4 +86,5 @@ def count_lost(verdicts: list[bool | None]) -> int | None:
 
 
 def _link_healthy(downlink: UeMetrics, uplink: UeMetrics) -> bool:
-    return (downlink.cqi or 0) > _WEAK_CQI and max(downlink.bler or 0, uplink.bler or 0) < _FAILING_BLER
+    cqi = downlink.own_cqi or downlink.cqi or 0
+    return cqi > _WEAK_CQI and max(downlink.bler or 0, uplink.bler or 0) < _FAILING_BLER

@@ -18,6 +18,8 @@ class UeMetrics:
     bler: float | None = None
     """The block error rate: the share of the UE's transmissions that failed, from 0 to 1."""
     transmissions: float | None = None
+    own_cqi: float | None = None
+    """The CQI on the UE's own layers, where ``cqi`` is the one that gives its rate on all the carrier's."""
 
 
 class Release(Enum):

@@ -6,6 +6,9 @@ import pytest
 
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_agent.node.stations.kpi.aggregation import Aggregator
+from ranwatt_common.actions import ActionSpace
+from ranwatt_common.guard.departures import Departures
+from ranwatt_common.messages import Setup
 from ranwatt_common.nr_setup import NrLink, NrSetup, TddPattern
 from ranwatt_common.radio.carrier import Carrier
 
@@ -73,7 +76,7 @@ def test_an_mcs_or_a_rank_that_the_carrier_lacks_is_named(nr, fields, message):
         # Half of 7.41 bits is 3.70: between CQI 8 and 9 (3.32, 3.90), and MCS 14 and 15 (3.61, 3.90).
         ({"cqi": 15, "dl_ri": 2.0}, 8.66, 14.3),
         ({"cqi": 15, "ri": 2}, 8.66, 14.3),
-        ({"cqi": 2, "dl_ri": 1.0, "dl_mcs": 1}, 1, 0),
+        ({"cqi": 1, "dl_ri": 1.0, "dl_mcs": 1}, 0.25, 0),
         ({"cqi": -1, "dl_ri": 1.0}, None, 27),
     ],
 )
@@ -84,3 +87,18 @@ def test_a_ue_on_fewer_layers_counts_with_the_cqi_and_mcs_of_its_rate(fields, cq
     (report,), _ = reports(carrier, json.dumps(record).encode() + b"\n")
     assert report.downlink.cqi_mean == pytest.approx(cqi, abs=0.01)
     assert report.downlink.mcs_used == pytest.approx(mcs, abs=0.3)
+
+
+def test_a_ue_on_one_layer_of_four_is_not_taken_for_lost():
+    def period(at_s, *cqis):
+        ues = [{"rnti": 1, "cqi": cqi, "dl_ri": 1.0} for cqi in cqis]
+        return json.dumps({"timestamp": at_s, "cells": [{"cell_metrics": {"pci": 1}, "ue_list": ues}]}) + "\n"
+
+    nr = replace(USUAL, downlink=NrLink(layers=4))
+    watch = Departures(Setup("cell", ActionSpace.full(), 1000, prbs=51, nr=nr))
+    decoder, aggregator = GnbDecoder(carrier=Carrier.nr(51, nr)), Aggregator()
+    for at_s, cqi in enumerate((9, 9, 2, 2, 1, 1), 1):
+        report = aggregator.report(decoder.feed(period(at_s, cqi).encode()), 1.0)
+        assert not report.ues_lost
+        assert watch.review(report, ActionSpace.full().highest) is None
+    assert report.downlink.cqi_worst == 0.25
