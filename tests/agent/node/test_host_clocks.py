@@ -1,5 +1,6 @@
 import contextlib
 import errno
+import itertools
 import os
 import shutil
 import signal
@@ -211,6 +212,18 @@ def test_the_node_stands_down_for_another_program_also_after_a_crash(equipment, 
     recovery._own_undo()["cpu_mhz"](cell_journal(journal, "lab").read()["cpu_mhz"])
     assert station.knobs.given_up == ["cpu_mhz"]
     assert [host.read(CAP), host.read(CAP.replace("1", "5"))] == ["2000000", "3000000"]
+
+
+def test_a_node_that_stalls_as_it_reads_the_clocks_does_not_blame_another_program(equipment, host, journal):
+    knobs = equipment.station.knobs
+    knobs.apply(slow(knobs))
+    recovery._own_undo()["cpu_mhz"](cell_journal(journal, "lab").read()["cpu_mhz"])
+    knobs.host.read_back()
+    assert knobs.given_up == ["cpu_mhz"]
+    knobs.heartbeat.watchdog_acted = itertools.chain([True], itertools.repeat(False)).__next__
+    knobs.read_back()
+    lower(knobs)
+    assert (knobs.given_up, host.read(CAP)) == ([], "1200000")
 
 
 def test_the_limit_that_another_program_set_is_reported(equipment, host):

@@ -101,6 +101,10 @@ class RecordedActuator(Actuator):
         """Resume from the baseline, after the watchdog ran :meth:`undo` while this process was stalled."""
         self.set(self.baseline)
 
+    def forget_interference(self) -> None:
+        """Forget that another program changed the device, because that may have been the watchdog."""
+        return None
+
     @staticmethod
     @abstractmethod
     def undo(record: Mapping[str, Any]) -> None:

@@ -121,6 +121,9 @@ class HostClock(RecordedActuator):
     def reset(self) -> None:
         self._clock.reset()
 
+    def forget_interference(self) -> None:
+        self._overruled = False
+
     def release(self) -> None:
         self._clock.release()
 

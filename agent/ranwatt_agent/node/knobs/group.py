@@ -95,6 +95,10 @@ class KnobGroup:
 
     def reset(self) -> None:
         """Tell the actuators that keep an undo record that the watchdog has restored their devices."""
+        for actuator in self.given_up:  # A node that stalled in mid-read has seen the watchdog's work.
+            if isinstance(actuator, RecordedActuator):
+                actuator.forget_interference()
+                self._retry_at_s[actuator.knob] = 0.0
         for actuator in self.actuators:
             if isinstance(actuator, RecordedActuator):
                 with contextlib.suppress(RanwattError, OSError):
