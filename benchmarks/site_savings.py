@@ -40,7 +40,7 @@ class Plant:
         self.period_s = int(rng.choice([30, 60]))
         self.start_s = rng.uniform(14, 22) * 3600
         prbs = rng.choice([25, 50, 100], 3)
-        prbs[0] = prbs.max()
+        prbs[: rng.choice([1, 3])] = prbs.max()  # The cover is the widest, and half the sites' cells are alike.
         self.peak_bps = np.array([Carrier.lte(each).peaks_bps for each in prbs])
         self.busy_bps = self.peak_bps[:, :1] * rng.uniform(0.15, 0.5, (3, 1)) * [1, rng.uniform(0.04, 0.2)]
         self.night, self.burst = rng.uniform(0.03, 0.15), rng.uniform(0.1, 0.5)
