@@ -15,13 +15,15 @@ import numpy as np
 from ranwatt_xapp.accounting.handover import Handover
 from ranwatt_xapp.accounting.intervals import SLICES, ConfidenceInterval, merge_smallest
 from ranwatt_xapp.accounting.meter_windows import Mask
-from ranwatt_xapp.accounting.regressors import PowerRegressors
+from ranwatt_xapp.accounting.regressors import ASLEEP, WORK, PowerRegressors
 from ranwatt_xapp.accounting.site import SiteHistory
 from ranwatt_xapp.policy.numerics import Array
 
 MIN_READINGS: Final = 40
 """An estimate needs this many power readings, and at least two for each coefficient that they determine."""
 _MIN_READINGS_FOR_LOWEST: Final = 20  # About three for each coefficient of a cell.
+_OWN_WORK_STD: Final = 1 / 3
+"""How far a cell's coefficient of work may lie from the other cells', as a share of the site's power a cell."""
 _BRIEF_SLEEP: Final = 0.01
 """A cell that slept for less than this share of the time may lack a reading asleep, as with a slow meter."""
 
@@ -75,60 +77,66 @@ class PowerFit:
     """A regression of power, as the normal equations [X y]ᵀ[X y] of each slice of time. Fits can be added."""
 
     grams: Array
-    """The slices of the time in which every cell was awake, and then those of the time in which some slept.
-
-    The two are sliced apart, so that a short time awake is not left out of the jackknife all at once.
-    """
     cells: tuple[int, ...]
     """The index of each cell's first regressor, as in :attr:`PowerRegressors.cells`."""
 
     @classmethod
     def of(cls, model: PowerRegressors, power_w: Array, periods: Mask) -> Self:
-        rows, chosen = model.readings(power_w, periods)
-        slept = model.site.any(lambda cell: cell.asleep)[chosen]
-        grams = [
-            [(part := rows[at]).T @ part for at in np.array_split(np.flatnonzero(side), SLICES)]
-            for side in (~slept, slept)
-        ]
+        grams = [rows.T @ rows for rows in np.array_split(model.readings(power_w, periods), SLICES)]
         return cls(np.array(grams), tuple(model.cells.values()))
 
     def __add__(self, later: Self) -> Self:
         """Add a later fit. It may have more regressors, of cells that were absent until then."""
         at = [-1] * (later.grams.shape[-1] - self.grams.shape[-1])
-        grams = np.concatenate([np.insert(np.insert(self.grams, at, 0, -1), at, 0, -2), later.grams], 1)
-        merged = [np.add.reduceat(side, merge_smallest(side[:, 0, 0], SLICES)) for side in grams]
-        return type(self)(np.array(merged), later.cells)
+        grams = np.r_[np.insert(np.insert(self.grams, at, 0, 1), at, 0, 2), later.grams]
+        return type(self)(np.add.reduceat(grams, merge_smallest(grams[:, 0, 0], SLICES)), later.cells)
 
     def saving_w(self, change: PeriodSums) -> ConfidenceInterval | None:
         """Return the mean watts that the periods in ``change`` saved, or ``None`` if that is unknown.
 
         The interval covers the meter's noise and any poorly determined coefficient, but not a wrong model.
         """
-        grams = self.grams.sum(0)
-        gram = grams.sum(0)
+        gram = self.grams.sum(0)
         if gram[0, 0] < MIN_READINGS or not (change.read_s and change.known_s.all()):
             return None
         step = change.inputs_s / change.known_s
         for present in self.cells:
             # What sleep saves shows only in readings of both states, asleep and awake.
-            seen_both = 0 < gram[present + 1, present + 1] < gram[present, present] * (1 - 1e-9)
-            if -step[present + 1] > _BRIEF_SLEEP and not seen_both:
+            seen_both = 0 < gram[present + ASLEEP, present + ASLEEP] < gram[present, present] * (1 - 1e-9)
+            if -step[present + ASLEEP] > _BRIEF_SLEEP and not seen_both:
                 return None
 
         # With the Gaussian prior, the effect of a knob that never moved is uncertain but not unbounded.
         noise_variance, ridge, rank = _noise_and_prior(gram)
         if gram[0, 0] < 2 * rank:
             return None
-        precision, moment = gram[:-1, :-1] + ridge * np.eye(len(step)), gram[:-1, -1]
-        posterior_variance = noise_variance * step @ np.linalg.solve(precision, step)
+        precision = gram[:-1, :-1] + ridge * np.linalg.inv(self._prior_covariance())
+        slopes, influence = np.linalg.solve(precision, np.column_stack([gram[:-1, -1], step])).T
+        scores = self.grams[:, :-1] @ np.append(-slopes, 1)  # Xᵀ(y − X·slopes), for each slice.
 
-        # A jackknife over the slices of time catches errors that persist, such as drift.
-        left_out = step @ np.linalg.solve(
-            precision - grams[:, :-1, :-1], moment[:, None] - grams[:, :-1, -1:]
+        # Drift shifts all the readings of a slice alike, by about as much as the slices' mean residuals.
+        drift_variance = np.mean((scores[:, 0] / np.maximum(self.grams[:, 0, 0], 1)) ** 2)
+        variance = noise_variance * step @ influence + drift_variance * np.sum(
+            (self.grams[:, 0, :-1] @ influence) ** 2
         )
-        variance = max(posterior_variance, (SLICES - 1) * np.var(left_out))
-        saved_w = float(step @ np.linalg.solve(precision, moment))
-        return ConfidenceInterval.around(saved_w, math.sqrt(variance), SLICES)
+        # A jackknife over the slices catches other errors that persist, such as a slope that changes.
+        # Its prior is centred on the fit, so that what only one slice shows is not taken to be unknown.
+        others = scores.sum(0) - scores
+        left_out = step @ np.linalg.solve(precision - self.grams[:, :-1, :-1], others[..., None])
+        variance = max(variance, (SLICES - 1) * np.var(left_out))
+        return ConfidenceInterval.around(float(step @ slopes), math.sqrt(variance), SLICES)
+
+    def _prior_covariance(self) -> Array:
+        """Return the covariance of the coefficients before any reading, in units of the squared RMS power.
+
+        The cells' coefficients of work are a common one plus a smaller one of each cell's own. So a cell that
+        was awake at only one load is taken to follow its load as the site's other cells do.
+        """
+        covariance = np.eye(self.grams.shape[-1] - 1)
+        for offset in WORK:
+            at = np.add(self.cells, offset)
+            covariance[np.ix_(at, at)] = 1 + np.eye(len(at)) * (_OWN_WORK_STD / len(at)) ** 2
+        return covariance
 
 
 def lowest_power_w(site: SiteHistory) -> float | None:
@@ -144,7 +152,7 @@ def lowest_power_w(site: SiteHistory) -> float | None:
         return None
     lowest_w = float(np.nanmin(site.power_w[free]))
     model = PowerRegressors.of(Handover(site))
-    rows, _ = model.readings(site.power_w, free)
+    rows = model.readings(site.power_w, free)
     inputs, targets = rows[:, :-1], rows[:, -1]
     if len(targets) < _MIN_READINGS_FOR_LOWEST:
         return lowest_w

@@ -16,6 +16,7 @@ from ranwatt_common.measurements import MEASUREMENTS
 from ranwatt_common.messages import ActionSource, Setup, Site
 from ranwatt_common.radio.capacity import LinkCapacity, capacities
 from ranwatt_common.radio.carrier import LINKS as LINKS
+from ranwatt_common.radio.carrier import Carrier
 from ranwatt_common.tables.origin import ORIGIN_COLUMNS, Origin
 from ranwatt_common.tables.report_order import measured_order
 from ranwatt_xapp.accounting.meter_windows import Mask
@@ -204,14 +205,21 @@ class History(Periods):
         ]
         return np.asarray(self.by_control & np.any(lowered, axis=0))
 
-    def capacities(self, link: str) -> tuple[LinkCapacity, LinkCapacity]:
-        """Return a link's estimated capacity by period: under the action applied, and at the baseline."""
-        if link not in self._capacities:
-            self._capacities[link] = capacities(self.setup, link, self.columns, self.more)
-        return self._capacities[link]
+    def capacities(self, link: str, *, guess_peak: bool = False) -> tuple[LinkCapacity, LinkCapacity]:
+        """Return a link's estimated capacity by period: under the action applied, and at the baseline.
+
+        :param guess_peak: whether to guess a peak rate that the node has not declared, where only ratios matter.
+        """
+        table = Carrier.of(self.setup)[link]
+        guess: dict[str, Any] = (
+            {f"{link}_peak_bps": table.peak_bps} if guess_peak and not table.peak_is_known else {}
+        )
+        if (key := (link, bool(guess))) not in self._capacities:
+            self._capacities[key] = capacities(replace(self.setup, **guess), link, self.columns, self.more)
+        return self._capacities[key]
 
     @cached_property
-    def _capacities(self) -> dict[str, tuple[LinkCapacity, LinkCapacity]]:
+    def _capacities(self) -> dict[tuple[str, bool], tuple[LinkCapacity, LinkCapacity]]:
         return {}
 
     def throughput_bps(self, link: str) -> Array:

@@ -1,11 +1,12 @@
 """The inputs of the regression of a site's power: as they were, and as they would have been without control.
 
     P = floor + Σ_k f_k(clock_k) + Σ_c awake_c · (fixed_c + work_c)
-    work_c = w_c · (a_dl, R_dl, a_ul, R_ul, g, g·a_dl) + Σ_k f_ck(x_ck)
+    work_c = w_c · (a_dl, R_dl, a_ul, R_ul, g, g·a_dl, √(g·(p + a_dl))) + Σ_k f_ck(x_ck)
 
 Each cell c has its links' airtime in use a and throughput R, its linear TX gain g, and the levels x of its
-own extra knobs. Each f is piecewise linear, and 0 at the knob's first baseline. A cell that is waking has a
-fixed power of its own. A cell that does not report has none of its terms, and saves nothing.
+own extra knobs. The root is for an amplifier that grows less efficient as its output falls, as one of class B
+does, and p is the pilots' share of the output. Each f is piecewise linear, and 0 at the knob's first baseline.
+A cell that is waking has a fixed power of its own. A cell that does not report has no terms, and saves nothing.
 
 Without control, every cell is awake at its baseline, and carries the traffic of its own users.
 """
@@ -19,7 +20,6 @@ import numpy as np
 
 from ranwatt_common.actions import MAX_LEVELS_PER_KNOB
 from ranwatt_common.knobs import AWAKE, CLOCKS
-from ranwatt_common.messages import MAX_CQI
 from ranwatt_common.radio.carrier import Carrier
 from ranwatt_xapp.accounting.handover import Handover
 from ranwatt_xapp.accounting.history import LINKS, History
@@ -29,7 +29,10 @@ from ranwatt_xapp.policy.numerics import Array
 
 Knots: TypeAlias = Mapping[str, Array]
 """For each extra knob, its first baseline level, followed by every level that was applied or declared."""
-_OWN_KNOBS_EXCLUDE: Final = (*CLOCKS, AWAKE)
+ASLEEP: Final = 1
+WORK: Final = range(3, 10)
+"""Where a cell's regressors lie after its first, which is 1 while the cell is present. Its f come last."""
+_PILOT_SHARE: Final = 0.15  # About that of LTE's reference signals and control channels, with two antennas.
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +50,7 @@ class Basis:
         for each in site.members:
             knots = _knots(each.history)
             clocks |= {k: np.r_[clocks.get(k, ()), knots[k]] for k in CLOCKS if k in knots}
-            own = {knob: at for knob, at in knots.items() if knob not in _OWN_KNOBS_EXCLUDE}
+            own = {knob: at for knob, at in knots.items() if knob not in (*CLOCKS, AWAKE)}
             cells[each.cell_id] = Carrier.of(each.history.setup).peaks_bps, own
         return cls(clocks, cells)
 
@@ -79,7 +82,7 @@ class PowerRegressors:
     site: SiteHistory
     terms: Sequence[Terms]
     cells: Mapping[str, int]
-    """By cell id, the index of the cell's first regressor, which is 1 while it is present. Next is asleep."""
+    """By cell id, the index of the cell's first regressor."""
     basis: Basis
 
     @classmethod
@@ -94,20 +97,19 @@ class PowerRegressors:
         for cell_id, (_, knots) in basis.cells.items():
             cells[cell_id] = sum(len(each.actual) for each in terms)
             if (at := index.get(cell_id)) is None:
-                absent = np.zeros((_CELL_REGRESSORS + sum(map(_hat_count, knots.values())), len(site)))
+                absent = np.zeros((WORK.stop + sum(map(_hat_count, knots.values())), len(site)))
                 terms.append(Terms(absent, absent))
             else:
                 terms += _cell_terms(handover, site.members[at], knots, [own_bps[k][:, at] for k in LINKS])
         return cls(site, terms, cells, basis)
 
-    def readings(self, power_w: Array, periods: Mask | bool = True) -> tuple[Array, Mask]:
-        """Return [X y] and its rows' periods: each power reading y, and its window's mean regressors X."""
+    def readings(self, power_w: Array, periods: Mask | bool = True) -> Array:
+        """Return [X y], with a row for each power reading y and the regressors' mean X over its window."""
         windows, duration_s = self.site.windows, self.site.duration_s
         chosen = periods & windows.distinct & ~np.isnan(power_w)
         rows = np.vstack([*(windows.mean(t.actual, duration_s, chosen) for t in self.terms), power_w[chosen]])
         complete = ~np.isnan(rows.sum(0))
-        chosen[chosen] = complete
-        return (rows if complete.all() else rows[:, complete]).T, chosen
+        return (rows if complete.all() else rows[:, complete]).T
 
     def least(self, slopes: Array) -> Array:
         """Return the regressors of the idle site at its lowest TX power, with each extra knob's best level.
@@ -123,13 +125,10 @@ class PowerRegressors:
 
         add_best_levels(self.basis.clocks)
         for each in self.site.members:
-            row += [1, 0, 0, 10 ** (each.history.setup.actions.lowest.tx_power_db / 10)]
+            gain = np.array([10 ** (each.history.setup.actions.lowest.tx_power_db / 10)])
+            row += [1, 0, 0, *_work(gain, np.zeros((2, 1)), np.zeros((2, 1)))[:, 0]]
             add_best_levels(self.basis.cells[each.cell_id][1])
-            row += [0] * (_CELL_REGRESSORS - 4)
         return np.array(row, np.float64)
-
-
-_CELL_REGRESSORS: Final = 9  # Present, asleep, waking and the TX gain, then five for the links.
 
 
 def _clock_terms(site: SiteHistory, clock: str, at: Array) -> Terms:
@@ -144,68 +143,62 @@ def _clock_terms(site: SiteHistory, clock: str, at: Array) -> Terms:
 def _cell_terms(
     handover: Handover, member: Member, knots: Knots, own_bps: Sequence[Array]
 ) -> Iterator[Terms]:
-    """Yield a cell's regressors: first those of its state and its knobs, then those of its links' work."""
+    """Yield a cell's regressors: those of its state, of its work, and of each of its own extra knobs."""
     history, present, awake = member.history, member.present, member.awake
+    never = np.zeros(len(present))
+    yield Terms(
+        np.array([present, member.asleep, member.when(history.waking)], np.float64),
+        np.array([present, never, never]),
+    )
+
     gain, usual_gain = (
         10 ** (member.align(level_db) / 10)
         for level_db in (history["tx_power_db"], history.baseline("tx_power_db"))
     )
-    unknown, never = np.full(len(history), np.nan), np.zeros(len(present))
-    levels = [_hats(member.align(history.more.get(knob, unknown)), at) for knob, at in knots.items()]
-    usual = [
-        _hats(member.align(history.baseline(knob) if knob in history.more else unknown), at)
-        for knob, at in knots.items()
-    ]
-    yield Terms(
-        np.vstack(
-            [
-                present,
-                member.asleep,
-                member.when(history.waking),
-                np.where(awake, np.vstack([gain, *levels]), 0.0),
-            ]
-        ),
-        np.vstack([present, never, never, np.where(present, np.vstack([usual_gain, *usual]), 0.0)]),
-    )
     downlink, uplink = (_link_use(handover, member, *each) for each in zip(LINKS, own_bps, strict=True))
     yield Terms(
-        np.where(awake, [*downlink.actual, *uplink.actual, gain * downlink.actual[0]], 0.0),
-        np.where(present, [*downlink.baseline, *uplink.baseline, usual_gain * downlink.baseline[0]], 0.0),
+        np.where(awake, _work(gain, downlink.actual, uplink.actual), 0.0),
+        np.where(present, _work(usual_gain, downlink.baseline, uplink.baseline), 0.0),
+    )
+
+    unknown = np.full(len(history), np.nan)
+    for knob, at in knots.items():
+        levels, usual = (
+            (history.more[knob], history.baseline(knob)) if knob in history.more else (unknown, unknown)
+        )
+        yield Terms(_hats(member.align(levels), at) * awake, _hats(member.align(usual), at) * present)
+
+
+def _work(gain: Array, downlink: Array, uplink: Array) -> Array:
+    """Return the regressors of a cell's work, given each link's airtime and throughput."""
+    return np.array(
+        [*downlink, *uplink, gain, gain * downlink[0], np.sqrt(gain * (_PILOT_SHARE + downlink[0]))]
     )
 
 
 def _link_use(handover: Handover, member: Member, link: str, own_bps: Array) -> Terms:
     """Return a link's used airtime and its throughput over its peak, given its own users' traffic."""
-    history, carrier = member.history, Carrier.of(member.history.setup)
-    table = carrier[link]
-
-    def rate(mcs_cap: Array, cqi: Array) -> Array:
-        return table.achievable_bps(cqi, mcs_cap) / table.peak_bps
-
-    carried, arrivals_bps = history.throughput_bps(link) / table.peak_bps, history[f"{link}_arrivals_bps"]
-    cqi = history[f"{link}_cqi_mean"]
-    cqi = np.where(np.isnan(cqi) & (arrivals_bps == 0), MAX_CQI, cqi)
-    needed = carried / rate(history[f"{link}_mcs"], cqi)
-    used = history[f"{link}_airtime_used"] / table.data_share
-    both = ~np.isnan(used + needed)
-    # The factor by which this cell needs more airtime than the carrier's rate table implies.
-    overhead = used[both].sum() / needed[both].sum() if (used * needed)[both].any() else 1.0
-    used = np.where(
-        np.isnan(used), np.minimum(overhead * needed, table.rate_share(history[f"{link}_airtime"])), used
+    history, table = member.history, Carrier.of(member.history.setup)[link]
+    actual, usual = history.capacities(link, guess_peak=True)
+    airtime_cap, usual_cap = (
+        table.rate_share(member.align(each))
+        for each in (history[f"{link}_airtime"], history.baseline(f"{link}_airtime"))
     )
-    if link == "dl":
-        cqi = cqi + (history.baseline("tx_power_db") - history["tx_power_db"]) / carrier.db_per_cqi
-    bit_time = member.align(overhead / rate(history.baseline(f"{link}_mcs"), cqi))
-    airtime_cap = member.align(table.rate_share(history.baseline(f"{link}_airtime")))
-    unexplained = member.align(used - overhead * needed)  # Such as the airtime that signalling takes.
-    used, carried = member.align(used), member.align(carried)
+    # The airtime that a bit takes, as a multiple of that at the peak rate.
+    actual_bit_time = airtime_cap * table.peak_bps / np.maximum(member.align(actual.link_bps), 1.0)
+    bit_time = usual_cap * table.peak_bps / np.maximum(member.align(usual.link_bps), 1.0)
+    carried = member.align(history.throughput_bps(link)) / table.peak_bps
+    needed = np.where(carried == 0, 0.0, carried * actual_bit_time)
+    used = member.align(history[f"{link}_airtime_used"]) / table.data_share
+    used = np.where(np.isnan(used), np.minimum(needed, airtime_cap), used)
+    unexplained = used - needed  # Such as the airtime that signalling takes.
 
     bit_time = handover.as_awake(member, (link, "bit time"), bit_time, carried)
     unexplained = handover.as_awake(member, (link, "unexplained"), unexplained)
-    offered = np.where(np.isnan(member.align(arrivals_bps)), np.nan, own_bps / table.peak_bps)
+    offered = np.where(np.isnan(member.align(history.arrivals_bps(link))), np.nan, own_bps / table.peak_bps)
     bit_time = np.where(offered == 0, np.fmax(bit_time, 1.0), bit_time)  # Any rate serves no traffic.
-    baseline_carried = np.minimum(offered, np.maximum(airtime_cap / bit_time, carried))
-    baseline_used = np.clip(unexplained + baseline_carried * bit_time, 0, airtime_cap)
+    baseline_carried = np.minimum(offered, np.maximum(usual_cap / bit_time, carried))
+    baseline_used = np.clip(unexplained + baseline_carried * bit_time, 0, usual_cap)
     return Terms(np.array([used, carried]), np.array([baseline_used, baseline_carried]))
 
 
