@@ -1,9 +1,9 @@
-"""How far the saving that `ranwatt-xapp report` gives for a site of three cells on one meter is from the truth.
+"""How far the saving that `ranwatt-xapp report` gives for three cells on one meter is from the truth.
 
-Each site's traits are drawn at random, and the xApp controls it with its defaults. The physics is this file's
-own, and has what the accounts' model lacks: amplifiers whose power is not linear in their output, stacks whose
-power depends on the clock and the load together, a supply with quadratic losses, fans that follow the heat
-with a lag, a daily cycle of the room's temperature, and users whose channel differs on the covering cell.
+Each site's traits are drawn at random, and the xApp controls it. The physics is this file's own, and has what
+the accounts' model lacks: amplifiers whose power follows any power law of their output, stacks whose power
+depends on the clock and the load together, a supply with quadratic losses, fans that follow the heat with a
+lag, a daily cycle of the room's temperature, and users whose channel differs on the covering cell.
 
 Run from the repository's root: python -m benchmarks.site_savings
 """
@@ -14,6 +14,7 @@ import math
 import tempfile
 import time
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import typer
@@ -22,6 +23,7 @@ from typer.testing import CliRunner
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.messages import Link, Processing, Report, Setup, Site
 from ranwatt_common.radio.carrier import Carrier
+from ranwatt_xapp.accounting.accumulator import SavingAccumulator
 from ranwatt_xapp.cli import app
 from ranwatt_xapp.config import CellConfig, XAppConfig
 from ranwatt_xapp.control import Fleet
@@ -40,7 +42,9 @@ class Plant:
         self.period_s = int(rng.choice([30, 60]))
         self.start_s = rng.uniform(14, 22) * 3600
         prbs = rng.choice([25, 50, 100], 3)
-        prbs[: rng.choice([1, 3])] = prbs.max()  # The cover is the widest, and half the sites' cells are alike.
+        prbs[: rng.choice([1, 3])] = (
+            prbs.max()
+        )  # The cover is the widest, and half the sites' cells are alike.
         self.peak_bps = np.array([Carrier.lte(each).peaks_bps for each in prbs])
         self.busy_bps = self.peak_bps[:, :1] * rng.uniform(0.15, 0.5, (3, 1)) * [1, rng.uniform(0.04, 0.2)]
         self.night, self.burst = rng.uniform(0.03, 0.15), rng.uniform(0.1, 0.5)
@@ -145,16 +149,21 @@ class Plant:
 
 
 def control(plant, periods, config, state):
-    """Run a site under the xApp, which stores its periods in the folder ``state``."""
+    """Run a site under the xApp, with its store in ``state``. Return the joules saved by the live figures."""
+    live = SavingAccumulator("site")
     with contextlib.closing(Fleet(XAppConfig(state=state, defaults=config))) as fleet:
         cells = [fleet.attach(setup) for setup in plant.setups]
         actions = [cell.first_control.action for cell in cells]
-        for _ in range(periods):
+        for period in range(1, periods + 1):
             now_s = time.monotonic()
-            answers = [
-                c.submit([Received(r, now_s)]) for c, r in zip(cells, plant.step(actions), strict=True)
-            ]
+            reports = zip(cells, plant.step(actions), strict=True)
+            answers = [cell.submit([Received(report, now_s)]) for cell, report in reports]
             actions = [answer.result(60)[0].action for answer in answers]
+            if period % 120 == 0:
+                while not all(map(fleet.store.await_written, CELLS)):
+                    time.sleep(0.1)
+                live.update(fleet.store.database, dict.fromkeys(CELLS, 0))
+    return sum(saving.energy_j.value for saving in live.figures.savings) or math.nan
 
 
 def run_site(seed, folder):
@@ -164,51 +173,49 @@ def run_site(seed, folder):
         plant = Plant(seed, kind)
         share, trial = plant.rng.choice([0.9, 0.7]), 0.1 * (periods > 1000 and plant.rng.random() < 1 / 3)
         config = CellConfig(Save(speed_share=share), Settings(seed=seed), uncontrolled_share=trial)
-        control(plant, periods, config, folder / str(seed))
+        live_j = control(plant, periods, config, folder / str(seed))
         traits = (
             f"{kind:14} {periods * plant.period_s / 3600:2.0f} h, noise {plant.meter_noise:.1%},"
             f" meter every {plant.meter_periods}, wake {plant.wake_periods:2}, trial {trial:.1f}"
         )
         saved_j = plant.uncontrolled_j - plant.used_j
-        file.write_text(
-            json.dumps([traits, saved_j, saved_j / plant.uncontrolled_j, plant.kept_bps / plant.offered_bps])
-        )
+        truth = saved_j, saved_j / plant.uncontrolled_j, plant.kept_bps / plant.offered_bps
+        file.write_text(json.dumps([traits, *truth, live_j]))
     return json.loads(file.read_text())
 
 
 def main(
     sites: int = 24,
     first_seed: int = 120,
-    keep: Path | None = typer.Option(None, help="Keep the stores in this folder, and use those found there."),
+    keep: Annotated[Path | None, typer.Option(help="Keep the stores here, and use those found here.")] = None,
 ):
-    errors, speed_errors = [], []
+    errors, speed_errors, held = {"report": [], "live": []}, [], 0
     with tempfile.TemporaryDirectory() as temporary:
         folder = keep or Path(temporary)
         for seed in range(first_seed, first_seed + sites):
-            traits, true_j, true_share, true_speed = run_site(seed, folder)
+            traits, true_j, true_share, true_speed, live_j = run_site(seed, folder)
             arguments = ["report", "--json", "--state", str(folder / str(seed))]
             figures = json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
-            saved_j, speed = figures["headline"]["saved_j"], figures["total"]["speed_share"]["dl"]
-            margin_j = math.hypot(
-                *(
-                    s["energy_j"]["high"] - s["energy_j"]["value"]
-                    for s in figures["total"]["savings"].values()
-                )
-            )
-            errors.append(math.nan if saved_j is None else saved_j / true_j - 1)
-            speed_errors.append(speed - true_speed)
+            saved_j, total = figures["headline"]["saved_j"] or math.nan, figures["total"]
+            intervals = [saving["energy_j"] for saving in total["savings"].values()]
+            margin_j = math.hypot(*(each["high"] - each["value"] for each in intervals))
+            held += abs(saved_j - true_j) <= margin_j
+            errors["report"].append(saved_j / true_j - 1)
+            errors["live"].append(live_j / true_j - 1)
+            speed_errors.append(total["speed_share"]["dl"] - true_speed)
             print(
-                f"{seed:3} {traits}: saved {true_share:5.1%}, error {errors[-1]:+6.1%} ± {margin_j / true_j:5.1%};"
-                f" speed {true_speed:.0%}, reported {speed:.0%}",
+                f"{seed:3} {traits}: saved {true_share:5.1%}, error {errors['report'][-1]:+6.1%}"
+                f" ± {margin_j / true_j:5.1%}, live {errors['live'][-1]:+6.1%};"
+                f" speed {true_speed:.0%}, error {100 * speed_errors[-1]:+.1f}",
                 flush=True,
             )
-    sizes = np.abs(errors)
-    print(
-        f"saving within 10 % of the truth: {np.sum(sizes <= 0.1)} of {sites}; unknown: {np.isnan(sizes).sum()}"
-    )
-    print(
-        f"error, as a share of the truth: mean {np.nanmean(errors):+.1%}, median size {np.nanmedian(sizes):.1%}, worst {np.nanmax(sizes):.1%}"
-    )
+    for name, values in errors.items():
+        sizes = np.abs(values)
+        print(
+            f"{name}: within 10 % of the truth at {np.sum(sizes <= 0.1)} of {sites} sites, unknown at"
+            f" {np.isnan(sizes).sum()}; median error {np.nanmedian(sizes):.1%}, worst {np.nanmax(sizes):.1%}"
+        )
+    print(f"the report's interval held the truth at {held} of {sites} sites")
     print(f"error of the downlink's speed kept: worst {100 * np.abs(speed_errors).max():.1f} points")
 
 

@@ -56,6 +56,8 @@ class LinkCapacity:
     mean_bps: Array
     """The mean over the UEs of the rate that each would get alone. Unequal UEs together carry less."""
     weakest_bps: Array
+    correction: Array | None
+    """Each of the three rates over the table's, on average, or ``None`` if no period had load to fit."""
 
 
 def columns_of(reports: Iterable[Report]) -> tuple[Columns, Columns]:
@@ -115,7 +117,7 @@ def capacities(setup: Setup, link: str, columns: Columns, more: Columns) -> tupl
     level_std = _LEAST_NOISE if adapted.any() else table_std
     offset = _best_offset(target_bps[at] * (shares[:, at] / by_offset).sum(1), used[at], level_std)
 
-    def tabled(cqis: Array, mcs_cap: Array | float) -> Array:
+    def tabled(cqis: Array, mcs_cap: Array | float, offset: float = offset) -> Array:
         rates_bps = table.achievable_bps(np.clip(cqis, 0, MAX_CQI) + offset, mcs_cap)
         return np.array([1 / (shares / rates_bps).sum(0), (shares * rates_bps).sum(0), rates_bps[0]])
 
@@ -137,16 +139,19 @@ def capacities(setup: Setup, link: str, columns: Columns, more: Columns) -> tupl
     if not (table.peak_is_known or shown.any()):
         level = np.nan
 
-    def capacity(rates_bps: Array, share: Array | float, moved: bool) -> LinkCapacity:
-        link_bps, mean_bps, weakest_bps = (
-            rates_bps * share * level * np.exp(inputs(rates_bps[0], moved) @ coefficients)
-        )
-        return LinkCapacity(
-            link_bps, mean_bps, np.where(np.isnan(columns[f"{link}_cqi_worst"]).all(), np.nan, weakest_bps)
-        )
+    def fitted(rates_bps: Array, moved: bool) -> Array:
+        return np.asarray(rates_bps * level * np.exp(inputs(rates_bps[0], moved) @ coefficients))
+
+    as_fitted = fitted(as_set, True)
+    correction = as_fitted[:, at].sum(1) / tabled(cqis, mcs_cap, 0.0)[:, at].sum(1) if len(at) else None
+
+    def capacity(rates_bps: Array, share: Array | float) -> LinkCapacity:
+        link_bps, mean_bps, weakest_bps = rates_bps * share
+        no_weakest = np.isnan(columns[f"{link}_cqi_worst"]).all()
+        return LinkCapacity(link_bps, mean_bps, np.where(no_weakest, np.nan, weakest_bps), correction)
 
     without_control = tabled(cqis + given_up_cqi, baseline[f"{link}_mcs"])
-    return capacity(as_set, airtime_cap, True), capacity(without_control, baseline[airtime], False)
+    return capacity(as_fitted, airtime_cap), capacity(fitted(without_control, False), baseline[airtime])
 
 
 def _cqi_per_db(columns: Columns, db_per_cqi: float) -> float:

@@ -103,7 +103,7 @@ def test_dropped_traffic_is_named(told):
 def test_a_mean_over_the_cap_is_named(told):
     status, text, missed = told([period()] * 20, Cap(12.5))
     for shown in (status, text):
-        assert "the cell drew a mean of 13.00 W, and its cap is 12.5 W" in shown
+        assert "the mean power was 13.00 W, and the cap is 12.5 W" in shown
     assert missed == {"power_cap_w": pytest.approx(0.04)}
 
 

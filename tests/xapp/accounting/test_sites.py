@@ -10,7 +10,7 @@ import pytest
 
 from ranwatt_common.errors import InputError
 from ranwatt_common.sites import site_reading
-from ranwatt_xapp.accounting import accumulator
+from ranwatt_xapp.accounting import accumulator, site as site_module
 from ranwatt_xapp.accounting.estimated import lowest_power_w
 from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.accounting.site import SiteHistory
@@ -229,3 +229,23 @@ def test_the_live_figures_outlast_a_long_sleep_and_a_cell_that_joins(store, monk
     assert saved_j(figures) == pytest.approx(site.saved_j, rel=0.03)
     assert figures.saved_w["estimate"] == pytest.approx(70 + 0.12 * (90 - 60) + 0.08 * (20 - 60), rel=0.03)
     assert figures.speed["dl"].mean_share == pytest.approx(0.71, abs=0.02)
+
+
+def test_a_cell_too_idle_to_show_its_rate_is_compared_with_its_cover_alike(store, monkeypatch):
+    """Only the cover's link is ever loaded enough to show that it beats the table, and only once it covers."""
+    monkeypatch.setattr(accumulator, "RECENT_PERIODS", 30)
+    site, live = ToySite(load=0.06, cqi=11.0), accumulator.SavingAccumulator("roof")
+    for asleep in ("", "bc", "bc", "bc"):
+        live.update(store(site.run(40, asleep)), dict.fromkeys("abc", 0))
+    by_hand = 0.94 * (0.5 / 0.97 + 0.3 / 0.982 + 0.2 / 0.988)
+    assert live.figures.speed["dl"].mean_share == pytest.approx(by_hand, abs=0.01)
+
+
+def test_a_long_history_is_reported_in_parts_that_add_up(store, config, tmp_path, monkeypatch):
+    monkeypatch.setattr(site_module, "PART_ROWS", 3 * 85)
+    store(site := ToySite().night(20).night(20).night(20).run(30))
+    (export := tmp_path / "export.csv").write_text(run("export", "--state", config.state))
+    for source in (("--state", config.state), ("--export", export)):
+        figures = json.loads(run("report", *source, "--json"))
+        assert [each["periods"] for each in figures["sites"]] == pytest.approx([115, 85, 85], abs=1)
+        assert figures["headline"]["saved_j"] == pytest.approx(site.saved_j, rel=0.03)

@@ -31,6 +31,8 @@ class ToySite:
     readers: str = "a"
     load: float = 0.4
     """The site's mean traffic, as a share of what one cell can carry."""
+    cqi: float = 15.0
+    """The CQI that is reported. Under 15, the cells carry more than the table gives."""
     saved_j: float = 0.0
     used_j: float = 0.0
     records: list = field(default_factory=list)
@@ -52,7 +54,7 @@ class ToySite:
             self.used_j += power_w
             for cell in self.cells:
                 rate_bps = airtime[cell] * PEAK_BPS
-                links = Link(15.0, 0.0, rate_bps, rate_bps, airtime_used=airtime[cell]), IDLE
+                links = Link(self.cqi, 0.0, rate_bps, rate_bps, airtime_used=airtime[cell]), IDLE
                 applied, asked = (
                     SPACE.highest.with_levels({"awake": cell not in each}) for each in (off, asleep)
                 )

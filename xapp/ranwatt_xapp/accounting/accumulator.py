@@ -12,7 +12,7 @@ from ranwatt_common.tables.origin import Origin
 from ranwatt_xapp.accounting import users
 from ranwatt_xapp.accounting.estimated import PeriodSums
 from ranwatt_xapp.accounting.handover import Handover, Memory
-from ranwatt_xapp.accounting.history import LINKS, History
+from ranwatt_xapp.accounting.history import ALL_IDS, LINKS, History
 from ranwatt_xapp.accounting.limits import LimitResult, recent_outcomes
 from ranwatt_xapp.accounting.meter_windows import Mask
 from ranwatt_xapp.accounting.regressors import Basis, PowerRegressors
@@ -120,12 +120,12 @@ class SavingAccumulator:
         cell_ids = {*after_ids, *(database.site_cells(self._site_id) if self._site_id else ())}
 
         def load(latest: int) -> list[SiteHistory]:
-            recent_id = first_recent_id(database, cell_ids, latest)
-            from_ids = {
-                cell_id: min(max(self._from_id, after_ids.get(cell_id, recent_id)), recent_id)
+            recent_id = first_recent_id(database.nth_latest_id, cell_ids, latest)
+            ids = {
+                cell_id: ALL_IDS[min(max(self._from_id, after_ids.get(cell_id, recent_id)), recent_id) :]
                 for cell_id in cell_ids
             }
-            return SiteHistory.read(database, self._site_id, from_ids)
+            return SiteHistory.read(database, self._site_id, ids)
 
         sites = load(RECENT_PERIODS if self._totals else RECALL_PERIODS)
         if not sites:

@@ -23,7 +23,7 @@ MIN_READINGS: Final = 40
 """An estimate needs this many power readings, and at least two for each coefficient that they determine."""
 _MIN_READINGS_FOR_LOWEST: Final = 20  # About three for each coefficient of a cell.
 _OWN_WORK_STD: Final = 1 / 3
-"""How far a cell's coefficient of work may lie from the other cells', as a share of the site's power a cell."""
+"""The prior std of a cell's own part of a coefficient of work, over the site's mean power per cell."""
 _BRIEF_SLEEP: Final = 0.01
 """A cell that slept for less than this share of the time may lack a reading asleep, as with a slow meter."""
 

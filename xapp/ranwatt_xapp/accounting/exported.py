@@ -21,7 +21,7 @@ from ranwatt_common.knobs import knob_spec
 from ranwatt_common.messages import Setup
 from ranwatt_common.tables.report_csv import read_rows, unflatten
 from ranwatt_xapp.accounting.history import History
-from ranwatt_xapp.accounting.site import SiteHistory, by_site
+from ranwatt_xapp.accounting.site import SiteHistory, by_site, parts
 from ranwatt_xapp.policy.screening import screen
 from ranwatt_xapp.store import schema
 from ranwatt_xapp.store.records import Regime, SleepRule
@@ -118,14 +118,21 @@ def read_sites(path: Path, cell_id: str | None, since_unix_ms: int | None) -> It
                 known = ", ".join(map(repr, list(cells)[:20]))
                 raise InputError(f"{path} has no cell {cell_id!r}; it has: {known}")
 
-            def read(name: str) -> list[History]:
-                stored = by_cell.execute("SELECT row FROM rows WHERE cell = ? ORDER BY rowid", [name])
-                return _histories(path, cells[name], (pickle.loads(values) for (values,) in stored))
+            def nth_latest_id(name: str, count: int) -> int | None:
+                query = "SELECT rowid FROM rows WHERE cell = ? ORDER BY rowid DESC LIMIT 1 OFFSET ?"
+                return next((rowid for (rowid,) in by_cell.execute(query, [name, count - 1])), None)
+
+            def read(name: str, site_id: str | None, ids: range) -> list[History]:
+                query = "SELECT row FROM rows WHERE cell = ? AND rowid >= ? AND rowid < ? ORDER BY rowid"
+                rows = (pickle.loads(row) for (row,) in by_cell.execute(query, [name, ids.start, ids.stop]))
+                return [each for each in _histories(path, cells[name], rows) if each.site_id == site_id]
 
             memberships = ((name, site_id) for name, cell in cells.items() for site_id in cell.site_ids)
             for site_id, names in by_site(memberships, cell_id):
-                histories = [each for name in names for each in read(name) if each.site_id == site_id]
-                yield from SiteHistory.all_of(histories)
+                for ids in parts(nth_latest_id, names):
+                    yield from SiteHistory.all_of(
+                        [each for name in names for each in read(name, site_id, ids)]
+                    )
     except sqlite3.Error as error:
         raise RanwattError(f"cannot sort {path} in a temporary file ({error}); set TMPDIR") from None
 

@@ -4,6 +4,7 @@ While a cell sleeps, nothing measures its users apart from those of its cover. T
 traffic, and their channel, are therefore taken from the last periods in which both cells were awake.
 """
 
+import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,7 +12,9 @@ from typing import Final, TypeAlias
 
 import numpy as np
 
+from ranwatt_common.radio.capacity import LinkCapacity
 from ranwatt_common.radio.speed import NO_CELL, served_load_bps, serving_cells
+from ranwatt_xapp.accounting.history import LINKS
 from ranwatt_xapp.accounting.meter_windows import Indices, Mask
 from ranwatt_xapp.accounting.site import Member, SiteHistory
 from ranwatt_xapp.policy.numerics import Array
@@ -21,7 +24,7 @@ AWAKE_PERIODS: Final = 300
 _LEAST_SHARE: Final = 1e-9  # Keeps the ratio to a cover's traffic finite, if the cover had none of its own.
 
 Memory: TypeAlias = dict[Hashable, Array]
-"""By cell and quantity, the last periods in which it was known, as rows of period, sum and weight."""
+"""What was last known of each cell, by a key that begins with the cell's id and names the quantity."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +70,41 @@ class Handover:
         per_weight_bps = carried_bps / np.maximum(served_load_bps(weights, serving), 1.0)
         return np.where(serving == NO_CELL, 0.0, weights * np.take_along_axis(per_weight_bps, serving, 1))
 
-    def as_awake(self, member: Member, key: Hashable, values: Array, weights: Array | float = 1.0) -> Array:
+    def rates_bps(self, member: Member, link: str, *, guess_peak: bool = False) -> tuple[Array, Array]:
+        """Return a cell's :class:`LinkCapacity` as three rows: under the action applied, and at the baseline.
+
+        Only a link under load shows how far its rates are from the table's. So that a cell and its cover are
+        compared alike, a link without load keeps its last correction, or else takes the other cells'. While
+        the cell sleeps, its rates at the baseline are those of its last periods awake.
+        """
+        actual, usual = member.history.capacities(link, guess_peak=guess_peak)
+        fitted = correction = np.ones(3) if actual.correction is None else actual.correction
+        if actual.correction is None and member.history.carrier[link].peak_is_known:
+            known = self._corrections[link]
+            correction = known.get(member.cell_id, np.mean([*known.values()] or [fitted], axis=0))
+        # The rates are remembered without their correction, since that may become known only later.
+        actual_bps, usual_bps = (_rows(member, each) / fitted[:, None] for each in (actual, usual))
+        for row, rates_bps in enumerate(usual_bps):
+            usual_bps[row] = self.as_awake(member, (link, guess_peak, row), rates_bps)
+        return correction[:, None] * actual_bps, correction[:, None] * usual_bps
+
+    @cached_property
+    def _corrections(self) -> dict[str, dict[str, Array]]:
+        """By link and cell id, the latest correction of the table's rates, where the peak rate is known."""
+        known: dict[str, dict[str, Array]] = {link: {} for link in LINKS}
+        for link, each in itertools.product(LINKS, self.site.members):
+            key, correction = (each.cell_id, link, "correction"), each.history.capacities(link)[0].correction
+            if correction is not None and each.history.carrier[link].peak_is_known:
+                self.memory[key] = correction
+            if key in self.memory:
+                known[link][each.cell_id] = self.memory[key]
+        return known
+
+    def as_awake(self, member: Member, key: Hashable, values: Array) -> Array:
         """Return a cell's ``values`` in the site's periods. While it sleeps, they are its mean when awake."""
         if not member.history.can_sleep:
             return values
-        return np.where(member.asleep, self.usual(member, key, values * weights, weights), values)
+        return np.where(member.asleep, self.usual(member, key, values, 1.0), values)
 
     def usual(self, member: Member, key: Hashable, sums: Array, weights: Array | float) -> Array:
         """Return for each period Σ sums / Σ weights, over the cell's last periods awake that have a weight.
@@ -80,7 +113,7 @@ class Handover:
         """
         periods, weights = self.site["period"], np.broadcast_to(weights, sums.shape)
         known: Mask = member.awake & (weights > 0) & ~np.isnan(sums)
-        earlier = self.memory.get((member.cell_id, key), np.empty((3, 0)))
+        earlier = self.memory.get((member.cell_id, key), np.empty((3, 0)))  # Periods, sums and weights.
         earlier = earlier[:, earlier[0] < periods[0]]
         rows = np.hstack([earlier, [periods[known], sums[known], weights[known]]])
         self.memory[member.cell_id, key] = rows[:, -AWAKE_PERIODS:].copy()
@@ -89,3 +122,9 @@ class Handover:
         end = np.maximum(earlier.shape[1] + np.cumsum(known), min(AWAKE_PERIODS, rows.shape[1]))
         total, weight = totals[:, end] - totals[:, np.maximum(end - AWAKE_PERIODS, 0)]
         return np.asarray(total / np.where(weight > 0, weight, np.nan))
+
+
+def _rows(member: Member, capacity: LinkCapacity) -> Array:
+    return np.array(
+        [member.align(each) for each in (capacity.link_bps, capacity.mean_bps, capacity.weakest_bps)]
+    )

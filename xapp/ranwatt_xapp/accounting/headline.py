@@ -1,6 +1,7 @@
 """The figures that a report opens with: the energy that its sites saved, and the speed that users kept."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import Final
@@ -46,7 +47,10 @@ def headline_of(summaries: Sequence[Summary], total: Total) -> Headline:
     used_j = math.fsum(_whole_energy_j(*each) for each in known)
     speed_share = min(total.speed_share.values(), default=None)
 
-    longest_s = max(summary.duration_s for summary in summaries)
+    durations_s: defaultdict[tuple[str | None, str], float] = defaultdict(float)
+    for summary in summaries:
+        durations_s[summary.site_id, summary.name] += summary.duration_s
+    longest_s = max(durations_s.values())
     notes = [f"{describe_extent(total)}, over {describe_duration(longest_s, 'days')}."]
     if not (savings and is_determined(saved_j, used_j) and used_j + saved_j.value > 0):
         return Headline(None, None, speed_share, kind != "metered", notes[0])

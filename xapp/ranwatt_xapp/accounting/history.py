@@ -35,6 +35,8 @@ from ranwatt_xapp.store.schema import (
 )
 from ranwatt_xapp.store.setups import earlier_baseline, latest_setup
 
+ALL_IDS: Final = range(2**62)
+"""The row ids of every stored period."""
 _NUMBERS: Final = (
     *("duration_ms", "period_ms", "trial_group", "power_w", "modelled_power_w", "power_cap_w"),
     *("power_span_ms", "power_age_ms", "received_unix_ms", "ue_count", "ues_lost"),
@@ -78,14 +80,17 @@ class History(Periods):
 
     @classmethod
     def read(
-        cls, database: Database, cell_id: str, since_unix_ms: int | None = None, from_id: int | None = None
+        cls, database: Database, cell_id: str, ids: range = ALL_IDS, since_unix_ms: int | None = None
     ) -> list[Self]:
-        """Return a cell's stored periods, as a History for each meter, carrier and place in a site."""
+        """Return a cell's stored periods, as a History for each meter, carrier and place in a site.
+
+        :param ids: the row ids to read.
+        """
         if (setup := latest_setup(database, cell_id)) is None:
             return []
         pages = (
             dict(zip(("id", *_STORED), zip(*page, strict=True), strict=True))
-            for page in database.scan(_STORED, cell_id, since_unix_ms, from_id)
+            for page in database.scan(_STORED, cell_id, since_unix_ms, ids.start, ids.stop)
         )
         return cls.of_pages(pages, setup, cache(lambda: earlier_baseline(database, cell_id)))
 
@@ -139,6 +144,9 @@ class History(Periods):
             levels[knob] = np.where(np.isnan(level) & ~np.isnan(columns[KNOBS[0]]), baseline, level)
             columns[f"baseline_{knob}"] = baseline
         _settle(columns, levels)
+        for table in (columns, levels):
+            for name, values in table.items():
+                table[name] = _compact(values)
 
         histories = []
         kinds = columns["origin"] * len(places) + columns["place"]
@@ -155,9 +163,13 @@ class History(Periods):
         if periods.all():
             return self
         columns, more = (
-            {name: table[name][periods] for name in table} for table in (self.columns, self.more)
+            {name: _compact(table[name][periods]) for name in table} for table in (self.columns, self.more)
         )
         return replace(self, columns=columns, more=more)
+
+    @cached_property
+    def carrier(self) -> Carrier:
+        return Carrier.of(self.setup)
 
     @property
     def site_id(self) -> str | None:
@@ -208,9 +220,9 @@ class History(Periods):
     def capacities(self, link: str, *, guess_peak: bool = False) -> tuple[LinkCapacity, LinkCapacity]:
         """Return a link's estimated capacity by period: under the action applied, and at the baseline.
 
-        :param guess_peak: whether to guess a peak rate that the node has not declared, where only ratios matter.
+        :param guess_peak: whether to guess a peak rate that the node has not declared.
         """
-        table = Carrier.of(self.setup)[link]
+        table = self.carrier[link]
         guess: dict[str, Any] = (
             {f"{link}_peak_bps": table.peak_bps} if guess_peak and not table.peak_is_known else {}
         )
@@ -252,6 +264,12 @@ def _settle(columns: dict[str, Array], more: dict[str, Array]) -> None:
     for knob, levels in (more | {knob: columns[knob] for knob in KNOBS}).items():
         at = observed & ~np.isnan(levels)
         columns[f"baseline_{knob}"][at] = levels[at]
+
+
+def _compact(values: Array) -> Array:
+    """Return ``values``, as a view of a single number if they are all alike. Half of a cell's columns are."""
+    bits = values.view(np.int64)  # NaN equals itself here.
+    return np.broadcast_to(values[:1].copy(), values.shape) if (bits == bits[:1]).all() else values
 
 
 def _by_knob(rows: Sequence[Mapping[str, float] | None]) -> dict[str, Array]:

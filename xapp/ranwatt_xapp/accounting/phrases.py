@@ -2,9 +2,9 @@
 
 
 def describe_miss(key: str, link: str | None, limit: float, value: float, weakest_ue: bool) -> str:
-    """Return a sentence that gives the ``value`` that a cell reached and the ``limit`` that its goal set."""
+    """Return a sentence that gives the ``value`` that a site reached and the ``limit`` that its goal set."""
     if key == "power_cap_w":
-        return f"the cell drew a mean of {value:.2f} W, and its cap is {limit:g} W"
+        return f"the mean power was {value:.2f} W, and the cap is {limit:g} W"
     side, goal = (link or "").upper(), f"the goal is {100 * limit:g} %"
     if key == "slot_share":
         return f"at a lowered clock, the slowest slots took {100 * value:.0f} % of their deadline, and {goal}"
@@ -27,4 +27,4 @@ def describe_speed(shares: dict[str, tuple[float, float | None]]) -> str:
         + ("" if weakest is None else f", weakest UE {100 * weakest:.0f} %")
         for link, (mean, weakest) in sorted(shares.items())
     )
-    return links and f"{links}, of the uncontrolled cell's"
+    return links and f"{links}, of the speed without control"

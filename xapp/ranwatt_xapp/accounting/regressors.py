@@ -4,9 +4,10 @@
     work_c = w_c · (a_dl, R_dl, a_ul, R_ul, g, g·a_dl, √(g·(p + a_dl))) + Σ_k f_ck(x_ck)
 
 Each cell c has its links' airtime in use a and throughput R, its linear TX gain g, and the levels x of its
-own extra knobs. The root is for an amplifier that grows less efficient as its output falls, as one of class B
-does, and p is the pilots' share of the output. Each f is piecewise linear, and 0 at the knob's first baseline.
-A cell that is waking has a fixed power of its own. A cell that does not report has no terms, and saves nothing.
+own extra knobs. The root is for an amplifier that grows less efficient as its output falls, as one of class
+B does, and p is the pilots' share of the output. Each f is piecewise linear, and 0 at the knob's first
+baseline. A cell that is waking has a fixed power of its own. A cell that does not report has no terms, and
+saves nothing.
 
 Without control, every cell is awake at its baseline, and carries the traffic of its own users.
 """
@@ -20,7 +21,6 @@ import numpy as np
 
 from ranwatt_common.actions import MAX_LEVELS_PER_KNOB
 from ranwatt_common.knobs import AWAKE, CLOCKS
-from ranwatt_common.radio.carrier import Carrier
 from ranwatt_xapp.accounting.handover import Handover
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.meter_windows import Mask
@@ -51,7 +51,7 @@ class Basis:
             knots = _knots(each.history)
             clocks |= {k: np.r_[clocks.get(k, ()), knots[k]] for k in CLOCKS if k in knots}
             own = {knob: at for knob, at in knots.items() if knob not in (*CLOCKS, AWAKE)}
-            cells[each.cell_id] = Carrier.of(each.history.setup).peaks_bps, own
+            cells[each.cell_id] = each.history.carrier.peaks_bps, own
         return cls(clocks, cells)
 
     def extended(self, site: SiteHistory) -> Self | None:
@@ -59,7 +59,7 @@ class Basis:
         basis = type(self)(self.clocks, {**self.cells, **type(self).of(site).cells, **self.cells})
         for each in site.members:
             history, (peaks_bps, own) = each.history, basis.cells[each.cell_id]
-            if peaks_bps != Carrier.of(history.setup).peaks_bps:
+            if peaks_bps != history.carrier.peaks_bps:
                 return None
             for knob in history.more.keys() - {AWAKE}:
                 levels = np.r_[history.setup.actions.more.get(knob, ()), history.baseline(knob)]
@@ -178,22 +178,21 @@ def _work(gain: Array, downlink: Array, uplink: Array) -> Array:
 
 def _link_use(handover: Handover, member: Member, link: str, own_bps: Array) -> Terms:
     """Return a link's used airtime and its throughput over its peak, given its own users' traffic."""
-    history, table = member.history, Carrier.of(member.history.setup)[link]
-    actual, usual = history.capacities(link, guess_peak=True)
+    history, table = member.history, member.history.carrier[link]
+    actual, usual = handover.rates_bps(member, link, guess_peak=True)
     airtime_cap, usual_cap = (
         table.rate_share(member.align(each))
         for each in (history[f"{link}_airtime"], history.baseline(f"{link}_airtime"))
     )
     # The airtime that a bit takes, as a multiple of that at the peak rate.
-    actual_bit_time = airtime_cap * table.peak_bps / np.maximum(member.align(actual.link_bps), 1.0)
-    bit_time = usual_cap * table.peak_bps / np.maximum(member.align(usual.link_bps), 1.0)
+    actual_bit_time = airtime_cap * table.peak_bps / np.maximum(actual[0], 1.0)
+    bit_time = usual_cap * table.peak_bps / np.maximum(usual[0], 1.0)
     carried = member.align(history.throughput_bps(link)) / table.peak_bps
     needed = np.where(carried == 0, 0.0, carried * actual_bit_time)
     used = member.align(history[f"{link}_airtime_used"]) / table.data_share
     used = np.where(np.isnan(used), np.minimum(needed, airtime_cap), used)
     unexplained = used - needed  # Such as the airtime that signalling takes.
 
-    bit_time = handover.as_awake(member, (link, "bit time"), bit_time, carried)
     unexplained = handover.as_awake(member, (link, "unexplained"), unexplained)
     offered = np.where(np.isnan(member.align(history.arrivals_bps(link))), np.nan, own_bps / table.peak_bps)
     bit_time = np.where(offered == 0, np.fmax(bit_time, 1.0), bit_time)  # Any rate serves no traffic.

@@ -1,17 +1,18 @@
 """A site's stored periods: its cells' histories side by side, with the site's one power reading."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import methodcaller
-from typing import Final, Self
+from typing import Final, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ranwatt_common.tables.origin import Origin
-from ranwatt_xapp.accounting.history import LINKS, History
+from ranwatt_xapp.accounting.history import ALL_IDS, LINKS, History
 from ranwatt_xapp.accounting.meter_windows import Indices, Mask, MeterWindows
 from ranwatt_xapp.accounting.periods import REGIME_CODES, Periods, latest_index
 from ranwatt_xapp.control.cell import VALID_PERIODS
@@ -19,6 +20,11 @@ from ranwatt_xapp.policy.numerics import Array
 from ranwatt_xapp.store.database import Database
 from ranwatt_xapp.store.records import Regime
 from ranwatt_xapp.store.schema import SHARE_COLUMNS
+
+PART_ROWS: Final = 2_000_000
+"""A longer history is reported in parts of so many rows, because a row takes about 1 kB of memory."""
+NthLatestId: TypeAlias = Callable[[str, int], int | None]
+"""Gives the row id of a cell's n-th latest period, or ``None`` if the cell has fewer."""
 
 _TIMING: Final = ("duration_ms", "received_unix_ms")
 _READING: Final = ("sent_w", "power_w", "modelled_power_w", "power_span_ms", "power_age_ms", "repeated")
@@ -112,14 +118,14 @@ class SiteHistory(Periods):
         cls,
         database: Database,
         site_id: str | None,
-        cells: Mapping[str, int],
+        cells: Mapping[str, range],
         since_unix_ms: int | None = None,
     ) -> list[Self]:
         """Return the periods that some cells stored while in one site, or in none, as :meth:`all_of` does.
 
-        :param cells: by cell id, the row id to read from.
+        :param cells: by cell id, the row ids to read.
         """
-        stored = (each for cell in cells for each in History.read(database, cell, since_unix_ms, cells[cell]))
+        stored = (each for cell in cells for each in History.read(database, cell, cells[cell], since_unix_ms))
         return cls.all_of([each for each in stored if each.site_id == site_id])
 
     @classmethod
@@ -127,8 +133,8 @@ class SiteHistory(Periods):
         """Return the present history of a cell's site, from at most about ``latest`` periods."""
         site_id = row["site_id"] if (row := database.cells([cell_id]).get(cell_id)) else None
         cell_ids = list(database.site_cells(site_id)) if site_id else [cell_id]
-        from_id = first_recent_id(database, cell_ids, latest) if latest else 0
-        return next(reversed(cls.read(database, site_id, dict.fromkeys(cell_ids, from_id))), None)
+        from_id = first_recent_id(database.nth_latest_id, cell_ids, latest) if latest else 0
+        return next(reversed(cls.read(database, site_id, dict.fromkeys(cell_ids, ALL_IDS[from_id:]))), None)
 
     @property
     def site_id(self) -> str | None:
@@ -178,9 +184,17 @@ class SiteHistory(Periods):
         return np.array([self.total(methodcaller("arrivals_bps", link)) for link in LINKS])
 
 
-def first_recent_id(database: Database, cell_ids: Iterable[str], periods: int) -> int:
-    """Return the row id from which none of these cells has more than so many stored periods."""
-    return max(database.nth_latest_id(cell_id, periods) or 0 for cell_id in cell_ids)
+def first_recent_id(nth_latest_id: NthLatestId, cell_ids: Iterable[str], periods: int) -> int:
+    """Return the row id from which none of these cells has more than so many periods, or 0 if none has."""
+    return max(nth_latest_id(cell_id, periods) or 0 for cell_id in cell_ids)
+
+
+def parts(nth_latest_id: NthLatestId, cell_ids: Sequence[str]) -> list[range]:
+    """Cut a site's row ids into parts of :data:`PART_ROWS` rows. The first has ½ to 1½ times as many."""
+    periods, edges = PART_ROWS // len(cell_ids), [ALL_IDS.stop]
+    while first_recent_id(nth_latest_id, cell_ids, len(edges) * periods + periods // 2):
+        edges.append(first_recent_id(nth_latest_id, cell_ids, len(edges) * periods))
+    return [range(*ends) for ends in itertools.pairwise([0, *reversed(edges)])]
 
 
 def by_site(

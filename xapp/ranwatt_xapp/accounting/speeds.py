@@ -1,7 +1,7 @@
 """Estimates how fast the downloads of a site's users ran, and how fast they would have without control."""
 
 from dataclasses import dataclass
-from typing import Final, Self
+from typing import Self
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from ranwatt_xapp.accounting.handover import Handover
 from ranwatt_xapp.accounting.history import LINKS
 from ranwatt_xapp.accounting.meter_windows import Indices, Mask
 from ranwatt_xapp.policy.numerics import Array
-
-_RATES: Final = ("link_bps", "mean_bps", "weakest_bps")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,11 +54,9 @@ class SpeedEstimates:
         served_bps = served_load_bps(own_bps, serving)
         speeds_bps, usual_bps = np.empty((2, 2, *serving.shape))
         for index, each in enumerate(handover.site.members):
-            actual, usual = each.history.capacities(link)
-            rates_bps = (each.align(getattr(actual, name)) for name in _RATES)
-            speeds_bps[..., index] = _speeds_bps(served_bps[:, index], *rates_bps)
-            rates_bps = (handover.as_awake(each, (link, n), each.align(getattr(usual, n))) for n in _RATES)
-            usual_bps[..., index] = _speeds_bps(own_bps[:, index], *rates_bps)
+            actual, usual = handover.rates_bps(each, link)
+            speeds_bps[..., index] = _speeds_bps(served_bps[:, index], *actual)
+            usual_bps[..., index] = _speeds_bps(own_bps[:, index], *usual)
 
         load_bps = own_bps.sum(1)
         uncontrolled_bps = np.where(own_bps == 0, 0.0, own_bps * usual_bps).sum(-1) / np.maximum(

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from ranwatt_common.radio.carrier import Carrier, is_nr
+from ranwatt_common.radio.carrier import is_nr
 from ranwatt_common.tables.origin import Origin
 from ranwatt_xapp.accounting.handover import Handover
 from ranwatt_xapp.accounting.history import LINKS, History
@@ -167,7 +167,7 @@ def summarise(site: SiteHistory, speeds: Mapping[str, SpeedEstimates] | None = N
 
 
 def _summarise_cell(history: History) -> CellSummary:
-    setup, carrier = history.setup, Carrier.of(history.setup)
+    setup, carrier = history.setup, history.carrier
 
     def means(values: Callable[[str], Array]) -> dict[str, MeanByControl]:
         return {link: seen for link in LINKS if (seen := observed(history, link, values(link)))}

@@ -49,11 +49,12 @@ def _open(state: Path, url: str | None, cell: str | None) -> Iterator["Database"
 def _stored(
     state: Path, url: str | None, cell: str | None, since_unix_ms: int | None
 ) -> Iterator["SiteHistory"]:
-    from ranwatt_xapp.accounting.site import SiteHistory, by_site
+    from ranwatt_xapp.accounting.site import SiteHistory, by_site, parts
 
     with _open(state, url, cell) as source:
         for site_id, cell_ids in by_site(source.memberships(), cell):
-            yield from SiteHistory.read(source, site_id, dict.fromkeys(cell_ids, 0), since_unix_ms)
+            for ids in parts(source.nth_latest_id, cell_ids):
+                yield from SiteHistory.read(source, site_id, dict.fromkeys(cell_ids, ids), since_unix_ms)
 
 
 @contextlib.contextmanager

@@ -228,6 +228,7 @@ class Database:
         cell_id: str | None = None,
         since_unix_ms: int | None = None,
         from_id: int | None = None,
+        before_id: int | None = None,
     ) -> Iterator[Sequence[Sequence[Any]]]:
         """Yield stored periods in pages, in the order stored. Each row has its id and then ``columns``.
 
@@ -238,6 +239,8 @@ class Database:
             query = query.where(periods.c.cell_id == cell_id)
         if since_unix_ms is not None:
             query = query.where(periods.c.received_unix_ms >= since_unix_ms)
+        if before_id is not None:
+            query = query.where(periods.c.id < before_id)
         after, query = (from_id or 1) - 1, query.order_by(periods.c.id).limit(_PAGE_ROWS)
         while True:
             with self._transaction() as connection:

@@ -1,11 +1,14 @@
 """Opens the SQLite file of a state folder, either for the xApp to write or for a command to read."""
 
 import contextlib
+import copy
+import functools
+import json
 import os
 import shutil
 import sqlite3
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import sqlalchemy as sa
 
@@ -23,7 +26,14 @@ def _engine(path: Path, *pragmas: str, parameters: str) -> sa.Engine:
             connection.execute(f"PRAGMA {pragma}")
         return connection
 
-    return sa.create_engine(sa.URL.create("sqlite", database=str(path)), creator=connect)
+    url = sa.URL.create("sqlite", database=str(path))
+    return sa.create_engine(url, creator=connect, json_deserializer=lambda text: copy.copy(_parsed(text)))
+
+
+@functools.lru_cache(1024)
+def _parsed(text: str) -> Any:
+    """Parse JSON. Rows repeat the same few levels of the extra knobs, which are slow to parse each time."""
+    return json.loads(text)
 
 
 def _beside(path: Path, suffix: str) -> Path:
