@@ -10,7 +10,8 @@ import pytest
 
 from ranwatt_common.errors import InputError
 from ranwatt_common.sites import site_reading
-from ranwatt_xapp.accounting import accumulator, site as site_module
+from ranwatt_xapp.accounting import accumulator
+from ranwatt_xapp.accounting import site as site_module
 from ranwatt_xapp.accounting.estimated import lowest_power_w
 from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.accounting.site import SiteHistory
@@ -232,7 +233,7 @@ def test_the_live_figures_outlast_a_long_sleep_and_a_cell_that_joins(store, monk
 
 
 def test_a_cell_too_idle_to_show_its_rate_is_compared_with_its_cover_alike(store, monkeypatch):
-    """Only the cover's link is ever loaded enough to show that it beats the table, and only once it covers."""
+    """Only the cover's link is loaded enough to show that it beats the table, and only once it covers."""
     monkeypatch.setattr(accumulator, "RECENT_PERIODS", 30)
     site, live = ToySite(load=0.06, cqi=11.0), accumulator.SavingAccumulator("roof")
     for asleep in ("", "bc", "bc", "bc"):

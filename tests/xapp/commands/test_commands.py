@@ -43,7 +43,7 @@ def test_status_explains_a_cell(open_xapp, policies):
     first, *lines = run("status", "--xapp", xapp.address).splitlines()
     assert first.startswith("cell: controlled, last report ")
     assert re.fullmatch(
-        r"  speed    DL \d+ %; UL \d+ %, of the uncontrolled cell's \(estimate\)", lines.pop(4)
+        r"  speed    DL \d+ %; UL \d+ %, of the speed without control \(estimate\)", lines.pop(4)
     )
     assert lines == [
         "  goal     sbp, cap 12 W",
