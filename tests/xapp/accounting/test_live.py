@@ -129,7 +129,7 @@ def test_each_request_updates_the_cells_whose_figures_are_oldest(open_xapp, monk
 
 
 def test_status_updates_the_cell_that_it_asks_about_however_many_are_older(open_xapp, monkeypatch):
-    monkeypatch.setattr("ranwatt_xapp.rpc.operator._CELLS_PER_STATUS", 1)
+    monkeypatch.setattr("ranwatt_xapp.rpc.status._CELLS_PER_STATUS", 1)
     xapp = open_xapp()
     for name in "abc":
         xapp.fleet.attach(setup(name)).answer(report(1))

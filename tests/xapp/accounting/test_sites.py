@@ -10,6 +10,7 @@ import pytest
 
 from ranwatt_common.errors import InputError
 from ranwatt_common.sites import site_reading
+from ranwatt_common.wire import encode_setup
 from ranwatt_xapp.accounting import accumulator
 from ranwatt_xapp.accounting import site as site_module
 from ranwatt_xapp.accounting.estimated import lowest_power_w
@@ -17,10 +18,11 @@ from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.accounting.site import SiteHistory
 from ranwatt_xapp.accounting.summary import summarise
 from ranwatt_xapp.accounting.wording import describe
+from ranwatt_xapp.store.database import Database
 from ranwatt_xapp.store.records import Regime, SleepRule
+from ranwatt_xapp.store.schema import to_row
 from tests.xapp.accounting.toy_site import ToySite
 from tests.xapp.commands.test_commands import run
-from tests.xapp.toys import stored
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -41,20 +43,18 @@ def saved_j(energy):
 
 
 @pytest.fixture
-def store(open_fleet):
+def store(config, closing):
     """Return a function that stores a toy site's new periods, and returns the database."""
-    fleet = open_fleet()
+    config.state.mkdir()
+    database = closing(Database.open(config.state, create=True))
 
     def store(site):
         records, site.records = site.records, []
-        setups = {each.setup.cell_id: each.setup for each in records}
-        for setup in setups.values():
-            fleet.attach(setup).close()
-        for each in records:
-            fleet.store.writer.append(each)
-        for cell_id in setups:
-            fleet.store.await_written(cell_id) or stored(fleet, cell_id)
-        return fleet.store.database
+        for setup in {each.setup.cell_id: each.setup for each in records}.values():
+            row = {"setup": encode_setup(setup).SerializeToString(), "site_id": setup.site_id}
+            database.update_cells({setup.cell_id: row})
+        database.insert_periods(list(map(to_row, records)))
+        return database
 
     return store
 

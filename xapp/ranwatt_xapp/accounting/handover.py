@@ -78,10 +78,12 @@ class Handover:
         the cell sleeps, its rates at the baseline are those of its last periods awake.
         """
         actual, usual = member.history.capacities(link, guess_peak=guess_peak)
-        fitted = correction = np.ones(3) if actual.correction is None else actual.correction
+        fitted: Array = np.ones(3) if actual.correction is None else actual.correction
+        correction = fitted
         if actual.correction is None and member.history.carrier[link].peak_is_known:
             known = self._corrections[link]
-            correction = known.get(member.cell_id, np.mean([*known.values()] or [fitted], axis=0))
+            others = np.asarray(np.mean([*known.values()] or [fitted], axis=0))
+            correction = known.get(member.cell_id, others)
         # The rates are remembered without their correction, since that may become known only later.
         actual_bps, usual_bps = (_rows(member, each) / fitted[:, None] for each in (actual, usual))
         for row, rates_bps in enumerate(usual_bps):
