@@ -47,6 +47,8 @@ class McsTable:
     """The bits per resource element and layer at each CQI from 0. Only several layers need them."""
     data_share: float = 1.0
     """The airtime that a full link uses. Its common channels take the other PRBs."""
+    slot_symbols: tuple[int, ...] = ()
+    """The link's symbols in each slot of a declared TDD period."""
     duty_cycle: float = 1.0
     """The share of all time that belongs to this link. It is 1 for FDD, and if the pattern is unknown."""
 
@@ -245,5 +247,6 @@ def _nr_table(link: str, prbs: int | None, settings: NrSetup) -> McsTable:
         layers=own.layers,
         cqi_efficiencies=(0.0, *(scheme.efficiency for scheme in nr.CQI_TABLES[own.mcs_table])),
         data_share=share,
+        slot_symbols=nr.link_symbols(link, tdd) if settings.tdd else (),
         duty_cycle=symbols_per_s / (SYMBOLS_PER_SLOT * nr.slots_per_s(scs_khz)),
     )

@@ -91,6 +91,7 @@ _PUCCH_PRBS_PER_PATTERN: Final = 5  # More in the slot that acknowledges a TDD p
 # One random access occasion every 10 ms, with its guard band and the PRBs between it and the carrier's edge.
 _TDD_PRACH_PRBS_PER_S: Final = 2200
 _FDD_PRACH_PRBS_PER_S: Final = 1100
+_GRANT_SLOTS: Final = 4  # From an uplink grant to its data: k2.
 _NARROW_KHZ: Final = 50_000  # Up to this width the downlink's control channel takes two symbols, then one.
 
 
@@ -130,18 +131,33 @@ def slots_per_s(scs_khz: int) -> int:
     return 1000 * scs_khz // 15
 
 
-def link_slots_per_s(link: str, scs_khz: int, tdd: tuple[TddPattern, ...]) -> dict[int, float]:
-    """Return how many slots a link has in a second, by their number of symbols for that link.
+def link_symbols(link: str, tdd: tuple[TddPattern, ...]) -> tuple[int, ...]:
+    """Return the symbols that a link has in each slot of the TDD period. An FDD period is one full slot.
 
-    The gNB sends downlink data in a special slot, and grants no uplink data in it.
+    The gNB grants uplink data only in full uplink slots. Unless those outnumber the downlink's, it grants
+    each from four slots before, and so leaves it unused if that slot has no downlink.
     """
-    slots: Counter[int] = Counter() if tdd else Counter({SYMBOLS_PER_SLOT: 1})
-    for pattern in tdd:
-        slots[SYMBOLS_PER_SLOT] += pattern.dl_slots if link == "dl" else pattern.ul_slots
-        if link == "dl" and pattern.dl_symbols:
-            slots[pattern.dl_symbols] += 1
-    periods_per_s = slots_per_s(scs_khz) / (sum(pattern.period_slots for pattern in tdd) or 1)
-    return {symbols: count * periods_per_s for symbols, count in slots.items()}
+    if not tdd:
+        return (SYMBOLS_PER_SLOT,)
+    downlink, uplink = [], []
+    for each in tdd:
+        own = [SYMBOLS_PER_SLOT] * each.dl_slots + [each.dl_symbols] + [0] * each.period_slots
+        downlink += own[: each.period_slots]
+        uplink += [0] * (each.period_slots - each.ul_slots) + [SYMBOLS_PER_SLOT] * each.ul_slots
+    if link == "dl":
+        return tuple(downlink)
+    if sum(map(bool, uplink)) > sum(map(bool, downlink)):
+        return tuple(uplink)
+    granted = tuple(n if downlink[(at - _GRANT_SLOTS) % len(uplink)] else 0 for at, n in enumerate(uplink))
+    return granted if any(granted) else tuple(uplink)  # Such a pattern works only with another delay.
+
+
+def link_slots_per_s(link: str, scs_khz: int, tdd: tuple[TddPattern, ...]) -> dict[int, float]:
+    """Return how many slots a link has in a second, by their number of symbols for that link."""
+    period = link_symbols(link, tdd)
+    return {
+        n: count * slots_per_s(scs_khz) / len(period) for n, count in Counter(filter(None, period)).items()
+    }
 
 
 def grid_rates_bps(

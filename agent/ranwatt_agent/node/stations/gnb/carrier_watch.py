@@ -29,12 +29,6 @@ class CarrierWatch:
 
     def __init__(self, carrier: Carrier) -> None:
         self._carrier = carrier
-        self._slots: tuple[list[bool], list[bool]] = ([], [])
-        """For the downlink and for the uplink, whether the link may have data in each slot of the pattern."""
-        for pattern in carrier.tdd or ():
-            slots = range(pattern.period_slots)
-            self._slots[0].extend(at < pattern.dl_slots + (pattern.dl_symbols > 0) for at in slots)
-            self._slots[1].extend(at >= pattern.period_slots - pattern.ul_slots for at in slots)
         self._counts_fit = True
         self.problem = ProblemLog(log, "the declared carrier is not the gNB's, so its rates are wrong: ")
 
@@ -54,7 +48,8 @@ class CarrierWatch:
             self._note(mismatch)
         if not self._counts_fit:
             return None, None
-        means = (sum(own) / sum(slots) for own, slots in zip(counts, self._slots, strict=True))
+        slots = (sum(map(bool, self._carrier[link].slot_symbols)) for link in LINKS)
+        means = (sum(own) / count for own, count in zip(counts, slots, strict=True))
         downlink, uplink = (min(mean / prbs, 1.0) if mean >= _LEAST_MEAN_PRBS else None for mean in means)
         return downlink, uplink
 
@@ -62,7 +57,8 @@ class CarrierWatch:
         self.problem.note(self.problem.text or mismatch)
 
     def _count_mismatches(self, counts: list[list[float]], prbs: int) -> Iterator[str]:
-        for own, slots in zip(counts, self._slots, strict=True):
+        downlink = [symbols > 0 for symbols in self._carrier.downlink.slot_symbols]
+        for own, slots in zip(counts, (downlink, [not each for each in downlink]), strict=True):
             if len(own) != len(slots):
                 yield f"the gNB's TDD period has {len(own)} slots, and nr.tdd has {len(slots)}"
             for at, (count, allowed) in enumerate(zip(own, slots, strict=False)):
