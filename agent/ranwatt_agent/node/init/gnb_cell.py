@@ -14,6 +14,7 @@ from ranwatt_agent.node.stack_config.gnb_cells import (
     has_fallback_dci,
     served_slices,
 )
+from ranwatt_agent.node.stack_config.gnb_peaks import peak
 from ranwatt_agent.node.stack_config.gnb_yaml import Section
 from ranwatt_common.errors import InputError
 from ranwatt_common.radio.carrier import Carrier
@@ -28,7 +29,7 @@ def cell_draft(cell: GnbCell, release: str, knobs: Sequence[Setting]) -> CellDra
         *knobs,
         Setting("prbs", cell.prbs, f"For {default}{cell.width_mhz} MHz at {cell.nr.scs_khz} kHz."),
         "Computed for one UE with a perfect channel. Delete both rates if you change the next table.",
-        *_peaks(cell, carrier),
+        *_peaks(cell),
     ]
     spacing = "From common_scs." if "common_scs" in settings else "The default of common_scs."
     pattern = "From tdd_ul_dl_cfg." if "tdd_ul_dl_cfg" in settings else "The gNB's default."
@@ -92,18 +93,10 @@ def _slice(cell: GnbCell, name: SliceId, shares: SliceShares, exclusive: bool) -
     return {key: value for key, value in member.items() if value is not None}
 
 
-def _peaks(cell: GnbCell, carrier: Carrier) -> Iterator[Setting]:
-    for link, name in CHANNELS.items():
-        channel, table = cell.settings[name], carrier[link].limited_to(cell.top_mcs[link])
-        span = min(channel.integer("end_rb", cell.prbs), cell.prbs) - channel.integer("start_rb", 0)
-        if (prbs := min(span, channel.integer("max_rb_size", cell.prbs))) <= 0:
-            raise InputError(f"{channel.source}: {name}.start_rb, end_rb and max_rb_size leave no PRB")
-        share, reason = min(prbs / (cell.prbs * table.data_share), 1), ""
-        if share < 1:
-            reason = f"Over the {prbs} PRBs that {name}.start_rb, end_rb and max_rb_size leave."
-        elif link == "dl" and cell.settings.text("pdcch.dedicated.ss2_type") == "common":
-            reason = "It may be less: a common search space keeps to CORESET 0's PRBs."
-        yield shared.peak_setting(link, share * table.peak_bps, reason)
+def _peaks(cell: GnbCell) -> Iterator[Setting]:
+    for link in CHANNELS:
+        rate_bps, limit = peak(cell, link)
+        yield shared.peak_setting(link, rate_bps, f"Over {limit}." if limit else "")
 
 
 def _origin(cell: GnbCell, link: str, release: str) -> str:

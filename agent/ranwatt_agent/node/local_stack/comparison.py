@@ -14,6 +14,7 @@ from ranwatt_agent.node.findings import Finding
 from ranwatt_agent.node.local_stack.files import running_gnb_settings, running_srsenb_settings, srsenb_file
 from ranwatt_agent.node.local_stack.process import stack_pid
 from ranwatt_agent.node.stack_config.gnb_cells import GnbCell, nominal_gain_db, read_cells
+from ranwatt_agent.node.stack_config.gnb_peaks import peak
 from ranwatt_agent.node.stack_config.gnb_releases import (
     FIRST_WITH_UDP,
     FIRST_WITH_WEBSOCKET,
@@ -26,7 +27,7 @@ from ranwatt_agent.node.toml_text import toml_value
 from ranwatt_common.addresses import split_address
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.nr_setup import NrLink
-from ranwatt_common.radio.carrier import LINKS, Carrier
+from ranwatt_common.radio.carrier import LINKS
 
 _PEAK_ROOM: Final = 1.25
 """A stated peak rate may exceed the computed one by this factor, since the common channels can be smaller."""
@@ -94,9 +95,9 @@ def _carrier_corrections(station: GnbConfig, cell: GnbCell) -> Corrections:
         uplink=_within(stated.uplink, cell.nr.uplink),
     )
     corrections |= {f"nr.{key}": value for key, value in asdict(used).items() if asdict(stated)[key] != value}
-    carrier, changed = Carrier.nr(cell.prbs, used), bool(corrections)
+    changed = bool(corrections)
     for link in LINKS:
-        peak_bps = round(carrier[link].limited_to(cell.top_mcs[link]).peak_bps, -4)
+        peak_bps = peak(replace(cell, nr=used), link).rate_bps
         stated_bps = getattr(station, f"{link}_peak_bps")
         if stated_bps not in (None, peak_bps) and (changed or stated_bps > _PEAK_ROOM * peak_bps):
             corrections[f"{link}_peak_bps"] = peak_bps

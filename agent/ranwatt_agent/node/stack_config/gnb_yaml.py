@@ -16,7 +16,7 @@ _SECTIONS: Final = {
         *("ru_sdr", "ru_ofh", "ru_dummy", "expert_phy", "expert_execution.threads.main_pool"),
         *("remote_control", "metrics", "metrics.layers", "metrics.periodicity", "test_mode.test_ue", "cu_cp"),
         *("cell_cfg", "cell_cfg.pdsch", "cell_cfg.pusch", "cell_cfg.srs", "cell_cfg.pdcch.dedicated"),
-        *("cell_cfg.tdd_ul_dl_cfg", "cell_cfg.tdd_ul_dl_cfg.pattern2"),
+        *("cell_cfg.tdd_ul_dl_cfg", "cell_cfg.tdd_ul_dl_cfg.pattern2", "cell_cfg.pdcch.common"),
     )
 }
 """The path in the YAML of each section that ranwatt reads, by the word that opens it on a command line."""

@@ -31,6 +31,14 @@ def test_the_peak_rates_are_those_of_a_real_gnb(init):
     assert (station.nominal_gain_db, station.slice) == (None, None)
 
 
+def test_the_settings_for_srsue_lower_the_downlink_as_on_a_real_gnb(init):
+    pdcch = "{dedicated: {ss2_type: common, dci_format_0_1_and_1_1: false}, common: {coreset0_index: 12}}"
+    result = init({"gnb.yml": f"ru_sdr:\ncell_cfg: {{band: 3, pdcch: {pdcch}}}"})
+    # OCUDU 26.04 carried 57 and 75 Mbit/s on this carrier.
+    assert result.config.peaks_bps == pytest.approx((57e6, 75e6), rel=0.05)
+    assert "the 96 PRBs that CORESET 0 leaves" in result.text
+
+
 def test_limits_on_the_mcs_and_the_prbs_lower_the_peak_rates(init):
     limits = "cell_cfg: {pdsch: {max_ue_mcs: 4}, pusch: {start_rb: 10, end_rb: 30}}"
     free, limited = init({"gnb.yml": ZMQ}).config, init({"gnb.yml": ZMQ + limits}).config
