@@ -131,3 +131,16 @@ def test_a_cap_that_the_other_cells_can_meet_costs_no_cell_its_far_ue():
     periods = [step(site, policy)[1] for _ in range(25)]
     assert min(truths[0]["tx_power_db"] for truths in periods) >= -4
     assert sum(truth["power_w"] for truth in periods[-1]) <= 0.85 * usual_w
+
+
+def test_a_slow_meter_still_teaches_a_site_in_which_one_cell_keeps_changing():
+    site = cells({}, {}, {})
+    policy, meter = site_policy(site, Save()), Meter(replace(METER, meter_periods=5))
+    for period in range(60):
+        actions = [cell.setup.uncontrolled for cell in site]
+        actions[0] = actions[0].with_levels({"tx_power_db": -6 * (period % 3 == 0)})
+        reports, truths = zip(*(k.step(action) for k, action in zip(site, actions, strict=True)), strict=True)
+        reading_w = meter.read(sum(truth["power_w"] for truth in truths))
+        policy.observe({f"cell-{at}": replace(each, power_w=reading_w) for at, each in enumerate(reports)})
+    policy.decide()
+    assert policy.site.power.gp.inliers >= 10

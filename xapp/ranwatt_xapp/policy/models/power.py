@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from ranwatt_common.actions import MAX_MCS
+from ranwatt_common.knobs import AWAKE
 from ranwatt_common.messages import MAX_CQI
 from ranwatt_xapp.policy.gp import Curve, Inputs, OnlineGP, Records, Term
 from ranwatt_xapp.policy.gp.posterior import GPPrediction
@@ -156,11 +157,13 @@ class PowerModel:
         """Return some ``size x n`` features without the host's, which must be counted only once in a site."""
         return np.asarray(features * self._of_cells[:, None])
 
-    def observe(self, usages: Sequence[Sequence[LinkUsage]], power_w: float) -> None:
-        """Learn from a reading taken at each cell's latest levels, while its links did ``usages``."""
+    def observe(
+        self, cells: Sequence[tuple[Mapping[str, float], Sequence[LinkUsage]]], power_w: float
+    ) -> None:
+        """Learn from a reading, given each cell's mean levels and what its links did on average meanwhile."""
         record: dict[str, float] = {}
-        for part, own in zip(self._parts.values(), usages, strict=True):
-            record.update(part.record(own))
+        for part, (levels, usages) in zip(self._parts.values(), cells, strict=True):
+            record.update(part.record(levels, usages))
         # The window keeps readings of every number of sleeping cells, so a night does not push out the day.
         self.gp.add(record, power_w, stratum=sum(cell.awake for cell in self._parts))
 
@@ -201,9 +204,9 @@ class _CellPower:
     def update_peaks(self) -> None:
         self._peaks_bps = [link.rate.peak_bps for link in self._links]
 
-    def record(self, usages: Sequence[LinkUsage]) -> dict[str, float]:
-        """Return the cell's latest levels and ``usages``, by names that no other cell has."""
-        values = self._cell.levels | {"awake": float(self._cell.awake)}
+    def record(self, levels: Mapping[str, float], usages: Sequence[LinkUsage]) -> dict[str, float]:
+        """Return the cell's ``levels`` and ``usages``, by names that no other cell has."""
+        values = dict(levels)
         values.update(zip(self._usage_names, itertools.chain(*usages), strict=True))
         self._names = self._names or {name: name + self._owner for name in values}
         return {own_name: values[name] for name, own_name in self._names.items()}
@@ -223,7 +226,7 @@ class _CellPower:
                 needed = throughput_bps / np.exp(link.rate.predict(records, coding).mean)
                 airtime = np.where(np.isnan(airtime), np.minimum(needed, link.airtime_cap(records)), airtime)
             works.append(LinkWork(airtime, throughput_bps, coding))
-        return self.inputs(records, works, records["awake"])
+        return self.inputs(records, works, records[AWAKE])
 
     def inputs(
         self, levels: Inputs, works: Sequence[LinkWork], awake: Array | float

@@ -133,11 +133,12 @@ class SiteModel:
         meter = self.meter
         # A coarse meter that repeats itself teaches nothing, but it confirms a prediction within its step.
         confirms = expected_w is not None and meter.step_w and abs(expected_w - power_w) <= meter.step_w
-        usages = [cell.mean_usages(meter.window or range(bool(confirms))) for cell in self.cells]
-        if not all(usages):
+        ages = meter.window or range(bool(confirms))
+        means = [(cell.mean_levels(ages), cell.mean_usages(ages)) for cell in self.cells]
+        if not all(usages for _, usages in means):
             return
         if meter.window:
             self.power.gp.least_noise = meter.step_w / 2  # A flicker to the next step is no outlier.
-            self.power.observe(usages, power_w)
-        for cell, own in zip(self.cells, usages, strict=True):
-            cell.note_power_reading(own)
+            self.power.observe(means, power_w)
+        for cell, (levels, usages) in zip(self.cells, means, strict=True):
+            cell.note_power_reading(levels, usages)

@@ -32,7 +32,8 @@ class Metering:
         self._period_ms = period_ms
         self._runs: deque[int] = deque(maxlen=_RUNS)
         self._centiwatts: deque[float] = deque(maxlen=_RUNS)
-        self._actions: list[Action | None] = []
+        self._held: list[tuple[Action | None, int]] = []
+        """Each cell's latest action, and for how many periods in a row it has been in force."""
         self._steady_periods = 0
         self._work: object = None
         self._work_moved = False
@@ -72,9 +73,15 @@ class Metering:
 
     def observe(self, *reports: Report) -> None:
         """Update what is known of the meter from the screened reports of a site's cells for one period."""
+        if not reports:
+            self.window = range(0)
+            return
         actions = [each.applied for each in reports]
-        self._steady_periods = self._steady_periods + 1 if actions == self._actions else 1
-        self._actions, self.window, self.span, self.stale = actions, range(0), 1, False
+        before = self._held if len(self._held) == len(actions) else [(None, 0)] * len(actions)
+        self._held = [(now, 1 + n * (now == then)) for now, (then, n) in zip(actions, before, strict=True)]
+        # Among many cells one is always changing, so a reading may span changes in up to a third of them.
+        self._steady_periods = sorted(periods for _, periods in self._held)[len(actions) // 3]
+        self.window, self.span, self.stale = range(0), 1, False
         report = site_reading(reports)
         if report is None or report.power_w is None:
             self.waiting = self._steady_periods < self._declared_periods
