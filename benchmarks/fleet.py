@@ -39,8 +39,10 @@ SCENARIO_PERIODS = 2000
 PACKAGES = "proto", "common", "xapp", "agent", "sim"
 STUB_POLICY = (
     "from ranwatt_xapp import app; from ranwatt_xapp.control import learner; from tests.xapp import toys;"
-    " app.make_policy, learner.make_site_policy = toys.Recorder, toys.alone(toys.Recorder); "
+    " app.make_policy = learner.make_policy = toys.Recorder;"
+    " learner.make_site_policy = lambda *given: toys.alone(toys.Recorder)(*given); "
 )
+"""Replaces the policy in this release, which makes one for a site, and in those that make one for a cell."""
 ROOT = Path(__file__).parents[1]
 LOOP = asyncio.Runner()
 """One event loop for every run, because gRPC goes on calling any loop that it has used."""

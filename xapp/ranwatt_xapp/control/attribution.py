@@ -121,9 +121,6 @@ class Attributor:
         )
         if report.applied is None:
             return Attribution(plan, source)
-        if not report.applied.awake:  # A cell that sleeps, or is still waking, can apply no other knob.
-            self.compliance.count(())
-            return Attribution(plan, source)
         # A node may take a period to apply a setting, so the previous Control's action is accepted too.
         recent = list(self._sent)[age : age + 2]
         ignored = self.compliance.missed(report.applied, [sent.plan.action for sent in recent])

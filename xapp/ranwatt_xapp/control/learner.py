@@ -6,6 +6,7 @@ from dataclasses import replace
 from numbers import Real
 from typing import Final, TypeVar
 
+from ranwatt_common.actions import Action
 from ranwatt_common.knobs import AWAKE
 from ranwatt_common.measurements import MEASUREMENTS
 from ranwatt_common.messages import Report, Setup
@@ -45,6 +46,8 @@ class Learner:
         self._failed = False
         self._failed_periods = 0
         self._failures = 0
+        self._checked: dict[str, tuple[Action, Action]] = {}
+        """Each cell's latest action and fallback. They seldom change, and looking up their levels is slow."""
 
     def recall(self, periods: Sequence[Mapping[str, Report]], *, similar: bool = False) -> None:
         if periods:
@@ -76,11 +79,12 @@ class Learner:
         decisions = policy.decide(awake)
         return {setup.cell_id: self._check(setup, decisions[setup.cell_id]) for setup in self._setups}
 
-    @staticmethod
-    def _check(setup: Setup, decision: Decision) -> Decision:
+    def _check(self, setup: Setup, decision: Decision) -> Decision:
+        checked = self._checked.get(setup.cell_id, ())
         for action in (decision.action, decision.fallback):
-            if action != setup.baseline and action not in setup.actions:
+            if action not in checked and action != setup.baseline and action not in setup.actions:
                 raise ValueError(f"{action} is not among the declared levels")
+        self._checked[setup.cell_id] = decision.action, decision.fallback
         # A wrong type from a plug-in would otherwise stop the store's thread, which serves every cell.
         estimates = decision.power_w, decision.dl_throughput_bps, decision.ul_throughput_bps
         numbers = [number for each in estimates if each is not None for number in (each.mean, each.std)]
