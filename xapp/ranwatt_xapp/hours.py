@@ -43,7 +43,10 @@ class Hours:
         return bool(self._spans)
 
     def __contains__(self, unix_ms: int) -> bool:
-        time = datetime.fromtimestamp(unix_ms // 1000, self._zone)
+        try:
+            time = datetime.fromtimestamp(unix_ms // 1000, self._zone)
+        except (ValueError, OverflowError):  # A simulated cell's clock may run past the year 9999.
+            return False
         minute = time.weekday() * _DAY_MINUTES + time.hour * 60 + time.minute
         return any((minute - span.start_minute) % _WEEK_MINUTES < span.minutes for span in self._spans)
 

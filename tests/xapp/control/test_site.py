@@ -69,10 +69,14 @@ def test_a_cell_that_stays_away_is_left_out_in_the_end_but_its_cap_stays(
     assert members(site_policies[-1]) == "ab"
 
 
-def test_a_cell_that_moves_leaves_its_site_and_the_site_s_watts_behind(open_fleet, site_policies):
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_cell_that_moves_leaves_its_site_and_the_site_s_watts_behind(open_fleet, site_policies, restarted):
     nodes = Nodes(open_fleet(), member("a"), member("b"))
     nodes.run(2)
     nodes.attached.pop("b").close()
+    if restarted:
+        nodes.fleet.close()
+        nodes = Nodes(open_fleet(), member("a", run_id="next"))
     nodes.fleet.attach(setup("b"))
     assert [period["b"].power_w for period in site_policies[-1].recalled] == [None, None]
     nodes.run()
@@ -182,3 +186,11 @@ def test_the_site_s_meter_is_counted_once_with_every_cell_s_modelled_radio(open_
     ]
     assert not any(each.missing_fields for each in counted)
     assert [row["rejected"] for row in stored(fleet, "c")] == [None, None, "power_w"]
+
+
+def test_a_silent_cell_s_last_reading_is_not_shown_beside_the_next_cell_s(open_fleet):
+    nodes = Nodes(open_fleet(), member("a"), member("b"))
+    nodes.run(power_w=100.0)
+    nodes.mute.add("a")
+    nodes.run(3, power_w=90.0)
+    assert [nodes.cell(name).accepted.power_w for name in "ab"] == [None, 90]

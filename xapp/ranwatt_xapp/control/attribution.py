@@ -124,9 +124,8 @@ class Attributor:
         # A node may take a period to apply a setting, so the previous Control's action is accepted too.
         recent = list(self._sent)[age : age + 2]
         ignored = self.compliance.missed(report.applied, [sent.plan.action for sent in recent])
-        at_fallback = report.applied in (self._baseline, *(sent.fallback for sent in self._sent))
-        self._has_obeyed |= not (ignored or at_fallback)
-        if report.ruled_by is None and at_fallback and report.applied != plan.action:
+        self._has_obeyed = self._has_obeyed or not (ignored or self._is_fallback(report.applied))
+        if report.ruled_by is None and report.applied != plan.action and self._is_fallback(report.applied):
             # A Report that was on its way before the Control was sent cannot have followed it.
             excused = backlog or received_s < latest.at_s or self._has_obeyed
             plan = replace(plan, regime=Regime.FALLBACK) if ignored else recent[-1].plan
@@ -137,3 +136,6 @@ class Attributor:
             return _UNKNOWN if backlog and ignored else Attribution(plan, source)
         self.compliance.count(ignored)
         return Attribution(plan, source, ignored)
+
+    def _is_fallback(self, action: Action) -> bool:
+        return action == self._baseline or any(action == sent.fallback for sent in self._sent)

@@ -141,11 +141,11 @@ class Fleet:
             cell, attachment.first_control = attachment._site.join(attachment)
             with self._changed:
                 if self._attachments.get(setup.cell_id) is attachment:
-                    if (earlier := self._entries.get(setup.cell_id)) and earlier.cell is not cell:
-                        earlier.cell.moved = True
+                    for site in self._sites.values():
+                        if site is not attachment._site:
+                            site.dismiss(setup.cell_id)
                     self._entries[setup.cell_id], attachment._cell = _CellEntry(cell, attachment._site), cell
-                    if not earlier:
-                        self._forget(before_s=time.monotonic() - FORGET_AFTER_S)
+                    self._forget(before_s=time.monotonic() - FORGET_AFTER_S)
         except BaseException:
             attachment.close()
             raise

@@ -140,8 +140,10 @@ class PeriodMatcher:
             if ends_ms := [end for each in reports.values() if (end := self._end_ms(each)) is not None]:
                 period.end_unix_ms = (min(ends_ms) + max(ends_ms)) / 2
                 self._closed.append(period)
-            if whole := expected <= reports.keys():
-                self._unmatched.clear()
+            whole = expected <= reports.keys()
+            self._unmatched = Counter(
+                {} if whole else {k: n for k, n in self._unmatched.items() if k in expected}
+            )
             in_time_s = max(each.at_s for each in reports.values()) - WAIT_SHARE * self._period_ms / 1000
             for cell_id, each in reports.items():
                 self._early[cell_id] = self._early[cell_id] + 1 if whole and each.at_s < in_time_s else 0

@@ -143,6 +143,11 @@ class ControlledSite:
             if stream.setup.cell_id in self._waiting:
                 self._advance(running, time.monotonic(), stream.setup.cell_id)
 
+    def dismiss(self, cell_id: str) -> None:
+        """Leave a cell out from the next period on, because it has attached as part of another site."""
+        if cell := self._cells.get(cell_id):
+            cell.moved = True
+
     def settle(self, timeout_s: float = 0.0) -> None:
         """If no cell is attached, store the Reports that wait for a match. It waits only ``timeout_s``."""
         if not any(cell.attached for cell in self._cells.values()) and self._lock.acquire(timeout=timeout_s):

@@ -41,8 +41,9 @@ class SiteMeter:
         meter.observe(*(each.screened for each in reports.values()))
         carriers = [cell_id for cell_id, each in reports.items() if each.screened.power_w is not None]
         if carriers and self._carrier is not self._cells[carriers[0]]:
-            self._carrier.meter_stale, self._carrier.meter_warning = False, None
-            self._carrier = self._cells[carriers[0]]
+            earlier, self._carrier = self._carrier, self._cells[carriers[0]]
+            earlier.meter_stale, earlier.meter_warning = False, None
+            earlier.accepted = earlier.accepted and without(earlier.accepted, _POWER)
         self._check([each.screened for each in reports.values()])
         # A slow meter's repeated reading is still the best value for now. A frozen meter's is unusable.
         unusable = self._carrier.meter_stale or any("power_w" in outliers.get(each, ()) for each in carriers)

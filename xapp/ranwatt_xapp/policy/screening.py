@@ -1,6 +1,7 @@
 """Replaces a Report's impossible values, such as a negative power, by ``None``, before any learning."""
 
 from dataclasses import replace
+from functools import lru_cache
 from operator import attrgetter
 from typing import Final
 
@@ -54,6 +55,7 @@ def missing(report: Report) -> tuple[str, ...]:
     return tuple(absent)
 
 
+@lru_cache(maxsize=1024)  # An action seldom changes, and each Report is screened twice.
 def _possible(action: Action) -> bool:
     try:
         specs = map(knob_spec, action.knobs)
