@@ -4,13 +4,15 @@ from pathlib import Path
 
 import pytest
 
+from ranwatt_agent.node.meters.amplifier import airtime_used
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_agent.node.stations.kpi.aggregation import Aggregator
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.guard.departures import Departures
 from ranwatt_common.messages import Setup
 from ranwatt_common.nr_setup import NrLink, NrSetup, TddPattern
-from ranwatt_common.radio.carrier import Carrier
+from ranwatt_common.radio.carrier import LINKS, Carrier
+from ranwatt_common.wire import nr_from_text
 
 DATA = Path(__file__).parents[2] / "data"
 USUAL = NrSetup(30, (TddPattern(10, 6, 3, 8),))
@@ -102,3 +104,31 @@ def test_a_ue_on_one_layer_of_four_is_not_taken_for_lost():
         assert not report.ues_lost
         assert watch.review(report, ActionSpace.full().highest) is None
     assert report.downlink.cqi_worst == 0.25
+
+
+def saturated_periods():
+    """Yield the carrier, the PRB cap and the Report of a real gNB whose UE fills both links."""
+    for line in (DATA / "ocudu-26.04-carriers.jsonl").read_bytes().splitlines(keepends=True):
+        record = json.loads(line)
+        carrier = Carrier.nr(record["prbs"], nr_from_text(record["nr"]))
+        (report,), problem = reports(carrier, line)
+        assert problem is None
+        yield carrier, record["cap"] / 100, report
+
+
+def test_peak_rates_are_those_of_a_real_gnb_on_eight_carriers():
+    uncapped = [(carrier, report) for carrier, cap, report in saturated_periods() if cap == 1]
+    assert len(uncapped) == 8
+    for carrier, report in uncapped:
+        assert carrier.peaks_bps == pytest.approx([link.throughput_bps for link in report.links], rel=0.05)
+
+
+def test_the_airtime_inferred_from_the_mcs_is_what_a_real_gnb_counts():
+    errors = [
+        airtime_used(replace(link, airtime_used=None), carrier[name]) - link.airtime_used
+        for carrier, _, report in saturated_periods()
+        if carrier.tdd
+        for name, link in zip(LINKS, report.links, strict=True)
+    ]
+    assert len(errors) == 6 * 3 * 2
+    assert max(map(abs, errors)) < 0.05
