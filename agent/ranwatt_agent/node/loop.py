@@ -242,6 +242,6 @@ class Node:
             elif sleeping and not (self._lockstep or cell.stream.connected):
                 problem = "the xApp has gone, so the cell wakes"
             elif sleeping and any(each.silent and each.cell_id == cover for each in self.cells):
-                problem = f"its cover {cover} is silent, so the cell wakes"
+                problem = f"its cover {cover!r} is silent, so the cell wakes"
         cell.expired = problem is not None
         cell.problem.note(problem)
