@@ -14,6 +14,7 @@ control = CellConfig()
 with fresh_xapp(control) as xapp, Progress() as progress:
     site = site_day(Driver(xapp.address, threading.Event()), control.goal, DAY_PERIODS, 0, progress)
 
+print(site.headline)
 figure = site.plot()
 figure.set_layout_engine("constrained", rect=(0, 0, 0.99, 0.84))
 figure.set_figheight(7.5)
