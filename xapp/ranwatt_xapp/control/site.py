@@ -172,31 +172,27 @@ class ControlledSite:
         others = [cell.setup for other, cell in self._cells.items() if cell.attached and other != cell_id]
         site_config(self._config, [*others, setup])
         cells = {other: cell for other, cell in self._cells.items() if not cell.moved}
-        if not (self._store.claim(setup) and cells):  # Another replica may have changed the site meanwhile.
+        if not (self._store.claim(setup) and cells):  # Another replica may have run the site meanwhile.
             self._stop()
-            stored = self._store.site_setups(self._site_id) if self._site_id else {cell_id: setup}
-            cells = {
-                other: cells[other] if other in cells else self._new_cell(declared)
-                for other, declared in stored.items()
-            } | {other: cell for other, cell in cells.items() if cell.attached}
-            for cell in cells.values():
-                if not cell.attached:
-                    cell.counters.after_id = self._store.last_id(cell.setup.cell_id)
-                    cell.setup = stored[cell.setup.cell_id]
-                    cell.forget_reports()
-        if cell_id not in cells:
-            cells[cell_id] = self._new_cell(setup)
-            cells[cell_id].counters.after_id = self._store.last_id(cell_id)
-        self._cells, cell = cells, cells[cell_id]
+            stored = self._store.site_setups(self._site_id) if self._site_id else {}
+            stored |= {each.cell_id: each for each in (*others, setup)}
+            cells = {other: self._restored(declared, cells.get(other)) for other, declared in stored.items()}
+        cell = cells.get(cell_id) or self._restored(setup)
+        self._cells = cells | {cell_id: cell}
         self._waiting.pop(cell_id, None)
-        if not (
-            cell.attach(setup, stream.ended) and self._running and self._running.cells.get(cell_id) is cell
-        ):
+        unchanged = cell.attach(setup, stream.ended)
+        if not (unchanged and self._running and self._running.cells.get(cell_id) is cell):
             self._stop()
         return cell
 
-    def _new_cell(self, setup: Setup) -> Cell:
-        return Cell(setup, self._config.cell(setup.cell_id, self._site_id), self._store.writer)
+    def _restored(self, setup: Setup, earlier: Cell | None = None) -> Cell:
+        """Return a cell as the store knows it. If it was here ``earlier``, it keeps its counters."""
+        if earlier and earlier.attached:
+            return earlier
+        cell = earlier or Cell(setup, self._config.cell(setup.cell_id, self._site_id), self._store.writer)
+        cell.setup, cell.counters.after_id = setup, self._store.last_id(setup.cell_id)
+        cell.forget_reports()
+        return cell
 
     def _run(self) -> _Running:
         """Return the control loop, after making it anew if the site's cells have changed."""
@@ -236,14 +232,14 @@ class ControlledSite:
             for cell_id in sorted(missed)
             if not _has_left(cell := self._cells[cell_id], missed[cell_id])
         }
-        rows = [each[-1].row for each in stored.values() if each]
-        seed = repr(
-            (config.settings.seed, self._site_id or min(cells), max((row["id"] for row in rows), default=0))
+        rows = [row for each in stored.values() for _, row in each]
+        last_id, last_number = (
+            max((row[name] or 0 for row in rows), default=0) for name in ("id", "site_period")
         )
+        seed = repr((config.settings.seed, self._site_id or min(cells), last_id))
         decider = Decider(cells, config, self._store, seed)
         decider.learner.recall(similar, similar=True)
         decider.learner.recall(own)
-        last_number = max((row["site_period"] or 0 for each in stored.values() for _, row in each), default=0)
         matcher = PeriodMatcher(attached[0].period_ms, last_number)
         matcher.missed = {cell_id: 0 if cell.attached else missed[cell_id] for cell_id, cell in cells.items()}
         members = f", with the cells {', '.join(map(repr, cells))}" * bool(self._site_id)
