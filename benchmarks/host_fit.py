@@ -1,12 +1,11 @@
 """Fits the simulated server and gNB to part of the outside measurements, and scores them on the rest.
 
-Run from the repository's root: python -m benchmarks.host_fit FOLDER GNB_METRICS
+Run from the repository's root: python -m benchmarks.host_fit FOLDER
 
 docs/benchmarks.md says where the measurements in FOLDER come from.
 """
 
 import csv
-import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import typer
 from scipy.optimize import curve_fit
 
 from ranwatt_common.actions import ActionSpace
-from ranwatt_sim.world.air import NR_100MHZ
+from ranwatt_sim.world.air import NR_20MHZ, NR_100MHZ
 from ranwatt_sim.world.conditions import Conditions
 from ranwatt_sim.world.host import HALTED_SHARE, SERVER
 from ranwatt_sim.world.model import ModelledWorld
@@ -27,6 +26,8 @@ FITTED_MBPS = (0, 300, 600, 900)
 # RENC (Kalia et al., NSDI 2025) gives an idle cell's package watts. The first pair is fitted.
 RENC_BOTH_CLOCKS_W = (119, 66)
 RENC_STEPS_W = (117, 80, 67)  # At the top clocks, with the lowest uncore clock, and then with slow cores too.
+# Of a real gNB's slot times, those at 100 MHz are fitted, and those at 20 MHz only scored.
+GNB_SLOTS = Path(__file__).parent / "data/ocudu-26.04-slots.csv"
 
 SWEEP_TARGET_W, RENC_TARGET_SHARE = 2.0, 0.25
 DECODER_MHZ = 2400.0
@@ -85,25 +86,26 @@ def fit_gnb_load(folder):
     }
 
 
-def gnb_periods(path):
-    """Return a row for each period of a gNB's metrics: downlink kbit a slot, and mean µs in MAC and PHY."""
-    rows, mac_us, kbit = [], None, None
-    for message in map(json.loads, path.read_text().splitlines()):
-        if "du" in message:
-            mac_us = message["du"]["du_high"]["mac"]["dl"][0]["average_latency_us"]
-        elif "cells" in message:
-            bps = sum(ue["dl_brate"] for ue in message["cells"][0].get("ue_list", ()))
-            kbit = bps / 1000 / NR_100MHZ.stack.link_slots_per_s[0]
-        elif "du_low" in message and mac_us and kbit:
-            rows.append((kbit, mac_us, message["du_low"]["dl"]["average_latency_us"]))
-    return np.array(rows)
+def gnb_slots(width_mhz):
+    """Return a downlink slot's median kbit, and µs in the MAC and in the PHY, at each cap on the PRBs."""
+    caps, *values = columns(
+        GNB_SLOTS, "prb_cap_percent slot_kbit mac_mean_us phy_mean_us", width_mhz=width_mhz
+    )
+    return np.array([[np.median(each[caps == cap]) for cap in np.unique(caps)] for each in values])
 
 
-def fit_gnb_slots(path):
-    """Return the coefficients of the gNB's downlink slot time, by their names in ``Gnb``."""
-    kbit, mac_us, phy_us = gnb_periods(path).T
+def fit_gnb_slots():
+    """Return the coefficients of the gNB's downlink slot time on one thread, by their names in ``Gnb``."""
+    kbit, mac_us, phy_us = gnb_slots("100")
     per_kbit, fixed = np.polyfit(kbit, phy_us, 1)
     return {"mac_us": np.median(mac_us), "encode_us": fixed, "encode_us_per_kbit": per_kbit}
+
+
+def slot_errors():
+    """Return the simulated over the measured time of a downlink slot at 20 MHz, less 1, by its kbit."""
+    (kbit, mac_us, phy_us), gnb = gnb_slots("20"), NR_20MHZ.stack
+    simulated_us = gnb.mac_us + gnb.encode_us + gnb.encode_us_per_kbit * kbit
+    return dict(zip(kbit, simulated_us / (mac_us + phy_us) - 1, strict=True))
 
 
 def simulated_w(dl_mbps, host=SERVER):
@@ -129,13 +131,17 @@ def clock_steps(host=SERVER):
     return -np.diff(watts), watts[0]
 
 
-def main(folder: Path, gnb_metrics: Path):
+def main(folder: Path):
     """Print each fitted coefficient and each score. The exit status is 1 if a target is missed."""
     print(f"{'Coefficient':22}{'fitted':>9}{'in use':>9}")
-    gnb = fit_gnb_load(folder) | fit_gnb_slots(gnb_metrics)
+    gnb = fit_gnb_load(folder) | fit_gnb_slots()
     for owner, fitted in ((SERVER, fit_server(folder)), (NR_100MHZ.stack, gnb)):
         for name, value in fitted.items():
             print(f"{name:22}{value:9.4g}{getattr(owner, name):9.4g}")
+
+    print("\nThe real gNB's downlink slots at 20 MHz, which were left out")
+    for kbit, error in slot_errors().items():
+        print(f"{kbit:5.0f} kbit, error {error:+.0%}")
 
     errors_w = sweep_errors_w(folder)
     print(f"\nThe load sweep's rates that were left out (target: within {SWEEP_TARGET_W:g} W)")

@@ -114,5 +114,3 @@ A core's power is a Xeon E5-2690's (TreeinRandomForest's nic-tuning-experiments)
 give the 66.4 W and 87.0 W of a socket without and with OCUDU (Ravi Shankar Prasad's ocloud-telemetry-agent).
 The uncore is sized so that both clocks together save an idle cell's 45 % of RENC (Kalia et al., NSDI 2025).
 """
-
-HOSTS: Final = {host.name: host for host in (DESKTOP, SERVER)}

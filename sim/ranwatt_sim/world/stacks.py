@@ -95,9 +95,9 @@ class Gnb:
     """The slots in a second that can carry the downlink, and the uplink."""
     threads: int = 1
     """The number of threads among which the code blocks of one slot are shared."""
-    mac_us: float = 29.5
-    encode_us: float = 17.7
-    encode_us_per_kbit: float = 3.51
+    mac_us: float = 59.0
+    encode_us: float = 90.0
+    encode_us_per_kbit: float = 1.258
     decode_us: float = 58.0
     decode_us_per_kbit: float = 7.97
     cores_at_gbps: float = 3.133

@@ -17,7 +17,7 @@ from ranwatt_sim.emulators.gnb import WebSocketGnb
 from ranwatt_sim.emulators.real_time import RealTimeCell
 from ranwatt_sim.emulators.server import EmulatedServer
 from ranwatt_sim.host.cpufreq import POLICIES, UNCORE
-from ranwatt_sim.world.air import NR_100MHZ
+from ranwatt_sim.world.air import nr_interface
 
 REAL = Path(__file__).parents[2] / "agent/node/data/ocudu-26.04-latencies.jsonl"
 
@@ -32,7 +32,8 @@ def paths(value, prefix=""):
 @pytest.fixture
 def gnb(tmp_path):
     """Return a function that gives the messages of the next periods, from the first whole one."""
-    cell = RealTimeCell(0.02, 200, 20, air=NR_100MHZ, server=EmulatedServer(tmp_path))
+    air = nr_interface(273, dl_layers=4, threads=2)  # With four threads, hardly any slot is late.
+    cell = RealTimeCell(0.02, 200, 20, air=air, server=EmulatedServer(tmp_path))
     emulator, stop = WebSocketGnb(cell, "127.0.0.1:0", power_period_s=0.02), threading.Event()
 
     def listen(periods):

@@ -36,8 +36,8 @@ def test_the_desktop_is_fitted_with_all_its_cores_awake(shared_data):
 
 
 def test_the_server_and_the_gnb_have_the_fitted_coefficients(shared_data):
-    folder, metrics = shared_data / "host-power", shared_data / "gnb-json/ocudu-26.04-prb-sweep.jsonl"
-    gnb = host_fit.fit_gnb_load(folder) | host_fit.fit_gnb_slots(metrics)
+    folder = shared_data / "host-power"
+    gnb = host_fit.fit_gnb_load(folder) | host_fit.fit_gnb_slots()
     for owner, fitted in ((SERVER, host_fit.fit_server(folder)), (NR_100MHZ.stack, gnb)):
         assert {name: getattr(owner, name) for name in fitted} == pytest.approx(fitted, rel=0.005)
 
