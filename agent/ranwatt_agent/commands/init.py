@@ -13,7 +13,7 @@ def init(
     files: Annotated[
         list[str],
         typer.Argument(
-            metavar="FILE... [-- OPTIONS]",
+            metavar="FILE",
             help="srsenb's enb.conf, or a gNB's YAML files in the order of its -c options. "
             "After --, give any settings that are on the stack's command line.",
         ),

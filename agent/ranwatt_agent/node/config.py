@@ -24,6 +24,7 @@ from ranwatt_common.nr_setup import MAX_NR_PRBS, NrSetup
 from ranwatt_common.radio.carrier import Carrier
 from ranwatt_common.slices import Plmn, SliceTable, Sst
 
+MAX_SLOT_DEADLINE_US: Final = 100_000
 UNCAPPED: Final = {knob: knob_spec(knob).high for knob in KNOBS}
 """The default baseline of each of the five radio knobs, at which the knob limits nothing."""
 _USUAL_WAKE_MS: Final = {"stop": 20_000, "mute": 1000, "lock": 5000}
@@ -149,7 +150,7 @@ class HostConfig(SettingsTable):
     process: str | None = Field(default=None, min_length=1)
     cpus: Annotated[str, AfterValidator(_cpus)] | None = None
     gnb_config: Files | None = None
-    slot_deadline_us: float | None = Field(default=None, ge=100, le=100_000)
+    slot_deadline_us: float | None = Field(default=None, ge=100, le=MAX_SLOT_DEADLINE_US)
     root: File = Path("/")
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from ranwatt_agent.linux.clocks.topology import packages
 from ranwatt_agent.linux.machine import Machine
+from ranwatt_agent.node.config import MAX_SLOT_DEADLINE_US
 from ranwatt_agent.node.init import shared
 from ranwatt_agent.node.init.draft import Draft, Setting
 from ranwatt_agent.node.init.gnb_cell import cell_draft, choose_slice
@@ -195,7 +196,9 @@ def _deadline(settings: Section) -> Setting | str:
     if not any(name in settings for name in RADIOS):
         return "Without a radio, slot_deadline_us is unknown. The node reads it from the running gNB's files."
     reason = "From the radio, the spacing and expert_phy.max_proc_delay."
-    return Setting("slot_deadline_us", round(gnb_deadlines(settings).downlink_us), reason)
+    deadline_us = round(gnb_deadlines(settings).downlink_us)
+    # A slowed dummy radio can have longer than this key takes. The node then reads the gNB's files itself.
+    return Setting("slot_deadline_us", deadline_us, reason, active=deadline_us <= MAX_SLOT_DEADLINE_US)
 
 
 def _has_several_packages(machine: Machine) -> bool:

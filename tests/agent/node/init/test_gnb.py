@@ -114,6 +114,7 @@ def test_the_clocks_are_knobs_only_on_a_host_that_has_them(init, tmp_path):
     simulated_clocks(tmp_path / "host")
     assert init({"gnb.yml": ZMQ}).config.host.slot_deadline_us == 2500
     assert init({}, "gnb.yml", "--release", "25.04").config.host is None  # It cannot time its slots.
+    assert init({"gnb.yml": f"{CELL}ru_dummy: {{time_scaling: 60}}"}).config.host.slot_deadline_us is None
 
 
 def test_several_cells_give_a_site_in_which_none_sleeps(init):
