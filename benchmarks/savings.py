@@ -12,6 +12,7 @@ import typer
 
 from ranwatt_sim import scenarios
 from ranwatt_xapp import defaults
+from ranwatt_xapp.accounting.analysis import Analysis
 from ranwatt_xapp.accounting.site import SiteHistory
 from ranwatt_xapp.accounting.summary import summarise
 from ranwatt_xapp.config import CellConfig, XAppConfig
@@ -41,7 +42,7 @@ def one_day(seed, periods, share, block_periods):
                 saved_w[period] = twin.truth.power_w - cell.truth.power_w
         with contextlib.closing(Database.open(Path(state))) as database:
             history = SiteHistory.load(database, scenario.setup.cell_id)
-    [saving] = summarise(history).metered.savings
+    [saving] = summarise(Analysis.of(history)).metered.savings
     # Only a last, partial group can be left out.
     covered = np.flatnonzero(history.under(Regime.CONTROLLED))[: saving.periods]
     return saving, float(saved_w[covered] @ history.duration_s[covered])

@@ -11,11 +11,10 @@ from ranwatt_common import transport
 from ranwatt_common.messages import Processing
 from ranwatt_common.tables.report_csv import read_cell
 from ranwatt_proto import operator_pb2, operator_pb2_grpc
+from ranwatt_xapp.accounting.analysis import Analysis
 from ranwatt_xapp.accounting.estimated import lowest_power_w
-from ranwatt_xapp.accounting.handover import Handover
 from ranwatt_xapp.accounting.page import plot
 from ranwatt_xapp.accounting.site import SiteHistory
-from ranwatt_xapp.accounting.speeds import link_speeds
 from ranwatt_xapp.accounting.summary import summarise
 from ranwatt_xapp.cli import app
 from ranwatt_xapp.commands.status_text import render_status
@@ -120,7 +119,7 @@ def test_the_estimated_saving_credits_a_level_in_mid_range(open_fleet):
     ]
     run(fleet, having("fan"), reports)
     history = SiteHistory.load(fleet.store.database, "cell")
-    [saving] = summarise(history).metered.savings
+    [saving] = summarise(Analysis.of(history)).metered.savings
     assert saving.energy_j.value == pytest.approx(-sum(map(added_w.get, levels)), rel=0.05)
     assert lowest_power_w(history) <= min(each.power_w for each in reports)
-    assert plot(history, link_speeds(Handover(history))).axes[-1].get_title("left") == "fan"
+    assert plot(Analysis.of(history)).axes[-1].get_title("left") == "fan"

@@ -8,6 +8,7 @@ from unittest.mock import patch
 import pytest
 
 from ranwatt_xapp.accounting import accumulator, live
+from ranwatt_xapp.accounting.analysis import Analysis
 from ranwatt_xapp.accounting.site import SiteHistory
 from ranwatt_xapp.accounting.summary import summarise
 from ranwatt_xapp.config import CellConfig
@@ -51,7 +52,7 @@ def test_the_saving_agrees_with_the_report_s(open_xapp, share, periods, basis, t
     xapp = open_xapp(CellConfig(uncontrolled_share=share, block_periods=3), metrics="127.0.0.1:0")
     cell = xapp.fleet.attach(setup())
     samples, true_j = drive(xapp, cell, range(1, periods + 1), (lambda asked: asked) if share else at_random)
-    summary = summarise(SiteHistory.load(xapp.fleet.store.database, "cell"))
+    summary = summarise(Analysis.of(SiteHistory.load(xapp.fleet.store.database, "cell")))
     for name, energy in {basis: summary.metered, "modelled": summary.modelled}.items():
         [saving] = energy.savings
         assert samples["ranwatt_saved_joules", name, "cell"] == pytest.approx(

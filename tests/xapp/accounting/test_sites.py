@@ -13,7 +13,8 @@ from ranwatt_common.sites import site_reading
 from ranwatt_common.wire import encode_setup
 from ranwatt_xapp.accounting import accumulator
 from ranwatt_xapp.accounting import site as site_module
-from ranwatt_xapp.accounting.estimated import lowest_power_w
+from ranwatt_xapp.accounting.analysis import Analysis
+from ranwatt_xapp.accounting.estimated import PowerFit, lowest_power_w
 from ranwatt_xapp.accounting.history import History
 from ranwatt_xapp.accounting.site import SiteHistory
 from ranwatt_xapp.accounting.summary import summarise
@@ -35,7 +36,7 @@ def histories(site):
 
 def summary(site):
     [history] = histories(site)
-    return summarise(history)
+    return summarise(Analysis.of(history))
 
 
 def saved_j(energy):
@@ -77,6 +78,13 @@ def test_the_reading_is_that_of_site_reading():
     assert read.tolist() == [each is not None for each in expected]
     for name in ("power_w", "modelled_power_w"):
         assert history[name][read] == pytest.approx([getattr(each, name) for each in expected if each])
+
+
+def test_the_plot_s_saving_in_each_period_adds_up_to_the_truth():
+    [history] = histories(site := ToySite().night())
+    model = Analysis.of(history).model
+    saved_w = PowerFit.of(model, history.power_w, np.full(len(history), True)).saved_w(model)
+    assert (saved_w[:60].max(), saved_w.sum()) == pytest.approx((0, site.saved_j), rel=0.02, abs=1e-6)
 
 
 def test_a_radio_s_modelled_watts_are_saved_apart_from_the_meter_s():
@@ -131,7 +139,7 @@ def test_a_lone_cell_that_sleeps_by_the_clock_saves_its_fixed_power_and_slows_no
     """It is awake for under a twentieth of the time, which is less than one slice of the jackknife."""
     site = ToySite("a", site_id).run(30).run(700, "a", rule=SleepRule.HOURS)
     [history] = histories(site)
-    figures = summarise(history)
+    figures = summarise(Analysis.of(history))
     [saving] = figures.metered.savings
     assert saving.determined and saving.energy_j.value == pytest.approx(50 * 700, rel=0.03)
     assert figures.speed["dl"].mean_share == 1 and not any(each.periods_missed for each in figures.limits)

@@ -6,12 +6,11 @@ import pytest
 from scipy import stats
 
 from ranwatt_common.messages import Link, Report
-from ranwatt_xapp.accounting.handover import Handover
+from ranwatt_xapp.accounting.analysis import Analysis
 from ranwatt_xapp.accounting.headline import headline_of
 from ranwatt_xapp.accounting.intervals import ratio
 from ranwatt_xapp.accounting.page import plot, render_page
 from ranwatt_xapp.accounting.site import SiteHistory
-from ranwatt_xapp.accounting.speeds import link_speeds
 from ranwatt_xapp.accounting.summary import summarise
 from ranwatt_xapp.accounting.total import add_up
 from ranwatt_xapp.accounting.wording import describe
@@ -53,7 +52,7 @@ def test_a_mean_s_interval_is_student_s():
 
 
 def test_a_hand_worked_trial_keeps_metered_and_modelled_watts_apart(record):
-    summary = summarise(record(steady, 80, TRIAL))
+    summary = summarise(Analysis.of(record(steady, 80, TRIAL)))
     assert (summary.periods, summary.periods_controlled, summary.duration_s) == (80, 60, 160)
     assert summary.metered.used_j == 2 * (60 * 10 + 20 * 12)
     assert summary.metered.joules_per_bit.value == pytest.approx(10.5 / 4e6)
@@ -78,14 +77,14 @@ def test_missing_and_rejected_readings_are_not_zero_watts(record, policies):
         faults = {1: {"power_w": None}, 3: {"modelled_power_w": -1.0}, 5: {"power_w": 900}}
         return replace(steady(sequence, action), **faults.get(sequence % 8, {}))
 
-    summary = summarise(record(gappy, 80, TRIAL))
+    summary = summarise(Analysis.of(record(gappy, 80, TRIAL)))
     assert summary.periods_without_power == 30
     assert summary.metered.savings[0].energy_j.value == pytest.approx(240)
 
 
 def test_a_node_that_ignores_its_settings_is_credited_nothing(record):
     history = record(lambda sequence, _: report(sequence, SPACE.highest, ruled_by="xapp"), 80)
-    assert summarise(history).metered.savings[0].energy_j.value == pytest.approx(0, abs=1e-6)
+    assert summarise(Analysis.of(history)).metered.savings[0].energy_j.value == pytest.approx(0, abs=1e-6)
 
 
 def test_without_blocks_the_saving_is_an_estimate_near_the_truth(record):
@@ -95,31 +94,33 @@ def test_without_blocks_the_saving_is_an_estimate_near_the_truth(record):
         report(index, SPACE.highest).power_w - report(index, action).power_w
         for index, action in enumerate(actions, 1)
     )
-    [saving] = summarise(history).metered.savings
+    [saving] = summarise(Analysis.of(history)).metered.savings
     assert (saving.basis, saving.periods) == ("estimate", 200)
     assert (saving.energy_j.low, saving.energy_j.high) == pytest.approx((truth_j, truth_j), rel=0.1)
 
 
 def test_a_knob_that_never_moved_leaves_the_estimate_wide(record):
-    [saving] = summarise(record(report, 80)).metered.savings
+    [saving] = summarise(Analysis.of(record(report, 80))).metered.savings
     assert saving.energy_j.low < 0 < saving.energy_j.high
 
 
 def test_too_few_groups_are_not_called_measured(record):
     assert [
         saving.basis
-        for saving in summarise(record(report, 60, replace(TRIAL, block_periods=5))).metered.savings
+        for saving in summarise(
+            Analysis.of(record(report, 60, replace(TRIAL, block_periods=5)))
+        ).metered.savings
     ] == ["estimate"]
 
 
 @pytest.mark.filterwarnings("error")
 def test_one_empty_report_gives_no_figures(record):
     history = record(lambda sequence, _: Report(sequence), 1, CellConfig(goal=Cap(12)))
-    summary = summarise(history)
+    summary = summarise(Analysis.of(history))
     assert summary.metered is summary.modelled is summary.traffic_served_percent is None
     assert summary.periods_capped == 0
     assert dict(describe(summary))["Traffic served"].startswith("unknown")
     headline = headline_of([summary], add_up([summary], None, None))
     assert str(headline) == "The saving is unknown; users' speed is unknown."
-    page = render_page(headline, [(summary, plot(history, link_speeds(Handover(history))))])
+    page = render_page(headline, [(summary, plot(Analysis.of(history)))])
     assert "data:image/png;base64,iVBOR" in page

@@ -8,6 +8,7 @@ import pytest
 from ranwatt_sim import scenarios
 from ranwatt_sim.evaluation.speeds import TransferSpeeds
 from ranwatt_sim.station.faults import FaultModel
+from ranwatt_xapp.accounting.analysis import Analysis
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.site import SiteHistory
 from ranwatt_xapp.accounting.summary import summarise
@@ -38,7 +39,7 @@ def test_the_speed_is_within_a_tenth_of_the_truth(name, levels, stock_srsenb):
         truths.append(cell.truth)
     usual = scenario.play([setup.uncontrolled] * PERIODS)
     page = {name: [row[name] for row in rows] for name in rows[0]}
-    speed = summarise(SiteHistory.of(History.of_pages([page], setup))).speed
+    speed = summarise(Analysis.of(SiteHistory.of(History.of_pages([page], setup)))).speed
     true = [
         TransferSpeeds.of(truths, link).mean_bps / TransferSpeeds.of(usual, link).mean_bps for link in (0, 1)
     ]

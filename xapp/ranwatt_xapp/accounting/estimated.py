@@ -110,7 +110,7 @@ class PowerFit:
         noise_variance, ridge, rank = _noise_and_prior(gram)
         if gram[0, 0] < 2 * rank:
             return None
-        precision = gram[:-1, :-1] + ridge * np.linalg.inv(self._prior_covariance())
+        precision = self._precision(ridge)
         slopes, influence = np.linalg.solve(precision, np.column_stack([gram[:-1, -1], step])).T
         scores = self.grams[:, :-1] @ np.append(-slopes, 1)  # Xᵀ(y − X·slopes), for each slice.
 
@@ -125,6 +125,18 @@ class PowerFit:
         left_out = step @ np.linalg.solve(precision - self.grams[:, :-1, :-1], others[..., None])
         variance = max(variance, (SLICES - 1) * np.var(left_out))
         return ConfidenceInterval.around(float(step @ slopes), math.sqrt(variance), SLICES)
+
+    def saved_w(self, model: PowerRegressors) -> Array:
+        """Return the watts that each period saved by this fit, or NaN where a regressor is unknown."""
+        gram = self.grams.sum(0)
+        slopes = np.linalg.solve(self._precision(_noise_and_prior(gram)[1]), gram[:-1, -1])
+        own = np.split(slopes, np.cumsum([len(each.actual) for each in model.terms])[:-1])
+        return np.asarray(
+            sum(w @ (each.baseline - each.actual) for w, each in zip(own, model.terms, strict=True))
+        )
+
+    def _precision(self, ridge: float) -> Array:
+        return np.asarray(self.grams.sum(0)[:-1, :-1] + ridge * np.linalg.inv(self._prior_covariance()))
 
     def _prior_covariance(self) -> Array:
         """Return the covariance of the coefficients before any reading, in units of the squared RMS power.

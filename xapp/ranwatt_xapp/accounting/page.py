@@ -1,6 +1,6 @@
 """The energy report as one self-contained HTML page."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Final
 
 import numpy as np
@@ -12,9 +12,11 @@ from matplotlib.ticker import FixedFormatter
 from ranwatt_common.knobs import AWAKE, CLOCKS
 from ranwatt_common.measurements import PROCESSING
 from ranwatt_common.page import Headline, PageTable, Picture, render
+from ranwatt_xapp.accounting.analysis import Analysis
+from ranwatt_xapp.accounting.estimated import PeriodSums, PowerFit
 from ranwatt_xapp.accounting.history import LINKS, History
+from ranwatt_xapp.accounting.savings import is_determined
 from ranwatt_xapp.accounting.site import SiteHistory
-from ranwatt_xapp.accounting.speeds import SpeedEstimates
 from ranwatt_xapp.accounting.summary import Summary
 from ranwatt_xapp.accounting.total import Total
 from ranwatt_xapp.accounting.wording import tables, total_table
@@ -64,9 +66,9 @@ class _Timeline:
             return np.asarray(total / np.bincount(self._bins, ~np.isnan(values)))
 
 
-def plot(site: SiteHistory, speeds: Mapping[str, SpeedEstimates]) -> Figure:
+def plot(analysis: Analysis) -> Figure:
     """Plot a site's power, sleep, traffic, speed and energy per bit, and what each cell did."""
-    timeline = _Timeline(site)
+    site, timeline = analysis.site, _Timeline(analysis.site)
     time, mean = timeline.time, timeline.mean
     panels = _cell_panels(site, timeline)
     sleeps = any(each.history.can_sleep for each in site.members)
@@ -77,10 +79,10 @@ def plot(site: SiteHistory, speeds: Mapping[str, SpeedEstimates]) -> Figure:
         _plot_sleep(rest.pop(0), site, timeline)
     traffic, speed, per_bit, *extra = rest
 
-    _plot_power(power, per_bit, site, timeline)
+    _plot_power(power, per_bit, analysis, timeline)
     traffic.fill_between(time, mean(site.arrivals_bps.sum(0)) / 1e6, color="0.85", label="offered")
     traffic.plot(time, mean(site.carried_bps) / 1e6, c="C2", label="carried")
-    for link, each in speeds.items():
+    for link, each in analysis.speeds.items():
         with np.errstate(all="ignore"):
             kept = mean(each.load_bps * each.mean_bps) / mean(each.load_bps * each.uncontrolled_mean_bps)
         speed.plot(time, 100 * kept, label=f"{link.upper()}, estimate")
@@ -97,13 +99,16 @@ def plot(site: SiteHistory, speeds: Mapping[str, SpeedEstimates]) -> Figure:
         axes.grid(alpha=0.3)
         if 0 < len(axes.get_legend_handles_labels()[1]) <= _MOST_LABELS:
             axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9, labelspacing=0.2)
+    traffic.tick_params(labelbottom=True)
     clock = figure.axes[-1].xaxis
     clock.set_major_formatter(ConciseDateFormatter(clock.get_major_locator()))
     clock.set_label_text("Time, UTC")
     return figure
 
 
-def _plot_power(power: Axes, per_bit: Axes, site: SiteHistory, timeline: _Timeline) -> None:
+def _plot_power(power: Axes, per_bit: Axes, analysis: Analysis, timeline: _Timeline) -> None:
+    site, model = analysis.site, analysis.model
+    controlled = site.under(Regime.CONTROLLED)
     time, mean, uncontrolled = timeline.time, timeline.mean, site.under(Regime.UNCONTROLLED)
     for name, power_w, colour in (
         ("simulated" if site.origin.simulated else "metered", site.metered_w, "C0"),
@@ -113,6 +118,15 @@ def _plot_power(power: Axes, per_bit: Axes, site: SiteHistory, timeline: _Timeli
             continue
         style = "--" if name == "modelled" else "-"
         power.plot(time, mean(np.where(uncontrolled, np.nan, power_w)), style, c=colour, label=name)
+        fit, change = (
+            PowerFit.of(model, power_w, np.full(len(site), True)),
+            PeriodSums.of(model, power_w, controlled),
+        )
+        if (saved_w := fit.saving_w(change)) and is_determined(saved_w, change.mean_w):
+            without_w = mean(power_w + np.where(controlled, fit.saved_w(model), 0.0))
+            power.fill_between(
+                time, mean(power_w), without_w, color=colour, alpha=0.15, lw=0, label="saved, estimate"
+            )
         if uncontrolled.any():
             blocks_w = mean(np.where(uncontrolled, power_w, np.nan))
             power.plot(time, blocks_w, "x", ms=4, c=colour, label=f"{name}, uncontrolled")
@@ -144,10 +158,12 @@ def _cell_panels(site: SiteHistory, timeline: _Timeline) -> dict[str, dict[str, 
     panels: dict[str, dict[str, Array]] = {}
     for each in site.members:
         for title, label, values in _cell_series(each.history):
-            points = timeline.mean(np.where(each.awake, each.align(values), np.nan))
+            own = title not in CLOCKS  # A clock is the host's, whichever cells report it.
+            points = timeline.mean(np.where(each.asleep & own, np.nan, each.align(values)))
             if not np.isnan(points).all():
-                named = len(site.members) > 1 and title not in CLOCKS
-                panels.setdefault(title, {})[f"{each.cell_id * named} {label}".strip()] = points
+                lines = panels.setdefault(title, {})
+                label = f"{each.cell_id} {label}".strip() if own and len(site.members) > 1 else label
+                lines[label] = np.fmax(lines.get(label, points), points)
     return panels
 
 

@@ -1,7 +1,7 @@
 """The figures that ``report`` gives for one site, and for each of its cells."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ranwatt_common.radio.carrier import is_nr
 from ranwatt_common.tables.origin import Origin
-from ranwatt_xapp.accounting.handover import Handover
+from ranwatt_xapp.accounting.analysis import Analysis
 from ranwatt_xapp.accounting.history import LINKS, History
 from ranwatt_xapp.accounting.intervals import ConfidenceInterval, ratio, sliced_ratio
 from ranwatt_xapp.accounting.limits import LimitResult, outcomes
@@ -19,7 +19,7 @@ from ranwatt_xapp.accounting.savings import Saving, SavingSums
 from ranwatt_xapp.accounting.shared_meters import MeterTrace
 from ranwatt_xapp.accounting.site import SiteHistory
 from ranwatt_xapp.accounting.sleep import Sleep
-from ranwatt_xapp.accounting.speeds import SpeedEstimates, SpeedKept, link_speeds
+from ranwatt_xapp.accounting.speeds import SpeedKept
 from ranwatt_xapp.accounting.users import (
     CountByControl,
     MeanByControl,
@@ -124,11 +124,9 @@ class Summary:
         return self.site_id or self.cells[0].cell_id
 
 
-def summarise(site: SiteHistory, speeds: Mapping[str, SpeedEstimates] | None = None) -> Summary:
-    """Return a site's figures. ``speeds`` saves estimating them again, if the caller has them."""
-    duration_s, handover = site.duration_s, Handover(site)
-    speeds = speeds or link_speeds(handover)
-    model = PowerRegressors.of(handover)
+def summarise(analysis: Analysis) -> Summary:
+    site, speeds, model = analysis.site, analysis.speeds, analysis.model
+    duration_s = site.duration_s
     carried_bits, offered_bits = (
         site.total(lambda cell: _fully_counted_bps(cell, History.throughput_bps)) * duration_s,
         site.total(lambda cell: _fully_counted_bps(cell, History.arrivals_bps)) * duration_s,
@@ -162,7 +160,7 @@ def summarise(site: SiteHistory, speeds: Mapping[str, SpeedEstimates] | None = N
         traffic_against_uncontrolled_percent=against and against.scaled(100),
         arrivals_admitted_only=any(each.admitted_only(link).any() for each in histories for link in LINKS),
         speed={link: kept for link in LINKS if (kept := speeds[link].kept(duration_s, site.by_control))},
-        limits=outcomes(handover, speeds),
+        limits=outcomes(analysis.handover, speeds),
     )
 
 

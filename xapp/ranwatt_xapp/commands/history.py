@@ -124,12 +124,11 @@ def report(
     site's, against every cell awake and at the baseline that it had then. If a carrier or the kind of meter
     changed, the periods before and after get separate figures.
     """
+    from ranwatt_xapp.accounting.analysis import Analysis
     from ranwatt_xapp.accounting.exported import read_sites
-    from ranwatt_xapp.accounting.handover import Handover
     from ranwatt_xapp.accounting.headline import headline_of
     from ranwatt_xapp.accounting.output import as_json_object, as_text
     from ranwatt_xapp.accounting.shared_meters import MeterTrace
-    from ranwatt_xapp.accounting.speeds import link_speeds
     from ranwatt_xapp.accounting.summary import summarise, without_shared_savings
     from ranwatt_xapp.accounting.total import add_up
 
@@ -151,11 +150,11 @@ def report(
         if exported
         else _stored(state, database, cell, since_unix_ms)
     ):
-        speeds = link_speeds(Handover(site))
-        summaries.append(summarise(site, speeds))
+        analysis = Analysis.of(site)
+        summaries.append(summarise(analysis))
         traces.append(MeterTrace.of(site))
-        plots.append(plot(site, speeds) if out and len(plots) < _PLOTTED_SITES else None)
-        del site, speeds  # Frees this site's periods before the next site's are read.
+        plots.append(plot(analysis) if out and len(plots) < _PLOTTED_SITES else None)
+        del site, analysis  # Frees this site's periods before the next site's are read.
     if not summaries:
         raise InputError(f"no reports are stored{'' if days is None else f' from the last {days:g} days'}")
     summaries = without_shared_savings(summaries, traces)
