@@ -32,7 +32,6 @@ Knots: TypeAlias = Mapping[str, Array]
 ASLEEP: Final = 1
 WORK: Final = range(3, 10)
 """Where a cell's regressors lie after its first, which is 1 while the cell is present. Its f come last."""
-_PILOT_SHARE: Final = 0.15  # About that of LTE's reference signals and control channels, with two antennas.
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,7 +125,7 @@ class PowerRegressors:
         add_best_levels(self.basis.clocks)
         for each in self.site.members:
             gain = np.array([10 ** (each.history.setup.actions.lowest.tx_power_db / 10)])
-            row += [1, 0, 0, *_work(gain, np.zeros((2, 1)), np.zeros((2, 1)))[:, 0]]
+            row += [1, 0, 0, *_work(each, gain, np.zeros((2, 1)), np.zeros((2, 1)))[:, 0]]
             add_best_levels(self.basis.cells[each.cell_id][1])
         return np.array(row, np.float64)
 
@@ -157,8 +156,8 @@ def _cell_terms(
     )
     downlink, uplink = (_link_use(handover, member, *each) for each in zip(LINKS, own_bps, strict=True))
     yield Terms(
-        np.where(awake, _work(gain, downlink.actual, uplink.actual), 0.0),
-        np.where(present, _work(usual_gain, downlink.baseline, uplink.baseline), 0.0),
+        np.where(awake, _work(member, gain, downlink.actual, uplink.actual), 0.0),
+        np.where(present, _work(member, usual_gain, downlink.baseline, uplink.baseline), 0.0),
     )
 
     unknown = np.full(len(history), np.nan)
@@ -169,10 +168,11 @@ def _cell_terms(
         yield Terms(_hats(member.align(levels), at) * awake, _hats(member.align(usual), at) * present)
 
 
-def _work(gain: Array, downlink: Array, uplink: Array) -> Array:
+def _work(member: Member, gain: Array, downlink: Array, uplink: Array) -> Array:
     """Return the regressors of a cell's work, given each link's airtime and throughput."""
+    idle_share = member.history.carrier.idle_radiated_share
     return np.array(
-        [*downlink, *uplink, gain, gain * downlink[0], np.sqrt(gain * (_PILOT_SHARE + downlink[0]))]
+        [*downlink, *uplink, gain, gain * downlink[0], np.sqrt(gain * (idle_share + downlink[0]))]
     )
 
 
