@@ -186,7 +186,7 @@ def run_site(seed, folder):
 
 def main(
     sites: int = 24,
-    first_seed: int = 120,
+    first_seed: int = 240,
     keep: Annotated[Path | None, typer.Option(help="Keep the stores here, and use those found here.")] = None,
 ):
     errors, speed_errors, held = {"report": [], "live": []}, [], 0

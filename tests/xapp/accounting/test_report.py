@@ -121,11 +121,9 @@ def test_a_slow_meter_gives_the_true_saving_and_energy(figures, stated):
     assert (measured["percent"]["value"], estimated["percent"]["value"]) == pytest.approx((20, 20), rel=0.03)
     assert measured["percent"]["value"] == pytest.approx(20)
     assert measured["periods"] + estimated["periods"] >= 22 * (GROUP - BLOCK)
-    # A meter that does not state its span shows its update interval with its second refresh.
-    unread = 0 if stated else 29 - 1
-    assert cell["periods_without_power"] == unread
+    assert cell["periods_without_power"] == 0
     true_j = sum(each.report.power_w for each in periods)
-    assert cell["metered"]["used_j"] == pytest.approx(true_j * (1 - unread / len(periods)), rel=0.003)
+    assert cell["metered"]["used_j"] == pytest.approx(true_j, rel=0.003)
 
 
 def test_a_late_meter_s_readings_count_for_the_periods_that_they_measured(figures):
@@ -157,6 +155,21 @@ def test_a_slow_meter_s_estimate_is_near_the_truth(figures):
     )
     [saving] = figures(slowly(periods, 10, stated=True))[0]["metered"]["savings"]
     assert saving["energy_j"]["value"] == pytest.approx(true_j, rel=0.1)
+
+
+def test_a_slow_meter_s_first_reading_shows_a_clock_that_left_its_baseline_at_once(figures):
+    """The meter does not state its span, and each upper level of the clock lasts for only one period."""
+    space = replace(SPACE, more={"cpu_mhz": (1000, 1500, 2000, 2500, 3000)})
+    levels = [3000, 2500, 2000, 1500] + [1000] * 296
+    periods = [
+        period(
+            Report(n, space.highest.with_levels({"cpu_mhz": mhz}), *LINKS, 40 + mhz / 100 + n % 2 / 100),
+            cell=setup(actions=space),
+        )
+        for n, mhz in enumerate(levels, 1)
+    ]
+    [saving] = figures(slowly(periods, 5, stated=False))[0]["metered"]["savings"]
+    assert saving["energy_j"]["value"] == pytest.approx(sum(3000 - mhz for mhz in levels) / 100, rel=0.05)
 
 
 def test_repeated_readings_that_nobody_marked_are_named(figures):

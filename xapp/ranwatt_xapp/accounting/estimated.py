@@ -15,15 +15,13 @@ import numpy as np
 from ranwatt_xapp.accounting.handover import Handover
 from ranwatt_xapp.accounting.intervals import SLICES, ConfidenceInterval, merge_smallest
 from ranwatt_xapp.accounting.meter_windows import Mask
-from ranwatt_xapp.accounting.regressors import ASLEEP, WORK, PowerRegressors
+from ranwatt_xapp.accounting.regressors import ASLEEP, PowerRegressors
 from ranwatt_xapp.accounting.site import SiteHistory
 from ranwatt_xapp.policy.numerics import Array
 
 MIN_READINGS: Final = 40
 """An estimate needs this many power readings, and at least two for each coefficient that they determine."""
 _MIN_READINGS_FOR_LOWEST: Final = 20  # About three for each coefficient of a cell.
-_OWN_WORK_STD: Final = 1 / 3
-"""The prior std of a cell's own part of a coefficient of work, over the site's mean power per cell."""
 _BRIEF_SLEEP: Final = 0.01
 """A cell that slept for less than this share of the time may lack a reading asleep, as with a slow meter."""
 
@@ -77,19 +75,23 @@ class PowerFit:
     """A regression of power, as the normal equations [X y]ᵀ[X y] of each slice of time. Fits can be added."""
 
     grams: Array
+    prior: Array
+    """The :attr:`PowerRegressors.prior_covariance`."""
     cells: tuple[int, ...]
     """The index of each cell's first regressor, as in :attr:`PowerRegressors.cells`."""
 
     @classmethod
     def of(cls, model: PowerRegressors, power_w: Array, periods: Mask) -> Self:
         grams = [rows.T @ rows for rows in np.array_split(model.readings(power_w, periods), SLICES)]
-        return cls(np.array(grams), tuple(model.cells.values()))
+        return cls(np.array(grams), model.prior_covariance, tuple(model.cells.values()))
 
     def __add__(self, later: Self) -> Self:
         """Add a later fit. It may have more regressors, of cells that were absent until then."""
         at = [-1] * (later.grams.shape[-1] - self.grams.shape[-1])
         grams = np.r_[np.insert(np.insert(self.grams, at, 0, 1), at, 0, 2), later.grams]
-        return type(self)(np.add.reduceat(grams, merge_smallest(grams[:, 0, 0], SLICES)), later.cells)
+        return type(self)(
+            np.add.reduceat(grams, merge_smallest(grams[:, 0, 0], SLICES)), later.prior, later.cells
+        )
 
     def saving_w(self, change: PeriodSums) -> ConfidenceInterval | None:
         """Return the mean watts that the periods in ``change`` saved, or ``None`` if that is unknown.
@@ -136,19 +138,7 @@ class PowerFit:
         )
 
     def _precision(self, ridge: float) -> Array:
-        return np.asarray(self.grams.sum(0)[:-1, :-1] + ridge * np.linalg.inv(self._prior_covariance()))
-
-    def _prior_covariance(self) -> Array:
-        """Return the covariance of the coefficients before any reading, in units of the squared RMS power.
-
-        The cells' coefficients of work are a common one plus a smaller one of each cell's own. So a cell that
-        was awake at only one load is taken to follow its load as the site's other cells do.
-        """
-        covariance = np.eye(self.grams.shape[-1] - 1)
-        for offset in WORK:
-            at = np.add(self.cells, offset)
-            covariance[np.ix_(at, at)] = 1 + np.eye(len(at)) * (_OWN_WORK_STD / len(at)) ** 2
-        return covariance
+        return np.asarray(self.grams.sum(0)[:-1, :-1] + ridge * np.linalg.inv(self.prior))
 
 
 def lowest_power_w(site: SiteHistory) -> float | None:

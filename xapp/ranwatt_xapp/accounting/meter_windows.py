@@ -43,10 +43,15 @@ class MeterWindows:
         run_start = np.maximum.accumulate(np.where(follows, 0, index))
 
         # A reading with no stated span is the mean since the last new reading, if that gap is the meter's
-        # usual update interval. The window of the first reading after a freeze is unknown.
-        waited_ms = (end_ms - np.r_[0, np.maximum.accumulate(np.where(repeated, 0, end_ms))[:-1]])[read]
-        interval_ms = np.minimum(waited_ms, np.r_[0, waited_ms[:-1]])
+        # usual update interval. The window of the first reading after a freeze is unknown. A run's first
+        # reading has no gap before it, and is often the only one at the baseline, so it takes the next gap.
         source = index[read]
+        waited_ms = (end_ms - np.r_[0, np.maximum.accumulate(np.where(repeated, 0, end_ms))[:-1]])[read]
+        opens_run = np.diff(run_start[read], prepend=-1) > 0
+        next_ms = np.r_[np.where(opens_run, 0, waited_ms)[1:], 0][: len(source)]
+        waited_ms = np.where(opens_run, next_ms, waited_ms)
+        usual_ms = np.maximum(np.r_[0, np.where(opens_run, 0, waited_ms)[:-1]], next_ms)
+        interval_ms = np.minimum(waited_ms, usual_ms)
         stated = ~np.isnan(span_ms[read])
         span_ms = np.where(~stated, np.maximum(interval_ms, duration_ms[read]), span_ms[read])
         until_ms = end_ms[read] - np.nan_to_num(age_ms[read])

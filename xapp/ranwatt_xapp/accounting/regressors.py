@@ -32,6 +32,10 @@ Knots: TypeAlias = Mapping[str, Array]
 ASLEEP: Final = 1
 WORK: Final = range(3, 10)
 """Where a cell's regressors lie after its first, which is 1 while the cell is present. Its f come last."""
+_OWN_WORK_STD: Final = 1 / 3
+"""The prior std of a cell's own part of a coefficient of work, over the site's mean power per cell."""
+_CLOCK_WALK_STD: Final = 0.1
+"""The prior std, over the site's power, of how far a clock's power leaves a straight line over its range."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +105,28 @@ class PowerRegressors:
             else:
                 terms += _cell_terms(handover, site.members[at], knots, [own_bps[k][:, at] for k in LINKS])
         return cls(site, terms, cells, basis)
+
+    @property
+    def prior_covariance(self) -> Array:
+        """The covariance of the coefficients before any reading, in units of the squared RMS power.
+
+        A clock's power is a straight line plus a random walk, so that a level which was in force only briefly
+        is told by its neighbours. The cells' coefficients of work are a common one plus a smaller one of each
+        cell's own, so that a cell which was awake at only one load follows its load as the other cells do.
+        """
+        covariance, first = np.eye(sum(len(each.actual) for each in self.terms)), 1
+        for at in self.basis.clocks.values():
+            knots = _thinned(at)
+            if not np.isnan(at[0]) and len(knots) > 1:
+                moves = (knots[knots != at[0]] - at[0]) / np.ptp(knots)
+                walk = np.minimum.outer(abs(moves), abs(moves)) * (np.outer(moves, moves) > 0)
+                hats = slice(first, first + len(moves))
+                covariance[hats, hats] = np.outer(moves, moves) + _CLOCK_WALK_STD**2 * walk
+            first += _hat_count(at)
+        for offset in WORK:
+            same = np.add(list(self.cells.values()), offset)
+            covariance[np.ix_(same, same)] = 1 + np.eye(len(same)) * (_OWN_WORK_STD / len(same)) ** 2
+        return covariance
 
     def readings(self, power_w: Array, periods: Mask | bool = True) -> Array:
         """Return [X y], with a row for each power reading y and the regressors' mean X over its window."""
@@ -217,12 +243,16 @@ def _hats(levels: Array, at: Array) -> Array:
 
     Each knot in ``at`` has a row, except the baseline ``at[0]``. A last row is 1 where the level is NaN.
     """
-    knots = np.unique(at[~np.isnan(at)])
-    # A node may report any number of levels between those that it declared, so the knots are thinned.
-    kept = np.arange(len(knots))[::-1] % (1 + len(knots) // (MAX_LEVELS_PER_KNOB + 2)) == 0
-    knots = knots[kept | (knots == at[0])]
+    knots = _thinned(at)
     hats = [np.interp(levels, knots, knots == knot) for knot in knots if knot != at[0]]
     return np.array([*(np.where(np.isnan(levels), 0.0, hat) for hat in hats), np.isnan(levels)], np.float64)
+
+
+def _thinned(at: Array) -> Array:
+    """Return a knob's sorted knots. A node may report any number of levels, so too many are thinned."""
+    knots = np.unique(at[~np.isnan(at)])
+    kept = np.arange(len(knots))[::-1] % (1 + len(knots) // (MAX_LEVELS_PER_KNOB + 2)) == 0
+    return np.asarray(knots[kept | (knots == at[0])])
 
 
 def _hat_count(at: Array) -> int:
