@@ -184,8 +184,8 @@ def _tdd(section: Section) -> list[tuple[int, int, int, int]]:
 def _link(cell: Section, link: str, release: str) -> tuple[McsTableName, int, int]:
     """Return the fields of a link's :class:`NrLink`."""
     channel, modern = CHANNELS[link], release >= "25.04"
-    tables: tuple[McsTableName, ...] = get_args(McsTableName)
-    table = cell.choice(f"{channel}.mcs_table", tables, "qam256" if modern else "qam64")
+    default: McsTableName = "qam256" if modern else "qam64"
+    table: McsTableName = cell.choice(f"{channel}.mcs_table", get_args(McsTableName), default)
     layers = min(cell.integer(f"nof_antennas_{link}", 1), cell.integer(f"{channel}.max_rank", _MAX_LAYERS))
     if link == "ul":
         # The gNB chooses an uplink rank from sounding reference signals, and without them grants one layer.
