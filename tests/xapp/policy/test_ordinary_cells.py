@@ -361,3 +361,8 @@ def test_a_busy_nr_cell_finds_the_signal_that_its_top_cqi_hides():
     figures = judge_save(nr_cell(periods=200, snrs_db=(38.0,), load=0.75), make_policy)
     assert figures["speed"] > 0.86
     assert figures["share"] > 0.8
+
+
+def test_an_nr_cell_learns_the_rate_that_it_loses_within_one_cqi():
+    weak = nr_cell(periods=300, snrs_db=(10.0,), whole_cqi=True, load=0.4, gnb={"pessimism_db": 0.0})
+    assert judge_save(weak, make_policy)["speed"] > 0.86
