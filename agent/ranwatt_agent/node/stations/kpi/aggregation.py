@@ -51,17 +51,22 @@ class Aggregator:
         delay_ms = _mean([1000 * delay_s for delay_s, _ in delays], [size for _, size in delays])
         uplink = self._uplink.link([snapshot.uplink for snapshot in snapshots], weights)
         dl_used, ul_used = (_mean([each.airtimes[at] for each in snapshots], weights) for at in (0, 1))
+        downlink = replace(downlink, delay_ms=delay_ms, airtime_used=dl_used)
+        uplink = replace(uplink, airtime_used=ul_used)
+        verdicts = [verdict for _, each in followed for verdict in each]
+        if any(snapshot.unlisted_ues for snapshot in snapshots):  # Sums and minima need all the UEs.
+            downlink, uplink, verdicts = Link(), Link(), [*verdicts, None]
         return Report(
             sequence=0,
-            downlink=replace(downlink, delay_ms=delay_ms, airtime_used=dl_used),
-            uplink=replace(uplink, airtime_used=ul_used),
+            downlink=downlink,
+            uplink=uplink,
             power_w=power.power_w if power else None,
-            ue_count=len(last.downlink),
+            ue_count=len(last.downlink) + last.unlisted_ues,
             end_unix_ms=round(1000 * last.end_unix_s),
             duration_ms=max(round(1000 * sum(weights)), 1) if timed else None,
             power_span_ms=max(round(1000 * (power.end_unix_s - power.start_unix_s)), 1) if power else None,
             power_age_ms=max(round(1000 * (last.end_unix_s - power.end_unix_s)), 0) if power else None,
-            ues_lost=count_lost([verdict for _, verdicts in followed for verdict in verdicts]),
+            ues_lost=count_lost(verdicts),
             processing=merge_processing([snapshot.processing for snapshot in snapshots]),
         )
 

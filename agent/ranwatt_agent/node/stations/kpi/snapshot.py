@@ -59,5 +59,7 @@ class Snapshot:
     """The airtime that the downlink and the uplink used, if the base station counts its PRBs."""
     powers: tuple[PowerSample, ...] = ()
     """The gNB's power readings that arrived in this interval. Their windows need not align with it."""
+    unlisted_ues: int = 0
+    """The number of the cell's connected UEs that the base station has left out of these metrics."""
     releases: Mapping[int, Release] = field(default_factory=dict)
     processing: Processing = field(default_factory=Processing)

@@ -1,6 +1,13 @@
-"""Decodes the JSON report that srsenb writes when ``expert.report_json_enable`` is set."""
+"""Decodes the JSON report that srsenb writes when ``expert.report_json_enable`` is set.
 
+An srsenb with UEs in several cells lists only as many UEs as its fullest cell has, the earliest first. It
+also averages the MCS and uplink SNR of each cell's first UE, of each cell's second UE, and so on. Its events
+are complete, so the UEs that it leaves out are counted from those.
+"""
+
+import math
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Final
 
@@ -14,6 +21,7 @@ from ranwatt_common.radio.carrier import Carrier
 _CARRIER: Final = Carrier.lte()
 
 # The ``asn1_type`` of ``rrc_log`` events. A release's ``additional`` is its cause.
+_RECONFIGURATION_COMPLETE: Final = 4
 _REESTABLISHMENT_REQUEST: Final = 5
 _REESTABLISHMENT: Final = 6
 _CONNECTION_RELEASE: Final = 10
@@ -56,6 +64,8 @@ class SrsenbDecoder(Decoder):
         self._rntis: list[list[int]] = []
         self._admitted_bytes: dict[tuple[int, int], float] | None = None
         self._latencies: dict[tuple[int, int], BearerLatency] = {}
+        self.carrier_ids: dict[int, int] = {}
+        """The ``carrier_id`` of each connected UE's cell, by RNTI, as far as srsenb's events have told."""
         self.stopped = False
         """Whether srsenb has announced that it is shutting down."""
 
@@ -81,6 +91,7 @@ class SrsenbDecoder(Decoder):
         steady, self._rntis = rntis == self._rntis, rntis
         delays = self._delays(ues) if steady else ()
         admitted_bits = self._admitted_bits(ues, steady=steady)
+        unlisted = self._unlisted([rnti for each in rntis for rnti in each]) if len(cells) > 1 else []
         releases, self._releases = self._releases, {}
         snapshot = Snapshot(
             end_s,
@@ -89,14 +100,31 @@ class SrsenbDecoder(Decoder):
             uplink={ue["ue_rnti"]: _uplink(ue) for ue in ues},
             dl_counted_bps=admitted_bits / duration_s if admitted_bits is not None and duration_s else None,
             dl_delays=delays,
+            unlisted_ues=sum(carrier_id == cell["carrier_id"] for carrier_id in unlisted),
             releases=releases,
         )
-        return [snapshot]
+        return [_without_mcs_and_snr(snapshot) if unlisted else snapshot]
+
+    def _unlisted(self, listed: list[int]) -> list[int]:
+        """Return the ``carrier_id`` of each connected UE that a report leaves out.
+
+        srsenb leaves out only the highest RNTIs, so any other UE that is absent has gone.
+        """
+        highest = max(listed, default=math.inf)
+        self.carrier_ids = {
+            rnti: carrier_id
+            for rnti, carrier_id in self.carrier_ids.items()
+            if rnti in listed or rnti > highest
+        }
+        return [carrier_id for rnti, carrier_id in self.carrier_ids.items() if rnti > highest]
 
     def _note_event(self, event: Record) -> None:
         name, data = event.get("event_name", ""), event.get("event_data", {})
         if name in ("sector_start", "sector_stop"):
             self.stopped = name == "sector_stop"
+        elif name == "rrc_log" and data.get("asn1_type") == _RECONFIGURATION_COMPLETE:
+            # That message ends an attach, a re-establishment and a handover alike.
+            self.carrier_ids[int(data["rnti"])] = event["carrier_id"]
         elif name == "rrc_log":
             self._note_rrc(data)
         elif name == "ho_command" and (self._pci is None or data["target_pci"] != self._pci):
@@ -116,6 +144,7 @@ class SrsenbDecoder(Decoder):
             self._note_release(data["rnti"], _CAUSES.get(data["additional"], Release.UNEXPLAINED))
 
     def _note_release(self, rnti: int, release: Release) -> None:
+        self.carrier_ids.pop(rnti, None)
         if self._releases.get(rnti) is not Release.FAILURE:
             self._releases[rnti] = release
 
@@ -158,6 +187,14 @@ def _unsupported_layout(record: Record) -> str | None:
     # Only a plain word is quoted: it can hold neither an identity nor a terminal's codes.
     name = f'"{kind}"' if re.fullmatch(r"[A-Za-z_]{1,32}", kind) else "an unknown one"
     return f"the layout of a fork, whose records' type is {name}"
+
+
+def _without_mcs_and_snr(snapshot: Snapshot) -> Snapshot:
+    return replace(
+        snapshot,
+        downlink={rnti: replace(ue, mcs=None) for rnti, ue in snapshot.downlink.items()},
+        uplink={rnti: replace(ue, mcs=None, cqi=None) for rnti, ue in snapshot.uplink.items()},
+    )
 
 
 def _bearers(ue: Record) -> list[Record]:

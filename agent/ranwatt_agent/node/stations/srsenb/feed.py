@@ -1,6 +1,7 @@
 """Reads a running srsenb's report file as it grows, and sends settings to its console."""
 
 import contextlib
+import logging
 import stat
 import time
 from collections.abc import Callable
@@ -10,13 +11,20 @@ from typing import Final
 from ranwatt_agent.node.stations.console import Console
 from ranwatt_agent.node.stations.kpi.snapshot import Snapshot
 from ranwatt_agent.node.stations.srsenb.decoder import SrsenbDecoder, refuse_csv
+from ranwatt_agent.node.stations.srsenb.trim import KEPT_BYTES
 from ranwatt_common.callers import TRUSTED_USERS, trusted_uids
-from ranwatt_common.errors import RanwattError
+from ranwatt_common.errors import InputError, RanwattError
+
+log = logging.getLogger(__name__)
 
 FLUSHED: Final = "Flushed log file buffers"
 _HEAD_BYTES: Final = 256
 _MAX_READ_BYTES: Final = 8 << 20
 _WRITE_DELAY_S: Final = 0.01
+_UNLISTED: Final = (
+    "srsenb's report leaves out UEs of PCI %s, as it does while several of its cells have UEs. That cell's "
+    "traffic and CQI are then unknown, so it saves nothing. The guide to sites has a remedy"
+)
 
 
 def send_setting(console: Console, line: str) -> None:
@@ -33,6 +41,12 @@ class Tail:
         if path.is_file():
             with path.open("rb") as file:
                 self.head, self._offset = file.read(_HEAD_BYTES), file.seek(0, 2)
+
+    def earlier(self, count: int) -> bytes:
+        """Return up to ``count`` bytes from just before those that :meth:`read` will return."""
+        with contextlib.suppress(FileNotFoundError), self._path.open("rb") as file:
+            return file.read(self._offset - file.seek(max(self._offset - count, 0)))
+        return b""
 
     def read(self) -> tuple[bytes, bool]:
         """Return the new bytes, and whether the file was replaced or truncated since the last call."""
@@ -62,6 +76,7 @@ class SrsenbFeed:
         self._report, self._tail = report, Tail(report)
         self._period_s = period_s
         self._retry_s = self._due_s = 0.0
+        self._must_recall, self._warned = pci is not None, False
         self.decoder = SrsenbDecoder(pci)
         refuse_csv(self._report, self._tail.head)
 
@@ -76,6 +91,9 @@ class SrsenbFeed:
             self._console.send("flush", FLUSHED)
         finally:
             snapshots = self._read()  # After srsenb ends, its last events tell a shutdown from a crash.
+        if not self._warned and any(snapshot.unlisted_ues for snapshot in snapshots):
+            self._warned = True
+            log.warning(_UNLISTED, self._pci)
         if snapshots:
             self._period_s = min(snapshots[-1].duration_s or self._period_s, 2 * self._period_s)
             until_next_s = snapshots[-1].end_unix_s + self._period_s - time.time()
@@ -91,6 +109,11 @@ class SrsenbFeed:
 
     def _read(self) -> list[Snapshot]:
         _check_owner(self._report, self._console.fifo)
+        if self._must_recall:  # Only events tell of the UEs that the metrics leave out.
+            self._must_recall, past = False, SrsenbDecoder(self._pci)
+            with contextlib.suppress(InputError):  # The file may be that of an earlier srsenb.
+                past.feed(self._tail.earlier(KEPT_BYTES))
+            self.decoder.carrier_ids = past.carrier_ids
         data, restarted = self._tail.read()
         if restarted:
             malformed, self.decoder = self.decoder.malformed, SrsenbDecoder(self._pci)

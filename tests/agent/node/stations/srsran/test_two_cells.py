@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
@@ -12,11 +13,17 @@ from ranwatt_agent.node.stations import console
 from ranwatt_agent.node.stations.console import Console
 from ranwatt_agent.node.stations.saved import read_reports
 from ranwatt_agent.node.stations.srsenb.decoder import SrsenbDecoder
-from ranwatt_agent.node.stations.srsenb.feed import send_setting
+from ranwatt_agent.node.stations.srsenb.feed import SrsenbFeed, send_setting
+from ranwatt_common.messages import Link
 from tests.agent.node.rigs import DATA, PosedSrsenb
 from tests.agent.node.stations.srsran.records import decoded, enb_record, enb_ue
 
 COVER, OTHER = 1, 6
+
+
+def records(name):
+    text = (DATA / f"srsenb-two_cells_{name}.json").read_text().replace("\n}\n{", "\n},{")
+    return json.loads(f"[{text}]")
 
 
 def two_cells(at_s, cover, other):
@@ -38,19 +45,48 @@ def test_a_real_ue_s_traffic_moves_to_the_cover(name, lost):
 
 
 def test_a_ue_that_was_handed_over_can_still_be_lost_by_its_new_cell():
-    records = (DATA / "srsenb-two_cells_handover.json").read_text().replace("\n}\n{", "\n},{")
-    *_, last = real = json.loads(f"[{records}]")
+    *_, last = real = records("handover")
     at_s = last["timestamp"]
     silent, gone = two_cells(at_s + 1, [enb_ue(70, dl_cqi=0.1)], []), two_cells(at_s + 2, [], [])
     assert [report.ues_lost for report in decoded(*real, silent, gone, pci=COVER)[-2:]] == [0, 1]
 
 
+def test_a_cell_whose_ue_srsenb_leaves_out_is_unknown_and_not_empty():
+    """A second UE attached to PCI 6 and got 0.3 Mbit/s, yet srsenb listed only the UE of PCI 1."""
+    cover, other = (decoded(*records("both_busy"), pci=pci) for pci in (COVER, OTHER))
+    assert (other[1].ue_count, other[1].downlink.throughput_bps) == (0, 0)
+    assert (other[-1].ue_count, other[-1].links, other[-1].ues_lost) == (1, (Link(), Link()), None)
+    assert (cover[-1].ue_count, cover[-1].downlink.throughput_bps) == (1, pytest.approx(9e6, rel=0.05))
+    assert (cover[1].downlink.mcs_used > 20, cover[-1].downlink.mcs_used) == (True, None)
+
+
+@pytest.mark.parametrize("announced", [True, False])
+def test_an_unlisted_ue_is_counted_only_until_it_leaves(announced):
+    """srsenb announces its release. If that event is damaged, the listing of a later UE shows it."""
+    *_, last = real = records("both_busy")
+    release = {"type": "event", "event_name": "s1_context_delete", "event_data": {"rnti": 72}}
+    after = two_cells(last["timestamp"] + 1, [enb_ue(71), *[enb_ue(73)] * (not announced)], [])
+    reports = decoded(*real, *[release] * announced, after, pci=OTHER)
+    assert [report.ue_count for report in reports[-2:]] == [1, 0]
+
+
+def test_a_node_that_starts_later_still_knows_of_an_unlisted_ue(tmp_path, caplog):
+    earlier, start, last = (DATA / "srsenb-two_cells_both_busy.json").read_text().rpartition("\n{")
+    report = tmp_path / "report.json"
+    report.write_text("\0" * 100 + earlier[50:])  # As it is after its old blocks were freed.
+    feed = SrsenbFeed(report, Mock(fifo=report), OTHER, 1.0, lambda: None)
+    with report.open("a") as file:
+        file.write(start + last)
+    assert [snapshot.unlisted_ues for snapshot in feed.poll(0)] == [1]
+    assert "leaves out UEs of PCI 6" in caplog.text
+
+
 def test_counters_are_not_used_while_the_other_cell_s_ues_change():
     """srsenb joins its layers' lists of UEs by position, over all its cells."""
     decoder = SrsenbDecoder(COVER)
-    records = [two_cells(at_s, [enb_ue(71, total=1000 * at_s)], []) for at_s in (1, 2, 3)]
-    records.append(two_cells(4, [enb_ue(71, total=10**9)], [enb_ue(70)]))
-    assert [decoder.decode(record)[0].dl_counted_bps for record in records][2:] == [8000, None]
+    metrics = [two_cells(at_s, [enb_ue(71, total=1000 * at_s)], []) for at_s in (1, 2, 3)]
+    metrics.append(two_cells(4, [enb_ue(71, total=10**9)], [enb_ue(70)]))
+    assert [decoder.decode(record)[0].dl_counted_bps for record in metrics][2:] == [8000, None]
 
 
 def test_each_cell_reads_only_the_answer_to_its_own_command(tmp_path, closing, monkeypatch):
