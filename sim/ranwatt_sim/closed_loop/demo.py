@@ -134,7 +134,7 @@ def run_demo(control: CellConfig, periods: int, seed: int, stop: threading.Event
     }
     # A δ or a cap is chosen for the first cell's power, and would not suit a site or a server.
     saving = isinstance(control.goal, Save) and control.goal.power_cap_w is None
-    hosted = {"server": scenarios.server_day(seed, periods)} if saving else {}
+    hosted = {"server": scenarios.nr_100mhz(seed, periods)} if saving else {}
     with_site = saving and control.settings.model == Model.STRUCTURED  # Other models control one cell.
     columns = (
         TextColumn("{task.description}"),
