@@ -14,7 +14,7 @@ from ranwatt_agent.node.init.draft import Draft, Setting
 from ranwatt_agent.node.init.gnb_cell import cell_draft, choose_slice
 from ranwatt_agent.node.stack_config import gnb_releases as releases
 from ranwatt_agent.node.stack_config.files import ConfigFile
-from ranwatt_agent.node.stack_config.gnb_cells import GnbCell, nominal_gain_db, read_cells
+from ranwatt_agent.node.stack_config.gnb_cells import SDR_SECTIONS, GnbCell, nominal_gain_db, read_cells
 from ranwatt_agent.node.stack_config.gnb_deadlines import RADIOS, gnb_deadlines
 from ranwatt_agent.node.stack_config.gnb_yaml import Section, gnb_settings
 from ranwatt_common.addresses import is_loopback
@@ -27,7 +27,7 @@ def draft_for_gnb(
     """Return a draft for the gNB that runs with these files and arguments.
 
     :param release: the gNB's release. Without it, the newest that fits the files is taken.
-    :raises InputError: if the files are no gNB's config, or a node cannot read that gNB.
+    :raises InputError: if the files are no gNB's config, or name a setting that is unusable.
     """
     settings = gnb_settings(files, arguments)
     draft = Draft(f"the gNB of {settings.source}")
@@ -37,7 +37,8 @@ def draft_for_gnb(
     cells = _cells_to_follow(draft, settings, every_cell, remote)
     period_ms = _add_period(draft, settings, release)
     own_meter = release >= releases.FIRST_WITH_POWER and not _has_several_packages(machine)
-    _ask_for_metrics(draft, settings, release, period_ms, own_meter)
+    if release >= releases.FIRST_WITH_UDP:
+        _ask_for_metrics(draft, settings, release, period_ms, own_meter)
     address, gain = _address(draft, settings, release), _gain(draft, settings)
     draft.station += [Setting("kind", "gnb"), address, *gain]
     slices = choose_slice(draft, settings, every_cell) if remote and cells[0] is every_cell[0] else []
@@ -59,7 +60,7 @@ def draft_for_gnb(
 
 
 def _check_whole(draft: Draft, settings: Section) -> None:
-    has_radio = any(name in settings for name in (*RADIOS, "rf_driver"))
+    has_radio = any(name in settings for name in (*RADIOS, *SDR_SECTIONS))
     cells = (settings["cell_cfg"], *settings.entries("cells"))
     has_carrier = any(key in cell for cell in cells for key in ("dl_arfcn", "band", "channel_bandwidth_MHz"))
     if not (has_radio or has_carrier):
@@ -78,11 +79,13 @@ def _check_whole(draft: Draft, settings: Section) -> None:
 def _choose_release(draft: Draft, settings: Section, stated: str | None) -> str:
     fitting = [stated] if stated else releases.fitting_releases(settings)
     if (release := fitting[-1]) < releases.FIRST_WITH_UDP:
-        raise InputError(
-            f"{settings.source} is for release {release} or earlier, which sends no metrics that a node can "
-            "read. Upgrade the gNB to 24.04 or later, and best to 25.10 or OCUDU"
+        draft.ask(
+            "Upgrade the gNB to 24.04 or later, and best to 25.10 or OCUDU. Then run `init` again on its new "
+            f"YAML, because the keys and the defaults have changed. This YAML is for release {release} or "
+            "earlier, which sends no metrics that a node can read. The carrier and the rates below are those "
+            f"of {release}."
         )
-    if fitting[0] < min(release, releases.FIRST_WITH_WEBSOCKET):  # Later releases are alike to a node.
+    elif fitting[0] < min(release, releases.FIRST_WITH_WEBSOCKET):  # Later releases are alike to a node.
         draft.ask(
             f"Check the release, which `gnb --version` prints. The gNB's config fits {fitting[0]} to "
             f"{release}, and everything here assumes {release}. For an earlier release, run `init` again "
@@ -184,7 +187,8 @@ def _gain(draft: Draft, settings: Section) -> list[Setting]:
         "mkfifo -m 600 gnb.console",
         "stdbuf -oL GNB <> gnb.console | tee gnb.out",
     )
-    origin = "From ru_sdr.tx_gain." if settings.text("ru_sdr.tx_gain") else "The default of ru_sdr.tx_gain."
+    key = next(f"{name}.tx_gain" for name in SDR_SECTIONS if name in settings)
+    origin = f"From {key}." if settings.text(key) else f"The default of {key}."
     return [
         Setting("console", "gnb.console"),
         Setting("console_log", "gnb.out"),

@@ -15,6 +15,7 @@ from ranwatt_agent.node.stack_config.srsenb import (
     EnbCell,
     EnbSettings,
     count_nr_cells,
+    has_cell_list,
     has_uplink_64qam,
     lte_cells,
     split_arguments,
@@ -26,6 +27,12 @@ from ranwatt_common.radio.carrier import Carrier
 
 _TOP_16QAM_MCS: Final = 23
 """The uplink's highest MCS without 64QAM. On 16QAM, MCS 24 exceeds the scheduler's top code rate of 0.93."""
+_UPLINK_DATA_PRBS: Final = {6: 4, 15: 12, 25: 20, 50: 45, 75: 64, 100: 96}
+"""The widest uplink grant by the cell's PRBs, with the control channel of srsenb's example files.
+
+The control channel takes one PRB at each edge, and from 50 PRBs two. A grant's width must also be a product
+of 2, 3 and 5 (TS 36.211, 5.3.3).
+"""
 _TWO_LAYER_MODES: Final = (3, 4)
 _PERIOD_KEY: Final = "expert.metrics_period_secs"
 
@@ -92,15 +99,20 @@ def _add_connection(
 
 
 def _add_cells(draft: Draft, settings: EnbSettings, path: Path | None) -> None:
-    if path is None:
+    rr_conf = read_file(path) if path else None
+    if rr_conf is None or not has_cell_list(rr_conf):
+        lack = (
+            f"{path} has no cell_list of its own. If it is from srsLTE, upgrade to srsRAN 4G. If it includes "
+            "the list from another file, copy the list into it. Then run `init` again."
+            if path
+            else f"{settings.file_name('rr')} was not found. Put it beside enb.conf, and run `init` again."
+        )
         draft.ask(
-            f"{settings.file_name('rr')} was not found. Put it beside enb.conf, and run `init` again. It "
-            "holds the cells, and their pci, cell_id and tx_gain, for station.pci, station.rr_cell_id and "
+            f"{lack} Each cell's pci, cell_id and tx_gain give station.pci, station.rr_cell_id and "
             "station.nominal_gain_db. Until then the node expects one cell, with cell_id 1 and no tx_gain."
         )
         draft.cells.append(CellDraft(None, ()))
         return
-    rr_conf = read_file(path)
     if not (cells := lte_cells(rr_conf)):
         raise InputError(f"{path} has no LTE cell, and a node cannot read srsenb's NR cells")
     if count_nr_cells(rr_conf):
@@ -143,7 +155,9 @@ def _add_rates(draft: Draft, settings: EnbSettings, sib_conf: Path | None) -> No
             )
     mode = settings.integer("enb.tm", 1)
     layers = 2 if mode in _TWO_LAYER_MODES else 1
-    dl_bps, ul_bps = (carrier[link].limited_to(mcs).peak_bps for link, (mcs, _) in caps.items())
+    dl_bps = carrier.downlink.limited_to(caps["dl"][0]).peak_bps
+    ul_bps_per_prb = Carrier.lte(50).uplink.limited_to(caps["ul"][0]).peak_bps / _UPLINK_DATA_PRBS[50]
+    ul_prbs = _UPLINK_DATA_PRBS[prbs]
     dl_reason = (
         f"For {'two layers' if layers > 1 else 'one layer'} (transmission mode {mode}) and 64QAM. "
         "A UE that has 256QAM gets up to a third more."
@@ -151,7 +165,7 @@ def _add_rates(draft: Draft, settings: EnbSettings, sib_conf: Path | None) -> No
     draft.station += [
         Setting("prbs", prbs, "From enb.n_prb." if "enb.n_prb" in settings else "The default of enb.n_prb."),
         shared.peak_setting("dl", layers * dl_bps, dl_reason),
-        shared.peak_setting("ul", ul_bps, f"At MCS {caps['ul'][0]}."),
+        shared.peak_setting("ul", ul_prbs * ul_bps_per_prb, f"At MCS {caps['ul'][0]}, on {ul_prbs} PRBs."),
     ]
     draft.tables += shared.mcs_baselines(carrier, caps)
 

@@ -11,6 +11,8 @@ from ranwatt_common.nr_setup import McsTableName, NrLink, NrSetup, TddPattern
 
 CHANNELS: Final = {"dl": "pdsch", "ul": "pusch"}
 """The section of a cell's config that holds each link's settings."""
+SDR_SECTIONS: Final = ("ru_sdr", "rf_driver")
+"""The section that describes an SDR, and its name up to release 23.05."""
 
 # fmt: off
 _PRBS_BY_KHZ_AND_MHZ: Final = {
@@ -91,7 +93,7 @@ def read_cells(settings: Section, release: str) -> list[GnbCell]:
             raise InputError(
                 f"{cell.source}: the gNB has no channel_bandwidth_MHz of {mhz} at a common_scs of {khz}"
             )
-        tdd = _tdd(patterns) if is_tdd(cell) else ()
+        tdd = _tdd(patterns, release, khz) if is_tdd(cell) else ()
         links = [_link(cell, link, release) for link in CHANNELS]
         try:
             nr = NrSetup(khz, tuple(TddPattern(*each) for each in tdd), *(NrLink(*each) for each in links))
@@ -159,25 +161,32 @@ def slice_id(sst: int, sd: int | None) -> SliceId:
 
 def nominal_gain_db(settings: Section) -> float | None:
     """Return the radio's TX gain, or ``None`` if it cannot be changed, as with ZeroMQ and split 7.2."""
-    if "ru_sdr" not in settings or settings.text("ru_sdr.device_driver") == "zmq":
-        return None
-    return settings.number("ru_sdr.tx_gain", 50)
+    sdr = next((settings[name] for name in SDR_SECTIONS if name in settings), None)
+    return None if sdr is None or sdr.text("device_driver") == "zmq" else sdr.number("tx_gain", 50)
 
 
 def _slice_id(entry: Section) -> SliceId:
     return slice_id(entry.integer("sst", 0), entry.integer("sd", _NO_SD))
 
 
-def _tdd(section: Section) -> list[tuple[int, int, int, int]]:
-    """Return the fields of each :class:`TddPattern`. The default pattern is DDDDDDSUUU."""
+def _tdd(section: Section, release: str, khz: int) -> list[tuple[int, int, int, int]]:
+    """Return the fields of each :class:`TddPattern`. The default pattern is DDDDDDSUUU.
+
+    Release 23.05 puts the first pattern under ``pattern1``, gives periods in ms and not in slots, and by
+    default has no downlink in the special slot.
+    """
+    in_ms = "pattern1" in section
+    first = section["pattern1"] if in_ms else section
     return [
         (
-            each.integer("dl_ul_tx_period", 10),
+            round(each.number("dl_ul_tx_period", 5) * khz / 15)
+            if in_ms
+            else each.integer("dl_ul_tx_period", 10),
             each.integer("nof_dl_slots", 6),
             each.integer("nof_ul_slots", 3),
-            each.integer("nof_dl_symbols", 8),
+            each.integer("nof_dl_symbols", 0 if release <= "23.05" else 8),
         )
-        for each in ([section, section["pattern2"]] if "pattern2" in section else [section])
+        for each in ([first, section["pattern2"]] if "pattern2" in section else [first])
     ]
 
 

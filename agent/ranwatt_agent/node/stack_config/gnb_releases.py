@@ -21,6 +21,7 @@ POWERS_A_PERIOD: Final = 10
 _NEWEST: Final = RELEASES[-1]
 _KNOWN_FROM_TO: Final = {
     "rf_driver": ("23.03", "23.05"),
+    "cell_cfg.tdd_ul_dl_cfg.pattern1": ("23.05", "23.05"),
     "metrics.json_metrics_filename": ("23.10", "23.10"),
     "metrics.enable_json_metrics": ("23.10", "24.10"),
     "metrics.enable_json": ("25.04", _NEWEST),

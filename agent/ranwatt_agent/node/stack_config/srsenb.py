@@ -108,6 +108,10 @@ def lte_cells(rr_conf: ConfigFile) -> list[EnbCell]:
     return cells
 
 
+def has_cell_list(rr_conf: ConfigFile) -> bool:
+    return _groups(rr_conf, "cell_list") is not None
+
+
 def count_nr_cells(rr_conf: ConfigFile) -> int:
     return len(_groups(rr_conf, "nr_cell_list") or ())
 

@@ -5,6 +5,7 @@ import yaml
 
 from ranwatt_agent.node.doctor.node import check_config
 from ranwatt_common.errors import InputError
+from ranwatt_common.nr_setup import TddPattern
 from ranwatt_sim.host.cpufreq import simulated_clocks
 from tests.agent.node.rigs import PosedGnb
 
@@ -75,6 +76,29 @@ def test_an_assumed_release_is_called_so(init):
     assert "Remove or replace metrics.enable_json_metrics, metrics.addr, metrics.port," in upgraded.steps
 
 
+@pytest.mark.parametrize(
+    ("text", "words", "pattern"),
+    [
+        ("rf_driver: {tx_gain: 70}", [], (10, 6, 3, 0)),
+        (
+            "rf_driver: {tx_gain: 70}\ncell_cfg: {tdd_ul_dl_cfg: {pattern1: "
+            "{dl_ul_tx_period: 2.5, nof_dl_slots: 3, nof_dl_symbols: 10, nof_ul_slots: 1}}}",
+            [],
+            (5, 3, 1, 10),
+        ),
+        ("ru_sdr: {tx_gain: 70}\nmetrics: {json_metrics_filename: m.json}", [], (10, 6, 3, 8)),
+        ("ru_sdr: {tx_gain: 70}", ["--release", "23.10.1"], (10, 6, 3, 8)),
+    ],
+)
+def test_a_release_without_metrics_gets_its_carrier_and_a_step_to_upgrade(init, text, words, pattern):
+    result = init({"gnb.yml": CELL + text}, "gnb.yml", *words)
+    station = result.config.station
+    assert (station.prbs, station.nominal_gain_db, station.nr.tdd) == (51, 70, (TddPattern(*pattern),))
+    assert station.nr.downlink.mcs_table == "qam64"
+    assert result.steps.startswith("1. Upgrade the gNB")
+    assert "ranwatt.yml" not in result.steps  # That release would refuse the keys of the metrics.
+
+
 def test_an_sdr_s_gain_the_address_and_the_period(init):
     text = f"{CELL}ru_sdr: {{tx_gain: 62.5}}\nremote_control: {{bind_addr: 0.0.0.0, port: 9000}}\n"
     text += "metrics: {periodicity: {du_report_period: 5000}}"
@@ -133,7 +157,6 @@ def test_several_cells_give_a_site_in_which_none_sleeps(init):
     [
         (served("{sst: 1}"), "Where the CU and the DU run apart"),
         ("", "describes no radio and no carrier"),
-        (f"{CELL}rf_driver: {{tx_gain: 50}}", "release 23.05 or earlier"),
         (f"{ZMQ}cells: [{{}}, {{}}]", "gives 2 cells the pci 3"),
         (f"{ZMQ}remote_control: {{bind_addr: 'x\"\\n[meter]'}}", "bind_addr is not an address"),
         (f"{ZMQ}cell_cfg: {{plmn: PLMN, slicing: [{{sst: 1}}]}}", "plmn is not five or six digits"),

@@ -27,7 +27,7 @@ def test_the_peak_rates_are_those_of_a_real_srsenb(init, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "mbps"),
     [  # Block sizes of TS 36.213, table 7.1.7.2.1-1, at 50 PRBs down and 45 up.
-        ({"enb": "#n_prb = 50"}, (36.696 / 2, 22.92 / 2)),
+        ({"enb": "#n_prb = 50"}, (36.696 / 2, 22.92 * 20 / 45)),
         ({"enb": "n_prb = 50\ntm = 4\nnof_ports = 2"}, (2 * 36.696, 22.92)),
         ({"enb": "n_prb = 50\ntm = 2\nnof_ports = 2"}, (36.696, 22.92)),
         ({"enb": "n_prb = 50\n[scheduler]\npdsch_max_mcs = 10\npusch_max_mcs = 8"}, (7.992, 6.2)),
@@ -37,6 +37,27 @@ def test_the_peak_rates_are_those_of_a_real_srsenb(init, tmp_path):
 )
 def test_the_peak_rates_follow_the_width_the_mode_and_the_mcs(init, changes, mbps):
     assert init(files(**changes)).config.peaks_bps == pytest.approx([1e6 * each for each in mbps], rel=0.001)
+
+
+@pytest.mark.parametrize(
+    ("prbs", "block_bits"),  # TS 36.213, table 7.1.7.2.1-1: index 26 on all PRBs, and 21 on the widest grant.
+    [
+        (6, (4392, 1992)),
+        (15, (11064, 5992)),
+        (25, (18336, 9912)),
+        (75, (55056, 31704)),
+        (100, (75376, 48936)),
+    ],
+)
+def test_the_peak_rates_of_each_width_are_its_block_sizes(init, prbs, block_bits):
+    peaks_bps = init(files(f"n_prb = {prbs}")).config.peaks_bps
+    assert peaks_bps == pytest.approx([1000 * bits for bits in block_bits], rel=0.03)
+
+
+def test_an_rr_conf_without_cells_still_gives_the_width(init):
+    result = init(files(rr='mac_cnfg = {};\n@include "cells.conf"'))
+    assert (result.config.station.prbs, "pci" in result.toml["station"]) == (50, False)
+    assert "has no cell_list of its own" in result.steps
 
 
 def test_options_overrule_the_file_and_reach_the_command_line(init):
@@ -90,7 +111,6 @@ def test_users_text_stays_text(init, tmp_path):
         ({"rr": "cell_list = (); nr_cell_list = ({pci = 500});"}, "has no LTE cell"),
         ({"rr": "cell_list = ({cell_id = 1; pci = PCI;});"}, "needs a whole number as its pci"),
         ({"rr": "cell_list = ({cell_id = 1; pci = 1;"}, "are not closed"),
-        ({"rr": "mac_cnfg = {};"}, "has no cell_list"),
     ],
 )
 def test_a_config_that_gives_no_node_gets_the_cause(init, changes, complaint):
