@@ -58,13 +58,12 @@ def decode_setup(message: e2_pb2.Setup) -> Setup:
         actions = ActionSpace(**levels, shared_airtime=message.actions.shared_airtime, more=more)
     except InputError as error:
         raise InputError(f"actions.{error}") from None
+    site: dict[str, Any] = {"site_id": "", **_values(message.site)}
     nested: dict[str, Any] = {
         "cell_id": message.cell_id,
         "period_ms": message.period_ms,
         "actions": actions,
-        "site": Site(**_values(message.site) | {"site_id": message.site.site_id})
-        if message.HasField("site")
-        else None,
+        "site": Site(**site) if message.HasField("site") else None,
         "nr": _decode_nr(message.nr) if message.HasField("nr") else None,
         "baseline": _require_action(message.baseline, "baseline") if message.HasField("baseline") else None,
         "initial_safe": tuple(
