@@ -366,7 +366,7 @@ class Config(ActuationConfig):
             raise ValueError("the meter includes the radio, so [amplifier] would count it twice")
         if self.amplifier and not self.station:
             raise ValueError("[amplifier] needs [station], whose load it models")
-        if self.amplifier and self.peaks_bps[0] is None:
+        if self.amplifier and not (self.carrier.prbs or self.peaks_bps[0]):
             raise ValueError(
                 "[amplifier] on a gNB needs station.prbs and station.nr, or else station.dl_peak_bps, from "
                 "which the downlink's airtime follows"

@@ -13,6 +13,7 @@ from ranwatt_common.guard import Guard
 from ranwatt_common.guard.slack import Slots
 from ranwatt_common.messages import Report, Setup
 from ranwatt_common.problem_log import ProblemLog
+from ranwatt_common.radio.carrier import Carrier
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +58,12 @@ class GuardedCell:
         if self.setup.power_excludes_radio and len(declared.actions.tx_power_db) > 1:
             log.info("%s: the meter cannot see the amplifier, so TX power is left alone", declared.cell_id)
             self.setup = _without_tx_power(self.setup)
+        if amplifier and not Carrier.of(declared).downlink.peak_is_known:
+            log.warning(
+                "%s: where the gNB counts no PRBs, [amplifier] assumes 30 kHz, the default TDD pattern and "
+                "one layer. Add [station.nr], which `ranwatt-agent init` prints",
+                declared.cell_id,
+            )
         self.guard = Guard(self.setup, station.apply, protect=protect, before_change=before_change)
 
     def measure(self) -> Report | None:

@@ -38,6 +38,11 @@ def test_each_example_declares_its_knobs():
     assert {name: adjustable(setup.actions) for name, setup in found.items()} == EXAMPLES
 
 
+def test_a_gnbs_amplifier_needs_only_the_width(tmp_path):
+    setup = declared(write_config(tmp_path, GNB, "prbs = 51", RAPL, "[amplifier]\noutput_w = 1"))
+    assert (setup.prbs, setup.dl_peak_bps) == (51, None)  # The xApp is not told a guess.
+
+
 def test_paths_start_from_the_file_and_a_bom_is_no_obstacle(tmp_path):
     path = write_config(tmp_path, ENB, RAPL)
     path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
@@ -104,7 +109,7 @@ def test_a_start_time_cap_is_declared_as_a_fixed_knob(tmp_path):
             "0.2 is below station.slice.min_percent",
         ),
         ((GNB.replace("websocket", "udp"), SLICE, RAPL), "read-only"),
-        ((GNB, "prbs = 51", RAPL, "[amplifier]\noutput_w = 1"), "or else station.dl_peak_bps"),
+        ((GNB, RAPL, "[amplifier]\noutput_w = 1"), "or else station.dl_peak_bps"),
         (("= 3",), "is not TOML"),
     ],
 )

@@ -24,12 +24,23 @@ def reported_rank(ue: Record, link: str) -> float | None:
     return number(ue, "ri" if link == "dl" and "ri" in ue else f"{link}_ri", low=1)
 
 
+def _airtime(counts: list[float], slots: int, prbs: int) -> float | None:
+    """Return a link's airtime from its mean PRBs in each slot of the period, of which it has ``slots``."""
+    mean_prbs = sum(counts) / max(slots, 1)
+    return min(mean_prbs / prbs, 1.0) if mean_prbs >= _LEAST_MEAN_PRBS else None
+
+
 class CarrierWatch:
-    """Notes the first metric that the declared carrier rules out. It stays, since idle periods hide it."""
+    """Reads airtimes from a gNB's metrics, and notes the first metric that the declared carrier rules out.
+
+    The note is never withdrawn, because an idle period contradicts no carrier.
+    """
 
     def __init__(self, carrier: Carrier) -> None:
         self._carrier = carrier
         self._counts_fit = True
+        self._granted_downlink: list[bool] = []
+        """For each slot of an undeclared TDD period, whether the gNB has granted downlink PRBs in it."""
         self.problem = ProblemLog(log, "the declared carrier is not the gNB's, so its rates are wrong: ")
 
     def check_ues(self, ues: Sequence[Record]) -> None:
@@ -37,26 +48,37 @@ class CarrierWatch:
 
     def airtimes(self, cell_metrics: Record) -> tuple[float | None, float | None]:
         """Return the downlink's and the uplink's airtime, or ``None`` where it is unknown or small."""
-        counts, prbs = (
-            [list(map(float, cell_metrics.get(key) or ())) for key in PRBS_USED],
-            self._carrier.prbs,
-        )
-        if self._carrier.tdd is None or not prbs or not all(counts):
+        counts = [list(map(float, cell_metrics.get(key) or ())) for key in PRBS_USED]
+        if not (prbs := self._carrier.prbs) or not all(counts):
             return None, None
         if mismatch := next(self._count_mismatches(counts, prbs), None):
             self._counts_fit = False
             self._note(mismatch)
         if not self._counts_fit:
             return None, None
-        slots = (sum(map(bool, self._carrier[link].slot_symbols)) for link in LINKS)
-        means = (sum(own) / count for own, count in zip(counts, slots, strict=True))
-        downlink, uplink = (min(mean / prbs, 1.0) if mean >= _LEAST_MEAN_PRBS else None for mean in means)
-        return downlink, uplink
+        if self._carrier.tdd is None:
+            # A full uplink's airtime depends on the pattern, so without that the uplink's would be misread.
+            return _airtime(counts[0], self._downlink_slots_seen(counts[0]), prbs), None
+        dl_slots, ul_slots = (sum(map(bool, self._carrier[link].slot_symbols)) for link in LINKS)
+        return _airtime(counts[0], dl_slots, prbs), _airtime(counts[1], ul_slots, prbs)
+
+    def _downlink_slots_seen(self, counts: list[float]) -> int:
+        """Return in how many slots of its TDD period the gNB has granted downlink PRBs so far."""
+        if len(self._granted_downlink) != len(counts):
+            self._granted_downlink = [False] * len(counts)
+        self._granted_downlink = [
+            before or count > 0 for before, count in zip(self._granted_downlink, counts, strict=True)
+        ]
+        return sum(self._granted_downlink)
 
     def _note(self, mismatch: str | None) -> None:
         self.problem.note(self.problem.text or mismatch)
 
     def _count_mismatches(self, counts: list[list[float]], prbs: int) -> Iterator[str]:
+        if (most := max(map(max, counts))) > _MOST_OVERCOUNT * prbs:
+            yield f"the gNB grants {most:.0f} PRBs in a slot, and prbs is {prbs}"
+        if self._carrier.tdd is None:
+            return
         downlink = [symbols > 0 for symbols in self._carrier.downlink.slot_symbols]
         for own, slots in zip(counts, (downlink, [not each for each in downlink]), strict=True):
             if len(own) != len(slots):
@@ -64,8 +86,6 @@ class CarrierWatch:
             for at, (count, allowed) in enumerate(zip(own, slots, strict=False)):
                 if count and not allowed:
                     yield f"the gNB grants PRBs in slot {at}, which nr.tdd does not give to that link"
-                if count > _MOST_OVERCOUNT * prbs:
-                    yield f"the gNB grants {count:.0f} PRBs in a slot, and prbs is {prbs}"
 
     def _ue_mismatches(self, ues: Sequence[Record]) -> Iterator[str]:
         for link in LINKS:

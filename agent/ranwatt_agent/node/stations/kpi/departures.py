@@ -62,9 +62,8 @@ class DepartureTracker:
             if link.cqi is not None:
                 ue = self._ues.setdefault(rnti, _Ue(release=snapshot.releases.get(rnti)))
                 ue.link_healthy = _link_healthy(link, snapshot.uplink[rnti])
-                ue.silent_s = (
-                    0.0 if (link.own_cqi or link.cqi) >= 1 else period_s
-                )  # CQI 0 says "out of range".
+                in_range = (link.own_cqi or link.cqi) >= 1  # CQI 0 says "out of range".
+                ue.silent_s = 0.0 if in_range else period_s
             elif ue := self._ues.get(rnti):
                 if ue.release is Release.NORMAL and ue.silent_s < _SILENT_S:
                     del listed[rnti]  # The metrics list a released UE for a moment longer.

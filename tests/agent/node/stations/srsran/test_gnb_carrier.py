@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from ranwatt_agent.node.meters.amplifier import airtime_used
+from ranwatt_agent.node.stations.gnb.cells import PRBS_USED
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_agent.node.stations.kpi.aggregation import Aggregator
 from ranwatt_common.actions import ActionSpace
@@ -45,7 +46,8 @@ def test_a_few_rounded_prbs_are_no_measurement():
 @pytest.mark.parametrize(
     ("prbs", "nr", "message"),
     [
-        (51, NrSetup(), None),
+        (None, NrSetup(), None),
+        (24, NrSetup(), "PRBs in a slot, and prbs is 24"),
         (51, NrSetup(30, ()), "the gNB's TDD period has 10 slots, and nr.tdd has 0"),
         (51, NrSetup(30, (TddPattern(10, 7, 2, 8),)), "slot 7, which nr.tdd does not give to that link"),
         (24, USUAL, "PRBs in a slot, and prbs is 24"),
@@ -121,6 +123,24 @@ def test_peak_rates_are_those_of_a_real_gnb_on_eight_carriers():
     assert len(uncapped) == 8
     for carrier, report in uncapped:
         assert carrier.peaks_bps == pytest.approx([link.throughput_bps for link in report.links], rel=0.05)
+
+
+def test_the_downlinks_airtime_needs_only_the_width():
+    lines = (DATA / "ocudu-26.04-carriers.jsonl").read_bytes().splitlines(keepends=True)
+    for line, (carrier, _, declared) in zip(lines, saturated_periods(), strict=True):
+        (report,), _ = reports(Carrier.nr(carrier.prbs), line)
+        assert [link.airtime_used for link in report.links] == [declared.downlink.airtime_used, None]
+
+
+def test_an_undeclared_patterns_idle_slots_count_once_they_have_been_used():
+    def period(at_s, *downlink):
+        counts = dict(zip(PRBS_USED, (downlink, [0] * len(downlink)), strict=True))
+        cell = {"cell_metrics": {"pci": 1, **counts}, "ue_list": [{"rnti": 1}]}
+        return json.dumps({"timestamp": at_s, "cells": [cell]}) + "\n"
+
+    text = period(1, 0, 0, 0, 0, 0) + period(2, 50, 50, 50, 50, 0) + period(3, 40, 0, 0, 0, 0)
+    found, _ = reports(Carrier.nr(51), (text + period(4, 30, 30, 0)).encode())
+    assert [each.downlink.airtime_used for each in found] == [None, 50 / 51, 10 / 51, 30 / 51]
 
 
 def test_the_airtime_inferred_from_the_mcs_is_what_a_real_gnb_counts():
