@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -57,6 +58,8 @@ def test_readings_match_at_any_phase_but_not_those_of_a_like_host(seed):
     load_w, other_load_w = np.random.default_rng(seed).normal(50, 1, (2, 1201))
     day_w = 5 * np.sin(np.arange(1201) / 200)
     assert trace(load_w).matches(trace(load_w))
+    jitter_ms = np.random.default_rng(seed).integers(-2, 3, 600)
+    assert trace(load_w).matches(replace(trace(load_w), unix_ms=trace(load_w).unix_ms + jitter_ms))
     step_w = 25.0 * (np.arange(1201) < 9)
     for power_w in (load_w, load_w + day_w, load_w + step_w):
         assert trace(power_w).matches(trace(power_w, phase=1))

@@ -51,8 +51,11 @@ class MeterTrace:
             return False
         at = np.linspace(first, end - _BLOCK_READINGS, blocks).astype(int)[:, None] + range(_BLOCK_READINGS)
         after = np.searchsorted(other.unix_ms, self.unix_ms[at]).clip(1, len(other.unix_ms) - 1)
-        # The other site's readings of the same time arrived just before these, or just after.
-        low_w, high_w = np.sort([other.power_w[after - 1].mean(1), other.power_w[after].mean(1)], axis=0)
+        # The other site's readings of the same time came just before these, just after, or in either order.
+        nearest = after - (self.unix_ms[at] < (other.unix_ms[after - 1] + other.unix_ms[after]) / 2)
+        low_w, _, high_w = np.sort(
+            [other.power_w[each].mean(1) for each in (after - 1, after, nearest)], axis=0
+        )
         own_w = self.power_w[at].mean(1)
         difference_w = np.sqrt(np.mean((own_w - own_w.clip(low_w, high_w)) ** 2))
         return bool(difference_w < min(_SHARE_OF_VARIATION * own_w.std(), _SHARE_OF_POWER * own_w.mean()))
