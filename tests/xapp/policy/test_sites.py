@@ -144,3 +144,15 @@ def test_a_slow_meter_still_teaches_a_site_in_which_one_cell_keeps_changing():
         policy.observe({f"cell-{at}": replace(each, power_w=reading_w) for at, each in enumerate(reports)})
     policy.decide()
     assert policy.site.power.gp.inliers >= 10
+
+
+def test_a_silent_cell_keeps_its_watts_of_the_cap_through_a_lull_in_its_traffic():
+    site = cells(*[{"knobs": "shared", "load": 0.7, "link_w": (0.5, 0.5), "amplifier_w": 30.0}] * 2)
+    policy = site_policy(site, Cap(50.0))
+    run_site(site, policy, Meter(METER), 60)
+    held, powers_w = dict(policy.decide()["cell-1"].fallback.items()), []
+    for offered_bps in [0.0] * 40 + [1e12] * 3:
+        report, truth = site[0].step(policy.decide()["cell-0"].action)
+        powers_w.append(truth["power_w"] + site[1].carry(59, held, (offered_bps, 0.0))[3])
+        policy.observe({"cell-0": replace(report, power_w=powers_w[-1])})
+    assert powers_w[39] + 2 < max(powers_w) <= 50.0

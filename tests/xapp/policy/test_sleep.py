@@ -164,3 +164,49 @@ def test_a_lone_cell_wakes_from_an_ordered_sleep_with_what_it_had_learned():
     after = driver.run(6)["site-a"]
     assert after.action == before.action and before.action.tx_power_db < 0
     assert after.power_w.mean == pytest.approx(driver.site.truth.power_w, rel=0.03)
+
+
+def test_a_carrier_whose_reports_omit_the_applied_action_still_wakes_under_load():
+    def unsaid(reports):
+        return {**reports, "site-b": replace(reports["site-b"], applied=None)}
+
+    driver = Driver(scenario([2.0] * 30 + [25.0] * 5, period_s=60))
+    assert not driver.run(29, change=unsaid)["site-b"].action.awake
+    assert driver.run(3, change=unsaid)["site-b"].action.awake
+
+
+def test_a_carrier_that_goes_while_asleep_is_presumed_to_have_woken():
+    def gone(reports):
+        return {"site-a": reports["site-a"]}
+
+    driver = Driver(scenario([2.0] * 60, period_s=60))
+    driver.run(30)
+    assert not driver.run(1, change=gone)["site-b"].action.awake
+    decision = driver.run(10, {"site-b": True}, gone)["site-a"]
+    assert decision.power_w.mean == pytest.approx(driver.site.truth.power_w, rel=0.03)
+    assert driver.policy.site.cells[1].awake
+
+
+def test_pauses_and_uncontrolled_blocks_use_up_none_of_the_days_sleeps():
+    def uncontrolled(reports):
+        return {cell_id: replace(each, ruled_by="operator") for cell_id, each in reports.items()}
+
+    driver = Driver(scenario([2.0] * 100, period_s=600))
+    for _ in range(10):
+        assert not driver.run(4)["site-b"].action.awake
+        driver.run(3, {"site-b": True}, uncontrolled)
+
+
+def test_without_peak_rates_a_carrier_sleeps_once_its_cover_has_shown_that_it_has_room():
+    def bare(reports):
+        return {
+            cell_id: replace(each, downlink=replace(each.downlink, airtime_used=None))
+            for cell_id, each in reports.items()
+        }
+
+    site = scenario([1.5] * 10 + [25.0] * 2 + [1.5] * 10, period_s=600)
+    driver = Driver(
+        site, setups=[replace(k, prbs=None, dl_peak_bps=None, ul_peak_bps=None) for k in site.setups]
+    )
+    assert driver.run(9, change=bare)["site-b"].sleep_reason.endswith("as a cell declares no peak rate")
+    assert not driver.run(12, change=bare)["site-b"].action.awake

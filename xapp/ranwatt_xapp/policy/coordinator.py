@@ -30,6 +30,12 @@ class Coordinator:
         for each in self._controllers:
             each.must_search = True
 
+    def note_sleep_change(self, controller: CellController) -> None:
+        """Take in that a cell is to sleep or to wake. A silent cell's own search would not show that."""
+        self.search_all()
+        if not controller.cell.reporting:
+            self._features.pop(controller, None)
+
     def decide(self, goal: Goal, speed_kept: float) -> tuple[list[Decision], Decision]:
         """Return each cell's decision, and the newest of them, whose estimate of power counts them all."""
         if goal != self._goal:

@@ -81,6 +81,7 @@ class SleepPlanner:
         """For each number of sleeping cells, the evidence for changing to it or for leaving it."""
         self._elapsed_s = self._debt_s = 0.0
         self._estimates_due = 0
+        self._peaks_are_known = all(k.carrier[k.name].peak_is_known for c in site.cells for k in c.links)
 
     def observe(self, reports: Sequence[Report | None]) -> None:
         """Take in a period, after the site's models have."""
@@ -120,6 +121,8 @@ class SleepPlanner:
         for row, each in enumerate(ladder, 1):
             shown = max(row, count)
             reasons[each.index] = _reason(kept[shown], fullness[shown], goal, asleep=row <= count)
+            if row > count and not self._peaks_are_known:
+                reasons[each.index] += "; that is a cautious estimate, as a cell declares no peak rate"
         return SleepPlan(sets[count].tolist(), reasons, float(kept[count]))
 
     def _estimate(self) -> None:

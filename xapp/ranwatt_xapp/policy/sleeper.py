@@ -5,7 +5,7 @@ from collections import deque
 from typing import Final
 
 from ranwatt_common.guard.departures import FLOWING_BPS
-from ranwatt_common.messages import Report, Setup
+from ranwatt_common.messages import ActionSource, Report, Setup
 
 DAY_S: Final = 86_400
 MAX_SLEEPS_A_DAY: Final = 6
@@ -46,6 +46,9 @@ class Sleeper:
         self._now_s += self.setup.period_ms / 1000
         if self._served and not served:
             self._slept_at_s.append(self._now_s)
+        elif served and not self._served and report and report.ruled_by == ActionSource.OPERATOR:
+            # A pause or an uncontrolled block only interrupts a sleep, which counts again if it resumes.
+            self._slept_at_s.pop()
         self._served = served
         if served:
             self._has_ues = not report or report.ue_count != 0

@@ -158,14 +158,21 @@ class PowerModel:
         return np.asarray(features * self._of_cells[:, None])
 
     def observe(
-        self, cells: Sequence[tuple[Mapping[str, float], Sequence[LinkUsage]]], power_w: float
+        self,
+        cells: Sequence[tuple[Mapping[str, float], Sequence[LinkUsage]]],
+        power_w: float,
+        *,
+        at_least: bool,
     ) -> None:
-        """Learn from a reading, given each cell's mean levels and what its links did on average meanwhile."""
+        """Learn from a reading, given each cell's mean levels and what its links did on average meanwhile.
+
+        :param at_least: whether the reading is only a lower bound on the power at those levels and usages.
+        """
         record: dict[str, float] = {}
         for part, (levels, usages) in zip(self._parts.values(), cells, strict=True):
             record.update(part.record(levels, usages))
         # The window keeps readings of every number of sleeping cells, so a night does not push out the day.
-        self.gp.add(record, power_w, stratum=sum(cell.awake for cell in self._parts))
+        self.gp.add(record, power_w, at_least=at_least, stratum=sum(cell.awake for cell in self._parts))
 
     def recompute_features(self) -> None:
         """Recompute the stored readings' features, since they depend on rates that are being learned."""

@@ -8,6 +8,7 @@ from typing import Final, TypeAlias
 from ranwatt_common.actions import Action
 from ranwatt_common.knobs import CLOCKS
 from ranwatt_common.messages import Report, Setup
+from ranwatt_common.radio.speed import LOAD_PERIODS
 from ranwatt_common.sites import site_reading
 from ranwatt_xapp.policy.models.cell import CellModel
 from ranwatt_xapp.policy.models.power import PowerModel
@@ -139,6 +140,8 @@ class SiteModel:
             return
         if meter.window:
             self.power.gp.least_noise = meter.step_w / 2  # A flicker to the next step is no outlier.
-            self.power.observe(means, power_w)
+            # A silent cell may only be in a lull. A lower reading must not give its watts to the other cells.
+            unseen = any(not k.reporting and k.reported_readings >= LOAD_PERIODS for k in self.cells)
+            self.power.observe(means, power_w, at_least=unseen)
         for cell, (levels, usages) in zip(self.cells, means, strict=True):
             cell.note_power_reading(levels, usages)
