@@ -67,6 +67,24 @@ def test_a_cell_that_is_always_half_a_period_early_stops_waiting(site):
     assert ready == [False] * 4 + [True] * 4
 
 
+def test_a_node_that_awaits_each_control_before_its_next_cells_report_seldom_waits(site, site_policies):
+    _, *cells = site("abcd")
+    waits = [sum(not send(cell, ending(n)) for cell in cells) for n in range(1, 201)]
+    assert max(waits) == 1 and sum(waits[100:]) == 0 and sum(waits) <= 18
+    assert site_policies[-1].observed == [dict.fromkeys("abcd", n) for n in range(1, 201)]
+
+
+def test_a_cell_that_is_no_longer_early_waits_again(site):
+    _, a, b = site()
+    for n in range(1, 5):
+        assert (send(a, ending(n)), send(b, ending(n))) == (False, True)
+    ready = []
+    for n in range(5, 25):
+        ready.append(submit(a, ending(n)).done())
+        submit(b, ending(n))
+    assert ready == [True] * 16 + [False] * 4
+
+
 def test_a_lost_report_does_not_shift_the_later_ones(site, site_policies):
     _, a, b = site()
     for n in range(1, 5):

@@ -47,7 +47,7 @@ def _site_paragraph(site: SiteStatus, cells: list[CellStatus]) -> str:
         by_state.setdefault(_SLEEP_STATES.get(state, state), []).append(cell.cell_id)
     states = "; ".join(f"{', '.join(ids)} {state}" for state, ids in by_state.items())
     unknown = "unknown" * any(cell.state != "detached" for cell in cells)
-    energy = ", ".join(f"{j / 3600:z,.2f} Wh ({basis})" for basis, j in sorted(site.saved_energy_j.items()))
+    energy = " + ".join(f"{j / 3600:z,.2f} Wh ({basis})" for basis, j in sorted(site.saved_energy_j.items()))
     lines = {
         "goal": _goal(site),
         "power": unknown and _power(site, site.goal),
@@ -101,7 +101,7 @@ def _sleep(sleep: SleepStatus) -> str:
     elif sleep.rule and sleep.state != "unknown":
         text += f", by the rule `{sleep.rule}`"
     if sleep.sleeps:
-        text += f"; asleep for {sleep.asleep_s / 3600:.2f} h so far, in {sleep.sleeps:,} spell(s)"
+        text += f"; it has slept {sleep.sleeps:,} time(s), for {sleep.asleep_s / 3600:.2f} h in all"
     return text
 
 

@@ -17,6 +17,8 @@ SILENT_PERIODS: Final = 2
 """A cell that has missed this many of its site's periods in a row is silent, and is not waited for."""
 _IN_A_ROW: Final = 4
 """The periods in a row that show a node to be out of phase, or its clock to be wrong, and not just late."""
+_UNWAITED_PERIODS: Final = (16, 64, 256)
+"""For how many periods an early cell is answered at once, after each further wait that was in vain."""
 _JITTER_SHARE: Final = 0.1
 """The share of a period by which the end of a node's period may move from one period to the next."""
 
@@ -50,7 +52,11 @@ class PeriodMatcher:
         self._period_ms, self._number = period_ms, last_number
         self._queues: dict[str, deque[Admitted]] = defaultdict(deque)
         self._closed: deque[ClosedPeriod] = deque(maxlen=2 * defaults.MAX_UNANSWERED)
-        self._early: Counter[str] = Counter()
+        self._vain_waits: Counter[str] = Counter()
+        self._unwaited: Counter[str] = Counter()
+        """For each early cell, how many more of its Reports are answered at once."""
+        self._gave_up = False
+        """Whether a cell has waited in vain since the latest period closed."""
         self._unmatched: Counter[str] = Counter()
         self._clocks_ms: dict[str, float] = {}
         """How far each node's clock was ahead of the xApp's monotonic clock at its latest Report."""
@@ -62,8 +68,26 @@ class PeriodMatcher:
         return len(self._queues[cell_id])
 
     def is_early(self, cell_id: str) -> bool:
-        """Tell whether the cell's periods end so long before another cell's that waiting would be in vain."""
-        return self._early[cell_id] >= _IN_A_ROW
+        """Tell whether the cell's latest Report would probably wait in vain for the other cells' Reports.
+
+        A node may end its periods long before another does. Or it may send one cell's Report only once it has
+        the previous cell's Control, so that the waits would add up. A period therefore has one vain wait.
+        """
+        return self._unwaited[cell_id] > 0 or (self._gave_up and self.queued(cell_id) == 1)
+
+    def note_vain_wait(self, cell_id: str) -> None:
+        """Take in that a cell has waited as long as it may. If that recurs, it tries ever less often."""
+        self._gave_up = True
+        self._vain_waits[cell_id] += 1
+        if (further := self._vain_waits[cell_id] - _IN_A_ROW) >= 0:
+            self._unwaited[cell_id] = _UNWAITED_PERIODS[min(further, len(_UNWAITED_PERIODS) - 1)]
+
+    def note_answer(self, cell_id: str) -> None:
+        """Take in that a cell has its Controls. It was not early if all its Reports have been matched."""
+        if not self.queued(cell_id):
+            self._vain_waits[cell_id] = self._unwaited[cell_id] = 0
+        elif self._unwaited[cell_id]:
+            self._unwaited[cell_id] -= 1
 
     def add(self, admitted: Admitted, *, backlog: bool) -> ClosedPeriod | None:
         """Queue a new Report. If its period has closed without it, return that period instead."""
@@ -135,7 +159,7 @@ class PeriodMatcher:
             self.missed[cell_id] += not self._queues[cell_id]
         for cell_id in reports:
             self._queues[cell_id].popleft()
-        period = ClosedPeriod(self._next_number(), None, set(reports))
+        period, self._gave_up = ClosedPeriod(self._next_number(), None, set(reports)), False
         if len(self.missed) > 1:
             if ends_ms := [end for each in reports.values() if (end := self._end_ms(each)) is not None]:
                 period.end_unix_ms = (min(ends_ms) + max(ends_ms)) / 2
@@ -144,9 +168,6 @@ class PeriodMatcher:
             self._unmatched = Counter(
                 {} if whole else {k: n for k, n in self._unmatched.items() if k in expected}
             )
-            in_time_s = max(each.at_s for each in reports.values()) - WAIT_SHARE * self._period_ms / 1000
-            for cell_id, each in reports.items():
-                self._early[cell_id] = self._early[cell_id] + 1 if whole and each.at_s < in_time_s else 0
         return Matched(period, reports)
 
     def _find_closed(self, admitted: Admitted) -> ClosedPeriod | None:

@@ -142,6 +142,7 @@ class ControlledSite:
         with self._turn(stream) as running:
             if stream.setup.cell_id in self._waiting:
                 self._advance(running, time.monotonic(), stream.setup.cell_id)
+                running.matcher.note_vain_wait(stream.setup.cell_id)
 
     def dismiss(self, cell_id: str) -> None:
         """Leave a cell out from the next period on, because it has attached as part of another site."""
@@ -279,6 +280,7 @@ class ControlledSite:
                 cell.counters.count_decision_time(time.monotonic() - since_s)
         for cell_id in [each for each in self._waiting if each == impatient or not matcher.queued(each)]:
             waiting = self._waiting.pop(cell_id)
+            matcher.note_answer(cell_id)
             if cell_id in cells:
                 waiting.controls.set_result(cells[cell_id].controls(waiting.sequences))
 

@@ -56,7 +56,7 @@ class SleepRules:
         if cell_id not in self._reporting:
             return Verdict(True, None, "no Report has come from it lately")
         if cell.wakefulness.failed:
-            return Verdict(True, None, "it must first serve again")
+            return Verdict(True, None, "it was asked to wake, and does not serve")
         if self._in_hours(cell) and self._idle(cell):
             return Verdict(False, SleepRule.HOURS, "these are its hours of sleep, and it has had no UE")
         return None
