@@ -134,7 +134,7 @@ def run_demo(control: CellConfig, periods: int, seed: int, stop: threading.Event
     }
     # A δ or a cap is chosen for the first cell's power, and would not suit a site or a server.
     saving = isinstance(control.goal, Save) and control.goal.power_cap_w is None
-    hosted = {"server": scenarios.nr_100mhz(seed, periods)} if saving else {}
+    hosted = {"server": scenarios.nr_100mhz(seed, _half(periods))} if saving else {}
     with_site = saving and control.settings.model == Model.STRUCTURED  # Other models control one cell.
     columns = (
         TextColumn("{task.description}"),
@@ -146,7 +146,7 @@ def run_demo(control: CellConfig, periods: int, seed: int, stop: threading.Event
         fresh_xapp(control) as xapp,
         Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as progress,
     ):
-        driver = Driver(xapp.address, stop, periods)
+        driver = Driver(xapp.address, stop)
         site = site_day(driver, control.goal, periods, seed, progress) if with_site else None
         runs = {name: _drive(driver, cell, progress, name) for name, cell in (cells | hosted).items()}
     return Demo(
@@ -154,6 +154,11 @@ def run_demo(control: CellConfig, periods: int, seed: int, stop: threading.Event
         {name: Day.of(cell, control.goal, runs[name]) for name, cell in cells.items()},
         {name: host_figures(cell, runs[name]) for name, cell in hosted.items()},
     )
+
+
+def _half(periods: int) -> int:
+    """Return the periods in the site's and the server's day, each of which costs more than a plain cell's."""
+    return -(-periods // 2)
 
 
 def whole_day(periods: int, truths: Sequence[T]) -> Sequence[T]:
@@ -167,7 +172,7 @@ def _drive(driver: Driver, scenario: Scenario, progress: Progress, name: str) ->
         return f"{sum(truth.served_bps) / 1e6:5.1f} Mbit/s {truth.power_w:5.1f} W"
 
     truths, on_truth = _shown(progress, name[0].upper() + name[1:], scenario.periods, describe)
-    driver.drive(scenario, on_truth)
+    replace(driver, periods=scenario.periods).drive(scenario, on_truth)
     return whole_day(scenario.periods, truths)
 
 
@@ -179,7 +184,7 @@ def site_day(driver: Driver, goal: Goal, periods: int, seed: int, progress: Prog
         return f"{truth.own_bps.sum() / 1e6:5.1f} Mbit/s {truth.power_w:5.1f} W, {awake} awake"
 
     equipment = Equipment()
-    scenario = equipment.under(day_load(equipment, seed, -(-periods // 2)), seed=seed)
+    scenario = equipment.under(day_load(equipment, seed, _half(periods)), seed=seed)
     truths, on_truth = _shown(progress, "A site of three carriers", scenario.periods, describe)
     drive_site(replace(driver, periods=scenario.periods), scenario, on_truth)
     episode = SiteEpisode(scenario, whole_day(scenario.periods, truths))
