@@ -23,7 +23,8 @@ def verdict(calibration: KnobCalibration) -> str:
         return f"{_UNKNOWN}, because {_why_no_power(calibration)}."
     if links := _links_of_unknown_peak(calibration):
         keys = " and ".join(f"station.{link}_peak_bps" for link in links)
-        return f"{_UNKNOWN}, because users' speed depends on the cell's peak rate: give {keys}."
+        remedy = f"give {keys}, which `ranwatt-agent init` prints"
+        return f"{_UNKNOWN}, because users' speed depends on the cell's peak rate: {remedy}."
     if choice.setting.action == calibration.baseline.action:
         return _without_a_setting(calibration, usual_w)
     if choice.setting.given_up or calibration.saving is None:

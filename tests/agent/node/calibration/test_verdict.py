@@ -168,4 +168,4 @@ def test_a_lightly_loaded_cell_without_peak_rates_is_asked_for_them(prbs):
     cell = Cell(21.0, POWERS_DB)
     cell.prbs = prbs
     line = last_line(cell)
-    assert "cannot tell" in line and line.endswith("give station.dl_peak_bps.")
+    assert "cannot tell" in line and "give station.dl_peak_bps, which `ranwatt-agent init` prints" in line
