@@ -24,11 +24,16 @@ from ranwatt_xapp.e2.kpm_report import airtime_used
 _CAPACITY_BPS: Final = (48e6, 17e6)  # Roughly, at the SNRs of the built-in day.
 
 
+def _node(air: AirInterface) -> E2NodeConfig:
+    assert air.nr
+    return E2NodeConfig(prbs=air.prbs, nr=air.nr)
+
+
 def prb_cell(
     name: str, seed: int, conditions: Conditions, period_ms: int = 1000, air: AirInterface = NR_20MHZ
 ) -> Scenario:
     """Return an NR cell on the i7-8559U's platform, whose only knob is a cap on its PRBs."""
-    setup = E2NodeConfig(prbs=air.prbs, nr=air.nr).setup(f"{name}-{seed}", period_ms)
+    setup = _node(air).setup(f"{name}-{seed}", period_ms)
     world = ModelledWorld(setup, conditions, NUC, Radio(air=air))
     return replace(with_goals(name, seed, world), world=world)  # Keep the Setup that the xApp declares.
 
@@ -40,7 +45,7 @@ def prb_day(seed: int, periods: int = scenarios.DAY_PERIODS, period_ms: int = 10
 
 def hosted_day(seed: int, periods: int = scenarios.DAY_PERIODS) -> Scenario:
     """Return a day of file transfers on a 20 MHz cell, with a PRB cap and its server's two clocks."""
-    declared = E2NodeConfig(prbs=NR_20MHZ.prbs, nr=NR_20MHZ.nr).setup("day", 1000)
+    declared = _node(NR_20MHZ).setup("day", 1000)
     scenario = scenarios.server_day(
         seed, periods, actions=declared.actions, radio=Radio(air=NR_20MHZ), faults=FaultModel()
     )

@@ -64,9 +64,8 @@ class ModelledWorld:
         action = self.setup.uncontrolled
         dl, ul = phy.snr_index(snr_db + np.array([action.tx_power_db, 0]))
         downlink, uplink = (curves.rate_bps[-1] for curves in self._curves)
-        return np.array([downlink[dl, action.dl_mcs], uplink[ul, action.ul_mcs]]) * self.radio.air.usable(
-            action
-        )
+        rates_bps = downlink[dl, action.dl_mcs], uplink[ul, action.ul_mcs]
+        return np.asarray(np.multiply(rates_bps, self.radio.air.usable(action)))
 
     def play(self, period: int, action: Action, demand_bps: Pair, ues: int) -> PeriodOutcome:
         now = self.conditions
