@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from benchmarks.population.cell import Cell, download_speed
-from benchmarks.population.judge import ALL, judge_cap, judge_clocks, judge_save, run
-from benchmarks.population.traits import Gnb, Host, Traits
+from benchmarks.population.judge import ALL, cap_and_oracle, judge_cap, judge_clocks, judge_save, run
+from benchmarks.population.traits import Gnb, Host, Traits, draw_nr
 from ranwatt_common.knobs import Scope
 from ranwatt_common.messages import ActionSource, Link, Report
 from ranwatt_common.nr_setup import NrLink, NrSetup, TddPattern
@@ -366,3 +366,10 @@ def test_a_busy_nr_cell_finds_the_signal_that_its_top_cqi_hides():
 def test_an_nr_cell_learns_the_rate_that_it_loses_within_one_cqi():
     weak = nr_cell(periods=300, snrs_db=(10.0,), whole_cqi=True, load=0.4, gnb={"pessimism_db": 0.0})
     assert judge_save(weak, make_policy)["speed"] > 0.86
+
+
+def test_a_cap_that_needs_a_part_of_the_only_ues_margin_does_not_cut_that_ue_off():
+    cell = Cell(draw_nr(11034, "cap"))  # TX power is its only knob, and its load jumps about.
+    cap_w, _ = cap_and_oracle(cell)
+    truth = run(cell, make_policy(cell.setup, Cap(cap_w)), 100)
+    assert truth["served_bps"][:, 0].min() > 0 and truth["power_w"].max() < 1.15 * cap_w

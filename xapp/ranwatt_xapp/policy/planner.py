@@ -87,9 +87,12 @@ class Planner:
         search, evaluation, best = self._climb(goal, ranges, named)
         if evaluation.breaks_cap(best) and not self.rest.can_shed:
             # The cap comes before the weakest UE, but only if giving that UE up would meet the cap.
-            wider = self._climb(goal, [each for each in ranges if not each.keeps_ue], named)
-            if wider[1].safety_violation[wider[2]] <= 0:
-                search, evaluation, best = wider
+            others = [each for each in ranges if not each.keeps_ue]
+            _, wider, at = self._climb(goal, others, named, relaxed=True)
+            if wider.safety_violation[at] <= 0:
+                # The UE's margin goes in small steps, because a part of it may be enough.
+                stepped = [self._one_level_lower(each) if each.keeps_ue else each for each in ranges]
+                search, evaluation, best = self._climb(goal, stepped, named, relaxed=True)
 
         outside = search.distance_outside()
         allowed = (
@@ -118,6 +121,10 @@ class Planner:
             decision = explain(evaluation, chosen, fallback, ranges, new=not stays)
         return replace(decision, safe_share=self._share_safe(goal, ranges)) if goal.power_cap_w else decision
 
+    def _one_level_lower(self, knob_range: KnobRange) -> KnobRange:
+        below = (level for level in self._setup.actions[knob_range.knob] if level < knob_range.low)
+        return knob_range._replace(low=max(below, default=knob_range.low))
+
     def _forecast(self, candidates: Candidates) -> Forecast:
         settings, site = self._settings, self._site
         explore = EXPLORE_SIGMAS if settings.explore_sigmas is None else settings.explore_sigmas
@@ -128,9 +135,12 @@ class Planner:
         return Forecast(site, self._cell, self.rest, Confidence(explore, safety), candidates)
 
     def _climb(
-        self, goal: Goal, ranges: list[KnobRange], named: list[Action]
+        self, goal: Goal, ranges: list[KnobRange], named: list[Action], *, relaxed: bool = False
     ) -> tuple[LocalSearch, Evaluation, int]:
-        """Run the local search. Return it, its last candidates' evaluation, and the best one's index."""
+        """Run the local search. Return it, its last candidates' evaluation, and the best one's index.
+
+        :param relaxed: whether the bounds on power cover only the present load, and no burst.
+        """
         setup, centre = self._setup, self._centre or named[0]
         search = LocalSearch(setup.actions, ranges, soft_ranges_yield=goal.supply_limited)
         for _ in range(SEARCH_ROUNDS):
@@ -138,9 +148,9 @@ class Planner:
             candidates = search.candidates(setup.uncontrolled, named, centre, self._rounds)
             evaluation = Evaluation(goal, self._forecast(candidates))
             # Where no action is known to be safe, starving the cell would not make it so: relax the bounds.
-            for relaxed in ({"trusts_steps_down": True}, {"for_peaks": False}) if goal.supply_limited else ():
-                if evaluation.safety_violation[1:].min() > 0:
-                    evaluation = Evaluation(goal, evaluation.forecast.with_confidence(**relaxed))
+            for change in ({"trusts_steps_down": True}, {"for_peaks": False}) if goal.supply_limited else ():
+                if relaxed or evaluation.safety_violation[1:].min() > 0:
+                    evaluation = Evaluation(goal, evaluation.forecast.with_confidence(**change))
             best = search.best(evaluation)
             gain = abs(evaluation.value[best] - evaluation.value[len(named) + 1])
             if setup.actions.size <= MAX_EXHAUSTIVE or gain < ROUND_GAIN * goal.objective.switching_cost:
