@@ -6,8 +6,10 @@ import time
 
 import pytest
 
+from ranwatt_xapp.config import CellConfig
+from ranwatt_xapp.policy import Cap, Decision, Mode
 from tests.xapp.control.sites import ending, member, submit
-from tests.xapp.toys import report, stored
+from tests.xapp.toys import SPACE, report, stored
 
 
 @pytest.fixture
@@ -83,6 +85,25 @@ def test_a_cell_that_is_no_longer_early_waits_again(site):
         ready.append(submit(a, ending(n)).done())
         submit(b, ending(n))
     assert ready == [True] * 16 + [False] * 4
+
+
+@pytest.mark.parametrize("in_turn", [False, True])
+def test_watts_of_a_cap_that_pass_between_cells_are_never_drawn_by_both(open_fleet, site_policies, in_turn):
+    fleet = open_fleet(cells={"a": CellConfig(goal=Cap(100.0))})
+    a, b = (fleet.attach(member(name)) for name in "ab")
+    low, high = SPACE.lowest, SPACE.lowest.with_levels({"dl_airtime": 1.0})
+    given = []
+    for n, actions in enumerate([(high, low)] * 3 + [(low, high)] * 2, 1):
+        decisions = {
+            k: Decision(action, low, Mode.EXPLOIT, "") for k, action in zip("ab", actions, strict=True)
+        }
+        site_policies[-1].decide = lambda awake, decisions=decisions: decisions
+        first = submit(a, ending(n))
+        if in_turn and not first.done():
+            a.stop_waiting()
+        second = submit(b, ending(n))
+        given.append((first.result(0)[0].action, second.result(0)[0].action))
+    assert given[3:] == [(high, low) if in_turn else (low, high), (low, high)]
 
 
 def test_a_lost_report_does_not_shift_the_later_ones(site, site_policies):

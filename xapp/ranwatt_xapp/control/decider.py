@@ -22,6 +22,8 @@ from ranwatt_xapp.store.store import Store
 _SLEEPERS_BLOCK_MS: Final = 1_800_000
 """The default length of a trial's block where cells sleep by load, as each uncontrolled block wakes them."""
 _WAKES_PER_BLOCK: Final = 10
+_POWER_KNOBS: Final = ("tx_power_db", "dl_airtime", "ul_airtime")
+"""The knobs of a cell whose higher levels never draw less power."""
 _PAUSED: Final = Verdict(True, SleepRule.PAUSE, "its site is paused")
 _IN_TRIAL: Final = Verdict(
     True, SleepRule.TRIAL, "the site runs uncontrolled for a while, to measure the saving"
@@ -50,6 +52,7 @@ class Decider:
         self.goal: Goal = self._orders.site.goal_in_force(config)
         self.learner = Learner(setups, self.goal, config.settings, self._count_failure)
         self._decisions: Mapping[str, Decision] = {}
+        self._earlier: Mapping[str, Decision] = {}
         self._decided_for: object = None
         share = config.uncontrolled_share
         self._trial = RandomisedTrial(share, self._block_periods(), seed) if share else None
@@ -60,12 +63,14 @@ class Decider:
             self.goal, self._orders = orders.site.goal_in_force(self._config), orders
         return changed
 
-    def plan(self, reporting: Collection[str], reading_periods: int, *, learned: bool) -> None:
+    def plan(self, reporting: Collection[str], reading_periods: int, *, learned: bool, in_step: bool) -> None:
         """Give each cell its plan for the next period.
 
         :param reporting: the ids of the cells that are attached and are sending Reports.
         :param reading_periods: how many periods one reading of the site's meter averages.
         :param learned: whether the policy has learned since it last decided. If not, that decision may stand.
+        :param in_step: whether the cells get each decision together. If not, watts of a cap that pass from
+            one cell to another would be drawn by both for a while, so a cell takes them a period later.
         """
         verdicts = SleepRules(self._cells, reporting, self._orders.sleep).verdicts() if self._sleepers else {}
         regime, group = self._regime(verdicts, reporting, reading_periods)
@@ -73,6 +78,7 @@ class Decider:
             verdicts = dict.fromkeys(verdicts, _PAUSED if regime is Regime.PAUSED else _IN_TRIAL)
         awake = {cell_id: each.awake for cell_id, each in verdicts.items() if each.awake is not None}
         if learned or self._decided_for != (self.goal, awake):
+            self._earlier = self._decisions
             self._decisions, self._decided_for = self.learner.decide(self.goal, awake), (self.goal, awake)
         for cell_id, cell in self._cells.items():
             decision = self._decisions[cell_id]
@@ -80,6 +86,8 @@ class Decider:
                 decision = _obeying(decision, verdict)
             cell.verdict = verdict and self._explained(cell, verdict, decision)
             action, own = decision.action, Regime.OBSERVED if cell.setup.observe_only else regime
+            if self.goal.supply_limited and not in_step and (earlier := self._earlier.get(cell_id)):
+                action = action.with_levels({k: min(action[k], earlier.action[k]) for k in _POWER_KNOBS})
             if own in (Regime.PAUSED, Regime.UNCONTROLLED):
                 action = decision.fallback if self.goal.supply_limited else cell.setup.uncontrolled
             rule = cell.verdict.rule if cell.verdict else None

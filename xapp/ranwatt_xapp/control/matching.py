@@ -53,6 +53,8 @@ class PeriodMatcher:
         self._queues: dict[str, deque[Admitted]] = defaultdict(deque)
         self._closed: deque[ClosedPeriod] = deque(maxlen=2 * defaults.MAX_UNANSWERED)
         self._vain_waits: Counter[str] = Counter()
+        self._stale_answers: dict[str, bool] = {}
+        """For each cell, whether its latest Controls went out before their period had closed."""
         self._unwaited: Counter[str] = Counter()
         """For each early cell, how many more of its Reports are answered at once."""
         self._gave_up = False
@@ -75,6 +77,11 @@ class PeriodMatcher:
         """
         return self._unwaited[cell_id] > 0 or (self._gave_up and self.queued(cell_id) == 1)
 
+    @property
+    def in_step(self) -> bool:
+        """Whether the cells get each decision together, so that none runs on the previous one meanwhile."""
+        return not any(self._stale_answers.get(k) for k, n in self.missed.items() if n < SILENT_PERIODS)
+
     def note_vain_wait(self, cell_id: str) -> None:
         """Take in that a cell has waited as long as it may. If that recurs, it tries ever less often."""
         self._gave_up = True
@@ -84,6 +91,7 @@ class PeriodMatcher:
 
     def note_answer(self, cell_id: str) -> None:
         """Take in that a cell has its Controls. It was not early if all its Reports have been matched."""
+        self._stale_answers[cell_id] = self.queued(cell_id) > 0
         if not self.queued(cell_id):
             self._vain_waits[cell_id] = self._unwaited[cell_id] = 0
         elif self._unwaited[cell_id]:

@@ -291,7 +291,7 @@ class ControlledSite:
             for cell_id, cell in cells.items()
             if cell.attached and cell.has_reported and matcher.missed[cell_id] < SILENT_PERIODS
         ]
-        decider.plan(reporting, meter.reading_periods, learned=learned)
+        decider.plan(reporting, meter.reading_periods, learned=learned, in_step=matcher.in_step)
 
 
 def _has_left(cell: Cell, missed_periods: int) -> bool:
