@@ -98,8 +98,11 @@ groups:
           summary: Cell {{ $labels.cell }} has not reported for {{ $value | humanizeDuration }}.
 
       - alert: RanwattWakeFailed
-        # The xApp has already allowed twice the cell's wake time.
-        expr: max by (cell) (ranwatt_wake_failed) == 1
+        # The xApp has already allowed twice the cell's wake time. Only the node knows of a wake that fails
+        # while the xApp is gone, or before the cell has attached. It gets a minute for its first retries.
+        expr: |
+          max by (cell) (ranwatt_wake_failed) == 1
+            or max by (cell) (ranwatt_node_wake_failing and ranwatt_node_wake_failing offset 1m == 1) == 1
         labels: {severity: critical}
         annotations:
           summary: Cell {{ $labels.cell }} has failed to wake, and serves no UE.

@@ -40,6 +40,9 @@ tests:
       - {series: 'ranwatt_wake_failed{cell="stuck"}', values: 0x10 1x10}
       - {series: 'ranwatt_wake_failed{cell="recovered"}', values: 1x10 0x10}
       - {series: 'ranwatt_wake_failed{cell="asleep"}', values: 0x20}
+      - {series: 'ranwatt_node_wake_failing{cell="stuck"}', values: 0x8 1x12}
+      - {series: 'ranwatt_node_wake_failing{cell="without xApp"}', values: 0x9 1x11}
+      - {series: 'ranwatt_node_wake_failing{cell="first try"}', values: 0x10 1 0x9}
       - {series: 'ranwatt_cover_missing{cell="typo"}', values: 1x20}
       - {series: 'ranwatt_cover_missing{cell="restarting"}', values: 0x10 1x10}
     alert_rule_test:
@@ -48,6 +51,8 @@ tests:
         exp_alerts:
           - exp_labels: {cell: stuck, severity: critical}
             exp_annotations: {summary: 'Cell stuck has failed to wake, and serves no UE.'}
+          - exp_labels: {cell: without xApp, severity: critical}
+            exp_annotations: {summary: 'Cell without xApp has failed to wake, and serves no UE.'}
       - eval_time: 16m
         alertname: RanwattCoverMissing
         exp_alerts:

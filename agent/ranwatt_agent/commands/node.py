@@ -66,8 +66,8 @@ def node(
     ends, even if it is killed, the original settings are restored, sleeping cells wake, and the base station
     keeps running.
     """
-    from ranwatt_agent.node import Node
-    from ranwatt_agent.node.equipment import await_stations, open_cells
+    from ranwatt_agent.node.equipment import open_cells
+    from ranwatt_agent.node.equipped_node import EquippedNode
     from ranwatt_agent.node.knobs import adjustable
     from ranwatt_agent.node.metrics import NodeMetrics, serve_metrics
     from ranwatt_agent.node.period_line import period_line
@@ -93,7 +93,7 @@ def node(
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)  # A background job must survive reading stdin.
 
     with contextlib.suppress(Stopped), contextlib.ExitStack() as stack:
-        first, *others = cells = stack.enter_context(
+        cells = stack.enter_context(
             open_cells(
                 configs, default_folder(), stop, control=not observe, insecure=insecure, reports_to_xapp=True
             )
@@ -103,32 +103,8 @@ def node(
         }
         gauges = NodeMetrics(stations)
         stack.enter_context(serve_metrics(gauges, metrics))
-        await_stations(cells)
-        loop = Node(
-            first.station,
-            first.meter,
-            xapp,
-            tls_dir=tls,
-            observe=observe,
-            protect=first.config.keep_ues,
-            amplifier=first.config.amplifier,
-            before_change=first.before_change,
-        )
-        for each in others:
-            config = each.config
-            loop.add_cell(
-                each.station,
-                protect=config.keep_ues,
-                amplifier=config.amplifier,
-                before_change=each.before_change,
-            )
+        loop = EquippedNode(cells, xapp, tls_dir=tls, observe=observe)
         gauges.follow(loop)
-        guarded = {each.cell_id: each.cell for each in loop.cells}
-        knobs = {cell_id: adjustable(cell.setup.actions) for cell_id, cell in guarded.items()}
-        for cell_id, names in knobs.items():
-            log.info(
-                "%s: %s %s", cell_id, "observing" if observe else "controlling", ", ".join(names) or "no knob"
-            )
         server = None
         if listen:
             server = TelemetryServer(loop.cell.setup, listen, tls, insecure=insecure)
@@ -141,11 +117,12 @@ def node(
                 server.publish(period.report)
             if observe or verbose:
                 # A knob that the stack acknowledges and ignores is still at its baseline.
-                cell_id, guard = period.cell_id, guarded[period.cell_id].guard
+                cell_id, cell = period.cell_id, loop.by_id[period.cell_id].cell
+                guard, knobs = cell.guard, adjustable(cell.setup.actions)
                 levels = stations[cell_id].knobs.levels | {k: guard.baseline[k] for k in guard.ineffective}
-                metered = cell_id == first.config.cell_id and first.config.meter.kind != "site"
-                line = period_line(period, knobs[cell_id], None if observe else levels, metered=metered)
-                print(f"{cell_id} {line}" if others else line, flush=True)
+                metered = cell is loop.cell and configs[0].meter.kind != "site"
+                line = period_line(period, knobs, None if observe else levels, metered=metered)
+                print(f"{cell_id} {line}" if len(cells) > 1 else line, flush=True)
 
         def on_silence() -> None:
             if server:

@@ -2,7 +2,9 @@
 
 import contextlib
 import logging
+import math
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -35,7 +37,6 @@ from ranwatt_agent.node.meters.rapl import RaplMeter
 from ranwatt_agent.node.meters.sampled import PolledMeter
 from ranwatt_agent.node.periods import Feed, Periods
 from ranwatt_agent.node.slack.watch import SrsenbWatch
-from ranwatt_agent.node.sleep.methods import Stop
 from ranwatt_agent.node.stack_station import NoStation, StackMeter, StackStation
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
 from ranwatt_agent.node.stations.gnb.feed import UdpFeed
@@ -73,22 +74,38 @@ class Equipment:
         await_stations([self])
 
 
-def await_stations(cells: Sequence[Equipment]) -> None:
-    """Wait until every cell serves and reports, and leave out the knobs that its stack then refuses.
+def await_stations(cells: Sequence[Equipment], patience_s: float = math.inf) -> list[Equipment]:
+    """Wait until the cells serve and report. Return those that do, after :func:`prepare_stations`.
 
+    :param patience_s: how long to wait for the other cells, once one cell reports.
     :raises InputError: if a config contradicts the running stack or its files.
     """
-    while False in [_serves(each.station.measure()) for each in cells]:
-        pass
-    for each in reversed(
-        cells
-    ):  # The first cell takes the clocks, once it knows which stacks are the site's.
+    deadline_s = math.inf
+    while len(ready := reporting(cells)) < len(cells) and not (ready and time.monotonic() > deadline_s):
+        if ready:
+            deadline_s = min(deadline_s, time.monotonic() + patience_s)
+    prepare_stations(ready, cells)
+    return ready
+
+
+def reporting(cells: Sequence[Equipment]) -> list[Equipment]:
+    """Take a period of each cell, and return the cells that have served and reported in it."""
+    return [each for each in cells if _serves(each.station.measure())]
+
+
+def prepare_stations(ready: Sequence[Equipment], cells: Sequence[Equipment]) -> None:
+    """Check the cells that are ``ready`` against their stacks, and leave out the knobs that those refuse.
+
+    :param cells: all the node's cells.
+    :raises InputError: if a config contradicts the running stack or its files.
+    """
+    for each in reversed(cells):  # The first cell takes the clocks, once it knows the site's stacks.
         try:
-            if (comparison := compare_with_stack(each.config)) and not comparison.ok:
+            if each in ready and (comparison := compare_with_stack(each.config)) and not comparison.ok:
                 raise InputError(comparison.detail)
             if isinstance(station := each.station, StackStation):
                 station.knobs.announce(afresh=True)
-            if each.before_change and isinstance(station, StackStation):
+            if each in ready and each.before_change and isinstance(station, StackStation):
                 check_slice_shares(each.config)
                 if station.knobs.sleeper:
                     station.knobs.sleeper.method.probe(station.feed.decoder.cells)
@@ -157,9 +174,9 @@ def open_cells(
             open_stations(configs, all_knobs, meter, stop, meter_id(sources) or None)
         )
         launched = []
-        for station in _one_per_stack(stations):
+        for station, siblings in _by_stack(stations).items():
             if process := station.knobs.connections.process:
-                stack.callback(Launcher(process, partial(_meant_to_end, station)).close)
+                stack.callback(Launcher(process, partial(_meant_to_end, siblings)).close)
                 launched.append(process)
             if isinstance(enb := station.knobs.connections.config.station, SrsenbConfig):
                 stack.callback(ReportKeeper(enb).close)
@@ -179,10 +196,10 @@ def launch_stacks(configs: Sequence[Config], stop: threading.Event) -> None:
         raise InputError("only a station with `launch` can be launched")
     with contextlib.ExitStack() as stack:
         all_knobs = [Knobs(stack.enter_context(contextlib.closing(Connections(each)))) for each in configs]
-        stations = _one_per_stack(stack.enter_context(open_stations(configs, all_knobs, None, stop)))
+        stations = _by_stack(stack.enter_context(open_stations(configs, all_knobs, None, stop)))
         processes = [each.knobs.connections.process for each in stations if each.knobs.connections.process]
         for station, process in zip(stations, processes, strict=True):
-            stack.callback(Launcher(process, partial(_meant_to_end, station), restarts=False).close)
+            stack.callback(Launcher(process, partial(_meant_to_end, [station]), restarts=False).close)
             if isinstance(enb := station.knobs.connections.config.station, SrsenbConfig):
                 stack.callback(ReportKeeper(enb).close)
         while None in [station.measure() for station in stations]:
@@ -191,23 +208,21 @@ def launch_stacks(configs: Sequence[Config], stop: threading.Event) -> None:
                     raise RanwattError(f"{process.name} ended before its first report")
 
 
-def _one_per_stack(stations: Sequence[StackStation | NoStation]) -> list[StackStation]:
-    firsts: list[StackStation] = []
+def _by_stack(stations: Sequence[StackStation | NoStation]) -> dict[StackStation, list[StackStation]]:
+    """Return all the cells of each stack, under that stack's first cell."""
+    stacks: dict[StackStation, list[StackStation]] = {}
     for station in (each for each in stations if isinstance(each, StackStation)):
-        if not any(
-            station.knobs.connections.config.shares_stack_with(each.knobs.connections.config)
-            for each in firsts
-        ):
-            firsts.append(station)
-    return firsts
+        config = station.knobs.connections.config
+        siblings = (each for each in stacks if config.shares_stack_with(each.knobs.connections.config))
+        stacks.setdefault(next(siblings, station), []).append(station)
+    return stacks
 
 
-def _meant_to_end(station: StackStation) -> bool:
-    """Return whether srsenb has announced its shutdown, or the stack is stopped for a sleep."""
-    sleeper = station.knobs.sleeper
-    if sleeper and not sleeper.serving and isinstance(sleeper.method, Stop):
+def _meant_to_end(cells: Sequence[StackStation]) -> bool:
+    """Return whether the stack of ``cells`` has announced its shutdown, or all its cells are switched off."""
+    if all(each.knobs.sleeper and each.knobs.sleeper.excuses_stack for each in cells):
         return True
-    return isinstance(station.feed, SrsenbFeed) and station.feed.decoder.stopped
+    return isinstance(feed := cells[0].feed, SrsenbFeed) and feed.decoder.stopped
 
 
 @contextlib.contextmanager

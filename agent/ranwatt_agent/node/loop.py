@@ -71,8 +71,8 @@ class NodeCell:
 class Node:
     """Runs the control loop of one or more cells with the xApp at address ``xapp``.
 
-    The cells share the meter, and only the first may have the host's clocks. The caller closes the stations
-    and the meter.
+    The cells share the meter. Only one may have the host's clocks, and that cell comes first. The caller
+    closes the stations and the meter.
 
     :param lockstep: wait for every Control, as a simulation can. Controls then never expire.
     :param patience_s: in lockstep, how long to wait for one Control before giving up.
@@ -100,8 +100,15 @@ class Node:
         self.cells: list[NodeCell] = []
         self._connections = 0
         self.add_cell(station, protect=protect, amplifier=amplifier, before_change=before_change)
-        self.cell = self.cells[0].cell
+
+    @property
+    def cell(self) -> GuardedCell:
         """The node's first cell, which reads the meter."""
+        return self.cells[0].cell
+
+    @property
+    def by_id(self) -> dict[str, NodeCell]:
+        return {each.cell_id: each for each in self.cells}
 
     @property
     def stream(self) -> Stream | None:
@@ -116,7 +123,7 @@ class Node:
         amplifier: Amplifier | None = None,
         before_change: Callable[[], None] | None = None,
     ) -> None:
-        """Add a cell of the same site, whose periods end with the other cells'. Call this before :meth:`run`.
+        """Add a cell of the same site, whose periods end with the other cells'.
 
         :raises InputError: if the cells cannot form one site.
         """
@@ -130,7 +137,11 @@ class Node:
             before_change=before_change,
         )
         check_site([*(each.cell.setup for each in self.cells), cell.setup])
-        self.cells.append(NodeCell(cell, station))
+        if self.cells and cell.setup.actions.more.keys() & CLOCKS:
+            self.cell.metered = None  # It no longer reads the meter.
+            self.cells = [NodeCell(cell, station), *self.cells]
+        else:
+            self.cells = [*self.cells, NodeCell(cell, station)]
 
     def run(
         self,
@@ -147,11 +158,10 @@ class Node:
         """
         stop, done = stop or threading.Event(), 0
         with contextlib.suppress(Stopped), contextlib.ExitStack() as stack:
+            stack.callback(self._let_go)
             for each in self.cells:
-                each.stream = Stream(self._xapp, each.cell.setup, self._tls_dir, each.wake)
-                stack.callback(each.stream.close)
-            for each in reversed(self.cells):  # The first cell's clocks rise before any cap is lifted.
-                stack.callback(each.cell.guard.restore)
+                each.stream = None  # An earlier run has closed it.
+            self._open_streams()
             # A real cell is first seen at its baseline, so that the guard knows which UEs it had.
             if self._lockstep and self._await_controls(self.cells, stop):
                 self._follow()
@@ -169,7 +179,25 @@ class Node:
                         )
                 if on_silence and not reports:
                     on_silence()
+                self._add_late_cells()
+                self._open_streams()
         return done
+
+    def _add_late_cells(self) -> None:
+        """Is called after each period, so that a subclass can add the cells that have begun to report."""
+
+    def _open_streams(self) -> None:
+        for each in self.cells:
+            each.stream = each.stream or Stream(self._xapp, each.cell.setup, self._tls_dir, each.wake)
+
+    def _let_go(self) -> None:
+        """Restore every cell's baseline, and then close the streams."""
+        with contextlib.ExitStack() as stack:
+            for each in self.cells:
+                if each.stream:
+                    stack.callback(each.stream.close)
+            for each in reversed(self.cells):  # The first cell's clocks rise before any cap is lifted.
+                stack.callback(each.cell.guard.restore)
 
     def _report(self) -> dict[NodeCell, Report]:
         """Wait for the period to end, and send and return the Report of each cell that is not silent."""

@@ -23,27 +23,28 @@ class NodeMetrics(Collector):
 
     def __init__(self, stations: Mapping[str, StackStation]) -> None:
         self._cells = {cell_id: _CellMetrics(cell_id, station) for cell_id, station in stations.items()}
+        self._node: Node | None = None
 
     def follow(self, node: Node) -> None:
-        """Add the metrics of the control loop, which starts once every stack reports."""
-        for each in node.cells:
-            self._cells[each.cell_id].running = each
+        """Add the metrics of the control loop, for each cell from the time that it joins the loop."""
+        self._node = node
 
     def note(self, period: Period) -> None:
         self._cells[period.cell_id].note(period)
 
     def collect(self) -> Iterator[Metric]:
         families: dict[str, Metric] = {}
-        for family in (family for cell in self._cells.values() for family in cell.collect()):
-            if (first := families.setdefault(family.name, family)) is not family:
-                first.samples += family.samples
+        running = self._node.by_id if self._node else {}
+        for cell_id, cell in self._cells.items():
+            for family in cell.collect(running.get(cell_id)):
+                if (first := families.setdefault(family.name, family)) is not family:
+                    first.samples += family.samples
         yield from families.values()
 
 
 class _CellMetrics:
     def __init__(self, cell_id: str, station: StackStation) -> None:
         self._cell_id, self._station = cell_id, station
-        self.running: NodeCell | None = None
         self._last: Period | None = None
         self._late_slots: int | None = None
 
@@ -52,8 +53,8 @@ class _CellMetrics:
         if (late := period.report.processing.late_slots) is not None:
             self._late_slots = (self._late_slots or 0) + late
 
-    def collect(self) -> Iterator[Metric]:
-        node, station = self.running, self._station
+    def collect(self, node: NodeCell | None) -> Iterator[Metric]:
+        station = self._station
         reporting = node is not None and station.complaint is None
         stream = node.stream if node else None
         yield self._one("station_up", "Whether the base station is reporting, or the cell sleeps.", reporting)

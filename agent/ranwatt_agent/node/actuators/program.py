@@ -1,9 +1,13 @@
 """Sets a knob by running a program from the user's config."""
 
+import contextlib
+import os
+import signal
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Final, Self
+from tempfile import TemporaryFile
+from typing import IO, Final, Self
 
 from ranwatt_agent.node.actuators.actuator import Actuator, fill
 from ranwatt_agent.node.config import KnobConfig
@@ -32,29 +36,48 @@ class Program(Actuator):
         yield find_program(self.knob, self._arguments[0], self._folder, "doctor did not run it")
 
 
-def run_program(arguments: Sequence[str], folder: Path, timeout_s: float | None = None) -> str:
+def run_program(
+    arguments: Sequence[str], folder: Path, timeout_s: float | None = None, stdin: IO[bytes] | None = None
+) -> str:
     """Run a program, without a shell, and return what it printed.
+
+    A program that ends in time may leave processes running. One that does not is killed with its children.
 
     :raises RanwattError: if the program cannot be started, fails, or runs for too long.
     """
     timeout_s = timeout_s or PROGRAM_TIMEOUT_S
-    try:
-        done = subprocess.run(
-            arguments,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=timeout_s,
-            process_group=0,  # Ctrl-C is for the node, which still needs this program to restore the cell.
-        )
-    except OSError as error:
-        raise Refused(f"cannot run {arguments[0]}: {error.strerror}") from None
-    except subprocess.TimeoutExpired:
-        raise RanwattError(f"{arguments[0]} did not finish in {timeout_s:g} s") from None
-    if done.returncode:
-        raise RanwattError(
-            f"{arguments[0]} ended with status {done.returncode}: {done.stderr.strip()[-200:]}"
-        )
-    return done.stdout
+    with _output_file() as stdout, _output_file() as stderr:
+        try:
+            process = subprocess.Popen(
+                arguments,
+                cwd=folder,
+                stdin=stdin or subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+                process_group=0,  # Ctrl-C is for the node, which needs this program to restore the cell.
+            )
+        except OSError as error:
+            raise Refused(f"cannot run {arguments[0]}: {error.strerror}") from None
+        try:
+            status = process.wait(timeout_s)
+        except subprocess.TimeoutExpired:
+            with contextlib.suppress(PermissionError):  # It runs as another user, as under sudo.
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+            raise RanwattError(f"{arguments[0]} did not finish in {timeout_s:g} s") from None
+        stdout.seek(0)
+        stderr.seek(0)
+        if status:
+            complaint = stderr.read().strip()[-200:]
+            raise RanwattError(
+                f"{arguments[0]} ended with status {status}" + (complaint and f": {complaint}")
+            )
+        return stdout.read()
+
+
+def _output_file() -> IO[str]:
+    """Return a file for a program to print to. A pipe would stay open in any process that it leaves running.
+
+    The file is in memory, because a restore must work on a full disk, and the service may not write to /tmp.
+    """
+    return TemporaryFile("a+", errors="replace", dir="/dev/shm")

@@ -1,6 +1,8 @@
 """The four ways in which a real cell can sleep: ``stop``, ``mute``, ``lock`` and ``program``."""
 
 import contextlib
+import os
+import signal
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -12,9 +14,11 @@ from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.errors import NotRunning, Refused, Unreached
 from ranwatt_agent.node.findings import Finding, find_program
 from ranwatt_agent.node.stations.gnb.feed import ask
+from ranwatt_agent.node.stations.launch import readers_of
 from ranwatt_agent.node.stations.srsenb.feed import send_setting
 from ranwatt_agent.node.stations.srsenb.report_keeper import ReportKeeper
 from ranwatt_common.errors import InputError, RanwattError
+from ranwatt_common.undo.journal import cell_journal, default_folder
 
 MUTED_DB: Final = -120
 """The digital gain of a muted cell. It leaves less than one step of a 16-bit converter."""
@@ -192,16 +196,23 @@ class Programs(SleepMethod):
     metrics_prove_service = False
 
     def sleep(self) -> None:
-        run_program(self._table.off or (), self._config.folder, SWITCH_S)
+        # The `off` of a dead or suspended node runs on, and could switch the cell off after the next `on`.
+        # Its standard input, an empty file, tells it from other processes.
+        mark = cell_journal(default_folder(), self._config.cell_id).path.with_suffix(".stdin")
+        for pid in readers_of(mark):
+            with contextlib.suppress(OSError):
+                os.killpg(os.getpgid(pid), signal.SIGKILL)
+        mark.touch(0o600)
+        with mark.open("rb") as stdin:
+            run_program(self._table.off or (), self._config.folder, SWITCH_S, stdin)
 
     def wake(self) -> None:
         run_program(self._table.on or (), self._config.folder, SWITCH_S)
         self._launch()  # A stack ends when its radio loses power.
 
     def leave_awake(self) -> None:
-        self._leave_stack_running(
-            min(self._table.expected_wake_ms / 2000, SWITCH_S)
-        )  # The radio may be slow.
+        radio_start_s = min(self._table.expected_wake_ms / 2000, SWITCH_S)
+        self._leave_stack_running(pause_s=radio_start_s)
 
     def check(self) -> Iterator[Finding]:
         for program in dict.fromkeys(each[0] for each in (self._table.off, self._table.on) if each):

@@ -65,6 +65,14 @@ class Sleeper:
     def waking(self) -> bool:
         return self._wanted and not self.serving
 
+    @property
+    def excuses_stack(self) -> bool:
+        """Whether the cell's sleep explains a stack that has ended, so that only its wake may start it."""
+        if self.serving or self.method.held_by_stack:
+            return False
+        # A stack that was started before its radio was ready needs further tries.
+        return self.method.metrics_prove_service or self._switched_on_s == math.inf
+
     def take(self, record: Callable[[bool | None], None]) -> None:
         """Start to carry out orders.
 

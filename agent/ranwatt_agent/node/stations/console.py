@@ -105,9 +105,7 @@ class Console:
 
     def _open(self) -> int:
         if self._descriptor is not None:
-            watch = select.poll()
-            watch.register(self._descriptor, select.POLLERR)
-            if not watch.poll(0):
+            if not _reader_has_gone(self._descriptor):
                 return self._descriptor
             self.close()  # The base station has ended, and its successor may use a new FIFO.
         try:
@@ -124,7 +122,8 @@ class Console:
         def empty() -> bool:
             return not int.from_bytes(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)), sys.byteorder)
 
-        if _wait_until(empty, READ_TIMEOUT_S):
+        _wait_until(lambda: empty() or _reader_has_gone(descriptor), READ_TIMEOUT_S)
+        if empty():
             return
         # Remove the unread line from the FIFO, so that it cannot take effect at some unknown later time.
         with os.fdopen(os.open(self.fifo, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe:
@@ -142,6 +141,12 @@ class Console:
                 file.seek(start)
                 return file.read(1 << 16).decode(errors="replace")
         return ""
+
+
+def _reader_has_gone(descriptor: int) -> bool:
+    watch = select.poll()
+    watch.register(descriptor, select.POLLERR)
+    return bool(watch.poll(0))
 
 
 @contextlib.contextmanager

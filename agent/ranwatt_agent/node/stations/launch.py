@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 _PRIVATE_UMASK: Final = 0o077
 """Keeps the stack's files private: its report, logs and packet captures can hold subscriber identities."""
+FIRST_PAUSE_S: Final = 2.0
+"""Seconds until a stack that has crashed is started again. The pause doubles, up to a minute."""
 _LONGEST_PAUSE_S: Final = 60.0
 QUIT_S: Final = 10.0
 """Seconds that a stack gets to end, after ``q`` and after each signal. Both stacks give themselves 5 s."""
@@ -110,14 +112,20 @@ class StackProcess:
                 time.sleep(0.05)
             if number:
                 log.warning("%s has not ended after %g s, so it gets %s", self.name, QUIT_S, number.name)
-                self._signal(number)
+                for pid in readers_of(self.console.fifo):
+                    with contextlib.suppress(OSError):
+                        os.kill(pid, number)
         raise RanwattError(f"{self.name} does not end, and the node may not kill it")
 
-    def _signal(self, number: int) -> None:
-        for stdin in Path("/proc").glob("[0-9]*/fd/0"):
-            with contextlib.suppress(OSError):
-                if stdin.samefile(self.console.fifo):
-                    os.kill(int(stdin.parts[2]), number)
+
+def readers_of(path: Path) -> list[int]:
+    """Return the ids of the processes whose standard input is the file at ``path``."""
+    pids = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if path.samefile(process / "fd/0"):
+                pids.append(int(process.name))
+    return pids
 
 
 class Launcher:
@@ -152,7 +160,7 @@ class Launcher:
         return self._process.told_to_quit or self._meant_to_end()
 
     def _watch(self) -> None:
-        process, pause_s, gone_s, started_s = self._process, 1.0, None, time.monotonic()
+        process, pause_s, gone_s, started_s = self._process, FIRST_PAUSE_S / 2, None, time.monotonic()
         while not self._closed.wait(0.2):
             try:
                 self._show_output()
@@ -161,7 +169,7 @@ class Launcher:
                 elif gone_s is None:
                     gone_s = time.monotonic()
                     steady = gone_s - started_s > _LONGEST_PAUSE_S
-                    pause_s = 2.0 if steady else min(2 * pause_s, _LONGEST_PAUSE_S)
+                    pause_s = FIRST_PAUSE_S if steady else min(2 * pause_s, _LONGEST_PAUSE_S)
                     log.warning("%s has ended unexpectedly; starting it again in %g s", process.name, pause_s)
                 elif time.monotonic() - gone_s > pause_s:
                     gone_s, started_s = None, time.monotonic()

@@ -9,9 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from ranwatt_agent.node import Node
-from ranwatt_agent.node.equipment import await_stations, open_cells
+from ranwatt_agent.node import periods
+from ranwatt_agent.node.equipment import open_cells
+from ranwatt_agent.node.equipped_node import EquippedNode
 from ranwatt_agent.node.site_config import load_cells
+from ranwatt_agent.node.sleep import methods, sleeper
+from ranwatt_agent.node.stations import launch
 from ranwatt_agent.node.stations.console import Console
 from ranwatt_common import wire
 from ranwatt_common.messages import Control
@@ -82,6 +85,15 @@ class SmallSrsenb:
             os.kill(self.state["pid"], signal.SIGKILL)
 
 
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(sleeper, "FIRST_RETRY_S", 0.05)
+    monkeypatch.setattr(sleeper, "_CHECK_S", 0.05)
+    monkeypatch.setattr(methods, "SURVIVAL_S", 0.3)
+    monkeypatch.setattr(periods, "_POLL_S", 0.05)
+    monkeypatch.setattr(launch, "FIRST_PAUSE_S", 0.1)
+
+
 @pytest.fixture
 def srsenb(tmp_path, closing):
     return lambda name, cells=1: closing(SmallSrsenb(tmp_path, name, cells))
@@ -110,17 +122,7 @@ def running(journal, xapp):
     def run(path):
         stop = threading.Event()
         with open_cells(load_cells(path), journal, stop, control=True, reports_to_xapp=True) as cells:
-            await_stations(cells)
-            first, *others = cells
-            node = Node(
-                first.station,
-                first.meter,
-                xapp.address,
-                amplifier=first.config.amplifier,
-                before_change=first.before_change,
-            )
-            for each in others:
-                node.add_cell(each.station, amplifier=each.config.amplifier, before_change=each.before_change)
+            node = EquippedNode(cells, xapp.address)
             thread = threading.Thread(target=node.run, args=(None, stop))
             thread.start()
             try:

@@ -3,9 +3,11 @@
 import json
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ranwatt_agent.node import recovery
+from ranwatt_agent.node.sleep.methods import sleep_method
 from ranwatt_common.undo.journal import cell_journal
 from tests.agent.node.rigs import DATA
 from tests.agent.node.sites.test_sleep import SITE, lone
@@ -67,6 +69,21 @@ def test_a_node_takes_over_a_stack_that_was_left_stopped_with_no_watchdog(
     with running(path):
         xapp.sees("b", awake=1)
         assert "awake" not in cell_journal(journal, "b").read()
+
+
+def test_the_off_program_of_a_dead_node_cannot_act_after_the_wake(tmp_path, journal, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stored = json.loads((DATA / "journal-v5.json").read_text())["records"]["awake"]
+    first_hangs = "if mkdir once; then echo $$ > pid; sleep 60; fi; echo off >> socket"
+    stored["recipe"]["sleep"]["off"] = ["sh", "-c", first_hangs]
+    cell_journal(journal, "lab-2").hold().close()
+    cell_journal(journal, "lab-2").write({"awake": stored})
+    with recovery._connect(stored) as connections, ThreadPoolExecutor() as thread:
+        orphan = thread.submit(sleep_method(connections).sleep)
+        eventually((tmp_path / "pid").exists)
+        recovery.restore(journal)
+        assert "status -9" in str(orphan.exception(10))
+    assert (tmp_path / "socket").read_text().split() == ["off", "on"]
 
 
 def test_a_stored_journal_of_a_sleeping_cell_is_restored(tmp_path, journal, monkeypatch):

@@ -95,6 +95,28 @@ def test_a_clock_falls_under_another_node_s_stack_only_while_that_node_reports_t
             assert host.read(CAP) == "3000000"
 
 
+@pytest.mark.parametrize(("late", "early"), ["ab", "ba"])
+def test_a_stack_that_is_down_at_the_start_holds_up_no_other_and_joins_later(
+    closing, site_file, running, xapp, host, stack_process, monkeypatch, late, early
+):
+    monkeypatch.setattr("ranwatt_agent.node.equipped_node.START_S", 0.1)
+    gnbs = {"a": closing(Gnb()), "b": closing(Gnb())}
+    gnbs[late].states = ["disabled"]
+    tables = [
+        f'[[cells]]\ncell_id = "{name}"\nhost.process = "{stack_process("1")}"\n{gnb.station}'
+        for name, gnb in gnbs.items()
+    ]
+    with running(site_file(SITE, HOST, *tables)):
+        xapp.levels["a"]["cpu_mhz"] = 1200
+        for _ in range(5):
+            xapp.sees(early, lambda report: report.power_w == 10)
+        assert (list(xapp.setup_of), host.read(CAP)) == ([early], "3000000")
+        gnbs[late].states = ["enabled"]
+        xapp.sees("a", lambda report: report.power_w == 10, cpu_mhz=1200)
+        assert xapp.sees("b").power_w is None
+    assert host.read(CAP) == "3000000"
+
+
 def test_the_amplifier_of_a_node_without_a_meter_counts_once(srsenb, site_file, running, xapp):
     def config(name, top):
         return site_file(

@@ -1,20 +1,23 @@
 """Cells that sleep and wake under a node in this process, on stacks that the node launches."""
 
+import contextlib
 import json
 import os
 import signal
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
 from ranwatt_agent.node import periods, recovery
+from ranwatt_agent.node.actuators.program import run_program
 from ranwatt_agent.node.calibration.sleep import SleepCalibration
 from ranwatt_agent.node.doctor.node import check_config
 from ranwatt_agent.node.equipment import await_stations, open_cells
 from ranwatt_agent.node.guarded_cell import GuardedCell
 from ranwatt_agent.node.site_config import load_cells
-from ranwatt_agent.node.sleep import methods, sleeper
+from ranwatt_agent.node.sleep import sleeper
 from ranwatt_agent.node.stations import launch
 from ranwatt_common.errors import InputError, RanwattError
 from ranwatt_common.sites import site_reading
@@ -25,12 +28,6 @@ METER = 'meter = { kind = "cpu_time", process = "none", idle_w = 10, core_w = 1 
 SITE = f'site_id = "lab"\n{METER}'
 AMPLIFIER = "amplifier = { output_w = 1, efficiency = 0.25, overhead = 1, idle_w = 2, sleep_w = 0.5 }"
 """It draws 6 W at full power, whatever the load."""
-
-
-@pytest.fixture(autouse=True)
-def quick(monkeypatch):
-    monkeypatch.setattr(sleeper, "FIRST_RETRY_S", 0.05)
-    monkeypatch.setattr(methods, "SURVIVAL_S", 0.3)
 
 
 def one_stack(enb):
@@ -247,6 +244,39 @@ def test_a_launched_stack_that_ended_with_its_radio_is_started_again(srsenb, sit
         xapp.order("b", awake=0)
         eventually(lambda: not enb.running)
     assert enb.running
+
+
+def test_a_stack_that_crashes_with_its_radio_is_left_alone_until_the_wake(
+    srsenb, site_file, running, xapp, caplog
+):
+    enb = srsenb("enb")
+    with running(site_file(lone(enb, 'by = "program", off = ["true"], on = ["true"], wake_ms = 0'))):
+        xapp.order("b", awake=0)
+        os.kill(enb.state["pid"], signal.SIGKILL)
+        for _ in range(12):
+            xapp.sees("b", awake=0)
+        assert not enb.running
+        xapp.order("b", awake=1)
+    assert "unexpectedly" not in caplog.text
+
+
+def test_a_program_may_leave_a_process_running_unless_it_hangs(tmp_path):
+    def left_running(script, timeout_s):
+        with contextlib.suppress(RanwattError):
+            run_program(["sh", "-c", f"sleep 60 & echo $! > pid; {script}"], tmp_path, timeout_s)
+        return int((tmp_path / "pid").read_text())
+
+    stray = left_running("wait", 0.3)
+    eventually(lambda: not alive(stray), 10)
+    stack = left_running("exit", 30)
+    assert alive(stack)
+    os.kill(stack, signal.SIGKILL)
+
+
+def alive(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return bool(Path(f"/proc/{pid}/cmdline").read_text())
+    return False
 
 
 class LockingGnb(PosedGnb):
