@@ -28,6 +28,7 @@ _PREFIXES: Final = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "ki": 2.0**10, "mi": 
 _SIZE: Final = r"(?<![a-z])(?P<prefix>[kmg]i?|)(?P<size>bits?|bytes?|b)"
 _RATE: Final = re.compile(_SIZE + r"(?P<per>ps|\s?/\s?s|[_ ](per[_ ])?s)(ec(ond)?)?(?![a-z])", re.IGNORECASE)
 _VOLUME: Final = re.compile(r"(?<![a-z])([kmg]i?b|[kmg]?i?(bits?|bytes?))(?![a-z])|%", re.IGNORECASE)
+_DOTTED_THOUSANDS: Final = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _WITH_UNIT: Final = re.compile(r"(.*\d)\s*([a-zA-Z][a-zA-Z/ ]*)")
 
 
@@ -113,6 +114,14 @@ def _rates_bps(table: CsvTable, column: str, unit: str | None) -> Floats:
             # Grafana scales a rate below 1 bit/s to mb/s.
             milli = 1e-9 if parts[2] in ("mb/s", "mB/s") else 1.0
             cells[index, at], units_bps[index] = parts[1], milli * _unit_bps(own)
+    dotted = [text for text in texts if "." in text]
+    # In a file of semicolons, 40.000 kbit/s is more likely forty thousand than forty to three decimals.
+    small_unit = not given and units_bps.max() < 1e6
+    if table.separator == ";" and small_unit and dotted and all(map(_DOTTED_THOUSANDS.fullmatch, dotted)):
+        raise InputError(
+            f"{table.path}: {dotted[0]!r} in {heading!r} could be a fraction or thousands; save it without "
+            "thousands separators, or give --unit if it is a fraction"
+        )
     bps: Floats = replace(table, cells=cells).numbers(column, missing=True) * units_bps
     table.require(~((bps < 0) | (bps > MAX_RATE_BPS)), column, "a rate from 0 to 100 Gbit/s")
     steps = np.diff(bps[~np.isnan(bps)])

@@ -118,6 +118,7 @@ def test_the_hour_that_local_time_repeats_is_averaged(read):
         ("time,dl", plain(rates=[1.5] * 8), "--unit Mbit/s"),
         ("time,dl", plain(rates=["12 %"] * 8), "'12 %' is not a plain number"),
         ("Time,Dl Bps", plain(), "in bit/s or in B/s"),
+        ("time;dl_kbps", [f"{time};40.250" for time in TIMES], "'40.250'.*fraction or thousands"),
         ("time,DL bytes", plain(), "not headed as a rate"),
         ("time,dl", plain(range(0, 6000, 200), range(10**6, 10**6 + 30)), "as a counter does"),
     ],
