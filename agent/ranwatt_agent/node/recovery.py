@@ -4,6 +4,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, Final
@@ -49,15 +50,18 @@ def restore(folder: Path) -> list[str]:
 
     :raises RanwattError: naming the cells that could not be restored, after trying all.
     """
-    restored, (cell_ids, failures) = [], _survey(folder)
-    for cell_id in cell_ids:
-        journal = cell_journal(folder, cell_id)
-        try:
-            with contextlib.suppress(Busy), journal.hold():
-                if _roll_back(journal):
-                    restored.append(f"cell {cell_id} is back at its baseline")
-        except RanwattError as error:
-            failures.append(str(error))
+    cell_ids, failures = _survey(folder)
+    with contextlib.ExitStack() as held:
+        journals = []
+        for journal in (cell_journal(folder, cell_id) for cell_id in cell_ids):
+            with contextlib.suppress(Busy):
+                held.enter_context(journal.hold())
+                journals.append(journal)
+        cell_ids, errors = _roll_back(journals, forget=True)
+    restored, failures = (
+        [f"cell {cell_id} is back at its baseline" for cell_id in cell_ids],
+        failures + errors,
+    )
     if failures:
         raise RanwattError("; ".join(failures + restored))
     return restored
@@ -222,47 +226,62 @@ def _apply_baseline(knobs: Knobs, cell_id: str) -> None:
         time.sleep(0.1)
 
 
-def _roll_back(journal: Journal) -> str | None:
-    undone = journal.roll_back(_undo_by_kind(), but=[POSTPONED]) | _postponed(journal)
-    _retry_postponed(journal)
-    return f"the baseline of cell {journal.name}" if undone else None
-
-
 def _restore_dead(journals: Sequence[Journal]) -> str | None:
     """Restore each cell of a node that has died. The watchdog already holds the first cell's journal."""
-
-    def restore_cell(journal: Journal) -> object:
-        with contextlib.suppress(Busy), contextlib.ExitStack() as held:  # A successor restores it by itself.
-            if journal is not journals[0]:
+    with contextlib.ExitStack() as held:
+        ours = [journals[0]]
+        for journal in journals[1:]:
+            with contextlib.suppress(Busy):  # A successor restores it by itself.
                 held.enter_context(journal.hold(HANDOVER_S))
-            return _roll_back(journal)
-        return None
-
-    return _restore_each(journals, restore_cell)
+                ours.append(journal)
+        return _describe(*_roll_back(ours, forget=True))
 
 
 def _restore_stalled(journals: Sequence[Journal]) -> str | None:
     """Restore each cell of a stalled node, and keep the undo records, because the node may resume."""
-    return _restore_each(
-        journals, lambda each: each.roll_back(_undo_by_kind(), but=[POSTPONED], forget=False)
-    )
+    return _describe(*_roll_back(journals, forget=False))
 
 
-def _restore_each(journals: Sequence[Journal], restore_cell: Callable[[Journal], object]) -> str | None:
-    """Restore the cells in order, which raises the first cell's clocks first, and say which were restored.
+def _roll_back(journals: Sequence[Journal], *, forget: bool) -> tuple[list[str], list[str]]:
+    """Restore the cells' settings in order, which raises a node's clocks first, and then wake the cells.
 
-    :raises RanwattError: naming the cells that could not be restored, after trying all.
+    They wake side by side, because one cell's program or stack may hang for minutes.
+
+    :return: the ids of the cells that had something to restore and were restored, and the others' errors.
     """
-    restored, failures = [], []
-    for journal in journals:
+    changed: set[str] = set()
+    failures: dict[str, list[str]] = {journal.name: [] for journal in journals}
+
+    def undo_settings(journal: Journal) -> Records:
+        undone = journal.roll_back(_undo_by_kind(), but=[POSTPONED, AWAKE], forget=forget)
+        if forget:
+            undone |= _postponed(journal)
+            _retry_postponed(journal)
+        return undone
+
+    def undo_sleep(journal: Journal) -> Records:
+        return journal.roll_back(_undo_by_kind(), but=journal.read().keys() - {AWAKE}, forget=forget)
+
+    def attempt(undo: Callable[[Journal], Records], journal: Journal) -> None:
         try:
-            if restore_cell(journal):
-                restored.append(f"the baseline of cell {journal.name}")
+            if undo(journal):
+                changed.add(journal.name)
         except RanwattError as error:
-            failures.append(str(error))
+            failures[journal.name].append(str(error))
+
+    for journal in journals:
+        attempt(undo_settings, journal)
+    with ThreadPoolExecutor(len(journals) or 1) as threads:
+        list(threads.map(partial(attempt, undo_sleep), journals))
+    restored = [cell_id for cell_id, errors in failures.items() if cell_id in changed and not errors]
+    return restored, list(dict.fromkeys(error for errors in failures.values() for error in errors))
+
+
+def _describe(restored: Sequence[str], failures: Sequence[str]) -> str | None:
+    """Say which cells the watchdog has restored, or raise :class:`RanwattError` if any has failed."""
     if failures:
         raise RanwattError("; ".join(failures))
-    return " and ".join(restored) or None
+    return " and ".join(f"the baseline of cell {cell_id}" for cell_id in restored) or None
 
 
 def _connect(record: Mapping[str, Any]) -> contextlib.closing[Connections]:

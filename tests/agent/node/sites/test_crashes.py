@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ranwatt_agent.node import recovery
-from ranwatt_agent.node.sleep.methods import sleep_method
+from ranwatt_agent.node.sleep import methods
 from ranwatt_common.undo.journal import cell_journal
 from tests.agent.node.rigs import DATA
 from tests.agent.node.sites.test_sleep import SITE, lone
@@ -79,11 +79,24 @@ def test_the_off_program_of_a_dead_node_cannot_act_after_the_wake(tmp_path, jour
     cell_journal(journal, "lab-2").hold().close()
     cell_journal(journal, "lab-2").write({"awake": stored})
     with recovery._connect(stored) as connections, ThreadPoolExecutor() as thread:
-        orphan = thread.submit(sleep_method(connections).sleep)
+        orphan = thread.submit(methods.sleep_method(connections).sleep)
         eventually((tmp_path / "pid").exists)
         recovery.restore(journal)
         assert "status -9" in str(orphan.exception(10))
     assert (tmp_path / "socket").read_text().split() == ["off", "on"]
+
+
+def test_no_cell_s_wake_waits_for_another_s(tmp_path, journal, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(methods, "SWITCH_S", 5)
+    for cell_id, other in ("ab", "ba"):
+        stored = json.loads((DATA / "journal-v5.json").read_text())["records"]["awake"]
+        on = f"touch {cell_id}; until test -e {other}; do sleep 0.02; done; echo on >> socket"
+        stored["recipe"]["sleep"]["on"] = ["sh", "-c", on]
+        cell_journal(journal, cell_id).hold().close()
+        cell_journal(journal, cell_id).write({"awake": stored | {"finished": True}})
+    assert len(recovery.restore(journal)) == 2
+    assert (tmp_path / "socket").read_text().split() == ["on", "on"]
 
 
 def test_a_stored_journal_of_a_sleeping_cell_is_restored(tmp_path, journal, monkeypatch):
