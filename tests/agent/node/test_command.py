@@ -44,7 +44,7 @@ def test_the_real_xapp_controls_both_poses(tmp_path, closing, start_node):
 
     state = tmp_path / "state"
     xapp = closing(
-        XApp(XAppConfig(state=state, listen="127.0.0.1:0", metrics=None, defaults=CellConfig(Balance(1.0))))
+        XApp(XAppConfig(state=state, listen="127.0.0.1:0", metrics=None, defaults=CellConfig(Balance(100.0))))
     )
     enb, gnb = closing(PosedSrsenb(tmp_path)), closing(PosedGnb(dl_mbps=30))
     meter = closing(WallMeter(lambda: enb.stage.wall_w, "127.0.0.1:0"))
