@@ -66,7 +66,7 @@ def test_a_hand_worked_trial_keeps_metered_and_modelled_watts_apart(record):
     )
     assert (modelled.basis, modelled.energy_j.value) == ("modelled", pytest.approx(480))
     assert dict(describe(summary))["Saving, measured"] == (
-        "0.0667 Wh [0.0667 to 0.0667], or 16.7 % [16.7 to 16.7], in 60 periods,"
+        "0.0667 Wh [0.0667 to 0.0667], or 16.7 % [16.7 to 16.7], in 60 of the 80 periods,"
         " against random uncontrolled blocks"
     )
 

@@ -60,6 +60,8 @@ def headline_of(summaries: Sequence[Summary], total: Total) -> Headline:
         f"The saving is in {kind} watts, {methods}, and its 95 % interval is"
         f" {100 * share.low:z.1f} to {100 * share.high:z.1f} %. The speed is an estimate, on the slower link."
     )
+    if sum(saving.periods for saving in savings) < sum(summary.periods for summary, _ in known):
+        notes.append("The share counts all periods, and each saving below only its controlled ones.")
     if others:
         notes.append(f"The {' and the '.join(name for name, _ in others)} watts are given apart, below.")
     if total.sites_with_unknown_saving:

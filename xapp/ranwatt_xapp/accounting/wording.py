@@ -252,7 +252,8 @@ def _energy_lines(name: str, energy: Energy, summary: Summary) -> list[tuple[str
     for saving in energy.savings:
         percent = f", or {_interval(saving.percent, '%')}," if saving.percent else ""
         amount = _interval(saving.energy_j.scaled(per_j), unit)
-        text = f"{amount}{percent} in {saving.periods:,} periods, against {saving.against}"
+        of_all = f" of the {summary.periods:,}" * (saving.periods < summary.periods)
+        text = f"{amount}{percent} in {saving.periods:,}{of_all} periods, against {saving.against}"
         lines.append((f"Saving, {saving.basis}", text if saving.determined else _UNDETERMINED))
     if not energy.saving_is_complete:
         rest = " in the other periods" * bool(energy.savings)
