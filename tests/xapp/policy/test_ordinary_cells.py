@@ -373,3 +373,9 @@ def test_a_cap_that_needs_a_part_of_the_only_ues_margin_does_not_cut_that_ue_off
     cap_w, _ = cap_and_oracle(cell)
     truth = run(cell, make_policy(cell.setup, Cap(cap_w)), 100)
     assert truth["served_bps"][1:, 0].min() > 0 and truth["power_w"].max() < 1.15 * cap_w
+
+
+def test_a_tx_power_that_lost_a_ue_is_not_taken_again_for_a_burst_that_has_passed():
+    cell = Cell(draw_nr(14034, "cap"))  # Its far UE is often idle, and its load steps up and down.
+    truth = run(cell, make_policy(cell.setup, Cap(cap_and_oracle(cell)[0])), 1250)
+    assert truth["dropped"].sum() <= 1

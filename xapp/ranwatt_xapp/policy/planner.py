@@ -91,7 +91,7 @@ class Planner:
             _, wider, at = self._climb(goal, others, named, relaxed=True)
             if wider.safety_violation[at] <= 0:
                 # The UE's margin goes in small steps, because a part of it may be enough.
-                stepped = [self._one_level_lower(each) if each.keeps_ue else each for each in ranges]
+                stepped = [self._one_level_lower(each, applied) if each.keeps_ue else each for each in ranges]
                 search, evaluation, best = self._climb(goal, stepped, named, relaxed=True)
 
         outside = search.distance_outside()
@@ -121,9 +121,11 @@ class Planner:
             decision = explain(evaluation, chosen, fallback, ranges, new=not stays)
         return replace(decision, safe_share=self._share_safe(goal, ranges)) if goal.power_cap_w else decision
 
-    def _one_level_lower(self, knob_range: KnobRange) -> KnobRange:
-        below = (level for level in self._setup.actions[knob_range.knob] if level < knob_range.low)
-        return knob_range._replace(low=max(below, default=knob_range.low))
+    def _one_level_lower(self, knob_range: KnobRange, applied: Action) -> KnobRange:
+        """Return a range that begins one level under its own lowest level, or under the level in force."""
+        low = min(knob_range.low, applied[knob_range.knob])
+        below = (level for level in self._setup.actions[knob_range.knob] if level < low)
+        return knob_range._replace(low=max(below, default=low))
 
     def _forecast(self, candidates: Candidates) -> Forecast:
         settings, site = self._settings, self._site

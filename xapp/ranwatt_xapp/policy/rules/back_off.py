@@ -103,9 +103,9 @@ class BackOff:
                 periods = 2 * (end - start) if self._period < 2 * end - start else periods
                 if self._period < end:
                     low, high = max(low, earlier.low), min(high, earlier.high)
-            kept_to = KnobRange(
-                knob, f"a UE or its traffic was lost at {knob} = {level:g}", low, high, soft=True
-            )
+            reason, radiates = f"a UE or its traffic was lost at {knob} = {level:g}", knob == "tx_power_db"
+            # A UE out of reach reports no CQI, so only this range still speaks for it against a power cap.
+            kept_to = KnobRange(knob, reason, low, high, soft=not radiates, keeps_ue=radiates)
             self._back_offs[knob] = kept_to, self._period, self._period + min(periods, 64 * BACK_OFF_PERIODS)
             self._restored_until = self._period + RESTORED_PERIODS
         self._recent.clear()
