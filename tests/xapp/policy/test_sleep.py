@@ -210,3 +210,8 @@ def test_without_peak_rates_a_carrier_sleeps_once_its_cover_has_shown_that_it_ha
     )
     assert driver.run(9, change=bare)["site-b"].sleep_reason.endswith("as a cell declares no peak rate")
     assert not driver.run(12, change=bare)["site-b"].action.awake
+
+
+def test_a_cover_that_tcp_fills_wakes_its_carrier_whatever_the_speed_share():
+    run = episode(scenario([2.0] * 4 + [47.0] * 6, period_s=600), Save(speed_share=0))  # 94 % of the cover.
+    assert run.column("asleep")[3:8, 1].tolist() == [True, True, True, False, False]

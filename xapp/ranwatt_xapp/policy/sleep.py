@@ -32,7 +32,9 @@ from ranwatt_xapp.policy.objectives import LeastPower
 from ranwatt_xapp.policy.sleeper import DAY_S, MAX_SLEEPS_A_DAY, Sleeper
 
 SEVERE: Final = 1.5
-"""A loss of speed is severe if it exceeds this many times the allowed loss. A full link counts as much."""
+"""A loss of speed is severe if it exceeds this many times the allowed loss."""
+FULL: Final = 0.9
+"""A cover that stays this full counts as a severe loss, whatever the speed. TCP keeps a link under 100 %."""
 SEVERE_SHARE: Final = 0.009
 """The share of the time in which sleep may cause a severe loss. The promise to users is 1 %."""
 DEBT_S: Final = 3 * SEVERE_SHARE * DAY_S
@@ -114,7 +116,7 @@ class SleepPlanner:
             sets[row:, each.index] = False
         sets[-1] = [cell.awake for cell in self._site.cells]
         kept, fullness = self._forecast(sets)
-        losses = np.maximum((1 - kept) / max(1 - goal.speed_share, 1e-9), SEVERE * fullness)
+        losses = np.maximum((1 - kept) / max(1 - goal.speed_share, 1e-9), SEVERE * fullness / FULL)
         allowed = self._allowed_share(severe=losses[-1] > SEVERE and all(awake))
         count, self._elapsed_s = self._count_asleep(ladder, losses[:-1] / allowed), 0.0
 
@@ -176,7 +178,8 @@ class SleepPlanner:
         speeds_bps = download_speed_bps(capacities_bps, np.concatenate([[own_bps], load_bps]))
         kept = site_speed_share(own_bps, speeds_bps[1:], speeds_bps[0], serving)
         covering = served_load_bps(1.0 * ~sets[:, None], serving) > 0
-        return kept.min(axis=1), (covering * load_bps / capacities_bps).max(axis=(1, 2))
+        utilisation = covering * served_load_bps(self._loads.lasting_bps, serving) / capacities_bps
+        return kept.min(axis=1), utilisation.max(axis=(1, 2))
 
     def _allowed_share(self, *, severe: bool) -> float:
         """Return the share of the goal's allowed loss that sleep may use, given the severe losses so far."""
@@ -205,7 +208,7 @@ def _reason(kept: float, utilisation: float, goal: Goal, *, asleep: bool) -> str
     """Return why a cell is asleep or awake, given the speed kept and its cover's utilisation without it."""
     if asleep:
         return f"the site's users keep {kept:.0%} of their speed without it"
-    if SEVERE * utilisation >= 1:
+    if SEVERE * utilisation >= FULL:
         return f"without it, its cover would be {min(utilisation, 1):.0%} full"
     too_soon = ", but the load has not been low for long" if kept >= goal.speed_share else ""
     return f"without it, the site's users would keep {kept:.0%} of their speed{too_soon}"

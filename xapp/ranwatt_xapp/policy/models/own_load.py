@@ -24,6 +24,8 @@ class OwnLoads:
         self._setups, self._period_s = setups, setups[0].period_ms / 1000
         self.bps: Array = np.zeros((2, len(setups)))
         """The smoothed traffic of each cell's own users, by link and cell."""
+        self.lasting_bps = self.bps
+        """The lesser of the latest two values of :attr:`bps`, which leaves out a burst of one period."""
         self._serving = serving_cells(setups, [True] * len(setups))
         self.unknown_s = np.full(len(setups), np.inf)
         """For each cell, how long its load has been unknown, up to now."""
@@ -45,7 +47,8 @@ class OwnLoads:
         own_bps = usual_bps * shares(self._before_bps) + (total_bps - usual_bps) * shares(capacities_bps)
         self._periods += 1
         gain = min(max(self._period_s / LOAD_S, 1 / self._periods), 1.0)
-        self.bps = self.bps + gain * np.nan_to_num(own_bps - self.bps)
+        smoothed_bps = self.bps + gain * np.nan_to_num(own_bps - self.bps)
+        self.bps, self.lasting_bps = smoothed_bps, np.minimum(smoothed_bps, self.bps)
 
 
 def _loads_bps(report: Report | None) -> list[float | None]:
