@@ -36,6 +36,7 @@ period_ms = 250
 station = {{ kind = "srsenb", console = "console", report = "enb_report.json" }}
 meter = {{ kind = "gpm8213", address = "{meter}" }}
 amplifier = {{ output_w = 1.0, efficiency = 0.25 }}
+sleep = {{ by = "mute" }}
 """
 
 
