@@ -138,7 +138,7 @@ def test_status_shows_the_site_once_and_who_is_awake_and_why(site):
     ]
     assert b.splitlines() == [
         "b: controlled",
-        "  sleep    asleep: an operator sent it to sleep; it has slept 1 time(s), for 5.00 h in all",
+        "  sleep    asleep: an operator sent it to sleep; it has slept once, for 5.00 h in all",
         "  order    to sleep until `wake` or `resume`",
     ]
     assert "sleep" not in a and "saving" not in a + c + d

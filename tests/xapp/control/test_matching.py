@@ -174,3 +174,12 @@ def test_a_wait_over_grpc_ends_in_time_and_holds_up_no_other_site(open_xapp, sit
     assert c.send(ending(1)).sequence == lone.send(ending(1)).sequence == 1
     assert b.send(ending(1)).sequence == a.receive().sequence == 1
     assert {"a": 1, "b": 1} in itertools.chain(*(policy.observed for policy in site_policies))
+
+
+def test_the_backlogs_of_cells_that_first_attach_one_by_one_share_their_periods(site):
+    fleet, first = site("a")
+    send(first, *map(ending, range(1, 6)))
+    for name in "bc":
+        send(fleet.attach(member(name)), *map(ending, range(1, 6)))
+    first, *others = ([row["site_period"] for row in stored(fleet, name)] for name in "abc")
+    assert others == [first, first] and len(set(first)) == 5

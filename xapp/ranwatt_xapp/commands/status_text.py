@@ -101,7 +101,8 @@ def _sleep(sleep: SleepStatus) -> str:
     elif sleep.rule and sleep.state != "unknown":
         text += f", by the rule `{sleep.rule}`"
     if sleep.sleeps:
-        text += f"; it has slept {sleep.sleeps:,} time(s), for {sleep.asleep_s / 3600:.2f} h in all"
+        times = "once" if sleep.sleeps == 1 else f"{sleep.sleeps:,} times"
+        text += f"; it has slept {times}, for {sleep.asleep_s / 3600:.2f} h in all"
     return text
 
 

@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
-from ranwatt_xapp import defaults
 from ranwatt_xapp.control.cell import Admitted
 
 WAIT_SHARE: Final = 0.25
@@ -46,12 +45,15 @@ class PeriodMatcher:
     Separate nodes end their periods at different moments. Seen as phases on a circle, those moments are cut
     at their widest gap, so that the Reports of one period overlap as much as they can. Reports that have no
     ``end_unix_ms`` are matched in the order in which they came.
+
+    :param closed: the site's latest closed periods. They outlast a matcher, because a cell that joins the
+        site may bring a backlog of Reports from those periods.
     """
 
-    def __init__(self, period_ms: int, last_number: int = 0) -> None:
+    def __init__(self, period_ms: int, last_number: int, closed: deque[ClosedPeriod]) -> None:
         self._period_ms, self._number = period_ms, last_number
         self._queues: dict[str, deque[Admitted]] = defaultdict(deque)
-        self._closed: deque[ClosedPeriod] = deque(maxlen=2 * defaults.MAX_UNANSWERED)
+        self._closed = closed
         self._vain_waits: Counter[str] = Counter()
         self._stale_answers: dict[str, bool] = {}
         """For each cell, whether its latest Controls went out before their period had closed."""
@@ -168,10 +170,10 @@ class PeriodMatcher:
         for cell_id in reports:
             self._queues[cell_id].popleft()
         period, self._gave_up = ClosedPeriod(self._next_number(), None, set(reports)), False
+        if ends_ms := [end for each in reports.values() if (end := self._end_ms(each)) is not None]:
+            period.end_unix_ms = (min(ends_ms) + max(ends_ms)) / 2
+            self._closed.append(period)
         if len(self.missed) > 1:
-            if ends_ms := [end for each in reports.values() if (end := self._end_ms(each)) is not None]:
-                period.end_unix_ms = (min(ends_ms) + max(ends_ms)) / 2
-                self._closed.append(period)
             whole = expected <= reports.keys()
             self._unmatched = Counter(
                 {} if whole else {k: n for k, n in self._unmatched.items() if k in expected}

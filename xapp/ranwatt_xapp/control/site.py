@@ -4,6 +4,7 @@ import contextlib
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
@@ -13,10 +14,11 @@ from typing import Final, NamedTuple, Protocol
 from ranwatt_common.messages import Control, Setup
 from ranwatt_common.problem_log import ProblemLog
 from ranwatt_common.tables.report_csv import unflatten
+from ranwatt_xapp import defaults
 from ranwatt_xapp.config import CellConfig, XAppConfig, describe_goal
 from ranwatt_xapp.control.cell import Cell, Received
 from ranwatt_xapp.control.decider import Decider
-from ranwatt_xapp.control.matching import SILENT_PERIODS, PeriodMatcher
+from ranwatt_xapp.control.matching import SILENT_PERIODS, ClosedPeriod, PeriodMatcher
 from ranwatt_xapp.control.members import site_config, with_absent
 from ranwatt_xapp.control.site_meter import SiteMeter
 from ranwatt_xapp.control.warm_start import Exported, Stored, choose_periods, periods_missed
@@ -81,6 +83,7 @@ class ControlledSite:
         """Every cell that is known to be of this site, including any that the policy leaves out."""
         self._running: _Running | None = None
         self._waiting: dict[str, _Waiting] = {}
+        self._closed: deque[ClosedPeriod] = deque(maxlen=2 * defaults.MAX_UNANSWERED if self._site_id else 0)
         self._clock_problem = ProblemLog(log, f"{self._name}: ")
 
     def join(self, stream: Stream) -> tuple[Cell, Control]:
@@ -241,7 +244,7 @@ class ControlledSite:
         decider = Decider(cells, config, self._store, seed)
         decider.learner.recall(similar, similar=True)
         decider.learner.recall(own)
-        matcher = PeriodMatcher(attached[0].period_ms, last_number)
+        matcher = PeriodMatcher(attached[0].period_ms, last_number, self._closed)
         matcher.missed = {cell_id: 0 if cell.attached else missed[cell_id] for cell_id, cell in cells.items()}
         members = f", with the cells {', '.join(map(repr, cells))}" * bool(self._site_id)
         log.info("%s resumes from %d periods%s", self._name, len(own), members)
