@@ -35,7 +35,7 @@ from ranwatt_agent.node.meters.meter import OtherNodesMeter, PowerMeter
 from ranwatt_agent.node.meters.prometheus import PrometheusQuery
 from ranwatt_agent.node.meters.rapl import RaplMeter
 from ranwatt_agent.node.meters.sampled import PolledMeter
-from ranwatt_agent.node.periods import Feed, Periods
+from ranwatt_agent.node.periods import Feed, PeriodTimer
 from ranwatt_agent.node.slack.watch import SrsenbWatch
 from ranwatt_agent.node.stack_station import NoStation, StackMeter, StackStation
 from ranwatt_agent.node.stations.gnb.decoder import GnbDecoder
@@ -60,7 +60,7 @@ _METER_IN_USE: Final = (
 
 
 @dataclass(frozen=True, slots=True)
-class Equipment:
+class CellEquipment:
     """One cell's station, with the meter that it shares with the node's other cells."""
 
     config: Config
@@ -74,7 +74,7 @@ class Equipment:
         await_stations([self])
 
 
-def await_stations(cells: Sequence[Equipment], patience_s: float = math.inf) -> list[Equipment]:
+def await_stations(cells: Sequence[CellEquipment], patience_s: float = math.inf) -> list[CellEquipment]:
     """Wait until the cells serve and report. Return those that do, after :func:`prepare_stations`.
 
     :param patience_s: how long to wait for the other cells, once one cell reports.
@@ -88,12 +88,12 @@ def await_stations(cells: Sequence[Equipment], patience_s: float = math.inf) -> 
     return ready
 
 
-def reporting(cells: Sequence[Equipment]) -> list[Equipment]:
+def reporting(cells: Sequence[CellEquipment]) -> list[CellEquipment]:
     """Take a period of each cell, and return the cells that have served and reported in it."""
     return [each for each in cells if _serves(each.station.measure())]
 
 
-def prepare_stations(ready: Sequence[Equipment], cells: Sequence[Equipment]) -> None:
+def prepare_stations(ready: Sequence[CellEquipment], cells: Sequence[CellEquipment]) -> None:
     """Check the cells that are ``ready`` against their stacks, and leave out the knobs that those refuse.
 
     :param cells: all the node's cells.
@@ -121,7 +121,7 @@ def _serves(report: Report | None) -> bool:
 @contextlib.contextmanager
 def open_equipment(
     config: Config, journal: Path, stop: threading.Event, *, control: bool, insecure: bool = False
-) -> Iterator[Equipment]:
+) -> Iterator[CellEquipment]:
     """Do what :func:`open_cells` does, for a node's only cell."""
     with open_cells([config], journal, stop, control=control, insecure=insecure) as (equipment,):
         yield equipment
@@ -136,7 +136,7 @@ def open_cells(
     control: bool,
     insecure: bool = False,
     reports_to_xapp: bool = False,
-) -> Iterator[list[Equipment]]:
+) -> Iterator[list[CellEquipment]]:
     """Open the meter and each cell's station, launching the stacks if the configs say so.
 
     :param control: lock the cells and their meter for this process, and restore their baselines on exit.
@@ -183,7 +183,9 @@ def open_cells(
         if launched:
             forward_keyboard(launched, stop)
         cells = zip(configs, stations, before_changes, strict=True)
-        yield [Equipment(config, station, meter, before_change) for config, station, before_change in cells]
+        yield [
+            CellEquipment(config, station, meter, before_change) for config, station, before_change in cells
+        ]
 
 
 def launch_stacks(configs: Sequence[Config], stop: threading.Event) -> None:
@@ -237,7 +239,7 @@ def open_stations(
 
     :param device: the ``meter_id`` for the cells' Setups.
     """
-    periods, stations = Periods(configs[0].period_ms / 1000, stop), list[StackStation | NoStation]()
+    periods, stations = PeriodTimer(configs[0].period_ms / 1000, stop), list[StackStation | NoStation]()
     on_power = meter.take if isinstance(meter, StackMeter) else None
     watches: dict[Path, SrsenbWatch] = {}
     with contextlib.ExitStack() as stack:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
-from ranwatt_agent.node.equipment import Equipment, await_stations, prepare_stations, reporting
+from ranwatt_agent.node.equipment import CellEquipment, await_stations, prepare_stations, reporting
 from ranwatt_agent.node.errors import Unreached
 from ranwatt_agent.node.knobs import adjustable
 from ranwatt_agent.node.loop import Node
@@ -23,7 +23,7 @@ class EquippedNode(Node):
     """
 
     def __init__(
-        self, cells: Sequence[Equipment], xapp: str, *, tls_dir: Path | None = None, observe: bool = False
+        self, cells: Sequence[CellEquipment], xapp: str, *, tls_dir: Path | None = None, observe: bool = False
     ) -> None:
         first, *others = ready = await_stations(cells, START_S)
         super().__init__(
@@ -54,7 +54,7 @@ class EquippedNode(Node):
             self._late.remove(each)
             self._add(each)
 
-    def _add(self, cell: Equipment) -> None:
+    def _add(self, cell: CellEquipment) -> None:
         config = cell.config
         self.add_cell(
             cell.station,
@@ -64,7 +64,7 @@ class EquippedNode(Node):
         )
         self._log_knobs(cell)
 
-    def _log_knobs(self, cell: Equipment) -> None:
+    def _log_knobs(self, cell: CellEquipment) -> None:
         cell_id, verb = cell.config.cell_id, "observing" if self._observe else "controlling"
         knobs = adjustable(self.by_id[cell_id].cell.setup.actions)
         log.info("%s: %s %s", cell_id, verb, ", ".join(knobs) or "no knob")

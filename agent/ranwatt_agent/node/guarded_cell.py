@@ -10,7 +10,7 @@ from ranwatt_agent.node.meters.amplifier import Amplifier
 from ranwatt_agent.node.meters.meter import OtherNodesMeter, PowerMeter, PowerReading
 from ranwatt_agent.node.stations.base_station import BaseStation, SelfVerifying
 from ranwatt_common.guard import Guard
-from ranwatt_common.guard.slack import Slots
+from ranwatt_common.guard.slack import SlotReading
 from ranwatt_common.messages import Report, Setup
 from ranwatt_common.problem_log import ProblemLog
 from ranwatt_common.radio.carrier import Carrier
@@ -114,7 +114,7 @@ class GuardedCell:
         self.unmetered_periods += not self.metered
         return reading
 
-    def _review(self, report: Report | None, others: Sequence[Slots | None] = ()) -> Report | None:
+    def _review(self, report: Report | None, others: Sequence[SlotReading | None] = ()) -> Report | None:
         if report is None:
             self.guard.review_silence()
             return None

@@ -150,7 +150,7 @@ class Collector:
             return [], time.monotonic()
 
 
-class Periods:
+class PeriodTimer:
     """Ends a period when each cell that reported in the last one has sent a period's metrics, or is silent.
 
     While no stack reports and a cell sleeps, the node's own clock ends the periods.

@@ -10,7 +10,7 @@ from typing import Final
 
 from ranwatt_agent.node.knobs import Knobs
 from ranwatt_agent.node.meters.meter import PowerReading
-from ranwatt_agent.node.periods import Collected, Collector, Feed, Periods
+from ranwatt_agent.node.periods import Collected, Collector, Feed, PeriodTimer
 from ranwatt_agent.node.slack.watch import SrsenbWatch
 from ranwatt_agent.node.stations.base_station import Stopped
 from ranwatt_agent.node.stations.kpi.aggregation import Aggregator
@@ -59,7 +59,7 @@ class StackStation:
         declared: Setup,
         feed: Feed,
         knobs: Knobs,
-        periods: Periods,
+        periods: PeriodTimer,
         on_power: Callable[[PowerReading], None] | None = None,
         watch: SrsenbWatch | None = None,
     ) -> None:

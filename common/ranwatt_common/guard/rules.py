@@ -11,7 +11,7 @@ from ranwatt_common.errors import RanwattError
 from ranwatt_common.guard.departures import Departures, Trouble
 from ranwatt_common.guard.effects import EffectCheck
 from ranwatt_common.guard.ordering import moves_away
-from ranwatt_common.guard.slack import SlackRule, Slots
+from ranwatt_common.guard.slack import SlackRule, SlotReading
 from ranwatt_common.knobs import AWAKE, CLOCKS
 from ranwatt_common.messages import ActionSource, Control, Report, Setup
 from ranwatt_common.problem_log import ProblemLog
@@ -129,17 +129,19 @@ class Guard:
         self._put(self.baseline)
         return self.in_force == self.baseline
 
-    def slots(self, report: Report | None) -> Slots | None:
+    def slots(self, report: Report | None) -> SlotReading | None:
         """Return what a period, or a silent one, means for the clocks. A sleeping cell may have no slots."""
         if report is None:
-            return Slots()
+            return SlotReading()
         peak, late = report.processing.peak_share, report.processing.late_slots
         if report.applied is None or report.applied.awake:
-            return Slots(peak, late)
-        return Slots(peak, late, self._ordered_awake) if self._ordered_awake or peak is not None else None
+            return SlotReading(peak, late)
+        return (
+            SlotReading(peak, late, self._ordered_awake) if self._ordered_awake or peak is not None else None
+        )
 
     def review(
-        self, report: Report, seen_at_work: Collection[str] = (), others: Iterable[Slots | None] = ()
+        self, report: Report, seen_at_work: Collection[str] = (), others: Iterable[SlotReading | None] = ()
     ) -> Report:
         """Check the period that just ended, and apply the fallback at once if a UE or its traffic was lost.
 
@@ -159,7 +161,7 @@ class Guard:
         self._keep_slack(report.applied, [each for each in (self.slots(report), *others) if each])
         return self._effects.review(report, seen_at_work)
 
-    def _keep_slack(self, ran: Action | None, cells: Sequence[Slots]) -> None:
+    def _keep_slack(self, ran: Action | None, cells: Sequence[SlotReading]) -> None:
         """Raise the clocks at once, for a period, when slots are late, nearly late or not timed.
 
         Late or nearly late slots send the clocks to the fallback's levels, which keep any power cap, or one

@@ -11,7 +11,7 @@ _REMEMBERED_COUNTS: Final = 15
 _SIGMAS: Final = 3.0
 
 
-class Slots(NamedTuple):
+class SlotReading(NamedTuple):
     """What one cell's period means for the clocks of its host."""
 
     peak_share: float | None = None

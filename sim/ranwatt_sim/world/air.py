@@ -17,7 +17,7 @@ from ranwatt_common.nr_setup import NrLink, NrSetup, TddPattern
 from ranwatt_common.radio import nr
 from ranwatt_sim.world import phy
 from ranwatt_sim.world.base import Floats, Pair
-from ranwatt_sim.world.stacks import Gnb, Srsenb
+from ranwatt_sim.world.stacks import Gnb, SrsenbTiming
 
 SHANNON_GAP_DB: Final = 2.6
 """How far above Shannon's bound half of NR's blocks fail. It is the median for srsRAN's turbo code."""
@@ -39,7 +39,7 @@ class AirInterface:
     prbs: int
     downlink: phy.Phy
     uplink: phy.Phy
-    stack: Srsenb | Gnb
+    stack: SrsenbTiming | Gnb
     queue_bits: Pair
     """The size of each link's queue."""
     nr: NrSetup | None = None
@@ -105,7 +105,7 @@ def nr_interface(prbs: int, dl_layers: int, threads: int) -> AirInterface:
 
 
 LTE_10MHZ: Final = AirInterface(
-    phy.PRBS, phy.DOWNLINK, phy.UPLINK, Srsenb(), (256 * 1400 * 8.0, 150_000 * 8.0)
+    phy.PRBS, phy.DOWNLINK, phy.UPLINK, SrsenbTiming(), (256 * 1400 * 8.0, 150_000 * 8.0)
 )
 """srsenb's cell. It queues 256 downlink packets, and the largest uplink buffer that srsue reports."""
 NR_20MHZ: Final = nr_interface(51, dl_layers=1, threads=1)

@@ -53,7 +53,7 @@ def _busy_slots(slots: int, airtime: float, airtime_cap: float) -> int:
 
 
 @dataclass(frozen=True, slots=True)
-class Srsenb:
+class SrsenbTiming:
     """srsenb at 10 MHz. One thread processes both links of a subframe, against one deadline."""
 
     slots_per_s: ClassVar[int] = 1000

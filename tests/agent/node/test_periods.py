@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from ranwatt_agent.node.periods import Collector, Periods
+from ranwatt_agent.node.periods import Collector, PeriodTimer
 from ranwatt_agent.node.stations.kpi.snapshot import Snapshot
 
 PERIOD_S = 0.2
@@ -32,7 +32,7 @@ class TimedFeed:
 @pytest.fixture
 def collect(closing):
     def run(feeds, serving, count):
-        periods = Periods(PERIOD_S, threading.Event())
+        periods = PeriodTimer(PERIOD_S, threading.Event())
         for feed, serves in zip(feeds, serving, strict=True):
             periods.collectors.append(
                 closing(Collector(feed, PERIOD_S, lambda on=serves: on, lambda _: None, None))

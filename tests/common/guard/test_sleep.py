@@ -6,7 +6,7 @@ from ranwatt_common.actions import ActionSpace
 from ranwatt_common.guard import Guard, Trouble
 from ranwatt_common.guard.compliance import Compliance
 from ranwatt_common.guard.departures import Departures
-from ranwatt_common.guard.slack import Slots
+from ranwatt_common.guard.slack import SlotReading
 from ranwatt_common.messages import Control, Link, Processing, Report, Setup
 
 SETUP = Setup("cell", replace(ActionSpace.full(), more={"awake": (0, 1), "cpu_mhz": (800, 3000)}), 1000)
@@ -45,10 +45,10 @@ def test_no_fallback_leaves_a_cell_asleep():
     ("ordered", "others", "mhz", "troubles"),
     [
         (ASLEEP, [None], 800, 0),
-        (ASLEEP, [Slots(0.5)], 800, 0),
-        (ASLEEP, [Slots(0.5), Slots(0.99)], 3000, 1),
-        (ASLEEP, [Slots()], 3000, 1),
-        (ASLEEP, [Slots(waking=True)], 3000, 0),
+        (ASLEEP, [SlotReading(0.5)], 800, 0),
+        (ASLEEP, [SlotReading(0.5), SlotReading(0.99)], 3000, 1),
+        (ASLEEP, [SlotReading()], 3000, 1),
+        (ASLEEP, [SlotReading(waking=True)], 3000, 0),
         (SLOW, [], 3000, 0),
     ],
 )

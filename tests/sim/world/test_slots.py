@@ -8,7 +8,7 @@ from ranwatt_common.messages import Link
 from ranwatt_sim.world.air import NR_20MHZ, NR_100MHZ
 from ranwatt_sim.world.host import DESKTOP, SERVER, TAIL_SHAPE
 from ranwatt_sim.world.slots import Interference, chance_made_late, time_slots
-from ranwatt_sim.world.stacks import LinkTraffic, SlotKind, Srsenb
+from ranwatt_sim.world.stacks import LinkTraffic, SlotKind, SrsenbTiming
 
 WORK = ((500, 132.0), (300, 339.0), (120, 408.0), (80, 615.0))
 PERIODS = 1500
@@ -33,7 +33,9 @@ def test_a_period_is_as_if_each_slot_had_been_drawn(slower):
 def test_caps_bound_a_slots_work_and_the_load_sets_only_how_many_are_full():
     def downlink(airtime_cap, mcs, used):
         links = Link(airtime_used=used, mcs_used=mcs), Link(airtime_used=0.0)
-        return Srsenb().work(list(map(LinkTraffic, links, (airtime_cap, 1.0), ((), ()))), 1.0, 3000.0)[1][:2]
+        return SrsenbTiming().work(list(map(LinkTraffic, links, (airtime_cap, 1.0), ((), ()))), 1.0, 3000.0)[
+            1
+        ][:2]
 
     assert downlink(1.0, 28, 0.01) == pytest.approx((10, 339))
     assert downlink(1.0, 28, 0.5) == pytest.approx((500, 339))

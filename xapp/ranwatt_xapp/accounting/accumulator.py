@@ -15,7 +15,7 @@ from ranwatt_xapp.accounting.handover import Handover, Memory
 from ranwatt_xapp.accounting.history import ALL_IDS, LINKS, History
 from ranwatt_xapp.accounting.limits import LimitResult, recent_outcomes
 from ranwatt_xapp.accounting.meter_windows import Mask
-from ranwatt_xapp.accounting.regressors import Basis, PowerRegressors
+from ranwatt_xapp.accounting.regressors import PowerRegressors, RegressorBasis
 from ranwatt_xapp.accounting.savings import Saving, SavingSums, is_determined
 from ranwatt_xapp.accounting.shared_meters import MeterTrace
 from ranwatt_xapp.accounting.site import Member, SiteHistory, first_recent_id
@@ -66,13 +66,13 @@ class _Totals:
     """A site's running sums for one regression of its power. A new meter, carrier or knob starts new sums."""
 
     origin: Origin
-    basis: Basis
+    basis: RegressorBasis
     carried_over: list[Saving]
     """The savings from earlier regressions, before a carrier or the knobs changed."""
     sums: dict[str, SavingSums] = field(default_factory=dict)
     """The sums of metered watts under ``estimate``, and of modelled watts under ``modelled``."""
 
-    def basis_for(self, site: SiteHistory) -> Basis | None:
+    def basis_for(self, site: SiteHistory) -> RegressorBasis | None:
         """Return the basis in which a history can be added, or ``None`` if it needs new sums."""
         return self.basis.extended(site) if self.origin == site.origin else None
 
@@ -160,7 +160,7 @@ class SavingAccumulator:
         else:
             # Watts from different kinds of meter are never added, so a new kind restarts the totals.
             earlier = totals.savings() if totals and totals.origin == site.origin else []
-            totals = self._totals = _Totals(site.origin, Basis.of(site), earlier)
+            totals = self._totals = _Totals(site.origin, RegressorBasis.of(site), earlier)
             fitted = ready
         recent = np.arange(len(site)) >= len(site) - RECENT_PERIODS
         handover = Handover(site, self._memory)

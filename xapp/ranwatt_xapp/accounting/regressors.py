@@ -39,7 +39,7 @@ _CLOCK_WALK_STD: Final = 0.1
 
 
 @dataclass(frozen=True, slots=True)
-class Basis:
+class RegressorBasis:
     """Fixes a site's regressors, so that sums over different periods can be added. New cells come last."""
 
     clocks: Knots
@@ -86,12 +86,12 @@ class PowerRegressors:
     terms: Sequence[Terms]
     cells: Mapping[str, int]
     """By cell id, the index of the cell's first regressor."""
-    basis: Basis
+    basis: RegressorBasis
 
     @classmethod
-    def of(cls, handover: Handover, basis: Basis | None = None) -> Self:
+    def of(cls, handover: Handover, basis: RegressorBasis | None = None) -> Self:
         site = handover.site
-        basis = basis or Basis.of(site)
+        basis = basis or RegressorBasis.of(site)
         ones = np.ones((1, len(site)))
         terms = [Terms(ones, ones), *(_clock_terms(site, clock, at) for clock, at in basis.clocks.items())]
         own_bps = {link: handover.own_bps(link, handover.serving) for link in LINKS}

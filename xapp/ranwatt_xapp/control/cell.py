@@ -52,7 +52,7 @@ class Admitted(NamedTuple):
     """Whether the Report came after a newer one of its cell."""
 
 
-class Verdict(NamedTuple):
+class SleepVerdict(NamedTuple):
     """Whether a cell that has a way to sleep must be awake, and why."""
 
     awake: bool | None
@@ -84,7 +84,7 @@ class Cell:
         """The latest Report without its impossible values and outliers. One cell's has the site's power."""
         self.meter_stale = False
         self.meter_warning: str | None = None
-        self.verdict: Verdict | None = None
+        self.verdict: SleepVerdict | None = None
         self.cover_missing = False
         """Whether ``covered_by`` names no cell that is attached to this cell's site."""
         self.has_reported = False

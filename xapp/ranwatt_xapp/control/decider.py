@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 from ranwatt_common.knobs import AWAKE
 from ranwatt_xapp import defaults
 from ranwatt_xapp.config import CellConfig
-from ranwatt_xapp.control.cell import Cell, Verdict
+from ranwatt_xapp.control.cell import Cell, SleepVerdict
 from ranwatt_xapp.control.learner import Learner
 from ranwatt_xapp.control.sleep import SleepRules
 from ranwatt_xapp.control.trial import RandomisedTrial
@@ -24,8 +24,8 @@ _SLEEPERS_BLOCK_MS: Final = 1_800_000
 _WAKES_PER_BLOCK: Final = 10
 _POWER_KNOBS: Final = ("tx_power_db", "dl_airtime", "ul_airtime")
 """The knobs of a cell whose higher levels never draw less power."""
-_PAUSED: Final = Verdict(True, SleepRule.PAUSE, "its site is paused")
-_IN_TRIAL: Final = Verdict(
+_PAUSED: Final = SleepVerdict(True, SleepRule.PAUSE, "its site is paused")
+_IN_TRIAL: Final = SleepVerdict(
     True, SleepRule.TRIAL, "the site runs uncontrolled for a while, to measure the saving"
 )
 
@@ -97,7 +97,7 @@ class Decider:
             problem = f"the cap of {self.goal.power_cap_w} W is unreachable"
             cell.warn("cap", f"{problem}; the {whose} runs at its lowest known power")
 
-    def _explained(self, cell: Cell, verdict: Verdict, decision: Decision) -> Verdict:
+    def _explained(self, cell: Cell, verdict: SleepVerdict, decision: Decision) -> SleepVerdict:
         """Return the verdict with the policy's reason if the policy decided, and warn of a missing cover."""
         cover = cell.setup.covered_by
         cell.cover_missing = cover is not None and not (cover in self._cells and self._cells[cover].attached)
@@ -111,7 +111,7 @@ class Decider:
         )
 
     def _regime(
-        self, verdicts: Mapping[str, Verdict], reporting: Collection[str], reading_periods: int
+        self, verdicts: Mapping[str, SleepVerdict], reporting: Collection[str], reading_periods: int
     ) -> tuple[Regime, int | None]:
         """Return the site's regime for the next period, and the id of the period's group in the trial."""
         paused, trial = self._orders.site.paused, self._trial
@@ -151,7 +151,7 @@ class Decider:
             cell.counters.policy_failures += 1
 
 
-def _obeying(decision: Decision, verdict: Verdict) -> Decision:
+def _obeying(decision: Decision, verdict: SleepVerdict) -> Decision:
     """Return a decision that keeps to the verdict, and whose fallback is awake, even if the policy failed."""
     if verdict.awake not in (None, decision.action.awake):
         decision = replace(decision, action=decision.action.with_levels({AWAKE: float(bool(verdict.awake))}))

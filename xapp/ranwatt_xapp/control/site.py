@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 _BUSY_WAIT_S: Final = 30.0
 
 
-class Stream(Protocol):
+class CellStream(Protocol):
     """One node's connection, as the site sees it."""
 
     setup: Setup
@@ -78,7 +78,7 @@ class ControlledSite:
         self._name = f"site {self._site_id!r}" if self._site_id else f"cell {setup.cell_id!r}"
         self._config, self._store, self._resume_lock, self._exported = config, store, resume_lock, exported
         self._lock = threading.Condition(threading.Lock())
-        self._joining: set[Stream] = set()
+        self._joining: set[CellStream] = set()
         self._cells: dict[str, Cell] = {}
         """Every cell that is known to be of this site, including any that the policy leaves out."""
         self._running: _Running | None = None
@@ -86,7 +86,7 @@ class ControlledSite:
         self._closed: deque[ClosedPeriod] = deque(maxlen=2 * defaults.MAX_UNANSWERED if self._site_id else 0)
         self._clock_problem = ProblemLog(log, f"{self._name}: ")
 
-    def join(self, stream: Stream) -> tuple[Cell, Control]:
+    def join(self, stream: CellStream) -> tuple[Cell, Control]:
         """Take ownership of a cell, learn from the earlier periods if need be, and return the first Control.
 
         :raises InputError: if the cell does not fit with the site's attached cells.
@@ -118,7 +118,7 @@ class ControlledSite:
         finally:
             self._lock.release()
 
-    def submit(self, stream: Stream, received: Sequence[Received]) -> Future[list[Control]]:
+    def submit(self, stream: CellStream, received: Sequence[Received]) -> Future[list[Control]]:
         """Take in a cell's Reports. Their Controls come once the site's other cells have reported too."""
         cell_id, backlog = stream.setup.cell_id, len(received) > 1
         with self._turn(stream) as running:
@@ -140,7 +140,7 @@ class ControlledSite:
             self._advance(running, received[-1].at_s, impatient)
             return waiting.controls
 
-    def stop_waiting(self, stream: Stream) -> None:
+    def stop_waiting(self, stream: CellStream) -> None:
         """Give a cell the Controls that it waits for, without the Reports that have not come."""
         with self._turn(stream) as running:
             if stream.setup.cell_id in self._waiting:
@@ -161,7 +161,7 @@ class ControlledSite:
                 self._lock.release()
 
     @contextlib.contextmanager
-    def _turn(self, stream: Stream) -> Iterator[_Running]:
+    def _turn(self, stream: CellStream) -> Iterator[_Running]:
         try:
             with self._lock:
                 stream.check()
@@ -170,7 +170,7 @@ class ControlledSite:
             if stream.ended.is_set():  # The stream's own call of `settle` may have found the lock taken.
                 self.settle()
 
-    def _admit(self, stream: Stream) -> Cell:
+    def _admit(self, stream: CellStream) -> Cell:
         stream.check()
         setup, cell_id = stream.setup, stream.setup.cell_id
         others = [cell.setup for other, cell in self._cells.items() if cell.attached and other != cell_id]

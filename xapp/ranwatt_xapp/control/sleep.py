@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Mapping
 from typing import Final
 
-from ranwatt_xapp.control.cell import Cell, Verdict
+from ranwatt_xapp.control.cell import Cell, SleepVerdict
 from ranwatt_xapp.control.wakefulness import wake_ms
 from ranwatt_xapp.store.overrides import SleepOrder
 from ranwatt_xapp.store.records import SleepRule
@@ -31,59 +31,59 @@ class SleepRules:
         }
         self._held = {cell_id: self._held_verdict(cell) for cell_id, cell in self._sleepers.items()}
 
-    def verdicts(self) -> dict[str, Verdict]:
+    def verdicts(self) -> dict[str, SleepVerdict]:
         """Return the verdict on each cell that has a way to sleep, by its id."""
         return {
             cell_id: self._verdict(cell)
             if cell_id in self._held
-            else Verdict(True, None, "its node only observes")
+            else SleepVerdict(True, None, "its node only observes")
             for cell_id, cell in self._cells.items()
             if cell.setup.can_sleep
         }
 
-    def _held_verdict(self, cell: Cell) -> Verdict | None:
+    def _held_verdict(self, cell: Cell) -> SleepVerdict | None:
         """Return the verdict on a cell that an order, a missing cover or the clock holds awake or asleep."""
         cell_id, cover = cell.setup.cell_id, cell.setup.covered_by
         order = self._orders.get(cell_id)
         if order and order.awake:
-            return Verdict(True, SleepRule.ORDER, "an operator woke it")
+            return SleepVerdict(True, SleepRule.ORDER, "an operator woke it")
         if cover and (problem := self._cover_problem(cover)):
-            return Verdict(True, SleepRule.COVER, problem)
+            return SleepVerdict(True, SleepRule.COVER, problem)
         if order:
-            return Verdict(False, SleepRule.ORDER, "an operator sent it to sleep")
+            return SleepVerdict(False, SleepRule.ORDER, "an operator sent it to sleep")
         if cover and cover in self._sleepers and cover in self._orders and not self._orders[cover].awake:
-            return Verdict(True, SleepRule.COVER, f"an operator sent its cover {cover!r} to sleep")
+            return SleepVerdict(True, SleepRule.COVER, f"an operator sent its cover {cover!r} to sleep")
         if cell_id not in self._reporting:
-            return Verdict(True, None, "no Report has come from it lately")
+            return SleepVerdict(True, None, "no Report has come from it lately")
         if cell.wakefulness.failed:
-            return Verdict(True, None, "it was asked to wake, and does not serve")
+            return SleepVerdict(True, None, "it was asked to wake, and does not serve")
         if self._in_hours(cell) and self._idle(cell):
-            return Verdict(False, SleepRule.HOURS, "these are its hours of sleep, and it has had no UE")
+            return SleepVerdict(False, SleepRule.HOURS, "these are its hours of sleep, and it has had no UE")
         return None
 
-    def _verdict(self, cell: Cell) -> Verdict:
+    def _verdict(self, cell: Cell) -> SleepVerdict:
         cell_id, cover = cell.setup.cell_id, cell.setup.covered_by
         covered = [other for other, each in self._cells.items() if each.setup.covered_by == cell_id]
         if held := self._held[cell_id]:
             waking = next(filter(self._is_needed_awake, covered), None)
             if waking and not held.awake and cell.asked_awake:
-                return Verdict(
+                return SleepVerdict(
                     True, SleepRule.COVER, f"it will sleep once {waking!r}, which it covers, is awake"
                 )
             return held
         if cover and covered:
-            return Verdict(True, SleepRule.COVER, f"it covers {covered[0]!r}")
+            return SleepVerdict(True, SleepRule.COVER, f"it covers {covered[0]!r}")
         if cover and (self._is_held_asleep(cover) or not self._cells[cover].wakefulness.serving):
-            return Verdict(True, SleepRule.COVER, f"its cover {cover!r} is not awake")
+            return SleepVerdict(True, SleepRule.COVER, f"its cover {cover!r} is not awake")
         if cover:
-            return Verdict(None, SleepRule.LOAD, "the site's load decides")
+            return SleepVerdict(None, SleepRule.LOAD, "the site's load decides")
         if not cell.hours:
-            return Verdict(True, None, "it has neither a cover nor hours of sleep")
+            return SleepVerdict(True, None, "it has neither a cover nor hours of sleep")
         if self._in_hours(cell):
-            return Verdict(
+            return SleepVerdict(
                 True, SleepRule.HOURS, f"it sleeps after {cell.config.sleep_after_s:g} s with no UE"
             )
-        return Verdict(True, SleepRule.HOURS, "its hours of sleep have not begun, or are about to end")
+        return SleepVerdict(True, SleepRule.HOURS, "its hours of sleep have not begun, or are about to end")
 
     def _cover_problem(self, cover: str) -> str | None:
         if cover not in self._cells:

@@ -24,12 +24,12 @@ from ranwatt_common.radio.speed import (
     serving_cells,
     site_speed_share,
 )
+from ranwatt_xapp.policy.covered_cell import DAY_S, MAX_SLEEPS_A_DAY, CoveredCell
 from ranwatt_xapp.policy.goals import Goal
 from ranwatt_xapp.policy.models.own_load import LOAD_S, OwnLoads
 from ranwatt_xapp.policy.models.site import SiteModel
 from ranwatt_xapp.policy.numerics import Array, Mask
 from ranwatt_xapp.policy.objectives import LeastPower
-from ranwatt_xapp.policy.sleeper import DAY_S, MAX_SLEEPS_A_DAY, Sleeper
 
 SEVERE: Final = 1.5
 """A loss of speed is severe if it exceeds this many times the allowed loss."""
@@ -74,7 +74,7 @@ class SleepPlanner:
         self.covers = [index.get(setup.covered_by or "") for setup in setups]
         """The index of each cell's cover, or ``None`` if it has none in the site."""
         self._sleepers = [
-            Sleeper(setup, at, self.covers[at])
+            CoveredCell(setup, at, self.covers[at])
             for at, setup in enumerate(setups)
             if setup.can_sleep and setup.covered_by
         ]
@@ -137,7 +137,7 @@ class SleepPlanner:
             each.loss_per_w = max(1 - share, 1e-6) / site.power.fixed_w(site.cells[each.index])
         self._estimates_due = site.periods + min(site.periods // 4 + 1, LOAD_PERIODS)
 
-    def _hindrance(self, sleeper: Sleeper, goal: Goal, awake: Sequence[bool]) -> str | None:
+    def _hindrance(self, sleeper: CoveredCell, goal: Goal, awake: Sequence[bool]) -> str | None:
         """Return why a cell must be awake whatever the load is, if it must."""
         cells, at, cover, name = self._site.cells, sleeper.index, sleeper.cover, sleeper.setup.covered_by
         if at in self.covers:
@@ -159,7 +159,7 @@ class SleepPlanner:
             return f"it has slept {MAX_SLEEPS_A_DAY} times in 24 hours"
         return None
 
-    def _rank(self, sleeper: Sleeper) -> tuple[bool, float]:
+    def _rank(self, sleeper: CoveredCell) -> tuple[bool, float]:
         """Return a cell's place in the order in which cells sleep. Those that are asleep come first.
 
         Among cells that are about alike, the one with the most sleeps left is the next to sleep or to wake.
@@ -187,7 +187,7 @@ class SleepPlanner:
         self._debt_s = min(max(self._debt_s, -SEVERE_SHARE * DAY_S), 2 * DEBT_S)  # Savings last for a day.
         return math.exp(-max(self._debt_s, 0) / DEBT_S)
 
-    def _count_asleep(self, ladder: Sequence[Sleeper], losses: Array) -> int:
+    def _count_asleep(self, ladder: Sequence[CoveredCell], losses: Array) -> int:
         """Return how many of the ``ladder``'s first cells sleep, given the loss x for each such number."""
         count = before = sum(not self._site.cells[each.index].to_be_awake for each in ladder)
         cusums_s = self._cusums_s[: len(losses)]

@@ -13,7 +13,7 @@ _WIDTH: Final = 110
 
 
 @dataclass(frozen=True, slots=True)
-class Setting:
+class DraftSetting:
     key: str
     value: object
     reason: str = ""
@@ -25,7 +25,7 @@ class Setting:
 @dataclass(frozen=True, slots=True)
 class Table:
     name: str
-    settings: Sequence[Setting | str]
+    settings: Sequence[DraftSetting | str]
     """The table's settings, and between them any comments on a line of their own."""
     comment: str = ""
     active: bool = True
@@ -34,7 +34,7 @@ class Table:
 @dataclass(frozen=True, slots=True)
 class CellDraft:
     pci: int | None
-    station: Sequence[Setting | str]
+    station: Sequence[DraftSetting | str]
     """The keys of ``[station]`` that are this cell's own."""
     tables: Sequence[Table] = ()
 
@@ -44,8 +44,8 @@ class Draft:
     subject: str
     """What the config describes, such as "the gNB of gnb.yml"."""
     steps: list[tuple[str, ...]] = field(default_factory=list)
-    settings: list[Setting] = field(default_factory=list)
-    station: list[Setting | str] = field(default_factory=list)
+    settings: list[DraftSetting] = field(default_factory=list)
+    station: list[DraftSetting | str] = field(default_factory=list)
     """The keys of ``[station]`` that all cells share."""
     tables: list[Table] = field(default_factory=list)
     """The other tables that all cells share."""
@@ -71,7 +71,8 @@ class Draft:
     def _all_tables(self) -> Iterator[Table]:
         host = socket.gethostname().partition(".")[0]  # No other host's cell then has the same name.
         names = [
-            Setting("cell_id", host if each.pci is None else f"{host}-pci{each.pci}") for each in self.cells
+            DraftSetting("cell_id", host if each.pci is None else f"{host}-pci{each.pci}")
+            for each in self.cells
         ]
         if len(self.cells) == 1:
             yield Table("", [*names, *self.settings])
@@ -79,7 +80,7 @@ class Draft:
             yield from (*self.cells[0].tables, *self.tables)
             return
         site = "The cells form one site, with one meter and one goal. None sleeps without [cells.sleep]."
-        yield Table("", [Setting("site_id", host), *self.settings], site)
+        yield Table("", [DraftSetting("site_id", host), *self.settings], site)
         yield from (Table("station", self.station), *self.tables)
         for name, cell in zip(names, self.cells, strict=True):
             yield Table("[cells]", [name])
@@ -98,7 +99,7 @@ def _table_lines(table: Table) -> Iterator[str]:
             yield from _setting_lines(setting if table.active else replace(setting, active=False))
 
 
-def _setting_lines(setting: Setting) -> list[str]:
+def _setting_lines(setting: DraftSetting) -> list[str]:
     line = f"{'' if setting.active else '# '}{setting.key} = {toml_value(setting.value)}"
     if len(line) > _WIDTH and setting.active and isinstance(setting.value, list | tuple):
         items = (f"    {toml_value(item)}," for item in setting.value)

@@ -10,7 +10,7 @@ from ranwatt_agent.linux.clocks.topology import packages
 from ranwatt_agent.linux.machine import Machine
 from ranwatt_agent.node.config import MAX_SLOT_DEADLINE_US
 from ranwatt_agent.node.init import shared
-from ranwatt_agent.node.init.draft import Draft, Setting
+from ranwatt_agent.node.init.draft import Draft, DraftSetting
 from ranwatt_agent.node.init.gnb_cell import cell_draft, choose_slice
 from ranwatt_agent.node.stack_config import gnb_releases as releases
 from ranwatt_agent.node.stack_config.files import ConfigFile
@@ -40,10 +40,10 @@ def draft_for_gnb(
     if release >= releases.FIRST_WITH_UDP:
         _ask_for_metrics(draft, settings, release, period_ms, own_meter)
     address, gain = _address(draft, settings, release), _gain(draft, settings)
-    draft.station += [Setting("kind", "gnb"), address, *gain]
+    draft.station += [DraftSetting("kind", "gnb"), address, *gain]
     slices = choose_slice(draft, settings, every_cell) if remote and cells[0] is every_cell[0] else []
     for cell in cells:
-        ports = [Setting("tx_ports", cell.tx_ports, "One for each of nof_antennas_dl.")] if gain else []
+        ports = [DraftSetting("tx_ports", cell.tx_ports, "One for each of nof_antennas_dl.")] if gain else []
         draft.cells.append(cell_draft(cell, release, [*ports, *(slices if cell is cells[0] else ())]))
     shared.add_meter(draft, "gnb" if own_meter else "rapl")
     has_clock = remote and shared.add_host(draft, machine, [_deadline(settings)])
@@ -119,7 +119,7 @@ def _cells_to_follow(draft: Draft, settings: Section, cells: list[GnbCell], webs
     return active if websocket else active[:1]
 
 
-def _address(draft: Draft, settings: Section, release: str) -> Setting:
+def _address(draft: Draft, settings: Section, release: str) -> DraftSetting:
     websocket = release >= releases.FIRST_WITH_WEBSOCKET
     key = "remote_control.bind_addr" if websocket else "metrics.addr"
     host, port = releases.metrics_address(settings, release)
@@ -145,7 +145,9 @@ def _address(draft: Draft, settings: Section, release: str) -> Setting:
             f"The gNB sends its metrics to {address}, and only one program can receive them. Set {key} to "
             "127.0.0.1 and run `init` again. Or run the node at that address, with --insecure."
         )
-    return Setting("websocket" if websocket else "udp", address, f"From {key} and port, or their defaults.")
+    return DraftSetting(
+        "websocket" if websocket else "udp", address, f"From {key} and port, or their defaults."
+    )
 
 
 def _add_period(draft: Draft, settings: Section, release: str) -> int:
@@ -177,7 +179,7 @@ def _holds(settings: Section, key: str, wanted: object) -> bool:
     return True  # The address was taken from the config.
 
 
-def _gain(draft: Draft, settings: Section) -> list[Setting]:
+def _gain(draft: Draft, settings: Section) -> list[DraftSetting]:
     """Return the settings that make TX power a knob, if the radio has a gain that a node can lower."""
     if (gain_db := nominal_gain_db(settings)) is None or gain_db <= 0:
         return []
@@ -190,19 +192,19 @@ def _gain(draft: Draft, settings: Section) -> list[Setting]:
     key = next(f"{name}.tx_gain" for name in SDR_SECTIONS if name in settings)
     origin = f"From {key}." if settings.text(key) else f"The default of {key}."
     return [
-        Setting("console", "gnb.console"),
-        Setting("console_log", "gnb.out"),
-        Setting("nominal_gain_db", gain_db, origin),
+        DraftSetting("console", "gnb.console"),
+        DraftSetting("console_log", "gnb.out"),
+        DraftSetting("nominal_gain_db", gain_db, origin),
     ]
 
 
-def _deadline(settings: Section) -> Setting | str:
+def _deadline(settings: Section) -> DraftSetting | str:
     if not any(name in settings for name in RADIOS):
         return "Without a radio, slot_deadline_us is unknown. The node reads it from the running gNB's files."
     reason = "From the radio, the spacing and expert_phy.max_proc_delay."
     deadline_us = round(gnb_deadlines(settings).downlink_us)
     # A slowed dummy radio can have longer than this key takes. The node then reads the gNB's files itself.
-    return Setting("slot_deadline_us", deadline_us, reason, active=deadline_us <= MAX_SLOT_DEADLINE_US)
+    return DraftSetting("slot_deadline_us", deadline_us, reason, active=deadline_us <= MAX_SLOT_DEADLINE_US)
 
 
 def _has_several_packages(machine: Machine) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ranwatt_agent.node.init import shared
-from ranwatt_agent.node.init.draft import CellDraft, Draft, Setting, Table
+from ranwatt_agent.node.init.draft import CellDraft, Draft, DraftSetting, Table
 from ranwatt_agent.node.stack_config.gnb_cells import (
     CHANNELS,
     GnbCell,
@@ -20,24 +20,24 @@ from ranwatt_common.errors import InputError
 from ranwatt_common.radio.carrier import Carrier
 
 
-def cell_draft(cell: GnbCell, release: str, knobs: Sequence[Setting]) -> CellDraft:
+def cell_draft(cell: GnbCell, release: str, knobs: Sequence[DraftSetting]) -> CellDraft:
     """Return a cell's tables. ``knobs`` are further keys of its station."""
     carrier, settings = Carrier.nr(cell.prbs, cell.nr), cell.settings
     default = "" if "channel_bandwidth_MHz" in settings else "the gNB's default of "
-    station: list[Setting | str] = [
-        Setting("pci", cell.pci),
+    station: list[DraftSetting | str] = [
+        DraftSetting("pci", cell.pci),
         *knobs,
-        Setting("prbs", cell.prbs, f"For {default}{cell.width_mhz} MHz at {cell.nr.scs_khz} kHz."),
+        DraftSetting("prbs", cell.prbs, f"For {default}{cell.width_mhz} MHz at {cell.nr.scs_khz} kHz."),
         "Computed for one UE with a perfect channel. Delete both rates if you change the next table.",
         *_peaks(cell),
     ]
     spacing = "From common_scs." if "common_scs" in settings else "The default of common_scs."
     pattern = "From tdd_ul_dl_cfg." if "tdd_ul_dl_cfg" in settings else "The gNB's default."
     nr = [
-        Setting("scs_khz", cell.nr.scs_khz, spacing),
-        Setting("tdd", cell.nr.tdd, pattern if cell.nr.tdd else "The band is FDD."),
-        Setting("downlink", cell.nr.downlink, _origin(cell, "dl", release)),
-        Setting("uplink", cell.nr.uplink, _origin(cell, "ul", release)),
+        DraftSetting("scs_khz", cell.nr.scs_khz, spacing),
+        DraftSetting("tdd", cell.nr.tdd, pattern if cell.nr.tdd else "The band is FDD."),
+        DraftSetting("downlink", cell.nr.downlink, _origin(cell, "dl", release)),
+        DraftSetting("uplink", cell.nr.uplink, _origin(cell, "ul", release)),
     ]
     offer = "What the gNB offers. If your UEs lack 256QAM or have fewer antennas, lower mcs_table or layers."
     caps = {link: (cell.top_mcs[link], f"From {name}.max_ue_mcs.") for link, name in CHANNELS.items()}
@@ -46,7 +46,7 @@ def cell_draft(cell: GnbCell, release: str, knobs: Sequence[Setting]) -> CellDra
     )
 
 
-def choose_slice(draft: Draft, settings: Section, cells: Sequence[GnbCell]) -> list[Setting]:
+def choose_slice(draft: Draft, settings: Section, cells: Sequence[GnbCell]) -> list[DraftSetting]:
     """Return the choices for the first cell's ``slice``. One is in force only if no other could be meant.
 
     The gNB applies the cap of every cell's slice to its first cell, so the others must not have that slice.
@@ -79,7 +79,7 @@ def choose_slice(draft: Draft, settings: Section, cells: Sequence[GnbCell]) -> l
         draft.ask("For a cap on PRBs, choose station.slice: remove the # before the slice that your UEs use.")
     reason = "Makes a cap on this slice's PRBs a knob. The shares are the slice's own." if certain else ""
     return [
-        Setting("slice", _slice(cells[0], name, first[name], bool(others)), reason, active=certain)
+        DraftSetting("slice", _slice(cells[0], name, first[name], bool(others)), reason, active=certain)
         for name in choices
     ]
 
@@ -93,7 +93,7 @@ def _slice(cell: GnbCell, name: SliceId, shares: SliceShares, exclusive: bool) -
     return {key: value for key, value in member.items() if value is not None}
 
 
-def _peaks(cell: GnbCell) -> Iterator[Setting]:
+def _peaks(cell: GnbCell) -> Iterator[DraftSetting]:
     for link in CHANNELS:
         rate_bps, limit = peak(cell, link)
         yield shared.peak_setting(link, rate_bps, f"Over {limit}." if limit else "")

@@ -9,7 +9,7 @@ from typing import Final
 from ranwatt_agent.linux.clocks.cpufreq import cpu_clock
 from ranwatt_agent.linux.clocks.domain import NoSuchClock
 from ranwatt_agent.linux.machine import Machine
-from ranwatt_agent.node.init.draft import Draft, Setting, Table
+from ranwatt_agent.node.init.draft import Draft, DraftSetting, Table
 from ranwatt_common.errors import InputError
 from ranwatt_common.radio.carrier import Carrier
 
@@ -34,18 +34,18 @@ def add_period(draft: Draft, stack_period_ms: float, key: str) -> int:
     """Make the node's period as long as that of the stack's metrics, if that is longer, and return it."""
     if not _DEFAULT_PERIOD_MS < stack_period_ms <= _LONGEST_PERIOD_MS:
         return _DEFAULT_PERIOD_MS
-    draft.settings.append(Setting("period_ms", round(stack_period_ms), f"From {key}."))
+    draft.settings.append(DraftSetting("period_ms", round(stack_period_ms), f"From {key}."))
     return round(stack_period_ms)
 
 
-def peak_setting(link: str, rate_bps: float, reason: str = "") -> Setting:
-    return Setting(f"{link}_peak_bps", round(rate_bps, -4), reason)
+def peak_setting(link: str, rate_bps: float, reason: str = "") -> DraftSetting:
+    return DraftSetting(f"{link}_peak_bps", round(rate_bps, -4), reason)
 
 
 def mcs_baselines(carrier: Carrier, caps: Mapping[str, tuple[int, str]]) -> list[Table]:
     """Return a table for each link whose highest MCS is below its table's. ``caps`` has that MCS and why."""
     return [
-        Table(f"knobs.{link}_mcs", [Setting("baseline", mcs, reason)])
+        Table(f"knobs.{link}_mcs", [DraftSetting("baseline", mcs, reason)])
         for link, (mcs, reason) in caps.items()
         if mcs < carrier[link].top_mcs
     ]
@@ -64,7 +64,7 @@ def add_meter(draft: Draft, kind: str) -> None:
         "To model a radio that the meter does not see, add a table [amplifier] with output_w.",
         'To model watts without any meter: kind = "cpu_time", with process, idle_w and core_w.',
     )
-    draft.tables.append(Table("meter", [Setting("kind", kind, "Until you choose."), *others]))
+    draft.tables.append(Table("meter", [DraftSetting("kind", kind, "Until you choose."), *others]))
 
 
 def note_only_gain(draft: Draft) -> None:
@@ -74,7 +74,7 @@ def note_only_gain(draft: Draft) -> None:
     )
 
 
-def add_host(draft: Draft, machine: Machine, settings: Sequence[Setting | str]) -> bool:
+def add_host(draft: Draft, machine: Machine, settings: Sequence[DraftSetting | str]) -> bool:
     """Add the table that makes the host's clocks knobs. Return whether this host has a clock to set."""
     has_clock = False
     with contextlib.suppress(NoSuchClock, OSError):
@@ -86,6 +86,6 @@ def add_host(draft: Draft, machine: Machine, settings: Sequence[Setting | str]) 
         else "The host on which `init` ran cannot set its CPUs' clock. On a host that can, this table lets "
         "the node lower the clocks while the stack's slots stay on time."
     )
-    root = [Setting("root", machine.root.absolute())] if machine.root != Path("/") else []
+    root = [DraftSetting("root", machine.root.absolute())] if machine.root != Path("/") else []
     draft.tables.append(Table("host", [*settings, *root], comment, active=has_clock))
     return has_clock

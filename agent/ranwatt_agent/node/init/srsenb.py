@@ -8,7 +8,7 @@ from typing import Final
 
 from ranwatt_agent.linux.machine import Machine
 from ranwatt_agent.node.init import shared
-from ranwatt_agent.node.init.draft import CellDraft, Draft, Setting
+from ranwatt_agent.node.init.draft import CellDraft, Draft, DraftSetting
 from ranwatt_agent.node.slack.srsenb import DEADLINE_US, SUBFRAME_US
 from ranwatt_agent.node.stack_config.files import ConfigFile, read_file
 from ranwatt_agent.node.stack_config.srsenb import (
@@ -51,7 +51,9 @@ def draft_for_srsenb(enb_conf: ConfigFile, arguments: Sequence[str], machine: Ma
     shared.add_meter(draft, "rapl")
     deadline_us = min(DEADLINE_US, SUBFRAME_US * settings.integer("expert.nof_phy_threads", 3))
     reason = "The node finds this itself, from srsenb's workers and CPUs."
-    if not shared.add_host(draft, machine, [Setting("slot_deadline_us", deadline_us, reason, active=False)]):
+    if not shared.add_host(
+        draft, machine, [DraftSetting("slot_deadline_us", deadline_us, reason, active=False)]
+    ):
         shared.note_only_gain(draft)
     return draft
 
@@ -94,8 +96,8 @@ def _add_connection(
     options |= {f"enb_files.{kind}_config": str(path) for kind, path in files.items() if path}
     enb_conf = settings.source.parent.resolve() / settings.source.name
     command = ["srsenb", enb_conf, *(f"--{key}={value}" for key, value in options.items())]
-    draft.station += [Setting("kind", "srsenb"), Setting("launch", command)]
-    draft.station += [Setting("console", "enb.console"), Setting("report", report)]
+    draft.station += [DraftSetting("kind", "srsenb"), DraftSetting("launch", command)]
+    draft.station += [DraftSetting("console", "enb.console"), DraftSetting("report", report)]
 
 
 def _add_cells(draft: Draft, settings: EnbSettings, path: Path | None) -> None:
@@ -124,13 +126,13 @@ def _add_cells(draft: Draft, settings: EnbSettings, path: Path | None) -> None:
     draft.cells += (CellDraft(cell.pci, _identity(cell)) for cell in cells)
 
 
-def _identity(cell: EnbCell) -> list[Setting]:
+def _identity(cell: EnbCell) -> list[DraftSetting]:
     gain = "The cell's tx_gain in rr.conf, and not the radio's in enb.conf."
     return [
-        Setting("pci", cell.pci),
-        Setting("rr_cell_id", cell.cell_id, "From cell_id in rr.conf."),
-        Setting("nominal_gain_db", cell.gain_db, gain),
-        *([Setting("gain_from_rr_conf", True)] if cell.gain_db > 0 else []),
+        DraftSetting("pci", cell.pci),
+        DraftSetting("rr_cell_id", cell.cell_id, "From cell_id in rr.conf."),
+        DraftSetting("nominal_gain_db", cell.gain_db, gain),
+        *([DraftSetting("gain_from_rr_conf", True)] if cell.gain_db > 0 else []),
     ]
 
 
@@ -163,7 +165,9 @@ def _add_rates(draft: Draft, settings: EnbSettings, sib_conf: Path | None) -> No
         "A UE that has 256QAM gets up to a third more."
     )
     draft.station += [
-        Setting("prbs", prbs, "From enb.n_prb." if "enb.n_prb" in settings else "The default of enb.n_prb."),
+        DraftSetting(
+            "prbs", prbs, "From enb.n_prb." if "enb.n_prb" in settings else "The default of enb.n_prb."
+        ),
         shared.peak_setting("dl", layers * dl_bps, dl_reason),
         shared.peak_setting("ul", ul_prbs * ul_bps_per_prb, f"At MCS {caps['ul'][0]}, on {ul_prbs} PRBs."),
     ]

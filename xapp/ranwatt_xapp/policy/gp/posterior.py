@@ -1,7 +1,7 @@
 """The posterior of a low-rank GP, as Bayesian linear regression (Rasmussen and Williams, 2006, 2.1)."""
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from ranwatt_xapp.policy.caching import cached_property
 from ranwatt_xapp.policy.numerics import Array
@@ -69,5 +69,6 @@ class GPPrediction:
         return self._std(self._features - self._features[:, :1])
 
     def _std(self, features: Array) -> Array:
-        whitened = self.posterior.root @ features
+        # The root is triangular, which halves the work of root · features.
+        whitened = blas.dtrmm(1.0, self.posterior.root, features.T, side=1, lower=1, trans_a=1).T
         return np.asarray(np.sqrt(np.einsum("kn,kn->n", whitened, whitened)).reshape(self._shape))

@@ -14,7 +14,7 @@ MOVE_S: Final = 60.0
 """A UE that can hear the cover has attached to it within this time, even after a failed re-establishment."""
 
 
-class Sleeper:
+class CoveredCell:
     """A cell that has a cover, and so may sleep by load.
 
     :param index: the cell's place among the site's cells.
