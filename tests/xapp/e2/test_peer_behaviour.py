@@ -131,8 +131,8 @@ def test_by_default_a_slice_whose_shares_are_not_stated_is_left_as_found(rig):
 
 @pytest.mark.parametrize(
     ("sample", "node"),
-    [("journal-v1", OWN_SLICE), ("journal-v1-shares", {}), *((f"journal-v{n}", {}) for n in (2, 3, 4))],
-    ids=["settings", "journal", "version 2", "version 3", "version 4"],
+    [("journal-v1", OWN_SLICE), ("journal-v1-shares", {}), *((f"journal-v{n}", {}) for n in (2, 3, 4, 5))],
+    ids=["settings", "journal", "version 2", "version 3", "version 4", "version 5"],
 )
 def test_after_a_crash_the_slice_gets_its_own_shares_back(rig, config, sample, node):
     shutil.copytree(Path(__file__).with_name(sample), config.state / JOURNAL_FOLDER / "cells")
@@ -143,7 +143,7 @@ def test_after_a_crash_the_slice_gets_its_own_shares_back(rig, config, sample, n
 
 def test_the_journal_is_written_as_its_sample(rig, config):
     rig(shares=OWN).start(CCC | OWN_SLICE).run()
-    (sample,) = Path(__file__).with_name("journal-v4").iterdir()
+    (sample,) = Path(__file__).with_name("journal-v5").iterdir()
     written = config.state / JOURNAL_FOLDER / "cells" / sample.name
     assert json.loads(written.read_text()) == json.loads(sample.read_text())
 

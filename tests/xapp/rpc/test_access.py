@@ -24,6 +24,8 @@ CALLS = {
     "SetGoal": operator_pb2.SetGoalRequest(cell_id="cell"),
     "Pause": operator_pb2.CellRequest(cell_id="cell"),
     "Resume": operator_pb2.CellRequest(cell_id="cell"),
+    "Sleep": operator_pb2.SleepRequest(cell_id="cell"),
+    "Wake": operator_pb2.SleepRequest(cell_id="cell"),
 }
 
 
@@ -58,7 +60,10 @@ def test_an_operator_gets_its_calls_and_cannot_take_a_cell(xapp, authority, conn
         authority.client("op", EVERYTHING[0]),
     )
     node.send(setup())
-    assert operator_codes(closing(transport.open_channel(xapp.address, tls))) == {"OK"}
+    assert operator_codes(closing(transport.open_channel(xapp.address, tls))) == {
+        "OK",
+        "FAILED_PRECONDITION",
+    }  # The cell cannot sleep.
     assert refusal(lambda: connect(xapp, tls).send(setup()))[0] == "PERMISSION_DENIED"
     assert node.send(report(1)).sequence == 1
 
@@ -114,7 +119,7 @@ CALLS_AS_USER = """
 import os, sys, grpc
 channel = grpc.insecure_channel(sys.argv[1], [("grpc.enable_http_proxy", 0)])  # It connects when first used.
 os.setuid(int(sys.argv[2]))
-for name in ("GetStatus", "SetGoal", "Pause", "Resume"):
+for name in ("GetStatus", "SetGoal", "Pause", "Resume", "Sleep", "Wake"):
     call = channel.unary_unary(f"/ranwatt.v1.Operator/{name}")
     print(call.future(b"\\n\\x04cell").code().name)
 """
@@ -133,5 +138,5 @@ def test_without_tls_only_root_and_the_xapp_s_user_may_override(open_xapp, monke
         command = [sys.executable, "-c", CALLS_AS_USER, xapp.address, str(uid)]
         return subprocess.check_output(command, text=True).split()
 
-    assert codes(54322) == ["OK", *["PERMISSION_DENIED"] * 3]
-    assert codes(54321) == codes(0) == ["OK"] * 4
+    assert codes(54322) == ["OK", *["PERMISSION_DENIED"] * 5]
+    assert codes(54321) == codes(0) == [*["OK"] * 4, *["FAILED_PRECONDITION"] * 2]  # The cell cannot sleep.
