@@ -82,7 +82,8 @@ class SmallSrsenb:
 
     def close(self):
         if self.running:
-            os.kill(self.state["pid"], signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):  # It may have ended since.
+                os.kill(self.state["pid"], signal.SIGKILL)
 
 
 @pytest.fixture(autouse=True)

@@ -92,7 +92,7 @@ def test_a_clock_falls_under_another_node_s_stack_only_while_that_node_reports_t
                 xapp.order("a", cpu_mhz=1200)
                 other.close()
                 eventually(lambda: "cpu_mhz" in stations["a"].knobs.given_up)
-            assert host.read(CAP) == "3000000"
+            eventually(lambda: host.read(CAP) == "3000000")
 
 
 @pytest.mark.parametrize(("late", "early"), ["ab", "ba"])
@@ -110,7 +110,8 @@ def test_a_stack_that_is_down_at_the_start_holds_up_no_other_and_joins_later(
         xapp.levels["a"]["cpu_mhz"] = 1200
         for _ in range(5):
             xapp.sees(early, lambda report: report.power_w == 10)
-        assert (list(xapp.setup_of), host.read(CAP)) == ([early], "3000000")
+        assert list(xapp.setup_of) == [early]
+        eventually(lambda: host.read(CAP) == "3000000")  # The file is empty while it is being written.
         gnbs[late].states = ["enabled"]
         xapp.sees("a", lambda report: report.power_w == 10, cpu_mhz=1200)
         assert xapp.sees("b").power_w is None
