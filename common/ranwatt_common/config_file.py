@@ -8,7 +8,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Final, TypeVar, Union, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
 
 from ranwatt_common.addresses import split_address
 from ranwatt_common.errors import InputError
@@ -25,7 +25,13 @@ def _checked_address(text: str) -> str:
     return text
 
 
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("folder", ""), path.expanduser())
+
+
 Address = Annotated[str, AfterValidator(_checked_address)]
+File = Annotated[Path, AfterValidator(_beside_config)]
+"""A path in a settings file. If it is relative, it starts from the ``folder`` in the validation's context."""
 Percent = Annotated[int, Field(ge=0, le=100, strict=True)]
 
 

@@ -3,20 +3,13 @@
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationInfo,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from ranwatt_agent.linux.machine import parse_cpus
-from ranwatt_agent.linux.rapl import POWERCAP
 from ranwatt_agent.node.meters.amplifier import Amplifier
+from ranwatt_agent.node.meters.config import GnbPowerConfig, MeterConfig, PolledMeterConfig, SiteMeterConfig
 from ranwatt_common.actions import KNOBS, MAX_MCS
-from ranwatt_common.config_file import Address, SettingsTable, read_toml, validate
+from ranwatt_common.config_file import Address, File, SettingsTable, read_toml, validate
 from ranwatt_common.errors import InputError
 from ranwatt_common.knobs import AWAKE, CLOCKS, knob_spec
 from ranwatt_common.messages import MAX_RATE_BPS, MAX_WAKE_MS, Site
@@ -30,17 +23,12 @@ UNCAPPED: Final = {knob: knob_spec(knob).high for knob in KNOBS}
 _USUAL_WAKE_MS: Final = {"stop": 20_000, "mute": 1000, "lock": 5000}
 
 
-def _beside_config(path: Path, info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("folder", ""), path.expanduser())
-
-
 def _cpus(text: str) -> str:
     parse_cpus(text)
     return text
 
 
 Knob = Annotated[str, AfterValidator(lambda name: knob_spec(name).name)]
-File = Annotated[Path, AfterValidator(_beside_config)]
 Files = Annotated[
     tuple[File, ...],
     BeforeValidator(lambda given: (given,) if isinstance(given, str) else given),
@@ -179,61 +167,7 @@ class SleepConfig(SettingsTable):
         return _USUAL_WAKE_MS[self.by] if self.wake_ms is None else self.wake_ms
 
 
-class RaplConfig(SettingsTable):
-    kind: Literal["rapl"]
-    dram: bool = True
-    root: File = POWERCAP
-
-
-class _Polled(SettingsTable):
-    includes_radio: bool = False
-    interval_ms: int | None = Field(default=None, ge=10, le=60_000)
-
-
-class Gpm8213Config(_Polled):
-    kind: Literal["gpm8213"]
-    device: File | None = None
-    baud: int = Field(default=9600, ge=1200, le=115_200)
-    address: Address | None = None
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if (self.device is None) == (self.address is None):
-            raise ValueError('give either device, such as "/dev/ttyACM0", or address, such as "meter:23"')
-        return self
-
-
-class PrometheusConfig(_Polled):
-    kind: Literal["prometheus"]
-    url: str = Field(pattern=r"^https?://")
-    query: str = Field(min_length=1)
-
-
-class GnbPowerConfig(SettingsTable):
-    kind: Literal["gnb"]
-    host: str | None = Field(default=None, min_length=1)
-    """The name or address of the gNB's machine, if a tunnel or a proxy hides it from the node."""
-
-
-class CpuTimeConfig(SettingsTable):
-    kind: Literal["cpu_time"]
-    process: str = "srsenb"
-    idle_w: float = Field(gt=0)
-    core_w: float = Field(gt=0)
-
-
-class SiteMeterConfig(SettingsTable):
-    """Stands for the meter that another node of the site reads."""
-
-    kind: Literal["site"]
-    includes_radio: bool = False
-
-
 StationConfig = Annotated[SrsenbConfig | GnbConfig, Field(discriminator="kind")]
-MeterConfig = Annotated[
-    RaplConfig | Gpm8213Config | PrometheusConfig | GnbPowerConfig | CpuTimeConfig | SiteMeterConfig,
-    Field(discriminator="kind"),
-]
 
 
 class ActuationConfig(SettingsTable):
@@ -362,7 +296,11 @@ class Config(ActuationConfig):
     def _check(self) -> Self:
         if isinstance(self.meter, GnbPowerConfig) and not isinstance(self.station, GnbConfig):
             raise ValueError('a meter of kind "gnb" needs a station of kind "gnb"')
-        if self.amplifier and isinstance(self.meter, _Polled | SiteMeterConfig) and self.meter.includes_radio:
+        if (
+            self.amplifier
+            and isinstance(self.meter, PolledMeterConfig | SiteMeterConfig)
+            and self.meter.includes_radio
+        ):
             raise ValueError("the meter includes the radio, so [amplifier] would count it twice")
         if self.amplifier and not self.station:
             raise ValueError("[amplifier] needs [station], whose load it models")

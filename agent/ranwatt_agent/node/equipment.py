@@ -12,23 +12,21 @@ from pathlib import Path
 from typing import Final
 
 from ranwatt_agent.node import recovery
-from ranwatt_agent.node.config import (
-    Config,
-    CpuTimeConfig,
-    GnbConfig,
-    GnbPowerConfig,
-    Gpm8213Config,
-    PrometheusConfig,
-    RaplConfig,
-    SiteMeterConfig,
-    SrsenbConfig,
-)
+from ranwatt_agent.node.config import Config, GnbConfig, SrsenbConfig
 from ranwatt_agent.node.connections import Connections
 from ranwatt_agent.node.knobs import Knobs
 from ranwatt_agent.node.local_stack.comparison import compare_with_stack
 from ranwatt_agent.node.local_stack.gnb_slice import check_slice_shares
 from ranwatt_agent.node.local_stack.process import stack_pid
 from ranwatt_agent.node.meter_identity import meter_id, meter_sources
+from ranwatt_agent.node.meters.config import (
+    CpuTimeConfig,
+    GnbPowerConfig,
+    Gpm8213Config,
+    PrometheusConfig,
+    RaplConfig,
+    SiteMeterConfig,
+)
 from ranwatt_agent.node.meters.cpu_time import CpuTimeMeter
 from ranwatt_agent.node.meters.gpm8213 import Gpm8213
 from ranwatt_agent.node.meters.meter import OtherNodesMeter, PowerMeter

@@ -15,10 +15,9 @@ from urllib.parse import urlsplit
 from ranwatt_agent.linux.clocks.restore import BOOT_ID
 from ranwatt_agent.linux.clocks.topology import packages
 from ranwatt_agent.linux.machine import Machine
-from ranwatt_agent.node.config import (
-    Config,
+from ranwatt_agent.node.config import Config, GnbConfig
+from ranwatt_agent.node.meters.config import (
     CpuTimeConfig,
-    GnbConfig,
     GnbPowerConfig,
     Gpm8213Config,
     PrometheusConfig,
