@@ -69,3 +69,11 @@ def test_a_reading_counts_for_the_span_that_the_node_gives_if_that_had_one_actio
     other = replace(CHOICE, tx_power_db=SPACE.tx_power_db[0])
     meter.observe(report(7, other, power_age_ms=1100, power_span_ms=3000))
     assert meter.waiting and not meter.window
+
+
+def test_a_slow_meter_still_teaches_while_the_action_keeps_changing():
+    other, meter, covered = replace(CHOICE, tx_power_db=SPACE.tx_power_db[0]), Metering(1000), []
+    for sequence, power_w in enumerate((w for w in noisy(21) for _ in range(5)), 1):
+        meter.observe(report(sequence, (CHOICE, other)[sequence % 2], power_w=power_w))
+        covered.append(meter.window)
+    assert [window for window in covered[-50:] if window] == [range(5)] * 5

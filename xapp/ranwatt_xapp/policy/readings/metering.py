@@ -34,7 +34,7 @@ class Metering:
         self._centiwatts: deque[float] = deque(maxlen=_RUNS)
         self._held: list[tuple[Action | None, int]] = []
         """Each cell's latest action, and for how many periods in a row it has been in force."""
-        self._steady_periods = 0
+        self._steady_periods = self._unread_periods = 0
         self._work: object = None
         self._work_moved = False
         self._declared_periods = 1
@@ -47,7 +47,10 @@ class Metering:
         self.update_periods = 1
         """The meter's update interval: the number of periods from one new reading to the next."""
         self.window = range(0)
-        """The ages of the periods that the latest reading averages. Empty if it is stale or mixes actions."""
+        """The ages of the periods that the latest reading averages.
+
+        It is empty if the reading is stale, or if it mixes actions and a recent reading did not.
+        """
         self.span = 1
         """The number of periods that the latest reading averages, if that reading is new."""
         self.stale = False
@@ -82,6 +85,7 @@ class Metering:
         # Among many cells one is always changing, so a reading may span changes in up to a third of them.
         self._steady_periods = sorted(periods for _, periods in self._held)[len(actions) // 3]
         self.window, self.span, self.stale = range(0), 1, False
+        self._unread_periods += 1
         report = site_reading(reports)
         if report is None or report.power_w is None:
             self.waiting = self._steady_periods < self._declared_periods
@@ -128,7 +132,9 @@ class Metering:
 
     def _set_window(self, window: range) -> None:
         self.span, self.waiting = len(window), self._steady_periods < window.stop
-        self.window = range(0) if self.waiting else window
+        # A new load can keep the action changing. Then a rough reading is better than none at all.
+        if not self.waiting or self._unread_periods >= 2 * window.stop:
+            self.window, self._unread_periods = window, 0
 
     def _declared(self, report: Report) -> range | None:
         """Return the averaging window that the node declares, if it does. A quarter of a period is jitter."""
