@@ -47,6 +47,8 @@ class McsTable:
     """The bits per resource element and layer at each CQI from 0. Only several layers need them."""
     data_share: float = 1.0
     """The airtime that a full link uses. Its common channels take the other PRBs."""
+    cap_prbs: int | None = None
+    """The carrier's width, if its airtime cap is rounded down to whole PRBs, as a gNB's is."""
     slot_symbols: tuple[int, ...] = ()
     """The link's symbols in each slot of a declared TDD period."""
     duty_cycle: float = 1.0
@@ -79,6 +81,8 @@ class McsTable:
 
     def rate_share(self, airtime_cap: ArrayLike) -> NDArray[np.float64]:
         """Return the share of the link's rate that an airtime cap leaves."""
+        if self.cap_prbs:
+            airtime_cap = np.floor(np.round(np.multiply(airtime_cap, self.cap_prbs), 3)) / self.cap_prbs
         return np.asarray(np.minimum(np.divide(airtime_cap, self.data_share), 1.0))
 
     def cqi_on_all_layers(self, cqi: float, rank: float) -> float:
@@ -247,6 +251,7 @@ def _nr_table(link: str, prbs: int | None, settings: NrSetup) -> McsTable:
         layers=own.layers,
         cqi_efficiencies=(0.0, *(scheme.efficiency for scheme in nr.CQI_TABLES[own.mcs_table])),
         data_share=share,
+        cap_prbs=prbs,
         slot_symbols=nr.link_symbols(link, tdd) if settings.tdd else (),
         duty_cycle=symbols_per_s / (SYMBOLS_PER_SLOT * nr.slots_per_s(scs_khz)),
     )
