@@ -49,6 +49,15 @@ class Evaluation:
         _, most_db = self.forecast.cell.measured.get("tx_power_db", (0, -np.inf))
         return bool(self.candidates["tx_power_db"][0] <= most_db and self.safety_violation[0] <= 0)
 
+    def holds_cap_in_use(self, index: int) -> bool:
+        """Return whether candidate ``index`` is in the safe set, or should hold any cap while in use."""
+        cap_w = self.goal.power_cap_w
+        return bool(
+            not cap_w
+            or self.safety_violation[index] <= 0
+            or self.forecast.in_use_power_w.mean[index] <= cap_w
+        )
+
     def breaks_cap(self, index: int) -> bool:
         """Return whether candidate ``index`` is outside the safe set and expected to exceed the cap."""
         cap_w = self.goal.power_cap_w

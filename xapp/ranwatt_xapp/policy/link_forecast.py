@@ -9,6 +9,7 @@ from scipy.special import ndtr
 from ranwatt_common.radio.speed import MAX_DOWNLOADS, download_speed_bps
 from ranwatt_xapp.policy.caching import cached_property
 from ranwatt_xapp.policy.candidates import Candidates
+from ranwatt_xapp.policy.models.channel import IDLE_UE_RETURN_S
 from ranwatt_xapp.policy.models.link import LinkModel
 from ranwatt_xapp.policy.models.power import LinkWork
 from ranwatt_xapp.policy.models.rate import Coding
@@ -20,8 +21,6 @@ MOST_SPEED_MARGIN: Final = 0.03
 """The margin on the rate in a predicted speed is at most this share, so that new levels can be tried."""
 FADE_SIGMAS: Final = 2.0
 """The power cap must hold if the next period's SNR misses its forecast by this many standard deviations."""
-IDLE_UE_RETURN_S: Final = 60
-"""A UE that went idle less than this long ago is expected back, so its speed still counts."""
 _SNR_OFFSETS_SIGMAS: Final = np.array([[-1], [0], [1], [-FADE_SIGMAS], [FADE_SIGMAS]])
 
 

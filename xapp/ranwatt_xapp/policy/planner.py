@@ -16,6 +16,7 @@ from ranwatt_xapp.policy.goals import Goal
 from ranwatt_xapp.policy.models.cell import CellModel
 from ranwatt_xapp.policy.models.site import SiteModel
 from ranwatt_xapp.policy.numerics import Mask
+from ranwatt_xapp.policy.rules.coverage import MAX_STEP_DOWN_DB
 from ranwatt_xapp.policy.rules.knob_range import KnobRange
 from ranwatt_xapp.policy.search import FALLBACK, INCUMBENT, MAX_EXHAUSTIVE, LocalSearch, sample_of
 from ranwatt_xapp.policy.settings import Settings
@@ -85,14 +86,10 @@ class Planner:
         named = [incumbent, latest.fallback if latest else incumbent, self._setup.uncontrolled]
         named += self._setup.safe_actions if goal.supply_limited else ()
         search, evaluation, best = self._climb(goal, ranges, named)
-        if evaluation.breaks_cap(best) and not self.rest.can_shed:
-            # The cap comes before the weakest UE, but only if giving that UE up would meet the cap.
-            others = [each for each in ranges if not each.keeps_ue]
-            _, wider, at = self._climb(goal, others, named, relaxed=True)
-            if wider.safety_violation[at] <= 0:
-                # The UE's margin goes in small steps, because a part of it may be enough.
-                stepped = [self._one_level_lower(each, applied) if each.keeps_ue else each for each in ranges]
-                search, evaluation, best = self._climb(goal, stepped, named, relaxed=True)
+        if not evaluation.holds_cap_in_use(best) and (
+            widened := self._without_ue_margin(goal, ranges, named, applied.tx_power_db)
+        ):
+            search, evaluation, best = self._climb(goal, widened, named, relaxed=True)
 
         outside = search.distance_outside()
         allowed = (
@@ -121,11 +118,31 @@ class Planner:
             decision = explain(evaluation, chosen, fallback, ranges, new=not stays)
         return replace(decision, safe_share=self._share_safe(goal, ranges)) if goal.power_cap_w else decision
 
-    def _one_level_lower(self, knob_range: KnobRange, applied: Action) -> KnobRange:
-        """Return a range that begins one level under its own lowest level, or under the level in force."""
-        low = min(knob_range.low, applied[knob_range.knob])
-        below = (level for level in self._setup.actions[knob_range.knob] if level < low)
-        return knob_range._replace(low=max(below, default=low))
+    def _without_ue_margin(
+        self, goal: Goal, ranges: list[KnobRange], named: list[Action], now_db: float
+    ) -> list[KnobRange] | None:
+        """Return ``ranges`` with TX power let down as far as a power cap needs, or ``None`` to keep them.
+
+        The cap comes before the weakest UE, but only while the cell has traffic, no other cell can shed
+        power, and giving that UE up may meet the cap. Its margin goes in steps, since a part of it may be
+        enough. Each step takes a new reading over the cap, so that no UE is lost to an error of the model.
+        """
+        site, cap_w = self._site, goal.power_cap_w
+        if not cap_w or self.rest.can_shed or not any(link.demand.active for link in self._cell.links):
+            return None
+        _, wider, _ = self._climb(goal, [each for each in ranges if not each.keeps_ue], named, relaxed=True)
+        power_w, levels_db = wider.forecast.in_use_power_w, wider.candidates["tx_power_db"]
+        for sigmas in (0.0, wider.forecast.confidence.safety_sigmas):
+            if len(enough_db := levels_db[1:][(power_w.mean - sigmas * power_w.std)[1:] <= cap_w]):
+                break
+        else:
+            return None
+        step_db = MAX_STEP_DOWN_DB * (site.latest_power_w > cap_w and not site.meter.stale)
+        low_db = min(enough_db.max(), now_db)
+        return [
+            k._replace(low=min(k.low, max(low_db, min(k.low, now_db) - step_db))) if k.keeps_ue else k
+            for k in ranges
+        ]
 
     def _forecast(self, candidates: Candidates) -> Forecast:
         settings, site = self._settings, self._site

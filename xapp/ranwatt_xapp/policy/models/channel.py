@@ -22,6 +22,8 @@ _LONG_CLIPPED_PERIODS: Final = 50
 
 LEAST_SNR_DB: Final = 0.0
 """A UE is in reach from this SNR, which is 4 dB above where srsRAN's lowest downlink MCS starts to fail."""
+IDLE_UE_RETURN_S: Final = 60
+"""A UE that went idle less than this long ago is expected back, so its speed and its reach still count."""
 FADE_PERIODS: Final = 8
 """A fade lasts about this many periods, so the uncertainty of an SNR reading stops growing at this age."""
 SLOPE_STD: Final = 0.25

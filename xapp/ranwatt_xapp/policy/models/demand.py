@@ -45,6 +45,11 @@ class DemandModel:
         return self._recent_bps[-1]
 
     @property
+    def high_bps(self) -> float:
+        """The next period's traffic, if it has any, at one standard deviation above the median."""
+        return (self.median_bps or 0) * math.exp(self.log_std)
+
+    @property
     def peak_bps(self) -> float:
         """The most traffic in any of the last :data:`PEAK_PERIODS`."""
         return max(self._recent_bps)

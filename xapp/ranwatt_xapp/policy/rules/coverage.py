@@ -8,7 +8,7 @@ from ranwatt_common.actions import Action
 from ranwatt_common.guard.departures import Departures
 from ranwatt_common.knobs import CLOCKS
 from ranwatt_common.messages import Setup
-from ranwatt_xapp.policy.models.channel import LEAST_SNR_DB, ChannelModel
+from ranwatt_xapp.policy.models.channel import IDLE_UE_RETURN_S, LEAST_SNR_DB, ChannelModel
 from ranwatt_xapp.policy.numerics import OUTLIER_SIGMAS
 from ranwatt_xapp.policy.rules.knob_range import KnobRange
 
@@ -51,9 +51,11 @@ class RadioCoverage:
                 (level for level in setup.actions.tx_power_db if level < usual_db), default=usual_db
             )
             least_gain_db = now_db + LEAST_SNR_DB - float(channel.gains(dict(self._applied.items())))
-            reach_db = least_gain_db - channel.weakest_db()
-            faded_db = reach_db + OUTLIER_SIGMAS * channel.std_db
-            idle_db = least_gain_db - channel.weakest_db(1000 * CAMPED_S / setup.period_ms)
+            connected_db, reach_db, idle_db = (
+                least_gain_db - channel.weakest_db(1000 * idle_s / setup.period_ms)
+                for idle_s in (0, IDLE_UE_RETURN_S, CAMPED_S)
+            )
+            faded_db = connected_db + OUTLIER_SIGMAS * channel.std_db
             yield KnobRange("tx_power_db", IN_REACH, min(reach_db, now_db), keeps_ue=True)
             step_db = usual_db if self._empty else min(usual_db - MAX_STEP_DOWN_DB, next_db)
             step_db = step_db if stepwise or self._empty else -math.inf
