@@ -132,3 +132,9 @@ def test_the_stored_text_keeps_its_form():
 def test_damaged_text_is_named(text):
     with pytest.raises(InputError, match="nr is not an NR carrier's settings"):
         wire.nr_from_text(text)
+
+
+@pytest.mark.parametrize(("prbs", "cap", "granted"), [(52, 0.05, 2), (51, 0.1, 5), (100, 0.29, 29)])
+def test_a_cap_is_rounded_down_to_whole_prbs(prbs, cap, granted):
+    downlink = Carrier.nr(prbs).downlink
+    assert downlink.rate_share(cap) == pytest.approx(granted / prbs / downlink.data_share)

@@ -44,7 +44,7 @@ def least_capacity():
 
 def test_a_new_constraint_is_one_class(least_capacity):
     def burst_bps(**limits):
-        _, shares = Cell().run(Save(speed_share=0, **limits), [0.05] * 80 + [1.0])
+        _, shares = Cell().run(Save(speed_share=0, **limits), [0.05] * 75 + [1.0])
         return shares[-1, 0] * 33e6
 
     assert burst_bps() < 25e6 < burst_bps(**{least_capacity: 28e6})
@@ -60,7 +60,7 @@ def test_a_constraint_can_compare_each_candidate_with_the_uncontrolled_cell():
             return self.limit - forecast.links[0].capacity_bps() / baseline_bps
 
     try:
-        _, shares = Cell().run(Save(speed_share=0, capacity_share=0.85), [0.05] * 80 + [1.0])
+        _, shares = Cell().run(Save(speed_share=0, capacity_share=0.85), [0.05] * 75 + [1.0])
     finally:
         del CONSTRAINTS[CapacityShare.key]
     assert shares[-1, 0] > 0.76  # Without the constraint, a burst gets less.
@@ -81,7 +81,7 @@ def test_save_holds_a_cap_that_its_traffic_would_break():
 
 def test_speed_is_kept_for_a_burst_that_the_traffic_so_far_did_not_need():
     def burst(goal):
-        return Cell().run(goal, [0.05] * 80 + [1.0])[1][-1, 0]
+        return Cell().run(goal, [0.05] * 75 + [1.0])[1][-1, 0]
 
     most = burst(Cap(100))
     assert most > 0.9  # A cap that never binds holds nothing back.

@@ -16,6 +16,7 @@ from ranwatt_xapp.policy import Cap, Save, Settings, make_policy
 from ranwatt_xapp.policy.constraints import CONSTRAINTS, Constraint, Priority
 from ranwatt_xapp.policy.models.extra_knobs import ExtraKnobs
 from ranwatt_xapp.policy.models.link import LinkModel
+from ranwatt_xapp.policy.models.queue import QueueCounters
 
 STOCK_SRSENB = {"absent": frozenset({"airtime_used", "backlog_bits", "delay_ms"}), "admitted_only": True}
 """On its stock bearer, nothing in a Report shows that srsenb's downlink is full."""
@@ -368,14 +369,58 @@ def test_an_nr_cell_learns_the_rate_that_it_loses_within_one_cqi():
     assert judge_save(weak, make_policy)["speed"] > 0.86
 
 
-def test_a_cap_that_needs_a_part_of_the_only_ues_margin_does_not_cut_that_ue_off():
-    cell = Cell(draw_nr(11034, "cap"))  # TX power is its only knob, and its load jumps about.
+def capped_nr_cell(seed, periods):
+    """Return what happened on a drawn NR cell under its cap, and each period's power over that cap."""
+    cell = Cell(draw_nr(seed, "cap"))
     cap_w, _ = cap_and_oracle(cell)
-    truth = run(cell, make_policy(cell.setup, Cap(cap_w)), 100)
-    assert truth["served_bps"][1:, 0].min() > 0 and truth["power_w"].max() < 1.15 * cap_w
+    truth = run(cell, make_policy(cell.setup, Cap(cap_w)), periods)
+    return truth, truth["power_w"] / cap_w
 
 
-def test_a_tx_power_that_lost_a_ue_is_not_taken_again_for_a_burst_that_has_passed():
-    cell = Cell(draw_nr(14034, "cap"))  # Its far UE is often idle, and its load steps up and down.
-    truth = run(cell, make_policy(cell.setup, Cap(cap_and_oracle(cell)[0])), 1250)
-    assert truth["dropped"].sum() <= 1
+def test_a_cap_that_needs_a_part_of_the_only_ues_margin_holds_without_cutting_that_ue_off():
+    truth, shares = capped_nr_cell(11034, 110)  # TX power is its only knob, and its load jumps about.
+    assert truth["served_bps"][1:, 0].min() > 0
+    assert shares.max() < 1.05
+    assert np.sum(shares > 1) < 20
+
+
+def test_a_burst_that_has_passed_does_not_take_tx_power_out_of_an_idle_ues_reach():
+    truth, shares = capped_nr_cell(14034, 1250)  # Its far UE is often idle, and its load steps up and down.
+    assert not truth["dropped"].any()
+    assert np.mean(shares > 1) < 0.04
+
+
+def test_a_queue_that_no_report_shows_does_not_break_the_cap_as_it_drains():
+    assert "backlog_bits" in draw_nr(15014, "cap").absent
+    truth, shares = capped_nr_cell(15014, 260)
+    assert truth["served_bps"].sum() > 0
+    assert shares.max() <= 1
+
+
+@pytest.mark.parametrize(("delay_ms", "queued_bps"), [(None, 9e6), (500.0, 2e6)])
+def test_an_unreported_queue_follows_from_the_delay_or_else_from_the_counters(delay_ms, queued_bps):
+    queue, link = QueueCounters(50), Link(arrivals_bps=7e6, throughput_bps=4e6, delay_ms=delay_ms)
+    for _ in range(3):
+        queue.observe(link, 1.0, None, 30e6)
+        queue.bound_backlog(link, 1.0, 30e6, congested=True)
+    assert (queue.backlog_bps, queue.most_bps) == (0, queued_bps)
+    queue.bound_backlog(link, 1.0, 30e6, congested=False)
+    assert queue.most_bps == 0
+
+
+def test_no_ue_is_given_up_for_a_cap_that_only_the_model_says_is_broken():
+    truth, _ = capped_nr_cell(22, 700)  # Its slow meter leaves the model too high at a low TX power.
+    assert not truth["dropped"].any()
+
+
+@pytest.mark.parametrize(
+    ("noise", "meter_periods", "least", "most"), [(0.003, 1, 0, 0), (0.015, 1, 4, 10), (0.03, 5, 2, 4)]
+)
+def test_the_baseline_is_read_again_as_often_as_the_meters_noise_needs(noise, meter_periods, least, most):
+    traits = Traits(periods=450, knobs="none", amplifier_w=0, host=Host())
+    cell, reports = Cell(replace(traits, meter_noise=noise, meter_periods=meter_periods)), []
+    run(cell, make_policy(cell.setup, Save()), 450, reports)
+    at_top = (report.applied["cpu_mhz"] == 3000 for report in reports[30:])
+    returns = [len(list(periods)) for top, periods in itertools.groupby(at_top) if top]
+    assert least <= len(returns) <= most
+    assert set(returns) <= {meter_periods}

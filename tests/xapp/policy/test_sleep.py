@@ -159,7 +159,7 @@ def test_a_lone_cell_wakes_from_an_ordered_sleep_with_what_it_had_learned():
     site = scenario([10.0] * 200, carriers=1, actions=knobs)
     site = replace(site, cells=(replace(site.cells[0], asleep_w=0.0),), host_w=3.0)
     driver = Driver(site, Save(speed_share=0.7))
-    before = driver.run(40)["site-a"]
+    before = driver.run(45)["site-a"]
     assert not driver.run(60, {"site-a": False})["site-a"].action.awake
     after = driver.run(6)["site-a"]
     assert after.action == before.action and before.action.tx_power_db < 0

@@ -9,12 +9,13 @@ from ranwatt_xapp.policy.goals import Goal
 from ranwatt_xapp.policy.models.cell import CellModel
 from ranwatt_xapp.policy.models.queue import COUNTER_SCATTER
 from ranwatt_xapp.policy.models.site import SiteModel
+from ranwatt_xapp.policy.objectives import LeastPower
 from ranwatt_xapp.policy.readings.stuck_knobs import StuckKnobs
 from ranwatt_xapp.policy.rules.back_off import BackOff
 from ranwatt_xapp.policy.rules.coverage import RadioCoverage
 from ranwatt_xapp.policy.rules.extrapolation import extrapolation_ranges
 from ranwatt_xapp.policy.rules.knob_range import KnobRange
-from ranwatt_xapp.policy.rules.probes import BaselineProbes
+from ranwatt_xapp.policy.rules.probes import BaselineProbes, baseline_reading_is_due
 
 
 class Rules:
@@ -32,6 +33,8 @@ class Rules:
         self._follow_ues(report, self.stuck.applied)
         relieve = goal.serve_share > 1 - COUNTER_SCATTER and (baseline_is_safe or not goal.supply_limited)
         self.probes.observe(report, self.stuck.applied, self._cell.links, relieve=relieve)
+        if goal.name == LeastPower.policy and not goal.supply_limited and baseline_reading_is_due(self._site):
+            self.probes.measure_baseline(self._cell.power_knobs)
 
     def recall(self, report: Report, applied: Action) -> None:
         """Update the safety rules with one of this cell's stored periods, as after a restart."""

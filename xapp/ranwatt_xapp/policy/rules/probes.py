@@ -1,13 +1,17 @@
-"""Short returns to the baseline, which let far UEs attach and relieve a congested link."""
+"""Short returns to the baseline, which let far UEs attach, relieve a congested link and measure a saving."""
 
 import math
 from collections.abc import Iterator, Sequence
 from typing import Final
 
+import numpy as np
+from scipy.special import ndtri
+
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Report, Setup
 from ranwatt_xapp.policy.models.link import LinkModel
 from ranwatt_xapp.policy.models.queue import COUNTER_SCATTER
+from ranwatt_xapp.policy.models.site import SiteModel
 from ranwatt_xapp.policy.rules.knob_range import KnobRange
 
 PROBE_S: Final = 3.0
@@ -18,6 +22,24 @@ CONGESTED_PERIODS: Final = 2
 """A link's knobs return to the baseline after this many congested periods. One download can cause one."""
 RELIEF_PERIODS: Final = 3
 """A congested link's knobs first return to the baseline for this many periods, which lets its queue drain."""
+BASELINE_ERROR: Final = 0.005
+"""The baseline's power is read until its standard error is this share: a twentieth of a saving of 10 %."""
+BASELINE_EVERY: Final = 20
+"""Until then, one power reading in this many is of the baseline, so that slow drift averages out."""
+
+
+def baseline_reading_is_due(site: SiteModel) -> bool:
+    """Return whether a site's next power reading should be of its baseline.
+
+    The saving is reported against the baseline, which the search leaves within a few readings. A meter whose
+    noise is a share σ of the power needs (σ / :data:`BASELINE_ERROR`)² readings there, once.
+    """
+    turn, since = divmod(site.readings, BASELINE_EVERY)
+    if since or site.baseline_readings >= turn or not site.meter_is_on_time:
+        return False
+    gp = site.power.gp
+    noise_w = np.median(np.abs(gp.posterior.residuals)) / ndtri(3 / 4)
+    return bool(turn < (noise_w / gp.unit / BASELINE_ERROR) ** 2)
 
 
 class BaselineProbes:
@@ -73,6 +95,13 @@ class BaselineProbes:
         if self._newcomers and waited * (2 if report.ue_count == 0 else 1) >= self._interval:
             reason = "TX power is nominal for a moment, so that far UEs can attach"
             self._start(["tx_power_db"], self._length, reason)
+
+    def measure_baseline(self, knobs: Sequence[str]) -> None:
+        """Return ``knobs`` to the baseline for the next period, or for as long as a running probe lasts."""
+        reason = "the baseline runs for one power reading, since the saving is reported against it"
+        self._start(
+            [*knobs, *(each.knob for each in self.ranges())], max(self._end - self._period, 1), reason
+        )
 
     def ranges(self) -> Iterator[KnobRange]:
         yield from self._ranges if self.active else ()
