@@ -402,10 +402,10 @@ def test_an_unreported_queue_follows_from_the_delay_or_else_from_the_counters(de
     queue, link = QueueCounters(50), Link(arrivals_bps=7e6, throughput_bps=4e6, delay_ms=delay_ms)
     for _ in range(3):
         queue.observe(link, 1.0, None, 30e6)
-        queue.bound_backlog(link, 1.0, 30e6, congested=True)
-    assert (queue.backlog_bps, queue.most_bps) == (0, queued_bps)
-    queue.bound_backlog(link, 1.0, 30e6, congested=False)
-    assert queue.most_bps == 0
+        queue.estimate_backlog(link, 1.0, 30e6, congested=True)
+    assert (queue.backlog_bps, queue.estimated_backlog_bps) == (0, queued_bps)
+    queue.estimate_backlog(link, 1.0, 30e6, congested=False)
+    assert queue.estimated_backlog_bps == 0
 
 
 def test_no_ue_is_given_up_for_a_cap_that_only_the_model_says_is_broken():
@@ -424,3 +424,40 @@ def test_the_baseline_is_read_again_as_often_as_the_meters_noise_needs(noise, me
     returns = [len(list(periods)) for top, periods in itertools.groupby(at_top) if top]
     assert least <= len(returns) <= most
     assert set(returns) <= {meter_periods}
+
+
+def test_the_baseline_is_read_again_through_a_meter_that_averages_a_sliding_window():
+    cell = Cell(Traits(periods=200, knobs="none", amplifier_w=0, host=Host(), meter_noise=0.05))
+    policy, powers_w, clocks = make_policy(cell.setup, Save()), [], ""
+    for _ in range(200):
+        report, _ = cell.step(action := policy.decide().action)
+        powers_w.append(report.power_w)
+        policy.observe(replace(report, power_w=float(np.mean(powers_w[-4:])), power_span_ms=4000))
+        clocks += "x" if action["cpu_mhz"] == 3000 else "-"
+    assert "-xxxx-" in clocks
+
+
+def test_reading_the_baseline_again_leaves_far_ues_their_time_to_attach():
+    *_, truth = settled(Traits(snrs_db=(48.0,), meter_noise=0.03), 300)
+    nominal = "".join("x" if level == 0 else "-" for level in truth["tx_power_db"])
+    assert all("xxx" in nominal[start : start + 120] for start in range(180))
+
+
+def test_a_cell_that_a_tight_cap_held_low_reaches_for_new_ues_once_it_is_empty():
+    cell, policy, _ = settled(Traits(periods=250, snrs_db=(30.0,), load=0.6), 40)
+    policy.goal = Cap(0.98 * float(cell.carry(ALL, cell.baseline | {"tx_power_db": -19})[3].mean()))
+    cell.awake[100:], cell.offered_bps[100:] = False, 0
+    assert run(cell, policy, 60)["tx_power_db"][-1] == -19
+    assert run(cell, policy, 120)["tx_power_db"].max() > -6
+
+
+class CoarseTx(Traits):
+    @property
+    def space(self):
+        return replace(super().space, tx_power_db=(-12.0, -8.0, -4.0, 0.0))
+
+
+def test_a_cap_that_needs_a_ues_margin_holds_with_tx_levels_that_are_far_apart():
+    cell, policy, _ = settled(CoarseTx(snrs_db=(8.5,), load=0.5, amplifier_w=40.0, meter_noise=0.003), 38)
+    policy.goal = Cap(1.04 * float(cell.carry(ALL, cell.baseline | {"tx_power_db": -12})[3].mean()))
+    assert run(cell, policy, 30)["power_w"][5:].max() <= policy.goal.power_cap_w

@@ -10,7 +10,7 @@ from benchmarks.population.cell import Cell
 from benchmarks.population.traits import Host, Traits
 from benchmarks.site_cap import Meter, rewards, run_site, site_policy
 from ranwatt_common.errors import InputError
-from ranwatt_common.messages import Processing
+from ranwatt_common.messages import Link, Processing, Site
 from ranwatt_xapp.policy import Cap, Save, Settings, make_site_policy
 from ranwatt_xapp.policy.cap_split import Offer, split_watts
 
@@ -156,3 +156,23 @@ def test_a_silent_cell_keeps_its_watts_of_the_cap_through_a_lull_in_its_traffic(
         powers_w.append(truth["power_w"] + site[1].carry(59, held, (offered_bps, 0.0))[3])
         policy.observe({"cell-0": replace(report, power_w=powers_w[-1])})
     assert powers_w[39] + 2 < max(powers_w) <= 50.0
+
+
+def test_a_cell_that_falls_asleep_while_the_baseline_is_read_does_not_hold_the_clocks_up():
+    site = cells(*[{"knobs": "none", "amplifier_w": 0, "host": Host(), "load": 0.1}] * 2)
+    first, second = (replace(cell.setup, site=Site("site")) for cell in site)
+    first = replace(first, actions=replace(first.actions, more={**first.actions.more, "awake": (0, 1)}))
+    policy, rng = make_site_policy([first, second], Save()), np.random.default_rng(0)
+    asleep = {"downlink": Link(), "uplink": Link(), "ue_count": 0, "processing": Processing()}
+    awake = True
+    for _ in range(120):
+        decisions = policy.decide({first.cell_id: awake})
+        awake = awake and "the baseline runs" not in decisions[first.cell_id].reason
+        reports = {k.setup.cell_id: k.step(decisions[k.setup.cell_id].action)[0] for k in site}
+        if not awake:
+            sleeping = decisions[first.cell_id].action.with_levels({"awake": 0})
+            reports[first.cell_id] = replace(reports[first.cell_id], applied=sleeping, **asleep)
+        power_w = sum(k.power_w for k in reports.values() if k.applied.awake) * rng.normal(1, 0.02)
+        policy.observe({cell_id: replace(each, power_w=power_w) for cell_id, each in reports.items()})
+    assert not awake
+    assert decisions[second.cell_id].action["cpu_mhz"] < 2000

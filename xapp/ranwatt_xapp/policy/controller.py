@@ -39,6 +39,8 @@ class CellController:
         """Update the rules with a period, after the models. A sleeping cell has no UEs to lose."""
         if self.cell.awake:
             self.rules.observe(report, goal, baseline_is_safe=self.planner.baseline_is_safe)
+        else:  # A probe would last as long as the sleep, and could hold up the host's clocks.
+            self.rules.probes.stop()
         self._paused = report.ruled_by == ActionSource.OPERATOR
 
     def recall(self, report: Report | None) -> None:

@@ -125,7 +125,8 @@ class Planner:
 
         The cap comes before the weakest UE, but only while the cell has traffic, no other cell can shed
         power, and giving that UE up may meet the cap. Its margin goes in steps, since a part of it may be
-        enough. Each step takes a new reading over the cap, so that no UE is lost to an error of the model.
+        enough. While the meter works, each step takes a new reading over the cap, so that no UE is lost to an
+        error of the model.
         """
         site, cap_w = self._site, goal.power_cap_w
         if not cap_w or self.rest.can_shed or not any(link.demand.active for link in self._cell.links):
@@ -137,12 +138,15 @@ class Planner:
                 break
         else:
             return None
-        step_db = MAX_STEP_DOWN_DB * (site.latest_power_w > cap_w and not site.meter.stale)
-        low_db = min(enough_db.max(), now_db)
-        return [
-            k._replace(low=min(k.low, max(low_db, min(k.low, now_db) - step_db))) if k.keeps_ue else k
-            for k in ranges
-        ]
+        steps = (site.latest_power_w > cap_w and not site.meter.stale) or not site.meter.on_time
+
+        def lowered(kept: KnobRange) -> KnobRange:
+            low_db = min(kept.low, now_db)
+            next_db = max((k for k in self._setup.actions.tx_power_db if k < low_db), default=low_db)
+            low_db = min(low_db - MAX_STEP_DOWN_DB, next_db) if steps else low_db
+            return kept._replace(low=min(kept.low, max(low_db, min(enough_db.max(), now_db))))
+
+        return [lowered(each) if each.keeps_ue else each for each in ranges]
 
     def _forecast(self, candidates: Candidates) -> Forecast:
         settings, site = self._settings, self._site

@@ -32,8 +32,8 @@ class QueueCounters:
         self.throughput_bps: float | None = None
         self.backlog_bps = self._was_queued_bps = 0.0
         """The queue's length, as the rate that would clear it in one period."""
-        self.most_bps = 0.0
-        """The longest that the queue may be: :attr:`backlog_bps`, or an estimate if none is reported."""
+        self.estimated_backlog_bps = 0.0
+        """:attr:`backlog_bps`, or an estimate of it if the Report gives no backlog."""
         self.lost_bps = 0.0
         """The traffic that arrived in the latest period and was neither served nor queued."""
         self._usual_delay_ms: float | None = None
@@ -60,19 +60,21 @@ class QueueCounters:
             self.lost_bps = lost_bps if lost_bps > COUNTER_SCATTER * arrivals else 0.0
         return rejected
 
-    def bound_backlog(self, link: Link, period_s: float, peak_bps: float, *, congested: bool) -> None:
-        """Update :attr:`most_bps`. A queue that no Report shows still draws power when it drains.
+    def estimate_backlog(self, link: Link, period_s: float, peak_bps: float, *, congested: bool) -> None:
+        """Estimate a queue that the Report does not show, since it still draws power when it drains.
 
         Such a queue is delay × throughput, by Little's law. Without a delay, it is all that has arrived and
         has not been served since the link became congested, up to what one period can carry.
         """
         throughput = self.throughput_bps or 0.0
         if link.backlog_bits is not None or not congested:
-            self.most_bps = self.backlog_bps
+            self.estimated_backlog_bps = self.backlog_bps
         elif link.delay_ms is not None:
-            self.most_bps = throughput * link.delay_ms / 1000 / period_s
+            self.estimated_backlog_bps = throughput * link.delay_ms / 1000 / period_s
         elif self.arrivals_bps is not None:
-            self.most_bps = min(max(self.most_bps + self.arrivals_bps - throughput, 0), peak_bps)
+            self.estimated_backlog_bps = min(
+                max(self.estimated_backlog_bps + self.arrivals_bps - throughput, 0), peak_bps
+            )
 
     def is_delayed(self, delay_ms: float | None, *, maybe_full: bool) -> bool:
         """Return whether a period's packet delay shows a queue. If not, update the usual delay."""

@@ -43,7 +43,7 @@ class SiteModel:
         self.power, self.meter = PowerModel(self.cells, self.clocks), Metering(first.period_ms)
         self.learning = True
         """Whether the latest update gave the power model a new reading."""
-        self.periods = self._learned_at = self._read_at = 0
+        self.periods = self._learned_at = 0
         self.readings = self.baseline_readings = 0
         """The number of power readings, and of those taken with each cell's power knobs at the baseline."""
         self.latest_power_w, self._next_refit = math.nan, 2
@@ -59,14 +59,9 @@ class SiteModel:
         """Whether slot times are known for every cell that runs on the host."""
         return bool(cells := self.timed_cells) and all(k.slot_time and k.slot_time.timed for k in cells)
 
-    @property
-    def meter_is_on_time(self) -> bool:
-        """Whether the latest power reading is less than two of the meter's intervals old."""
-        return self.periods - self._read_at < 2 * self.meter.update_periods
-
     def observe(self, period: SitePeriod, expected_w: float | None = None) -> list[list[str]]:
         """Record a period for the next :meth:`learn`. Return each cell's fields rejected as outliers."""
-        self.periods += 1
+        self.periods, self.latest_power_w = self.periods + 1, math.nan
         clocks = {clock: period[0][1][clock] for clock in self.clocks}
         rejected = [
             cell.observe(report, clocks | dict(applied.items()))
@@ -126,6 +121,7 @@ class SiteModel:
         self._schedule_fit()
         if similar:
             self.meter = Metering(self.cells[0].setup.period_ms)
+            self.readings = self.baseline_readings = 0
             self.power.gp.reset_intercept()
             for cell in self.cells:
                 cell.reset_host()
@@ -150,7 +146,7 @@ class SiteModel:
             # A silent cell may only be in a lull. A lower reading must not give its watts to the other cells.
             unseen = any(not k.reporting and k.reported_readings >= LOAD_PERIODS for k in self.cells)
             self.power.observe(means, power_w, at_least=unseen)
-            self.readings, self._read_at = self.readings + 1, self.periods
+            self.readings += 1
             self.baseline_readings += all(
                 levels[knob] == cell.setup.uncontrolled[knob]
                 for cell, (levels, _) in zip(self.cells, means, strict=True)

@@ -64,6 +64,11 @@ class Metering:
         return self._work_moved and self.run_length > max(4 * self.update_periods, _LEAST_PATIENCE)
 
     @property
+    def on_time(self) -> bool:
+        """Whether a reading was used within twice the time that the meter takes to measure an action."""
+        return self._unread_periods < 2 * max(self.update_periods, self._declared_periods)
+
+    @property
     def rounding_w(self) -> float:
         """The standard deviation of the rounding error that does not average out over the readings."""
         return 0.0 if self._flickers else self.step_w / math.sqrt(12)
@@ -100,6 +105,8 @@ class Metering:
         else:
             self._change(reading_w, declared)
             self.reading_w, self.run_length, self._work, self._work_moved = reading_w, 1, work, False
+        if self.window:
+            self._unread_periods = 0
 
     def _repeat(self, declared: range | None) -> None:
         aged = declared is not None and declared.start > 0
@@ -134,7 +141,7 @@ class Metering:
         self.span, self.waiting = len(window), self._steady_periods < window.stop
         # A new load can keep the action changing. Then a rough reading is better than none at all.
         if not self.waiting or self._unread_periods >= 2 * window.stop:
-            self.window, self._unread_periods = window, 0
+            self.window = window
 
     def _declared(self, report: Report) -> range | None:
         """Return the averaging window that the node declares, if it does. A quarter of a period is jitter."""

@@ -35,7 +35,7 @@ def baseline_reading_is_due(site: SiteModel) -> bool:
     noise is a share σ of the power needs (σ / :data:`BASELINE_ERROR`)² readings there, once.
     """
     turn, since = divmod(site.readings, BASELINE_EVERY)
-    if since or site.baseline_readings >= turn or not site.meter_is_on_time:
+    if since or site.baseline_readings >= turn or not site.meter.on_time:
         return False
     gp = site.power.gp
     noise_w = np.median(np.abs(gp.posterior.residuals)) / ndtri(3 / 4)
@@ -97,11 +97,18 @@ class BaselineProbes:
             self._start(["tx_power_db"], self._length, reason)
 
     def measure_baseline(self, knobs: Sequence[str]) -> None:
-        """Return ``knobs`` to the baseline for the next period, or for as long as a running probe lasts."""
-        reason = "the baseline runs for one power reading, since the saving is reported against it"
-        self._start(
-            [*knobs, *(each.knob for each in self.ranges())], max(self._end - self._period, 1), reason
-        )
+        """Return ``knobs`` to the baseline for the next period, along with those of a running probe.
+
+        A new return of TX power lasts long enough for far UEs to attach, since it delays their next probe.
+        """
+        reason = "the baseline runs for a moment, since the saving is reported against its power"
+        fresh = "tx_power_db" in knobs and self._nominal_at < self._period
+        periods = max(self._end - self._period, self._length if fresh else 1)
+        self._start([*knobs, *(each.knob for each in self.ranges())], periods, reason)
+
+    def stop(self) -> None:
+        """End a running probe."""
+        self._end = min(self._end, self._period)
 
     def ranges(self) -> Iterator[KnobRange]:
         yield from self._ranges if self.active else ()
