@@ -185,8 +185,8 @@ def run_site(seed, folder):
 
 
 def main(
-    sites: int = 24,
-    first_seed: int = 240,
+    sites: int = 48,
+    first_seed: int = 408,
     keep: Annotated[Path | None, typer.Option(help="Keep the stores here, and use those found here.")] = None,
 ):
     errors, speed_errors, held = {"report": [], "live": []}, [], 0

@@ -22,6 +22,11 @@ from ranwatt_xapp.policy.numerics import Array
 MIN_READINGS: Final = 40
 """An estimate needs this many power readings, and at least two for each coefficient that they determine."""
 _MIN_READINGS_FOR_LOWEST: Final = 20  # About three for each coefficient of a cell.
+_FORM_ERROR: Final = 0.03
+"""The std of an estimate's error, as a share of the saving, because no site has just the regression's form.
+
+Simulated sites with other physics are off by about this much, however many readings they have.
+"""
 _BRIEF_SLEEP: Final = 0.01
 """A cell that slept for less than this share of the time may lack a reading asleep, as with a slow meter."""
 
@@ -96,7 +101,7 @@ class PowerFit:
     def saving_w(self, change: PeriodSums) -> ConfidenceInterval | None:
         """Return the mean watts that the periods in ``change`` saved, or ``None`` if that is unknown.
 
-        The interval covers the meter's noise and any poorly determined coefficient, but not a wrong model.
+        The interval covers the meter's noise, any poorly determined coefficient, and a slightly wrong model.
         """
         gram = self.grams.sum(0)
         if gram[0, 0] < MIN_READINGS or not (change.read_s and change.known_s.all()):
@@ -126,7 +131,8 @@ class PowerFit:
         others = scores.sum(0) - scores
         left_out = step @ np.linalg.solve(precision - self.grams[:, :-1, :-1], others[..., None])
         variance = max(variance, (SLICES - 1) * np.var(left_out))
-        return ConfidenceInterval.around(float(step @ slopes), math.sqrt(variance), SLICES)
+        saved_w = float(step @ slopes)
+        return ConfidenceInterval.around(saved_w, math.sqrt(variance + (_FORM_ERROR * saved_w) ** 2), SLICES)
 
     def saved_w(self, model: PowerRegressors) -> Array:
         """Return the watts that each period saved by this fit, or NaN where a regressor is unknown."""
