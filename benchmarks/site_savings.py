@@ -199,6 +199,9 @@ def main(
             saved_j, total = figures["headline"]["saved_j"] or math.nan, figures["total"]
             intervals = [saving["energy_j"] for saving in total["savings"].values()]
             margin_j = math.hypot(*(each["high"] - each["value"] for each in intervals))
+            if not true_j:  # An error as a share of the truth needs a saving.
+                print(f"{seed:3} {traits}: saved nothing, and {saved_j:.0f} J were reported", flush=True)
+                continue
             held += abs(saved_j - true_j) <= margin_j
             errors["report"].append(saved_j / true_j - 1)
             errors["live"].append(live_j / true_j - 1)
@@ -209,6 +212,7 @@ def main(
                 f" speed {true_speed:.0%}, error {100 * speed_errors[-1]:+.1f}",
                 flush=True,
             )
+    sites = len(speed_errors)
     for name, values in errors.items():
         sizes = np.abs(values)
         print(
