@@ -1,6 +1,6 @@
 """Judges a site's power cap on three unlike cells, drawn as in benchmarks/population, on one meter.
 
-    python -m benchmarks.site_cap [--first 13000] [--sites 20] [--periods 1500]
+    python -m benchmarks.site_cap [--first 13000] [--sites 16] [--periods 1500]
 
 The best joint reward is that of an oracle that knows each period's traffic and channel, and chooses every
 cell's TX power and airtimes by brute force. An equal split gives each cell the least that it can always hold,
@@ -126,7 +126,7 @@ def judge(seed, periods, learners=True):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--first", type=int, default=13000, help="the first site's seed")
-    parser.add_argument("--sites", type=int, default=20)
+    parser.add_argument("--sites", type=int, default=16)
     parser.add_argument("--periods", type=int, default=1500)
     parser.add_argument("--no-learners", action="store_true", help="leave out the three separate learners")
     options, rows = parser.parse_args(), []

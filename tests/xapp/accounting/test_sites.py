@@ -258,3 +258,9 @@ def test_a_long_history_is_reported_in_parts_that_add_up(store, config, tmp_path
         figures = json.loads(run("report", *source, "--json"))
         assert [each["periods"] for each in figures["sites"]] == pytest.approx([115, 85, 85], abs=1)
         assert figures["headline"]["saved_j"] == pytest.approx(site.saved_j, rel=0.03)
+
+
+def test_an_estimates_interval_allows_for_the_form_of_the_fit_even_with_a_quiet_meter():
+    [saving] = summary(ToySite().night()).metered.savings
+    energy_j = saving.energy_j
+    assert 0.06 < energy_j.high / energy_j.value - 1 < 0.1
