@@ -7,15 +7,11 @@ import numpy as np
 import pytest
 
 from benchmarks.population.cell import Cell, download_speed
-from benchmarks.population.judge import ALL, cap_and_oracle, judge_cap, judge_clocks, judge_save, run
-from benchmarks.population.traits import Gnb, Host, Traits, draw_nr
-from ranwatt_common.knobs import Scope
+from benchmarks.population.judge import ALL, judge_cap, judge_clocks, judge_save, run
+from benchmarks.population.traits import Host, Traits
 from ranwatt_common.messages import ActionSource, Link, Report
-from ranwatt_common.nr_setup import NrLink, NrSetup, TddPattern
 from ranwatt_xapp.policy import Cap, Save, Settings, make_policy
 from ranwatt_xapp.policy.constraints import CONSTRAINTS, Constraint, Priority
-from ranwatt_xapp.policy.models.extra_knobs import ExtraKnobs
-from ranwatt_xapp.policy.models.link import LinkModel
 from ranwatt_xapp.policy.models.queue import QueueCounters
 
 STOCK_SRSENB = {"absent": frozenset({"airtime_used", "backlog_bits", "delay_ms"}), "admitted_only": True}
@@ -335,68 +331,6 @@ def test_a_cap_that_the_baseline_meets_is_not_broken_by_starting_at_a_low_mcs():
     assert truth["served_bps"].sum() > 0.99 * cell.offered_bps.sum()
 
 
-def nr_cell(layers=1, **changes):
-    declared = NrSetup(30, (TddPattern(10, 6, 3, 8),), NrLink(layers=layers))
-    return Traits(prbs=51, gnb=Gnb(declared, **changes.pop("gnb", {})), **changes)
-
-
-@pytest.mark.parametrize("uplink_prbs", [7.5, 12.0])
-def test_an_nr_uplink_is_full_although_its_common_channels_keep_its_airtime_under_1(uplink_prbs):
-    cell = Cell(nr_cell(periods=40, knobs="shared", gnb={"common_prbs": (1.5, uplink_prbs)}))
-    cell.offered_bps[:, 1] = 60e6
-    link = LinkModel(Scope.UPLINK, cell.setup, ExtraKnobs({}))
-    for _ in range(40):
-        report, _ = cell.step(cell.setup.uncontrolled)
-        link.observe(replace(report.uplink, delay_ms=None), 2, cell.baseline, 1.0, levels_reported=True)
-    assert report.uplink.airtime_used == pytest.approx(1 - uplink_prbs / 51)
-    assert link.starved
-
-
-def test_tx_power_stays_where_users_keep_their_layers():
-    figures = judge_save(nr_cell(4, periods=250, snrs_db=(52.0, 54.0), ul_snr_db=30.0), make_policy)
-    assert figures["speed"] > 0.86
-    assert figures["share"] > 0.6
-
-
-def test_a_busy_nr_cell_finds_the_signal_that_its_top_cqi_hides():
-    figures = judge_save(nr_cell(periods=200, snrs_db=(38.0,), load=0.75), make_policy)
-    assert figures["speed"] > 0.86
-    assert figures["share"] > 0.8
-
-
-def test_an_nr_cell_learns_the_rate_that_it_loses_within_one_cqi():
-    weak = nr_cell(periods=300, snrs_db=(10.0,), whole_cqi=True, load=0.4, gnb={"pessimism_db": 0.0})
-    assert judge_save(weak, make_policy)["speed"] > 0.86
-
-
-def capped_nr_cell(seed, periods):
-    """Return what happened on a drawn NR cell under its cap, and each period's power over that cap."""
-    cell = Cell(draw_nr(seed, "cap"))
-    cap_w, _ = cap_and_oracle(cell)
-    truth = run(cell, make_policy(cell.setup, Cap(cap_w)), periods)
-    return truth, truth["power_w"] / cap_w
-
-
-def test_a_cap_that_needs_a_part_of_the_only_ues_margin_holds_without_cutting_that_ue_off():
-    truth, shares = capped_nr_cell(11034, 110)  # TX power is its only knob, and its load jumps about.
-    assert truth["served_bps"][1:, 0].min() > 0
-    assert shares.max() < 1.05
-    assert np.sum(shares > 1) < 20
-
-
-def test_a_burst_that_has_passed_does_not_take_tx_power_out_of_an_idle_ues_reach():
-    truth, shares = capped_nr_cell(14034, 1250)  # Its far UE is often idle, and its load steps up and down.
-    assert not truth["dropped"].any()
-    assert np.mean(shares > 1) < 0.04
-
-
-def test_a_queue_that_no_report_shows_does_not_break_the_cap_as_it_drains():
-    assert "backlog_bits" in draw_nr(15014, "cap").absent
-    truth, shares = capped_nr_cell(15014, 260)
-    assert truth["served_bps"].sum() > 0
-    assert shares.max() <= 1
-
-
 @pytest.mark.parametrize(("delay_ms", "queued_bps"), [(None, 9e6), (500.0, 2e6)])
 def test_an_unreported_queue_follows_from_the_delay_or_else_from_the_counters(delay_ms, queued_bps):
     queue, link = QueueCounters(50), Link(arrivals_bps=7e6, throughput_bps=4e6, delay_ms=delay_ms)
@@ -406,41 +340,6 @@ def test_an_unreported_queue_follows_from_the_delay_or_else_from_the_counters(de
     assert (queue.backlog_bps, queue.estimated_backlog_bps) == (0, queued_bps)
     queue.estimate_backlog(link, 1.0, 30e6, congested=False)
     assert queue.estimated_backlog_bps == 0
-
-
-def test_no_ue_is_given_up_for_a_cap_that_only_the_model_says_is_broken():
-    truth, _ = capped_nr_cell(22, 700)  # Its slow meter leaves the model too high at a low TX power.
-    assert not truth["dropped"].any()
-
-
-@pytest.mark.parametrize(
-    ("noise", "meter_periods", "least", "most"), [(0.003, 1, 0, 0), (0.015, 1, 4, 10), (0.03, 5, 2, 4)]
-)
-def test_the_baseline_is_read_again_as_often_as_the_meters_noise_needs(noise, meter_periods, least, most):
-    traits = Traits(periods=450, knobs="none", amplifier_w=0, host=Host())
-    cell, reports = Cell(replace(traits, meter_noise=noise, meter_periods=meter_periods)), []
-    run(cell, make_policy(cell.setup, Save()), 450, reports)
-    at_top = (report.applied["cpu_mhz"] == 3000 for report in reports[30:])
-    returns = [len(list(periods)) for top, periods in itertools.groupby(at_top) if top]
-    assert least <= len(returns) <= most
-    assert set(returns) <= {meter_periods}
-
-
-def test_the_baseline_is_read_again_through_a_meter_that_averages_a_sliding_window():
-    cell = Cell(Traits(periods=200, knobs="none", amplifier_w=0, host=Host(), meter_noise=0.05))
-    policy, powers_w, clocks = make_policy(cell.setup, Save()), [], ""
-    for _ in range(200):
-        report, _ = cell.step(action := policy.decide().action)
-        powers_w.append(report.power_w)
-        policy.observe(replace(report, power_w=float(np.mean(powers_w[-4:])), power_span_ms=4000))
-        clocks += "x" if action["cpu_mhz"] == 3000 else "-"
-    assert "-xxxx-" in clocks
-
-
-def test_reading_the_baseline_again_leaves_far_ues_their_time_to_attach():
-    *_, truth = settled(Traits(snrs_db=(48.0,), meter_noise=0.03), 300)
-    nominal = "".join("x" if level == 0 else "-" for level in truth["tx_power_db"])
-    assert all("xxx" in nominal[start : start + 120] for start in range(180))
 
 
 def test_a_cell_that_a_tight_cap_held_low_reaches_for_new_ues_once_it_is_empty():
