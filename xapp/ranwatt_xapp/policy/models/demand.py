@@ -23,11 +23,15 @@ class DemandModel:
         self._active_after = {True: 1.0, False: 1 / 2}
         self._recent_bps: deque[float] = deque([0.0], maxlen=PEAK_PERIODS)
         self._sum = self._sum_of_squares = 0.0
-        self.active = True
         self.idle_periods = 0
         """The number of periods in a row, up to now, that have had no traffic."""
         self.median_bps: float | None = None
         """The median of the next period's traffic, if it has any. ``None`` until traffic is seen."""
+
+    @property
+    def active(self) -> bool:
+        """Whether the latest period had traffic."""
+        return not self.idle_periods
 
     @property
     def log_std(self) -> float:
@@ -77,6 +81,6 @@ class DemandModel:
                 self._log_bps.reset(math.log(offered_bps))
         elif self._sum:
             self._log_bps.reset(math.log(self.typical_bps))
-        self.active, self.idle_periods = active, 0 if active else self.idle_periods + 1
+        self.idle_periods = 0 if active else self.idle_periods + 1
         if self._log_bps.mean is not None:
             self.median_bps = math.exp(self._log_bps.mean)
