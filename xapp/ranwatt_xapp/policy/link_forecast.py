@@ -25,18 +25,23 @@ _SNR_OFFSETS_SIGMAS: Final = np.array([[-1], [0], [1], [-FADE_SIGMAS], [FADE_SIG
 
 
 class LinkForecast:
-    """The forecast for one link. Each array has a value for each candidate action."""
+    """The forecast for one link. Each array has a value for each candidate action.
 
-    def __init__(self, model: LinkModel, candidates: Candidates) -> None:
+    :param rate_sigmas: the optimism in each action's rate against the baseline's, in standard deviations.
+    """
+
+    def __init__(self, model: LinkModel, candidates: Candidates, rate_sigmas: float = 0.0) -> None:
         self.model, self._candidates = model, candidates
         self.airtime_cap = np.maximum(model.airtime_cap(candidates), 1e-9)  # Its log must be finite.
         channel = model.channel
-        cqis = channel.cqis(candidates, channel.std_db * _SNR_OFFSETS_SIGMAS + np.zeros(candidates.shape))
+        self._cqis = cqis = channel.cqis(
+            candidates, channel.std_db * _SNR_OFFSETS_SIGMAS + np.zeros(candidates.shape)
+        )
         self._codings = model.rate.coding(candidates, cqis, channel.weak_share)
         self.coding = Coding(*(values[1] for values in self._codings))
-        self._rate = model.rate.predict(candidates, self.coding)
-        low, middle, high = self._codings.log_share[:3]
-        self.log_rate = self._rate.mean + ((low + high) / 2 - middle)
+        likely = Coding(*(values[:3] for values in self._codings))
+        self._rate = model.rate.predict(candidates, likely, averaged=True)
+        self.log_rate = self._rate.mean + (rate_sigmas and rate_sigmas * self._rate.std_against_first)
         """The log of the rate at full airtime in bit/s, averaged over the next period's uncertain SNR."""
 
     @property
@@ -86,10 +91,22 @@ class LinkForecast:
         """
         demand = self.model.demand
         load_bps = max(demand.typical_bps, min(demand.median_bps or 0, demand.latest_bps))
-        capacity_bps = self.capacity_bps() * np.exp(
-            -np.minimum(SPEED_SIGMAS * self._rate.std_against_first, MOST_SPEED_MARGIN)
-        )
+        margin = np.minimum(SPEED_SIGMAS * self._rate.std_against_first, MOST_SPEED_MARGIN)
+        capacity_bps = self.capacity_bps() * np.exp(-margin - self._hidden_by_mcs_cap())
         return download_speed_bps(capacity_bps, load_bps * math.exp(self.log_rate_std[0]))
+
+    def _hidden_by_mcs_cap(self) -> Array | float:
+        """Return how much more of the log rate an MCS cap takes if link adaptation is as bold as it may be.
+
+        A link under a cap never shows the MCS that its channel would allow, so no reading would tell.
+        """
+        model = self.model
+        if f"{model.name}_mcs" not in model.knobs or not model.rate.offset_doubt_cqi:
+            return 0.0
+        bold_cqis = self._cqis[:, 1] + model.rate.offset_doubt_cqi
+        gain = model.rate.coding(self._candidates, bold_cqis, model.channel.weak_share).log_share
+        gain = gain - self.coding.log_share
+        return np.asarray(np.maximum(gain[0] - gain, 0))
 
     def weakest_speed_bps(self, period_s: float) -> Array:
         """Return the download speed of the UE with the lowest SNR, given an equal share of the airtime."""
@@ -113,7 +130,7 @@ class LinkForecast:
         """
         loads, codings = np.array(loads_bps)[:, None], self._codings
         worse_bps, better_bps = self.airtime_cap * np.exp(
-            self._rate.mean + codings.log_share[3:] - codings.log_share[1]
+            self.log_rate + codings.log_share[3:] - codings.log_share[:3].mean(0)
         )
         better = loads >= better_bps
         better[0] &= not first_faded

@@ -22,6 +22,7 @@ from ranwatt_xapp.policy.search import FALLBACK, INCUMBENT, MAX_EXHAUSTIVE, Loca
 from ranwatt_xapp.policy.settings import Settings
 from ranwatt_xapp.policy.switching import Hysteresis
 from ranwatt_xapp.policy.trial import REASON, Trials
+from ranwatt_xapp.policy.tx_trial import TxPowerTrials
 
 EXPLORE_SIGMAS: Final = 1.0
 SAFETY_SIGMAS: Final = 2.5
@@ -51,7 +52,7 @@ class Planner:
         """What the site's other cells do in the next period."""
         self.outcome: SearchOutcome | None = None
         """The result of the latest search."""
-        self._hysteresis, self._trials = Hysteresis(), Trials()
+        self._hysteresis, self._trials, self._tx_trials = Hysteresis(), Trials(), TxPowerTrials()
         self._incumbent: Action | None = None
         self._centre: Action | None = None
         self._searched_at = self._rounds = 0
@@ -105,7 +106,12 @@ class Planner:
         self.left_unsafe_action = evaluation.safety_violation[INCUMBENT] > 0
         self.outcome = SearchOutcome(evaluation, chosen, permitted := outside <= outside[chosen])
         if not goal.supply_limited:
-            return explain(evaluation, chosen, self._setup.uncontrolled, ranges, new=not stays)
+            decision = explain(evaluation, chosen, self._setup.uncontrolled, ranges, new=not stays)
+            if not (probing or paused) and (
+                lower := self._tx_trials.decide(evaluation, decision.action, ranges)
+            ):
+                self._incumbent, decision = lower.action, lower
+            return decision
 
         self.baseline_is_safe = evaluation.baseline_is_safe
         keep = FALLBACK if paused or self._site.periods % SEARCH_PERIODS else None

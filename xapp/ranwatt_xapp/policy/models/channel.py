@@ -11,6 +11,7 @@ from scipy.linalg import block_diag
 from ranwatt_common.messages import MAX_CQI, Link
 from ranwatt_common.radio.carrier import Carrier
 from ranwatt_xapp.policy.gp import Inputs
+from ranwatt_xapp.policy.gp.online import robust_weight
 from ranwatt_xapp.policy.models.smoothing import AdaptiveSmoother
 from ranwatt_xapp.policy.numerics import OUTLIER_SIGMAS, Array
 
@@ -72,10 +73,12 @@ class KnobGains:
         # The gains change slowly with the channel, so some of the prior's uncertainty returns at each move.
         covariance = self._covariance + (self._prior - self._covariance) / 100
         pull = covariance @ moved
-        variance = moved @ pull + std_db**2
-        if error_db**2 < OUTLIER_SIGMAS**2 * variance:  # A larger error is a UE that came or went.
-            self._gains_db += pull * error_db / variance
-            self._covariance = covariance - pull[:, None] * pull / variance
+        # However steady the channel has been, either of the two readings may have slipped to the next CQI.
+        doubt, noise = float(moved @ pull), std_db**2 + 2 * ROUNDING_DB**2
+        # A large error may be a UE that came or went. It still counts a little, since it may also recur.
+        variance = doubt + noise / min(robust_weight(error_db / math.sqrt(doubt + noise)), 1)
+        self._gains_db += pull * error_db / variance
+        self._covariance = covariance - pull[:, None] * pull / variance
 
 
 class ChannelModel:
