@@ -163,10 +163,10 @@ class SpeedShare(Constraint):
     key, words, bounds, tolerance = "speed_share", "keeping {percent} % of users' speed", (0.0, 1.0), 0.01
 
     def excess(self, forecast: Forecast) -> Array:
-        excess, period_s = np.zeros(()), forecast.cell.setup.period_ms / 1000
+        excess = np.zeros(())
         limit = self.limit / max(forecast.rest.speed_kept, self.limit)
         for link in (forecast.link(model) for model in forecast.cell.links if model.knobs):
-            mean_bps, weakest_bps = link.speed_bps, link.weakest_speed_bps(period_s)
+            mean_bps, weakest_bps = link.speed_bps, link.weakest_speed_bps
             mean, weakest = limit - mean_bps / mean_bps[0], 2 * limit - 1 - weakest_bps / weakest_bps[0]
             excess = excess + np.maximum(np.maximum(mean, weakest), 0)
         return excess

@@ -9,7 +9,6 @@ from scipy.special import ndtr
 from ranwatt_common.radio.speed import MAX_DOWNLOADS, download_speed_bps
 from ranwatt_xapp.policy.caching import cached_property
 from ranwatt_xapp.policy.candidates import Candidates
-from ranwatt_xapp.policy.models.channel import IDLE_UE_RETURN_S
 from ranwatt_xapp.policy.models.link import LinkModel
 from ranwatt_xapp.policy.models.power import LinkWork
 from ranwatt_xapp.policy.models.rate import Coding
@@ -22,6 +21,8 @@ MOST_SPEED_MARGIN: Final = 0.03
 FADE_SIGMAS: Final = 2.0
 """The power cap must hold if the next period's SNR misses its forecast by this many standard deviations."""
 _SNR_OFFSETS_SIGMAS: Final = np.array([[-1], [0], [1], [-FADE_SIGMAS], [FADE_SIGMAS]])
+_FADED: Final = 3
+"""The row of the SNR offsets that holds the fade. The rows before it hold the likely SNRs."""
 
 
 class LinkForecast:
@@ -34,12 +35,13 @@ class LinkForecast:
         self.model, self._candidates = model, candidates
         self.airtime_cap = np.maximum(model.airtime_cap(candidates), 1e-9)  # Its log must be finite.
         channel = model.channel
-        self._cqis = cqis = channel.cqis(
-            candidates, channel.std_db * _SNR_OFFSETS_SIGMAS + np.zeros(candidates.shape)
-        )
-        self._codings = model.rate.coding(candidates, cqis, channel.weak_share)
+        offsets_db = channel.std_db * _SNR_OFFSETS_SIGMAS + np.zeros(candidates.shape)
+        self._cqis = channel.cqis(candidates, offsets_db)
+        if model.weakest_db < channel.weakest_db():  # The fade is then that of an idle UE which comes back.
+            self._cqis[0, _FADED] = self._weakest_cqi(-FADE_SIGMAS * channel.std_db)
+        self._codings = model.rate.coding(candidates, self._cqis, channel.weak_share)
         self.coding = Coding(*(values[1] for values in self._codings))
-        likely = Coding(*(values[:3] for values in self._codings))
+        likely = Coding(*(values[:_FADED] for values in self._codings))
         self._rate = model.rate.predict(candidates, likely, averaged=True)
         self.log_rate = self._rate.mean + (rate_sigmas and rate_sigmas * self._rate.std_against_first)
         """The log of the rate at full airtime in bit/s, averaged over the next period's uncertain SNR."""
@@ -87,7 +89,7 @@ class LinkForecast:
         """The speed of a download that shares the link with the usual load: about capacity − load.
 
         A fuller link loses more speed for the same loss of capacity. To be safe, the load is raised by one
-        standard deviation of the rate.
+        standard deviation of the rate, and an MCS cap is judged at the highest plausible CQI offset.
         """
         demand = self.model.demand
         load_bps = max(demand.typical_bps, min(demand.median_bps or 0, demand.latest_bps))
@@ -96,24 +98,27 @@ class LinkForecast:
         return download_speed_bps(capacity_bps, load_bps * math.exp(self.log_rate_std[0]))
 
     def _hidden_by_mcs_cap(self) -> Array | float:
-        """Return how much more of the log rate an MCS cap takes if link adaptation is as bold as it may be.
+        """Return how much more of the log rate an MCS cap takes, if link adaptation's offset is higher.
 
-        A link under a cap never shows the MCS that its channel would allow, so no reading would tell.
+        A link under an MCS cap never shows the MCS that its channel would allow, so no reading would tell.
         """
         model = self.model
         if f"{model.name}_mcs" not in model.knobs or not model.rate.offset_doubt_cqi:
             return 0.0
-        bold_cqis = self._cqis[:, 1] + model.rate.offset_doubt_cqi
-        gain = model.rate.coding(self._candidates, bold_cqis, model.channel.weak_share).log_share
+        cqis = self._cqis[:, 1] + model.rate.offset_doubt_cqi
+        gain = model.rate.coding(self._candidates, cqis, model.channel.weak_share).log_share
         gain = gain - self.coding.log_share
         return np.asarray(np.maximum(gain[0] - gain, 0))
 
-    def weakest_speed_bps(self, period_s: float) -> Array:
-        """Return the download speed of the UE with the lowest SNR, given an equal share of the airtime."""
-        channel = self.model.channel
-        snr_db = channel.weakest_db(IDLE_UE_RETURN_S / period_s) + channel.gains(self._candidates)
-        bit_time = self.model.rate.bit_time_at(self._candidates, self.model.carrier.cqi_for_snr(snr_db))
+    @property
+    def weakest_speed_bps(self) -> Array:
+        """The download speed of the UE with the lowest SNR, given an equal share of the airtime."""
+        bit_time = self.model.rate.bit_time_at(self._candidates, self._weakest_cqi())
         return np.asarray(self.speed_bps / (bit_time * np.exp(self.coding.log_share)))
+
+    def _weakest_cqi(self, offset_db: float = 0.0) -> Array:
+        model = self.model
+        return model.carrier.cqi_for_snr(model.weakest_db + offset_db + model.channel.gains(self._candidates))
 
     def work(self, traffic_bps: Array | float, sigmas: float = 0.0) -> LinkWork:
         """Return the airtime and the bits that the link spends on as much of ``traffic_bps`` as fits."""
@@ -130,7 +135,7 @@ class LinkForecast:
         """
         loads, codings = np.array(loads_bps)[:, None], self._codings
         worse_bps, better_bps = self.airtime_cap * np.exp(
-            self.log_rate + codings.log_share[3:] - codings.log_share[:3].mean(0)
+            self.log_rate + codings.log_share[_FADED:] - codings.log_share[:_FADED].mean(0)
         )
         better = loads >= better_bps
         better[0] &= not first_faded

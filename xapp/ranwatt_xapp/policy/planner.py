@@ -107,10 +107,9 @@ class Planner:
         self.outcome = SearchOutcome(evaluation, chosen, permitted := outside <= outside[chosen])
         if not goal.supply_limited:
             decision = explain(evaluation, chosen, self._setup.uncontrolled, ranges, new=not stays)
-            if not (probing or paused) and (
-                lower := self._tx_trials.decide(evaluation, decision.action, ranges)
-            ):
-                self._incumbent, decision = lower.action, lower
+            if goal.speed_share and not (probing or paused):
+                decision = self._tx_trials.decide(evaluation, decision, ranges) or decision
+                self._incumbent = decision.action
             return decision
 
         self.baseline_is_safe = evaluation.baseline_is_safe
