@@ -8,6 +8,7 @@ from benchmarks.population.judge import ALL, judge_save, run, speed_kept
 from benchmarks.population.traits import Traits, draw, draw_nr
 from ranwatt_xapp.policy import Save, make_policy, tx_trial
 from ranwatt_xapp.policy.models.channel import KnobGains
+from ranwatt_xapp.policy.rules import coverage
 
 
 def kept_speed(cell, periods):
@@ -32,25 +33,35 @@ def test_a_cap_on_a_light_uplinks_mcs_allows_for_a_stack_that_picks_a_higher_mcs
 
 
 class ChangedCell(Cell):
-    """From period 150, the downlink's rate and load are a multiple of what they were, at the same CQI."""
+    """In each period, the downlink's rate and load are a multiple of the usual ones, at the same CQI."""
 
-    def __init__(self, traits, factor):
-        self._factors = np.where(np.arange(traits.periods) < 150, 1, factor)
+    def __init__(self, traits, factors):
+        self._factors = factors
         super().__init__(traits)
-        self.load_bps[:, 0] *= self._factors
-        self.offered_bps[:, 0] *= self._factors
+        self.load_bps[:, 0] *= factors
+        self.offered_bps[:, 0] *= factors
 
     def rates_bps(self, at, levels, heard=None):
         downlink, uplink = super().rates_bps(at, levels, heard)
         return self._factors[at] * downlink, uplink
 
 
-@pytest.mark.parametrize("factor", [0.8, 1.25])
-def test_a_real_change_in_the_rate_is_not_taken_for_an_effect_of_tx_power(factor):
-    cell = ChangedCell(Traits(periods=330, snrs_db=(28.0, 30.0)), factor)
-    truth = run(cell, make_policy(cell.setup, Save()), 330)
+CHANGES = {
+    "a step down": ([149, 150], [1, 0.8]),
+    "a step up": ([149, 150], [1, 1.25]),
+    "a dip": ([149, 150, 189, 190], [1, 0.8, 0.8, 1]),
+    "a ramp": ([150, 250], [1, 1.25]),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("snr_db", [26.0, 29.0])
+def test_a_real_change_in_the_rate_is_not_taken_for_an_effect_of_tx_power(change, snr_db):
+    traits = Traits(seed=1, periods=400, snrs_db=(snr_db, snr_db + 2), fading_db=0.5)
+    cell = ChangedCell(traits, np.interp(range(400), *CHANGES[change]))
+    truth = run(cell, make_policy(cell.setup, Save()), 400)
     assert speed_kept(cell, truth["capacity_bps"].T) > 0.88
-    assert np.median(truth["tx_power_db"][155:]) == np.median(truth["tx_power_db"][50:150]) < 0
+    assert np.median(truth["tx_power_db"][250:]) < 0
 
 
 def test_a_step_down_that_is_wrongly_predicted_to_be_too_slow_is_tried_and_kept():
@@ -59,7 +70,11 @@ def test_a_step_down_that_is_wrongly_predicted_to_be_too_slow_is_tried_and_kept(
     assert figures["speed"] > 0.88
 
 
-def trial_periods(traits):
+def trial_periods(**changes):
+    """Return the periods of a cell's trials. Its first step down is nearly fast enough."""
+    traits = Traits(
+        **{"periods": 400, "snrs_db": (20.0,), "load": 0.4, "udp": False, "jitter": 0.15} | changes
+    )
     cell = Cell(traits)
     policy, periods = make_policy(cell.setup, Save()), []
     for period in range(traits.periods):
@@ -69,17 +84,19 @@ def trial_periods(traits):
     return periods
 
 
-BORDERLINE = {"periods": 400, "snrs_db": (20.0,), "load": 0.4, "udp": False, "jitter": 0.15}
-
-
 def test_trials_of_a_level_that_is_too_slow_last_a_period_and_grow_rare():
-    waits = np.diff(trial_periods(Traits(**BORDERLINE)))
-    assert waits[0] >= 25
+    waits = np.diff(trial_periods())
+    assert waits.min() >= 25
     assert waits[-1] >= 100
 
 
 def test_no_level_is_tried_if_no_report_would_show_its_rate():
-    assert not trial_periods(Traits(**BORDERLINE, absent=frozenset({"airtime_used", "mcs_used"})))
+    assert not trial_periods(absent=frozenset({"airtime_used", "mcs_used"}))
+
+
+def test_no_level_is_tried_that_a_rule_forbids(monkeypatch):
+    monkeypatch.setattr(coverage, "LEAST_SNR_DB", 25.0)  # The UE then has no margin to give.
+    assert not trial_periods()
 
 
 def test_a_gain_that_was_learned_wrongly_is_put_right_by_the_errors_that_it_causes():

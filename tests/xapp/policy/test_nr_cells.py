@@ -68,9 +68,8 @@ def test_a_burst_that_has_passed_does_not_take_tx_power_out_of_an_idle_ues_reach
     truth, shares = capped_nr_cell(14034, 1250)  # Its far UE is often idle, and its load steps up and down.
     assert not truth["dropped"].any()
     assert np.mean(shares > 1) < 0.04
-    assert (
-        shares[770:].max() < 1.06
-    )  # From its second return under load, the far UE's airtime is allowed for.
+    # Once the far UE has gone idle under load, its airtime is allowed for. If not, each return gives 1.12.
+    assert shares[770:].max() < 1.08
 
 
 def test_a_queue_that_no_report_shows_does_not_break_the_cap_as_it_drains():

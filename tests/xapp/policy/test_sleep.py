@@ -161,7 +161,7 @@ def test_a_lone_cell_wakes_from_an_ordered_sleep_with_what_it_had_learned():
     driver = Driver(site, Save(speed_share=0.7))
     before = driver.run(45)["site-a"]
     assert not driver.run(60, {"site-a": False})["site-a"].action.awake
-    after = driver.run(6)["site-a"]
+    after = driver.run(5)["site-a"]
     assert after.action == before.action and before.action.tx_power_db < 0
     assert after.power_w.mean == pytest.approx(driver.site.truth.power_w, rel=0.03)
 

@@ -78,7 +78,7 @@ class CellController:
             return True
         if goal != earlier_goal or goal.supply_limited or not goal.constraints:
             return True
-        if self.must_search or self.planner.left_unsafe_action or any(k.urgent for k in earlier_ranges):
+        if self.must_search or self.planner.must_search or any(k.urgent for k in earlier_ranges):
             return True
         if not all(each.low <= action[each.knob] <= each.high for each in ranges):
             return True

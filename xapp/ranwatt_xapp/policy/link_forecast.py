@@ -14,9 +14,9 @@ from ranwatt_xapp.policy.models.power import LinkWork
 from ranwatt_xapp.policy.models.rate import Coding
 from ranwatt_xapp.policy.numerics import Array
 
-SPEED_SIGMAS: Final = 0.3
+SPEED_SIGMAS: Final = 0.5
 """Speed is predicted as if the rate fell against the baseline's by this many standard deviations more."""
-MOST_SPEED_MARGIN: Final = 0.03
+MOST_SPEED_MARGIN: Final = 0.02
 """The margin on the rate in a predicted speed is at most this share, so that new levels can be tried."""
 FADE_SIGMAS: Final = 2.0
 """The power cap must hold if the next period's SNR misses its forecast by this many standard deviations."""
@@ -43,8 +43,9 @@ class LinkForecast:
         self.coding = Coding(*(values[1] for values in self._codings))
         likely = Coding(*(values[:_FADED] for values in self._codings))
         self._rate = model.rate.predict(candidates, likely, averaged=True)
-        self.log_rate = self._rate.mean + (rate_sigmas and rate_sigmas * self._rate.std_against_first)
-        """The log of the rate at full airtime in bit/s, averaged over the next period's uncertain SNR."""
+        optimism = rate_sigmas * self._rate.std_against_first if rate_sigmas else 0.0
+        self.log_rate = self._rate.mean + optimism
+        """The log of the rate at full airtime in bit/s, averaged over the next period's likely SNRs."""
 
     @property
     def log_rate_std(self) -> Array:
@@ -53,7 +54,7 @@ class LinkForecast:
     @cached_property
     def log_spread(self) -> Array:
         """The standard deviation of log(capacity / demand) that fading, noise and bursty traffic cause."""
-        low, _, high = self._codings.log_share[:3]
+        low, _, high = self._codings.log_share[:_FADED]
         return np.asarray(
             np.hypot((high - low) / 2, math.hypot(self.model.rate.gp.noise, self.model.demand.log_std))
         )
@@ -141,5 +142,5 @@ class LinkForecast:
         better[0] &= not first_faded
         bits_bps = np.minimum(loads, better_bps)
         bits_bps[0] = np.minimum(bits_bps[0], worse_bps if first_faded else math.inf)
-        coding = Coding(*(np.where(better, values[4], values[3]) for values in codings))
+        coding = Coding(*(np.where(better, values[-1], values[_FADED]) for values in codings))
         return LinkWork(self.airtime_cap * np.minimum(loads / worse_bps, 1), bits_bps, coding)

@@ -57,7 +57,9 @@ class Planner:
         self._centre: Action | None = None
         self._searched_at = self._rounds = 0
         self._safe_share: tuple[Goal | None, int, float] = None, 0, 0.0
-        self.baseline_is_safe = self.left_unsafe_action = False
+        self.baseline_is_safe = False
+        self.must_search = False
+        """Whether the next period needs a search: after a trial, or after leaving an unsafe action."""
 
     @property
     def periods_since_search(self) -> int:
@@ -103,14 +105,13 @@ class Planner:
             if not stays:
                 self._incumbent, self._hysteresis = self._centre, Hysteresis()
         self._searched_at = self._site.periods
-        self.left_unsafe_action = evaluation.safety_violation[INCUMBENT] > 0
+        self.must_search = bool(evaluation.safety_violation[INCUMBENT] > 0)
         self.outcome = SearchOutcome(evaluation, chosen, permitted := outside <= outside[chosen])
         if not goal.supply_limited:
             decision = explain(evaluation, chosen, self._setup.uncontrolled, ranges, new=not stays)
-            if goal.speed_share and not (probing or paused):
-                decision = self._tx_trials.decide(evaluation, decision, ranges) or decision
-                self._incumbent = decision.action
-            return decision
+            tried = None if probing or paused else self._tx_trials.decide(evaluation, decision, ranges)
+            self.must_search |= tried is not None
+            return tried or decision
 
         self.baseline_is_safe = evaluation.baseline_is_safe
         keep = FALLBACK if paused or self._site.periods % SEARCH_PERIODS else None

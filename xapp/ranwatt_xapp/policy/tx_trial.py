@@ -1,4 +1,4 @@
-"""Tries the next lower TX power where it is predicted to cost users too much speed, but may not.
+"""Tries the next lower TX power where the prediction that it is too slow for users is uncertain.
 
 A level that is predicted to be too slow would never be measured, so a wrong prediction would stand for good.
 """
@@ -37,7 +37,13 @@ class TxPowerTrials:
         """Return the decision to try the level of TX power below the ``planned`` one, if a trial is due."""
         cell, periods, action = evaluation.forecast.cell, evaluation.forecast.site.periods, planned.action
         downlink = cell.links[0]
-        if periods < self._due or not downlink.shows_rate or downlink.congested_periods:
+        measurable = downlink.shows_rate and cell.reporting and cell.awake and not cell.setup.observe_only
+        if (
+            periods < self._due
+            or not evaluation.goal.speed_share
+            or not measurable
+            or downlink.congested_periods
+        ):
             return None
         self._due = periods + LOAD_PERIODS // 2  # Judging a level takes about as long as a search.
         least_db = max(each.low for each in ranges if each.knob == "tx_power_db")
@@ -54,7 +60,7 @@ class TxPowerTrials:
 def _if_promising(evaluation: Evaluation, action: Action, lower_db: float) -> Evaluation | None:
     """Return an evaluation whose last candidate is ``action`` at a lower TX power, if that is worth a trial.
 
-    It is if it has more value than ``action``, and breaks only the limit on speed, and may not break that.
+    It must have more value than ``action`` and break only the limit on speed, which a higher rate would meet.
     """
     known, lower = evaluation.forecast, action.with_levels({"tx_power_db": lower_db})
     candidates = Candidates.of([known.cell.setup.uncontrolled, action, lower])

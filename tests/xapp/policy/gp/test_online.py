@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ranwatt_xapp.policy.fitters import INLINE
-from ranwatt_xapp.policy.gp import OnlineGP, Term
+from ranwatt_xapp.policy.gp import OnlineGP, StratifiedGP, Term
 
 LINE = (Term("one", 0.5, mean=0.8), Term("load", 0.5))
 
@@ -124,3 +124,52 @@ def test_a_long_time_under_one_condition_does_not_push_out_the_readings_of_anoth
         gp.learn()
     assert sorted(gp.window["number"]) == [*range(5), *range(505 - held, 505)]
     assert gp.predict({"one": 1.0, "load": 1.0}).mean == pytest.approx(2, abs=0.06)
+
+
+class Conditions:
+    """Readings under condition 0 or 1, for a GP whose prior says that the two hardly differ."""
+
+    def __init__(self):
+        terms = Term("one", 1.0), Term("second", 0.02)
+        self.gp = StratifiedGP(
+            terms,
+            lambda records: {"one": 1.0, **records},
+            capacity=100,
+            noise=0.03,
+            drift=0.01,
+            per_stratum=12,
+        )
+        self.rng, self.change_points = np.random.default_rng(0), 0
+
+    def read(self, count, condition, value):
+        for _ in range(count):
+            inliers = self.gp.inliers
+            self.gp.add({"second": condition}, value + self.rng.normal(0, 0.005), stratum=condition)
+            self.gp.learn()
+            self.change_points += self.gp.inliers <= inliers
+
+    def expects(self, condition):
+        return self.gp.predict({"one": 1.0, "second": condition}).mean
+
+
+def test_other_values_under_a_new_condition_are_no_change_point():
+    readings = Conditions()
+    readings.read(30, 0, 1.0)
+    readings.read(40, 1, 0.88)
+    assert readings.change_points == 0
+    assert readings.expects(0) - readings.expects(1) > 0.06
+
+
+def test_a_shift_under_a_known_condition_moves_the_others_too_and_so_does_its_end():
+    readings = Conditions()
+    readings.read(20, 0, 1.0)
+    for value in (1.0, 0.8, 1.0):
+        readings.read(30, 1, value)
+        assert readings.expects(0) == pytest.approx(value, abs=0.03)
+
+
+def test_errors_that_come_in_runs_make_few_change_points():
+    readings = Conditions()
+    for value in 20 * [1.0, 0.85]:
+        readings.read(15, 0, value)
+    assert readings.change_points <= 12  # Of the 39 steps.

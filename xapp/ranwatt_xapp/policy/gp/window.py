@@ -56,6 +56,11 @@ class ReadingWindow:
         self._table[row] = self.count, reading.value, error, weight, *map(reading.record.get, self._names)
         self.count += 1
 
+    def is_full(self, stratum: Hashable) -> bool:
+        """Return whether a new reading of ``stratum`` would take the place of that stratum's oldest."""
+        size, crowded = len(self.strata.get(stratum, ())), self._rows == self.capacity
+        return size >= self._per_stratum or (crowded and size >= max(map(len, self.strata.values())))
+
     def __len__(self) -> int:
         return self._rows
 

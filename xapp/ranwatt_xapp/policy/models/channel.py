@@ -74,9 +74,9 @@ class KnobGains:
         covariance = self._covariance + (self._prior - self._covariance) / 100
         pull = covariance @ moved
         # However steady the channel has been, either of the two readings may have slipped to the next CQI.
-        doubt, noise = float(moved @ pull), std_db**2 + 2 * ROUNDING_DB**2
-        # A large error may be a UE that came or went. It still counts a little, since it may also recur.
-        variance = doubt + noise / min(robust_weight(error_db / math.sqrt(doubt + noise)), 1)
+        variance = float(moved @ pull) + std_db**2 + 2 * ROUNDING_DB**2
+        # A large error may be a UE that came or went. It counts for less, but it may also recur.
+        variance /= min(robust_weight(error_db / math.sqrt(variance)), 1)
         self._gains_db += pull * error_db / variance
         self._covariance = covariance - pull[:, None] * pull / variance
 
