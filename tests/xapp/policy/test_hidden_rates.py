@@ -6,7 +6,7 @@ import pytest
 from benchmarks.population.cell import Cell
 from benchmarks.population.judge import ALL, judge_save, run, speed_kept
 from benchmarks.population.traits import Traits, draw, draw_nr
-from ranwatt_xapp.policy import Save, make_policy, tx_trial
+from ranwatt_xapp.policy import Save, Settings, make_policy, tx_trial
 from ranwatt_xapp.policy.models.channel import KnobGains
 from ranwatt_xapp.policy.rules import coverage
 
@@ -70,13 +70,13 @@ def test_a_step_down_that_is_wrongly_predicted_to_be_too_slow_is_tried_and_kept(
     assert figures["speed"] > 0.88
 
 
-def trial_periods(**changes):
+def trial_periods(explore_sigmas=None, **changes):
     """Return the periods of a cell's trials. Its first step down is nearly fast enough."""
     traits = Traits(
         **{"periods": 400, "snrs_db": (20.0,), "load": 0.4, "udp": False, "jitter": 0.15} | changes
     )
     cell = Cell(traits)
-    policy, periods = make_policy(cell.setup, Save()), []
+    policy, periods = make_policy(cell.setup, Save(), Settings(explore_sigmas=explore_sigmas)), []
     for period in range(traits.periods):
         decision = policy.decide()
         periods += [period] * (decision.reason == tx_trial.REASON)
@@ -92,6 +92,10 @@ def test_trials_of_a_level_that_is_too_slow_last_a_period_and_grow_rare():
 
 def test_no_level_is_tried_if_no_report_would_show_its_rate():
     assert not trial_periods(absent=frozenset({"airtime_used", "mcs_used"}))
+
+
+def test_no_level_is_tried_without_exploration():
+    assert not trial_periods(explore_sigmas=0)
 
 
 def test_no_level_is_tried_that_a_rule_forbids(monkeypatch):

@@ -109,7 +109,8 @@ class Planner:
         self.outcome = SearchOutcome(evaluation, chosen, permitted := outside <= outside[chosen])
         if not goal.supply_limited:
             decision = explain(evaluation, chosen, self._setup.uncontrolled, ranges, new=not stays)
-            tried = None if probing or paused else self._tx_trials.decide(evaluation, decision, ranges)
+            may_try = not (probing or paused) and self._settings.explore_sigmas != 0
+            tried = self._tx_trials.decide(evaluation, decision, ranges) if may_try else None
             self.must_search |= tried is not None
             return tried or decision
 
