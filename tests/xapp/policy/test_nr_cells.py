@@ -72,6 +72,12 @@ def test_a_burst_that_has_passed_does_not_take_tx_power_out_of_an_idle_ues_reach
     assert shares[770:].max() < 1.08
 
 
+def test_a_weak_ue_gets_the_tx_power_that_the_meter_shows_room_for():
+    truth, shares = capped_nr_cell(21016, 40)  # From the lowest TX power, its weakest UE is barely in reach.
+    assert not truth["dropped"].any()
+    assert 0.96 < shares.max() <= 1
+
+
 def test_a_queue_that_no_report_shows_does_not_break_the_cap_as_it_drains():
     assert "backlog_bits" in draw_nr(15014, "cap").absent
     truth, shares = capped_nr_cell(15014, 260)

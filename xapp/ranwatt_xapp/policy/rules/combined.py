@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Report
+from ranwatt_xapp.policy.forecast import BURST_ALLOWANCE
 from ranwatt_xapp.policy.goals import Goal
 from ranwatt_xapp.policy.models.cell import CellModel
 from ranwatt_xapp.policy.models.queue import COUNTER_SCATTER
@@ -47,11 +48,14 @@ class Rules:
         # A downlink that a cap holds back may need much less TX power, in one step, to afford more airtime.
         downlink = self._cell.links[0]
         starved = goal.supply_limited and downlink.starved
+        # A full downlink draws the most that its TX power can, so a low reading is no lull in the traffic.
+        site, room_w = self._site, (1 - BURST_ALLOWANCE) * (goal.power_cap_w or 0)
+        has_room = bool(downlink.congested_periods and site.meter.on_time and site.latest_power_w < room_w)
         return [
             *self._fixed_knobs(),
             *extrapolation_ranges(self._cell, goal, baseline_is_safe=baseline_is_safe),
             *self._back_off.ranges(),
-            *self._coverage.ranges(downlink.channel, stepwise=not starved),
+            *self._coverage.ranges(downlink.channel, stepwise=not starved, cap_has_room=has_room),
             *(() if cap_unreachable else self.probes.ranges()),
         ]
 

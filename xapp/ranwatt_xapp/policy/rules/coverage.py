@@ -35,8 +35,12 @@ class RadioCoverage:
         self._applied, self._empty, self._all_heard = applied, departures.empty, departures.all_heard
         self._usual_db = min(self._usual_db, applied.tx_power_db) if probed else applied.tx_power_db
 
-    def ranges(self, channel: ChannelModel, *, stepwise: bool) -> Iterator[KnobRange]:
-        """Yield the ranges. Without ``stepwise``, TX power may fall as far as it keeps the UEs in reach."""
+    def ranges(self, channel: ChannelModel, *, stepwise: bool, cap_has_room: bool) -> Iterator[KnobRange]:
+        """Yield the ranges.
+
+        :param stepwise: whether TX power falls in steps, and not at once as far as it keeps the UEs in reach.
+        :param cap_has_room: whether TX power must rise by a level if a connected UE has lost its margin.
+        """
         setup, now_db, usual_db = self._setup, self._applied.tx_power_db, self._usual_db
         baseline = setup.uncontrolled
         if self._empty:  # No UE is there to show what a user's own knob does to service.
@@ -47,16 +51,17 @@ class RadioCoverage:
         elif not (self._all_heard or self._empty):
             least_db, reason = now_db, "a UE's CQI is unknown"
         else:
-            next_db = max(
-                (level for level in setup.actions.tx_power_db if level < usual_db), default=usual_db
-            )
+            levels_db = setup.actions.tx_power_db
+            next_db = max((level for level in levels_db if level < usual_db), default=usual_db)
             least_gain_db = now_db + LEAST_SNR_DB - float(channel.gains(dict(self._applied.items())))
             connected_db, reach_db, idle_db = (
                 least_gain_db - channel.weakest_db(1000 * idle_s / setup.period_ms)
                 for idle_s in (0, IDLE_UE_RETURN_S, CAMPED_S)
             )
             faded_db = connected_db + OUTLIER_SIGMAS * channel.std_db
-            yield KnobRange("tx_power_db", IN_REACH, min(reach_db, now_db), keeps_ue=True)
+            up_db = min((level for level in levels_db if level > now_db and cap_has_room), default=now_db)
+            needed_db = max(now_db, min(connected_db, up_db, baseline.tx_power_db))
+            yield KnobRange("tx_power_db", IN_REACH, min(reach_db, needed_db), keeps_ue=True)
             step_db = usual_db if self._empty else min(usual_db - MAX_STEP_DOWN_DB, next_db)
             step_db = step_db if stepwise or self._empty else -math.inf
             least_db, reason = max(
