@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from ranwatt_common.messages import Link
 from ranwatt_xapp.policy.readings.metering import Metering
 from tests.xapp.toys import CHOICE, SPACE, report
 
@@ -28,6 +29,14 @@ def test_each_reading_of_a_slow_meter_counts_once_for_the_periods_since_the_last
     meter, covered = follow([each for each in noisy(12, seed) for _ in range(pace)][seed % pace :])
     assert meter.update_periods == pace
     assert covered[-3 * pace :] == [range(pace), *[range(0)] * (pace - 1)] * 3
+
+
+def test_a_slow_meter_is_recognised_while_the_traffic_stands_still():
+    meter, still = Metering(1000), Link(throughput_bps=0.0)
+    for sequence, power_w in enumerate([each for each in noisy(3) for _ in range(15)], 1):
+        meter.observe(replace(report(sequence, power_w=power_w), downlink=still, uplink=still))
+    assert meter.update_periods == 15
+    assert meter.stale
 
 
 def test_a_node_that_averages_a_slow_meter_does_not_hide_its_update_interval():

@@ -103,7 +103,7 @@ class Metering:
             self._work_moved |= work != self._work
             self._repeat(declared)
         else:
-            self._change(reading_w, declared)
+            self._change(reading_w, declared, same_work=work == self._work)
             self.reading_w, self.run_length, self._work, self._work_moved = reading_w, 1, work, False
         if self.window:
             self._unread_periods = 0
@@ -125,8 +125,10 @@ class Metering:
             by_chance = self.waiting and self._flickers and self.run_length <= max(self._runs)
             self.window = range(by_chance or not self._work_moved)
 
-    def _change(self, reading_w: float, declared: range | None) -> None:
-        ended = self.run_length if self._work_moved or self.update_periods > 1 else min(self.run_length, 1)
+    def _change(self, reading_w: float, declared: range | None, *, same_work: bool) -> None:
+        # A run under steady work may be a noiseless meter's, but such a meter changes only with the work.
+        slow = self._work_moved or self.update_periods > 1 or (same_work and not self.step_w)
+        ended = self.run_length if slow else min(self.run_length, 1)
         if ended:
             self._runs.append(ended)
         self._centiwatts.append(100 * reading_w)
