@@ -73,9 +73,10 @@ def test_a_burst_that_has_passed_does_not_take_tx_power_out_of_an_idle_ues_reach
 
 
 def test_a_weak_ue_gets_the_tx_power_that_the_meter_shows_room_for():
-    truth, shares = capped_nr_cell(21016, 40)  # From the lowest TX power, its weakest UE is barely in reach.
+    cell = Cell(replace(draw_nr(21016, "cap"), traffic="steady", load=0.3))
+    truth = run(cell, make_policy(cell.setup, Cap(139.7)), 40)  # At first, its weakest UE is barely in reach.
     assert not truth["dropped"].any()
-    assert 0.96 < shares.max() <= 1
+    assert 0.96 * 139.7 < truth["power_w"].max() <= 139.7
 
 
 def test_a_queue_that_no_report_shows_does_not_break_the_cap_as_it_drains():

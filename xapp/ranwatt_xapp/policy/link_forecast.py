@@ -6,6 +6,7 @@ from typing import Final
 import numpy as np
 from scipy.special import ndtr
 
+from ranwatt_common.knobs import Scope
 from ranwatt_common.radio.speed import MAX_DOWNLOADS, download_speed_bps
 from ranwatt_xapp.policy.caching import cached_property
 from ranwatt_xapp.policy.candidates import Candidates
@@ -16,7 +17,7 @@ from ranwatt_xapp.policy.numerics import Array
 
 SPEED_SIGMAS: Final = 0.5
 """Speed is predicted as if the rate fell against the baseline's by this many standard deviations more."""
-MOST_SPEED_MARGIN: Final = 0.02
+MOST_SPEED_MARGIN: Final = 0.015
 """The margin on the rate in a predicted speed is at most this share, so that new levels can be tried."""
 FADE_SIGMAS: Final = 2.0
 """The power cap must hold if the next period's SNR misses its forecast by this many standard deviations."""
@@ -37,7 +38,8 @@ class LinkForecast:
         channel = model.channel
         offsets_db = channel.std_db * _SNR_OFFSETS_SIGMAS + np.zeros(candidates.shape)
         self._cqis = channel.cqis(candidates, offsets_db)
-        if model.weakest_db < channel.weakest_db():  # The fade is then that of an idle UE which comes back.
+        if model.name is Scope.DOWNLINK and model.weakest_db < channel.weakest_db():
+            # The worst case is then an idle UE that comes back, and keeps the amplifier busy for longer.
             self._cqis[0, _FADED] = self._weakest_cqi(-FADE_SIGMAS * channel.std_db)
         self._codings = model.rate.coding(candidates, self._cqis, channel.weak_share)
         self.coding = Coding(*(values[1] for values in self._codings))
