@@ -25,11 +25,16 @@ class Trouble(StrEnum):
     SLACK_SHORT = "slack_short"
 
 
-def weakest_cqi(downlink: Link) -> float | None:
-    """Return the weakest UE's CQI: as reported, or else two standard deviations below the mean."""
-    if downlink.cqi_worst is not None or downlink.cqi_mean is None:
-        return downlink.cqi_worst
-    return downlink.cqi_mean - 2 * math.sqrt(downlink.cqi_variance or 0)
+def weakest_cqi(link: Link, ue_count: int | None) -> float | None:
+    """Return the weakest UE's CQI: as reported, or else estimated from the mean and the variance.
+
+    Of n values, the least is at most √(n − 1) standard deviations below the mean. With over five UEs, or an
+    unknown number, the estimate is two standard deviations below it.
+    """
+    if link.cqi_worst is not None or link.cqi_mean is None:
+        return link.cqi_worst
+    others = min(max(ue_count - 1, 1), 4) if ue_count else 4
+    return max(link.cqi_mean - math.sqrt((link.cqi_variance or 0) * others), 0)
 
 
 class Departures:
@@ -72,7 +77,7 @@ class Departures:
         carrying = any(link.throughput_bps for link in report.links)
         # A node that gives the weakest UE's CQI leaves it out when one UE of several falls silent.
         self._gives_worst |= downlink.cqi_worst is not None
-        cqi = downlink.cqi_worst if self._gives_worst else weakest_cqi(downlink)
+        cqi = downlink.cqi_worst if self._gives_worst else weakest_cqi(downlink, count)
         before, self._links = self._links, report.links
         if count is None:  # Then UEs are there for as long as they have traffic or report a CQI.
             count = int(

@@ -101,6 +101,16 @@ def test_without_it_the_link_before_tells_leaving_from_loss(cqi, troubles):
     assert cell.guard.troubles == troubles
 
 
+@pytest.mark.parametrize(("ues", "troubles"), [(2, {}), (5, {Trouble.UE_LOST: 1})])
+def test_the_weakest_of_two_ues_is_one_standard_deviation_below_their_mean(ues, troubles):
+    guard = Guard(SETUP, lambda action: None)
+    guard.set(LOW)
+    for _ in range(3):  # The CQIs are 4 and 10, or else 1 and four times 8.5.
+        guard.review(Report(0, LOW, Link(7.0, 9.0), ue_count=ues))
+    guard.review(Report(0, LOW, Link(), ue_count=0))
+    assert guard.troubles == troubles
+
+
 def test_trouble_goes_to_the_fallback_and_the_end_to_the_baseline():
     cell, within_cap = Cell(), replace(LOW, tx_power_db=-4.0)
     cell.guard.fallback = within_cap

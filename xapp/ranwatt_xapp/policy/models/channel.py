@@ -8,6 +8,7 @@ from typing import Final
 import numpy as np
 from scipy.linalg import block_diag
 
+from ranwatt_common.guard.departures import weakest_cqi
 from ranwatt_common.messages import MAX_CQI, Link
 from ranwatt_common.radio.carrier import Carrier
 from ranwatt_xapp.policy.gp import Inputs
@@ -175,9 +176,8 @@ class ChannelModel:
 
     def _split(self, link: Link, ue_count: int | None) -> list[float]:
         """Return two CQIs that have the reported mean, variance and minimum. For two UEs they are exact."""
-        mean, variance, weak = link.cqi_mean or 0.0, link.cqi_variance or 0.0, link.cqi_worst
-        if weak is None:  # Of n values, the least is at most √(n − 1) standard deviations below the mean.
-            weak = max(mean - math.sqrt(variance * min(max((ue_count or 5) - 1, 1), 4)), 0)
+        mean, variance = link.cqi_mean or 0.0, link.cqi_variance or 0.0
+        weak = weakest_cqi(link, ue_count) or 0.0
         if mean - weak < 0.01:
             return [mean, mean]
         strong = min(mean + variance / (mean - weak), MAX_CQI)
