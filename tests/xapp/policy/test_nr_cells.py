@@ -86,6 +86,25 @@ def test_a_queue_that_no_report_shows_does_not_break_the_cap_as_it_drains():
     assert shares.max() <= 1
 
 
+def test_a_trial_goes_one_level_from_the_action_in_force_once_the_other_levels_are_forgotten():
+    truth, shares = capped_nr_cell(25004, 1060)  # It stays at one PRB cap for longer than the model recalls.
+    assert 1 < shares.max() < 1.03
+    assert truth["served_bps"][1000:, 0].min() > 12e6
+
+
+def test_traffic_that_filled_the_link_until_it_paused_is_expected_to_fill_it_again():
+    cell = Cell(replace(draw_nr(19065, "cap"), traffic="steady", load=1.0))  # Its UEs are idle 25 s in 40.
+    truth = run(cell, make_policy(cell.setup, Cap(21.5)), 300)
+    assert truth["served_bps"].sum() > 0
+    assert truth["power_w"].max() < 1.01 * 21.5
+
+
+def test_an_empty_cell_under_a_cap_leaves_its_ues_room_to_fade():
+    truth, shares = capped_nr_cell(15013, 1260)  # A UE comes back 12 dB weaker than it left.
+    assert not truth["dropped"].any()
+    assert shares[1200:].max() < 1.03
+
+
 def test_no_ue_is_given_up_for_a_cap_that_only_the_model_says_is_broken():
     truth, _ = capped_nr_cell(22, 700)  # Its slow meter leaves the model too high at a low TX power.
     assert not truth["dropped"].any()

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.population.cell import Cell, download_speed
 from benchmarks.population.judge import ALL, judge_cap, judge_clocks, judge_save, run
-from benchmarks.population.traits import Host, Traits
+from benchmarks.population.traits import Host, Traits, draw
 from ranwatt_common.messages import ActionSource, Link, Report
 from ranwatt_xapp.policy import Cap, Save, Settings, make_policy
 from ranwatt_xapp.policy.constraints import CONSTRAINTS, Constraint, Priority
@@ -38,6 +38,15 @@ def test_a_cap_just_above_the_draw_serves_all_the_traffic(knobs, uplink_share):
     assert truth["served_bps"][30:].sum() > 0.97 * cell.offered_bps[30:].sum()
     assert np.sum(truth["power_w"] > cap_w) <= 3  # While the queue of the first periods drains.
     assert truth["power_w"].max() <= 1.03 * cap_w
+
+
+def test_a_ue_that_may_only_have_gone_idle_does_not_hold_tx_power_over_the_cap():
+    cell, policy, before = settled(draw(8007, "cap"), 30)  # Its node does not say why a UE left.
+    assert before["tx_power_db"][14:17].tolist() == [0, -1, 0]  # Its UE goes idle at the first step down.
+    policy.goal = Cap(104.7)
+    truth = run(cell, policy, 150)
+    assert truth["served_bps"].sum() > 0.7 * cell.offered_bps[30:180].sum() > 0
+    assert truth["power_w"].max() < 1.03 * 104.7
 
 
 def test_a_cap_just_under_the_draw_keeps_a_far_ue():

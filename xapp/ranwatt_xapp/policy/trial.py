@@ -48,7 +48,7 @@ class Trials:
         if gain[1:].max() < LEAST_GAIN / 2:
             return None
         start = INCUMBENT if gain[INCUMBENT] >= LEAST_GAIN / 2 and allowed[INCUMBENT] else safe
-        allowed = allowed & _within_one_step(forecast, start)
+        allowed = allowed & _within_one_step(forecast)
         allowed &= power_w.mean - forecast.confidence.safety_sigmas * power_w.std <= cap_w
         better = (gain >= gain[start] + LEAST_GAIN) & (site.periods >= self._next_step)
         if start == safe and not np.any(allowed & better):
@@ -62,11 +62,11 @@ class Trials:
         return (trial, start) if self._running else None
 
 
-def _within_one_step(forecast: Forecast, start: int) -> Mask:
-    """Return the candidates within one level of one knob of ``start``, with any fall in TX power allowed."""
+def _within_one_step(forecast: Forecast) -> Mask:
+    """Return the candidates within one level of one knob of the action in force. TX power may fall freely."""
     steps = np.zeros(forecast.candidates.shape)
     for knob, levels in forecast.cell.setup.actions.free.items():
-        moved = (indices := np.searchsorted(levels, forecast.candidates[knob])) - indices[start]
+        moved = (indices := np.searchsorted(levels, forecast.candidates[knob])) - indices[INCUMBENT]
         steps += np.maximum(moved, 0) if knob == "tx_power_db" else np.abs(moved)
     steps[0] = np.inf  # The first candidate is the baseline, which the rules have not limited.
     return steps <= 1

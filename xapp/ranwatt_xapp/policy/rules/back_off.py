@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from ranwatt_common.actions import Action
-from ranwatt_common.guard.departures import FLOWING_BPS, Departures
+from ranwatt_common.guard.departures import FLOWING_BPS, Departures, Trouble
 from ranwatt_common.knobs import CLOCKS, knob_spec
 from ranwatt_common.messages import ActionSource, Report, Setup
 from ranwatt_xapp.policy.rules.coverage import MAX_STEP_DOWN_DB
@@ -40,6 +40,7 @@ class BackOff:
     def observe(self, report: Report, applied: Action) -> None:
         self._period += 1
         harmed = self.departures.review(report, applied) or self._collapsed(report, applied)
+        guessed = harmed is Trouble.UE_LOST and report.ues_lost is None
         if (
             report.ruled_by == ActionSource.GUARD and self._recent
         ):  # The node saw harm, and has already undone it.
@@ -57,7 +58,7 @@ class BackOff:
                     self._known_good[knob] = min(low, level), max(high, level)
         self._recent.append((applied, report))
         if harmed and self._period > self._restored_until:
-            self._back_off()
+            self._back_off(guessed=guessed)
 
     def ranges(self) -> Iterator[KnobRange]:
         if self._period < self._restored_until:
@@ -82,7 +83,8 @@ class BackOff:
         low, high = self._known_good[knob]
         return not low <= level <= high
 
-    def _back_off(self) -> None:
+    def _back_off(self, *, guessed: bool) -> None:
+        """Limit the suspected knobs. ``guessed`` is whether the UE may just as well have gone idle."""
         furthest = {
             knob: max((action[knob] for action, _ in self._recent), key=lambda level: abs(level - usual))
             for knob, usual in self._baseline.items()
@@ -103,9 +105,10 @@ class BackOff:
                 periods = 2 * (end - start) if self._period < 2 * end - start else periods
                 if self._period < end:
                     low, high = max(low, earlier.low), min(high, earlier.high)
-            reason, radiates = f"a UE or its traffic was lost at {knob} = {level:g}", knob == "tx_power_db"
+            reason = f"a UE or its traffic was lost at {knob} = {level:g}"
             # A UE out of reach reports no CQI, so only this range still speaks for it against a power cap.
-            kept_to = KnobRange(knob, reason, low, high, soft=not radiates, keeps_ue=radiates)
+            keeps_ue = knob == "tx_power_db" and not guessed
+            kept_to = KnobRange(knob, reason, low, high, soft=not keeps_ue, keeps_ue=keeps_ue)
             self._back_offs[knob] = kept_to, self._period, self._period + min(periods, 64 * BACK_OFF_PERIODS)
             self._restored_until = self._period + RESTORED_PERIODS
         self._recent.clear()
