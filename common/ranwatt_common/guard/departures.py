@@ -60,6 +60,8 @@ class Departures:
         self.left = False
         """Whether a UE left normally in the latest period, and not because its link failed."""
         self.empty = False
+        self.margin_db = -math.inf
+        """How far the weakest UE's latest CQI is above a failing one, at the latest period's TX power."""
 
     @property
     def all_heard(self) -> bool:
@@ -87,6 +89,9 @@ class Departures:
         gone, self._count, self.empty = count < self._count, count, count == 0
         self._unheard_periods = 0 if cqi is not None else self._unheard_periods + 1
 
+        if self._heard:
+            moved_db = applied.tx_power_db - self._heard[-1][0].tx_power_db
+            self.margin_db = (self._cqi - self._carrier.failing_cqi) * self._carrier.db_per_cqi + moved_db
         lost = gone and self._was_failing(applied) if report.ues_lost is None else report.ues_lost > 0
         self.left = gone and not lost
         patience = 2 if self._patient and carrying and downlink.cqi_mean is None else 1
@@ -124,8 +129,7 @@ class Departures:
         if not self._heard:
             return False
         *earlier, (before, _) = self._heard
-        cqi = self._cqi + (applied.tx_power_db - before.tx_power_db) / self._carrier.db_per_cqi
-        if self._unheard_periods > 1 or cqi < self._carrier.failing_cqi:
+        if self._unheard_periods > 1 or self.margin_db < 0:
             return True
         known_good = [action for action, count in earlier if count > self._count] or [before]
         for knob, level in applied.items():

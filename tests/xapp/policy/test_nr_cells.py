@@ -88,21 +88,22 @@ def test_a_queue_that_no_report_shows_does_not_break_the_cap_as_it_drains():
 
 def test_a_trial_goes_one_level_from_the_action_in_force_once_the_other_levels_are_forgotten():
     truth, shares = capped_nr_cell(25004, 1060)  # It stays at one PRB cap for longer than the model recalls.
-    assert 1 < shares.max() < 1.03
-    assert truth["served_bps"][1000:, 0].min() > 12e6
+    served_bps = truth["served_bps"][1000:, 0]
+    assert served_bps.max() > 1.2 * np.median(served_bps)  # The next level was tried.
+    assert shares.max() < 1.03
 
 
-def test_traffic_that_filled_the_link_until_it_paused_is_expected_to_fill_it_again():
-    cell = Cell(replace(draw_nr(19065, "cap"), traffic="steady", load=1.0))  # Its UEs are idle 25 s in 40.
-    truth = run(cell, make_policy(cell.setup, Cap(21.5)), 300)
-    assert truth["served_bps"].sum() > 0
-    assert truth["power_w"].max() < 1.01 * 21.5
-
-
-def test_an_empty_cell_under_a_cap_leaves_its_ues_room_to_fade():
-    truth, shares = capped_nr_cell(15013, 1260)  # A UE comes back 12 dB weaker than it left.
-    assert not truth["dropped"].any()
-    assert shares[1200:].max() < 1.03
+@pytest.mark.parametrize(("load", "fills"), [(0.5, False), (1.5, True)])
+def test_traffic_that_filled_the_link_until_it_paused_is_expected_to_fill_it_for_a_minute(load, fills):
+    cell = Cell(nr_cell(periods=100, knobs="tx", udp=False))
+    cell.offered_bps[:, 0] = load * cell.carry(0, cell.baseline)[0][0] * (np.arange(100) < 20)
+    link, likely_bps = LinkModel(Scope.DOWNLINK, cell.setup, ExtraKnobs({})), []
+    for _ in range(100):
+        report, _ = cell.step(cell.setup.uncontrolled)
+        link.observe(report.downlink, 2, cell.baseline, 1.0, levels_reported=True)
+        likely_bps.append(link.likely_bps(peak=False, cappable=False))
+    assert np.isinf(likely_bps[25:75]).tolist() == [fills] * 50
+    assert likely_bps[-1] == 0
 
 
 def test_no_ue_is_given_up_for_a_cap_that_only_the_model_says_is_broken():

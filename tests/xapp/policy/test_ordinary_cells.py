@@ -16,6 +16,7 @@ from ranwatt_xapp.policy.models.queue import QueueCounters
 
 STOCK_SRSENB = {"absent": frozenset({"airtime_used", "backlog_bits", "delay_ms"}), "admitted_only": True}
 """On its stock bearer, nothing in a Report shows that srsenb's downlink is full."""
+LARGE_AMPLIFIER = {"knobs": "tx", "idle_w": 12.0, "amplifier_w": 18.0, "load": 0.3}
 NOTHING = Link(arrivals_bps=0.0, throughput_bps=0.0)
 
 
@@ -47,6 +48,34 @@ def test_a_ue_that_may_only_have_gone_idle_does_not_hold_tx_power_over_the_cap()
     truth = run(cell, policy, 150)
     assert truth["served_bps"].sum() > 0.7 * cell.offered_bps[30:180].sum() > 0
     assert truth["power_w"].max() < 1.03 * 104.7
+
+
+def test_a_ue_that_vanishes_at_a_low_cqi_is_not_dropped_again_for_a_cap_that_holds(monkeypatch):
+    monkeypatch.setattr("benchmarks.population.cell.LINK_FAILURE_PERIODS", 1)
+    monkeypatch.setattr("benchmarks.population.cell.REACH_SNR_DB", 3.0)  # 7 dB sooner than ranwatt expects.
+    cell = Cell(Traits(seed=2, snrs_db=(10.0, 30.0), absent=frozenset({"ues_lost"}), **LARGE_AMPLIFIER))
+    policy = make_policy(replace(cell.setup, period_ms=30_000), Save())
+    run(cell, policy, 40)
+    policy.goal = Cap(16.3)
+    truth = run(cell, policy, 150)
+    assert truth["dropped"].sum() == 1
+    assert truth["power_w"][5:].max() <= 16.3
+
+
+def test_a_cap_that_is_ordered_on_an_empty_cell_holds_at_once():
+    cell = Cell(Traits(seed=2, snrs_db=(16.0,), fading_db=3.0, fading_memory=0.85, **LARGE_AMPLIFIER))
+    cell.awake[60:], cell.offered_bps[60:] = False, 0
+    policy = make_policy(cell.setup, Save())
+    assert run(cell, policy, 100)["power_w"][-1] > 13.6
+    policy.goal = Cap(13.6)
+    assert run(cell, policy, 30)["power_w"].max() <= 13.6
+
+
+def test_a_weak_ue_gets_no_tx_power_beyond_the_safe_set_on_a_slow_meter():
+    changes = {"amplifier_w": 40.0, "load": 0.9}  # One dB more is 7 % more power.
+    traits = Traits(snrs_db=(7.0, 30.0), fading_db=0.5, meter_periods=5, **LARGE_AMPLIFIER | changes)
+    _, _, truth = settled(traits, 40, Cap(18.45))
+    assert 0.95 * 18.45 < truth["power_w"].max() <= 18.45
 
 
 def test_a_cap_just_under_the_draw_keeps_a_far_ue():

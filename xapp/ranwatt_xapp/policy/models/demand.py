@@ -25,7 +25,7 @@ class DemandModel:
         self._sum = self._sum_of_squares = 0.0
         self.idle_periods = 0
         """The number of periods in a row, up to now, that have had no traffic."""
-        self.censored = False
+        self.is_lower_bound = False
         """Whether the latest period with traffic gave only a lower bound on it."""
         self.median_bps: float | None = None
         """The median of the next period's traffic, if it has any. ``None`` until traffic is seen."""
@@ -73,7 +73,7 @@ class DemandModel:
         active = offered_bps >= 1
         self._active_after[self.active] += (active - self._active_after[self.active]) / LOAD_PERIODS
         if active:
-            self.censored = at_least
+            self.is_lower_bound = at_least
             self._sum += (offered_bps - self._sum) / LOAD_PERIODS
             self._sum_of_squares += (offered_bps**2 - self._sum_of_squares) / LOAD_PERIODS
             if at_least:  # Planning for twice as much finds any demand within a few periods.

@@ -40,7 +40,8 @@ class BackOff:
     def observe(self, report: Report, applied: Action) -> None:
         self._period += 1
         harmed = self.departures.review(report, applied) or self._collapsed(report, applied)
-        guessed = harmed is Trouble.UE_LOST and report.ues_lost is None
+        unexplained = harmed is Trouble.UE_LOST and report.ues_lost is None
+        maybe_idle = unexplained and self.departures.margin_db >= MAX_STEP_DOWN_DB
         if (
             report.ruled_by == ActionSource.GUARD and self._recent
         ):  # The node saw harm, and has already undone it.
@@ -58,7 +59,7 @@ class BackOff:
                     self._known_good[knob] = min(low, level), max(high, level)
         self._recent.append((applied, report))
         if harmed and self._period > self._restored_until:
-            self._back_off(guessed=guessed)
+            self._back_off(maybe_idle=maybe_idle)
 
     def ranges(self) -> Iterator[KnobRange]:
         if self._period < self._restored_until:
@@ -83,8 +84,8 @@ class BackOff:
         low, high = self._known_good[knob]
         return not low <= level <= high
 
-    def _back_off(self, *, guessed: bool) -> None:
-        """Limit the suspected knobs. ``guessed`` is whether the UE may just as well have gone idle."""
+    def _back_off(self, *, maybe_idle: bool) -> None:
+        """Limit the suspected knobs. ``maybe_idle`` is whether the UE left with signal to spare."""
         furthest = {
             knob: max((action[knob] for action, _ in self._recent), key=lambda level: abs(level - usual))
             for knob, usual in self._baseline.items()
@@ -107,7 +108,7 @@ class BackOff:
                     low, high = max(low, earlier.low), min(high, earlier.high)
             reason = f"a UE or its traffic was lost at {knob} = {level:g}"
             # A UE out of reach reports no CQI, so only this range still speaks for it against a power cap.
-            keeps_ue = knob == "tx_power_db" and not guessed
+            keeps_ue = knob == "tx_power_db" and not maybe_idle
             kept_to = KnobRange(knob, reason, low, high, soft=not keeps_ue, keeps_ue=keeps_ue)
             self._back_offs[knob] = kept_to, self._period, self._period + min(periods, 64 * BACK_OFF_PERIODS)
             self._restored_until = self._period + RESTORED_PERIODS

@@ -49,8 +49,10 @@ class Rules:
         downlink = self._cell.links[0]
         starved = goal.supply_limited and downlink.starved
         # A full downlink draws the most that its TX power can, so a low reading is no lull in the traffic.
+        # Only a meter that reads every period would show at once that one level more is too much.
         site, room_w = self._site, (1 - BURST_ALLOWANCE) * (goal.power_cap_w or 0)
-        has_room = bool(downlink.congested_periods and site.meter.on_time and site.latest_power_w < room_w)
+        has_room = downlink.congested_periods > 0 and site.meter.window == range(1)
+        has_room = has_room and site.latest_power_w < room_w
         return [
             *self._fixed_knobs(),
             *extrapolation_ranges(self._cell, goal, baseline_is_safe=baseline_is_safe),

@@ -39,7 +39,8 @@ class RadioCoverage:
         """Yield the ranges.
 
         :param stepwise: whether TX power falls in steps, and not at once as far as it keeps the UEs in reach.
-        :param cap_has_room: whether TX power must rise by a level if a connected UE has lost its margin.
+        :param cap_has_room: whether the meter shows room under a power cap, although the downlink is full.
+            TX power must then rise by a level if a connected UE has lost its margin.
         """
         setup, now_db, usual_db = self._setup, self._applied.tx_power_db, self._usual_db
         baseline = setup.uncontrolled
@@ -59,8 +60,6 @@ class RadioCoverage:
                 for idle_s in (0, IDLE_UE_RETURN_S, CAMPED_S)
             )
             faded_db = connected_db + OUTLIER_SIGMAS * channel.std_db
-            if self._empty:  # No CQI would show a fade before the UE is back, so a cap leaves it that margin.
-                reach_db = max(reach_db, faded_db)
             up_db = min((level for level in levels_db if level > now_db and cap_has_room), default=now_db)
             needed_db = max(now_db, min(connected_db, up_db, baseline.tx_power_db))
             yield KnobRange("tx_power_db", IN_REACH, min(reach_db, needed_db), keeps_ue=True)
