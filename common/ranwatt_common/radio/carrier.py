@@ -132,6 +132,8 @@ class Carrier:
     """The carrier's width, if it was declared."""
     tdd: tuple[TddPattern, ...] | None = ()
     """The carrier's TDD patterns: none for FDD, and ``None`` if they were not declared."""
+    lowers_mcs: bool = False
+    """Whether the scheduler may lower the MCS of small grants, as srsenb does and a gNB does not."""
 
     @classmethod
     def lte(cls, prbs: int | None = None) -> Self:
@@ -158,6 +160,7 @@ class Carrier:
             failing_cqi=lte.FAILING_CQI,
             idle_radiated_share=lte.IDLE_RADIATED_SHARE,
             prbs=prbs,
+            lowers_mcs=True,
         )
 
     @classmethod

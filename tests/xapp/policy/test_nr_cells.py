@@ -32,6 +32,10 @@ def test_an_nr_uplink_is_full_although_its_common_channels_keep_its_airtime_unde
     assert link.starved
 
 
+def test_a_gnbs_mcs_shows_the_rate_that_a_whole_cqi_hides_at_a_light_load():
+    assert judge_save(draw_nr(30016, "save"), make_policy)["speed"] > 0.86  # By its CQI alone, 0.77.
+
+
 def test_tx_power_stays_where_users_keep_their_layers():
     figures = judge_save(nr_cell(4, periods=250, snrs_db=(52.0, 54.0), ul_snr_db=30.0), make_policy)
     assert figures["speed"] > 0.86
