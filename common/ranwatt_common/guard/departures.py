@@ -54,14 +54,14 @@ class Departures:
         self._heard: deque[tuple[Action, int]] = deque(maxlen=_REMEMBERED_PERIODS)
         """The action and the number of UEs in each recent period in which every UE reported its CQI."""
         self._count = 0
-        self._cqi = math.inf
+        self._cqi = self._mean_cqi = math.inf
         self._gives_worst = False
         self._unheard_periods = 0
         self.left = False
         """Whether a UE left normally in the latest period, and not because its link failed."""
         self.empty = False
         self.margin_db = -math.inf
-        """How far the weakest UE's latest CQI is above a failing one, at the latest period's TX power."""
+        """How far a UE that leaves now is above a failing CQI, by its last CQI and the present TX power."""
 
     @property
     def all_heard(self) -> bool:
@@ -91,7 +91,9 @@ class Departures:
 
         if self._heard:
             moved_db = applied.tx_power_db - self._heard[-1][0].tx_power_db
-            self.margin_db = (self._cqi - self._carrier.failing_cqi) * self._carrier.db_per_cqi + moved_db
+            # A weak signal takes the weakest UE first, so UEs that all leave at once count by their mean.
+            last_cqi = self._mean_cqi if self.empty else self._cqi
+            self.margin_db = (last_cqi - self._carrier.failing_cqi) * self._carrier.db_per_cqi + moved_db
         lost = gone and self._was_failing(applied) if report.ues_lost is None else report.ues_lost > 0
         self.left = gone and not lost
         patience = 2 if self._patient and carrying and downlink.cqi_mean is None else 1
@@ -104,7 +106,7 @@ class Departures:
         )
         if cqi is not None:
             self._heard.append((applied, count))
-            self._cqi = cqi
+            self._cqi, self._mean_cqi = cqi, downlink.cqi_mean or cqi
         elif gone:
             # UEs that attach next have yet to report a CQI, and have not fallen silent.
             self._unheard_periods = 2

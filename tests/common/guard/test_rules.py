@@ -101,13 +101,13 @@ def test_without_it_the_link_before_tells_leaving_from_loss(cqi, troubles):
     assert cell.guard.troubles == troubles
 
 
-@pytest.mark.parametrize(("ues", "troubles"), [(2, {}), (5, {Trouble.UE_LOST: 1})])
-def test_the_weakest_of_two_ues_is_one_standard_deviation_below_their_mean(ues, troubles):
+@pytest.mark.parametrize(("ues", "left", "troubles"), [(2, 1, {}), (5, 1, {Trouble.UE_LOST: 1}), (5, 5, {})])
+def test_a_ue_that_leaves_is_judged_by_the_least_cqi_that_it_can_have_had(ues, left, troubles):
     guard = Guard(SETUP, lambda action: None)
     guard.set(LOW)
     for _ in range(3):  # The CQIs are 4 and 10, or else 1 and four times 8.5.
         guard.review(Report(0, LOW, Link(7.0, 9.0), ue_count=ues))
-    guard.review(Report(0, LOW, Link(), ue_count=0))
+    guard.review(Report(0, LOW, Link(9.0, 0.0) if left < ues else Link(), ue_count=ues - left))
     assert guard.troubles == troubles
 
 

@@ -110,6 +110,13 @@ def test_traffic_that_filled_the_link_until_it_paused_is_expected_to_fill_it_for
     assert likely_bps[-1] == 0
 
 
+def test_a_full_link_with_few_common_channels_has_its_power_predicted():
+    cell = Cell(nr_cell(periods=120, knobs="tx", load=1.5, gnb={"common_prbs": (0.0, 7.5)}))
+    policy = make_policy(cell.setup, Cap(1.1 * float(cell.carry(0, cell.baseline)[3])))
+    truth = run(cell, policy, 120)
+    assert policy.decide().power_w.mean == pytest.approx(truth["power_w"][-20:].mean(), rel=0.004)
+
+
 def test_no_ue_is_given_up_for_a_cap_that_only_the_model_says_is_broken():
     truth, _ = capped_nr_cell(22, 700)  # Its slow meter leaves the model too high at a low TX power.
     assert not truth["dropped"].any()
