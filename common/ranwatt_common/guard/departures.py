@@ -91,8 +91,8 @@ class Departures:
 
         if self._heard:
             moved_db = applied.tx_power_db - self._heard[-1][0].tx_power_db
-            # A weak signal takes the weakest UE first, so UEs that all leave at once count by their mean.
-            last_cqi = self._mean_cqi if self.empty else self._cqi
+            # A weak signal takes the weakest UE first. So if all leave at once, its estimate is too rough.
+            last_cqi = self._mean_cqi if self.empty and not self._gives_worst else self._cqi
             self.margin_db = (last_cqi - self._carrier.failing_cqi) * self._carrier.db_per_cqi + moved_db
         lost = gone and self._was_failing(applied) if report.ues_lost is None else report.ues_lost > 0
         self.left = gone and not lost
