@@ -67,7 +67,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--goals", nargs="+", choices=FIGURES, default=list(FIGURES))
     parser.add_argument("--carrier", choices=CARRIERS, default="lte")
-    parser.add_argument("--seeds", type=seed_range, default=range(8000, 8060), metavar="FIRST-LAST")
+    parser.add_argument("--seeds", type=seed_range, default=range(27000, 27060), metavar="FIRST-LAST")
     parser.add_argument("--periods", type=int, default=2000)
     parser.add_argument("--cells", action="store_true", help="print each cell's figures too")
     options, missed = parser.parse_args(), False
