@@ -10,7 +10,7 @@ from benchmarks.population.judge import cap_and_oracle, judge_save, run
 from benchmarks.population.traits import Gnb, Traits, draw_nr
 from ranwatt_common.knobs import Scope
 from ranwatt_common.nr_setup import NrLink, NrSetup, TddPattern
-from ranwatt_xapp.policy import Cap, make_policy
+from ranwatt_xapp.policy import Cap, Save, make_policy
 from ranwatt_xapp.policy.models.extra_knobs import ExtraKnobs
 from ranwatt_xapp.policy.models.link import LinkModel
 
@@ -115,6 +115,16 @@ def test_a_full_link_with_few_common_channels_has_its_power_predicted():
     policy = make_policy(cell.setup, Cap(1.1 * float(cell.carry(0, cell.baseline)[3])))
     truth = run(cell, policy, 120)
     assert policy.decide().power_w.mean == pytest.approx(truth["power_w"][-20:].mean(), rel=0.004)
+
+
+def test_an_idle_cell_keeps_a_tx_power_that_should_hold_the_cap():
+    cell = Cell(draw_nr(15013, "cap"))  # A UE comes back 12 dB weaker than it left.
+    (cap_w, _), policy = cap_and_oracle(cell), make_policy(cell.setup, Save())
+    run(cell, policy, 200)
+    policy.goal = Cap(cap_w)
+    truth = run(cell, policy, 1060)
+    assert not truth["dropped"].any()
+    assert truth["power_w"][1000:].max() < 1.03 * cap_w
 
 
 def test_no_ue_is_given_up_for_a_cap_that_only_the_model_says_is_broken():

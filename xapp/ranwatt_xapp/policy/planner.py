@@ -16,7 +16,7 @@ from ranwatt_xapp.policy.goals import Goal
 from ranwatt_xapp.policy.models.cell import CellModel
 from ranwatt_xapp.policy.models.site import SiteModel
 from ranwatt_xapp.policy.numerics import Mask
-from ranwatt_xapp.policy.rules.coverage import MAX_STEP_DOWN_DB
+from ranwatt_xapp.policy.rules.coverage import IN_REACH, MAX_STEP_DOWN_DB
 from ranwatt_xapp.policy.rules.knob_range import KnobRange
 from ranwatt_xapp.policy.search import FALLBACK, INCUMBENT, MAX_EXHAUSTIVE, LocalSearch, sample_of
 from ranwatt_xapp.policy.settings import Settings
@@ -93,6 +93,9 @@ class Planner:
             widened := self._without_ue_margin(goal, ranges, named, applied.tx_power_db)
         ):
             search, evaluation, best = self._climb(goal, widened, named, relaxed=True)
+        elif self._idle_cell_may_wait(evaluation, best):
+            kept = KnobRange("tx_power_db", IN_REACH, evaluation.candidates.action(INCUMBENT).tx_power_db)
+            search, evaluation, best = self._climb(goal, [*ranges, kept], named)
 
         outside = search.distance_outside()
         allowed = (
@@ -124,6 +127,21 @@ class Planner:
         else:
             decision = explain(evaluation, chosen, fallback, ranges, new=not stays)
         return replace(decision, safe_share=self._share_safe(goal, ranges)) if goal.power_cap_w else decision
+
+    def _idle_cell_may_wait(self, evaluation: Evaluation, best: int) -> bool:
+        """Return whether an idle cell keeps its TX power, although ``best`` has a lower one.
+
+        It does if neither is in the safe set, and the action in force should hold the power cap while in use.
+        A lower TX power would only risk a UE that comes back weaker than it left.
+        """
+        levels_db = evaluation.candidates["tx_power_db"]
+        return bool(
+            evaluation.goal.power_cap_w
+            and evaluation.safety_violation[best] > 0
+            and levels_db[best] < levels_db[INCUMBENT]
+            and not any(link.demand.active for link in self._cell.links)
+            and evaluation.holds_cap_in_use(INCUMBENT)
+        )
 
     def _without_ue_margin(
         self, goal: Goal, ranges: list[KnobRange], named: list[Action], now_db: float
