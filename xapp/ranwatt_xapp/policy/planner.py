@@ -16,7 +16,8 @@ from ranwatt_xapp.policy.goals import Goal
 from ranwatt_xapp.policy.models.cell import CellModel
 from ranwatt_xapp.policy.models.site import SiteModel
 from ranwatt_xapp.policy.numerics import Mask
-from ranwatt_xapp.policy.rules.coverage import IN_REACH, MAX_STEP_DOWN_DB
+from ranwatt_xapp.policy.rules.coverage import IN_REACH, LINK_TIMEOUT_S, MAX_STEP_DOWN_DB
+from ranwatt_xapp.policy.rules.extrapolation import TX_STEP
 from ranwatt_xapp.policy.rules.knob_range import KnobRange
 from ranwatt_xapp.policy.search import FALLBACK, INCUMBENT, MAX_EXHAUSTIVE, LocalSearch, sample_of
 from ranwatt_xapp.policy.settings import Settings
@@ -180,7 +181,10 @@ class Planner:
         safety = SAFETY_SIGMAS if settings.safety_sigmas is None else settings.safety_sigmas
         # While the meter is late, no reading would reveal an error, so the margin is one σ wider.
         safety += not site.meter.window and site.meter.run_length > 2 * site.meter.update_periods
-        return Forecast(site, self._cell, self.rest, Confidence(explore, safety), candidates)
+        faint = 10 ** (self._cell.levels["tx_power_db"] / 10) < TX_STEP
+        young = site.periods * self._setup.period_ms < 1000 * LINK_TIMEOUT_S
+        confidence = Confidence(explore, safety, starting=young and faint)
+        return Forecast(site, self._cell, self.rest, confidence, candidates)
 
     def _climb(
         self, goal: Goal, ranges: list[KnobRange], named: list[Action], *, relaxed: bool = False

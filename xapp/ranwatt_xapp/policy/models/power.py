@@ -27,7 +27,9 @@ WORK: Final = 0.065
 Carrying the link's peak rate adds a second share with the same prior. srsLTE's costs are near this value.
 """
 AMPLIFIER: Final = 0.35
-"""Prior mean and std of the amplifier's power at full output. Reference signals take a quarter of it."""
+"""Prior mean and std of the amplifier's power for the traffic of a full downlink, at nominal TX power."""
+PILOTS: Final = 1 / 4
+"""The reference signals add this share of that power, whatever the traffic."""
 CLOCK: Final = 0.15
 """Prior mean and std of the power added from a clock's lowest level to its highest.
 
@@ -68,7 +70,7 @@ def _cell_terms() -> tuple[Term, ...]:
         Term("ul_low_margin", WORK, mean=WORK, curve=Curve("ul_cqi", 0, MAX_CQI, MAX_CQI + 1)),
         Term("ul_used", DETAIL, curve=Curve("ul_margin", -MAX_MARGIN, MAX_MARGIN, 2 * KNOTS)),
         # An amplifier draws in proportion to its output or, in class AB, to the square root of that.
-        Term("gain", AMPLIFIER / 4, mean=AMPLIFIER / 4),
+        Term("gain", PILOTS * AMPLIFIER, mean=PILOTS * AMPLIFIER),
         Term("radiated", AMPLIFIER, mean=AMPLIFIER),
         Term("amplitude", DETAIL),
         Term("amplitude_used", WORK),

@@ -48,14 +48,16 @@ class Rules:
         # A downlink that a cap holds back may need much less TX power, in one step, to afford more airtime.
         downlink = self._cell.links[0]
         starved = goal.supply_limited and downlink.starved
+        site, cap_w = self._site, goal.power_cap_w
+        room = cap_w / site.latest_power_w - 1 if cap_w and site.latest_power_w > 0 else 0.0
         # A full downlink draws the most that its TX power can, so a low reading is no lull in the traffic.
         # Only a meter that reads every period would show at once that one level more is too much.
-        site, room_w = self._site, (1 - BURST_ALLOWANCE) * (goal.power_cap_w or 0)
-        has_room = downlink.congested_periods > 0 and site.meter.window == range(1)
-        has_room = has_room and site.latest_power_w < room_w
+        has_room = room > BURST_ALLOWANCE and downlink.congested_periods > 0 and site.meter.window == range(1)
+        # A far UE's link cannot wait for a slow meter, so TX power may take a larger step between readings.
+        unread_room = 0.0 if site.meter.window else room
         return [
             *self._fixed_knobs(),
-            *extrapolation_ranges(self._cell, goal, baseline_is_safe=baseline_is_safe),
+            *extrapolation_ranges(self._cell, goal, unread_room, baseline_is_safe=baseline_is_safe),
             *self._back_off.ranges(),
             *self._coverage.ranges(downlink.channel, stepwise=not starved, cap_has_room=has_room),
             *(() if cap_unreachable else self.probes.ranges()),

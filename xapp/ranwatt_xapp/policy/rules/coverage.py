@@ -14,6 +14,8 @@ from ranwatt_xapp.policy.rules.knob_range import KnobRange
 
 MAX_STEP_DOWN_DB: Final = 3.0
 """TX power falls by at most this in a period, so that the CQI shows what a step did before the next."""
+LINK_TIMEOUT_S: Final = 3.0
+"""A connected UE that is out of reach loses its link in about this time, by the timer T310 of at most 2 s."""
 CAMPED_S: Final = 54 * 60
 """An idle UE that is still in the cell signals within this time, by LTE's tracking-area timer T3412."""
 IN_REACH: Final = "the weakest UE stays in reach"

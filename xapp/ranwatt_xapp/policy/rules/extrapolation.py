@@ -7,6 +7,7 @@ from typing import Final
 
 from ranwatt_xapp.policy.goals import Goal
 from ranwatt_xapp.policy.models.cell import CellModel
+from ranwatt_xapp.policy.models.power import PILOTS
 from ranwatt_xapp.policy.rules.knob_range import KnobRange
 
 STEPS: Final = 8
@@ -15,12 +16,18 @@ FACTOR: Final = 1.8
 """Under a power cap, airtime and radiated power may grow to this many times the most that was measured."""
 TX_STEP: Final = 0.1
 """TX power may also grow by this share of nominal, so that it reaches a far UE before the link times out."""
+LARGEST_AMPLIFIER: Final = 3.5
+"""An amplifier at full output is taken to add at most this many times the power read, ten times its prior."""
 
 
-def extrapolation_ranges(cell: CellModel, goal: Goal, *, baseline_is_safe: bool) -> Iterator[KnobRange]:
+def extrapolation_ranges(
+    cell: CellModel, goal: Goal, room: float, *, baseline_is_safe: bool
+) -> Iterator[KnobRange]:
     """Yield ranges that let a clock or a user's own knob go one step past the levels measured so far.
 
     Under a power cap, TX power also rises gradually, as does airtime until the baseline is in the safe set.
+
+    :param room: the share of the latest power reading that a larger step in TX power may add.
     """
     space, measured = cell.setup.actions, cell.measured
     reason = "no further than a step past what has been measured"
@@ -32,12 +39,23 @@ def extrapolation_ranges(cell: CellModel, goal: Goal, *, baseline_is_safe: bool)
         yield KnobRange(knob, reason, levels[lowest], levels[highest])
     if not (goal.supply_limited and measured):
         return
-    most_db = 10 * math.log10(FACTOR * 10 ** (measured["tx_power_db"][1] / 10) + TX_STEP)
-    yield KnobRange("tx_power_db", reason, high=_after(space.tx_power_db, most_db))
-    links = "dl_airtime", "ul_airtime"
+    links, airtimes = ("dl_airtime", "ul_airtime"), {}
     for knob in () if baseline_is_safe else links:
         most = max(measured[each][1] for each in (links if space.shared_airtime else (knob,)))
-        yield KnobRange(knob, reason, high=_after(space[knob], FACTOR * most))
+        airtimes[knob] = _after(space[knob], FACTOR * most)
+        yield KnobRange(knob, reason, high=airtimes[knob])
+    gain = FACTOR * 10 ** (measured["tx_power_db"][1] / 10) + _tx_step(airtimes.get("dl_airtime", 1), room)
+    yield KnobRange("tx_power_db", reason, high=_after(space.tx_power_db, 10 * math.log10(gain)))
+
+
+def _tx_step(airtime: float, room: float) -> float:
+    """Return the share of nominal by which TX power may grow under a downlink airtime cap.
+
+    A step adds step·(PILOTS + airtime) to the amplifier's output. So a low airtime cap allows a larger step
+    than :data:`TX_STEP` for the same output, as far as the largest amplifier would still fit the ``room``.
+    """
+    output = min(TX_STEP * (PILOTS + 1), room / LARGEST_AMPLIFIER)
+    return max(TX_STEP, output / (PILOTS + airtime))
 
 
 def _after(levels: Sequence[float], level: float) -> float:
