@@ -38,3 +38,15 @@ def test_the_first_steps_under_an_airtime_cap_allow_for_a_large_amplifier(room, 
     traits = {"idle_w": 12.0, "amplifier_w": amplifier_w, "meter_periods": meter_periods}
     _, share = start(room, knobs="tx+shared", snrs_db=(12.0, 25.0), **traits)
     assert 0.9 < share < 1.03
+
+
+def test_a_slow_meters_first_reading_counts_although_tx_power_rose_within_it():
+    cell = Cell(Traits(periods=20, knobs="tx+shared", load=0.7, meter_periods=15))
+    truth = run(cell, make_policy(cell.setup, Cap(25.0)), 20)
+    assert truth["tx_power_db"][2] > truth["tx_power_db"][1]
+    assert truth["served_bps"][17, 0] > 1.5 * truth["served_bps"][14, 0] > 0
+
+
+def test_a_meter_that_reads_every_period_needs_no_larger_step():
+    cell = Cell(Traits(periods=3, knobs="tx+shared"))
+    assert run(cell, make_policy(cell.setup, Cap(25.0)), 3)["tx_power_db"].tolist() == [-19, -9, -4]

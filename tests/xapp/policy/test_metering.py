@@ -86,3 +86,10 @@ def test_a_slow_meter_still_teaches_while_the_action_keeps_changing():
         meter.observe(report(sequence, (CHOICE, other)[sequence % 2], power_w=power_w))
         covered.append(meter.window)
     assert [window for window in covered[-50:] if window] == [range(5)] * 5
+
+
+@pytest.mark.parametrize(("tx_power_db", "window"), [(CHOICE.tx_power_db, range(1)), (-19.0, range(0))])
+def test_a_coarse_meters_repeat_counts_only_if_the_action_is_the_same(tx_power_db, window):
+    meter, _ = follow([11.0, 11.1, 11.1, 11.2] * 5 + [11.3])
+    meter.observe(report(22, replace(CHOICE, tx_power_db=tx_power_db), power_w=11.3))
+    assert meter.window == window

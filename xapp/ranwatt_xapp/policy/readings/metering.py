@@ -122,7 +122,9 @@ class Metering:
         else:
             # A long run proves nothing: a meter can also freeze on a round number.
             self.waiting = self._work_moved and self.run_length <= _CHANCE_RUN
-            by_chance = self.waiting and self._flickers and self.run_length <= max(self._runs)
+            # A meter that froze would teach that a new action is free, so only one action's repeats count.
+            short = self.run_length <= min(max(self._runs, default=0), self._steady_periods)
+            by_chance = self.waiting and self._flickers and short
             self.window = range(by_chance or not self._work_moved)
 
     def _change(self, reading_w: float, declared: range | None, *, same_work: bool) -> None:
@@ -141,8 +143,10 @@ class Metering:
 
     def _set_window(self, window: range) -> None:
         self.span, self.waiting = len(window), self._steady_periods < window.stop
-        # A new load can keep the action changing. Then a rough reading is better than none at all.
-        if not self.waiting or self._unread_periods >= 2 * window.stop:
+        # A new load can keep the action changing, and a new cell's first steps fall within a slow meter's
+        # first interval. Then a rough reading is better than none at all.
+        first = len(self._runs) == 1 and self._runs[0] > 1
+        if not self.waiting or first or self._unread_periods >= 2 * window.stop:
             self.window = window
 
     def _declared(self, report: Report) -> range | None:
