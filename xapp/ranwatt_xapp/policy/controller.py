@@ -113,11 +113,19 @@ class CellController:
         return Decision(action, action, Mode.FALLBACK, "measuring the initial safe action's power")
 
     def _retrying_stuck_knobs(self, goal: Goal, decision: Decision) -> Decision:
-        """Return the decision, changed to ask again for the safe levels that the node has ignored."""
+        """Return the decision, changed to ask again for the levels that the node ignores, if that is safe.
+
+        A knob that is asked only for the level at which it is stuck would seem to work again.
+        """
         stuck, nearest = self.rules.stuck, self._setup.actions.nearest(self.rules.stuck.applied)
         ignored = {k: level for k, level in stuck.ignored_levels.items() if decision.action[k] == nearest[k]}
-        if not ignored or decision.mode is Mode.FALLBACK:
+        if not (ignored and self._site.power.gp.inliers):
             return decision
         action = self._setup.actions.nearest(decision.action.with_levels(ignored))
-        unsafe = self.planner.evaluate(goal, [action]).safety_violation[1] > 0
-        return decision if unsafe else replace(decision, action=action)
+        forecast = self.planner.evaluate(goal, [decision.action, action]).forecast
+        violations = Evaluation(goal, forecast.with_confidence(trusts_steps_down=True)).violations
+        less_safe = any(
+            constraint.priority.is_safety and retried > max(planned, 0)
+            for constraint, (_, planned, retried) in violations.items()
+        )
+        return decision if less_safe else replace(decision, action=action)

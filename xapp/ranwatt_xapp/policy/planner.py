@@ -90,7 +90,7 @@ class Planner:
         named = [incumbent, latest.fallback if latest else incumbent, self._setup.uncontrolled]
         named += self._setup.safe_actions if goal.supply_limited else ()
         search, evaluation, best = self._climb(goal, ranges, named)
-        if not evaluation.holds_cap_in_use(best) and (
+        if self._cap_needs_ue_margin(evaluation, best) and (
             widened := self._without_ue_margin(goal, ranges, named, applied.tx_power_db)
         ):
             search, evaluation, best = self._climb(goal, widened, named, relaxed=True)
@@ -144,19 +144,24 @@ class Planner:
             and evaluation.holds_cap_in_use(INCUMBENT)
         )
 
+    def _cap_needs_ue_margin(self, evaluation: Evaluation, best: int) -> bool:
+        """Return whether ``best``, which keeps the UEs in reach, is expected to break a power cap."""
+        if self.rest.can_shed:  # The other cells shed power first.
+            return False
+        active = any(link.demand.active for link in self._cell.links)
+        return not evaluation.holds_cap_in_use(best) if active else evaluation.breaks_cap(best)
+
     def _without_ue_margin(
         self, goal: Goal, ranges: list[KnobRange], named: list[Action], now_db: float
     ) -> list[KnobRange] | None:
         """Return ``ranges`` with TX power let down as far as a power cap needs, or ``None`` to keep them.
 
-        The cap comes before the weakest UE, but only while the cell has traffic, no other cell can shed
-        power, and giving that UE up may meet the cap. Its margin goes in steps, since a part of it may be
-        enough. While the meter works, each step takes a new reading over the cap, so that no UE is lost to an
-        error of the model.
+        The cap comes before the weakest UE, but only if giving that UE up may meet the cap. Its margin goes
+        in steps, since a part of it may be enough. While the meter works, each step takes a new reading over
+        the cap, so that no UE is lost to an error of the model.
         """
         site, cap_w = self._site, goal.power_cap_w
-        if not cap_w or self.rest.can_shed or not any(link.demand.active for link in self._cell.links):
-            return None
+        assert cap_w
         _, wider, _ = self._climb(goal, [each for each in ranges if not each.keeps_ue], named, relaxed=True)
         power_w, levels_db = wider.forecast.in_use_power_w, wider.candidates["tx_power_db"]
         for sigmas in (0.0, wider.forecast.confidence.safety_sigmas):
@@ -165,14 +170,17 @@ class Planner:
         else:
             return None
         steps = (site.latest_power_w > cap_w and not site.meter.stale) or not site.meter.on_time
+        target_db = min(enough_db.max(), now_db)
 
         def lowered(kept: KnobRange) -> KnobRange:
             low_db = min(kept.low, now_db)
             next_db = max((k for k in self._setup.actions.tx_power_db if k < low_db), default=low_db)
             low_db = min(low_db - MAX_STEP_DOWN_DB, next_db) if steps else low_db
-            return kept._replace(low=min(kept.low, max(low_db, min(enough_db.max(), now_db))))
+            return kept._replace(low=min(kept.low, max(low_db, target_db)))
 
-        return [lowered(each) if each.keeps_ue else each for each in ranges]
+        # The step is compulsory, because one step alone can cost more in airtime than it saves.
+        step = [KnobRange("tx_power_db", "the cap needs a lower TX power", high=target_db)] if steps else []
+        return [*(lowered(each) if each.keeps_ue else each for each in ranges), *step]
 
     def _forecast(self, candidates: Candidates) -> Forecast:
         settings, site = self._settings, self._site

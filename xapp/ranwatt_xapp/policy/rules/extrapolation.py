@@ -27,7 +27,7 @@ def extrapolation_ranges(
 
     Under a power cap, TX power also rises gradually, as does airtime until the baseline is in the safe set.
 
-    :param room: the share of the latest power reading that a larger step in TX power may add.
+    :param room: cap ÷ reading − 1 between a slow meter's readings, and otherwise 0.
     """
     space, measured = cell.setup.actions, cell.measured
     reason = "no further than a step past what has been measured"

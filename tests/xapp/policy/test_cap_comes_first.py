@@ -1,0 +1,61 @@
+"""A power cap holds although a knob is stuck, a report misleads, or a far UE wants more TX power."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks.population.cell import Cell
+from benchmarks.population.judge import ALL, run
+from benchmarks.population.traits import Traits, draw_nr
+from ranwatt_xapp.policy import Cap, Save, make_policy
+
+
+def capped(cell, cap_w, periods):
+    """Return the truth of some periods under a cap, which is ordered after 30 periods without one."""
+    policy = make_policy(cell.setup, Save())
+    run(cell, policy, 30)
+    policy.goal = Cap(cap_w)
+    return run(cell, policy, periods)
+
+
+@pytest.mark.parametrize("meter_periods", [1, 5])
+def test_an_airtime_knob_that_the_node_ignores_is_not_relied_on_until_it_works(meter_periods):
+    traits = Traits(periods=60, knobs="tx+airtime", snrs_db=(10.0, 25.0), amplifier_w=30.0, load=0.7)
+    cell = Cell(replace(traits, meter_periods=meter_periods))
+    policy, powers_w = make_policy(cell.setup, Cap(17.8)), []
+    for period in range(60):
+        action = policy.decide().action
+        report, truth = cell.step(action.with_levels({"dl_airtime": 1} if period < 50 else {}))
+        policy.observe(report)
+        powers_w.append(truth["power_w"])
+    assert 15 < max(powers_w[20:50]) <= 17.8
+    assert "not at the level asked for" not in policy.decide().reason
+
+
+def test_a_far_ue_that_has_gone_idle_does_not_hold_an_empty_cell_over_the_cap():
+    cell = Cell(Traits(seed=2, snrs_db=(5.0,), load=0.02, amplifier_w=18.0, absent=frozenset({"ues_lost"})))
+    cell.awake[70:], cell.offered_bps[70:] = False, 0
+    assert 13 < capped(cell, 13.9, 70)["power_w"][40:].max() <= 13.9
+
+
+def test_tx_power_falls_for_a_cap_although_the_first_step_alone_would_cost_power():
+    traits = replace(draw_nr(91000, "cap", 230), knobs="tx", traffic="steady", meter_periods=1)
+    far = {"snrs_db": (4.135,), "fading_db": 0.0, "idle_ues": 1, "absent": traits.absent | {"ues_lost"}}
+    cell = Cell(replace(traits, **far))  # A lower TX power takes much more airtime.
+    burst_w = capped(cell, 29.6619, 105)["power_w"][90:]
+    assert burst_w.min() > 28
+    assert np.sum(burst_w <= 29.6619) >= 4
+
+
+def test_a_rise_in_delay_without_a_queue_does_not_make_a_busy_link_count_as_full():
+    absent = frozenset({"airtime_used", "backlog_bits"})
+    cell = Cell(Traits(seed=3, periods=260, load=0.7, jitter=0.15, udp=False, absent=absent))
+    cap_w = float(cell.carry(ALL, cell.baseline)[3].mean())
+    policy, powers_w = make_policy(cell.setup, Cap(cap_w)), []
+    for period in range(260):
+        report, truth = cell.step(policy.decide().action)
+        downlink = replace(report.downlink, delay_ms=report.downlink.delay_ms + 50 * (period > 80))
+        policy.observe(replace(report, downlink=downlink))
+        powers_w.append(truth["power_w"])
+    assert 0.9 * cap_w < max(powers_w[80:]) <= cap_w
