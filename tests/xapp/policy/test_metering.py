@@ -88,8 +88,11 @@ def test_a_slow_meter_still_teaches_while_the_action_keeps_changing():
     assert [window for window in covered[-50:] if window] == [range(5)] * 5
 
 
-@pytest.mark.parametrize(("tx_power_db", "window"), [(CHOICE.tx_power_db, range(1)), (-19.0, range(0))])
-def test_a_coarse_meters_repeat_counts_only_if_the_action_is_the_same(tx_power_db, window):
-    meter, _ = follow([11.0, 11.1, 11.1, 11.2] * 5 + [11.3])
-    meter.observe(report(22, replace(CHOICE, tx_power_db=tx_power_db), power_w=11.3))
-    assert meter.window == window
+@pytest.mark.parametrize(
+    ("rounds", "moved", "counts"), [(5, False, True), (5, True, False), (15, True, True)]
+)
+def test_a_coarse_meters_repeat_under_a_new_action_counts_only_after_many_readings(rounds, moved, counts):
+    meter, _ = follow([11.0, 11.1, 11.1, 11.2] * rounds + [11.3])
+    action = replace(CHOICE, tx_power_db=SPACE.tx_power_db[0]) if moved else CHOICE
+    meter.observe(report(4 * rounds + 2, action, power_w=11.3))
+    assert meter.window == range(counts)

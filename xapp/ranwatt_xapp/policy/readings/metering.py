@@ -16,6 +16,7 @@ from typing import Final
 
 from ranwatt_common.actions import Action
 from ranwatt_common.messages import Report
+from ranwatt_common.radio.speed import LOAD_PERIODS
 from ranwatt_common.sites import site_reading
 
 MAX_WINDOW_PERIODS: Final = 600
@@ -34,7 +35,7 @@ class Metering:
         self._centiwatts: deque[float] = deque(maxlen=_RUNS)
         self._held: list[tuple[Action | None, int]] = []
         """Each cell's latest action, and for how many periods in a row it has been in force."""
-        self._steady_periods = self._unread_periods = 0
+        self._steady_periods = self._unread_periods = self._changes = 0
         self._work: object = None
         self._work_moved = False
         self._declared_periods = 1
@@ -122,9 +123,9 @@ class Metering:
         else:
             # A long run proves nothing: a meter can also freeze on a round number.
             self.waiting = self._work_moved and self.run_length <= _CHANCE_RUN
-            # A meter that froze would teach that a new action is free, so only one action's repeats count.
-            short = self.run_length <= min(max(self._runs, default=0), self._steady_periods)
-            by_chance = self.waiting and self._flickers and short
+            by_chance = self.waiting and self._flickers and self.run_length <= max(self._runs)
+            # A meter that froze would teach that a new action is free. A young model would believe that.
+            by_chance &= self._steady_periods >= self.run_length or self._changes > LOAD_PERIODS
             self.window = range(by_chance or not self._work_moved)
 
     def _change(self, reading_w: float, declared: range | None, *, same_work: bool) -> None:
@@ -133,6 +134,7 @@ class Metering:
         ended = self.run_length if slow else min(self.run_length, 1)
         if ended:
             self._runs.append(ended)
+        self._changes += 1
         self._centiwatts.append(100 * reading_w)
         self.step_w = self._resolution_w(reading_w)
         self.update_periods = self._update_interval()
