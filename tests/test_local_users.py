@@ -23,7 +23,8 @@ from ranwatt_common.errors import RanwattError
 from ranwatt_xapp.e2.host_agent import HostAgentClient
 from ranwatt_xapp.e2.osc import rmr
 from ranwatt_xapp.e2.osc.rmr_sockets import serve_rmr
-from tests.agent.node.rigs import ScriptedXApp, free_port
+from tests.agent.node.rigs import ScriptedXApp
+from tests.ports import free_port
 from tests.waiting import eventually
 from tests.xapp.conftest import closing, config, connect, open_xapp, policies  # noqa: F401
 from tests.xapp.toys import CHOICE, refusal, report, setup

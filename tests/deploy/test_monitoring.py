@@ -20,8 +20,9 @@ import yaml
 from ranwatt_common.messages import Link, Processing, Site
 from tests.agent.profiler.counters.support import needs_perf, started, workload  # noqa: F401
 from tests.deploy.manifests import COMPOSE, DEPLOY, relocated, unit_command
+from tests.ports import free_port
 from tests.waiting import eventually
-from tests.xapp.servers import free_port, http_get
+from tests.xapp.servers import http_get
 from tests.xapp.toys import SPACE, Stream, report, setup
 
 pytestmark = pytest.mark.timeout(480)  # A test and its fixtures wait up to three times for data.

@@ -16,14 +16,10 @@ from pathlib import Path
 import psycopg
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.ports import free_port
 from tests.waiting import eventually
 
 XAPP = str(Path(sys.executable).with_name("ranwatt-xapp"))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def http_get(address, path):

@@ -13,8 +13,9 @@ import pytest
 from ranwatt_common.messages import Link
 from ranwatt_xapp.config import CellConfig
 from ranwatt_xapp.policy import Cap
+from tests.ports import free_port
 from tests.waiting import eventually
-from tests.xapp.servers import free_port, http_get, scrape
+from tests.xapp.servers import http_get, scrape
 from tests.xapp.toys import report, setup
 
 ODD_ID = 'a"} 1 \\n{é'

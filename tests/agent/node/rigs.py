@@ -1,7 +1,6 @@
 """Things for a node to talk to: an xApp that does as it is told, and poses that run in a thread."""
 
 import os
-import socket
 import subprocess
 import sys
 import threading
@@ -19,17 +18,13 @@ from ranwatt_sim.emulators.gnb import UdpGnb, WebSocketGnb
 from ranwatt_sim.emulators.real_time import RealTimeCell
 from ranwatt_sim.emulators.srsenb import Srsenb
 from ranwatt_sim.world.air import NR_20MHZ
+from tests.ports import free_port
 from tests.waiting import eventually
 
 AGENT = str(Path(sys.executable).with_name("ranwatt-agent"))
 DATA = Path(__file__).with_name("data")
 PERIOD_S = 0.05
 BASELINE = Action(0.0, 28, 1.0, 28, 1.0)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 class ScriptedXApp(e2_pb2_grpc.E2Servicer):

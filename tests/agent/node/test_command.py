@@ -22,10 +22,10 @@ from tests.agent.node.rigs import (
     PosedGnb,
     PosedSrsenb,
     ScriptedXApp,
-    free_port,
     wall_table,
     write_config,
 )
+from tests.ports import free_port
 from tests.waiting import eventually
 
 QUIET = replace(BASELINE, tx_power_db=-6.0)

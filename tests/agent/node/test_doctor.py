@@ -13,7 +13,8 @@ from ranwatt_agent.node.meters.meter import PowerReading
 from ranwatt_agent.node.meters.sampled import PolledMeter
 from ranwatt_sim.emulators.meter import WallMeter
 from tests.agent.node.meters.servers import giving, http_server, vector
-from tests.agent.node.rigs import DATA, PERIOD_S, PosedGnb, PosedSrsenb, free_port, wall_table, write_config
+from tests.agent.node.rigs import DATA, PERIOD_S, PosedGnb, PosedSrsenb, wall_table, write_config
+from tests.ports import free_port
 
 GNB_METER = '[meter]\nkind = "gnb"'
 

@@ -13,8 +13,9 @@ from ranwatt_agent.node.meters.meter import PowerReading
 from ranwatt_common.actions import Action, ActionSpace
 from ranwatt_common.errors import RanwattError
 from ranwatt_common.messages import Link, Report, Setup
-from tests.agent.node.rigs import BASELINE, ScriptedXApp, free_port
+from tests.agent.node.rigs import BASELINE, ScriptedXApp
 from tests.common.certificates import Authority
+from tests.ports import free_port
 from tests.waiting import eventually
 
 SPACE = ActionSpace((-10.0, 0.0), (10, 28), (0.5, 1.0), (28,), (1.0,))

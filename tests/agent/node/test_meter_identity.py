@@ -15,7 +15,8 @@ from ranwatt_agent.node.equipment import open_equipment
 from ranwatt_agent.node.meters.prometheus import PrometheusQuery
 from ranwatt_agent.node.stations.base_station import Stopped
 from ranwatt_common.errors import InputError, RanwattError
-from tests.agent.node.rigs import free_port, write_config
+from tests.agent.node.rigs import write_config
+from tests.ports import free_port
 from tests.waiting import eventually
 
 

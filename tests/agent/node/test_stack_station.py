@@ -24,9 +24,9 @@ from tests.agent.node.rigs import (
     PosedGnb,
     PosedSrsenb,
     PosedUdpGnb,
-    free_port,
     write_config,
 )
+from tests.ports import free_port
 from tests.waiting import eventually
 
 GNB_METER = '[meter]\nkind = "gnb"'

@@ -14,8 +14,8 @@ from ranwatt_sim.ric.gnb import PrbPercents
 from ranwatt_xapp.e2.client import JOURNAL_FOLDER
 from ranwatt_xapp.e2.osc import rmr
 from ranwatt_xapp.e2.osc.rest import request
+from tests.ports import free_port
 from tests.xapp.e2.conftest import CCC, LOAD_BPS, NODE, PERIOD_MS, both_methods
-from tests.xapp.servers import free_port
 from tests.xapp.toys import eventually, stored
 
 

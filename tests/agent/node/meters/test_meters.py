@@ -21,7 +21,7 @@ from ranwatt_agent.node.meters.sampled import InstrumentReading, PolledMeter
 from ranwatt_common.errors import RanwattError
 from ranwatt_sim.emulators.meter import WallMeter
 from tests.agent.node.meters.servers import http_server, vector
-from tests.agent.node.rigs import free_port
+from tests.ports import free_port
 from tests.waiting import eventually
 
 

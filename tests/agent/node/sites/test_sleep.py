@@ -275,7 +275,7 @@ def test_a_program_may_leave_a_process_running_unless_it_hangs(tmp_path):
 
 def alive(pid):
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-        return bool(Path(f"/proc/{pid}/cmdline").read_text())
+        return "\nState:\tZ" not in Path(f"/proc/{pid}/status").read_text()  # A zombie has ended.
     return False
 
 
