@@ -44,7 +44,7 @@ class McsTable:
     layers: int = 1
     """The MIMO layers at which the rates hold."""
     cqi_efficiencies: tuple[float, ...] = ()
-    """The bits per resource element and layer at each CQI from 0. Only several layers need them."""
+    """The spectral efficiency of each CQI from 0, over that of MCS 0. Only several layers need them."""
     data_share: float = 1.0
     """The airtime that a full link uses. Its common channels take the other PRBs."""
     cap_prbs: int | None = None
@@ -77,7 +77,17 @@ class McsTable:
     def achievable_bps(self, cqi: ArrayLike, mcs_cap: ArrayLike) -> NDArray[np.float64]:
         """Return the rate of one UE that reports ``cqi`` and has the link to itself, under an MCS cap."""
         uncapped_bps = np.interp(np.asarray(cqi), range(len(self.mcs_by_cqi)), self.rate_bps(self.mcs_by_cqi))
-        return np.asarray(np.minimum(uncapped_bps, self.rate_bps(mcs_cap)))
+        return np.asarray(np.minimum(uncapped_bps, self.rate_bps(mcs_cap)) * self.layer_share(cqi))
+
+    def layer_share(self, cqi: ArrayLike) -> NDArray[np.float64] | float:
+        """Return the share of MCS 0's rate that a UE gets if ``cqi`` is too low for MCS 0 on all layers.
+
+        Such a UE uses fewer layers, down to one. At a higher CQI the share is 1.
+        """
+        if self.layers == 1:
+            return 1.0
+        efficiency = np.interp(np.asarray(cqi), range(MAX_CQI + 1), self.cqi_efficiencies)
+        return np.asarray(np.clip(efficiency, 1 / self.layers, 1))
 
     def rate_share(self, airtime_cap: ArrayLike) -> NDArray[np.float64]:
         """Return the share of the link's rate that an airtime cap leaves."""
@@ -245,14 +255,15 @@ def _nr_table(link: str, prbs: int | None, settings: NrSetup) -> McsTable:
     symbols_per_s = sum(
         n * per_s for n, per_s in nr.link_slots_per_s(link, scs_khz, settings.tdd or ()).items()
     )
+    schemes = nr.MCS_TABLES[own.mcs_table]
     return McsTable(
         rates_bps,
-        modulation_orders=tuple(scheme.modulation_order for scheme in nr.MCS_TABLES[own.mcs_table]),
+        modulation_orders=tuple(scheme.modulation_order for scheme in schemes),
         mcs_by_cqi=nr.dl_mcs_by_cqi(own.mcs_table) if link == "dl" else nr.UL_MCS_BY_CQI[own.mcs_table],
         top_mcs=len(rates_bps) - 1,
         scale_is_guessed=prbs is None or settings.scs_khz is None,
         layers=own.layers,
-        cqi_efficiencies=(0.0, *(scheme.efficiency for scheme in nr.CQI_TABLES[own.mcs_table])),
+        cqi_efficiencies=(0.0, *(k.efficiency / schemes[0].efficiency for k in nr.CQI_TABLES[own.mcs_table])),
         data_share=share,
         cap_prbs=prbs,
         slot_symbols=nr.link_symbols(link, tdd) if settings.tdd else (),
