@@ -48,6 +48,23 @@ def test_tx_power_falls_for_a_cap_although_the_first_step_alone_would_cost_power
     assert np.sum(burst_w <= 29.6619) >= 4
 
 
+def far_nr_cell(seed, periods, snr_db, **changes):
+    steady = {"knobs": "tx", "traffic": "steady", "fading_db": 0.0, "idle_ues": 0}
+    return Cell(replace(draw_nr(seed, "cap", periods), snrs_db=(snr_db,), **steady, **changes))
+
+
+def test_tx_power_falls_for_a_cap_although_a_far_ue_hides_the_saving_by_using_fewer_layers():
+    truth = capped(far_nr_cell(91000, 130, 3.0), 29.66, 20)
+    assert 29 < truth["power_w"][3:].max() <= 29.66
+    assert not truth["dropped"].any()
+
+
+def test_tx_power_does_not_rest_over_the_cap_because_a_higher_level_might_hold_it():
+    truth = capped(far_nr_cell(50037, 150, 6.5019, load=0.32826), 37.709, 30)
+    assert 37 < truth["power_w"][10:].max() <= 37.709
+    assert not truth["dropped"].any()
+
+
 def test_a_rise_in_delay_without_a_queue_does_not_make_a_busy_link_count_as_full():
     absent = frozenset({"airtime_used", "backlog_bits"})
     cell = Cell(Traits(seed=3, periods=260, load=0.7, jitter=0.15, udp=False, absent=absent))

@@ -163,14 +163,15 @@ class Planner:
         site, cap_w = self._site, goal.power_cap_w
         assert cap_w
         _, wider, _ = self._climb(goal, [each for each in ranges if not each.keeps_ue], named, relaxed=True)
-        power_w, levels_db = wider.forecast.in_use_power_w, wider.candidates["tx_power_db"]
+        power_w, levels_db = wider.forecast.in_use_power_w, wider.candidates["tx_power_db"][1:]
         for sigmas in (0.0, wider.forecast.confidence.safety_sigmas):
-            if len(enough_db := levels_db[1:][(power_w.mean - sigmas * power_w.std)[1:] <= cap_w]):
+            holds = (power_w.mean - sigmas * power_w.std)[1:] <= cap_w
+            if len(enough_db := levels_db[holds & (levels_db <= now_db)]):
                 break
         else:
             return None
         steps = (site.latest_power_w > cap_w and not site.meter.stale) or not site.meter.on_time
-        target_db = min(enough_db.max(), now_db)
+        target_db = enough_db.max()
 
         def lowered(kept: KnobRange) -> KnobRange:
             low_db = min(kept.low, now_db)
