@@ -79,6 +79,11 @@ class McsTable:
         uncapped_bps = np.interp(np.asarray(cqi), range(len(self.mcs_by_cqi)), self.rate_bps(self.mcs_by_cqi))
         return np.asarray(np.minimum(uncapped_bps, self.rate_bps(mcs_cap)) * self.layer_share(cqi))
 
+    def granted_bps(self, mcs: ArrayLike, cqi: ArrayLike | None) -> NDArray[np.float64]:
+        """Return the rate at a reported mean MCS. At MCS 0, only ``cqi`` shows how many layers are in use."""
+        share = np.nan_to_num(self.layer_share(np.asarray(cqi, float)), nan=1)
+        return np.asarray(self.rate_bps(mcs) * np.where(np.equal(mcs, 0), share, 1))
+
     def layer_share(self, cqi: ArrayLike) -> NDArray[np.float64] | float:
         """Return the share of MCS 0's rate that a UE gets if ``cqi`` is too low for MCS 0 on all layers.
 

@@ -55,6 +55,19 @@ def test_each_link_has_its_own_table():
     assert round(float(carrier.cqi_for_snr(23.0))) == 12
 
 
+@pytest.mark.parametrize("table", ["qam64", "qam256"])
+@pytest.mark.parametrize("rank", [1, 2, 4])
+def test_a_ue_at_the_lowest_mcs_gets_the_rate_of_its_own_rank(table, rank):
+    downlink = Carrier.nr(51, replace(USUAL, downlink=NrLink(table, layers=4))).downlink
+    own_cqi = {"qam64": 2, "qam256": 1 + (120 - 78) / (193 - 78)}[table]  # MCS 0's code rate is 120/1024.
+    cqi, mcs = downlink.cqi_on_all_layers(own_cqi, rank), downlink.mcs_on_all_layers(0, rank)
+    assert downlink.granted_bps(mcs, cqi) == pytest.approx(downlink.rate_bps(0) * rank / 4)
+    if rank < 4:
+        assert downlink.achievable_bps(cqi, 28) == pytest.approx(downlink.rate_bps(0) * rank / 4)
+    assert downlink.granted_bps(0, None) == downlink.rate_bps(0)
+    assert downlink.granted_bps(5, cqi) == downlink.rate_bps(5)
+
+
 def test_a_cqi_that_is_a_fade_from_failure_depends_on_the_table():
     tables = ("qam256", "qam64", "qam64lowse")
     assert [Carrier.nr(51, NrSetup(downlink=NrLink(table))).failing_cqi for table in tables] == [2, 3, 2]
