@@ -1,5 +1,7 @@
 """A new cell under a power cap starts at its lowest TX power, which an attached far UE cannot hear."""
 
+from dataclasses import replace
+
 import pytest
 
 from benchmarks.population.cell import Cell
@@ -50,3 +52,17 @@ def test_a_slow_meters_first_reading_counts_although_tx_power_rose_within_it():
 def test_a_meter_that_reads_every_period_needs_no_larger_step():
     cell = Cell(Traits(periods=3, knobs="tx+shared"))
     assert run(cell, make_policy(cell.setup, Cap(25.0)), 3)["tx_power_db"].tolist() == [-19, -9, -4]
+
+
+@pytest.mark.parametrize("knobs", ["tx", "tx+shared"])
+def test_a_coarse_meter_that_freezes_after_its_first_change_does_not_make_tx_power_seem_free(knobs):
+    traits = Traits(periods=45, knobs=knobs, idle_w=40.0, amplifier_w=40.0, load=0.7, snrs_db=(15.0, 25.0))
+    cell, readings_w, powers_w = Cell(replace(traits, meter_step_w=1.0, meter_periods=3)), [], []
+    policy = make_policy(cell.setup, Cap(56.0))
+    for _ in range(45):
+        report, truth = cell.step(policy.decide().action)
+        if len(readings_w) < 2 and report.power_w not in readings_w:
+            readings_w.append(report.power_w)
+        policy.observe(replace(report, power_w=readings_w[-1]))
+        powers_w.append(truth["power_w"])
+    assert 44 < max(powers_w) <= 56

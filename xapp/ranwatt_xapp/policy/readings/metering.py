@@ -111,10 +111,14 @@ class Metering:
 
     def _repeat(self, declared: range | None) -> None:
         aged = declared is not None and declared.start > 0
+        # A meter that froze would teach that a new action is free. A young model would believe that.
+        young = self._changes * self.update_periods <= LOAD_PERIODS
+        credible = self._steady_periods >= self.run_length or not young
         if (
             self.step_w
             and self.update_periods > 1
             and self.run_length % self.update_periods == 1
+            and credible
             and not (aged or self.frozen)
         ):
             self._set_window(range(self.update_periods))  # An update was due, and rounds to the same value.
@@ -123,9 +127,7 @@ class Metering:
         else:
             # A long run proves nothing: a meter can also freeze on a round number.
             self.waiting = self._work_moved and self.run_length <= _CHANCE_RUN
-            by_chance = self.waiting and self._flickers and self.run_length <= max(self._runs)
-            # A meter that froze would teach that a new action is free. A young model would believe that.
-            by_chance &= self._steady_periods >= self.run_length or self._changes > LOAD_PERIODS
+            by_chance = credible and self.waiting and self._flickers and self.run_length <= max(self._runs)
             self.window = range(by_chance or not self._work_moved)
 
     def _change(self, reading_w: float, declared: range | None, *, same_work: bool) -> None:
