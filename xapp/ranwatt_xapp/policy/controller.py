@@ -117,11 +117,14 @@ class CellController:
 
         A knob that is asked only for the level at which it is stuck would seem to work again.
         """
-        stuck, nearest = self.rules.stuck, self._setup.actions.nearest(self.rules.stuck.applied)
-        ignored = {k: level for k, level in stuck.ignored_levels.items() if decision.action[k] == nearest[k]}
+        stuck, space = self.rules.stuck, self._setup.actions
+        nearest = space.nearest(stuck.applied)
+        lower = {k: space[k][max(space[k].index(nearest[k]) - 1, 0)] for k in stuck.cannot_fall}
+        wanted = lower | stuck.ignored_levels
+        ignored = {knob: level for knob, level in wanted.items() if decision.action[knob] == nearest[knob]}
         if not (ignored and self._site.power.gp.inliers):
             return decision
-        action = self._setup.actions.nearest(decision.action.with_levels(ignored))
+        action = space.nearest(decision.action.with_levels(ignored))
         forecast = self.planner.evaluate(goal, [decision.action, action]).forecast
         violations = Evaluation(goal, forecast.with_confidence(trusts_steps_down=True)).violations
         less_safe = any(

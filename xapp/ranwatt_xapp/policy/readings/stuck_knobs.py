@@ -16,6 +16,8 @@ class StuckKnobs:
         """The latest two actions asked for, the newest last. A node may take a period to apply an action."""
         self.applied = setup.uncontrolled
         """The action in force in the latest period: as reported, or else as presumed."""
+        self.cannot_fall: set[str] = set()
+        """The knobs that have ignored a lower level, and not moved since. A cap must not rely on them."""
 
     @property
     def ignored_levels(self) -> dict[str, float]:
@@ -27,9 +29,11 @@ class StuckKnobs:
         followed = awake and report.ruled_by in (None, ActionSource.XAPP) and not self._observe_only
         controlled = followed and bool(self.asked)
         if report.applied is not None:
+            self.cannot_fall = {k for k in self.cannot_fall if report.applied[k] == self.applied[k]}
             self.applied = report.applied
             if controlled:
                 self._compliance.count(self._compliance.missed(report.applied, self.asked))
+                self.cannot_fall |= {k for k, level in self.ignored_levels.items() if level < self.applied[k]}
         elif controlled:
             self.applied = self.asked[-1].with_levels(
                 {knob: self.applied[knob] for knob in self.ignored_levels}

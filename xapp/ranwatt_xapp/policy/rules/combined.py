@@ -72,8 +72,10 @@ class Rules:
     def _fixed_knobs(self) -> Iterator[KnobRange]:
         """Hold each knob that the node does not set, or whose effect cannot be seen."""
         site, applied, baseline = self._site, self.stuck.applied, self._cell.setup.uncontrolled
-        for knob, asked in self.stuck.ignored_levels.items():  # It may still move in the other direction.
-            low, high = (applied[knob], math.inf) if asked < applied[knob] else (-math.inf, applied[knob])
+        cannot_rise = {knob for knob, asked in self.stuck.ignored_levels.items() if asked > applied[knob]}
+        for knob in sorted(self.stuck.cannot_fall | cannot_rise):  # It may still move in the other direction.
+            low = applied[knob] if knob in self.stuck.cannot_fall else -math.inf
+            high = applied[knob] if knob in cannot_rise else math.inf
             yield KnobRange(knob, f"{knob} is not at the level asked for", low, high)
         nominal_db = baseline.tx_power_db
         if not self._cell.sees_amplifier:
