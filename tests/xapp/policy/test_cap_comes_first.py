@@ -33,10 +33,40 @@ def test_an_airtime_knob_that_the_node_ignores_is_not_relied_on_until_it_works(m
     assert "not at the level asked for" not in policy.decide().reason
 
 
+def test_a_knob_that_is_stuck_at_a_middle_level_is_not_relied_on_after_it_was_asked_to_rise():
+    cell = Cell(Traits(periods=200, knobs="tx+airtime", snrs_db=(10.0, 25.0), amplifier_w=30.0))
+    policy, powers_w = make_policy(cell.setup, Save()), []
+    run(cell, policy, 40)
+    policy.goal = Cap(17.8)
+    for _ in range(80):
+        report, truth = cell.step(policy.decide().action.with_levels({"dl_airtime": 0.8}))
+        policy.observe(report)
+        powers_w.append(truth["power_w"])
+    assert 15 < max(powers_w[10:]) <= 17.8
+
+
 def test_a_far_ue_that_has_gone_idle_does_not_hold_an_empty_cell_over_the_cap():
     cell = Cell(Traits(seed=2, snrs_db=(5.0,), load=0.02, amplifier_w=18.0, absent=frozenset({"ues_lost"})))
     cell.awake[70:], cell.offered_bps[70:] = False, 0
     assert 13 < capped(cell, 13.9, 70)["power_w"][40:].max() <= 13.9
+
+
+@pytest.mark.parametrize(("cap_w", "least_db"), [(13.9, -5), (12.7, -6)])
+def test_an_empty_cell_gives_up_only_as_much_of_an_idle_ues_margin_as_the_cap_needs(cap_w, least_db):
+    """The UE keeps its margin down to −5 dB. The empty cell draws 12.85 W there, and 12.68 W at −6 dB."""
+    cell = Cell(Traits(seed=2, snrs_db=(5.0,), amplifier_w=18.0, absent=frozenset({"ues_lost"})))
+    cell.awake[25:], cell.offered_bps[25:] = False, 0
+    truth = capped(cell, cap_w, 20)
+    assert truth["tx_power_db"].min() >= least_db
+    assert truth["power_w"][3:].max() <= cap_w
+
+
+def test_the_reason_says_when_the_cap_comes_before_a_ue():
+    cell = Cell(Traits(seed=2, snrs_db=(5.0,), load=0.02, amplifier_w=18.0))
+    policy = make_policy(cell.setup, Save())
+    run(cell, policy, 30)
+    policy.goal = Cap(12.9)
+    assert "the cap comes before the weakest UE" in policy.decide().reason
 
 
 def test_tx_power_falls_for_a_cap_although_the_first_step_alone_would_cost_power():

@@ -29,7 +29,8 @@ def explain(
         if binds and each.urgent:
             mode, reason = Mode.FALLBACK, each.reason
             break
-        if binds and each.reason not in reason:
+        overruled = each.soft and not each.low <= action[each.knob] <= each.high
+        if binds and not overruled and each.reason not in reason:
             reason += f"; {each.reason}"
     power = forecast.expected_power_w
     power_w = Estimate(float(power.mean[index]), float(power.std[index]))

@@ -33,6 +33,7 @@ SEARCH_PERIODS: Final = 4
 SEARCH_ROUNDS: Final = 4
 ROUND_GAIN: Final = 2.0
 """The search repeats from its best action if its last round gained this many times the cost of a switch."""
+CAP_FIRST: Final = "the cap comes before the weakest UE's margin of signal"
 
 
 class SearchOutcome(NamedTuple):
@@ -90,9 +91,9 @@ class Planner:
         named = [incumbent, latest.fallback if latest else incumbent, self._setup.uncontrolled]
         named += self._setup.safe_actions if goal.supply_limited else ()
         search, evaluation, best = self._climb(goal, ranges, named)
-        if self._cap_needs_ue_margin(evaluation, best) and (
-            widened := self._without_ue_margin(goal, ranges, named, applied.tx_power_db)
-        ):
+        needs_margin = self._cap_needs_ue_margin(evaluation, best)
+        widened = self._without_ue_margin(goal, ranges, named, applied.tx_power_db) if needs_margin else None
+        if widened:
             search, evaluation, best = self._climb(goal, widened, named, relaxed=True)
         elif self._idle_cell_may_wait(evaluation, best):
             kept = KnobRange("tx_power_db", IN_REACH, evaluation.candidates.action(INCUMBENT).tx_power_db)
@@ -126,7 +127,7 @@ class Planner:
             decision = replace(explain(*trial, fallback, ranges, new=False), mode=Mode.EXPLORE, reason=REASON)
             self._incumbent = self._incumbent if probing else decision.action
         else:
-            decision = explain(evaluation, chosen, fallback, ranges, new=not stays)
+            decision = explain(evaluation, chosen, fallback, widened or ranges, new=not stays)
         return replace(decision, safe_share=self._share_safe(goal, ranges)) if goal.power_cap_w else decision
 
     def _idle_cell_may_wait(self, evaluation: Evaluation, best: int) -> bool:
@@ -146,10 +147,13 @@ class Planner:
 
     def _cap_needs_ue_margin(self, evaluation: Evaluation, best: int) -> bool:
         """Return whether ``best``, which keeps the UEs in reach, is expected to break a power cap."""
-        if self.rest.can_shed:  # The other cells shed power first.
-            return False
-        active = any(link.demand.active for link in self._cell.links)
-        return not evaluation.holds_cap_in_use(best) if active else evaluation.breaks_cap(best)
+        cap_w = evaluation.goal.power_cap_w
+        return bool(
+            cap_w
+            and not self.rest.can_shed  # The other cells shed power first.
+            and evaluation.safety_violation[best] > 0
+            and evaluation.forecast.present_power_w.mean[best] > cap_w
+        )
 
     def _without_ue_margin(
         self, goal: Goal, ranges: list[KnobRange], named: list[Action], now_db: float
@@ -163,7 +167,7 @@ class Planner:
         site, cap_w = self._site, goal.power_cap_w
         assert cap_w
         _, wider, _ = self._climb(goal, [each for each in ranges if not each.keeps_ue], named, relaxed=True)
-        power_w, levels_db = wider.forecast.in_use_power_w, wider.candidates["tx_power_db"][1:]
+        power_w, levels_db = wider.forecast.present_power_w, wider.candidates["tx_power_db"][1:]
         for sigmas in (0.0, wider.forecast.confidence.safety_sigmas):
             holds = (power_w.mean - sigmas * power_w.std)[1:] <= cap_w
             if len(enough_db := levels_db[holds & (levels_db <= now_db)]):
@@ -177,10 +181,10 @@ class Planner:
             low_db = min(kept.low, now_db)
             next_db = max((k for k in self._setup.actions.tx_power_db if k < low_db), default=low_db)
             low_db = min(low_db - MAX_STEP_DOWN_DB, next_db) if steps else low_db
-            return kept._replace(low=min(kept.low, max(low_db, target_db)))
+            return kept._replace(reason=CAP_FIRST, low=min(kept.low, max(low_db, target_db)))
 
         # The step is compulsory, because one step alone can cost more in airtime than it saves.
-        step = [KnobRange("tx_power_db", "the cap needs a lower TX power", high=target_db)] if steps else []
+        step = [KnobRange("tx_power_db", CAP_FIRST, high=target_db)] if steps else []
         return [*(lowered(each) if each.keeps_ue else each for each in ranges), *step]
 
     def _forecast(self, candidates: Candidates) -> Forecast:

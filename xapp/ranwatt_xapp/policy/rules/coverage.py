@@ -18,7 +18,7 @@ LINK_TIMEOUT_S: Final = 3.0
 """A connected UE that is out of reach loses its link in about this time, by the timer T310 of at most 2 s."""
 CAMPED_S: Final = 54 * 60
 """An idle UE that is still in the cell signals within this time, by LTE's tracking-area timer T3412."""
-IN_REACH: Final = "the weakest UE stays in reach"
+IN_REACH: Final = "a lower TX power could lose the weakest UE"
 
 
 class RadioCoverage:

@@ -27,7 +27,7 @@ def extrapolation_ranges(
 
     Under a power cap, TX power also rises gradually, as does airtime until the baseline is in the safe set.
 
-    :param room: cap ÷ reading − 1 between a slow meter's readings, and otherwise 0.
+    :param room: the share by which the cap exceeds the latest reading, while the next is awaited, or else 0.
     """
     space, measured = cell.setup.actions, cell.measured
     reason = "no further than a step past what has been measured"
