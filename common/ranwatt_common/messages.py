@@ -192,7 +192,8 @@ class Link:
     airtime_used: Annotated[
         float | None, Measured((0, 1 + 1e-6), "airtime_used_ratio", "Share of the radio resources used.")
     ] = None
-    mcs_used: Annotated[float | None, Measured((0, 31))] = None
+    mcs_used: Annotated[float | None, Measured((-0.8, 31))] = None
+    """The mean MCS. On NR it is that of the rate on all layers, which is negative below MCS 0's rate."""
     bler: Annotated[
         float | None, Measured((0, 1), "bler_ratio", "Share of the transmissions that failed.", since=2)
     ] = None

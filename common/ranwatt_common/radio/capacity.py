@@ -204,8 +204,7 @@ def _observed_rates_bps(
     # A queue at both ends of a period may be two downloads, so the periods around it must have one too.
     full = sliding_window_view(np.pad(behind, (2, 1)), 4).all(1)
     # Retransmissions enter the mean MCS with codes above any cap.
-    mcs = np.minimum(columns[f"{link}_mcs_used"], columns[f"{link}_mcs"])
-    granted_bps = table.granted_bps(mcs, columns[f"{link}_cqi_mean"])
+    granted_bps = table.rate_bps(np.minimum(columns[f"{link}_mcs_used"], columns[f"{link}_mcs"]))
     with np.errstate(all="ignore"):
         least_bps = carried_bps / columns[f"{link}_airtime"]
         by_airtime_bps = carried_bps / columns[f"{link}_airtime_used"]

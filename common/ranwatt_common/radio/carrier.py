@@ -43,6 +43,8 @@ class McsTable:
     """Whether the scale of :attr:`reference_bps` is a guess, because the carrier's size was not declared."""
     layers: int = 1
     """The MIMO layers at which the rates hold."""
+    rank_shares: tuple[float, ...] = (1.0,)
+    """The share of these rates that each rank from 1 carries. A low rank needs fewer reference signals."""
     cqi_efficiencies: tuple[float, ...] = ()
     """The spectral efficiency of each CQI from 0, over that of MCS 0. Only several layers need them."""
     data_share: float = 1.0
@@ -70,19 +72,17 @@ class McsTable:
         return np.asarray(self.reference_bps[self.top_mcs] / np.array(self.reference_bps))
 
     def rate_bps(self, mcs: ArrayLike) -> NDArray[np.float64]:
-        """Return the link's rate at an MCS. A mean MCS is interpolated, and one beyond the table clipped."""
-        rates_bps = np.array(self.reference_bps) * self.peak_bps / self.reference_bps[self.top_mcs]
-        return np.asarray(np.interp(np.asarray(mcs), range(len(rates_bps)), rates_bps))
+        """Return the link's rate at an MCS, which may be fractional. An MCS above the table is clipped.
+
+        Below MCS 0 the rate falls linearly, to nothing at −1. See :meth:`mcs_on_all_layers`.
+        """
+        rates_bps = np.array((0, *self.reference_bps)) * self.peak_bps / self.reference_bps[self.top_mcs]
+        return np.asarray(np.interp(np.asarray(mcs), range(-1, len(self.reference_bps)), rates_bps))
 
     def achievable_bps(self, cqi: ArrayLike, mcs_cap: ArrayLike) -> NDArray[np.float64]:
         """Return the rate of one UE that reports ``cqi`` and has the link to itself, under an MCS cap."""
         uncapped_bps = np.interp(np.asarray(cqi), range(len(self.mcs_by_cqi)), self.rate_bps(self.mcs_by_cqi))
         return np.asarray(np.minimum(uncapped_bps, self.rate_bps(mcs_cap)) * self.layer_share(cqi))
-
-    def granted_bps(self, mcs: ArrayLike, cqi: ArrayLike | None) -> NDArray[np.float64]:
-        """Return the rate at a reported mean MCS. At MCS 0, only ``cqi`` shows how many layers are in use."""
-        share = np.nan_to_num(self.layer_share(np.asarray(cqi, float)), nan=1)
-        return np.asarray(self.rate_bps(mcs) * np.where(np.equal(mcs, 0), share, 1))
 
     def layer_share(self, cqi: ArrayLike) -> NDArray[np.float64] | float:
         """Return the share of MCS 0's rate that a UE gets if ``cqi`` is too low for MCS 0 on all layers.
@@ -108,16 +108,22 @@ class McsTable:
         if rank >= self.layers:
             return cqi
         cqis = range(MAX_CQI + 1)
-        efficiency = np.interp(cqi, cqis, self.cqi_efficiencies) * rank / self.layers
+        efficiency = np.interp(cqi, cqis, self.cqi_efficiencies) * self._rank_share(rank)
         return float(np.interp(efficiency, self.cqi_efficiencies, cqis))
 
     def mcs_on_all_layers(self, mcs: float, rank: float) -> float:
-        """Return the MCS that gives, on all layers, the rate that ``mcs`` gives on ``rank`` layers."""
+        """Return the MCS that gives, on all layers, the rate that ``mcs`` gives on ``rank`` layers.
+
+        The result is negative if that rate is below MCS 0's on all layers.
+        """
         if rank >= self.layers:
             return mcs
-        indexes = range(len(self.reference_bps))
-        rate_bps = np.interp(mcs, indexes, self.reference_bps) * rank / self.layers
-        return float(np.interp(rate_bps, np.maximum.accumulate(self.reference_bps), indexes))
+        indexes = np.arange(-1, len(self.reference_bps))
+        rates_bps = np.maximum.accumulate(self.rate_bps(indexes))
+        return float(np.interp(self.rate_bps(mcs) * self._rank_share(rank), rates_bps, indexes))
+
+    def _rank_share(self, rank: float) -> float:
+        return float(np.interp(rank, range(1, self.layers + 1), self.rank_shares))
 
     def limited_to(self, mcs_cap: float, peak_bps: float | None = None) -> Self:
         """Return the table of a cell whose MCS never exceeds ``mcs_cap``, scaled to ``peak_bps`` if given."""
@@ -256,7 +262,11 @@ def _nr_table(link: str, prbs: int | None, settings: NrSetup) -> McsTable:
     own, tdd = settings[link], _USUAL_TDD if settings.tdd is None else settings.tdd
     width, scs_khz = min(prbs or _USUAL_PRBS, MAX_NR_PRBS), settings.scs_khz or _USUAL_SCS_KHZ
     share = nr.data_share(link, width, scs_khz, tdd)
-    rates_bps = tuple(share * rate for rate in nr.grid_rates_bps(link, own, width, scs_khz, tdd))
+    by_rank_bps = [
+        nr.grid_rates_bps(link, replace(own, layers=rank), width, scs_khz, tdd)
+        for rank in range(1, own.layers + 1)
+    ]
+    rates_bps = tuple(share * rate for rate in by_rank_bps[-1])
     symbols_per_s = sum(
         n * per_s for n, per_s in nr.link_slots_per_s(link, scs_khz, settings.tdd or ()).items()
     )
@@ -268,6 +278,7 @@ def _nr_table(link: str, prbs: int | None, settings: NrSetup) -> McsTable:
         top_mcs=len(rates_bps) - 1,
         scale_is_guessed=prbs is None or settings.scs_khz is None,
         layers=own.layers,
+        rank_shares=tuple(sum(each) / sum(by_rank_bps[-1]) for each in by_rank_bps),
         cqi_efficiencies=(0.0, *(k.efficiency / schemes[0].efficiency for k in nr.CQI_TABLES[own.mcs_table])),
         data_share=share,
         cap_prbs=prbs,

@@ -56,16 +56,14 @@ def test_each_link_has_its_own_table():
 
 
 @pytest.mark.parametrize("table", ["qam64", "qam256"])
-@pytest.mark.parametrize("rank", [1, 2, 4])
+@pytest.mark.parametrize("rank", [1, 2, 3])
 def test_a_ue_at_the_lowest_mcs_gets_the_rate_of_its_own_rank(table, rank):
     downlink = Carrier.nr(51, replace(USUAL, downlink=NrLink(table, layers=4))).downlink
     own_cqi = {"qam64": 2, "qam256": 1 + (120 - 78) / (193 - 78)}[table]  # MCS 0's code rate is 120/1024.
     cqi, mcs = downlink.cqi_on_all_layers(own_cqi, rank), downlink.mcs_on_all_layers(0, rank)
-    assert downlink.granted_bps(mcs, cqi) == pytest.approx(downlink.rate_bps(0) * rank / 4)
-    if rank < 4:
-        assert downlink.achievable_bps(cqi, 28) == pytest.approx(downlink.rate_bps(0) * rank / 4)
-    assert downlink.granted_bps(0, None) == downlink.rate_bps(0)
-    assert downlink.granted_bps(5, cqi) == downlink.rate_bps(5)
+    own_bps = Carrier.nr(51, replace(USUAL, downlink=NrLink(table, layers=rank))).downlink.rate_bps(0)
+    within = pytest.approx(own_bps, rel=0.06)  # Each table's block sizes are rounded by up to 3 %.
+    assert (downlink.rate_bps(mcs), downlink.achievable_bps(cqi, 28)) == (within, within)
 
 
 def test_a_cqi_that_is_a_fade_from_failure_depends_on_the_table():

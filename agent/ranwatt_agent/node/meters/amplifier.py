@@ -69,5 +69,5 @@ def airtime_used(link: Link, table: McsTable) -> float | None:
         return link.throughput_bps
     if link.mcs_used is None:
         return None
-    delivered_bps = float(table.granted_bps(link.mcs_used, link.cqi_mean)) * (1 - (link.bler or 0.0))
+    delivered_bps = float(table.rate_bps(link.mcs_used)) * (1 - (link.bler or 0.0))
     return table.data_share * link.throughput_bps / max(delivered_bps, link.throughput_bps)

@@ -5,7 +5,7 @@ import pytest
 from ranwatt_agent.node.meters.amplifier import Amplifier, airtime_used
 from ranwatt_common.actions import ActionSpace
 from ranwatt_common.messages import Link, Report, Setup
-from ranwatt_common.nr_setup import NrLink, NrSetup, TddPattern
+from ranwatt_common.nr_setup import NrSetup, TddPattern
 from ranwatt_common.radio.carrier import Carrier
 
 SETUP = Setup("cell", ActionSpace.full(), 1000, prbs=25)
@@ -44,14 +44,6 @@ def test_a_gnb_declared_by_its_peak_rate_alone_has_the_256qam_table(mcs, bits_pe
     table = Carrier.of(nr_setup(nr=None, dl_peak_bps=58e6)).downlink
     half_full = Link(throughput_bps=29e6 * bits_per_element / 7.4063, mcs_used=mcs)
     assert airtime_used(half_full, table) == pytest.approx(0.5, abs=0.02)
-
-
-def test_a_far_ue_on_one_of_four_layers_takes_four_times_the_airtime():
-    table = Carrier.nr(51, NrSetup(30, (), NrLink("qam64", layers=4))).downlink
-    on_four = Link(throughput_bps=float(table.rate_bps(0)) / 5, mcs_used=0, cqi_mean=2)
-    on_one = replace(on_four, cqi_mean=table.cqi_on_all_layers(2, rank=1))
-    assert airtime_used(on_four, table) == pytest.approx(0.2 * table.data_share)
-    assert airtime_used(on_one, table) == pytest.approx(0.8 * table.data_share)
 
 
 def test_blocks_that_failed_took_airtime_too():

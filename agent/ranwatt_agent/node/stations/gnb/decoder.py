@@ -145,7 +145,7 @@ def _link(ue: Record, link: str, carrier: Carrier) -> UeMetrics:
     good, bad = (number(ue, f"{link}_nof_{outcome}") or 0.0 for outcome in ("ok", "nok"))
     return UeMetrics(
         cqi=cqi and table.cqi_on_all_layers(cqi, rank),
-        mcs=mcs and table.mcs_on_all_layers(mcs, rank),
+        mcs=None if mcs is None else table.mcs_on_all_layers(mcs, rank),
         throughput_bps=number(ue, f"{link}_brate"),
         backlog_bits=bits(backlog_bytes),
         bler=bad / (good + bad) if good + bad else None,

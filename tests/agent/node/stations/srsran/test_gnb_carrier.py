@@ -77,10 +77,11 @@ def test_an_mcs_or_a_rank_that_the_carrier_lacks_is_named(nr, fields, message):
     ("fields", "cqi", "mcs"),
     [
         ({"cqi": 15, "dl_ri": 4.0}, 15, 27),
-        # Half of 7.41 bits is 3.70: between CQI 8 and 9 (3.32, 3.90), and MCS 14 and 15 (3.61, 3.90).
-        ({"cqi": 15, "dl_ri": 2.0}, 8.66, 14.3),
-        ({"cqi": 15, "ri": 2}, 8.66, 14.3),
-        ({"cqi": 1, "dl_ri": 1.0, "dl_mcs": 1}, 0.25, 0),
+        # Up to two layers have 816 elements for data in a PRB's TDD period, and four have 696 each. So 7.41
+        # bits on two are 4.34 on four: between CQI 9 and 10 (3.90, 4.52), and MCS 16 and 17 (4.21, 4.52).
+        ({"cqi": 15, "dl_ri": 2.0}, 9.71, 16.4),
+        ({"cqi": 15, "ri": 2}, 9.71, 16.4),
+        ({"cqi": 1, "dl_ri": 1.0, "dl_mcs": 0}, 0.29, -0.71),
         ({"cqi": -1, "dl_ri": 1.0}, None, 27),
     ],
 )
@@ -89,7 +90,7 @@ def test_a_ue_on_fewer_layers_counts_with_the_cqi_and_mcs_of_its_rate(fields, cq
     record = {"timestamp": 1.0, "cells": [{"cell_metrics": {"pci": 1}, "ue_list": [ue]}]}
     carrier = Carrier.nr(51, replace(USUAL, downlink=NrLink(layers=4)))
     (report,), _ = reports(carrier, json.dumps(record).encode() + b"\n")
-    assert report.downlink.cqi_mean == pytest.approx(cqi, abs=0.01)
+    assert report.downlink.cqi_mean == pytest.approx(cqi, abs=0.03)
     assert report.downlink.mcs_used == pytest.approx(mcs, abs=0.3)
 
 
@@ -105,12 +106,12 @@ def test_a_ue_on_one_layer_of_four_is_not_taken_for_lost():
         report = aggregator.report(decoder.feed(period(at_s, cqi).encode()), 1.0)
         assert not report.ues_lost
         assert watch.review(report, ActionSpace.full().highest) is None
-    assert report.downlink.cqi_worst == 0.25
+    assert report.downlink.cqi_worst == pytest.approx(816 / 696 / 4, abs=0.01)
 
 
-def saturated_periods():
+def saturated_periods(name="ocudu-26.04-carriers.jsonl"):
     """Yield the carrier, the PRB cap and the Report of a real gNB whose UE fills both links."""
-    for line in (DATA / "ocudu-26.04-carriers.jsonl").read_bytes().splitlines(keepends=True):
+    for line in (DATA / name).read_bytes().splitlines(keepends=True):
         record = json.loads(line)
         carrier = Carrier.nr(record["prbs"], nr_from_text(record["nr"]))
         (report,), problem = reports(carrier, line)
@@ -152,3 +153,16 @@ def test_the_airtime_inferred_from_the_mcs_is_what_a_real_gnb_counts():
     ]
     assert len(errors) == 6 * 3 * 2
     assert max(map(abs, errors)) < 0.05
+
+
+def test_a_ue_on_fewer_layers_takes_the_airtime_that_a_real_gnb_counts():
+    periods = list(saturated_periods("ocudu-26.04-ranks.jsonl"))
+    assert min(report.downlink.mcs_used for _, _, report in periods) < 0
+    for carrier, cap, report in periods:
+        link, table = report.downlink, carrier.downlink
+        assert table.rate_bps(link.mcs_used) * table.rate_share(cap) == pytest.approx(
+            link.throughput_bps, rel=0.1
+        )
+        assert airtime_used(replace(link, airtime_used=None), table) == pytest.approx(
+            link.airtime_used, abs=0.05
+        )
