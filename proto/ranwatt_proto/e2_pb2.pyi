@@ -506,6 +506,7 @@ class Link(_message.Message):
     """The weakest UE's mean CQI."""
     airtime_used: _builtins.float
     mcs_used: _builtins.float
+    """On NR, a negative MCS m has 1 + m times MCS 0's rate."""
     bler: _builtins.float
     """Share of the transmissions that failed, 0 to 1."""
     delay_ms: _builtins.float
