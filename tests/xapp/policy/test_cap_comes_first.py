@@ -80,7 +80,7 @@ def test_tx_power_falls_for_a_cap_although_the_first_step_alone_would_cost_power
 
 def far_nr_cell(seed, periods, snr_db, **changes):
     steady = {"knobs": "tx", "traffic": "steady", "fading_db": 0.0, "idle_ues": 0}
-    return Cell(replace(draw_nr(seed, "cap", periods), snrs_db=(snr_db,), **steady, **changes))
+    return Cell(replace(draw_nr(seed, "cap", periods), snrs_db=(snr_db,), **steady | changes))
 
 
 def test_tx_power_falls_for_a_cap_although_a_far_ue_hides_the_saving_by_using_fewer_layers():
@@ -92,6 +92,15 @@ def test_tx_power_falls_for_a_cap_although_a_far_ue_hides_the_saving_by_using_fe
 def test_tx_power_does_not_rest_over_the_cap_because_a_higher_level_might_hold_it():
     truth = capped(far_nr_cell(50037, 150, 6.5019, load=0.32826), 37.709, 30)
     assert 37 < truth["power_w"][10:].max() <= 37.709
+    assert not truth["dropped"].any()
+
+
+def test_tx_power_does_not_leap_from_a_link_that_holds_traffic_back_unseen():
+    cell = far_nr_cell(50614, 150, 7.2, load=0.34, fading_db=1.2)
+    assert {"airtime_used", "backlog_bits", "delay_ms"} <= cell.traits.absent
+    truth = capped(cell, 93.92, 120)
+    assert truth["tx_power_db"].min() <= -8
+    assert truth["power_w"][5:].max() < 1.1 * 93.92  # A leap to nominal gives over 1.25.
     assert not truth["dropped"].any()
 
 

@@ -17,7 +17,7 @@ from ranwatt_xapp.policy.models.cell import CellModel
 from ranwatt_xapp.policy.models.site import SiteModel
 from ranwatt_xapp.policy.numerics import Mask
 from ranwatt_xapp.policy.rules.coverage import IN_REACH, LINK_TIMEOUT_S, MAX_STEP_DOWN_DB
-from ranwatt_xapp.policy.rules.extrapolation import TX_STEP
+from ranwatt_xapp.policy.rules.extrapolation import TX_STEP, stepwise_rise
 from ranwatt_xapp.policy.rules.knob_range import KnobRange
 from ranwatt_xapp.policy.search import FALLBACK, INCUMBENT, MAX_EXHAUSTIVE, LocalSearch, sample_of
 from ranwatt_xapp.policy.settings import Settings
@@ -91,6 +91,10 @@ class Planner:
         named = [incumbent, latest.fallback if latest else incumbent, self._setup.uncontrolled]
         named += self._setup.safe_actions if goal.supply_limited else ()
         search, evaluation, best = self._climb(goal, ranges, named)
+        if self._may_release_queue(evaluation):
+            rise = stepwise_rise(self._setup.actions.tx_power_db, applied.tx_power_db)
+            if evaluation.candidates["tx_power_db"][best] > rise.high:
+                search, evaluation, best = self._climb(goal, ranges := [*ranges, rise], named)
         needs_margin = self._cap_needs_ue_margin(evaluation, best)
         widened = self._without_ue_margin(goal, ranges, named, applied.tx_power_db) if needs_margin else None
         if widened:
@@ -129,6 +133,15 @@ class Planner:
         else:
             decision = explain(evaluation, chosen, fallback, widened or ranges, new=not stays)
         return replace(decision, safe_share=self._share_safe(goal, ranges)) if goal.power_cap_w else decision
+
+    def _may_release_queue(self, evaluation: Evaluation) -> bool:
+        """Return whether a much higher TX power could break a power cap, although it is predicted to hold.
+
+        A higher TX power needs less airtime for the present load, and so may seem to draw less. But it also
+        lets through any traffic that the link has held back, which only the bounds for peaks allow for.
+        """
+        for_peaks = evaluation.forecast.confidence.for_peaks
+        return bool(evaluation.goal.power_cap_w and not for_peaks and self._cell.links[0].demand.active)
 
     def _idle_cell_may_wait(self, evaluation: Evaluation, best: int) -> bool:
         """Return whether an idle cell keeps its TX power, although ``best`` has a lower one.

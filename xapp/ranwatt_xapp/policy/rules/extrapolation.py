@@ -18,6 +18,8 @@ TX_STEP: Final = 0.1
 """TX power may also grow by this share of nominal, so that it reaches a far UE before the link times out."""
 LARGEST_AMPLIFIER: Final = 3.5
 """An amplifier at full output is taken to add at most this many times the power read, ten times its prior."""
+MAX_STEP_UP_DB: Final = 3.0
+"""Where TX power must rise step by step, one period may double it."""
 
 
 def extrapolation_ranges(
@@ -46,6 +48,12 @@ def extrapolation_ranges(
         yield KnobRange(knob, reason, high=airtimes[knob])
     gain = FACTOR * 10 ** (measured["tx_power_db"][1] / 10) + _tx_step(airtimes.get("dl_airtime", 1), room)
     yield KnobRange("tx_power_db", reason, high=_after(space.tx_power_db, 10 * math.log10(gain)))
+
+
+def stepwise_rise(levels_db: Sequence[float], now_db: float) -> KnobRange:
+    """Return the range in which TX power rises by at most :data:`MAX_STEP_UP_DB`, or by one level."""
+    high_db = max(now_db + MAX_STEP_UP_DB, _after(levels_db, now_db))
+    return KnobRange("tx_power_db", "TX power rises step by step, since the cap is tight", high=high_db)
 
 
 def _tx_step(airtime: float, room: float) -> float:
