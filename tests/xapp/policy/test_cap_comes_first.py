@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.population.cell import Cell
 from benchmarks.population.judge import ALL, run
-from benchmarks.population.traits import Traits, draw_nr
+from benchmarks.population.traits import Traits, draw, draw_nr
 from ranwatt_xapp.policy import Cap, Save, make_policy
 
 
@@ -69,6 +69,19 @@ def test_the_reason_says_when_the_cap_comes_before_a_ue():
     assert "the cap comes before the weakest UE" in policy.decide().reason
 
 
+def test_the_reason_blames_no_margin_of_a_ue_that_has_signal_to_spare():
+    cell = Cell(Traits(seed=2, periods=100, snrs_db=(44.0, 46.0), amplifier_w=18.0))
+    policy, reasons = make_policy(cell.setup, Save()), []
+    run(cell, policy, 30)
+    policy.goal = Cap(12.571)  # The cell draws slightly more at its lowest TX power.
+    for _ in range(30):
+        decision = policy.decide()
+        policy.observe(cell.step(decision.action)[0])
+        reasons.append(decision.reason)
+    assert any("the cap needs a lower TX power" in each for each in reasons)
+    assert not any("weakest UE" in each for each in reasons)
+
+
 def test_tx_power_falls_for_a_cap_although_the_first_step_alone_would_cost_power():
     traits = replace(draw_nr(91000, "cap", 230), knobs="tx", traffic="steady", meter_periods=1)
     far = {"snrs_db": (4.135,), "fading_db": 0.0, "idle_ues": 1, "absent": traits.absent | {"ues_lost"}}
@@ -101,6 +114,17 @@ def test_tx_power_does_not_leap_from_a_link_that_holds_traffic_back_unseen():
     truth = capped(cell, 93.92, 120)
     assert truth["tx_power_db"].min() <= -8
     assert truth["power_w"][5:].max() < 1.1 * 93.92  # A leap to nominal gives over 1.25.
+    assert not truth["dropped"].any()
+
+
+def test_tx_power_leaps_for_a_ue_that_fades_fast_although_a_burst_has_emptied_the_safe_set():
+    traits = replace(draw(22, "cap", 70), knobs="tx", traffic="steady", fading_db=0.0, idle_ues=0)
+    cell = Cell(replace(traits, snrs_db=(1.8, 24.6), load=0.072))
+    cell.snr_db[:, 0] = np.maximum(1.8, 24.6 - 4 * np.maximum(np.arange(70) - 39, 0))
+    cell.offered_bps[10:13, 0] *= 12
+    truth = run(cell, make_policy(cell.setup, Cap(104.51)), 70)
+    assert np.diff(truth["tx_power_db"][40:]).max() > 3
+    assert truth["power_w"][40:].max() <= 104.51
     assert not truth["dropped"].any()
 
 

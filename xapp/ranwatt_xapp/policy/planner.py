@@ -59,6 +59,8 @@ class Planner:
         self._centre: Action | None = None
         self._searched_at = self._rounds = 0
         self._safe_share: tuple[Goal | None, int, float] = None, 0, 0.0
+        self._within_ranges_at = 0
+        """The latest period in which no supply limit kept the action outside a soft range."""
         self.baseline_is_safe = False
         self.must_search = False
         """Whether the next period needs a search: after a trial, or after leaving an unsafe action."""
@@ -114,6 +116,8 @@ class Planner:
             if not stays:
                 self._incumbent, self._hysteresis = self._centre, Hysteresis()
         self._searched_at = self._site.periods
+        if not outside[chosen]:
+            self._within_ranges_at = self._site.periods
         self.must_search = bool(evaluation.safety_violation[INCUMBENT] > 0)
         self.outcome = SearchOutcome(evaluation, chosen, permitted := outside <= outside[chosen])
         if not goal.supply_limited:
@@ -137,11 +141,17 @@ class Planner:
     def _may_release_queue(self, evaluation: Evaluation) -> bool:
         """Return whether a much higher TX power could break a power cap, although it is predicted to hold.
 
-        A higher TX power needs less airtime for the present load, and so may seem to draw less. But it also
-        lets through any traffic that the link has held back, which only the bounds for peaks allow for.
+        A downlink that the cap has kept short of TX power may hold traffic back. A higher TX power would let
+        that traffic through, which only the bounds for peaks allow for. Until the UEs have outlasted their
+        link's timeout, though, one of them may need a large step.
         """
-        for_peaks = evaluation.forecast.confidence.for_peaks
-        return bool(evaluation.goal.power_cap_w and not for_peaks and self._cell.links[0].demand.active)
+        short_s = (self._site.periods - self._within_ranges_at) * self._setup.period_ms / 1000
+        return bool(
+            evaluation.goal.power_cap_w
+            and short_s > LINK_TIMEOUT_S
+            and self._cell.links[0].demand.active
+            and not evaluation.forecast.confidence.for_peaks
+        )
 
     def _idle_cell_may_wait(self, evaluation: Evaluation, best: int) -> bool:
         """Return whether an idle cell keeps its TX power, although ``best`` has a lower one.
@@ -191,13 +201,15 @@ class Planner:
         target_db = enough_db.max()
 
         def lowered(kept: KnobRange) -> KnobRange:
+            if kept.low <= target_db:
+                return kept
             low_db = min(kept.low, now_db)
             next_db = max((k for k in self._setup.actions.tx_power_db if k < low_db), default=low_db)
             low_db = min(low_db - MAX_STEP_DOWN_DB, next_db) if steps else low_db
             return kept._replace(reason=CAP_FIRST, low=min(kept.low, max(low_db, target_db)))
 
         # The step is compulsory, because one step alone can cost more in airtime than it saves.
-        step = [KnobRange("tx_power_db", CAP_FIRST, high=target_db)] if steps else []
+        step = [KnobRange("tx_power_db", "the cap needs a lower TX power", high=target_db)] if steps else []
         return [*(lowered(each) if each.keeps_ue else each for each in ranges), *step]
 
     def _forecast(self, candidates: Candidates) -> Forecast:
