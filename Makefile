@@ -1,13 +1,16 @@
 PYTHON ?= python3
-MAKEFLAGS += --jobs=2  # The test servers download while pip installs.
+MAKEFLAGS += --jobs=2  # The test servers download while pip installs, and the linters run beside the tests.
+unexport PYTHONDONTWRITEBYTECODE  # Python compiles only the modules that are used, and so pip need not.
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test lint format stubs
+.PHONY: demo test pytest lint format stubs
 
 demo: .venv/installed
 	.venv/bin/ranwatt-sim demo
 
-test: lint .tools/installed
+test: lint pytest
+
+pytest: .venv/installed .tools/installed
 	.venv/bin/pytest -n 3 --dist worksteal  # Many tests wait on servers, so two cores keep three busy.
 
 lint: .venv/installed
@@ -25,7 +28,7 @@ stubs: .venv/installed
 
 .venv/installed: requirements-dev.txt pyproject.toml
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --requirement requirements-dev.txt
+	.venv/bin/pip install --quiet --no-compile --requirement requirements-dev.txt
 	.venv/bin/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
